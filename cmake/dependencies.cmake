@@ -1,0 +1,6 @@
+find_package(Threads REQUIRED)
+find_package(OpenSSL 3 REQUIRED)
+find_path(PADDOCK_HTTPLIB_INCLUDE_DIR httplib.h REQUIRED)
+if(PADDOCK_BUILD_TESTS)
+  find_package(Catch2 3 REQUIRED)
+endif()

@@ -1,0 +1,27 @@
+include(Catch)
+
+set(PADDOCK_SHARED_DIR ${PROJECT_SOURCE_DIR}/../shared CACHE PATH "Outside specifications and test data, if present")
+
+file(GLOB support_sources CONFIGURE_DEPENDS support/*.cpp)
+add_library(test_support STATIC ${support_sources})
+target_include_directories(test_support PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
+target_compile_definitions(test_support PUBLIC PADDOCK_SOURCE_DIR="${PROJECT_SOURCE_DIR}"
+                           PADDOCK_BINARY_DIR="${PROJECT_BINARY_DIR}" PADDOCK_SHARED_DIR="${PADDOCK_SHARED_DIR}")
+target_link_libraries(test_support PUBLIC paddock::compiled Catch2::Catch2WithMain)
+target_link_directories(test_support PUBLIC ${Catch2_DIR}/../..)
+target_precompile_headers(test_support PRIVATE support/precompiled.hpp)
+set_target_properties(test_support PROPERTIES UNITY_BUILD OFF)
+
+# Each folder's *_test.cpp files make one program, test_FOLDER. Tags become CTest labels.
+# A folder's setup.cmake, if it has one, adds libraries and fixtures.
+file(GLOB folders CONFIGURE_DEPENDS LIST_DIRECTORIES true RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} *)
+foreach(folder IN LISTS folders)
+  file(GLOB sources CONFIGURE_DEPENDS ${folder}/*_test.cpp)
+  if(sources)
+    add_executable(test_${folder} ${sources})
+    target_link_libraries(test_${folder} PRIVATE test_support)
+    target_precompile_headers(test_${folder} REUSE_FROM test_support)
+    catch_discover_tests(test_${folder} TEST_PREFIX "${folder}: " ADD_TAGS_AS_LABELS PROPERTIES TIMEOUT 300)
+  endif()
+  include(${CMAKE_CURRENT_SOURCE_DIR}/${folder}/setup.cmake OPTIONAL)
+endforeach()
