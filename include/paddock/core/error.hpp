@@ -1,0 +1,45 @@
+#pragma once
+
+#include <memory>
+#include <stdexcept>
+#include <string>
+#include <utility>
+
+namespace paddock {
+
+struct RunState;
+
+/// The base of all that paddock throws. No message holds a secret.
+class Error : public std::runtime_error {
+ public:
+  explicit Error(const std::string& message) : std::runtime_error(message) {}
+
+  /// The run so far, ready for `Runner::resume`. Null for an error raised outside a run.
+  [[nodiscard]] const RunState* state() const noexcept { return state_.get(); }
+  void set_state(std::shared_ptr<const RunState> state) noexcept { state_ = std::move(state); }
+
+ private:
+  std::shared_ptr<const RunState> state_;
+};
+
+/// The program's set-up is wrong: a missing key, a bad option, two tools of one name.
+struct UserError : Error {
+  using Error::Error;
+};
+
+/// Text is not the JSON that was expected, or is nested too deeply.
+struct JsonError : Error {
+  using Error::Error;
+};
+
+/// The caller's stop token was triggered.
+struct Cancelled : Error {
+  explicit Cancelled(const std::string& message = "cancelled") : Error(message) {}
+};
+
+/// A store of conversations, runs or snapshots failed, or holds what cannot be read.
+struct StoreError : Error {
+  using Error::Error;
+};
+
+}  // namespace paddock

@@ -1,0 +1,55 @@
+#pragma once
+
+#include <cstddef>
+#include <span>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include <paddock/core/config.hpp>
+#include <paddock/core/item.hpp>
+
+namespace paddock {
+
+/// The items that a model sees, kept serialised so that a turn sends bytes instead of rebuilding them.
+class History {
+ public:
+  History() = default;
+  explicit History(std::span<const Item> items) {
+    for (const Item& item : items) push_back(item);
+  }
+
+  void push_back(Item item) {
+    if (item.replayable()) wire_.append(wire_.empty() ? "" : ",").append(item.json());
+    items_.push_back(std::move(item));
+  }
+
+  [[nodiscard]] std::span<const Item> items() const { return items_; }
+  [[nodiscard]] std::size_t size() const { return items_.size(); }
+  [[nodiscard]] auto begin() const { return items_.begin(); }
+  [[nodiscard]] auto end() const { return items_.end(); }
+
+  /// The inside of a Responses request's `input` array.
+  [[nodiscard]] std::string_view wire() const { return wire_; }
+
+ private:
+  std::vector<Item> items_;
+  std::string wire_;
+};
+
+namespace detail {
+
+/// Drops what a server would refuse after history was filtered or cut: a call without its result, a result without
+/// its call, and reasoning that lost the item it led to. `original` is the history that `kept` was made from.
+PADDOCK_INLINE std::vector<Item> without_orphans(std::span<const Item> kept, std::span<const Item> original);
+
+/// Gives each call that has no result one saying that its outcome is unknown, and drops results that have no call.
+PADDOCK_INLINE std::vector<Item> with_calls_answered(std::span<const Item> items);
+
+}  // namespace detail
+}  // namespace paddock
+
+#ifndef PADDOCK_COMPILED
+#include <paddock/core/history.ipp>
+#endif

@@ -1,0 +1,112 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <string>
+#include <string_view>
+#include <variant>
+#include <vector>
+
+#include <paddock/core/attachment.hpp>
+#include <paddock/core/config.hpp>
+#include <paddock/core/json.hpp>
+
+namespace paddock {
+
+enum class Role : std::uint8_t { user, assistant, system, developer };
+
+struct Message {
+  Role role = Role::user;
+  std::string text{};
+  std::vector<Attachment> attachments{};
+  std::string refusal{};  ///< Set where the model declined to answer.
+};
+
+/// A function takes JSON arguments; a custom tool takes free text.
+enum class CallForm : std::uint8_t { function, custom };
+
+struct ToolCall {
+  std::string id{};
+  std::string name{};
+  std::string arguments{};
+  CallForm form = CallForm::function;
+};
+
+struct ToolResult {
+  std::string call_id{};
+  std::string text{};
+  std::vector<Attachment> attachments{};
+  CallForm form = CallForm::function;  ///< That of the call it answers.
+};
+
+/// The readable part of a model's reasoning. The encrypted part stays in the item's JSON.
+struct Reasoning {
+  std::string text{};
+};
+
+/// An item that only the server interprets: a compaction, a hosted tool's call, a type yet to be invented.
+struct Opaque {
+  std::string type{};
+};
+
+/// One entry of a conversation. It is immutable, cheap to copy, and serialised once, in the Responses API's form.
+class Item {
+ public:
+  using Body = std::variant<Message, ToolCall, ToolResult, Reasoning, Opaque>;
+
+  PADDOCK_INLINE Item(Message message);
+  PADDOCK_INLINE Item(ToolCall call);
+  PADDOCK_INLINE Item(ToolResult result);
+  PADDOCK_INLINE Item(Reasoning reasoning);
+
+  /// Reads an item from a server or from `stored()`, keeping every field. Throws JsonError if it is malformed.
+  [[nodiscard]] static PADDOCK_INLINE Item from_json(Json json);
+
+  [[nodiscard]] const Body& body() const { return data_->body; }
+
+  /// The body if it is a `T`, else null.
+  template <class T>
+  [[nodiscard]] const T* as() const {
+    return std::get_if<T>(&data_->body);
+  }
+
+  /// The item as a Responses server sees it.
+  [[nodiscard]] std::string_view json() const { return data_->json; }
+
+  /// False for reasoning that no Responses server produced: one would refuse it.
+  [[nodiscard]] bool replayable() const { return data_->replayable; }
+
+  /// What another wire format needs back with this item, such as a thought signature. Null if nothing.
+  [[nodiscard]] const Json& extra() const { return data_->extra; }
+  [[nodiscard]] PADDOCK_INLINE Item with_extra(Json extra) const;
+
+  /// `json()` and `extra()` as one JSON text, for stores.
+  [[nodiscard]] PADDOCK_INLINE std::string stored() const;
+
+  /// Whether both are copies of one item, rather than merely alike.
+  [[nodiscard]] bool is(const Item& other) const { return data_ == other.data_; }
+
+ private:
+  struct Data {
+    Body body;
+    std::string json;
+    Json extra;
+    bool replayable = true;
+  };
+
+  explicit Item(std::shared_ptr<const Data> data) : data_(std::move(data)) {}
+  template <class T>
+  static std::shared_ptr<const Data> serialise(T body);
+
+  std::shared_ptr<const Data> data_;
+};
+
+namespace detail {
+PADDOCK_INLINE std::string_view role_name(Role role);
+}
+
+}  // namespace paddock
+
+#ifndef PADDOCK_COMPILED
+#include <paddock/core/item.ipp>
+#endif

@@ -1,0 +1,169 @@
+#pragma once
+
+#include <paddock/core/item.hpp>
+
+#include <array>
+#include <utility>
+
+#include <paddock/core/error.hpp>
+#include <paddock/core/text.hpp>
+
+namespace paddock {
+namespace detail {
+
+inline constexpr std::array<std::string_view, 4> role_names{"user", "assistant", "system", "developer"};
+inline constexpr std::string_view item_extra_key = "paddock_extra";
+
+PADDOCK_INLINE std::string_view role_name(Role role) { return role_names.at(static_cast<std::size_t>(role)); }
+
+inline Json content_part(const Attachment& attachment) {
+  const bool image = attachment.kind == Attachment::Kind::image;
+  Json part = image ? Json{{"type", "input_image"}, {"detail", "auto"}} : Json{{"type", "input_file"}};
+  const char* file_key = attachment.url.starts_with("data:") ? "file_data" : "file_url";
+  if (!attachment.url.empty()) part[image ? "image_url" : file_key] = attachment.url;
+  if (!attachment.file_id.empty()) part["file_id"] = attachment.file_id;
+  if (!attachment.filename.empty()) part["filename"] = attachment.filename;
+  return part;
+}
+
+inline void append_content(std::string& out, std::string_view text, const std::vector<Attachment>& attachments) {
+  if (attachments.empty()) return append_quoted(out, text);
+  Json parts = Json::array();
+  if (!text.empty()) parts.push_back({{"type", "input_text"}, {"text", text}});
+  for (const auto& attachment : attachments) parts.push_back(content_part(attachment));
+  out += dump_json(parts);
+}
+
+inline void write_item(std::string& out, const Message& message) {
+  out.append(R"({"type":"message","role":")").append(role_name(message.role)).append(R"(","content":)");
+  if (message.refusal.empty()) {
+    append_content(out, message.text, message.attachments);
+  } else {
+    // A refusal part is accepted only in a message with a server's id, so the words go back as text.
+    append_quoted(out, message.refusal);
+  }
+}
+
+inline void write_item(std::string& out, const ToolCall& call) {
+  const bool custom = call.form == CallForm::custom;
+  out += custom ? R"({"type":"custom_tool_call","call_id":)" : R"({"type":"function_call","call_id":)";
+  append_quoted(out, call.id);
+  append_quoted(out.append(R"(,"name":)"), call.name);
+  append_quoted(out.append(custom ? R"(,"input":)" : R"(,"arguments":)"), call.arguments);
+}
+
+inline void write_item(std::string& out, const ToolResult& result) {
+  out += result.form == CallForm::custom ? R"({"type":"custom_tool_call_output","call_id":)"
+                                         : R"({"type":"function_call_output","call_id":)";
+  append_quoted(out, result.call_id);
+  append_content(out.append(R"(,"output":)"), result.text, result.attachments);
+}
+
+inline void write_item(std::string& out, const Reasoning& reasoning) {
+  append_quoted(out.append(R"({"type":"reasoning","summary":[],"content":[{"type":"reasoning_text","text":)"),
+                reasoning.text);
+  out += "}]";
+}
+
+inline std::string required_string(const Json& item, std::string_view key) {
+  if (!member(item, key).is_string()) {
+    throw JsonError(concat({"an item of type '", utf8_head(string_member(item, "type"), 64), "' has no '", key, "'"}));
+  }
+  return std::string(string_member(item, key));
+}
+
+/// Reads content that is a string or a list of parts.
+inline Message read_content(const Json& content) {
+  Message message;
+  if (content.is_string()) message.text = content.get<std::string>();
+  if (!content.is_array()) return message;
+  for (const Json& part : content) {
+    const auto type = string_member(part, "type");
+    const auto field = [&](std::string_view key) { return std::string(string_member(part, key)); };
+    if (type == "input_image" || type == "input_file") {
+      message.attachments.push_back({.kind = type == "input_image" ? Attachment::Kind::image : Attachment::Kind::file,
+                                     .url = field("image_url") + field("file_data") + field("file_url"),
+                                     .file_id = field("file_id"),
+                                     .filename = field("filename")});
+    }
+    message.text += string_member(part, "text");
+    message.refusal += string_member(part, "refusal");
+  }
+  return message;
+}
+
+inline Message read_message(const Json& item) {
+  Message message = read_content(member(item, "content"));
+  const std::string role = required_string(item, "role");
+  for (std::size_t i = 0; i < role_names.size(); ++i) {
+    if (role_names.at(i) != role) continue;
+    message.role = static_cast<Role>(i);
+    return message;
+  }
+  throw JsonError(concat({"a message has the unknown role '", utf8_head(role, 64), "'"}));
+}
+
+inline Item::Body read_item(const Json& item) {
+  const auto type = string_member(item, "type");
+  const auto form = type.starts_with("custom_") ? CallForm::custom : CallForm::function;
+  if (type == "message" || (type.empty() && item.contains("role"))) return read_message(item);
+  if (type == "function_call" || type == "custom_tool_call") {
+    return ToolCall{required_string(item, "call_id"), required_string(item, "name"),
+                    required_string(item, form == CallForm::custom ? "input" : "arguments"), form};
+  }
+  if (type == "function_call_output" || type == "custom_tool_call_output") {
+    Message output = read_content(member(item, "output"));
+    return ToolResult{required_string(item, "call_id"), std::move(output.text), std::move(output.attachments), form};
+  }
+  if (type == "reasoning") {
+    std::string summary = read_content(member(item, "summary")).text;
+    return Reasoning{summary.empty() ? read_content(member(item, "content")).text : std::move(summary)};
+  }
+  if (type.empty()) throw JsonError("an item is not an object with a 'type'");
+  return Opaque{std::string(type)};
+}
+
+}  // namespace detail
+
+template <class T>
+std::shared_ptr<const Item::Data> Item::serialise(T body) {
+  constexpr std::size_t usual_size = 128;
+  auto data = std::make_shared<Data>();
+  data->json.reserve(usual_size);
+  detail::write_item(data->json, body);
+  data->json += '}';
+  data->body = std::move(body);
+  data->replayable = !std::is_same_v<T, Reasoning>;
+  return data;
+}
+
+PADDOCK_INLINE Item::Item(Message message) : data_(serialise(std::move(message))) {}
+PADDOCK_INLINE Item::Item(ToolCall call) : data_(serialise(std::move(call))) {}
+PADDOCK_INLINE Item::Item(ToolResult result) : data_(serialise(std::move(result))) {}
+PADDOCK_INLINE Item::Item(Reasoning reasoning) : data_(serialise(std::move(reasoning))) {}
+
+PADDOCK_INLINE Item Item::from_json(Json json) {
+  auto data = std::make_shared<Data>();
+  data->body = detail::read_item(json);
+  if (const auto extra = json.find(detail::item_extra_key); extra != json.end()) {
+    data->extra = std::move(*extra);
+    json.erase(extra);
+  }
+  data->replayable = !std::holds_alternative<Reasoning>(data->body) || json.contains("id");
+  data->json = detail::dump_json(json);
+  return Item(std::move(data));
+}
+
+PADDOCK_INLINE Item Item::with_extra(Json extra) const {
+  auto data = std::make_shared<Data>(*data_);
+  data->extra = std::move(extra);
+  return Item(std::move(data));
+}
+
+PADDOCK_INLINE std::string Item::stored() const {
+  if (extra().is_null()) return data_->json;
+  return detail::concat(
+      {json().substr(0, json().size() - 1), ",\"", detail::item_extra_key, "\":", detail::dump_json(extra()), "}"});
+}
+
+}  // namespace paddock

@@ -1,0 +1,36 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+
+#include <nlohmann/json.hpp>
+
+#include <paddock/core/config.hpp>
+
+namespace paddock {
+
+using Json = nlohmann::json;
+
+namespace detail {
+
+/// Parses untrusted text. Throws JsonError if it is malformed or deeper than `limits::json_depth`.
+PADDOCK_INLINE Json parse_json(std::string_view text);
+
+/// Compact JSON. Bytes that are not UTF-8 become U+FFFD.
+PADDOCK_INLINE std::string dump_json(const Json& value);
+
+/// Appends `text` as a JSON string, quotes included. Bytes that are not UTF-8 become U+FFFD.
+PADDOCK_INLINE void append_quoted(std::string& out, std::string_view text);
+
+/// The member `key`, or null where it is absent or `object` is no object.
+PADDOCK_INLINE const Json& member(const Json& object, std::string_view key);
+
+/// The string member `key`, or empty where it is absent or no string.
+PADDOCK_INLINE std::string_view string_member(const Json& object, std::string_view key);
+
+}  // namespace detail
+}  // namespace paddock
+
+#ifndef PADDOCK_COMPILED
+#include <paddock/core/json.ipp>
+#endif

@@ -1,0 +1,70 @@
+#pragma once
+
+#include <paddock/core/json.hpp>
+
+#include <algorithm>
+
+#include <paddock/core/error.hpp>
+#include <paddock/core/limits.hpp>
+
+namespace paddock::detail {
+
+// The parser itself is iterative, but copying and printing a value recurse.
+inline void check_json_depth(std::string_view text) {
+  if (text.size() <= limits::json_depth) return;
+  std::size_t depth = 0;
+  bool in_string = false;
+  for (std::size_t i = 0; i < text.size(); ++i) {
+    const char c = text[i];
+    if (c == '"') {
+      in_string = !in_string;
+    } else if (in_string) {
+      if (c == '\\') ++i;
+    } else if (c == '[' || c == '{') {
+      if (++depth > limits::json_depth) {
+        throw JsonError("JSON is nested deeper than " + std::to_string(limits::json_depth) + " levels");
+      }
+    } else if ((c == ']' || c == '}') && depth > 0) {
+      --depth;
+    }
+  }
+}
+
+PADDOCK_INLINE Json parse_json(std::string_view text) {
+  check_json_depth(text);
+  try {
+    return Json::parse(text.data(), text.data() + text.size());
+  } catch (const Json::parse_error& error) {
+    // The library's own message quotes the input, which may be long or secret.
+    throw JsonError(error.byte > text.size() ? "not valid JSON: it ends too soon"
+                                             : "not valid JSON: error at byte " + std::to_string(error.byte));
+  } catch (const Json::out_of_range&) {
+    throw JsonError("not valid JSON: a number is out of range");
+  }
+}
+
+PADDOCK_INLINE std::string dump_json(const Json& value) {
+  return value.dump(-1, ' ', false, Json::error_handler_t::replace);
+}
+
+PADDOCK_INLINE void append_quoted(std::string& out, std::string_view text) {
+  const auto needs_no_escape = [](unsigned char c) { return c >= 0x20 && c < 0x7f && c != '"' && c != '\\'; };
+  if (std::ranges::all_of(text, needs_no_escape)) {
+    out.append(1, '"').append(text).push_back('"');
+  } else {
+    out += dump_json(Json(text));
+  }
+}
+
+PADDOCK_INLINE const Json& member(const Json& object, std::string_view key) {
+  static const Json absent;
+  const auto found = object.find(key);
+  return found == object.end() ? absent : *found;
+}
+
+PADDOCK_INLINE std::string_view string_member(const Json& object, std::string_view key) {
+  const auto* text = member(object, key).get_ptr<const std::string*>();
+  return text != nullptr ? std::string_view(*text) : std::string_view();
+}
+
+}  // namespace paddock::detail

@@ -1,0 +1,18 @@
+#pragma once
+
+#include <cstddef>
+
+namespace paddock::limits {
+
+inline constexpr std::size_t kib = 1024;
+inline constexpr std::size_t mib = 1024 * kib;
+
+inline constexpr std::size_t json_depth = 128;
+inline constexpr std::size_t tool_name_length = 64;
+inline constexpr std::size_t tool_output_bytes = 10 * mib;  // what the Responses API accepts
+inline constexpr std::size_t attachment_bytes = 32 * mib;
+inline constexpr std::size_t calls_per_reply = 1024;
+inline constexpr std::size_t nested_runs = 16;
+inline constexpr std::size_t spans_per_trace = 100'000;
+
+}  // namespace paddock::limits

@@ -1,0 +1,62 @@
+#pragma once
+
+#include <atomic>
+#include <chrono>
+#include <condition_variable>
+#include <mutex>
+#include <optional>
+#include <stop_token>
+#include <thread>
+
+#include <paddock/core/error.hpp>
+
+namespace paddock {
+
+using Duration = std::chrono::milliseconds;
+
+/// Waits for `time`, or less if `stop` is triggered. Returns whether the whole time passed.
+inline bool sleep_for(Duration time, const std::stop_token& stop) {
+  std::mutex mutex;
+  std::condition_variable_any never_notified;
+  std::unique_lock lock(mutex);
+  never_notified.wait_for(lock, stop, time, [] { return false; });
+  return !stop.stop_requested();
+}
+
+namespace detail {
+
+inline void throw_if_stopped(const std::stop_token& stop) {
+  if (stop.stop_requested()) throw Cancelled();
+}
+
+/// A stop token that fires with its parent, on request, or when a time limit passes.
+class StopScope {
+ public:
+  explicit StopScope(const std::stop_token& parent, std::optional<Duration> limit = std::nullopt)
+      : link_(parent, Forward{&source_}) {
+    if (!limit) return;
+    timer_ = std::jthread([this, time = *limit](const std::stop_token& dismissed) {
+      if (!sleep_for(time, dismissed)) return;
+      expired_ = true;
+      source_.request_stop();
+    });
+  }
+
+  [[nodiscard]] std::stop_token token() const { return source_.get_token(); }
+  [[nodiscard]] bool expired() const { return expired_; }
+  void request_stop() { source_.request_stop(); }
+
+ private:
+  struct Forward {
+    std::stop_source* source;
+    void operator()() const { source->request_stop(); }
+  };
+
+  std::stop_source source_;
+  std::atomic<bool> expired_{false};
+  std::stop_callback<Forward> link_;
+  std::jthread timer_;
+};
+
+}  // namespace detail
+}  // namespace paddock
