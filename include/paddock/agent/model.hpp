@@ -1,0 +1,139 @@
+#pragma once
+
+#include <concepts>
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <span>
+#include <stop_token>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <variant>
+#include <vector>
+
+#include <paddock/agent/model_error.hpp>
+#include <paddock/agent/model_settings.hpp>
+#include <paddock/core/history.hpp>
+#include <paddock/core/stop.hpp>
+#include <paddock/core/usage.hpp>
+
+namespace paddock {
+
+/// A tool that takes JSON arguments.
+struct FunctionInput {
+  std::string schema{};
+  bool strict = true;
+};
+
+/// A tool that takes free text. Where a server has no such tools, it is a function of one string, `parameter`.
+struct TextInput {
+  std::string parameter = "input";
+  std::string lark_grammar{};
+};
+
+/// A tool that the server runs. `declaration` is its entry in a Responses request's `tools`, as JSON text.
+struct HostedInput {
+  std::string declaration{};
+};
+
+/// A tool as the model is told of it.
+struct ToolDefinition {
+  std::string name{};
+  std::string description{};
+  std::variant<FunctionInput, TextInput, HostedInput> input{};
+};
+
+struct TextDelta {
+  std::string text;
+};
+struct ReasoningDelta {
+  std::string text;
+};
+struct ArgumentsDelta {
+  std::string call_id;
+  std::string tool;
+  std::string text;
+};
+/// The request will be sent again after `delay`. Deltas of the failed attempt are void.
+struct Retrying {
+  int attempt = 0;
+  Duration delay{};
+  std::string reason{};
+};
+using ModelEvent = std::variant<TextDelta, ReasoningDelta, ArgumentsDelta, Retrying>;
+
+/// One question to a model. It borrows from the caller, and is valid until `respond` returns.
+struct ModelRequest {
+  const History& input;
+  const ModelSettings& settings;
+  std::string_view instructions{};
+  std::span<const ToolDefinition* const> tools{};
+  std::string_view output_schema{};  ///< The strict JSON schema of the answer; empty for plain text.
+  const Prompt* prompt = nullptr;
+  std::string_view previous_response_id{};
+  std::string_view conversation_id{};
+  bool stream = false;                          ///< Whether deltas are wanted.
+  std::function<void(ModelEvent)> on_event{};  ///< Called on the thread of `respond`. May be empty, and may throw.
+  std::stop_token stop{};
+};
+
+enum class StopReason : std::uint8_t { complete, token_limit, content_filter };
+
+/// A whole reply. One that was cut short is returned rather than thrown, so that its usage is counted.
+struct ModelResponse {
+  std::vector<Item> items{};
+  Usage usage{.requests = 1};
+  std::string id{};
+  std::string model{};  ///< The name of the model that answered.
+  StopReason stop_reason = StopReason::complete;
+};
+
+struct ModelTraits {
+  std::string name{};              ///< The model that is asked where the settings name none.
+  bool server_compaction = false;  ///< Whether the server honours `compact_threshold`.
+};
+
+/// Answers requests, from many threads at once. It throws ModelError, or Cancelled soon after `stop` is triggered.
+/// It may also have `ModelTraits traits() const`.
+template <class M>
+concept Model = requires(M& model, const ModelRequest& request) {
+  { model.respond(request) } -> std::same_as<ModelResponse>;
+};
+
+/// Holds any Model. Copies share it.
+class AnyModel {
+ public:
+  template <class M>
+    requires(!std::same_as<M, AnyModel> && Model<M>)
+  AnyModel(M model) : model_(std::make_shared<Holder<M>>(std::move(model))) {}
+
+  [[nodiscard]] ModelResponse respond(const ModelRequest& request) const { return model_->respond(request); }
+  [[nodiscard]] ModelTraits traits() const { return model_->traits(); }
+
+ private:
+  struct Interface {
+    virtual ~Interface() = default;
+    virtual ModelResponse respond(const ModelRequest& request) = 0;
+    [[nodiscard]] virtual ModelTraits traits() const = 0;
+  };
+
+  template <class M>
+  struct Holder final : Interface {
+    explicit Holder(M&& held) : model(std::move(held)) {}
+    ModelResponse respond(const ModelRequest& request) override { return model.respond(request); }
+    [[nodiscard]] ModelTraits traits() const override {
+      if constexpr (requires { model.traits(); }) {
+        return model.traits();
+      } else {
+        return {};
+      }
+    }
+    M model;
+  };
+
+  std::shared_ptr<Interface> model_;
+};
+
+}  // namespace paddock

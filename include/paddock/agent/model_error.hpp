@@ -1,0 +1,64 @@
+#pragma once
+
+#include <string>
+#include <utility>
+
+#include <paddock/core/error.hpp>
+
+namespace paddock {
+
+/// A model gave no usable reply, after any retries.
+struct ModelError : Error {
+  using Error::Error;
+};
+
+/// The server could not be reached, or the connection broke.
+struct ModelConnectionError : ModelError {
+  using ModelError::ModelError;
+};
+
+/// The server did not answer in time.
+struct ModelTimeoutError : ModelConnectionError {
+  using ModelConnectionError::ModelConnectionError;
+};
+
+/// The server answered with an error. The message quotes it.
+class ModelServerError : public ModelError {
+ public:
+  ModelServerError(const std::string& message, int status, std::string code = {})
+      : ModelError(message), status_(status), code_(std::move(code)) {}
+
+  [[nodiscard]] int status() const noexcept { return status_; }
+  [[nodiscard]] const std::string& code() const noexcept { return code_; }
+
+ private:
+  int status_;
+  std::string code_;
+};
+
+/// The request was larger than the model's context window.
+struct ContextLengthError : ModelServerError {
+  using ModelServerError::ModelServerError;
+};
+
+/// The reply is malformed, too large or too deeply nested.
+struct MalformedReplyError : ModelError {
+  using ModelError::ModelError;
+};
+
+/// The model declined to answer, or a content filter stopped it.
+struct ModelRefusalError : ModelError {
+  using ModelError::ModelError;
+};
+
+/// A token limit cut the reply short.
+struct TruncatedReplyError : ModelError {
+  using ModelError::ModelError;
+};
+
+/// The final answer does not fit the agent's output type.
+struct OutputSchemaError : ModelError {
+  using ModelError::ModelError;
+};
+
+}  // namespace paddock

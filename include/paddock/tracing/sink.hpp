@@ -1,0 +1,16 @@
+#pragma once
+
+#include <memory>
+
+#include <paddock/tracing/span.hpp>
+
+namespace paddock {
+
+/// Receives each span as it ends, on the thread that ended it. It must not block.
+class SpanSink {
+ public:
+  virtual ~SpanSink() = default;
+  virtual void on_span(const std::shared_ptr<const TraceInfo>& trace, const Span& span) noexcept = 0;
+};
+
+}  // namespace paddock
