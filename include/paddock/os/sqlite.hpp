@@ -1,0 +1,175 @@
+#pragma once
+
+#include <sqlite3.h>
+#include <sys/stat.h>
+
+#include <cerrno>
+#include <chrono>
+#include <cstdint>
+#include <filesystem>
+#include <memory>
+#include <string>
+#include <string_view>
+#include <system_error>
+#include <thread>
+
+#include <paddock/core/error.hpp>
+#include <paddock/core/stop.hpp>
+#include <paddock/core/text.hpp>
+
+// Needs the CMake component `sqlite`. Every failure is a StoreError that names the file.
+namespace paddock::detail::sqlite {
+
+[[noreturn]] inline void fail(std::string_view file, std::string_view cause) {
+  throw StoreError(concat({"SQLite database '", file, "': ", cause}));
+}
+
+[[noreturn]] inline void fail(sqlite3* connection) {
+  fail(sqlite3_db_filename(connection, "main"), sqlite3_errmsg(connection));
+}
+
+/// Bytes to bind as a BLOB rather than as text.
+struct Blob {
+  std::string_view bytes;
+};
+
+/// One SQL statement with its parameters bound. It must not outlive its database.
+class Statement {
+ public:
+  /// A parameter is an integer, text, a Blob or nullptr. Each is copied.
+  template <class... Parameters>
+  Statement(sqlite3* connection, std::string_view sql, const Parameters&... parameters) {
+    sqlite3_stmt* prepared = nullptr;
+    const int status = sqlite3_prepare_v2(connection, sql.data(), static_cast<int>(sql.size()), &prepared, nullptr);
+    handle_.reset(prepared);
+    [[maybe_unused]] int index = 0;
+    if (status != SQLITE_OK || ((bind(++index, parameters) != SQLITE_OK) || ...)) fail(connection);
+  }
+
+  /// Moves to the next row. False when there is none left.
+  [[nodiscard]] bool next() {
+    const int status = sqlite3_step(handle_.get());
+    if (status != SQLITE_ROW && status != SQLITE_DONE) fail(sqlite3_db_handle(handle_.get()));
+    return status == SQLITE_ROW;
+  }
+
+  [[nodiscard]] std::int64_t integer(int column) const { return sqlite3_column_int64(handle_.get(), column); }
+
+  /// Text or a blob, valid until `next`. Empty for NULL.
+  [[nodiscard]] std::string_view bytes(int column) const {
+    const auto* data = static_cast<const char*>(sqlite3_column_blob(handle_.get(), column));
+    return {data, static_cast<std::size_t>(sqlite3_column_bytes(handle_.get(), column))};
+  }
+
+ private:
+  // A null pointer would bind NULL.
+  static const char* start(std::string_view bytes) { return bytes.empty() ? "" : bytes.data(); }
+
+  int bind(int index, std::nullptr_t) { return sqlite3_bind_null(handle_.get(), index); }
+  int bind(int index, std::int64_t value) { return sqlite3_bind_int64(handle_.get(), index, value); }
+  int bind(int index, std::string_view text) {
+    return sqlite3_bind_text64(handle_.get(), index, start(text), text.size(), SQLITE_TRANSIENT, SQLITE_UTF8);
+  }
+  int bind(int index, Blob blob) {
+    return sqlite3_bind_blob64(handle_.get(), index, start(blob.bytes), blob.bytes.size(), SQLITE_TRANSIENT);
+  }
+
+  std::unique_ptr<sqlite3_stmt, decltype(&sqlite3_finalize)> handle_{nullptr, sqlite3_finalize};
+};
+
+/// A connection, for one thread at a time. Other connections and processes may share the file.
+/// A commit is on the disk when it returns.
+class Database {
+ public:
+  /// Opens `file`, or creates it for its owner alone. Any call waits up to `busy_timeout` for another writer.
+  explicit Database(const std::filesystem::path& file, Duration busy_timeout = std::chrono::seconds(30))
+      : file_((std::filesystem::current_path() / file).string()) {  // absolute, so never read as a URI
+    // Not open(): closing any descriptor of a file drops the locks that this process's connections hold on it.
+    if (::mknod(file_.c_str(), S_IFREG | S_IRUSR | S_IWUSR, 0) != 0 && errno != EEXIST) {
+      fail(file_, std::generic_category().message(errno));
+    }
+    sqlite3* opened = nullptr;
+    const int status = sqlite3_open_v2(file_.c_str(), &opened, SQLITE_OPEN_READWRITE, nullptr);
+    handle_.reset(opened);
+    if (status != SQLITE_OK) fail(file_, sqlite3_errstr(status));
+    sqlite3_busy_timeout(opened, static_cast<int>(std::min<Duration::rep>(busy_timeout.count(), INT32_MAX)));
+    use_write_ahead_log(busy_timeout);
+    script("PRAGMA synchronous = FULL; PRAGMA foreign_keys = ON");
+  }
+
+  [[nodiscard]] const std::string& file() const { return file_; }
+
+  template <class... Parameters>
+  [[nodiscard]] Statement query(std::string_view sql, const Parameters&... parameters) {
+    return Statement(handle_.get(), sql, parameters...);
+  }
+
+  /// Runs one statement to its end. For an INSERT, UPDATE or DELETE, returns the number of rows changed.
+  template <class... Parameters>
+  int run(std::string_view sql, const Parameters&... parameters) {
+    for (auto statement = query(sql, parameters...); statement.next();) continue;
+    return sqlite3_changes(handle_.get());
+  }
+
+  /// Runs statements that take no parameters.
+  void script(const char* sql) {
+    if (sqlite3_exec(handle_.get(), sql, nullptr, nullptr, nullptr) != SQLITE_OK) fail(handle_.get());
+  }
+
+  /// Runs `schema` if the file does not hold the format `name` yet, and refuses another version of it.
+  /// Formats can share a file with each other and with an application's own tables.
+  inline void use_format(std::string_view name, std::int64_t version, const char* schema);
+
+ private:
+  friend class Transaction;
+
+  // Where two connections switch a new file at once, SQLite fails one without calling its busy handler.
+  void use_write_ahead_log(Duration patience) {
+    const auto began = std::chrono::steady_clock::now();
+    for (;;) {
+      const int status = sqlite3_exec(handle_.get(), "PRAGMA journal_mode = WAL", nullptr, nullptr, nullptr);
+      if (status == SQLITE_OK) return;
+      const auto waited = std::chrono::duration_cast<Duration>(std::chrono::steady_clock::now() - began);
+      if (status != SQLITE_BUSY || waited >= patience) fail(handle_.get());
+      std::this_thread::sleep_for(Duration(2));
+    }
+  }
+
+  std::string file_;
+  std::unique_ptr<sqlite3, decltype(&sqlite3_close_v2)> handle_{nullptr, sqlite3_close_v2};
+};
+
+/// Holds the write lock from the start, so that it never fails halfway for want of it. Rolls back unless committed.
+class Transaction {
+ public:
+  explicit Transaction(Database& database) : database_(database) { database_.script("BEGIN IMMEDIATE"); }
+  Transaction(const Transaction&) = delete;
+  Transaction& operator=(const Transaction&) = delete;
+  ~Transaction() {
+    if (!committed_) sqlite3_exec(database_.handle_.get(), "ROLLBACK", nullptr, nullptr, nullptr);
+  }
+
+  void commit() {
+    database_.script("COMMIT");
+    committed_ = true;
+  }
+
+ private:
+  Database& database_;
+  bool committed_ = false;
+};
+
+inline void Database::use_format(std::string_view name, std::int64_t version, const char* schema) {
+  Transaction transaction(*this);
+  script("CREATE TABLE IF NOT EXISTS paddock_formats(name TEXT PRIMARY KEY, version INTEGER NOT NULL)");
+  if (run("INSERT OR IGNORE INTO paddock_formats VALUES (?, ?)", name, version) == 1) {
+    script(schema);
+  } else if (auto other = query("SELECT version FROM paddock_formats WHERE name = ? AND version != ?", name, version);
+             other.next()) {
+    fail(file_, concat({"its format '", name, "' has version ", std::to_string(other.integer(0)),
+                        ", but this paddock reads version ", std::to_string(version)}));
+  }
+  transaction.commit();
+}
+
+}  // namespace paddock::detail::sqlite
