@@ -1,5 +1,39 @@
-# Settings for the project's own programs. None of them reaches a consumer.
+# Settings for the project's own programs and tests. None of them reaches a consumer.
+
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
-set(PADDOCK_WARNINGS -Wall -Wextra -Wpedantic -Wshadow -Wconversion)
-add_compile_options(${PADDOCK_WARNINGS})
-target_compile_options(paddock_compiled PRIVATE ${PADDOCK_WARNINGS})
+set(CMAKE_UNITY_BUILD_BATCH_SIZE 0)
+set(CMAKE_OPTIMIZE_DEPENDENCIES ON)
+
+set(paddock_warnings -Wall -Wextra -Wpedantic -Wshadow -Wconversion)
+if(CMAKE_CXX_COMPILER_ID STREQUAL GNU AND CMAKE_CXX_COMPILER_VERSION VERSION_LESS 13)
+  # When optimising, g++ 12 reports an impossible overlap inside std::string (GCC bug 105329).
+  list(APPEND paddock_warnings $<$<CONFIG:Release,RelWithDebInfo>:-Wno-restrict>)
+endif()
+add_compile_options(${paddock_warnings})
+target_compile_options(paddock_compiled PRIVATE ${paddock_warnings})
+
+# Every program is offered every component, and keeps only the code and the libraries that it uses.
+add_library(paddock_everything INTERFACE)
+list(TRANSFORM paddock_components PREPEND paddock:: OUTPUT_VARIABLE components)
+target_link_libraries(paddock_everything INTERFACE paddock::compiled ${components})
+add_link_options(LINKER:--as-needed LINKER:--gc-sections)
+
+# Adds a program made of a folder's sources, if it has any. They go in the object library NAME_objects, which lets Make
+# compile them while paddock::compiled is still being built.
+function(paddock_add_program name folder)
+  file(GLOB sources CONFIGURE_DEPENDS ${folder}/*.cpp)
+  if(sources)
+    add_library(${name}_objects OBJECT ${sources})
+    target_link_libraries(${name}_objects PUBLIC paddock_everything)
+    paddock_link_packages(${name}_objects PUBLIC ${ARGN})
+    add_executable(${name})
+    target_link_libraries(${name} PRIVATE ${name}_objects)
+  endif()
+endfunction()
+
+# A unity build is a build from scratch, so it precompiles paddock's own headers too. In any other build, that would
+# recompile everything after each edit.
+set(paddock_precompiled <filesystem> <iostream> <thread> <nlohmann/json.hpp>)
+if(CMAKE_UNITY_BUILD AND EXISTS ${PROJECT_SOURCE_DIR}/include/paddock/paddock.hpp)
+  list(APPEND paddock_precompiled <paddock/paddock.hpp>)
+endif()

@@ -1,4 +1,8 @@
-include(Catch)
+find_file(catch_module Catch.cmake PATHS ${Catch2_DIR} ${Catch2_SOURCE_DIR}/extras NO_DEFAULT_PATH NO_CACHE REQUIRED)
+include(${catch_module})
+
+# Optimising the tests would take far longer than running them. The library under test keeps its optimisation.
+add_compile_options($<$<CONFIG:Release>:-O0>)
 
 set(PADDOCK_SHARED_DIR ${PROJECT_SOURCE_DIR}/../shared CACHE PATH "Outside specifications and test data, if present")
 
@@ -7,10 +11,8 @@ add_library(test_support STATIC ${support_sources})
 target_include_directories(test_support PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
 target_compile_definitions(test_support PUBLIC PADDOCK_SOURCE_DIR="${PROJECT_SOURCE_DIR}"
                            PADDOCK_BINARY_DIR="${PROJECT_BINARY_DIR}" PADDOCK_SHARED_DIR="${PADDOCK_SHARED_DIR}")
-target_link_libraries(test_support PUBLIC paddock::compiled Catch2::Catch2WithMain)
-target_link_directories(test_support PUBLIC ${Catch2_DIR}/../..)
-target_precompile_headers(test_support PRIVATE support/precompiled.hpp)
-set_target_properties(test_support PROPERTIES UNITY_BUILD OFF)
+target_link_libraries(test_support PUBLIC paddock_everything paddock::needs::catch2)
+target_precompile_headers(test_support PRIVATE support/precompiled.hpp ${paddock_precompiled})
 
 # Each folder's *_test.cpp files make one program, test_FOLDER. Tags become CTest labels.
 # A folder's setup.cmake, if it has one, adds libraries and fixtures.

@@ -1,0 +1,23 @@
+include(CMakePackageConfigHelpers)
+set(destination ${CMAKE_INSTALL_LIBDIR}/cmake/paddock)
+
+list(TRANSFORM paddock_components PREPEND paddock_ OUTPUT_VARIABLE components)
+install(DIRECTORY include/paddock TYPE INCLUDE)
+install(FILES LICENSE TYPE DOC)
+install(TARGETS paddock_paddock ${components} EXPORT paddock-targets)
+install(EXPORT paddock-targets NAMESPACE paddock:: DESTINATION ${destination})
+
+# These are installed if they have been built, so that installing the headers needs no build.
+install(TARGETS paddock_compiled EXPORT paddock-compiled OPTIONAL)
+install(EXPORT paddock-compiled NAMESPACE paddock:: DESTINATION ${destination})
+if(TARGET paddock)
+  # Left to rewrite the rpath on install, CMake pads it with an empty entry, which means the current folder. This
+  # program runs in folders that nobody trusts.
+  set_target_properties(paddock PROPERTIES INSTALL_RPATH "${paddock_library_folders}" BUILD_WITH_INSTALL_RPATH TRUE)
+  install(TARGETS paddock OPTIONAL)
+endif()
+
+configure_file(cmake/paddock-config.cmake.in package/paddock-config.cmake @ONLY)
+write_basic_package_version_file(package/paddock-config-version.cmake COMPATIBILITY SameMinorVersion)
+install(FILES cmake/find.cmake cmake/packages.cmake ${PROJECT_BINARY_DIR}/package/paddock-config.cmake
+              ${PROJECT_BINARY_DIR}/package/paddock-config-version.cmake DESTINATION ${destination})
