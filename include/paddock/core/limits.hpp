@@ -8,6 +8,8 @@ inline constexpr std::size_t kib = 1024;
 inline constexpr std::size_t mib = 1024 * kib;
 
 inline constexpr std::size_t json_depth = 128;
+inline constexpr std::size_t schema_depth = 100;
+inline constexpr std::size_t schema_nodes = 100'000;
 inline constexpr std::size_t tool_name_length = 64;
 inline constexpr std::size_t tool_output_bytes = 10 * mib;  // what the Responses API accepts
 inline constexpr std::size_t attachment_bytes = 32 * mib;

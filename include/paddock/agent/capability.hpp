@@ -1,0 +1,109 @@
+#pragma once
+
+#include <concepts>
+#include <functional>
+#include <string>
+#include <string_view>
+#include <tuple>
+#include <utility>
+#include <vector>
+
+#include <paddock/agent/tool.hpp>
+#include <paddock/agent/turn.hpp>
+#include <paddock/core/name.hpp>
+
+namespace paddock {
+
+/// The capabilities, by name, that a capability cannot work without.
+template <Name... Capabilities>
+struct Needs {};
+
+/// A pack of tools, instructions and behaviour for a sandbox agent. It is copyable, and has a name:
+///
+///     static constexpr pd::Name capability = "Linter";
+///
+/// All else is optional: `using needs = pd::Needs<"Shell">`, `static constexpr pd::Feature features`, a `tools() const`
+/// that returns a std::tuple of tools, and const members like the functions of CapabilitySpec. One object serves many
+/// runs at once, so state belongs in `Session::local`.
+template <class C>
+concept Capability = std::copy_constructible<C> && requires {
+  { C::capability.view() } -> std::same_as<std::string_view>;
+};
+
+/// A capability in lowered form. Any function may be empty.
+struct CapabilitySpec {
+  std::string name{};
+  std::vector<std::string> needs{};
+  Feature features = Feature::none;
+  std::vector<ToolSpec> tools{};
+
+  /// When the agent becomes active in a live sandbox: at the start, after a handoff, and after each resume.
+  std::function<void(RunContext&)> on_start{};
+  /// Text for the agent's instructions. Asked once after each `on_start`, so that the prompt stays cacheable.
+  std::function<std::string(RunContext&)> instructions{};
+  std::function<void(RunContext&, Turn&)> before_model{};
+  /// The request was too long for the model. If this sets `new_history`, it is sent again.
+  std::function<void(RunContext&, Turn&)> on_overflow{};
+  /// When a run in which the agent was active completes, pauses or fails. What it throws becomes a warning.
+  std::function<void(RunContext&, const RunState&)> after_run{};
+};
+
+namespace detail {
+
+template <class C>
+struct NeedsOf : std::type_identity<Needs<>> {};
+template <class C>
+  requires requires { typename C::needs; }
+struct NeedsOf<C> : std::type_identity<typename C::needs> {};
+
+template <class C>
+constexpr Feature features_of() {
+  if constexpr (requires { C::features; }) return C::features;
+  return Feature::none;
+}
+
+template <class C>
+auto tools_of([[maybe_unused]] const C& capability) {
+  if constexpr (requires { &C::tools; }) {
+    return capability.tools();
+  } else {
+    return std::tuple();
+  }
+}
+
+inline ToolSpec spec_of(ToolSpec tool) { return tool; }
+template <Name N, class Context, SandboxNeed Need>
+ToolSpec spec_of(Tool<N, Context, Need> tool) {
+  return std::move(tool.spec);
+}
+
+}  // namespace detail
+
+/// Lowers a capability. A member with the right name and the wrong parameters is an error, never ignored.
+template <Capability C>
+[[nodiscard]] CapabilitySpec lower(const C& capability) {
+  CapabilitySpec spec{.name = std::string(C::capability.view()), .features = detail::features_of<C>()};
+  [&]<Name... Needed>(Needs<Needed...>) {
+    (spec.needs.emplace_back(Needed.view()), ...);
+  }(typename detail::NeedsOf<C>::type());
+  std::apply([&](auto... tools) { (spec.tools.push_back(detail::spec_of(std::move(tools))), ...); },
+             detail::tools_of(capability));
+  if constexpr (requires { &C::on_start; }) {
+    spec.on_start = [capability](RunContext& run) { capability.on_start(run); };
+  }
+  if constexpr (requires { &C::instructions; }) {
+    spec.instructions = [capability](RunContext& run) { return std::string(capability.instructions(run)); };
+  }
+  if constexpr (requires { &C::before_model; }) {
+    spec.before_model = [capability](RunContext& run, Turn& turn) { capability.before_model(run, turn); };
+  }
+  if constexpr (requires { &C::on_overflow; }) {
+    spec.on_overflow = [capability](RunContext& run, Turn& turn) { capability.on_overflow(run, turn); };
+  }
+  if constexpr (requires { &C::after_run; }) {
+    spec.after_run = [capability](RunContext& run, const RunState& state) { capability.after_run(run, state); };
+  }
+  return spec;
+}
+
+}  // namespace paddock

@@ -1,0 +1,75 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <span>
+#include <string>
+#include <utility>
+
+#include <paddock/agent/context.hpp>
+#include <paddock/core/error.hpp>
+#include <paddock/core/item.hpp>
+
+namespace paddock {
+
+/// What a guardrail decides.
+struct Verdict {
+  enum class Kind : std::uint8_t { allow, reject, trip };
+
+  Kind kind = Kind::allow;
+  std::string message{};
+
+  [[nodiscard]] static Verdict allow() { return {}; }
+  /// For a tool or a handoff, the model gets `message` and the run goes on. For input and output, the same as `trip`.
+  [[nodiscard]] static Verdict reject(std::string message) { return {Kind::reject, std::move(message)}; }
+  /// Ends the run with a Tripwire.
+  [[nodiscard]] static Verdict trip(std::string message) { return {Kind::trip, std::move(message)}; }
+};
+
+/// Checks what the caller gives to a run. No tool runs, and nothing is stored, before it has passed.
+struct InputGuardrail {
+  std::string name{};
+  std::function<Verdict(RunContext&, std::span<const Item>)> check{};
+  bool blocking = false;  ///< Finish before the sandbox starts and the model is asked, not beside them.
+};
+
+/// Checks the final answer. `Output` is the agent's output type, or std::string for the answer's text.
+template <class Output = std::string>
+struct OutputGuardrail {
+  std::string name{};
+  std::function<Verdict(RunContext&, const Output&)> check{};
+};
+
+/// Checks tool calls; `ToolContext::call` says which. Either function may be empty.
+struct ToolGuardrail {
+  std::string name{};
+  std::function<Verdict(ToolContext&)> before{};  ///< After any approval, just before the tool runs.
+  std::function<Verdict(ToolContext&, const std::string& output)> after{};
+};
+
+/// A guardrail ended the run.
+class Tripwire : public Error {
+ public:
+  Tripwire(std::string guardrail, const std::string& reason)
+      : Error("the guardrail '" + guardrail + "' tripped: " + reason), guardrail_(std::move(guardrail)) {}
+
+  [[nodiscard]] const std::string& guardrail() const noexcept { return guardrail_; }
+
+ private:
+  std::string guardrail_;
+};
+
+struct InputTripwire : Tripwire {
+  using Tripwire::Tripwire;
+};
+struct OutputTripwire : Tripwire {
+  using Tripwire::Tripwire;
+};
+struct ToolInputTripwire : Tripwire {
+  using Tripwire::Tripwire;
+};
+struct ToolOutputTripwire : Tripwire {
+  using Tripwire::Tripwire;
+};
+
+}  // namespace paddock

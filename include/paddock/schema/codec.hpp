@@ -1,0 +1,193 @@
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <limits>
+#include <span>
+#include <string>
+#include <string_view>
+#include <utility>
+
+#include <paddock/core/error.hpp>
+#include <paddock/core/json.hpp>
+#include <paddock/core/text.hpp>
+#include <paddock/schema/schema.hpp>
+
+namespace paddock {
+namespace detail {
+
+/// Where a value lies in a document. It is turned into text only for an error.
+struct Place {
+  const Place* parent = nullptr;
+  std::string_view key{};  ///< Empty for an element of an array.
+  std::size_t index = 0;
+};
+
+[[noreturn]] PADDOCK_INLINE void throw_mismatch(const Place& place, std::string_view wanted, const Json& found);
+[[noreturn]] PADDOCK_INLINE void throw_missing(const Place& place);
+[[noreturn]] PADDOCK_INLINE void throw_unknown_field(const Place& place, const Json& object,
+                                                     std::span<const std::string_view> known);
+
+/// A whole number, even if written as 3.0, within the bounds.
+PADDOCK_INLINE bool is_integer_within(const Json& json, std::int64_t lowest, std::uint64_t highest);
+
+template <class T>
+void decode(const Json& json, const Place& place, T& value);
+
+template <Record T>
+void decode_record(const Json& json, const Place& place, T& record) {
+  if (!json.is_object()) throw_mismatch(place, "an object", json);
+  std::size_t used = 0;
+  for_each_field(record, [&]<class Field>(std::string_view name, Field& value) {
+    if (const auto found = json.find(name); found != json.end()) {
+      decode(*found, {&place, name}, value);
+      ++used;
+    } else if (!is_instance<Field, std::optional>) {
+      throw_missing({&place, name});
+    }
+  });
+  if (used != json.size()) throw_unknown_field(place, json, field_names<T>);
+}
+
+template <class E>
+void decode_enum(const Json& json, const Place& place, E& value) {
+  for (const auto& enumerator : enumerators<E>) {
+    if (!json.is_string() || json.get_ref<const std::string&>() != enumerator.name) continue;
+    value = enumerator.value;
+    return;
+  }
+  std::string names = "one of";
+  for (const auto& enumerator : enumerators<E>) names += concat({" \"", enumerator.name, "\""});
+  throw_mismatch(place, names, json);
+}
+
+/// A cheap look at a record's keys. Without it, trying each case of nested variants would take exponential time.
+template <class T>
+bool has_keys_of([[maybe_unused]] const Json& json) {
+  if constexpr (Record<T>) {
+    if (!json.is_object()) return false;
+    for (auto entry = json.begin(); entry != json.end(); ++entry) {
+      if (std::ranges::count(field_names<T>, entry.key()) == 0) return false;
+    }
+  }
+  return true;
+}
+
+/// The first case that fits wins.
+template <class... Cases>
+void decode_variant(const Json& json, const Place& place, std::variant<Cases...>& value) {
+  constexpr std::size_t reason_bytes = 200;
+  std::string reasons;
+  const auto fits = [&](auto candidate) {
+    if (!has_keys_of<decltype(candidate)>(json)) return false;
+    try {
+      decode(json, place, candidate);
+    } catch (const JsonError& error) {
+      reasons += concat({reasons.empty() ? " (" : "; or ", abridge(error.what(), reason_bytes)});
+      return false;
+    }
+    value = std::move(candidate);
+    return true;
+  };
+  if (!(fits(Cases{}) || ...)) {
+    throw_mismatch(place, concat({"one of its alternatives", reasons, reasons.empty() ? "" : ")"}), json);
+  }
+}
+
+template <class T>
+void decode(const Json& json, const Place& place, T& value) {
+  using Range = std::numeric_limits<std::conditional_t<std::is_arithmetic_v<T>, T, int>>;
+  if constexpr (std::is_same_v<T, bool>) {
+    if (!json.is_boolean()) throw_mismatch(place, "true or false", json);
+    value = json.get<bool>();
+  } else if constexpr (Integer<T>) {
+    if (!is_integer_within(json, Range::min(), Range::max())) {
+      throw_mismatch(place,
+                     concat({"an integer from ", std::to_string(Range::min()), " to ", std::to_string(Range::max())}),
+                     json);
+    }
+    value = json.get<T>();
+  } else if constexpr (std::is_floating_point_v<T>) {
+    if (!json.is_number() || json.get<double>() > Range::max() || json.get<double>() < Range::lowest()) {
+      throw_mismatch(place, "a number", json);
+    }
+    value = json.get<T>();
+  } else if constexpr (std::is_same_v<T, std::string>) {
+    if (!json.is_string()) throw_mismatch(place, "a string", json);
+    value = json.get_ref<const std::string&>();
+  } else if constexpr (std::is_enum_v<T>) {
+    decode_enum(json, place, value);
+  } else if constexpr (is_instance<T, std::optional>) {
+    json.is_null() ? value.reset() : decode(json, place, value.emplace());
+  } else if constexpr (is_instance<T, std::vector>) {
+    if (!json.is_array()) throw_mismatch(place, "an array", json);
+    value.clear();
+    for (const Json& entry : json) {
+      typename T::value_type element{};
+      decode(entry, {.parent = &place, .index = value.size()}, element);
+      value.push_back(std::move(element));
+    }
+  } else if constexpr (is_instance<T, std::variant>) {
+    decode_variant(json, place, value);
+  } else {
+    decode_record(json, place, value);
+  }
+}
+
+template <class T>
+void encode(std::string& out, const T& value) {
+  if constexpr (std::is_same_v<T, bool>) {
+    out += value ? "true" : "false";
+  } else if constexpr (Integer<T>) {
+    out += std::to_string(value);
+  } else if constexpr (std::is_floating_point_v<T>) {
+    out += dump_json(static_cast<double>(value));
+  } else if constexpr (std::is_same_v<T, std::string>) {
+    append_quoted(out, value);
+  } else if constexpr (std::is_enum_v<T>) {
+    if (enum_name(value).empty()) throw JsonError("an enum holds a value that has no name");
+    append_quoted(out, enum_name(value));
+  } else if constexpr (is_instance<T, std::optional>) {
+    value ? encode(out, *value) : void(out += "null");
+  } else if constexpr (is_instance<T, std::vector>) {
+    std::string_view comma;
+    out += '[';
+    for (const auto& element : value) encode<typename T::value_type>(out += std::exchange(comma, ","), element);
+    out += ']';
+  } else if constexpr (is_instance<T, std::variant>) {
+    std::visit([&](const auto& held) { encode(out, held); }, value);
+  } else {
+    std::string_view comma;
+    out += '{';
+    for_each_field(value, [&](std::string_view name, const auto& held) {
+      append_quoted(out += std::exchange(comma, ","), name);
+      encode(out += ':', held);
+    });
+    out += '}';
+  }
+}
+
+}  // namespace detail
+
+/// Reads a `T`. Throws JsonError, naming the field, unless `text` fits `schema<T>`; an optional field may be absent.
+template <HasSchema T>
+[[nodiscard]] T decode(std::string_view text) {
+  T value{};
+  detail::decode(detail::parse_json(text), {}, value);
+  return value;
+}
+
+/// `value` as JSON text.
+template <HasSchema T>
+[[nodiscard]] std::string encode(const T& value) {
+  std::string text;
+  detail::encode(text, value);
+  return text;
+}
+
+}  // namespace paddock
+
+#ifndef PADDOCK_COMPILED
+#include <paddock/schema/codec.ipp>
+#endif

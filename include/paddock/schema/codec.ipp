@@ -1,0 +1,53 @@
+#pragma once
+
+#include <paddock/schema/codec.hpp>
+
+#include <cmath>
+
+namespace paddock::detail {
+
+inline constexpr std::size_t quoted_value_bytes = 80;
+
+inline std::string place_path(const Place& place) {
+  if (place.parent == nullptr) return {};
+  const std::string outer = place_path(*place.parent);
+  if (place.key.empty()) return concat({outer, "[", std::to_string(place.index), "]"});
+  return concat({outer, outer.empty() ? "" : ".", place.key});
+}
+
+inline std::string place_name(const Place& place) {
+  return place.parent == nullptr ? "the value" : concat({"'", place_path(place), "'"});
+}
+
+PADDOCK_INLINE void throw_mismatch(const Place& place, std::string_view wanted, const Json& found) {
+  const std::string shown = found.is_structured() ? concat({"this ", found.type_name()}) : dump_json(found);
+  throw JsonError(concat({place_name(place), " must be ", wanted, ", not ", utf8_head(shown, quoted_value_bytes)}));
+}
+
+PADDOCK_INLINE void throw_missing(const Place& place) { throw JsonError(place_name(place) + " is missing"); }
+
+PADDOCK_INLINE void throw_unknown_field(const Place& place, const Json& object,
+                                        std::span<const std::string_view> known) {
+  auto entry = object.begin();
+  while (std::ranges::count(known, entry.key()) != 0) ++entry;
+  std::string message = concat({"'", place_path(place), place.parent == nullptr ? "" : ".",
+                                utf8_head(entry.key(), quoted_value_bytes), "' is not a field; "});
+  message += known.empty() ? "there are none" : "the fields are";
+  for (const auto name : known) message += concat({" '", name, "'"});
+  throw JsonError(message);
+}
+
+PADDOCK_INLINE bool is_integer_within(const Json& json, std::int64_t lowest, std::uint64_t highest) {
+  if (json.is_number_unsigned()) return json.get<std::uint64_t>() <= highest;
+  if (!json.is_number()) return false;
+  if (json.is_number_float()) {
+    // From 2^53 on, a double may no longer be the number that was written.
+    constexpr double exact = 0x1p53;
+    const auto number = json.get<double>();
+    if (std::trunc(number) != number || std::abs(number) >= exact) return false;
+  }
+  const auto number = json.get<std::int64_t>();
+  return number >= lowest && std::cmp_less_equal(number, highest);
+}
+
+}  // namespace paddock::detail

@@ -1,0 +1,120 @@
+#pragma once
+
+#include <paddock/schema/strict.hpp>
+
+#include <cstddef>
+#include <string>
+#include <utility>
+
+#include <paddock/core/error.hpp>
+#include <paddock/core/limits.hpp>
+#include <paddock/core/text.hpp>
+
+namespace paddock {
+namespace detail {
+
+class SchemaTightener {
+ public:
+  explicit SchemaTightener(Json original) : original_(std::move(original)) {}
+
+  void tighten(Json& node, const std::string& at, std::size_t depth) {
+    if (depth > limits::schema_depth) refuse(at, "it is nested deeper than " + std::to_string(limits::schema_depth));
+    if (++nodes_ > limits::schema_nodes) refuse(at, "it has over " + std::to_string(limits::schema_nodes) + " nodes");
+    if (!node.is_object()) refuse(at, "a schema must be an object");
+    if (node.contains("default") && node["default"].is_null()) node.erase("default");
+    if (node.contains("allOf")) return merge_all_of(node, at, depth);
+    if (node.contains("$ref")) {
+      const Json& target = resolve(node["$ref"], at);
+      if (node.size() > 1) return inline_reference(node, target, at, depth);
+    }
+    if (node.contains("oneOf")) {
+      if (node.contains("anyOf")) refuse(at, "it has both oneOf and anyOf");
+      node["anyOf"] = take(node, "oneOf");
+    }
+    if (node.empty() && depth > 0) refuse(at, "it allows any value");
+    if (is_object_schema(node)) close_object(node, at);
+    if (node.contains("items")) tighten(node["items"], at + "/items", depth + 1);
+    for (const char* key : {"properties", "anyOf", "$defs", "definitions"}) {
+      if (!node.contains(key)) continue;
+      for (const auto& child : node[key].items()) {
+        tighten(child.value(), concat({at, "/", key, "/", child.key()}), depth + 1);
+      }
+    }
+  }
+
+  [[noreturn]] static void refuse(const std::string& at, const std::string& why) {
+    throw UserError(concat({"the schema cannot be made strict at ", at, ": ", why}));
+  }
+
+ private:
+  static Json take(Json& node, const char* key) {
+    Json value = std::move(node[key]);
+    node.erase(key);
+    return value;
+  }
+
+  static bool is_object_schema(const Json& node) {
+    const Json& type = member(node, "type");
+    return node.empty() || node.contains("properties") || std::find(type.begin(), type.end(), "object") != type.end();
+  }
+
+  static void close_object(Json& node, const std::string& at) {
+    if (node.value("additionalProperties", Json(false)) != false || node.contains("patternProperties")) {
+      refuse(at, "it is an open map. List its properties, or send the schema as non-strict");
+    }
+    node.emplace("type", "object");
+    node.emplace("properties", Json::object());
+    if (!node["properties"].is_object()) refuse(at, "its properties are not an object");
+    node["additionalProperties"] = false;
+    node["required"] = Json::array();
+    for (const auto& property : node["properties"].items()) node["required"].push_back(property.key());
+  }
+
+  void merge_all_of(Json& node, const std::string& at, std::size_t depth) {
+    const Json parts = take(node, "allOf");
+    if (!parts.is_array() || parts.size() != 1) refuse(at, "allOf must have exactly one element");
+    for (const auto& entry : parts[0].items()) {
+      if (*node.emplace(entry.key(), entry.value()).first == entry.value()) continue;
+      refuse(at, "allOf and its parent disagree on " + entry.key());
+    }
+    tighten(node, at, depth + 1);
+  }
+
+  [[nodiscard]] const Json& resolve(const Json& reference, const std::string& at) const {
+    try {
+      const auto& text = reference.get_ref<const std::string&>();
+      if (text.starts_with('#')) return original_.at(Json::json_pointer(text.substr(1)));
+    } catch (const Json::exception&) {
+      refuse(at, dump_json(reference) + " refers to nothing");
+    }
+    refuse(at, dump_json(reference) + " refers to another document");
+  }
+
+  /// Strict mode allows nothing beside a reference.
+  void inline_reference(Json& node, const Json& target, const std::string& at, std::size_t depth) {
+    node.erase("$ref");
+    for (const auto& sibling : node.items()) {
+      const auto& key = sibling.key();
+      if (key == "description" || key == "title" || key == "default" || key == "$defs" || key == "definitions")
+        continue;
+      refuse(at, "it has " + key + " beside a reference");
+    }
+    for (const auto& entry : target.items()) node.emplace(entry.key(), entry.value());
+    tighten(node, at, depth + 1);
+  }
+
+  Json original_;
+  std::size_t nodes_ = 0;
+};
+
+}  // namespace detail
+
+PADDOCK_INLINE Json strict_schema(Json schema) {
+  detail::SchemaTightener(schema).tighten(schema, "#", 0);
+  if (detail::member(schema, "type") != "object" || schema.contains("anyOf")) {
+    detail::SchemaTightener::refuse("#", "the root must be one object");
+  }
+  return schema;
+}
+
+}  // namespace paddock
