@@ -1,0 +1,57 @@
+#pragma once
+
+#include <algorithm>
+#include <charconv>
+#include <concepts>
+#include <cstdlib>
+#include <optional>
+#include <string>
+#include <string_view>
+
+// Text of protocols and variables, which no locale may affect.
+namespace paddock::detail::ascii {
+
+constexpr char lower(char c) { return c >= 'A' && c <= 'Z' ? static_cast<char>(c - 'A' + 'a') : c; }
+
+inline std::string lower(std::string_view text) {
+  std::string lowered(text);
+  for (char& c : lowered) c = lower(c);
+  return lowered;
+}
+
+constexpr bool same_ignoring_case(std::string_view a, std::string_view b) {
+  return std::ranges::equal(a, b, [](char x, char y) { return lower(x) == lower(y); });
+}
+
+constexpr bool contains(std::string_view text, std::string_view part) {
+  return text.find(part) != std::string_view::npos;
+}
+
+constexpr std::string_view trim(std::string_view text) {
+  constexpr std::string_view space = " \t\r\n";
+  text.remove_prefix(std::min(text.find_first_not_of(space), text.size()));
+  return text.substr(0, text.find_last_not_of(space) + 1);
+}
+
+/// Removes and returns what precedes the first of `separators`, which goes too. Takes all if there is none.
+constexpr std::string_view take_until(std::string_view& text, std::string_view separators) {
+  const std::string_view taken = text.substr(0, text.find_first_of(separators));
+  text.remove_prefix(std::min(taken.size() + 1, text.size()));
+  return taken;
+}
+
+/// The whole number that all of `text` spells.
+template <std::integral T>
+std::optional<T> number(std::string_view text) {
+  T value{};
+  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value);
+  return error == std::errc{} && end == text.data() + text.size() ? std::optional(value) : std::nullopt;
+}
+
+/// An environment variable, without the spaces and line ends that files of variables leave on it. Empty if unset.
+inline std::string variable(const char* name) {
+  const char* value = std::getenv(name);
+  return std::string(value != nullptr ? trim(value) : "");
+}
+
+}  // namespace paddock::detail::ascii

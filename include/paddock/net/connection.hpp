@@ -1,0 +1,64 @@
+#pragma once
+
+#include <cstddef>
+#include <filesystem>
+#include <memory>
+#include <span>
+#include <string>
+#include <string_view>
+#include <utility>
+
+#include <paddock/core/config.hpp>
+#include <paddock/core/limits.hpp>
+#include <paddock/net/socket.hpp>
+
+struct ssl_ctx_st;
+struct ssl_st;
+
+namespace paddock::detail {
+
+/// The authorities that a server's certificate must lead to. Loading them is slow, so connections share one.
+class TlsTrust {
+ public:
+  /// The system's authorities, or only those in `ca_file`. Throws UserError if it cannot be read.
+  PADDOCK_INLINE explicit TlsTrust(const std::filesystem::path& ca_file);
+
+ private:
+  friend class NetConnection;
+  std::shared_ptr<ssl_ctx_st> context_;
+};
+
+/// A buffered byte stream over a socket, with or without TLS. One thread uses it at a time.
+class NetConnection {
+ public:
+  explicit NetConnection(StreamSocket socket) : socket_(std::move(socket)) {}
+
+  /// Shakes hands, and checks that the peer's certificate is trusted and names `host`.
+  PADDOCK_INLINE void start_tls(const TlsTrust& trust, const std::string& host, const Patience& patience);
+
+  PADDOCK_INLINE void send(std::span<const std::string_view> pieces, const Patience& patience);
+  /// Up to `most` bytes, valid until the next call. Empty once the peer has closed.
+  [[nodiscard]] PADDOCK_INLINE std::string_view read(std::size_t most, const Patience& patience);
+  /// Whether the connection is open with nothing unread, and so fit for another request.
+  [[nodiscard]] PADDOCK_INLINE bool reusable() const;
+
+ private:
+  static constexpr std::size_t buffer_bytes = 16 * limits::kib;
+
+  PADDOCK_INLINE std::size_t decrypt(const Patience& patience);
+  PADDOCK_INLINE void send_records(const Patience& patience);
+  PADDOCK_INLINE bool receive_records(const Patience& patience);
+  [[nodiscard]] std::span<char> buffer() const { return {buffer_.get(), buffer_bytes}; }
+
+  StreamSocket socket_;
+  std::shared_ptr<ssl_st> tls_;
+  // NOLINTNEXTLINE(*-avoid-c-arrays): left uninitialised, so that pages which no reply reaches cost no memory
+  std::unique_ptr<char[]> buffer_ = std::make_unique_for_overwrite<char[]>(buffer_bytes);
+  std::string_view unread_;
+};
+
+}  // namespace paddock::detail
+
+#ifndef PADDOCK_COMPILED
+#include <paddock/net/connection.ipp>
+#endif

@@ -1,0 +1,87 @@
+#pragma once
+
+#include <chrono>
+#include <cstddef>
+#include <filesystem>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <stop_token>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include <paddock/core/config.hpp>
+#include <paddock/core/stop.hpp>
+#include <paddock/net/error.hpp>
+#include <paddock/net/limits.hpp>
+#include <paddock/net/url.hpp>
+
+namespace paddock {
+
+/// How a server is reached. Times and sizes apply to each request.
+struct HttpOptions {
+  Duration connect_timeout = std::chrono::seconds(10);  ///< For the name, the connection, the proxy and TLS together.
+  Duration idle_timeout = std::chrono::minutes(10);     ///< For each silence of the server.
+  Duration timeout = std::chrono::hours(1);             ///< For the whole request.
+  std::size_t max_response_bytes = limits::http_response_bytes;
+  std::size_t max_stream_bytes = limits::http_stream_bytes;
+  std::filesystem::path ca_file{};      ///< PEM certificates to trust in place of the system's.
+  std::optional<std::string> proxy{};   ///< An http:// proxy, or "" for none. Unset, the usual variables decide.
+  std::filesystem::path unix_socket{};  ///< Connects here rather than to the URL's host.
+};
+
+namespace detail {
+
+using HttpHeaders = std::vector<std::pair<std::string, std::string>>;
+
+struct HttpResponse {
+  int status = 0;
+  HttpHeaders headers{};
+  std::string body{};
+
+  [[nodiscard]] bool ok() const { return status / 100 == 2; }
+  /// The value of a header, whatever the case of its name. Empty if it is absent.
+  [[nodiscard]] PADDOCK_INLINE std::string_view header(std::string_view name) const;
+  /// The wait that `retry-after-ms` or `Retry-After` asks for.
+  [[nodiscard]] PADDOCK_INLINE std::optional<Duration> retry_after() const;
+};
+
+/// It borrows its text from the caller.
+struct HttpRequest {
+  std::string_view method = "POST";
+  std::string_view path{};  ///< Follows the base URL's path. Percent-encoded already; it may end in a query.
+  HttpHeaders headers{};    ///< A later one replaces an earlier one of the same name.
+  std::vector<std::string_view> body{};  ///< Sent one after another, without being joined.
+  /// If set, it receives the body of a 2xx response as that arrives, and returns false once it has had enough.
+  std::function<bool(const HttpResponse& head, std::string_view bytes)> on_body{};
+  std::stop_token stop{};
+};
+
+/// Sends requests to one server, from any number of threads, over connections that it keeps alive. Copies share them.
+/// It follows no redirect, and never sends a request twice.
+class HttpClient {
+ public:
+  /// Throws UserError for a bad URL or proxy. Nothing is opened or loaded before the first request.
+  PADDOCK_INLINE explicit HttpClient(Url base, HttpOptions options = {});
+  explicit HttpClient(std::string_view base_url, HttpOptions options = {})
+      : HttpClient(Url::parse(base_url), std::move(options)) {}
+
+  /// Returns the response, whatever its status. Throws HttpError, Cancelled, whatever `on_body` throws, or UserError
+  /// for a path or header that could not be sent as it is.
+  PADDOCK_INLINE HttpResponse send(const HttpRequest& request) const;
+
+  [[nodiscard]] PADDOCK_INLINE const Url& url() const;
+
+ private:
+  class Pool;
+  std::shared_ptr<Pool> pool_;
+};
+
+}  // namespace detail
+}  // namespace paddock
+
+#ifndef PADDOCK_COMPILED
+#include <paddock/net/http.ipp>
+#endif

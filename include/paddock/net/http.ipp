@@ -1,0 +1,211 @@
+#pragma once
+
+#include <paddock/net/http.hpp>
+
+#include <algorithm>
+#include <charconv>
+#include <ctime>
+#include <deque>
+#include <mutex>
+
+#include <paddock/core/text.hpp>
+#include <paddock/net/ascii.hpp>
+#include <paddock/net/connection.hpp>
+#include <paddock/net/exchange.hpp>
+#include <paddock/net/proxy.hpp>
+
+namespace paddock::detail {
+
+PADDOCK_INLINE std::string_view HttpResponse::header(std::string_view name) const {
+  for (const auto& [key, value] : headers) {
+    if (ascii::same_ignoring_case(key, name)) return value;
+  }
+  return {};
+}
+
+PADDOCK_INLINE std::optional<Duration> HttpResponse::retry_after() const {
+  const auto as_wait = [](double milliseconds) {
+    constexpr double year = 365.0 * 24 * 3600 * 1000;
+    return std::chrono::ceil<Duration>(std::chrono::duration<double, std::milli>(std::clamp(milliseconds, 0.0, year)));
+  };
+  for (const auto& [name, unit] : {std::pair{"retry-after-ms", 1.0}, std::pair{"retry-after", 1000.0}}) {
+    const std::string_view text = header(name);
+    double count = 0;
+    const auto parsed = std::from_chars(text.data(), text.data() + text.size(), count);
+    if (parsed.ec == std::errc{} && count >= 0) return as_wait(count * unit);
+  }
+  const std::time_t date = httplib::detail::parse_http_date(std::string(header("retry-after")));
+  if (date < 0) return std::nullopt;
+  return as_wait(std::difftime(date, std::time(nullptr)) * 1000);
+}
+
+inline std::string basic_authorization(const Secret& credentials) {
+  const std::string& pair = credentials.reveal();
+  return "Basic " + to_base64(ascii::contains(pair, ":") ? pair : pair + ":");
+}
+
+inline void check_request_line(const HttpRequest& request) {
+  const auto breaks_line = [](unsigned char c) { return c <= ' ' || c == 0x7f; };
+  if (std::ranges::any_of(request.method, breaks_line) || std::ranges::any_of(request.path, breaks_line)) {
+    throw UserError("an HTTP method or path holds a space or a control character");
+  }
+}
+
+inline void check_http_header(const std::string& name, const std::string& value) {
+  if (!httplib::detail::fields::is_field_name(name)) throw UserError("an HTTP header has a name that is not one word");
+  if (std::ranges::any_of(value, [](unsigned char c) { return (c < ' ' && c != '\t') || c == 0x7f; })) {
+    throw UserError(concat({"the HTTP header ", name, " holds a line break or a control character"}));
+  }
+  if (ascii::same_ignoring_case(name, "transfer-encoding") || ascii::same_ignoring_case(name, "expect")) {
+    throw UserError(concat({"the HTTP header ", name, " cannot be set"}));
+  }
+}
+
+class HttpClient::Pool {
+ public:
+  Pool(Url base, HttpOptions options) : url_(std::move(base)), options_(std::move(options)) {
+    if (!options_.unix_socket.empty()) return;
+    if (!options_.proxy) {
+      proxy_ = proxy_from_environment(url_);
+    } else if (!options_.proxy->empty()) {
+      proxy_ = parse_proxy(*options_.proxy, "the proxy");
+    }
+  }
+
+  [[nodiscard]] const Url& url() const { return url_; }
+
+  HttpResponse send(const HttpRequest& request) {
+    throw_if_stopped(request.stop);
+    check_request_line(request);
+    httplib::Headers headers = headers_for(request);
+    const Patience patience = Patience{.idle = options_.idle_timeout, .stop = request.stop}.within(options_.timeout);
+    std::unique_ptr<NetConnection> connection = take_idle();
+    if (!connection) connection = open(patience.within(options_.connect_timeout));
+    try {
+      HttpExchange exchange(*connection, request, options_, patience);
+      HttpResponse response = exchange.run(target_for(request.path), std::move(headers));
+      if (exchange.keeps_connection()) keep(std::move(connection));
+      return response;
+    } catch (const HttpError& error) {
+      throw_if_stopped(request.stop);
+      throw HttpError(error.kind(), concat({"the request to ", route(), " failed: ", error.what()}));
+    }
+  }
+
+ private:
+  struct Idle {
+    std::unique_ptr<NetConnection> connection;
+    Patience::Clock::time_point expiry;
+  };
+
+  /// A plain request goes to the proxy itself. One over TLS goes through a tunnel, and must not carry its password.
+  [[nodiscard]] bool talks_to_proxy() const { return proxy_ && !url_.tls; }
+
+  [[nodiscard]] std::string route() const {
+    if (!options_.unix_socket.empty()) return options_.unix_socket.native();
+    return proxy_ ? concat({url_.endpoint(), " through the proxy ", proxy_->endpoint()}) : url_.endpoint();
+  }
+
+  [[nodiscard]] std::string target_for(std::string_view path) const {
+    std::string target = talks_to_proxy() ? "http://" + url_.authority() : "";
+    std::string_view base = url_.path;
+    if (base.ends_with('/') && path.starts_with('/')) base.remove_suffix(1);
+    target.append(base.empty() && !path.starts_with('/') ? "/" : base).append(path);
+    if (!url_.query.empty()) target.append(ascii::contains(path, "?") ? "&" : "?").append(url_.query);
+    return target;
+  }
+
+  [[nodiscard]] httplib::Headers headers_for(const HttpRequest& request) const {
+    httplib::Headers headers;
+    const auto set = [&](const std::string& name, std::string_view value) {
+      headers.erase(name);
+      headers.emplace(name, value);
+    };
+    set("Host", url_.authority());
+    set("User-Agent", concat({"paddock/", version}));
+    set("Accept-Encoding", "identity");
+    if (!url_.credentials.empty()) set("Authorization", basic_authorization(url_.credentials));
+    if (talks_to_proxy() && !proxy_->credentials.empty()) {
+      set("Proxy-Authorization", basic_authorization(proxy_->credentials));
+    }
+    for (const auto& [name, value] : request.headers) {
+      check_http_header(name, value);
+      set(name, ascii::trim(value));
+    }
+    std::size_t length = 0;
+    for (const std::string_view piece : request.body) length += piece.size();
+    set("Content-Length", std::to_string(length));
+    return headers;
+  }
+
+  std::unique_ptr<NetConnection> open(const Patience& patience) {
+    const TlsTrust* const trusted = url_.tls ? &trust() : nullptr;
+    try {
+      auto connection = std::make_unique<NetConnection>(options_.unix_socket.empty()
+                                                            ? StreamSocket::connect(proxy_ ? *proxy_ : url_, patience)
+                                                            : StreamSocket::connect(options_.unix_socket, patience));
+      if (trusted != nullptr && proxy_) open_tunnel(*connection, patience);
+      if (trusted != nullptr) connection->start_tls(*trusted, url_.host, patience);
+      return connection;
+    } catch (const HttpError& error) {
+      throw_if_stopped(patience.stop);
+      throw HttpError(error.kind() == HttpError::Kind::untrusted ? error.kind() : HttpError::Kind::unreachable,
+                      concat({"cannot connect to ", route(), ": ", error.what()}));
+    }
+  }
+
+  void open_tunnel(NetConnection& connection, const Patience& patience) const {
+    httplib::Headers headers{{"Host", url_.endpoint()}};
+    if (!proxy_->credentials.empty()) headers.emplace("Proxy-Authorization", basic_authorization(proxy_->credentials));
+    const HttpRequest request{.method = "CONNECT"};
+    const HttpResponse response = HttpExchange(connection, request, options_, patience).run(url_.endpoint(), headers);
+    if (response.ok()) return;
+    throw HttpError(response.status / 100 == 4 ? HttpError::Kind::untrusted : HttpError::Kind::unreachable,
+                    "the proxy refused the tunnel with status " + std::to_string(response.status));
+  }
+
+  const TlsTrust& trust() {
+    const std::scoped_lock lock(trust_mutex_);
+    if (!trust_) trust_.emplace(options_.ca_file);
+    return *trust_;
+  }
+
+  std::unique_ptr<NetConnection> take_idle() {
+    while (true) {
+      std::unique_lock lock(idle_mutex_);
+      const auto now = Patience::Clock::now();
+      while (!idle_.empty() && idle_.front().expiry < now) idle_.pop_front();
+      if (idle_.empty()) return nullptr;
+      std::unique_ptr<NetConnection> connection = std::move(idle_.back().connection);
+      idle_.pop_back();
+      lock.unlock();
+      if (connection->reusable()) return connection;
+    }
+  }
+
+  void keep(std::unique_ptr<NetConnection> connection) {
+    // Just under the minute after which many load balancers drop an idle connection.
+    constexpr std::chrono::seconds idle_life(55);
+    const std::scoped_lock lock(idle_mutex_);
+    if (idle_.size() < limits::http_idle_connections) {
+      idle_.push_back({std::move(connection), Patience::Clock::now() + idle_life});
+    }
+  }
+
+  const Url url_;
+  const HttpOptions options_;
+  std::optional<Url> proxy_;
+  std::mutex trust_mutex_;
+  std::optional<TlsTrust> trust_;
+  std::mutex idle_mutex_;
+  std::deque<Idle> idle_;  // the most recently used last
+};
+
+PADDOCK_INLINE HttpClient::HttpClient(Url base, HttpOptions options)
+    : pool_(std::make_shared<Pool>(std::move(base), std::move(options))) {}
+
+PADDOCK_INLINE HttpResponse HttpClient::send(const HttpRequest& request) const { return pool_->send(request); }
+
+PADDOCK_INLINE const Url& HttpClient::url() const { return pool_->url(); }
+
+}  // namespace paddock::detail

@@ -1,0 +1,60 @@
+#include <paddock/net/proxy.hpp>
+#include <paddock/net/url.hpp>
+
+#include "support/local_service.hpp"
+#include "support/support.hpp"
+
+using pd::detail::Url;
+
+TEST_CASE("URLs are read as people write them") {
+  const Url url = Url::parse(" HTTPS://me:p%40ss@Api.Example:8443/v1/?api-version=1#top\r\n");
+  CHECK(url.tls);
+  CHECK(url.credentials.reveal() == "me:p@ss");
+  CHECK(url.authority() == "api.example:8443");
+  CHECK(url.path == "/v1/");
+  CHECK(url.query == "api-version=1");
+  CHECK(Url::parse("http://[::1]").authority() == "[::1]");
+  CHECK(Url::parse("https://a.example/x@y").endpoint() == "a.example:443");
+}
+
+TEST_CASE("a bad URL is named, and not quoted") {
+  CHECK_ERROR(Url::parse("localhost:8080/v1", "BASE"), pd::UserError, "BASE must begin with http:// or https://");
+  CHECK_ERROR(Url::parse("http:///v1"), pd::UserError, "no valid host");
+  CHECK_ERROR(Url::parse("http://a:65536"), pd::UserError, "port");
+  CHECK_ERROR(Url::parse("http://a/x\r\nHost: b"), pd::UserError, "control character");
+  CHECK_THROWS_WITH(Url::parse("http://me:hunter2@a:x"), !support::contains("hunter2"));
+}
+
+TEST_CASE("NO_PROXY matches domains, ports, addresses and ranges") {
+  const auto bypasses = [](const char* url, const char* list) { return bypasses_proxy(Url::parse(url), list); };
+  CHECK(bypasses("http://a.example", "*"));
+  CHECK(bypasses("http://a.example", "other, .EXAMPLE"));
+  CHECK(bypasses("http://a.example", "*.example"));
+  CHECK(bypasses("https://a.example", "a.example:443"));
+  CHECK(bypasses("http://10.1.2.3", "10.0.0.0/8"));
+  CHECK(bypasses("http://[fd00::1]:81", "fd00::/8"));
+  CHECK(bypasses("http://[fd00::1]:81", "[fd00:0::1]:81"));
+  CHECK_FALSE(bypasses("http://notexample", "example"));
+  CHECK_FALSE(bypasses("http://a.example", "a.example:443,,.,:"));
+  CHECK_FALSE(bypasses("http://11.1.2.3", "10.0.0.0/8,2.3,11.1.2.3/x,::/0"));
+}
+
+TEST_CASE("the usual variables choose the proxy") {
+  const auto proxy_of = [](const char* url) {
+    const auto proxy = proxy_from_environment(Url::parse(url));
+    return proxy ? proxy->endpoint() : "none";
+  };
+  const support::ScopedVariable http("http_proxy", "plain.example:3128");
+  const support::ScopedVariable unset_https("https_proxy", nullptr);
+  const support::ScopedVariable https("HTTPS_PROXY", "http://secure.example:8080/");
+  const support::ScopedVariable unset_exceptions("no_proxy", nullptr);
+  const support::ScopedVariable exceptions("NO_PROXY", "inside.example");
+  CHECK(proxy_of("http://a.example") == "plain.example:3128");
+  CHECK(proxy_of("https://a.example") == "secure.example:8080");
+  CHECK(proxy_of("https://x.inside.example") == "none");
+  CHECK(proxy_of("http://127.0.0.1:8080") == "none");
+
+  const support::ScopedVariable socks("http_proxy", "socks5://localhost:1080");
+  CHECK_ERROR(proxy_of("http://a.example"), pd::UserError, "http_proxy must begin with http://");
+  CHECK(proxy_of("http://localhost") == "none");
+}
