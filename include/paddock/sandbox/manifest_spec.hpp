@@ -1,0 +1,100 @@
+#pragma once
+
+#include <filesystem>
+#include <map>
+#include <optional>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include <paddock/core/config.hpp>
+#include <paddock/core/secret.hpp>
+#include <paddock/sandbox/feature.hpp>
+#include <paddock/sandbox/path.hpp>
+
+namespace paddock {
+
+/// Where an entry's content comes from. A relative host path starts at the process's working folder.
+namespace source {
+
+struct File {
+  std::string content{};
+};
+
+struct Dir {};
+
+struct LocalFile {
+  std::filesystem::path host{};
+};
+
+/// A copy of a host folder, with its modes, times and symbolic links.
+struct LocalDir {
+  std::filesystem::path host{};
+  std::vector<std::string> exclude{};  ///< What not to copy, as lines of a .gitignore file.
+};
+
+/// One commit of a repository, fetched on the host.
+struct GitRepo {
+  Secret url{};           ///< A URL or a host path. Credentials in it stay on the host.
+  std::string ref{};      ///< A branch, a tag or a commit. Empty means the default branch.
+  std::string subpath{};  ///< If set, only this folder of the repository, and no `.git`.
+};
+
+/// A host folder itself, not a copy.
+struct Mount {
+  std::filesystem::path host{};
+  bool writable = false;
+};
+
+}  // namespace source
+
+struct EntryOptions {
+  std::string description{};              ///< Shown to the model beside the path.
+  std::optional<unsigned> permissions{};  ///< Mode bits, up to 0777, of the entry itself.
+  bool ephemeral = false;                 ///< Left out of snapshots and diffs, and made afresh on restoring.
+};
+
+/// One thing that a workspace starts with.
+struct Entry {
+  std::string path{};
+  std::variant<source::File, source::Dir, source::LocalFile, source::LocalDir, source::GitRepo, source::Mount> source{};
+  EntryOptions options{};
+};
+
+/// A host file or folder that commands see at its own absolute path, outside the workspace.
+struct PathGrant {
+  std::filesystem::path path{};
+  bool writable = false;
+};
+
+/// What a workspace starts with, as plain data. `Manifest` lowers to it; a program can also build one from flags.
+struct ManifestSpec {
+  std::vector<Entry> entries{};
+  std::map<std::string, std::string> environment{};  ///< The values are never saved, hashed or described.
+  std::vector<PathGrant> grants{};
+  PathPolicy policy{};
+
+  /// A copy with normal workspace paths, absolute host paths and each entry after those that hold it.
+  /// Throws PathError for a bad path, and UserError for entries that clash or a bad variable or mode.
+  /// It does not look at the host's files.
+  [[nodiscard]] PADDOCK_INLINE ManifestSpec checked() const;
+
+  /// What a backend must offer: `mounts` for a mount or a grant.
+  [[nodiscard]] PADDOCK_INLINE Feature needs() const;
+
+  /// Whether a command can change the host's files, through a writable mount or grant.
+  [[nodiscard]] PADDOCK_INLINE bool writes_to_host() const;
+
+  /// SHA-256 of the layout, in hexadecimal. Variables' values, credentials and ephemeral content are not part of it.
+  [[nodiscard]] PADDOCK_INLINE std::string hash() const;
+
+  /// The layout in a few lines, for a model's instructions. It names no host path but the grants. Empty if there is
+  /// nothing to tell.
+  [[nodiscard]] PADDOCK_INLINE std::string describe() const;
+};
+
+}  // namespace paddock
+
+#ifndef PADDOCK_COMPILED
+#include <paddock/sandbox/manifest_spec.ipp>
+#endif

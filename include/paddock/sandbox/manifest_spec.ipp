@@ -1,0 +1,195 @@
+#pragma once
+
+#include <algorithm>
+
+#include <paddock/core/text.hpp>
+#include <paddock/os/crypto.hpp>
+#include <paddock/sandbox/manifest_spec.hpp>
+
+namespace paddock {
+namespace detail {
+
+/// `url` without its user, password and query, any of which may be a credential.
+inline std::string public_git_url(std::string_view url) {
+  const auto scheme = url.find("://");
+  if (scheme == std::string_view::npos) return std::string(url);
+  const auto host = scheme + 3;
+  // A password may hold an unescaped slash, so the last `@` counts, even one that belongs to the path.
+  const auto at = url.rfind('@');
+  const bool keeps_all = at == std::string_view::npos || at < host || url.starts_with("file://");
+  const auto rest = url.substr(keeps_all ? host : at + 1);
+  return concat({url.substr(0, host), rest.substr(0, rest.find_first_of("?#"))});
+}
+
+[[noreturn]] inline void refuse_entry(const Entry& entry, std::string_view reason) {
+  throw UserError(concat({"the manifest entry '", printable(entry.path), "' ", reason}));
+}
+
+inline bool is_file_entry(const Entry& entry) {
+  return std::holds_alternative<source::File>(entry.source) || std::holds_alternative<source::LocalFile>(entry.source);
+}
+
+inline std::filesystem::path absolute_host_path(const std::filesystem::path& path, std::string_view owner) {
+  if (path.empty() || path.native().find('\0') != std::string::npos) {
+    throw UserError(concat({"the host path of ", owner, " is empty or holds a NUL byte"}));
+  }
+  // `..` stays, since it may follow a link.
+  std::filesystem::path absolute;
+  for (const auto& part : std::filesystem::absolute(path)) {
+    if (!part.empty() && part != ".") absolute /= part;
+  }
+  return absolute;
+}
+
+inline void check_entry(Entry& entry) {
+  entry.path = normal_path(entry.path);
+  if (entry.path == "." && is_file_entry(entry)) refuse_entry(entry, "is the workspace's root, so it cannot be a file");
+  if (entry.options.permissions.value_or(0) > 0777U) {
+    refuse_entry(entry, "has permissions above 0777; write them in octal, as in 0644");
+  }
+  if (entry.options.permissions && std::holds_alternative<source::Mount>(entry.source)) {
+    refuse_entry(entry, "is a mount, which keeps the host's permissions");
+  }
+  const auto check_git = [&](source::GitRepo& repo) {
+    if (repo.url.empty()) refuse_entry(entry, "has no repository URL");
+    if ((repo.url.reveal() + repo.ref).find_first_of(std::string_view("\0\r\n", 3)) != std::string::npos) {
+      refuse_entry(entry, "has a line break or a NUL byte in its URL or ref");
+    }
+    if (repo.ref.starts_with('-') || repo.ref.starts_with('+') || repo.ref.find_first_of(":*^ ") != std::string::npos) {
+      refuse_entry(entry, concat({"has the ref '", printable(repo.ref), "', which is no branch, tag or commit"}));
+    }
+    if (!repo.subpath.empty()) repo.subpath = normal_path(repo.subpath);
+  };
+  const auto check_host = [&](auto& from) {
+    if constexpr (requires { from.host; }) {
+      from.host = absolute_host_path(from.host, concat({"the manifest entry '", printable(entry.path), "'"}));
+    }
+  };
+  std::visit(Overloaded{check_git, check_host}, entry.source);
+}
+
+inline void check_entry_nesting(const std::vector<Entry>& sorted) {
+  std::map<std::string_view, const Entry*> seen;
+  for (const auto& entry : sorted) {
+    if (!seen.emplace(entry.path, &entry).second) refuse_entry(entry, "is there twice");
+    for (std::string_view folder = entry.path; folder != ".";) {
+      folder = parent_path(folder);
+      const auto outer = seen.find(folder);
+      if (outer == seen.end()) continue;
+      if (is_file_entry(*outer->second)) refuse_entry(entry, concat({"lies under the file '", folder, "'"}));
+      if (std::holds_alternative<source::Mount>(outer->second->source) &&
+          !std::holds_alternative<source::Mount>(entry.source)) {
+        refuse_entry(entry, concat({"lies in the mount '", folder, "', so it would be written to the host's folder"}));
+      }
+    }
+  }
+}
+
+inline std::string entry_summary(const Entry& entry) {
+  const auto* mount = std::get_if<source::Mount>(&entry.source);
+  const auto* repo = std::get_if<source::GitRepo>(&entry.source);
+  std::string line = concat({"- ", printable(entry.path), is_file_entry(entry) ? "" : "/"});
+  if (mount != nullptr)
+    line += mount->writable ? " (the user's own folder: changes take effect at once)" : " (read-only)";
+  if (repo != nullptr) line += repo->ref.empty() ? " (from git)" : concat({" (from git, at ", repo->ref, ")"});
+  if (entry.options.ephemeral && mount == nullptr) line += " (temporary: changes are not kept)";
+  if (!entry.options.description.empty()) line += concat({": ", entry.options.description});
+  return line + '\n';
+}
+
+}  // namespace detail
+
+PADDOCK_INLINE ManifestSpec ManifestSpec::checked() const {
+  if (entries.size() > limits::manifest_entries) {
+    throw UserError(detail::concat({"the manifest has more than ", std::to_string(limits::manifest_entries),
+                                    " entries; put the files in a folder and use local_dir"}));
+  }
+  ManifestSpec spec = *this;
+  for (auto& entry : spec.entries) detail::check_entry(entry);
+  std::ranges::stable_sort(spec.entries, {},
+                           [](const Entry& entry) { return entry.path == "." ? "" : std::string_view(entry.path); });
+  detail::check_entry_nesting(spec.entries);
+  for (auto& grant : spec.grants) grant.path = detail::absolute_host_path(grant.path, "a grant");
+  for (auto* subtrees : {&spec.policy.read_only, &spec.policy.denied}) {
+    for (auto& subtree : *subtrees) subtree = normal_path(subtree);
+  }
+  for (const auto& [name, value] : environment) {
+    // What follows an `=` may be a secret that was put in the name by mistake.
+    const auto shown = printable(name.substr(0, name.find('=')));
+    if (name.empty() || name.find('=') != std::string::npos || (name + value).find('\0') != std::string::npos) {
+      throw UserError(detail::concat(
+          {"the manifest's variable '", shown, "' has an empty name, an '=' in its name, or a NUL byte"}));
+    }
+  }
+  return spec;
+}
+
+PADDOCK_INLINE Feature ManifestSpec::needs() const {
+  const bool mounts = std::ranges::any_of(
+      entries, [](const Entry& entry) { return std::holds_alternative<source::Mount>(entry.source); });
+  return mounts || !grants.empty() ? Feature::mounts : Feature::none;
+}
+
+PADDOCK_INLINE bool ManifestSpec::writes_to_host() const {
+  const auto is_writable_mount = [](const Entry& entry) {
+    const auto* mount = std::get_if<source::Mount>(&entry.source);
+    return mount != nullptr && mount->writable;
+  };
+  return std::ranges::any_of(entries, is_writable_mount) || std::ranges::any_of(grants, &PathGrant::writable);
+}
+
+PADDOCK_INLINE std::string ManifestSpec::hash() const {
+  detail::Sha256 hasher;
+  const auto add = [&](std::initializer_list<std::string_view> fields) {
+    for (const auto field : fields) {
+      hasher.update(std::to_string(field.size()) + ':');
+      hasher.update(field);
+    }
+  };
+  const auto access = [](bool writable) { return writable ? "writable" : "read-only"; };
+  const ManifestSpec spec = checked();
+  for (const auto& entry : spec.entries) {
+    const auto& options = entry.options;
+    add({"entry", entry.path, options.description, options.permissions ? std::to_string(*options.permissions) : "",
+         options.ephemeral ? "ephemeral" : ""});
+    std::visit(detail::Overloaded{
+                   [&](const source::File& file) { add({"file", options.ephemeral ? "" : file.content}); },
+                   [&](const source::Dir&) { add({"dir"}); },
+                   [&](const source::LocalFile& file) { add({"local-file", file.host.native()}); },
+                   [&](const source::LocalDir& dir) {
+                     add({"local-dir", dir.host.native()});
+                     for (const auto& pattern : dir.exclude) add({"exclude", pattern});
+                   },
+                   [&](const source::GitRepo& repo) {
+                     add({"git", detail::public_git_url(repo.url.reveal()), repo.ref, repo.subpath});
+                   },
+                   [&](const source::Mount& mount) { add({"mount", mount.host.native(), access(mount.writable)}); },
+               },
+               entry.source);
+  }
+  for (const auto& variable : spec.environment) add({"variable", variable.first});
+  for (const auto& grant : spec.grants) add({"grant", grant.path.native(), access(grant.writable)});
+  for (const auto& subtree : spec.policy.read_only) add({"read-only", subtree});
+  for (const auto& subtree : spec.policy.denied) add({"denied", subtree});
+  return hasher.finish().hex();
+}
+
+PADDOCK_INLINE std::string ManifestSpec::describe() const {
+  constexpr std::size_t most_listed = 50;
+  std::string text;
+  std::size_t listed = 0;
+  for (const auto& entry : entries) {
+    if (policy.can_read(entry.path) && ++listed <= most_listed) text += detail::entry_summary(entry);
+  }
+  if (listed > most_listed) text += detail::concat({"- and ", std::to_string(listed - most_listed), " more\n"});
+  if (listed > 0) text.insert(0, "The workspace starts with:\n");
+  for (const auto& grant : grants) {
+    text += detail::concat({"Outside the workspace, you can ", grant.writable ? "read and write " : "read ",
+                            printable(grant.path.native()), "\n"});
+  }
+  for (const auto& subtree : policy.read_only) text += detail::concat({"You cannot change ", printable(subtree), "\n"});
+  for (const auto& subtree : policy.denied) text += detail::concat({"You cannot open ", printable(subtree), "\n"});
+  return text;
+}
+
+}  // namespace paddock
