@@ -7,9 +7,9 @@
 #   HEADER, with LIBRARIES if it has any;
 #   CONFIG, the name of its own CMake package;
 #   PROGRAM, whose path becomes the macro DEFINE if it is not on the PATH.
-# TARGET is used as it is, where the enclosing project has defined it. CONDA, APT, GITHUB and TAG say where to get it.
+# TARGET is used as it is, where the enclosing project has defined it. The rest say where to get it.
 macro(paddock_package name)
-  cmake_parse_arguments(paddock_${name} "" "HEADER;CONFIG;PROGRAM;DEFINE;VERSION;TARGET;CONDA;APT;GITHUB;TAG"
+  cmake_parse_arguments(paddock_${name} "" "HEADER;CONFIG;PROGRAM;DEFINE;VERSION;TARGET;CONDA;APT;URL;SHA256"
                         "LIBRARIES" ${ARGN})
 endmacro()
 

@@ -2,7 +2,7 @@
 
 include(${CMAKE_CURRENT_LIST_DIR}/find.cmake)
 
-set(paddock_core_packages hana pfr nlohmann_json cpp-httplib openssl)
+set(paddock_core_packages boost nlohmann_json cpp-httplib openssl)
 set(paddock_program_packages cli11 benchmark)
 set(paddock_test_packages catch2)
 
@@ -14,12 +14,16 @@ set(paddock_zstd_packages zstd)
 set(paddock_yaml_packages yaml-cpp)
 
 # Where no VERSION is given, HEADER is one that older releases lack.
-paddock_package(hana HEADER boost/hana.hpp CONDA "libboost-headers>=1.84" GITHUB boostorg/hana TAG boost-1.88.0)
-paddock_package(pfr HEADER boost/pfr/core_name.hpp CONDA "libboost-headers>=1.84" GITHUB boostorg/pfr TAG boost-1.88.0)
+paddock_package(boost HEADER boost/pfr/core_name.hpp CONDA "libboost-headers>=1.84"
+                URL https://github.com/boostorg/boost/releases/download/boost-1.89.0/boost-1.89.0-b2-nodocs.tar.xz
+                SHA256 875cc413afa6b86922b6df3b2ad23dec4511c8a741753e57c1129e7fa753d700)
 paddock_package(nlohmann_json HEADER nlohmann/json.hpp VERSION 3.11 TARGET nlohmann_json::nlohmann_json
-                CONDA "nlohmann_json>=3.11" GITHUB nlohmann/json TAG v3.12.0)
-paddock_package(cpp-httplib HEADER httplib.h VERSION 0.43
-                CONDA "cpp-httplib=0.43" GITHUB yhirose/cpp-httplib TAG v0.43.2)
+                CONDA "nlohmann_json>=3.11"
+                URL https://github.com/nlohmann/json/archive/v3.12.0.tar.gz
+                SHA256 4b92eb0c06d10683f7447ce9406cb97cd4b453be18d7279320f7b2f025c10187)
+paddock_package(cpp-httplib HEADER httplib.h VERSION 0.43 CONDA "cpp-httplib=0.43"
+                URL https://github.com/yhirose/cpp-httplib/archive/v0.43.2.tar.gz
+                SHA256 c2aba52598df7b2169a0510497fdd95c843421040b0997db82fefa22f9d50a5b)
 paddock_package(openssl HEADER openssl/provider.h LIBRARIES ssl crypto CONDA "openssl=3" APT libssl-dev)
 paddock_package(bubblewrap PROGRAM bwrap DEFINE PADDOCK_BWRAP_PATH CONDA bubblewrap APT bubblewrap)
 
@@ -28,7 +32,10 @@ paddock_package(hiredis HEADER hiredis/hiredis.h LIBRARIES hiredis CONDA libhire
 paddock_package(zstd HEADER zstd.h LIBRARIES zstd CONDA zstd APT libzstd-dev)
 paddock_package(yaml-cpp HEADER yaml-cpp/yaml.h LIBRARIES yaml-cpp CONDA yaml-cpp APT libyaml-cpp-dev)
 
-paddock_package(cli11 HEADER CLI/Argv.hpp CONDA "cli11>=2.4,<3" GITHUB CLIUtils/CLI11 TAG v2.5.0)
+paddock_package(cli11 HEADER CLI/Argv.hpp CONDA "cli11>=2.4,<3"
+                URL https://github.com/CLIUtils/CLI11/archive/v2.7.2.tar.gz
+                SHA256 46eef3101da70852ec7af026e09d485ccee81813331c8c6052d39344443b83da)
 paddock_package(benchmark HEADER benchmark/benchmark.h LIBRARIES benchmark CONDA benchmark APT libbenchmark-dev)
-paddock_package(catch2 CONFIG Catch2 VERSION 3.8 TARGET Catch2::Catch2WithMain
-                CONDA "catch2>=3.8,<4" GITHUB catchorg/Catch2 TAG v3.8.1)
+paddock_package(catch2 CONFIG Catch2 VERSION 3.8 TARGET Catch2::Catch2WithMain CONDA "catch2>=3.8,<4"
+                URL https://github.com/catchorg/Catch2/archive/v3.16.0.tar.gz
+                SHA256 0957cae5821b17ce07f0833aaa52b5137643a8382203221f363a8303c109af34)

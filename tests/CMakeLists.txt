@@ -14,8 +14,19 @@ target_compile_definitions(test_support PUBLIC PADDOCK_SOURCE_DIR="${PROJECT_SOU
 target_link_libraries(test_support PUBLIC paddock_everything paddock::needs::catch2)
 target_precompile_headers(test_support PRIVATE support/precompiled.hpp ${paddock_precompiled})
 
+include(harness.cmake)
+
+# Builds all that the tests run, and no other example or benchmark.
+add_custom_target(tests)
+foreach(program IN ITEMS paddock demo)
+  if(TARGET ${program})
+    add_dependencies(tests ${program})
+  endif()
+endforeach()
+
 # Each folder's *_test.cpp files make one program, test_FOLDER. Tags become CTest labels.
-# A folder's setup.cmake, if it has one, adds libraries and fixtures.
+# A folder's setup.cmake, if it has one, adds libraries, fixtures and other kinds of test.
+file(GLOB setups CONFIGURE_DEPENDS */setup.cmake)
 file(GLOB folders CONFIGURE_DEPENDS LIST_DIRECTORIES true RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} *)
 foreach(folder IN LISTS folders)
   file(GLOB sources CONFIGURE_DEPENDS ${folder}/*_test.cpp)
@@ -23,7 +34,11 @@ foreach(folder IN LISTS folders)
     add_executable(test_${folder} ${sources})
     target_link_libraries(test_${folder} PRIVATE test_support)
     target_precompile_headers(test_${folder} REUSE_FROM test_support)
-    catch_discover_tests(test_${folder} TEST_PREFIX "${folder}: " ADD_TAGS_AS_LABELS PROPERTIES TIMEOUT 300)
+    add_dependencies(tests test_${folder})
+    catch_discover_tests(test_${folder} TEST_PREFIX "${folder}: " ADD_TAGS_AS_LABELS)
   endif()
-  include(${CMAKE_CURRENT_SOURCE_DIR}/${folder}/setup.cmake OPTIONAL)
+  set(setup ${CMAKE_CURRENT_SOURCE_DIR}/${folder}/setup.cmake)
+  if(setup IN_LIST setups)
+    include(${setup})
+  endif()
 endforeach()

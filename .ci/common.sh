@@ -1,0 +1,73 @@
+# What .ci/run and .ci/full share. Both are written for root on Debian 12, with micromamba on the PATH.
+
+set -euo pipefail
+cd "$(dirname "${BASH_SOURCE[0]}")/.."
+
+# Everything that CI installs. The libraries are left to the build, as they are for a user.
+apt_packages=(
+  g++-12 clang-19 clang-format-19 clang-tidy-19 libclang-rt-19-dev llvm-19 cmake make git libssl-dev
+  bubblewrap chromium redis-server tinyproxy-bin
+)
+# Each is `PROGRAM PACKAGE...`, and gets a conda-forge environment of its own.
+conda_services=(
+  "llama-server llama.cpp=*=cpu*"
+)
+conda_services_of_long_tests=(
+  "mlflow mlflow>=3.6"
+)
+
+services=$PWD/build-services
+export PATH=$services/bin:$PATH
+export PADDOCK_REQUIRE_SERVICES=1
+jobs=$(nproc)
+
+# Only the named program goes on the PATH, so that an environment's libraries stay out of the build.
+install_conda_services() {
+  local service program packages
+  mkdir -p "$services/bin"
+  for service; do
+    read -r program packages <<<"$service"
+    read -ra packages <<<"$packages"
+    [[ -e $services/bin/$program ]] && continue
+    micromamba create --yes --quiet --prefix "$services/$program" --override-channels -c conda-forge "${packages[@]}"
+    ln -s "$services/$program/bin/$program" "$services/bin/"
+  done
+}
+
+stage_install() {
+  apt-get update -qq
+  DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends "${apt_packages[@]}" >/dev/null
+  install_conda_services "${conda_services[@]}"
+}
+
+configure_release() { [[ -f build/flags.rsp ]] || cmake --preset release; }
+
+# configure_clang FOLDER [SETTING...]: the release preset on clang 19, with the packages that build/ got.
+configure_clang() {
+  configure_release
+  cmake --preset release -B "$1" --log-level=WARNING -DCMAKE_CXX_COMPILER=clang++-19 \
+    -DCMAKE_PREFIX_PATH="$PWD/build/deps" "${@:2}"
+}
+
+# run_stages [STAGE...]: runs the named stages, or else all of `stages`. One that fails does not stop the others.
+run_stages() {
+  local stage start status failed=0 summary=""
+  (($#)) || set -- "${stages[@]}"
+  for stage; do
+    [[ " ${stages[*]} " == *" $stage "* ]] || { echo "No stage is called '$stage'. Stages: ${stages[*]}" >&2; exit 2; }
+  done
+  for stage; do
+    echo "== $stage"
+    start=$SECONDS
+    # Not in a condition, where bash would ignore `set -e` throughout the stage.
+    set +e
+    (set -e; "stage_$stage")
+    status=$?
+    set -e
+    local verdict=passed
+    ((status == 0)) || { verdict=FAILED; failed=1; }
+    summary+=$(printf '\n%-8s %s in %d s' "$stage" $verdict $((SECONDS - start)))
+  done
+  echo "$summary"
+  exit $failed
+}

@@ -1,0 +1,168 @@
+#include <cstdlib>
+#include <filesystem>
+#include <initializer_list>
+#include <string>
+#include <string_view>
+
+#include <catch2/generators/catch_generators.hpp>
+#include <nlohmann/json.hpp>
+
+#include "support/loopback_server.hpp"
+#include "support/support.hpp"
+
+namespace {
+
+namespace fs = std::filesystem;
+using nlohmann::json;
+using Words = std::initializer_list<std::string>;
+
+struct Outcome {
+  bool succeeded = false;
+  std::string output{};
+};
+
+std::string shell_word(std::string_view text) {
+  std::string word = "'";
+  for (const char c : text) word += c == '\'' ? std::string(R"('\'')") : std::string(1, c);
+  return word + "'";
+}
+
+/// Reads a file, patches it, and answers with what it read.
+json scripted_output(const json& input) {
+  std::string results;
+  int calls = 0;
+  for (const json& item : input) {
+    if (!item.value("type", "").ends_with("call_output")) continue;
+    results += item.at("output").dump();
+    ++calls;
+  }
+  if (calls == 0) {
+    return {{"type", "function_call"},
+            {"call_id", "read"},
+            {"name", "exec_command"},
+            {"arguments", R"({"cmd":"cat repo/answer.txt"})"}};
+  }
+  if (calls == 1) {
+    return {{"type", "custom_tool_call"},
+            {"call_id", "patch"},
+            {"name", "apply_patch"},
+            {"input", "*** Begin Patch\n*** Update File: repo/answer.txt\n@@\n-forty-one\n+forty-two\n*** End Patch"}};
+  }
+  const json text = {{"type", "output_text"}, {"text", "Saw " + results}};
+  return {{"type", "message"}, {"role", "assistant"}, {"content", json::array({text})}};
+}
+
+void serve_scripted_model(support::Peer& peer) {
+  while (const auto request = peer.read_request()) {
+    const json output = json::array({scripted_output(request->json().at("input"))});
+    const json reply = {{"id", "resp"}, {"object", "response"}, {"status", "completed"}, {"output", output}};
+    peer.respond(200, reply.dump(), "Content-Type: application/json\r\n");
+  }
+}
+
+/// A copy of tests/consumer/project, outside the checkout, in a folder with a space in its name.
+class Consumer {
+ public:
+  Consumer() {
+    fs::create_directory(home_);
+    fs::copy(source_ / "tests/consumer/project", home_ / "app");
+    fs::copy(source_ / "examples/quickstart.cpp", home_ / "app");
+  }
+
+  /// Installs this build, and returns the setting that finds it.
+  [[nodiscard]] std::string installed() const {
+    require({PADDOCK_CMAKE, "--install", PADDOCK_BINARY_DIR, "--prefix", home_ / "prefix"});
+    return "-DCMAKE_PREFIX_PATH=" + (home_ / "prefix").string();
+  }
+
+  /// Commits the working tree's library to a new repository, and returns the setting that fetches it.
+  [[nodiscard]] std::string published() const {
+    if (!run({"git", "--version"}).succeeded) support::missing("git");
+    const fs::path origin = temp_ / "origin";
+    fs::create_directory(origin);
+    for (const char* part : {"CMakeLists.txt", "cmake", "include"}) {
+      fs::copy(source_ / part, origin / part, fs::copy_options::recursive);
+    }
+    require({"git", "-C", origin, "init", "--initial-branch=main"});
+    require({"git", "-C", origin, "add", "."});
+    require({"git", "-C", origin, "-c", "user.name=test", "-c", "user.email=test@example.com", "commit", "-m", "Add"});
+    return "-DPADDOCK_URL=file://" + origin.string();
+  }
+
+  [[nodiscard]] Outcome configure(Words settings) const {
+    return run({PADDOCK_CMAKE, "-S", "app", "-B", "build", std::string("-DCMAKE_CXX_COMPILER=") + PADDOCK_CXX},
+               settings);
+  }
+
+  void check_quick_start(Words settings) const {
+    const Outcome configured = configure(settings);
+    INFO(configured.output);
+    REQUIRE(configured.succeeded);
+    require({PADDOCK_CMAKE, "--build", "build", "--parallel", "2"});
+
+    support::write_file(home_ / "project/answer.txt", "forty-one\n");
+    const support::LoopbackServer model(serve_scripted_model);
+    const Outcome ran = run({"env", "OPENAI_API_KEY=test", "OPENAI_BASE_URL=" + model.url() + "/v1",
+                             "no_proxy=127.0.0.1", "build/quickstart"});
+    INFO(ran.output);
+    REQUIRE(ran.succeeded);
+    CHECK_THAT(ran.output, Catch::Matchers::StartsWith("Saw ") && support::contains("forty-one\\n"));
+    CHECK_THAT(ran.output, support::contains("\n+forty-two\n"));
+    CHECK(support::read_file(home_ / "project/answer.txt") == "forty-two\n");
+  }
+
+ private:
+  [[nodiscard]] Outcome run(Words command, Words more = {}) const {
+    std::string line = "cd " + shell_word(home_.string()) + " && GIT_CONFIG_GLOBAL=/dev/null";
+    for (const Words& words : {command, more}) {
+      for (const std::string& word : words) line += " " + shell_word(word);
+    }
+    const bool succeeded = std::system((line + " >log 2>&1").c_str()) == 0;
+    return {succeeded, support::read_file(home_ / "log")};
+  }
+
+  void require(Words command) const {
+    const Outcome outcome = run(command);
+    INFO(outcome.output);
+    REQUIRE(outcome.succeeded);
+  }
+
+  fs::path source_ = PADDOCK_SOURCE_DIR;
+  support::TempDir temp_;
+  fs::path home_ = temp_ / "my work";
+};
+
+}  // namespace
+
+TEST_CASE("the quick start runs header-only after an install", "[consumer]") {
+  const Consumer consumer;
+  consumer.check_quick_start({consumer.installed()});
+}
+
+TEST_CASE("the quick start runs on the installed paddock::compiled and components", "[consumer]") {
+  const Consumer consumer;
+  consumer.check_quick_start({consumer.installed(), "-DCOMPONENTS=compiled;sqlite;redis;zstd;yaml"});
+}
+
+TEST_CASE("the quick start runs header-only through FetchContent", "[consumer]") {
+  const Consumer consumer;
+  consumer.check_quick_start({consumer.published(), "-C", PADDOCK_BINARY_DIR "/tests/consumer/packages.cmake"});
+}
+
+TEST_CASE("an unknown component is named, beside the real ones", "[consumer]") {
+  const Consumer consumer;
+  const Outcome outcome = consumer.configure({consumer.installed(), "-DCOMPONENTS=sqlight"});
+  CHECK_FALSE(outcome.succeeded);
+  CHECK_THAT(outcome.output, support::contains("'sqlight'") && support::contains("sqlite,"));
+}
+
+TEST_CASE("a consumer that lacks packages is told how to get them, and nothing is downloaded", "[consumer]") {
+  const Consumer consumer;
+  const std::string paddock = GENERATE(true, false) ? consumer.installed() : consumer.published();
+  const support::TempDir empty;
+  const Outcome outcome = consumer.configure(
+      {paddock, "-DCMAKE_FIND_ROOT_PATH=" + empty.path().string(), "-DCMAKE_FIND_ROOT_PATH_MODE_INCLUDE=ONLY"});
+  CHECK_FALSE(outcome.succeeded);
+  CHECK_THAT(outcome.output, support::contains("micromamba create") && support::contains("'cpp-httplib=0.43'"));
+  CHECK_THAT(outcome.output, !support::contains("Getting") && !support::contains("Fetching"));
+}
