@@ -1,5 +1,8 @@
 #pragma once
 
+#include <concepts>
+#include <utility>
+
 #include <paddock/core/error.hpp>
 
 namespace paddock {
@@ -14,6 +17,16 @@ struct SandboxUnavailableError : SandboxError {
   using SandboxError::SandboxError;
 };
 
+/// There is no kept sandbox with the given id. A snapshot may still bring its files back.
+struct SandboxGoneError : SandboxUnavailableError {
+  using SandboxUnavailableError::SandboxUnavailableError;
+};
+
+/// The sandbox is open in another session, in this process or another.
+struct SandboxBusyError : SandboxUnavailableError {
+  using SandboxUnavailableError::SandboxUnavailableError;
+};
+
 /// A path leaves the workspace, or the path policy forbids the access.
 struct PathError : SandboxError {
   using SandboxError::SandboxError;
@@ -23,4 +36,18 @@ struct FileNotFoundError : SandboxError {
   using SandboxError::SandboxError;
 };
 
+namespace detail {
+
+/// For clean-up in a destructor, where there is nobody to tell. Returns whether `action` succeeded.
+template <std::invocable Action>
+bool ignoring_errors(Action&& action) noexcept {
+  try {
+    std::forward<Action>(action)();
+    return true;
+  } catch (...) {
+    return false;
+  }
+}
+
+}  // namespace detail
 }  // namespace paddock

@@ -1,0 +1,166 @@
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <exception>
+#include <filesystem>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+
+#include <paddock/sandbox/command.hpp>
+#include <paddock/sandbox/error.hpp>
+
+// What a backend implements. Applications use `Session`, which adds the path policy and the lifetime.
+namespace paddock {
+
+enum class FileKind : std::uint8_t { file, directory, symlink, other };
+
+struct FileInfo {
+  std::string path{};
+  FileKind kind = FileKind::file;
+  std::uint32_t mode = 0;  ///< The permission bits alone.
+  std::uint64_t size = 0;
+  std::int64_t mtime_ns = 0;
+  std::int64_t ctime_ns = 0;  ///< This, `device` and `inode` are 0 where the backend cannot tell.
+  std::uint64_t device = 0;
+  std::uint64_t inode = 0;
+  std::uint64_t links = 1;
+  std::string target{};     ///< What a symlink holds.
+  bool unlistable = false;  ///< Set by a walk on a folder whose permissions keep it out.
+
+  /// The last part of `path`.
+  [[nodiscard]] std::string_view name() const { return std::string_view(path).substr(path.rfind('/') + 1); }
+};
+
+/// Takes the next piece of a file.
+using ByteSink = std::function<void(std::string_view)>;
+
+/// Gives a whole file to the sink, piece by piece.
+using ByteSource = std::function<void(const ByteSink&)>;
+
+/// Something to make in a workspace.
+struct NewEntry {
+  enum class Kind : std::uint8_t { file, directory, symlink, hard_link };
+
+  std::string path{};
+  Kind kind = Kind::file;
+  /// By default that of what is replaced, else 0644 or 0755. A file never gets the set-user-id or set-group-id bit.
+  std::optional<std::uint32_t> mode{};
+  std::optional<std::int64_t> mtime_ns{};
+  /// What a symlink holds, or the path of the file that a hard link shares.
+  std::string target{};
+  /// How many bytes `content` gives, for backends that must say so before they send them.
+  std::uint64_t size = 0;
+  /// Called once, on the calling thread. Null for an empty file.
+  ByteSource content{};
+};
+
+/// Where a backend reports what a command does. Any thread may call it, and no call blocks for long.
+class ProcessListener {
+ public:
+  enum class Stream : std::uint8_t { out, err };
+
+  virtual ~ProcessListener() = default;
+  virtual void on_output(Stream stream, std::string_view bytes) = 0;
+  /// The command's first process has ended, and all that it wrote has been reported.
+  virtual void on_exit(int code, bool timed_out) = 0;
+  /// In place of `on_exit`: the backend has lost the command.
+  virtual void on_failure(std::exception_ptr error) = 0;
+};
+
+/// A backend's hold on one command. Dropping it does nothing to the command.
+class ProcessDriver {
+ public:
+  virtual ~ProcessDriver() = default;
+  /// Queues input. Never waits for the command to read it.
+  virtual void write(std::string_view bytes) = 0;
+  virtual void close_input() = 0;
+  /// What Ctrl-C does.
+  virtual void interrupt() = 0;
+  /// Kills the command and all its descendants, and returns when they are gone.
+  virtual void kill() = 0;
+};
+
+/// One sandbox. Many threads may call it at once.
+///
+/// A path here is normalised as `normal_path` does it. It is relative to the workspace, whose root is ".", or
+/// absolute beneath a grant. A name may hold any byte but '/' and NUL. No call follows a symlink: one on the way to an
+/// entry is a PathError. The path policy does not apply. Failures are SandboxErrors.
+class SessionDriver {
+ public:
+  struct Identity {
+    std::string id{};
+    /// The workspace's absolute path, as commands see it.
+    std::string root{};
+    /// A folder on this machine, out of the sandbox's sight, for the harness's own data. It lasts as long as the files.
+    std::filesystem::path private_folder{};
+    /// The workspace, if it is a folder on this machine.
+    std::optional<std::filesystem::path> host_path{};
+    /// Whether commands can reach the network.
+    bool network = false;
+  };
+
+  /// Returns whether to enter the entry, if it is a folder.
+  using Visitor = std::function<bool(const FileInfo&)>;
+
+  /// Gets `paths[index]` as it was when opened. It may call `content` once, before it returns.
+  using Reader = std::function<void(std::size_t index, const FileInfo&, const ByteSource& content)>;
+
+  /// Does what `close` does, and throws nothing.
+  virtual ~SessionDriver() = default;
+
+  [[nodiscard]] virtual const Identity& identity() const = 0;
+
+  /// Starts a command, and the sandbox too if it was stopped. `cwd` is a path as above, and `env` includes the
+  /// manifest's. The backend adds PATH and HOME, and enforces `timeout`. What the command leaves running lives until
+  /// `stop`, and may go on writing output, which is discarded.
+  virtual std::shared_ptr<ProcessDriver> spawn(const Command& command, std::shared_ptr<ProcessListener> listener) = 0;
+
+  /// Empty if there is no such entry.
+  virtual std::optional<FileInfo> stat(const std::string& path) = 0;
+
+  /// Visits all that is beneath the folder, mounts included: a folder before what it holds, otherwise in any order.
+  virtual void walk(const std::string& folder, const Visitor& visit) = 0;
+
+  /// Reads regular files, in order. Throws FileNotFoundError at one that is missing.
+  virtual void read(std::span<const std::string> paths, const Reader& reader) = 0;
+
+  /// Makes the entries in order, with any missing parents. An entry replaces a file or symlink in one step, and a
+  /// failure leaves no partial file. A folder that exists is kept, and nothing else replaces one. Folders get their
+  /// modes and times at the end of the call.
+  virtual void write(std::span<const NewEntry> entries) = 0;
+
+  /// Removes an entry; with `recursive`, a folder that is not empty too. Returns whether it existed.
+  virtual bool remove(const std::string& path, bool recursive) = 0;
+
+  /// As rename(2), making the parents of `to`.
+  virtual void rename(const std::string& from, const std::string& to) = 0;
+
+  /// Ends every process and keeps the files.
+  virtual void stop() = 0;
+
+  /// Sets whether the files outlast `close` and this process. A new or newly attached sandbox is not kept.
+  virtual void keep(bool kept) = 0;
+
+  /// Stops the sandbox, and deletes it unless it is kept. A second call does nothing; any other call then fails.
+  virtual void close() = 0;
+
+  /// The first symlink among `path` and the folders that lead to it, past its first `known_bytes`, which name a grant
+  /// or nothing. Override it where a call of `stat` is slow.
+  virtual std::optional<FileInfo> first_symlink(const std::string& path, std::size_t known_bytes) {
+    for (std::size_t end = known_bytes; end < path.size();) {
+      end = std::min(path.find('/', end + 1), path.size());
+      auto info = stat(path.substr(0, end));
+      if (info && info->kind == FileKind::symlink) return info;
+      if (!info || info->kind != FileKind::directory) break;
+    }
+    return std::nullopt;
+  }
+};
+
+}  // namespace paddock

@@ -1,0 +1,152 @@
+#pragma once
+
+#include <concepts>
+#include <cstdint>
+#include <filesystem>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <stop_token>
+#include <string>
+#include <string_view>
+#include <typeindex>
+#include <vector>
+
+#include <paddock/core/config.hpp>
+#include <paddock/sandbox/client.hpp>
+#include <paddock/sandbox/process.hpp>
+#include <paddock/sandbox/session_state.hpp>
+
+namespace paddock {
+namespace detail {
+struct SessionCore;
+}
+
+enum class Access : std::uint8_t { read, write, remove };
+enum class Symlinks : std::uint8_t { follow, no_follow };
+
+/// A live sandbox. Copies share it, any thread may call it, and the last copy closes it.
+///
+/// A path is relative to `cwd()`, or absolute beneath `root()` or a grant. Symlinks are followed as commands would
+/// follow them, and the path policy applies to where they lead. Calls throw PathError for a path that is out of bounds,
+/// FileNotFoundError, or another SandboxError.
+class Session {
+ public:
+  /// A new sandbox with an empty workspace. `open_sandbox` also writes the manifest's entries.
+  static PADDOCK_INLINE Session create(const AnySandboxClient& client, ManifestSpec manifest = {},
+                                       const std::stop_token& stop = {});
+
+  /// Opens a persisted sandbox. Mounts, grants, environment and policy come from `manifest` alone. Throws
+  /// SandboxGoneError, also if `state` is another backend's, or SandboxBusyError.
+  static PADDOCK_INLINE Session attach(const AnySandboxClient& client, const SessionState& state,
+                                       ManifestSpec manifest = {}, const std::stop_token& stop = {});
+
+  [[nodiscard]] PADDOCK_INLINE const std::string& id() const;
+  [[nodiscard]] PADDOCK_INLINE std::string_view backend() const;
+  [[nodiscard]] PADDOCK_INLINE Feature features() const;
+  [[nodiscard]] PADDOCK_INLINE const ManifestSpec& manifest() const;
+
+  /// The workspace's absolute path, as commands see it.
+  [[nodiscard]] PADDOCK_INLINE const std::string& root() const;
+
+  /// The workspace, if it is a folder on this machine.
+  [[nodiscard]] PADDOCK_INLINE const std::optional<std::filesystem::path>& host_path() const;
+
+  /// Whether a command's effects stay in the workspace: it is isolated, with no network, writable mount or grant.
+  [[nodiscard]] PADDOCK_INLINE bool contained() const;
+
+  /// A view of the same sandbox whose relative paths and commands start in `folder`, which need not exist yet.
+  [[nodiscard]] PADDOCK_INLINE Session in(std::string_view folder) const;
+
+  /// Where this view starts, relative to the root, which is ".".
+  [[nodiscard]] const std::string& cwd() const { return cwd_; }
+
+  /// Runs a command to its end. If `stop` is triggered, kills it with its descendants and throws Cancelled.
+  PADDOCK_INLINE ExecResult exec(const Command& command, const std::stop_token& stop = {}) const;
+  PADDOCK_INLINE ExecResult exec(std::string_view script, const std::stop_token& stop = {}) const;
+  [[nodiscard]] PADDOCK_INLINE Process spawn(Command command) const;
+
+  /// Refuses a file of more than `max_bytes`.
+  [[nodiscard]] PADDOCK_INLINE std::string read(std::string_view path,
+                                                std::size_t max_bytes = limits::file_read_bytes) const;
+
+  /// Makes or replaces a file in one step, with any missing parents. Without `mode`, a replaced file keeps its own.
+  /// Refuses a file that its owner may not write.
+  PADDOCK_INLINE void write(std::string_view path, std::string_view bytes,
+                            std::optional<std::uint32_t> mode = std::nullopt) const;
+
+  /// Empty if there is no such entry. The result's `path` is as `resolve` gives it.
+  [[nodiscard]] PADDOCK_INLINE std::optional<FileInfo> stat(std::string_view path,
+                                                            Symlinks last = Symlinks::follow) const;
+
+  /// What a folder holds, sorted by name, without what the policy denies.
+  [[nodiscard]] PADDOCK_INLINE std::vector<FileInfo> list(std::string_view folder = ".") const;
+
+  /// Makes a folder and any missing parents.
+  PADDOCK_INLINE void make_dir(std::string_view path) const;
+
+  /// Removes a file, a symlink itself or an empty folder. Throws FileNotFoundError if there is none.
+  PADDOCK_INLINE void remove(std::string_view path) const;
+
+  /// Removes an entry and all beneath it. Returns whether it existed.
+  PADDOCK_INLINE bool remove_all(std::string_view path) const;
+
+  /// Moves an entry, replacing a file at `to` and making its parents.
+  PADDOCK_INLINE void rename(std::string_view from, std::string_view to) const;
+
+  /// Copies a file or a tree to `destination` on this machine, with modes, times and symlinks. It merges into a folder
+  /// that exists, and never writes through a link beneath `destination`. Denied paths and special files are left out.
+  PADDOCK_INLINE void copy_out(std::string_view path, const std::filesystem::path& destination) const;
+
+  /// The driver's path for `path`, with no symlink in it. Throws PathError unless the policy allows `access`.
+  [[nodiscard]] PADDOCK_INLINE std::string resolve(std::string_view path, Access access = Access::read,
+                                                   Symlinks last = Symlinks::follow) const;
+
+  /// This sandbox's own `T`, made on first use and dropped by `stop`. `T` does its own locking, and must not hold a
+  /// Session, which would keep the sandbox open.
+  template <std::default_initializable T>
+  [[nodiscard]] std::shared_ptr<T> local() const {
+    return std::static_pointer_cast<T>(
+        local(typeid(T), []() -> std::shared_ptr<void> { return std::make_shared<T>(); }));
+  }
+
+  /// Runs `hook` once, just before the sandbox closes, in the order of adding. It replaces a hook with the same key.
+  /// A hook uses the session that it is given, and holds no other.
+  PADDOCK_INLINE void before_close(std::string key, std::function<void(const Session&)> hook) const;
+
+  /// Ends every process and keeps the files. The next command starts the sandbox again.
+  PADDOCK_INLINE void stop() const;
+
+  /// Makes the files outlast `close` and this process, so that `attach` can open them again.
+  PADDOCK_INLINE SessionState persist() const;
+
+  /// Runs the hooks, ends every process, and deletes the sandbox unless it was persisted. If a hook throws, does the
+  /// rest and then throws the first error. A second call does nothing.
+  PADDOCK_INLINE void close() const;
+
+  /// As `close`, and deletes a persisted sandbox too.
+  PADDOCK_INLINE void discard() const;
+
+  [[nodiscard]] PADDOCK_INLINE bool closed() const;
+
+  /// The backend's own interface, for work in bulk. It applies no policy.
+  [[nodiscard]] PADDOCK_INLINE SessionDriver& driver() const;
+
+  /// Whether both are views of one sandbox that start in the same folder.
+  bool operator==(const Session&) const = default;
+
+ private:
+  explicit Session(std::shared_ptr<detail::SessionCore> core) : core_(std::move(core)) {}
+  static PADDOCK_INLINE Session adopt(const AnySandboxClient& client, std::unique_ptr<SessionDriver> driver,
+                                      ManifestSpec manifest);
+  [[nodiscard]] PADDOCK_INLINE std::shared_ptr<void> local(std::type_index type, std::shared_ptr<void> (*make)()) const;
+
+  std::shared_ptr<detail::SessionCore> core_;
+  std::string cwd_ = ".";
+};
+
+}  // namespace paddock
+
+#ifndef PADDOCK_COMPILED
+#include <paddock/sandbox/session.ipp>
+#endif
