@@ -40,6 +40,7 @@ set(unit_3 os sandbox backends)
 
 file(GLOB_RECURSE definitions CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR}/include include/paddock/*.ipp)
 list(TRANSFORM definitions REPLACE "^paddock/([^/]+)/.*" "\\1" OUTPUT_VARIABLE folders)
+list(PREPEND folders ${unit_1})
 list(REMOVE_DUPLICATES folders)
 foreach(folder IN LISTS folders)
   set(includes ${definitions})
