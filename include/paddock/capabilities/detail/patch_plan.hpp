@@ -1,0 +1,110 @@
+#pragma once
+
+#include <cstddef>
+#include <functional>
+#include <map>
+#include <optional>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include <paddock/capabilities/detail/file_changes.hpp>
+#include <paddock/capabilities/limits.hpp>
+#include <paddock/capabilities/patch.hpp>
+
+namespace paddock::detail {
+
+/// Works out a whole patch in memory, each section seeing the earlier ones, before any file is touched.
+class PatchPlan {
+ public:
+  explicit PatchPlan(const Session& sandbox) : sandbox_(sandbox), root_(sandbox.in(sandbox.root())) {}
+
+  /// Returns the lines that tell the model of it.
+  std::string add(const Patch::Operation& operation) {
+    using Kind = Patch::Operation::Kind;
+    const std::string path = sandbox_.resolve(operation.path, Access::write, Symlinks::no_follow);
+    if (operation.kind == Kind::add) {
+      if (node(path)) throw PatchError("it exists already. Update it, or delete it first in the same patch");
+      write(path, operation.content, std::nullopt);
+      return "Created " + operation.path;
+    }
+    if (operation.kind == Kind::remove) {
+      take(path);
+      steps_.emplace_back([path](FileChanges& changes) { changes.remove(path); });
+      return "Deleted " + operation.path;
+    }
+    if (!operation.hunks.empty()) update(path, operation);
+    if (!operation.move_to) return "Updated " + operation.path;
+
+    const std::string to = sandbox_.resolve(*operation.move_to, Access::write, Symlinks::no_follow);
+    Node moved = take(path);
+    if (node(to)) throw PatchError(concat({"it cannot move to ", *operation.move_to, ", which exists already"}));
+    nodes_[to] = std::move(moved);
+    if (to != path) steps_.emplace_back([path, to](FileChanges& changes) { changes.rename(path, to); });
+    return concat({"Updated ", operation.path, "\nMoved ", operation.path, " to ", *operation.move_to});
+  }
+
+  void carry_out(FileChanges& changes) {
+    for (auto& step : steps_) step(changes);
+  }
+
+ private:
+  struct Node {
+    FileKind kind = FileKind::file;
+    std::string origin{};                  ///< Where it is in the sandbox now.
+    std::optional<std::string> content{};  ///< Set once the patch has changed it.
+  };
+
+  std::optional<Node>& node(const std::string& path) {
+    const auto [entry, is_new] = nodes_.try_emplace(path);
+    if (is_new) {
+      const auto info = root_.stat(path, Symlinks::no_follow);
+      if (info) entry->second = Node{info->kind, path};
+    }
+    return entry->second;
+  }
+
+  Node& existing(const std::string& path) {
+    auto& found = node(path);
+    if (!found) throw PatchError("there is no such file");
+    if (found->kind == FileKind::directory) throw PatchError("it is a folder, and a patch changes only files");
+    return *found;
+  }
+
+  Node take(const std::string& path) {
+    Node taken = std::move(existing(path));
+    nodes_[path].reset();
+    return taken;
+  }
+
+  void update(std::string path, const Patch::Operation& operation) {
+    if (existing(path).kind == FileKind::symlink && existing(path).origin == path) {
+      path = sandbox_.resolve(operation.path, Access::write);
+    }
+    const Node& file = existing(path);
+    if (file.kind != FileKind::file) throw PatchError("it is not a regular file");
+    std::string before = file.content ? *file.content : root_.read(file.origin, limits::patched_file_bytes);
+    bytes_ += before.size();
+    if (bytes_ > limits::patched_bytes) {
+      throw PatchError(concat({"one patch may edit at most ", std::to_string(limits::patched_bytes / limits::mib),
+                               " MiB of files. Send several"}));
+    }
+    std::string after = apply_hunks(before, operation.hunks);
+    write(path, std::move(after), std::move(before));
+  }
+
+  void write(const std::string& path, std::string content, std::optional<std::string> before) {
+    nodes_[path] = Node{.content = content};
+    steps_.emplace_back([path, content = std::move(content), before = std::move(before)](FileChanges& changes) mutable {
+      changes.write(path, content, std::move(before));
+    });
+  }
+
+  Session sandbox_;
+  Session root_;  // for resolved paths
+  std::map<std::string, std::optional<Node>> nodes_;
+  std::vector<std::function<void(FileChanges&)>> steps_;
+  std::size_t bytes_ = 0;
+};
+
+}  // namespace paddock::detail

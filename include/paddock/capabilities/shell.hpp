@@ -1,0 +1,71 @@
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <tuple>
+
+#include <paddock/agent/capability.hpp>
+#include <paddock/capabilities/limits.hpp>
+#include <paddock/core/config.hpp>
+#include <paddock/sandbox/limits.hpp>
+
+namespace paddock {
+
+/// Lets an agent run commands, through the tools `exec_command` and `write_stdin`.
+struct Shell {
+  static constexpr Name capability = "Shell";
+
+  /// The arguments of `exec_command`.
+  struct Exec {
+    std::string cmd{};
+    std::optional<std::string> workdir{};
+    std::optional<std::string> shell{};
+    std::optional<bool> login{};
+    std::optional<bool> tty{};
+    std::optional<std::uint32_t> yield_time_ms{};
+    std::optional<std::uint32_t> max_output_tokens{};
+
+    static constexpr std::array descriptions{
+        Description{"cmd", "The command line."},
+        Description{"workdir", "The folder to run in. Default: the working folder."},
+        Description{"shell", "The shell to use, such as bash. Default: sh."},
+        Description{"login", "Read the login profile first. Default: false."},
+        Description{"tty", "Run on a terminal, which lets write_stdin type into it. Default: false."},
+        Description{"yield_time_ms", "How long to wait for the command to end. Default: 10000."},
+        Description{"max_output_tokens", "Keep only this much of the output's head and tail."}};
+  };
+
+  /// The arguments of `write_stdin`.
+  struct Input {
+    int session_id = 0;
+    std::optional<std::string> chars{};
+    std::optional<std::uint32_t> yield_time_ms{};
+    std::optional<std::uint32_t> max_output_tokens{};
+
+    static constexpr std::array descriptions{
+        Description{"session_id", "The session ID that exec_command gave."},
+        Description{"chars", "What to type; end a line with \\n. \\u0003 is Ctrl-C. Empty only waits for output."},
+        Description{"yield_time_ms", "How long to wait. Default: 250 after typing, else 5000."},
+        Description{"max_output_tokens", "Keep only this much of the output's head and tail."}};
+  };
+
+  /// If any command needs approval, so does naming a program other than a common shell as `shell`.
+  ToolOptions<Exec> exec_command{};
+  /// If any command needs approval and this sets no rule of its own, so does typing anything but Ctrl-C.
+  ToolOptions<Input> write_stdin{};
+  /// After this long a command is killed with all its descendants, even one that is running in the background.
+  Duration deadline = limits::command_time;
+  /// The most output that one call gives the model.
+  std::size_t max_output_tokens = limits::command_output_tokens;
+
+  [[nodiscard]] PADDOCK_INLINE std::tuple<Tool<"exec_command">, Tool<"write_stdin">> tools() const;
+};
+
+}  // namespace paddock
+
+#ifndef PADDOCK_COMPILED
+#include <paddock/capabilities/shell.ipp>
+#endif

@@ -1,0 +1,206 @@
+#pragma once
+
+#include <paddock/capabilities/shell.hpp>
+
+#include <algorithm>
+#include <charconv>
+#include <chrono>
+#include <memory>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include <paddock/capabilities/detail/live_commands.hpp>
+#include <paddock/capabilities/detail/output_window.hpp>
+#include <paddock/sandbox/session.hpp>
+
+namespace paddock {
+namespace detail {
+
+inline constexpr std::string_view control_c = "\x03";
+
+inline bool is_common_shell(std::string_view shell) {
+  for (const std::string_view folder : {"/usr/bin/", "/bin/"}) {
+    if (!shell.starts_with(folder)) continue;
+    shell.remove_prefix(folder.size());
+    break;
+  }
+  return shell.empty() || shell == "sh" || shell == "bash" || shell == "dash" || shell == "zsh";
+}
+
+inline std::vector<std::string> shell_argv(const Shell::Exec& args) {
+  const std::string shell = args.shell && !args.shell->empty() ? *args.shell : "/bin/sh";
+  if (!args.login.value_or(false)) return {shell, "-c", args.cmd};
+  if (!is_common_shell(shell)) return {shell, "-lc", args.cmd};
+  // Many a profile replaces PATH, which would lose the sandbox's own.
+  constexpr std::string_view restore_path =
+      R"(case ":$PATH:" in *":$PADDOCK_PATH:"*) ;; *) PATH="$PADDOCK_PATH:$PATH" ;; esac; unset PADDOCK_PATH; )";
+  return {"/bin/sh", "-c", R"(export PADDOCK_PATH="$PATH"; exec "$0" -lc "$1")", shell,
+          concat({restore_path, args.cmd})};
+}
+
+/// One call of a shell tool, from its start to the frame that the model reads.
+class ShellCall {
+ public:
+  ShellCall(ToolContext& call, std::optional<std::uint32_t> asked_tokens, std::size_t most_tokens)
+      : call_(call), window_(std::clamp<std::size_t>(asked_tokens.value_or(most_tokens), 1, most_tokens)) {}
+
+  /// Collects output until the command ends or `time` passes. Returns whether it ended.
+  bool watch(Process& process, Duration time) {
+    const auto end = Clock::now() + time;
+    do {
+      const auto left = std::max(std::chrono::ceil<Duration>(end - Clock::now()), Duration::zero());
+      // Once nothing more is streamed, there is no reason to wake for each piece.
+      last_ = streamed_ < limits::streamed_output_bytes ? process.read(left, call_.stop())
+                                                        : process.wait(left, call_.stop());
+      window_.append(last_.out);
+      stream(last_.out);
+    } while (!last_.exit_code && Clock::now() < end);
+    return last_.exit_code.has_value();
+  }
+
+  [[nodiscard]] ToolOutput ended() const {
+    if (last_.timed_out) return frame("Process timed out and was killed", last_.exit_code, true);
+    return frame("Process exited with code " + std::to_string(*last_.exit_code), last_.exit_code, false);
+  }
+
+  [[nodiscard]] ToolOutput running(int id) const {
+    return frame("Process running with session ID " + std::to_string(id), std::nullopt, false);
+  }
+
+  [[nodiscard]] ToolOutput refused(std::string_view reason) const {
+    ToolOutput output = frame("Process exited with code 1", std::nullopt, true);
+    output.text += reason;
+    return output;
+  }
+
+ private:
+  using Clock = std::chrono::steady_clock;
+
+  void stream(const Output& output) {
+    if (output.empty() || streamed_ >= limits::streamed_output_bytes) return;
+    const std::string text = output.text();
+    call_.command_output(utf8_head(text, limits::streamed_output_bytes - streamed_));
+    streamed_ += text.size();
+    if (streamed_ >= limits::streamed_output_bytes) call_.command_output("\n[further output is not shown]\n");
+  }
+
+  [[nodiscard]] ToolOutput frame(std::string_view status, std::optional<int> exit_code, bool failed) const {
+    std::array<char, 32> buffer{};
+    const double seconds = std::chrono::duration<double>(Clock::now() - start_).count();
+    const char* end =
+        std::to_chars(buffer.data(), buffer.data() + buffer.size(), seconds, std::chars_format::fixed, 4).ptr;
+    const auto [text, tokens] = window_.text();
+    return {.text = concat({"Chunk ID: ", random_hex(6), "\nWall time: ", std::string_view(buffer.data(), end),
+                            " seconds\n", status, tokens ? "\nOriginal token count: " + std::to_string(*tokens) : "",
+                            "\nOutput:\n", text}),
+            .failed = failed,
+            .exit_code = exit_code};
+  }
+
+  ToolContext& call_;
+  OutputWindow window_;
+  Clock::time_point start_ = Clock::now();
+  ExecResult last_;
+  std::size_t streamed_ = 0;
+};
+
+struct ShellTools {
+  Duration deadline;
+  std::size_t most_tokens;
+
+  static Duration yield_time(std::optional<std::uint32_t> asked, Duration otherwise) {
+    return std::min<Duration>(asked ? Duration(*asked) : otherwise, limits::yield_time);
+  }
+
+  [[nodiscard]] ToolOutput exec(const Shell::Exec& args, ToolContext& context) const {
+    if (lines::trim(args.cmd).empty()) throw ArgumentsError("cmd must not be empty");
+    const Session& sandbox = context.sandbox();
+    const bool can_yield = has(sandbox.features(), Feature::terminals);
+    const bool terminal = can_yield && args.tty.value_or(false);
+    Command command{
+        .argv = shell_argv(args), .cwd = args.workdir.value_or(""), .merge_output = true, .timeout = deadline};
+    command.output_limit = std::max(command.output_limit, 4 * most_tokens * bytes_per_token);
+    if (terminal) command.terminal = Terminal{};
+    // Where nobody can come back to a command, the time that the model will wait is all that it has.
+    if (!can_yield && args.yield_time_ms) command.timeout = std::min(deadline, Duration(*args.yield_time_ms));
+
+    ShellCall call(context, args.max_output_tokens, most_tokens);
+    const auto process = std::make_shared<Process>(sandbox.spawn(std::move(command)));
+    if (call.watch(*process, can_yield ? yield_time(args.yield_time_ms, std::chrono::seconds(10)) : longest_wait)) {
+      return call.ended();
+    }
+    const auto added = sandbox.local<LiveCommands>()->add(process, terminal);
+    ToolOutput output = call.running(added.id);
+    if (added.killed) {
+      output.text +=
+          concat({"\n[Too many commands are running, so session ", std::to_string(*added.killed), " was killed]"});
+    }
+    return output;
+  }
+
+  [[nodiscard]] ToolOutput write(const Shell::Input& args, ToolContext& context) const {
+    ShellCall call(context, args.max_output_tokens, most_tokens);
+    const auto commands = context.sandbox().local<LiveCommands>();
+    const auto command = commands->use(args.session_id);
+    if (!command) {
+      return call.refused(concat({"There is no session ", std::to_string(args.session_id),
+                                  ". Its command has ended, or the sandbox has restarted."}));
+    }
+    const std::string chars = args.chars.value_or("");
+    if (chars == control_c && !command->terminal) {
+      command->process->interrupt();
+    } else if (!chars.empty() && !command->terminal) {
+      return call.refused("Nothing was typed: the command has no terminal. Start it with tty=true to send it input.");
+    } else if (!chars.empty()) {
+      command->process->write(chars);
+    }
+    if (!call.watch(*command->process, yield_time(args.yield_time_ms, Duration(chars.empty() ? 5000 : 250)))) {
+      return call.running(command->id);
+    }
+    commands->forget(command->id);
+    return call.ended();
+  }
+};
+
+}  // namespace detail
+
+PADDOCK_INLINE std::tuple<Tool<"exec_command">, Tool<"write_stdin">> Shell::tools() const {
+  if (deadline <= Duration::zero()) throw UserError("Shell's deadline must be positive");
+  if (max_output_tokens == 0 || max_output_tokens > limits::tool_output_bytes / detail::bytes_per_token) {
+    throw UserError("Shell's max_output_tokens must be from 1 to " +
+                    std::to_string(limits::tool_output_bytes / detail::bytes_per_token));
+  }
+  auto exec_options = exec_command;
+  auto input_options = write_stdin;
+  for (Effect* effect : {&exec_options.effect, &input_options.effect}) {
+    if (*effect == Effect::unknown) *effect = Effect::workspace;
+  }
+  if (!exec_command.needs_approval.never()) {
+    exec_options.needs_approval = [ask = exec_command.needs_approval](RunContext& run, const Exec& args) {
+      return !detail::is_common_shell(args.shell.value_or("")) || ask(run, args);
+    };
+    // A command can be typed a letter at a time, so no predicate on commands can judge input.
+    if (write_stdin.needs_approval.never()) {
+      input_options.needs_approval = [](const Input& args) {
+        return args.chars && args.chars->find_first_not_of(detail::control_c) != std::string::npos;
+      };
+    }
+  }
+  input_options.is_enabled = [enabled = write_stdin.is_enabled](RunContext& run) {
+    return has(run.sandbox().features(), Feature::terminals) && (!enabled || enabled(run));
+  };
+
+  const detail::ShellTools shell{deadline, max_output_tokens};
+  return {
+      tool<"exec_command">(
+          "Runs a shell command and returns its output and exit code. Each call starts a new shell. Long output "
+          "loses its middle, so filter it or read a range. If the result gives a session ID, the command is still "
+          "running: wait for it with write_stdin, and do not start it again.",
+          [shell](const Exec& args, ToolContext& call) { return shell.exec(args, call); }, std::move(exec_options)),
+      tool<"write_stdin">(
+          "Types into a running command, or just waits for it, and returns the output that is new.",
+          [shell](const Input& args, ToolContext& call) { return shell.write(args, call); }, std::move(input_options))};
+}
+
+}  // namespace paddock

@@ -1,0 +1,181 @@
+#include <algorithm>
+#include <random>
+
+#include <paddock/capabilities/detail/line_index.hpp>
+#include <paddock/capabilities/limits.hpp>
+#include <paddock/capabilities/patch.hpp>
+
+#include "support/support.hpp"
+
+namespace patch_test {
+
+const std::string bom = "\xEF\xBB\xBF";
+
+std::string patched(const std::string& file, const std::string& hunks) {
+  const auto patch = pd::Patch::parse("*** Begin Patch\n*** Update File: f\n" + hunks + "*** End Patch\n");
+  return pd::detail::apply_hunks(file, patch.operations.at(0).hunks);
+}
+
+TEST_CASE("a patch parses into its operations") {
+  using Kind = pd::Patch::Operation::Kind;
+  const auto patch = pd::Patch::parse(bom +
+                                      "\r\n  *** Begin Patch \r\n\r\n *** Add File:  a b.txt \r\n+one\r\n+\r\n\r\n"
+                                      "\t*** Delete File: old\n\n*** Update File: x\n *** Move to: y\n\n@@ f\n@@g\n"
+                                      " *** Add File: context\n-a\n+b\n *** End of File \n\n *** End Patch\n\n\n");
+  REQUIRE(patch.operations.size() == 3);
+  CHECK(patch.operations[0].kind == Kind::add);
+  CHECK(patch.operations[0].path == "a b.txt");
+  CHECK(patch.operations[0].content == "one\n\n");
+  CHECK(patch.operations[1].kind == Kind::remove);
+  CHECK(patch.operations[2].move_to == "y");
+  REQUIRE(patch.operations[2].hunks.size() == 1);
+  const auto& hunk = patch.operations[2].hunks[0];
+  CHECK(hunk.anchors == std::vector<std::string>{"f", "g"});
+  CHECK(hunk.lines.size() == 3);
+  CHECK(hunk.at_end);
+}
+
+TEST_CASE("a malformed patch is refused with its line") {
+  const auto parse = [](const std::string& body) {
+    return pd::Patch::parse("*** Begin Patch\n" + body + "*** End Patch");
+  };
+  CHECK_ERROR(pd::Patch::parse(""), pd::PatchError, "must start");
+  CHECK_ERROR(pd::Patch::parse("*** Begin Patch"), pd::PatchError, "must end");
+  CHECK_ERROR(parse(""), pd::PatchError, "has no");
+  CHECK_ERROR(parse("*** Add File: \n"), pd::PatchError, "path is missing");
+  CHECK_ERROR(parse("*** Add File: a\n+x\n\n+y\n"), pd::PatchError, "blank ones too");
+  CHECK_ERROR(parse("*** Delete File: a\n-x\n"), pd::PatchError, "line 3 of the patch, '-x'");
+  CHECK_ERROR(parse("*** Update File: a\n"), pd::PatchError, "needs a hunk");
+  CHECK_ERROR(parse("*** Update File: a\n@@\n"), pd::PatchError, "is empty");
+  CHECK_ERROR(parse("*** Update File: a\n-x\n*** Oops\n"), pd::PatchError, "line 4");
+  CHECK_ERROR(parse("*** Delete File: a\n*** End Patch\n*** Begin Patch\n"), pd::PatchError, "line 3");
+
+  std::string sections;
+  for (std::size_t i = 0; i < pd::limits::patch_operations; ++i) sections += "*** Delete File: a\n";
+  CHECK(parse(sections).operations.size() == pd::limits::patch_operations);
+  CHECK_ERROR(parse(sections + "*** Delete File: a\n"), pd::PatchError, "at most 1024 sections");
+  CHECK_ERROR(pd::Patch::parse(std::string(pd::limits::patch_bytes + 1, ' ')), pd::PatchError, "larger than 16 MiB");
+}
+
+TEST_CASE("bytes that a patch does not mention stay") {
+  CHECK(patched(bom + "a\r\nb\r\n", "-b\n+c\n") == bom + "a\r\nc\r\n");
+  CHECK(patched(bom + "a\n", "-" + bom + "a\n+" + bom + "b\n") == bom + "b\n");
+  CHECK(patched(bom + "a\n", "+top\n") == bom + "top\na\n");
+  CHECK(patched("a\r\nb", "+c\n*** End of File\n") == "a\r\nb\r\nc");
+  CHECK(patched("a\r\nb", "-b\n") == "a");
+  CHECK(patched("a", "-a\n").empty());
+  CHECK(patched("a\nb\r\nc\n", "-b\n+x\n+y\n") == "a\nx\r\ny\r\nc\n");
+  CHECK(patched("caf\xE9\nx\n", "-x\n+y\n") == "caf\xE9\ny\n");
+  CHECK_ERROR(patched("caf\xE9\nx\n", "-x\n+é\n"), pd::PatchError, "not UTF-8");
+  CHECK_ERROR(patched(std::string("a\0\n\0", 4), "+x\n"), pd::PatchError, "UTF-16");
+}
+
+TEST_CASE("an End of File hunk edits the end") {
+  CHECK(patched("p\nq\n", "+r\n*** End of File\n") == "p\nq\nr\n");
+  CHECK(patched("k\nm\nk\n", " k\n+n\n*** End of File\n") == "k\nm\nk\nn\n");
+  CHECK(patched("k\nm\n", " k\n+n\n*** End of File\n") == "k\nn\nm\n");
+  CHECK(patched("k\nm\nk\n", "@@ nowhere\n-k\n*** End of File\n") == "k\nm\n");
+}
+
+TEST_CASE("harmless slips in a hunk are accepted, and ambiguous ones are not") {
+  CHECK(patched("def f():\n  1\n", "@@ def f():\n def f():\n-  1\n+  2\n") == "def f():\n  2\n");
+  CHECK(patched("a\nb\n", "-a\n+x\n\n@@\n-b\n+y\n\n\n") == "x\ny\n");
+  CHECK_ERROR(patched("a\nb\n", "@@ nowhere\n+x\n"), pd::PatchError, "no line reads 'nowhere'");
+}
+
+TEST_CASE("a hunk that does not fit shows the nearest lines") {
+  std::string file;
+  for (int i = 1; i <= 100; ++i) file += "value_" + std::to_string(i) + " = true\n";
+  CHECK_ERROR(patched(file, " value_49 = true\n-value_50 = yes\n value_51 = true\n"), pd::PatchError,
+              "expects 'value_50 = yes' at line 50. The nearest lines are:\n46| value_46 = true");
+  CHECK_ERROR(patched(file, "-value_77 = ture\n"), pd::PatchError, "77| value_77 = true");
+  CHECK_ERROR(patched(file, "-value_9 = true\n@@\n-value_2 = true\n"), pd::PatchError,
+              "hunk 2: its lines are at line 2");
+  CHECK_ERROR(patched("", "-a\n"), pd::PatchError, "file is empty");
+}
+
+TEST_CASE("finding a run of lines agrees with a plain search") {
+  std::mt19937 random(1);
+  const std::vector<std::string_view> alphabet{"a", "a", "b", "c"};
+  for (int round = 0; round < 2000; ++round) {
+    std::vector<std::string_view> file(random() % 30);
+    std::vector<std::string_view> run(1 + random() % 5);
+    for (auto* lines : {&file, &run}) std::ranges::generate(*lines, [&] { return alphabet[random() % 4]; });
+    const std::size_t from = random() % (file.size() + 1);
+    const auto found = std::ranges::search(std::span(file).subspan(from), run);
+    std::size_t steps = 0;
+    const auto place =
+        pd::detail::LineIndex(file, run, [](std::string_view line) { return line; }).find(run, from, steps);
+    REQUIRE(place.has_value() == !found.empty());
+    if (place) REQUIRE(&file[*place] == found.data());
+    REQUIRE(steps <= file.size());
+  }
+}
+
+TEST_CASE("any edit, written as a patch, gives the edited file in the same style") {
+  std::mt19937 random(2);
+  for (int round = 0; round < 500; ++round) {
+    const std::string ending = random() % 2 == 0 ? "\n" : "\r\n";
+    const std::string padding = random() % 2 == 0 ? "" : " \t";
+    std::string before = (random() % 2 == 0 ? bom : "") + "first" + ending;
+    std::string after = before;
+    std::string hunks = " first\n";
+    for (std::size_t i = 0, count = 1 + random() % 40; i < count; ++i) {
+      const std::string line = "行 " + std::to_string(i);
+      const auto edit = random() % 4;
+      if (edit != 0) before.append(line).append(ending);
+      if (edit != 1) after.append(line).append(ending);
+      if (edit == 0) hunks.append("+").append(line).append("\n");
+      if (edit == 3) hunks.append("@@\n");
+      if (edit != 0) hunks.append(edit == 1 ? "-" : " ").append(line).append(padding).append("\n");
+    }
+    if (random() % 2 == 0 && before.find("行") != std::string::npos) {
+      for (auto* text : {&before, &after}) text->resize(text->size() - ending.size());
+    }
+    CAPTURE(before, hunks);
+    REQUIRE(patched(before, hunks) == after);
+  }
+}
+
+TEST_CASE("shuffled patch lines apply or give a PatchError") {
+  const std::vector<std::string> pieces{
+      "@@", "@@ a", "@@ z", " a", "-a", "-b", "+c", "", " ", " b", "*** End of File", "***", "?", "*** Move to: g"};
+  std::mt19937 random(3);
+  int applied = 0;
+  for (int round = 0; round < 3000; ++round) {
+    std::string file;
+    std::string hunks;
+    for (auto n = random() % 6; n > 0; --n) file += std::array{"a\n", "b\r\n", "\n", "a"}[random() % 4];
+    for (auto n = random() % 6; n > 0; --n) hunks += pieces[random() % pieces.size()] + "\n";
+    try {
+      const std::string result = patched(file, hunks);
+      REQUIRE(std::ranges::count(result, 'c') == std::ranges::count(hunks, '+'));
+      ++applied;
+    } catch (const pd::PatchError& error) {
+      REQUIRE(error.what()[0] != '\0');
+    }
+  }
+  CHECK(applied > 100);
+}
+
+TEST_CASE("the work of matching is bounded by the size of the job") {
+  std::string file;
+  std::string hunks;
+  SECTION("thousands of loose hunks in a large file apply") {
+    for (int i = 0; i < 50'000; ++i) file += "\trow " + std::to_string(i) + "\n}\n";
+    for (int i = 0; i < 50'000; i += 10) hunks += "@@\n }\n-row " + std::to_string(i + 1) + "\n";
+    CHECK(std::ranges::count(patched(file, hunks), '\n') == 95'000);
+  }
+  SECTION("a long hunk in a file of equal lines applies") {
+    for (int i = 0; i < 50'000; ++i) file += "0\n";
+    for (int i = 0; i < 25'000; ++i) hunks += " 0\n";
+    CHECK(patched(file + "1\n", hunks + "-1\n") == file);
+  }
+  SECTION("hunks that would each search the whole file are refused") {
+    for (int i = 0; i < 3000; ++i) file += "a\nb \na \nb\n";
+    for (int i = 0; i < 3000; ++i) hunks += "@@\n a\n-b\n";
+    CHECK_ERROR(patched(file, hunks), pd::PatchError, "too many hunks match only loosely");
+  }
+}
+
+}  // namespace patch_test
