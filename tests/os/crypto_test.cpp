@@ -1,3 +1,4 @@
+#include <paddock/core/text.hpp>
 #include <paddock/os/crypto.hpp>
 
 #include "support/support.hpp"
@@ -42,4 +43,14 @@ TEST_CASE("sealed bytes open only unaltered, with their key and associated data"
     CHECK_FALSE(pd::detail::unseal(key, altered, "label"));
     CHECK_FALSE(pd::detail::unseal(key, sealed.substr(0, i), "label"));
   }
+}
+
+TEST_CASE("base64 and hexadecimal text is decoded only where it is well formed") {
+  for (const std::string bytes : {"", "f", "fo", "foo", "\xff\xfe\xfd\xfc"}) {
+    CHECK(pd::detail::from_base64(pd::detail::to_base64(bytes)) == bytes);
+  }
+  for (const char* text : {"Zg", "Zg=v", "Z===", "Zm9*", "Zg==Zg==", "    "})
+    CHECK_FALSE(pd::detail::from_base64(text));
+  CHECK(pd::detail::from_hex("4aFf") == "J\xff");
+  for (const char* text : {"4", "4g", "4a:f"}) CHECK_FALSE(pd::detail::from_hex(text));
 }

@@ -41,6 +41,12 @@ PADDOCK_INLINE Digest hmac_sha256(std::string_view key, std::string_view message
 /// The first 32 bytes of HKDF-SHA-256 (RFC 5869). It does not make a guessable secret harder to guess.
 PADDOCK_INLINE Digest hkdf_sha256(std::string_view secret, std::string_view salt, std::string_view purpose);
 
+/// Undoes `to_base64`. Empty if `text` is not padded base64.
+PADDOCK_INLINE std::optional<std::string> from_base64(std::string_view text);
+
+/// Empty if `text` is not pairs of hexadecimal digits.
+PADDOCK_INLINE std::optional<std::string> from_hex(const std::string& text);
+
 /// Bytes that are fit for keys.
 PADDOCK_INLINE std::string random_bytes(std::size_t count);
 

@@ -6,7 +6,9 @@
 #include <openssl/evp.h>
 #include <openssl/rand.h>
 
-#include <boost/algorithm/hex.hpp>
+#include <algorithm>
+#include <climits>
+#include <utility>
 
 #include <paddock/core/error.hpp>
 #include <paddock/core/limits.hpp>
@@ -95,7 +97,15 @@ class Gcm {
 
 }  // namespace openssl
 
-PADDOCK_INLINE std::string Digest::hex() const { return boost::algorithm::hex_lower(std::string(view())); }
+PADDOCK_INLINE std::string Digest::hex() const {
+  constexpr std::string_view digits = "0123456789abcdef";
+  std::string text;
+  for (const char byte : bytes) {
+    const auto value = static_cast<unsigned char>(byte);
+    text.append({digits[value >> 4U], digits[value & 0xFU]});
+  }
+  return text;
+}
 
 PADDOCK_INLINE Sha256::Sha256()
     : context_(openssl::require(EVP_MD_CTX_new(), "hash"),
@@ -138,6 +148,27 @@ PADDOCK_INLINE Digest hmac_sha256(std::string_view key, std::string_view message
 
 PADDOCK_INLINE Digest hkdf_sha256(std::string_view secret, std::string_view salt, std::string_view purpose) {
   return hmac_sha256(hmac_sha256(salt, secret).view(), concat({purpose, "\x01"}));
+}
+
+PADDOCK_INLINE std::optional<std::string> from_base64(std::string_view text) {
+  const std::size_t padding = text.size() - std::min(text.find('='), text.size());
+  if (text.size() % 4 != 0 || text.size() > INT_MAX || padding > 2 || (padding > 0 && text.back() != '=')) {
+    return std::nullopt;
+  }
+  std::string bytes(text.size() / 4 * 3, '\0');
+  const int size = EVP_DecodeBlock(openssl::output(bytes.data()), openssl::input(text), static_cast<int>(text.size()));
+  if (std::cmp_not_equal(size, bytes.size())) return std::nullopt;
+  bytes.resize(bytes.size() - padding);
+  return bytes;
+}
+
+PADDOCK_INLINE std::optional<std::string> from_hex(const std::string& text) {
+  std::string bytes(text.size() / 2, '\0');
+  if (text.size() % 2 != 0 || text.find_first_not_of("0123456789abcdefABCDEF") != std::string::npos)
+    return std::nullopt;
+  openssl::require(OPENSSL_hexstr2buf_ex(openssl::output(bytes.data()), bytes.size(), nullptr, text.c_str(), '\0'),
+                   "read hex");
+  return bytes;
 }
 
 PADDOCK_INLINE std::string random_bytes(std::size_t count) {

@@ -3,6 +3,7 @@
 #include <sqlite3.h>
 #include <sys/stat.h>
 
+#include <algorithm>
 #include <cerrno>
 #include <chrono>
 #include <cstdint>
@@ -160,15 +161,20 @@ class Transaction {
 };
 
 inline void Database::use_format(std::string_view name, std::int64_t version, const char* schema) {
-  Transaction transaction(*this);
-  script("CREATE TABLE IF NOT EXISTS paddock_formats(name TEXT PRIMARY KEY, version INTEGER NOT NULL)");
-  if (run("INSERT OR IGNORE INTO paddock_formats VALUES (?, ?)", name, version) == 1) {
-    script(schema);
-  } else if (auto other = query("SELECT version FROM paddock_formats WHERE name = ? AND version != ?", name, version);
-             other.next()) {
-    fail(file_, concat({"its format '", name, "' has version ", std::to_string(other.integer(0)),
+  const auto is_present = [&] {
+    if (!query("SELECT 1 FROM sqlite_master WHERE name = 'paddock_formats'").next()) return false;
+    auto found = query("SELECT version FROM paddock_formats WHERE name = ?", name);
+    if (!found.next()) return false;
+    if (found.integer(0) == version) return true;
+    fail(file_, concat({"its format '", name, "' has version ", std::to_string(found.integer(0)),
                         ", but this paddock reads version ", std::to_string(version)}));
-  }
+  };
+  if (is_present()) return;  // so that a reader never waits for a writer
+  Transaction transaction(*this);
+  if (is_present()) return;
+  script("CREATE TABLE IF NOT EXISTS paddock_formats(name TEXT PRIMARY KEY, version INTEGER NOT NULL)");
+  run("INSERT INTO paddock_formats VALUES (?, ?)", name, version);
+  script(schema);
   transaction.commit();
 }
 

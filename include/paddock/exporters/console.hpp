@@ -1,0 +1,18 @@
+#pragma once
+
+#include <iostream>
+#include <memory>
+
+#include <paddock/exporters/exporter.hpp>
+
+namespace paddock {
+
+/// Writes a line for each span as it ends, without inputs and outputs. `out` must outlive the exporter.
+[[nodiscard]] PADDOCK_INLINE std::shared_ptr<Exporter> console_exporter(std::ostream& out = std::cerr,
+                                                                        const ExportOptions& options = {.delay = {}});
+
+}  // namespace paddock
+
+#ifndef PADDOCK_COMPILED
+#include <paddock/exporters/console.ipp>
+#endif

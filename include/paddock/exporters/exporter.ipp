@@ -1,0 +1,183 @@
+#pragma once
+
+#include <paddock/exporters/exporter.hpp>
+
+#include <algorithm>
+#include <condition_variable>
+#include <csignal>
+#include <deque>
+#include <iostream>
+#include <mutex>
+#include <utility>
+#include <vector>
+
+#include <paddock/core/text.hpp>
+
+namespace paddock {
+namespace detail {
+
+/// About how much memory a queued span keeps alive.
+inline std::size_t span_bytes(const Span& span) {
+  std::size_t bytes = sizeof(ExportedSpan) + (span.error ? span.error->size() : 0);
+  const auto add = [&](const Item& item) { bytes += 2 * item.json().size(); };  // its JSON, and its body
+  if (const auto* model = std::get_if<ModelSpan>(&span.data)) {
+    bytes += model->model.size() + model->response_id.size();
+    std::ranges::for_each(model->input, add);
+    std::ranges::for_each(model->output, add);
+  } else if (const auto* tool = std::get_if<ToolSpan>(&span.data)) {
+    bytes += tool->name.size() + tool->call_id.size();
+    if (tool->call) add(*tool->call);
+    if (tool->result) add(*tool->result);
+  }
+  return bytes;
+}
+
+/// Adding a longer time to a clock could overflow.
+inline Duration at_most_a_year(Duration time) { return std::min<Duration>(time, std::chrono::years(1)); }
+
+}  // namespace detail
+
+/// All that the worker touches, so that a worker which is stuck can be left behind.
+class Exporter::Queue {
+ public:
+  Queue(Send send, const ExportOptions& options) : send_(std::move(send)), options_(options) {
+    if (!send_) throw UserError("an Exporter needs a function that sends its spans");
+  }
+
+  [[nodiscard]] const ExportOptions& options() const { return options_; }
+
+  void push(const std::shared_ptr<const TraceInfo>& trace, const Span& span) noexcept {
+    const std::size_t bytes = detail::span_bytes(span);
+    const std::scoped_lock lock(mutex_);
+    if (stats_.waiting >= options_.queue_spans || bytes > options_.queue_bytes - bytes_) {
+      ++stats_.dropped;
+      return;
+    }
+    try {
+      spans_.push_back({trace, span});
+    } catch (const std::bad_alloc&) {
+      ++stats_.dropped;
+      return;
+    }
+    ++stats_.waiting;
+    bytes_ += bytes;
+    if (spans_.size() == 1 || is_due()) work_.notify_one();
+  }
+
+  bool flush(Duration timeout) {
+    std::unique_lock lock(mutex_);
+    const std::size_t goal = flush_goal_ = settled() + stats_.waiting;
+    work_.notify_one();
+    return progress_.wait_for(lock, detail::at_most_a_year(timeout), [&] { return settled() >= goal; });
+  }
+
+  [[nodiscard]] ExportStats stats() {
+    const std::scoped_lock lock(mutex_);
+    return stats_;
+  }
+
+  void serve(const std::stop_token& stop) {
+    // A closed pipe or socket is then an error rather than the end of the process.
+    sigset_t broken_pipe{};
+    sigemptyset(&broken_pipe);
+    sigaddset(&broken_pipe, SIGPIPE);
+    pthread_sigmask(SIG_BLOCK, &broken_pipe, nullptr);
+
+    std::unique_lock lock(mutex_);
+    while (work_.wait(lock, stop, [&] { return !spans_.empty(); })) {
+      work_.wait_for(lock, stop, detail::at_most_a_year(options_.delay), [&] { return is_due(); });
+      if (stop.stop_requested()) break;
+      send_batch(lock, stop);
+      progress_.notify_all();
+    }
+    ended_ = true;
+    progress_.notify_all();
+  }
+
+  bool ends_within(Duration timeout) {
+    std::unique_lock lock(mutex_);
+    return progress_.wait_for(lock, timeout, [&] { return ended_; });
+  }
+
+ private:
+  [[nodiscard]] std::size_t settled() const { return stats_.exported + stats_.failed; }
+
+  [[nodiscard]] bool is_due() const {
+    return settled() < flush_goal_ || spans_.size() >= std::min(limits::export_batch_spans, options_.queue_spans / 2) ||
+           bytes_ >= std::min(limits::export_batch_bytes, options_.queue_bytes / 2);
+  }
+
+  void send_batch(std::unique_lock<std::mutex>& lock, const std::stop_token& stop) {
+    std::vector<ExportedSpan> batch;
+    std::size_t bytes = 0;
+    for (; !spans_.empty() && batch.size() < limits::export_batch_spans; spans_.pop_front()) {
+      const std::size_t more = detail::span_bytes(spans_.front().span);
+      if (!batch.empty() && bytes + more > limits::export_batch_bytes) break;
+      bytes += more;
+      batch.push_back(std::move(spans_.front()));
+    }
+    const std::size_t count = batch.size();
+
+    lock.unlock();
+    auto [failed, error] = try_send(batch, stop);
+    batch.clear();
+    if (failed > 0 && !failing_ && options_.warn && !stop.stop_requested()) {
+      std::cerr << "paddock: spans were not exported: " + printable(error) + "\n";
+    }
+    failing_ = failed > 0;
+    lock.lock();
+
+    bytes_ -= bytes;
+    stats_.waiting -= count;
+    stats_.exported += count - failed;
+    stats_.failed += failed;
+    if (failed > 0) stats_.last_error = std::move(error);
+  }
+
+  /// How many spans failed, and why.
+  std::pair<std::size_t, std::string> try_send(std::span<const ExportedSpan> batch, const std::stop_token& stop) {
+    try {
+      send_(batch, stop);
+      return {};
+    } catch (const PartlyExported& error) {
+      return {std::min(error.refused, batch.size()), error.what()};
+    } catch (const std::exception& error) {
+      return {batch.size(), error.what()};
+    } catch (...) {
+      return {batch.size(), "an unknown exception"};
+    }
+  }
+
+  Send send_;
+  ExportOptions options_;
+  bool failing_ = false;  // the worker's own
+
+  std::mutex mutex_;
+  std::condition_variable_any work_;
+  std::condition_variable progress_;
+  std::deque<ExportedSpan> spans_;
+  std::size_t bytes_ = 0;  // of all waiting spans
+  std::size_t flush_goal_ = 0;
+  ExportStats stats_;
+  bool ended_ = false;
+};
+
+PADDOCK_INLINE Exporter::Exporter(Send send, const ExportOptions& options)
+    : queue_(std::make_shared<Queue>(std::move(send), options)),
+      worker_([queue = queue_](const std::stop_token& stop) { queue->serve(stop); }) {}
+
+PADDOCK_INLINE Exporter::~Exporter() {
+  queue_->flush(queue_->options().shutdown_timeout);
+  worker_.request_stop();
+  if (!queue_->ends_within(std::chrono::seconds(1))) worker_.detach();
+}
+
+PADDOCK_INLINE void Exporter::on_span(const std::shared_ptr<const TraceInfo>& trace, const Span& span) noexcept {
+  queue_->push(trace, span);
+}
+
+PADDOCK_INLINE bool Exporter::flush(Duration timeout) { return queue_->flush(timeout); }
+
+PADDOCK_INLINE ExportStats Exporter::stats() const { return queue_->stats(); }
+
+}  // namespace paddock

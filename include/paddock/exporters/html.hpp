@@ -1,0 +1,18 @@
+#pragma once
+
+#include <string>
+
+#include <paddock/core/config.hpp>
+#include <paddock/tracing/span.hpp>
+
+namespace paddock {
+
+/// One self-contained page: a timeline with each call's input, output, tokens and patch.
+/// It holds no script and loads nothing, and its content security policy forbids both.
+[[nodiscard]] PADDOCK_INLINE std::string to_html(const Trace& trace);
+
+}  // namespace paddock
+
+#ifndef PADDOCK_COMPILED
+#include <paddock/exporters/html.ipp>
+#endif

@@ -1,0 +1,122 @@
+#pragma once
+
+#include <paddock/exporters/otlp.hpp>
+
+#include <optional>
+#include <tuple>
+#include <utility>
+
+#include <paddock/exporters/endpoint.hpp>
+#include <paddock/exporters/otlp_encoding.hpp>
+#include <paddock/net/ascii.hpp>
+
+namespace paddock {
+namespace detail::otlp {
+
+struct Variable {
+  explicit Variable(std::string variable) : name(std::move(variable)), value(ascii::variable(name.c_str())) {}
+
+  /// An exporter's setting for traces, else the one for all signals.
+  static Variable of_exporter(const std::string& setting) {
+    Variable specific("OTEL_EXPORTER_OTLP_TRACES_" + setting);
+    return specific.value.empty() ? Variable("OTEL_EXPORTER_OTLP_" + setting) : specific;
+  }
+
+  // The value is not quoted, since it may be a credential.
+  [[noreturn]] void refuse(std::string_view wanted) const { throw UserError(concat({name, " must be ", wanted})); }
+
+  [[nodiscard]] std::optional<std::uint32_t> number() const {
+    const auto parsed = ascii::number<std::uint32_t>(value);
+    if (!parsed && !value.empty()) refuse("a whole number");
+    return parsed;
+  }
+
+  [[nodiscard]] std::map<std::string, std::string> pairs() const {
+    std::map<std::string, std::string> found;
+    for (std::string_view rest = value; !rest.empty();) {
+      std::string_view pair = ascii::trim(ascii::take_until(rest, ","));
+      if (pair.empty()) continue;
+      if (!ascii::contains(pair, "=") || pair.starts_with('=')) refuse("a list like key=value,key=value");
+      const std::string key = percent_decoded(ascii::take_until(pair, "="));
+      found[key] = percent_decoded(pair);
+    }
+    return found;
+  }
+
+  [[nodiscard]] std::string percent_decoded(std::string_view text) const {
+    std::string decoded;
+    for (text = ascii::trim(text); !text.empty();) {
+      const bool escaped = text.front() == '%';
+      const std::string byte =
+          escaped ? from_hex(std::string(text.substr(1, 2))).value_or("") : std::string{text.front()};
+      if (byte.empty()) refuse("percent-encoded, with %25 for a percent sign");
+      decoded += byte;
+      text.remove_prefix(escaped ? 3 : 1);
+    }
+    return decoded;
+  }
+
+  std::string name;
+  std::string value;
+};
+
+inline void check_response(const TraceEndpoint& endpoint, std::string_view body) {
+  std::uint64_t rejected = 0;
+  std::string_view reason;
+  try {
+    const auto partial = protobuf::Reader(body).message(ResponseField::partial_success);
+    rejected = partial.number(PartialSuccessField::rejected_spans);
+    reason = partial.bytes(PartialSuccessField::error_message);
+  } catch (const Error&) {
+    return;  // some receivers say yes in JSON or plain text
+  }
+  if (rejected > 0) throw PartlyExported(endpoint.answer("a partial success", std::string(reason)), rejected);
+}
+
+}  // namespace detail::otlp
+
+PADDOCK_INLINE OtlpOptions OtlpOptions::from_env() {
+  using detail::otlp::Variable;
+  OtlpOptions options;
+  if (const auto protocol = Variable::of_exporter("PROTOCOL"); !protocol.value.empty()) {
+    if (protocol.value != "http/protobuf") protocol.refuse("http/protobuf, which a collector takes on port 4318");
+  }
+  if (const auto endpoint = Variable::of_exporter("ENDPOINT"); !endpoint.value.empty()) {
+    std::ignore = detail::Url::parse(endpoint.value, endpoint.name);
+    options.url = endpoint.value;
+    if (endpoint.name == "OTEL_EXPORTER_OTLP_ENDPOINT") {
+      const std::size_t end = std::min(options.url.find('?'), options.url.size());
+      options.url.insert(end, options.url[end - 1] == '/' ? "v1/traces" : "/v1/traces");
+    }
+  }
+  for (const auto& [name, value] : Variable::of_exporter("HEADERS").pairs()) options.headers[name] = value;
+  if (const auto timeout = Variable::of_exporter("TIMEOUT").number()) {
+    options.http.timeout = *timeout == 0 ? HttpOptions().timeout : Duration(*timeout);
+  }
+  options.http.ca_file = Variable::of_exporter("CERTIFICATE").value;
+
+  options.resource = Variable("OTEL_RESOURCE_ATTRIBUTES").pairs();
+  if (const auto name = options.resource.extract("service.name")) options.service_name = name.mapped();
+  if (const Variable name("OTEL_SERVICE_NAME"); !name.value.empty()) options.service_name = name.value;
+
+  if (const auto delay = Variable("OTEL_BSP_SCHEDULE_DELAY").number()) options.queue.delay = Duration(*delay);
+  if (const auto spans = Variable("OTEL_BSP_MAX_QUEUE_SIZE").number()) options.queue.queue_spans = *spans;
+  if (detail::ascii::same_ignoring_case(Variable("OTEL_SDK_DISABLED").value, "true") ||
+      detail::ascii::same_ignoring_case(Variable("OTEL_TRACES_EXPORTER").value, "none")) {
+    options.queue.queue_spans = 0;
+  }
+  return options;
+}
+
+PADDOCK_INLINE std::shared_ptr<Exporter> otlp_exporter(const OtlpOptions& options) {
+  using namespace detail;
+  const auto is_transient = [](int status) { return status == 429 || (status >= 502 && status <= 504); };
+  const TraceEndpoint endpoint(Url::parse(options.url, "the OTLP URL"), options.headers, options.http, is_transient);
+  auto send = [endpoint, options](std::span<const ExportedSpan> batch, const std::stop_token& stop) {
+    const auto request = otlp::encode_request(batch, options);
+    otlp::check_response(endpoint, endpoint.post({}, "application/x-protobuf", request.str(), stop));
+  };
+  return std::make_shared<Exporter>(std::move(send), options.queue);
+}
+
+}  // namespace paddock

@@ -1,0 +1,36 @@
+#pragma once
+
+#include <mutex>
+#include <string>
+#include <vector>
+
+#include <paddock/core/config.hpp>
+#include <paddock/run/conversation.hpp>
+
+namespace paddock {
+
+/// A conversation that lasts as long as the object.
+class MemoryConversation final : public Conversation {
+ public:
+  /// Without an id it takes a random one.
+  PADDOCK_INLINE MemoryConversation();
+  PADDOCK_INLINE explicit MemoryConversation(std::string id);
+
+  using Conversation::items;
+  [[nodiscard]] std::string id() const override { return id_; }
+  [[nodiscard]] PADDOCK_INLINE std::vector<Item> items(std::optional<std::size_t> limit) override;
+  PADDOCK_INLINE void append(std::span<const Item> items) override;
+  PADDOCK_INLINE std::optional<Item> pop() override;
+  PADDOCK_INLINE void clear() override;
+
+ private:
+  std::string id_;
+  std::mutex mutex_;
+  std::vector<Item> items_;
+};
+
+}  // namespace paddock
+
+#ifndef PADDOCK_COMPILED
+#include <paddock/stores/memory.ipp>
+#endif
