@@ -13,6 +13,10 @@ target_compile_definitions(test_support PUBLIC PADDOCK_SOURCE_DIR="${PROJECT_SOU
                            PADDOCK_BINARY_DIR="${PROJECT_BINARY_DIR}" PADDOCK_SHARED_DIR="${PADDOCK_SHARED_DIR}")
 target_link_libraries(test_support PUBLIC paddock_everything paddock::needs::catch2)
 target_precompile_headers(test_support PRIVATE support/precompiled.hpp ${paddock_precompiled})
+if(CMAKE_DISABLE_PRECOMPILE_HEADERS)
+  # Tests may rely on what that header includes.
+  target_compile_options(test_support PUBLIC -include${CMAKE_CURRENT_SOURCE_DIR}/support/precompiled.hpp)
+endif()
 
 include(harness.cmake)
 
