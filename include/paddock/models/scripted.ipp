@@ -8,6 +8,7 @@
 #include <string_view>
 
 #include <paddock/core/text.hpp>
+#include <paddock/models/detail/deltas.hpp>
 
 namespace paddock {
 namespace detail {
@@ -30,27 +31,6 @@ inline RecordedRequest record_request(const ModelRequest& request) {
   for (const ToolDefinition* tool : request.tools) copy.tools.push_back(*tool);
   if (request.prompt != nullptr) copy.prompt = *request.prompt;
   return copy;
-}
-
-/// Passes on each word of `text`, with the space that follows it.
-template <std::invocable<std::string> F>
-void for_each_word(std::string_view text, F take) {
-  while (!text.empty()) {
-    const std::string_view word = text.substr(0, std::min(text.find(' '), text.size() - 1) + 1);
-    take(std::string(word));
-    text.remove_prefix(word.size());
-  }
-}
-
-inline void emit_scripted_deltas(const Item& item, const std::function<void(ModelEvent)>& emit) {
-  if (const auto* message = item.as<Message>()) {
-    for_each_word(message->text, [&](std::string word) { emit(TextDelta{std::move(word)}); });
-  } else if (const auto* reasoning = item.as<Reasoning>()) {
-    for_each_word(reasoning->text, [&](std::string word) { emit(ReasoningDelta{std::move(word)}); });
-  } else if (const auto* call = item.as<ToolCall>()) {
-    for_each_word(call->arguments,
-                  [&](std::string word) { emit(ArgumentsDelta{call->id, call->name, std::move(word)}); });
-  }
 }
 
 }  // namespace detail
@@ -160,7 +140,7 @@ PADDOCK_INLINE ModelResponse ScriptedModel::respond(const ModelRequest& request)
   detail::throw_if_stopped(request.stop);
   script::Reply reply = state_->next_reply(request);
   if (request.stream && request.on_event) {
-    for (const Item& item : reply.response.items) detail::emit_scripted_deltas(item, request.on_event);
+    for (const Item& item : reply.response.items) detail::replay_deltas(item, request.on_event);
   }
   while (reply.hangs) {
     if (!sleep_for(std::chrono::hours(1), request.stop)) throw Cancelled();

@@ -8,7 +8,6 @@
 #include <string_view>
 #include <vector>
 
-#include <paddock/core/text.hpp>
 #include <paddock/net/ascii.hpp>
 #include <paddock/net/connection.hpp>
 #include <paddock/net/http.hpp>
@@ -71,10 +70,7 @@ class HttpExchange final : private httplib::ClientImpl, private httplib::Stream 
   [[nodiscard]] bool streams() const { return request_.on_body && response_.ok(); }
 
   void check_size(std::size_t bytes) const {
-    const std::size_t limit = streams() ? options_.max_stream_bytes : options_.max_response_bytes;
-    if (bytes <= limit) return;
-    throw HttpError(HttpError::Kind::malformed,
-                    concat({"the response is larger than the limit of ", std::to_string(limit), " bytes"}));
+    check_response_size(bytes, streams() ? options_.max_stream_bytes : options_.max_response_bytes);
   }
 
   bool take_head(const httplib::Response& head) {

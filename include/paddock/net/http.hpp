@@ -36,6 +36,12 @@ namespace detail {
 
 using HttpHeaders = std::vector<std::pair<std::string, std::string>>;
 
+/// A wait that a server asked for, rounded up and cut to a year.
+PADDOCK_INLINE Duration wait_of_milliseconds(double milliseconds);
+
+/// Throws HttpError if `bytes` is past `limit`.
+PADDOCK_INLINE void check_response_size(std::size_t bytes, std::size_t limit);
+
 struct HttpResponse {
   int status = 0;
   HttpHeaders headers{};

@@ -16,6 +16,17 @@
 
 namespace paddock::detail {
 
+PADDOCK_INLINE Duration wait_of_milliseconds(double milliseconds) {
+  constexpr double year = 365.0 * 24 * 3600 * 1000;
+  return std::chrono::ceil<Duration>(std::chrono::duration<double, std::milli>(std::clamp(milliseconds, 0.0, year)));
+}
+
+PADDOCK_INLINE void check_response_size(std::size_t bytes, std::size_t limit) {
+  if (bytes <= limit) return;
+  throw HttpError(HttpError::Kind::malformed,
+                  concat({"the response is larger than the limit of ", std::to_string(limit), " bytes"}));
+}
+
 PADDOCK_INLINE std::string_view HttpResponse::header(std::string_view name) const {
   for (const auto& [key, value] : headers) {
     if (ascii::same_ignoring_case(key, name)) return value;
@@ -24,19 +35,15 @@ PADDOCK_INLINE std::string_view HttpResponse::header(std::string_view name) cons
 }
 
 PADDOCK_INLINE std::optional<Duration> HttpResponse::retry_after() const {
-  const auto as_wait = [](double milliseconds) {
-    constexpr double year = 365.0 * 24 * 3600 * 1000;
-    return std::chrono::ceil<Duration>(std::chrono::duration<double, std::milli>(std::clamp(milliseconds, 0.0, year)));
-  };
   for (const auto& [name, unit] : {std::pair{"retry-after-ms", 1.0}, std::pair{"retry-after", 1000.0}}) {
     const std::string_view text = header(name);
     double count = 0;
     const auto parsed = std::from_chars(text.data(), text.data() + text.size(), count);
-    if (parsed.ec == std::errc{} && count >= 0) return as_wait(count * unit);
+    if (parsed.ec == std::errc{} && count >= 0) return wait_of_milliseconds(count * unit);
   }
   const std::time_t date = httplib::detail::parse_http_date(std::string(header("retry-after")));
   if (date < 0) return std::nullopt;
-  return as_wait(std::difftime(date, std::time(nullptr)) * 1000);
+  return wait_of_milliseconds(std::difftime(date, std::time(nullptr)) * 1000);
 }
 
 inline std::string basic_authorization(const Secret& credentials) {

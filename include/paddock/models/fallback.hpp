@@ -1,0 +1,40 @@
+#pragma once
+
+#include <functional>
+#include <utility>
+#include <vector>
+
+#include <paddock/agent/model.hpp>
+#include <paddock/core/config.hpp>
+
+namespace paddock {
+
+/// Whether another model might answer where this error stopped one: the server is unreachable, slow, overloaded, out
+/// of quota or failing. A bad key or a bad request is not such an error.
+[[nodiscard]] PADDOCK_INLINE bool is_outage(const ModelError& error);
+
+/// Asks each model in turn until one answers, starting from the first for every request. Each switch is a `Retrying`
+/// event, and `ModelResponse::model` says who answered. A model name in the settings applies to the first alone.
+class Fallback {
+ public:
+  template <Model First, Model Second, Model... Rest>
+  Fallback(First first, Second second, Rest... rest)
+      : models_{AnyModel(std::move(first)), AnyModel(std::move(second)), AnyModel(std::move(rest))...} {}
+
+  /// A copy that moves on after the errors that `condition` picks, rather than after `is_outage`.
+  [[nodiscard]] PADDOCK_INLINE Fallback when(std::function<bool(const ModelError&)> condition) const;
+
+  /// Throws the error of the last model that was asked.
+  [[nodiscard]] PADDOCK_INLINE ModelResponse respond(const ModelRequest& request) const;
+  [[nodiscard]] PADDOCK_INLINE ModelTraits traits() const;
+
+ private:
+  std::vector<AnyModel> models_;
+  std::function<bool(const ModelError&)> condition_ = is_outage;
+};
+
+}  // namespace paddock
+
+#ifndef PADDOCK_COMPILED
+#include <paddock/models/fallback.ipp>
+#endif

@@ -1,0 +1,44 @@
+#pragma once
+
+#include <chrono>
+#include <cstdint>
+#include <functional>
+#include <map>
+#include <optional>
+#include <string>
+
+#include <paddock/core/secret.hpp>
+#include <paddock/core/stop.hpp>
+#include <paddock/net/http.hpp>
+
+namespace paddock {
+
+/// The kind of server, whose differences from OpenAI's a client makes up for.
+enum class ServerKind : std::uint8_t { automatic, openai, azure, llama_cpp, vllm, ollama, gemini, anthropic };
+
+struct RetryPolicy {
+  int max_retries = 4;
+  Duration first_delay = std::chrono::milliseconds(500);  ///< Doubles with each retry, less up to a quarter at random.
+  Duration max_delay = std::chrono::seconds(8);
+  Duration max_requested_wait = std::chrono::minutes(2);  ///< If the server asks for a longer wait, the request fails.
+};
+
+/// The options of `OpenAI` and `ChatCompletions`.
+struct ModelOptions {
+  std::string base_url{};  ///< OpenAI's if empty. A query, such as Azure's `?api-version=`, is kept.
+  Secret api_key{};
+  std::string model{};  ///< Asked where the settings name none.
+  ServerKind server = ServerKind::automatic;
+  std::map<std::string, std::string> headers{};
+  /// Gives a bearer token that expires, in place of `api_key`. Called before each attempt, from any thread.
+  std::function<Secret()> token{};
+  RetryPolicy retry{};
+  HttpOptions http{};
+  /// Whether a tool of free text is a `custom` tool on Responses, or a function. Unset, it depends on the server.
+  std::optional<bool> custom_tools{};
+  /// Whether an output schema is held back while the model may call tools, and the answer then asked for under it.
+  /// That suits servers on which a schema silences tools. Unset, it depends on the server.
+  std::optional<bool> schema_after_tools{};
+};
+
+}  // namespace paddock
