@@ -36,7 +36,7 @@ install_conda_services() {
 
 stage_install() {
   apt-get update -qq
-  DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends "${apt_packages[@]}" >/dev/null
+  DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends --no-upgrade "${apt_packages[@]}" >/dev/null
   install_conda_services "${conda_services[@]}"
 }
 
