@@ -7,6 +7,8 @@
 #include <numeric>
 #include <sstream>
 
+#include <catch2/generators/catch_generators.hpp>
+
 #include "support/local_service.hpp"
 #include "support/sample_trace.hpp"
 

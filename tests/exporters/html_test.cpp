@@ -3,6 +3,8 @@
 
 #include <random>
 
+#include <catch2/generators/catch_generators.hpp>
+
 #include "support/sample_trace.hpp"
 
 namespace {

@@ -4,6 +4,8 @@
 #include <list>
 #include <random>
 
+#include <catch2/generators/catch_generators.hpp>
+
 #include "exporters/receiver.hpp"
 #include "support/local_service.hpp"
 

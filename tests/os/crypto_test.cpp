@@ -1,6 +1,8 @@
 #include <paddock/core/text.hpp>
 #include <paddock/os/crypto.hpp>
 
+#include <catch2/generators/catch_generators.hpp>
+
 #include "support/support.hpp"
 
 TEST_CASE("SHA-256 gives the values of FIPS 180-4, whole or in pieces") {

@@ -181,7 +181,7 @@ TEST_CASE("two processes that pop at once get each item once") {
     while (const auto item = from->pop()) to->append({&*item, 1});
   });
   const pd::Json popped = as_json(place.open("popped")->items());
-  CHECK(popped.size() == 2 * batches_per_writer);
+  CHECK(popped.size() == std::size_t{2} * batches_per_writer);
   CHECK(std::set(popped.begin(), popped.end()).size() == popped.size());
 }
 

@@ -31,6 +31,7 @@ TEST_CASE("a path that is no database is named, and left as it was") {
   CHECK(support::read_file(folder / "notes.txt") == notes);
   CHECK_ERROR(pd::SqliteConversation("chat", folder / "absent/a.db"), pd::StoreError, "absent/a.db': No such file");
   CHECK_ERROR(pd::SqliteConversation("chat", folder.path()), pd::StoreError, "unable to open");
+  CHECK_ERROR(pd::SqliteConversation("chat", ":memory:"), pd::StoreError, "a file's name is needed");
 }
 
 TEST_CASE("a SQLite writer gives up on a lock that stays held, while readers go on") {

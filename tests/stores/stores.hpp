@@ -10,6 +10,8 @@
 #include <paddock/stores/redis.hpp>
 #include <paddock/stores/sqlite.hpp>
 
+#include <catch2/generators/catch_generators.hpp>
+
 #include "support/local_service.hpp"
 
 namespace stores {

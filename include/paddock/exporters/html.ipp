@@ -50,7 +50,7 @@ inline std::vector<Row> in_tree_order(const Trace& trace) {
       is_shown = true;
       rows.push_back(row);
       const auto below = std::exchange(children[row.span->id], {});
-      for (auto child = below.rbegin(); child != below.rend(); ++child) pending.push_back({*child, row.depth + 1});
+      for (std::size_t i = below.size(); i-- > 0;) pending.push_back({below[i], row.depth + 1});
     }
   }
   return rows;

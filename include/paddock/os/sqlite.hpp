@@ -83,8 +83,9 @@ class Statement {
 class Database {
  public:
   /// Opens `file`, or creates it for its owner alone. Any call waits up to `busy_timeout` for another writer.
-  explicit Database(const std::filesystem::path& file, Duration busy_timeout = std::chrono::seconds(30))
-      : file_((std::filesystem::current_path() / file).string()) {  // absolute, so never read as a URI
+  explicit Database(const std::filesystem::path& file, Duration busy_timeout = std::chrono::seconds(30)) {
+    if (file.empty() || file == ":memory:") fail(file.string(), "a file's name is needed");
+    file_ = (file.is_absolute() ? file : "." / file).string();  // so that it is never read as a URI
     // Not open(): closing any descriptor of a file drops the locks that this process's connections hold on it.
     if (::mknod(file_.c_str(), S_IFREG | S_IRUSR | S_IWUSR, 0) != 0 && errno != EEXIST) {
       fail(file_, std::generic_category().message(errno));

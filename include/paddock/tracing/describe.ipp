@@ -50,7 +50,7 @@ PADDOCK_INLINE std::string iso_time(Span::Time time) {
   const auto second = std::chrono::floor<std::chrono::seconds>(time);
   const std::time_t since_epoch = std::chrono::system_clock::to_time_t(second);
   std::tm fields{};
-  ::gmtime_r(&since_epoch, &fields);
+  if (::gmtime_r(&since_epoch, &fields) == nullptr) fields = {};
   std::string text(32, '\0');
   text.resize(std::strftime(text.data(), text.size(), "%FT%T.", &fields));
   return text + zero_padded(static_cast<std::uint64_t>((time - second) / std::chrono::microseconds(1)), 6, 10) + "Z";
