@@ -106,8 +106,8 @@ PADDOCK_INLINE ManifestSpec ManifestSpec::checked() const {
   }
   ManifestSpec spec = *this;
   for (auto& entry : spec.entries) detail::check_entry(entry);
-  std::ranges::stable_sort(spec.entries, {},
-                           [](const Entry& entry) { return entry.path == "." ? "" : std::string_view(entry.path); });
+  std::ranges::sort(spec.entries, {},
+                    [](const Entry& entry) { return entry.path == "." ? "" : std::string_view(entry.path); });
   detail::check_entry_nesting(spec.entries);
   for (auto& grant : spec.grants) grant.path = detail::absolute_host_path(grant.path, "a grant");
   for (auto* subtrees : {&spec.policy.read_only, &spec.policy.denied}) {
