@@ -80,6 +80,9 @@ struct PathPolicy {
 
 namespace detail {
 
+/// Throws a PathError: "the path 'PATH' REASON".
+[[noreturn]] PADDOCK_INLINE void refuse_path(std::string_view path, std::string_view reason);
+
 /// `folder/name`, for normal paths.
 PADDOCK_INLINE std::string join_path(std::string_view folder, std::string_view name);
 

@@ -30,7 +30,7 @@ inline std::string path_fault_text(PathFault fault) {
   return {};
 }
 
-[[noreturn]] inline void refuse_path(std::string_view path, std::string_view reason) {
+PADDOCK_INLINE void refuse_path(std::string_view path, std::string_view reason) {
   constexpr std::size_t shown_bytes = 300;
   throw PathError(concat({"the path '", printable(abridge(path, shown_bytes)), "' ", reason}));
 }

@@ -15,15 +15,13 @@
 #include <paddock/core/config.hpp>
 #include <paddock/sandbox/client.hpp>
 #include <paddock/sandbox/process.hpp>
+#include <paddock/sandbox/session_paths.hpp>
 #include <paddock/sandbox/session_state.hpp>
 
 namespace paddock {
 namespace detail {
 struct SessionCore;
 }
-
-enum class Access : std::uint8_t { read, write, remove };
-enum class Symlinks : std::uint8_t { follow, no_follow };
 
 /// A live sandbox. Copies share it, any thread may call it, and the last copy closes it.
 ///
@@ -33,13 +31,13 @@ enum class Symlinks : std::uint8_t { follow, no_follow };
 class Session {
  public:
   /// A new sandbox with an empty workspace. `open_sandbox` also writes the manifest's entries.
-  static PADDOCK_INLINE Session create(const AnySandboxClient& client, ManifestSpec manifest = {},
+  static PADDOCK_INLINE Session create(const AnySandboxClient& client, const ManifestSpec& manifest = {},
                                        const std::stop_token& stop = {});
 
   /// Opens a persisted sandbox. Mounts, grants, environment and policy come from `manifest` alone. Throws
   /// SandboxGoneError, also if `state` is another backend's, or SandboxBusyError.
   static PADDOCK_INLINE Session attach(const AnySandboxClient& client, const SessionState& state,
-                                       ManifestSpec manifest = {}, const std::stop_token& stop = {});
+                                       const ManifestSpec& manifest = {}, const std::stop_token& stop = {});
 
   [[nodiscard]] PADDOCK_INLINE const std::string& id() const;
   [[nodiscard]] PADDOCK_INLINE std::string_view backend() const;

@@ -1,0 +1,82 @@
+#pragma once
+
+#include <filesystem>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include <paddock/backends/local_process.hpp>
+#include <paddock/backends/sandbox_folder.hpp>
+#include <paddock/core/config.hpp>
+#include <paddock/sandbox/driver.hpp>
+#include <paddock/sandbox/host_folder.hpp>
+#include <paddock/sandbox/manifest_spec.hpp>
+
+namespace paddock::detail {
+
+/// A part of the host that a sandbox has: its workspace, a mount or a grant.
+struct Area {
+  std::string path;            ///< As a driver's path.
+  std::filesystem::path host;  ///< Canonical.
+  bool writable;
+  bool is_file;
+  HostFolder folder;  ///< For a file, the folder that holds it.
+};
+
+/// What the backends on this machine share: files reached by handle, and commands that are children of this process.
+class LocalDriver : public SessionDriver {
+ public:
+  [[nodiscard]] const Identity& identity() const final { return identity_; }
+
+  PADDOCK_INLINE std::shared_ptr<ProcessDriver> spawn(const Command& command,
+                                                      std::shared_ptr<ProcessListener> listener) final;
+  PADDOCK_INLINE std::optional<FileInfo> stat(const std::string& path) override;
+  PADDOCK_INLINE void walk(const std::string& folder, const Visitor& visit) override;
+  PADDOCK_INLINE void read(std::span<const std::string> paths, const Reader& reader) final;
+  PADDOCK_INLINE void write(std::span<const NewEntry> entries) override;
+  PADDOCK_INLINE bool remove(const std::string& path, bool recursive) final;
+  PADDOCK_INLINE void rename(const std::string& from, const std::string& to) final;
+  PADDOCK_INLINE void stop() final;
+  PADDOCK_INLINE void keep(bool kept) final;
+  PADDOCK_INLINE void close() final;
+
+ protected:
+  /// Outer ones first, so the root of the workspace is the first of all.
+  using Areas = std::vector<Area>;
+
+  /// `environment` is what every command gets. The destructor of a derived class must call `close`.
+  PADDOCK_INLINE LocalDriver(SandboxFolder folder, const ManifestSpec& manifest, std::string root,
+                             std::map<std::string, std::string> environment);
+
+  /// Makes the sandbox ready for one more command. Calls of this and `end_processes` never overlap.
+  virtual LaunchSite prepare() = 0;
+
+  /// Ends what is left once every command's first process has been reaped.
+  virtual void end_processes() = 0;
+
+  [[nodiscard]] const SandboxFolder& folder() const { return *folder_; }
+  [[nodiscard]] PADDOCK_INLINE std::shared_ptr<const Areas> areas() const;
+  [[nodiscard]] static PADDOCK_INLINE const Area& area_of(const Areas& areas, std::string_view path);
+
+ private:
+  PADDOCK_INLINE void stop_locked();
+
+  Identity identity_;
+  const std::map<std::string, std::string> environment_;
+
+  std::mutex mutex_;  // of the next three
+  std::optional<SandboxFolder> folder_;
+  std::vector<std::shared_ptr<LocalProcess>> processes_;
+  std::uint64_t commands_ = 0;
+
+  mutable std::mutex areas_mutex_;
+  std::shared_ptr<const Areas> areas_;  // null once closed
+};
+
+}  // namespace paddock::detail
+
+#ifndef PADDOCK_COMPILED
+#include <paddock/backends/local_driver.ipp>
+#endif

@@ -1,0 +1,225 @@
+#pragma once
+
+#include <paddock/backends/local_driver.hpp>
+
+#include <fcntl.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cerrno>
+
+namespace paddock::detail {
+
+struct AreaRequest {
+  std::string path;
+  std::filesystem::path host;
+  bool writable;
+};
+
+inline std::vector<AreaRequest> requested_areas(const ManifestSpec& manifest) {
+  std::vector<AreaRequest> requests;
+  for (const auto& entry : manifest.entries) {
+    const auto* mount = std::get_if<source::Mount>(&entry.source);
+    if (mount != nullptr) requests.push_back({entry.path, mount->host, mount->writable});
+  }
+  const auto mounts = static_cast<std::ptrdiff_t>(requests.size());
+  for (const auto& grant : manifest.grants) requests.push_back({grant.path, grant.path, grant.writable});
+  std::stable_sort(requests.begin() + mounts, requests.end(), [](auto& a, auto& b) { return a.path < b.path; });
+  return requests;
+}
+
+inline Area open_area(const AreaRequest& request, const std::vector<AreaRequest>& all) {
+  namespace fs = std::filesystem;
+  const bool granted = request.path.starts_with('/');
+  const auto refuse = [&](std::string_view reason) {
+    return UserError(
+        concat({granted ? "cannot grant '" : "cannot mount '", printable(request.host.native()), "': ", reason}));
+  };
+  std::error_code error;
+  const fs::path host = fs::canonical(request.host, error);
+  if (error) throw refuse(error.message());
+  const bool is_file = granted && fs::is_regular_file(host);
+  if (!is_file && !fs::is_directory(host))
+    throw refuse(granted ? "it is no folder or regular file" : "it is no folder");
+
+  // An earlier command could have put a link there, to make this one lead anywhere.
+  for (fs::path step = request.host; step.has_relative_path(); step = step.parent_path()) {
+    if (!fs::is_symlink(step)) continue;
+    const fs::path holder = fs::canonical(step.parent_path());
+    for (const auto& other : all) {
+      if (other.writable && is_within(holder.native(), fs::weakly_canonical(other.host).native())) {
+        throw refuse("it leads through a symbolic link that commands can change; name the real path");
+      }
+    }
+  }
+  if (!is_file) return {request.path, host, request.writable, false, HostFolder(host, request.path)};
+  return {request.path, host, request.writable, true, HostFolder(host.parent_path())};
+}
+
+/// The name by which an area's folder knows `path`.
+inline std::string name_in_area(const Area& area, const std::string& path) {
+  return area.is_file ? area.host.filename().native() + path.substr(area.path.size()) : path;
+}
+
+inline const Area& writable_area(const Area& area, const std::string& path) {
+  if (!area.writable) throw_file_error("change", path, EROFS);
+  return area;
+}
+
+/// Commands see a granted file through a mount, so they would never see a replacement.
+inline void rewrite_granted_file(const Area& area, const NewEntry& entry) {
+  if (entry.kind != NewEntry::Kind::file) throw_file_error("replace", entry.path, EBUSY);
+  const Fd file = area.folder.open(name_in_area(area, entry.path), O_WRONLY | O_TRUNC | O_NONBLOCK);
+  if (!file) throw_file_error("write", entry.path, errno);
+  if (!entry.content) return;
+  entry.content([&](std::string_view bytes) {
+    if (!write_all(file, bytes)) throw_file_error("write", entry.path, errno);
+  });
+}
+
+PADDOCK_INLINE LocalDriver::LocalDriver(SandboxFolder folder, const ManifestSpec& manifest, std::string root,
+                                        std::map<std::string, std::string> environment)
+    : identity_{.id = folder.id(), .root = std::move(root), .private_folder = folder.private_folder()},
+      environment_(std::move(environment)),
+      folder_(std::move(folder)) {
+  const auto requests = requested_areas(manifest);
+  Areas areas;
+  if (requests.empty() || requests.front().path != ".") {
+    areas.push_back({".", folder_->workspace(), true, false, HostFolder(folder_->workspace())});
+  }
+  for (const auto& request : requests) areas.push_back(open_area(request, requests));
+  identity_.host_path = areas.front().host;
+  areas_ = std::make_shared<const Areas>(std::move(areas));
+}
+
+PADDOCK_INLINE std::shared_ptr<const LocalDriver::Areas> LocalDriver::areas() const {
+  const std::lock_guard lock(areas_mutex_);
+  if (!areas_) throw SandboxUnavailableError("the sandbox is closed");
+  return areas_;
+}
+
+PADDOCK_INLINE const Area& LocalDriver::area_of(const Areas& areas, std::string_view path) {
+  const auto found = std::find_if(areas.rbegin(), areas.rend(), [&](const Area& area) {
+    return path.starts_with('/') == area.path.starts_with('/') && is_within(path, area.path);
+  });
+  if (found == areas.rend()) refuse_path(path, "is outside the workspace");
+  return *found;
+}
+
+PADDOCK_INLINE std::optional<FileInfo> LocalDriver::stat(const std::string& path) {
+  const auto all = areas();
+  const Area& area = area_of(*all, path);
+  auto info = area.folder.stat(name_in_area(area, path));
+  if (info) info->path = path;
+  return info;
+}
+
+PADDOCK_INLINE void LocalDriver::walk(const std::string& folder, const Visitor& visit) {
+  const auto all = areas();
+  const Area& area = area_of(*all, folder);
+  if (area.is_file) throw_file_error("list", folder, ENOTDIR);
+  if (all->size() == 1) return area.folder.walk(folder, visit);
+  area.folder.walk(folder, [&](const FileInfo& info) {
+    if (info.kind != FileKind::directory || &area_of(*all, info.path) == &area) return visit(info);
+    if (const auto mounted = LocalDriver::stat(info.path); mounted && visit(*mounted))
+      LocalDriver::walk(info.path, visit);
+    return false;
+  });
+}
+
+PADDOCK_INLINE void LocalDriver::read(std::span<const std::string> paths, const Reader& reader) {
+  const auto all = areas();
+  if (all->size() == 1) return all->front().folder.read(paths, reader);
+  for (std::size_t index = 0; index < paths.size(); ++index) {
+    const Area& area = area_of(*all, paths[index]);
+    const std::string name = name_in_area(area, paths[index]);
+    area.folder.read({&name, 1}, [&](std::size_t, FileInfo info, const ByteSource& content) {
+      info.path = paths[index];
+      reader(index, info, content);
+    });
+  }
+}
+
+PADDOCK_INLINE void LocalDriver::write(std::span<const NewEntry> entries) {
+  const auto all = areas();
+  const auto area_for = [&](const NewEntry& entry) { return &writable_area(area_of(*all, entry.path), entry.path); };
+  if (entries.empty()) return;
+  const Area* const first = area_for(entries.front());
+  if (!first->is_file && std::ranges::all_of(entries, [&](const auto& entry) { return area_for(entry) == first; })) {
+    return first->folder.write(entries);
+  }
+  for (const Area& area : *all) {
+    std::vector<NewEntry> part;
+    std::ranges::copy_if(entries, std::back_inserter(part),
+                         [&](const auto& entry) { return area_for(entry) == &area; });
+    if (area.is_file) {
+      for (const auto& entry : part) rewrite_granted_file(area, entry);
+    } else {
+      area.folder.write(part);
+    }
+  }
+}
+
+PADDOCK_INLINE bool LocalDriver::remove(const std::string& path, bool recursive) {
+  const auto all = areas();
+  const Area& area = writable_area(area_of(*all, path), path);
+  if (area.is_file) throw_file_error("remove", path, EBUSY);
+  return area.folder.remove(path, recursive);
+}
+
+PADDOCK_INLINE void LocalDriver::rename(const std::string& from, const std::string& to) {
+  const auto all = areas();
+  const Area& area = writable_area(area_of(*all, from), from);
+  if (area.is_file || &area_of(*all, to) != &area) throw_file_error("move", from, EXDEV);
+  area.folder.rename(from, to);
+}
+
+PADDOCK_INLINE std::shared_ptr<ProcessDriver> LocalDriver::spawn(const Command& command,
+                                                                 std::shared_ptr<ProcessListener> listener) {
+  Command whole = command;
+  if (!whole.cwd.starts_with('/')) whole.cwd = join_path(identity_.root, whole.cwd.empty() ? "." : whole.cwd);
+  whole.env.insert(environment_.begin(), environment_.end());
+  whole.env.emplace("LANG", "C.UTF-8");
+  whole.env.emplace("TERM", command.terminal ? "xterm" : "dumb");
+
+  const std::lock_guard lock(mutex_);
+  if (!folder_) throw SandboxUnavailableError("the sandbox is closed");
+  std::erase_if(processes_, [](const auto& process) { return process->done(); });
+  try {
+    const LaunchSite site = prepare();
+    processes_.push_back(std::make_shared<LocalProcess>(whole, site, folder_->mark(commands_++), std::move(listener)));
+  } catch (const std::system_error& error) {
+    throw SandboxError(concat({"cannot start the command: ", error.what()}));
+  }
+  return processes_.back();
+}
+
+PADDOCK_INLINE void LocalDriver::stop_locked() {
+  if (!folder_) return;
+  for (const auto& process : processes_) process->shut_down();
+  processes_.clear();
+  end_processes();
+}
+
+PADDOCK_INLINE void LocalDriver::stop() {
+  const std::lock_guard lock(mutex_);
+  stop_locked();
+}
+
+PADDOCK_INLINE void LocalDriver::keep(bool kept) {
+  const std::lock_guard lock(mutex_);
+  if (!folder_) throw SandboxUnavailableError("the sandbox is closed");
+  folder_->keep(kept);
+}
+
+PADDOCK_INLINE void LocalDriver::close() {
+  const std::lock_guard lock(mutex_);
+  stop_locked();
+  {
+    const std::lock_guard areas_lock(areas_mutex_);
+    areas_.reset();
+  }
+  folder_.reset();
+}
+
+}  // namespace paddock::detail

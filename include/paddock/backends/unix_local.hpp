@@ -1,0 +1,42 @@
+#pragma once
+
+#include <filesystem>
+#include <memory>
+#include <stop_token>
+#include <string_view>
+
+#include <paddock/backends/sandbox_folder.hpp>
+#include <paddock/core/config.hpp>
+#include <paddock/sandbox/client.hpp>
+
+namespace paddock {
+
+struct UnixLocalOptions {
+  /// Where sandboxes live. By default, a folder of this user's own under TMPDIR.
+  std::filesystem::path folder{};
+};
+
+/// Runs commands as this user, in a temporary folder, with a clean environment and this process's PATH.
+/// It confines nothing: a command can do all that this program can, and the path policy holds only for file calls.
+class UnixLocal {
+ public:
+  static constexpr std::string_view name = "unix-local";
+  static constexpr Feature features = Feature::terminals;
+
+  UnixLocal() : UnixLocal(UnixLocalOptions{}) {}
+  explicit UnixLocal(const UnixLocalOptions& options) : folders_(options.folder, name) {}
+
+  [[nodiscard]] PADDOCK_INLINE std::unique_ptr<SessionDriver> create(const ManifestSpec& manifest,
+                                                                     const std::stop_token& stop = {}) const;
+  [[nodiscard]] PADDOCK_INLINE std::unique_ptr<SessionDriver> attach(std::string_view id, const ManifestSpec& manifest,
+                                                                     const std::stop_token& stop = {}) const;
+
+ private:
+  detail::SandboxFolders folders_;
+};
+
+}  // namespace paddock
+
+#ifndef PADDOCK_COMPILED
+#include <paddock/backends/unix_local.ipp>
+#endif

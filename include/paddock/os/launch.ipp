@@ -1,0 +1,362 @@
+#pragma once
+
+#include <paddock/os/launch.hpp>
+
+#include <fcntl.h>
+#include <linux/capability.h>
+#include <linux/filter.h>
+#include <linux/futex.h>
+#include <linux/seccomp.h>
+#include <poll.h>
+#include <sched.h>
+#include <sys/ioctl.h>
+#include <sys/prctl.h>
+#include <sys/resource.h>
+#include <sys/syscall.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+#include <cerrno>
+#include <charconv>
+#include <chrono>
+#include <csignal>
+#include <exception>
+#include <mutex>
+#include <thread>
+
+#include <paddock/core/text.hpp>
+
+// For functions that end in execve on a borrowed stack: a sanitizer would never see them return.
+#ifdef __clang__
+#define PADDOCK_UNINSTRUMENTED __attribute__((disable_sanitizer_instrumentation))
+#else
+#define PADDOCK_UNINSTRUMENTED __attribute__((no_sanitize("address", "thread")))
+#endif
+
+namespace paddock::detail {
+
+// clone(2) by its other name, since ThreadSanitizer takes a call of `clone` for a fork.
+extern "C" int paddock_clone(int (*)(void*), void*, int, void*, ...) __asm__("__clone");
+
+// A mark is the limit on file locks: Linux has ignored it since 2.4, yet it survives fork, exec and setsid.
+inline constexpr auto mark_resource = RLIMIT_LOCKS;
+
+/// A handler must not run in a child that shares this process's memory.
+class SignalsBlocked {
+ public:
+  SignalsBlocked() {
+    const std::uint64_t all = ~std::uint64_t{0};
+    ::syscall(SYS_rt_sigprocmask, SIG_SETMASK, &all, &before_, sizeof all);
+  }
+  SignalsBlocked(const SignalsBlocked&) = delete;
+  SignalsBlocked& operator=(const SignalsBlocked&) = delete;
+  ~SignalsBlocked() { ::syscall(SYS_rt_sigprocmask, SIG_SETMASK, &before_, nullptr, sizeof before_); }
+
+ private:
+  std::uint64_t before_ = 0;
+};
+
+/// While any of these lives, nothing can trace this process's memory or dump it to a core file.
+class MemoryShielded {
+ public:
+  MemoryShielded() {
+    const std::lock_guard lock(mutex);
+    if (count++ == 0) was_dumpable = ::prctl(PR_GET_DUMPABLE) == 1;
+    ::prctl(PR_SET_DUMPABLE, 0UL);
+  }
+  MemoryShielded(const MemoryShielded&) = delete;
+  MemoryShielded& operator=(const MemoryShielded&) = delete;
+  ~MemoryShielded() {
+    const std::lock_guard lock(mutex);
+    if (--count == 0 && was_dumpable) ::prctl(PR_SET_DUMPABLE, 1UL);
+  }
+
+ private:
+  static inline std::mutex mutex;
+  static inline int count = 0;
+  static inline bool was_dumpable = false;
+};
+
+/// One launch. Its children share this object with the waiting parent, so they make only system calls.
+class Launcher {
+ public:
+  explicit Launcher(const Launch& plan) : plan_(plan), descriptors_(plan.descriptors) {
+    for (const auto& [name, value] : plan.env) variables_.push_back(concat({name, "=", value}));
+    const std::string& program = plan.argv.at(0);
+    const auto path = plan.env.find("PATH");
+    if (program.find('/') != std::string::npos || path == plan.env.end()) {
+      candidates_.push_back(program);
+    } else {
+      for (std::size_t from = 0, end = 0; from < path->second.size(); from = end + 1) {
+        end = std::min(path->second.find(':', from), path->second.size());
+        if (end > from) candidates_.push_back(concat({path->second.substr(from, end - from), "/", program}));
+      }
+    }
+    argv_ = pointers(plan.argv);
+    env_ = pointers(variables_);
+    programs_ = pointers(candidates_);
+  }
+
+  Child run() {
+    int first = -1;
+    {
+      std::optional<MemoryShielded> shielded;
+      if (plan_.confinement) shielded.emplace();
+      const SignalsBlocked blocked;
+      first = paddock_clone(&start, stacks_.data() + stack_bytes, CLONE_VM | CLONE_VFORK | SIGCHLD, this);
+      if (first < 0) failed(Step::prepare, "cannot start a process");
+    }
+    if (first > 0 && plan_.confinement) TEMP_FAILURE_RETRY(::waitpid(first, nullptr, 0));
+    const int pid = plan_.confinement ? inner_pid_ : first;
+    Child child = pid > 0 ? Child(pid) : Child();
+    if (error_ != 0) throw LaunchError(step_, error_, what_);
+    if (pid <= 0) throw LaunchError(Step::prepare, ECHILD, "the process was killed as it started");
+    return child;
+  }
+
+ private:
+  using Step = LaunchError::Step;
+  static constexpr std::size_t stack_bytes = 32768;
+
+  static std::vector<const char*> pointers(const std::vector<std::string>& texts) {
+    std::vector<const char*> list(texts.size() + 1);
+    std::ranges::transform(texts, list.begin(), [](const std::string& text) { return text.c_str(); });
+    return list;
+  }
+
+  bool failed(Step step, const char* what) {
+    error_ = errno;
+    step_ = step;
+    what_ = what;
+    return false;
+  }
+
+  bool require(long result, const char* what) { return result >= 0 || failed(Step::prepare, what); }
+
+  PADDOCK_UNINSTRUMENTED static int start(void* launcher) {
+    auto& self = *static_cast<Launcher*>(launcher);
+    reset_signals();
+    if (!self.set_mark()) return 1;
+    if (!self.plan_.confinement) return self.arrange_descriptors() ? execute(launcher) : 1;
+    if (!self.enter() || !self.arrange_descriptors() || !self.drop_privileges()) return 1;
+
+    // Only a child lands in the new pid namespace. Things in there can stop it before it executes, which would hang a
+    // vfork, so this process, which they cannot reach, waits for the kernel to clear `sharing_`.
+    constexpr int flags = CLONE_VM | CLONE_FILES | CLONE_PARENT | CLONE_CHILD_CLEARTID;
+    char* const stack = self.stacks_.data() + 2 * stack_bytes;
+    const int pid = paddock_clone(&execute, stack, flags, launcher, nullptr, nullptr, &self.sharing_);
+    if (pid < 0) return self.failed(Step::enter, "cannot start a process in the sandbox") ? 0 : 1;
+    self.inner_pid_ = pid;
+    const timespec pause{0, 20'000'000};
+    for (int round = 0; __atomic_load_n(&self.sharing_, __ATOMIC_ACQUIRE) != 0; ++round) {
+      if (round > 0) ::syscall(SYS_kill, pid, round < 500 ? SIGCONT : SIGKILL);
+      ::syscall(SYS_futex, &self.sharing_, FUTEX_WAIT, 1, &pause);
+    }
+    return 0;
+  }
+
+  PADDOCK_UNINSTRUMENTED static int execute(void* launcher) {
+    auto& self = *static_cast<Launcher*>(launcher);
+    if (!self.take_session()) return 1;
+    const std::uint64_t none = 0;
+    ::syscall(SYS_rt_sigprocmask, SIG_SETMASK, &none, nullptr, sizeof none);
+    int error = ENOENT;
+    for (const char* const* program = self.programs_.data(); *program != nullptr; ++program) {
+      ::syscall(SYS_execve, *program, self.argv_.data(), self.env_.data());
+      if (errno != ENOENT && errno != ENOTDIR) error = errno;
+    }
+    errno = error;
+    self.failed(Step::execute, "cannot execute the program");
+    return 1;
+  }
+
+  static void reset_signals() {
+    const std::array<std::uint64_t, 4> default_action{};
+    for (int signal = 1; signal < NSIG; ++signal) {
+      ::syscall(SYS_rt_sigaction, signal, default_action.data(), nullptr, sizeof(std::uint64_t));
+    }
+  }
+
+  bool set_mark() {
+    if (plan_.mark == 0) return true;
+    const rlimit64 limit{plan_.mark, RLIM64_INFINITY};
+    const long result = ::syscall(SYS_prlimit64, 0, mark_resource, &limit, nullptr);
+    return !plan_.confinement || require(result, "cannot mark the command: 'ulimit -Hx' must be unlimited");
+  }
+
+  bool enter() {
+    constexpr int all =
+        CLONE_NEWUSER | CLONE_NEWNS | CLONE_NEWPID | CLONE_NEWNET | CLONE_NEWIPC | CLONE_NEWUTS | CLONE_NEWCGROUP;
+    return ::syscall(SYS_setns, plan_.confinement->namespaces, all) == 0 ||
+           failed(Step::enter, "cannot enter the sandbox");
+  }
+
+  bool arrange_descriptors() {
+    const auto count = static_cast<int>(descriptors_.size());
+    constexpr const char* what = "cannot pass a descriptor";
+    for (int& fd : descriptors_) {
+      if (fd < count) fd = static_cast<int>(::syscall(SYS_fcntl, fd, F_DUPFD, count));
+      if (!require(fd, what)) return false;
+    }
+    int target = 0;
+    for (const int fd : descriptors_) {
+      if (!require(::syscall(SYS_dup3, fd, target++, 0), what)) return false;
+    }
+    return require(::syscall(SYS_close_range, count, ~0U, 0), "cannot close descriptors");
+  }
+
+  /// The permitted capabilities stay until execve drops them: a process that has any cannot be traced by one without.
+  bool drop_privileges() {
+    constexpr const char* what = "cannot drop privileges";
+    unsigned long capability = 0;
+    while (::syscall(SYS_prctl, PR_CAPBSET_DROP, capability, 0UL, 0UL, 0UL) == 0) ++capability;
+    if (errno != EINVAL) return failed(Step::prepare, what);
+
+    if (const auto& user = plan_.confinement->user) {
+      const bool changed =
+          ::syscall(SYS_prctl, PR_SET_KEEPCAPS, 1UL, 0UL, 0UL, 0UL) == 0 && ::syscall(SYS_setgroups, 0, nullptr) == 0 &&
+          ::syscall(SYS_setresgid, *user, *user, *user) == 0 && ::syscall(SYS_setresuid, *user, *user, *user) == 0;
+      if (!changed) return failed(Step::prepare, "cannot change the user");
+    }
+    __user_cap_header_struct header{_LINUX_CAPABILITY_VERSION_3, 0};
+    std::array<__user_cap_data_struct, 2> sets{};
+    sets[CAP_TO_INDEX(CAP_BLOCK_SUSPEND)].permitted = CAP_TO_MASK(CAP_BLOCK_SUSPEND);  // means nothing in here
+
+    // A limit of 1, unlike 0, also keeps a crash from the host's core handler.
+    const rlimit64 no_core{1, 1};
+    ::syscall(SYS_prlimit64, 0, RLIMIT_CORE, &no_core, nullptr);  // fails only if the limit is 0 already
+
+    const std::string_view filter = plan_.confinement->filter;
+    const sock_fprog program{static_cast<unsigned short>(filter.size() / sizeof(sock_filter)),
+                             reinterpret_cast<sock_filter*>(const_cast<char*>(filter.data()))};
+    return require(::syscall(SYS_capset, &header, sets.data()), what) &&
+           require(::syscall(SYS_prctl, PR_SET_NO_NEW_PRIVS, 1UL, 0UL, 0UL, 0UL), what) &&
+           require(::syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER, 0, &program), "cannot filter system calls");
+  }
+
+  bool take_session() {
+    if (!require(::syscall(SYS_setsid), "cannot start a session")) return false;
+    if (plan_.terminal && !require(::syscall(SYS_ioctl, 0, TIOCSCTTY, 0), "cannot take the terminal")) return false;
+    ::syscall(SYS_umask, 022);
+    return ::syscall(SYS_chdir, plan_.cwd.c_str()) == 0 || failed(Step::change_folder, "cannot change folder");
+  }
+
+  const Launch& plan_;
+  std::vector<int> descriptors_;
+  std::vector<std::string> variables_;
+  std::vector<std::string> candidates_;
+  std::vector<const char*> argv_;
+  std::vector<const char*> env_;
+  std::vector<const char*> programs_;
+
+  int inner_pid_ = -1;
+  int sharing_ = 1;
+  int error_ = 0;
+  Step step_ = Step::prepare;
+  const char* what_ = "";
+  alignas(64) std::array<char, 2 * stack_bytes> stacks_;
+};
+
+PADDOCK_INLINE Child launch(const Launch& plan) {
+  struct sigaction action{};
+  ::sigaction(SIGCHLD, nullptr, &action);
+  if (action.sa_handler == SIG_IGN || (action.sa_flags & SA_NOCLDWAIT) != 0) {
+    throw LaunchError(LaunchError::Step::prepare, ECHILD,
+                      "this program ignores SIGCHLD, which loses exit codes; set it to SIG_DFL");
+  }
+  return Launcher(plan).run();
+}
+
+PADDOCK_INLINE Child run_apart(const std::function<void()>& action, int clone_flags) {
+  struct Call {
+    const std::function<void()>& action;
+    std::exception_ptr failure{};
+    bool returned = false;
+  } call{action};
+  const auto run = [](void* argument) {
+    auto& shared = *static_cast<Call*>(argument);
+    try {
+      shared.action();
+    } catch (...) {
+      shared.failure = std::current_exception();
+    }
+    shared.returned = true;
+    return 0;
+  };
+  alignas(64) std::array<char, 131072> stack;
+  const SignalsBlocked blocked;
+  const int flags = CLONE_VM | CLONE_VFORK | CLONE_FILES | clone_flags;
+  Child child(os_check(paddock_clone(run, stack.data() + stack.size(), flags, &call), "cannot start a process"));
+  if (call.failure) std::rethrow_exception(call.failure);
+  if (!call.returned) throw std::system_error(ECHILD, std::generic_category(), "a helper process was killed");
+  return child;
+}
+
+PADDOCK_INLINE Fd open_process(int pid) { return Fd(static_cast<int>(::syscall(SYS_pidfd_open, pid, 0))); }
+
+PADDOCK_INLINE void kill_process(const Fd& process) {
+  ::syscall(SYS_pidfd_send_signal, process.get(), SIGKILL, nullptr, 0);
+}
+
+PADDOCK_INLINE bool await_exit(const Fd& process, int milliseconds) {
+  pollfd watched{process.get(), POLLIN, 0};
+  return TEMP_FAILURE_RETRY(::poll(&watched, 1, milliseconds)) > 0;
+}
+
+PADDOCK_INLINE Child::Child(int pid) : pid_(pid), handle_(open_process(pid)) {
+  if (handle_) return;
+  const int error = errno;
+  if (error != ESRCH) ::kill(pid, SIGKILL);
+  TEMP_FAILURE_RETRY(::waitpid(pid, nullptr, __WALL));
+  throw std::system_error(error, std::generic_category(), "cannot watch a process");
+}
+
+PADDOCK_INLINE Child::~Child() {
+  if (!handle_) return;
+  kill_process(handle_);
+  wait();
+}
+
+PADDOCK_INLINE void Child::signal_group(int signal) const {
+  if (handle_) ::kill(-pid_, signal);
+}
+
+PADDOCK_INLINE std::optional<int> Child::wait() {
+  const Fd handle = std::move(handle_);
+  constexpr int by_pidfd = 3;  // P_PIDFD, which glibc names only since 2.36
+  siginfo_t info{};
+  if (TEMP_FAILURE_RETRY(::syscall(SYS_waitid, by_pidfd, handle.get(), &info, WEXITED | __WALL, nullptr)) != 0) {
+    return std::nullopt;
+  }
+  return info.si_code == CLD_EXITED ? info.si_status : 128 + info.si_status;
+}
+
+PADDOCK_INLINE void kill_marked(std::uint64_t first, std::uint64_t last) {
+  const auto marked = [&](int pid) {
+    rlimit64 limit{};
+    return ::prlimit64(pid, mark_resource, nullptr, &limit) == 0 && limit.rlim_cur >= first && limit.rlim_cur <= last;
+  };
+  // A process that is stuck in the kernel dies when it gets out, and runs no more code of its own.
+  const auto patience = std::chrono::steady_clock::now() + std::chrono::seconds(5);
+  for (;;) {
+    bool alive = false;
+    for_each_name(Fd(::open("/proc", O_RDONLY | O_DIRECTORY | O_CLOEXEC)), [&](std::string_view name) {
+      int pid = 0;
+      std::from_chars(name.begin(), name.end(), pid);
+      if (pid <= 0 || pid == ::getpid() || !marked(pid)) return;
+      // Looking again, with the process held, rules out a reused pid.
+      const Fd process = open_process(pid);
+      if (!process || !marked(pid) || await_exit(process, 0)) return;
+      kill_process(process);
+      alive = true;
+    });
+    if (!alive || std::chrono::steady_clock::now() > patience) return;
+    std::this_thread::sleep_for(std::chrono::microseconds(500));
+  }
+}
+
+}  // namespace paddock::detail
+
+#undef PADDOCK_UNINSTRUMENTED

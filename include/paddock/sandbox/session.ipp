@@ -1,0 +1,345 @@
+#pragma once
+
+#include <paddock/sandbox/session.hpp>
+
+#include <algorithm>
+#include <atomic>
+#include <cerrno>
+#include <exception>
+#include <map>
+#include <mutex>
+#include <utility>
+
+#include <paddock/sandbox/host_folder.hpp>
+
+namespace paddock {
+namespace detail {
+
+struct SessionCore {
+  using Hook = std::pair<std::string, std::function<void(const Session&)>>;
+
+  SessionCore(const AnySandboxClient& client, std::unique_ptr<SessionDriver> sandbox, ManifestSpec spec)
+      : backend(client.name()),
+        features(client.features()),
+        manifest(std::move(spec)),
+        driver(std::move(sandbox)),
+        paths(*driver, manifest) {}
+
+  void drop_locals() {
+    decltype(locals) dropped;  // outlives the lock, since a destructor may call the session
+    const std::lock_guard lock(mutex);
+    dropped.swap(locals);
+  }
+
+  std::optional<Hook> take_hook() {
+    const std::lock_guard lock(mutex);
+    if (hooks.empty()) return std::nullopt;
+    Hook first = std::move(hooks.front());
+    hooks.erase(hooks.begin());
+    return first;
+  }
+
+  const std::string backend;
+  const Feature features;
+  const ManifestSpec manifest;
+  const std::unique_ptr<SessionDriver> driver;
+  const SessionPaths paths;
+
+  std::recursive_mutex closing;  // a hook may call close
+  std::atomic<bool> closed = false;
+
+  std::mutex mutex;
+  std::map<std::type_index, std::shared_ptr<void>> locals;
+  std::vector<Hook> hooks;
+};
+
+inline ManifestSpec checked_for_backend(const ManifestSpec& manifest, const AnySandboxClient& client) {
+  ManifestSpec checked = manifest.checked();
+  if (const auto [lacking, name] = first_lacking(client.features(), checked.needs()); lacking != Feature::none) {
+    throw UserError(concat({"the manifest needs ", name, ", which the backend ", client.name(), " lacks"}));
+  }
+  // Paths in the sandbox are compared by name.
+  for (auto& grant : checked.grants) {
+    if (std::ranges::find(grant.path, "..") != grant.path.end()) {
+      grant.path = std::filesystem::weakly_canonical(grant.path);
+    }
+  }
+  return checked;
+}
+
+inline void check_command(const Command& command) {
+  const auto check = [](std::string_view text, std::size_t more_bytes, std::string_view what) {
+    if (text.find('\0') != std::string_view::npos) throw SandboxError(concat({what, " holds a NUL byte"}));
+    if (text.size() + more_bytes > limits::command_argument_bytes) {
+      throw SandboxError(concat({what, " is longer than ", std::to_string(limits::command_argument_bytes),
+                                 " bytes; put the text in a file"}));
+    }
+  };
+  if (command.argv.empty() || command.argv.front().empty()) throw SandboxError("the command names no program");
+  for (const auto& argument : command.argv) check(argument, 0, "an argument of the command");
+  for (const auto& [name, value] : command.env) {
+    if (name.empty() || name.find_first_of(std::string_view("=\0", 2)) != std::string::npos) {
+      throw SandboxError("the name of a variable is empty, or holds '=' or a NUL byte");
+    }
+    check(value, name.size() + 1, "the variable " + printable(name));
+  }
+}
+
+inline void copy_files_out(SessionDriver& from, std::span<const std::string> paths, const HostFolder& to,
+                           const std::function<std::string(const std::string&)>& destination) {
+  from.read(paths, [&](std::size_t index, const FileInfo& info, const ByteSource& content) {
+    const NewEntry file{
+        .path = destination(paths[index]), .mode = info.mode, .mtime_ns = info.mtime_ns, .content = content};
+    to.write({&file, 1});
+  });
+}
+
+inline HostFolder make_host_folder(const std::filesystem::path& folder, std::string at) {
+  std::error_code error;
+  std::filesystem::create_directories(folder, error);
+  if (error) throw_file_error("make the folder", folder.native(), error.value());
+  return HostFolder(folder, std::move(at));
+}
+
+}  // namespace detail
+
+PADDOCK_INLINE Session Session::adopt(const AnySandboxClient& client, std::unique_ptr<SessionDriver> driver,
+                                      ManifestSpec manifest) {
+  const auto close_and_delete = [](detail::SessionCore* core) {
+    const std::unique_ptr<detail::SessionCore> owner(core);
+    detail::ignoring_errors([&] { Session({std::shared_ptr<void>(), core}).close(); });
+  };
+  auto core = std::make_unique<detail::SessionCore>(client, std::move(driver), std::move(manifest));
+  return Session({core.release(), close_and_delete});
+}
+
+PADDOCK_INLINE Session Session::create(const AnySandboxClient& client, const ManifestSpec& manifest,
+                                       const std::stop_token& stop) {
+  detail::throw_if_stopped(stop);
+  ManifestSpec checked = detail::checked_for_backend(manifest, client);
+  auto driver = client.create(checked, stop);
+  return adopt(client, std::move(driver), std::move(checked));
+}
+
+PADDOCK_INLINE Session Session::attach(const AnySandboxClient& client, const SessionState& state,
+                                       const ManifestSpec& manifest, const std::stop_token& stop) {
+  detail::throw_if_stopped(stop);
+  if (state.backend != client.name()) {
+    throw SandboxGoneError(detail::concat({"the saved sandbox belongs to the backend '",
+                                           printable(detail::abridge(state.backend, 64)), "', not ", client.name()}));
+  }
+  ManifestSpec checked = detail::checked_for_backend(manifest, client);
+  auto driver = client.attach(state.id, checked, stop);
+  return adopt(client, std::move(driver), std::move(checked));
+}
+
+PADDOCK_INLINE const std::string& Session::id() const { return core_->driver->identity().id; }
+PADDOCK_INLINE std::string_view Session::backend() const { return core_->backend; }
+PADDOCK_INLINE Feature Session::features() const { return core_->features; }
+PADDOCK_INLINE const ManifestSpec& Session::manifest() const { return core_->manifest; }
+PADDOCK_INLINE const std::string& Session::root() const { return core_->driver->identity().root; }
+PADDOCK_INLINE bool Session::closed() const { return core_->closed; }
+
+PADDOCK_INLINE const std::optional<std::filesystem::path>& Session::host_path() const {
+  return core_->driver->identity().host_path;
+}
+
+PADDOCK_INLINE bool Session::contained() const {
+  return has(features(), Feature::isolation) && !core_->driver->identity().network && !manifest().writes_to_host();
+}
+
+PADDOCK_INLINE SessionDriver& Session::driver() const {
+  if (closed()) throw SandboxUnavailableError("the sandbox is closed");
+  return *core_->driver;
+}
+
+PADDOCK_INLINE Session Session::in(std::string_view folder) const {
+  Session view = *this;
+  if (!folder.empty()) view.cwd_ = core_->paths.join(cwd_, folder);
+  return view;
+}
+
+PADDOCK_INLINE std::string Session::resolve(std::string_view path, Access access, Symlinks last) const {
+  (void)driver();
+  return core_->paths.resolve(cwd_, path, access, last);
+}
+
+PADDOCK_INLINE Process Session::spawn(Command command) const {
+  command.env.insert(manifest().environment.begin(), manifest().environment.end());
+  detail::check_command(command);
+  if (command.terminal) command.interactive = command.merge_output = true;
+  if (command.interactive && !has(features(), Feature::terminals)) {
+    throw SandboxError(detail::concat({"the backend ", backend(), " has no terminals or interactive commands"}));
+  }
+  if (command.timeout) command.timeout = std::min(*command.timeout, detail::longest_wait);
+  if (command.cwd.empty()) command.cwd = ".";
+  if (command.cwd != "." || cwd_ != ".") command.cwd = resolve(command.cwd);
+  return {driver(), command};
+}
+
+PADDOCK_INLINE ExecResult Session::exec(const Command& command, const std::stop_token& stop) const {
+  detail::throw_if_stopped(stop);
+  return spawn(command).wait(std::nullopt, stop);
+}
+
+PADDOCK_INLINE ExecResult Session::exec(std::string_view script, const std::stop_token& stop) const {
+  return exec(Command::shell(std::string(script)), stop);
+}
+
+PADDOCK_INLINE std::string Session::read(std::string_view path, std::size_t max_bytes) const {
+  const std::string file = resolve(path);
+  std::string bytes;
+  const auto check = [&](std::uint64_t size) {
+    if (size <= max_bytes) return;
+    throw SandboxError(detail::concat({"cannot read '", printable(file), "': it has ", std::to_string(size),
+                                       " bytes, more than the limit of ", std::to_string(max_bytes)}));
+  };
+  driver().read({&file, 1}, [&](std::size_t, const FileInfo& info, const ByteSource& content) {
+    check(info.size);
+    bytes.reserve(info.size);
+    content([&](std::string_view piece) {
+      check(bytes.size() + piece.size());
+      bytes += piece;
+    });
+  });
+  return bytes;
+}
+
+PADDOCK_INLINE void Session::write(std::string_view path, std::string_view bytes,
+                                   std::optional<std::uint32_t> mode) const {
+  constexpr std::uint32_t owner_writes = 0200;
+  const NewEntry file{
+      .path = resolve(path, Access::write), .mode = mode, .size = bytes.size(), .content = [&](const ByteSink& sink) {
+        sink(bytes);
+      }};
+  // Replacing needs only the folder's permission, but a command could not write here.
+  if (const auto old = driver().stat(file.path); old && (old->mode & owner_writes) == 0) {
+    detail::throw_file_error("write", file.path, EACCES);
+  }
+  driver().write({&file, 1});
+}
+
+PADDOCK_INLINE std::optional<FileInfo> Session::stat(std::string_view path, Symlinks last) const {
+  return driver().stat(resolve(path, Access::read, last));
+}
+
+PADDOCK_INLINE std::vector<FileInfo> Session::list(std::string_view folder) const {
+  const std::string resolved = resolve(folder);
+  const PathPolicy policy = core_->paths.policy(core_->paths.protection());
+  std::vector<FileInfo> entries;
+  driver().walk(resolved, [&](const FileInfo& info) {
+    if (resolved.starts_with('/') || policy.can_read(info.path)) entries.push_back(info);
+    return false;
+  });
+  std::ranges::sort(entries, {}, &FileInfo::path);
+  return entries;
+}
+
+PADDOCK_INLINE void Session::make_dir(std::string_view path) const {
+  if (const auto old = stat(path)) {
+    if (old->kind == FileKind::directory) return;
+    detail::throw_file_error("make the folder", old->path, EEXIST);
+  }
+  const NewEntry folder{.path = resolve(path, Access::write), .kind = NewEntry::Kind::directory};
+  driver().write({&folder, 1});
+}
+
+PADDOCK_INLINE void Session::remove(std::string_view path) const {
+  if (!driver().remove(resolve(path, Access::remove, Symlinks::no_follow), false)) {
+    detail::throw_file_error("remove", path, ENOENT);
+  }
+}
+
+PADDOCK_INLINE bool Session::remove_all(std::string_view path) const {
+  return driver().remove(resolve(path, Access::remove, Symlinks::no_follow), true);
+}
+
+PADDOCK_INLINE void Session::rename(std::string_view from, std::string_view to) const {
+  const std::string origin = resolve(from, Access::remove, Symlinks::no_follow);
+  driver().rename(origin, resolve(to, Access::remove, Symlinks::no_follow));
+}
+
+PADDOCK_INLINE void Session::copy_out(std::string_view path, const std::filesystem::path& destination) const {
+  const auto top = stat(path);
+  if (!top) detail::throw_file_error("copy", path, ENOENT);
+  if (top->kind != FileKind::directory) {
+    auto file = std::filesystem::absolute(destination);
+    if (!file.has_filename()) file /= top->name();
+    return detail::copy_files_out(driver(), {&top->path, 1}, detail::make_host_folder(file.parent_path(), "."),
+                                  [&](const std::string&) { return file.filename().native(); });
+  }
+
+  const PathPolicy policy = core_->paths.policy(core_->paths.protection());
+  std::vector<NewEntry> folders;
+  std::vector<NewEntry> last;
+  std::vector<std::string> files;
+  driver().walk(top->path, [&](const FileInfo& info) {
+    using Kind = NewEntry::Kind;
+    if (!info.path.starts_with('/') && !policy.can_read(info.path)) return false;
+    if (info.unlistable) detail::throw_file_error("list", info.path, EACCES);
+    if (info.kind == FileKind::file) {
+      files.push_back(info.path);
+    } else if (info.kind == FileKind::symlink) {
+      last.push_back({.path = info.path, .kind = Kind::symlink, .mtime_ns = info.mtime_ns, .target = info.target});
+    } else if (info.kind == FileKind::directory) {
+      folders.push_back({.path = info.path, .kind = Kind::directory, .mode = 0700});
+      last.push_back({.path = info.path, .kind = Kind::directory, .mode = info.mode, .mtime_ns = info.mtime_ns});
+    }
+    return true;
+  });
+  const auto host = detail::make_host_folder(destination, top->path);
+  host.write(folders);
+  detail::copy_files_out(driver(), files, host, std::identity{});
+  host.write(last);
+}
+
+PADDOCK_INLINE std::shared_ptr<void> Session::local(std::type_index type, std::shared_ptr<void> (*make)()) const {
+  const std::lock_guard lock(core_->mutex);
+  auto& slot = core_->locals[type];
+  if (!slot) slot = make();
+  return slot;
+}
+
+PADDOCK_INLINE void Session::before_close(std::string key, std::function<void(const Session&)> hook) const {
+  (void)driver();
+  const std::lock_guard lock(core_->mutex);
+  const auto found = std::ranges::find(core_->hooks, key, &detail::SessionCore::Hook::first);
+  if (found == core_->hooks.end()) {
+    core_->hooks.emplace_back(std::move(key), std::move(hook));
+  } else {
+    found->second.swap(hook);
+  }
+}
+
+PADDOCK_INLINE void Session::stop() const {
+  if (!closed()) core_->driver->stop();
+  core_->drop_locals();
+}
+
+PADDOCK_INLINE SessionState Session::persist() const {
+  driver().keep(true);
+  return {.backend = core_->backend, .id = id()};
+}
+
+PADDOCK_INLINE void Session::close() const {
+  const std::lock_guard lock(core_->closing);
+  std::exception_ptr failure;
+  while (const auto hook = core_->take_hook()) {
+    try {
+      hook->second(Session(core_));
+    } catch (...) {
+      if (!failure) failure = std::current_exception();
+    }
+  }
+  if (!core_->closed.exchange(true)) core_->driver->close();
+  core_->drop_locals();
+  if (failure) std::rethrow_exception(failure);
+}
+
+PADDOCK_INLINE void Session::discard() const {
+  const std::lock_guard lock(core_->closing);
+  if (!closed()) core_->driver->keep(false);
+  close();
+}
+
+}  // namespace paddock

@@ -1,0 +1,160 @@
+#pragma once
+
+#include <paddock/sandbox/session_paths.hpp>
+
+#include <algorithm>
+
+namespace paddock::detail {
+
+PADDOCK_INLINE SessionPaths::SessionPaths(SessionDriver& driver, const ManifestSpec& manifest)
+    : driver_(driver), manifest_(manifest) {
+  for (const auto& entry : manifest.entries) {
+    if (std::holds_alternative<source::Mount>(entry.source)) mounts_.push_back(&entry);
+  }
+}
+
+PADDOCK_INLINE std::string SessionPaths::absolute(std::string_view path) const {
+  return path.starts_with('/') ? std::string(path) : join_path(driver_.identity().root, path);
+}
+
+PADDOCK_INLINE const PathGrant* SessionPaths::grant_holding(std::string_view absolute) const {
+  const PathGrant* innermost = nullptr;
+  for (const auto& grant : manifest_.grants) {
+    const bool inner = innermost == nullptr || is_within(grant.path.native(), innermost->path.native());
+    if (inner && is_within(absolute, grant.path.native())) innermost = &grant;
+  }
+  return innermost;
+}
+
+PADDOCK_INLINE std::optional<std::string> SessionPaths::locate(const std::string& absolute) const {
+  const std::string& root = driver_.identity().root;
+  if (is_within(absolute, root)) return std::string(relative_path(absolute, root));
+  if (grant_holding(absolute) != nullptr) return absolute;
+  return std::nullopt;
+}
+
+/// Without `last`, it looks at no file. Otherwise it asks the driver once for each stretch between links and `..`.
+PADDOCK_INLINE SessionPaths::Trail SessionPaths::follow(std::string_view cwd, std::string_view path,
+                                                        std::optional<Symlinks> last) const {
+  if (path.empty() || path.size() > limits::path_bytes || path.find('\0') != std::string_view::npos) {
+    (void)normal_path(path.starts_with('/') ? concat({".", path}) : path);  // throws, and says which
+  }
+  Trail trail;
+  std::string pending = path.starts_with('/') ? std::string(path) : concat({absolute(cwd), "/", path});
+  std::string here;  // absolute, and empty for "/"
+  for (std::string_view rest = pending;;) {
+    auto name = pop_name(rest);
+    for (; !name.empty() && name != ".."; name = pop_name(rest)) here.append("/").append(name);
+
+    trail.end = locate(here);
+    std::optional<FileInfo> link;
+    if (last && trail.end && *trail.end != ".") {
+      const bool granted = trail.end->starts_with('/');
+      (void)normal_path(std::string_view(*trail.end).substr(granted ? 1 : 0));  // checks the limits
+      link = driver_.first_symlink(*trail.end, granted ? grant_holding(here)->path.native().size() : 0);
+    }
+    if (link && name.empty() && last == Symlinks::no_follow && link->path == trail.end) return trail;
+
+    if (link) {
+      if (trail.links.size() == limits::symlinks_per_path) refuse_path(path, "leads through too many symbolic links");
+      trail.links.push_back(link->path);
+      const std::string at = absolute(link->path);
+      pending = concat({link->target, std::string_view(here).substr(at.size()), "/", name, "/", rest});
+      rest = pending;
+      here = link->target.starts_with('/') ? "" : at.substr(0, at.rfind('/'));
+    } else if (name.empty()) {
+      return trail;
+    } else if (!here.empty()) {
+      here.resize(here.rfind('/'));
+    }
+  }
+}
+
+PADDOCK_INLINE std::string SessionPaths::join(std::string_view cwd, std::string_view path) const {
+  auto end = follow(cwd, path, std::nullopt).end;
+  if (!end) refuse_path(path, "is outside the workspace, " + driver_.identity().root);
+  return *std::move(end);
+}
+
+PADDOCK_INLINE Protection SessionPaths::protection() const {
+  Protection found;
+  const auto add = [&](const std::vector<std::string>& paths, std::vector<std::string>& targets) {
+    for (const auto& path : paths) {
+      Trail trail;
+      try {
+        trail = follow(".", path, Symlinks::follow);
+      } catch (const PathError&) {
+        trail.links = {path};  // one odd path, such as a loop of links, must not break every call
+      }
+      const bool inside = trail.end && !trail.end->starts_with('/');
+      if (inside && (trail.end == path || !is_within(path, *trail.end))) targets.push_back(*trail.end);
+      for (auto& link : trail.links) {
+        if (!link.starts_with('/')) found.links.push_back(std::move(link));
+      }
+    }
+  };
+  add(manifest_.policy.read_only, found.targets.read_only);
+  add(manifest_.policy.denied, found.targets.denied);
+  return found;
+}
+
+PADDOCK_INLINE PathPolicy SessionPaths::policy(const Protection& protection) const {
+  PathPolicy policy = manifest_.policy;
+  const PathPolicy& more = protection.targets;
+  policy.read_only.insert(policy.read_only.end(), more.read_only.begin(), more.read_only.end());
+  policy.denied.insert(policy.denied.end(), more.denied.begin(), more.denied.end());
+  return policy;
+}
+
+PADDOCK_INLINE void SessionPaths::check_mounts(const std::string& path, Access access) const {
+  const Entry* innermost = nullptr;
+  for (const Entry* mount : mounts_) {
+    if (is_within(path, mount->path)) innermost = mount;
+    if (access == Access::remove && is_within(mount->path, path)) {
+      refuse_path(path, concat({"cannot be removed: '", mount->path, "' is a mount"}));
+    }
+  }
+  if (innermost != nullptr && !std::get<source::Mount>(innermost->source).writable) {
+    refuse_path(path, concat({"cannot be changed: the mount '", innermost->path, "' is read-only"}));
+  }
+}
+
+PADDOCK_INLINE std::string SessionPaths::resolve(std::string_view cwd, std::string_view path, Access access,
+                                                 Symlinks last) const {
+  Trail trail = follow(cwd, path, last);
+  const Protection protected_now = protection();
+  const PathPolicy rules = policy(protected_now);
+  for (const auto& link : trail.links) {
+    if (!link.starts_with('/')) rules.check_read(link);
+  }
+  if (!trail.end) {
+    const std::string_view how = trail.links.empty() ? "is" : "leads through a symbolic link to a place";
+    refuse_path(path, concat({how, " outside the workspace, ", driver_.identity().root}));
+  }
+
+  const std::string& end = *trail.end;
+  if (end.starts_with('/')) {
+    const PathGrant& grant = *grant_holding(end);
+    if (access != Access::read && !grant.writable) refuse_path(path, "cannot be changed: it is granted read-only");
+    const auto goes_too = [&](const PathGrant& other) { return is_within(other.path.native(), end); };
+    if (access == Access::remove && std::ranges::any_of(manifest_.grants, goes_too)) {
+      refuse_path(path, "cannot be removed: it is a grant, or holds one");
+    }
+    return end;
+  }
+
+  rules.check_read(end);
+  if (access == Access::read) return end;
+  rules.check_write(end);
+  check_mounts(end, access);
+  if (access == Access::remove) {
+    if (end == ".") refuse_path(path, "cannot be removed: it is the workspace's root");
+    rules.check_remove(end);
+    for (const auto& link : protected_now.links) {
+      if (is_within(link, end)) refuse_path(path, "cannot be removed: a protected path leads through it");
+    }
+  }
+  return end;
+}
+
+}  // namespace paddock::detail
