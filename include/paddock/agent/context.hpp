@@ -16,6 +16,7 @@
 namespace paddock {
 
 class Session;
+struct TraceOptions;
 
 /// A borrowed object of the application's, with its type.
 class ContextRef {
@@ -59,6 +60,8 @@ class RunServices {
   [[nodiscard]] virtual Session& sandbox() = 0;
   [[nodiscard]] virtual bool owns_sandbox() const = 0;
   [[nodiscard]] virtual const AnyModel& model() const = 0;
+  [[nodiscard]] virtual const ModelSettings& settings() const = 0;
+  [[nodiscard]] virtual const TraceOptions& tracing() const = 0;
   virtual ModelResponse ask(const ModelRequest& request) = 0;
   virtual void warn(std::string message) = 0;
   virtual void report(ToolNews kind, std::string_view call_id, std::string_view text) = 0;
@@ -96,6 +99,10 @@ class RunContext {
   /// The active agent's model. Prefer `ask` while the run lasts.
   [[nodiscard]] const AnyModel& model() const { return run_->model(); }
 
+  /// The active agent's settings, after the run's have replaced them.
+  [[nodiscard]] const ModelSettings& settings() const { return run_->settings(); }
+  [[nodiscard]] const TraceOptions& tracing() const { return run_->tracing(); }
+
   /// A model call of one's own. It is traced, cancelled with the run, and counted in its usage and budget.
   [[nodiscard]] ModelResponse ask(const ModelRequest& request) const { return run_->ask(request); }
 
@@ -114,6 +121,8 @@ class ToolContext : public RunContext {
  public:
   ToolContext(detail::RunServices& run, std::stop_token stop, const ToolCall& call)
       : RunContext(run, std::move(stop)), call_(&call) {}
+  ToolContext(const ToolContext&) = delete;
+  ToolContext& operator=(const ToolContext&) = delete;
 
   [[nodiscard]] const ToolCall& call() const { return *call_; }
 

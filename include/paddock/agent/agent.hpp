@@ -1,0 +1,92 @@
+#pragma once
+
+#include <span>
+#include <string>
+#include <string_view>
+#include <type_traits>
+#include <utility>
+
+#include <paddock/agent/agent_spec.hpp>
+#include <paddock/agent/checks.hpp>
+#include <paddock/agent/parts.hpp>
+
+namespace paddock {
+namespace detail {
+
+template <class T>
+struct WrappedOutput {
+  T response;
+};
+
+template <class Output>
+OutputSpec output_spec() {
+  if constexpr (std::is_same_v<Output, std::string>) {
+    return {};
+  } else {
+    using Sent = std::conditional_t<Record<Output>, Output, WrappedOutput<Output>>;
+    return {std::string(schema<Sent>), !Record<Output>,
+            [](std::string_view text) { (void)paddock::decode<Output>(text); }};
+  }
+}
+
+template <class Output>
+Output decode_output(const std::string& text) {
+  if constexpr (std::is_same_v<Output, std::string>) {
+    return text;
+  } else {
+    return paddock::decode<Output>(text);
+  }
+}
+
+template <Name AgentName, class Output, bool Sandboxed, class... Parts>
+AgentSpec lower_agent(AgentOptions options, [[maybe_unused]] Parts... parts) {
+  AgentSpec spec{.name = std::string(AgentName.view()), .options = std::move(options), .sandboxed = Sandboxed};
+  if constexpr (std::is_void_v<typename AgentFault<Output, Sandboxed, Parts...>::type>) {
+    spec.output = output_spec<Output>();
+    (Part<Parts>::add(spec, std::move(parts)), ...);
+  }
+  return spec;
+}
+
+}  // namespace detail
+
+/// A checked agent; make one with `agent` or `sandbox_agent`. It is a value: a copy has its own options, and its own
+/// copy of each function. Many runs may use one agent at once.
+template <Name AgentName, class OutputType, bool Sandboxed, class... Parts>
+class Agent {
+ public:
+  using Output = OutputType;
+  static constexpr auto name = AgentName;
+
+  // What teams and runners check.
+  static constexpr auto tools = detail::join(detail::Part<Parts>::tools...);
+  static constexpr auto handoffs = detail::join(detail::Part<Parts>::handoffs...);
+  static constexpr auto need = (detail::SandboxNeed{.sandbox = Sandboxed} | ... | detail::Part<Parts>::need);
+
+  explicit Agent(AgentSpec spec) : spec_(std::move(spec)) {}
+
+  [[nodiscard]] const AgentSpec& spec() const { return spec_; }
+  [[nodiscard]] AgentOptions& options() { return spec_.options; }
+
+  /// A copy under another name, which can be in one team with this agent.
+  template <Name NewName>
+  [[nodiscard]] Agent<NewName, Output, Sandboxed, Parts...> clone() const {
+    AgentSpec copy = spec_;
+    copy.name = NewName.view();
+    return Agent<NewName, Output, Sandboxed, Parts...>(std::move(copy));
+  }
+
+ private:
+  AgentSpec spec_;
+};
+
+/// An agent without a sandbox. Its parts are tools, handoffs and guardrails. `Output` is text, or any type with a
+/// schema.
+template <Name AgentName, class Output = std::string, class... Parts>
+[[nodiscard]] Agent<AgentName, Output, false, Parts...> agent(AgentOptions options = {}, Parts... parts) {
+  (void)detail::Report<typename detail::AgentFault<Output, false, Parts...>::type>{};
+  return Agent<AgentName, Output, false, Parts...>(
+      detail::lower_agent<AgentName, Output, false>(std::move(options), std::move(parts)...));
+}
+
+}  // namespace paddock

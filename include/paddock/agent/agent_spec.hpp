@@ -1,0 +1,106 @@
+#pragma once
+
+#include <concepts>
+#include <functional>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include <paddock/agent/capability.hpp>
+#include <paddock/agent/guardrail.hpp>
+#include <paddock/agent/handoff.hpp>
+#include <paddock/agent/hooks.hpp>
+#include <paddock/agent/model.hpp>
+#include <paddock/sandbox/manifest_spec.hpp>
+
+namespace paddock {
+
+/// An agent's instructions: fixed text, or a function that is asked before each model call.
+class Instructions {
+ public:
+  Instructions() = default;
+  Instructions(std::string text) : text_(std::move(text)) {}
+  Instructions(std::string_view text) : text_(text) {}
+  Instructions(const char* text) : text_(text) {}
+  template <std::invocable<RunContext&> F>
+  Instructions(F make) : make_(std::move(make)) {}
+
+  [[nodiscard]] std::string operator()(RunContext& run) const { return make_ ? make_(run) : text_; }
+
+ private:
+  std::string text_;
+  std::function<std::string(RunContext&)> make_;
+};
+
+/// A tool call that succeeded in the turn that has just ended.
+struct ToolOutcome {
+  std::string_view tool;
+  std::string_view output;
+};
+
+/// Gives the final output from a turn's tool results, or nothing to ask the model again.
+using ToolUseBehavior = std::function<std::optional<std::string>(RunContext&, std::span<const ToolOutcome>)>;
+
+[[nodiscard]] PADDOCK_INLINE ToolUseBehavior stop_on_first_tool();
+[[nodiscard]] PADDOCK_INLINE ToolUseBehavior stop_at_tools(std::vector<std::string> tools);
+
+struct AgentOptions {
+  Instructions instructions{};
+  std::string description{};        ///< What other agents are told of this one, to choose a handoff.
+  std::optional<Prompt> prompt{};   ///< A template that is stored on the server.
+  std::optional<AnyModel> model{};  ///< In place of the runner's.
+  ModelSettings settings{};
+  ToolUseBehavior tool_use_behavior{};
+  bool reset_tool_choice = true;  ///< Stop forcing a tool once the agent has used one, so that it can finish.
+  Hooks hooks{};
+  std::optional<std::string> base_instructions{};  ///< In place of what paddock tells every sandbox agent.
+};
+
+/// An output type in lowered form.
+struct OutputSpec {
+  std::string schema{};  ///< Empty for plain text.
+  bool wrapped = false;  ///< The value is the schema's one field, `response`: servers take only objects.
+  std::function<void(std::string_view)> check{};  ///< Throws JsonError unless the value fits.
+};
+
+/// An agent as plain data. A runner takes it as it is, and makes at run time the checks that `agent` makes earlier.
+struct AgentSpec {
+  std::string name{};
+  AgentOptions options{};
+  bool sandboxed = false;
+  std::vector<CapabilitySpec> capabilities{};
+  std::vector<ToolSpec> tools{};
+  std::vector<HandoffSpec> handoffs{};
+  std::vector<InputGuardrail> input_guardrails{};
+  std::vector<OutputGuardrail<>> output_guardrails{};
+  std::vector<ToolGuardrail> tool_guardrails{};  ///< Cover every tool, those of capabilities too.
+  OutputSpec output{};
+  std::optional<ManifestSpec> manifest{};  ///< Used where neither the run nor the runner has one.
+  Feature features = Feature::none;        ///< What the agent itself asks of the backend.
+};
+
+namespace detail {
+
+/// Calls `visit` with each tool of `agent`, its capabilities' first.
+template <class Visit>
+void for_each_tool(const AgentSpec& agent, Visit&& visit) {
+  for (const auto& capability : agent.capabilities) {
+    for (const auto& tool : capability.tools) visit(tool);
+  }
+  for (const auto& tool : agent.tools) visit(tool);
+}
+
+PADDOCK_INLINE const AgentSpec* find_agent(std::span<const AgentSpec> team, std::string_view name);
+
+/// Throws UserError for any mistake that would not have compiled in typed form. `backend` is empty if there is none.
+PADDOCK_INLINE void check_team(std::span<const AgentSpec> team, std::optional<Feature> backend);
+
+}  // namespace detail
+}  // namespace paddock
+
+#ifndef PADDOCK_COMPILED
+#include <paddock/agent/agent_spec.ipp>
+#endif

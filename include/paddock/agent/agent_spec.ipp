@@ -1,0 +1,85 @@
+#pragma once
+
+#include <paddock/agent/agent_spec.hpp>
+
+#include <algorithm>
+
+namespace paddock {
+
+PADDOCK_INLINE ToolUseBehavior stop_on_first_tool() {
+  return [](RunContext&, std::span<const ToolOutcome> outcomes) { return std::string(outcomes.front().output); };
+}
+
+PADDOCK_INLINE ToolUseBehavior stop_at_tools(std::vector<std::string> tools) {
+  return [tools = std::move(tools)](RunContext&, std::span<const ToolOutcome> outcomes) -> std::optional<std::string> {
+    for (const auto& outcome : outcomes) {
+      if (std::ranges::count(tools, outcome.tool) != 0) return std::string(outcome.output);
+    }
+    return std::nullopt;
+  };
+}
+
+namespace detail {
+
+[[noreturn]] inline void refuse_agent(const AgentSpec& agent, std::initializer_list<std::string_view> why) {
+  throw UserError(concat({"the agent '", agent.name, "' ", concat(why)}));
+}
+
+inline void check_tools(const AgentSpec& agent, std::span<const AgentSpec> team) {
+  std::vector<std::string> names;
+  for_each_tool(agent, [&](const ToolSpec& tool) {
+    names.push_back(tool.definition.name);
+    if (tool.invoke || std::holds_alternative<HostedInput>(tool.definition.input)) return;
+    refuse_agent(agent, {"has the tool '", tool.definition.name, "', which has no function"});
+  });
+  for (const auto& handoff : agent.handoffs) {
+    names.push_back(handoff_name(handoff.agent));
+    if (find_agent(team, handoff.agent) != nullptr) continue;
+    refuse_agent(agent, {"hands off to '", handoff.agent, "', which is not in the team"});
+  }
+  std::ranges::sort(names);
+  if (const auto twice = std::ranges::adjacent_find(names); twice != names.end()) {
+    refuse_agent(agent, {"has two tools named '", *twice, "'"});
+  }
+  if (const auto refused = std::ranges::find_if_not(names, is_tool_name); refused != names.end()) {
+    refuse_agent(agent, {"has the tool '", *refused, "', but a name must be 1 to 64 letters, digits, '_' or '-'"});
+  }
+}
+
+inline void check_capabilities(const AgentSpec& agent, std::optional<Feature> backend) {
+  const auto count = [&](const std::string& name) {
+    return std::ranges::count(agent.capabilities, name, &CapabilitySpec::name);
+  };
+  Feature wanted = agent.features;
+  for (const auto& capability : agent.capabilities) {
+    if (!agent.sandboxed) refuse_agent(agent, {"has the capability ", capability.name, ", but is no sandbox agent"});
+    if (count(capability.name) > 1) refuse_agent(agent, {"has the capability ", capability.name, " twice"});
+    for (const auto& need : capability.needs) {
+      if (count(need) == 0) refuse_agent(agent, {"has ", capability.name, ", which needs ", need});
+    }
+    wanted = wanted | capability.features;
+  }
+  if (!agent.sandboxed) return;
+  if (!backend) refuse_agent(agent, {"is a sandbox agent, but the runner has no backend"});
+  if (const auto [lacking, name] = first_lacking(*backend, wanted); lacking != Feature::none) {
+    refuse_agent(agent, {"needs ", name, ", which the backend lacks"});
+  }
+}
+
+PADDOCK_INLINE const AgentSpec* find_agent(std::span<const AgentSpec> team, std::string_view name) {
+  const auto found = std::ranges::find(team, name, &AgentSpec::name);
+  return found == team.end() ? nullptr : &*found;
+}
+
+PADDOCK_INLINE void check_team(std::span<const AgentSpec> team, std::optional<Feature> backend) {
+  if (team.empty()) throw UserError("a team needs at least one agent");
+  for (const auto& agent : team) {
+    if (agent.name.empty()) throw UserError("an agent needs a name");
+    if (find_agent(team, agent.name) != &agent) refuse_agent(agent, {"is in the team twice"});
+    check_tools(agent, team);
+    check_capabilities(agent, backend);
+  }
+}
+
+}  // namespace detail
+}  // namespace paddock

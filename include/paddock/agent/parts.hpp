@@ -1,0 +1,125 @@
+#pragma once
+
+#include <tuple>
+#include <type_traits>
+#include <utility>
+
+#include <boost/hana/flatten.hpp>
+#include <boost/hana/tuple.hpp>
+
+#include <paddock/agent/agent_spec.hpp>
+#include <paddock/sandbox/manifest.hpp>
+
+namespace paddock {
+
+/// A part of a sandbox agent that asks the backend for features: `pd::needs<pd::Feature::isolation>`.
+template <Feature Wanted>
+inline constexpr std::integral_constant<Feature, Wanted> needs{};
+
+namespace detail {
+
+namespace hana = boost::hana;
+
+/// A name in a type, with the context that its bearer wants.
+template <Name Text, class Wanted = void>
+struct Named {
+  static constexpr auto name = Text;
+  using Context = Wanted;
+};
+
+/// What each kind of part tells the checks, and how it lowers. Lists are Hana tuples of Named.
+struct PartDefaults {
+  static constexpr bool known = true;
+  static constexpr bool sandbox_only = false;
+  static constexpr SandboxNeed need{};
+  static constexpr hana::tuple<> tools{};
+  static constexpr hana::tuple<> handoffs{};
+  static constexpr hana::tuple<> capabilities{};
+  using Guarded = std::string;  ///< The output type that the part reads.
+};
+
+template <class P>
+struct Part : PartDefaults {
+  static constexpr bool known = false;
+};
+
+template <class P, auto List>
+struct ListedPart : PartDefaults {
+  static void add(AgentSpec& agent, P part) { (agent.*List).push_back(std::move(part)); }
+};
+
+template <>
+struct Part<ToolSpec> : ListedPart<ToolSpec, &AgentSpec::tools> {};
+template <>
+struct Part<InputGuardrail> : ListedPart<InputGuardrail, &AgentSpec::input_guardrails> {};
+template <>
+struct Part<OutputGuardrail<>> : ListedPart<OutputGuardrail<>, &AgentSpec::output_guardrails> {};
+template <>
+struct Part<ToolGuardrail> : ListedPart<ToolGuardrail, &AgentSpec::tool_guardrails> {};
+
+template <class Output>
+struct Part<OutputGuardrail<Output>> : PartDefaults {
+  using Guarded = Output;
+  static void add(AgentSpec& agent, OutputGuardrail<Output> guardrail) {
+    agent.output_guardrails.push_back(
+        {std::move(guardrail.name), [check = std::move(guardrail.check)](RunContext& run, const std::string& text) {
+           return check(run, paddock::decode<Output>(text));
+         }});
+  }
+};
+
+template <Name N, class Context, SandboxNeed Need>
+struct Part<Tool<N, Context, Need>> : PartDefaults {
+  static constexpr SandboxNeed need = Need;
+  static constexpr hana::tuple<Named<N, Context>> tools{};
+  static void add(AgentSpec& agent, Tool<N, Context, Need> tool) { agent.tools.push_back(std::move(tool.spec)); }
+};
+
+template <Name Target>
+struct Part<Handoff<Target>> : PartDefaults {
+  static constexpr hana::tuple<Named<handoff_tool_name<Target>>> tools{};
+  static constexpr hana::tuple<Named<Target>> handoffs{};
+  static void add(AgentSpec& agent, Handoff<Target> handoff) { agent.handoffs.push_back(std::move(handoff.spec)); }
+};
+
+template <Name Target, class Input>
+struct Part<HandoffMaker<Target, Input>> : Part<Handoff<Target>> {
+  static void add(AgentSpec& agent, HandoffMaker<Target, Input> make) { agent.handoffs.push_back(make().spec); }
+};
+
+template <Feature Wanted>
+struct Part<std::integral_constant<Feature, Wanted>> : PartDefaults {
+  static constexpr bool sandbox_only = true;
+  static constexpr SandboxNeed need{.features = Wanted};
+  static void add(AgentSpec& agent, Feature wanted) { agent.features = agent.features | wanted; }
+};
+
+template <Feature Wanted>
+struct Part<Manifest<Wanted>> : PartDefaults {
+  static constexpr bool sandbox_only = true;
+  static constexpr SandboxNeed need{.features = Wanted};
+  static void add(AgentSpec& agent, const Manifest<Wanted>& manifest) { agent.manifest = manifest.spec(); }
+};
+
+/// One list from the lists of several parts.
+template <class... Lists>
+constexpr auto join(Lists... lists) {
+  return hana::flatten(hana::make_tuple(lists...));
+}
+
+template <class... Tools>
+constexpr auto tools_in(std::type_identity<std::tuple<Tools...>> /*tuple*/) {
+  return join(Part<Tools>::tools...);
+}
+
+template <Capability C>
+struct Part<C> : PartDefaults {
+  static constexpr bool sandbox_only = true;
+  static constexpr SandboxNeed need{.features = features_of<C>()};
+  static constexpr auto tools = tools_in(std::type_identity<decltype(tools_of(std::declval<const C&>()))>());
+  static constexpr hana::tuple<Named<C::capability>> capabilities{};
+  static void add(AgentSpec& agent, const C& capability) { agent.capabilities.push_back(lower(capability)); }
+};
+
+}  // namespace detail
+}  // namespace paddock
