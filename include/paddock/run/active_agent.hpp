@@ -1,0 +1,58 @@
+#pragma once
+
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include <paddock/agent/agent_spec.hpp>
+
+namespace paddock::detail {
+
+/// What a name in a model's call leads to: a tool or a handoff.
+struct Route {
+  const ToolDefinition* definition = nullptr;
+  const ToolSpec* tool = nullptr;
+  const HandoffSpec* handoff = nullptr;
+  bool enabled = true;
+};
+
+/// An agent while it is the active one: what the model is told of it, and where its calls lead.
+class ActiveAgent {
+ public:
+  PADDOCK_INLINE ActiveAgent(const AgentSpec& spec, std::span<const AgentSpec> team);
+  ActiveAgent(const ActiveAgent&) = delete;
+  ActiveAgent& operator=(const ActiveAgent&) = delete;
+
+  [[nodiscard]] const AgentSpec& spec() const { return *spec_; }
+  [[nodiscard]] bool started() const { return started_; }
+
+  /// Starts the sandbox and the capabilities, if it has them.
+  PADDOCK_INLINE void start(RunContext& run);
+
+  /// Asks which tools and handoffs are enabled now.
+  PADDOCK_INLINE void refresh(RunContext& run);
+
+  PADDOCK_INLINE void write_instructions(std::string& out, RunContext& run) const;
+
+  [[nodiscard]] std::span<const ToolDefinition* const> offered() const { return offered_; }
+  [[nodiscard]] PADDOCK_INLINE bool has_hosted_tool() const;
+
+  /// Null unless `name` is enabled and runs here.
+  [[nodiscard]] PADDOCK_INLINE const Route* find(std::string_view name) const;
+  [[nodiscard]] PADDOCK_INLINE std::string unknown_tool_message(std::string_view name) const;
+
+ private:
+  const AgentSpec* spec_;
+  std::vector<ToolDefinition> handoff_definitions_;
+  std::vector<Route> routes_;
+  std::vector<const ToolDefinition*> offered_;
+  std::string sandbox_instructions_;
+  bool started_ = false;
+};
+
+}  // namespace paddock::detail
+
+#ifndef PADDOCK_COMPILED
+#include <paddock/run/active_agent.ipp>
+#endif

@@ -1,0 +1,49 @@
+#pragma once
+
+#include <paddock/run/approvals.hpp>
+
+#include <utility>
+
+#include <paddock/agent/tool.hpp>
+#include <paddock/run/machine.hpp>
+
+namespace paddock::detail {
+
+PADDOCK_INLINE ToolCall call_for_tool(const RunData& run, const Call& call) {
+  ToolCall made = run.call(call);
+  if (const auto& key = call.progress.text_key) {
+    const auto arguments = decode_arguments<Json>(made.arguments);
+    if (!member(arguments, *key).is_string()) throw ArgumentsError(concat({"'", *key, "' must be a string"}));
+    made.arguments = string_member(arguments, *key);
+  }
+  return made;
+}
+
+inline void edit_arguments(RunData& run, Call& call, const std::string& arguments) {
+  Item& item = run.reply[call.item];
+  const bool custom = run.call(call).form == CallForm::custom;
+  const auto& key = call.progress.text_key;
+  if (!custom && !key && (!Json::accept(arguments) || !parse_json(arguments).is_object())) {
+    throw UserError("the edited arguments are not a JSON object");
+  }
+  Json json = parse_json(item.json());
+  json[custom ? "input" : "arguments"] = key ? dump_json({{*key, arguments}}) : arguments;
+  item = Item::from_json(std::move(json)).with_extra(item.extra());
+  call.progress.edited = true;
+}
+
+PADDOCK_INLINE audit::Entry decide(RunData& run, Call& call, const StandingDecision& decision,
+                                   const std::optional<std::string>& arguments) {
+  ToolCall made = call_for_tool(run, call);
+  if (arguments) edit_arguments(run, call, *arguments);
+  if (!decision.approved) {
+    const auto& why = decision.message;
+    finish_call(run, call,
+                {.text = why.empty() ? "The user rejected this call, so it was not run." : why, .failed = true});
+  }
+  call.progress.stage = decision.approved ? Stage::approved : Stage::rejected;
+  return {unix_ms(), audit::Decision{std::move(made.id), run.at.agent, std::move(made.name), std::move(made.arguments),
+                                     decision.approved, arguments, decision.by, decision.message}};
+}
+
+}  // namespace paddock::detail

@@ -1,0 +1,134 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include <paddock/agent/turn.hpp>
+#include <paddock/core/history.hpp>
+#include <paddock/run/audit.hpp>
+#include <paddock/sandbox/session.hpp>
+
+// The value that a run is. The plain structs here are stored field by field, and their enums by name.
+
+namespace paddock {
+
+/// A stored run that is still `running` either has an owner or has lost it in a crash.
+enum class RunStatus : std::uint8_t { running, paused, completed, failed };
+
+/// Why a run failed.
+enum class Failure : std::uint8_t { none, error, cancelled, max_turns, budget, deadline, guardrail };
+
+namespace detail {
+
+enum class Stage : std::uint8_t { proposed, awaiting_approval, rejected, approved, started, done };
+
+struct CallProgress {
+  Stage stage = Stage::proposed;
+  bool handoff = false;
+  bool concurrent = false;
+  bool repeatable = false;  ///< Whether it may run again if a crash finds it `started`.
+  bool failed = false;
+  bool edited = false;
+  bool posted = false;                    ///< Whether its result has gone to the outbox.
+  std::optional<std::string> text_key{};  ///< For a text tool called as a function: the parameter that holds the text.
+};
+
+/// History that the server keeps.
+struct ServerHistory {
+  bool conversation = false;  ///< Whether `id` names a conversation, rather than the previous response.
+  std::string id{};
+  std::size_t seen = 0;  ///< How many leading items of history the server has.
+};
+
+/// A decision for the rest of the run.
+struct StandingDecision {
+  std::string agent{};
+  std::string tool{};
+  bool approved = false;
+  std::string by{};
+  std::string message{};
+};
+
+struct SandboxPosition {
+  std::string agent{};                   ///< The one that was active when the sandbox started.
+  std::optional<std::string> session{};  ///< A SessionState, while the workspace is kept on disk.
+  std::string first_snapshot{};          ///< What `diff` and `apply` compare with.
+  std::string snapshot{};                ///< The latest checkpoint.
+};
+
+/// All of a run that is of fixed size.
+struct Position {
+  std::string id{};
+  std::string task_id{};
+  std::string trace_id{};
+  std::string library_version{};
+  std::int64_t started_unix_ms = 0;
+  std::int64_t revision = 0;  ///< How many entries its journal has.
+  RunStatus status = RunStatus::paused;
+  Failure failure = Failure::none;
+  std::string error{};
+
+  std::vector<std::string> team{};
+  std::string agent{};
+  std::vector<std::string> tool_users{};  ///< Agents that have called a tool, and so are no longer forced to.
+  std::vector<StandingDecision> standing{};
+
+  int turns = 0;
+  int allowance_start = 0;  ///< The turn limit counts from here.
+  Usage usage{};
+  double cost = 0;
+  std::optional<std::string> unpriced_model{};
+  std::string model{};  ///< The last that answered.
+  TokenCount reported{};
+
+  // Indices into `items`.
+  std::size_t run_begin = 0;
+  std::size_t task_begin = 0;
+  std::size_t task_end = 0;
+  std::size_t tail_begin = 0;
+  std::int64_t rewrites = 0;  ///< How often `base` has changed.
+  bool input_checked = true;
+
+  std::string reply_id{};
+  bool reply_posted = false;
+  std::optional<std::string> handoff{};  ///< The agent that takes over when this turn ends.
+  std::optional<std::string> final_output{};
+
+  std::optional<ServerHistory> server{};
+  std::optional<std::string> conversation{};
+  std::optional<SandboxPosition> sandbox{};
+};
+
+struct RunData;
+
+/// One call of the open turn.
+struct Call {
+  std::size_t item = 0;  ///< Its index in the reply.
+  CallProgress progress{};
+  std::optional<Item> result{};
+  std::vector<RunData> nested{};  ///< The run of an agent that is used as a tool; at most one.
+};
+
+struct RunData {
+  Position at{};
+  std::vector<Item> items{};          ///< Every item of every closed turn. It only grows.
+  std::vector<audit::Entry> audit{};  ///< It only grows.
+  std::vector<Item> base{};           ///< History as it was last rewritten.
+  std::vector<Item> staged{};         ///< Input that waits for the open turn to close.
+  std::vector<Item> reply{};          ///< The open turn, which an approver may still edit.
+  std::vector<Call> calls{};
+  std::vector<Item> outbox{};  ///< What the conversation store has yet to get.
+
+  // Not stored.
+  History history{};  ///< `base`, then `items` from `tail_begin` on.
+  std::optional<Session> session{};
+  bool owns_session = true;
+
+  [[nodiscard]] const ToolCall& call(const Call& entry) const { return *reply[entry.item].as<ToolCall>(); }
+};
+
+}  // namespace detail
+}  // namespace paddock

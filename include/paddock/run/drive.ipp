@@ -1,0 +1,129 @@
+#pragma once
+
+#include <paddock/run/drive.hpp>
+
+#include <algorithm>
+#include <iterator>
+#include <utility>
+
+#include <paddock/run/driver.hpp>
+
+namespace paddock::detail {
+
+inline std::vector<std::string> names_of(std::span<const AgentSpec> team) {
+  std::vector<std::string> names;
+  std::ranges::transform(team, std::back_inserter(names), &AgentSpec::name);
+  std::ranges::sort(names);
+  return names;
+}
+
+inline void check_setup(const Setup& setup) {
+  const RunOptions& options = setup.options;
+  std::optional<Feature> features;
+  if (setup.host.backend) features = setup.host.backend->features();
+  if (options.sandbox.session) features = options.sandbox.session->features();
+  check_team(setup.team, features);
+
+  const std::array keepers{options.conversation != nullptr, options.previous_response_id.has_value(),
+                           options.conversation_id.has_value()};
+  if (std::ranges::count(keepers, true) > 1) {
+    throw UserError(
+        "history is kept in one place: set only one of conversation, previous_response_id and conversation_id");
+  }
+  if (options.conversation_id && options.conversation_id->empty()) throw UserError("conversation_id is empty");
+  if (options.max_turns && *options.max_turns < 1) throw UserError("max_turns must be at least 1");
+  if (options.budget.cost && options.budget.prices.empty()) throw UserError("a budget of cost needs prices");
+  if (!options.run_id.empty() && !is_tool_name(options.run_id)) {
+    throw UserError("run_id must be 1 to 64 letters, digits, '_' or '-'");
+  }
+}
+
+PADDOCK_INLINE std::string new_run_id() {
+  constexpr std::size_t digits = 12;
+  return random_hex(digits);
+}
+
+inline RunData new_run(const Setup& setup, const Input& input) {
+  constexpr std::size_t trace_digits = 32;
+  const RunOptions& options = setup.options;
+  if (input.items().empty()) throw UserError("a run needs at least one item of input");
+  RunData run{.at = {.id = options.run_id.empty() ? new_run_id() : options.run_id,
+                     .task_id = options.task_id,
+                     .trace_id = random_hex(trace_digits),
+                     .library_version = std::string(version),
+                     .started_unix_ms = unix_ms(),
+                     .team = names_of(setup.team),
+                     .agent = setup.team.front().name},
+              .staged = {input.items().begin(), input.items().end()}};
+  if (options.previous_response_id) run.at.server = ServerHistory{.id = *options.previous_response_id};
+  if (options.conversation_id) run.at.server = ServerHistory{.conversation = true, .id = *options.conversation_id};
+  if (options.conversation) {
+    run.at.conversation = options.conversation->id();
+    run.items = with_calls_answered(options.conversation->items(options.conversation_limit));
+    run.history = History(run.items);
+    run.at.run_begin = run.at.task_begin = run.at.task_end = run.items.size();
+  }
+  return run;
+}
+
+inline RunData resumed_run(const Setup& setup, RunData run) {
+  const RunOptions& options = setup.options;
+  if (run.at.id.empty()) throw UserError("an empty RunState cannot be resumed");
+  if (const auto given = names_of(setup.team); given != run.at.team) {
+    throw UserError(concat({"the run ", run.at.id, " began with the agents ", paddock::encode(run.at.team),
+                            ", and cannot go on with ", paddock::encode(given)}));
+  }
+  if (run.at.revision > 0 && !options.store) {
+    throw UserError(concat({"the run ", run.at.id, " is kept in a store, which must be given to resume it"}));
+  }
+  if ((options.conversation ? std::optional(options.conversation->id()) : std::nullopt) != run.at.conversation) {
+    throw UserError(concat({"the run ", run.at.id, " began with ",
+                            run.at.conversation ? "the conversation '" + *run.at.conversation + "'" : "no conversation",
+                            ", and must go on in the same way"}));
+  }
+  if ((options.previous_response_id || options.conversation_id) && !run.at.server) {
+    throw UserError(concat({"the run ", run.at.id, " keeps its own history, and cannot move it to the server"}));
+  }
+  return run;
+}
+
+PADDOCK_INLINE RunState drive(const Setup& setup, Origin origin) {
+  check_setup(setup);
+  if (const auto* id = std::get_if<RunId>(&origin)) {
+    if (!setup.options.store) throw UserError("resuming a run by its id needs a store");
+    origin = setup.options.store->load(id->text);
+  }
+  const auto* input = std::get_if<Input>(&origin);
+  return Driver(setup, input != nullptr ? new_run(setup, *input)
+                                        : resumed_run(setup, std::move(std::get<RunState>(origin).data())))
+      .execute();
+}
+
+PADDOCK_INLINE RunState drive_nested(ToolContext& call, std::span<const AgentSpec> team, const Host* host,
+                                     RunOptions options, const Input& input) {
+  auto& outer = static_cast<Driver::CallContext&>(call);  // the only kind that a driver gives to tools
+  const Setup& around = outer.driver.setup();
+  if (options.store) throw UserError("an agent that is used as a tool is journalled by the outer run, not by a store");
+  if (host == nullptr) {
+    ModelSettings settings = around.options.settings;
+    settings.tool_choice.reset();  // it may name a tool of the outer agent
+    settings.override_with(options.settings);
+    options.settings = std::move(settings);
+  }
+  // A policy for the run's tools must not be avoidable by asking another agent.
+  const auto& policy = around.options.tool_guardrails;
+  options.tool_guardrails.insert(options.tool_guardrails.begin(), policy.begin(), policy.end());
+  options.stop = call.stop();
+
+  const Setup setup{team, host != nullptr ? *host : around.host, options, around.context};
+  check_setup(setup);
+  auto earlier = outer.driver.nested_run(outer);
+  const bool shares_sandbox = host == nullptr && !options.sandbox.session && !options.sandbox.manifest;
+  RunState state =
+      Driver(setup, earlier ? resumed_run(setup, std::move(*earlier)) : new_run(setup, input), &outer, shares_sandbox)
+          .execute();
+  if (state.paused()) throw Driver::NestedPause{};
+  return state;
+}
+
+}  // namespace paddock::detail

@@ -1,0 +1,164 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <exception>
+#include <mutex>
+#include <optional>
+#include <stop_token>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include <paddock/run/active_agent.hpp>
+#include <paddock/run/error.hpp>
+#include <paddock/run/journal_writer.hpp>
+#include <paddock/run/limits.hpp>
+#include <paddock/run/machine.hpp>
+#include <paddock/run/setup.hpp>
+
+namespace paddock::detail {
+
+/// Does what the state machine asks, in this process, until the run completes, pauses or fails.
+///
+/// driver.ipp has the loop; driver_model.ipp, driver_tools.ipp and driver_sandbox.ipp each have one kind of work.
+/// Only concurrent tools and parallel guardrails run on other threads, and they change `run_` under `mutex_`.
+class Driver final : public RunServices {
+ public:
+  /// A ToolContext that knows its call, so that a tool can nest a run in it.
+  struct CallContext : ToolContext {
+    CallContext(Driver& owner, std::stop_token stop, const ToolCall& made, Call& open, std::uint64_t span_id, bool only)
+        : ToolContext(owner, std::move(stop), made), driver(owner), entry(open), span(span_id), alone(only) {}
+
+    Driver& driver;
+    Call& entry;
+    std::uint64_t span;
+    bool alone;  ///< Whether no other call runs beside it.
+  };
+
+  /// Unwinds a tool whose nested run waits for approval.
+  struct NestedPause {};
+
+  PADDOCK_INLINE Driver(const Setup& setup, RunData run, CallContext* outer = nullptr, bool shares_sandbox = false);
+  [[nodiscard]] PADDOCK_INLINE RunState execute();
+
+  [[nodiscard]] const Setup& setup() const { return setup_; }
+  [[nodiscard]] PADDOCK_INLINE std::optional<RunData> nested_run(const CallContext& call) const;
+
+  [[nodiscard]] const ContextRef& context() const override { return setup_.context; }
+  [[nodiscard]] std::string_view run_id() const override { return run_.at.id; }
+  [[nodiscard]] std::string_view agent() const override { return run_.at.agent; }
+  [[nodiscard]] PADDOCK_INLINE std::string conversation_key() const override;
+  [[nodiscard]] PADDOCK_INLINE Usage usage() const override;
+  [[nodiscard]] PADDOCK_INLINE Session& sandbox() override;
+  [[nodiscard]] bool owns_sandbox() const override { return run_.owns_session; }
+  [[nodiscard]] PADDOCK_INLINE const AnyModel& model() const override;
+  [[nodiscard]] const ModelSettings& settings() const override { return agent_settings_; }
+  [[nodiscard]] const TraceOptions& tracing() const override { return recorder_->options(); }
+  PADDOCK_INLINE ModelResponse ask(const ModelRequest& request) override;
+  PADDOCK_INLINE void warn(std::string message) override;
+  PADDOCK_INLINE void report(ToolNews kind, std::string_view call_id, std::string_view text) override;
+
+ private:
+  // The loop.
+  PADDOCK_INLINE void begin();
+  PADDOCK_INLINE RunStatus loop();
+  PADDOCK_INLINE void conclude(std::exception_ptr& failure);
+  PADDOCK_INLINE std::exception_ptr note_failure();
+  PADDOCK_INLINE void enter_agent();
+  PADDOCK_INLINE void leave_agent();
+  PADDOCK_INLINE void start_agent(RunContext& context);
+  PADDOCK_INLINE void end_turn();
+  PADDOCK_INLINE std::optional<std::string> find_output();
+  PADDOCK_INLINE void save();
+  PADDOCK_INLINE void store_conversation();
+  PADDOCK_INLINE void emit(const Event& event);
+  PADDOCK_INLINE void announce(const Item& item);
+  PADDOCK_INLINE void add_to_audit(decltype(audit::Entry::what) what);
+  [[nodiscard]] PADDOCK_INLINE Driver& root();
+
+  // The model.
+  PADDOCK_INLINE void call_model();
+  PADDOCK_INLINE ModelResponse ask_beside_guardrails();
+  PADDOCK_INLINE ModelResponse ask_active_agent(const std::stop_token& stop);
+  PADDOCK_INLINE bool consult(const std::function<void(RunContext&, Turn&)>& adviser, RunContext& context);
+  PADDOCK_INLINE ModelResponse respond(const ModelRequest& request, std::span<const Item> news);
+  PADDOCK_INLINE void accept(const ModelResponse& response);
+  PADDOCK_INLINE void check_budget();
+  PADDOCK_INLINE void count(const Usage& usage, const std::string& model);
+
+  // Tools and handoffs.
+  PADDOCK_INLINE void screen_calls();
+  PADDOCK_INLINE void screen(Call& call, RunContext& context);
+  PADDOCK_INLINE void run_tools(const std::vector<std::size_t>& calls);
+  PADDOCK_INLINE void run_call(Call& call, bool alone, const std::stop_token& stop);
+  PADDOCK_INLINE ToolOutput run_guarded(const ToolSpec& tool, CallContext& context, std::exception_ptr& fatal);
+  PADDOCK_INLINE ToolOutput invoke(const ToolSpec& tool, CallContext& context, std::exception_ptr& fatal);
+  PADDOCK_INLINE void answer(Call& call, ToolOutput output);
+  PADDOCK_INLINE void hand_off();
+  PADDOCK_INLINE void settle_interrupted_calls();
+
+  // The sandbox.
+  PADDOCK_INLINE Session open_session();
+  [[nodiscard]] PADDOCK_INLINE ManifestSpec trusted_manifest() const;
+  PADDOCK_INLINE void end_sandbox();
+
+  /// Calls one hook of the run, then that of the active agent.
+  template <class Hook, class... Arguments>
+  void call_hooks(Hook Hooks::* hook, Arguments&... arguments) {
+    for (const Hooks* hooks : {&setup_.options.hooks, &active_->spec().options.hooks}) {
+      if (hooks->*hook) (hooks->*hook)(arguments...);
+    }
+  }
+
+  /// Asks a guardrail inside a span, and throws `Trip` if it trips. Without `may_reject`, a rejection trips too.
+  template <class Trip, class Check>
+  Verdict guard(const std::string& name, std::uint64_t parent, bool may_reject, const Check& check) {
+    return recorder_->within(parent, GuardrailSpan{name}, [&](Span&, GuardrailSpan& span) {
+      Verdict verdict = check();
+      span.tripped = verdict.kind != Verdict::Kind::allow;
+      if (span.tripped && (!may_reject || verdict.kind == Verdict::Kind::trip)) throw Trip(name, verdict.message);
+      return verdict;
+    });
+  }
+
+  const Setup& setup_;
+  RunData run_;
+  CallContext* outer_;
+  bool shares_sandbox_;
+  bool crashed_;
+  StopScope stop_;
+  RunContext context_;
+  std::optional<JournalWriter> journal_;
+
+  std::optional<Recorder> own_recorder_;
+  Recorder* recorder_;
+  Span run_span_;
+  Span agent_span_;
+  std::size_t traced_items_ = 0;
+
+  std::optional<ActiveAgent> active_;
+  std::vector<const AgentSpec*> started_agents_;
+  ModelSettings agent_settings_;
+
+  // Those of the model call being made.
+  ModelSettings settings_;
+  std::string instructions_;
+  ModelTraits traits_;
+
+  std::optional<Session> view_;
+  std::vector<std::string> warnings_;
+  mutable std::mutex mutex_;
+  std::mutex sandbox_mutex_;
+  std::mutex event_mutex_;
+};
+
+}  // namespace paddock::detail
+
+#ifndef PADDOCK_COMPILED
+#include <paddock/run/driver.ipp>
+#include <paddock/run/driver_model.ipp>
+#include <paddock/run/driver_sandbox.ipp>
+#include <paddock/run/driver_tools.ipp>
+#endif

@@ -1,0 +1,331 @@
+#pragma once
+
+#include <paddock/run/driver.hpp>
+
+#include <algorithm>
+#include <memory>
+
+namespace paddock::detail {
+
+PADDOCK_INLINE Driver::Driver(const Setup& setup, RunData run, CallContext* outer, bool shares_sandbox)
+    : setup_(setup),
+      run_(std::move(run)),
+      outer_(outer),
+      shares_sandbox_(shares_sandbox),
+      crashed_(run_.at.status == RunStatus::running),
+      stop_(setup.options.stop, setup.options.deadline),
+      context_(*this, stop_.token()),
+      recorder_(outer != nullptr ? outer->driver.recorder_
+                                 : &own_recorder_.emplace(setup.options.tracing, run_.at.trace_id, setup.team[0].name)),
+      traced_items_(run_.items.size()) {
+  if (setup.options.store) journal_.emplace(*setup.options.store, run_);
+}
+
+PADDOCK_INLINE RunState Driver::execute() {
+  run_span_ = recorder_->begin(outer_ != nullptr ? outer_->span : 0, RunSpan{});
+  std::exception_ptr failure;
+  try {
+    begin();
+    run_.at.status = loop();
+  } catch (...) {
+    failure = note_failure();
+  }
+  conclude(failure);
+
+  leave_agent();
+  run_span_.data = RunSpan{run_.at.usage};
+  if (failure) run_span_.error = run_.at.error;
+  recorder_->end(std::move(run_span_));
+  RunState state(std::move(run_), own_recorder_ ? own_recorder_->take() : Trace(), std::move(warnings_));
+  if (!failure) return state;
+  try {
+    std::rethrow_exception(failure);
+  } catch (Error& error) {
+    error.set_state(std::make_shared<const RunState>(std::move(state)));
+    throw;
+  }
+}
+
+/// Stores may reorder an item's keys.
+inline bool ends_with_items(std::span<const Item> items, std::span<const Item> tail) {
+  const auto parsed = [](const Item& item) { return parse_json(item.json()); };
+  return items.size() >= tail.size() && std::ranges::equal(items.last(tail.size()), tail, {}, parsed, parsed);
+}
+
+PADDOCK_INLINE void Driver::begin() {
+  // A crash may have come between the conversation's write and the journal's.
+  if (crashed_ && run_.at.input_checked && !run_.outbox.empty() &&
+      ends_with_items(setup_.options.conversation->items(), run_.outbox)) {
+    run_.outbox.clear();
+  }
+  if (run_.at.failure == Failure::max_turns) run_.at.allowance_start = run_.at.turns;
+  run_.at.failure = Failure::none;
+  run_.at.error.clear();
+  enter_agent();
+  if (run_.at.sandbox) (void)sandbox();
+  run_.at.status = RunStatus::running;
+  settle_interrupted_calls();
+}
+
+PADDOCK_INLINE RunStatus Driver::loop() {
+  for (;;) {
+    save();
+    store_conversation();
+    const Step next = next_step(run_);
+    if (std::holds_alternative<step::Finish>(next)) return RunStatus::completed;
+    if (std::holds_alternative<step::AwaitApproval>(next)) return RunStatus::paused;
+
+    const Halt halt = setup_.halt != nullptr ? setup_.halt->load() : Halt::none;
+    if (halt == Halt::pause) return RunStatus::paused;
+    if (halt == Halt::cancel_after_turn && run_.reply.empty()) throw Cancelled();
+    throw_if_stopped(context_.stop());
+
+    std::visit(
+        Overloaded{[&](step::TakeInput) { take_input(run_); }, [&](step::CallModel) { call_model(); },
+                   [&](step::ScreenCalls) { screen_calls(); },
+                   [&](const step::RunTools& batch) { run_tools(batch.calls); }, [&](step::HandOff) { hand_off(); },
+                   [&](step::EndTurn) { end_turn(); }, [](step::AwaitApproval) {}, [](step::Finish) {}},
+        next);
+  }
+}
+
+/// Records the exception being handled as the run's failure, and returns it as an Error.
+PADDOCK_INLINE std::exception_ptr Driver::note_failure() {
+  const auto note = [&](Failure kind, const Error& error, std::exception_ptr thrown = std::current_exception()) {
+    run_.at.status = RunStatus::failed;
+    run_.at.failure = kind;
+    run_.at.error = error.what();
+    return thrown;
+  };
+  const auto instead = [&](Failure kind, const auto& error) {
+    return note(kind, error, std::make_exception_ptr(error));
+  };
+  try {
+    throw;
+  } catch (const Cancelled& error) {
+    if (!stop_.expired()) return note(Failure::cancelled, error);
+    const auto limit = std::to_string(setup_.options.deadline->count());
+    return instead(Failure::deadline, DeadlineExceeded("the run passed its deadline of " + limit + " ms"));
+  } catch (const MaxTurnsExceeded& error) {
+    return note(Failure::max_turns, error);
+  } catch (const BudgetExceeded& error) {
+    return note(Failure::budget, error);
+  } catch (const Tripwire& error) {
+    return note(Failure::guardrail, error);
+  } catch (const Error& error) {
+    return note(Failure::error, error);
+  } catch (const std::exception& error) {
+    return instead(Failure::error, CallbackError(error.what()));
+  } catch (...) {
+    return instead(Failure::error, CallbackError("a callback threw what is no std::exception"));
+  }
+}
+
+/// Keeps all that can be kept. Each part is tried even if an earlier one fails.
+PADDOCK_INLINE void Driver::conclude(std::exception_ptr& failure) {
+  const auto attempt = [&](const auto& work) {
+    try {
+      work();
+    } catch (const std::exception& error) {
+      if (!failure) {
+        failure = note_failure();
+      } else if (error.what() != run_.at.error) {
+        warnings_.emplace_back(error.what());
+      }
+    }
+  };
+  if (failure && !run_.calls.empty()) post_turn(run_);
+  attempt([&] { store_conversation(); });
+
+  std::optional<RunState> so_far;
+  for (const AgentSpec* agent : started_agents_) {
+    for (const auto& capability : agent->capabilities) {
+      if (!capability.after_run) continue;
+      if (!so_far) so_far.emplace(run_);
+      attempt([&] {
+        try {
+          capability.after_run(context_, *so_far);
+        } catch (const std::exception& error) {
+          warn(concat({capability.name, ": ", error.what()}));
+        }
+      });
+    }
+  }
+  attempt([&] { end_sandbox(); });
+  attempt([&] { save(); });
+}
+
+PADDOCK_INLINE void Driver::enter_agent() {
+  const AgentSpec& spec = *find_agent(setup_.team, run_.at.agent);
+  active_.emplace(spec, setup_.team);
+  agent_settings_ = spec.options.settings;
+  agent_settings_.override_with(setup_.options.settings);
+  agent_span_ = recorder_->begin(run_span_.id, AgentSpan{spec.name});
+  if (setup_.options.on_event) emit(AgentChanged{spec.name});
+}
+
+PADDOCK_INLINE void Driver::leave_agent() {
+  if (agent_span_.id != 0) recorder_->end(std::exchange(agent_span_, {}));
+}
+
+/// Put off until the agent has work to do, so that a blocking guardrail or a pause costs no sandbox.
+PADDOCK_INLINE void Driver::start_agent(RunContext& context) {
+  if (active_->started()) return;
+  active_->start(context);
+  if (std::ranges::count(started_agents_, &active_->spec()) == 0) started_agents_.push_back(&active_->spec());
+  call_hooks(&Hooks::on_agent_start, context);
+}
+
+/// The final output that the open turn gives, if it gives one.
+PADDOCK_INLINE std::optional<std::string> Driver::find_output() {
+  const AgentSpec& spec = active_->spec();
+  if (run_.at.handoff) return std::nullopt;
+  if (!run_.calls.empty()) {
+    if (!spec.options.tool_use_behavior) return std::nullopt;
+    std::vector<ToolOutcome> outcomes;
+    for (const Call& call : run_.calls) {
+      if (!call.progress.failed) outcomes.push_back({run_.call(call).name, call.result->as<ToolResult>()->text});
+    }
+    return outcomes.empty() ? std::nullopt : spec.options.tool_use_behavior(context_, outcomes);
+  }
+  const auto last = std::find_if(run_.reply.rbegin(), run_.reply.rend(),
+                                 [](const Item& item) { return item.as<Message>() != nullptr; });
+  if (last == run_.reply.rend()) return std::nullopt;  // only the server's own work, such as a compaction
+  const std::string& text = last->as<Message>()->text;
+  return spec.output.wrapped ? dump_json(member(parse_json(text), "response")) : text;
+}
+
+PADDOCK_INLINE void Driver::end_turn() {
+  const AgentSpec& spec = active_->spec();
+  std::optional<std::string> output;
+  try {
+    try {
+      output = find_output();
+      if (output && spec.output.check) spec.output.check(*output);
+    } catch (const JsonError& error) {
+      throw OutputSchemaError(concat({"the answer of '", spec.name, "' does not fit its output type: ", error.what()}));
+    }
+    for (const auto* guardrails : {&setup_.options.output_guardrails, &spec.output_guardrails}) {
+      for (const auto& guardrail : *guardrails) {
+        if (!output) break;
+        guard<OutputTripwire>(guardrail.name, agent_span_.id, false,
+                              [&] { return guardrail.check(context_, *output); });
+      }
+    }
+  } catch (const Error& error) {
+    // A refused answer is dropped; finished tool work is not. After any other error, the checks are made again.
+    if (dynamic_cast<const Tripwire*>(&error) != nullptr || dynamic_cast<const OutputSchemaError*>(&error) != nullptr) {
+      run_.calls.empty() ? discard_turn(run_) : close_turn(run_);
+    }
+    throw;
+  }
+
+  const auto target = run_.at.handoff;
+  const auto handoff = std::ranges::find(spec.handoffs, target, &HandoffSpec::agent);
+  std::optional<std::vector<Item>> kept;
+  if (handoff != spec.handoffs.end() && handoff->options.filter) {
+    // The filter comes first: if it throws, the next agent must not get the whole history on resume.
+    RunData closed = run_;
+    close_turn(closed);
+    rewrite_history(closed, handoff->options.filter(closed.history.items()));
+    kept = std::move(closed.base);
+  }
+
+  const std::size_t reply_begin = run_.items.size();
+  const bool answer_only = run_.calls.empty();
+  traced_items_ = reply_begin + run_.reply.size();
+  close_turn(run_);
+  if (kept) rewrite_history(run_, *kept);
+  run_.at.final_output = output;
+  run_.at.agent = std::exchange(run_.at.handoff, {}).value_or(run_.at.agent);
+
+  for (std::size_t i = reply_begin; answer_only && i < run_.items.size(); ++i) announce(run_.items[i]);
+  if (output) call_hooks(&Hooks::on_agent_end, context_, *output);
+  if (!target) return;
+  recorder_->end(recorder_->begin(agent_span_.id, HandoffSpan{spec.name, *target}));
+  call_hooks(&Hooks::on_handoff, context_, *target);
+  leave_agent();
+  enter_agent();
+}
+
+PADDOCK_INLINE Driver& Driver::root() { return outer_ != nullptr ? outer_->driver.root() : *this; }
+
+/// A nested run is saved as part of the call that holds it. Without a journal, that matters only once it stops.
+PADDOCK_INLINE void Driver::save() {
+  if (!root().journal_ && (outer_ == nullptr || run_.at.status == RunStatus::running)) return;
+  const std::scoped_lock lock(mutex_);
+  if (outer_ == nullptr) return journal_->save(run_);
+  {
+    const std::scoped_lock outer_lock(outer_->driver.mutex_);
+    outer_->entry.nested.assign(1, run_);
+  }
+  outer_->driver.save();
+}
+
+PADDOCK_INLINE std::optional<RunData> Driver::nested_run(const CallContext& call) const {
+  const std::scoped_lock lock(mutex_);
+  std::size_t depth = 1;
+  for (const CallContext* around = outer_; around != nullptr; around = around->driver.outer_) ++depth;
+  if (depth > limits::nested_runs) {
+    throw UserError("agents used as tools are nested more than " + std::to_string(limits::nested_runs) + " deep");
+  }
+  return call.entry.nested.empty() ? std::nullopt : std::optional(call.entry.nested.front());
+}
+
+PADDOCK_INLINE void Driver::store_conversation() {
+  if (run_.outbox.empty() || !run_.at.input_checked) return;
+  setup_.options.conversation->append(run_.outbox);
+  run_.outbox.clear();
+  save();
+}
+
+PADDOCK_INLINE void Driver::emit(const Event& event) {
+  if (!setup_.options.on_event) return;
+  const std::scoped_lock lock(event_mutex_);
+  try {
+    setup_.options.on_event(event);
+  } catch (const Error&) {
+    throw;
+  } catch (const std::exception& error) {
+    throw CallbackError(error.what());  // so that a tool which reports progress does not seem to have failed
+  }
+}
+
+PADDOCK_INLINE void Driver::announce(const Item& item) {
+  if (setup_.options.on_event) emit(ItemAdded{run_.at.agent, item});
+}
+
+PADDOCK_INLINE void Driver::report(ToolNews kind, std::string_view call_id, std::string_view text) {
+  if (outer_ != nullptr) outer_->driver.report(kind, outer_->call().id, text);
+  if (!setup_.options.on_event) return;
+  if (kind == ToolNews::progress) return emit(ToolProgress{std::string(call_id), std::string(text)});
+  emit(CommandOutput{std::string(call_id), std::string(text)});
+}
+
+PADDOCK_INLINE void Driver::warn(std::string message) {
+  if (outer_ != nullptr) outer_->driver.warn(message);
+  {
+    const std::scoped_lock lock(mutex_);
+    warnings_.push_back(message);
+  }
+  emit(Warning{std::move(message)});
+}
+
+PADDOCK_INLINE void Driver::add_to_audit(decltype(audit::Entry::what) what) {
+  Driver& top = root();
+  const std::scoped_lock lock(top.mutex_);
+  top.run_.audit.push_back({unix_ms(), std::move(what)});
+}
+
+PADDOCK_INLINE std::string Driver::conversation_key() const {
+  if (run_.at.server && run_.at.server->conversation) return run_.at.server->id;
+  if (run_.at.conversation) return *run_.at.conversation;
+  return setup_.options.tracing.group_id.empty() ? run_.at.id : setup_.options.tracing.group_id;
+}
+
+PADDOCK_INLINE Usage Driver::usage() const {
+  const std::scoped_lock lock(mutex_);
+  return run_.at.usage;
+}
+
+}  // namespace paddock::detail

@@ -1,0 +1,283 @@
+#pragma once
+
+#include <paddock/run/driver.hpp>
+
+#include <algorithm>
+#include <atomic>
+#include <thread>
+
+#include <paddock/run/approvals.hpp>
+
+namespace paddock::detail {
+
+inline ToolOutput failed_output(std::initializer_list<std::string_view> parts) {
+  return {.text = concat(parts), .failed = true};
+}
+
+inline ToolOutput bad_arguments(std::string_view tool, const ArgumentsError& error) {
+  return failed_output({"Error: invalid arguments for ", tool, ": ", error.what(), ". The tool was not run."});
+}
+
+inline ToolOutput unknown_outcome() {
+  return failed_output(
+      {"The run was interrupted during this call, so its outcome is unknown: it may have done all, "
+       "part or none of its work. Check before you repeat it."});
+}
+
+/// Unwinds a call that the run's end interrupted, and that may be made again on resume.
+struct CallPutOff {};
+
+PADDOCK_INLINE void Driver::answer(Call& call, ToolOutput output) {
+  {
+    const std::scoped_lock lock(mutex_);
+    finish_call(run_, call, std::move(output));
+  }
+  announce(*call.result);
+}
+
+PADDOCK_INLINE void Driver::screen_calls() {
+  start_agent(context_);
+  for (Call& call : run_.calls) {
+    if (call.progress.stage == Stage::proposed) screen(call, context_);
+    if (call.progress.stage != Stage::rejected) continue;
+    call.progress.stage = Stage::done;
+    announce(*call.result);
+  }
+}
+
+PADDOCK_INLINE void Driver::screen(Call& call, RunContext& context) {
+  const ToolCall& made = run_.call(call);
+  const Route* route = active_->find(made.name);
+  if (route == nullptr) return answer(call, {.text = active_->unknown_tool_message(made.name), .failed = true});
+  call.progress.handoff = route->handoff != nullptr;
+  bool ask = false;
+  if (const ToolSpec* tool = route->tool) {
+    call.progress.concurrent = tool->options.concurrent;
+    const auto* text = std::get_if<TextInput>(&tool->definition.input);
+    if (text != nullptr && made.form == CallForm::function) call.progress.text_key = text->parameter;
+    try {
+      if (call.progress.text_key || !tool->options.needs_approval.never()) {
+        ask = tool->options.needs_approval(context, call_for_tool(run_, call).arguments);
+      }
+    } catch (const ArgumentsError& error) {
+      return answer(call, bad_arguments(made.name, error));
+    }
+  }
+  call.progress.stage = ask ? Stage::awaiting_approval : Stage::approved;
+  if (!ask) return;
+  for (const auto& standing : root().run_.at.standing) {
+    if (standing.agent == run_.at.agent && standing.tool == made.name)
+      return add_to_audit(decide(run_, call, standing).what);
+  }
+}
+
+PADDOCK_INLINE void Driver::run_tools(const std::vector<std::size_t>& calls) {
+  start_agent(context_);
+  if (calls.size() == 1) return run_call(run_.calls[calls[0]], true, context_.stop());
+
+  // A failure that ends the run lets the calls under way finish, and starts no more.
+  std::atomic<std::size_t> next = 0;
+  std::exception_ptr failure;
+  std::once_flag first;
+  const auto work = [&] {
+    try {
+      for (auto i = next++; i < calls.size(); i = next++) run_call(run_.calls[calls[i]], false, context_.stop());
+    } catch (...) {
+      next = calls.size();
+      std::call_once(first, [&] { failure = std::current_exception(); });
+    }
+  };
+  {
+    std::vector<std::jthread> workers(std::min(calls.size(), limits::concurrent_tools) - 1);
+    for (auto& worker : workers) worker = std::jthread(work);
+    work();
+  }
+  if (failure) std::rethrow_exception(failure);
+}
+
+PADDOCK_INLINE void Driver::run_call(Call& call, bool alone, const std::stop_token& stop) {
+  throw_if_stopped(stop);
+  const Route* route = active_->find(run_.call(call).name);
+  if (route == nullptr || route->tool == nullptr) {
+    return answer(call, {.text = active_->unknown_tool_message(run_.call(call).name), .failed = true});
+  }
+  const ToolSpec& tool = *route->tool;
+  std::optional<ToolCall> unwrapped;
+  const ToolCall& made = call.progress.text_key ? unwrapped.emplace(call_for_tool(run_, call)) : run_.call(call);
+  const auto set_stage = [&](Stage stage) {
+    const std::scoped_lock lock(mutex_);
+    call.progress.stage = stage;
+  };
+
+  recorder_->within(agent_span_.id, ToolSpan{made.name, made.id}, [&](Span& span, ToolSpan& data) {
+    if (recorder_->keeps_content()) data.call = unwrapped ? Item(made) : run_.reply[call.item];
+    if (active_->spec().sandboxed) data.sandbox_id = sandbox().id();
+    std::optional<StopScope> timer;
+    if (tool.options.timeout) timer.emplace(stop, tool.options.timeout);
+    CallContext context(*this, timer ? timer->token() : stop, made, call, span.id, alone);
+
+    std::exception_ptr fatal;
+    ToolOutput output;
+    try {
+      output = run_guarded(tool, context, fatal);
+    } catch (const NestedPause&) {
+      return set_stage(Stage::approved);
+    } catch (const CallPutOff&) {
+      set_stage(Stage::approved);
+      std::rethrow_exception(fatal);
+    }
+    if (tool.options.effect == Effect::workspace || output.exit_code) {
+      add_to_audit(audit::Command{made.id, made.name, made.arguments, output.failed, output.exit_code});
+    }
+    if (output.failed) span.error = output.text;
+    const bool hooked = setup_.options.hooks.on_tool_end || active_->spec().options.hooks.on_tool_end;
+    answer(call, hooked ? output : std::exchange(output, {}));
+    if (recorder_->keeps_content()) data.result = call.result;
+    if (!alone) save();
+    if (fatal) std::rethrow_exception(fatal);
+    call_hooks(&Hooks::on_tool_end, context, output);
+  });
+}
+
+/// An error that must end the run goes to `fatal`, so that the call gets its result first.
+PADDOCK_INLINE ToolOutput Driver::run_guarded(const ToolSpec& tool, CallContext& context, std::exception_ptr& fatal) {
+  const auto first_objection = [&](const auto& ask) -> std::optional<ToolOutput> {
+    for (const auto* list :
+         {&setup_.options.tool_guardrails, &active_->spec().tool_guardrails, &tool.options.guardrails}) {
+      for (const ToolGuardrail& guardrail : *list) {
+        const Verdict verdict = ask(guardrail);
+        if (verdict.kind != Verdict::Kind::allow) return failed_output({verdict.message});
+      }
+    }
+    return std::nullopt;
+  };
+
+  try {
+    const auto objection = first_objection([&](const ToolGuardrail& guardrail) {
+      if (!guardrail.before) return Verdict::allow();
+      return guard<ToolInputTripwire>(guardrail.name, context.span, true, [&] { return guardrail.before(context); });
+    });
+    if (objection) return *objection;
+  } catch (const ToolInputTripwire&) {
+    fatal = std::current_exception();
+    return failed_output({"A guardrail blocked this call, so it was not run."});
+  }
+  call_hooks(&Hooks::on_tool_start, context);
+  if (setup_.options.on_event) emit(ToolStarted{context.call()});
+
+  ToolOutput output = invoke(tool, context, fatal);
+  std::optional<ToolOutput> objection;
+  try {
+    objection = first_objection([&](const ToolGuardrail& guardrail) {
+      if (!guardrail.after) return Verdict::allow();
+      return guard<ToolOutputTripwire>(guardrail.name, context.span, true,
+                                       [&] { return guardrail.after(context, output.text); });
+    });
+  } catch (...) {
+    fatal = std::current_exception();
+    objection = failed_output({"The call ran, but a guardrail withheld its output."});
+  }
+  if (!objection) return output;
+  objection->exit_code = output.exit_code;
+  return *objection;
+}
+
+PADDOCK_INLINE ToolOutput Driver::invoke(const ToolSpec& tool, CallContext& context, std::exception_ptr& fatal) {
+  const std::string& name = tool.definition.name;
+  const bool idempotent = tool.options.effect == Effect::idempotent;
+  const auto timed_out = [&] { return context.stop().stop_requested() && !context_.stop().stop_requested(); };
+  const auto failure = [&]<class Thrown>(std::type_identity<Thrown>, std::string_view why) {
+    if (tool.options.errors_end_run) fatal = std::make_exception_ptr(Thrown(concat({"the tool ", name, " ", why})));
+    return failed_output({"Error: ", name, " ", why});
+  };
+  const auto time_out = [&](std::string_view late) {
+    return failure(std::type_identity<ToolTimeoutError>(),
+                   concat({"timed out after ", std::to_string(tool.options.timeout->count()), " ms.",
+                           late.empty() ? "" : " It then returned: ", late}));
+  };
+  const auto interrupted = [&] {
+    fatal = std::current_exception();
+    if (idempotent) throw CallPutOff{};
+    return unknown_outcome();
+  };
+
+  {
+    const std::scoped_lock lock(mutex_);
+    context.entry.progress.stage = Stage::started;
+    context.entry.progress.repeatable = idempotent;
+  }
+  try {
+    save();
+  } catch (...) {
+    fatal = std::current_exception();
+    throw CallPutOff{};
+  }
+  try {
+    ToolOutput output = tool.invoke(context, context.call().arguments);
+    return timed_out() ? time_out(output.text) : std::move(output);
+  } catch (const ArgumentsError& error) {
+    return bad_arguments(name, error);
+  } catch (const SandboxUnavailableError&) {
+    return interrupted();
+  } catch (const CallbackError&) {
+    return interrupted();
+  } catch (const std::exception& error) {
+    if (timed_out()) return time_out({});
+    if (context_.stop().stop_requested()) {
+      fatal = std::make_exception_ptr(Cancelled());
+      if (idempotent) throw CallPutOff{};
+      return unknown_outcome();
+    }
+    if (dynamic_cast<const BudgetExceeded*>(&error) != nullptr) {
+      try {
+        check_budget();  // this run's, rather than only a nested run's own
+      } catch (const BudgetExceeded&) {
+        return interrupted();
+      }
+    }
+    return failure(std::type_identity<ToolError>(), concat({"failed: ", error.what()}));
+  }
+}
+
+/// The first handoff that is accepted wins.
+PADDOCK_INLINE void Driver::hand_off() {
+  start_agent(context_);
+  for (Call& call : run_.calls) {
+    if (call.progress.stage == Stage::done) continue;
+    const ToolCall& made = run_.call(call);
+    const Route* route = active_->find(made.name);
+    if (route == nullptr || route->handoff == nullptr) {
+      answer(call, {.text = active_->unknown_tool_message(made.name), .failed = true});
+      continue;
+    }
+    if (run_.at.handoff) {
+      answer(call, failed_output({"Ignored: an earlier handoff in the same reply was made instead."}));
+      continue;
+    }
+    const HandoffSpec& handoff = *route->handoff;
+    Verdict verdict;
+    try {
+      if (handoff.options.on_handoff) verdict = handoff.options.on_handoff(context_, made.arguments);
+    } catch (const ArgumentsError& error) {
+      verdict = Verdict::reject(bad_arguments(made.name, error).text);
+    }
+    const bool allowed = verdict.kind == Verdict::Kind::allow;
+    if (allowed) run_.at.handoff = handoff.agent;
+    answer(call, {.text = allowed ? dump_json({{"assistant", handoff.agent}}) : verdict.message, .failed = !allowed});
+    if (verdict.kind == Verdict::Kind::trip) throw ToolInputTripwire(made.name, verdict.message);
+  }
+}
+
+/// Decides, on resuming, what becomes of calls that began and never ended.
+PADDOCK_INLINE void Driver::settle_interrupted_calls() {
+  for (Call& call : run_.calls) {
+    if (call.progress.stage != Stage::started) continue;
+    if (call.progress.repeatable) {
+      call.progress.stage = Stage::approved;
+    } else {
+      answer(call, unknown_outcome());
+    }
+  }
+}
+
+}  // namespace paddock::detail

@@ -1,0 +1,37 @@
+#pragma once
+
+#include <exception>
+
+#include <paddock/core/error.hpp>
+
+namespace paddock {
+
+/// Resuming grants the same number of turns again.
+struct MaxTurnsExceeded : Error {
+  using Error::Error;
+};
+
+struct BudgetExceeded : Error {
+  using Error::Error;
+};
+
+struct DeadlineExceeded : Error {
+  using Error::Error;
+};
+
+/// A hook, guardrail or other callback threw what is no paddock::Error. `std::rethrow_if_nested` gives that.
+struct CallbackError : Error, std::nested_exception {
+  using Error::Error;
+};
+
+/// Another process or thread is driving the run.
+struct RunBusyError : StoreError {
+  using StoreError::StoreError;
+};
+
+/// The run has moved on since this state was taken, so its decisions have been used.
+struct StaleStateError : StoreError {
+  using StoreError::StoreError;
+};
+
+}  // namespace paddock

@@ -1,0 +1,176 @@
+#pragma once
+
+#include <concepts>
+#include <string>
+#include <type_traits>
+#include <utility>
+
+#include <paddock/agent/team.hpp>
+#include <paddock/run/drive.hpp>
+#include <paddock/run/error.hpp>
+#include <paddock/run/handle.hpp>
+
+namespace paddock {
+
+/// The backend of a runner whose agents need no sandbox.
+struct NoSandbox {};
+
+namespace detail {
+
+template <class T>
+struct this_is_not_a_sandbox_client {
+  static_assert(never<T>,
+                "paddock: Runner's argument must be a SandboxClient, such as paddock::Isolated: it needs a static "
+                "`name`, static `features`, and `create(const ManifestSpec&, const std::stop_token&) const`.");
+};
+
+template <class Backend>
+concept RealBackend = SandboxClient<Backend> || std::same_as<Backend, AnySandboxClient>;
+
+template <class Backend, Feature Wanted>
+constexpr auto feature_fault() {
+  if constexpr (SandboxClient<Backend>) {
+    constexpr Feature lacking = first_lacking(Backend::features, Wanted).first;
+    return std::type_identity<FaultIf<lacking != Feature::none, backend_lacks<Backend, lacking>>>();
+  } else {
+    return std::type_identity<void>();
+  }
+}
+
+template <class Backend, Feature Wanted>
+using FeatureFault = typename decltype(feature_fault<Backend, Wanted>())::type;
+
+/// The first mistake in running `A` on `Backend`, whatever the context.
+template <class A, class Backend>
+using CastFault =
+    FirstOf<typename Cast<A>::GraphFault, FaultIf<std::is_same_v<Backend, NoSandbox>, typename Cast<A>::BackendFault>,
+            FeatureFault<Backend, Cast<A>::need.features>>;
+
+template <class A, class Backend, class Context>
+using RunFault = FirstOf<CastFault<A, Backend>, decltype(misfit<Context>(Cast<A>::tools))>;
+
+template <class T>
+concept UserContext = !std::same_as<std::remove_const_t<T>, RunOptions>;
+
+template <class A>
+RunResult<OutputOf<A>> typed_result(RunState state) {
+  RunResult<OutputOf<A>> result{std::move(state)};
+  if (result.status() == RunStatus::completed)
+    result.final_output = Cast<A>::output(result.agent(), *result.output_text());
+  return result;
+}
+
+/// What `Runner::resume` takes: a state, or a run's id in the store of the options.
+struct Saved {
+  Saved(const RunState& state) : origin(state) {}
+  Saved(std::string run_id) : origin(RunId{std::move(run_id)}) {}
+  Saved(const char* run_id) : origin(RunId{run_id}) {}
+  Origin origin;
+};
+
+/// What `Runner::start` and `Runner::stream` take: input, or a state to go on from.
+struct Beginning {
+  Beginning(const RunState& state) : origin(state) {}
+  template <std::convertible_to<Input> T>
+  Beginning(T input) : origin(Input(std::move(input))) {}
+  Origin origin;
+};
+
+}  // namespace detail
+
+/// Runs agents on a model and, for sandbox agents, on a backend. It keeps nothing between runs, and many threads may
+/// use it at once.
+///
+/// Each call takes an Agent, a Team or their lowered forms, and optionally a context: any object of the application's,
+/// which tools and callbacks get by reference. Errors are thrown as kinds of Error, whose `state()` resumes the run.
+template <class Backend = NoSandbox>
+class Runner {
+  static_assert(
+      sizeof(detail::Report<detail::FaultIf<!detail::RealBackend<Backend> && !std::is_same_v<Backend, NoSandbox>,
+                                            detail::this_is_not_a_sandbox_client<Backend>>>) != 0);
+
+ public:
+  explicit Runner(AnyModel model, [[maybe_unused]] Backend backend = {}) : host_{std::move(model)} {
+    if constexpr (detail::RealBackend<Backend>) host_.backend = std::move(backend);
+  }
+
+  /// `manifest` says what each run's workspace starts with.
+  template <Feature Wanted>
+  Runner(AnyModel model, const Manifest<Wanted>& manifest, Backend backend = {})
+      : Runner(std::move(model), manifest.spec(), std::move(backend)) {
+    (void)detail::Report<detail::FeatureFault<Backend, Wanted>>{};
+  }
+
+  Runner(AnyModel model, ManifestSpec manifest, Backend backend = {}) : Runner(std::move(model), std::move(backend)) {
+    host_.manifest = std::move(manifest);
+  }
+
+  /// Blocks until the run completes, or pauses for approval.
+  template <Runnable A>
+  RunResult<OutputOf<A>> run(const A& agents, Input input, const RunOptions& options = {}) const {
+    (void)detail::Report<detail::RunFault<A, Backend, void>>{};
+    return detail::typed_result<A>(detail::drive(setup(agents, options), std::move(input)));
+  }
+
+  template <Runnable A, detail::UserContext Context>
+  RunResult<OutputOf<A>> run(const A& agents, Input input, Context& context, const RunOptions& options = {}) const {
+    (void)detail::Report<detail::RunFault<A, Backend, Context>>{};
+    return detail::typed_result<A>(detail::drive(setup(agents, options, ContextRef(context)), std::move(input)));
+  }
+
+  /// Goes on after a pause, an error or a crash, or with input that was added. `agents` are those the run began with.
+  template <Runnable A>
+  RunResult<OutputOf<A>> resume(const A& agents, detail::Saved saved, const RunOptions& options = {}) const {
+    (void)detail::Report<detail::RunFault<A, Backend, void>>{};
+    return detail::typed_result<A>(detail::drive(setup(agents, options), std::move(saved.origin)));
+  }
+
+  template <Runnable A, detail::UserContext Context>
+  RunResult<OutputOf<A>> resume(const A& agents, detail::Saved saved, Context& context,
+                                const RunOptions& options = {}) const {
+    (void)detail::Report<detail::RunFault<A, Backend, Context>>{};
+    return detail::typed_result<A>(detail::drive(setup(agents, options, ContextRef(context)), std::move(saved.origin)));
+  }
+
+  /// Runs, or resumes a state, on another thread. Only the context must outlive the handle.
+  template <Runnable A>
+  [[nodiscard]] RunHandle<OutputOf<A>> start(const A& agents, detail::Beginning from,
+                                             const RunOptions& options = {}) const {
+    (void)detail::Report<detail::RunFault<A, Backend, void>>{};
+    return {{setup(agents, options), std::move(from.origin), false}, &detail::typed_result<A>};
+  }
+
+  template <Runnable A, detail::UserContext Context>
+  [[nodiscard]] RunHandle<OutputOf<A>> start(const A& agents, detail::Beginning from, Context& context,
+                                             const RunOptions& options = {}) const {
+    (void)detail::Report<detail::RunFault<A, Backend, Context>>{};
+    return {{setup(agents, options, ContextRef(context)), std::move(from.origin), false}, &detail::typed_result<A>};
+  }
+
+  /// As `start`, and the handle is a range of the run's events.
+  template <Runnable A>
+  [[nodiscard]] RunHandle<OutputOf<A>> stream(const A& agents, detail::Beginning from,
+                                              const RunOptions& options = {}) const {
+    (void)detail::Report<detail::RunFault<A, Backend, void>>{};
+    return {{setup(agents, options), std::move(from.origin), true}, &detail::typed_result<A>};
+  }
+
+  template <Runnable A, detail::UserContext Context>
+  [[nodiscard]] RunHandle<OutputOf<A>> stream(const A& agents, detail::Beginning from, Context& context,
+                                              const RunOptions& options = {}) const {
+    (void)detail::Report<detail::RunFault<A, Backend, Context>>{};
+    return {{setup(agents, options, ContextRef(context)), std::move(from.origin), true}, &detail::typed_result<A>};
+  }
+
+  [[nodiscard]] const detail::Host& host() const { return host_; }
+
+ private:
+  template <class A>
+  [[nodiscard]] detail::Setup setup(const A& agents, const RunOptions& options, ContextRef context = {}) const {
+    return {detail::Cast<A>::specs(agents), host_, options, context};
+  }
+
+  detail::Host host_;
+};
+
+}  // namespace paddock

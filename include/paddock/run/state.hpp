@@ -1,0 +1,130 @@
+#pragma once
+
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include <paddock/run/data.hpp>
+#include <paddock/run/input.hpp>
+#include <paddock/sandbox/workspace.hpp>
+#include <paddock/tracing/span.hpp>
+
+namespace paddock {
+
+/// A call that waits for a person.
+struct PendingApproval {
+  std::string id{};  ///< Unique in the run, which a model's call ids need not be.
+  std::string agent{};
+  std::string tool{};
+  std::string call_id{};
+  std::string arguments{};  ///< JSON; or the text, for a tool that takes free text.
+};
+
+struct ApproveOptions {
+  std::optional<std::string> arguments{};  ///< To run with, in place of the model's. History then shows these.
+  bool always = false;                     ///< Also for this agent's other calls of the tool, for the rest of the run.
+  std::string by{};                        ///< For the audit record.
+};
+
+struct RejectOptions {
+  std::string message{};  ///< What the model is told.
+  bool always = false;
+  std::string by{};
+};
+
+/// A run as a value: what `Runner::run` returns, what every Error carries, and what `Runner::resume` takes.
+/// Copies share the sandbox, whose files last until the last copy goes.
+struct RunState {
+  RunState() = default;
+  explicit RunState(detail::RunData data, Trace trace = {}, std::vector<std::string> warnings = {})
+      : data_(std::move(data)), trace_(std::move(trace)), warnings_(std::move(warnings)) {}
+
+  [[nodiscard]] const std::string& id() const { return data_.at.id; }
+  [[nodiscard]] RunStatus status() const { return data_.at.status; }
+  [[nodiscard]] bool paused() const { return status() == RunStatus::paused; }
+  [[nodiscard]] Failure failure() const { return data_.at.failure; }
+  [[nodiscard]] const std::string& error() const { return data_.at.error; }
+
+  /// The active agent; once the run is complete, the one that answered.
+  [[nodiscard]] const std::string& agent() const { return data_.at.agent; }
+  /// The model that answered last.
+  [[nodiscard]] const std::string& model() const { return data_.at.model; }
+  [[nodiscard]] int turns() const { return data_.at.turns; }
+  [[nodiscard]] const Usage& usage() const { return data_.at.usage; }
+  /// By the prices of the budget.
+  [[nodiscard]] double cost() const { return data_.at.cost; }
+  /// The final output as text; JSON for a typed one.
+  [[nodiscard]] const std::optional<std::string>& output_text() const { return data_.at.final_output; }
+  /// The last response's id, or the conversation's, where the server keeps the history.
+  [[nodiscard]] std::string server_history_id() const { return data_.at.server ? data_.at.server->id : std::string(); }
+
+  /// The run's input and all that followed, whatever history has lost since. A turn enters when its calls are answered.
+  [[nodiscard]] std::span<const Item> items() const { return std::span(data_.items).subspan(data_.at.run_begin); }
+  /// The part of `items` that the caller gave last, and the part after it.
+  [[nodiscard]] std::span<const Item> input() const {
+    return std::span(data_.items).first(data_.at.task_end).subspan(data_.at.task_begin);
+  }
+  [[nodiscard]] std::span<const Item> new_items() const { return std::span(data_.items).subspan(data_.at.task_end); }
+  /// What the model would see next.
+  [[nodiscard]] std::span<const Item> history() const { return data_.history.items(); }
+
+  /// Of the latest `run` or `resume`. Neither is stored.
+  [[nodiscard]] const Trace& trace() const { return trace_; }
+  [[nodiscard]] const std::vector<std::string>& warnings() const { return warnings_; }
+
+  [[nodiscard]] AuditRecord audit() const { return {id(), data_.at.task_id, data_.at.library_version, data_.audit}; }
+
+  /// Calls that wait for a decision, those of nested runs too.
+  [[nodiscard]] PADDOCK_INLINE std::vector<PendingApproval> pending() const;
+  /// Both throw UserError unless `id` is that of a pending approval.
+  PADDOCK_INLINE void approve(std::string_view id, const ApproveOptions& options = {});
+  PADDOCK_INLINE void reject(std::string_view id, const RejectOptions& options = {});
+
+  /// A follow-up, which the model sees after the open turn. It reopens a completed run, and renews the turn limit.
+  void add_input(const Input& input) {
+    data_.staged.insert(data_.staged.end(), input.items().begin(), input.items().end());
+  }
+
+  /// The sandbox with the agent's files. Throws UserError if the run had none, or this state was loaded.
+  [[nodiscard]] PADDOCK_INLINE Session sandbox() const;
+  [[nodiscard]] bool has_sandbox() const { return data_.session.has_value(); }
+  /// What the agent changed, as a patch that `git apply` takes.
+  [[nodiscard]] std::string diff(const DiffOptions& options = {}) const { return paddock::diff(sandbox(), options); }
+  /// Writes the changes back to the folders that they came from. See `paddock::apply`.
+  ApplyReport apply(const ApplyOptions& options = {}) const { return paddock::apply(sandbox(), options); }
+
+  /// The workspace as the run found it, and at its latest checkpoint. Empty without a store.
+  [[nodiscard]] std::string first_snapshot_id() const {
+    return data_.at.sandbox ? data_.at.sandbox->first_snapshot : "";
+  }
+  [[nodiscard]] std::string snapshot_id() const { return data_.at.sandbox ? data_.at.sandbox->snapshot : ""; }
+
+  /// The run as versioned JSON, without secrets or host paths. The workspace of an unfinished run then stays on disk
+  /// until the run is resumed, by this process or another.
+  [[nodiscard]] PADDOCK_INLINE std::string to_json() const;
+  /// Throws StoreError for text that is cut short, altered, or of a newer version.
+  [[nodiscard]] static PADDOCK_INLINE RunState from_json(std::string_view text);
+
+  [[nodiscard]] const detail::RunData& data() const { return data_; }
+  [[nodiscard]] detail::RunData& data() { return data_; }
+
+ private:
+  detail::RunData data_;
+  Trace trace_;
+  std::vector<std::string> warnings_;
+};
+
+/// A run that has completed or paused.
+template <class Output = std::string>
+struct RunResult : RunState {
+  Output final_output{};  ///< Meaningless while `paused()`.
+};
+
+}  // namespace paddock
+
+#ifndef PADDOCK_COMPILED
+#include <paddock/run/state.ipp>
+#endif

@@ -1,0 +1,73 @@
+#pragma once
+
+#include <paddock/run/state.hpp>
+
+#include <paddock/core/text.hpp>
+#include <paddock/run/approvals.hpp>
+#include <paddock/run/saved.hpp>
+
+namespace paddock {
+namespace detail {
+
+/// Calls `visit(run, call, id)` for each call that waits for a decision, in `run` and the runs nested in it.
+template <class Data, class Visit>
+void for_each_pending(Data& run, const Visit& visit) {
+  for (auto& call : run.calls) {
+    if (call.progress.stage == Stage::awaiting_approval) {
+      visit(run, call, concat({run.at.id, "-", std::to_string(run.at.turns), "-", std::to_string(call.item)}));
+    }
+    for (auto& nested : call.nested) for_each_pending(nested, visit);
+  }
+}
+
+inline void decide_pending(RunData& root, std::string_view id, StandingDecision decision, bool always,
+                           const std::optional<std::string>& arguments) {
+  for_each_pending(root, [&](RunData& run, Call& call, const std::string& pending) {
+    if (pending != id) return;
+    decision.agent = run.at.agent;
+    decision.tool = run.call(call).name;
+    root.audit.push_back(decide(run, call, decision, arguments));
+  });
+  if (decision.tool.empty()) throw UserError(concat({"no approval '", id, "' is pending in the run ", root.at.id}));
+  if (!always) return;
+  for_each_pending(root, [&](RunData& run, Call& call, const std::string&) {
+    if (run.at.agent == decision.agent && run.call(call).name == decision.tool) {
+      root.audit.push_back(decide(run, call, decision));
+    }
+  });
+  root.at.standing.push_back(std::move(decision));
+}
+
+}  // namespace detail
+
+PADDOCK_INLINE std::vector<PendingApproval> RunState::pending() const {
+  std::vector<PendingApproval> found;
+  detail::for_each_pending(data_, [&](const detail::RunData& run, const detail::Call& call, const std::string& id) {
+    ToolCall made = detail::call_for_tool(run, call);
+    found.push_back({id, run.at.agent, std::move(made.name), std::move(made.id), std::move(made.arguments)});
+  });
+  return found;
+}
+
+PADDOCK_INLINE void RunState::approve(std::string_view id, const ApproveOptions& options) {
+  detail::decide_pending(data_, id, {.approved = true, .by = options.by}, options.always, options.arguments);
+}
+
+PADDOCK_INLINE void RunState::reject(std::string_view id, const RejectOptions& options) {
+  detail::decide_pending(data_, id, {.by = options.by, .message = options.message}, options.always, std::nullopt);
+}
+
+PADDOCK_INLINE Session RunState::sandbox() const {
+  if (data_.session) return *data_.session;
+  throw UserError(data_.at.sandbox ? "a loaded run has no live sandbox: resume it first"
+                                   : "the run has no sandbox: no sandbox agent was active in it");
+}
+
+PADDOCK_INLINE std::string RunState::to_json() const { return detail::save_run(data_); }
+
+PADDOCK_INLINE RunState RunState::from_json(std::string_view text) {
+  const std::string whole(text);
+  return RunState(detail::load_journal({&whole, 1}));
+}
+
+}  // namespace paddock

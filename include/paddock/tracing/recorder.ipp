@@ -1,0 +1,49 @@
+#pragma once
+
+#include <paddock/tracing/recorder.hpp>
+
+#include <paddock/core/limits.hpp>
+#include <paddock/core/text.hpp>
+
+namespace paddock::detail {
+
+/// Random, since a resumed run adds spans to its earlier trace; and far from wrapping round to 0.
+inline std::uint64_t first_span_id() {
+  constexpr int hexadecimal = 16;
+  return std::stoull("1" + random_hex(hexadecimal - 1), nullptr, hexadecimal);
+}
+
+PADDOCK_INLINE Recorder::Recorder(const TraceOptions& options, std::string id, const std::string& default_workflow)
+    : options_(&options),
+      info_(std::make_shared<const TraceInfo>(TraceInfo{std::move(id),
+                                                        options.workflow.empty() ? default_workflow : options.workflow,
+                                                        options.group_id, options.metadata})),
+      next_id_(first_span_id()) {}
+
+PADDOCK_INLINE Span Recorder::begin(std::uint64_t parent, SpanData data) {
+  return {.id = next_id_++, .parent = parent, .start = std::chrono::system_clock::now(), .data = std::move(data)};
+}
+
+PADDOCK_INLINE void Recorder::end(Span span) {
+  if (!options_->enabled) return;
+  span.end = std::chrono::system_clock::now();
+  if (span.error && !options_->sensitive_data) span.error = "failed";
+  for (const auto& exporter : options_->exporters) exporter->on_span(info_, span);
+
+  const std::scoped_lock lock(mutex_);
+  // The root ends last, and holds the rest together.
+
+  if (trace_.spans.size() < limits::spans_per_trace || span.parent == 0) {
+    trace_.spans.push_back(std::move(span));
+  } else {
+    ++trace_.dropped;
+  }
+}
+
+PADDOCK_INLINE Trace Recorder::take() {
+  const std::scoped_lock lock(mutex_);
+  trace_.info = *info_;
+  return std::exchange(trace_, {});
+}
+
+}  // namespace paddock::detail

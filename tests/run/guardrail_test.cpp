@@ -1,0 +1,133 @@
+#include <atomic>
+#include <latch>
+
+#include <paddock/agent/hosted_tools.hpp>
+#include <paddock/stores/memory.hpp>
+
+#include "support/agents.hpp"
+
+namespace guardrail_test {
+
+using namespace support;
+
+pd::InputGuardrail no_secrets(bool blocking) {
+  const auto check = [](pd::RunContext&, std::span<const pd::Item> input) {
+    const auto lines = outline(input);
+    return std::ranges::count(lines, "user secret") != 0 ? pd::Verdict::trip("a secret") : pd::Verdict::allow();
+  };
+  return {"no_secrets", check, blocking};
+}
+
+TEST_CASE("tripped input reaches no model and no store, even on resume") {
+  const pd::ScriptedModel model{script::say("fine")};
+  const pd::Runner runner{model};
+  const auto agent = pd::agent<"a">({}, no_secrets(true));
+  const pd::RunOptions options{.conversation = std::make_shared<pd::MemoryConversation>()};
+
+  auto state = state_of<pd::InputTripwire>([&] { runner.run(agent, "secret", options); });
+  CHECK(state.error() == "the guardrail 'no_secrets' tripped: a secret");
+  state.add_input("harmless");
+  CHECK_THROWS_AS(runner.resume(agent, state, options), pd::InputTripwire);
+  CHECK(model.requests().empty());
+  CHECK(options.conversation->items().empty());
+
+  auto later = runner.run(agent, "harmless", options);
+  later.add_input("secret");
+  CHECK_THROWS_AS(runner.resume(agent, later, options), pd::InputTripwire);
+}
+
+TEST_CASE("a parallel guardrail runs beside the model, and holds back its tools") {
+  const bool trips = GENERATE(true, false);
+  std::latch replied(1);
+  std::atomic<bool> passed = false;
+  const pd::InputGuardrail slow{"slow", [&](auto&&...) {
+                                  replied.wait();
+                                  passed = !trips;
+                                  return trips ? pd::Verdict::trip("no") : pd::Verdict::allow();
+                                }};
+  int runs = 0;
+  const auto act = pd::tool<"act">("", [&] { return ++runs, passed.load(); });
+  const pd::Runner runner{pd::ScriptedModel([&](const pd::ModelRequest& request) {
+    if (request.input.size() > 1) return script::say("done");
+    replied.count_down();
+    return script::call("act");
+  })};
+  const auto run = [&] { return runner.run(pd::agent<"a">({}, act), "go", {.input_guardrails = {slow}}); };
+  if (trips) {
+    CHECK(state_of<pd::InputTripwire>(run).usage().requests == 1);
+    CHECK(runs == 0);
+  } else {
+    CHECK(outline(run().new_items())[1] == "result true");
+  }
+}
+
+TEST_CASE("a trip cancels the model call and the other guardrails") {
+  const pd::InputGuardrail patient{"patient", [](pd::RunContext& run, auto) -> pd::Verdict {
+                                     pd::sleep_for(std::chrono::hours(1), run.stop());
+                                     throw pd::Cancelled();
+                                   }};
+  const pd::Runner runner{pd::ScriptedModel{script::hang()}};
+  CHECK_THROWS_AS(runner.run(pd::agent<"a">({}, patient, no_secrets(false)), "secret"), pd::InputTripwire);
+}
+
+TEST_CASE("beside a hosted tool, every guardrail blocks") {
+  std::thread::id thread;
+  const pd::InputGuardrail where{"where",
+                                 [&](auto&&...) { return thread = std::this_thread::get_id(), pd::Verdict::allow(); }};
+  pd::Runner{pd::ScriptedModel{script::say("ok")}}.run(pd::agent<"a">({}, pd::code_interpreter(), where), "go");
+  CHECK(thread == std::this_thread::get_id());
+}
+
+TEST_CASE("a tripped answer is neither stored nor announced, but the work before it is") {
+  const pd::OutputGuardrail<Pair> small{"small", [](pd::RunContext&, const Pair& pair) {
+                                          return pair.a < 10 ? pd::Verdict::allow() : pd::Verdict::trip("big");
+                                        }};
+  const auto agent = pd::agent<"a", Pair>({}, add_tool(), small);
+  const pd::Runner runner{
+      pd::ScriptedModel{call_add(), script::say(R"({"a":99,"b":0})"), script::say(R"({"a":1,"b":0})")}};
+  std::vector<pd::Item> announced;
+  const pd::RunOptions options{.on_event =
+                                   [&](const pd::Event& event) {
+                                     if (const auto* added = std::get_if<pd::ItemAdded>(&event))
+                                       announced.push_back(added->item);
+                                   },
+                               .conversation = std::make_shared<pd::MemoryConversation>()};
+
+  const auto state = state_of<pd::OutputTripwire>([&] { runner.run(agent, "go", options); });
+  CHECK(outline(options.conversation->items()) == Lines{"user go", "call add", "result 3"});
+  CHECK(outline(announced) == Lines{"call add", "result 3"});
+  CHECK(runner.resume(agent, state, options).final_output.a == 1);
+}
+
+TEST_CASE("a tool guardrail rejects or trips, before or after the call") {
+  int runs = 0;
+  const auto outcome = [&](const pd::ToolGuardrail& guardrail) {
+    runs = 0;
+    const auto agent = pd::agent<"a">({}, pd::tool<"key">("", [&] { return ++runs, "hunter2"; }), guardrail);
+    const pd::Runner runner{pd::ScriptedModel{script::call("key"), script::say("ok")}};
+    try {
+      return outline(runner.run(agent, "go").new_items())[1];
+    } catch (const pd::Error& error) {
+      const bool input = dynamic_cast<const pd::ToolInputTripwire*>(&error) != nullptr;
+      const bool output = dynamic_cast<const pd::ToolOutputTripwire*>(&error) != nullptr;
+      return std::string(input    ? "input "
+                         : output ? "output "
+                                  : "error ") +
+             outline(runner.resume(agent, *error.state()).new_items())[1];
+    }
+  };
+  const auto reject = [](auto&&...) { return pd::Verdict::reject("not that"); };
+  const auto trip = [](auto&&...) { return pd::Verdict::trip("stop"); };
+
+  CHECK(outcome({"g", reject}) == "result not that");
+  CHECK(runs == 0);
+  CHECK(outcome({"g", trip}) == "input result A guardrail blocked this call, so it was not run.");
+  CHECK(runs == 0);
+  CHECK(outcome({.name = "g", .after = reject}) == "result not that");
+  CHECK(outcome({.name = "g", .after = trip}) == "output result The call ran, but a guardrail withheld its output.");
+  CHECK_THAT(outcome({.name = "g", .after = [](auto&&...) -> pd::Verdict { throw std::runtime_error("x"); }}),
+             contains("error result The call ran"));
+  CHECK(runs == 1);
+}
+
+}  // namespace guardrail_test
