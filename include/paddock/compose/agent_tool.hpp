@@ -1,0 +1,83 @@
+#pragma once
+
+#include <functional>
+#include <optional>
+#include <string>
+#include <type_traits>
+#include <utility>
+#include <vector>
+
+#include <paddock/run/runner.hpp>
+
+namespace paddock {
+
+/// The arguments of an agent used as a tool, unless another struct is chosen.
+struct AgentInput {
+  std::string input;
+};
+
+template <class Args = AgentInput>
+struct AgentToolOptions {
+  /// Of the nested run: its turn limit, settings, events and sandbox. The outer run's budget and stop token apply too.
+  RunOptions run{};
+  /// What the outer model gets, in place of the final output. It can read the nested run's files.
+  std::function<std::string(const RunState&)> output{};
+  ToolOptions<Args> tool{};  ///< Its `effect` is unused: the nested run recovers by its own steps.
+};
+
+namespace detail {
+
+/// The one context that all of an agent's tools accept, or void if none wants any.
+template <class Context, class... Tools>
+struct CommonContext : std::type_identity<Context> {};
+template <class Context, class Next, class... Tools>
+struct CommonContext<Context, Next, Tools...>
+    : CommonContext<std::conditional_t<ContextFits<Context, typename Next::Context>, typename Next::Context, Context>,
+                    Tools...> {};
+
+template <class... Tools>
+auto common_context(hana::tuple<Tools...>) -> CommonContext<void, Tools...>;
+
+template <class A>
+using ContextOf = typename decltype(common_context(Cast<A>::tools))::type;
+
+template <Name ToolName, class Args, class A>
+ToolSpec lower_agent_tool(const A& agents, std::string description, std::optional<Host> host,
+                          AgentToolOptions<Args> options) {
+  const auto specs = Cast<A>::specs(agents);
+  options.tool.effect = Effect::idempotent;
+  auto call = [team = std::vector(specs.begin(), specs.end()), host = std::move(host), run = std::move(options.run),
+               output = std::move(options.output)](const Args& args, ToolContext& context) {
+    std::string input;
+    if constexpr (std::is_same_v<Args, AgentInput>) {
+      input = args.input;
+    } else {
+      input = paddock::encode(args);
+    }
+    const RunState state = drive_nested(context, team, host ? &*host : nullptr, run, input);
+    return output ? output(state) : *state.output_text();
+  };
+  return tool<ToolName>(std::move(description), std::move(call), std::move(options.tool)).spec;
+}
+
+}  // namespace detail
+
+/// An agent or a team as a tool. It sees only the call's input, and uses the outer run's model and live sandbox.
+/// Its usage counts in the outer run, and its approvals surface there.
+template <Name ToolName, class Args = AgentInput, Runnable A>
+[[nodiscard]] Tool<ToolName, detail::ContextOf<A>, detail::Cast<A>::need> as_tool(
+    const A& agents, std::string description, std::type_identity_t<AgentToolOptions<Args>> options = {}) {
+  (void)detail::Report<detail::RunFault<A, AnySandboxClient, detail::ContextOf<A>>>{};
+  return {detail::lower_agent_tool<ToolName>(agents, std::move(description), std::nullopt, std::move(options))};
+}
+
+/// The same with a runner of its own, whose model, backend and manifest it uses. Each call gets a new sandbox.
+template <Name ToolName, class Args = AgentInput, Runnable A, class Backend>
+[[nodiscard]] Tool<ToolName, detail::ContextOf<A>> as_tool(const A& agents, std::string description,
+                                                           const Runner<Backend>& runner,
+                                                           std::type_identity_t<AgentToolOptions<Args>> options = {}) {
+  (void)detail::Report<detail::RunFault<A, Backend, detail::ContextOf<A>>>{};
+  return {detail::lower_agent_tool<ToolName>(agents, std::move(description), runner.host(), std::move(options))};
+}
+
+}  // namespace paddock

@@ -1,0 +1,23 @@
+#pragma once
+
+// All of paddock that needs only the core packages. The rest has its own headers and CMake components.
+
+#include <paddock/agent/agent.hpp>
+#include <paddock/agent/hosted_tools.hpp>
+#include <paddock/agent/json_tool.hpp>
+#include <paddock/agent/team.hpp>
+#include <paddock/backends/unix_local.hpp>
+#include <paddock/compose/agent_tool.hpp>
+#include <paddock/compose/sandbox_agent.hpp>
+#include <paddock/exporters/console.hpp>
+#include <paddock/exporters/html.hpp>
+#include <paddock/exporters/json_lines.hpp>
+#include <paddock/exporters/openai.hpp>
+#include <paddock/exporters/otlp.hpp>
+#include <paddock/models/fallback.hpp>
+#include <paddock/models/openai.hpp>
+#include <paddock/models/scripted.hpp>
+#include <paddock/run/runner.hpp>
+#include <paddock/stores/encrypted.hpp>
+#include <paddock/stores/memory.hpp>
+#include <paddock/tracing/trace_json.hpp>
