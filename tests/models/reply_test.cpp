@@ -73,6 +73,12 @@ TEST_CASE("calls in a stream are told apart whatever their indexes") {
                                    call_chunk(R"({"index":1,"function":{"arguments":":2}"}})")})) == two);
 }
 
+TEST_CASE("a fragment with arguments and no name goes on with a call, whatever its id") {
+  CHECK(calls_in(read_chat_stream({call_chunk(R"({"index":0,"function":{"name":"f","arguments":"{"}})"),
+                                   call_chunk(R"({"index":0,"id":"late","function":{"arguments":"}"}})")})) ==
+        std::vector<std::string>{"f {}"});
+}
+
 TEST_CASE("Chat Completions replies are read in each server's manner") {
   const auto response = read_chat_stream(
       {R"({"id":"","choices":[],"prompt_filter_results":[]})",
@@ -90,7 +96,7 @@ TEST_CASE("Chat Completions replies are read in each server's manner") {
 
 TEST_CASE("a server may stream, or not, against the request's wish") {
   const ModelServer server{
-      fault::raw(200, R"({"output":[{"type":"message","role":"assistant","content":"a b"}]})"),
+      fault::raw(200, R"({"output":[{"type":"message","role":"assistant","content":"a b"}]})", ""),
       fault::raw(200,
                  R"(data: {"type":"response.output_item.done","item":{"role":"assistant","content":"c"}})"
                  "\r\n\r\n"

@@ -131,6 +131,9 @@ TEST_CASE("a stored conversation is never given the same input twice") {
                            fault::cut(script::say("hi"))};
   CHECK_THROWS_AS(Asker{.conversation_id = "c"}.ask(pd::OpenAI(server.options())), pd::ModelConnectionError);
   CHECK(server.requests().size() == 2);
+
+  const ModelServer failing{fault::events({R"({"type":"error","code":"server_error","message":"Midway."})"})};
+  CHECK_ERROR(Asker{.conversation_id = "c"}.ask(pd::OpenAI(failing.options())), pd::ModelServerError, "Midway.");
 }
 
 TEST_CASE("a stream can be cancelled, and what its callback throws comes out as it is") {

@@ -96,7 +96,7 @@ class ChatReader final : public ReplyReader {
     const Json& given = member(function, "arguments");
     std::string arguments = given.is_object() ? dump_json(given) : std::string(string_member(function, "arguments"));
 
-    PartialCall* part = partial ? call_continued_by(fragment, !name.empty() && arguments.starts_with('{')) : nullptr;
+    PartialCall* part = partial ? call_continued_by(fragment, !name.empty(), arguments) : nullptr;
     if (part == nullptr) part = &begin_call(fragment);
     if (part->call.name != name) part->call.name += name;
     part->call.arguments += arguments;
@@ -104,17 +104,20 @@ class ChatReader final : public ReplyReader {
     emit(ArgumentsDelta{part->call.id, part->call.name, std::move(arguments)});
   }
 
-  /// Indexes may be absent or all 0, so a new id starts a new call. With no id either, a fresh start after a call that
-  /// has closed does.
-  PartialCall* call_continued_by(const Json& fragment, bool starts_afresh) {
+  /// Indexes may be absent or all 0, so a new id starts a new call, unless it comes with arguments and no name. With
+  /// no id, a name and an opening brace after a call that has closed start one.
+  PartialCall* call_continued_by(const Json& fragment, bool named, std::string_view arguments) {
     const Json& index = member(fragment, "index");
     const std::string_view id = string_member(fragment, "id");
+    PartialCall* latest = nullptr;
     for (PartialCall& part : std::views::reverse(calls_)) {
       if (!index.is_null() && index != part.index) continue;
-      if (id.empty()) return starts_afresh && part.call.arguments.ends_with('}') ? nullptr : &part;
-      if (id == part.given_id) return &part;
+      if (!id.empty() && id == part.given_id) return &part;
+      if (latest == nullptr) latest = &part;
     }
-    return nullptr;
+    if (!id.empty()) return named || arguments.empty() ? nullptr : latest;
+    const bool closed = latest != nullptr && latest->call.arguments.ends_with('}');
+    return closed && named && arguments.starts_with('{') ? nullptr : latest;
   }
 
   PartialCall& begin_call(const Json& fragment) {

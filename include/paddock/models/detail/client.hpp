@@ -60,11 +60,11 @@ class ModelClient {
   }
 
   static bool is_draft_answer(const ModelResponse& response) {
-    const auto ends_turn = [](const Item& item) {
+    const auto calls_or_refuses = [](const Item& item) {
       const auto* message = item.as<Message>();
       return item.as<ToolCall>() != nullptr || (message != nullptr && !message->refusal.empty());
     };
-    return response.stop_reason == StopReason::complete && std::ranges::none_of(response.items, ends_turn);
+    return response.stop_reason == StopReason::complete && std::ranges::none_of(response.items, calls_or_refuses);
   }
 
   ModelResponse ask(Question& question, const std::string& name) {

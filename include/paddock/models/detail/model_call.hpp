@@ -89,7 +89,7 @@ class ModelCall {
       if (!reader) {
         rephrased = recognise(head);
         if (rephrased) return false;
-        if (is_event_stream(head)) events.emplace();
+        if (is_event_stream(head, bytes)) events.emplace();
         reader = endpoint_.format.make_reader(events ? deltas : nullptr);
       }
       if (events) {
@@ -119,10 +119,12 @@ class ModelCall {
     return reply;
   }
 
-  [[nodiscard]] bool is_event_stream(const HttpResponse& head) const {
+  /// Servers and gateways do not always stream when asked, or label a stream as one.
+  [[nodiscard]] bool is_event_stream(const HttpResponse& head, std::string_view start) const {
     const std::string type = ascii::lower(head.header("content-type"));
-    return ascii::contains(type, "event-stream") ||
-           (request_.stream && !ascii::contains(type, "json") && !ascii::contains(type, "html"));
+    if (ascii::contains(type, "event-stream")) return true;
+    return request_.stream && !start.starts_with('{') && !ascii::contains(type, "json") &&
+           !ascii::contains(type, "html");
   }
 
   DeltaSink delta_sink() {
@@ -193,13 +195,14 @@ class ModelCall {
   void recover_from(const ServerFault& fault) {
     std::string message = concat({server(), " answered ", std::to_string(fault.status), ": ", quote(fault.message)});
     if (fault.is_context_length()) throw ContextLengthError(message, fault.status, quote(fault.code));
-    if (fault.status == 404 && !fault.mentions({"model", "id"})) {
+    if (fault.status == 404 && !fault.mentions({"model", " id "})) {
       message += concat({" (is the base URL right, and does the server have the ", endpoint_.format.name, " API?)"});
     }
     const Duration wait = fault.wait.value_or(Duration::zero());
     const bool too_long = wait > endpoint_.options.retry.max_requested_wait;
     if (too_long) message += concat({" (it asks for a wait of ", std::to_string(wait.count() / 1000), " s)"});
-    retry_or_throw(ModelServerError(message, fault.status, quote(fault.code)), fault.is_passing() && !too_long, wait);
+    const bool may_retry = fault.is_passing() && !too_long && (repeatable() || !fault.after_acceptance);
+    retry_or_throw(ModelServerError(message, fault.status, quote(fault.code)), may_retry, wait);
   }
 
   template <std::derived_from<ModelError> E>

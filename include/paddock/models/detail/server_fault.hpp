@@ -25,7 +25,8 @@ constexpr bool is_passing_status(int status) {
 
 /// An error as a model server words it, in a response or within a stream. It is not yet redacted.
 struct ServerFault : std::exception {
-  int status = 0;  ///< For an error within a stream, the status that it would have had.
+  int status = 0;                 ///< For an error within a stream, the status that it would have had.
+  bool after_acceptance = false;  ///< It came with a success status.
   std::string code;
   std::string message;
   std::string parameter;
@@ -95,6 +96,7 @@ inline ServerFault read_fault(const Json& body, int status = 0) {
     if (fault.code.empty() && string_member(error, key) != "error") fault.code = string_member(error, key);
   }
   fault.status = status != 0 ? status : status_implied_by(fault, member(error, "code"));
+  fault.after_acceptance = status == 0;
   fault.wait = wait_in_message(fault.message);
   return fault;
 }
