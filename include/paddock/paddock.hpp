@@ -18,6 +18,8 @@
 #include <paddock/models/openai.hpp>
 #include <paddock/models/scripted.hpp>
 #include <paddock/run/runner.hpp>
+#include <paddock/sandbox/snapshots.hpp>
+#include <paddock/sandbox/workspace.hpp>
 #include <paddock/stores/encrypted.hpp>
 #include <paddock/stores/memory.hpp>
 #include <paddock/tracing/trace_json.hpp>

@@ -1,11 +1,13 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
 #include <stop_token>
 #include <string>
 #include <vector>
 
 #include <paddock/sandbox/driver.hpp>
+#include <paddock/sandbox/transfer.hpp>
 
 namespace paddock {
 
@@ -51,6 +53,7 @@ struct ApplyReport {
   std::vector<Change> already_there{};  ///< Applied before, or made in a mounted folder.
   std::vector<Change> unplaced{};       ///< They came from no host folder. `Session::copy_out` fetches them.
   std::vector<std::string> ignored{};   ///< Changed files and folders that git would ignore.
+  std::vector<Skipped> skipped{};       ///< Unreadable or special files, which were not compared.
   std::vector<Conflict> conflicts{};    ///< Only with `skip_conflicts`.
 };
 

@@ -4,22 +4,11 @@
 
 #include <paddock/core/text.hpp>
 #include <paddock/os/crypto.hpp>
+#include <paddock/sandbox/git_url.hpp>
 #include <paddock/sandbox/manifest_spec.hpp>
 
 namespace paddock {
 namespace detail {
-
-/// `url` without its user, password and query, any of which may be a credential.
-inline std::string public_git_url(std::string_view url) {
-  const auto scheme = url.find("://");
-  if (scheme == std::string_view::npos) return std::string(url);
-  const auto host = scheme + 3;
-  // A password may hold an unescaped slash, so the last `@` counts, even one that belongs to the path.
-  const auto at = url.rfind('@');
-  const bool keeps_all = at == std::string_view::npos || at < host || url.starts_with("file://");
-  const auto rest = url.substr(keeps_all ? host : at + 1);
-  return concat({url.substr(0, host), rest.substr(0, rest.find_first_of("?#"))});
-}
 
 [[noreturn]] inline void refuse_entry(const Entry& entry, std::string_view reason) {
   throw UserError(concat({"the manifest entry '", printable(entry.path), "' ", reason}));
@@ -58,6 +47,7 @@ inline void check_entry(Entry& entry) {
     if (repo.ref.starts_with('-') || repo.ref.starts_with('+') || repo.ref.find_first_of(":*^ ") != std::string::npos) {
       refuse_entry(entry, concat({"has the ref '", printable(repo.ref), "', which is no branch, tag or commit"}));
     }
+    if (is_git_host_path(repo.url.reveal())) repo.url = absolute_host_path(repo.url.reveal(), "a repository").native();
     if (!repo.subpath.empty()) repo.subpath = normal_path(repo.subpath);
   };
   const auto check_host = [&](auto& from) {

@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <functional>
 #include <stop_token>
+#include <string>
 
 namespace paddock {
 
@@ -24,6 +25,14 @@ using ProgressCallback = std::function<void(const Progress&)>;
 struct TransferOptions {
   std::stop_token stop{};  ///< Makes the call throw Cancelled.
   ProgressCallback progress{};
+};
+
+/// Something in a workspace that could not be read, or cannot be stored.
+struct Skipped {
+  std::string path{};
+  std::string reason{};
+
+  bool operator==(const Skipped&) const = default;
 };
 
 }  // namespace paddock

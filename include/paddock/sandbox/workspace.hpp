@@ -59,3 +59,7 @@ PADDOCK_INLINE std::vector<std::pair<std::string, std::string>> revisions(const 
 
 }  // namespace detail
 }  // namespace paddock
+
+#ifndef PADDOCK_COMPILED
+#include <paddock/sandbox/workspace.ipp>
+#endif

@@ -1,0 +1,75 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include <paddock/core/config.hpp>
+#include <paddock/sandbox/change.hpp>
+#include <paddock/sandbox/tree.hpp>
+
+namespace paddock::detail {
+
+/// The two entries at one path. One may be null.
+struct Difference {
+  const TreeEntry* before = nullptr;
+  const TreeEntry* after = nullptr;
+
+  [[nodiscard]] const TreeEntry& entry() const { return after != nullptr ? *after : *before; }
+  [[nodiscard]] const std::string& path() const { return entry().path; }
+  [[nodiscard]] PADDOCK_INLINE Change change() const;
+};
+
+/// Which differences are a person's concern.
+struct ChangeFilter {
+  Subtrees hidden{};
+  std::string folder = ".";
+  bool include_ignored = false;
+};
+
+template <class Options>
+ChangeFilter filter_for(const Options& options, Subtrees hidden = {}) {
+  return {std::move(hidden), options.folder, options.include_ignored};
+}
+
+/// What differs between two trees, without `.git` and what the filter leaves out. An unread file counts as different.
+class Comparison {
+ public:
+  PADDOCK_INLINE Comparison(Tree before, Tree after, Contents contents, ChangeFilter filter);
+  Comparison(const Comparison&) = delete;
+  Comparison& operator=(const Comparison&) = delete;
+
+  [[nodiscard]] const Tree& before() const { return before_; }
+  [[nodiscard]] const Tree& after() const { return after_; }
+  [[nodiscard]] const Contents& contents() const { return contents_; }
+  [[nodiscard]] const std::string& folder() const { return filter_.folder; }
+
+  /// In PathOrder, with the folders that came or went.
+  [[nodiscard]] const std::vector<Difference>& differences() const { return differences_; }
+  [[nodiscard]] const std::vector<std::string>& ignored() const { return ignored_; }
+
+  /// Whether `path` is compared at all.
+  [[nodiscard]] PADDOCK_INLINE bool covers(std::string_view path) const;
+
+  /// False for a folder that came or went with content, which the changes within it already imply.
+  [[nodiscard]] PADDOCK_INLINE bool is_listed(const Difference& difference) const;
+
+  /// With paths relative to the filter's folder.
+  [[nodiscard]] PADDOCK_INLINE std::vector<Change> changes() const;
+
+ private:
+  PADDOCK_INLINE void drop_ignored();
+  PADDOCK_INLINE void drop_needless_folders();
+
+  Tree before_;
+  Tree after_;
+  Contents contents_;
+  ChangeFilter filter_;
+  std::vector<Difference> differences_;
+  std::vector<std::string> ignored_;
+};
+
+}  // namespace paddock::detail
+
+#ifndef PADDOCK_COMPILED
+#include <paddock/sandbox/comparison.ipp>
+#endif

@@ -1,0 +1,25 @@
+#pragma once
+
+#include <filesystem>
+#include <stop_token>
+#include <string>
+
+#include <paddock/core/config.hpp>
+#include <paddock/sandbox/manifest_spec.hpp>
+
+namespace paddock::detail {
+
+/// Checks the whole of `repo` out into a new or empty host folder, with the host's git, and returns the commit.
+/// No credential is left in the folder or put in a message. Throws SandboxError.
+PADDOCK_INLINE std::string fetch_git(const source::GitRepo& repo, const std::filesystem::path& folder,
+                                     const std::stop_token& stop = {});
+
+/// The commit that a host folder's `.git` has checked out, or empty. It runs no program, so the folder may be
+/// untrusted.
+PADDOCK_INLINE std::string head_commit(const std::filesystem::path& folder);
+
+}  // namespace paddock::detail
+
+#ifndef PADDOCK_COMPILED
+#include <paddock/sandbox/git_source.ipp>
+#endif

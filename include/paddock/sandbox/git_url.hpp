@@ -1,0 +1,31 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+
+#include <paddock/core/text.hpp>
+
+namespace paddock::detail {
+
+/// Git's own rule: it is a URL if a colon comes before any slash.
+constexpr bool is_git_host_path(std::string_view url) { return url.find(':') >= url.find('/'); }
+
+/// The `user:password` of a URL, or empty. A password may hold an unescaped slash, so the last `@` ends it.
+constexpr std::string_view git_url_credentials(std::string_view url) {
+  const auto scheme = url.find("://");
+  if (scheme == std::string_view::npos || url.starts_with("file://")) return {};
+  const auto rest = url.substr(scheme + 3);
+  const auto at = rest.rfind('@');
+  return at == std::string_view::npos ? std::string_view() : rest.substr(0, at);
+}
+
+/// `url` without its user, password and query, any of which may be a secret.
+inline std::string public_git_url(std::string_view url) {
+  const auto scheme = url.find("://");
+  if (scheme == std::string_view::npos) return std::string(url);
+  const auto credentials = git_url_credentials(url);
+  const auto rest = url.substr(scheme + 3 + (credentials.empty() ? 0 : credentials.size() + 1));
+  return concat({url.substr(0, scheme + 3), rest.substr(0, rest.find_first_of("?#"))});
+}
+
+}  // namespace paddock::detail

@@ -1,0 +1,168 @@
+#pragma once
+
+#include <paddock/sandbox/ignore.hpp>
+
+#include <fnmatch.h>
+
+#include <boost/endian/conversion.hpp>
+
+#include <paddock/net/ascii.hpp>
+#include <paddock/sandbox/path.hpp>
+
+namespace paddock::detail {
+
+inline std::vector<std::string> split_names(std::string_view path) {
+  std::vector<std::string> names;
+  for (auto name = pop_name(path); !name.empty(); name = pop_name(path)) names.emplace_back(name);
+  return names;
+}
+
+/// Goes back only to the last `**`, which is enough, and keeps the time polynomial.
+inline bool globs_match(const std::vector<std::string>& globs, const std::vector<std::string>& names) {
+  std::size_t glob = 0;
+  std::size_t name = 0;
+  std::optional<std::pair<std::size_t, std::size_t>> retry;
+  while (name < names.size()) {
+    if (glob < globs.size() && globs[glob] == "**") {
+      retry = {++glob, name};
+    } else if (glob < globs.size() && ::fnmatch(globs[glob].c_str(), names[name].c_str(), 0) == 0) {
+      ++glob;
+      ++name;
+    } else if (retry) {
+      glob = retry->first;
+      name = ++retry->second;
+    } else {
+      return false;
+    }
+  }
+  return glob == globs.size();
+}
+
+/// The paths in a git index of version 2, 3 or 4, whose object ids have `id_bytes`. Empty if it is no such index.
+inline std::set<std::string, std::less<>> git_index_paths(std::string_view index, std::size_t id_bytes) {
+  constexpr std::size_t header_bytes = 12;
+  constexpr std::size_t stat_bytes = 40;
+  constexpr std::size_t longest_stated = 0xFFF;
+  if (index.size() < header_bytes || !index.starts_with("DIRC")) return {};
+  const auto* bytes = reinterpret_cast<const unsigned char*>(index.data());
+  const bool compressed = boost::endian::load_big_u32(bytes + 4) == 4;
+  const std::size_t count = std::min<std::size_t>(boost::endian::load_big_u32(bytes + 8), limits::tree_entries);
+
+  std::set<std::string, std::less<>> paths;
+  std::string path;
+  std::size_t path_bytes = 0;
+  for (std::size_t start = header_bytes, seen = 0; seen < count; ++seen) {
+    std::size_t at = start + stat_bytes + id_bytes;
+    if (at + 4 > index.size()) return {};
+    const unsigned flags = boost::endian::load_big_u16(bytes + at);
+    at += (flags & 0x4000U) != 0 ? 4 : 2;
+    // Version 4 says how much to drop from the end of the previous path.
+    std::size_t dropped = compressed ? 0 : path.size();
+    for (bool more = compressed; more && at < index.size(); ++at) {
+      more = bytes[at] >= 0x80;
+      dropped = (dropped << 7U) + (bytes[at] & 0x7FU) + (more ? 1 : 0);
+    }
+    const auto end = index.find('\0', at);
+    if (end == std::string_view::npos || dropped > path.size()) return {};
+    path.replace(path.size() - dropped, dropped, index.substr(at, end - at));
+    path_bytes += path.size();
+    if (std::min(path.size(), longest_stated) != (flags & longest_stated) || path_bytes > limits::tree_path_bytes) {
+      return {};
+    }
+    paths.insert(paths.end(), path);
+    start = compressed ? end + 1 : start + (end - start + 8) / 8 * 8;
+  }
+  return paths;
+}
+
+PADDOCK_INLINE void IgnoreFile::add_lines(std::string_view text) {
+  if (text.starts_with("\xEF\xBB\xBF")) text.remove_prefix(3);
+  while (!text.empty()) {
+    auto line = ascii::take_until(text, "\n");
+    if (line.ends_with('\r')) line.remove_suffix(1);
+    while (line.ends_with(' ') && !line.ends_with("\\ ")) line.remove_suffix(1);
+    if (line.starts_with('#')) continue;
+
+    Pattern pattern{.globs = {}, .negated = line.starts_with('!'), .folders_only = line.ends_with('/')};
+    if (pattern.negated) line.remove_prefix(1);
+    if (pattern.folders_only) line.remove_suffix(1);
+    pattern.globs = split_names(line);
+    if (pattern.globs.empty()) continue;
+    if (pattern.globs.back() == "**") pattern.globs.emplace_back("*");
+    if (!ascii::contains(line, "/")) pattern.globs.insert(pattern.globs.begin(), "**");
+    patterns_.push_back(std::move(pattern));
+  }
+}
+
+PADDOCK_INLINE std::optional<bool> IgnoreFile::verdict(std::string_view path, bool is_folder) const {
+  if (patterns_.empty()) return std::nullopt;
+  const auto names = split_names(path);
+  for (auto pattern = patterns_.rbegin(); pattern != patterns_.rend(); ++pattern) {
+    if ((is_folder || !pattern->folders_only) && globs_match(pattern->globs, names)) return !pattern->negated;
+  }
+  return std::nullopt;
+}
+
+PADDOCK_INLINE bool GitIgnores::reads(const TreeEntry& entry) {
+  const auto is = [&](std::string_view name) {
+    return entry.path == name || entry.path.ends_with(concat({"/", name}));
+  };
+  if (!entry.is_file() || !ascii::contains(entry.path, ".git")) return false;
+  if (is(".git/index")) return entry.size <= limits::file_read_bytes;
+  return (is(".gitignore") || is(".git/info/exclude")) && entry.size <= limits::ignore_file_bytes;
+}
+
+PADDOCK_INLINE std::string GitIgnores::text_of(std::string_view folder, std::string_view name) const {
+  const TreeEntry* file = find_entry(tree_, join_path(folder, name));
+  return file != nullptr && reads(*file) ? read_entry(*file, contents_) : "";
+}
+
+PADDOCK_INLINE bool GitIgnores::is_repository(std::string_view folder) const {
+  return find_entry(tree_, join_path(folder, ".git")) != nullptr;
+}
+
+PADDOCK_INLINE bool GitIgnores::matches(std::string_view path, bool is_folder) {
+  std::string_view folder = path;
+  do {
+    folder = parent_path(folder);
+    const auto [file, is_new] = files_.try_emplace(std::string(folder));
+    if (is_new) {
+      file->second.add_lines(text_of(folder, ".git/info/exclude"));
+      file->second.add_lines(text_of(folder, ".gitignore"));
+    }
+    if (const auto verdict = file->second.verdict(relative_path(path, folder), is_folder)) return *verdict;
+  } while (folder != "." && !is_repository(folder));
+  // Running any Python test leaves these, and many projects rely on a global rule for them.
+  return is_folder && base_name(path) == "__pycache__";
+}
+
+PADDOCK_INLINE std::string_view GitIgnores::ignored_part(std::string_view path, bool is_folder) {
+  for (auto slash = path.find('/'); slash != std::string_view::npos; slash = path.find('/', slash + 1)) {
+    const auto folder = path.substr(0, slash);
+    auto known = folders_.find(folder);
+    if (known == folders_.end()) known = folders_.emplace(folder, matches(folder, true)).first;
+    if (known->second) return folder;
+  }
+  return matches(path, is_folder) ? path : std::string_view();
+}
+
+PADDOCK_INLINE bool GitIgnores::tracked(std::string_view path) {
+  std::string_view folder = parent_path(path);
+  while (folder != "." && !is_repository(folder)) folder = parent_path(folder);
+  const auto [paths, is_new] = indexes_.try_emplace(std::string(folder));
+  if (is_new) {
+    const std::string index = text_of(folder, ".git/index");
+    paths->second = git_index_paths(index, 20);
+    if (paths->second.empty()) paths->second = git_index_paths(index, 32);
+  }
+  return paths->second.contains(relative_path(path, folder));
+}
+
+PADDOCK_INLINE bool is_in_git_folder(std::string_view path) {
+  for (auto name = pop_name(path); !name.empty(); name = pop_name(path)) {
+    if (ascii::same_ignoring_case(name, ".git")) return true;
+  }
+  return false;
+}
+
+}  // namespace paddock::detail

@@ -1,0 +1,97 @@
+#pragma once
+
+#include <map>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <string>
+
+#include <paddock/core/config.hpp>
+#include <paddock/sandbox/objects.hpp>
+#include <paddock/sandbox/session.hpp>
+#include <paddock/sandbox/survey.hpp>
+#include <paddock/sandbox/tree_codec.hpp>
+
+namespace paddock::detail {
+
+/// What the harness knows about a workspace beyond its manifest. It is kept in the sandbox's private folder.
+struct WorkspaceNotes {
+  Listing baseline;
+  /// What `apply` last left on the host at each path. An entry of kind `other` means that it removed the path.
+  Tree applied;
+  Subtrees reserved;
+  Subtrees ephemeral;
+  Subtrees added;  ///< Entries that are not the manifest's.
+  std::map<std::string, std::string> revisions;
+};
+
+/// The paths of a manifest that no tree holds: mounts other than the root, and ephemeral and denied subtrees.
+PADDOCK_INLINE Subtrees left_out_by(const ManifestSpec& manifest);
+
+/// Those, and what the manifest makes read-only. No diff shows them.
+PADDOCK_INLINE Subtrees unchangeable_by(const ManifestSpec& manifest);
+
+/// Null unless the workspace is a mounted folder.
+PADDOCK_INLINE const source::Mount* root_mount(const ManifestSpec& manifest);
+
+/// Whether a diff may need the entry's content.
+PADDOCK_INLINE bool belongs_in_baseline(const TreeEntry& entry);
+
+/// Sole use of what the harness keeps about one sandbox's files, for as long as it lives.
+class Ledger {
+ public:
+  /// The session's latest snapshot, which garbage collection must spare.
+  struct Latest {
+    std::string id;
+    std::string generation;
+    SnapshotStore::Hold pin;
+  };
+
+  PADDOCK_INLINE explicit Ledger(const Session& session);
+
+  [[nodiscard]] const Session& session() const { return session_; }
+  [[nodiscard]] const std::filesystem::path& private_folder() const {
+    return session_.driver().identity().private_folder;
+  }
+  [[nodiscard]] Survey& survey() const { return state_->survey; }
+  [[nodiscard]] Latest& latest_snapshot() const { return state_->latest; }
+
+  [[nodiscard]] const WorkspaceNotes& notes() const { return state_->notes; }
+  PADDOCK_INLINE void save(WorkspaceNotes notes);
+
+  [[nodiscard]] PADDOCK_INLINE Subtrees left_out() const;
+
+  /// Brings the survey up to date.
+  PADDOCK_INLINE void walk(const std::stop_token& stop);
+
+  /// Makes sure that `writer`'s store has all of each selected file.
+  PADDOCK_INLINE void capture(const Survey::Selector& selected, ObjectWriter& writer, const TransferOptions& options);
+
+  [[nodiscard]] ObjectStore& baseline_objects() const { return *state_->objects; }
+  [[nodiscard]] PADDOCK_INLINE Tree baseline() const;
+
+  /// Stores `tree` beside the content that `writer` has been given, and returns the listing to save in the notes.
+  [[nodiscard]] static PADDOCK_INLINE Listing store_baseline(Tree tree, ObjectWriter& writer);
+
+ private:
+  struct State {
+    static constexpr bool outlives_stop = true;
+
+    std::mutex mutex;
+    std::shared_ptr<SnapshotStore> blobs;
+    std::unique_ptr<ObjectStore> objects;
+    WorkspaceNotes notes;
+    Survey survey;
+    Latest latest;
+  };
+
+  const Session& session_;
+  std::shared_ptr<State> state_;
+  std::lock_guard<std::mutex> lock_;
+};
+
+}  // namespace paddock::detail
+
+#ifndef PADDOCK_COMPILED
+#include <paddock/sandbox/ledger.ipp>
+#endif

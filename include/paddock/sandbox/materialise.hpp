@@ -1,0 +1,29 @@
+#pragma once
+
+#include <map>
+#include <span>
+#include <string>
+
+#include <paddock/core/config.hpp>
+#include <paddock/sandbox/ledger.hpp>
+
+namespace paddock::detail {
+
+struct Materialised {
+  Tree tree;  ///< What was written, but for ephemeral entries.
+  std::map<std::string, std::string> revisions;
+};
+
+/// Writes checked entries into the workspace, in one pass that also gives their content to `baseline`. All host folders
+/// are listed, and all repositories fetched, before anything is written.
+PADDOCK_INLINE Materialised materialise(const Ledger& ledger, std::span<const Entry> entries, ObjectWriter& baseline,
+                                        const TransferOptions& options);
+
+/// `tree` with `entries` put over it, and with any folders that they lack.
+PADDOCK_INLINE Tree overlay(Tree tree, const Tree& entries);
+
+}  // namespace paddock::detail
+
+#ifndef PADDOCK_COMPILED
+#include <paddock/sandbox/materialise.ipp>
+#endif

@@ -1,0 +1,258 @@
+#pragma once
+
+#include <paddock/sandbox/objects.hpp>
+
+#include <boost/endian/conversion.hpp>
+
+#include <paddock/core/stop.hpp>
+#include <paddock/net/protobuf.hpp>
+#include <paddock/sandbox/envelope.hpp>
+#include <paddock/sandbox/error.hpp>
+#include <paddock/sandbox/file_limits.hpp>
+
+namespace paddock::detail {
+namespace pack {
+
+inline constexpr std::string_view prefix = "pack-";
+inline constexpr std::string_view index_magic = "PDKPACK";
+inline constexpr std::string_view catalogue_magic = "PDKCATL";
+inline constexpr std::size_t target_bytes = 8 * limits::mib;
+inline constexpr std::size_t largest_index_bytes = 256 * limits::mib;
+inline constexpr std::size_t length_bytes = 4;
+inline constexpr std::size_t row_bytes = digest_bytes + length_bytes;
+
+// The last byte of a stored object.
+inline constexpr char plain = 0;
+inline constexpr char zstd_frame = 1;
+
+inline void append_length(std::string& out, std::size_t length) {
+  out.resize(out.size() + length_bytes);
+  auto* end = reinterpret_cast<unsigned char*>(out.data() + out.size());
+  boost::endian::store_little_u32(end - length_bytes, static_cast<std::uint32_t>(length));
+}
+
+inline std::uint32_t length_at(std::string_view bytes) {
+  return boost::endian::load_little_u32(reinterpret_cast<const unsigned char*>(bytes.data()));
+}
+
+}  // namespace pack
+
+PADDOCK_INLINE std::string ObjectStore::encode(const Digest& digest, std::string_view bytes) const {
+  std::string stored = compression_.compress != nullptr ? compression_.compress(bytes) : "";
+  const bool shrank = !stored.empty() && stored.size() < bytes.size();
+  stored.reserve(bytes.size() + 1);
+  if (!shrank) stored = bytes;
+  stored += shrank ? pack::zstd_frame : pack::plain;
+  return key_ ? seal(*key_, stored, digest.view()) : stored;
+}
+
+PADDOCK_INLINE std::optional<std::string> ObjectStore::decode(const Digest& digest, std::string stored) const {
+  auto bytes = key_ ? unseal(*key_, stored, digest.view()) : std::move(stored);
+  if (!bytes || bytes->empty()) return std::nullopt;
+  const char coding = bytes->back();
+  bytes->pop_back();
+  if (coding == pack::zstd_frame) {
+    if (compression_.decompress == nullptr) {
+      throw StoreError(concat({blobs_->location(), " is compressed; open it with .compression = paddock::zstd"}));
+    }
+    bytes = compression_.decompress(*bytes, limits::stored_object_bytes);
+  }
+  const bool intact = bytes && (coding == pack::plain || coding == pack::zstd_frame) && sha256(*bytes) == digest;
+  return intact ? std::move(bytes) : std::nullopt;
+}
+
+PADDOCK_INLINE std::string ObjectStore::read_index(const SnapshotStore::Blob& pack) {
+  const auto read_back = [&](std::uint64_t from_end, std::uint64_t size) {
+    const bool fits = from_end <= pack.size && size <= pack::largest_index_bytes;
+    auto bytes = fits ? blobs_->get(pack.name, pack.size - from_end, size) : std::nullopt;
+    if (!bytes || bytes->size() != size) throw DamagedStoreError(pack.name + " is cut short or altered");
+    return std::move(*bytes);
+  };
+  const std::uint64_t size = pack::length_at(read_back(pack::length_bytes, pack::length_bytes));
+  return Envelope{pack::index_magic, key_}.unwrap(read_back(size + pack::length_bytes, size), pack.name);
+}
+
+PADDOCK_INLINE void ObjectStore::add_pack(const SnapshotStore::Blob& pack, std::string_view index) {
+  const std::string* name = &packs_.insert_or_assign(pack.name, pack.size).first->first;
+  for (std::uint32_t offset = 0; index.size() >= pack::row_bytes; index.remove_prefix(pack::row_bytes)) {
+    const Place place{name, offset, pack::length_at(index.substr(digest_bytes))};
+    if (place.size <= 2 * limits::stored_object_bytes) places_.emplace(digest_at(index), place);
+    offset += place.size;
+  }
+}
+
+PADDOCK_INLINE void ObjectStore::load_new_packs(bool may_write) {
+  constexpr std::size_t most_uncatalogued = 128;
+  const Envelope envelope{pack::catalogue_magic, key_};
+  auto packs = blobs_->list(pack::prefix);
+  std::erase_if(
+      packs, [&](const auto& blob) { return packs_.contains(blob.name) || !is_digest_name(blob.name, pack::prefix); });
+
+  // The catalogue only saves reads, so one that is missing, stale or damaged does no harm.
+  std::string catalogue;
+  std::unordered_map<std::string_view, protobuf::Reader> catalogued;
+  ignoring_errors([&] {
+    if (packs.size() <= most_uncatalogued) return;
+    catalogue = envelope.unwrap(blobs_->get("catalogue", 0, limits::tree_listing_bytes).value_or(""), "the catalogue");
+    for (const auto& row : protobuf::Reader(catalogue).messages(1)) catalogued.emplace(row.bytes(1), row);
+  });
+  const auto is_uncatalogued = [&](const auto& blob) { return !catalogued.contains(blob.name); };
+  const bool rewrites = may_write && std::cmp_greater(std::ranges::count_if(packs, is_uncatalogued), most_uncatalogued);
+
+  protobuf::Writer rewritten;
+  for (const auto& blob : packs) {
+    try {
+      const auto row = catalogued.find(blob.name);
+      const bool known = row != catalogued.end() && row->second.number(2) == blob.size;
+      const std::string index = known ? std::string(row->second.bytes(3)) : read_index(blob);
+      add_pack(blob, index);
+      if (rewrites) rewritten.message(1, protobuf::Writer().bytes(1, blob.name).varint(2, blob.size).bytes(3, index));
+    } catch (const DamagedStoreError& error) {
+      last_fault_ = error.what();  // only the snapshots that need this pack are lost
+      add_pack(blob, "");
+    }
+  }
+  if (rewrites) ignoring_errors([&] { blobs_->put("catalogue", envelope.wrap(rewritten.str())); });
+}
+
+PADDOCK_INLINE void ObjectStore::reload(bool may_write) {
+  const std::lock_guard lock(mutex_);
+  places_.clear();
+  packs_.clear();
+  last_fault_.clear();
+  load_new_packs(may_write);
+}
+
+PADDOCK_INLINE bool ObjectStore::has(const Digest& digest) const {
+  const std::shared_lock lock(mutex_);
+  return places_.contains(digest);
+}
+
+PADDOCK_INLINE std::optional<std::string> ObjectStore::try_get(const Digest& digest) {
+  for (;;) {
+    std::shared_lock reading(mutex_);
+    const auto found = places_.find(digest);
+    if (found == places_.end()) return std::nullopt;
+    const Place place = found->second;
+    const std::string name = *place.pack;
+    reading.unlock();
+
+    auto stored = blobs_->get(name, place.offset, place.size);
+    const bool exists = stored.has_value();
+    if (auto bytes = exists ? decode(digest, std::move(*stored)) : std::nullopt) return bytes;
+
+    // Forgetting this copy lets another be tried, and makes the next snapshot store a good one.
+    const std::lock_guard writing(mutex_);
+    last_fault_ = name + (exists ? " is cut short or altered" : " is missing");
+    for (auto [copy, end] = places_.equal_range(digest); copy != end;) {
+      copy = *copy->second.pack == name ? places_.erase(copy) : std::next(copy);
+    }
+  }
+}
+
+PADDOCK_INLINE std::string ObjectStore::get(const Digest& digest) {
+  if (auto bytes = try_get(digest)) return std::move(*bytes);
+  std::unique_lock lock(mutex_);
+  load_new_packs(false);  // another process may have stored it
+  lock.unlock();
+  if (auto bytes = try_get(digest)) return std::move(*bytes);
+  lock.lock();
+  throw DamagedStoreError(concat(
+      {"the data in ", blobs_->location(), " is damaged: ", last_fault_.empty() ? "a pack is missing" : last_fault_}));
+}
+
+PADDOCK_INLINE std::string ObjectStore::put_pack(std::string& objects, std::string_view index) {
+  const std::string trailer = Envelope{pack::index_magic, key_}.wrap(index);
+  objects += trailer;
+  pack::append_length(objects, trailer.size());
+  SnapshotStore::Blob blob{concat({pack::prefix, sha256(trailer).hex()}), objects.size()};
+  blobs_->put(blob.name, objects);
+  const std::lock_guard lock(mutex_);
+  add_pack(blob, index);
+  return std::move(blob.name);
+}
+
+PADDOCK_INLINE void ObjectStore::keep_only(const DigestSet& live, const std::stop_token& stop) {
+  struct Use {
+    std::map<std::uint32_t, Digest> live_by_offset;
+    bool wasteful = false;
+  };
+  std::map<std::string, Use> uses;
+  {
+    const std::shared_lock lock(mutex_);
+    for (const auto& [name, size] : packs_) uses[name].wasteful = size < pack::target_bytes / 8;
+    for (const auto& [digest, place] : places_) {
+      Use& use = uses[*place.pack];
+      if (live.contains(digest)) use.live_by_offset.emplace(place.offset, digest);
+      if (!live.contains(digest) || places_.count(digest) > 1) use.wasteful = true;
+    }
+  }
+
+  // Packs that need no copying go first, and the rest go as they are copied, so that a full disk can be freed.
+  std::vector<std::string> spent{"catalogue"};
+  for (const auto& [name, use] : uses) {
+    if (use.live_by_offset.empty()) spent.push_back(name);
+  }
+  ObjectWriter writer(*this);
+  const auto remove_spent = [&] {
+    writer.flush();
+    std::erase_if(spent, [&](const auto& name) { return writer.packs_.contains(name); });  // it came out the same
+    blobs_->remove(std::exchange(spent, {}));
+    writer.stored_bytes_ = 0;
+  };
+  remove_spent();
+  for (const auto& [name, use] : uses) {
+    if (!use.wasteful) continue;
+    throw_if_stopped(stop);
+    for (const auto& [offset, digest] : use.live_by_offset) {
+      if (writer.added_.insert(digest).second) writer.append(digest, get(digest));
+    }
+    spent.push_back(name);
+    if (writer.stored_bytes() >= 4 * pack::target_bytes) remove_spent();
+  }
+  remove_spent();
+}
+
+PADDOCK_INLINE bool ObjectWriter::has(const Digest& digest) const {
+  if (store_.has(digest)) return true;
+  const std::lock_guard lock(mutex_);
+  return added_.contains(digest);
+}
+
+PADDOCK_INLINE void ObjectWriter::add(const Digest& digest, std::string_view bytes) {
+  if (store_.has(digest)) return;
+  if (const std::lock_guard lock(mutex_); !added_.insert(digest).second) return;
+  append(digest, bytes);
+}
+
+PADDOCK_INLINE void ObjectWriter::append(const Digest& digest, std::string_view bytes) {
+  const std::string stored = store_.encode(digest, bytes);
+  std::unique_lock lock(mutex_);
+  objects_ += stored;
+  index_ += digest.view();
+  pack::append_length(index_, stored.size());
+  if (objects_.size() + index_.size() >= pack::target_bytes) store_pack(lock);
+}
+
+PADDOCK_INLINE void ObjectWriter::flush() {
+  std::unique_lock lock(mutex_);
+  if (!index_.empty()) store_pack(lock);
+}
+
+// Other threads fill the next pack while this one is written. Buffers are reused, since new pages cost more than a
+// copy.
+PADDOCK_INLINE void ObjectWriter::store_pack(std::unique_lock<std::mutex>& lock) {
+  if (spare_buffers_.empty()) spare_buffers_.emplace_back();
+  std::string objects = std::exchange(objects_, std::move(spare_buffers_.back()));
+  spare_buffers_.pop_back();
+  const std::string index = std::exchange(index_, {});
+  lock.unlock();
+  std::string name = store_.put_pack(objects, index);
+  lock.lock();
+  packs_.insert(std::move(name));
+  stored_bytes_ += objects.size();
+  objects.clear();
+  spare_buffers_.push_back(std::move(objects));
+}
+
+}  // namespace paddock::detail

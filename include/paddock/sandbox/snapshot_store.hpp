@@ -1,0 +1,99 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <limits>
+#include <memory>
+#include <optional>
+#include <span>
+#include <stop_token>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include <paddock/core/error.hpp>
+
+namespace paddock {
+
+struct SnapshotNotFoundError : StoreError {
+  using StoreError::StoreError;
+};
+
+/// Stored data is cut short, altered or missing.
+struct DamagedStoreError : StoreError {
+  using StoreError::StoreError;
+};
+
+/// Where snapshots are kept: named blobs, and locks. `Snapshots` does the hashing, packing and encryption.
+/// Many threads and processes may use one store at once. A name holds only lower-case letters, digits and `-`.
+/// Failures are StoreErrors.
+class SnapshotStore {
+ public:
+  struct Blob {
+    std::string name{};
+    std::uint64_t size = 0;
+  };
+
+  /// Lasts until its last copy is dropped or its process dies. It may outlive the store.
+  using Hold = std::shared_ptr<const void>;
+
+  enum class Sharing : std::uint8_t { shared, exclusive };
+
+  static constexpr std::uint64_t to_the_end = std::numeric_limits<std::uint64_t>::max();
+
+  virtual ~SnapshotStore() = default;
+
+  /// Where the store is, for messages. It holds no secret.
+  [[nodiscard]] virtual std::string location() const = 0;
+
+  /// Makes or replaces a blob in one step. Once it returns, this blob and all that were visible survive a power cut.
+  virtual void put(const std::string& name, std::string_view bytes) = 0;
+
+  /// Up to `size` bytes from `offset`. Empty if there is no such blob. A `pack-` blob is read in many small pieces,
+  /// mostly in order, and its name fixes its content, so a remote store should read ahead and cache.
+  virtual std::optional<std::string> get(const std::string& name, std::uint64_t offset, std::uint64_t size) = 0;
+
+  virtual std::vector<Blob> list(std::string_view prefix) = 0;
+
+  /// Removes those that exist, as durably as `put` writes.
+  virtual void remove(std::span<const std::string> names) = 0;
+
+  /// Waits for the store's lock. Garbage collection takes it exclusively; all else shares it.
+  [[nodiscard]] virtual Hold lock(Sharing sharing, const std::stop_token& stop) = 0;
+
+  /// Marks a snapshot as in use, so that `pinned` is true in every process.
+  [[nodiscard]] virtual Hold pin(std::string_view snapshot_id) = 0;
+  [[nodiscard]] virtual bool pinned(std::string_view snapshot_id) = 0;
+
+  /// Removes what interrupted calls of `put` left. It is called under the exclusive lock.
+  virtual void remove_drafts() {}
+
+  /// Whether the store drops all that it is given, so that taking a snapshot can be skipped.
+  [[nodiscard]] virtual bool discards() const { return false; }
+};
+
+/// A store that keeps nothing.
+class NoSnapshotStore final : public SnapshotStore {
+ public:
+  [[nodiscard]] std::string location() const override { return "the store that keeps nothing"; }
+  void put(const std::string& /*name*/, std::string_view /*bytes*/) override {}
+  std::optional<std::string> get(const std::string& /*name*/, std::uint64_t /*offset*/,
+                                 std::uint64_t /*size*/) override {
+    return std::nullopt;
+  }
+  std::vector<Blob> list(std::string_view /*prefix*/) override { return {}; }
+  void remove(std::span<const std::string> /*names*/) override {}
+  [[nodiscard]] Hold lock(Sharing /*sharing*/, const std::stop_token& /*stop*/) override { return nullptr; }
+  [[nodiscard]] Hold pin(std::string_view /*snapshot_id*/) override { return nullptr; }
+  [[nodiscard]] bool pinned(std::string_view /*snapshot_id*/) override { return false; }
+  [[nodiscard]] bool discards() const override { return true; }
+};
+
+/// Zstandard, supplied by a leaf header so that the core does not depend on it: see `paddock::zstd`.
+struct Compression {
+  std::string (*compress)(std::string_view bytes) = nullptr;
+  /// Empty if `frame` is malformed or holds more than `max_bytes`.
+  std::optional<std::string> (*decompress)(std::string_view frame, std::size_t max_bytes) = nullptr;
+};
+
+}  // namespace paddock

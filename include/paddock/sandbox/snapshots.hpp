@@ -1,0 +1,100 @@
+#pragma once
+
+#include <filesystem>
+#include <functional>
+#include <memory>
+#include <set>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include <paddock/core/config.hpp>
+#include <paddock/sandbox/change.hpp>
+#include <paddock/sandbox/manifest.hpp>
+#include <paddock/sandbox/session.hpp>
+#include <paddock/sandbox/snapshot_types.hpp>
+
+namespace paddock {
+namespace detail {
+class Repository;
+}
+
+/// The snapshots in one store. Copies share it, and any number of threads and processes may use it at once.
+///
+/// An `id` may be cut to 6 or more digits if that is unambiguous. Calls throw SnapshotNotFoundError, DamagedStoreError
+/// or another StoreError, and check all that they read.
+class Snapshots {
+ public:
+  /// With a store that keeps nothing.
+  PADDOCK_INLINE Snapshots();
+
+  /// Sets up a new store. Throws StoreError if an existing one has another key or a newer format.
+  PADDOCK_INLINE explicit Snapshots(std::shared_ptr<SnapshotStore> store, const SnapshotOptions& options = {});
+
+  /// Stores the workspace, without mounts other than the root and without ephemeral or denied paths. It reads only what
+  /// has changed, and returns once the data is synced. A session's latest snapshot stays pinned until it closes.
+  PADDOCK_INLINE Snapshot take(const Session& session, const TransferOptions& options = {}) const;
+
+  /// A new sandbox that holds the snapshot's files. The manifest gives mounts, grants, variables, policy, ephemeral
+  /// entries and the folders that `apply` writes to. A mounted root stays as it is, unless the options say otherwise.
+  [[nodiscard]] PADDOCK_INLINE Session open(const AnySandboxClient& client, std::string_view id,
+                                            const ManifestSpec& manifest = {},
+                                            const RestoreOptions& options = {}) const;
+
+  template <SandboxClient Client, Feature Needs>
+  [[nodiscard]] Session open(Client client, std::string_view id, const Manifest<Needs>& manifest,
+                             const RestoreOptions& options = {}) const {
+    detail::require_features<Client, Needs>();
+    return open(AnySandboxClient(std::move(client)), id, manifest.spec(), options);
+  }
+
+  /// A new sandbox with the same files, manifest and baseline.
+  [[nodiscard]] PADDOCK_INLINE Session fork(const Session& session, const AnySandboxClient& client,
+                                            const TransferOptions& options = {}) const;
+
+  /// Makes the workspace equal to the snapshot, writing only what differs. A damaged snapshot changes nothing.
+  /// It ends no process: call `Session::stop` first if one may be writing.
+  PADDOCK_INLINE void roll_back(const Session& session, std::string_view id, const RestoreOptions& options = {}) const;
+
+  /// Makes `diff` and `apply` on the session compare with the snapshot.
+  PADDOCK_INLINE void set_baseline(const Session& session, std::string_view id,
+                                   const TransferOptions& options = {}) const;
+
+  /// As the functions of these names on a session, between two snapshots.
+  [[nodiscard]] PADDOCK_INLINE std::vector<Change> changes(std::string_view from, std::string_view to,
+                                                           const DiffOptions& options = {}) const;
+  [[nodiscard]] PADDOCK_INLINE std::string diff(std::string_view from, std::string_view to,
+                                                const DiffOptions& options = {}) const;
+
+  /// `applied` is the `to` of the last call, if there was one: the host may then hold either that or `from`.
+  PADDOCK_INLINE ApplyReport apply(std::string_view from, std::string_view to, const ManifestSpec& manifest,
+                                   const ApplyOptions& options = {}, std::string_view applied = {}) const;
+
+  /// Writes the files to a host folder that is new or empty. A failure leaves it so.
+  PADDOCK_INLINE void export_to(std::string_view id, const std::filesystem::path& folder,
+                                const TransferOptions& options = {}) const;
+
+  /// Reads all of a snapshot, and throws if any of it is damaged.
+  PADDOCK_INLINE void verify(std::string_view id, const TransferOptions& options = {}) const;
+
+  /// Newest first.
+  [[nodiscard]] PADDOCK_INLINE std::vector<SnapshotInfo> list() const;
+
+  /// Removes each snapshot that is neither pinned nor named by `keep`, and all data that only those used. Other calls
+  /// on the store wait meanwhile. `keep` runs once they do, so it sees every id that a writer recorded before letting
+  /// go of its pin. It may call only `list` here. If data of a kept snapshot is missing, nothing is removed.
+  PADDOCK_INLINE GarbageReport collect_garbage(const std::function<std::set<std::string>()>& keep,
+                                               const std::stop_token& stop = {}) const;
+
+  /// Whether the store keeps nothing.
+  [[nodiscard]] PADDOCK_INLINE bool discards() const;
+
+ private:
+  std::shared_ptr<detail::Repository> repository_;
+};
+
+}  // namespace paddock
+
+#ifndef PADDOCK_COMPILED
+#include <paddock/sandbox/snapshots.ipp>
+#endif

@@ -1,0 +1,267 @@
+#pragma once
+
+#include <paddock/sandbox/snapshots.hpp>
+
+#include <paddock/sandbox/git_patch.hpp>
+#include <paddock/sandbox/host_folder.hpp>
+#include <paddock/sandbox/materialise.hpp>
+#include <paddock/sandbox/repository.hpp>
+#include <paddock/sandbox/roll_back.hpp>
+#include <paddock/sandbox/tree_writer.hpp>
+#include <paddock/sandbox/write_back.hpp>
+
+namespace paddock {
+namespace detail {
+
+struct LoadedSnapshot {
+  SnapshotRecord record;
+  Tree tree;
+
+  /// What no diff with this snapshot may show.
+  [[nodiscard]] Subtrees hidden() const { return Subtrees(record.reserved).add(record.absent); }
+};
+
+/// Reads from a repository, which garbage collection leaves alone meanwhile.
+class SnapshotReader {
+ public:
+  SnapshotReader(Repository& repository, const std::stop_token& stop)
+      : contents(repository.objects().contents()),
+        repository_(repository),
+        use_(repository.use(Repository::Purpose::read, stop)) {}
+
+  [[nodiscard]] LoadedSnapshot load(std::string_view id) const {
+    SnapshotRecord record = repository_.load(id);
+    Tree tree = load_tree(record.root, contents);
+    return {std::move(record), std::move(tree)};
+  }
+
+  [[nodiscard]] Comparison compare(std::string_view from, std::string_view to, ChangeFilter filter) const {
+    LoadedSnapshot before = load(from);
+    LoadedSnapshot after = load(to);
+    filter.hidden.add(before.hidden()).add(after.hidden());
+    return {std::move(before.tree), std::move(after.tree), contents, std::move(filter)};
+  }
+
+  Contents contents;
+
+ private:
+  Repository& repository_;
+  Repository::Use use_;
+};
+
+/// Copies what `writer` lacks of a tree's content, so that the baseline needs no store.
+inline Listing copy_baseline(Tree tree, const Contents& contents, ObjectWriter& writer,
+                             const TransferOptions& options) {
+  Tree lacking;
+  std::ranges::copy_if(tree, std::back_inserter(lacking), [&](const TreeEntry& entry) {
+    return !std::ranges::all_of(entry.parts, [&](const Digest& part) { return writer.has(part); }) &&
+           belongs_in_baseline(entry);
+  });
+  read_files(lacking, contents, writer.sink(), options);
+  return Ledger::store_baseline(std::move(tree), writer);
+}
+
+inline void roll_back_to(Ledger& ledger, LoadedSnapshot snapshot, const Contents& contents,
+                         const TransferOptions& options) {
+  const Subtrees untouched = ledger.left_out().add(snapshot.record.absent);
+  prune(snapshot.tree, untouched);
+  roll_back(ledger, snapshot.tree, untouched, contents, options);
+}
+
+/// Fills a new workspace. `baseline` gets the content on the way, if it is not null.
+inline void restore(Ledger& ledger, Tree& tree, const Contents& contents, ObjectWriter* baseline,
+                    const TransferOptions& options) {
+  const ManifestSpec& manifest = ledger.session().manifest();
+  const Subtrees left_out = ledger.left_out();
+  std::vector<Entry> afresh;
+  std::ranges::copy_if(manifest.entries, std::back_inserter(afresh),
+                       [&](const Entry& entry) { return left_out.hold(entry.path); });
+  ObjectWriter unused(ledger.baseline_objects());
+  materialise(ledger, afresh, unused, options);
+
+  prune(tree, left_out);
+  const ObjectSink keep = baseline != nullptr ? baseline->sink() : nullptr;
+  const ObjectSink drop;
+  const auto stream = [&](std::size_t index, const ByteSink& sink) {
+    stream_file(tree[index], contents, sink, belongs_in_baseline(tree[index]) ? keep : drop);
+  };
+  write_tree(destination_in(ledger.session()), tree, stream, Progress::Step::restoring, options);
+  ledger.walk(options.stop);
+  ledger.survey().trust(tree);
+}
+
+/// The notes of a workspace whose baseline is `start`, and whose files are those of `snapshot`.
+inline WorkspaceNotes notes_for(const Ledger& ledger, const SnapshotRecord& snapshot, const LoadedSnapshot& start) {
+  WorkspaceNotes notes = ledger.notes();
+  notes.reserved.add(snapshot.reserved).add(start.record.reserved);
+  for (const auto& path : snapshot.absent) {
+    if (find_entry(start.tree, path) != nullptr) notes.reserved.add(path);  // it was not removed, only not stored
+  }
+  return notes;
+}
+
+inline TransferOptions transfer_of(const RestoreOptions& options) { return {options.stop, options.progress}; }
+
+}  // namespace detail
+
+PADDOCK_INLINE Snapshots::Snapshots() : Snapshots(std::make_shared<NoSnapshotStore>()) {}
+
+PADDOCK_INLINE Snapshots::Snapshots(std::shared_ptr<SnapshotStore> store, const SnapshotOptions& options)
+    : repository_(std::make_shared<detail::Repository>(std::move(store), options)) {}
+
+PADDOCK_INLINE bool Snapshots::discards() const { return repository_->store().discards(); }
+
+PADDOCK_INLINE Snapshot Snapshots::take(const Session& session, const TransferOptions& options) const {
+  if (discards()) return {};
+  // Everywhere, the session's lock comes before the store's.
+  detail::Ledger ledger(session);
+  const auto use = repository_->use(detail::Repository::Purpose::write, options.stop);
+  detail::ObjectWriter writer(repository_->objects());
+  ledger.walk(options.stop);
+  ledger.capture([](const detail::TreeEntry&) { return true; }, writer, options);
+
+  const detail::Tree tree = ledger.survey().tree();
+  detail::SnapshotRecord record{detail::store_tree(tree, writer.sink()), ledger.notes().reserved,
+                                ledger.left_out().add(ledger.survey().unreadable())};
+  for (const auto& entry : tree) {
+    record.files += entry.is_file() ? 1U : 0U;
+    record.bytes += entry.size;
+  }
+  writer.flush();
+
+  std::string id = repository_->id_of(record);
+  auto& latest = ledger.latest_snapshot();
+  if (id != latest.id || use.generation != latest.generation) {
+    repository_->save(record);
+    latest = {id, use.generation, repository_->store().pin(id)};
+  }
+  return {std::move(id), writer.stored_bytes(), ledger.survey().skipped(), latest.pin};
+}
+
+PADDOCK_INLINE Session Snapshots::open(const AnySandboxClient& client, std::string_view id,
+                                       const ManifestSpec& manifest, const RestoreOptions& options) const {
+  const TransferOptions transfer = detail::transfer_of(options);
+  const detail::SnapshotReader reader(*repository_, options.stop);
+  detail::LoadedSnapshot snapshot = reader.load(id);
+  const auto other = options.baseline.empty() ? std::nullopt : std::optional(reader.load(options.baseline));
+
+  // Nobody else has this session, so its lock may follow the store's.
+  Session session = Session::create(client, manifest, options.stop);
+  detail::Ledger ledger(session);
+  detail::ObjectWriter writer(ledger.baseline_objects());
+  if (detail::root_mount(session.manifest()) == nullptr) {
+    detail::restore(ledger, snapshot.tree, reader.contents, other ? nullptr : &writer, transfer);
+  } else if (options.roll_back_mount) {
+    detail::roll_back_to(ledger, snapshot, reader.contents, transfer);
+  }
+  const detail::LoadedSnapshot& start = other ? *other : snapshot;
+  detail::WorkspaceNotes notes = detail::notes_for(ledger, snapshot.record, start);
+  notes.baseline = detail::copy_baseline(start.tree, reader.contents, writer, transfer);
+  ledger.save(std::move(notes));
+  return session;
+}
+
+PADDOCK_INLINE Session Snapshots::fork(const Session& session, const AnySandboxClient& client,
+                                       const TransferOptions& options) const {
+  if (const auto* mount = detail::root_mount(session.manifest()); mount != nullptr && mount->writable) {
+    throw UserError("a workspace that is a mounted folder cannot be forked; open its snapshot with another manifest");
+  }
+  if (discards()) throw UserError("a fork needs a snapshot store that keeps what it is given");
+  const Snapshot snapshot = take(session, options);
+  Session child = open(client, snapshot.id, session.manifest(), {.stop = options.stop, .progress = options.progress});
+
+  const detail::Ledger from(session);
+  detail::Ledger to(child);
+  detail::ObjectWriter writer(to.baseline_objects());
+  detail::WorkspaceNotes notes = from.notes();
+  notes.reserved.add(to.notes().reserved);
+  notes.baseline = detail::copy_baseline(from.baseline(), from.baseline_objects().contents(), writer, options);
+  to.save(std::move(notes));
+  return child;
+}
+
+PADDOCK_INLINE void Snapshots::roll_back(const Session& session, std::string_view id,
+                                         const RestoreOptions& options) const {
+  if (detail::root_mount(session.manifest()) != nullptr && !options.roll_back_mount) {
+    throw UserError("the workspace is a mounted host folder; to overwrite that, set .roll_back_mount = true");
+  }
+  detail::Ledger ledger(session);
+  const detail::SnapshotReader reader(*repository_, options.stop);
+  detail::roll_back_to(ledger, reader.load(id), reader.contents, detail::transfer_of(options));
+}
+
+PADDOCK_INLINE void Snapshots::set_baseline(const Session& session, std::string_view id,
+                                            const TransferOptions& options) const {
+  detail::Ledger ledger(session);
+  const detail::SnapshotReader reader(*repository_, options.stop);
+  detail::LoadedSnapshot start = reader.load(id);
+  detail::ObjectWriter writer(ledger.baseline_objects());
+  detail::WorkspaceNotes notes = ledger.notes();
+  notes.reserved.add(start.record.reserved);
+  notes.baseline = detail::copy_baseline(std::move(start.tree), reader.contents, writer, options);
+  ledger.save(std::move(notes));
+}
+
+PADDOCK_INLINE std::vector<Change> Snapshots::changes(std::string_view from, std::string_view to,
+                                                      const DiffOptions& options) const {
+  const detail::SnapshotReader reader(*repository_, options.stop);
+  return reader.compare(from, to, detail::filter_for(options)).changes();
+}
+
+PADDOCK_INLINE std::string Snapshots::diff(std::string_view from, std::string_view to,
+                                           const DiffOptions& options) const {
+  const detail::SnapshotReader reader(*repository_, options.stop);
+  return detail::git_patch(reader.compare(from, to, detail::filter_for(options)), options);
+}
+
+PADDOCK_INLINE ApplyReport Snapshots::apply(std::string_view from, std::string_view to, const ManifestSpec& manifest,
+                                            const ApplyOptions& options, std::string_view applied) const {
+  const ManifestSpec checked = manifest.checked();
+  const detail::ChangeFilter filter = detail::filter_for(options, detail::unchangeable_by(checked));
+  const detail::SnapshotReader reader(*repository_, options.stop);
+  detail::Tree on_host;
+  if (!applied.empty()) {
+    const detail::Comparison earlier = reader.compare(from, applied, filter);
+    for (const auto& done : earlier.differences()) on_host.push_back(detail::applied_entry(done.path(), done.after));
+  }
+  return detail::write_back(reader.compare(from, to, filter), checked, {}, on_host, options);
+}
+
+PADDOCK_INLINE void Snapshots::export_to(std::string_view id, const std::filesystem::path& folder,
+                                         const TransferOptions& options) const {
+  const detail::SnapshotReader reader(*repository_, options.stop);
+  const detail::Tree tree = reader.load(id).tree;
+  std::error_code error;
+  const bool is_new = std::filesystem::create_directories(folder, error);
+  if (error) detail::throw_file_error("make the folder", folder.native(), error.value());
+  const detail::HostFolder host(folder);
+  host.walk(".", [&](const FileInfo&) -> bool {
+    throw UserError(detail::concat({"cannot export to '", printable(folder.native()), "': it is not empty"}));
+  });
+  try {
+    detail::write_tree(
+        {[&](std::span<const NewEntry> entries) { host.write(entries); }, std::filesystem::canonical(folder)}, tree,
+        [&](std::size_t index, const ByteSink& sink) { detail::stream_file(tree[index], reader.contents, sink); },
+        Progress::Step::restoring, options);
+  } catch (...) {
+    for (const auto& entry : tree) {
+      if (detail::parent_path(entry.path) == ".") detail::ignoring_errors([&] { host.remove(entry.path, true); });
+    }
+    if (is_new) std::filesystem::remove(folder, error);
+    throw;
+  }
+}
+
+PADDOCK_INLINE void Snapshots::verify(std::string_view id, const TransferOptions& options) const {
+  const detail::SnapshotReader reader(*repository_, options.stop);
+  detail::read_files(reader.load(id).tree, reader.contents, {}, options);
+}
+
+PADDOCK_INLINE std::vector<SnapshotInfo> Snapshots::list() const { return repository_->list(); }
+
+PADDOCK_INLINE GarbageReport Snapshots::collect_garbage(const std::function<std::set<std::string>()>& keep,
+                                                        const std::stop_token& stop) const {
+  return repository_->collect_garbage(keep, stop);
+}
+
+}  // namespace paddock

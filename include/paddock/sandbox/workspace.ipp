@@ -1,0 +1,155 @@
+#pragma once
+
+#include <paddock/sandbox/workspace.hpp>
+
+#include <paddock/sandbox/folder_store.hpp>
+#include <paddock/sandbox/git_patch.hpp>
+#include <paddock/sandbox/ignore.hpp>
+#include <paddock/sandbox/materialise.hpp>
+#include <paddock/sandbox/scratch_folder.hpp>
+#include <paddock/sandbox/write_back.hpp>
+
+namespace paddock {
+namespace detail {
+
+/// A live workspace against its baseline. It works on a copy of the changed files, which commands cannot disturb.
+class LiveComparison {
+ public:
+  enum class Depth : std::uint8_t { hashes, content };
+
+  LiveComparison(Ledger& ledger, ChangeFilter filter, Depth depth, const std::stop_token& stop)
+      : ledger_(ledger),
+        folder_(ledger.private_folder()),
+        copies_(std::make_shared<FolderStore>(folder_.path(), FolderStore::Sync::never)),
+        filter_(std::move(filter)) {
+    const ManifestSpec& manifest = ledger.session().manifest();
+    filter_.hidden.add(unchangeable_by(manifest)).add(ledger.notes().ephemeral).add(ledger.notes().reserved);
+    if (filter_.hidden.hold(".")) {
+      comparison_.emplace(Tree{}, Tree{}, Contents{}, filter_);
+      return;
+    }
+    const Tree baseline = ledger.baseline();
+    const TransferOptions options{.stop = stop};
+    ledger.walk(stop);
+
+    // Ignore rules are read first, so that what they rule out, which is often most of what is new, never is.
+    copy([](const TreeEntry& file) { return GitIgnores::reads(file) && base_name(file.path) != "index"; }, options);
+    compare(baseline);
+    const auto differs = [&](const TreeEntry& file) {
+      return std::ranges::binary_search(comparison_->differences(), file.path, PathOrder{}, &Difference::path) ||
+             find_entry(ledger.notes().applied, file.path) != nullptr;
+    };
+    if (depth == Depth::content) {
+      copy(differs, options);
+    } else {
+      const auto must_hash = [&](const TreeEntry& file) { return file.is_unread() && differs(file); };
+      ledger.survey().read(ledger.session(), must_hash, {}, options);
+    }
+    compare(baseline);
+  }
+
+  const Comparison& operator*() const { return *comparison_; }
+
+ private:
+  void copy(const Survey::Selector& selected, const TransferOptions& options) {
+    ObjectWriter writer(copies_);
+    ledger_.capture(selected, writer, options);
+    writer.flush();
+  }
+
+  void compare(const Tree& baseline) {
+    const auto contents = [this](const Digest& part) {
+      return copies_.has(part) ? copies_.get(part) : ledger_.baseline_objects().get(part);
+    };
+    filter_.hidden.add(ledger_.survey().unreadable());
+    comparison_.emplace(baseline, ledger_.survey().tree(), contents, filter_);
+  }
+
+  Ledger& ledger_;
+  ScratchFolder folder_;
+  ObjectStore copies_;
+  ChangeFilter filter_;
+  std::optional<Comparison> comparison_;
+};
+
+PADDOCK_INLINE std::vector<std::pair<std::string, std::string>> revisions(const Session& session) {
+  const Ledger ledger(session);
+  return {ledger.notes().revisions.begin(), ledger.notes().revisions.end()};
+}
+
+}  // namespace detail
+
+PADDOCK_INLINE Session open_sandbox(const AnySandboxClient& client, const ManifestSpec& manifest,
+                                    const OpenOptions& options) {
+  Session session = Session::create(client, manifest, options.stop);
+  if (manifest.entries.empty()) return session;
+  detail::Ledger ledger(session);
+  detail::ObjectWriter writer(ledger.baseline_objects());
+  auto written = detail::materialise(ledger, session.manifest().entries, writer, options);
+
+  // The baseline is what a walk finds, which includes a mounted root and whatever the backend put there.
+  detail::WorkspaceNotes notes;
+  if (!detail::unchangeable_by(session.manifest()).hold(".")) {
+    ledger.walk(options.stop);
+    ledger.survey().trust(written.tree);
+    ledger.capture([](const auto& file) { return file.is_unread() && detail::belongs_in_baseline(file); }, writer,
+                   options);
+    notes.baseline = detail::Ledger::store_baseline(ledger.survey().tree(), writer);
+  }
+  notes.revisions = std::move(written.revisions);
+  ledger.save(std::move(notes));
+  return session;
+}
+
+PADDOCK_INLINE void add_entries(const Session& session, std::vector<Entry> entries, const TransferOptions& options) {
+  const ManifestSpec more = ManifestSpec{.entries = std::move(entries)}.checked();
+  if (more.needs() != Feature::none)
+    throw UserError("a mount cannot be added to a live sandbox; put it in the manifest");
+  detail::Ledger ledger(session);
+  detail::WorkspaceNotes notes = ledger.notes();
+  for (const auto& entry : more.entries) {
+    if (entry.options.ephemeral) notes.ephemeral.add(entry.path);
+    if (!std::holds_alternative<source::Dir>(entry.source)) notes.added.add(entry.path);
+  }
+  ledger.save(notes);
+
+  detail::ObjectWriter writer(ledger.baseline_objects());
+  const auto written = detail::materialise(ledger, more.entries, writer, options);
+  if (written.tree.empty()) return;
+  notes.baseline = detail::Ledger::store_baseline(detail::overlay(ledger.baseline(), written.tree), writer);
+  ledger.save(std::move(notes));
+}
+
+PADDOCK_INLINE void reserve_path(const Session& session, PathArgument path, ReserveOptions options) {
+  detail::Ledger ledger(session);
+  detail::WorkspaceNotes notes = ledger.notes();
+  (options.ephemeral ? notes.ephemeral : notes.reserved).add(path.normal());
+  ledger.save(std::move(notes));
+}
+
+PADDOCK_INLINE std::vector<Change> changes(const Session& session, const DiffOptions& options) {
+  detail::Ledger ledger(session);
+  const detail::LiveComparison live(ledger, detail::filter_for(options), detail::LiveComparison::Depth::hashes,
+                                    options.stop);
+  return (*live).changes();
+}
+
+PADDOCK_INLINE std::string diff(const Session& session, const DiffOptions& options) {
+  detail::Ledger ledger(session);
+  const detail::LiveComparison live(ledger, detail::filter_for(options), detail::LiveComparison::Depth::content,
+                                    options.stop);
+  return detail::git_patch(*live, options);
+}
+
+PADDOCK_INLINE ApplyReport apply(const Session& session, const ApplyOptions& options) {
+  detail::Ledger ledger(session);
+  const detail::LiveComparison live(ledger, detail::filter_for(options), detail::LiveComparison::Depth::content,
+                                    options.stop);
+  detail::WorkspaceNotes notes = ledger.notes();
+  ApplyReport report = detail::write_back(*live, session.manifest(), notes.added, notes.applied, options);
+  report.skipped = ledger.survey().skipped();
+  ledger.save(std::move(notes));
+  return report;
+}
+
+}  // namespace paddock
