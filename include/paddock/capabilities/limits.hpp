@@ -19,4 +19,18 @@ inline constexpr std::size_t streamed_output_bytes = 4 * mib;  // for each call
 inline constexpr std::size_t live_commands = 64;
 inline constexpr std::chrono::minutes yield_time{5};
 
+inline constexpr std::size_t memory_summary_tokens = 15'000;
+inline constexpr std::size_t memory_index_bytes = 4 * mib;
+inline constexpr std::size_t memory_note_bytes = 32 * kib;
+inline constexpr std::size_t memory_request_tokens = 100'000;
+inline constexpr std::size_t conversations_per_learning = 256;
+inline constexpr std::size_t rollout_run_bytes = 2 * mib;  // of text, before it is written as JSON
+inline constexpr std::size_t rollout_bytes = 32 * mib;
+
+inline constexpr std::size_t skills = 1024;
+inline constexpr std::size_t skill_file_bytes = mib;
+inline constexpr std::size_t skill_front_matter_bytes = 16 * kib;
+inline constexpr std::size_t skill_name_bytes = 128;
+inline constexpr std::size_t skill_description_bytes = 4 * kib;
+
 }  // namespace paddock::limits

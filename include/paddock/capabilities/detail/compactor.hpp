@@ -216,10 +216,7 @@ class Compactor {
   std::string ask_for_summary(std::string_view earlier, std::span<const std::string> entries, std::size_t bytes,
                               std::size_t length) {
     constexpr std::size_t bytes_per_word = 8;
-    ModelSettings settings = turn_.settings;
-    settings.tool_choice.reset();
-    settings.parallel_tool_calls.reset();
-    settings.compact_threshold.reset();
+    const ModelSettings settings = without_tool_settings(turn_.settings);
     const std::string instructions = concat({compaction_prompts::summarise, " Use at most ",
                                              std::to_string(length / bytes_per_word), " words.\n", extra_prompt_});
     std::string task;

@@ -46,6 +46,14 @@ inline std::string transcript_entry(const Item& item) {
   return {};
 }
 
+/// An agent's settings, fit for a single question without tools.
+inline ModelSettings without_tool_settings(ModelSettings settings) {
+  settings.tool_choice.reset();
+  settings.parallel_tool_calls.reset();
+  settings.compact_threshold.reset();
+  return settings;
+}
+
 inline std::string text_of(const ModelResponse& response) {
   std::string text;
   for (const Item& item : response.items) {

@@ -1,0 +1,7 @@
+// expect: capability_needs<
+// expect: "Memory"
+// expect: "Filesystem"
+#include <paddock/paddock.hpp>
+namespace pd = paddock;
+
+int main() { (void)pd::sandbox_agent<"updater">({}, pd::Shell{}, pd::Memory{}); }
