@@ -6,6 +6,7 @@
 #include <paddock/agent/hosted_tools.hpp>
 #include <paddock/agent/json_tool.hpp>
 #include <paddock/agent/team.hpp>
+#include <paddock/backends/isolated.hpp>
 #include <paddock/backends/unix_local.hpp>
 #include <paddock/compose/agent_tool.hpp>
 #include <paddock/compose/sandbox_agent.hpp>

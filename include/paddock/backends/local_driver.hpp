@@ -53,16 +53,17 @@ class LocalDriver : public SessionDriver {
   /// Makes the sandbox ready for one more command. Calls of this and `end_processes` never overlap.
   virtual LaunchSite prepare() = 0;
 
+  /// Ends every process, for `prepare` to call.
+  PADDOCK_INLINE void stop_locked();
+
   /// Ends what is left once every command's first process has been reaped.
   virtual void end_processes() = 0;
 
   [[nodiscard]] const SandboxFolder& folder() const { return *folder_; }
   [[nodiscard]] PADDOCK_INLINE std::shared_ptr<const Areas> areas() const;
-  [[nodiscard]] static PADDOCK_INLINE const Area& area_of(const Areas& areas, std::string_view path);
+  [[nodiscard]] static PADDOCK_INLINE const Area& area_of(std::span<const Area> areas, std::string_view path);
 
  private:
-  PADDOCK_INLINE void stop_locked();
-
   Identity identity_;
   const std::map<std::string, std::string> environment_;
 

@@ -24,7 +24,7 @@ inline std::vector<AreaRequest> requested_areas(const ManifestSpec& manifest) {
   }
   const auto mounts = static_cast<std::ptrdiff_t>(requests.size());
   for (const auto& grant : manifest.grants) requests.push_back({grant.path, grant.path, grant.writable});
-  std::stable_sort(requests.begin() + mounts, requests.end(), [](auto& a, auto& b) { return a.path < b.path; });
+  std::ranges::sort(requests.begin() + mounts, requests.end(), {}, &AreaRequest::path);
   return requests;
 }
 
@@ -98,7 +98,7 @@ PADDOCK_INLINE std::shared_ptr<const LocalDriver::Areas> LocalDriver::areas() co
   return areas_;
 }
 
-PADDOCK_INLINE const Area& LocalDriver::area_of(const Areas& areas, std::string_view path) {
+PADDOCK_INLINE const Area& LocalDriver::area_of(std::span<const Area> areas, std::string_view path) {
   const auto found = std::find_if(areas.rbegin(), areas.rend(), [&](const Area& area) {
     return path.starts_with('/') == area.path.starts_with('/') && is_within(path, area.path);
   });

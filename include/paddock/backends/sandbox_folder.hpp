@@ -51,7 +51,7 @@ class SandboxFolders {
   /// Now and then, it first deletes what dead processes left behind.
   [[nodiscard]] PADDOCK_INLINE SandboxFolder create() const;
 
-  /// The folder stays kept, so that a failure to start the sandbox loses nothing.
+  /// Kills what an earlier process left running. The folder stays kept.
   [[nodiscard]] PADDOCK_INLINE SandboxFolder attach(std::string_view id) const;
 
  private:

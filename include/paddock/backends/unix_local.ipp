@@ -17,9 +17,7 @@ class UnixLocalDriver final : public LocalDriver {
     std::map<std::string, std::string> environment{{"PATH", path != nullptr ? path : "/usr/local/bin:/usr/bin:/bin"},
                                                    {"HOME", folder.home()}};
     std::string root = folder.workspace();
-    auto driver = std::make_unique<UnixLocalDriver>(std::move(folder), std::move(root), std::move(environment));
-    driver->keep(false);
-    return driver;
+    return std::make_unique<UnixLocalDriver>(std::move(folder), std::move(root), std::move(environment));
   }
 
   UnixLocalDriver(SandboxFolder folder, std::string root, std::map<std::string, std::string> environment)

@@ -74,6 +74,9 @@ struct LaunchError : std::system_error {
   Step step;
 };
 
+/// The files that a shell would try for `program`, given the value of PATH.
+PADDOCK_INLINE std::vector<std::string> program_candidates(std::string_view program, std::string_view path);
+
 /// Returns once the program is running.
 PADDOCK_INLINE Child launch(const Launch& plan);
 

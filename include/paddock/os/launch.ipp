@@ -79,21 +79,23 @@ class MemoryShielded {
   static inline bool was_dumpable = false;
 };
 
+PADDOCK_INLINE std::vector<std::string> program_candidates(std::string_view program, std::string_view path) {
+  if (program.find('/') != std::string_view::npos) return {std::string(program)};
+  std::vector<std::string> candidates;
+  for (std::size_t from = 0, end = 0; from < path.size(); from = end + 1) {
+    end = std::min(path.find(':', from), path.size());
+    if (end > from) candidates.push_back(concat({path.substr(from, end - from), "/", program}));
+  }
+  return candidates;
+}
+
 /// One launch. Its children share this object with the waiting parent, so they make only system calls.
 class Launcher {
  public:
   explicit Launcher(const Launch& plan) : plan_(plan), descriptors_(plan.descriptors) {
     for (const auto& [name, value] : plan.env) variables_.push_back(concat({name, "=", value}));
-    const std::string& program = plan.argv.at(0);
     const auto path = plan.env.find("PATH");
-    if (program.find('/') != std::string::npos || path == plan.env.end()) {
-      candidates_.push_back(program);
-    } else {
-      for (std::size_t from = 0, end = 0; from < path->second.size(); from = end + 1) {
-        end = std::min(path->second.find(':', from), path->second.size());
-        if (end > from) candidates_.push_back(concat({path->second.substr(from, end - from), "/", program}));
-      }
-    }
+    candidates_ = program_candidates(plan.argv.at(0), path == plan.env.end() ? std::string_view() : path->second);
     argv_ = pointers(plan.argv);
     env_ = pointers(variables_);
     programs_ = pointers(candidates_);

@@ -53,6 +53,7 @@ struct Output {
   std::string head{};
   std::uint64_t dropped = 0;
   std::string tail{};
+  std::uint64_t dropped_lines = 0;  ///< How many of the dropped bytes were newlines.
 
   [[nodiscard]] bool empty() const { return size() == 0; }
 

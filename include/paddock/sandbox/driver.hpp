@@ -144,7 +144,7 @@ class SessionDriver {
   /// Ends every process and keeps the files.
   virtual void stop() = 0;
 
-  /// Sets whether the files outlast `close` and this process. A new or newly attached sandbox is not kept.
+  /// Sets whether the files outlast `close` and this process. A new sandbox is not kept; an attached one still is.
   virtual void keep(bool kept) = 0;
 
   /// Stops the sandbox, and deletes it unless it is kept. A second call does nothing; any other call then fails.

@@ -125,8 +125,9 @@ class HostFolder::Writer {
 
   /// Inner folders go first, since a mode may shut the way to them.
   void finish() {
-    const auto length = [](const NewEntry* entry) { return entry->path == "." ? 0 : entry->path.size(); };
-    std::ranges::stable_sort(folders_, std::greater{}, length);
+    std::ranges::sort(folders_, {}, [](const NewEntry* entry) {
+      return std::pair(entry->path == "." ? 0 : -std::ssize(entry->path), entry);
+    });
     for (const NewEntry* entry : folders_) {
       path_ = &entry->path;
       const Fd folder = host_.open(entry->path, O_PATH | O_DIRECTORY);

@@ -46,12 +46,15 @@ class OutputBuffer {
     output.head = head.substr(0, half_ - unfinished_character(head));
     output.tail = utf8_tail(kept, tail.size());
     output.dropped = std::exchange(dropped_, 0) + kept.size() - output.head.size() - output.tail.size();
+    output.dropped_lines = std::exchange(dropped_lines_, 0);
     return output;
   }
 
  private:
   void drop_middle() {
     const std::size_t excess = bytes_.size() - 2 * half_;
+    const auto middle = std::string_view(bytes_).substr(half_, excess);
+    for (auto at = middle.find('\n'); at != std::string_view::npos; at = middle.find('\n', at + 1)) ++dropped_lines_;
     bytes_.erase(half_, excess);
     dropped_ += excess;
   }
@@ -59,6 +62,7 @@ class OutputBuffer {
   std::size_t half_;
   std::string bytes_;
   std::uint64_t dropped_ = 0;
+  std::uint64_t dropped_lines_ = 0;
 };
 
 class ProcessInbox final : public ProcessListener {

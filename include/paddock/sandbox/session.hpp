@@ -21,7 +21,10 @@
 namespace paddock {
 namespace detail {
 struct SessionCore;
-}
+
+template <class T>
+concept OutlivesStop = T::outlives_stop;
+}  // namespace detail
 
 /// A live sandbox. Copies share it, any thread may call it, and the last copy closes it.
 ///
@@ -34,7 +37,8 @@ class Session {
   static PADDOCK_INLINE Session create(const AnySandboxClient& client, const ManifestSpec& manifest = {},
                                        const std::stop_token& stop = {});
 
-  /// Opens a persisted sandbox. Mounts, grants, environment and policy come from `manifest` alone. Throws
+  /// Opens a persisted sandbox, which stays persisted. Mounts, grants, environment and policy come from `manifest`
+  /// alone. If this process has it open with the same mounts, grants and policy, gives that session. Throws
   /// SandboxGoneError, also if `state` is another backend's, or SandboxBusyError.
   static PADDOCK_INLINE Session attach(const AnySandboxClient& client, const SessionState& state,
                                        const ManifestSpec& manifest = {}, const std::stop_token& stop = {});
@@ -100,12 +104,12 @@ class Session {
   [[nodiscard]] PADDOCK_INLINE std::string resolve(std::string_view path, Access access = Access::read,
                                                    Symlinks last = Symlinks::follow) const;
 
-  /// This sandbox's own `T`, made on first use and dropped by `stop`. `T` does its own locking, and must not hold a
-  /// Session, which would keep the sandbox open.
+  /// This sandbox's own `T`, made on first use. `stop` drops it, unless `T::outlives_stop` is true. `T` does its own
+  /// locking, and must not hold a Session, which would keep the sandbox open.
   template <std::default_initializable T>
   [[nodiscard]] std::shared_ptr<T> local() const {
-    return std::static_pointer_cast<T>(
-        local(typeid(T), []() -> std::shared_ptr<void> { return std::make_shared<T>(); }));
+    const auto make = []() -> std::shared_ptr<void> { return std::make_shared<T>(); };
+    return std::static_pointer_cast<T>(local(typeid(T), make, detail::OutlivesStop<T>));
   }
 
   /// Runs `hook` once, just before the sandbox closes, in the order of adding. It replaces a hook with the same key.
@@ -118,11 +122,14 @@ class Session {
   /// Makes the files outlast `close` and this process, so that `attach` can open them again.
   PADDOCK_INLINE SessionState persist() const;
 
+  /// Undoes `persist`.
+  PADDOCK_INLINE void release() const;
+
   /// Runs the hooks, ends every process, and deletes the sandbox unless it was persisted. If a hook throws, does the
   /// rest and then throws the first error. A second call does nothing.
   PADDOCK_INLINE void close() const;
 
-  /// As `close`, and deletes a persisted sandbox too.
+  /// `release`, then `close`.
   PADDOCK_INLINE void discard() const;
 
   [[nodiscard]] PADDOCK_INLINE bool closed() const;
@@ -137,7 +144,8 @@ class Session {
   explicit Session(std::shared_ptr<detail::SessionCore> core) : core_(std::move(core)) {}
   static PADDOCK_INLINE Session adopt(const AnySandboxClient& client, std::unique_ptr<SessionDriver> driver,
                                       ManifestSpec manifest);
-  [[nodiscard]] PADDOCK_INLINE std::shared_ptr<void> local(std::type_index type, std::shared_ptr<void> (*make)()) const;
+  [[nodiscard]] PADDOCK_INLINE std::shared_ptr<void> local(std::type_index type, std::shared_ptr<void> (*make)(),
+                                                           bool outlives_stop) const;
 
   std::shared_ptr<detail::SessionCore> core_;
   std::string cwd_ = ".";

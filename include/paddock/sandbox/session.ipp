@@ -8,6 +8,7 @@
 #include <exception>
 #include <map>
 #include <mutex>
+#include <tuple>
 #include <utility>
 
 #include <paddock/sandbox/host_folder.hpp>
@@ -16,6 +17,7 @@ namespace paddock {
 namespace detail {
 
 struct SessionCore {
+  using Locals = std::map<std::type_index, std::shared_ptr<void>>;
   using Hook = std::pair<std::string, std::function<void(const Session&)>>;
 
   SessionCore(const AnySandboxClient& client, std::unique_ptr<SessionDriver> sandbox, ManifestSpec spec)
@@ -25,8 +27,8 @@ struct SessionCore {
         driver(std::move(sandbox)),
         paths(*driver, manifest) {}
 
-  void drop_locals() {
-    decltype(locals) dropped;  // outlives the lock, since a destructor may call the session
+  void drop(Locals& locals) {
+    Locals dropped;  // outlives the lock, since a destructor may call the session
     const std::lock_guard lock(mutex);
     dropped.swap(locals);
   }
@@ -49,9 +51,41 @@ struct SessionCore {
   std::atomic<bool> closed = false;
 
   std::mutex mutex;
-  std::map<std::type_index, std::shared_ptr<void>> locals;
+  Locals until_stop;
+  Locals until_close;
   std::vector<Hook> hooks;
 };
+
+/// The persisted sandboxes that this process has open.
+class OpenSessions {
+ public:
+  static void add(const std::shared_ptr<SessionCore>& core) {
+    const std::lock_guard lock(mutex);
+    std::erase_if(cores, [](const auto& entry) { return entry.second.expired(); });
+    cores[{core->backend, core->driver->identity().id}] = core;
+  }
+
+  static std::shared_ptr<SessionCore> find(const SessionState& state) {
+    const std::lock_guard lock(mutex);
+    const auto found = cores.find({state.backend, state.id});
+    return found == cores.end() ? nullptr : found->second.lock();
+  }
+
+ private:
+  static inline std::mutex mutex;
+  static inline std::map<std::pair<std::string, std::string>, std::weak_ptr<SessionCore>> cores;
+};
+
+/// What a manifest lets commands reach, in a form that compares.
+inline auto manifest_reach(const ManifestSpec& manifest) {
+  std::vector<std::tuple<std::string, std::string, bool>> areas;
+  for (const auto& entry : manifest.entries) {
+    const auto* mount = std::get_if<source::Mount>(&entry.source);
+    if (mount != nullptr) areas.emplace_back(entry.path, mount->host, mount->writable);
+  }
+  for (const auto& grant : manifest.grants) areas.emplace_back("", grant.path, grant.writable);
+  return std::pair(areas, manifest.policy);
+}
 
 inline ManifestSpec checked_for_backend(const ManifestSpec& manifest, const AnySandboxClient& client) {
   ManifestSpec checked = manifest.checked();
@@ -129,8 +163,14 @@ PADDOCK_INLINE Session Session::attach(const AnySandboxClient& client, const Ses
                                            printable(detail::abridge(state.backend, 64)), "', not ", client.name()}));
   }
   ManifestSpec checked = detail::checked_for_backend(manifest, client);
+  if (auto open = detail::OpenSessions::find(state); open && !open->closed) {
+    if (detail::manifest_reach(open->manifest) == detail::manifest_reach(checked)) return Session(std::move(open));
+    throw SandboxBusyError("the sandbox " + state.id + " is open with other mounts, grants or policy; close it first");
+  }
   auto driver = client.attach(state.id, checked, stop);
-  return adopt(client, std::move(driver), std::move(checked));
+  Session session = adopt(client, std::move(driver), std::move(checked));
+  detail::OpenSessions::add(session.core_);
+  return session;
 }
 
 PADDOCK_INLINE const std::string& Session::id() const { return core_->driver->identity().id; }
@@ -293,9 +333,10 @@ PADDOCK_INLINE void Session::copy_out(std::string_view path, const std::filesyst
   host.write(last);
 }
 
-PADDOCK_INLINE std::shared_ptr<void> Session::local(std::type_index type, std::shared_ptr<void> (*make)()) const {
+PADDOCK_INLINE std::shared_ptr<void> Session::local(std::type_index type, std::shared_ptr<void> (*make)(),
+                                                    bool outlives_stop) const {
   const std::lock_guard lock(core_->mutex);
-  auto& slot = core_->locals[type];
+  auto& slot = (outlives_stop ? core_->until_close : core_->until_stop)[type];
   if (!slot) slot = make();
   return slot;
 }
@@ -313,13 +354,16 @@ PADDOCK_INLINE void Session::before_close(std::string key, std::function<void(co
 
 PADDOCK_INLINE void Session::stop() const {
   if (!closed()) core_->driver->stop();
-  core_->drop_locals();
+  core_->drop(core_->until_stop);
 }
 
 PADDOCK_INLINE SessionState Session::persist() const {
   driver().keep(true);
+  detail::OpenSessions::add(core_);
   return {.backend = core_->backend, .id = id()};
 }
+
+PADDOCK_INLINE void Session::release() const { driver().keep(false); }
 
 PADDOCK_INLINE void Session::close() const {
   const std::lock_guard lock(core_->closing);
@@ -332,13 +376,14 @@ PADDOCK_INLINE void Session::close() const {
     }
   }
   if (!core_->closed.exchange(true)) core_->driver->close();
-  core_->drop_locals();
+  core_->drop(core_->until_stop);
+  core_->drop(core_->until_close);
   if (failure) std::rethrow_exception(failure);
 }
 
 PADDOCK_INLINE void Session::discard() const {
   const std::lock_guard lock(core_->closing);
-  if (!closed()) core_->driver->keep(false);
+  if (!closed()) release();
   close();
 }
 

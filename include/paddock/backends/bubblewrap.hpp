@@ -1,0 +1,61 @@
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <filesystem>
+#include <optional>
+#include <string_view>
+
+#include <paddock/core/config.hpp>
+#include <paddock/os/launch.hpp>
+
+namespace paddock::detail {
+
+/// The user and group id that commands see as their own.
+inline constexpr std::uint32_t sandbox_user = 1000;
+
+/// Shown read-only where they exist.
+inline constexpr std::array<std::string_view, 7> system_folders{"/usr",   "/bin",   "/sbin",  "/lib",
+                                                                "/lib32", "/lib64", "/libx32"};
+
+/// A live set of namespaces that holds the system folders, /proc, /dev and /tmp, and no command yet. All in it dies
+/// with this object or with this process.
+///
+/// Its pid 1 is `cat`, reading a socket that only this process holds. As pid 1 it takes no signal from inside, it
+/// ignores SIGCHLD so that the kernel reaps orphans, and it keeps one useless capability so that no command can trace
+/// it.
+class Bubblewrap {
+ public:
+  /// An empty `program` means the usual one. With `host_user`, that is whom `sandbox_user` stands for on the host,
+  /// rather than this process's user. Throws SandboxUnavailableError with the cause and the remedy.
+  PADDOCK_INLINE Bubblewrap(const std::filesystem::path& program, std::optional<std::uint32_t> host_user);
+  Bubblewrap(const Bubblewrap&) = delete;
+  Bubblewrap& operator=(const Bubblewrap&) = delete;
+
+  /// Returns when every process is gone. Commands are children of this process, and must have been reaped.
+  PADDOCK_INLINE ~Bubblewrap();
+
+  [[nodiscard]] bool alive() const { return !await_exit(init_, 0); }
+
+  /// A pidfd of its pid 1.
+  [[nodiscard]] const Fd& init() const { return init_; }
+  [[nodiscard]] const Fd& root() const { return root_; }
+
+  /// Moves the calling process, which `run_apart` made, into the namespaces that the CLONE_NEW* flags name.
+  PADDOCK_INLINE void enter(int namespaces) const;
+
+ private:
+  PADDOCK_INLINE void start(const std::filesystem::path& program, std::optional<std::uint32_t> host_user);
+  PADDOCK_INLINE void end();
+
+  std::optional<Child> monitor_;
+  Fd lifeline_;
+  Fd init_;
+  Fd root_;
+};
+
+}  // namespace paddock::detail
+
+#ifndef PADDOCK_COMPILED
+#include <paddock/backends/bubblewrap.ipp>
+#endif

@@ -1,0 +1,56 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <memory>
+#include <stop_token>
+#include <string_view>
+#include <utility>
+
+#include <paddock/backends/sandbox_folder.hpp>
+#include <paddock/core/config.hpp>
+#include <paddock/sandbox/client.hpp>
+
+namespace paddock {
+
+struct IsolatedOptions {
+  /// Where sandboxes live. By default, a folder of this user's own under TMPDIR.
+  std::filesystem::path folder{};
+  /// The bubblewrap program. By default, the one that the build found, else `bwrap` on the PATH.
+  std::filesystem::path bubblewrap{};
+  /// When this program is root, the host's user and group id that commands have instead.
+  std::uint32_t unprivileged_user = 65534;
+};
+
+/// Runs commands in Linux namespaces. They see /workspace, a home folder, the system's programs read-only, and nothing
+/// else of the host: no files, variables, processes or network. All of it dies with the sandbox or with this process.
+class Isolated {
+ public:
+  static constexpr std::string_view name = "isolated";
+  static constexpr Feature features = Feature::isolation | Feature::terminals | Feature::mounts;
+
+  Isolated() : Isolated(IsolatedOptions{}) {}
+  explicit Isolated(IsolatedOptions options) : options_(std::move(options)), folders_(options_.folder, name) {}
+
+  /// Throws SandboxUnavailableError, with the cause and the remedy, where a sandbox cannot start.
+  [[nodiscard]] PADDOCK_INLINE std::unique_ptr<SessionDriver> create(const ManifestSpec& manifest,
+                                                                     const std::stop_token& stop = {}) const;
+  [[nodiscard]] PADDOCK_INLINE std::unique_ptr<SessionDriver> attach(std::string_view id, const ManifestSpec& manifest,
+                                                                     const std::stop_token& stop = {}) const;
+
+  /// Whether `host_path`, which need not exist, lies in a system folder, a mount or a grant that commands would see.
+  [[nodiscard]] static PADDOCK_INLINE bool exposes(const std::filesystem::path& host_path,
+                                                   const ManifestSpec& manifest = {});
+
+ private:
+  PADDOCK_INLINE void check(const ManifestSpec& manifest) const;
+
+  IsolatedOptions options_;
+  detail::SandboxFolders folders_;
+};
+
+}  // namespace paddock
+
+#ifndef PADDOCK_COMPILED
+#include <paddock/backends/isolated.ipp>
+#endif

@@ -1,0 +1,36 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <optional>
+#include <span>
+#include <string_view>
+#include <vector>
+
+#include <paddock/backends/bubblewrap.hpp>
+#include <paddock/backends/local_driver.hpp>
+#include <paddock/core/config.hpp>
+
+// The file system that isolated commands see.
+namespace paddock::detail {
+
+inline constexpr std::string_view isolated_root = "/workspace";
+inline constexpr std::string_view isolated_home = "/home/agent";
+
+/// An empty folder and an empty file that nobody may open, to be mounted over what is denied.
+inline constexpr const char* denied_folder = "/.paddock/folder";
+inline constexpr const char* denied_file = "/.paddock/file";
+
+/// The parts of the host's /etc that commands see. None holds a credential or names a user.
+PADDOCK_INLINE std::vector<std::filesystem::path> shown_etc_paths();
+
+/// Mounts the areas, the home folder and /etc in a new sandbox, hides the processes that are not commands, and makes
+/// the rest read-only. Throws std::system_error, or SandboxUnavailableError.
+PADDOCK_INLINE void furnish(const Bubblewrap& sandbox, std::span<const Area> areas, const SandboxFolder& folder,
+                            std::optional<std::uint32_t> host_user);
+
+}  // namespace paddock::detail
+
+#ifndef PADDOCK_COMPILED
+#include <paddock/backends/isolated_view.ipp>
+#endif

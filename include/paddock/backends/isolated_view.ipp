@@ -1,0 +1,178 @@
+#pragma once
+
+#include <paddock/backends/isolated_view.hpp>
+
+#include <fcntl.h>
+#include <sched.h>
+#include <sys/mount.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <algorithm>
+
+#include <paddock/os/mount.hpp>
+
+namespace paddock::detail {
+
+PADDOCK_INLINE std::vector<std::filesystem::path> shown_etc_paths() {
+  std::vector<std::filesystem::path> paths;
+  for (const std::string_view name :
+       {"alternatives", "ca-certificates", "crypto-policies",  "debian_version",  "fonts",
+        "java",         "ld.so.cache",     "ld.so.conf",       "ld.so.conf.d",    "mime.types",
+        "os-release",   "pki/ca-trust",    "pki/tls/cert.pem", "pki/tls/certs",   "protocols",
+        "services",     "ssl/cert.pem",    "ssl/certs",        "ssl/openssl.cnf", "terminfo"}) {
+    std::string path = concat({"/etc/", name});
+    if (::access(path.c_str(), F_OK) == 0) paths.emplace_back(std::move(path));
+  }
+  for_each_name(Fd(::open("/etc", O_RDONLY | O_DIRECTORY | O_CLOEXEC)), [&](std::string_view name) {
+    if (name.starts_with("java-")) paths.emplace_back(concat({"/etc/", name}));
+  });
+  return paths;
+}
+
+class Furnisher {
+ public:
+  Furnisher(const Bubblewrap& sandbox, std::optional<std::uint32_t> host_user)
+      : sandbox_(sandbox), host_user_(host_user) {}
+
+  void run(std::span<const Area> areas, const SandboxFolder& folder) {
+    const auto etc = shown_etc_paths();
+    const auto clone_all = [&] {
+      for (const auto& path : etc) add(open(path), path, false);
+      add(open(folder.home()), isolated_home, true);
+      for (const Area& area : areas) add_area(area);
+    };
+    // Only root can map owners, and only from the host's own namespaces.
+    const bool from_host = host_user_ && ignoring_errors([&] { (void)clone_mount(open("/usr"), false); });
+    if (from_host) clone_all();
+    if (host_user_) {
+      os_check(::chown(folder.home().c_str(), *host_user_, *host_user_), "cannot hand over the home folder");
+      for (const Area& area : areas) hand_over(area, area.host == folder.workspace(), from_host);
+    }
+
+    run_apart([&] {
+      sandbox_.enter(CLONE_NEWUSER);
+      if (!from_host) {
+        os_check(::unshare(CLONE_NEWNS), "cannot copy the host's mounts");  // only a mount of one's own can be cloned
+        clone_all();
+      }
+      sandbox_.enter(CLONE_NEWNS);
+      ::umask(022);
+      write_own_files();
+      for (const auto& piece : pieces_) attach(piece);
+      make_mount_read_only("/");
+
+      // A command shares the harness's memory until it executes, and /proc would show the harness's arguments.
+      const unsigned long flags = MS_REMOUNT | MS_NOSUID | MS_NODEV | MS_NOEXEC;
+      os_check(::mount(nullptr, "/proc", nullptr, flags, "hidepid=ptraceable"), "cannot restrict /proc");
+      if (::access("/proc/keys", F_OK) == 0) attach_mount(clone_mount(open(denied_file), false), open("/proc/keys"));
+    });
+  }
+
+ private:
+  struct Piece {
+    Fd mount;
+    std::filesystem::path at;
+    const Area* area = nullptr;
+  };
+
+  static Fd open(const std::filesystem::path& path) {
+    const std::string what = concat({"cannot open '", printable(path.native()), "'"});
+    return Fd(os_check(::open(path.c_str(), O_PATH | O_CLOEXEC), what));
+  }
+
+  static struct stat status_of(const Fd& file) {
+    struct stat status{};
+    os_check(::fstat(file.get(), &status), "cannot examine a mount");
+    return status;
+  }
+
+  void add(const Fd& source, std::filesystem::path at, bool writable, const Area* area = nullptr) {
+    pieces_.push_back({clone_mount(source, writable), std::move(at), area});
+  }
+
+  void add_area(const Area& area) {
+    // The path is looked up again, since a handle from another namespace cannot be cloned.
+    Fd source = open(area.is_file ? area.host.parent_path() : area.host);
+    const auto now = status_of(source);
+    const auto before = status_of(area.folder.handle());
+    if (area.is_file) source = open_beneath(source, area.host.filename().c_str(), O_PATH);
+    if (!source || now.st_dev != before.st_dev || now.st_ino != before.st_ino) {
+      throw SandboxUnavailableError(concat({"'", printable(area.host.native()), "' has been moved or replaced"}));
+    }
+    add(source, area.path.starts_with('/') ? area.path : join_path(isolated_root, area.path), area.writable, &area);
+  }
+
+  /// Under root, commands are another user, who must be able to use the area as its owner would.
+  void hand_over(const Area& area, bool is_own, bool can_map) const {
+    const std::uint32_t user = *host_user_;
+    const auto owner = status_of(open(area.host));
+    if (owner.st_uid != user && can_map) {
+      const Piece& piece = *std::ranges::find(pieces_, &area, &Piece::area);
+      if (map_mount_owner(piece.mount, owner.st_uid, owner.st_gid, user)) return;
+    }
+    if (is_own) {
+      const auto give = [&](const FileInfo& info) {
+        const Fd entry = area.folder.open(info.path, O_PATH | O_NOFOLLOW);
+        os_check(::fchownat(entry.get(), "", user, user, AT_EMPTY_PATH), "cannot hand over the workspace");
+        return true;
+      };
+      give({.path = "."});
+      area.folder.walk(".", give);
+    } else if (area.writable && owner.st_uid != user) {
+      throw SandboxUnavailableError(
+          concat({"cannot make '", printable(area.host.native()),
+                  "' writable in the sandbox: commands never run as root, and ",
+                  "its owner cannot be mapped to theirs here. Run as an ordinary user, or give the folder to user ",
+                  std::to_string(user), ", or move it to ext4, XFS or Btrfs"}));
+    }
+  }
+
+  static void make_file(const char* path, mode_t mode, std::string_view text) {
+    const Fd file(os_check(::open(path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode), "cannot make a file"));
+    os_check(write_all(file, text) ? 0 : -1, "cannot write a file");
+  }
+
+  static void write_own_files() {
+    const std::string id = std::to_string(sandbox_user);
+    std::filesystem::create_directory("/etc");
+    make_file("/etc/passwd", 0644,
+              concat({"root:x:0:0::/:/bin/false\nagent:x:", id, ":", id, ":agent:", isolated_home,
+                      ":/bin/sh\nnobody:x:65534:65534::/:/bin/false\n"}));
+    make_file("/etc/group", 0644, concat({"root:x:0:\nagent:x:", id, ":\nnogroup:x:65534:\n"}));
+    make_file("/etc/hosts", 0644, "127.0.0.1 localhost sandbox\n::1 localhost\n");
+    make_file("/etc/nsswitch.conf", 0644, "passwd: files\ngroup: files\nhosts: files\n");
+    std::filesystem::create_symlink("/proc/mounts", "/etc/mtab");
+    std::filesystem::create_directory("/var");
+    std::filesystem::create_symlink("/tmp", "/var/tmp");
+    std::filesystem::create_directory(std::filesystem::path(denied_file).parent_path());
+    make_file(denied_file, 0, "");
+    os_check(::mkdir(denied_folder, 0), "cannot make a folder");
+  }
+
+  static void attach(const Piece& piece) {
+    // What lies in the workspace is untrusted, and its mount points have been made already.
+    if (piece.area != nullptr && piece.area->path != "." && !piece.area->path.starts_with('/')) {
+      const Fd point = open_beneath(open(isolated_root), piece.area->path.c_str(), O_PATH | O_DIRECTORY);
+      os_check(point.get(), "cannot open a mount point");
+      return attach_mount(piece.mount, point);
+    }
+    if (!std::filesystem::exists(piece.at)) {
+      const bool is_folder = S_ISDIR(status_of(piece.mount).st_mode);
+      std::filesystem::create_directories(is_folder ? piece.at : piece.at.parent_path());
+      if (!is_folder) make_file(piece.at.c_str(), 0, "");
+    }
+    attach_mount(piece.mount, open(piece.at));
+  }
+
+  const Bubblewrap& sandbox_;
+  std::optional<std::uint32_t> host_user_;
+  std::vector<Piece> pieces_;
+};
+
+PADDOCK_INLINE void furnish(const Bubblewrap& sandbox, std::span<const Area> areas, const SandboxFolder& folder,
+                            std::optional<std::uint32_t> host_user) {
+  Furnisher(sandbox, host_user).run(areas, folder);
+}
+
+}  // namespace paddock::detail
