@@ -6,7 +6,7 @@ TEST_CASE("the validator refuses bodies that depart from the specification") {
   const auto fault_in = [](const char* body) {
     return support::openai_spec().fault("CreateResponse", Json::parse(body));
   };
-  CHECK(fault_in(R"({"model":"m","input":[{"role":"user","content":"hi"}]})") == "");
+  CHECK(fault_in(R"({"model":"m","input":[{"role":"user","content":"hi"}]})") == support::no_fault);
   CHECK(fault_in(R"({"max_tokens":50})") == "/max_tokens is not in the schema");
   CHECK_THAT(fault_in(R"({"temperature":3})"), support::contains("/temperature"));
   CHECK_THAT(fault_in(R"({"stream":"yes"})"), support::contains("/stream"));
@@ -31,7 +31,7 @@ TEST_CASE("the scripted server's replies fit the specification") {
   const std::string body = pd::detail::HttpClient(server.url()).send({.body = {request.dump()}}).body;
   const support::OpenApi& spec = support::openai_spec();
   if (!wire.stream) {
-    CHECK(spec.fault(wire.chat ? "CreateChatCompletionResponse" : "Response", Json::parse(body)) == "");
+    CHECK(spec.fault(wire.chat ? "CreateChatCompletionResponse" : "Response", Json::parse(body)) == support::no_fault);
     return;
   }
   int events = 0;
@@ -39,7 +39,7 @@ TEST_CASE("the scripted server's replies fit the specification") {
     if (event.data == "[DONE]") return;
     ++events;
     CHECK(spec.fault(wire.chat ? "CreateChatCompletionStreamResponse" : "ResponseStreamEvent",
-                     Json::parse(event.data)) == "");
+                     Json::parse(event.data)) == support::no_fault);
   });
   CHECK(events >= 4);
 }

@@ -36,7 +36,7 @@ TEST_CASE("requests with every setting fit OpenAI's specification") {
   CHECK(asker.ask(model).model == "other");
 
   const auto request = server.requests().at(1);
-  CHECK(support::openai_request_fault(request) == "");
+  CHECK(support::openai_request_fault(request) == support::no_fault);
   CHECK(request.target == (wire.chat ? "/v1/chat/completions" : "/v1/responses"));
   CHECK(request.headers.at("authorization") == "Bearer sk-scripted-key");
   CHECK(request.headers.at("x-trace") == "1");
@@ -84,7 +84,7 @@ TEST_CASE("Responses carries hosted tools, stored prompts and server-managed his
         .previous_response_id = "resp_1"}
       .ask(model);
   Asker{.conversation_id = "conv_1"}.ask(model);
-  for (const auto& request : server.requests()) CHECK(support::openai_request_fault(request) == "");
+  for (const auto& request : server.requests()) CHECK(support::openai_request_fault(request) == support::no_fault);
   const Json first = server.requests()[0].json();
   CHECK(first.at("tools") == R"([{"type":"web_search"}])"_json);
   CHECK(first.at("tool_choice").at("tools") == first.at("tools"));

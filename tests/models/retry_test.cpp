@@ -22,13 +22,13 @@ pd::Duration first_delay(const support::ServerStep& step, Wire wire = {}) {
 
 TEST_CASE("a request rides out 429, 500, a reset and a cut body, and gives each call once") {
   FOR_EACH_WIRE(wire);
-  const ModelServer server{fault::status(429, "slow down"), fault::status(500), fault::reset(),
+  const ModelServer server{fault::reset(), fault::status(429, "slow down"), fault::status(500),
                            fault::cut(script::call("add", R"({"a":1})")), script::call("add", R"({"a":2})")};
   Asker asker{.tools = {&add_tool}, .stream = wire.stream};
   CHECK(calls_in(asker.ask(wire.client(server.options()))) == std::vector<std::string>{R"(add {"a":2})"});
   const auto retries = asker.all<pd::Retrying>();
   REQUIRE(retries.size() == 4);
-  CHECK_THAT(retries[0].reason, support::contains("429: slow down"));
+  CHECK_THAT(retries[1].reason, support::contains("429: slow down"));
   CHECK(retries[3].attempt == 4);
   CHECK((retries[3].delay >= 6ms && retries[3].delay <= 8ms));
   for (const auto& request : server.requests()) CHECK(request.body == server.requests()[0].body);
@@ -163,7 +163,9 @@ TEST_CASE("a fallback answers once the first model's retries are spent, and says
 }
 
 TEST_CASE("a fallback hides no bad key or bad request, unless told to") {
-  const auto failing = [](auto error) { return pd::ScriptedModel([=](const auto&) { return script::fail(error); }); };
+  const auto failing = [](const auto& error) {
+    return pd::ScriptedModel([=](const auto&) { return script::fail(error); });
+  };
   const pd::ScriptedModel spare{script::say("hi")};
   const pd::Fallback unauthorised{failing(pd::ModelServerError("key", 401)), spare};
   CHECK_ERROR(Asker{}.ask(unauthorised), pd::ModelServerError, "key");

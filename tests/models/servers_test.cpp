@@ -68,7 +68,7 @@ TEST_CASE("without custom tools, a text tool and its past calls become functions
   asker.history.push_back(pd::ToolResult{.call_id = "c", .form = pd::CallForm::custom});
   asker.ask(pd::OpenAI(server.options()));
   const auto request = server.requests().at(1);
-  CHECK(support::openai_request_fault(request) == "");
+  CHECK(support::openai_request_fault(request) == support::no_fault);
   CHECK(request.json()["input"][1]["arguments"] == R"({"patch":"p"})");
 
   auto options = server.options();

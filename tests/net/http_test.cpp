@@ -133,6 +133,22 @@ TEST_CASE("a connection that the server closed, or said it would, is not used ag
   CHECK(warning.connections() == 2);
 }
 
+TEST_CASE("a request that meets a closing connection goes again only if it is repeatable") {
+  const LoopbackServer server([](Peer& peer) {
+    peer.read_request();
+    peer.respond(200, "first");
+    const auto second = peer.read_request();
+    if (second && second->body == "begun") peer.send("HTTP/1.1 200 OK\r\n");
+  });
+  const HttpClient client(server.url());
+  client.send({});
+  CHECK(client.send({.repeatable = true}).body == "first");
+  CHECK_THROWS_AS(client.send({}), pd::HttpError);
+  client.send({});
+  CHECK_THROWS_AS(client.send({.body = {"begun"}, .repeatable = true}), pd::HttpError);
+  CHECK(server.connections() == 3);
+}
+
 TEST_CASE("threads share a client, which keeps a bounded number of connections") {
   constexpr std::size_t count = pd::limits::http_idle_connections + 1;
   std::latch all_arrived(count);

@@ -5,6 +5,8 @@
 #include <httplib.h>
 #include <openssl/pem.h>
 
+#include <catch2/generators/catch_generators.hpp>
+
 #include <paddock/net/http.hpp>
 
 #include "support/local_service.hpp"
@@ -99,6 +101,16 @@ TEST_CASE("a certificate must be trusted, current and for the host") {
 
   const support::ScopedVariable system_authorities("SSL_CERT_FILE", site.certificate());
   CHECK(HttpClient(site.at("https://localhost")).send({}).ok());
+}
+
+TEST_CASE("a CA file may be saved with a byte-order mark, CRLF and no last newline") {
+  const EchoSite site("DNS:localhost");
+  std::string saved = "\xEF\xBB\xBF";
+  for (const char c : support::read_file(site.certificate())) saved += c == '\n' ? "\r\n" : std::string(1, c);
+  saved.resize(saved.find("\r\n-----BEGIN PRIVATE"));
+  const support::TempDir folder;
+  support::write_file(folder / "my ca.pem", saved);
+  CHECK(HttpClient(site.at("https://localhost"), {.ca_file = folder / "my ca.pem"}).send({}).ok());
 }
 
 TEST_CASE("a CA file is read only for https, and a bad one is named") {

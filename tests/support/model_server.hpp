@@ -34,7 +34,7 @@ ServerStep status(int status, const std::string& message = "scripted failure", c
 ServerStep raw(int status, std::string body, std::string headers = "Content-Type: application/json\r\n");
 /// A stream with these as the data of its events.
 ServerStep events(const std::vector<std::string>& data);
-/// A TCP reset in place of a response.
+/// A TCP reset in place of a response. On a connection that was used before, a client asks again with no `Retrying`.
 ServerStep reset();
 /// Most of the reply, and then the connection closes. A stream has given all its deltas by then.
 ServerStep cut(paddock::script::Reply reply);

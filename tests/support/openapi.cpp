@@ -109,7 +109,7 @@ class Checker {
       if (auto departure = check(properties->at("type"), value["type"], place + "/type")) return departure;
     }
     for (const std::string key : schema.value("required", json::array())) {
-      if (!value.contains(key)) return Departure{place + "/" + key, "is missing"};
+      if (!value.contains(key)) return Departure{(place + "/").append(key), "is missing"};
     }
     for (const auto& member : value.items()) {
       const bool named = names(member.key());

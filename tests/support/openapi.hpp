@@ -24,6 +24,9 @@ class OpenApi {
   nlohmann::json document_;
 };
 
+/// To compare a fault with, so that a failed check shows it.
+inline const std::string no_fault;
+
 /// OpenAI's published document. Calls `missing` without it.
 const OpenApi& openai_spec();
 

@@ -60,6 +60,7 @@ class HttpExchange final : private httplib::ClientImpl, private httplib::Stream 
   }
 
   [[nodiscard]] bool keeps_connection() const { return keeps_connection_; }
+  [[nodiscard]] bool heard_server() const { return status_line_bytes_ > 0; }
 
  private:
   void keep_head(const httplib::Response& head) {
@@ -116,7 +117,8 @@ class HttpExchange final : private httplib::ClientImpl, private httplib::Stream 
     if (in_status_line_) {
       // The library matches this line with std::regex, which takes stack in proportion to its length.
       in_status_line_ = !ascii::contains(bytes, "\n");
-      if (++status_line_bytes_ > limits::http_status_line_bytes) return -1;
+      status_line_bytes_ += bytes.size();
+      if (status_line_bytes_ > limits::http_status_line_bytes) return -1;
     }
     return static_cast<ssize_t>(bytes.copy(data, size));
   }

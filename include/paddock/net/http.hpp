@@ -63,10 +63,13 @@ struct HttpRequest {
   /// If set, it receives the body of a 2xx response as that arrives, and returns false once it has had enough.
   std::function<bool(const HttpResponse& head, std::string_view bytes)> on_body{};
   std::stop_token stop{};
+  /// A server may close a kept connection just as it is used again. If this is set and no byte of a response has come,
+  /// the request then goes once more, on a new connection.
+  bool repeatable = false;
 };
 
 /// Sends requests to one server, from any number of threads, over connections that it keeps alive. Copies share them.
-/// It follows no redirect, and never sends a request twice.
+/// It follows no redirect, and sends a request twice only if that is `repeatable`.
 class HttpClient {
  public:
   /// Throws UserError for a bad URL or proxy. Nothing is opened or loaded before the first request.

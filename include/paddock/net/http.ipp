@@ -86,16 +86,22 @@ class HttpClient::Pool {
     check_request_line(request);
     httplib::Headers headers = headers_for(request);
     const Patience patience = Patience{.idle = options_.idle_timeout, .stop = request.stop}.within(options_.timeout);
-    std::unique_ptr<NetConnection> connection = take_idle();
-    if (!connection) connection = open(patience.within(options_.connect_timeout));
-    try {
+    for (std::unique_ptr<NetConnection> connection = take_idle();; connection.reset()) {
+      const bool reused = connection != nullptr;
+      if (!reused) connection = open(patience.within(options_.connect_timeout));
       HttpExchange exchange(*connection, request, options_, patience);
-      HttpResponse response = exchange.run(target_for(request.path), std::move(headers));
-      if (exchange.keeps_connection()) keep(std::move(connection));
-      return response;
-    } catch (const HttpError& error) {
-      throw_if_stopped(request.stop);
-      throw HttpError(error.kind(), concat({"the request to ", route(), " failed: ", error.what()}));
+      try {
+        HttpResponse response = exchange.run(target_for(request.path), std::move(headers));
+        if (exchange.keeps_connection()) keep(std::move(connection));
+        return response;
+      } catch (const HttpError& error) {
+        throw_if_stopped(request.stop);
+        const bool stale = reused && error.kind() == HttpError::Kind::broken && !exchange.heard_server();
+        if (!stale || !request.repeatable) {
+          throw HttpError(error.kind(), concat({"the request to ", route(), " failed: ", error.what()}));
+        }
+        headers = headers_for(request);
+      }
     }
   }
 

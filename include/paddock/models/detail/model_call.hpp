@@ -104,7 +104,8 @@ class ModelCall {
                                                        .headers = headers_,
                                                        .body = body_.pieces(),
                                                        .on_body = std::ref(on_body),
-                                                       .stop = request_.stop});
+                                                       .stop = request_.stop,
+                                                       .repeatable = repeatable()});
     if (rephrased || (!response.ok() && recognise(response))) return std::nullopt;
     if (!response.ok()) throw read_fault(response);
     if (!reader) throw unfinished_reply();
