@@ -20,10 +20,12 @@ struct Sandbox {
   std::string sandbox_id{};
   std::string manifest_hash{};
   std::vector<Revision> repositories{};
+  std::string restored_from{};  ///< The id of a snapshot, if it was made from one.
 };
 
 struct Snapshot {
   std::string snapshot_id{};
+  std::string sandbox_id{};
 };
 
 /// A call that acted on the sandbox.
@@ -32,7 +34,7 @@ struct Command {
   std::string tool{};
   std::string arguments{};
   bool failed = false;
-  std::optional<int> exit_code{};  ///< None for a patch, or for a command that was still running.
+  std::optional<int> exit_code{};  ///< None for a patch, or for a command that was interrupted or still running.
 };
 
 struct Decision {

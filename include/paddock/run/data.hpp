@@ -10,6 +10,7 @@
 #include <paddock/core/history.hpp>
 #include <paddock/run/audit.hpp>
 #include <paddock/sandbox/session.hpp>
+#include <paddock/sandbox/snapshot_store.hpp>
 
 // The value that a run is. The plain structs here are stored field by field, and their enums by name.
 
@@ -25,15 +26,20 @@ namespace detail {
 
 enum class Stage : std::uint8_t { proposed, awaiting_approval, rejected, approved, started, done };
 
+/// Whether a call may run again if a crash finds it `started`.
+enum class Repeat : std::uint8_t { never, from_checkpoint, always };
+
 struct CallProgress {
   Stage stage = Stage::proposed;
   bool handoff = false;
   bool concurrent = false;
-  bool repeatable = false;  ///< Whether it may run again if a crash finds it `started`.
+  Repeat repeat = Repeat::never;
   bool failed = false;
   bool edited = false;
   bool posted = false;                    ///< Whether its result has gone to the outbox.
   std::optional<std::string> text_key{};  ///< For a text tool called as a function: the parameter that holds the text.
+
+  bool operator==(const CallProgress&) const = default;
 };
 
 /// History that the server keeps.
@@ -52,17 +58,29 @@ struct StandingDecision {
   std::string message{};
 };
 
+/// For whom a workspace is persisted.
+enum class Keeper : std::uint8_t { nobody, run, caller };
+
 struct SandboxPosition {
-  std::string agent{};                   ///< The one that was active when the sandbox started.
-  std::optional<std::string> session{};  ///< A SessionState, while the workspace is kept on disk.
-  std::string first_snapshot{};          ///< What `diff` and `apply` compare with.
-  std::string snapshot{};                ///< The latest checkpoint.
+  std::string agent{};  ///< The one that was active when the sandbox started.
+  bool shared = false;  ///< Whether it is the outer run's, which then has all that follows.
+  std::string backend{};
+  std::string id{};  ///< Empty for the caller's live session, or where the backend cannot attach.
+  Keeper keeper = Keeper::nobody;
+  std::string first_snapshot{};  ///< What `diff` and `apply` compare with.
+  std::string snapshot{};        ///< The latest checkpoint.
+  bool behind = false;           ///< Whether that checkpoint may lack the work of a finished call.
+
+  /// Whether it is for the run to keep, release or delete.
+  [[nodiscard]] bool is_own() const { return !id.empty() && keeper != Keeper::caller; }
+  [[nodiscard]] SessionState session_state() const { return {.backend = backend, .id = id}; }
 };
 
 /// All of a run that is of fixed size.
 struct Position {
   std::string id{};
   std::string task_id{};
+  std::string title{};
   std::string trace_id{};
   std::string library_version{};
   std::int64_t started_unix_ms = 0;
@@ -126,9 +144,19 @@ struct RunData {
   History history{};  ///< `base`, then `items` from `tail_begin` on.
   std::optional<Session> session{};
   bool owns_session = true;
+  std::vector<SnapshotStore::Hold> pins{};  ///< Of the snapshots that the journal has yet to name.
 
   [[nodiscard]] const ToolCall& call(const Call& entry) const { return *reply[entry.item].as<ToolCall>(); }
 };
+
+/// Calls `visit` with `run` and with each run nested in it.
+template <class Data, class Visit>
+void for_each_run(Data& run, const Visit& visit) {
+  visit(run);
+  for (auto& call : run.calls) {
+    for (auto& nested : call.nested) for_each_run(nested, visit);
+  }
+}
 
 }  // namespace detail
 }  // namespace paddock

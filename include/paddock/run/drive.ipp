@@ -3,6 +3,7 @@
 #include <paddock/run/drive.hpp>
 
 #include <algorithm>
+#include <array>
 #include <iterator>
 #include <utility>
 
@@ -55,6 +56,8 @@ inline RunData new_run(const Setup& setup, const Input& input) {
                      .team = names_of(setup.team),
                      .agent = setup.team.front().name},
               .staged = {input.items().begin(), input.items().end()}};
+  if (const auto* first = input.items().front().as<Message>())
+    run.at.title = utf8_head(first->text, limits::run_title_bytes);
   if (options.previous_response_id) run.at.server = ServerHistory{.id = *options.previous_response_id};
   if (options.conversation_id) run.at.server = ServerHistory{.conversation = true, .id = *options.conversation_id};
   if (options.conversation) {
@@ -89,14 +92,19 @@ inline RunData resumed_run(const Setup& setup, RunData run) {
 
 PADDOCK_INLINE RunState drive(const Setup& setup, Origin origin) {
   check_setup(setup);
+  const auto& store = setup.options.store;
+  std::optional<JournalWriter> journal;
   if (const auto* id = std::get_if<RunId>(&origin)) {
-    if (!setup.options.store) throw UserError("resuming a run by its id needs a store");
-    origin = setup.options.store->load(id->text);
+    if (!store) throw UserError("resuming a run by its id needs a store");
+    journal.emplace(*store, id->text);  // first, so that what is loaded cannot go stale
+    origin = store->load(id->text);
   }
   const auto* input = std::get_if<Input>(&origin);
-  return Driver(setup, input != nullptr ? new_run(setup, *input)
-                                        : resumed_run(setup, std::move(std::get<RunState>(origin).data())))
-      .execute();
+  RunData run =
+      input != nullptr ? new_run(setup, *input) : resumed_run(setup, std::move(std::get<RunState>(origin).data()));
+  if (store && !journal) journal.emplace(*store, run.at.id);
+  if (journal) journal->go_on_from(run);
+  return Driver(setup, std::move(run), journal ? &*journal : nullptr).execute();
 }
 
 PADDOCK_INLINE RunState drive_nested(ToolContext& call, std::span<const AgentSpec> team, const Host* host,
@@ -118,12 +126,22 @@ PADDOCK_INLINE RunState drive_nested(ToolContext& call, std::span<const AgentSpe
   const Setup setup{team, host != nullptr ? *host : around.host, options, around.context};
   check_setup(setup);
   auto earlier = outer.driver.nested_run(outer);
-  const bool shares_sandbox = host == nullptr && !options.sandbox.session && !options.sandbox.manifest;
-  RunState state =
-      Driver(setup, earlier ? resumed_run(setup, std::move(*earlier)) : new_run(setup, input), &outer, shares_sandbox)
-          .execute();
-  if (state.paused()) throw Driver::NestedPause{};
-  return state;
+  try {
+    if (earlier) earlier = resumed_run(setup, std::move(*earlier));
+  } catch (const UserError&) {
+    throw Driver::CallPutOff{std::current_exception()};  // the model cannot mend the set-up
+  }
+  const SandboxOptions& own = options.sandbox;
+  const bool shares_sandbox =
+      host == nullptr && !own.session && !own.session_state && !own.manifest && own.snapshot.empty();
+  try {
+    RunState state =
+        Driver(setup, earlier ? std::move(*earlier) : new_run(setup, input), outer, shares_sandbox).execute();
+    if (state.paused()) throw Driver::CallPutOff{};
+    return state;
+  } catch (const StoreError&) {
+    throw Driver::CallPutOff{std::current_exception()};
+  }
 }
 
 }  // namespace paddock::detail

@@ -24,6 +24,9 @@ namespace paddock::detail {
 ///
 /// driver.ipp has the loop; driver_model.ipp, driver_tools.ipp and driver_sandbox.ipp each have one kind of work.
 /// Only concurrent tools and parallel guardrails run on other threads, and they change `run_` under `mutex_`.
+///
+/// Each step that must not be repeated is saved before anyone is told of it, and a call's effect on the workspace is in
+/// a checkpoint before its result is saved. So a crash at any point leaves a journal that agrees with its snapshot.
 class Driver final : public RunServices {
  public:
   /// A ToolContext that knows its call, so that a tool can nest a run in it.
@@ -37,10 +40,13 @@ class Driver final : public RunServices {
     bool alone;  ///< Whether no other call runs beside it.
   };
 
-  /// Unwinds a tool whose nested run waits for approval.
-  struct NestedPause {};
+  /// Unwinds a call that is to be made again: its nested run has paused, or `failure` ends the run.
+  struct CallPutOff {
+    std::exception_ptr failure{};
+  };
 
-  PADDOCK_INLINE Driver(const Setup& setup, RunData run, CallContext* outer = nullptr, bool shares_sandbox = false);
+  PADDOCK_INLINE Driver(const Setup& setup, RunData run, JournalWriter* journal);
+  PADDOCK_INLINE Driver(const Setup& setup, RunData run, CallContext& outer, bool shares_sandbox);
   [[nodiscard]] PADDOCK_INLINE RunState execute();
 
   [[nodiscard]] const Setup& setup() const { return setup_; }
@@ -61,6 +67,14 @@ class Driver final : public RunServices {
   PADDOCK_INLINE void report(ToolNews kind, std::string_view call_id, std::string_view text) override;
 
  private:
+  /// A session, and what the run is to record of it.
+  struct Opened {
+    Session session;
+    SandboxPosition position;
+    bool owned = true;
+    std::string restored_from{};
+  };
+
   // The loop.
   PADDOCK_INLINE void begin();
   PADDOCK_INLINE RunStatus loop();
@@ -97,12 +111,17 @@ class Driver final : public RunServices {
   PADDOCK_INLINE ToolOutput invoke(const ToolSpec& tool, CallContext& context, std::exception_ptr& fatal);
   PADDOCK_INLINE void answer(Call& call, ToolOutput output);
   PADDOCK_INLINE void hand_off();
+  [[nodiscard]] static PADDOCK_INLINE Repeat repeat_of(const ToolSpec& tool, const CallContext& call);
   PADDOCK_INLINE void settle_interrupted_calls();
 
   // The sandbox.
-  PADDOCK_INLINE Session open_session();
+  PADDOCK_INLINE Opened open_session();
   [[nodiscard]] PADDOCK_INLINE ManifestSpec trusted_manifest() const;
-  PADDOCK_INLINE void end_sandbox();
+  PADDOCK_INLINE Snapshot take_snapshot(const Session& session, const std::stop_token& stop);
+  PADDOCK_INLINE void note_snapshot(Snapshot snapshot);
+  PADDOCK_INLINE void checkpoint();
+  PADDOCK_INLINE void stop_sandbox();
+  PADDOCK_INLINE void save_and_release();
 
   /// Calls one hook of the run, then that of the active agent.
   template <class Hook, class... Arguments>
@@ -125,12 +144,11 @@ class Driver final : public RunServices {
 
   const Setup& setup_;
   RunData run_;
-  CallContext* outer_;
-  bool shares_sandbox_;
-  bool crashed_;
+  JournalWriter* journal_;  // the root's
+  CallContext* outer_ = nullptr;
+  bool shares_sandbox_ = false;
   StopScope stop_;
   RunContext context_;
-  std::optional<JournalWriter> journal_;
 
   std::optional<Recorder> own_recorder_;
   Recorder* recorder_;
@@ -148,9 +166,10 @@ class Driver final : public RunServices {
   ModelTraits traits_;
 
   std::optional<Session> view_;
+  std::vector<Skipped> skipped_;  // by the last snapshot
   std::vector<std::string> warnings_;
   mutable std::mutex mutex_;
-  std::mutex sandbox_mutex_;
+  std::mutex sandbox_mutex_;  // for `view_` and snapshots; taken before `mutex_`
   std::mutex event_mutex_;
 };
 

@@ -5,32 +5,44 @@
 #include <algorithm>
 #include <memory>
 
+#include <paddock/run/workspaces.hpp>
+#include <paddock/sandbox/redactor.hpp>
+
 namespace paddock::detail {
 
-PADDOCK_INLINE Driver::Driver(const Setup& setup, RunData run, CallContext* outer, bool shares_sandbox)
+PADDOCK_INLINE Driver::Driver(const Setup& setup, RunData run, JournalWriter* journal)
     : setup_(setup),
       run_(std::move(run)),
-      outer_(outer),
-      shares_sandbox_(shares_sandbox),
-      crashed_(run_.at.status == RunStatus::running),
+      journal_(journal),
       stop_(setup.options.stop, setup.options.deadline),
       context_(*this, stop_.token()),
-      recorder_(outer != nullptr ? outer->driver.recorder_
-                                 : &own_recorder_.emplace(setup.options.tracing, run_.at.trace_id, setup.team[0].name)),
-      traced_items_(run_.items.size()) {
-  if (setup.options.store) journal_.emplace(*setup.options.store, run_);
-}
+      recorder_(&own_recorder_.emplace(setup.options.tracing, run_.at.trace_id, setup.team[0].name)),
+      traced_items_(run_.items.size()) {}
+
+PADDOCK_INLINE Driver::Driver(const Setup& setup, RunData run, CallContext& outer, bool shares_sandbox)
+    : setup_(setup),
+      run_(std::move(run)),
+      journal_(outer.driver.journal_),
+      outer_(&outer),
+      shares_sandbox_(shares_sandbox),
+      stop_(setup.options.stop, setup.options.deadline),
+      context_(*this, stop_.token()),
+      recorder_(outer.driver.recorder_),
+      traced_items_(run_.items.size()) {}
 
 PADDOCK_INLINE RunState Driver::execute() {
   run_span_ = recorder_->begin(outer_ != nullptr ? outer_->span : 0, RunSpan{});
   std::exception_ptr failure;
+  bool begun = false;
   try {
     begin();
+    begun = true;
+    settle_interrupted_calls();
     run_.at.status = loop();
   } catch (...) {
     failure = note_failure();
   }
-  conclude(failure);
+  if (begun) conclude(failure);  // otherwise the store and the workspace stay as they were
 
   leave_agent();
   run_span_.data = RunSpan{run_.at.usage};
@@ -53,8 +65,8 @@ inline bool ends_with_items(std::span<const Item> items, std::span<const Item> t
 }
 
 PADDOCK_INLINE void Driver::begin() {
-  // A crash may have come between the conversation's write and the journal's.
-  if (crashed_ && run_.at.input_checked && !run_.outbox.empty() &&
+  // The conversation may have taken these just before a crash or a lost connection.
+  if (run_.at.input_checked && !run_.outbox.empty() &&
       ends_with_items(setup_.options.conversation->items(), run_.outbox)) {
     run_.outbox.clear();
   }
@@ -64,20 +76,20 @@ PADDOCK_INLINE void Driver::begin() {
   enter_agent();
   if (run_.at.sandbox) (void)sandbox();
   run_.at.status = RunStatus::running;
-  settle_interrupted_calls();
+  save_and_release();
 }
 
 PADDOCK_INLINE RunStatus Driver::loop() {
+  const auto* asked = root().setup_.halt;
   for (;;) {
-    save();
     store_conversation();
     const Step next = next_step(run_);
     if (std::holds_alternative<step::Finish>(next)) return RunStatus::completed;
     if (std::holds_alternative<step::AwaitApproval>(next)) return RunStatus::paused;
 
-    const Halt halt = setup_.halt != nullptr ? setup_.halt->load() : Halt::none;
+    const Halt halt = asked != nullptr ? asked->load() : Halt::none;
     if (halt == Halt::pause) return RunStatus::paused;
-    if (halt == Halt::cancel_after_turn && run_.reply.empty()) throw Cancelled();
+    if (halt == Halt::cancel_after_turn && outer_ == nullptr && run_.reply.empty()) throw Cancelled();
     throw_if_stopped(context_.stop());
 
     std::visit(
@@ -89,12 +101,30 @@ PADDOCK_INLINE RunStatus Driver::loop() {
   }
 }
 
+/// Cuts each absolute path to its last part. One in quotes may hold spaces.
+inline std::string without_host_paths(std::string_view text) {
+  std::string out;
+  for (std::size_t i = 0; i < text.size(); ++i) {
+    const char before = i == 0 ? ' ' : text[i - 1];
+    if (text[i] == '/' && std::string_view(" \n'\"([=").find(before) != std::string_view::npos) {
+      const auto end = before == '\'' || before == '"' ? text.find(before, i) : text.find_first_of(" \n)]", i);
+      if (const auto last = text.substr(0, end).rfind('/'); last != i) {
+        out += "...";
+        i = last;
+      }
+    }
+    out += text[i];
+  }
+  return out;
+}
+
 /// Records the exception being handled as the run's failure, and returns it as an Error.
 PADDOCK_INLINE std::exception_ptr Driver::note_failure() {
   const auto note = [&](Failure kind, const Error& error, std::exception_ptr thrown = std::current_exception()) {
     run_.at.status = RunStatus::failed;
     run_.at.failure = kind;
-    run_.at.error = error.what();
+    run_.at.error =
+        without_host_paths(Redactor(run_.session ? run_.session->manifest() : trusted_manifest())(error.what()));
     return thrown;
   };
   const auto instead = [&](Failure kind, const auto& error) {
@@ -121,6 +151,14 @@ PADDOCK_INLINE std::exception_ptr Driver::note_failure() {
   }
 }
 
+inline std::string message_of(const std::exception_ptr& failure) {
+  try {
+    std::rethrow_exception(failure);
+  } catch (const std::exception& error) {
+    return error.what();
+  }
+}
+
 /// Keeps all that can be kept. Each part is tried even if an earlier one fails.
 PADDOCK_INLINE void Driver::conclude(std::exception_ptr& failure) {
   const auto attempt = [&](const auto& work) {
@@ -129,7 +167,7 @@ PADDOCK_INLINE void Driver::conclude(std::exception_ptr& failure) {
     } catch (const std::exception& error) {
       if (!failure) {
         failure = note_failure();
-      } else if (error.what() != run_.at.error) {
+      } else if (error.what() != message_of(failure) && std::ranges::count(warnings_, error.what()) == 0) {
         warnings_.emplace_back(error.what());
       }
     }
@@ -151,8 +189,10 @@ PADDOCK_INLINE void Driver::conclude(std::exception_ptr& failure) {
       });
     }
   }
-  attempt([&] { end_sandbox(); });
-  attempt([&] { save(); });
+  attempt([&] { checkpoint(); });
+  attempt([&] { stop_sandbox(); });
+  if (journal_ != nullptr && run_.at.status != RunStatus::completed) attempt([&] { keep_workspace(run_); });
+  attempt([&] { save_and_release(); });
 }
 
 PADDOCK_INLINE void Driver::enter_agent() {
@@ -171,7 +211,9 @@ PADDOCK_INLINE void Driver::leave_agent() {
 /// Put off until the agent has work to do, so that a blocking guardrail or a pause costs no sandbox.
 PADDOCK_INLINE void Driver::start_agent(RunContext& context) {
   if (active_->started()) return;
+  const bool opens_sandbox = active_->spec().sandboxed && !run_.at.sandbox;
   active_->start(context);
+  if (opens_sandbox) save();
   if (std::ranges::count(started_agents_, &active_->spec()) == 0) started_agents_.push_back(&active_->spec());
   call_hooks(&Hooks::on_agent_start, context);
 }
@@ -238,6 +280,7 @@ PADDOCK_INLINE void Driver::end_turn() {
   if (kept) rewrite_history(run_, *kept);
   run_.at.final_output = output;
   run_.at.agent = std::exchange(run_.at.handoff, {}).value_or(run_.at.agent);
+  save();
 
   for (std::size_t i = reply_begin; answer_only && i < run_.items.size(); ++i) announce(run_.items[i]);
   if (output) call_hooks(&Hooks::on_agent_end, context_, *output);
@@ -252,7 +295,7 @@ PADDOCK_INLINE Driver& Driver::root() { return outer_ != nullptr ? outer_->drive
 
 /// A nested run is saved as part of the call that holds it. Without a journal, that matters only once it stops.
 PADDOCK_INLINE void Driver::save() {
-  if (!root().journal_ && (outer_ == nullptr || run_.at.status == RunStatus::running)) return;
+  if (journal_ == nullptr && (outer_ == nullptr || run_.at.status == RunStatus::running)) return;
   const std::scoped_lock lock(mutex_);
   if (outer_ == nullptr) return journal_->save(run_);
   {
@@ -274,6 +317,7 @@ PADDOCK_INLINE std::optional<RunData> Driver::nested_run(const CallContext& call
 
 PADDOCK_INLINE void Driver::store_conversation() {
   if (run_.outbox.empty() || !run_.at.input_checked) return;
+  save();  // so that after a crash, `begin` knows what to look for
   setup_.options.conversation->append(run_.outbox);
   run_.outbox.clear();
   save();

@@ -44,7 +44,6 @@ PADDOCK_INLINE ModelResponse Driver::ask_beside_guardrails() {
   if (&active_->spec() != &setup_.team.front()) take(active_->spec().input_guardrails);
   if (parallel.empty()) {
     run_.at.input_checked = true;
-    if (!run_.outbox.empty()) save();
     store_conversation();
     return ask_active_agent(context_.stop());
   }
@@ -203,6 +202,7 @@ PADDOCK_INLINE void Driver::accept(const ModelResponse& response) {
   if (reply.empty()) reply.emplace_back(Message{.role = Role::assistant});
   run_.at.reported = {response.usage.total_tokens(), run_.history.size() + reply.size()};
   open_turn(run_, std::move(reply), response.id);
+  save();
   if (run_.calls.empty()) return;
   for (const Item& item : run_.reply) announce(item);
 }

@@ -2,6 +2,7 @@
 
 #include <paddock/run/driver.hpp>
 
+#include <paddock/run/workspaces.hpp>
 #include <paddock/sandbox/workspace.hpp>
 
 namespace paddock::detail {
@@ -14,61 +15,170 @@ PADDOCK_INLINE ManifestSpec Driver::trusted_manifest() const {
   return {};
 }
 
-PADDOCK_INLINE Session Driver::open_session() {
+PADDOCK_INLINE Driver::Opened Driver::open_session() {
   const SandboxOptions& options = setup_.options.sandbox;
-  if (options.session) return *options.session;
-  if (shares_sandbox_) return outer_->driver.sandbox();
-  if (run_.session) return *run_.session;
+  SandboxPosition position = run_.at.sandbox.value_or(SandboxPosition{.agent = run_.at.agent});
+  position.shared = shares_sandbox_;
+  if (shares_sandbox_) return {outer_->driver.sandbox(), position, false};
+  if (options.session && (!run_.session || run_.session->id() != options.session->id())) {
+    if (position.keeper == Keeper::run && position.id != options.session->id()) {
+      warn(concat({"the run goes on in the given session, and its own sandbox ", position.id, " stays on disk"}));
+    }
+    position.id.clear();
+    position.keeper = Keeper::nobody;
+    return {*options.session, position, false};
+  }
+  if (options.session) return {*options.session, position, run_.owns_session};
+  if (run_.session && !run_.session->closed()) return {*run_.session, position, run_.owns_session};
+
   if (!setup_.host.backend) throw UserError("the run has no sandbox, since its runner has no backend");
   const AnySandboxClient& backend = *setup_.host.backend;
-  if (const auto& earlier = run_.at.sandbox) {
-    if (!earlier->session) {
-      throw UserError("the run's sandbox was not kept with it: give its session in RunOptions::sandbox");
+  const auto own = [&](const Session& session, Keeper keeper, std::string restored_from = {}) {
+    Opened opened{session, position, true, std::move(restored_from)};
+    opened.position.backend = session.backend();
+    opened.position.id = backend.can_attach() ? session.id() : "";
+    opened.position.keeper = keeper;
+    return opened;
+  };
+  const auto restore = [&](const std::string& snapshot) {
+    if (journal_ == nullptr) throw UserError("a sandbox can start from a snapshot only if the run has a store");
+    const RestoreOptions how{options.roll_back_mount, position.first_snapshot, context_.stop(), options.progress};
+    return own(journal_->snapshots().open(backend, snapshot, trusted_manifest(), how), Keeper::nobody, snapshot);
+  };
+  const auto attach = [&](const SessionState& state, Keeper keeper, const std::string& snapshot) {
+    try {
+      return own(Session::attach(backend, state, trusted_manifest(), context_.stop()), keeper);
+    } catch (const SandboxGoneError& error) {
+      if (snapshot.empty() || journal_ == nullptr) throw;
+      Opened restored = restore(snapshot);
+      warn(concat({"the workspace comes from its last snapshot, without any later change, since ", error.what()}));
+      return restored;
     }
-    return Session::attach(backend, SessionState::from_json(parse_json(*earlier->session)), trusted_manifest(),
-                           context_.stop());
+  };
+
+  if (position.keeper != Keeper::nobody) return attach(position.session_state(), position.keeper, position.snapshot);
+  if (!position.snapshot.empty()) {
+    Opened restored = restore(position.snapshot);
+    if (position.behind) warn("a snapshot failed, so the workspace may lack the changes of the run's last call");
+    // The crash may have come just after the old one was persisted, or just before it was released.
+    if (position.is_own() && run_.at.status != RunStatus::completed) {
+      ignoring_errors([&] { delete_workspace(backend, position.session_state()); });
+    }
+    return restored;
   }
-  if (options.session_state)
-    return Session::attach(backend, *options.session_state, trusted_manifest(), context_.stop());
-  return open_sandbox(backend, trusted_manifest(), {.stop = context_.stop(), .progress = options.progress});
+  if (const auto& state = options.session_state) return attach(*state, Keeper::caller, state->snapshot_id.value_or(""));
+  if (run_.at.sandbox)
+    throw UserError("the run's sandbox was not kept with it: give its session in RunOptions::sandbox");
+  if (!options.snapshot.empty()) return restore(options.snapshot);
+  return own(open_sandbox(backend, trusted_manifest(), {.stop = context_.stop(), .progress = options.progress}),
+             Keeper::nobody);
 }
 
+inline Session in_folder_of_run(const Session& session, const std::string& cwd) {
+  if (cwd.empty()) return session;
+  const auto folder = session.stat(cwd);
+  if (!folder || folder->kind != FileKind::directory) {
+    throw UserError(concat({"the run's cwd '", cwd, "' is no folder of the workspace"}));
+  }
+  return session.in(cwd);
+}
+
+/// The run takes the session only once nothing can fail, so that a bad start changes nothing.
 PADDOCK_INLINE Session& Driver::sandbox() {
   const std::scoped_lock starting(sandbox_mutex_);
   if (view_) return *view_;
-  const SandboxOptions& options = setup_.options.sandbox;
-  const Session session = recorder_->within(agent_span_.id, SandboxSpan{"start"}, [&](Span&, SandboxSpan& span) {
-    Session opened = open_session();
-    span.backend = opened.backend();
-    span.sandbox_id = opened.id();
-    return opened;
+  Opened opened = recorder_->within(agent_span_.id, SandboxSpan{"start"}, [&](Span&, SandboxSpan& span) {
+    Opened made = open_session();
+    span.backend = made.session.backend();
+    span.sandbox_id = made.session.id();
+    return made;
   });
-  const bool is_new = !run_.session || run_.session->id() != session.id();
-  {
-    const std::scoped_lock lock(mutex_);
-    if (is_new) run_.owns_session = !options.session && !shares_sandbox_;
-    if (!run_.at.sandbox) run_.at.sandbox = SandboxPosition{.agent = run_.at.agent};
-    run_.session = session;
-  }
-  if (is_new && !shares_sandbox_) {
-    audit::Sandbox entry{std::string(session.backend()), session.id(), session.manifest().hash()};
+  const Session& session = opened.session;
+  const Session view = in_folder_of_run(session, setup_.options.sandbox.cwd);
+  std::optional<Snapshot> snapshot;
+  if (journal_ != nullptr && !shares_sandbox_) snapshot = take_snapshot(session, context_.stop());
+
+  if (!shares_sandbox_ && (!run_.session || run_.session->id() != session.id())) {
+    audit::Sandbox entry{
+        std::string(session.backend()), session.id(), session.manifest().hash(), {}, opened.restored_from};
     for (auto& [path, commit] : revisions(session)) entry.repositories.push_back({std::move(path), std::move(commit)});
     add_to_audit(std::move(entry));
   }
-  if (options.cwd.empty()) return view_.emplace(session);
-  const auto folder = session.stat(options.cwd);
-  if (!folder || folder->kind != FileKind::directory) {
-    throw UserError(concat({"the run's cwd '", options.cwd, "' is no folder of the workspace"}));
+  {
+    const std::scoped_lock lock(mutex_);
+    if (!shares_sandbox_) settle_repeats(run_, !opened.restored_from.empty() && session.contained());
+    run_.at.sandbox = std::move(opened.position);
+    run_.session = session;
+    run_.owns_session = opened.owned;
   }
-  return view_.emplace(session.in(options.cwd));
+  view_ = view;
+  if (snapshot) note_snapshot(std::move(*snapshot));
+  return *view_;
+}
+
+PADDOCK_INLINE Snapshot Driver::take_snapshot(const Session& session, const std::stop_token& stop) {
+  if (journal_->snapshots().discards()) return {};
+  const SandboxSpan data{"snapshot", std::string(session.backend()), session.id()};
+  return recorder_->within(agent_span_.id, data, [&](Span&, SandboxSpan&) {
+    return journal_->snapshots().take(session, {.stop = stop, .progress = setup_.options.sandbox.progress});
+  });
+}
+
+/// An empty snapshot is one that could not be had. The workspace itself is then kept, as the only copy.
+PADDOCK_INLINE void Driver::note_snapshot(Snapshot snapshot) {
+  if (!snapshot.id.empty() && snapshot.id != run_.at.sandbox->snapshot) {
+    Driver& top = root();
+    const std::scoped_lock lock(top.mutex_);
+    top.run_.audit.push_back({unix_ms(), audit::Snapshot{snapshot.id, run_.session->id()}});
+    top.run_.pins.push_back(std::move(snapshot.pin));
+  }
+  {
+    const std::scoped_lock lock(mutex_);
+    SandboxPosition& position = *run_.at.sandbox;
+    position.behind = snapshot.id.empty();
+    if (position.behind) return keep_workspace(run_);
+    position.snapshot = snapshot.id;
+    if (position.first_snapshot.empty()) position.first_snapshot = snapshot.id;
+  }
+  if (snapshot.skipped == std::exchange(skipped_, snapshot.skipped) || skipped_.empty()) return;
+  const auto more = skipped_.size() == 1 ? "" : ", and " + std::to_string(skipped_.size() - 1) + " more";
+  warn(concat({"snapshots leave out '", printable(skipped_[0].path), "' (", skipped_[0].reason, ")", more}));
+}
+
+/// It cannot be cancelled, since the step before it is over and must not be lost.
+PADDOCK_INLINE void Driver::checkpoint() {
+  if (journal_ == nullptr) return;
+  if (shares_sandbox_) return outer_->driver.checkpoint();
+  const std::scoped_lock lock(sandbox_mutex_);
+  if (!view_) return;
+  Snapshot snapshot;
+  try {
+    snapshot = take_snapshot(*run_.session, {});
+  } catch (...) {
+    ignoring_errors([&] { note_snapshot({}); });
+    throw;
+  }
+  note_snapshot(std::move(snapshot));
 }
 
 /// A paused run keeps its processes, so that an approval does not cost the agent its servers and shells.
-PADDOCK_INLINE void Driver::end_sandbox() {
+PADDOCK_INLINE void Driver::stop_sandbox() {
   if (!run_.session || !run_.owns_session || run_.at.status == RunStatus::paused) return;
   const Session& session = *run_.session;
   const SandboxSpan data{"stop", std::string(session.backend()), session.id()};
   recorder_->within(run_span_.id, data, [&](Span&, SandboxSpan&) { session.stop(); });
+}
+
+/// Saves. Only then does it let go of a workspace that the run no longer needs kept: the run is complete, or it is
+/// under way and a checkpoint has all of the files.
+PADDOCK_INLINE void Driver::save_and_release() {
+  auto& position = run_.at.sandbox;
+  const bool checkpointed =
+      run_.at.status == RunStatus::running && journal_ != nullptr && position && !position->behind;
+  const bool releases = position && position->is_own() && (checkpointed || run_.at.status == RunStatus::completed);
+  if (releases) position->keeper = Keeper::nobody;
+  save();
+  if (releases) ignoring_errors([&] { release_workspace(run_); });  // failing costs disk space, not the run
 }
 
 }  // namespace paddock::detail

@@ -7,6 +7,8 @@
 #include <thread>
 
 #include <paddock/run/approvals.hpp>
+#include <paddock/run/workspaces.hpp>
+#include <paddock/sandbox/redactor.hpp>
 
 namespace paddock::detail {
 
@@ -24,14 +26,15 @@ inline ToolOutput unknown_outcome() {
        "part or none of its work. Check before you repeat it."});
 }
 
-/// Unwinds a call that the run's end interrupted, and that may be made again on resume.
-struct CallPutOff {};
-
 PADDOCK_INLINE void Driver::answer(Call& call, ToolOutput output) {
+  std::vector<RunData> ended;
   {
     const std::scoped_lock lock(mutex_);
     finish_call(run_, call, std::move(output));
+    ended.swap(call.nested);
   }
+  save();
+  for (const RunData& nested : ended) for_each_run(nested, release_workspace);  // one that failed has kept its own
   announce(*call.result);
 }
 
@@ -104,10 +107,6 @@ PADDOCK_INLINE void Driver::run_call(Call& call, bool alone, const std::stop_tok
   const ToolSpec& tool = *route->tool;
   std::optional<ToolCall> unwrapped;
   const ToolCall& made = call.progress.text_key ? unwrapped.emplace(call_for_tool(run_, call)) : run_.call(call);
-  const auto set_stage = [&](Stage stage) {
-    const std::scoped_lock lock(mutex_);
-    call.progress.stage = stage;
-  };
 
   recorder_->within(agent_span_.id, ToolSpan{made.name, made.id}, [&](Span& span, ToolSpan& data) {
     if (recorder_->keeps_content()) data.call = unwrapped ? Item(made) : run_.reply[call.item];
@@ -120,20 +119,26 @@ PADDOCK_INLINE void Driver::run_call(Call& call, bool alone, const std::stop_tok
     ToolOutput output;
     try {
       output = run_guarded(tool, context, fatal);
-    } catch (const NestedPause&) {
-      return set_stage(Stage::approved);
-    } catch (const CallPutOff&) {
-      set_stage(Stage::approved);
-      std::rethrow_exception(fatal);
+    } catch (const CallPutOff& put_off) {
+      {
+        const std::scoped_lock lock(mutex_);
+        call.progress.stage = Stage::approved;
+      }
+      if (put_off.failure) std::rethrow_exception(put_off.failure);
+      return;
     }
     if (tool.options.effect == Effect::workspace || output.exit_code) {
       add_to_audit(audit::Command{made.id, made.name, made.arguments, output.failed, output.exit_code});
+    }
+    try {
+      if (call.progress.stage == Stage::started && tool.options.effect != Effect::idempotent) checkpoint();
+    } catch (...) {
+      if (!fatal) fatal = std::current_exception();
     }
     if (output.failed) span.error = output.text;
     const bool hooked = setup_.options.hooks.on_tool_end || active_->spec().options.hooks.on_tool_end;
     answer(call, hooked ? output : std::exchange(output, {}));
     if (recorder_->keeps_content()) data.result = call.result;
-    if (!alone) save();
     if (fatal) std::rethrow_exception(fatal);
     call_hooks(&Hooks::on_tool_end, context, output);
   });
@@ -195,22 +200,22 @@ PADDOCK_INLINE ToolOutput Driver::invoke(const ToolSpec& tool, CallContext& cont
                    concat({"timed out after ", std::to_string(tool.options.timeout->count()), " ms.",
                            late.empty() ? "" : " It then returned: ", late}));
   };
-  const auto interrupted = [&] {
-    fatal = std::current_exception();
-    if (idempotent) throw CallPutOff{};
+  const auto interrupted = [&](std::exception_ptr cause = std::current_exception()) {
+    if (idempotent) throw CallPutOff{cause};
+    fatal = std::move(cause);
     return unknown_outcome();
   };
 
+  const Repeat repeat = repeat_of(tool, context);
   {
     const std::scoped_lock lock(mutex_);
     context.entry.progress.stage = Stage::started;
-    context.entry.progress.repeatable = idempotent;
+    context.entry.progress.repeat = repeat;
   }
   try {
     save();
   } catch (...) {
-    fatal = std::current_exception();
-    throw CallPutOff{};
+    throw CallPutOff{std::current_exception()};
   }
   try {
     ToolOutput output = tool.invoke(context, context.call().arguments);
@@ -223,11 +228,7 @@ PADDOCK_INLINE ToolOutput Driver::invoke(const ToolSpec& tool, CallContext& cont
     return interrupted();
   } catch (const std::exception& error) {
     if (timed_out()) return time_out({});
-    if (context_.stop().stop_requested()) {
-      fatal = std::make_exception_ptr(Cancelled());
-      if (idempotent) throw CallPutOff{};
-      return unknown_outcome();
-    }
+    if (context_.stop().stop_requested()) return interrupted(std::make_exception_ptr(Cancelled()));
     if (dynamic_cast<const BudgetExceeded*>(&error) != nullptr) {
       try {
         check_budget();  // this run's, rather than only a nested run's own
@@ -235,8 +236,23 @@ PADDOCK_INLINE ToolOutput Driver::invoke(const ToolSpec& tool, CallContext& cont
         return interrupted();
       }
     }
-    return failure(std::type_identity<ToolError>(), concat({"failed: ", error.what()}));
+    return failure(std::type_identity<ToolError>(), "failed: " + Redactor(ManifestSpec{})(error.what()));
+  } catch (const CallPutOff&) {
+    throw;
+  } catch (...) {
+    return interrupted();
   }
+}
+
+/// Going back to the checkpoint undoes a call only if it acted on nothing else, and nothing else acted beside it.
+PADDOCK_INLINE Repeat Driver::repeat_of(const ToolSpec& tool, const CallContext& call) {
+  if (tool.options.effect == Effect::idempotent) return Repeat::always;
+  const Driver& driver = call.driver;
+  if (tool.options.effect != Effect::workspace || driver.journal_ == nullptr || !call.alone) return Repeat::never;
+  if (driver.shares_sandbox_) return repeat_of(tool, *driver.outer_);
+  const std::scoped_lock lock(driver.mutex_);
+  const RunData& run = driver.run_;
+  return run.session && run.session->contained() && !run.at.sandbox->behind ? Repeat::from_checkpoint : Repeat::never;
 }
 
 /// The first handoff that is accepted wins.
@@ -272,7 +288,12 @@ PADDOCK_INLINE void Driver::hand_off() {
 PADDOCK_INLINE void Driver::settle_interrupted_calls() {
   for (Call& call : run_.calls) {
     if (call.progress.stage != Stage::started) continue;
-    if (call.progress.repeatable) {
+    const ToolCall& made = run_.call(call);
+    if (const Route* route = active_->find(made.name);
+        route != nullptr && route->tool != nullptr && route->tool->options.effect == Effect::workspace) {
+      add_to_audit(audit::Command{made.id, made.name, made.arguments, true});
+    }
+    if (call.progress.repeat == Repeat::always) {
       call.progress.stage = Stage::approved;
     } else {
       answer(call, unknown_outcome());

@@ -24,6 +24,15 @@ struct CallbackError : Error, std::nested_exception {
   using Error::Error;
 };
 
+struct RunNotFoundError : StoreError {
+  using StoreError::StoreError;
+};
+
+/// A saved run is cut short, altered, or of a newer version.
+struct UnreadableRunError : StoreError {
+  using StoreError::StoreError;
+};
+
 /// Another process or thread is driving the run.
 struct RunBusyError : StoreError {
   using StoreError::StoreError;

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <memory>
+#include <string_view>
 
 #include <paddock/run/saved.hpp>
 #include <paddock/run/store.hpp>
@@ -10,12 +11,18 @@ namespace paddock::detail {
 /// Owns a run in its store, and appends what has changed.
 class JournalWriter {
  public:
-  /// Throws RunBusyError, or StaleStateError if the journal has moved on from `run`.
-  PADDOCK_INLINE JournalWriter(RunStore& store, const RunData& run);
+  /// Throws RunBusyError.
+  JournalWriter(RunStore& store, std::string_view run_id) : store_(store), journal_(store.own(run_id)) {}
+
+  /// Finds where `run` stands in the journal. Throws StaleStateError if the journal has moved on from it.
+  PADDOCK_INLINE void go_on_from(const RunData& run);
 
   PADDOCK_INLINE void save(RunData& run);
 
+  [[nodiscard]] const Snapshots& snapshots() const { return store_.snapshots(); }
+
  private:
+  RunStore& store_;
   std::unique_ptr<Journal> journal_;
   SavedMarks saved_;
 };

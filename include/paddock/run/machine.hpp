@@ -45,6 +45,9 @@ PADDOCK_INLINE void discard_turn(RunData& run);
 /// Queues the finished items of the open turn for the conversation store, each once.
 PADDOCK_INLINE void post_turn(RunData& run);
 
+/// Decides, as a run's sandbox opens, whether the calls that a crash caught in it can run again.
+PADDOCK_INLINE void settle_repeats(RunData& run, bool restored_from_checkpoint);
+
 /// Throws UserError if the server keeps the history.
 PADDOCK_INLINE void rewrite_history(RunData& run, const std::vector<Item>& kept);
 

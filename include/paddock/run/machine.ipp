@@ -80,7 +80,6 @@ PADDOCK_INLINE void finish_call(RunData& run, Call& call, ToolOutput output) {
   call.result = ToolResult{made.id, std::move(output.text), std::move(output.attachments), made.form};
   call.progress.failed = output.failed;
   call.progress.stage = Stage::done;
-  call.nested.clear();
 }
 
 PADDOCK_INLINE void post_turn(RunData& run) {
@@ -118,6 +117,17 @@ PADDOCK_INLINE void discard_turn(RunData& run) {
   if (run.at.server && run.at.server->conversation) run.at.server->seen = run.history.size();
   run.at.reported = {};
   clear_turn(run);
+}
+
+PADDOCK_INLINE void settle_repeats(RunData& run, bool restored_from_checkpoint) {
+  for (Call& call : run.calls) {
+    if (call.progress.repeat == Repeat::from_checkpoint) {
+      call.progress.repeat = restored_from_checkpoint ? Repeat::always : Repeat::never;
+    }
+    for (RunData& nested : call.nested) {
+      if (!nested.at.sandbox || nested.at.sandbox->shared) settle_repeats(nested, restored_from_checkpoint);
+    }
+  }
 }
 
 PADDOCK_INLINE void rewrite_history(RunData& run, const std::vector<Item>& kept) {

@@ -35,14 +35,16 @@ struct Budget {
   std::map<std::string, Price> prices{};  ///< By the longest key with which the model's name starts.
 };
 
-/// A run's sandbox is the first of: `session`; the resumed run's; `session_state`; a new one.
+/// A run's sandbox is the first of: `session`; the resumed run's; `session_state`; a new one from `snapshot` or the
+/// manifest.
 struct SandboxOptions {
-  std::optional<Session> session{};  ///< The caller's; the run leaves it running.
-  std::optional<SessionState> session_state{};
-  std::optional<ManifestSpec> manifest{};  ///< In place of the runner's, which is in place of the agent's.
-  std::string snapshot{};                  ///< What a new sandbox starts from; an id in the run's store.
-  std::string cwd{};                       ///< Where tools' relative paths start. It must exist, and does not confine.
-  ProgressCallback progress{};             ///< Told of long copies and snapshots.
+  std::optional<Session> session{};             ///< The caller's; the run leaves it running.
+  std::optional<SessionState> session_state{};  ///< Of a sandbox that the caller persisted; the run leaves it so.
+  std::optional<ManifestSpec> manifest{};       ///< In place of the runner's, which is in place of the agent's.
+  std::string snapshot{};                       ///< What a new sandbox starts from; an id in the run's store.
+  std::string cwd{};             ///< Where tools' relative paths start. It must exist, and does not confine.
+  bool roll_back_mount = false;  ///< Lets a snapshot overwrite a host folder that is mounted as the root.
+  ProgressCallback progress{};   ///< Told of long copies and snapshots.
 };
 
 struct RunOptions {

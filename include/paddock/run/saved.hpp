@@ -5,6 +5,7 @@
 #include <span>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include <paddock/run/data.hpp>
 
@@ -13,27 +14,35 @@
 
 namespace paddock::detail {
 
-/// How much of a run's growing parts is already saved.
+/// How much of a run is already saved.
 struct SavedMarks {
+  struct OpenCall {
+    CallProgress progress{};
+    std::vector<SavedMarks> nested{};
+  };
+
+  std::string id{};
   std::size_t items = 0;
   std::size_t audit = 0;
   std::int64_t rewrites = 0;
+  std::vector<Item> reply{};  ///< Clearing it has the open turn saved whole.
+  std::vector<OpenCall> calls{};
 
-  [[nodiscard]] static SavedMarks of(const RunData& run) {
-    return {run.items.size(), run.audit.size(), run.at.rewrites};
-  }
+  [[nodiscard]] static PADDOCK_INLINE SavedMarks of(const RunData& run);
 };
 
 PADDOCK_INLINE std::string save_changes(const RunData& run, const SavedMarks& since);
 
-/// Keeps on disk the workspaces that an unfinished run and its nested runs own, and notes how to find them.
-PADDOCK_INLINE void persist_sandboxes(RunData& run);
-
-PADDOCK_INLINE std::string save_run(RunData run);
-
-/// Both throw StoreError. Saved text is untrusted, so a run's parts are checked against one another.
+/// Saved text is untrusted, so a run's parts are checked against one another. Throws UnreadableRunError.
 PADDOCK_INLINE RunData load_journal(std::span<const std::string> entries);
-PADDOCK_INLINE Position load_position(std::string_view text);
+
+/// What a journal's last entry tells by itself.
+struct LastEntry {
+  RunData run;  ///< Only its position and, unless it is running, its open turn.
+  SavedMarks marks;
+};
+
+PADDOCK_INLINE LastEntry load_last_entry(std::string_view entry);
 
 }  // namespace paddock::detail
 

@@ -10,7 +10,7 @@
 #include <vector>
 
 #include <paddock/os/crypto.hpp>
-#include <paddock/run/approvals.hpp>
+#include <paddock/run/error.hpp>
 #include <paddock/schema/codec.hpp>
 
 namespace paddock::detail {
@@ -34,16 +34,17 @@ struct SavedRun {
   Position at{};
   std::size_t items_before = 0;
   SavedItems items{};
+  std::size_t audit_before = 0;
   std::vector<audit::Entry> audit{};
   std::optional<SavedItems> base{};
   SavedItems staged{};
-  SavedItems reply{};
+  std::optional<SavedItems> reply{};  ///< Without it, the turn is the same, and `calls` are those that changed.
   std::vector<SavedCall> calls{};
   SavedItems outbox{};
 };
 
 [[noreturn]] inline void refuse_saved_run(std::string_view why) {
-  throw StoreError(concat({"the saved run cannot be read: ", why}));
+  throw UnreadableRunError(concat({"the saved run cannot be read: ", why}));
 }
 
 inline SavedItems save_items(std::span<const Item> items) {
@@ -52,7 +53,13 @@ inline SavedItems save_items(std::span<const Item> items) {
   return saved;
 }
 
-inline Item load_item(const std::string& text) { return Item::from_json(parse_json(text)); }
+inline Item load_item(const std::string& text) {
+  try {
+    return Item::from_json(parse_json(text));
+  } catch (const JsonError& error) {
+    refuse_saved_run(concat({"an item is malformed (", error.what(), ")"}));
+  }
+}
 
 inline std::vector<Item> load_items(const SavedItems& saved) {
   std::vector<Item> items;
@@ -60,37 +67,69 @@ inline std::vector<Item> load_items(const SavedItems& saved) {
   return items;
 }
 
+PADDOCK_INLINE SavedMarks SavedMarks::of(const RunData& run) {
+  SavedMarks marks{run.at.id, run.items.size(), run.audit.size(), run.at.rewrites, run.reply};
+  for (const Call& call : run.calls) {
+    OpenCall& mark = marks.calls.emplace_back(OpenCall{call.progress});
+    std::ranges::transform(call.nested, std::back_inserter(mark.nested), of);
+  }
+  return marks;
+}
+
 inline SavedRun to_saved(const RunData& run, const SavedMarks& since) {
   SavedRun saved{.at = run.at,
                  .items_before = since.items,
                  .items = save_items(std::span(run.items).subspan(since.items)),
+                 .audit_before = since.audit,
                  .audit = {run.audit.begin() + static_cast<std::ptrdiff_t>(since.audit), run.audit.end()},
                  .staged = save_items(run.staged),
-                 .reply = save_items(run.reply),
                  .outbox = save_items(run.outbox)};
   if (run.at.rewrites != since.rewrites) saved.base = save_items(run.base);
-  for (const Call& call : run.calls) {
+  const bool same_turn = !since.reply.empty() && std::ranges::equal(run.reply, since.reply, &Item::is);
+  if (!same_turn) saved.reply = save_items(run.reply);
+  for (std::size_t i = 0; i < run.calls.size(); ++i) {
+    const Call& call = run.calls[i];
+    if (same_turn && call.nested.empty() && call.progress == since.calls[i].progress) continue;
     SavedCall& entry = saved.calls.emplace_back(SavedCall{call.item, call.progress});
     if (call.result) entry.result = call.result->stored();
-    for (const RunData& nested : call.nested) entry.nested.push_back(to_saved(nested, {}));
+    for (const RunData& nested : call.nested) {
+      const bool known = same_turn && !since.calls[i].nested.empty() && since.calls[i].nested[0].id == nested.at.id;
+      entry.nested.push_back(known ? to_saved(nested, since.calls[i].nested[0]) : to_saved(nested, {}));
+    }
   }
   return saved;
 }
 
+[[noreturn]] inline void refuse_gap_in_journal() { refuse_saved_run("an earlier entry of its journal is missing"); }
+
+/// An entry repeats the one before it if a store wrote that, yet reported a failure.
+template <class T>
+void extend_saved_list(std::vector<T>& list, std::size_t kept, std::vector<T> more) {
+  if (kept > list.size()) refuse_gap_in_journal();
+  list.erase(list.begin() + static_cast<std::ptrdiff_t>(kept), list.end());
+  std::ranges::move(more, std::back_inserter(list));
+}
+
 inline void apply_saved(RunData& run, SavedRun saved) {
-  if (saved.items_before != run.items.size()) refuse_saved_run("an earlier entry of its journal is missing");
+  if (run.at.id != saved.at.id) run = {};
   run.at = std::move(saved.at);
-  std::ranges::transform(saved.items, std::back_inserter(run.items), load_item);
-  std::ranges::move(saved.audit, std::back_inserter(run.audit));
+  extend_saved_list(run.items, saved.items_before, load_items(saved.items));
+  extend_saved_list(run.audit, saved.audit_before, std::move(saved.audit));
   if (saved.base) run.base = load_items(*saved.base);
   run.staged = load_items(saved.staged);
-  run.reply = load_items(saved.reply);
   run.outbox = load_items(saved.outbox);
-  run.calls.clear();
+  if (saved.reply) {
+    run.reply = load_items(*saved.reply);
+    run.calls.clear();
+  }
   for (SavedCall& entry : saved.calls) {
-    Call& call = run.calls.emplace_back(Call{entry.item, std::move(entry.progress)});
-    if (entry.result) call.result = load_item(*entry.result);
-    for (SavedRun& nested : entry.nested) apply_saved(call.nested.emplace_back(), std::move(nested));
+    const auto call = saved.reply ? run.calls.insert(run.calls.end(), Call{entry.item})
+                                  : std::ranges::find(run.calls, entry.item, &Call::item);
+    if (call == run.calls.end()) refuse_gap_in_journal();
+    call->progress = std::move(entry.progress);
+    if (entry.result) call->result = load_item(*entry.result);
+    call->nested.resize(entry.nested.size());
+    for (std::size_t i = 0; i < entry.nested.size(); ++i) apply_saved(call->nested[i], std::move(entry.nested[i]));
   }
 }
 
@@ -123,19 +162,6 @@ PADDOCK_INLINE std::string save_changes(const RunData& run, const SavedMarks& si
                  R"(,"sha256":")", sha256(body).hex(), R"(","run":)", body, "}"});
 }
 
-PADDOCK_INLINE void persist_sandboxes(RunData& run) {
-  if (run.at.status == RunStatus::completed && run.staged.empty()) return;
-  if (run.session && run.owns_session) run.at.sandbox->session = dump_json(run.session->persist().to_json());
-  for (Call& call : run.calls) std::ranges::for_each(call.nested, persist_sandboxes);
-}
-
-PADDOCK_INLINE std::string save_run(RunData run) {
-  persist_sandboxes(run);
-  return save_changes(run, {});
-}
-
-PADDOCK_INLINE Position load_position(std::string_view text) { return open_saved(text).at; }
-
 inline bool calls_agree(const RunData& run) {
   auto call = run.calls.begin();
   for (std::size_t i = 0; i < run.reply.size(); ++i) {
@@ -156,8 +182,8 @@ inline void finish_loading(RunData& run) {
     refuse_saved_run("it names an agent that is not in its team");
   }
   if (at.run_begin > at.task_begin || at.task_begin > at.task_end || at.task_end > run.items.size() ||
-      at.tail_begin > run.items.size() || at.allowance_start < 0 || at.allowance_start > at.turns ||
-      !calls_agree(run)) {
+      at.tail_begin > run.items.size() || at.allowance_start < 0 || at.allowance_start > at.turns || at.revision < 0 ||
+      (!run.outbox.empty() && !at.conversation) || !calls_agree(run)) {
     refuse_saved_run("its parts do not agree");
   }
   run.history = History(run.base);
@@ -166,18 +192,37 @@ inline void finish_loading(RunData& run) {
       at.reported.items > run.history.size() + run.reply.size()) {
     refuse_saved_run("its parts do not agree");
   }
-  for (Call& call : run.calls) std::ranges::for_each(call.nested, finish_loading);
 }
 
 PADDOCK_INLINE RunData load_journal(std::span<const std::string> entries) {
   RunData run;
-  try {
-    for (const std::string& entry : entries) apply_saved(run, open_saved(entry));
-  } catch (const JsonError& error) {
-    refuse_saved_run(concat({"an item is malformed (", error.what(), ")"}));
+  for (const std::string& entry : entries) {
+    SavedRun saved = open_saved(entry);
+    const auto revision = saved.at.revision;
+    if (&entry != entries.data() && revision != run.at.revision && (revision < 1 || revision - 1 != run.at.revision)) {
+      refuse_gap_in_journal();
+    }
+    apply_saved(run, std::move(saved));
   }
-  finish_loading(run);
+  for_each_run(run, finish_loading);
   return run;
+}
+
+PADDOCK_INLINE LastEntry load_last_entry(std::string_view entry) {
+  SavedRun saved = open_saved(entry);
+  LastEntry last{.run = {},
+                 .marks = {saved.at.id, saved.items_before + saved.items.size(),
+                           saved.audit_before + saved.audit.size(), saved.at.rewrites}};
+  SavedRun part{.at = std::move(saved.at)};
+  if (part.at.status != RunStatus::running) {
+    part.reply = std::move(saved.reply);
+    part.calls = std::move(saved.calls);
+  }
+  apply_saved(last.run, std::move(part));
+  for_each_run(last.run, [](const RunData& run) {
+    if (!calls_agree(run)) refuse_saved_run("its parts do not agree");
+  });
+  return last;
 }
 
 }  // namespace paddock::detail

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <chrono>
 #include <optional>
 #include <span>
 #include <string>
@@ -46,7 +47,11 @@ struct RunState {
   [[nodiscard]] RunStatus status() const { return data_.at.status; }
   [[nodiscard]] bool paused() const { return status() == RunStatus::paused; }
   [[nodiscard]] Failure failure() const { return data_.at.failure; }
+  /// The failure's message, with secrets masked and absolute paths cut to their last part.
   [[nodiscard]] const std::string& error() const { return data_.at.error; }
+  [[nodiscard]] std::chrono::system_clock::time_point started() const {
+    return std::chrono::system_clock::time_point(Duration(data_.at.started_unix_ms));
+  }
 
   /// The active agent; once the run is complete, the one that answered.
   [[nodiscard]] const std::string& agent() const { return data_.at.agent; }
@@ -68,6 +73,8 @@ struct RunState {
     return std::span(data_.items).first(data_.at.task_end).subspan(data_.at.task_begin);
   }
   [[nodiscard]] std::span<const Item> new_items() const { return std::span(data_.items).subspan(data_.at.task_end); }
+  /// The turn that is not in `items` yet: the model's reply, then the results so far.
+  [[nodiscard]] PADDOCK_INLINE std::vector<Item> open_turn() const;
   /// What the model would see next.
   [[nodiscard]] std::span<const Item> history() const { return data_.history.items(); }
 
@@ -103,9 +110,9 @@ struct RunState {
   [[nodiscard]] std::string snapshot_id() const { return data_.at.sandbox ? data_.at.sandbox->snapshot : ""; }
 
   /// The run as versioned JSON, without secrets or host paths. The workspace of an unfinished run then stays on disk
-  /// until the run is resumed, by this process or another.
+  /// until the run completes, in this process or another.
   [[nodiscard]] PADDOCK_INLINE std::string to_json() const;
-  /// Throws StoreError for text that is cut short, altered, or of a newer version.
+  /// Throws UnreadableRunError for text that is cut short, altered, or of a newer version.
   [[nodiscard]] static PADDOCK_INLINE RunState from_json(std::string_view text);
 
   [[nodiscard]] const detail::RunData& data() const { return data_; }

@@ -5,6 +5,7 @@
 #include <paddock/core/text.hpp>
 #include <paddock/run/approvals.hpp>
 #include <paddock/run/saved.hpp>
+#include <paddock/run/workspaces.hpp>
 
 namespace paddock {
 namespace detail {
@@ -40,6 +41,14 @@ inline void decide_pending(RunData& root, std::string_view id, StandingDecision 
 
 }  // namespace detail
 
+PADDOCK_INLINE std::vector<Item> RunState::open_turn() const {
+  std::vector<Item> turn = data_.reply;
+  for (const detail::Call& call : data_.calls) {
+    if (call.result) turn.push_back(*call.result);
+  }
+  return turn;
+}
+
 PADDOCK_INLINE std::vector<PendingApproval> RunState::pending() const {
   std::vector<PendingApproval> found;
   detail::for_each_pending(data_, [&](const detail::RunData& run, const detail::Call& call, const std::string& id) {
@@ -63,7 +72,11 @@ PADDOCK_INLINE Session RunState::sandbox() const {
                                    : "the run has no sandbox: no sandbox agent was active in it");
 }
 
-PADDOCK_INLINE std::string RunState::to_json() const { return detail::save_run(data_); }
+PADDOCK_INLINE std::string RunState::to_json() const {
+  detail::RunData run = data_;
+  if (status() != RunStatus::completed || !run.staged.empty()) detail::for_each_run(run, detail::keep_workspace);
+  return detail::save_changes(run, {});
+}
 
 PADDOCK_INLINE RunState RunState::from_json(std::string_view text) {
   const std::string whole(text);

@@ -1,36 +1,108 @@
 #pragma once
 
+#include <chrono>
+#include <cstddef>
+#include <limits>
 #include <memory>
+#include <optional>
+#include <set>
+#include <stop_token>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 
+#include <paddock/run/error.hpp>
 #include <paddock/run/state.hpp>
+#include <paddock/sandbox/snapshots.hpp>
 
 namespace paddock {
 
-/// The right to add to one run's journal. It ends with this object, or with its process.
+/// A stored run at a glance. Its members mean what those of RunState do.
+struct RunSummary {
+  std::string id{};
+  std::string task_id{};
+  std::string title{};  ///< The start of its first input.
+  std::chrono::system_clock::time_point started{};
+  RunStatus status = RunStatus::failed;
+  bool live = false;     ///< Whether a process is driving it now.
+  bool readable = true;  ///< If not, `error` says why, and only `id` and `live` are known.
+  Failure failure = Failure::none;
+  std::string error{};
+  std::string agent{};
+  int turns = 0;
+  Usage usage{};
+  std::optional<std::string> final_output{};
+  std::string first_snapshot_id{};
+  std::string snapshot_id{};
+  std::vector<PendingApproval> pending{};  ///< Empty while it is `running`.
+
+  [[nodiscard]] bool crashed() const { return status == RunStatus::running && !live; }
+};
+
+struct GarbageOptions {
+  std::set<std::string> keep{};  ///< Whole ids of snapshots to keep although no run names them.
+  std::stop_token stop{};
+};
+
+/// The right to change one run's journal. It ends with this object, or with its process.
 class Journal {
  public:
   virtual ~Journal() = default;
 
   /// Returns once `entry` would survive a crash.
   virtual void append(std::string_view entry) = 0;
+
+  /// Removes every entry, in one step.
+  virtual void erase() = 0;
 };
 
-/// Keeps runs as journals of opaque entries. Methods may be called from many threads, and throw StoreError.
+/// Keeps runs as journals of opaque entries, and their workspaces as snapshots. `local_run_store` makes one.
+/// Methods may be called from many threads, and throw StoreError.
 class RunStore {
  public:
+  static constexpr std::size_t all = std::numeric_limits<std::size_t>::max();
+
+  /// Without snapshots, a run's workspace stays on disk until the run completes.
+  explicit RunStore(Snapshots snapshots = {}) : snapshots_(std::move(snapshots)) {}
   virtual ~RunStore() = default;
+
+  /// The run as last journalled. Both throw RunNotFoundError.
+  [[nodiscard]] PADDOCK_INLINE RunState load(std::string_view run_id);
+  [[nodiscard]] PADDOCK_INLINE RunSummary summary(std::string_view run_id);
+
+  /// Newest first. It reads one entry of each.
+  [[nodiscard]] PADDOCK_INLINE std::vector<RunSummary> runs(std::size_t limit = all);
+
+  /// Removes a run, and deletes the workspaces that it keeps on `backends`. Returns those that it keeps on any other.
+  /// Its snapshots wait for `collect_garbage`. Throws RunNotFoundError, RunBusyError or SandboxBusyError.
+  PADDOCK_INLINE std::vector<SessionState> remove(std::string_view run_id,
+                                                  const std::vector<AnySandboxClient>& backends = {});
+
+  /// Removes each snapshot that no stored run names and no process uses. It is safe beside live runs. While a run
+  /// cannot be read, it throws and removes nothing.
+  PADDOCK_INLINE GarbageReport collect_garbage(const GarbageOptions& options = {});
+
+  [[nodiscard]] const Snapshots& snapshots() const { return snapshots_; }
+
+  // What a kind of store provides.
 
   /// Throws RunBusyError while anyone else, in any process, owns the run. The run need not exist yet.
   [[nodiscard]] virtual std::unique_ptr<Journal> own(std::string_view run_id) = 0;
 
-  /// A run's entries, oldest first; none if there is no such run.
-  [[nodiscard]] virtual std::vector<std::string> entries(std::string_view run_id) = 0;
+  /// Asking never makes another's `own` fail.
+  [[nodiscard]] virtual bool owned(std::string_view run_id) = 0;
 
-  /// The run as last journalled.
-  [[nodiscard]] PADDOCK_INLINE RunState load(std::string_view run_id);
+  /// A run's newest `limit` entries, oldest first; none if there is no such run.
+  [[nodiscard]] virtual std::vector<std::string> entries(std::string_view run_id, std::size_t limit) = 0;
+
+  /// The ids of the `limit` runs that began last, newest first.
+  [[nodiscard]] virtual std::vector<std::string> run_ids(std::size_t limit) = 0;
+
+ private:
+  [[nodiscard]] PADDOCK_INLINE std::vector<std::string> existing_entries(std::string_view run_id, std::size_t limit);
+
+  Snapshots snapshots_;
 };
 
 }  // namespace paddock

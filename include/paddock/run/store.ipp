@@ -2,17 +2,108 @@
 
 #include <paddock/run/store.hpp>
 
-#include <utility>
+#include <algorithm>
 
+#include <paddock/core/stop.hpp>
 #include <paddock/core/text.hpp>
 #include <paddock/run/saved.hpp>
+#include <paddock/run/workspaces.hpp>
 
 namespace paddock {
 
+PADDOCK_INLINE std::vector<std::string> RunStore::existing_entries(std::string_view run_id, std::size_t limit) {
+  auto found = entries(run_id, limit);
+  if (!found.empty()) return found;
+  const auto shown = printable(detail::utf8_head(run_id, limits::tool_name_length));
+  throw RunNotFoundError(detail::concat({"the store has no run '", shown, "'"}));
+}
+
 PADDOCK_INLINE RunState RunStore::load(std::string_view run_id) {
-  const auto journal = entries(run_id);
-  if (journal.empty()) throw StoreError(detail::concat({"the store has no run '", run_id, "'"}));
-  return RunState(detail::load_journal(journal));
+  RunState state(detail::load_journal(existing_entries(run_id, all)));
+  if (state.id() != run_id) throw StoreError(detail::concat({"the journal of ", run_id, " is that of ", state.id()}));
+  return state;
+}
+
+PADDOCK_INLINE RunSummary RunStore::summary(std::string_view run_id) {
+  // Asked before and after, so that a run which starts or ends meanwhile does not seem to have crashed.
+  const bool was_owned = owned(run_id);
+  const RunState state(detail::load_last_entry(existing_entries(run_id, 1).back()).run);
+  return {.id = std::string(run_id),
+          .task_id = state.data().at.task_id,
+          .title = state.data().at.title,
+          .started = state.started(),
+          .status = state.status(),
+          .live = was_owned || owned(run_id),
+          .failure = state.failure(),
+          .error = state.error(),
+          .agent = state.agent(),
+          .turns = state.turns(),
+          .usage = state.usage(),
+          .final_output = state.output_text(),
+          .first_snapshot_id = state.first_snapshot_id(),
+          .snapshot_id = state.snapshot_id(),
+          .pending = state.pending()};
+}
+
+PADDOCK_INLINE std::vector<RunSummary> RunStore::runs(std::size_t limit) {
+  std::vector<RunSummary> found;
+  for (const std::string& id : run_ids(limit)) {
+    try {
+      found.push_back(summary(id));
+    } catch (const RunNotFoundError&) {
+      continue;  // removed meanwhile
+    } catch (const UnreadableRunError& error) {
+      found.push_back(
+          {.id = id, .live = owned(id), .readable = false, .failure = Failure::error, .error = error.what()});
+    }
+  }
+  return found;
+}
+
+PADDOCK_INLINE std::vector<SessionState> RunStore::remove(std::string_view run_id,
+                                                          const std::vector<AnySandboxClient>& backends) {
+  const auto journal = own(run_id);
+  detail::RunData run;
+  try {
+    run = load(run_id).data();
+  } catch (const UnreadableRunError&) {
+    journal->erase();  // nothing else can be done with it
+    return {};
+  }
+  std::vector<SessionState> left;
+  detail::for_each_run(run, [&](const detail::RunData& each) {
+    if (!each.at.sandbox || !each.at.sandbox->is_own() || each.at.status == RunStatus::completed) return;
+    const SessionState state = each.at.sandbox->session_state();
+    if (const auto backend = std::ranges::find(backends, state.backend, &AnySandboxClient::name);
+        backend != backends.end()) {
+      detail::delete_workspace(*backend, state);
+    } else if (each.at.sandbox->keeper == detail::Keeper::run) {
+      left.push_back(state);
+    }
+  });
+  journal->erase();
+  return left;
+}
+
+PADDOCK_INLINE GarbageReport RunStore::collect_garbage(const GarbageOptions& options) {
+  const auto named = [&] {
+    std::set<std::string> ids = options.keep;
+    for (const std::string& id : run_ids(all)) {
+      detail::throw_if_stopped(options.stop);
+      try {
+        for (const audit::Entry& entry : detail::load_journal(existing_entries(id, all)).audit) {
+          if (const auto* taken = std::get_if<audit::Snapshot>(&entry.what)) ids.insert(taken->snapshot_id);
+        }
+      } catch (const RunNotFoundError&) {
+        continue;  // removed meanwhile
+      } catch (const UnreadableRunError& error) {
+        throw UnreadableRunError(
+            detail::concat({"no garbage is collected while the store holds the run ", id, ", since ", error.what()}));
+      }
+    }
+    return ids;
+  };
+  return snapshots_.collect_garbage(named, options.stop);
 }
 
 }  // namespace paddock

@@ -1,0 +1,22 @@
+#pragma once
+
+#include <paddock/run/data.hpp>
+
+// Keeps the workspaces of runs on disk, and lets them go.
+
+namespace paddock::detail {
+
+/// Makes the run's own workspace outlast this process, and notes that in the run.
+PADDOCK_INLINE void keep_workspace(RunData& run);
+
+/// Undoes that, so that the workspace goes with its last handle.
+PADDOCK_INLINE void release_workspace(const RunData& run);
+
+/// Deletes a kept workspace, if it is still there. Throws SandboxBusyError.
+PADDOCK_INLINE void delete_workspace(const AnySandboxClient& backend, const SessionState& state);
+
+}  // namespace paddock::detail
+
+#ifndef PADDOCK_COMPILED
+#include <paddock/run/workspaces.ipp>
+#endif

@@ -1,0 +1,201 @@
+#pragma once
+
+#include <fcntl.h>
+#include <sys/stat.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <cstdint>
+#include <filesystem>
+#include <limits>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <system_error>
+#include <utility>
+#include <vector>
+
+#include <paddock/os/crypto.hpp>
+#include <paddock/os/fd.hpp>
+#include <paddock/os/sqlite.hpp>
+#include <paddock/run/store.hpp>
+#include <paddock/sandbox/file_limits.hpp>
+#include <paddock/stores/local_snapshots.hpp>
+
+namespace paddock {
+
+struct LocalRunStoreOptions {
+  /// Encrypts a new store's journals and snapshots. It must be random, not a password: `openssl rand -hex 32`.
+  Secret key{};
+  /// Where workspaces go instead of the folder `snapshots`. `Snapshots{}` keeps none.
+  std::optional<Snapshots> snapshots{};
+  Duration busy_timeout = std::chrono::seconds(30);  ///< How long a write waits for another.
+};
+
+namespace detail {
+
+/// A lock on one byte of a file. It belongs to the open file, so the kernel drops it with its process.
+class RunLock {
+ public:
+  RunLock(const std::filesystem::path& file, std::string_view run_id)
+      : path_(file), file_(::open(file.c_str(), O_RDWR | O_CREAT | O_CLOEXEC, S_IRUSR | S_IWUSR)) {
+    if (!file_) fail();
+    const Digest digest = sha256(run_id);
+    for (const char part : digest.view().substr(0, 7)) byte_ = byte_ * 256 + static_cast<unsigned char>(part);
+  }
+  RunLock(const RunLock&) = delete;
+  RunLock& operator=(const RunLock&) = delete;
+  ~RunLock() { control(F_OFD_SETLK, F_UNLCK); }  // closing is not enough while a starting child has a copy
+
+  [[nodiscard]] bool try_lock() const {
+    if (control(F_OFD_SETLK, F_WRLCK)) return true;
+    if (errno != EAGAIN && errno != EACCES) fail();
+    return false;
+  }
+
+  [[nodiscard]] bool held_by_another() const {
+    const auto found = control(F_OFD_GETLK, F_WRLCK);
+    if (!found) fail();
+    return *found != F_UNLCK;
+  }
+
+ private:
+  std::optional<short> control(int command, short type) const {
+    struct flock range{};
+    range.l_type = type;
+    range.l_start = byte_;
+    range.l_len = 1;
+    return ::fcntl(file_.get(), command, &range) == 0 ? std::optional(range.l_type) : std::nullopt;
+  }
+
+  [[noreturn]] void fail() const {
+    const std::string reason = std::generic_category().message(errno);
+    throw StoreError(concat({"cannot lock '", printable(path_.native()), "': ", reason}));
+  }
+
+  std::filesystem::path path_;
+  Fd file_;
+  off_t byte_ = 0;
+};
+
+class LocalRunStore final : public RunStore, public std::enable_shared_from_this<LocalRunStore> {
+ public:
+  LocalRunStore(const std::filesystem::path& folder, const LocalRunStoreOptions& options)
+      : RunStore(options.snapshots ? *options.snapshots : local_snapshots(folder / "snapshots", {.key = options.key})),
+        lock_file_(folder / "runs.lock"),
+        database_(folder / "runs.db", options.busy_timeout) {
+    database_.use_format("runs", 1, R"(
+      CREATE TABLE paddock_runs(number INTEGER PRIMARY KEY, id TEXT NOT NULL UNIQUE);
+      CREATE TABLE paddock_entries(
+        position INTEGER PRIMARY KEY,
+        run TEXT NOT NULL REFERENCES paddock_runs(id) ON DELETE CASCADE,
+        entry BLOB NOT NULL);
+      CREATE INDEX paddock_entries_by_run ON paddock_entries(run, position);
+      CREATE TABLE paddock_runs_key(one INTEGER PRIMARY KEY, fingerprint TEXT NOT NULL))");
+    database_.script("PRAGMA secure_delete = ON");
+    if (!options.key.empty()) key_ = hkdf_sha256(options.key.reveal(), "runs", "paddock journal 1");
+    check_key();
+  }
+
+  [[nodiscard]] std::unique_ptr<Journal> own(std::string_view run_id) override {
+    return std::make_unique<Ownership>(shared_from_this(), run_id);
+  }
+
+  [[nodiscard]] bool owned(std::string_view run_id) override { return RunLock(lock_file_, run_id).held_by_another(); }
+
+  [[nodiscard]] std::vector<std::string> entries(std::string_view run_id, std::size_t limit) override {
+    auto found =
+        column("SELECT entry FROM paddock_entries WHERE run = ?2 ORDER BY position DESC LIMIT ?1", limit, run_id);
+    std::ranges::reverse(found);
+    if (!key_) return found;
+    for (std::string& entry : found) {
+      auto plain = unseal(*key_, entry, run_id);
+      if (!plain) throw UnreadableRunError("the saved run cannot be read: an encrypted entry has been altered");
+      entry = std::move(*plain);
+    }
+    return found;
+  }
+
+  [[nodiscard]] std::vector<std::string> run_ids(std::size_t limit) override {
+    return column("SELECT id FROM paddock_runs ORDER BY number DESC LIMIT ?1", limit);
+  }
+
+ private:
+  class Ownership final : public Journal {
+   public:
+    Ownership(std::shared_ptr<LocalRunStore> store, std::string_view run_id)
+        : store_(std::move(store)), id_(run_id), lock_(store_->lock_file_, id_) {
+      if (!lock_.try_lock()) throw RunBusyError(concat({"the run ", id_, " is in use by another process or thread"}));
+    }
+
+    void append(std::string_view entry) override {
+      const std::string sealed = store_->key_ ? seal(*store_->key_, entry, id_) : "";
+      const std::scoped_lock lock(store_->mutex_);
+      sqlite::Transaction transaction(store_->database_);
+      store_->database_.run("INSERT OR IGNORE INTO paddock_runs(id) VALUES (?)", id_);
+      store_->database_.run("INSERT INTO paddock_entries(run, entry) VALUES (?, ?)", id_,
+                            sqlite::Blob{store_->key_ ? sealed : entry});
+      transaction.commit();
+    }
+
+    void erase() override {
+      const std::scoped_lock lock(store_->mutex_);
+      store_->database_.run("DELETE FROM paddock_runs WHERE id = ?", id_);
+    }
+
+   private:
+    std::shared_ptr<LocalRunStore> store_;
+    std::string id_;
+    RunLock lock_;
+  };
+
+  template <class... Parameters>
+  std::vector<std::string> column(std::string_view sql, std::size_t limit, const Parameters&... parameters) {
+    const auto most =
+        static_cast<std::int64_t>(std::min<std::uint64_t>(limit, std::numeric_limits<std::int64_t>::max()));
+    const std::scoped_lock lock(mutex_);
+    std::vector<std::string> values;
+    for (auto rows = database_.query(sql, most, parameters...); rows.next();) values.emplace_back(rows.bytes(0));
+    return values;
+  }
+
+  /// The first to open the store fixes its key.
+  void check_key() {
+    const std::string given = key_ ? hmac_sha256(key_->view(), "fingerprint").hex() : "";
+    const auto stored = [&] { return column("SELECT fingerprint FROM paddock_runs_key LIMIT ?1", 1); };
+    if (stored().empty()) database_.run("INSERT OR IGNORE INTO paddock_runs_key VALUES (1, ?)", given);
+    const std::string found = stored().at(0);
+    if (found == given) return;
+    if (found.empty()) sqlite::fail(database_.file(), "its runs are not encrypted, but a key was given");
+    sqlite::fail(database_.file(), key_ ? "the key is wrong" : "its runs are encrypted, and no key was given");
+  }
+
+  std::filesystem::path lock_file_;
+  std::optional<Digest> key_;
+  std::mutex mutex_;
+  sqlite::Database database_;
+};
+
+}  // namespace detail
+
+/// The runs in `folder`: SQLite journals and compressed snapshots, which only their owner can read. It is made if it is
+/// missing, and many processes on one machine may share it. Needs `paddock::sqlite` and `paddock::zstd`.
+[[nodiscard]] inline std::shared_ptr<RunStore> local_run_store(const std::filesystem::path& folder,
+                                                               const LocalRunStoreOptions& options = {}) {
+  if (folder.empty()) throw UserError("the folder of the run store has an empty name");
+  if (!options.key.empty() && options.key.reveal().size() < limits::snapshot_key_min_bytes) {
+    throw UserError(
+        detail::concat({"a run store's key must have at least ", std::to_string(limits::snapshot_key_min_bytes),
+                        " bytes; 'openssl rand -hex 32' makes one"}));
+  }
+  const auto place = (std::filesystem::absolute(folder) / "").parent_path();
+  std::error_code error;
+  std::filesystem::create_directories(place.parent_path(), error);
+  if (!error && ::mkdir(place.c_str(), S_IRWXU) != 0 && errno != EEXIST) error.assign(errno, std::generic_category());
+  if (error) throw StoreError(detail::concat({"cannot make '", printable(place.native()), "': ", error.message()}));
+  return std::make_shared<detail::LocalRunStore>(place, options);
+}
+
+}  // namespace paddock
