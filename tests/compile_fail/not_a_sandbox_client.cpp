@@ -1,0 +1,9 @@
+// expect: this_is_not_a_sandbox_client
+// expect: Cloud
+// expect: must be a SandboxClient
+#include <paddock/paddock.hpp>
+namespace pd = paddock;
+
+struct Cloud {};
+
+int main() { pd::Runner<Cloud> runner{pd::ScriptedModel{}}; }

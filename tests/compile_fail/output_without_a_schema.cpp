@@ -1,0 +1,11 @@
+// expect: type_has_no_schema
+// expect: path
+// expect: a plain struct of those
+#include <paddock/paddock.hpp>
+namespace pd = paddock;
+
+struct Report {
+  std::filesystem::path file;
+};
+
+int main() { auto agent = pd::agent<"writer", Report>(); }

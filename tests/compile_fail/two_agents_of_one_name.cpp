@@ -1,0 +1,7 @@
+// expect: two_agents_are_named
+// expect: twin
+// expect: Rename one
+#include <paddock/paddock.hpp>
+namespace pd = paddock;
+
+int main() { pd::Team team{pd::agent<"twin">(), pd::agent<"twin">()}; }
