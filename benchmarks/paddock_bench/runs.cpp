@@ -1,0 +1,155 @@
+// Workloads of the run loop and the model client.
+
+#include <sys/resource.h>
+
+#include <algorithm>
+#include <cstdlib>
+#include <thread>
+
+#include "measure.hpp"
+
+namespace bench {
+
+pd::OpenAI served_model() {
+  expect(std::getenv("OPENAI_BASE_URL") != nullptr, "OPENAI_BASE_URL names the scripted model server");
+  return pd::OpenAI::from_env();
+}
+
+namespace runs {
+
+struct Sum {
+  std::int64_t a = 0;
+  std::int64_t b = 0;
+};
+
+auto adder(std::size_t result_bytes) {
+  const auto add = [result_bytes](const Sum& sum) {
+    std::string result = std::to_string(sum.a + sum.b);
+    result.resize(result_bytes, 'x');
+    return result;
+  };
+  return pd::agent<"bench">({.instructions = "Add numbers."}, pd::tool<"add">("Add two numbers.", add));
+}
+
+void check(const pd::RunResult<>& result, int calls) {
+  expect(result.final_output == "done" && std::cmp_equal(result.new_items().size(), 2 * calls + 1),
+         "the run made every call");
+}
+
+pd::RunOptions loop_of(int calls, const std::string& suffix = {}) {
+  return {.max_turns = calls + 1, .settings = {.model = "loop-" + std::to_string(calls) + suffix}};
+}
+
+pd::Runner<> warm_runner(std::size_t result_bytes, const pd::RunOptions& options = loop_of(20)) {
+  pd::Runner runner{served_model()};
+  for (int i = 0; i < 5; ++i) check(runner.run(adder(result_bytes), "go", options), 20);
+  return runner;
+}
+
+Figures turns(int calls, bool stream = false) {
+  std::size_t events = 0;
+  const auto options = [&](int length) {
+    pd::RunOptions made = loop_of(length);
+    if (stream) made.on_event = [&](const pd::Event&) { ++events; };
+    return made;
+  };
+  const auto runner = warm_runner(1024, options(20));
+  const int count = (400 + calls - 1) / calls;
+  Figures figures = measure([&] {
+    for (int i = 0; i < count; ++i) check(runner.run(adder(1024), "go", options(calls)), calls);
+  });
+  expect(stream == (events > 0), "a streamed run has events");
+  figures["cpu_ms_per_turn"] = figures["cpu_ms"].get<double>() / (count * (calls + 1));
+  return figures;
+}
+
+constexpr int dispatched_calls = 10;
+
+struct InProcessModel {
+  [[nodiscard]] static pd::ModelResponse respond(const pd::ModelRequest& request) {
+    const std::size_t step = request.input.size() / 2;
+    if (step == dispatched_calls) return {.items = {pd::Message{pd::Role::assistant, "done"}}};
+    return {.items = {pd::ToolCall{"call_" + std::to_string(step), "add", R"({"a":1,"b":2})"}}};
+  }
+};
+
+Figures dispatch() {
+  const pd::Runner runner{InProcessModel{}};
+  Figures figures = measure_each(
+      500, [&] { check(runner.run(adder(1), "go", {.max_turns = dispatched_calls + 1}), dispatched_calls); });
+  figures["cpu_us_per_call"] = 1000 * figures["cpu_ms_each"].get<double>() / dispatched_calls;
+  figures.erase("wall_ms_each");
+  figures.erase("cpu_ms_each");
+  return figures;
+}
+
+Figures concurrent(std::size_t count) {
+  // Each run holds a connection, and shells often start with a soft limit of 1,024. Node raises it likewise.
+  rlimit files{};
+  ::getrlimit(RLIMIT_NOFILE, &files);
+  files.rlim_cur = files.rlim_max;
+  ::setrlimit(RLIMIT_NOFILE, &files);
+
+  const auto runner = warm_runner(1024);
+  return measure([&] {
+    std::vector<pd::RunHandle<>> handles;
+    handles.reserve(count);
+    while (handles.size() < count) handles.push_back(runner.start(adder(1024), "go", loop_of(4, "-delay-200")));
+    for (const auto& handle : handles) check(handle.wait(), 4);
+  });
+}
+
+Figures cold_child() {
+  check(pd::Runner{served_model()}.run(adder(1), "go", loop_of(0)), 0);
+  return {{"cpu_ms", cpu_ms()}, {"peak_rss_mib", peak_rss_mib()}};
+}
+
+/// It waits for the child's exit, not only for its answer.
+Figures cold() {
+  std::vector<Figures> samples(11);
+  for (Figures& sample : samples) {
+    const double start = wall_ms();
+    const std::string printed = spawn({"/proc/self/exe", "cold-child"}, true);
+    sample["wall_ms"] = wall_ms() - start;
+    sample.update(Figures::parse(printed));
+    sample.erase("workload");
+  }
+  std::ranges::sort(samples, {}, [](const Figures& sample) { return sample["wall_ms"].get<double>(); });
+  return samples[samples.size() / 2];
+}
+
+}  // namespace runs
+
+double time_to_cancel(const pd::RunHandle<>& run) {
+  const double start = wall_ms();
+  run.cancel();
+  try {
+    run.wait();
+  } catch (const pd::Cancelled&) {
+    return wall_ms() - start;
+  }
+  throw std::runtime_error("the run ended before it was cancelled");
+}
+
+Workloads run_workloads() {
+  const auto cancel_model = [] {
+    const pd::Runner runner{served_model()};
+    return measure_waits(21, [&] {
+      const auto run = runner.start(runs::adder(1), "go", runs::loop_of(1, "-delay-5000"));
+      std::this_thread::sleep_for(std::chrono::milliseconds(50));
+      return time_to_cancel(run);
+    });
+  };
+  return {{"cold", runs::cold},
+          {"cold-child", runs::cold_child},
+          {"turns-20", [] { return runs::turns(20); }},
+          {"turns-200", [] { return runs::turns(200); }},
+          {"turns-1000", [] { return runs::turns(1000); }},
+          {"turns-20-stream", [] { return runs::turns(20, true); }},
+          {"dispatch", runs::dispatch},
+          {"concurrent-100", [] { return runs::concurrent(100); }},
+          {"concurrent-1000", [] { return runs::concurrent(1000); }},
+          {"cancel-model", cancel_model}};
+}
+
+}  // namespace bench
