@@ -74,7 +74,7 @@ struct ModelRequest {
   const Prompt* prompt = nullptr;
   std::string_view previous_response_id{};
   std::string_view conversation_id{};
-  bool stream = false;                          ///< Whether deltas are wanted.
+  bool stream = false;                         ///< Whether deltas are wanted.
   std::function<void(ModelEvent)> on_event{};  ///< Called on the thread of `respond`. May be empty, and may throw.
   std::stop_token stop{};
 };
