@@ -57,7 +57,7 @@ TEST_CASE_METHOD(StoredRun, "a run that fails keeps the items that had finished"
 TEST_CASE_METHOD(StoredRun, "a run that pauses and resumes stores each item once") {
   CAPTURE(kind);
   const pd::Runner runner{pd::ScriptedModel{script::call("look"), script::say("done")}};
-  pd::RunState state = runner.run(clerk(true), "one", {.conversation = chat});
+  auto state = runner.run(clerk(true), "one", {.conversation = chat});
   state.approve(state.pending().at(0).id);
   reopen();
   runner.resume(clerk(true), state, {.conversation = chat});
