@@ -18,6 +18,7 @@ using Workloads = std::map<std::string, std::function<Figures()>>;
 
 Workloads run_workloads();
 Workloads sandbox_workloads();
+Workloads tree_workloads();
 
 /// The scripted server at OPENAI_BASE_URL.
 pd::OpenAI served_model();
