@@ -152,11 +152,18 @@ TEST_CASE("a fallback answers once the first model's retries are spent, and says
   const ModelServer second{script::say("hi")};
   const pd::Fallback model{pd::OpenAI(first.options()),
                            pd::ChatCompletions({.base_url = second.url(), .model = "spare"})};
-  Asker asker{.settings = {.model = "large", .temperature = 0.5}, .instructions = "Rules."};
+  Asker asker{.settings = {.model = "large",
+                           .temperature = 0.5,
+                           .extra_body = {{"secret", 1}},
+                           .extra_headers = {{"X-Key", "first"}}},
+              .instructions = "Rules."};
   CHECK(asker.ask(model).model == "spare");
   CHECK(first.requests().size() == 5);
   CHECK(first.requests()[0].json()["model"] == "large");
   CHECK(second.requests().at(0).json()["temperature"] == 0.5);
+  CHECK_FALSE(second.requests()[0].json().contains("secret"));
+  CHECK(first.requests()[0].headers.contains("x-key"));
+  CHECK_FALSE(second.requests()[0].headers.contains("x-key"));
   CHECK_THAT(asker.all<pd::Retrying>().back().reason, support::contains("busy; asking the next model"));
   CHECK(model.traits().name == "scripted");
   CHECK_FALSE(model.traits().server_compaction);

@@ -14,7 +14,8 @@ namespace paddock {
 [[nodiscard]] PADDOCK_INLINE bool is_outage(const ModelError& error);
 
 /// Asks each model in turn until one answers, starting from the first for every request. Each switch is a `Retrying`
-/// event, and `ModelResponse::model` says who answered. A model name in the settings applies to the first alone.
+/// event, and `ModelResponse::model` says who answered. The settings' model name, extra headers and extra body
+/// fields go to the first alone.
 class Fallback {
  public:
   template <Model First, Model Second, Model... Rest>

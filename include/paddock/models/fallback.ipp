@@ -42,9 +42,14 @@ PADDOCK_INLINE ModelResponse Fallback::respond(const ModelRequest& request) cons
       if (response.model.empty()) response.model = models_[i].traits().name;
       return response;
     } catch (const ModelError& error) {
-      if (i + 1 == models_.size() || !condition_(error)) throw;
+      // Unless it refused the request, the server may have added the input to the conversation already.
+      const bool may_repeat =
+          request.conversation_id.empty() || dynamic_cast<const ModelServerError*>(&error) != nullptr;
+      if (i + 1 == models_.size() || !may_repeat || !condition_(error)) throw;
       unnamed = request.settings;
       unnamed.model.reset();
+      unnamed.extra_headers.clear();  // they may hold the first provider's credentials
+      unnamed.extra_body.clear();
       if (!request.on_event) continue;
       request.on_event(Retrying{.attempt = static_cast<int>(i + 1),
                                 .reason = detail::concat({error.what(), "; asking the next model"})});

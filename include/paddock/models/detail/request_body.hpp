@@ -30,8 +30,11 @@ struct Question {
 
   /// Whether the output schema waits for a second request. A stored conversation would take the input twice.
   [[nodiscard]] bool defers_schema() const {
+    // What a hosted tool finds comes in the same reply as the answer, and would be lost with the draft.
+    const auto hosted = [](const ToolDefinition* tool) { return std::holds_alternative<HostedInput>(tool->input); };
     return quirks.schema_silences_tools && !request.output_schema.empty() && !request.tools.empty() &&
-           choice() != ToolChoice::Mode::none && request.conversation_id.empty();
+           choice() != ToolChoice::Mode::none && request.conversation_id.empty() &&
+           std::ranges::none_of(request.tools, hosted);
   }
 
   [[nodiscard]] bool sends_schema() const { return !request.output_schema.empty() && !defers_schema(); }

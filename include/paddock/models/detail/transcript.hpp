@@ -22,8 +22,7 @@ enum class Speaker : std::uint8_t { caller, model, tool };
 
 inline Speaker speaker_of(const Item& item) {
   if (item.as<ToolResult>() != nullptr) return Speaker::tool;
-  const auto* message = item.as<Message>();
-  return message != nullptr && message->role != Role::assistant ? Speaker::caller : Speaker::model;
+  return is_model_output(item) ? Speaker::model : Speaker::caller;
 }
 
 /// Starts the next element of a JSON list whose brackets are written elsewhere.
