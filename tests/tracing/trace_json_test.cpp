@@ -82,8 +82,11 @@ TEST_CASE("JSON Lines are gathered by trace, however the file was saved") {
   CHECK(traces[1].spans.size() == 1);
 }
 
-TEST_CASE("a damaged line is named") {
-  CHECK_ERROR(pd::traces_from_json_lines(line_of("a", 1) + "\n{\"form\n" + line_of("a", 2)), pd::JsonError, "line 2: ");
+TEST_CASE("a line that a crash tore costs one span, and any other damaged line is named") {
+  const auto traces = pd::traces_from_json_lines(line_of("a", 1) + "\n{\"form\n" + line_of("a", 2));
+  CHECK(traces.at(0).spans.size() == 2);
+  CHECK(traces.at(0).dropped == 1);
+  CHECK_ERROR(pd::traces_from_json_lines(line_of("a", 1) + "\n{}\n"), pd::JsonError, "line 2: ");
   CHECK_ERROR(pd::traces_from_json_lines("some notes"), pd::JsonError, "line 1: ");
 }
 

@@ -16,7 +16,8 @@ PADDOCK_INLINE std::string to_json(const Trace& trace);
 PADDOCK_INLINE Trace trace_from_json(std::string_view text);
 
 /// Reads what `json_lines_exporter` wrote, and gives the traces in the order of their first lines.
-/// A last line that is still being written is left out. Throws JsonError, with the line's number, for any other fault.
+/// A line that is still being written is left out, and one that a crash tore counts as a dropped span. Throws
+/// JsonError, with the line's number, for any other fault.
 PADDOCK_INLINE std::vector<Trace> traces_from_json_lines(std::string_view text);
 
 }  // namespace paddock

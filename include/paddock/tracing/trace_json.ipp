@@ -216,9 +216,12 @@ PADDOCK_INLINE std::vector<Trace> traces_from_json_lines(std::string_view text) 
   if (text.starts_with("\xEF\xBB\xBF")) text.remove_prefix(3);
   for (std::size_t number = 1; !text.empty(); ++number) {
     const auto line = text.substr(0, text.find('\n'));
-    if (line.size() == text.size() && line.starts_with('{') && !Json::accept(line)) break;
     text.remove_prefix(std::min(line.size() + 1, text.size()));
     if (line.find_first_not_of(" \t\r") == std::string_view::npos) continue;
+    if (line.starts_with('{') && !Json::accept(line)) {
+      if (!traces.empty() && !text.empty()) ++traces.back().dropped;
+      continue;
+    }
     Trace part;
     try {
       part = trace_from_json(line);
