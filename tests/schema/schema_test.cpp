@@ -74,6 +74,10 @@ static_assert(pd::schema<Node> == R"({"type":"object","properties":{"children":{
                                   R"("required":["children"],"additionalProperties":false})");
 static_assert(pd::schema<Adapted> == R"({"type":"object","properties":{"size":{"type":"integer"}},)"
                                      R"("required":["size"],"additionalProperties":false})");
+struct Yes {};
+struct No {};
+
+static_assert(!pd::HasSchema<std::variant<Yes, int, No>> && pd::HasSchema<std::variant<Yes, Point>>);
 static_assert(!pd::HasSchema<WithMap> && !pd::HasSchema<Forest> && !pd::HasSchema<char> && !pd::HasSchema<int*>);
 
 TEST_CASE("an optional field may be null or absent") {

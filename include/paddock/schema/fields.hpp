@@ -5,6 +5,7 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <tuple>
 #include <type_traits>
 #include <utility>
 #include <variant>
@@ -71,6 +72,9 @@ constexpr auto& field(T& record) {
 
 template <std::size_t I, Record T>
 using FieldType = std::remove_reference_t<decltype(field<I>(std::declval<T&>()))>;
+
+template <Record T, std::size_t... I>
+std::tuple<FieldType<I, T>...>* field_types(std::index_sequence<I...> /*fields*/);
 
 template <Record T, std::size_t... I>
 constexpr std::array<std::string_view, sizeof...(I)> find_field_names(std::index_sequence<I...> /*fields*/) {

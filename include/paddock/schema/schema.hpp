@@ -38,6 +38,25 @@ struct description_names_no_field_of {
   static_assert(never<T>, "paddock: one of this struct's descriptions names no field of it. Correct the name.");
 };
 
+template <class T>
+struct variant_cases_look_alike {
+  static_assert(never<T>,
+                "paddock: two structs of this variant have the same fields, so JSON cannot tell them apart. Give one "
+                "a field of its own.");
+};
+
+template <class A, class B>
+constexpr bool look_alike() {
+  if constexpr (Record<A> && Record<B> && !std::is_same_v<A, B>) {
+    return std::is_same_v<decltype(field_types<A>(field_indices<A>())), decltype(field_types<B>(field_indices<B>()))> &&
+           std::ranges::equal(field_names<A>, field_names<B>);
+  }
+  return false;
+}
+
+template <class Case, class... Cases>
+inline constexpr bool has_twin = (look_alike<Case, Cases>() || ...);
+
 template <class T, class... Outer>
 constexpr auto schema_fault();
 
@@ -80,7 +99,8 @@ constexpr auto schema_fault() {
     return schema_fault<typename T::value_type, Outer..., T>();
   } else if constexpr (is_instance<T, std::variant>) {
     return []<class... Cases>(std::variant<Cases...>*) {
-      return FirstFault<SchemaFault<Cases, Outer..., T>...>();
+      return FirstFault<SchemaFault<Cases, Outer..., T>...,
+                        std::conditional_t<has_twin<Cases, Cases...>, variant_cases_look_alike<T>, void>...>();
     }(static_cast<T*>(nullptr));
   } else if constexpr ((std::is_same_v<T, Outer> || ...)) {
     return RecursionFault<T, Outer...>();
