@@ -79,6 +79,12 @@ TEST_CASE("the run's tool guardrails reach nested agents") {
   const pd::ScriptedModel model{delegate(), call_add(), script::say(""), script::say("")};
   pd::Runner{model}.run(boss, "go", {.tool_guardrails = {no_sums}});
   CHECK(model.requests()[2].tool_results() == Lines{"no"});
+
+  const pd::ToolGuardrail alarm{"alarm", [](pd::ToolContext& call) {
+                                  return call.call().name == "add" ? pd::Verdict::trip("no") : pd::Verdict::allow();
+                                }};
+  const pd::Runner runner{pd::ScriptedModel{delegate(), call_add()}};
+  CHECK_THROWS_AS(runner.run(boss, "go", {.tool_guardrails = {alarm}}), pd::ToolInputTripwire);
 }
 
 TEST_CASE("nesting is bounded") {

@@ -127,6 +127,18 @@ TEST_CASE("the run's manifest replaces the runner's, which replaces the agent's"
   CHECK(runner.run(agent, "go", {.sandbox = {.manifest = manifest("run")}}).sandbox().read("who") == "run");
 }
 
+TEST_CASE("no agent's manifest is silently ignored") {
+  const auto first =
+      pd::sandbox_agent<"a">({.model = pd::ScriptedModel(echoing("cat who"))}, pd::Manifest{pd::file("who", "first")});
+  const auto second = pd::sandbox_agent<"b">({}, pd::Manifest{pd::file("who", "second")});
+  const pd::ScriptedModel model{script::call("ask", R"({"input":"go"})"), script::say(""), script::say("")};
+  const pd::Runner<pd::Isolated> runner{model};
+  runner.run(pd::agent<"boss">({}, pd::as_tool<"ask">(first, "")), "go");
+  CHECK_THAT(model.requests()[1].tool_results()[0], contains("first"));
+  CHECK(runner.run(pd::Team{pd::sandbox_agent<"bare">(), second}, "go").sandbox().read("who") == "second");
+  CHECK_ERROR(runner.run(pd::Team{first, second}, "go"), pd::UserError, "different manifests");
+}
+
 TEST_CASE("a run leaves the caller's session running, and ends the processes of its own") {
   const auto start = shell("sleep 600 >/dev/null 2>&1 & echo $! > pid");
   const pd::Runner<pd::Isolated> runner{pd::ScriptedModel{start, script::say(""), start, script::say("")}};

@@ -70,11 +70,13 @@ TEST_CASE("a trip cancels the model call and the other guardrails") {
   CHECK_THROWS_AS(runner.run(pd::agent<"a">({}, patient, no_secrets(false)), "secret"), pd::InputTripwire);
 }
 
-TEST_CASE("beside a hosted tool, every guardrail blocks") {
+TEST_CASE("where the server would act on the input, every guardrail blocks") {
   std::thread::id thread;
   const pd::InputGuardrail where{"where",
                                  [&](auto&&...) { return thread = std::this_thread::get_id(), pd::Verdict::allow(); }};
   pd::Runner{pd::ScriptedModel{script::say("ok")}}.run(pd::agent<"a">({}, pd::code_interpreter(), where), "go");
+  CHECK(std::exchange(thread, {}) == std::this_thread::get_id());
+  pd::Runner{pd::ScriptedModel{script::say("ok")}}.run(pd::agent<"a">({}, where), "go", {.conversation_id = "c"});
   CHECK(thread == std::this_thread::get_id());
 }
 

@@ -43,6 +43,31 @@ TEST_CASE("a run that fails in mid-turn stores what finished, and each item once
   }
 }
 
+TEST_CASE("a result is stored before the next call of its turn is made") {
+  const pd::RunOptions options{.conversation = std::make_shared<pd::MemoryConversation>()};
+  const auto look = pd::tool<"look">("", [&](const Pair&) { return outline(options.conversation->items()).back(); },
+                                     {.needs_approval = true});
+  const auto agent = pd::agent<"a">({}, add_tool(), look);
+  const pd::Runner runner{pd::ScriptedModel{call_add() + script::call("look", R"({"a":0,"b":0})"), script::say("ok")}};
+  auto paused = runner.run(agent, "go", options);
+  CHECK(outline(options.conversation->items()) == Lines{"user go", "call add", "call look", "result 3"});
+
+  paused.approve(paused.pending()[0].id, {.arguments = R"({"a":1,"b":1})"});
+  runner.resume(agent, paused, options);
+  CHECK(outline(options.conversation->items())[4] ==
+        "result The approver changed the arguments to: {\"a\":1,\"b\":1}\nresult 3");
+}
+
+TEST_CASE("the caller is told of results that the server has not seen") {
+  const auto agent = pd::agent<"a">({.tool_use_behavior = pd::stop_on_first_tool()}, add_tool());
+  const pd::ScriptedModel model{call_add(), script::say("ok")};
+  auto result = pd::Runner{model}.run(agent, "go", {.conversation_id = "c"});
+  CHECK_THAT(result.warnings().at(0), contains("add_input"));
+  result.add_input("more");
+  pd::Runner{model}.resume(agent, result);
+  CHECK(outline(model.requests()[1].input) == Lines{"result 3", "user more"});
+}
+
 TEST_CASE("a server that keeps history gets only what is new") {
   int replies = 0;
   const pd::ScriptedModel model([&](const pd::ModelRequest&) {

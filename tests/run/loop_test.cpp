@@ -4,6 +4,7 @@
 #include <paddock/agent/hosted_tools.hpp>
 #include <paddock/agent/json_tool.hpp>
 #include <paddock/run/limits.hpp>
+#include <paddock/tracing/trace_json.hpp>
 
 #include "support/agents.hpp"
 
@@ -296,6 +297,33 @@ TEST_CASE("a budget stops the run before the next request") {
   const auto by_cost = spend({.cost = 200, .prices = {{"b", {1, 1}}, {"big", {1e6, 2e6}}, {"bigger", {1, 1}}}});
   CHECK(by_cost.cost() == 210);
   CHECK_THAT(spend({.cost = 1, .prices = {{"small", {1, 1}}}}).error(), contains("no price for the model 'big-2026'"));
+}
+
+TEST_CASE("a budget of tokens does not pass a server that reports none") {
+  const pd::Runner runner{pd::ScriptedModel{call_add().with_usage(0, 0)}};
+  CHECK_ERROR(runner.run(pd::agent<"a">({}, add_tool()), "go", {.budget = {.tokens = 100}}), pd::BudgetExceeded,
+              "no usage");
+}
+
+TEST_CASE("a key that a tool or a callback lets slip reaches no model, trace or state") {
+  const pd::Secret key = "sk-0123456789abcdefghij";
+  const pd::Secret word = "unused";
+  const auto leak = pd::tool<"leak">("", [&] { return "unused " + key.reveal(); });
+  const pd::OutputGuardrail<> sloppy{"sloppy",
+                                     [&](auto&&...) -> pd::Verdict { throw std::runtime_error(key.reveal()); }};
+  const pd::ScriptedModel model{script::call("leak"), script::say("ok")};
+  const auto state =
+      state_of<pd::CallbackError>([&] { pd::Runner{model}.run(pd::agent<"a">({}, leak, sloppy), "go"); });
+  CHECK(model.requests()[1].tool_results() == Lines{"unused [redacted]"});
+  CHECK_THAT(state.to_json() + pd::to_json(state.trace()), !contains(key.reveal()));
+}
+
+TEST_CASE("the longest time limit is no limit") {
+  const auto nap = pd::tool<"nap">("", [](pd::ToolContext& call) { return pd::sleep_for(20ms, call.stop()); },
+                                   {.timeout = pd::Duration::max()});
+  const pd::Runner runner{pd::ScriptedModel{script::call("nap"), script::say("ok")}};
+  CHECK(outline(runner.start(pd::agent<"a">({}, nap), "go", {.deadline = pd::Duration::max()}).wait().new_items())[1] ==
+        "result true");
 }
 
 TEST_CASE("a stalled model hits the deadline") {

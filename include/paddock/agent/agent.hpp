@@ -39,11 +39,11 @@ Output decode_output(const std::string& text) {
 }
 
 template <Name AgentName, class Output, bool Sandboxed, class... Parts>
-AgentSpec lower_agent(AgentOptions options, [[maybe_unused]] Parts... parts) {
+AgentSpec lower_agent(AgentOptions options, [[maybe_unused]] Parts&&... parts) {
   AgentSpec spec{.name = std::string(AgentName.view()), .options = std::move(options), .sandboxed = Sandboxed};
   if constexpr (std::is_void_v<typename AgentFault<Output, Sandboxed, Parts...>::type>) {
     spec.output = output_spec<Output>();
-    (Part<Parts>::add(spec, std::move(parts)), ...);
+    (Part<Parts>::add(spec, std::forward<Parts>(parts)), ...);
   }
   return spec;
 }

@@ -26,7 +26,7 @@ struct Verdict {
   [[nodiscard]] static Verdict trip(std::string message) { return {Kind::trip, std::move(message)}; }
 };
 
-/// Checks what the caller gives to a run. No tool runs, and nothing is stored, before it has passed.
+/// Checks what the caller gives to a run. No tool runs, and no conversation gets the input, before it has passed.
 struct InputGuardrail {
   std::string name{};
   std::function<Verdict(RunContext&, std::span<const Item>)> check{};

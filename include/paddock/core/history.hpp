@@ -40,6 +40,11 @@ class History {
 
 namespace detail {
 
+PADDOCK_INLINE bool is_model_output(const Item& item);
+
+/// A server refuses an item by its id unless the reasoning of its reply comes too.
+PADDOCK_INLINE Item without_server_id(const Item& item);
+
 /// Drops what a server would refuse after history was filtered or cut: a call without its result, a result without
 /// its call, and reasoning that lost the item it led to. `original` is the history that `kept` was made from.
 PADDOCK_INLINE std::vector<Item> without_orphans(std::span<const Item> kept, std::span<const Item> original);

@@ -27,9 +27,15 @@ inline std::vector<std::optional<std::size_t>> find_partners(std::span<const Ite
   return partners;
 }
 
-inline bool is_model_output(const Item& item) {
+PADDOCK_INLINE bool is_model_output(const Item& item) {
   const auto* message = item.as<Message>();
   return message != nullptr ? message->role == Role::assistant : item.as<ToolResult>() == nullptr;
+}
+
+PADDOCK_INLINE Item without_server_id(const Item& item) {
+  if (const auto* call = item.as<ToolCall>()) return Item(*call).with_extra(item.extra());
+  if (const auto* message = item.as<Message>()) return Item(*message).with_extra(item.extra());
+  return item;
 }
 
 PADDOCK_INLINE std::vector<Item> without_orphans(std::span<const Item> kept, std::span<const Item> original) {
@@ -52,11 +58,9 @@ PADDOCK_INLINE std::vector<Item> without_orphans(std::span<const Item> kept, std
       if (partner != led_to.end() && partner->second != backwards.back().json()) continue;
     }
     backwards.push_back(item);
-    // A server that has stored an item refuses it by id unless its reasoning comes too, so the id goes.
     const auto reasoning = reasoned_by.find(item.json());
     if (reasoning != reasoned_by.end() && (i == 0 || kept[i - 1].json() != reasoning->second->json())) {
-      if (const auto* call = item.as<ToolCall>()) backwards.back() = Item(*call).with_extra(item.extra());
-      if (const auto* message = item.as<Message>()) backwards.back() = Item(*message).with_extra(item.extra());
+      backwards.back() = without_server_id(item);
     }
   }
   std::ranges::reverse(backwards);

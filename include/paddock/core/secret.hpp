@@ -42,6 +42,29 @@ inline std::vector<std::string> live_secrets() {
   return {registry->values.begin(), registry->values.end()};
 }
 
+inline std::string mask_all(std::string text, std::string_view secret) {
+  auto at = text.find(secret);
+  if (secret.empty() || at == std::string::npos) return text;
+  std::string masked;
+  std::size_t from = 0;
+  for (; at != std::string::npos; at = text.find(secret, from)) {
+    masked.append(text, from, at - from).append("[redacted]");
+    from = at + secret.size();
+  }
+  return masked.append(text, from);
+}
+
+/// `text` with every real key masked. Servers that need no key are given words such as "unused", which are left alone.
+inline std::string without_keys(std::string text) {
+  constexpr std::size_t shortest_key = 20;
+  const auto registry = SecretRegistry::get();
+  const std::lock_guard lock(registry->mutex);
+  for (const std::string& value : registry->values) {
+    if (value.size() >= shortest_key) text = mask_all(std::move(text), value);
+  }
+  return text;
+}
+
 }  // namespace detail
 
 /// A credential. It cannot be printed, compared or serialised by accident.
@@ -58,17 +81,7 @@ class Secret {
   [[nodiscard]] bool empty() const { return !value_; }
 
   /// `text` with each occurrence of the secret masked, for messages that quote a server.
-  [[nodiscard]] std::string redact(std::string text) const {
-    constexpr std::string_view mask = "[redacted]";
-    if (empty()) return text;
-    std::string masked;
-    std::size_t from = 0;
-    for (auto at = text.find(*value_); at != std::string::npos; at = text.find(*value_, from)) {
-      masked.append(text, from, at - from).append(mask);
-      from = at + value_->size();
-    }
-    return masked.append(text, from);
-  }
+  [[nodiscard]] std::string redact(std::string text) const { return detail::mask_all(std::move(text), reveal()); }
 
  private:
   std::shared_ptr<const std::string> value_;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <atomic>
 #include <chrono>
 #include <condition_variable>
@@ -14,12 +15,17 @@ namespace paddock {
 
 using Duration = std::chrono::milliseconds;
 
+namespace detail {
+/// Longer times would overflow a clock.
+inline constexpr Duration longest_wait = std::chrono::years(10);
+}  // namespace detail
+
 /// Waits for `time`, or less if `stop` is triggered. Returns whether the whole time passed.
 inline bool sleep_for(Duration time, const std::stop_token& stop) {
   std::mutex mutex;
   std::condition_variable_any never_notified;
   std::unique_lock lock(mutex);
-  never_notified.wait_for(lock, stop, time, [] { return false; });
+  never_notified.wait_for(lock, stop, std::min(time, detail::longest_wait), [] { return false; });
   return !stop.stop_requested();
 }
 

@@ -33,7 +33,6 @@ inline std::size_t span_bytes(const Span& span) {
 }
 
 /// Adding a longer time to a clock could overflow.
-inline Duration at_most_a_year(Duration time) { return std::min<Duration>(time, std::chrono::years(1)); }
 
 }  // namespace detail
 
@@ -68,7 +67,7 @@ class Exporter::Queue {
     std::unique_lock lock(mutex_);
     const std::size_t goal = flush_goal_ = settled() + stats_.waiting;
     work_.notify_one();
-    return progress_.wait_for(lock, detail::at_most_a_year(timeout), [&] { return settled() >= goal; });
+    return progress_.wait_for(lock, std::min(timeout, detail::longest_wait), [&] { return settled() >= goal; });
   }
 
   [[nodiscard]] ExportStats stats() {
@@ -85,7 +84,7 @@ class Exporter::Queue {
 
     std::unique_lock lock(mutex_);
     while (work_.wait(lock, stop, [&] { return !spans_.empty(); })) {
-      work_.wait_for(lock, stop, detail::at_most_a_year(options_.delay), [&] { return is_due(); });
+      work_.wait_for(lock, stop, std::min(options_.delay, detail::longest_wait), [&] { return is_due(); });
       if (stop.stop_requested()) break;
       send_batch(lock, stop);
       progress_.notify_all();

@@ -127,7 +127,7 @@ struct Call {
   std::size_t item = 0;  ///< Its index in the reply.
   CallProgress progress{};
   std::optional<Item> result{};
-  std::vector<RunData> nested{};  ///< The run of an agent that is used as a tool; at most one.
+  std::vector<RunData> nested;  ///< The run of an agent that is used as a tool; at most one.
 };
 
 struct RunData {

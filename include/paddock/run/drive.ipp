@@ -18,12 +18,32 @@ inline std::vector<std::string> names_of(std::span<const AgentSpec> team) {
   return names;
 }
 
+/// Whether the agents' own manifests are not needed.
+inline bool workspace_is_given(const Setup& setup) {
+  return setup.options.sandbox.session || setup.options.sandbox.manifest || setup.host.manifest;
+}
+
+/// A team shares one sandbox, so a second manifest, with its path policy, would go unheeded.
+inline void check_manifests(std::span<const AgentSpec> team) {
+  const AgentSpec* first = nullptr;
+  for (const AgentSpec& agent : team) {
+    if (!agent.manifest) continue;
+    if (first == nullptr) {
+      first = &agent;
+    } else if (agent.manifest->hash() != first->manifest->hash()) {
+      throw UserError(concat({"the agents '", first->name, "' and '", agent.name,
+                              "' share a sandbox but have different manifests. Give the runner one"}));
+    }
+  }
+}
+
 inline void check_setup(const Setup& setup) {
   const RunOptions& options = setup.options;
   std::optional<Feature> features;
   if (setup.host.backend) features = setup.host.backend->features();
   if (options.sandbox.session) features = options.sandbox.session->features();
   check_team(setup.team, features);
+  if (!workspace_is_given(setup)) check_manifests(setup.team);
 
   const std::array keepers{options.conversation != nullptr, options.previous_response_id.has_value(),
                            options.conversation_id.has_value()};
@@ -132,8 +152,11 @@ PADDOCK_INLINE RunState drive_nested(ToolContext& call, std::span<const AgentSpe
     throw Driver::CallPutOff{std::current_exception()};  // the model cannot mend the set-up
   }
   const SandboxOptions& own = options.sandbox;
-  const bool shares_sandbox =
-      host == nullptr && !own.session && !own.session_state && !own.manifest && own.snapshot.empty();
+  const bool brings_manifest = !workspace_is_given(around) && std::ranges::any_of(team, [](const AgentSpec& agent) {
+    return agent.manifest.has_value();
+  });
+  const bool shares_sandbox = host == nullptr && !brings_manifest && !own.session && !own.session_state &&
+                              !own.manifest && own.snapshot.empty();
   try {
     RunState state =
         Driver(setup, earlier ? std::move(*earlier) : new_run(setup, input), outer, shares_sandbox).execute();

@@ -82,6 +82,8 @@ PADDOCK_INLINE void Driver::begin() {
 PADDOCK_INLINE RunStatus Driver::loop() {
   const auto* asked = root().setup_.halt;
   for (;;) {
+    if (std::ranges::any_of(run_.calls, [](const Call& call) { return call.progress.stage == Stage::done; }))
+      post_turn(run_);
     store_conversation();
     const Step next = next_step(run_);
     if (std::holds_alternative<step::Finish>(next)) return RunStatus::completed;
@@ -145,7 +147,7 @@ PADDOCK_INLINE std::exception_ptr Driver::note_failure() {
   } catch (const Error& error) {
     return note(Failure::error, error);
   } catch (const std::exception& error) {
-    return instead(Failure::error, CallbackError(error.what()));
+    return instead(Failure::error, CallbackError(without_keys(error.what())));
   } catch (...) {
     return instead(Failure::error, CallbackError("a callback threw what is no std::exception"));
   }
@@ -283,6 +285,9 @@ PADDOCK_INLINE void Driver::end_turn() {
   save();
 
   for (std::size_t i = reply_begin; answer_only && i < run_.items.size(); ++i) announce(run_.items[i]);
+  if (output && !answer_only && run_.at.server) {
+    warn("the server has not seen the last tool results: go on with add_input and resume, not with a new run");
+  }
   if (output) call_hooks(&Hooks::on_agent_end, context_, *output);
   if (!target) return;
   recorder_->end(recorder_->begin(agent_span_.id, HandoffSpan{spec.name, *target}));
@@ -331,7 +336,8 @@ PADDOCK_INLINE void Driver::emit(const Event& event) {
   } catch (const Error&) {
     throw;
   } catch (const std::exception& error) {
-    throw CallbackError(error.what());  // so that a tool which reports progress does not seem to have failed
+    throw CallbackError(
+        without_keys(error.what()));  // so that a tool which reports progress does not seem to have failed
   }
 }
 
@@ -347,6 +353,7 @@ PADDOCK_INLINE void Driver::report(ToolNews kind, std::string_view call_id, std:
 }
 
 PADDOCK_INLINE void Driver::warn(std::string message) {
+  message = without_keys(std::move(message));
   if (outer_ != nullptr) outer_->driver.warn(message);
   {
     const std::scoped_lock lock(mutex_);

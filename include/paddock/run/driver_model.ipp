@@ -31,12 +31,12 @@ PADDOCK_INLINE ModelResponse Driver::ask_beside_guardrails() {
     RunContext context(*this, stop);
     guard<InputTripwire>(guardrail.name, agent_span_.id, false, [&] { return guardrail.check(context, task); });
   };
+  // The server would run a hosted tool, or store the input, before a parallel guardrail could stop it.
+  const bool server_acts = active_->has_hosted_tool() || (run_.at.server && run_.at.server->conversation);
   std::vector<const InputGuardrail*> parallel;
   const auto take = [&](const std::vector<InputGuardrail>& guardrails) {
     for (const auto& guardrail : guardrails) {
-      // The server would run a hosted tool before a parallel guardrail could stop it.
-      guardrail.blocking || active_->has_hosted_tool() ? check(guardrail, context_.stop())
-                                                       : parallel.push_back(&guardrail);
+      guardrail.blocking || server_acts ? check(guardrail, context_.stop()) : parallel.push_back(&guardrail);
     }
   };
   take(setup_.options.input_guardrails);
@@ -219,9 +219,9 @@ PADDOCK_INLINE void Driver::check_budget() {
   check(run_.at.usage.total_tokens(), budget.tokens, " tokens");
   check(run_.at.usage.requests, budget.requests, " requests");
   check(run_.at.cost, budget.cost, " in cost");
-  if (auto unpriced = std::exchange(run_.at.unpriced_model, {}); unpriced && budget.cost) {
+  if (auto unpriced = std::exchange(run_.at.unpriced_model, {}); unpriced && (budget.cost || budget.tokens)) {
     throw BudgetExceeded(
-        concat({"the budget of cost cannot be kept: it has no price for the model '", *unpriced, "'"}));
+        concat({"the budget cannot be kept: there is no usage or no price for the model '", *unpriced, "'"}));
   }
 }
 
@@ -239,7 +239,9 @@ PADDOCK_INLINE void Driver::count(const Usage& usage, const std::string& model) 
                      static_cast<double>(usage.cached_tokens) * price->cached_input.value_or(price->input) +
                      static_cast<double>(usage.output_tokens) * price->output) /
                     million;
-  } else if (setup_.options.budget.cost) {
+  }
+  const Budget& budget = setup_.options.budget;
+  if ((budget.cost && price == nullptr) || ((budget.cost || budget.tokens) && usage.total_tokens() == 0)) {
     run_.at.unpriced_model = model;
   }
 }

@@ -8,9 +8,10 @@
 namespace paddock::detail {
 
 PADDOCK_INLINE ManifestSpec Driver::trusted_manifest() const {
-  const AgentSpec& agent = *find_agent(setup_.team, run_.at.sandbox ? run_.at.sandbox->agent : run_.at.agent);
-  for (const auto* manifest : {&setup_.options.sandbox.manifest, &setup_.host.manifest, &agent.manifest}) {
-    if (*manifest) return **manifest;
+  if (setup_.options.sandbox.manifest) return *setup_.options.sandbox.manifest;
+  if (setup_.host.manifest) return *setup_.host.manifest;
+  for (const AgentSpec& agent : setup_.team) {
+    if (agent.manifest) return *agent.manifest;
   }
   return {};
 }

@@ -27,6 +27,7 @@ inline ToolOutput unknown_outcome() {
 }
 
 PADDOCK_INLINE void Driver::answer(Call& call, ToolOutput output) {
+  output.text = without_keys(std::move(output.text));
   std::vector<RunData> ended;
   {
     const std::scoped_lock lock(mutex_);
@@ -229,6 +230,11 @@ PADDOCK_INLINE ToolOutput Driver::invoke(const ToolSpec& tool, CallContext& cont
   } catch (const std::exception& error) {
     if (timed_out()) return time_out({});
     if (context_.stop().stop_requested()) return interrupted(std::make_exception_ptr(Cancelled()));
+    if (const auto* tripwire = dynamic_cast<const Tripwire*>(&error)) {
+      // One of this run's guardrails has tripped in a nested run.
+      const auto& own = setup_.options.tool_guardrails;
+      if (std::ranges::count(own, tripwire->guardrail(), &ToolGuardrail::name) != 0) return interrupted();
+    }
     if (dynamic_cast<const BudgetExceeded*>(&error) != nullptr) {
       try {
         check_budget();  // this run's, rather than only a nested run's own

@@ -70,7 +70,7 @@ PADDOCK_INLINE BackgroundRun::BackgroundRun(const Setup& setup, Origin origin, b
   Shared& shared = *shared_;
   RunOptions& options = shared.options;
   options.stop = shared.stop.token();
-  if (options.deadline) shared.deadline = std::chrono::steady_clock::now() + *options.deadline;
+  if (options.deadline) shared.deadline = std::chrono::steady_clock::now() + std::min(*options.deadline, longest_wait);
   if (options.run_id.empty()) options.run_id = new_run_id();
   shared.id =
       std::visit(Overloaded{[&](const Input&) { return options.run_id; },

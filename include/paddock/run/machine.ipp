@@ -66,14 +66,14 @@ PADDOCK_INLINE void open_turn(RunData& run, std::vector<Item> reply, std::string
   run.reply = std::move(reply);
   run.at.reply_id = std::move(reply_id);
   for (std::size_t i = 0; i < run.reply.size(); ++i) {
-    if (run.reply[i].as<ToolCall>() != nullptr) run.calls.push_back({.item = i});
+    if (run.reply[i].as<ToolCall>() != nullptr) run.calls.push_back({.item = i, .nested = {}});
   }
 }
 
 PADDOCK_INLINE void finish_call(RunData& run, Call& call, ToolOutput output) {
   const ToolCall& made = run.call(call);
-  if (call.progress.edited && run.at.server) {
-    // The server's copy of the call cannot be edited.
+  if (call.progress.edited && (run.at.server || run.at.reply_posted)) {
+    // The server's or the conversation's copy of the call cannot be edited.
     output.text = concat({"The approver changed the arguments to: ", made.arguments, "\n", output.text});
   }
   if (output.text.size() > limits::tool_output_bytes) output.text = abridge(output.text, limits::tool_output_bytes);

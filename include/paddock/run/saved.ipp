@@ -27,7 +27,7 @@ struct SavedCall {
   std::size_t item = 0;
   CallProgress progress{};
   std::optional<std::string> result{};
-  std::vector<SavedRun> nested{};
+  std::vector<SavedRun> nested;
 };
 
 struct SavedRun {
@@ -90,7 +90,7 @@ inline SavedRun to_saved(const RunData& run, const SavedMarks& since) {
   for (std::size_t i = 0; i < run.calls.size(); ++i) {
     const Call& call = run.calls[i];
     if (same_turn && call.nested.empty() && call.progress == since.calls[i].progress) continue;
-    SavedCall& entry = saved.calls.emplace_back(SavedCall{call.item, call.progress});
+    SavedCall& entry = saved.calls.emplace_back(SavedCall{.item = call.item, .progress = call.progress, .nested = {}});
     if (call.result) entry.result = call.result->stored();
     for (const RunData& nested : call.nested) {
       const bool known = same_turn && !since.calls[i].nested.empty() && since.calls[i].nested[0].id == nested.at.id;
@@ -123,7 +123,7 @@ inline void apply_saved(RunData& run, SavedRun saved) {
     run.calls.clear();
   }
   for (SavedCall& entry : saved.calls) {
-    const auto call = saved.reply ? run.calls.insert(run.calls.end(), Call{entry.item})
+    const auto call = saved.reply ? run.calls.insert(run.calls.end(), Call{.item = entry.item, .nested = {}})
                                   : std::ranges::find(run.calls, entry.item, &Call::item);
     if (call == run.calls.end()) refuse_gap_in_journal();
     call->progress = std::move(entry.progress);

@@ -13,10 +13,6 @@
 #include <paddock/sandbox/limits.hpp>
 
 namespace paddock {
-namespace detail {
-/// Longer times would overflow a clock.
-inline constexpr Duration longest_wait = std::chrono::years(10);
-}  // namespace detail
 
 struct Terminal {
   std::uint16_t columns = 80;

@@ -7,6 +7,7 @@
 #include <unordered_map>
 
 #include <paddock/core/error.hpp>
+#include <paddock/core/history.hpp>
 #include <paddock/core/text.hpp>
 #include <paddock/stores/limits.hpp>
 
@@ -51,21 +52,9 @@ PADDOCK_INLINE std::optional<std::int64_t> items_to_read(std::optional<std::size
   return static_cast<std::int64_t>(*limit) + 1;  // the one before the cut shows what the cut went through
 }
 
-inline bool belongs_to_reply(const Item& item) {
-  if (const auto* message = item.as<Message>()) return message->role == Role::assistant;
-  return item.as<ToolResult>() == nullptr;
-}
-
-inline Item without_server_id(const Item& item) {
-  if (const auto* call = item.as<ToolCall>()) return Item(*call).with_extra(item.extra());
-  if (const auto* message = item.as<Message>()) return Item(*message).with_extra(item.extra());
-  return item;
-}
-
 PADDOCK_INLINE std::vector<Item> within_limit(std::vector<Item> items, std::optional<std::size_t> limit) {
   if (!limit || items.size() <= *limit) return items;
-  // A server refuses an item by its id unless the reasoning of its reply comes too, so a reply's rest loses its ids.
-  bool in_cut_reply = belongs_to_reply(items[items.size() - *limit - 1]);
+  bool in_cut_reply = is_model_output(items[items.size() - *limit - 1]);
   std::unordered_map<std::string_view, std::size_t> open_calls;
   std::vector<Item> kept;
   for (const Item& item : std::span(items).last(*limit)) {
@@ -75,7 +64,7 @@ PADDOCK_INLINE std::vector<Item> within_limit(std::vector<Item> items, std::opti
       if (calls == 0) continue;
       --calls;
     }
-    in_cut_reply = in_cut_reply && belongs_to_reply(item) && item.as<Reasoning>() == nullptr;
+    in_cut_reply = in_cut_reply && is_model_output(item) && item.as<Reasoning>() == nullptr;
     kept.push_back(in_cut_reply ? without_server_id(item) : item);
   }
   return kept;

@@ -3,6 +3,7 @@
 #include <paddock/tracing/recorder.hpp>
 
 #include <paddock/core/limits.hpp>
+#include <paddock/core/secret.hpp>
 #include <paddock/core/text.hpp>
 
 namespace paddock::detail {
@@ -27,7 +28,7 @@ PADDOCK_INLINE Span Recorder::begin(std::uint64_t parent, SpanData data) {
 PADDOCK_INLINE void Recorder::end(Span span) {
   if (!options_->enabled) return;
   span.end = std::chrono::system_clock::now();
-  if (span.error && !options_->sensitive_data) span.error = "failed";
+  if (span.error) span.error = options_->sensitive_data ? without_keys(std::move(*span.error)) : "failed";
   for (const auto& exporter : options_->exporters) exporter->on_span(info_, span);
 
   const std::scoped_lock lock(mutex_);
