@@ -8,6 +8,7 @@
 #include <paddock/agent/team.hpp>
 #include <paddock/backends/isolated.hpp>
 #include <paddock/backends/unix_local.hpp>
+#include <paddock/capabilities/memory.hpp>
 #include <paddock/compose/agent_tool.hpp>
 #include <paddock/compose/sandbox_agent.hpp>
 #include <paddock/exporters/console.hpp>

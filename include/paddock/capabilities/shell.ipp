@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <charconv>
 #include <chrono>
+#include <functional>
 #include <memory>
 #include <string_view>
 #include <utility>
@@ -108,6 +109,7 @@ class ShellCall {
 struct ShellTools {
   Duration deadline;
   std::size_t most_tokens;
+  std::function<bool(RunContext&)> offers_input;
 
   static Duration yield_time(std::optional<std::uint32_t> asked, Duration otherwise) {
     return std::min<Duration>(asked ? Duration(*asked) : otherwise, limits::yield_time);
@@ -116,7 +118,7 @@ struct ShellTools {
   [[nodiscard]] ToolOutput exec(const Shell::Exec& args, ToolContext& context) const {
     if (lines::trim(args.cmd).empty()) throw ArgumentsError("cmd must not be empty");
     const Session& sandbox = context.sandbox();
-    const bool can_yield = has(sandbox.features(), Feature::terminals);
+    const bool can_yield = offers_input(context);
     const bool terminal = can_yield && args.tty.value_or(false);
     Command command{
         .argv = shell_argv(args), .cwd = args.workdir.value_or(""), .merge_output = true, .timeout = deadline};
@@ -191,7 +193,7 @@ PADDOCK_INLINE std::tuple<Tool<"exec_command">, Tool<"write_stdin">> Shell::tool
     return has(run.sandbox().features(), Feature::terminals) && (!enabled || enabled(run));
   };
 
-  const detail::ShellTools shell{deadline, max_output_tokens};
+  const detail::ShellTools shell{deadline, max_output_tokens, input_options.is_enabled};
   return {
       tool<"exec_command">(
           "Runs a shell command and returns its output and exit code. Each call starts a new shell. Long output "

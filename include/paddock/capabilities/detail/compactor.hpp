@@ -67,8 +67,10 @@ class Compactor {
     // Servers count code, logs and other scripts very differently, so their count sets the rate of exchange.
     const std::size_t weight = preamble_weight(turn_) + weight_of(items_);
     const double per_token = static_cast<double>(weight) / static_cast<double>(request_tokens(turn_) + 1);
-    const auto budget = static_cast<std::size_t>(per_token * static_cast<double>(tokens));
-    return shrink(budget, turn_start(items_.size()));
+    auto budget = static_cast<std::size_t>(per_token * static_cast<double>(tokens));
+    // Where the task and the instructions fill the budget, the agent still needs room to work.
+    budget = std::max(budget, fixed_weight() + budget / 4);
+    return weight > budget ? shrink(budget, turn_start(items_.size())) : std::nullopt;
   }
 
   /// The same, after the server refused the request. The window is unknown, but what came before the last turn fitted.
@@ -78,7 +80,8 @@ class Compactor {
     const std::size_t fitted = preamble_weight(turn_) + weight_of(items_.first(last));
     const std::size_t refused = fitted + weight_of(items_.subspan(last));
     const std::size_t budget = std::min(refused * 3 / 4, std::max(fitted, std::min(refused / 4, likely_to_fit)));
-    auto smaller = shrink(budget, last);
+    const bool last_can_fit = weight_of(with_results_cut(items_.subspan(last), old_result_bytes)) <= budget;
+    auto smaller = last_can_fit ? shrink(budget, last) : std::nullopt;
     // Arguments cannot be cut, so a last turn that is too large by itself can only be summarised.
     return smaller ? smaller : shrink(budget, items_.size());
   }
@@ -118,9 +121,12 @@ class Compactor {
     return start == end && end > 0 ? end - 1 : start;
   }
 
+  [[nodiscard]] std::size_t fixed_weight() const { return preamble_weight(turn_) + weight_of(task_); }
+
+  /// What follows `split` is kept, with as many turns before it as there is room for.
   std::optional<std::vector<Item>> shrink(std::size_t budget, std::size_t split) {
-    const std::size_t fixed = preamble_weight(turn_) + weight_of(task_);
-    const std::size_t room = std::max(budget, fixed + least_room) - fixed;
+    const std::size_t room = std::max(budget, fixed_weight() + least_room) - fixed_weight();
+    if (split < items_.size() && is_own_note(items_[split])) split = items_.size();
     for (std::size_t kept = weight_of(items_.subspan(split)); split > 0 && split < items_.size();) {
       const std::size_t start = turn_start(split);
       kept += weight_of(items_.subspan(start, split - start));
@@ -198,9 +204,9 @@ class Compactor {
       if (pins[i]) kept.push_back(old[i]);
       if (!pins[i]) saved += weight_of(old.subspan(i, 1));
     }
-    if (saved < compaction_prompts::carry_on.size() * 2) return std::nullopt;
-
     const std::size_t length = std::clamp(room / 6, least_room / 2, longest_summary);
+    if (saved < compaction_prompts::carry_on.size() * 2 && earlier.size() < length * 2) return std::nullopt;
+
     std::string summary = ask_for_summary(earlier, entries, room * 3 / 4, length);
     if (lines::trim(summary).empty()) {
       run_.warn("the model gave no summary, so compaction kept extracts of the older turns instead");
@@ -223,8 +229,9 @@ class Compactor {
     for (const Item& message : task_) task.append(message.as<Message>()->text).push_back('\n');
     for (;; bytes /= 2) {
       History input;
-      input.push_back(Message{.text = concat({"<task>\n", task, "</task>\n<transcript>\n", earlier, "\n",
-                                              join_within(entries, bytes), "</transcript>\nWrite the summary."})});
+      input.push_back(
+          Message{.text = concat({"<task>\n", task, "</task>\n<transcript>\n", abridge(earlier, bytes), "\n",
+                                  join_within(entries, bytes), "</transcript>\nWrite the summary."})});
       try {
         return text_of(run_.ask({.input = input, .settings = settings, .instructions = instructions}));
       } catch (const ContextLengthError&) {

@@ -5,9 +5,9 @@
 #include <utility>
 #include <vector>
 
-#include <paddock/capabilities/detail/memory_redactor.hpp>
 #include <paddock/capabilities/detail/memory_store.hpp>
 #include <paddock/capabilities/detail/workspace_copy.hpp>
+#include <paddock/sandbox/redactor.hpp>
 
 namespace paddock::detail {
 
@@ -31,9 +31,7 @@ class MemoryCopy {
       copy_.write(base_, "");
       copy_.write(host_.memory_path(".gitignore"), "*\n");
     }
-    std::vector<NewEntry> files;
-    for (const auto* folder : {"rollout_summaries", "skills"}) add_tree(host_.memory_path(folder), files);
-    copy_.sandbox().driver().write(files);
+    copy_.sandbox().driver().write(searchable_files());
     if (copy_.stat(index_) && copy_.read(index_) != copy_.read(base_)) return;
     const std::string index = host_.read(index_);
     copy_.write(index_, index);
@@ -47,7 +45,7 @@ class MemoryCopy {
     const std::string base = copy_.read(base_);
     const std::string edited = copy_.read(index_);
     if (edited == base) return;
-    host_.merge_index(base, MemoryRedactor(copy_.sandbox())(edited));
+    host_.merge_index(base, Redactor(copy_.sandbox().manifest())(edited));
     copy_.write(base_, edited);
   }
 
@@ -56,6 +54,13 @@ class MemoryCopy {
   }
 
  private:
+  [[nodiscard]] std::vector<NewEntry> searchable_files() const {
+    const auto lock = host_.lock_files();
+    std::vector<NewEntry> files;
+    for (const auto* folder : {"rollout_summaries", "skills"}) add_tree(host_.memory_path(folder), files);
+    return files;
+  }
+
   void add_tree(const std::string& folder, std::vector<NewEntry>& files) const {
     for (const FileInfo& info : host_.list(folder)) {
       if (info.kind == FileKind::directory) add_tree(info.path, files);

@@ -60,7 +60,11 @@ class MemoryLearner {
   using Ask = std::function<ModelResponse(const ModelRequest&)>;
 
   MemoryLearner(const MemoryStore& store, const MemorySpec& memory, Ask ask, std::stop_token stop)
-      : store_(store), memory_(memory), ask_(std::move(ask)), stop_(std::move(stop)), redact_(store.sandbox()) {}
+      : store_(store),
+        memory_(memory),
+        ask_(std::move(ask)),
+        stop_(std::move(stop)),
+        redact_(store.sandbox().manifest()) {}
 
   /// Counts in `read` the conversations that a model has read.
   void learn(std::size_t& read) {
@@ -176,7 +180,7 @@ class MemoryLearner {
     const std::string file = store_.read(store_.rollout_path(id), 2 * limits::rollout_bytes);
     const Rollout rollout(file);
     const std::string old_note = store_.read(note_path(id));
-    const bool is_new = note_header(old_note, "updated_at") != rollout.updated_at;
+    const bool is_new = old_note.empty() || note_header(old_note, "updated_at") != rollout.updated_at;
     if (is_new) write_notes(id, rollout, old_note);
     progress_.try_emplace(id, MemoryProgress::Conversation{id, 0, true}).first->second.bytes_read = file.size();
     save_progress();
@@ -197,6 +201,7 @@ class MemoryLearner {
     const std::string source =
         concat({"rollout_id: ", id, "\nupdated_at: ", rollout.updated_at, "\nrollout_path: ", store_.rollout_path(id)});
     const std::string state = concat({"\nterminal_state: ", rollout.terminal_state, "\n\n"});
+    const auto lock = store_.lock_files();  // a sandbox may be copying the accounts
     store_.write(store_.memory_path(account), concat({source, state, clean(answer.rollout_summary), "\n"}));
     store_.write(note_path(id), concat({source, "\nrollout_summary_file: ", account, state, lessons, "\n"}));
     const auto old_account = note_header(old_note, "rollout_summary_file");
@@ -286,7 +291,7 @@ class MemoryLearner {
   const MemorySpec& memory_;
   Ask ask_;
   std::stop_token stop_;
-  MemoryRedactor redact_;
+  Redactor redact_;
   std::map<std::string, MemoryProgress::Conversation> progress_;
 };
 

@@ -38,7 +38,7 @@ class OutputWindow {
   void append(const Output& output) {
     append(output.head);
     bytes_ += output.dropped;
-    has_gap_ = has_gap_ || output.dropped > 0;
+    newlines_ += output.dropped_lines;
     append(output.tail);
   }
 
@@ -57,8 +57,7 @@ class OutputWindow {
     const std::size_t whole = std::max(bytes_, head.size());
     const std::size_t marker_bytes = marker(whole).size();
     if (budget < marker_bytes) return std::string(utf8_head(marker(whole), budget));
-    std::string count = concat({"Total output lines: ", has_gap_ ? "at least " : "",
-                                std::to_string(newlines_ + (ends_line_ ? 0 : 1)), "\n\n"});
+    std::string count = concat({"Total output lines: ", std::to_string(newlines_ + (ends_line_ ? 0 : 1)), "\n\n"});
     if (budget < marker_bytes + count.size()) count.clear();
     const std::size_t room = budget - marker_bytes - count.size();
     const std::string whole_tail = to_utf8(utf8_tail(tail_, room));
@@ -73,7 +72,6 @@ class OutputWindow {
   std::size_t bytes_ = 0;
   std::size_t newlines_ = 0;
   bool ends_line_ = false;
-  bool has_gap_ = false;
 };
 
 }  // namespace paddock::detail

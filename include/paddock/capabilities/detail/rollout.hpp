@@ -8,10 +8,10 @@
 #include <utility>
 #include <vector>
 
-#include <paddock/capabilities/detail/memory_redactor.hpp>
 #include <paddock/capabilities/detail/memory_store.hpp>
 #include <paddock/capabilities/detail/transcript.hpp>
 #include <paddock/run/state.hpp>
+#include <paddock/sandbox/redactor.hpp>
 #include <paddock/tracing/describe.hpp>
 
 namespace paddock::detail {
@@ -33,7 +33,7 @@ inline std::string_view terminal_state(const RunState& state) {
 }
 
 /// The items that a rollout keeps, as JSON arrays: what the caller gave first, and all that followed.
-inline std::pair<std::string, std::string> rollout_items(std::span<const Item> items, const MemoryRedactor& redact) {
+inline std::pair<std::string, std::string> rollout_items(std::span<const Item> items, const Redactor& redact) {
   constexpr std::size_t least_bytes = 160;
   std::vector<std::size_t> sizes;
   for (const Item& item : items) sizes.push_back(item.json().size());
@@ -62,7 +62,7 @@ inline std::pair<std::string, std::string> rollout_items(std::span<const Item> i
 
 /// Adds a line for the run to its conversation's file, in place of any from before the run was resumed.
 inline void record_rollout(const MemoryStore& store, const std::string& id, const RunState& state) {
-  const MemoryRedactor redact(store.sandbox());
+  const Redactor redact(store.sandbox().manifest());
   const auto [input, generated] = rollout_items(state.items(), redact);
   const std::string start = concat({R"({"run_id":)", dump_json(state.id()), ","});
   std::string line = concat({start, R"("rollout_id":")", id, R"(","input":)", input, R"(,"generated_items":)",
@@ -114,6 +114,7 @@ struct Rollout {
 
  private:
   void add(const Json& run) {
+    if (!run.is_object()) return;
     const auto header_value = [](std::string_view text) {
       return std::string(utf8_head(text.substr(0, text.find('\n')), 64));
     };
