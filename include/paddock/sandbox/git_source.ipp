@@ -71,7 +71,7 @@ class HostGit {
   }
 
   [[noreturn]] void fail(std::string reason) const {
-    std::string_view credentials = git_url_credentials(url_);
+    std::string_view credentials = url_.starts_with("ssh://") ? "" : git_url_credentials(url_);
     std::string_view query = std::string_view(url_).substr(std::min(url_.find('?'), url_.size()));
     while (!credentials.empty()) reason = Secret(std::string(ascii::take_until(credentials, ":/@"))).redact(reason);
     reason = Secret(std::string(query)).redact(reason);

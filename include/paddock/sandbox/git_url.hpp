@@ -10,13 +10,19 @@ namespace paddock::detail {
 /// Git's own rule: it is a URL if a colon comes before any slash.
 constexpr bool is_git_host_path(std::string_view url) { return url.find(':') >= url.find('/'); }
 
-/// The `user:password` of a URL, or empty. A password may hold an unescaped slash, so the last `@` ends it.
+/// The `user:password` of a URL, or empty.
 constexpr std::string_view git_url_credentials(std::string_view url) {
+  constexpr auto none = std::string_view::npos;
   const auto scheme = url.find("://");
-  if (scheme == std::string_view::npos || url.starts_with("file://")) return {};
+  if (scheme == none) return {};
   const auto rest = url.substr(scheme + 3);
-  const auto at = rest.rfind('@');
-  return at == std::string_view::npos ? std::string_view() : rest.substr(0, at);
+  const auto authority = rest.substr(0, rest.find('/'));
+  const auto host = authority.substr(authority.find_last_of("@]") + 1);
+  const auto colon = host.find(':');
+  // What looks like a port, and is no number, is the start of a password with an unescaped slash.
+  const bool is_whole = colon == none || host.find_first_not_of("0123456789", colon + 1) == none;
+  const auto at = (is_whole ? authority : rest.substr(0, rest.find('?', authority.size()))).rfind('@');
+  return at == none ? std::string_view() : rest.substr(0, at);
 }
 
 /// `url` without its user, password and query, any of which may be a secret.

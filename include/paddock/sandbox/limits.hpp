@@ -2,6 +2,7 @@
 
 #include <chrono>
 #include <cstddef>
+#include <cstdint>
 
 #include <paddock/core/limits.hpp>
 
@@ -16,5 +17,22 @@ inline constexpr std::size_t command_argument_bytes = 128 * kib - 1;  // Linux's
 inline constexpr std::size_t unread_input_bytes = 16 * mib;
 inline constexpr std::size_t symlinks_per_path = 40;  // as in Linux
 inline constexpr std::size_t walk_depth = 512;
+
+inline constexpr std::size_t path_bytes = 4095;      // Linux's PATH_MAX, less the NUL
+inline constexpr std::size_t path_name_bytes = 255;  // Linux's NAME_MAX
+inline constexpr std::size_t path_depth = 256;
+inline constexpr std::size_t manifest_entries = 100'000;
+
+// A tree is what a manifest copies, a diff compares, or a snapshot holds.
+inline constexpr std::uint64_t tree_entries = 2'000'000;
+inline constexpr std::uint64_t tree_bytes = std::uint64_t{64} * 1024 * mib;
+inline constexpr std::uint64_t tree_path_bytes = 512 * mib;
+inline constexpr std::uint64_t tree_listing_bytes = 1024 * mib;  // above what the three limits before it allow
+inline constexpr std::size_t stored_object_bytes = 16 * mib;
+
+inline constexpr std::size_t ignore_file_bytes = 256 * kib;
+inline constexpr std::size_t diff_file_bytes = 64 * mib;
+inline constexpr std::size_t diff_bytes = 256 * mib;
+inline constexpr std::size_t snapshot_key_min_bytes = 32;
 
 }  // namespace paddock::limits

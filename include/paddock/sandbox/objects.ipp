@@ -8,7 +8,7 @@
 #include <paddock/net/protobuf.hpp>
 #include <paddock/sandbox/envelope.hpp>
 #include <paddock/sandbox/error.hpp>
-#include <paddock/sandbox/file_limits.hpp>
+#include <paddock/sandbox/limits.hpp>
 
 namespace paddock::detail {
 namespace pack {

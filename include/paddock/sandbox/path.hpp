@@ -10,7 +10,7 @@
 
 #include <paddock/core/config.hpp>
 #include <paddock/sandbox/error.hpp>
-#include <paddock/sandbox/file_limits.hpp>
+#include <paddock/sandbox/limits.hpp>
 
 namespace paddock {
 

@@ -4,7 +4,7 @@
 
 #include <paddock/core/json.hpp>
 #include <paddock/sandbox/envelope.hpp>
-#include <paddock/sandbox/file_limits.hpp>
+#include <paddock/sandbox/limits.hpp>
 
 namespace paddock::detail {
 namespace stored_snapshot {

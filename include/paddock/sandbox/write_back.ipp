@@ -34,7 +34,7 @@ class WriteBack {
         note(places_.is_mounted(path) ? report_.already_there : report_.unplaced, path, difference);
       }
     }
-    std::erase_if(steps_, [&](Step& step) { return !can_replace_folder(step); });
+    std::erase_if(steps_, [&](Step& step) { return !has_its_folders(step) || !can_replace_folder(step); });
     refuse_conflicts();
     for (auto& step : steps_) write_draft(step);
     for (const auto& step : steps_) check_untouched(step);
@@ -80,22 +80,21 @@ class WriteBack {
 
   void conflict(const Step& step, std::string reason) { report_.conflicts.push_back({step.path, std::move(reason)}); }
 
-  /// Fills in what the host has. Returns false, after noting a conflict, if something is in the way.
-  bool examine(Step& step) {
+  /// Fills in what the host has. If a file or a link is in the way, says so.
+  [[nodiscard]] std::optional<std::string> examine(Step& step) const {
     const auto& [folder, path] = step.place;
     for (auto slash = path.find('/'); slash != std::string::npos; slash = path.find('/', slash + 1)) {
       const HostPlace outer{folder, path.substr(0, slash)};
       const auto info = folder->stat(outer.path);
-      if (!info || (info->kind != FileKind::directory && claimed_.contains(outer))) return true;
+      if (!info || (info->kind != FileKind::directory && claimed_.contains(outer))) return std::nullopt;
       if (info->kind != FileKind::directory) {
         const auto* kind = info->kind == FileKind::symlink ? "a symbolic link" : "a file";
-        conflict(step, concat({"on the host, '", printable(outer.path), "' is ", kind, ", not a folder"}));
-        return false;
+        return concat({"on the host, '", printable(outer.path), "' is ", kind, ", not a folder"});
       }
       step.nearest_folder = outer.path;
     }
     step.host = folder->stat(path);
-    return true;
+    return std::nullopt;
   }
 
   [[nodiscard]] static std::optional<TreeEntry> read_host(const Step& step) {
@@ -117,7 +116,7 @@ class WriteBack {
       if (!same_content(other->second, now)) conflict(step, "another copy of it in the workspace was changed too");
       return;
     }
-    if (!examine(step)) return;
+    const auto obstacle = examine(step);
     const auto host = read_host(step);
     const auto host_has = [&](const TreeEntry* entry) { return same_content(host ? &*host : nullptr, entry); };
     const auto record = applied_.find(step.path);
@@ -126,10 +125,11 @@ class WriteBack {
 
     const bool host_has_last = was_applied && host_has(last);
     const bool is_expected = host_has_last || host_has(base);
-    if (!is_expected && !host_has(now)) {
+    if (obstacle || (!is_expected && !host_has(now))) {
       // A person may go on editing what was applied.
       if (was_applied && same_content(last, now)) return note(report_.already_there, step.path, step.difference);
-      return conflict(step, !host                             ? "it was removed on the host"
+      return conflict(step, obstacle                          ? *obstacle
+                            : !host                           ? "it was removed on the host"
                             : host->kind == FileKind::symlink ? "it is a symbolic link on the host"
                             : base == nullptr && !was_applied ? "it exists on the host too"
                                                               : "it was changed on the host");
@@ -145,6 +145,18 @@ class WriteBack {
       return note(report_.already_there, step.path, step.difference);
     }
     steps_.push_back(std::move(step));
+  }
+
+  /// Two copies of one host folder may disagree about what is a folder.
+  bool has_its_folders(const Step& step) {
+    if (step.difference.after == nullptr) return true;
+    for (auto outer = parent_path(step.place.path); outer != "."; outer = parent_path(outer)) {
+      const auto claim = claimed_.find({step.place.folder, std::string(outer)});
+      if (claim == claimed_.end() || claim->second == nullptr || claim->second->is_folder()) continue;
+      conflict(step, concat({"another copy makes '", printable(outer), "' a file or a symbolic link"}));
+      return false;
+    }
+    return true;
   }
 
   /// A folder gives way to a file only if all its files are being removed.

@@ -21,7 +21,7 @@
 #include <paddock/os/fd.hpp>
 #include <paddock/os/sqlite.hpp>
 #include <paddock/run/store.hpp>
-#include <paddock/sandbox/file_limits.hpp>
+#include <paddock/sandbox/limits.hpp>
 #include <paddock/stores/local_snapshots.hpp>
 
 namespace paddock {
