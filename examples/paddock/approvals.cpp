@@ -1,0 +1,69 @@
+#include "approvals.hpp"
+
+#include <pwd.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cctype>
+#include <sstream>
+
+#include "calls.hpp"
+
+namespace program {
+namespace {
+
+using Writer = void (Console::*)(std::string_view, Style);
+
+/// Nothing is left out, and the bar sets the model's text apart from the program's. Returns the number of lines.
+std::size_t show_request(Console& console, Writer write, const pd::PendingApproval& call) {
+  const CallView view = view_call(call.tool, call.arguments);
+  const auto lines = lines_of(view.whole);
+  (console.*write)(call.tool + " needs approval (" + call.id + "):", Style::yellow);
+  for (const auto line : lines) {
+    (console.*write)("  | " + std::string(line), view.is_patch ? patch_style(line) : Style::plain);
+  }
+  return lines.size();
+}
+
+}  // namespace
+
+std::string current_user() {
+  const passwd* account = ::getpwuid(::getuid());
+  return account != nullptr ? account->pw_name : "uid " + std::to_string(::getuid());
+}
+
+void show_pending(Console& console, const std::vector<pd::PendingApproval>& calls) {
+  for (const auto& call : calls) show_request(console, &Console::say, call);
+}
+
+bool ask_about_next(Console& console, pd::RunState& run, const std::stop_token& stop) {
+  constexpr std::size_t lines_on_a_screen = 20;
+  const pd::PendingApproval call = run.pending().front();
+  const std::size_t lines = show_request(console, &Console::note, call);
+  const std::string extent = lines > lines_on_a_screen ? " all " + counted(lines, "line") : "";
+  while (const auto answer = console.ask("Allow" + extent + "? [y]es, [n]o [REASON], [a]lways, [l]ater:", stop)) {
+    std::istringstream words(*answer);
+    std::string word;
+    std::string reason;
+    std::getline(words >> word >> std::ws, reason);
+    std::ranges::transform(word, word.begin(), [](unsigned char c) { return static_cast<char>(std::tolower(c)); });
+    if (word.ends_with(',')) word.pop_back();
+    const auto is = [&](std::string_view choice) { return word == choice || word == choice.substr(0, 1); };
+
+    if (is("no")) {
+      run.reject(call.id, {.message = reason, .by = current_user()});
+      return true;
+    }
+    // "a better way is…" is no consent.
+    if (reason.empty() && (is("yes") || is("always"))) {
+      run.approve(call.id, {.always = is("always"), .by = current_user()});
+      return true;
+    }
+    if (is("later")) break;
+    console.note("y runs it. n refuses, and tells the model any words that follow. a allows every " + call.tool +
+                 " of this run. l pauses the run.");
+  }
+  return false;
+}
+
+}  // namespace program

@@ -1,0 +1,152 @@
+#include "assembly.hpp"
+
+#include <algorithm>
+#include <array>
+#include <cstdlib>
+
+#include <paddock/backends/isolated.hpp>
+#include <paddock/backends/unix_local.hpp>
+#include <paddock/capabilities/compaction.hpp>
+#include <paddock/capabilities/filesystem.hpp>
+#include <paddock/capabilities/memory.hpp>
+#include <paddock/capabilities/shell.hpp>
+#include <paddock/capabilities/skills.hpp>
+#include <paddock/models/openai.hpp>
+
+namespace program {
+namespace {
+
+struct Backend {
+  std::string_view name;
+  std::string_view remark;
+  pd::AnySandboxClient (*make)(const Launch&, const StateFolder&);
+};
+
+constexpr std::array backends{
+    Backend{pd::Isolated::name, "the default",
+            [](const Launch&, const StateFolder& state) -> pd::AnySandboxClient {
+              return pd::Isolated({.folder = state.sandboxes()});
+            }},
+    Backend{pd::UnixLocal::name, "unconfined", [](const Launch&, const StateFolder& state) -> pd::AnySandboxClient {
+              return pd::UnixLocal({.folder = state.sandboxes()});
+            }}};
+
+pd::AnySandboxClient make_backend(const Launch& flags, const StateFolder& state) {
+  const bool is_alias = flags.backend == "local" || flags.backend == "unix_local";
+  const auto* found = std::ranges::find(backends, is_alias ? pd::UnixLocal::name : flags.backend, &Backend::name);
+  if (found == backends.end()) {
+    throw UsageError("--backend " + in_quotes(flags.backend) + ": the backends are " + backend_names());
+  }
+  return found->make(flags, state);
+}
+
+pd::AnyModel make_model(const Launch& flags) {
+  // Otherwise the run's files would go to a company that its owner never chose.
+  if (flags.own_server && variable("OPENAI_BASE_URL").empty()) {
+    throw UsageError("the run began with OPENAI_BASE_URL set, so set it again");
+  }
+  try {
+    if (flags.api == Api::chat) return pd::ChatCompletions::from_env({.model = flags.model});
+    return pd::OpenAI::from_env({.model = flags.model});
+  } catch (const pd::UserError& error) {
+    throw UsageError(error.what());
+  }
+}
+
+std::string value_to_let_in(const std::string& name) {
+  if (const auto equals = name.find('='); equals != std::string::npos) {
+    const std::string bare = name.substr(0, equals);
+    throw UsageError("--env takes only a name, so that no value is stored: " + bare + "=… paddock run --env " + bare);
+  }
+  if (name == "OPENAI_API_KEY") throw UsageError("--env OPENAI_API_KEY: the model's key never enters the sandbox");
+  const char* value = std::getenv(name.c_str());
+  if (value == nullptr) throw UsageError("--env " + in_quotes(name) + ": no such variable is set");
+  return value;
+}
+
+pd::ManifestSpec make_manifest(const Launch& flags) {
+  pd::ManifestSpec manifest = workspace_manifest(flags);
+  for (const auto& read : flags.read) manifest.grants.push_back(pd::grant(read.path));
+  for (const auto& name : flags.env) manifest.environment[name] = value_to_let_in(name);
+  try {
+    return manifest.checked();
+  } catch (const pd::Error& error) {
+    throw UsageError(error.what());
+  }
+}
+
+/// An agent that could read the state would see other runs, and one that could write it would choose its own flags.
+void check_state_is_hidden(const Launch& flags, const StateFolder& state, const pd::AnySandboxClient& backend) {
+  const auto refuse = [&](const std::string& through) {
+    throw UsageError("the sandbox could see the state folder " + in_quotes(state.path().native()) + " through " +
+                     through + ". Choose another with --state");
+  };
+  const auto check = [&](const char* flag, const std::optional<std::string>& path) {
+    if (path && state.is_reachable_from(*path)) refuse(std::string(flag) + " " + in_quotes(*path));
+  };
+  check("--workspace", flags.workspace);
+  check("--mount", flags.mount);
+  check("--skills", flags.skills);
+  for (const auto& read : flags.read) check("--read", read.path);
+  if (backend.name() == pd::Isolated::name && pd::Isolated::exposes(state.path())) refuse("a system folder");
+}
+
+std::string instructions_for(const Launch& flags, const pd::AnySandboxClient& backend) {
+  std::string text = "You are paddock, a coding agent. A person reads your answer in a terminal, so write plain text.";
+  if (flags.mount) text += " The workspace is their own folder, and each change to it takes effect at once.";
+  if (flags.workspace) text += " They take your changes as a diff, so do not commit, and remove your scratch files.";
+  if (has(backend.features(), pd::Feature::isolation)) {
+    text += " Commands have no network. If the task needs a tool that is not here, say which.";
+  }
+  return text;
+}
+
+pd::AgentSpec make_agent(const Launch& flags, const StateFolder& state, const pd::AnySandboxClient& backend) {
+  const auto asks = [&](Ask kind) { return std::ranges::count(flags.ask, kind) != 0; };
+  pd::AgentSpec agent{
+      .name = "paddock", .options = {.instructions = instructions_for(flags, backend)}, .sandboxed = true};
+  const auto add = [&](const auto& capability) { agent.capabilities.push_back(pd::lower(capability)); };
+  add(pd::Filesystem{.apply_patch = {.needs_approval = asks(Ask::patch)}});
+  add(pd::Shell{.exec_command = {.needs_approval = asks(Ask::shell)}});
+  add(pd::Compaction{.threshold = flags.compact_at});
+  if (flags.skills) add(pd::Skills{.folder = *flags.skills});
+  // Many a project has a `sessions` folder of its own.
+  const pd::MemoryLayout layout{".paddock-memory", ".paddock-sessions"};
+  if (flags.memory) add(pd::Memory<>{.layout = layout, .folder = state.memory_of(*flags.memory)});
+  return agent;
+}
+
+}  // namespace
+
+std::string backend_names() {
+  std::string names;
+  for (const Backend& backend : backends) {
+    names.append(names.empty() ? "" : ", ").append(backend.name).append(" (").append(backend.remark).append(")");
+  }
+  return names;
+}
+
+std::vector<pd::AnySandboxClient> all_backends(const StateFolder& state) {
+  std::vector<pd::AnySandboxClient> clients;
+  for (const Backend& backend : backends) clients.push_back(backend.make({}, state));
+  return clients;
+}
+
+pd::ManifestSpec workspace_manifest(const Launch& flags) {
+  if (flags.workspace) return {.entries = {pd::local_dir(".", *flags.workspace)}};
+  if (flags.mount) return {.entries = {pd::mount(".", *flags.mount, {.writable = true})}};
+  return {};
+}
+
+Assembly assemble(const Launch& flags, const StateFolder& state) {
+  const pd::AnySandboxClient backend = make_backend(flags, state);
+  pd::ManifestSpec manifest = make_manifest(flags);
+  if (!has(backend.features(), manifest.needs())) {
+    throw UsageError(std::string(flags.mount ? "--mount" : "--read") + " does not go with --backend " + flags.backend +
+                     ", which has no mounts");
+  }
+  check_state_is_hidden(flags, state, backend);
+  return {make_model(flags), backend, std::move(manifest), make_agent(flags, state, backend)};
+}
+
+}  // namespace program

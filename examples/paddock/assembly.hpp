@@ -1,0 +1,33 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include <paddock/agent/agent_spec.hpp>
+#include <paddock/sandbox/client.hpp>
+
+#include "launch.hpp"
+#include "state_folder.hpp"
+
+namespace program {
+
+/// What a run's flags stand for.
+struct Assembly {
+  pd::AnyModel model;
+  pd::AnySandboxClient backend;
+  pd::ManifestSpec manifest;
+  pd::AgentSpec agent;
+};
+
+/// Throws UsageError if the flags clash, or the environment lacks what they need. It writes nothing.
+Assembly assemble(const Launch& flags, const StateFolder& state);
+
+std::vector<pd::AnySandboxClient> all_backends(const StateFolder& state);
+
+/// The part of the manifest that says where the workspace's files come from.
+pd::ManifestSpec workspace_manifest(const Launch& flags);
+
+/// For help and messages.
+std::string backend_names();
+
+}  // namespace program

@@ -1,0 +1,250 @@
+#include "command_line.hpp"
+
+#include <algorithm>
+#include <limits>
+
+#include <CLI/CLI.hpp>
+
+#include <paddock/core/config.hpp>
+
+#include "assembly.hpp"
+
+namespace program {
+namespace {
+
+constexpr const char* main_footer = R"(Examples:
+  paddock run --workspace . "Fix the failing test"
+  paddock diff last
+  paddock apply last
+  paddock resume last "Add a test for that, too"
+
+RUN is a run's id, the start of one, or `last`. SNAPSHOT is a snapshot's id, 6 or more of
+its first digits, or a RUN, which stands for its latest snapshot.
+
+Environment:
+  OPENAI_API_KEY    The key. It is never stored, and never enters the sandbox.
+  OPENAI_BASE_URL   Another server that speaks OpenAI's API, such as llama.cpp.
+
+Exit status: 0 completed, 1 failed, 2 wrong usage, 3 paused.
+`paddock COMMAND --help` gives a command's flags.)";
+
+constexpr const char* run_footer = R"(Examples:
+  paddock run "Create hello.py that prints 'hi', then run it"
+  paddock run --workspace . --ask shell "Fix the failing test"
+  paddock run --workspace . --read /opt/go --env PATH "Make it build with go"
+
+Ctrl-C stops the run, and `paddock resume last` goes on with it.)";
+
+constexpr const char* resume_footer = R"(Examples:
+  paddock resume last
+  paddock resume last --approve
+  paddock resume last --reject "Use the Makefile instead"
+  paddock resume last "Now update the README")";
+
+/// Each command fills in its own struct, and the one that is chosen becomes the result.
+class Parser {
+ public:
+  Parser() {
+    app_.require_subcommand(0, 1);
+    app_.set_version_flag("--version", "paddock " + std::string(pd::version), "Print the version");
+    app_.set_help_flag("-h,--help", "Print this help");
+    app_.get_formatter()->column_width(32);
+    add_common_flags(app_);
+    add_run();
+    add_resume();
+    add_reading_commands();
+    add_file_commands();
+    for (CLI::App* command : app_.get_subcommands({})) add_common_flags(*command);
+  }
+
+  CommandLine parse(std::span<char* const> arguments) {
+    try {
+      app_.parse(static_cast<int>(arguments.size()), arguments.data());
+    } catch (const CLI::CallForVersion& version) {
+      return {Help{std::string(version.what()) + "\n"}};
+    } catch (const CLI::CallForHelp&) {
+      return {Help{help()}};
+    } catch (const CLI::ExtrasError&) {
+      refuse(explain_extra(app_.remaining(true).front()));
+    } catch (const CLI::ParseError& error) {
+      refuse(error.what());
+    }
+    if (app_.get_subcommands().empty())
+      refuse("give a command, as in: paddock run --workspace . \"Fix the failing test\"");
+    return line_;
+  }
+
+ private:
+  /// The footers are added here, since CLI11 would reflow them.
+  [[nodiscard]] std::string help() const {
+    std::string page = app_.help();
+    for (std::size_t at = 0; (at = page.find("\n\n\n")) != std::string::npos;) page.erase(at, 1);
+    page.erase(page.find_last_not_of('\n') + 1);
+    if (app_.get_subcommands().empty()) return page + "\n\n" + main_footer;
+    if (app_.got_subcommand("run")) return page + "\n\n" + run_footer;
+    return app_.got_subcommand("resume") ? page + "\n\n" + resume_footer : page;
+  }
+
+  [[noreturn]] void refuse(const std::string& reason) const {
+    const auto chosen = app_.get_subcommands();
+    throw UsageError(reason + "\nSee `paddock " + (chosen.empty() ? "" : chosen[0]->get_name() + " ") + "--help`.");
+  }
+
+  [[nodiscard]] std::string explain_extra(const std::string& word) const {
+    if (word.starts_with('-')) return "there is no flag " + in_quotes(word.substr(0, word.find('=')));
+    if (app_.get_subcommands().empty()) return "there is no command " + in_quotes(word);
+    const bool takes_text = app_.got_subcommand("run") || app_.got_subcommand("resume");
+    return in_quotes(word) + " is one argument too many" + (takes_text ? ". Put the whole text in quotes" : "");
+  }
+
+  template <class Chosen>
+  CLI::App& add_command(const char* name, const char* description, const Chosen& chosen) {
+    return *app_.add_subcommand(name, description)->group("Commands")->callback([this, &chosen] {
+      line_.command = chosen;
+    });
+  }
+
+  static CLI::Option* text(CLI::App& app, const char* name, std::string& value, const char* description) {
+    return app.add_option(name, value, description)->option_text(" ");
+  }
+
+  /// An empty value, as from a shell variable that is not set, must not pass for an absent flag.
+  static CLI::Option* text(CLI::App& app, const char* name, std::optional<std::string>& value,
+                           const char* description) {
+    return app
+        .add_option_function<std::string>(
+            name, [&value](const std::string& given) { value = given; }, description)
+        ->option_text(" ");
+  }
+
+  static CLI::Option* list(CLI::App& app, const char* name, std::vector<std::string>& values, const char* description) {
+    return app.add_option(name, values, description)->allow_extra_args(false);
+  }
+
+  static CLI::Option* number(CLI::App& app, const char* name, std::optional<int>& value, int least,
+                             const char* description) {
+    return app.add_option_function<int>(
+                  name, [&value](int given) { value = given; }, description)
+        ->check(CLI::Range(least, std::numeric_limits<int>::max()));
+  }
+
+  void add_common_flags(CLI::App& app) {
+    text(app, "--state", line_.state, "Where runs are kept (default: $XDG_STATE_HOME/paddock)")->option_text("DIR");
+    app.add_flag("--json", "Print one JSON value, and all else on standard error")->disable_flag_override();
+  }
+
+  void add_run() {
+    CLI::App& run = add_command("run", "Give the agent a task", run_);
+    text(run, "TASK", run_.task, "What to do, in quotes")->required();
+    add_workspace_flags(run, run_.flags);
+    add_sandbox_flags(run, run_.flags);
+    add_model_flags(run, run_.flags);
+  }
+
+  static void add_workspace_flags(CLI::App& run, Launch& flags) {
+    run.option_defaults()->group("Workspace (at most one; without any, it starts empty)");
+    auto* copy = text(run, "--workspace", flags.workspace, "Work on a copy of DIR; `apply` writes the changes back");
+    auto* mount = text(run, "--mount", flags.mount, "Work on DIR itself");
+    auto* from = text(run, "--from", flags.from, "Start from a snapshot");
+    copy->option_text("DIR")->excludes(mount);
+    mount->option_text("DIR")->excludes(from);
+    from->option_text("SNAPSHOT")->excludes(copy);
+  }
+
+  static void add_sandbox_flags(CLI::App& run, Launch& flags) {
+    run.option_defaults()->group("Sandbox");
+    text(run, "--backend", flags.backend, ("Where commands run: " + backend_names()).c_str())->option_text("NAME");
+    const auto ask = [&flags](const std::vector<std::string>& kinds) {
+      for (const auto& kind : kinds) flags.ask.push_back(kind == "shell" ? Ask::shell : Ask::patch);
+    };
+    run.add_option_function<std::vector<std::string>>("--ask", ask, "Ask before each of these; repeatable")
+        ->option_text("shell|patch")
+        ->allow_extra_args(false)
+        ->delimiter(',')
+        ->check(CLI::IsMember({"shell", "patch"}));
+    const auto read = [&flags](const std::vector<std::string>& paths) {
+      for (const auto& path : paths) flags.read.push_back({path});
+    };
+    run.add_option_function<std::vector<std::string>>("--read", read, "Let commands read a host path; repeatable")
+        ->option_text("PATH")
+        ->allow_extra_args(false);
+    list(run, "--env", flags.env, "Give commands a variable of yours; repeatable")->option_text("NAME");
+  }
+
+  static void add_model_flags(CLI::App& run, Launch& flags) {
+    run.option_defaults()->group("Model");
+    text(run, "--model", flags.model, "The model (default: $OPENAI_DEFAULT_MODEL, if set)")->option_text("NAME");
+    const auto api = [&flags](const std::string& name) { flags.api = name == "chat" ? Api::chat : Api::responses; };
+    run.add_option_function<std::string>("--api", api, "The server's API (default: responses)")
+        ->option_text("responses|chat")
+        ->check(CLI::IsMember({"responses", "chat"}));
+    number(run, "--max-turns", flags.max_turns, 1, "Stop after N replies (default: 100)")->option_text("N");
+    number(run, "--compact-at", flags.compact_at, 1, "Shorten the history when it passes this size")
+        ->option_text("TOKENS");
+    text(run, "--skills", flags.skills, "Offer the skills in a folder")->option_text("DIR");
+    run.add_flag_callback(
+        "--memory", [&flags] { flags.memory = "."; }, "Use and add to what runs on this project learned");
+    run.option_defaults()->group(run.get_help_ptr()->get_group());
+  }
+
+  void add_resume() {
+    CLI::App& resume = add_command("resume", "Go on after a pause, an error or a crash, or with a follow-up", resume_);
+    text(resume, "RUN", resume_.run, "The run; it keeps the flags that it began with")->required();
+    text(resume, "MESSAGE", resume_.message, "A follow-up; with --reject, the reason");
+    auto* approve = resume.add_flag("--approve", resume_.approve, "Run the calls that wait");
+    resume.add_flag("--reject", resume_.reject, "Refuse them")->excludes(approve)->option_text(" ");
+    approve->option_text(" ");
+    list(resume, "--call", resume_.calls, "Decide only on this call; repeatable")->option_text("ID");
+  }
+
+  void add_reading_commands() {
+    add_command("runs", "List the runs, newest first", runs_);
+    CLI::App& show = add_command("show", "Show a run's steps, approvals and changes", show_);
+    text(show, "RUN", show_.run, "The run")->required();
+    show.add_flag("--html", show_.html, "Print its trace as one HTML page instead");
+  }
+
+  void add_file_commands() {
+    constexpr const char* ignored = "Also files that git would ignore";
+    CLI::App& apply = add_command("apply", "Write a run's changes to the folder that it copied", apply_);
+    text(apply, "RUN", apply_.run, "The run")->required();
+    apply.add_flag("--skip-conflicts", apply_.skip_conflicts, "Write what it can, even if you changed some files too");
+    apply.add_flag("--include-ignored", apply_.include_ignored, ignored);
+
+    CLI::App& diff = add_command("diff", "Print a patch for `git apply`: between two snapshots, or of a run", diff_);
+    text(diff, "FROM", diff_.from, "A SNAPSHOT; or alone, a RUN")->required();
+    text(diff, "TO", diff_.to, "A SNAPSHOT");
+    diff.add_flag("--include-ignored", diff_.include_ignored, ignored);
+
+    CLI::App& exporting = add_command("export", "Write a snapshot's files to a folder", export_);
+    text(exporting, "SNAPSHOT", export_.snapshot, "A snapshot, or a run")->required();
+    text(exporting, "DIR", export_.folder, "A new or empty folder")->required();
+
+    CLI::App& gc = add_command("gc", "Free the space that no run needs", gc_);
+    list(gc, "--forget", gc_.runs, "First delete this run; repeatable")->option_text("RUN");
+    number(gc, "--older-than", gc_.older_than_days, 0, "First delete completed runs that began DAYS ago or more")
+        ->option_text("DAYS");
+  }
+
+  CLI::App app_{"A coding agent that works in a sandbox, and whose runs survive.", "paddock"};
+  CommandLine line_;
+  Run run_;
+  Resume resume_;
+  Runs runs_;
+  Show show_;
+  Apply apply_;
+  Diff diff_;
+  Export export_;
+  Gc gc_;
+};
+
+}  // namespace
+
+bool wants_json(std::span<char* const> arguments) {
+  const auto end = std::ranges::find(arguments, std::string_view("--"));
+  return std::find(arguments.begin(), end, std::string_view("--json")) != end;
+}
+
+CommandLine parse_command_line(std::span<char* const> arguments) { return Parser().parse(arguments); }
+
+}  // namespace program

@@ -1,0 +1,122 @@
+#include "launch.hpp"
+
+#include <fcntl.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <cerrno>
+#include <fstream>
+#include <sstream>
+#include <system_error>
+
+#include <paddock/schema/codec.hpp>
+
+namespace program {
+
+namespace fs = std::filesystem;
+
+struct LaunchRecord {
+  std::string format = "paddock-launch";
+  int version = 1;
+  Launch flags{};
+};
+
+namespace {
+
+[[noreturn]] void refuse_path(std::string_view flag, const std::string& path, const std::string& reason) {
+  throw UsageError(std::string(flag) + " " + in_quotes(path) + ": " + reason);
+}
+
+std::string real_path(std::string_view flag, const std::string& path) {
+  std::error_code error;
+  std::string real = fs::canonical(path, error);
+  if (error) refuse_path(flag, path, error.message());
+  if (pd::decode<std::string>(pd::encode(real)) != real) {
+    refuse_path(flag, path, "its full path is not UTF-8, so it cannot be recorded. Rename it");
+  }
+  return real;
+}
+
+void fix_folder(std::string_view flag, std::optional<std::string>& folder) {
+  if (!folder) return;
+  std::string real = real_path(flag, *folder);
+  if (!fs::is_directory(real)) refuse_path(flag, *folder, "it is not a folder");
+  folder = std::move(real);
+}
+
+[[noreturn]] void fail_on_file(std::string_view what, const fs::path& file, const std::string& reason) {
+  throw pd::StoreError(std::string(what) + " " + in_quotes(file.native()) + ": " + reason);
+}
+
+/// Writes `bytes`, if there are any, and waits for the disk.
+void write_and_sync(const fs::path& path, int flags, std::string_view bytes = {}) {
+  const int file = ::open(path.c_str(), flags | O_CLOEXEC, S_IRUSR | S_IWUSR);
+  errno = file < 0 ? errno : ENOSPC;  // what a short write means
+  const bool done = file >= 0 && (bytes.empty() || ::write(file, bytes.data(), bytes.size()) == std::ssize(bytes)) &&
+                    ::fsync(file) == 0;
+  const int error = errno;
+  ::close(file);
+  if (!done) fail_on_file("cannot write", path, std::generic_category().message(error));
+}
+
+}  // namespace
+
+std::string read_file(const fs::path& file, std::string_view what) {
+  const std::ifstream stream(file, std::ios::binary);
+  if (!stream) fail_on_file("cannot read " + std::string(what), file, std::generic_category().message(errno));
+  std::ostringstream bytes;
+  bytes << stream.rdbuf();
+  return std::move(bytes).str();
+}
+
+void Launch::fix_paths() {
+  fix_folder("--workspace", workspace);
+  fix_folder("--mount", mount);
+  fix_folder("--skills", skills);
+  fix_folder("--memory for", memory);
+  for (auto& [path, leads_to] : read) {
+    leads_to = real_path("--read", path);
+    path = fs::absolute(path).lexically_normal();
+    // `link/..` is not where its spelling says.
+    if (std::error_code error; fs::canonical(path, error) != leads_to) path = leads_to;
+  }
+}
+
+void Launch::check_paths() const {
+  const auto check = [](std::string_view flag, const std::string& path, const std::string& before) {
+    const std::string now = real_path(flag, path);
+    if (now != before) refuse_path(flag, path, "it now leads to " + in_quotes(now) + ", not " + in_quotes(before));
+  };
+  if (mount) check("--mount", *mount, *mount);
+  if (skills) check("--skills", *skills, *skills);
+  for (const auto& [path, leads_to] : read) check("--read", path, leads_to);
+}
+
+void Launch::save(const fs::path& file) const {
+  write_and_sync(file, O_WRONLY | O_CREAT | O_EXCL, pd::encode(LaunchRecord{.flags = *this}) + "\n");
+  write_and_sync(file.parent_path(), O_RDONLY);
+}
+
+Launch Launch::load(const fs::path& file) {
+  const auto refuse = [&](const std::string& reason) { fail_on_file("cannot use the launch record", file, reason); };
+  const std::string text = read_file(file, "the launch record");
+  // It says which folders and variables a sandbox gets.
+  if (struct stat status{}; ::stat(file.c_str(), &status) != 0 || status.st_uid != ::geteuid() ||
+                            (status.st_mode & (S_IWGRP | S_IWOTH)) != 0) {
+    refuse("another user can change it");
+  }
+  const LaunchRecord current;
+  const auto json = pd::Json::parse(text, nullptr, false);
+  if (!json.contains("format") || json["format"] != current.format) refuse("it is damaged");
+  if (json.contains("version") && json["version"].is_number() && json["version"] > current.version) {
+    refuse("it has version " + json["version"].dump() + ", from a newer paddock; this one reads version " +
+           std::to_string(current.version));
+  }
+  try {
+    return pd::decode<LaunchRecord>(text).flags;
+  } catch (const pd::JsonError& error) {
+    fail_on_file("cannot use the launch record", file, error.what());
+  }
+}
+
+}  // namespace program

@@ -1,0 +1,60 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "text.hpp"
+
+namespace program {
+
+/// The command cannot be carried out as given, and nothing was done.
+struct UsageError : pd::UserError {
+  using pd::UserError::UserError;
+};
+
+enum class Api : std::uint8_t { responses, chat };
+enum class Ask : std::uint8_t { shell, patch };
+
+/// A host path that commands may read. It keeps its links, because they must find it under the name that was given.
+struct ReadPath {
+  std::string path{};
+  std::string leads_to{};
+};
+
+/// The flags that a run began with. A field that is added later must be optional, so that older records still load.
+struct Launch {
+  std::optional<std::string> workspace{};
+  std::optional<std::string> mount{};
+  std::optional<std::string> from{};
+  std::string backend = "isolated";
+  std::vector<ReadPath> read{};
+  std::vector<std::string> env{};  ///< Names alone.
+  std::vector<Ask> ask{};
+
+  Api api = Api::responses;
+  std::string model{};
+  bool own_server = false;  ///< Whether OPENAI_BASE_URL was set. The URL is not kept, since it may hold a secret.
+  std::optional<int> max_turns{};
+  std::optional<int> compact_at{};
+
+  std::optional<std::string> skills{};
+  std::optional<std::string> memory{};  ///< The project whose memory it uses.
+
+  /// Makes every path absolute. Throws UsageError for one that is missing.
+  void fix_paths();
+  /// Throws UsageError unless those that a resume opens still lead where they did. The agent may have put a link there.
+  void check_paths() const;
+
+  /// Writes a new file, for its owner alone, that survives a power cut.
+  void save(const std::filesystem::path& file) const;
+  /// Throws StoreError if the file is missing, damaged, of a newer version, or writable by others.
+  static Launch load(const std::filesystem::path& file);
+};
+
+/// Throws StoreError, naming the file as `what`.
+std::string read_file(const std::filesystem::path& file, std::string_view what);
+
+}  // namespace program

@@ -1,0 +1,40 @@
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <string>
+#include <string_view>
+
+#include <paddock/core/json.hpp>
+#include <paddock/run/store.hpp>
+
+#include "text.hpp"
+
+namespace program {
+
+enum class Exit : std::uint8_t { completed = 0, failed = 1, wrong_usage = 2, paused = 3 };
+
+/// The object that `--json` prints, for a command that concerns no run.
+pd::Json blank_object();
+
+/// How a command ended, for another program to read.
+struct Outcome {
+  Exit exit = Exit::completed;
+  pd::Json json = blank_object();
+
+  void fail(std::string_view error, Exit how = Exit::failed);
+};
+
+/// The run as this process holds it, which is more than the store knows if the store has failed.
+pd::RunSummary summarise(const pd::RunState& run);
+
+/// One word for a person.
+std::string_view condition_of(const pd::RunSummary& run);
+/// Empty unless it has failed or crashed.
+std::string error_of(const pd::RunSummary& run);
+Outcome outcome_of(const pd::RunSummary& run);
+
+std::string_view kind_name(pd::Change::Kind kind);
+pd::Json changes_json(std::span<const pd::Change> changes);
+
+}  // namespace program

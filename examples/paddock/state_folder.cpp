@@ -1,0 +1,163 @@
+#include "state_folder.hpp"
+
+#include <sys/stat.h>
+
+#include <algorithm>
+#include <array>
+#include <cerrno>
+#include <fstream>
+#include <random>
+#include <system_error>
+
+#include <paddock/stores/local_runs.hpp>
+
+namespace program {
+
+namespace fs = std::filesystem;
+
+namespace {
+
+constexpr std::array state_parts{"store", "runs", "sandboxes", "memory"};
+constexpr std::size_t run_id_digits = 12;
+constexpr std::size_t shortest_snapshot_name = 6;
+
+fs::path default_state_folder() {
+  // The XDG specification says to ignore a relative path.
+  if (const fs::path base = variable("XDG_STATE_HOME"); base.is_absolute()) return base / "paddock";
+  if (const fs::path home = variable("HOME"); home.is_absolute()) return home / ".local/state/paddock";
+  throw UsageError("neither XDG_STATE_HOME nor HOME is set, so give a folder for runs with --state");
+}
+
+void make_private_folder(const fs::path& folder) {
+  std::error_code error;
+  fs::create_directories(folder.parent_path(), error);
+  if (!error && ::mkdir(folder.c_str(), S_IRWXU) != 0 && errno != EEXIST) error.assign(errno, std::generic_category());
+  if (!error && !fs::is_directory(folder, error)) error = std::make_error_code(std::errc::not_a_directory);
+  if (error) throw pd::StoreError("cannot keep state in " + in_quotes(folder.native()) + ": " + error.message());
+}
+
+fs::path without_links(const fs::path& path) {
+  std::error_code error;
+  const fs::path real = fs::weakly_canonical(path, error);
+  return ((error ? path : real) / "").parent_path();
+}
+
+bool lies_in(const fs::path& inner, const fs::path& outer) {
+  return std::mismatch(outer.begin(), outer.end(), inner.begin(), inner.end()).first == outer.end();
+}
+
+std::string hexadecimal(std::uint64_t number, std::size_t digits) {
+  std::string text(digits, '0');
+  for (auto digit = text.rbegin(); digit != text.rend(); ++digit, number >>= 4U)
+    *digit = "0123456789abcdef"[number & 15U];
+  return text;
+}
+
+/// FNV-1a: unlike std::hash, it is the same in every build.
+std::uint64_t lasting_hash(std::string_view text) {
+  std::uint64_t hash = 0xcbf29ce484222325;
+  for (const char c : text) hash = (hash ^ static_cast<unsigned char>(c)) * 0x100000001b3;
+  return hash;
+}
+
+}  // namespace
+
+StateFolder::StateFolder(const std::optional<std::string>& given) : is_default_(!given) {
+  if (given && given->empty()) throw UsageError("--state has an empty name");
+  path_ = (fs::absolute(given ? fs::path(*given) : default_state_folder()) / "").parent_path();
+}
+
+fs::path StateFolder::memory_of(const fs::path& project) const {
+  return path_ / "memory" / hexadecimal(lasting_hash(project.native()), 16);
+}
+
+bool StateFolder::is_reachable_from(const fs::path& host_path) const {
+  const fs::path open = without_links(host_path);
+  // A link on the way counts too, since it could be pointed elsewhere.
+  for (fs::path step = path_; step.has_relative_path(); step = step.parent_path()) {
+    std::error_code error;
+    if (fs::is_symlink(step, error) && lies_in(without_links(step.parent_path()), open)) return true;
+  }
+  return std::ranges::any_of(state_parts, [&](const char* name) {
+    const fs::path part = without_links(path_ / name);
+    return lies_in(part, open) || lies_in(open, part);
+  });
+}
+
+const std::shared_ptr<pd::RunStore>& StateFolder::store() {
+  if (store_) return store_;
+  make_private_folder(path_);
+  for (const char* part : state_parts) make_private_folder(path_ / part);
+  return store_ = pd::local_run_store(path_ / "store");
+}
+
+std::string StateFolder::add_run(const Launch& flags) {
+  store();
+  std::random_device random;
+  std::string id = hexadecimal(std::uniform_int_distribution<std::uint64_t>()(random), run_id_digits);
+  make_private_folder(folder_of(id));
+  flags.save(launch_file(id));
+  return id;
+}
+
+std::vector<std::string> StateFolder::runs_named(const std::string& name) {
+  if (name == "last") return store()->run_ids(1);
+  auto ids = store()->run_ids(pd::RunStore::all);
+  std::erase_if(ids, [&](const std::string& id) { return name.empty() || !id.starts_with(name); });
+  return ids;
+}
+
+std::string StateFolder::find_run(const std::string& name) {
+  const auto ids = runs_named(name);
+  if (ids.size() == 1) return ids.front();
+  if (ids.empty()) {
+    throw UsageError("there is no run " + in_quotes(name) + " in " + in_quotes(path_.native()) +
+                     ". `paddock runs` lists them");
+  }
+  throw UsageError(counted(ids.size(), "run") + " start with " + in_quotes(name) + ", so give more of the id");
+}
+
+std::string StateFolder::find_snapshot(const std::string& name) {
+  auto found = name.size() >= shortest_snapshot_name ? snapshots().list() : std::vector<pd::SnapshotInfo>();
+  std::erase_if(found, [&](const pd::SnapshotInfo& info) { return !info.id.starts_with(name); });
+  const auto runs = runs_named(name);
+  if (found.size() + runs.size() > 1)
+    throw UsageError(in_quotes(name) + " could mean several things, so give more of the id");
+  if (!found.empty()) return found.front().id;
+  if (!runs.empty()) return snapshot_of(store()->summary(runs.front()));
+  throw UsageError("there is no snapshot or run " + in_quotes(name) + " in " + in_quotes(path_.native()) +
+                   ". `paddock show RUN` names a run's snapshots");
+}
+
+std::string StateFolder::last_applied(const std::string& run) const {
+  std::string snapshot;
+  std::ifstream(folder_of(run) / "applied") >> snapshot;
+  return snapshot;
+}
+
+void StateFolder::set_last_applied(const std::string& run, const std::string& snapshot) const {
+  // Losing it costs nothing but a needless conflict later.
+  std::ofstream(folder_of(run) / "applied") << snapshot << '\n';
+}
+
+void StateFolder::remove_files_of(const std::string& run) const { fs::remove_all(folder_of(run)); }
+
+void StateFolder::remove_stray_files() {
+  const auto long_ago = fs::file_time_type::clock::now() - std::chrono::hours(1);  // so that none is just starting
+  auto known = store()->run_ids(pd::RunStore::all);
+  std::ranges::sort(known);
+  for (const auto& entry : fs::directory_iterator(path_ / "runs")) {
+    const std::string run = entry.path().filename();
+    if (run.size() != run_id_digits || std::ranges::binary_search(known, run)) continue;
+    std::error_code missing;
+    if (const auto written = fs::last_write_time(launch_file(run), missing); !missing && written < long_ago)
+      remove_files_of(run);
+  }
+}
+
+std::string snapshot_of(const pd::RunSummary& run) {
+  if (run.snapshot_id.empty()) throw UsageError("the run " + run.id + " has no snapshot: its sandbox has not opened");
+  return run.snapshot_id;
+}
+
+}  // namespace program

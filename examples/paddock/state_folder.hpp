@@ -1,0 +1,70 @@
+#pragma once
+
+#include <filesystem>
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include <paddock/run/store.hpp>
+
+#include "launch.hpp"
+
+namespace program {
+
+/// All that the program keeps between processes. Nothing is made until it is needed.
+class StateFolder {
+ public:
+  /// Throws UsageError if none is given and the environment names none.
+  explicit StateFolder(const std::optional<std::string>& given);
+
+  [[nodiscard]] const std::filesystem::path& path() const { return path_; }
+  [[nodiscard]] bool is_default() const { return is_default_; }
+  [[nodiscard]] std::filesystem::path sandboxes() const { return path_ / "sandboxes"; }
+  [[nodiscard]] std::filesystem::path memory_of(const std::filesystem::path& project) const;
+  [[nodiscard]] std::filesystem::path trace_file(const std::string& run) const {
+    return folder_of(run) / "trace.jsonl";
+  }
+
+  /// Whether one who has `host_path` can reach anything here, or change where `path()` leads.
+  [[nodiscard]] bool is_reachable_from(const std::filesystem::path& host_path) const;
+
+  const std::shared_ptr<pd::RunStore>& store();
+  const pd::Snapshots& snapshots() { return store()->snapshots(); }
+
+  /// Records the flags of a run that is about to begin, and returns its id.
+  std::string add_run(const Launch& flags);
+  [[nodiscard]] Launch launch_of(const std::string& run) const { return Launch::load(launch_file(run)); }
+
+  /// The whole id for what a user typed. Both throw UsageError unless there is exactly one.
+  std::string find_run(const std::string& name);
+  std::string find_snapshot(const std::string& name);
+
+  /// The snapshot that `apply` last wrote; empty if none.
+  [[nodiscard]] std::string last_applied(const std::string& run) const;
+  void set_last_applied(const std::string& run, const std::string& snapshot) const;
+
+  /// Deletes the files of a run that the store no longer has.
+  void remove_files_of(const std::string& run) const;
+  /// The same for runs whose process died before their first step.
+  void remove_stray_files();
+
+ private:
+  [[nodiscard]] std::filesystem::path folder_of(const std::string& run) const { return path_ / "runs" / run; }
+  [[nodiscard]] std::filesystem::path launch_file(const std::string& run) const {
+    return folder_of(run) / "launch.json";
+  }
+  std::vector<std::string> runs_named(const std::string& name);
+
+  std::filesystem::path path_;
+  bool is_default_;
+  std::shared_ptr<pd::RunStore> store_;
+};
+
+/// The run's latest. Throws UsageError if it has none.
+std::string snapshot_of(const pd::RunSummary& run);
+
+/// Enough of a snapshot's id to name it.
+inline std::string short_id(const std::string& snapshot) { return snapshot.substr(0, 12); }
+
+}  // namespace program
