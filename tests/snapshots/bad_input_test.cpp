@@ -228,7 +228,7 @@ TEST_CASE("trees have limits on bytes, entries and paths") {
   CHECK_ERROR(by_paths.add({.path = "a"}), pd::SandboxError, "bytes of paths");
 }
 
-TEST_CASE("a few shared listings cannot describe an endless tree", "[long]") {
+TEST_CASE("a few shared listings cannot describe an endless tree", "[long][no-sanitizer]") {
   const Fixture f;
   Forger forger(f.store);
   const std::size_t padding = GENERATE(0U, 8U << 20U);
