@@ -128,6 +128,7 @@ std::string backend_names() {
 
 std::vector<pd::AnySandboxClient> all_backends(const StateFolder& state) {
   std::vector<pd::AnySandboxClient> clients;
+  clients.reserve(backends.size());
   for (const Backend& backend : backends) clients.push_back(backend.make({}, state));
   return clients;
 }

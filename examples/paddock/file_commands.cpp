@@ -33,7 +33,7 @@ void show_applied(const pd::ApplyReport& report, const std::string& folder, Cons
 void explain_conflicts(const std::vector<pd::Conflict>& conflicts, const Apply& command, const std::string& id,
                        const Context& context) {
   Console& console = context.console;
-  for (const auto& [path, reason] : conflicts) console.note("  " + on_one_line(path + ": " + reason));
+  for (const auto& [path, reason] : conflicts) console.note("  " + on_one_line(path) + ": " + on_one_line(reason));
   if (!command.skip_conflicts) console.note("Apply the rest:   " + context.command("apply", id + " --skip-conflicts"));
   console.note("Merge with git:   " + context.command("diff", id) + " | git apply --reject");
   console.note("Or by hand, from: " + context.command("export", id + " paddock-" + id));

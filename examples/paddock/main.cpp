@@ -51,5 +51,9 @@ Exit run_program(std::span<char* const> arguments) {
 }  // namespace program
 
 int main(int argc, char** argv) {
-  return static_cast<int>(program::run_program({argv, static_cast<std::size_t>(argc)}));
+  try {
+    return static_cast<int>(program::run_program({argv, static_cast<std::size_t>(argc)}));
+  } catch (...) {
+    return static_cast<int>(program::Exit::failed);  // even reporting an error failed
+  }
 }

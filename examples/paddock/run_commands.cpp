@@ -43,7 +43,7 @@ class Sitting {
  private:
   template <class First>
   Outcome carry_on(const First& first) {
-    pd::RunState run;
+    pd::RunResult<> run;
     try {
       run = first();
       while (!run.pending().empty() && context_.console.interactive() &&
@@ -52,7 +52,7 @@ class Sitting {
       }
     } catch (const pd::Error& error) {
       if (error.state() == nullptr) return refused(error);
-      run = *error.state();
+      run = {*error.state()};
     }
     const pd::RunSummary summary = summarise(run);
     if (summary.status == pd::RunStatus::failed) context_.console.error(error_of(summary));
