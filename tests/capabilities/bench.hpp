@@ -5,6 +5,8 @@
 #include <utility>
 #include <vector>
 
+#include <catch2/generators/catch_generators.hpp>
+
 #include <paddock/paddock.hpp>
 
 #include "support/support.hpp"

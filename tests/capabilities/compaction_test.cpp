@@ -138,6 +138,24 @@ TEST_CASE("a result larger than the threshold is cut before it is sent") {
   CHECK_THAT(model.requests()[1].tool_results().at(0), contains("HEAD") && contains("TAIL"));
 }
 
+TEST_CASE("a long task stays whole after a short follow-up") {
+  const std::string brief = task + std::string(12'000, 'b');
+  int turn = 0;
+  const pd::ScriptedModel model([&](const pd::ModelRequest& request) {
+    if (wants_summary(request)) return script::say("Sheep.");
+    return ++turn < 60 ? fetch(500) : script::say("Done.");
+  });
+  const Bench bench = fetcher({.threshold = 6000});
+  std::vector<pd::Item> input;
+  if (GENERATE(false, true)) input = {pd::Message{.text = "Hello."}, pd::Message{pd::Role::assistant, "Hello."}};
+  input.insert(input.end(), {pd::Message{.text = brief}, pd::Message{pd::Role::assistant, "Shall I?"},
+                             pd::Message{.text = "Go on."}});
+  pd::Runner<pd::UnixLocal>(model).run(bench.agent, input, bench.options);
+  const std::string last = wire(model.requests().back());
+  CHECK_THAT(last, contains("Sheep.") && contains("Go on."));
+  CHECK(last.find(brief) != std::string::npos);
+}
+
 TEST_CASE("a task that fills the threshold still leaves room to work") {
   const pd::ScriptedModel model{fetch(2000), fetch(2000), script::say("Done.")};
   fetcher({.threshold = 10'000}).run(model, std::string(50'000, 't'));

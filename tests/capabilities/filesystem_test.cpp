@@ -66,6 +66,9 @@ TEST_CASE("a patch reports each change, and keeps modes and links") {
                                                                   {"sub/real", "c\n"},
                                                                   {"top", "t\n"}});
   CHECK(bench.sandbox.stat("sub/bin/run")->mode == 0750);
+  send(bench, "*** Delete File: bin/run\n*** Add File: bin/run\n+anew\n");
+  CHECK(bench.sandbox.read("sub/bin/run") == "anew\n");
+  CHECK(bench.sandbox.stat("sub/bin/run")->mode == 0750);
 }
 
 TEST_CASE("a write that fails midway takes back all that came before") {
@@ -136,8 +139,13 @@ TEST_CASE("an approval predicate sees a patch's operations, with their real path
 
 TEST_CASE("view_image goes by a file's content, and names what it cannot show") {
   const Bench bench({lower(pd::Filesystem{})});
-  for (const auto& [type, bytes] : std::map<std::string, std::string>{
-           {"png", "\x89PNG\r\n\x1A\n"}, {"jpeg", "\xFF\xD8\xFF\xE0"}, {"gif", "GIF89a"}, {"webp", "RIFF1234WEBP"}}) {
+  for (const auto& [type, bytes] :
+       std::map<std::string, std::string>{{"png", "\x89PNG\r\n\x1A\nIEND\xAE\x42\x60\x82"},
+                                          {"jpeg", "\xFF\xD8\xFF\xDA\xFF\xD9\xFF\xDA\xFF\xD9"},
+                                          {"gif", {"GIF89a\0;", 8}},
+                                          {"webp", {"RIFF\6\0\0\0WEBPxx", 14}}}) {
+    bench.sandbox.write("a picture", bytes.substr(0, bytes.size() - 1));
+    CHECK_THAT(bench.call("view_image", {{"path", "a picture"}}), contains("a picture is cut short"));
     bench.sandbox.write("a picture", bytes);
     const auto run = bench.play(pd::script::call("view_image", R"({"path":"a picture"})"));
     CHECK(run.items()[2].as<pd::ToolResult>()->attachments ==

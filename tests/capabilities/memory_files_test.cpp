@@ -59,6 +59,40 @@ TEST_CASE("learning fits a small window, and loses no topic that it could not sh
   CHECK(std::ranges::count(learner::lessons_in(index), '\n') == 40);
 }
 
+TEST_CASE("a conversation that the server always refuses holds up no other") {
+  const auto sandbox = pd::open_sandbox(pd::UnixLocal{});
+  for (const std::string id : {"a", "bad", "c"})
+    sandbox.write("sessions/" + id + ".jsonl", rollout_line("1", "LESSON-" + id));
+  const auto phase = GENERATE(&learner::extracts, &learner::consolidates);
+  const pd::ScriptedModel model([&](const pd::ModelRequest& request) {
+    const bool refused =
+        phase(request.output_schema) && request.input.wire().find("LESSON-bad") != std::string_view::npos;
+    return refused ? pd::script::fail(pd::ModelServerError("flagged", 400)) : learner::reply(request);
+  });
+  CHECK_ERROR(pd::Memory{}.learn(sandbox, model), pd::MemoryError, "flagged");
+  CHECK(sandbox.read("memories/memory_summary.md") == "- LESSON-a\n- LESSON-c\n");
+  pd::Memory{}.learn(sandbox, learner::model());
+  CHECK_THAT(sandbox.read("memories/memory_summary.md"), contains("LESSON-bad"));
+}
+
+TEST_CASE("the files of the oldest conversations go, and their lessons stay") {
+  const auto sandbox = pd::open_sandbox(pd::UnixLocal{});
+  sandbox.write("sessions/0.jsonl", rollout_line("1", "LESSON-a"));
+  pd::Memory{}.learn(sandbox, learner::model());
+  auto progress = pd::Json::parse(sandbox.read("memories/progress.json"));
+  for (std::size_t i = 1; i <= pd::limits::conversations_kept; ++i) {
+    sandbox.write("sessions/" + std::to_string(i) + ".jsonl", "");
+    progress["conversations"].push_back({{"id", std::to_string(i)}, {"bytes_read", 0}, {"merged", true}});
+  }
+  sandbox.write("memories/progress.json", progress.dump());
+  pd::Memory{}.learn(sandbox, learner::model());
+  CHECK(sandbox.list("sessions").size() == pd::limits::conversations_kept);
+  CHECK_FALSE(sandbox.stat("sessions/0.jsonl"));
+  CHECK(sandbox.list("memories/raw_memories").empty());
+  CHECK(sandbox.list("memories/rollout_summaries").empty());
+  CHECK_THAT(sandbox.read("memories/MEMORY.md"), contains("LESSON-a"));
+}
+
 TEST_CASE("memory keeps to its limits") {
   const bench::Bench bench(
       {lower(pd::Shell{}), lower(pd::Filesystem{}), lower(pd::Memory{.at_close = {.enabled = false}})});
@@ -82,6 +116,7 @@ TEST_CASE("memory keeps to its limits") {
     CHECK(sandbox.stat("memories/raw_memories/" + run.id() + ".md")->size < pd::limits::memory_note_bytes + 400);
   }
   SECTION("a conversation") {
+    bench.run(model);
     sandbox.write("sessions/long.jsonl",
                   std::string(pd::limits::rollout_bytes - 100, ' ') + "\n" + rollout_line("1", "kept"));
     auto options = bench.options;

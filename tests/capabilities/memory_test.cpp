@@ -105,7 +105,7 @@ TEST_CASE("a conversation is named by the server's id, else the store's, else th
   const auto rollout = [](pd::RunOptions options) {
     options.run_id = "run";
     const auto result = Runner(learner::model()).run(agent_with(pd::Memory{}), "Go.", options);
-    return result.sandbox().list("sessions").at(0).path;
+    return result.sandbox().list("sessions").back().path;
   };
   const pd::TraceOptions group{.group_id = "group"};
   CHECK(rollout({.conversation_id = "conv_1", .tracing = group}) == "sessions/conv_1.jsonl");
@@ -227,16 +227,21 @@ TEST_CASE("an agent's correction reaches the host beside another run's, unless i
   const support::TempDir project;
   support::write_file(host / "memories/MEMORY.md", "# Build\n- use make\n- needs python\n");
   support::write_file(host / "memories/rollout_summaries/old.md", "An account.");
+  support::write_file(host / "memories/memory_summary.md", "How to build.");
   int turn = 0;
-  const pd::ScriptedModel model([&](const pd::ModelRequest&) {
+  const pd::Manifest mounted{pd::mount(".", project.path(), {.writable = true})};
+  const pd::ScriptedModel model([&](const pd::ModelRequest& request) {
     if (++turn > 1) return script::say("Done.");
+    pd::Runner<pd::Isolated>(learner::model(), mounted)
+        .run(agent_with(pd::Memory<MemoryMode::read>{.folder = host.path()}), "A run beside the first.");
     support::write_file(host / "memories/MEMORY.md", "# Build\n- use make\n- needs python\n- from another run\n");
-    return script::custom_call(
-               "apply_patch",
-               "*** Begin Patch\n*** Update File: memories/MEMORY.md\n-- use make\n+- use ninja\n*** End Patch") +
-           script::call("exec_command", R"({"cmd":"cat memories/*/old.md","yield_time_ms":120000})");
+    const auto told = request.instructions.substr(request.instructions.find("Memory folder: ") + 15);
+    const std::string folder(told.substr(0, told.find('\n')));
+    return script::custom_call("apply_patch", "*** Begin Patch\n*** Update File: " + folder +
+                                                  "/MEMORY.md\n-- use make\n+- use ninja\n*** End Patch") +
+           script::call("exec_command", R"({"cmd":"cat )" + folder + R"(/*/old.md","yield_time_ms":120000})");
   });
-  const pd::Runner<pd::Isolated> runner(model, pd::Manifest{pd::mount(".", project.path(), {.writable = true})});
+  const pd::Runner<pd::Isolated> runner(model, mounted);
   SECTION("updating") {
     const auto result =
         runner.run(agent_with(pd::Memory < MemoryMode::read | MemoryMode::update > {.folder = host.path()}), "Go.");
@@ -249,6 +254,17 @@ TEST_CASE("an agent's correction reaches the host beside another run's, unless i
   }
   CHECK_FALSE(exists(host / "sessions"));
   CHECK(std::filesystem::is_empty(project.path()));
+}
+
+TEST_CASE("in a read-only workspace the agent still gets the summary") {
+  const support::TempDir host;
+  const support::TempDir project;
+  support::write_file(host / "memories/memory_summary.md", "LESSON-a");
+  const auto model = learner::model();
+  const auto result = pd::Runner<pd::Isolated>(model, pd::Manifest{pd::mount(".", project.path())})
+                          .run(agent_with(pd::Memory<MemoryMode::read>{.folder = host.path()}), "Go.");
+  CHECK_THAT(model.requests()[0].instructions, contains("LESSON-a") && !contains("Memory folder"));
+  CHECK_THAT(result.warnings().at(0), contains("only the summary"));
 }
 
 TEST_CASE("memory is neither in the project's diff nor applied to it") {
@@ -265,15 +281,20 @@ TEST_CASE("memory is neither in the project's diff nor applied to it") {
 
 TEST_CASE("no secret of the harness reaches a rollout") {
   const support::TempDir host;
-  const support::ScopedVariable variable("DEPLOY_TOKEN", "variable-hush");
+  const support::ScopedVariable variable("DEPLOY_TOKEN", "/variable-hush");
+  const support::TempDir keys;
+  support::write_file(keys / "token", "local-hush\r\n");
   const pd::Secret held = "held\"hush";
-  const std::string all = "key-hush variable-hush manifest-hush " + held.reveal();
+  const std::string all = "key-hush /variable-hush manifest-hush file-hush local-hush " + held.reveal();
   const support::ModelServer server{script::call("exec_command", pd::Json{{"cmd", "echo $GIVEN '" + all + "'"}}.dump()),
                                     script::say(all), learner::answer("rollout_slug", "LESSON-a"),
                                     script::say(pd::Json{{"topics", pd::Json::array()}, {"summary", all}}.dump())};
   auto options = server.options();
   options.api_key = "key-hush";
-  const Runner runner(pd::OpenAI(std::move(options)), pd::Manifest{pd::env("GIVEN", "manifest-hush")});
+  const Runner runner(
+      pd::OpenAI(std::move(options)),
+      pd::Manifest{pd::env("GIVEN", "manifest-hush"), pd::file(".env", "A=1\nB=\"file-hush\"\n", {.ephemeral = true}),
+                   pd::local_file("token", keys / "token", {.ephemeral = true})});
   CHECK(runner.run(agent_with(pd::Memory{.folder = host.path()}), all).warnings().empty());
   CHECK_THAT(all_files(host.path()), contains("[redacted]") && !contains("hush"));
   CHECK_THAT(server.requests().at(2).body, !contains("hush"));
@@ -288,7 +309,9 @@ TEST_CASE("a layout that clashes is refused by name") {
   CHECK_ERROR(run({.layout = {"a", "./a"}}), pd::UserError, "two separate folders");
   CHECK_ERROR(run({.layout = {".", "a"}}), pd::UserError, "two separate folders");
   CHECK_ERROR(run({.layout = {"../a", "b"}}), pd::PathError, "../a");
-  CHECK_ERROR(run({}, pd::Manifest{pd::file("sessions/views.py", "")}), pd::UserError, "'sessions' holds other files");
+  for (const std::string own : {"sessions/views.py", "sessions/backends/db.py", "sessions/log.jsonl", "memories/a/b"}) {
+    CHECK_ERROR(run({}, pd::Manifest{pd::file(own, "{}")}), pd::UserError, "holds other files");
+  }
   CHECK_ERROR(run({.folder = host.path()}, pd::Manifest{pd::file("memories/MEMORY.md", "")}), pd::UserError,
               "of its own");
   const auto sandbox = pd::open_sandbox(pd::UnixLocal{});

@@ -108,17 +108,26 @@ TEST_CASE("a character that is split between polls arrives whole") {
 }
 
 TEST_CASE("the deadline kills a whole pipeline, even one that nobody waits for") {
-  const Bench bench({lower(pd::Shell{.deadline = std::chrono::seconds(1)})});
-  const std::string pipeline = "echo early; sh -c 'echo $$ > pid; exec sleep 600' | cat";
-  SECTION("waited for") { CHECK_THAT(exec(bench, pipeline), contains("timed out") && contains("early")); }
-  SECTION("left running") {
-    const int session = session_of(exec(bench, pipeline, {{"yield_time_ms", 0}}));
-    support::wait_until([&] {
-      return bench.sandbox.stat("pid") && bench.sandbox.stat("pid")->size > 0 && is_gone(bench.sandbox.read("pid"));
-    });
-    CHECK_THAT(type(bench, session, ""), contains("timed out"));
+  const bool waits = GENERATE(true, false);
+  // On a loaded machine the deadline may pass before the pipeline has started. Then a longer one is tried.
+  for (pd::Duration deadline(500);; deadline *= 2) {
+    const Bench bench({lower(pd::Shell{.deadline = deadline})});
+    std::string told = exec(bench, "echo early; sh -c 'echo $$ > new; mv new pid; exec sleep 600' | cat",
+                            {{"yield_time_ms", waits ? patient : 0}});
+    if (told.find("session ID") != std::string::npos) {
+      const auto give_up = std::chrono::steady_clock::now() + deadline;
+      support::wait_until([&] {
+        return bench.sandbox.stat("pid") ? is_gone(bench.sandbox.read("pid"))
+                                         : std::chrono::steady_clock::now() > give_up;
+      });
+      told += type(bench, session_of(told), "");
+    }
+    REQUIRE_THAT(told, contains("timed out"));
+    if (!bench.sandbox.stat("pid")) continue;
+    CHECK_THAT(told, contains("early"));
+    CHECK(is_gone(bench.sandbox.read("pid")));
+    break;
   }
-  CHECK(is_gone(bench.sandbox.read("pid")));
 }
 
 TEST_CASE("output is seen while a command runs, and cancelling kills the command") {

@@ -133,17 +133,33 @@ TEST_CASE("a mistake in setting up skills names its cause") {
   CHECK_ERROR(start(with(many)), pd::UserError, "more than 1024 skills");
 }
 
-TEST_CASE("a project keeps its own skills, and a mounted one is left with no copies") {
+TEST_CASE("a mounted project keeps its own folders, and is left with no copies once its last run ends") {
   const support::TempDir project;
-  write_file(project / ".agents/own/SKILL.md", "the project's");
-  const auto agent = pd::sandbox_agent<"a">({}, pd::Shell{}, pd::Skills{.list = {{.name = "own"}, {.name = "extra"}}});
-  const pd::ScriptedModel model{script::call("exec_command", R"({"cmd":"ls .agents","yield_time_ms":120000})"),
-                                script::say("Done.")};
-  const auto result = pd::Runner<pd::Isolated>(model, pd::Manifest{pd::mount(".", project.path(), {.writable = true})})
-                          .run(agent, "Go.");
-  CHECK_THAT(bench::results_of(result).at(0), contains("extra\nown\n"));
+  write_file(project / ".claude/own/SKILL.md", "the project's");
+  write_file(project / ".claude/clash/notes.md", "the user's");
+  std::filesystem::create_directory_symlink(".claude", project / ".agents");
+  const auto agent = pd::sandbox_agent<"a">(
+      {}, pd::Shell{}, pd::Skills{.list = {{.name = "own"}, {.name = "clash"}, {.name = "extra"}}});
+  const pd::Manifest mounted{pd::mount(".", project.path(), {.writable = true})};
+  const pd::ScriptedModel model([&](const pd::ModelRequest& request) {
+    CHECK_THAT(std::string(request.instructions), contains("- extra:") && contains("- own:") && !contains("- clash:"));
+    pd::Runner<pd::Isolated>(pd::ScriptedModel{script::say("Done.")}, mounted).run(agent, "A run beside the first.");
+    CHECK(exists(project / ".agents/extra/SKILL.md"));
+    return script::say("Done.");
+  });
+  const auto result = pd::Runner<pd::Isolated>(model, mounted).run(agent, "Go.");
+  CHECK_THAT(result.warnings().at(0), contains("clash of its own"));
   CHECK(support::read_file(project / ".agents/own/SKILL.md") == "the project's");
+  CHECK(support::read_file(project / ".agents/clash/notes.md") == "the user's");
   CHECK_FALSE(exists(project / ".agents/extra"));
+}
+
+TEST_CASE("a read-only workspace gives a warning in place of skills") {
+  const support::TempDir project;
+  const auto started = start(Bench({lower(pd::Shell{}), lower(pd::Skills{.list = {{.name = "extra"}}})},
+                                   pd::Manifest{pd::mount(".", project.path())}, pd::Isolated{}));
+  CHECK_THAT(started.warnings, contains("the skill extra is left out"));
+  CHECK_THAT(started.instructions, !contains("# Skills"));
 }
 
 }  // namespace skills_test

@@ -47,10 +47,24 @@ inline std::string_view image_media_type(std::string_view bytes) {
   return {};
 }
 
+/// Whether the file goes as far as its format says that it must.
+inline bool is_whole_image(std::string_view type, std::string_view bytes) {
+  if (type == "image/png") return bytes.rfind("IEND\xAE\x42\x60\x82") != std::string_view::npos;
+  if (type == "image/gif") return bytes.ends_with(std::string_view("\0;", 2));
+  // The end marker must follow the last scan, since a thumbnail has markers too.
+  if (type == "image/jpeg") {
+    return bytes.find("\xFF\xD9", bytes.rfind("\xFF\xDA")) != std::string_view::npos;
+  }
+  std::size_t riff_bytes = 0;
+  for (std::size_t i = 8; i-- > 4;) riff_bytes = riff_bytes << 8U | static_cast<unsigned char>(bytes[i]);
+  return bytes.size() >= riff_bytes + 8;
+}
+
 inline Attachment load_image(const Filesystem::Image& image, ToolContext& call) {
   const std::string bytes = call.sandbox().read(image.path, limits::image_bytes);
   const std::string_view type = image_media_type(bytes);
   if (type.empty()) throw SandboxError(image.path + " is not a PNG, JPEG, GIF or WebP image. Convert it to one");
+  if (!is_whole_image(type, bytes)) throw SandboxError(image.path + " is cut short. It may still be being written");
   return Attachment::image(type, bytes);
 }
 

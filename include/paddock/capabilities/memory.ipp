@@ -3,6 +3,7 @@
 #include <paddock/capabilities/memory.hpp>
 
 #include <algorithm>
+#include <array>
 #include <exception>
 #include <mutex>
 #include <utility>
@@ -34,35 +35,48 @@ class MemoriesInUse {
   std::vector<std::pair<MemoryLayout, std::filesystem::path>> memories_;
 };
 
+inline constexpr std::string_view memory_marker = ".paddock-memory";
+
+/// Whether `folder` is marked as a memory's, or holds nothing but a memory's files, as the reference SDK leaves it.
+inline bool is_memory_folder(const MemoryStore& store, const std::string& folder) {
+  constexpr auto known = std::to_array<std::string_view>(
+      {MemoryStore::index_file, MemoryStore::summary_file, "raw_memories.md", "phase_two_selection.json",
+       "progress.json", "raw_memories", "rollout_summaries", ".gitkeep", ".gitignore"});
+  if (store.stat(join_path(folder, memory_marker))) return true;
+  return std::ranges::all_of(store.list(folder), [&](const FileInfo& entry) {
+    if (std::ranges::count(known, entry.name()) > 0) return true;
+    if (entry.name() == "skills" && store.stat(join_path(folder, MemoryStore::index_file))) return true;
+    if (entry.kind == FileKind::directory) return is_memory_folder(store, entry.path);
+    if (!entry.name().ends_with(".jsonl") || entry.size > limits::rollout_bytes) return false;
+    return store.read(entry.path, limits::rollout_bytes).find("\"terminal_metadata\"") != std::string::npos;
+  });
+}
+
 /// Memory's folders are left out of diffs, so one that is really the project's would hide the agent's work.
-inline void check_memory_folders(const MemoryStore& store) {
-  const auto check = [&](const std::string& folder, auto&& is_ours) {
-    const auto entries = store.list(folder);
-    if (std::ranges::any_of(entries, is_ours)) return;
-    if (std::ranges::count(entries, FileKind::file, &FileInfo::kind) == 0) return;
+inline void claim_memory_folders(const MemoryStore& store, bool writes) {
+  const std::array folders{store.layout().sessions, store.layout().memories};
+  for (const auto& folder : folders) {
+    if (is_memory_folder(store, folder)) continue;
     throw UserError(concat(
         {"the workspace's folder '", folder, "' holds other files than a memory's. Give Memory another layout"}));
-  };
-  check(store.layout().sessions, [](const FileInfo& entry) { return entry.name().ends_with(".jsonl"); });
-  check(store.layout().memories, [](const FileInfo& entry) {
-    return entry.name() == MemoryStore::index_file || entry.name() == MemoryStore::summary_file ||
-           entry.name() == "progress.json";
-  });
+  }
+  for (const auto& folder : folders) {
+    reserve_path(store.sandbox(), store.sandbox().resolve(folder));
+    const std::string marker = join_path(folder, memory_marker);
+    if (writes && !store.stat(marker)) store.write(marker, "");
+  }
 }
 
 PADDOCK_INLINE void start_memory(const MemorySpec& memory, RunContext& run) {
   const MemoryStore store(run.sandbox(), memory.layout, memory.folder);
   run.sandbox().local<MemoriesInUse>()->add(store.layout(), memory.folder);
-  if (memory.folder.empty()) {
-    check_memory_folders(store);
-    reserve_path(store.sandbox(), store.layout().sessions);
-  } else if (has(memory.mode, MemoryMode::read)) {
-    if (has(memory.mode, MemoryMode::update)) MemoryCopy(store).send_edits();
-    MemoryCopy(store).refresh();
-  } else {
-    return;
+  if (memory.folder.empty()) return claim_memory_folders(store, memory.mode != MemoryMode::read);
+  if (!has(memory.mode, MemoryMode::read)) return;
+  const MemoryCopy copy(store, run);
+  if (has(memory.mode, MemoryMode::update)) copy.send_edits();
+  if (const auto fault = try_copying([&] { copy.refresh(); })) {
+    run.warn("the agent gets only the summary of its memory, since the rest cannot be copied: " + *fault);
   }
-  reserve_path(store.sandbox(), store.layout().memories);
 }
 
 PADDOCK_INLINE std::string memory_instructions(const MemorySpec& memory, RunContext& run) {
@@ -76,9 +90,15 @@ PADDOCK_INLINE std::string memory_instructions(const MemorySpec& memory, RunCont
   }
   const auto summary = lines::trim(lines::without_mark(file));
   if (summary.empty()) return {};
-  return concat({memory_prompts::read, " ",
-                 has(memory.mode, MemoryMode::update) ? memory_prompts::update : memory_prompts::read_only,
-                 "\n\nMemory folder: ", store.sandbox().root(), "/", store.layout().memories, "\n<memory_summary>\n",
+  std::string searching;
+  const MemoryCopy copy(store, run);
+  if (memory.folder.empty() || copy.exists()) {
+    searching = concat({"\n\n", memory_prompts::search, " ",
+                        has(memory.mode, MemoryMode::update) ? memory_prompts::update : memory_prompts::read_only,
+                        "\n\nMemory folder: ", store.sandbox().root(), "/",
+                        memory.folder.empty() ? store.layout().memories : copy.folder()});
+  }
+  return concat({memory_prompts::read, searching, "\n<memory_summary>\n",
                  abridge(summary, limits::memory_summary_tokens * bytes_per_token), "\n</memory_summary>"});
 }
 
@@ -142,8 +162,9 @@ PADDOCK_INLINE void finish_memory(const MemorySpec& memory, const LearnAtClose& 
   const bool generates = has(memory.mode, MemoryMode::generate) && state.data().at.input_checked;
   if (generates) record_rollout(store, rollout_id(run.conversation_key()), state);
   if (!memory.folder.empty()) {
-    if (has(memory.mode, MemoryMode::update)) MemoryCopy(store).send_edits();
-    if (must_leave_no_copies(run)) MemoryCopy(store).remove();
+    const MemoryCopy copy(store, run);
+    if (has(memory.mode, MemoryMode::update)) copy.send_edits();
+    copy.leave();
   }
   if (!generates) return;
 

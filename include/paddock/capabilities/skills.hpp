@@ -54,8 +54,7 @@ struct Skills {
     const auto load = [skills = *this](const Load& args, ToolContext& call) {
       const auto catalog = skills.catalog(call);
       const auto& [name, skill] = catalog.find(args.skill_name);
-      const Session root = root_of(call);
-      return Json{{"status", skill.copy_to(root, call.stop()) ? "loaded" : "already_loaded"},
+      return Json{{"status", skill.copy_for(call) ? "loaded" : "already_loaded"},
                   {"skill_name", name},
                   {"path", shown_path(skill, call)}};
     };
@@ -66,43 +65,44 @@ struct Skills {
     const auto known = catalog(run);
     for (const auto& warning : known.warnings()) run.warn(warning);
     if (on_demand) return;
-    for (const auto& [name, skill] : known.skills()) skill.copy_to(root_of(run), run.stop());
+    for (const auto& named : known.skills()) {
+      if (const auto fault = detail::try_copying([&] { named.second.copy_for(run); })) {
+        run.warn(detail::concat({"the skill ", named.first, " is left out: ", *fault}));
+      }
+    }
   }
 
   [[nodiscard]] std::string instructions(RunContext& run) const {
     const auto known = catalog(run);
-    if (known.skills().empty()) return {};
-    std::string text = detail::concat(
+    std::string listed;
+    for (const auto& [name, skill] : known.skills()) {
+      if (!on_demand && !detail::root_of(run).stat(skill.path + "/SKILL.md")) continue;
+      listed += detail::concat({"\n- ", name, ": ", skill.description, " (file: ", shown_path(skill, run), ")"});
+    }
+    if (listed.empty()) return {};
+    return detail::concat(
         {"# Skills\nA skill is a tested way to do one kind of work. When the user names one, or your task fits its "
          "description, ",
          on_demand ? "call load_skill, then " : "",
          "read the SKILL.md in its folder before you begin, and follow it. Paths in it start at that folder. Run its "
-         "scripts rather than rewriting them, and open its other files only as you need them."});
-    for (const auto& [name, skill] : known.skills()) {
-      text += detail::concat({"\n- ", name, ": ", skill.description, " (file: ", shown_path(skill, run), ")"});
-    }
-    return text;
+         "scripts rather than rewriting them, and open its other files only as you need them.",
+         listed});
   }
 
   void after_run(RunContext& run, const RunState& state) const {
-    if (state.paused() || !detail::must_leave_no_copies(run)) return;
-    const Session root = root_of(run);
+    if (state.paused() || !detail::must_leave_no_copies(run, path)) return;
     const auto known = catalog(run);
-    for (const auto& [name, skill] : known.skills()) {
-      if (root.stat(skill.marker())) detail::remove_copy(root, skill.path);
-    }
+    for (const auto& [name, skill] : known.skills()) skill.leave(run);
   }
 
  private:
-  static Session root_of(const RunContext& run) { return run.sandbox().in(run.sandbox().root()); }
-
   static std::string shown_path(const detail::KnownSkill& skill, const RunContext& run) {
     return run.sandbox().cwd() == "." ? skill.path : run.sandbox().root() + "/" + skill.path;
   }
 
   [[nodiscard]] detail::SkillCatalog catalog(const RunContext& run) const {
     if (list.empty() && folder.empty() && !git) throw UserError("Skills needs a list, a folder or a git repository");
-    detail::SkillCatalog known(path);
+    detail::SkillCatalog known(detail::root_of(run).resolve(normal_path(path)));  // .agents is often a link
     for (const Skill& skill : list) {
       auto files = skill.files;
       // A JSON string is a YAML one too.

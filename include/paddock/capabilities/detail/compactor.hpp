@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstddef>
 #include <optional>
+#include <set>
 #include <span>
 #include <string>
 #include <string_view>
@@ -60,7 +61,12 @@ inline std::size_t request_tokens(const Turn& turn) {
 class Compactor {
  public:
   Compactor(RunContext& run, const Turn& turn, std::string_view extra_prompt)
-      : run_(run), turn_(turn), items_(turn.history.items()), extra_prompt_(extra_prompt), task_(task_messages()) {}
+      : run_(run),
+        turn_(turn),
+        items_(turn.history.items()),
+        extra_prompt_(extra_prompt),
+        task_(task_messages()),
+        briefs_(earlier_briefs()) {}
 
   /// A history of about half of `tokens`, or nothing if it cannot be made smaller.
   std::optional<std::vector<Item>> fit(std::size_t tokens) {
@@ -83,7 +89,10 @@ class Compactor {
     const bool last_can_fit = weight_of(with_results_cut(items_.subspan(last), old_result_bytes)) <= budget;
     auto smaller = last_can_fit ? shrink(budget, last) : std::nullopt;
     // Arguments cannot be cut, so a last turn that is too large by itself can only be summarised.
-    return smaller ? smaller : shrink(budget, items_.size());
+    if (!smaller) smaller = shrink(budget, items_.size());
+    if (smaller || briefs_.empty()) return smaller;
+    briefs_.clear();
+    return shrink(budget, last);
   }
 
  private:
@@ -109,6 +118,18 @@ class Compactor {
     return {std::find_if_not(end, turn_.task.rend(), is_given).base(), end.base()};
   }
 
+  /// The task may be no more than "go on". What it refers to is the user's first message, or the last long one.
+  [[nodiscard]] std::set<std::size_t> earlier_briefs() const {
+    constexpr std::size_t long_message = 400;
+    std::vector<std::size_t> found;
+    for (std::size_t i = 0; i < items_.size(); ++i) {
+      if (!is_given(items_[i]) || items_[i].as<Message>()->role != Role::user) continue;
+      if (std::ranges::count(task_, items_[i].json(), &Item::json) > 0) continue;
+      if (found.empty() || items_[i].json().size() >= long_message) found.push_back(i);
+    }
+    return found.empty() ? std::set<std::size_t>() : std::set{found.front(), found.back()};
+  }
+
   /// Where the turn that ends at `end` begins. A turn is one reply with its results, or one message from outside.
   [[nodiscard]] std::size_t turn_start(std::size_t end) const {
     const auto is_reply = [&](const Item& item) {
@@ -121,7 +142,11 @@ class Compactor {
     return start == end && end > 0 ? end - 1 : start;
   }
 
-  [[nodiscard]] std::size_t fixed_weight() const { return preamble_weight(turn_) + weight_of(task_); }
+  [[nodiscard]] std::size_t fixed_weight() const {
+    std::size_t total = preamble_weight(turn_) + weight_of(task_);
+    for (const std::size_t i : briefs_) total += weight_of(items_.subspan(i, 1));
+    return total;
+  }
 
   /// What follows `split` is kept, with as many turns before it as there is room for.
   std::optional<std::vector<Item>> shrink(std::size_t budget, std::size_t split) {
@@ -136,7 +161,7 @@ class Compactor {
     const Items old = items_.first(split);
     const auto latest = with_results_within(items_.subspan(split), room * 3 / 5);
     auto history = with_results_cut(old, old_result_bytes);
-    if (weight_of(history) > weight_of(task_) + room / 4) {
+    if (preamble_weight(turn_) + weight_of(history) > fixed_weight() + room / 4) {
       if (auto summarised = summarise(old, room)) history = std::move(*summarised);
     }
     history.insert(history.end(), latest.begin(), latest.end());
@@ -165,8 +190,8 @@ class Compactor {
     return with_results_cut(items, std::max(fair_cap(std::move(sizes), total), old_result_bytes));
   }
 
-  /// Which of `old` stay word for word: the task and standing instructions, then as many of the user's other messages
-  /// as fit in `room`, the first before the newest.
+  /// Which of `old` stay word for word: the task, the briefs and standing instructions, then as many of the user's
+  /// other messages as fit in `room`, newest first.
   [[nodiscard]] std::vector<bool> pinned(Items old, std::size_t room) const {
     std::vector<bool> pins(old.size());
     std::vector<std::size_t> others;
@@ -175,10 +200,10 @@ class Compactor {
       const bool in_task = task != task_.rend() && items_[i].json() == task->json();
       if (in_task) ++task;
       if (i >= old.size()) continue;
-      pins[i] = in_task || is_compaction_item(old[i]) || (is_given(old[i]) && old[i].as<Message>()->role != Role::user);
+      pins[i] = in_task || briefs_.contains(i) || is_compaction_item(old[i]) ||
+                (is_given(old[i]) && old[i].as<Message>()->role != Role::user);
       if (!pins[i] && is_given(old[i])) others.push_back(i);
     }
-    if (!others.empty()) std::ranges::rotate(others, others.end() - 1);
     for (const std::size_t i : others) {
       const std::size_t weight = weight_of(old.subspan(i, 1));
       pins[i] = weight <= room;
@@ -245,6 +270,7 @@ class Compactor {
   Items items_;
   std::string_view extra_prompt_;
   Items task_;
+  std::set<std::size_t> briefs_;
 };
 
 }  // namespace paddock::detail

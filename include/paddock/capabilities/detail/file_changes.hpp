@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <functional>
 #include <optional>
 #include <string>
@@ -18,11 +19,16 @@ class FileChanges {
   explicit FileChanges(const Session& sandbox) : root_(sandbox.in(sandbox.root())) {}
 
   /// `before` is what the file holds now, if it exists.
-  void write(const std::string& path, std::string_view content, std::optional<std::string> before) {
+  void write(const std::string& path, std::string_view content, std::optional<std::string> before,
+             std::optional<std::uint32_t> mode) {
     if (!before) note_new_folders(path);
-    root_.write(path, content);
-    undo_.emplace_back(
-        path, [this, path, before = std::move(before)] { before ? root_.write(path, *before) : root_.remove(path); });
+    // Noted first: a file that cannot be replaced in one step may be left half written.
+    undo_.emplace_back(path, [this, path, before = std::move(before)] {
+      const auto now = root_.stat(path, Symlinks::no_follow);
+      if (!before && now && now->kind == FileKind::file) root_.remove(path);
+      if (before && (!now || now->size != before->size() || root_.read(path) != *before)) root_.write(path, *before);
+    });
+    root_.write(path, content, mode);
   }
 
   void rename(const std::string& from, const std::string& to) {

@@ -70,29 +70,37 @@ class MemoryLearner {
   void learn(std::size_t& read) {
     const auto lock = store_.lock_learning(stop_);
     load_progress();
-    std::string failure;
-    auto rollouts = store_.list(store_.layout().sessions);
+    const auto rollouts = store_.list(store_.layout().sessions);
     std::size_t tried = 0;
     // Newest first, so that old ones that always fail cannot hold up the rest.
-    for (auto file = rollouts.rbegin(); file != rollouts.rend(); ++file) {
+    for (auto file = rollouts.rbegin(); file != rollouts.rend() && failures_ < most_failures; ++file) {
       const std::string id = id_of(*file, ".jsonl");
       if (id.empty() || (progress_.contains(id) && progress_[id].bytes_read == file->size)) continue;
       if (++tried > limits::conversations_per_learning) {
-        failure =
+        failure_ =
             concat({"one pass reads at most ", std::to_string(limits::conversations_per_learning), " conversations"});
         break;
       }
-      try {
-        if (extract(id)) ++read;
-      } catch (const MemoryError& error) {
-        failure = concat({store_.rollout_path(id), ": ", error.what()});
-      }
+      attempt(store_.rollout_path(id), [&] { read += extract(id) ? 1U : 0U; });
     }
     consolidate();
-    if (!failure.empty()) throw MemoryError(failure);
+    prune(rollouts);
+    if (!failure_.empty()) throw MemoryError(failure_);
   }
 
  private:
+  static constexpr int most_failures = 3;  // in one phase; by then the fault is the model's, not a conversation's
+
+  /// What fails for one conversation is reported at the end, and does not stop the others.
+  void attempt(std::string_view subject, const std::function<void()>& work) {
+    try {
+      work();
+    } catch (const MemoryError& error) {
+      failure_ = concat({subject, ": ", error.what()});
+      ++failures_;
+    }
+  }
+
   static std::string id_of(const FileInfo& file, std::string_view suffix) {
     if (file.kind != FileKind::file || !file.name().ends_with(suffix)) return {};
     const auto id = file.name().substr(0, file.name().size() - suffix.size());
@@ -167,6 +175,9 @@ class MemoryLearner {
       } catch (const ContextLengthError&) {
         bytes = std::min(bytes, text.size()) / 2;
         if (bytes < least_bytes) throw MemoryError("the model's context window is too small");
+      } catch (const ModelServerError& error) {
+        if (error.status() != 400 && error.status() != 413 && error.status() != 422) throw;
+        throw MemoryError(error.what());  // it is this request that the server refuses
       }
     }
   }
@@ -204,11 +215,34 @@ class MemoryLearner {
     const auto lock = store_.lock_files();  // a sandbox may be copying the accounts
     store_.write(store_.memory_path(account), concat({source, state, clean(answer.rollout_summary), "\n"}));
     store_.write(note_path(id), concat({source, "\nrollout_summary_file: ", account, state, lessons, "\n"}));
-    const auto old_account = note_header(old_note, "rollout_summary_file");
-    if (old_account != account && parent_path(old_account) == "rollout_summaries" &&
-        base_name(old_account).starts_with(id + "_")) {
-      store_.remove(store_.memory_path(old_account));
+    if (note_header(old_note, "rollout_summary_file") != account) remove_account(id, old_note);
+  }
+
+  /// A note may come from the workspace, so it cannot name just any file.
+  void remove_account(const std::string& id, std::string_view note) const {
+    const auto account = note_header(note, "rollout_summary_file");
+    if (parent_path(account) == "rollout_summaries" && base_name(account).starts_with(id + "_")) {
+      store_.remove(store_.memory_path(account));
     }
+  }
+
+  /// Removes the files of the oldest conversations, once their lessons are in MEMORY.md.
+  void prune(std::span<const FileInfo> rollouts) {
+    const auto is_rollout = [](const FileInfo& file) { return !id_of(file, ".jsonl").empty(); };
+    auto count = static_cast<std::size_t>(std::ranges::count_if(rollouts, is_rollout));
+    if (count <= limits::conversations_kept) return;
+    const auto lock = store_.lock_files();
+    for (auto file = rollouts.begin(); file != rollouts.end() && count > limits::conversations_kept; ++file) {
+      const std::string id = id_of(*file, ".jsonl");
+      const auto now = progress_.contains(id) ? store_.stat(file->path) : std::nullopt;
+      if (!now || !progress_[id].merged || progress_[id].bytes_read != now->size) continue;
+      remove_account(id, store_.read(note_path(id)));
+      store_.remove(note_path(id));
+      store_.remove(file->path);
+      progress_.erase(id);
+      --count;
+    }
+    save_progress();
   }
 
   void consolidate() {
@@ -218,15 +252,22 @@ class MemoryLearner {
       const std::string id = id_of(file, ".md");
       if (id.empty()) continue;
       notes.push_back(id);
-      if (progress_.contains(id) && !progress_[id].merged) waiting.push_back(id);
+      if (!progress_.try_emplace(id, MemoryProgress::Conversation{id}).first->second.merged) waiting.push_back(id);
     }
     if (waiting.empty()) return;
-    for (std::span<const std::string> rest = waiting; !rest.empty();) {
-      const std::size_t merged = merge_some(rest);
-      for (const auto& id : rest.first(merged)) progress_[id].merged = true;
-      save_progress();
-      rest = rest.subspan(merged);
+    failures_ = 0;
+    for (std::span<const std::string> rest = waiting; !rest.empty() && failures_ < most_failures;) {
+      // After a failure the notes go one at a time, to get past one that is always refused.
+      const auto batch = failures_ == 0 ? rest : rest.first(1);
+      std::size_t done = batch.size() == 1 ? 1 : 0;
+      attempt(MemoryStore::index_file, [&] {
+        done = merge_some(batch);
+        for (const auto& id : batch.first(done)) progress_[id].merged = true;
+        save_progress();
+      });
+      rest = rest.subspan(done);
     }
+    std::erase_if(notes, [&](const std::string& id) { return !progress_[id].merged; });
     write_selection(std::span(notes).last(std::min(notes.size(), limits::conversations_per_learning)));
   }
 
@@ -293,6 +334,8 @@ class MemoryLearner {
   std::stop_token stop_;
   Redactor redact_;
   std::map<std::string, MemoryProgress::Conversation> progress_;
+  std::string failure_;
+  int failures_ = 0;
 };
 
 }  // namespace paddock::detail

@@ -6,9 +6,10 @@ namespace paddock::detail::memory_prompts {
 
 inline constexpr std::string_view read =
     R"(# Memory
-Earlier runs left notes, summarised below. Use them to avoid repeating work and mistakes. They may be out of date: the user's request and the files come first, so check a note before anything costly rests on it, and say so if an answer rests on a note that you did not check.
+Earlier runs left notes, summarised below. Use them to avoid repeating work and mistakes. They may be out of date: the user's request and the files come first, so check a note before anything costly rests on it, and say so if an answer rests on a note that you did not check.)";
 
-If the summary names a topic that bears on your task, grep MEMORY.md in the memory folder for it; rollout_summaries/ there has an account of each earlier conversation. A search or two is enough. If nothing bears on the task, do not search.)";
+inline constexpr std::string_view search =
+    R"(If the summary names a topic that bears on your task, grep MEMORY.md in the memory folder for it; rollout_summaries/ there has an account of each earlier conversation. A search or two is enough. If nothing bears on the task, do not search.)";
 
 inline constexpr std::string_view update =
     "If you find that a note in MEMORY.md is wrong, correct it with apply_patch before you finish. Change nothing "

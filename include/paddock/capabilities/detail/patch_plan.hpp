@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 #include <functional>
 #include <map>
 #include <optional>
@@ -25,11 +26,13 @@ class PatchPlan {
     const std::string path = sandbox_.resolve(operation.path, Access::write, Symlinks::no_follow);
     if (operation.kind == Kind::add) {
       if (node(path)) throw PatchError("it exists already. Update it, or delete it first in the same patch");
-      write(path, operation.content, std::nullopt);
+      const auto replaced = deleted_modes_.find(path);
+      write(path, operation.content, std::nullopt,
+            replaced != deleted_modes_.end() ? std::optional(replaced->second) : std::nullopt);
       return "Created " + operation.path;
     }
     if (operation.kind == Kind::remove) {
-      take(path);
+      if (const Node deleted = take(path); deleted.mode) deleted_modes_[path] = *deleted.mode;
       steps_.emplace_back([path](FileChanges& changes) { changes.remove(path); });
       return "Deleted " + operation.path;
     }
@@ -53,6 +56,7 @@ class PatchPlan {
     FileKind kind = FileKind::file;
     std::string origin{};                  ///< Where it is in the sandbox now.
     std::optional<std::string> content{};  ///< Set once the patch has changed it.
+    std::optional<std::uint32_t> mode{};   ///< Of a regular file, unless it is a new one's default.
   };
 
   std::optional<Node>& node(const std::string& path) {
@@ -60,6 +64,7 @@ class PatchPlan {
     if (is_new) {
       const auto info = root_.stat(path, Symlinks::no_follow);
       if (info) entry->second = Node{info->kind, path};
+      if (info && info->kind == FileKind::file) entry->second->mode = info->mode;
     }
     return entry->second;
   }
@@ -90,19 +95,21 @@ class PatchPlan {
                                " MiB of files. Send several"}));
     }
     std::string after = apply_hunks(before, operation.hunks);
-    write(path, std::move(after), std::move(before));
+    write(path, std::move(after), std::move(before), file.mode);
   }
 
-  void write(const std::string& path, std::string content, std::optional<std::string> before) {
-    nodes_[path] = Node{.content = content};
-    steps_.emplace_back([path, content = std::move(content), before = std::move(before)](FileChanges& changes) mutable {
-      changes.write(path, content, std::move(before));
-    });
+  void write(const std::string& path, std::string content, std::optional<std::string> before,
+             std::optional<std::uint32_t> mode) {
+    nodes_[path] = Node{.content = content, .mode = mode};
+    if (before) mode.reset();  // a file that is replaced keeps its own
+    steps_.emplace_back([path, mode, content = std::move(content), before = std::move(before)](
+                            FileChanges& changes) mutable { changes.write(path, content, std::move(before), mode); });
   }
 
   Session sandbox_;
   Session root_;  // for resolved paths
   std::map<std::string, std::optional<Node>> nodes_;
+  std::map<std::string, std::uint32_t> deleted_modes_;  // models rewrite a file by deleting and adding it
   std::vector<std::function<void(FileChanges&)>> steps_;
   std::size_t bytes_ = 0;
 };

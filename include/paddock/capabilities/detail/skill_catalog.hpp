@@ -12,6 +12,7 @@
 #include <vector>
 
 #include <paddock/capabilities/detail/skill_file.hpp>
+#include <paddock/capabilities/detail/workspace_copy.hpp>
 #include <paddock/os/crypto.hpp>
 #include <paddock/sandbox/git_source.hpp>
 #include <paddock/sandbox/workspace.hpp>
@@ -24,17 +25,33 @@ struct KnownSkill {
   std::string path;  ///< Its folder in the workspace.
   std::vector<Entry> entries;
 
-  /// Tells paddock's copy from a skill that is the project's own.
-  [[nodiscard]] std::string marker() const { return path + "/.paddock-copy"; }
-
-  /// Returns false if the workspace has it already. `root` is a view of the workspace's root.
-  bool copy_to(const Session& root, const std::stop_token& stop) const {  // NOLINT(*-use-nodiscard)
-    const bool present = root.stat(path + "/SKILL.md").has_value();
-    if (!present || root.stat(marker())) reserve_path(root, path, {.ephemeral = true});
-    if (present) return false;
-    add_entries(root, entries, {.stop = stop});
-    root.write(marker(), "");
+  /// Puts the skill in the workspace, unless the project has a folder there. Returns whether it copied anything.
+  bool copy_for(const RunContext& run) const {  // NOLINT(*-use-nodiscard)
+    const Session root = root_of(run);
+    if (root.stat(path, Symlinks::no_follow) && !root.stat(users())) {
+      if (root.stat(path + "/SKILL.md")) return false;
+      throw SandboxError("the project has a folder " + path + " of its own");
+    }
+    reserve_path(root, path, {.ephemeral = true});
+    if (root.stat(user(run))) return false;
+    root.make_dir(users());
+    add_entries(root, entries, {.stop = run.stop()});
+    root.write(user(run), "");
     return true;
+  }
+
+  /// Runs that mount one project share a copy, so the last to leave removes it.
+  void leave(const RunContext& run) const {
+    const Session root = root_of(run);
+    if (!root.stat(user(run))) return;
+    root.remove(user(run));
+    if (root.list(users()).empty()) remove_copy(root, path);
+  }
+
+  /// This folder also tells paddock's copy from the project's own files.
+  [[nodiscard]] std::string users() const { return path + "/.paddock-copy"; }
+  [[nodiscard]] std::string user(const RunContext& run) const {
+    return join_path(users(), run.owns_sandbox() ? run.run_id() : std::string_view(run.sandbox().id()));
   }
 };
 
