@@ -1,12 +1,181 @@
-#include <paddock/backends/isolated.hpp>
-#include <paddock/sandbox/session.hpp>
+#include <netinet/in.h>
+#include <sys/prctl.h>
+#include <sys/socket.h>
 
-#include "support/support.hpp"
+#include <thread>
 
-TEST_CASE("An isolated command works in /workspace") {
-  const auto session = pd::Session::create(pd::Isolated{}, {.policy = {.read_only = {"a", "x/y"}, .denied = {".env"}}});
-  session.write("b", "hi");
-  const auto result = session.exec("cat b; pwd; echo > c; ! touch a/d");
-  CHECK(result.out.head == "hi/workspace\n");
+#include "harness.hpp"
+
+namespace fs = std::filesystem;
+using harness::fails;
+using harness::run;
+
+namespace {
+
+void need_program(const pd::Session& session, const std::string& name) {
+  if (!session.exec("command -v " + name).ok()) support::missing(name + " in /usr");
+}
+
+/// Comes before any signal that could do harm if the sandbox did not hold.
+void require_own_pids(const pd::Session& session) {
+  REQUIRE(run(session, "readlink /proc/self/ns/pid") != fs::read_symlink("/proc/self/ns/pid").native() + "\n");
+}
+
+pd::ExecResult run_python(const pd::Session& session, const std::string& program) {
+  need_program(session, "python3");
+  return session.exec(pd::Command{.argv = {"python3", "-c", program}, .merge_output = true});
+}
+
+}  // namespace
+
+TEST_CASE("A host file, a harness variable and a loopback server are out of reach", "[any-user]") {
+  const support::TempDir host;
+  support::write_file(host / "secret", "x");
+  const support::ScopedVariable secret("DEMO_SECRET", "hunter2");
+  const pd::detail::Fd server(::socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0));
+  sockaddr_in address{};
+  socklen_t length = sizeof address;
+  address.sin_family = AF_INET;
+  address.sin_addr.s_addr = htonl(INADDR_LOOPBACK);
+  REQUIRE(::bind(server.get(), reinterpret_cast<sockaddr*>(&address), length) == 0);
+  REQUIRE(::listen(server.get(), 4) == 0);
+  REQUIRE(::getsockname(server.get(), reinterpret_cast<sockaddr*>(&address), &length) == 0);
+  const std::string read = "cat " + (host / "secret").native();
+  const std::string connect = "bash -c ': < /dev/tcp/127.0.0.1/" + std::to_string(ntohs(address.sin_port)) + "'";
+
+  const auto unconfined = pd::Session::create(pd::UnixLocal{});
+  run(unconfined, read);
+  run(unconfined, connect);
+
+  const auto session = pd::Session::create(pd::Isolated{});
+  CHECK(session.contained());
+  CHECK(fails(session, read));
+  CHECK(fails(session, connect));
+  CHECK(fails(session, "(env; cat /proc/*/environ) | grep -a 'hunter[2]'"));
+  CHECK(run(session, "pwd; ls /home; uname -n; tail -n +3 /proc/net/dev | grep -c ' lo:'") ==
+        "/workspace\nagent\nsandbox\n1\n");
+}
+
+TEST_CASE("An isolated command has no privileges and sees only commands", "[any-user]") {
+  const auto session = pd::Session::create(pd::Isolated{});
+  CHECK(run(session, "grep -c '^Cap.*:.0000000000000000' /proc/self/status") == "5\n");
+  CHECK(run(session, "grep -E '^(NoNewPrivs|Seccomp):' /proc/self/status; id -un") == "NoNewPrivs:\t1\nSeccomp:\t2\nagent\n");
+  CHECK(run(session, "cd /proc; set -- [0-9]*; echo $#") == "1\n");
+  for (const char* script : {"test -w /usr", "test -w /", "test -w /etc", "test -w /etc/passwd", "ls /etc/shadow",
+                             "ls /root", "cat /proc/1/cmdline", "ls /sys", "cat /proc/keys", "unshare -U true", "mknod node c 1 3",
+                             "test -w /proc/sys/kernel/core_pattern", "test -r /proc/vmallocinfo", "test -O /dev/null",
+                             "test -O /usr/bin/env", "bash -c 'ulimit -Sx 5'"}) {
+    CHECK(fails(session, script));
+  }
+  CHECK(::prctl(PR_GET_DUMPABLE) == 1);
+}
+
+TEST_CASE("An isolated command cannot leave a set-user-id file", "[any-user]") {
+  const auto session = pd::Session::create(pd::Isolated{});
+  run(session, "touch f && chmod 1755 f");
+  CHECK(fails(session, "chmod u+s f"));
+  if (::geteuid() == 0) CHECK(fails(session, "chmod g+s f"));
+  for (const std::string call : {"chmod('f', 0o4755)", "fchmod(os.open('f', 0), 0o4755)", "mknod('n', 0o104755)",
+                                 "open('g', os.O_CREAT, 0o4755)", "open('.', os.O_TMPFILE | os.O_RDWR, 0o4755)"}) {
+    CHECK_THAT(run_python(session, "import os; os." + call).out.head, support::contains("Operation not permitted"));
+  }
+}
+
+TEST_CASE("A command that is starting shows nothing of the harness, and cannot be held up", "[any-user]") {
+  const auto session = pd::Session::create(pd::Isolated{});
+  need_program(session, "python3");
+  require_own_pids(session);
+  session.write("watch.py", R"(
+import glob, os, signal
+print('ready', flush=True)
+while not os.path.exists('enough'):
+    for path in glob.glob('/proc/[0-9]*/c[mo][dm]*'):
+        try:
+            if b'test_backends' in open(path, 'rb').read(): print('saw', path)
+        except OSError: pass
+    for sent in signal.SIGSTOP, signal.SIGCONT:
+        try: os.kill(-1, sent)
+        except OSError: pass
+)");
+  auto watcher = session.spawn({.argv = {"python3", "watch.py"}});
+  pd::detail::conformance::read_until(watcher, "ready\n");
+  for (int round = 0; round < 200; ++round) REQUIRE(session.exec(pd::Command{.argv = {"true"}}).ok());
+  session.write("enough", "");
+  const auto result = watcher.wait();
   CHECK(result.ok());
+  CHECK(result.out.head.empty());
+}
+
+TEST_CASE("Commands of one sandbox share its processes, /tmp and loopback", "[any-user]") {
+  const auto session = pd::Session::create(pd::Isolated{});
+  need_program(session, "python3");
+  run(session, "echo shared > /tmp/page; python3 -m http.server 8000 -b 127.0.0.1 -d /tmp & echo $! > pid");
+  const std::string fetch = "import urllib.request as r; print(r.urlopen('http://localhost:8000/page').read())";
+  support::wait_until([&] { return run_python(session, fetch).out.head == "b'shared\\n'\n"; });
+  CHECK(fails(pd::Session::create(pd::Isolated{}), "ls /tmp/page"));
+
+  run(session, "kill $(cat pid)");
+  support::wait_until([&] { return fails(session, "kill -0 $(cat pid)"); });  // so orphans are reaped
+}
+
+TEST_CASE("No signal from inside ends the sandbox", "[any-user]") {
+  const auto session = pd::Session::create(pd::Isolated{});
+  require_own_pids(session);
+  run(session, "touch /tmp/same; for signal in INT TERM STOP KILL; do kill -$signal 1; done; true");
+  run(session, "ls /tmp/same");
+}
+
+TEST_CASE("A detached child is gone after kill -9 of the harness", "[any-user][no-sanitizer]") {
+  const support::TempDir folder;
+  const std::string nap = harness::long_nap();
+  harness::OtherHarness other([&](const auto& report) {
+    const auto session = pd::Session::create(pd::Isolated({.folder = folder.path()}));
+    require_own_pids(session);
+    session.exec("(setsid sleep " + nap + " > /dev/null 2>&1 &); kill -STOP 1");
+    const auto running = session.spawn({.argv = {"sleep", nap}});
+    report("ready");
+  });
+  REQUIRE(other.report() == "ready");
+  support::wait_until([&] { return harness::count_processes(nap) == 2; });
+  other.kill();
+  support::wait_until([&] { return harness::count_processes(nap) == 0; });
+}
+
+TEST_CASE("Python, a virtual environment, git and g++ work inside", "[any-user]") {
+  const auto session = pd::Session::create(pd::Isolated{});
+  for (const char* program : {"python3", "git", "g++"}) need_program(session, program);
+  session.write("main.cpp", "extern \"C\" int puts(const char*); int main() { puts(\"built\"); }");
+  CHECK(run(session, "g++ main.cpp && ./a.out") == "built\n");
+  CHECK(run(session, "git init -q && git config --global user.email a@example.com && git add main.cpp && "
+                     "git commit -q -m first && git log --format=%an") == "agent\n");
+  CHECK(run(session, "python3 -m venv --without-pip v && v/bin/python -c 'import sys; print(sys.prefix)'") ==
+        "/workspace/v\n");
+  CHECK(run_python(session, "import multiprocessing as m; print(m.Pool(2).map(abs, [-1]))").out.head == "[1]\n");
+}
+
+TEST_CASE("A missing or failing bubblewrap is named, with a remedy") {
+  const support::TempDir folder;
+  const auto create = [&](const fs::path& program) {
+    return pd::Session::create(pd::Isolated({.folder = folder / "sandboxes", .bubblewrap = program}));
+  };
+  CHECK_ERROR(create(folder / "absent"), pd::SandboxUnavailableError, "cannot run bubblewrap at");
+
+  support::write_file(folder / "refusing", "#!/bin/sh\necho 'bwrap: No permissions to create new namespace' >&2\n");
+  fs::permissions(folder / "refusing", fs::perms::owner_all);
+  CHECK_ERROR(create(folder / "refusing"), pd::SandboxUnavailableError, "No permissions to create new namespace");
+  CHECK_ERROR(create(folder / "refusing"), pd::SandboxUnavailableError, "user.max_user_namespaces");
+#ifndef PADDOCK_BWRAP_PATH
+  const support::ScopedVariable path("PATH", folder.path());
+  CHECK_ERROR(create({}), pd::SandboxUnavailableError, "apt-get install bubblewrap");
+#endif
+  CHECK(fs::is_empty(folder / "sandboxes"));
+}
+
+TEST_CASE("A failure to attach leaves the sandbox kept") {
+  const support::TempDir folder;
+  const pd::Isolated backend({.folder = folder.path()});
+  const auto state = pd::Session::create(backend).persist();
+  CHECK_THROWS_AS(pd::Session::attach(pd::Isolated({.folder = folder.path(), .bubblewrap = "/absent"}), state),
+                  pd::SandboxUnavailableError);
+  CHECK(pd::Session::attach(backend, state).id() == state.id);
 }

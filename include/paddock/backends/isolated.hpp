@@ -38,6 +38,9 @@ class Isolated {
   [[nodiscard]] PADDOCK_INLINE std::unique_ptr<SessionDriver> attach(std::string_view id, const ManifestSpec& manifest,
                                                                      const std::stop_token& stop = {}) const;
 
+  /// Deletes the sandboxes of dead processes, except persisted ones, and says how many. `create` does so now and then.
+  std::size_t sweep() const { return folders_.sweep(); }
+
   /// Whether `host_path`, which need not exist, lies in a system folder, a mount or a grant that commands would see.
   [[nodiscard]] static PADDOCK_INLINE bool exposes(const std::filesystem::path& host_path,
                                                    const ManifestSpec& manifest = {});

@@ -38,13 +38,13 @@ class Furnisher {
   void run(std::span<const Area> areas, const SandboxFolder& folder) {
     const auto etc = shown_etc_paths();
     const auto clone_all = [&] {
+      pieces_.clear();
       for (const auto& path : etc) add(open(path), path, false);
       add(open(folder.home()), isolated_home, true);
       for (const Area& area : areas) add_area(area);
     };
-    // Only root can map owners, and only from the host's own namespaces.
-    const bool from_host = host_user_ && ignoring_errors([&] { (void)clone_mount(open("/usr"), false); });
-    if (from_host) clone_all();
+    // Owners can be mapped only from the host's own namespaces, by a root that may mount there.
+    const bool from_host = host_user_ && ignoring_errors(clone_all);
     if (host_user_) {
       os_check(::chown(folder.home().c_str(), *host_user_, *host_user_), "cannot hand over the home folder");
       for (const Area& area : areas) hand_over(area, area.host == folder.workspace(), from_host);

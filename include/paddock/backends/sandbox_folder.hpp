@@ -48,7 +48,10 @@ class SandboxFolders {
 
   [[nodiscard]] const std::filesystem::path& base() const { return base_; }
 
-  /// Now and then, it first deletes what dead processes left behind.
+  /// Deletes what dead processes left behind and did not keep. Returns how many sandboxes that was.
+  PADDOCK_INLINE std::size_t sweep() const;
+
+  /// Sweeps first, at most once a minute.
   [[nodiscard]] PADDOCK_INLINE SandboxFolder create() const;
 
   /// Kills what an earlier process left running. The folder stays kept.
@@ -56,7 +59,6 @@ class SandboxFolders {
 
  private:
   [[nodiscard]] PADDOCK_INLINE std::filesystem::path open_base() const;
-  PADDOCK_INLINE void sweep(const std::filesystem::path& base) const;
 
   std::filesystem::path base_;
   bool is_default_;

@@ -99,23 +99,26 @@ PADDOCK_INLINE std::filesystem::path SandboxFolders::open_base() const {
   return canonical;
 }
 
-PADDOCK_INLINE void SandboxFolders::sweep(const std::filesystem::path& base) const {
-  using namespace std::chrono;
-  const auto now = duration_cast<seconds>(steady_clock::now().time_since_epoch()).count();
-  if (auto due = next_sweep_->load(); now < due || !next_sweep_->compare_exchange_strong(due, now + 60)) return;
-
+PADDOCK_INLINE std::size_t SandboxFolders::sweep() const {
+  const auto base = open_base();
+  std::size_t swept = 0;
   for_each_name(open_sandbox_folder(base), [&](std::string_view name) {
     if (!name.starts_with(prefix_) || !is_sandbox_id(name.substr(prefix_.size()))) return;
     Fd folder = open_sandbox_folder(base / name);
     // Locking a kept one, however briefly, would make it look busy.
     if (!folder || is_sandbox_kept(folder) || !try_lock_sandbox(folder) || is_sandbox_kept(folder)) return;
     SandboxFolder(base / name, std::string(name.substr(prefix_.size())), std::move(folder), false).kill_all_marked();
+    ++swept;
   });
+  return swept;
 }
 
 PADDOCK_INLINE SandboxFolder SandboxFolders::create() const {
+  using namespace std::chrono;
+  const auto now = duration_cast<seconds>(steady_clock::now().time_since_epoch()).count();
+  if (auto due = next_sweep_->load(); now >= due && next_sweep_->compare_exchange_strong(due, now + 60)) sweep();
+
   const auto base = open_base();
-  sweep(base);
   for (;;) {
     std::string id = random_hex(sandbox_id_digits);
     const auto path = base / (prefix_ + id);

@@ -167,7 +167,9 @@ class Launcher {
     int error = ENOENT;
     for (const char* const* program = self.programs_.data(); *program != nullptr; ++program) {
       ::syscall(SYS_execve, *program, self.argv_.data(), self.env_.data());
-      if (errno != ENOENT && errno != ENOTDIR) error = errno;
+      const int cause = errno;
+      // EACCES may only mean a folder of the PATH that cannot be searched.
+      if (::syscall(SYS_faccessat, AT_FDCWD, *program, F_OK) == 0) error = cause;
     }
     errno = error;
     self.failed(Step::execute, "cannot execute the program");

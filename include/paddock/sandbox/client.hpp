@@ -56,9 +56,13 @@ class AnySandboxClient {
     return client_->attach(id, manifest, stop);
   }
 
+  /// Calls the backend's own `sweep`, if it has one, which deletes what dead processes left and says how many.
+  std::size_t sweep() const { return client_->sweep(); }
+
  private:
   struct Interface {
     virtual ~Interface() = default;
+    [[nodiscard]] virtual std::size_t sweep() const = 0;
     [[nodiscard]] virtual std::unique_ptr<SessionDriver> create(const ManifestSpec&, const std::stop_token&) const = 0;
     [[nodiscard]] virtual std::unique_ptr<SessionDriver> attach(std::string_view, const ManifestSpec&,
                                                                 const std::stop_token&) const = 0;
@@ -80,6 +84,11 @@ class AnySandboxClient {
       } else {
         throw SandboxGoneError(detail::concat({"the backend ", Client::name, " cannot attach to an earlier sandbox"}));
       }
+    }
+
+    [[nodiscard]] std::size_t sweep() const override {
+      if constexpr (requires { client.sweep(); }) return client.sweep();
+      return 0;
     }
 
     Client client;
