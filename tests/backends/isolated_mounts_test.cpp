@@ -26,8 +26,8 @@ TEST_CASE("The path policy holds for commands", "[any-user]") {
   for (int start = 0; start < 2; ++start) {
     CHECK(run(session, "cat src/vendor/lib LICENSE && echo new > src/main && touch src/more") == "oldold");
     for (const char* script : {"echo x > src/vendor/lib", "touch src/vendor/new", "rm -r src/vendor", "rm LICENSE",
-                               "mv src elsewhere -T --no-clobber && test ! -e src/vendor", "ln LICENSE twin", "cat .env",
-                               "chmod 644 .env", "rm .env", "ls keys", "cat keys/inner/k", "umount keys"}) {
+                               "mv src elsewhere -T --no-clobber && test ! -e src/vendor", "ln LICENSE twin",
+                               "cat .env", "chmod 644 .env", "rm .env", "ls keys", "cat keys/inner/k", "umount keys"}) {
       CHECK(fails(session, script));
     }
     run(session, "rm -rf elsewhere; chmod 000 src");
@@ -103,7 +103,7 @@ TEST_CASE("A host folder can be the workspace, with mounts inside it", "[any-use
   CHECK_ERROR(session.driver().remove("data/b", false), pd::SandboxError, "Read-only");
 
   session.close();
-  struct stat made {};
+  struct stat made{};
   REQUIRE(::stat((project / "made").c_str(), &made) == 0);
   CHECK(made.st_uid == ::geteuid());
 }
@@ -116,7 +116,7 @@ TEST_CASE("Root's sandbox works in another user's folder as that user") {
   session.write("folder/by-call", "");
   run(session, "echo x >> folder/by-call && touch folder/by-command");
   for (const char* name : {"folder", "folder/by-call", "folder/by-command"}) {
-    struct stat made {};
+    struct stat made{};
     REQUIRE(::stat((project / name).c_str(), &made) == 0);
     CHECK(made.st_uid == 4321);
   }
@@ -139,7 +139,13 @@ TEST_CASE("A single file can be granted", "[any-user]") {
   const std::string file = host / "granted";
   const auto session = pd::Session::create(pd::Isolated{}, {.grants = {{file, true}}});
   CHECK(session.read(file) == "1");
+  session.write(file, "longer");
   session.write(file, "2");
+  const pd::NewEntry failing{.path = file, .content = [](const pd::ByteSink& sink) {
+                               sink("half");
+                               throw pd::Cancelled();
+                             }};
+  CHECK_THROWS_AS(session.driver().write({&failing, 1}), pd::Cancelled);
   CHECK(run(session, "cat " + file + "; ls " + host.path().native()) == "2granted\n");
   CHECK_THROWS_AS(session.read((host / "beside").native()), pd::PathError);
   CHECK_THROWS_AS(session.read(file + "/../beside"), pd::PathError);

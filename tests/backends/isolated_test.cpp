@@ -4,6 +4,8 @@
 
 #include <thread>
 
+#include <paddock/backends/limits.hpp>
+
 #include "harness.hpp"
 
 namespace fs = std::filesystem;
@@ -59,12 +61,13 @@ TEST_CASE("A host file, a harness variable and a loopback server are out of reac
 TEST_CASE("An isolated command has no privileges and sees only commands", "[any-user]") {
   const auto session = pd::Session::create(pd::Isolated{});
   CHECK(run(session, "grep -c '^Cap.*:.0000000000000000' /proc/self/status") == "5\n");
-  CHECK(run(session, "grep -E '^(NoNewPrivs|Seccomp):' /proc/self/status; id -un") == "NoNewPrivs:\t1\nSeccomp:\t2\nagent\n");
+  CHECK(run(session, "grep -E '^(NoNewPrivs|Seccomp):' /proc/self/status; id -un") ==
+        "NoNewPrivs:\t1\nSeccomp:\t2\nagent\n");
   CHECK(run(session, "cd /proc; set -- [0-9]*; echo $#") == "1\n");
   for (const char* script : {"test -w /usr", "test -w /", "test -w /etc", "test -w /etc/passwd", "ls /etc/shadow",
-                             "ls /root", "cat /proc/1/cmdline", "ls /sys", "cat /proc/keys", "unshare -U true", "mknod node c 1 3",
-                             "test -w /proc/sys/kernel/core_pattern", "test -r /proc/vmallocinfo", "test -O /dev/null",
-                             "test -O /usr/bin/env", "bash -c 'ulimit -Sx 5'"}) {
+                             "ls /root", "cat /proc/1/cmdline", "ls /sys", "cat /proc/keys", "unshare -U true",
+                             "mknod node c 1 3", "test -w /proc/sys/kernel/core_pattern", "test -r /proc/vmallocinfo",
+                             "test -O /dev/null", "test -O /usr/bin/env", "bash -c 'ulimit -Sx 5'"}) {
     CHECK(fails(session, script));
   }
   CHECK(::prctl(PR_GET_DUMPABLE) == 1);
@@ -118,6 +121,18 @@ TEST_CASE("Commands of one sandbox share its processes, /tmp and loopback", "[an
   support::wait_until([&] { return fails(session, "kill -0 $(cat pid)"); });  // so orphans are reaped
 }
 
+TEST_CASE("Folders in memory and the number of processes are bounded", "[any-user]") {
+  const auto session = pd::Session::create(pd::Isolated{});
+  const auto too_big = std::to_string(pd::limits::isolated_tmp_bytes + 1);
+  for (const std::string folder : {"/tmp", "/dev/shm"}) {
+    CHECK_THAT(session.exec(pd::Command{.argv = {"fallocate", "-l", too_big, folder + "/big"}}).err.head,
+               support::contains("No space left"));
+    CHECK(std::stoul(run(session, "stat -f -c %c " + folder)) == pd::limits::isolated_tmp_entries);
+  }
+  CHECK(std::stoul(run(session, "bash -c 'ulimit -Hu'")) <= pd::limits::isolated_processes);
+  CHECK(fails(session, "bash -c 'ulimit -u " + std::to_string(pd::limits::isolated_processes + 1) + "'"));
+}
+
 TEST_CASE("No signal from inside ends the sandbox", "[any-user]") {
   const auto session = pd::Session::create(pd::Isolated{});
   require_own_pids(session);
@@ -146,8 +161,9 @@ TEST_CASE("Python, a virtual environment, git and g++ work inside", "[any-user]"
   for (const char* program : {"python3", "git", "g++"}) need_program(session, program);
   session.write("main.cpp", "extern \"C\" int puts(const char*); int main() { puts(\"built\"); }");
   CHECK(run(session, "g++ main.cpp && ./a.out") == "built\n");
-  CHECK(run(session, "git init -q && git config --global user.email a@example.com && git add main.cpp && "
-                     "git commit -q -m first && git log --format=%an") == "agent\n");
+  CHECK(run(session,
+            "git init -q && git config --global user.email a@example.com && git add main.cpp && "
+            "git commit -q -m first && git log --format=%an") == "agent\n");
   CHECK(run(session, "python3 -m venv --without-pip v && v/bin/python -c 'import sys; print(sys.prefix)'") ==
         "/workspace/v\n");
   CHECK(run_python(session, "import multiprocessing as m; print(m.Pool(2).map(abs, [-1]))").out.head == "[1]\n");

@@ -168,10 +168,17 @@ TEST_CASE("A folder that others could tamper with holds no sandbox", "[any-user]
 
   fs::permissions(base, fs::perms::others_exec, fs::perm_options::add);
   CHECK_ERROR(create(), pd::SandboxUnavailableError, "open to other users");
-  if (::chown(base.c_str(), ::geteuid() + 1, 0) == 0) CHECK_ERROR(create(), pd::SandboxUnavailableError, "another user");
+  if (::chown(base.c_str(), ::geteuid() + 1, 0) == 0)
+    CHECK_ERROR(create(), pd::SandboxUnavailableError, "another user");
   fs::remove(base);
   fs::create_directory_symlink(temporary.path(), base);
   CHECK_ERROR(create(), pd::SandboxUnavailableError, "not a folder");
+}
+
+TEST_CASE("A folder of the PATH that cannot be searched does not hide that a program is missing", "[any-user]") {
+  const auto session = pd::Session::create(pd::UnixLocal{});
+  run(session, "mkdir -m 000 shut");
+  CHECK(session.exec(pd::Command{.argv = {"absent"}, .env = {{"PATH", session.root() + "/shut"}}}).exit_code == 127);
 }
 
 TEST_CASE("A program that ignores SIGCHLD is told so") {

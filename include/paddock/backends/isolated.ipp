@@ -11,6 +11,7 @@
 #include <set>
 
 #include <paddock/backends/isolated_view.hpp>
+#include <paddock/backends/limits.hpp>
 #include <paddock/backends/policy_mounts.hpp>
 #include <paddock/backends/syscall_filter.hpp>
 
@@ -187,7 +188,8 @@ class IsolatedDriver final : public LocalDriver {
     if (!rules_.policy.empty()) apply_policy();
     const Confinement confinement{.namespaces = sandbox_->init().get(),
                                   .user = host_user_ ? std::optional(sandbox_user) : std::nullopt,
-                                  .filter = filter_};
+                                  .filter = filter_,
+                                  .processes = limits::isolated_processes};
     return {.confinement = confinement, .root = &sandbox_->root(), .host_user = host_user_};
   }
 

@@ -10,6 +10,7 @@
 
 #include <algorithm>
 
+#include <paddock/backends/limits.hpp>
 #include <paddock/os/mount.hpp>
 
 namespace paddock::detail {
@@ -59,13 +60,9 @@ class Furnisher {
       sandbox_.enter(CLONE_NEWNS);
       ::umask(022);
       write_own_files();
+      restrict_mounts();
       for (const auto& piece : pieces_) attach(piece);
       make_mount_read_only("/");
-
-      // A command shares the harness's memory until it executes, and /proc would show the harness's arguments.
-      const unsigned long flags = MS_REMOUNT | MS_NOSUID | MS_NODEV | MS_NOEXEC;
-      os_check(::mount(nullptr, "/proc", nullptr, flags, "hidepid=ptraceable"), "cannot restrict /proc");
-      if (::access("/proc/keys", F_OK) == 0) attach_mount(clone_mount(open(denied_file), false), open("/proc/keys"));
     });
   }
 
@@ -148,6 +145,20 @@ class Furnisher {
     std::filesystem::create_directory(std::filesystem::path(denied_file).parent_path());
     make_file(denied_file, 0, "");
     os_check(::mkdir(denied_folder, 0), "cannot make a folder");
+  }
+
+  /// Before any grant can cover one of them.
+  static void restrict_mounts() {
+    constexpr unsigned long remount = MS_REMOUNT | MS_NOSUID | MS_NODEV;
+    const std::string size = concat({"size=", std::to_string(limits::isolated_tmp_bytes),
+                                     ",nr_inodes=", std::to_string(limits::isolated_tmp_entries)});
+    for (const char* in_memory : {"/tmp", "/dev"}) {
+      os_check(::mount(nullptr, in_memory, nullptr, remount, size.c_str()), "cannot limit a folder in memory");
+    }
+
+    // A command shares the harness's memory until it executes, and /proc would show the harness's arguments.
+    os_check(::mount(nullptr, "/proc", nullptr, remount | MS_NOEXEC, "hidepid=ptraceable"), "cannot restrict /proc");
+    if (::access("/proc/keys", F_OK) == 0) attach_mount(clone_mount(open(denied_file), false), open("/proc/keys"));
   }
 
   static void attach(const Piece& piece) {

@@ -69,12 +69,17 @@ inline const Area& writable_area(const Area& area, const std::string& path) {
 /// Commands see a granted file through a mount, so they would never see a replacement.
 inline void rewrite_granted_file(const Area& area, const NewEntry& entry) {
   if (entry.kind != NewEntry::Kind::file) throw_file_error("replace", entry.path, EBUSY);
-  const Fd file = area.folder.open(name_in_area(area, entry.path), O_WRONLY | O_TRUNC | O_NONBLOCK);
+  const Fd file = area.folder.open(name_in_area(area, entry.path), O_WRONLY | O_NONBLOCK);
   if (!file) throw_file_error("write", entry.path, errno);
-  if (!entry.content) return;
-  entry.content([&](std::string_view bytes) {
-    if (!write_all(file, bytes)) throw_file_error("write", entry.path, errno);
-  });
+
+  // The old content is touched only once the new is whole and has its room.
+  std::string bytes;
+  if (entry.content) entry.content([&](std::string_view piece) { bytes += piece; });
+  const auto size = static_cast<off_t>(bytes.size());
+  const bool has_room = size == 0 || ::fallocate(file.get(), FALLOC_FL_KEEP_SIZE, 0, size) == 0 || errno == EOPNOTSUPP;
+  if (!has_room || !write_all(file, bytes) || ::ftruncate(file.get(), size) != 0) {
+    throw_file_error("write", entry.path, errno);
+  }
 }
 
 PADDOCK_INLINE LocalDriver::LocalDriver(SandboxFolder folder, const ManifestSpec& manifest, std::string root,

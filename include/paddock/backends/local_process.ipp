@@ -158,8 +158,9 @@ PADDOCK_INLINE bool LocalProcess::pump_once() {
   if (::poll(watched.data(), watched.size(), milliseconds) < 0 && errno != EINTR) os_check(-1, "cannot poll a command");
 
   if (eventfd_t count = 0; wakeup.revents != 0) ::eventfd_read(wakeup.fd, &count);
-  if (out.revents != 0) forward_output(0);
-  if (err.revents != 0) forward_output(1);
+  const std::size_t moved = (out.revents != 0 ? forward_output(0) : 0) + (err.revents != 0 ? forward_output(1) : 0);
+  // Output that nobody reads is drained at a few megabytes a second, so that `yes &` cannot occupy the harness.
+  if (constexpr int pause_ms = 10; !listener_ && moved > 0) ::poll(&wakeup, 1, pause_ms);
   if (input.revents != 0) forward_input();
   if (terminal_ && (input.revents & POLLHUP) != 0) input_ = Fd();
   if (exit.revents != 0) {

@@ -5,6 +5,7 @@
 #include <map>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <system_error>
 #include <vector>
 
@@ -47,6 +48,8 @@ struct Confinement {
   std::optional<std::uint32_t> user{};
   /// A seccomp program.
   std::string_view filter{};
+  /// The most processes and threads that its user may have there.
+  std::uint64_t processes = UINT64_MAX;
 };
 
 /// The process gets a session of its own, default signal handling, and nothing of this process that is not listed.

@@ -183,6 +183,13 @@ class Launcher {
     }
   }
 
+  static void lower_limit(int resource, std::uint64_t most) {
+    rlimit64 limit{};
+    ::syscall(SYS_prlimit64, 0, resource, nullptr, &limit);
+    limit.rlim_cur = limit.rlim_max = std::min<std::uint64_t>(limit.rlim_max, most);
+    ::syscall(SYS_prlimit64, 0, resource, &limit, nullptr);
+  }
+
   bool set_mark() {
     if (plan_.mark == 0) return true;
     const rlimit64 limit{plan_.mark, RLIM64_INFINITY};
@@ -228,9 +235,8 @@ class Launcher {
     std::array<__user_cap_data_struct, 2> sets{};
     sets[CAP_TO_INDEX(CAP_BLOCK_SUSPEND)].permitted = CAP_TO_MASK(CAP_BLOCK_SUSPEND);  // means nothing in here
 
-    // A limit of 1, unlike 0, also keeps a crash from the host's core handler.
-    const rlimit64 no_core{1, 1};
-    ::syscall(SYS_prlimit64, 0, RLIMIT_CORE, &no_core, nullptr);  // fails only if the limit is 0 already
+    lower_limit(RLIMIT_CORE, 1);  // 1, unlike 0, also keeps a crash from the host's core handler
+    lower_limit(RLIMIT_NPROC, plan_.confinement->processes);
 
     const std::string_view filter = plan_.confinement->filter;
     const sock_fprog program{static_cast<unsigned short>(filter.size() / sizeof(sock_filter)),
