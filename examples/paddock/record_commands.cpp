@@ -135,6 +135,7 @@ Outcome perform(const Gc& command, const Context& context) {
     context.console.say("Deleted the run " + id);
   }
   state.remove_stray_files();
+  for (const auto& backend : all_backends(state)) backend.sweep();
 
   pd::GarbageOptions options{.stop = context.stop};
   for (const auto& id : state.store()->run_ids(pd::RunStore::all)) options.keep.insert(state.last_applied(id));

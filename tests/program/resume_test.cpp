@@ -103,6 +103,8 @@ TEST_CASE("a signal or a crash during a model call leaves a run that goes on") {
   }
   CHECK(user(0, {"runs", "--json"}).json()[0]["status"] == "failed");
   CHECK_THAT(user(0, {"runs"}).out, contains(signal == SIGKILL ? "crashed" : "stopped"));
+  user(0, {"gc"});
+  CHECK(fs::is_empty(user.state / "sandboxes") == (signal == SIGKILL));
   CHECK_THAT(user(0, {"resume", "last"}).out, contains("[2] exec_command cat log\n    once\n[3] final Done.\n"));
 }
 

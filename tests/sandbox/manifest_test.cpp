@@ -88,7 +88,7 @@ TEST_CASE("a manifest's hash follows its layout and no secret") {
         .hash();
   };
   CHECK(with_secret("one") == with_secret("t/w@o"));
-  const auto hash = [](auto... parts) { return pd::Manifest{parts...}.spec().hash(); };
+  const auto hash = [](const auto&... parts) { return pd::Manifest{parts...}.spec().hash(); };
   CHECK(hash(pd::file("a", "x"), pd::dir("b")) == hash(pd::dir("./b"), pd::file("a", "x")));
   CHECK(hash(pd::file("a", "x")) != hash(pd::file("a", "y")));
   CHECK(hash(pd::mount("a", "/")) != hash(pd::mount("a", "/", {.writable = true})));

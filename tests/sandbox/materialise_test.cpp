@@ -53,7 +53,7 @@ TEST_CASE("a bad source is named, and leaves no sandbox") {
   const support::TempDir sandboxes;
   shell_in(host.path(),
            "mkdir p outside; ln -s ../outside p/link; touch file; mkdir big; truncate -s 68719476737 big/a");
-  const auto open = [&](auto... parts) {
+  const auto open = [&](const auto&... parts) {
     return pd::open_sandbox(pd::UnixLocal({.folder = sandboxes.path()}), pd::Manifest{parts...});
   };
   CHECK_ERROR(open(pd::local_dir("repo", host / "nope")), pd::FileNotFoundError, (host / "nope").native());
