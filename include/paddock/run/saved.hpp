@@ -18,7 +18,7 @@ namespace paddock::detail {
 struct SavedMarks {
   struct OpenCall {
     CallProgress progress{};
-    std::vector<SavedMarks> nested{};
+    std::vector<SavedMarks> nested;
   };
 
   std::string id{};

@@ -18,7 +18,7 @@ namespace paddock::detail {
 inline constexpr std::string_view saved_run_format = "paddock.run";
 inline constexpr int saved_run_version = 1;
 
-// Items are stored as JSON text, so that they come back byte for byte and add nothing to the nesting depth.
+// Items are stored as JSON text, so that they add nothing to the nesting depth.
 using SavedItems = std::vector<std::string>;
 
 struct SavedRun;
@@ -70,7 +70,7 @@ inline std::vector<Item> load_items(const SavedItems& saved) {
 PADDOCK_INLINE SavedMarks SavedMarks::of(const RunData& run) {
   SavedMarks marks{run.at.id, run.items.size(), run.audit.size(), run.at.rewrites, run.reply};
   for (const Call& call : run.calls) {
-    OpenCall& mark = marks.calls.emplace_back(OpenCall{call.progress});
+    OpenCall& mark = marks.calls.emplace_back(OpenCall{call.progress, {}});
     std::ranges::transform(call.nested, std::back_inserter(mark.nested), of);
   }
   return marks;
