@@ -2,7 +2,8 @@
 function(paddock_add_library name)
   add_library(paddock_${name} ${ARGN})
   add_library(paddock::${name} ALIAS paddock_${name})
-  set_target_properties(paddock_${name} PROPERTIES EXPORT_NAME ${name})
+  # The check that no enum value is missed is a compiler diagnostic, which a system header would not give.
+  set_target_properties(paddock_${name} PROPERTIES EXPORT_NAME ${name} EXPORT_NO_SYSTEM TRUE)
 endfunction()
 
 function(paddock_link_packages target scope)

@@ -49,6 +49,8 @@ Outcome perform(const Apply& command, const Context& context) {
     throw UsageError("the run " + id + " had no --workspace to write back to. Get its files with: " +
                      context.command("export", id + " paddock-" + id));
   }
+  const std::string& folder = flags.workspace ? *flags.workspace : *flags.mount;
+  check_path(flags.workspace ? "--workspace" : "--mount", folder, folder);
   if (run.live) throw pd::Error("the run " + id + " is still going; wait for it, or stop it");
   const std::string latest = snapshot_of(run);
   if (run.status != pd::RunStatus::completed) context.console.warn("the run has not completed its work");

@@ -82,14 +82,15 @@ void Launch::fix_paths() {
   }
 }
 
+void check_path(std::string_view flag, const std::string& path, const std::string& led_to) {
+  const std::string now = real_path(flag, path);
+  if (now != led_to) refuse_path(flag, path, "it now leads to " + in_quotes(now) + ", not " + in_quotes(led_to));
+}
+
 void Launch::check_paths() const {
-  const auto check = [](std::string_view flag, const std::string& path, const std::string& before) {
-    const std::string now = real_path(flag, path);
-    if (now != before) refuse_path(flag, path, "it now leads to " + in_quotes(now) + ", not " + in_quotes(before));
-  };
-  if (mount) check("--mount", *mount, *mount);
-  if (skills) check("--skills", *skills, *skills);
-  for (const auto& [path, leads_to] : read) check("--read", path, leads_to);
+  if (mount) check_path("--mount", *mount, *mount);
+  if (skills) check_path("--skills", *skills, *skills);
+  for (const auto& [path, leads_to] : read) check_path("--read", path, leads_to);
 }
 
 void Launch::save(const fs::path& file) const {

@@ -54,6 +54,9 @@ struct Launch {
   static Launch load(const std::filesystem::path& file);
 };
 
+/// Throws UsageError unless `path` still leads where it did.
+void check_path(std::string_view flag, const std::string& path, const std::string& led_to);
+
 /// Throws StoreError, naming the file as `what`.
 std::string read_file(const std::filesystem::path& file, std::string_view what);
 

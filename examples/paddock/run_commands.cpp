@@ -50,6 +50,8 @@ class Sitting {
              ask_about_next(context_.console, run, context_.stop)) {
         run = runner_.resume(agent_, run, options_);
       }
+    } catch (const pd::SandboxBusyError&) {
+      return refused(pd::Error("another process has the run open, perhaps at a prompt, so nothing was changed"));
     } catch (const pd::Error& error) {
       if (error.state() == nullptr) return refused(error);
       run = {*error.state()};

@@ -3,7 +3,8 @@ cmake_minimum_required(VERSION 3.25)
 
 set(max_lines 30)
 
-if(PRECOMPILED)
+file(STRINGS ${CASE} not_precompiled REGEX "^// not precompiled")
+if(PRECOMPILED AND NOT not_precompiled)
   set(options -include ${PRECOMPILED})
 endif()
 set(ENV{LC_ALL} C)

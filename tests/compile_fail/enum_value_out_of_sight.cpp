@@ -1,6 +1,7 @@
 // expect: huge
 // expect: list_this_enum_in_enum_values
-#include <paddock/paddock.hpp>
+// not precompiled: g++ forgets the diagnostic pragmas of a precompiled header
+#include <paddock/agent/tool.hpp>
 namespace pd = paddock;
 
 enum class Size { small, large, huge = 100000 };

@@ -43,7 +43,7 @@ TEST_CASE("apply explains a conflict and writes nothing, unless told to skip it"
   CHECK(read_file(user.project / "notes.txt") == "mine\n");
 }
 
-TEST_CASE("--mount changes the folder itself, and its first snapshot keeps what was there") {
+TEST_CASE("the flag --mount changes the folder itself, and its first snapshot keeps what was there") {
   const ModelServer server{exec("echo two > notes.txt"), script::say("Done.")};
   const User user(server);
   const Ended run = user(0, {"run", "--mount", user.project, "Go."});

@@ -39,7 +39,7 @@ TEST_CASE("a run pauses in one process, is approved in a second and rejected in 
   CHECK_THAT(user(1, {"resume", "--state", state, "last", "--approve"}).err, contains("waits for a decision"));
 }
 
-TEST_CASE("--call decides on one of several calls, and the numbers go on within a turn") {
+TEST_CASE("the flag --call decides on one of several calls, and the numbers go on within a turn") {
   const ModelServer server{add_file("a", "a") + exec("echo first") + exec("echo second"), script::say("Done.")};
   const User user(server);
   const Json pending = user(3, {"run", "--json", "--ask", "shell", "Go."}).json()["pending"];
@@ -167,6 +167,25 @@ TEST_CASE("a resume does not follow a link that has taken the place of a path") 
   fs::remove_all(user.project / "tools");
   fs::create_directory_symlink(user.home / "private", user.project / "tools");
   CHECK_THAT(user(2, {"resume", "last", "--approve"}).err, contains("tools': it now leads to"));
+}
+
+TEST_CASE("apply does not follow a link that has taken the workspace's place") {
+  const ModelServer server{add_file("a.txt", "a"), script::say("Done.")};
+  const User user(server);
+  user(0, {"run", "--workspace", user.project, "Go."});
+  fs::rename(user.project, user.home / "moved");
+  fs::create_directory_symlink(user.home / "moved", user.project);
+  CHECK_THAT(user(2, {"apply", "last"}).err, contains("it now leads to"));
+  CHECK_FALSE(fs::exists(user.home / "moved/a.txt"));
+}
+
+TEST_CASE("a run that waits at another terminal's prompt is left as it is") {
+  const ModelServer server{exec("true")};
+  const User user(server);
+  Running asking = user.start({"run", "--ask", "shell", "Go."}, Attached::terminal);
+  asking.await("Allow?");
+  CHECK_THAT(user(1, {"resume", "last", "--approve"}).err, contains("nothing was changed"));
+  CHECK(user(0, {"runs", "--json"}).json()[0]["status"] == "paused");
 }
 
 TEST_CASE("the launch record is the owner's alone, versioned, and read as it was first written") {

@@ -114,7 +114,7 @@ TEST_CASE("a closed pipe or a closed stream does not lose the run") {
   for (const Json& run : runs) CHECK(run["final_output"] == "Done.");
 }
 
-TEST_CASE("--skills offers the skills of a folder, and keeps them out of the changes") {
+TEST_CASE("the flag --skills offers the skills of a folder, and keeps them out of the changes") {
   const ModelServer server{exec("cat .agents/*/SKILL.md"), script::say("Done.")};
   const User user(server);
   write_file(user.home / "мои skills/release notes/SKILL.md",
@@ -126,13 +126,13 @@ TEST_CASE("--skills offers the skills of a folder, and keeps them out of the cha
   CHECK_THAT(run.err, contains("warning: ") && contains("broken"));
 }
 
-TEST_CASE("--compact-at sets the size at which history is compacted") {
+TEST_CASE("the flag --compact-at sets the size at which history is compacted") {
   const ModelServer server{script::say("Done.")};
   User{server}(0, {"run", "--compact-at", "12345", "Go."});
   CHECK(server.requests()[0].json()["context_management"][0]["compact_threshold"] == 12345);
 }
 
-TEST_CASE("--memory keeps one memory for each project") {
+TEST_CASE("the flag --memory keeps one memory for each project") {
   const ModelServer server([](const support::ReceivedRequest& request) {
     Json body = request.json();
     return learner::answer(body["text"].dump(), body["input"].dump());

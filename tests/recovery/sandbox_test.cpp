@@ -316,6 +316,28 @@ TEST_CASE_METHOD(Desk, "saved state holds no secret and no host path") {
   }
 }
 
+TEST_CASE_METHOD(Desk, "a paused run goes on only on the backend that keeps its workspace") {
+  const auto state = approved(pd::RunState::from_json(runner(gated).run(agent, "go", options).to_json()));
+  const pd::Runner elsewhere{playing(gated), pd::UnixLocal({.folder = folder / "sandboxes"})};
+  CHECK_ERROR(elsewhere.resume(agent, state, options), pd::UserError, "on the backend isolated");
+  CHECK(runner(gated).resume(agent, state, options).final_output == "ok");
+}
+
+TEST_CASE_METHOD(Desk, "a crash after the answer does not cost a capability the end of the run") {
+  int ends = 0;
+  pd::AgentSpec spec = agent.spec();
+  spec.capabilities.push_back({.name = "Notes", .after_run = [&](pd::RunContext&, const pd::RunState&) {
+                                 if (++ends == 1) store->writes_left = 0;
+                               }});
+  const auto runs = runner({script::say("ok")});
+  CHECK_THROWS_AS(runs.run(spec, "go", options), pd::StoreError);
+  store->writes_left = -1;
+  runs.resume(spec, "job", options);
+  CHECK(ends == 2);
+  runs.resume(spec, "job", options);
+  CHECK(ends == 2);
+}
+
 TEST_CASE_METHOD(Desk, "mounts, variables and policy come from the manifest that is given at resume") {
   write_file(folder / "host/private", "private");
   const pd::Manifest wide{pd::mount("host", folder / "host"), pd::env("TOKEN", "token-value")};

@@ -65,6 +65,7 @@ inline bool ends_with_items(std::span<const Item> items, std::span<const Item> t
 }
 
 PADDOCK_INLINE void Driver::begin() {
+  const bool crashed = run_.at.status == RunStatus::running;
   // The conversation may have taken these just before a crash or a lost connection.
   if (run_.at.input_checked && !run_.outbox.empty() &&
       ends_with_items(setup_.options.conversation->items(), run_.outbox)) {
@@ -76,6 +77,8 @@ PADDOCK_INLINE void Driver::begin() {
   enter_agent();
   if (run_.at.sandbox) (void)sandbox();
   run_.at.status = RunStatus::running;
+  // There may be nothing left to do but what capabilities do after a run.
+  if (crashed && run_.at.final_output) start_agent(context_);
   save_and_release();
 }
 

@@ -57,6 +57,11 @@ PADDOCK_INLINE Driver::Opened Driver::open_session() {
     }
   };
 
+  if (position.keeper == Keeper::run && journal_ != nullptr && position.backend != backend.name()) {
+    // Falling back to the snapshot would lose the edits of a pause, and strand the workspace.
+    throw UserError(
+        concat({"the run keeps its workspace on the backend ", printable(position.backend), ", and must go on there"}));
+  }
   if (position.keeper != Keeper::nobody) return attach(position.session_state(), position.keeper, position.snapshot);
   if (!position.snapshot.empty()) {
     Opened restored = restore(position.snapshot);
