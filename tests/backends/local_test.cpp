@@ -124,7 +124,7 @@ BOTH_BACKENDS("A write lands inside or fails while a folder flips to a link that
   fs::create_directory_symlink(outside.path(), root / "other");
   const std::jthread flipper([&](const std::stop_token& stop) {
     while (!stop.stop_requested()) {
-      ::renameat2(AT_FDCWD, (root / "d").c_str(), AT_FDCWD, (root / "other").c_str(), RENAME_EXCHANGE);
+      (void)::renameat2(AT_FDCWD, (root / "d").c_str(), AT_FDCWD, (root / "other").c_str(), RENAME_EXCHANGE);
     }
   });
   for (int written = 0, refused = 0; written < 100 || refused < 100;) {
