@@ -66,7 +66,6 @@ Outcome perform(const Apply& command, const Context& context) {
     report.conflicts = error.conflicts();
   }
 
-  const std::string& folder = flags.workspace ? *flags.workspace : *flags.mount;
   show_applied(report, folder, context.console);
   Outcome outcome;
   outcome.json.update({{"run_id", id},
