@@ -111,15 +111,16 @@ constexpr auto tool_fault() {
 }
 
 template <class R>
-ToolOutput to_output(R result) {
-  if constexpr (std::is_same_v<R, ToolOutput>) {
-    return result;
-  } else if constexpr (std::is_same_v<R, Attachment>) {
-    return {.attachments = {std::move(result)}};
-  } else if constexpr (std::is_same_v<R, Json>) {
+ToolOutput to_output(R&& result) {
+  using Plain = std::remove_cvref_t<R>;
+  if constexpr (std::is_same_v<Plain, ToolOutput>) {
+    return std::forward<R>(result);
+  } else if constexpr (std::is_same_v<Plain, Attachment>) {
+    return {.attachments = {std::forward<R>(result)}};
+  } else if constexpr (std::is_same_v<Plain, Json>) {
     return {.text = dump_json(result)};
-  } else if constexpr (std::is_convertible_v<R, std::string_view>) {
-    return {.text = std::string(std::move(result))};
+  } else if constexpr (std::is_convertible_v<Plain, std::string_view>) {
+    return {.text = std::string(std::forward<R>(result))};
   } else {
     return {.text = paddock::encode(result)};
   }

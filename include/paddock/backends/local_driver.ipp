@@ -61,9 +61,9 @@ inline std::string name_in_area(const Area& area, const std::string& path) {
   return area.is_file ? area.host.filename().native() + path.substr(area.path.size()) : path;
 }
 
-inline const Area& writable_area(const Area& area, const std::string& path) {
-  if (!area.writable) throw_file_error("change", path, EROFS);
-  return area;
+inline const Area& writable_area(const Area* area, const std::string& path) {
+  if (!area->writable) throw_file_error("change", path, EROFS);
+  return *area;
 }
 
 /// Commands see a granted file through a mount, so they would never see a replacement.
@@ -147,7 +147,7 @@ PADDOCK_INLINE void LocalDriver::read(std::span<const std::string> paths, const 
 
 PADDOCK_INLINE void LocalDriver::write(std::span<const NewEntry> entries) {
   const auto all = areas();
-  const auto area_for = [&](const NewEntry& entry) { return &writable_area(area_of(*all, entry.path), entry.path); };
+  const auto area_for = [&](const NewEntry& entry) { return &writable_area(&area_of(*all, entry.path), entry.path); };
   if (entries.empty()) return;
   const Area* const first = area_for(entries.front());
   if (!first->is_file && std::ranges::all_of(entries, [&](const auto& entry) { return area_for(entry) == first; })) {
@@ -167,14 +167,14 @@ PADDOCK_INLINE void LocalDriver::write(std::span<const NewEntry> entries) {
 
 PADDOCK_INLINE bool LocalDriver::remove(const std::string& path, bool recursive) {
   const auto all = areas();
-  const Area& area = writable_area(area_of(*all, path), path);
+  const Area& area = writable_area(&area_of(*all, path), path);
   if (area.is_file) throw_file_error("remove", path, EBUSY);
   return area.folder.remove(path, recursive);
 }
 
 PADDOCK_INLINE void LocalDriver::rename(const std::string& from, const std::string& to) {
   const auto all = areas();
-  const Area& area = writable_area(area_of(*all, from), from);
+  const Area& area = writable_area(&area_of(*all, from), from);
   if (area.is_file || &area_of(*all, to) != &area) throw_file_error("move", from, EXDEV);
   area.folder.rename(from, to);
 }

@@ -3,6 +3,7 @@
 #include <paddock/sandbox/comparison.hpp>
 
 #include <algorithm>
+#include <ranges>
 
 #include <paddock/sandbox/ignore.hpp>
 #include <paddock/sandbox/path.hpp>
@@ -50,9 +51,9 @@ PADDOCK_INLINE void Comparison::drop_ignored() {
 // A folder that came or went matters if it is empty, or if something in it matters.
 PADDOCK_INLINE void Comparison::drop_needless_folders() {
   std::vector<Difference> kept;
-  for (auto next = differences_.rbegin(); next != differences_.rend(); ++next) {
-    const bool leads_on = !kept.empty() && is_within(kept.back().path(), next->path());
-    if (leads_on || is_listed(*next)) kept.push_back(*next);
+  for (const auto& next : std::views::reverse(differences_)) {
+    const bool leads_on = !kept.empty() && is_within(kept.back().path(), next.path());
+    if (leads_on || is_listed(next)) kept.push_back(next);
   }
   differences_.assign(kept.rbegin(), kept.rend());
 }

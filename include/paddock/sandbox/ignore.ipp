@@ -9,6 +9,8 @@
 #include <paddock/net/ascii.hpp>
 #include <paddock/sandbox/path.hpp>
 
+#include <ranges>
+
 namespace paddock::detail {
 
 inline std::vector<std::string> split_names(std::string_view path) {
@@ -97,8 +99,8 @@ PADDOCK_INLINE void IgnoreFile::add_lines(std::string_view text) {
 PADDOCK_INLINE std::optional<bool> IgnoreFile::verdict(std::string_view path, bool is_folder) const {
   if (patterns_.empty()) return std::nullopt;
   const auto names = split_names(path);
-  for (auto pattern = patterns_.rbegin(); pattern != patterns_.rend(); ++pattern) {
-    if ((is_folder || !pattern->folders_only) && globs_match(pattern->globs, names)) return !pattern->negated;
+  for (const auto& pattern : std::views::reverse(patterns_)) {
+    if ((is_folder || !pattern.folders_only) && globs_match(pattern.globs, names)) return !pattern.negated;
   }
   return std::nullopt;
 }

@@ -67,7 +67,8 @@ class Loader {
     for (const auto& digest : pages) {
       const std::string page = contents_(digest);
       // Folders may share pages, so a few small objects can describe a vast tree.
-      if ((read_bytes_ += page.size()) > limits::tree_listing_bytes) refuse(folder, "passes the limit on listings");
+      read_bytes_ += page.size();
+      if (read_bytes_ > limits::tree_listing_bytes) refuse(folder, "passes the limit on listings");
       for (auto& entry : decode_page(page)) add(folder, std::move(entry));
     }
   }

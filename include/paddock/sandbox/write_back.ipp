@@ -5,6 +5,8 @@
 #include <paddock/sandbox/host_places.hpp>
 #include <paddock/sandbox/ignore.hpp>
 
+#include <ranges>
+
 namespace paddock::detail {
 
 /// One call of `write_back`. It checks everything, then writes drafts, and only then touches the user's files.
@@ -220,17 +222,15 @@ class WriteBack {
   /// A folder that holds files of the host's own stays.
   static void remove_from_host(const Step& step) {
     const auto& [folder, path] = step.place;
-    for (auto inner = step.inner_folders.rbegin(); inner != step.inner_folders.rend(); ++inner) {
-      folder->remove(*inner, false);
-    }
+    for (const auto& inner : std::views::reverse(step.inner_folders)) folder->remove(inner, false);
     bool empty = true;
     if (step.host_is_folder()) folder->walk(path, [&](const FileInfo&) { return empty = false; });
     if (empty) folder->remove(path, false);
   }
 
   void commit() {
-    for (auto step = steps_.rbegin(); step != steps_.rend(); ++step) {
-      if (step->difference.after == nullptr || step->host_is_folder()) remove_from_host(*step);
+    for (auto& step : std::views::reverse(steps_)) {
+      if (step.difference.after == nullptr || step.host_is_folder()) remove_from_host(step);
     }
     for (auto& step : steps_) {
       const TreeEntry* now = step.difference.after;

@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <functional>
 #include <optional>
+#include <ranges>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -50,8 +51,8 @@ class FileChanges {
   /// Returns the paths that could not be put back, joined for a message.
   std::string undo() {
     std::string stuck;
-    for (auto step = undo_.rbegin(); step != undo_.rend(); ++step) {
-      if (!ignoring_errors(step->second)) stuck += concat({stuck.empty() ? "" : ", ", step->first});
+    for (const auto& step : std::views::reverse(undo_)) {
+      if (!ignoring_errors(step.second)) stuck += concat({stuck.empty() ? "" : ", ", step.first});
     }
     return stuck;
   }
