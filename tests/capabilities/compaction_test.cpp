@@ -182,7 +182,7 @@ TEST_CASE("a thousand turns over Chat Completions stay near the threshold, and e
   });
   const auto result = fetcher({.threshold = 20'000}).run(pd::ChatCompletions(server.options()), task);
   CHECK(result.turns() == turns);
-  CHECK(std::ssize(result.items()) == 2 * turns);
+  CHECK(std::ssize(result.items()) == 2L * turns);
   CHECK(summaries >= turns / 200);
   CHECK(summaries < turns / 20);
   for (const auto& request : server.requests()) {
@@ -206,7 +206,7 @@ TEST_CASE("a run goes on past the context of a real llama.cpp server", "[llama]"
   bench.options.settings.parallel_tool_calls = false;
   const auto result = bench.run(model, task);
   CHECK(result.status() == pd::RunStatus::completed);
-  CHECK(pages * 1500 > 2 * support::LlamaServer::context_tokens);
+  CHECK(pages * 1500 > 2UL * support::LlamaServer::context_tokens);
   CHECK(pd::History(result.history()).wire().size() < pages * 1500 / 2);
 }
 

@@ -1,3 +1,5 @@
+#include <unistd.h>
+
 #include <catch2/generators/catch_generators.hpp>
 #include <catch2/generators/catch_generators_range.hpp>
 
@@ -59,6 +61,42 @@ TEST_CASE("apply sends each change to where it came from, and reports the rest")
   CHECK(summary(report.unplaced) == "A loose, M r/task");
   CHECK(report.skipped.at(0).path == "r/pipe");
   CHECK(shell_in(host.path(), "grep -r '' . | sort") == "./conf:new\n./p/a:new\n./p/out/o:new\n./q/b:new\n");
+}
+
+TEST_CASE("a tracked file that moves into an ignored folder is not lost") {
+  const Project project("git init -q; echo lib/ > .gitignore; echo 1 > util; git add .");
+  shell(*project.session, "mkdir lib; git mv util lib/util");
+  pd::apply(*project.session);
+  CHECK(support::read_file(project.folder / "lib/util") == "1\n");
+}
+
+TEST_CASE("the sandbox's umask changes no mode on the host") {
+  const Project project("echo 1 > a; chmod 664 a");
+  shell(*project.session, "rm a; echo 2 > a");
+  pd::apply(*project.session);
+  CHECK(shell_in(project.folder, "stat -c %a a; cat a") == "664\n2\n");
+}
+
+TEST_CASE("a folder that cannot be written stops apply before it removes anything") {
+  if (::geteuid() == 0) SKIP("root can write to any folder");
+  const Project project("mkdir ro; echo 1 > ro/x; echo 1 > z; chmod 555 ro");
+  shell(*project.session, "mv z y; chmod u+w ro; rm ro/x");
+  project.check_refused("ro/x: its folder on the host cannot be written");
+  shell_in(project.folder, "chmod u+w ro");
+}
+
+TEST_CASE("a copy holds neither git's credentials nor the target of a denied link") {
+  const support::TempDir host;
+  shell_in(
+      host.path(),
+      "git init -q; git remote add origin https://me:t0ken@example.org/a@b.git; git remote add ssh git@example.org:c;"
+      "git config http.extraHeader 'Authorization: t0ken'; mkdir conf; echo t0ken > conf/prod; ln -s conf/prod .env");
+  const auto session = pd::open_sandbox(
+      pd::UnixLocal{}, pd::Manifest{pd::local_dir("r", host.path()), pd::PathPolicy{.denied = {"r/.env"}}});
+  CHECK(session.exec("grep -r t0ken .").exit_code == 1);
+  CHECK(session.exec("cd r; git remote get-url origin; git remote get-url ssh").out.text() ==
+        "https://example.org/a@b.git\ngit@example.org:c\n");
+  CHECK(pd::changes(session).empty());
 }
 
 TEST_CASE("apply refuses files that changed on the host, before it writes anything") {

@@ -40,7 +40,7 @@ PADDOCK_INLINE void Comparison::drop_ignored() {
     const auto& [a, b] = difference;
     const auto& path = difference.path();
     const auto part = (a != nullptr ? at_start : at_end).ignored_part(path, difference.entry().is_folder());
-    if (part.empty() || at_start.tracked(path)) return false;
+    if (part.empty() || at_start.tracked(path) || at_end.tracked(path)) return false;
     const bool seems_untouched =
         a != nullptr && b != nullptr && b->is_unread() && a->size == b->size && a->mtime_ns == b->mtime_ns;
     if (!seems_untouched && (ignored_.empty() || ignored_.back() != part)) ignored_.emplace_back(part);

@@ -2,9 +2,12 @@
 
 #include <paddock/sandbox/materialise.hpp>
 
+#include <fcntl.h>
+
 #include <cerrno>
 #include <deque>
 
+#include <paddock/net/ascii.hpp>
 #include <paddock/sandbox/git_source.hpp>
 #include <paddock/sandbox/host_folder.hpp>
 #include <paddock/sandbox/ignore.hpp>
@@ -12,6 +15,25 @@
 #include <paddock/sandbox/tree_writer.hpp>
 
 namespace paddock::detail {
+
+/// Drops the two places where clones and CI checkouts keep a token: the user part of an HTTP URL, and extra headers.
+inline std::string without_git_credentials(std::string_view config) {
+  std::string clean;
+  while (!config.empty()) {
+    std::string line(config.substr(0, std::min(config.find('\n'), config.size() - 1) + 1));
+    config.remove_prefix(line.size());
+    if (ascii::lower(ascii::trim(line)).starts_with("extraheader")) continue;
+    for (const std::string_view scheme : {"http://", "https://"}) {
+      const auto found = line.find(scheme);
+      if (found == std::string::npos) continue;
+      const auto start = found + scheme.size();
+      const auto user_end = line.rfind('@', line.find('/', start));
+      if (user_end != std::string::npos && user_end >= start) line.erase(start, user_end + 1 - start);
+    }
+    clean += line;
+  }
+  return clean;
+}
 
 /// Removes what lies beneath `path` from a map in PathOrder.
 template <class Map>
@@ -121,11 +143,29 @@ class WritePlan {
     if (!commit.empty()) revisions[path] = std::move(commit);
   }
 
+  /// A denied link is not copied, so nothing in the workspace would protect what it leads to.
+  void deny_link_targets(const std::string& at, const std::filesystem::path& host) {
+    std::error_code missing;
+    const auto top = std::filesystem::canonical(host, missing);
+    for (const auto& denied : ledger_.session().manifest().policy.denied) {
+      if (denied == at || !is_within(denied, at)) continue;
+      const auto target = std::filesystem::canonical(top / relative_path(denied, at), missing).lexically_relative(top);
+      if (missing || target.empty() || target == "." || *target.begin() == "..") continue;
+      unwritten_.add(join_path(at, target.native()));
+    }
+  }
+
+  static bool is_git_config(const TreeEntry& entry) {
+    if (!entry.is_file() || base_name(entry.path) != "config" || entry.size > limits::ignore_file_bytes) return false;
+    return base_name(parent_path(entry.path)) == ".git" || ascii::contains(entry.path, ".git/modules/");
+  }
+
   void add_folder(const std::string& at, const std::filesystem::path& host, const std::string& top,
                   const std::vector<std::string>& exclude) {
     IgnoreFile excluded;
     for (const auto& line : exclude) excluded.add_lines(line);
     const auto folder = std::make_shared<const HostFolder>(host);
+    deny_link_targets(at, host / top);
     const auto visit = [&](const FileInfo& info) {
       throw_if_stopped(stop_);
       const auto inner = relative_path(info.path, top);
@@ -137,7 +177,14 @@ class WritePlan {
         return false;
       }
       if (info.unlistable) throw_file_error("list", (host / info.path).native(), EACCES);
-      put({std::move(entry), {.folder = folder, .host = info.path}});
+      Origin origin{.folder = folder, .host = info.path};
+      if (is_git_config(entry)) {
+        const Fd file = folder->open(info.path, O_RDONLY | O_NONBLOCK);
+        if (!file) throw_file_error("read", (host / info.path).native(), errno);
+        origin = {.content = git_configs_.emplace_back(without_git_credentials(read_all(file)))};
+        entry.size = origin.content.size();
+      }
+      put({std::move(entry), std::move(origin)});
       return true;
     };
     visit(folder->stat(top).value());
@@ -150,6 +197,7 @@ class WritePlan {
   Subtrees mounts_;
   TreeBudget budget_;
   std::deque<ScratchFolder> checkouts_;
+  std::deque<std::string> git_configs_;  // origins point into these
   std::int64_t now_ns_ = std::chrono::nanoseconds(std::chrono::system_clock::now().time_since_epoch()).count();
 };
 

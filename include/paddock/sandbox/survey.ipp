@@ -7,6 +7,8 @@
 
 #include <paddock/sandbox/meter.hpp>
 
+#include <paddock/net/ascii.hpp>
+
 namespace paddock::detail {
 
 PADDOCK_INLINE void Survey::walk(const Session& session, const Subtrees& left_out, const std::stop_token& stop) {
@@ -94,7 +96,7 @@ PADDOCK_INLINE void Survey::give_up(SessionDriver& driver, Sighting& sighting, c
       dynamic_cast<const FileNotFoundError*>(&error) != nullptr || dynamic_cast<const PathError*>(&error) != nullptr;
   const auto info = gone ? std::nullopt : driver.stat(sighting.entry.path);
   const bool is_file = info && info->kind == FileKind::file;
-  if (is_file && std::string_view(error.what()).find("ermission denied") == std::string_view::npos) throw;
+  if (is_file && !ascii::contains(error.what(), std::generic_category().message(EACCES))) throw;
   sighting.fate = is_file ? Fate::unreadable : Fate::gone;
   sighting.fault = is_file ? "its permissions do not let it be read" : "";
   sighting.settled = false;

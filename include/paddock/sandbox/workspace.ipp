@@ -33,7 +33,7 @@ class LiveComparison {
     ledger.walk(stop);
 
     // Ignore rules are read first, so that what they rule out, which is often most of what is new, never is.
-    copy([](const TreeEntry& file) { return GitIgnores::reads(file) && base_name(file.path) != "index"; }, options);
+    copy(GitIgnores::reads, options);
     compare(baseline);
     const auto differs = [&](const TreeEntry& file) {
       return std::ranges::binary_search(comparison_->differences(), file.path, PathOrder{}, &Difference::path) ||

@@ -2,10 +2,13 @@
 
 #include <paddock/sandbox/write_back.hpp>
 
-#include <paddock/sandbox/host_places.hpp>
-#include <paddock/sandbox/ignore.hpp>
+#include <fcntl.h>
+#include <unistd.h>
 
 #include <ranges>
+
+#include <paddock/sandbox/host_places.hpp>
+#include <paddock/sandbox/ignore.hpp>
 
 namespace paddock::detail {
 
@@ -36,7 +39,8 @@ class WriteBack {
         note(places_.is_mounted(path) ? report_.already_there : report_.unplaced, path, difference);
       }
     }
-    std::erase_if(steps_, [&](Step& step) { return !has_its_folders(step) || !can_replace_folder(step); });
+    std::erase_if(steps_,
+                  [&](Step& step) { return !has_its_folders(step) || !can_replace_folder(step) || !may_write(step); });
     refuse_conflicts();
     for (auto& step : steps_) write_draft(step);
     for (const auto& step : steps_) check_untouched(step);
@@ -140,7 +144,10 @@ class WriteBack {
     claimed_.emplace(step.place, now);
     const TreeEntry* expected = host_has_last ? last : base;
     const bool is_file = now != nullptr && now->is_file();
-    const bool keeps_mode = is_file && host && host->is_file() && (!is_expected || expected->mode == now->mode);
+    // A file that a command writes anew loses these bits to the sandbox's umask, which nobody meant.
+    constexpr std::uint32_t masked = 0022;
+    const bool keeps_mode = is_file && host && host->is_file() &&
+                            (!is_expected || expected->mode == now->mode || (expected->mode & ~masked) == now->mode);
     if (now != nullptr) step.mode = keeps_mode ? host->mode : now->mode & 0775U;
     if (host_has(now) && (!is_file || host->mode == step.mode)) {
       applied_[step.path] = applied_entry(step.path, now);
@@ -176,6 +183,14 @@ class WriteBack {
     if (!obstacle.empty())
       conflict(step, concat({"on the host it is a folder that holds '", printable(obstacle), "'"}));
     return obstacle.empty();
+  }
+
+  /// Found out midway, it would leave a move with its source removed and its target unwritten.
+  bool may_write(const Step& step) {
+    const Fd folder = step.place.folder->open(step.nearest_folder, O_PATH | O_DIRECTORY);
+    if (folder && ::faccessat(folder.get(), ".", W_OK | X_OK, AT_EACCESS) == 0) return true;
+    conflict(step, "its folder on the host cannot be written");
+    return false;
   }
 
   void refuse_conflicts() const {
