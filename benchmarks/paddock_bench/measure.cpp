@@ -16,7 +16,7 @@ namespace bench {
 
 double cpu_ms() {
   timespec time{};
-  ::clock_gettime(CLOCK_PROCESS_CPUTIME_ID, &time);
+  expect(::clock_gettime(CLOCK_PROCESS_CPUTIME_ID, &time) == 0, "clock works");
   return static_cast<double>(time.tv_sec) * 1e3 + static_cast<double>(time.tv_nsec) / 1e6;
 }
 

@@ -4,8 +4,10 @@
 
 #include <algorithm>
 #include <charconv>
+#include <climits>
 #include <ctime>
 #include <deque>
+#include <locale>
 #include <mutex>
 
 #include <paddock/core/text.hpp>
@@ -214,8 +216,17 @@ class HttpClient::Pool {
   std::deque<Idle> idle_;  // the most recently used last
 };
 
+/// cpp-httplib compiles a regex on each thread, and libstdc++ then fills this table of the locale's without a lock.
+inline void fill_narrowing_table() {
+  const auto& characters = std::use_facet<std::ctype<char>>(std::locale());
+  for (int code = 1; code <= UCHAR_MAX; ++code) characters.narrow(static_cast<char>(code), '\0');
+}
+
 PADDOCK_INLINE HttpClient::HttpClient(Url base, HttpOptions options)
-    : pool_(std::make_shared<Pool>(std::move(base), std::move(options))) {}
+    : pool_(std::make_shared<Pool>(std::move(base), std::move(options))) {
+  static std::once_flag once;
+  std::call_once(once, fill_narrowing_table);
+}
 
 PADDOCK_INLINE HttpResponse HttpClient::send(const HttpRequest& request) const { return pool_->send(request); }
 
