@@ -1,3 +1,4 @@
+#include <paddock/core/error.hpp>
 #include <paddock/core/history.hpp>
 #include <paddock/core/limits.hpp>
 
