@@ -7,7 +7,7 @@
 #include <utility>
 
 #include <paddock/exporters/endpoint.hpp>
-#include <paddock/exporters/otlp_encoding.hpp>
+#include <paddock/exporters/otlp_encoding.ipp>
 #include <paddock/net/ascii.hpp>
 
 namespace paddock {

@@ -13,7 +13,7 @@
 #include <paddock/core/text.hpp>
 #include <paddock/net/ascii.hpp>
 #include <paddock/net/connection.hpp>
-#include <paddock/net/exchange.hpp>
+#include <paddock/net/exchange.ipp>
 #include <paddock/net/proxy.hpp>
 
 namespace paddock::detail {

@@ -116,7 +116,7 @@ class Manifest {
 
   template <ManifestPart... Parts>
     requires(has(Needs, detail::part_needs<Parts>) && ...)
-  explicit Manifest(Parts... parts) {
+  explicit Manifest(Parts... parts) {  // NOLINT(performance-unnecessary-value-param): most parts are moved from
     ManifestSpec spec;
     (detail::add_part(spec, std::move(parts)), ...);
     spec_ = spec.checked();
