@@ -9,7 +9,14 @@ namespace {
 
 using Outcome = pd::ConformanceResult::Outcome;
 
-enum class Flaw : std::uint8_t { lenient_exit, kills_only_shell, mangles_bytes, loses_modes, ignores_stop, follows_links };
+enum class Flaw : std::uint8_t {
+  lenient_exit,
+  kills_only_shell,
+  mangles_bytes,
+  loses_modes,
+  ignores_stop,
+  follows_links
+};
 
 /// A working driver with one flaw.
 class FlawedDriver final : public pd::SessionDriver {

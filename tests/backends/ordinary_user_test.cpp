@@ -34,7 +34,8 @@ TEST_CASE("The backends work for an ordinary user as well as for root") {
   pd::Command command{.argv = {std::filesystem::canonical("/proc/self/exe"), "[any-user]"},
                       .env = {{drop_root_variable, "1"}},
                       .merge_output = true};
-  for (const char* name : {"PADDOCK_REQUIRE_SERVICES", "LD_LIBRARY_PATH", "ASAN_OPTIONS", "TSAN_OPTIONS", "UBSAN_OPTIONS"}) {
+  for (const char* name :
+       {"PADDOCK_REQUIRE_SERVICES", "LD_LIBRARY_PATH", "ASAN_OPTIONS", "TSAN_OPTIONS", "UBSAN_OPTIONS"}) {
     if (const char* value = std::getenv(name)) command.env[name] = value;
   }
   const auto result = pd::Session::create(pd::UnixLocal{}).exec(command);

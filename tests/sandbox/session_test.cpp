@@ -75,7 +75,8 @@ TEST_CASE("File calls obey the path policy, wherever a link leads") {
       "ln -s src/vendor v && ln -s keys/k k && ln -s real/profile .profile && ln -s ../real keys/back",
       {.policy = {.read_only = {"src/vendor", ".profile"}, .denied = {"keys"}}});
   CHECK(session.read("v/f") == "v\n");
-  for (const char* path : {"src/vendor/f", "src/vendor/new/f", "v/f", "src/x/../vendor/f", ".profile", "real/profile"}) {
+  for (const char* path :
+       {"src/vendor/f", "src/vendor/new/f", "v/f", "src/x/../vendor/f", ".profile", "real/profile"}) {
     CHECK_ERROR(session.write(path, ""), pd::PathError, "read-only");
   }
   for (const char* path : {"keys/k", "k", "keys/missing", "keys/back/profile"}) {
@@ -117,7 +118,8 @@ TEST_CASE("Paths, reads and commands past their limits are refused by name") {
   CHECK_ERROR(session.exec(longest + "#"), pd::SandboxError, "put the text in a file");
   CHECK_ERROR(session.exec(std::string_view("true\0", 5)), pd::SandboxError, "NUL");
   CHECK_ERROR(session.exec(pd::Command{}), pd::SandboxError, "no program");
-  CHECK_ERROR(session.exec(pd::Command{.argv = {"true"}, .env = {{"A=B", ""}}}), pd::SandboxError, "name of a variable");
+  CHECK_ERROR(session.exec(pd::Command{.argv = {"true"}, .env = {{"A=B", ""}}}), pd::SandboxError,
+              "name of a variable");
   CHECK(session.exec(pd::Command{.argv = {"./l0"}}).exit_code == 126);
   CHECK(session.exec(pd::Command{.argv = {"true"}, .timeout = pd::Duration::max()}).ok());
 
@@ -204,7 +206,8 @@ TEST_CASE("A persisted sandbox lasts until it is released") {
 }
 
 TEST_CASE("Session state has a stored format with a version") {
-  const auto golden = pd::Json::parse(support::read_file(PADDOCK_SOURCE_DIR "/tests/sandbox/golden/session_state_v1.json"));
+  const auto golden =
+      pd::Json::parse(support::read_file(PADDOCK_SOURCE_DIR "/tests/sandbox/golden/session_state_v1.json"));
   const auto state = pd::SessionState::from_json(golden);
   CHECK(state == pd::SessionState{"isolated", "5f0c9a3e71d24b68a0c1e7f2", "9b1d"});
   CHECK(state.to_json() == golden);

@@ -30,7 +30,8 @@ class ConformanceCheck {
   /// Makes its own sandboxes. It is skipped if it needs a feature that the backend does not claim.
   [[nodiscard]] ConformanceResult run(const AnySandboxClient& client) const {
     using enum ConformanceResult::Outcome;
-    if (const auto [lacking, feature] = detail::first_lacking(client.features(), check_.needs); lacking != Feature::none) {
+    if (const auto [lacking, feature] = detail::first_lacking(client.features(), check_.needs);
+        lacking != Feature::none) {
       return {skipped, detail::concat({"the backend lacks ", feature})};
     }
     try {

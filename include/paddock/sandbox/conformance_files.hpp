@@ -82,7 +82,8 @@ inline void file_errors(const AnySandboxClient& client) {
 
 inline void moving_and_removing(const AnySandboxClient& client) {
   const auto session = Session::create(client);
-  run(session, "mkdir -p a/b kept && echo 1 > a/b/f && echo 2 > kept/f && ln -s ../../kept a/b/link && ln -s kept link");
+  run(session,
+      "mkdir -p a/b kept && echo 1 > a/b/f && echo 2 > kept/f && ln -s ../../kept a/b/link && ln -s kept link");
   session.rename("a", "new/place");
   expect_same(session.read("new/place/b/f"), "1\n");
   session.write("other", "3");

@@ -63,7 +63,8 @@ inline void attaching(const AnySandboxClient& client) {
 
   session.discard();
   for (const std::string& id : {state.id, std::string(), std::string(".."), "../" + state.id, std::string("a b;\n")}) {
-    expect_error<SandboxGoneError>([&] { (void)client.attach(id, {}); }, "SandboxGoneError for the id " + printable(id));
+    expect_error<SandboxGoneError>([&] { (void)client.attach(id, {}); },
+                                   "SandboxGoneError for the id " + printable(id));
   }
 }
 

@@ -35,12 +35,14 @@ inline constexpr Duration patience = std::chrono::seconds(60);
 
 inline void expect(bool holds, std::string_view expectation, Place place = Place::current()) {
   if (holds) return;
-  throw Violation(concat({"expected ", expectation, " (", base_name(place.file_name()), ":", std::to_string(place.line()), ")"}));
+  throw Violation(
+      concat({"expected ", expectation, " (", base_name(place.file_name()), ":", std::to_string(place.line()), ")"}));
 }
 
 inline void expect_same(std::string_view got, std::string_view wanted, Place place = Place::current()) {
   if (got == wanted) return;
-  expect(false, concat({"'", printable(abridge(wanted, 200)), "' but got '", printable(abridge(got, 200)), "'"}), place);
+  expect(false, concat({"'", printable(abridge(wanted, 200)), "' but got '", printable(abridge(got, 200)), "'"}),
+         place);
 }
 
 template <class Failure, std::invocable Action>
