@@ -43,7 +43,7 @@ struct Enumerator {
 #pragma clang diagnostic ignored "-Wgnu-case-range"
 #endif
 template <class E, E Lowest, E Highest>
-constexpr bool list_this_enum_in_enum_values(E value) {
+bool list_this_enum_in_enum_values(E value) {
   switch (value) {  // paddock: an enum with a value outside 0 to 127 must be listed in paddock::enum_values
     case Lowest ... Highest:
       return true;
@@ -89,10 +89,10 @@ template <class E>
 constexpr bool has_enumerators() {
   constexpr auto& found = enumerators<E>;
   if constexpr (!found.empty() && std::is_null_pointer_v<decltype(enum_values<E>)>) {
-    return list_this_enum_in_enum_values<E, found.front().value, found.back().value>(found.front().value);
-  } else {
-    return !found.empty();
+    // Naming the function has it compiled at the end of the file, which keeps the error's backtrace short.
+    [[maybe_unused]] constexpr auto check = &list_this_enum_in_enum_values<E, found.front().value, found.back().value>;
   }
+  return !found.empty();
 }
 
 /// The name of `value`, or nothing.
