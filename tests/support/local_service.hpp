@@ -26,6 +26,8 @@ class LocalService {
   LocalService(const LocalService&) = delete;
   LocalService& operator=(const LocalService&) = delete;
 
+  [[nodiscard]] pid_t pid() const { return pid_; }
+
   /// Its standard output and error so far.
   [[nodiscard]] std::string output() const { return read_file(folder_ / "output"); }
 

@@ -33,6 +33,7 @@ class Peer {
   std::optional<ReceivedRequest> read_request();
   /// Waits for more bytes and keeps them for `read_request`. Returns false once the client has gone.
   bool receive();
+  [[nodiscard]] std::string_view unread() const { return unread_; }
   /// Returns false if the client has gone.
   bool send(std::string_view bytes) const;
   /// A whole response. Each line of `headers` ends in CRLF.

@@ -25,6 +25,9 @@ struct Area {
   HostFolder folder;  ///< For a file, the folder that holds it.
 };
 
+/// The manifest's mounts and then its grants, outer ones first. Throws UserError for one that is missing or unsafe.
+PADDOCK_INLINE std::vector<Area> open_host_areas(const ManifestSpec& manifest);
+
 /// What the backends on this machine share: files reached by handle, and commands that are children of this process.
 class LocalDriver : public SessionDriver {
  public:

@@ -56,6 +56,14 @@ inline Area open_area(const AreaRequest& request, const std::vector<AreaRequest>
   return {request.path, host, request.writable, true, HostFolder(host.parent_path())};
 }
 
+PADDOCK_INLINE std::vector<Area> open_host_areas(const ManifestSpec& manifest) {
+  const auto requests = requested_areas(manifest);
+  std::vector<Area> areas;
+  areas.reserve(requests.size());
+  for (const auto& request : requests) areas.push_back(open_area(request, requests));
+  return areas;
+}
+
 /// The name by which an area's folder knows `path`.
 inline std::string name_in_area(const Area& area, const std::string& path) {
   return area.is_file ? area.host.filename().native() + path.substr(area.path.size()) : path;
@@ -87,12 +95,10 @@ PADDOCK_INLINE LocalDriver::LocalDriver(SandboxFolder folder, const ManifestSpec
     : identity_{.id = folder.id(), .root = std::move(root), .private_folder = folder.private_folder()},
       environment_(std::move(environment)),
       folder_(std::move(folder)) {
-  const auto requests = requested_areas(manifest);
-  Areas areas;
-  if (requests.empty() || requests.front().path != ".") {
-    areas.push_back({".", folder_->workspace(), true, false, HostFolder(folder_->workspace())});
+  Areas areas = open_host_areas(manifest);
+  if (areas.empty() || areas.front().path != ".") {
+    areas.insert(areas.begin(), {".", folder_->workspace(), true, false, HostFolder(folder_->workspace())});
   }
-  for (const auto& request : requests) areas.push_back(open_area(request, requests));
   identity_.host_path = areas.front().host;
   areas_ = std::make_shared<const Areas>(std::move(areas));
 }

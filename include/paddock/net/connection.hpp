@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <filesystem>
 #include <memory>
+#include <mutex>
 #include <span>
 #include <string>
 #include <string_view>
@@ -23,12 +24,15 @@ class TlsTrust {
   /// The system's authorities, or only those in `ca_file`. Throws UserError if it cannot be read.
   PADDOCK_INLINE explicit TlsTrust(const std::filesystem::path& ca_file);
 
+  /// Shows this PEM certificate to servers that ask for one. Throws UserError if the pair cannot be used.
+  PADDOCK_INLINE void present(const std::filesystem::path& certificate_file, const std::filesystem::path& key_file);
+
  private:
   friend class NetConnection;
   std::shared_ptr<ssl_ctx_st> context_;
 };
 
-/// A buffered byte stream over a socket, with or without TLS. One thread uses it at a time.
+/// A buffered byte stream over a socket, with or without TLS. One thread may send while another reads.
 class NetConnection {
  public:
   explicit NetConnection(StreamSocket socket) : socket_(std::move(socket)) {}
@@ -37,6 +41,8 @@ class NetConnection {
   PADDOCK_INLINE void start_tls(const TlsTrust& trust, const std::string& host, const Patience& patience);
 
   PADDOCK_INLINE void send(std::span<const std::string_view> pieces, const Patience& patience);
+  /// Tells the peer that no more will be sent. Reading goes on.
+  PADDOCK_INLINE void end_sending(const Patience& patience);
   /// Up to `most` bytes, valid until the next call. Empty once the peer has closed.
   [[nodiscard]] PADDOCK_INLINE std::string_view read(std::size_t most, const Patience& patience);
   /// Whether the connection is open with nothing unread, and so fit for another request.
@@ -52,6 +58,7 @@ class NetConnection {
 
   StreamSocket socket_;
   std::shared_ptr<ssl_st> tls_;
+  std::unique_ptr<std::mutex> tls_mutex_ = std::make_unique<std::mutex>();  // never held while waiting
   // NOLINTNEXTLINE(*-avoid-c-arrays): left uninitialised, so that pages which no reply reaches cost no memory
   std::unique_ptr<char[]> buffer_ = std::make_unique_for_overwrite<char[]>(buffer_bytes);
   std::string_view unread_;

@@ -39,6 +39,16 @@ PADDOCK_INLINE TlsTrust::TlsTrust(const std::filesystem::path& ca_file) {
   }
 }
 
+PADDOCK_INLINE void TlsTrust::present(const std::filesystem::path& certificate_file,
+                                      const std::filesystem::path& key_file) {
+  ::SSL_CTX_set_default_passwd_cb(context_.get(), [](char*, int, int, void*) { return 0; });  // or it would prompt
+  if (::SSL_CTX_use_certificate_chain_file(context_.get(), certificate_file.c_str()) != 1 ||
+      ::SSL_CTX_use_PrivateKey_file(context_.get(), key_file.c_str(), SSL_FILETYPE_PEM) != 1) {
+    throw UserError(concat({"cannot use the certificate ", certificate_file.native(), " with the key ",
+                            key_file.native(), ": ", take_tls_error()}));
+  }
+}
+
 PADDOCK_INLINE void NetConnection::start_tls(const TlsTrust& trust, const std::string& host, const Patience& patience) {
   if (!unread_.empty()) throw HttpError(HttpError::Kind::untrusted, "bytes arrived before the TLS handshake");
   tls_.reset(::SSL_new(trust.context_.get()), ::SSL_free);
@@ -73,15 +83,17 @@ PADDOCK_INLINE void NetConnection::start_tls(const TlsTrust& trust, const std::s
 }
 
 PADDOCK_INLINE void NetConnection::send_records(const Patience& patience) {
+  std::unique_lock lock(*tls_mutex_);
   BIO* const outgoing = ::SSL_get_wbio(tls_.get());
-  char* data = nullptr;
-  const auto size = static_cast<std::size_t>(::BIO_ctrl(outgoing, BIO_CTRL_INFO, 0, static_cast<void*>(&data)));
-  socket_.send(std::array{std::string_view(data, size)}, patience);
-  ::BIO_ctrl(outgoing, BIO_CTRL_RESET, 0, nullptr);
+  std::string records(::BIO_ctrl_pending(outgoing), '\0');
+  ::BIO_read(outgoing, records.data(), static_cast<int>(records.size()));
+  lock.unlock();
+  socket_.send(std::array{std::string_view(records)}, patience);
 }
 
 PADDOCK_INLINE bool NetConnection::receive_records(const Patience& patience) {
   const auto count = static_cast<int>(socket_.receive(buffer(), patience));
+  const std::scoped_lock lock(*tls_mutex_);
   if (count > 0 && ::BIO_write(::SSL_get_rbio(tls_.get()), buffer_.get(), count) != count) throw std::bad_alloc();
   return count > 0;
 }
@@ -91,11 +103,23 @@ PADDOCK_INLINE void NetConnection::send(std::span<const std::string_view> pieces
   constexpr std::size_t batch_bytes = 2 * buffer_bytes;
   for (std::string_view piece : pieces) {
     for (std::size_t written = 0; !piece.empty(); piece.remove_prefix(written)) {
+      std::unique_lock lock(*tls_mutex_);
       if (::SSL_write_ex(tls_.get(), piece.data(), std::min(piece.size(), batch_bytes), &written) != 1) {
         throw HttpError(HttpError::Kind::broken, "TLS failed: " + take_tls_error());
       }
-      if (::BIO_ctrl_pending(::SSL_get_wbio(tls_.get())) >= batch_bytes) send_records(patience);
+      const bool full = ::BIO_ctrl_pending(::SSL_get_wbio(tls_.get())) >= batch_bytes;
+      lock.unlock();
+      if (full) send_records(patience);
     }
+  }
+  send_records(patience);
+}
+
+PADDOCK_INLINE void NetConnection::end_sending(const Patience& patience) {
+  if (!tls_) return socket_.end_sending();
+  {
+    const std::scoped_lock lock(*tls_mutex_);
+    ::SSL_shutdown(tls_.get());
   }
   send_records(patience);
 }
@@ -104,7 +128,9 @@ PADDOCK_INLINE std::size_t NetConnection::decrypt(const Patience& patience) {
   while (true) {
     ::ERR_clear_error();
     std::size_t count = 0;
+    std::unique_lock lock(*tls_mutex_);
     const int state = ::SSL_get_error(tls_.get(), ::SSL_read_ex(tls_.get(), buffer_.get(), buffer_bytes, &count));
+    lock.unlock();
     if (state == SSL_ERROR_NONE || state == SSL_ERROR_ZERO_RETURN) return count;
     if (state != SSL_ERROR_WANT_READ) throw HttpError(HttpError::Kind::broken, "TLS failed: " + take_tls_error());
     if (!receive_records(patience)) return 0;

@@ -2,6 +2,7 @@
 
 // One HTTP request and its response on a NetConnection. Only .ipp files include this.
 
+#include <array>
 #include <chrono>
 #include <cstddef>
 #include <string>
@@ -33,6 +34,7 @@ class HttpExchange final : private httplib::ClientImpl, private httplib::Stream 
     httplib::Request request;
     request.method = request_.method;
     request.path = std::move(target);
+    may_upgrade_ = headers.count("Upgrade") > 0;
     request.headers = std::move(headers);
     // With a provider of nothing, the library writes the head alone, and adds neither a length nor `Expect`.
     request.content_provider_ = [](std::size_t, std::size_t, httplib::DataSink&) { return true; };
@@ -61,6 +63,7 @@ class HttpExchange final : private httplib::ClientImpl, private httplib::Stream 
 
   [[nodiscard]] bool keeps_connection() const { return keeps_connection_; }
   [[nodiscard]] bool heard_server() const { return status_line_bytes_ > 0; }
+  [[nodiscard]] bool upgraded() const { return may_upgrade_ && response_.status == 101; }
 
  private:
   void keep_head(const httplib::Response& head) {
@@ -77,6 +80,7 @@ class HttpExchange final : private httplib::ClientImpl, private httplib::Stream 
   bool take_head(const httplib::Response& head) {
     keep_head(head);
     check_size(ascii::number<std::size_t>(response_.header("content-length")).value_or(0));
+    satisfied_ = upgraded();
     return head.status >= 200;
   }
 
@@ -92,11 +96,23 @@ class HttpExchange final : private httplib::ClientImpl, private httplib::Stream 
     return true;
   }
 
+  void send_chunks() {
+    const auto send = [this](std::string_view bytes) {
+      const std::string size = httplib::detail::from_i_to_hex(bytes.size());
+      connection_.send(std::array<std::string_view, 4>{size, "\r\n", bytes, "\r\n"}, patience_);
+    };
+    request_.body_source([&](std::string_view bytes) {
+      if (!bytes.empty()) send(bytes);
+    });
+    send({});
+  }
+
   void send_request() {
     std::vector<std::string_view> pieces{head_};
     pieces.insert(pieces.end(), request_.body.begin(), request_.body.end());
     try {
       connection_.send(pieces, patience_);
+      if (request_.body_source) send_chunks();
     } catch (const HttpError& error) {
       // A server may refuse a request and close without reading it all. Its reason is still there to be read.
       if (error.kind() != HttpError::Kind::broken) throw;
@@ -141,6 +157,7 @@ class HttpExchange final : private httplib::ClientImpl, private httplib::Stream 
   std::size_t body_bytes_ = 0;
   bool in_status_line_ = true;
   bool send_failed_ = false;
+  bool may_upgrade_ = false;
   bool closed_ = false;
   bool satisfied_ = false;
   bool keeps_connection_ = false;

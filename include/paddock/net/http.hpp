@@ -27,12 +27,16 @@ struct HttpOptions {
   Duration timeout = std::chrono::hours(1);             ///< For the whole request.
   std::size_t max_response_bytes = limits::http_response_bytes;
   std::size_t max_stream_bytes = limits::http_stream_bytes;
-  std::filesystem::path ca_file{};      ///< PEM certificates to trust in place of the system's.
-  std::optional<std::string> proxy{};   ///< An http:// proxy, or "" for none. Unset, the usual variables decide.
-  std::filesystem::path unix_socket{};  ///< Connects here rather than to the URL's host.
+  std::filesystem::path ca_file{};           ///< PEM certificates to trust in place of the system's.
+  std::optional<std::string> proxy{};        ///< An http:// proxy, or "" for none. Unset, the usual variables decide.
+  std::filesystem::path unix_socket{};       ///< Connects here rather than to the URL's host.
+  std::filesystem::path certificate_file{};  ///< A PEM certificate, for a server that asks for one.
+  std::filesystem::path key_file{};          ///< Its private key.
 };
 
 namespace detail {
+
+class NetConnection;
 
 using HttpHeaders = std::vector<std::pair<std::string, std::string>>;
 
@@ -46,6 +50,8 @@ struct HttpResponse {
   int status = 0;
   HttpHeaders headers{};
   std::string body{};
+  /// The connection itself, if the request had an `Upgrade` header and the status is 101.
+  std::shared_ptr<NetConnection> upgraded{};
 
   [[nodiscard]] bool ok() const { return status / 100 == 2; }
   /// The value of a header, whatever the case of its name. Empty if it is absent.
@@ -60,6 +66,8 @@ struct HttpRequest {
   std::string_view path{};  ///< Follows the base URL's path. Percent-encoded already; it may end in a query.
   HttpHeaders headers{};    ///< A later one replaces an earlier one of the same name.
   std::vector<std::string_view> body{};  ///< Sent one after another, without being joined.
+  /// In place of `body`: gives a body of any length to its argument, piece by piece.
+  std::function<void(const std::function<void(std::string_view)>&)> body_source{};
   /// If set, it receives the body of a 2xx response as that arrives, and returns false once it has had enough.
   std::function<bool(const HttpResponse& head, std::string_view bytes)> on_body{};
   std::stop_token stop{};

@@ -95,6 +95,7 @@ class HttpClient::Pool {
       try {
         HttpResponse response = exchange.run(target_for(request.path), std::move(headers));
         if (exchange.keeps_connection()) keep(std::move(connection));
+        if (exchange.upgraded()) response.upgraded = std::move(connection);
         return response;
       } catch (const HttpError& error) {
         throw_if_stopped(request.stop);
@@ -149,7 +150,7 @@ class HttpClient::Pool {
     }
     std::size_t length = 0;
     for (const std::string_view piece : request.body) length += piece.size();
-    set("Content-Length", std::to_string(length));
+    request.body_source ? set("Transfer-Encoding", "chunked") : set("Content-Length", std::to_string(length));
     return headers;
   }
 
@@ -181,7 +182,11 @@ class HttpClient::Pool {
 
   const TlsTrust& trust() {
     const std::scoped_lock lock(trust_mutex_);
-    if (!trust_) trust_.emplace(options_.ca_file);
+    if (!trust_) {
+      TlsTrust loaded(options_.ca_file);
+      if (!options_.certificate_file.empty()) loaded.present(options_.certificate_file, options_.key_file);
+      trust_ = std::move(loaded);
+    }
     return *trust_;
   }
 

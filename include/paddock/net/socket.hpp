@@ -27,7 +27,8 @@ struct Patience {
   [[nodiscard]] PADDOCK_INLINE Duration time_left() const;
 };
 
-/// A connected stream socket. It is closed on exec, and never raises SIGPIPE. One thread uses it at a time.
+/// A connected stream socket. It is closed on exec, and never raises SIGPIPE. One thread may send while another
+/// receives.
 class StreamSocket {
  public:
   [[nodiscard]] static PADDOCK_INLINE StreamSocket connect(const Url& url, const Patience& patience);
@@ -39,6 +40,8 @@ class StreamSocket {
 
   /// Sends all the pieces, in one system call where the kernel has room.
   PADDOCK_INLINE void send(std::span<const std::string_view> pieces, const Patience& patience);
+  /// Tells the peer that no more will be sent.
+  PADDOCK_INLINE void end_sending() const;
   /// Waits for bytes and returns their number, which is 0 once the peer has closed.
   [[nodiscard]] PADDOCK_INLINE std::size_t receive(std::span<char> buffer, const Patience& patience);
   /// Whether the peer has neither closed nor sent anything.

@@ -169,6 +169,8 @@ PADDOCK_INLINE void StreamSocket::send(std::span<const std::string_view> pieces,
   }
 }
 
+PADDOCK_INLINE void StreamSocket::end_sending() const { ::shutdown(fd_, SHUT_WR); }
+
 PADDOCK_INLINE std::size_t StreamSocket::receive(std::span<char> buffer, const Patience& patience) {
   while (true) {
     wait_for(POLLIN, patience);
