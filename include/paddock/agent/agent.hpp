@@ -80,8 +80,8 @@ class Agent {
   AgentSpec spec_;
 };
 
-/// An agent without a sandbox. Its parts are tools, handoffs and guardrails. `Output` is text, or any type with a
-/// schema.
+/// An agent without a sandbox. Its parts are tools, MCP servers, handoffs and guardrails. `Output` is text, or any type
+/// with a schema.
 template <Name AgentName, class Output = std::string, class... Parts>
 [[nodiscard]] Agent<AgentName, Output, false, Parts...> agent(AgentOptions options = {}, Parts... parts) {
   (void)detail::Report<typename detail::AgentFault<Output, false, Parts...>::type>{};

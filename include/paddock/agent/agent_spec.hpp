@@ -14,6 +14,7 @@
 #include <paddock/agent/handoff.hpp>
 #include <paddock/agent/hooks.hpp>
 #include <paddock/agent/model.hpp>
+#include <paddock/agent/tool_source.hpp>
 #include <paddock/sandbox/manifest_spec.hpp>
 
 namespace paddock {
@@ -80,6 +81,7 @@ struct AgentSpec {
   OutputSpec output{};
   std::optional<ManifestSpec> manifest{};  ///< Used where neither the run nor the runner has one.
   Feature features = Feature::none;        ///< What the agent itself asks of the backend.
+  std::vector<ToolSource> tool_sources{};
 };
 
 namespace detail {

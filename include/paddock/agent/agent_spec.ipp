@@ -46,6 +46,14 @@ inline void check_tools(const AgentSpec& agent, std::span<const AgentSpec> team)
   }
 }
 
+inline void check_tool_sources(const AgentSpec& agent) {
+  for (const auto& source : agent.tool_sources) {
+    if (!source.list) refuse_agent(agent, {"has the tool source '", source.name, "', which has no function"});
+    if (std::ranges::count(agent.tool_sources, source.name, &ToolSource::name) == 1) continue;
+    refuse_agent(agent, {"has two servers or tool sources named '", source.name, "'"});
+  }
+}
+
 inline void check_capabilities(const AgentSpec& agent, std::optional<Feature> backend) {
   const auto count = [&](const std::string& name) {
     return std::ranges::count(agent.capabilities, name, &CapabilitySpec::name);
@@ -77,6 +85,7 @@ PADDOCK_INLINE void check_team(std::span<const AgentSpec> team, std::optional<Fe
     if (agent.name.empty()) throw UserError("an agent needs a name");
     if (find_agent(team, agent.name) != &agent) refuse_agent(agent, {"is in the team twice"});
     check_tools(agent, team);
+    check_tool_sources(agent);
     check_capabilities(agent, backend);
   }
 }

@@ -11,6 +11,34 @@ inline ToolSpec hosted_tool(const std::string& type, Json declaration, const std
   return {.definition = {.name = type, .input = HostedInput{dump_json(declaration)}}};
 }
 
+PADDOCK_INLINE ToolSpec hosted_mcp_tool(std::string_view label, HostedMcpOptions options) {
+  Json declaration{{"server_label", label}, {"require_approval", options.needs_approval ? "always" : "never"}};
+  if (options.url.empty() == options.connector_id.empty() && !options.extra.contains("tunnel_id")) {
+    throw UserError("hosted_mcp needs either a url or a connector_id");
+  }
+  if (!options.url.empty()) declaration["server_url"] = options.url;
+  if (!options.connector_id.empty()) declaration["connector_id"] = options.connector_id;
+  if (!options.description.empty()) declaration["server_description"] = options.description;
+  if (!options.bearer_token.empty()) declaration["authorization"] = options.bearer_token.reveal();
+  for (const auto& [name, value] : options.headers) declaration["headers"][name] = value.reveal();
+  if (options.allowed_tools) {
+    if (options.allowed_tools->empty()) throw UserError("hosted_mcp's allowed_tools is empty. Leave the tool out");
+    declaration["allowed_tools"] = *options.allowed_tools;
+  }
+  if (options.needs_approval && !options.approved_tools.empty()) {
+    declaration["require_approval"] = {{"never", {{"tool_names", options.approved_tools}}}};
+  }
+  ToolSpec tool = hosted_tool("mcp", std::move(declaration), options.extra);
+  tool.definition.name = label;
+  // A secret is masked in errors only while it lives.
+  tool.invoke = [token = options.bearer_token, headers = options.headers](ToolContext&, const std::string&) {
+    return ToolOutput{};
+  };
+  tool.options = {.needs_approval = !options.on_approval, .concurrent = true, .effect = Effect::idempotent};
+  if (options.on_approval) tool.options.guardrails.push_back({std::string(label), std::move(options.on_approval)});
+  return tool;
+}
+
 }  // namespace detail
 
 PADDOCK_INLINE Tool<"web_search"> web_search(const WebSearchOptions& options) {

@@ -51,11 +51,18 @@ struct ListedPart : PartDefaults {
 template <>
 struct Part<ToolSpec> : ListedPart<ToolSpec, &AgentSpec::tools> {};
 template <>
+struct Part<ToolSource> : ListedPart<ToolSource, &AgentSpec::tool_sources> {};
+template <>
 struct Part<InputGuardrail> : ListedPart<InputGuardrail, &AgentSpec::input_guardrails> {};
 template <>
 struct Part<OutputGuardrail<>> : ListedPart<OutputGuardrail<>, &AgentSpec::output_guardrails> {};
 template <>
 struct Part<ToolGuardrail> : ListedPart<ToolGuardrail, &AgentSpec::tool_guardrails> {};
+
+template <HasToolSource P>
+struct Part<P> : PartDefaults {
+  static void add(AgentSpec& agent, const P& part) { agent.tool_sources.push_back(part.tool_source()); }
+};
 
 template <class Output>
 struct Part<OutputGuardrail<Output>> : PartDefaults {

@@ -14,11 +14,13 @@ void walk_team(std::span<const AgentSpec> team, Node node, Edge edge) {
   for (const auto& agent : team) {
     node(id(agent), agent.name, false);
     std::size_t tools = 0;
-    for_each_tool(agent, [&](const ToolSpec& tool) {
+    const auto add_tool = [&](std::string_view name) {
       const std::string tool_id = concat({id(agent), "t", std::to_string(tools++)});
-      node(tool_id, tool.definition.name, true);
+      node(tool_id, name, true);
       edge(id(agent), tool_id, true);
-    });
+    };
+    for_each_tool(agent, [&](const ToolSpec& tool) { add_tool(tool.definition.name); });
+    for (const auto& source : agent.tool_sources) add_tool(source.name);
   }
   for (const auto& agent : team) {
     for (const auto& handoff : agent.handoffs) {

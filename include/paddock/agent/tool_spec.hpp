@@ -76,7 +76,7 @@ struct ToolOptions {
 /// A tool in lowered form, whose arguments are text. Agents take it as it is, and check it at run time.
 struct ToolSpec {
   ToolDefinition definition{};
-  /// Empty for a hosted tool.
+  /// Empty for a hosted tool, unless its server asks for approvals: then an output that has not failed approves.
   std::function<ToolOutput(ToolContext&, const std::string& arguments)> invoke{};
   ToolOptions<std::string> options{};
 };

@@ -22,8 +22,9 @@ struct Message {
   std::string refusal{};  ///< Set where the model declined to answer.
 };
 
-/// A function takes JSON arguments; a custom tool takes free text.
-enum class CallForm : std::uint8_t { function, custom };
+/// A function takes JSON arguments; a custom tool takes free text. An `approval` is a call that the model's server
+/// will make itself, to a hosted MCP server, if its result allows; its name is `label.tool`.
+enum class CallForm : std::uint8_t { function, custom, approval };
 
 struct ToolCall {
   std::string id{};
@@ -37,6 +38,7 @@ struct ToolResult {
   std::string text{};
   std::vector<Attachment> attachments{};
   CallForm form = CallForm::function;  ///< That of the call it answers.
+  bool approved = false;               ///< The answer to an `approval`. If it is no, `text` says why.
 };
 
 /// The readable part of a model's reasoning. The encrypted part stays in the item's JSON.

@@ -45,6 +45,13 @@ inline void write_item(std::string& out, const Message& message) {
 }
 
 inline void write_item(std::string& out, const ToolCall& call) {
+  if (call.form == CallForm::approval) {
+    const auto dot = call.name.find('.');
+    append_quoted(out.append(R"({"type":"mcp_approval_request","id":)"), call.id);
+    append_quoted(out.append(R"(,"server_label":)"), call.name.substr(0, dot));
+    append_quoted(out.append(R"(,"name":)"), call.name.substr(dot + 1));
+    return append_quoted(out.append(R"(,"arguments":)"), call.arguments);
+  }
   const bool custom = call.form == CallForm::custom;
   out += custom ? R"({"type":"custom_tool_call","call_id":)" : R"({"type":"function_call","call_id":)";
   append_quoted(out, call.id);
@@ -53,6 +60,12 @@ inline void write_item(std::string& out, const ToolCall& call) {
 }
 
 inline void write_item(std::string& out, const ToolResult& result) {
+  if (result.form == CallForm::approval) {
+    append_quoted(out.append(R"({"type":"mcp_approval_response","approval_request_id":)"), result.call_id);
+    out += result.approved ? R"(,"approve":true)" : R"(,"approve":false)";
+    if (!result.approved) append_quoted(out.append(R"(,"reason":)"), result.text);
+    return;
+  }
   out += result.form == CallForm::custom ? R"({"type":"custom_tool_call_output","call_id":)"
                                          : R"({"type":"function_call_output","call_id":)";
   append_quoted(out, result.call_id);
@@ -114,6 +127,17 @@ inline Item::Body read_item(const Json& item) {
   if (type == "function_call_output" || type == "custom_tool_call_output") {
     Message output = read_content(member(item, "output"));
     return ToolResult{required_string(item, "call_id"), std::move(output.text), std::move(output.attachments), form};
+  }
+  if (type == "mcp_approval_request") {
+    return ToolCall{required_string(item, "id"),
+                    concat({required_string(item, "server_label"), ".", required_string(item, "name")}),
+                    required_string(item, "arguments"), CallForm::approval};
+  }
+  if (type == "mcp_approval_response") {
+    return ToolResult{.call_id = required_string(item, "approval_request_id"),
+                      .text = std::string(string_member(item, "reason")),
+                      .form = CallForm::approval,
+                      .approved = member(item, "approve") == true};
   }
   if (type == "reasoning") {
     std::string summary = read_content(member(item, "summary")).text;

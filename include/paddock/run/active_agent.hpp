@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
@@ -15,6 +16,7 @@ struct Route {
   const ToolSpec* tool = nullptr;
   const HandoffSpec* handoff = nullptr;
   bool enabled = true;
+  std::optional<std::string> source{};  ///< The name of the ToolSource that gave the tool.
 };
 
 /// An agent while it is the active one: what the model is told of it, and where its calls lead.
@@ -30,7 +32,7 @@ class ActiveAgent {
   /// Starts the sandbox and the capabilities, if it has them.
   PADDOCK_INLINE void start(RunContext& run);
 
-  /// Asks which tools and handoffs are enabled now.
+  /// Asks which tools the sources have, and which tools and handoffs are enabled now.
   PADDOCK_INLINE void refresh(RunContext& run);
 
   PADDOCK_INLINE void write_instructions(std::string& out, RunContext& run) const;
@@ -38,13 +40,16 @@ class ActiveAgent {
   [[nodiscard]] std::span<const ToolDefinition* const> offered() const { return offered_; }
   [[nodiscard]] PADDOCK_INLINE bool has_hosted_tool() const;
 
-  /// Null unless `name` is enabled and runs here.
-  [[nodiscard]] PADDOCK_INLINE const Route* find(std::string_view name) const;
+  /// Null unless the call is for something that is enabled, and that runs or is approved here.
+  [[nodiscard]] PADDOCK_INLINE const Route* find(const ToolCall& call) const;
   [[nodiscard]] PADDOCK_INLINE std::string unknown_tool_message(std::string_view name) const;
 
  private:
+  PADDOCK_INLINE void list_sources(RunContext& run);
+
   const AgentSpec* spec_;
   std::vector<ToolDefinition> handoff_definitions_;
+  std::vector<SourcedTool> sourced_;
   std::vector<Route> routes_;
   std::vector<const ToolDefinition*> offered_;
   std::string sandbox_instructions_;

@@ -60,8 +60,20 @@ PADDOCK_INLINE void ActiveAgent::start(RunContext& run) {
   started_ = true;
 }
 
+PADDOCK_INLINE void ActiveAgent::list_sources(RunContext& run) {
+  std::erase_if(routes_, [](const Route& route) { return route.source.has_value(); });
+  std::vector<std::string_view> taken;
+  taken.reserve(routes_.size());
+  for (const Route& route : routes_) taken.emplace_back(route.definition->name);
+  sourced_ = list_sourced_tools(spec_->tool_sources, taken, run);
+  for (const auto& [source, tool] : sourced_) {
+    routes_.push_back({.definition = &tool.definition, .tool = &tool, .source = source->name});
+  }
+}
+
 PADDOCK_INLINE void ActiveAgent::refresh(RunContext& run) {
   offered_.clear();
+  if (!spec_->tool_sources.empty()) list_sources(run);
   for (Route& route : routes_) {
     const auto& is_enabled = route.tool != nullptr ? route.tool->options.is_enabled : route.handoff->options.is_enabled;
     route.enabled = !is_enabled || is_enabled(run);
@@ -83,9 +95,12 @@ inline bool is_hosted(const Route& route) { return std::holds_alternative<Hosted
 
 PADDOCK_INLINE bool ActiveAgent::has_hosted_tool() const { return std::ranges::any_of(routes_, is_hosted); }
 
-PADDOCK_INLINE const Route* ActiveAgent::find(std::string_view name) const {
+PADDOCK_INLINE const Route* ActiveAgent::find(const ToolCall& call) const {
+  const bool approval = call.form == CallForm::approval;
+  const auto name = std::string_view(call.name).substr(0, approval ? call.name.find('.') : std::string::npos);
   const auto found = std::ranges::find_if(routes_, [&](const Route& route) { return route.definition->name == name; });
-  return found != routes_.end() && found->enabled && !is_hosted(*found) ? &*found : nullptr;
+  if (found == routes_.end() || !found->enabled || is_hosted(*found) != approval) return nullptr;
+  return approval && !found->tool->invoke ? nullptr : &*found;
 }
 
 PADDOCK_INLINE std::string ActiveAgent::unknown_tool_message(std::string_view name) const {

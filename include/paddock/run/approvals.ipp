@@ -20,6 +20,7 @@ PADDOCK_INLINE ToolCall call_for_tool(const RunData& run, const Call& call) {
 }
 
 inline void edit_arguments(RunData& run, Call& call, const std::string& arguments) {
+  if (run.call(call).form == CallForm::approval) throw UserError("the arguments of a hosted call cannot be edited");
   Item& item = run.reply[call.item];
   const bool custom = run.call(call).form == CallForm::custom;
   const auto& key = call.progress.text_key;

@@ -38,6 +38,7 @@ struct CallProgress {
   bool edited = false;
   bool posted = false;                    ///< Whether its result has gone to the outbox.
   std::optional<std::string> text_key{};  ///< For a text tool called as a function: the parameter that holds the text.
+  std::optional<std::string> source{};    ///< Of its tool, since the name may pass to another source's.
 
   bool operator==(const CallProgress&) const = default;
 };
@@ -56,6 +57,11 @@ struct StandingDecision {
   bool approved = false;
   std::string by{};
   std::string message{};
+  std::optional<std::string> source{};
+
+  [[nodiscard]] bool covers(const std::string& caller, const ToolCall& call, const CallProgress& progress) const {
+    return agent == caller && tool == call.name && source == progress.source;
+  }
 };
 
 /// For whom a workspace is persisted.

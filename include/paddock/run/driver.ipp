@@ -231,6 +231,7 @@ PADDOCK_INLINE std::optional<std::string> Driver::find_output() {
     if (!spec.options.tool_use_behavior) return std::nullopt;
     std::vector<ToolOutcome> outcomes;
     for (const Call& call : run_.calls) {
+      if (run_.call(call).form == CallForm::approval) return std::nullopt;  // the server waits for the answer
       if (!call.progress.failed) outcomes.push_back({run_.call(call).name, call.result->as<ToolResult>()->text});
     }
     return outcomes.empty() ? std::nullopt : spec.options.tool_use_behavior(context_, outcomes);

@@ -51,9 +51,10 @@ PADDOCK_INLINE void Driver::screen_calls() {
 
 PADDOCK_INLINE void Driver::screen(Call& call, RunContext& context) {
   const ToolCall& made = run_.call(call);
-  const Route* route = active_->find(made.name);
+  const Route* route = active_->find(made);
   if (route == nullptr) return answer(call, {.text = active_->unknown_tool_message(made.name), .failed = true});
   call.progress.handoff = route->handoff != nullptr;
+  call.progress.source = route->source;
   bool ask = false;
   if (const ToolSpec* tool = route->tool) {
     call.progress.concurrent = tool->options.concurrent;
@@ -70,8 +71,7 @@ PADDOCK_INLINE void Driver::screen(Call& call, RunContext& context) {
   call.progress.stage = ask ? Stage::awaiting_approval : Stage::approved;
   if (!ask) return;
   for (const auto& standing : root().run_.at.standing) {
-    if (standing.agent == run_.at.agent && standing.tool == made.name)
-      return add_to_audit(decide(run_, call, standing).what);
+    if (standing.covers(run_.at.agent, made, call.progress)) return add_to_audit(decide(run_, call, standing).what);
   }
 }
 
@@ -101,8 +101,8 @@ PADDOCK_INLINE void Driver::run_tools(const std::vector<std::size_t>& calls) {
 
 PADDOCK_INLINE void Driver::run_call(Call& call, bool alone, const std::stop_token& stop) {
   throw_if_stopped(stop);
-  const Route* route = active_->find(run_.call(call).name);
-  if (route == nullptr || route->tool == nullptr) {
+  const Route* route = active_->find(run_.call(call));
+  if (route == nullptr || route->tool == nullptr || route->source != call.progress.source) {
     return answer(call, {.text = active_->unknown_tool_message(run_.call(call).name), .failed = true});
   }
   const ToolSpec& tool = *route->tool;
@@ -175,7 +175,7 @@ PADDOCK_INLINE ToolOutput Driver::run_guarded(const ToolSpec& tool, CallContext&
   std::optional<ToolOutput> objection;
   try {
     objection = first_objection([&](const ToolGuardrail& guardrail) {
-      if (!guardrail.after) return Verdict::allow();
+      if (!guardrail.after || context.call().form == CallForm::approval) return Verdict::allow();
       return guard<ToolOutputTripwire>(guardrail.name, context.span, true,
                                        [&] { return guardrail.after(context, output.text); });
     });
@@ -267,7 +267,7 @@ PADDOCK_INLINE void Driver::hand_off() {
   for (Call& call : run_.calls) {
     if (call.progress.stage == Stage::done) continue;
     const ToolCall& made = run_.call(call);
-    const Route* route = active_->find(made.name);
+    const Route* route = active_->find(made);
     if (route == nullptr || route->handoff == nullptr) {
       answer(call, {.text = active_->unknown_tool_message(made.name), .failed = true});
       continue;
@@ -295,7 +295,7 @@ PADDOCK_INLINE void Driver::settle_interrupted_calls() {
   for (Call& call : run_.calls) {
     if (call.progress.stage != Stage::started) continue;
     const ToolCall& made = run_.call(call);
-    if (const Route* route = active_->find(made.name);
+    if (const Route* route = active_->find(made);
         route != nullptr && route->tool != nullptr && route->tool->options.effect == Effect::workspace) {
       add_to_audit(audit::Command{made.id, made.name, made.arguments, true});
     }

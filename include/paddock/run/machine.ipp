@@ -77,7 +77,8 @@ PADDOCK_INLINE void finish_call(RunData& run, Call& call, ToolOutput output) {
     output.text = concat({"The approver changed the arguments to: ", made.arguments, "\n", output.text});
   }
   if (output.text.size() > limits::tool_output_bytes) output.text = abridge(output.text, limits::tool_output_bytes);
-  call.result = ToolResult{made.id, std::move(output.text), std::move(output.attachments), made.form};
+  call.result = ToolResult{made.id, std::move(output.text), std::move(output.attachments), made.form,
+                           made.form == CallForm::approval && !output.failed};
   call.progress.failed = output.failed;
   call.progress.stage = Stage::done;
 }

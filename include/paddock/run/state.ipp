@@ -27,12 +27,13 @@ inline void decide_pending(RunData& root, std::string_view id, StandingDecision 
     if (pending != id) return;
     decision.agent = run.at.agent;
     decision.tool = run.call(call).name;
+    decision.source = call.progress.source;
     root.audit.push_back(decide(run, call, decision, arguments));
   });
   if (decision.tool.empty()) throw UserError(concat({"no approval '", id, "' is pending in the run ", root.at.id}));
   if (!always) return;
   for_each_pending(root, [&](RunData& run, Call& call, const std::string&) {
-    if (run.at.agent == decision.agent && run.call(call).name == decision.tool) {
+    if (decision.covers(run.at.agent, run.call(call), call.progress)) {
       root.audit.push_back(decide(run, call, decision));
     }
   });

@@ -60,6 +60,7 @@ inline void write_chat_reply(std::span<const Item> reply, std::string& list) {
       text.append(text.empty() ? "" : "\n\n").append(message->text).append(message->refusal);
       signature = chat_signature_member(item);
     } else if (const auto* call = item.as<ToolCall>()) {
+      if (call->form == CallForm::approval) continue;  // like all else that a hosted tool did
       next_element(calls) += concat({R"({"id":)", json_string(call->id), R"(,"type":"function","function":{"name":)",
                                      json_string(call->name), R"(,"arguments":)", json_string(call->arguments), "}",
                                      chat_signature_member(item), "}"});
@@ -79,6 +80,7 @@ inline void write_chat_passage(std::span<const Item> passage, std::string& list)
   if (speaker_of(passage.front()) == Speaker::model) return write_chat_reply(passage, list);
   for (const Item& item : passage) {
     if (const auto* result = item.as<ToolResult>()) {
+      if (result->form == CallForm::approval) continue;
       append_quoted(next_element(list).append(R"({"role":"tool","tool_call_id":)"), result->call_id);
       append_quoted(list.append(R"(,"content":)"), result->text);
       list += '}';

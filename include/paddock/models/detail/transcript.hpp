@@ -42,7 +42,7 @@ inline Item adapt_call(const Item& item, const ToolCall& call, const ModelReques
         !quirks.parses_arguments || (ascii::trim(call.arguments).starts_with('{') && Json::accept(call.arguments));
     return passes ? item : wrapped_as("malformed_arguments");
   }
-  if (!quirks.no_custom_tools) return item;
+  if (!quirks.no_custom_tools || call.form == CallForm::approval) return item;
   const ToolDefinition* tool = find_tool_definition(request, call.name);
   const auto* text = tool != nullptr ? std::get_if<TextInput>(&tool->input) : nullptr;
   return wrapped_as(text != nullptr ? text->parameter : TextInput{}.parameter);
@@ -52,7 +52,7 @@ inline Item adapt_call(const Item& item, const ToolCall& call, const ModelReques
 inline Item adapt_result(const Item& item, const ToolResult& result, const Quirks& quirks,
                          std::vector<Attachment>& moved) {
   const bool strips = !result.attachments.empty() && (quirks.text_only_results || quirks.no_images);
-  const CallForm form = quirks.no_custom_tools ? CallForm::function : result.form;
+  const CallForm form = quirks.no_custom_tools && result.form == CallForm::custom ? CallForm::function : result.form;
   if (!strips && form == result.form) return item;
   ToolResult adapted = result;
   adapted.form = form;
