@@ -3,21 +3,28 @@
 set -euo pipefail
 cd "$(dirname "${BASH_SOURCE[0]}")/.."
 
-# Everything that CI installs. The libraries are left to the build, as they are for a user.
+# Everything that CI installs. The libraries, but for the optional ones, are left to the build, as they are for a user.
 apt_packages=(
   g++-12 clang-19 clang-format-19 clang-tidy-19 libclang-rt-19-dev llvm-19 cmake make git libssl-dev
+  libprotozero-dev libgrpc-dev
   bubblewrap chromium redis-server tinyproxy-bin
 )
 # Each is `PROGRAM PACKAGE...`, and gets a conda-forge environment of its own.
 conda_services=(
   "llama-server llama.cpp=*=cpu*"
+  "node nodejs=26"
+  "rclone rclone"
+  "temporal temporalio-cli"
+)
+npm_packages=(
 )
 conda_services_of_long_tests=(
   "mlflow mlflow>=3.6"
 )
 
 services=$PWD/build-services
-export PATH=$services/bin:$PATH
+export PADDOCK_NODE_MODULES=$services/npm/node_modules
+export PATH=$services/bin:$PADDOCK_NODE_MODULES/.bin:$PATH
 export PADDOCK_REQUIRE_SERVICES=1
 jobs=$(nproc)
 
@@ -38,6 +45,8 @@ stage_install() {
   apt-get update -qq
   DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends --no-upgrade "${apt_packages[@]}" >/dev/null
   install_conda_services "${conda_services[@]}"
+  "$services/node/bin/npm" install --prefix "$services/npm" --ignore-scripts --no-audit --no-fund --no-package-lock \
+    --loglevel=error "${npm_packages[@]}"
 }
 
 configure_release() { [[ -f build/flags.rsp ]] || cmake --preset release; }

@@ -13,6 +13,15 @@ macro(paddock_package name)
                         "LIBRARIES" ${ARGN})
 endmacro()
 
+# Declares a unit of paddock::compiled: the .ipp files whose paths under paddock/ begin with one of PATHS. It is built
+# where the packages of NEEDS are found.
+macro(paddock_unit name)
+  cmake_parse_arguments(paddock_unit_${name} "" "" "PATHS;NEEDS" ${ARGN})
+  list(JOIN paddock_unit_${name}_PATHS "|" paddock_unit_${name}_REGEX)
+  set(paddock_unit_${name}_REGEX "^paddock/(${paddock_unit_${name}_REGEX})")
+  list(APPEND paddock_units ${name})
+endmacro()
+
 function(_paddock_check_version accepted folder)
   if(paddock_${name}_VERSION)
     file(STRINGS "${folder}/${paddock_${name}_HEADER}" line REGEX "(version |_VERSION \")[0-9]+\\.[0-9]+" LIMIT_COUNT 1)
@@ -141,9 +150,11 @@ function(paddock_advice result)
   endif()
 
   paddock_field(conda CONDA ${ARGN})
-  list(JOIN conda "' '" conda)
-  string(APPEND advice "From conda-forge, without root:\n"
-                       "  micromamba create -y -p \"$HOME/paddock-deps\" -c conda-forge '${conda}'\n"
-                       "and then configure with -DCMAKE_PREFIX_PATH=\"$HOME/paddock-deps\".\n")
+  if(conda)
+    list(JOIN conda "' '" conda)
+    string(APPEND advice "From conda-forge, without root:\n"
+                         "  micromamba create -y -p \"$HOME/paddock-deps\" -c conda-forge '${conda}'\n"
+                         "and then configure with -DCMAKE_PREFIX_PATH=\"$HOME/paddock-deps\".\n")
+  endif()
   set(${result} "${advice}" PARENT_SCOPE)
 endfunction()

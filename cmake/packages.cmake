@@ -7,11 +7,34 @@ set(paddock_program_packages cli11 benchmark)
 set(paddock_test_packages catch2)
 
 # Each component is the target paddock::NAME, which adds its packages to the core.
-set(paddock_components sqlite redis zstd yaml)
+set(paddock_components sqlite redis zstd yaml docker hosted restate temporal modal)
 set(paddock_sqlite_packages sqlite3)
 set(paddock_redis_packages hiredis)
 set(paddock_zstd_packages zstd)
 set(paddock_yaml_packages yaml-cpp)
+set(paddock_docker_packages libarchive)
+set(paddock_hosted_packages libarchive)
+set(paddock_restate_packages protozero)
+set(paddock_temporal_packages protozero grpc)
+set(paddock_modal_packages protozero grpc libarchive)
+
+# The programs and the tests are built without these if they are absent, unless PADDOCK_COMPONENTS asks for them.
+set(paddock_optional_packages protozero grpc)
+
+# The parts that <paddock/paddock.hpp> leaves out. Each is a unit of its own in paddock::compiled, so that a program
+# links only those that it uses. A file belongs to the first unit that matches it.
+paddock_unit(websocket PATHS net/websocket)
+paddock_unit(grpc PATHS net/grpc NEEDS grpc)
+paddock_unit(tar PATHS os/tar NEEDS libarchive)
+paddock_unit(docker PATHS backends/docker NEEDS libarchive)
+paddock_unit(hosted PATHS backends/hosted backends/e2b backends/daytona backends/runloop backends/vercel
+                          backends/cloudflare NEEDS libarchive)
+paddock_unit(modal PATHS backends/modal NEEDS ${paddock_modal_packages})
+paddock_unit(mcp PATHS mcp/)
+paddock_unit(realtime PATHS realtime/)
+paddock_unit(restate PATHS durable/restate NEEDS ${paddock_restate_packages})
+paddock_unit(temporal PATHS durable/temporal NEEDS ${paddock_temporal_packages})
+paddock_unit(durable PATHS durable/)
 
 # Where no VERSION is given, HEADER is one that older releases lack.
 paddock_package(boost HEADER boost/pfr/core_name.hpp CONDA "libboost-headers>=1.84"
@@ -31,6 +54,9 @@ paddock_package(sqlite3 HEADER sqlite3.h LIBRARIES sqlite3 CONDA libsqlite APT l
 paddock_package(hiredis HEADER hiredis/hiredis.h LIBRARIES hiredis CONDA libhiredis APT libhiredis-dev)
 paddock_package(zstd HEADER zstd.h LIBRARIES zstd CONDA zstd APT libzstd-dev)
 paddock_package(yaml-cpp HEADER yaml-cpp/yaml.h LIBRARIES yaml-cpp CONDA yaml-cpp APT libyaml-cpp-dev)
+paddock_package(libarchive HEADER archive.h LIBRARIES archive CONDA libarchive APT libarchive-dev)
+paddock_package(protozero HEADER protozero/pbf_reader.hpp APT libprotozero-dev)
+paddock_package(grpc HEADER grpc/grpc.h LIBRARIES grpc gpr CONDA libgrpc APT libgrpc-dev)
 
 paddock_package(cli11 HEADER CLI/Argv.hpp CONDA "cli11>=2.4,<3"
                 URL https://github.com/CLIUtils/CLI11/archive/v2.7.2.tar.gz

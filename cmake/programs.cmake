@@ -12,10 +12,24 @@ endif()
 add_compile_options(${paddock_warnings})
 target_compile_options(paddock_compiled PRIVATE ${paddock_warnings})
 
-# Every program is offered every component, and keeps only the code and the libraries that it uses.
+# Every program is offered every component that can be built, and keeps only the code and the libraries that it uses.
 add_library(paddock_everything INTERFACE)
-list(TRANSFORM paddock_components PREPEND paddock:: OUTPUT_VARIABLE components)
-target_link_libraries(paddock_everything INTERFACE paddock::compiled ${components})
+target_link_libraries(paddock_everything INTERFACE paddock::compiled)
+foreach(component IN LISTS paddock_components)
+  paddock_have(found ${paddock_${component}_packages})
+  if(found)
+    target_link_libraries(paddock_everything INTERFACE paddock::${component})
+  else()
+    list(JOIN paddock_${component}_packages ", " names)
+    message(STATUS "Leaving out the optional component ${component}, which needs: ${names}")
+  endif()
+endforeach()
+foreach(package IN LISTS paddock_optional_packages)
+  if(TARGET paddock::needs::${package})
+    string(TOUPPER ${package} name)
+    target_compile_definitions(paddock_everything INTERFACE PADDOCK_HAS_${name})
+  endif()
+endforeach()
 add_link_options(LINKER:--as-needed LINKER:--gc-sections)
 
 # Adds a program made of a folder's sources, if it has any. They go in the object library NAME_objects, which lets Make

@@ -75,9 +75,14 @@ foreach(file IN LISTS files)
   endforeach()
 endforeach()
 
-# The umbrella header and paddock::compiled must need the core packages only.
+# The umbrella header must need the core packages only, and so must each .ipp file whose unit names no others.
 set(pending ${files})
 list(FILTER pending INCLUDE REGEX "^paddock/paddock.hpp$|\\.ipp$")
+foreach(unit IN LISTS paddock_units)
+  if(paddock_unit_${unit}_NEEDS)
+    list(FILTER pending EXCLUDE REGEX ${paddock_unit_${unit}_REGEX})
+  endif()
+endforeach()
 while(pending)
   list(POP_BACK pending file)
   if(NOT seen_${file})

@@ -45,4 +45,12 @@ fs::path shared_file(std::string_view relative) {
   return path;
 }
 
+fs::path node_package(std::string_view name) {
+  const char* modules = std::getenv("PADDOCK_NODE_MODULES");
+  if (modules == nullptr || !fs::exists(fs::path(modules) / name)) {
+    missing("the npm package " + std::string(name) + ", in the folder PADDOCK_NODE_MODULES");
+  }
+  return fs::path(modules) / name;
+}
+
 }  // namespace support

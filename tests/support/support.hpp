@@ -38,6 +38,10 @@ std::string read_file(const std::filesystem::path& path);
 /// A file of the outside test data. Calls `missing` without it.
 std::filesystem::path shared_file(std::string_view relative);
 
+/// The folder of an npm package, under the node_modules folder that PADDOCK_NODE_MODULES names. Calls `missing` without
+/// it.
+std::filesystem::path node_package(std::string_view name);
+
 inline auto contains(const std::string& text) { return Catch::Matchers::ContainsSubstring(text); }
 
 }  // namespace support
