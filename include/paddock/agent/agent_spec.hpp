@@ -81,6 +81,7 @@ struct AgentSpec {
   OutputSpec output{};
   std::optional<ManifestSpec> manifest{};  ///< Used where neither the run nor the runner has one.
   Feature features = Feature::none;        ///< What the agent itself asks of the backend.
+  std::string run_as{};                    ///< The sandbox's user for its tools. Empty means the session's own.
   std::vector<ToolSource> tool_sources{};
 };
 

@@ -58,7 +58,8 @@ inline void check_capabilities(const AgentSpec& agent, std::optional<Feature> ba
   const auto count = [&](const std::string& name) {
     return std::ranges::count(agent.capabilities, name, &CapabilitySpec::name);
   };
-  Feature wanted = agent.features;
+  if (!agent.sandboxed && !agent.run_as.empty()) refuse_agent(agent, {"has run_as, but is no sandbox agent"});
+  Feature wanted = agent.features | (agent.run_as.empty() ? Feature::none : Feature::users);
   for (const auto& capability : agent.capabilities) {
     if (!agent.sandboxed) refuse_agent(agent, {"has the capability ", capability.name, ", but is no sandbox agent"});
     if (count(capability.name) > 1) refuse_agent(agent, {"has the capability ", capability.name, " twice"});

@@ -17,9 +17,10 @@ namespace paddock::detail {
 
 template <class P>
 struct this_is_no_part_of_an_agent {
-  static_assert(never<P>,
-                "paddock: an agent's parts are tools, handoffs, guardrails, capabilities, a Manifest and needs<>. A "
-                "capability must be copyable and have `static constexpr paddock::Name capability`.");
+  static_assert(
+      never<P>,
+      "paddock: an agent's parts are tools, handoffs, guardrails, capabilities, a Manifest, run_as and needs<>. A "
+      "capability must be copyable and have `static constexpr paddock::Name capability`.");
 };
 
 template <class P>

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <string>
 #include <tuple>
 #include <type_traits>
 #include <utility>
@@ -15,6 +16,13 @@ namespace paddock {
 /// A part of a sandbox agent that asks the backend for features: `pd::needs<pd::Feature::isolation>`.
 template <Feature Wanted>
 inline constexpr std::integral_constant<Feature, Wanted> needs{};
+
+struct RunAs {
+  std::string user{};
+};
+
+/// A part of a sandbox agent: its commands and file tools are those of this user, whom a run adds to the manifest.
+inline RunAs run_as(std::string user) { return {std::move(user)}; }
 
 namespace detail {
 
@@ -99,6 +107,13 @@ struct Part<std::integral_constant<Feature, Wanted>> : PartDefaults {
   static constexpr bool sandbox_only = true;
   static constexpr SandboxNeed need{.features = Wanted};
   static void add(AgentSpec& agent, Feature wanted) { agent.features = agent.features | wanted; }
+};
+
+template <>
+struct Part<RunAs> : PartDefaults {
+  static constexpr bool sandbox_only = true;
+  static constexpr SandboxNeed need{.features = Feature::users};
+  static void add(AgentSpec& agent, RunAs part) { agent.run_as = std::move(part.user); }
 };
 
 template <Feature Wanted>

@@ -20,6 +20,11 @@ struct IsolatedOptions {
   std::filesystem::path bubblewrap{};
   /// When this program is root, the host's user and group id that commands have instead.
   std::uint32_t unprivileged_user = 65534;
+  Network network{};
+  ResourceLimits limits{};
+  /// A folder of the cgroup v2 tree in which to make the sandboxes' cgroups. By default, this process's own or its
+  /// parent.
+  std::filesystem::path cgroup{};
 };
 
 /// Runs commands in Linux namespaces. They see /workspace, a home folder, the system's programs read-only, and nothing

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <chrono>
 #include <cstddef>
 
 #include <paddock/core/limits.hpp>
@@ -10,5 +11,12 @@ namespace paddock::limits {
 inline constexpr std::size_t isolated_tmp_bytes = 2048 * mib;
 inline constexpr std::size_t isolated_tmp_entries = 1'000'000;
 inline constexpr std::size_t isolated_processes = 4096;  // threads count too
+
+// Of one sandbox's egress proxy. Its exposed ports have as many connections again, and no limit on idle time.
+inline constexpr std::size_t relayed_connections = 256;
+inline constexpr std::size_t proxy_head_bytes = 64 * kib;
+inline constexpr std::size_t unreported_refusals = 16;
+inline constexpr std::chrono::milliseconds proxy_setup_time = std::chrono::seconds(30);  // to ask, and to connect
+inline constexpr std::chrono::milliseconds proxy_idle_time = std::chrono::minutes(10);
 
 }  // namespace paddock::limits

@@ -61,8 +61,14 @@ class ShellCall {
   }
 
   [[nodiscard]] ToolOutput ended() const {
-    if (last_.timed_out) return frame("Process timed out and was killed", last_.exit_code, true);
-    return frame("Process exited with code " + std::to_string(*last_.exit_code), last_.exit_code, false);
+    ToolOutput output = frame(last_.timed_out ? "Process timed out and was killed"
+                                              : "Process exited with code " + std::to_string(*last_.exit_code),
+                              last_.exit_code, last_.timed_out);
+    if (last_.limit) {
+      output.text += concat({"\n[The command ran into the sandbox's limit of ",
+                             call_.sandbox().resource_limits().describe(*last_.limit), "]"});
+    }
+    return output;
   }
 
   [[nodiscard]] ToolOutput running(int id) const {

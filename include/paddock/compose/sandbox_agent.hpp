@@ -42,8 +42,9 @@ struct SandboxAgentOf<AgentName, Output, hana::tuple<Parts...>> {
 
 }  // namespace detail
 
-/// An agent that works in a sandbox. Its parts are those of `agent`, and also capabilities, a default Manifest and
-/// `needs<...>`. It has Filesystem, Shell and Compaction, unless it names any capability: then it has only those named.
+/// An agent that works in a sandbox. Its parts are those of `agent`, and also capabilities, a default Manifest,
+/// `run_as` and `needs<...>`. It has Filesystem, Shell and Compaction, unless it names any capability: then it has only
+/// those named.
 template <Name AgentName, class Output = std::string, class... Parts>
 [[nodiscard]] auto sandbox_agent(AgentOptions options = {}, Parts... parts) {
   using Made = detail::SandboxAgentOf<AgentName, Output, decltype(detail::with_capabilities(std::move(parts)...))>;

@@ -21,10 +21,50 @@ inline void append_paragraph(std::string& out, std::string_view text) {
   if (!text.empty()) out.append(out.empty() ? "" : "\n\n").append(text);
 }
 
+inline std::string describe_rights(const Session& session) {
+  if (session.manifest().users.empty()) return {};
+  std::string text = concat({"You are the user ", session.user(), "."});
+  const Rights rights(session.manifest(), session.user());
+  for (const auto& [path, right] : rights.changes()) {
+    text += right == Right::write  ? " You can change "
+            : right == Right::read ? " You can read, but not change, "
+                                   : " You cannot open ";
+    text += path == "." ? "the workspace as a whole." : concat({"'", printable(path), "'."});
+  }
+  return text;
+}
+
+inline std::string describe_network(const Network& network) {
+  constexpr std::size_t most_listed = 50;
+  if (network.mode() == Network::Mode::none) return {};
+  if (network.mode() == Network::Mode::full) return "Commands can reach the network.";
+  std::string hosts;
+  for (const HostRule& rule : std::span(network.hosts()).first(std::min(most_listed, network.hosts().size()))) {
+    hosts += concat({hosts.empty() ? " It allows " : ", ", rule.text()});
+  }
+  return concat({"Commands reach the network only through the HTTP proxy that their environment names.", hosts,
+                 network.hosts().size() > most_listed ? ", and more."
+                 : hosts.empty()                      ? ""
+                                                      : ".",
+                 network.asks() ? " When it refuses a host, the user is asked, and you are told the answer." : ""});
+}
+
+inline std::string describe_limits(const ResourceLimits& given) {
+  std::string text;
+  for (const Limit limit : {Limit::memory, Limit::processes, Limit::cpu_time, Limit::file_size, Limit::wall_time}) {
+    const std::string one = given.describe(limit);
+    if (!one.empty()) text += concat({text.empty() ? "The sandbox's limits: " : "; ", one});
+  }
+  return text.empty() ? text : text + '.';
+}
+
 inline std::string describe_workspace(const Session& session) {
   std::string text = concat({"# Workspace\nThe workspace is ", session.root(), "."});
   if (session.cwd() != ".") text += concat({" Commands and relative paths start in its folder ", session.cwd(), "."});
   append_paragraph(text, session.manifest().describe());
+  append_paragraph(text, describe_rights(session));
+  append_paragraph(text, describe_network(session.network()));
+  append_paragraph(text, describe_limits(session.resource_limits()));
   return text;
 }
 

@@ -33,18 +33,38 @@ inline void edit_arguments(RunData& run, Call& call, const std::string& argument
   call.progress.edited = true;
 }
 
+/// The call is not made again, since it may have done much besides.
+inline void answer_about_hosts(RunData& run, Call& call, const StandingDecision& decision) {
+  std::string hosts;
+  for (const auto& host : *call.progress.hosts) hosts += concat({hosts.empty() ? "" : ", ", host});
+  const ToolResult& result = *call.result->as<ToolResult>();
+  const std::string verdict = decision.approved ? concat({"The user has now allowed ", hosts, ". Try again."})
+                                                : concat({"The user did not allow ", hosts, "."});
+  call.progress.edited = false;  // the result says so already
+  finish_call(
+      run, call,
+      {.text = concat({result.text, "\n[", verdict, decision.message.empty() ? "" : " ", decision.message, "]"}),
+       .attachments = result.attachments,
+       .failed = call.progress.failed});
+  if (!decision.approved) call.progress.hosts.reset();
+}
+
 PADDOCK_INLINE audit::Entry decide(RunData& run, Call& call, const StandingDecision& decision,
                                    const std::optional<std::string>& arguments) {
   ToolCall made = call_for_tool(run, call);
+  auto hosts = call.progress.hosts;
+  if (hosts && arguments) throw UserError("the approval is about hosts: its call has run, and cannot be edited");
   if (arguments) edit_arguments(run, call, *arguments);
-  if (!decision.approved) {
+  if (hosts) {
+    answer_about_hosts(run, call, decision);
+  } else if (!decision.approved) {
     const auto& why = decision.message;
     finish_call(run, call,
                 {.text = why.empty() ? "The user rejected this call, so it was not run." : why, .failed = true});
   }
-  call.progress.stage = decision.approved ? Stage::approved : Stage::rejected;
+  call.progress.stage = decision.approved && !hosts ? Stage::approved : Stage::rejected;
   return {unix_ms(), audit::Decision{std::move(made.id), run.at.agent, std::move(made.name), std::move(made.arguments),
-                                     decision.approved, arguments, decision.by, decision.message}};
+                                     decision.approved, arguments, decision.by, decision.message, std::move(hosts)}};
 }
 
 }  // namespace paddock::detail

@@ -46,6 +46,7 @@ struct Decision {
   std::optional<std::string> edited_arguments{};
   std::string by{};
   std::string message{};
+  std::optional<std::vector<std::string>> hosts{};  ///< Set if it was about these hosts, rather than the call itself.
 };
 
 struct Entry {

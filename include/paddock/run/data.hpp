@@ -38,7 +38,10 @@ struct CallProgress {
   bool edited = false;
   bool posted = false;                    ///< Whether its result has gone to the outbox.
   std::optional<std::string> text_key{};  ///< For a text tool called as a function: the parameter that holds the text.
-  std::optional<std::string> source{};    ///< Of its tool, since the name may pass to another source's.
+  /// What the sandbox refused while the call ran, as `host:port`. The call then awaits approval with its result in
+  /// hand, and either decision makes it `rejected`: answered, but not yet announced. Only an approval leaves this set.
+  std::optional<std::vector<std::string>> hosts{};
+  std::optional<std::string> source{};  ///< Of its tool, since the name may pass to another source's.
 
   bool operator==(const CallProgress&) const = default;
 };
@@ -59,8 +62,13 @@ struct StandingDecision {
   std::string message{};
   std::optional<std::string> source{};
 
+  /// What `tool` is for a decision on `call`. For refused hosts, it is a name that no tool can have.
+  static std::string_view subject(const ToolCall& call, const CallProgress& progress) {
+    return progress.hosts ? std::string_view("(network)") : call.name;
+  }
+
   [[nodiscard]] bool covers(const std::string& caller, const ToolCall& call, const CallProgress& progress) const {
-    return agent == caller && tool == call.name && source == progress.source;
+    return agent == caller && tool == subject(call, progress) && source == progress.source;
   }
 };
 
@@ -73,9 +81,10 @@ struct SandboxPosition {
   std::string backend{};
   std::string id{};  ///< Empty for the caller's live session, or where the backend cannot attach.
   Keeper keeper = Keeper::nobody;
-  std::string first_snapshot{};  ///< What `diff` and `apply` compare with.
-  std::string snapshot{};        ///< The latest checkpoint.
-  bool behind = false;           ///< Whether that checkpoint may lack the work of a finished call.
+  std::string first_snapshot{};                     ///< What `diff` and `apply` compare with.
+  std::string snapshot{};                           ///< The latest checkpoint.
+  bool behind = false;                              ///< Whether that checkpoint may lack the work of a finished call.
+  std::optional<std::vector<std::string>> hosts{};  ///< Approved for it. They count only where the backend asks.
 
   /// Whether it is for the run to keep, release or delete.
   [[nodiscard]] bool is_own() const { return !id.empty() && keeper != Keeper::caller; }

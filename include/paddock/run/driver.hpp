@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <exception>
+#include <map>
 #include <mutex>
 #include <optional>
 #include <stop_token>
@@ -109,13 +110,17 @@ class Driver final : public RunServices {
   PADDOCK_INLINE void run_call(Call& call, bool alone, const std::stop_token& stop);
   PADDOCK_INLINE ToolOutput run_guarded(const ToolSpec& tool, CallContext& context, std::exception_ptr& fatal);
   PADDOCK_INLINE ToolOutput invoke(const ToolSpec& tool, CallContext& context, std::exception_ptr& fatal);
-  PADDOCK_INLINE void answer(Call& call, ToolOutput output);
+  PADDOCK_INLINE void answer(Call& call, ToolOutput output, std::vector<std::string> hosts_to_ask = {});
+  PADDOCK_INLINE void apply_standing_decision(Call& call);
   PADDOCK_INLINE void hand_off();
   [[nodiscard]] static PADDOCK_INLINE Repeat repeat_of(const ToolSpec& tool, const CallContext& call);
   PADDOCK_INLINE void settle_interrupted_calls();
 
   // The sandbox.
   PADDOCK_INLINE Opened open_session();
+  PADDOCK_INLINE void start_sandbox();
+  PADDOCK_INLINE std::vector<std::string> report_refusals(std::uint64_t span, ToolOutput& output);
+  PADDOCK_INLINE void admit_hosts(const std::vector<std::string>& hosts);
   [[nodiscard]] PADDOCK_INLINE ManifestSpec trusted_manifest() const;
   PADDOCK_INLINE Snapshot take_snapshot(const Session& session, const std::stop_token& stop);
   PADDOCK_INLINE void note_snapshot(Snapshot snapshot);
@@ -166,10 +171,11 @@ class Driver final : public RunServices {
   ModelTraits traits_;
 
   std::optional<Session> view_;
-  std::vector<Skipped> skipped_;  // by the last snapshot
+  std::map<std::string, Session> user_views_;  // for agents with `run_as`
+  std::vector<Skipped> skipped_;               // by the last snapshot
   std::vector<std::string> warnings_;
   mutable std::mutex mutex_;
-  std::mutex sandbox_mutex_;  // for `view_` and snapshots; taken before `mutex_`
+  std::mutex sandbox_mutex_;  // for the views and snapshots; taken before `mutex_`
   std::mutex event_mutex_;
 };
 

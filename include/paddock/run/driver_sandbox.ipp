@@ -2,18 +2,28 @@
 
 #include <paddock/run/driver.hpp>
 
+#include <algorithm>
+
 #include <paddock/run/workspaces.hpp>
 #include <paddock/sandbox/workspace.hpp>
 
 namespace paddock::detail {
 
-PADDOCK_INLINE ManifestSpec Driver::trusted_manifest() const {
-  if (setup_.options.sandbox.manifest) return *setup_.options.sandbox.manifest;
-  if (setup_.host.manifest) return *setup_.host.manifest;
-  for (const AgentSpec& agent : setup_.team) {
+inline ManifestSpec given_manifest(const Setup& setup) {
+  if (setup.options.sandbox.manifest) return *setup.options.sandbox.manifest;
+  if (setup.host.manifest) return *setup.host.manifest;
+  for (const AgentSpec& agent : setup.team) {
     if (agent.manifest) return *agent.manifest;
   }
   return {};
+}
+
+PADDOCK_INLINE ManifestSpec Driver::trusted_manifest() const {
+  ManifestSpec manifest = given_manifest(setup_);
+  for (const AgentSpec& agent : setup_.team) {
+    if (!agent.run_as.empty()) manifest.users.push_back(agent.run_as);
+  }
+  return manifest;
 }
 
 PADDOCK_INLINE Driver::Opened Driver::open_session() {
@@ -89,10 +99,23 @@ inline Session in_folder_of_run(const Session& session, const std::string& cwd) 
   return session.in(cwd);
 }
 
-/// The run takes the session only once nothing can fail, so that a bad start changes nothing.
+/// Saved state is untrusted: it adds single hosts, and only to a sandbox whose own policy leaves that to an approver.
+inline void allow_approved_hosts(const Session& session, const std::vector<std::string>& hosts) {
+  if (!session.network().asks()) return;
+  for (const auto& host : hosts) {
+    if (const auto target = HostPort::parse(host)) session.allow_host(*target);
+  }
+}
+
 PADDOCK_INLINE Session& Driver::sandbox() {
   const std::scoped_lock starting(sandbox_mutex_);
-  if (view_) return *view_;
+  if (!view_) start_sandbox();
+  const std::string& user = active_->spec().run_as;
+  return user.empty() ? *view_ : user_views_.try_emplace(user, view_->as(user)).first->second;
+}
+
+/// The run takes the session only once nothing can fail, so that a bad start changes nothing.
+PADDOCK_INLINE void Driver::start_sandbox() {
   Opened opened = recorder_->within(agent_span_.id, SandboxSpan{"start"}, [&](Span&, SandboxSpan& span) {
     Opened made = open_session();
     span.backend = made.session.backend();
@@ -101,6 +124,7 @@ PADDOCK_INLINE Session& Driver::sandbox() {
   });
   const Session& session = opened.session;
   const Session view = in_folder_of_run(session, setup_.options.sandbox.cwd);
+  if (opened.position.hosts) allow_approved_hosts(session, *opened.position.hosts);
   std::optional<Snapshot> snapshot;
   if (journal_ != nullptr && !shares_sandbox_) snapshot = take_snapshot(session, context_.stop());
 
@@ -119,7 +143,33 @@ PADDOCK_INLINE Session& Driver::sandbox() {
   }
   view_ = view;
   if (snapshot) note_snapshot(std::move(*snapshot));
-  return *view_;
+}
+
+/// Tells the model and the trace what the sandbox has refused. Returns the hosts that an approver could add.
+PADDOCK_INLINE std::vector<std::string> Driver::report_refusals(std::uint64_t span, ToolOutput& output) {
+  const Session& session = sandbox();
+  std::vector<std::string> hosts;
+  for (const Refusal& refusal : session.take_refusals()) {
+    Span refused = recorder_->begin(
+        span, SandboxSpan{"refuse " + refusal.target.text(), std::string(session.backend()), session.id()});
+    refused.error = refusal.message();
+    recorder_->end(std::move(refused));
+    output.text += concat({"\n[", refusal.message(), "]"});
+    if (session.network().asks() && refusal.reason == Refusal::Reason::not_listed)
+      hosts.push_back(refusal.target.text());
+  }
+  return hosts;
+}
+
+PADDOCK_INLINE void Driver::admit_hosts(const std::vector<std::string>& hosts) {
+  if (shares_sandbox_) return outer_->driver.admit_hosts(hosts);
+  allow_approved_hosts(sandbox(), hosts);
+  const std::scoped_lock lock(mutex_);
+  auto& approved = run_.at.sandbox->hosts;
+  if (!approved) approved.emplace();
+  for (const auto& host : hosts) {
+    if (std::ranges::count(*approved, host) == 0) approved->push_back(host);
+  }
 }
 
 PADDOCK_INLINE Snapshot Driver::take_snapshot(const Session& session, const std::stop_token& stop) {

@@ -26,17 +26,21 @@ inline ToolOutput unknown_outcome() {
        "part or none of its work. Check before you repeat it."});
 }
 
-PADDOCK_INLINE void Driver::answer(Call& call, ToolOutput output) {
+PADDOCK_INLINE void Driver::answer(Call& call, ToolOutput output, std::vector<std::string> hosts_to_ask) {
   output.text = without_keys(std::move(output.text));
   std::vector<RunData> ended;
   {
     const std::scoped_lock lock(mutex_);
     finish_call(run_, call, std::move(output));
     ended.swap(call.nested);
+    if (!hosts_to_ask.empty()) {
+      call.progress.hosts = std::move(hosts_to_ask);
+      call.progress.stage = Stage::awaiting_approval;
+    }
   }
   save();
   for (const RunData& nested : ended) for_each_run(nested, release_workspace);  // one that failed has kept its own
-  announce(*call.result);
+  if (call.progress.stage == Stage::done) announce(*call.result);
 }
 
 PADDOCK_INLINE void Driver::screen_calls() {
@@ -44,6 +48,7 @@ PADDOCK_INLINE void Driver::screen_calls() {
   for (Call& call : run_.calls) {
     if (call.progress.stage == Stage::proposed) screen(call, context_);
     if (call.progress.stage != Stage::rejected) continue;
+    if (call.progress.hosts) admit_hosts(*call.progress.hosts);
     call.progress.stage = Stage::done;
     announce(*call.result);
   }
@@ -69,7 +74,12 @@ PADDOCK_INLINE void Driver::screen(Call& call, RunContext& context) {
     }
   }
   call.progress.stage = ask ? Stage::awaiting_approval : Stage::approved;
-  if (!ask) return;
+  apply_standing_decision(call);
+}
+
+PADDOCK_INLINE void Driver::apply_standing_decision(Call& call) {
+  if (call.progress.stage != Stage::awaiting_approval) return;
+  const ToolCall& made = run_.call(call);
   for (const auto& standing : root().run_.at.standing) {
     if (standing.covers(run_.at.agent, made, call.progress)) return add_to_audit(decide(run_, call, standing).what);
   }
@@ -77,7 +87,10 @@ PADDOCK_INLINE void Driver::screen(Call& call, RunContext& context) {
 
 PADDOCK_INLINE void Driver::run_tools(const std::vector<std::size_t>& calls) {
   start_agent(context_);
-  if (calls.size() == 1) return run_call(run_.calls[calls[0]], true, context_.stop());
+  if (calls.size() == 1) {
+    run_call(run_.calls[calls[0]], true, context_.stop());
+    return apply_standing_decision(run_.calls[calls[0]]);
+  }
 
   // A failure that ends the run lets the calls under way finish, and starts no more.
   std::atomic<std::size_t> next = 0;
@@ -96,6 +109,7 @@ PADDOCK_INLINE void Driver::run_tools(const std::vector<std::size_t>& calls) {
     for (auto& worker : workers) worker = std::jthread(work);
     work();
   }
+  for (const auto index : calls) apply_standing_decision(run_.calls[index]);
   if (failure) std::rethrow_exception(failure);
 }
 
@@ -136,9 +150,10 @@ PADDOCK_INLINE void Driver::run_call(Call& call, bool alone, const std::stop_tok
     } catch (...) {
       if (!fatal) fatal = std::current_exception();
     }
+    auto hosts = active_->spec().sandboxed ? report_refusals(span.id, output) : std::vector<std::string>();
     if (output.failed) span.error = output.text;
     const bool hooked = setup_.options.hooks.on_tool_end || active_->spec().options.hooks.on_tool_end;
-    answer(call, hooked ? output : std::exchange(output, {}));
+    answer(call, hooked ? output : std::exchange(output, {}), std::move(hosts));
     if (recorder_->keeps_content()) data.result = call.result;
     if (fatal) std::rethrow_exception(fatal);
     call_hooks(&Hooks::on_tool_end, context, output);

@@ -167,7 +167,8 @@ inline bool calls_agree(const RunData& run) {
   for (std::size_t i = 0; i < run.reply.size(); ++i) {
     if (run.reply[i].as<ToolCall>() == nullptr) continue;
     if (call == run.calls.end() || call->item != i || call->nested.size() > 1) return false;
-    const bool answered = call->progress.stage == Stage::done || call->progress.stage == Stage::rejected;
+    const bool answered =
+        call->progress.stage == Stage::done || call->progress.stage == Stage::rejected || call->progress.hosts;
     if (answered && (!call->result || call->result->as<ToolResult>() == nullptr)) return false;
     ++call;
   }

@@ -22,6 +22,8 @@ struct PendingApproval {
   std::string tool{};
   std::string call_id{};
   std::string arguments{};  ///< JSON; or the text, for a tool that takes free text.
+  /// If not empty, the call has run, and the question is whether the sandbox may connect to these, each `host:port`.
+  std::vector<std::string> hosts{};
 };
 
 struct ApproveOptions {

@@ -26,7 +26,7 @@ inline void decide_pending(RunData& root, std::string_view id, StandingDecision 
   for_each_pending(root, [&](RunData& run, Call& call, const std::string& pending) {
     if (pending != id) return;
     decision.agent = run.at.agent;
-    decision.tool = run.call(call).name;
+    decision.tool = StandingDecision::subject(run.call(call), call.progress);
     decision.source = call.progress.source;
     root.audit.push_back(decide(run, call, decision, arguments));
   });
@@ -54,7 +54,8 @@ PADDOCK_INLINE std::vector<PendingApproval> RunState::pending() const {
   std::vector<PendingApproval> found;
   detail::for_each_pending(data_, [&](const detail::RunData& run, const detail::Call& call, const std::string& id) {
     ToolCall made = detail::call_for_tool(run, call);
-    found.push_back({id, run.at.agent, std::move(made.name), std::move(made.id), std::move(made.arguments)});
+    found.push_back({id, run.at.agent, std::move(made.name), std::move(made.id), std::move(made.arguments),
+                     call.progress.hosts.value_or(std::vector<std::string>())});
   });
   return found;
 }

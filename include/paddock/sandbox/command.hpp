@@ -11,6 +11,7 @@
 #include <paddock/core/stop.hpp>
 #include <paddock/core/text.hpp>
 #include <paddock/sandbox/limits.hpp>
+#include <paddock/sandbox/resource_limits.hpp>
 
 namespace paddock {
 
@@ -39,6 +40,8 @@ struct Command {
   std::optional<Duration> timeout = limits::command_time;
   /// How much unread output is kept, for each stream. Beyond it, the middle is dropped.
   std::size_t output_limit = limits::command_output_bytes;
+  /// A user of the manifest. Empty means that of the session's view; for a driver, the default user.
+  std::string user{};
 
   /// `script`, run by /bin/sh.
   static Command shell(std::string script) { return {.argv = {"/bin/sh", "-c", std::move(script)}}; }
@@ -70,6 +73,8 @@ struct ExecResult {
   std::optional<int> exit_code{};
   /// Whether `Command::timeout` ended it.
   bool timed_out = false;
+  /// The sandbox's limit that ended it or one of its processes, or that kept it from starting one.
+  std::optional<Limit> limit{};
 
   [[nodiscard]] bool ok() const { return exit_code == 0; }
 };

@@ -11,9 +11,11 @@
 #include <span>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include <paddock/sandbox/command.hpp>
 #include <paddock/sandbox/error.hpp>
+#include <paddock/sandbox/network.hpp>
 
 // What a backend implements. Applications use `Session`, which adds the path policy and the lifetime.
 namespace paddock {
@@ -67,6 +69,8 @@ class ProcessListener {
 
   virtual ~ProcessListener() = default;
   virtual void on_output(Stream stream, std::string_view bytes) = 0;
+  /// Before `on_exit`: the command ran into this limit. A time-out, SIGXCPU and SIGXFSZ need no such call.
+  virtual void on_limit(Limit /*limit*/) {}
   /// The command's first process has ended, and all that it wrote has been reported.
   virtual void on_exit(int code, bool timed_out) = 0;
   /// In place of `on_exit`: the backend has lost the command.
@@ -101,8 +105,12 @@ class SessionDriver {
     std::filesystem::path private_folder{};
     /// The workspace, if it is a folder on this machine.
     std::optional<std::filesystem::path> host_path{};
-    /// Whether commands can reach the network.
+    /// Whether commands can reach the network in a way that `egress` does not tell.
     bool network = false;
+    /// The policy that the backend enforces, as it was given.
+    Network egress{};
+    /// Those that it enforces. `Session` itself applies `wall_time`, and `file_bytes` to its own writes.
+    ResourceLimits limits{};
   };
 
   /// Returns whether to enter the entry, if it is a folder.
@@ -149,6 +157,17 @@ class SessionDriver {
 
   /// Stops the sandbox, and deletes it unless it is kept. A second call does nothing; any other call then fails.
   virtual void close() = 0;
+
+  /// The connections that were refused since the last call, each once.
+  virtual std::vector<Refusal> take_refusals() { return {}; }
+
+  /// Adds to the allowlist, until `close`. Called only if `Identity::egress` is an allowlist.
+  virtual void allow_host(const HostPort& /*target*/) {
+    throw SandboxError("this backend cannot add a host to the allowlist of a live sandbox");
+  }
+
+  /// Where the application reaches a port of the manifest. It holds until `close`, whether or not anything listens.
+  virtual PortAddress expose(std::uint16_t /*port*/) { throw SandboxError("this backend cannot expose a port"); }
 
   /// The first symlink among `path` and the folders that lead to it, past its first `known_bytes`, which name a grant
   /// or nothing. Override it where a call of `stat` is slow.

@@ -22,6 +22,14 @@ inline constexpr std::size_t path_bytes = 4095;      // Linux's PATH_MAX, less t
 inline constexpr std::size_t path_name_bytes = 255;  // Linux's NAME_MAX
 inline constexpr std::size_t path_depth = 256;
 inline constexpr std::size_t manifest_entries = 100'000;
+inline constexpr std::size_t manifest_users = 64;   // and as many groups
+inline constexpr std::size_t user_name_bytes = 32;  // as in useradd
+inline constexpr std::size_t exposed_ports = 64;
+
+inline constexpr std::size_t allowed_hosts = 4096;
+inline constexpr std::size_t host_name_bytes = 253;  // as in DNS
+inline constexpr std::uint64_t least_memory_bytes = 8 * mib;
+inline constexpr std::uint64_t most_processes = 4 * mib;  // Linux's PID_MAX_LIMIT
 
 // A tree is what a manifest copies, a diff compares, or a snapshot holds.
 inline constexpr std::uint64_t tree_entries = 2'000'000;

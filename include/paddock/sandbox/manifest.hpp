@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <filesystem>
 #include <string>
 #include <utility>
@@ -18,11 +19,21 @@ struct EnvironmentVariable {
   std::string value{};
 };
 
+struct User {
+  std::string name{};
+};
+
+struct ExposedPort {
+  std::uint16_t port = 0;
+};
+
 struct LocalDirOptions {
   std::string description{};
   std::optional<unsigned> permissions{};
   bool ephemeral = false;
   std::vector<std::string> exclude{};  ///< What not to copy, as lines of a .gitignore file.
+  std::string owner{};
+  std::string group{};
 };
 
 struct GitOptions {
@@ -30,6 +41,9 @@ struct GitOptions {
   std::string subpath{};  ///< If set, only this folder of the repository, and no `.git`.
   std::string description{};
   bool ephemeral = false;
+  std::optional<unsigned> permissions{};
+  std::string owner{};
+  std::string group{};
 };
 
 struct MountOptions {
@@ -58,14 +72,16 @@ inline Entry local_file(PathArgument path, std::filesystem::path host, EntryOpti
 inline Entry local_dir(PathArgument path, std::filesystem::path host, LocalDirOptions options = {}) {
   return {path.normal(),
           source::LocalDir{std::move(host), std::move(options.exclude)},
-          {std::move(options.description), options.permissions, options.ephemeral}};
+          {std::move(options.description), options.permissions, options.ephemeral, std::move(options.owner),
+           std::move(options.group)}};
 }
 
 /// A checkout of one commit. The host's git fetches it, with the host's credentials or those in `url`.
 inline Entry git_repo(PathArgument path, Secret url, GitOptions options = {}) {
   return {path.normal(),
           source::GitRepo{std::move(url), std::move(options.ref), std::move(options.subpath)},
-          {.description = std::move(options.description), .ephemeral = options.ephemeral}};
+          {std::move(options.description), options.permissions, options.ephemeral, std::move(options.owner),
+           std::move(options.group)}};
 }
 
 /// A host folder itself, read-only unless the options say otherwise.
@@ -80,8 +96,19 @@ inline PathGrant grant(std::filesystem::path path, GrantOptions options = {}) {
 
 inline EnvironmentVariable env(std::string name, std::string value) { return {std::move(name), std::move(value)}; }
 
+/// A user that entries can belong to, and that commands and agents can run as.
+inline User user(std::string name) { return {std::move(name)}; }
+
+inline Group group(std::string name, std::vector<std::string> users) { return {std::move(name), std::move(users)}; }
+
+/// Lets the application reach a server on this TCP port of the sandbox, at the address that `Session::port` gives.
+inline ExposedPort expose(std::uint16_t port) { return {port}; }
+
 namespace detail {
 
+inline void add_part(ManifestSpec& spec, User user) { spec.users.push_back(std::move(user.name)); }
+inline void add_part(ManifestSpec& spec, Group group) { spec.groups.push_back(std::move(group)); }
+inline void add_part(ManifestSpec& spec, ExposedPort exposed) { spec.ports.push_back(exposed.port); }
 inline void add_part(ManifestSpec& spec, Entry entry) { spec.entries.push_back(std::move(entry)); }
 inline void add_part(ManifestSpec& spec, PathGrant grant) { spec.grants.push_back(std::move(grant)); }
 inline void add_part(ManifestSpec& spec, EnvironmentVariable variable) {
@@ -98,10 +125,16 @@ inline void add_part(ManifestSpec& spec, std::vector<Entry> entries) {
 template <class Part>
 inline constexpr Feature part_needs =
     std::same_as<Part, MountEntry> || std::same_as<Part, PathGrant> ? Feature::mounts : Feature::none;
+template <>
+inline constexpr Feature part_needs<User> = Feature::users;
+template <>
+inline constexpr Feature part_needs<Group> = Feature::users;
+template <>
+inline constexpr Feature part_needs<ExposedPort> = Feature::ports;
 
 }  // namespace detail
 
-/// What a manifest is made of: entries (or a vector of them), grants, variables and path rules.
+/// What a manifest is made of: entries (or a vector of them), grants, variables, path rules, users, groups and ports.
 template <class Part>
 concept ManifestPart = requires(ManifestSpec& spec, Part part) { detail::add_part(spec, std::move(part)); };
 

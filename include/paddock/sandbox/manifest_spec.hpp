@@ -1,9 +1,11 @@
 #pragma once
 
+#include <cstdint>
 #include <filesystem>
 #include <map>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <variant>
 #include <vector>
 
@@ -52,6 +54,10 @@ struct EntryOptions {
   std::string description{};              ///< Shown to the model beside the path.
   std::optional<unsigned> permissions{};  ///< Mode bits, up to 0777, of the entry itself.
   bool ephemeral = false;                 ///< Left out of snapshots and diffs, and made afresh on restoring.
+  /// A user and a group of the manifest; by default, those of the entry around it. In a manifest with users, these and
+  /// `permissions` decide who may read and change the entry and all beneath it.
+  std::string owner{};
+  std::string group{};
 };
 
 /// One thing that a workspace starts with.
@@ -67,19 +73,32 @@ struct PathGrant {
   bool writable = false;
 };
 
+/// The user that every sandbox has. It owns the workspace, and runs whatever names no other.
+inline constexpr std::string_view default_user = "agent";
+
+struct Group {
+  std::string name{};
+  std::vector<std::string> users{};
+
+  bool operator==(const Group&) const = default;
+};
+
 /// What a workspace starts with, as plain data. `Manifest` lowers to it; a program can also build one from flags.
 struct ManifestSpec {
   std::vector<Entry> entries{};
   std::map<std::string, std::string> environment{};  ///< The values are never saved, hashed or described.
   std::vector<PathGrant> grants{};
   PathPolicy policy{};
+  std::vector<std::string> users{};  ///< Besides the default one.
+  std::vector<Group> groups{};
+  std::vector<std::uint16_t> ports{};  ///< TCP ports in the sandbox that the application may open.
 
   /// A copy with normal workspace paths, absolute host paths and each entry after those that hold it.
-  /// Throws PathError for a bad path, and UserError for entries that clash or a bad variable or mode.
+  /// Throws PathError for a bad path, and UserError for entries that clash or a bad variable, mode, user or port.
   /// It does not look at the host's files.
   [[nodiscard]] PADDOCK_INLINE ManifestSpec checked() const;
 
-  /// What a backend must offer: `mounts` for a mount or a grant.
+  /// What a backend must offer: `mounts` for a mount or a grant, `users` and `ports`.
   [[nodiscard]] PADDOCK_INLINE Feature needs() const;
 
   /// Whether a command can change the host's files, through a writable mount or grant.

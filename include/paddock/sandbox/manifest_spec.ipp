@@ -75,6 +75,69 @@ inline void check_entry_nesting(const std::vector<Entry>& sorted) {
   }
 }
 
+inline void check_account_name(std::string_view name, std::string_view kind) {
+  constexpr std::string_view first = "abcdefghijklmnopqrstuvwxyz_";
+  if (name.empty() || name.size() > limits::user_name_bytes || first.find(name[0]) == std::string_view::npos ||
+      name.find_first_not_of(concat({first, "0123456789-"})) != std::string_view::npos) {
+    throw UserError(concat({"the ", kind, " '", printable(abridge(name, 100)), "' needs a name of 1 to ",
+                            std::to_string(limits::user_name_bytes),
+                            " small letters, digits, '_' or '-' that starts with a letter or '_'"}));
+  }
+  if (name == "root" || name == "nobody" || name == "nogroup") {
+    throw UserError(concat({"the ", kind, " '", name, "' is the system's; choose another name"}));
+  }
+}
+
+template <class T>
+void sort_without_repeats(std::vector<T>& list) {
+  std::ranges::sort(list);
+  list.erase(std::unique(list.begin(), list.end()), list.end());
+}
+
+inline void check_users(ManifestSpec& spec) {
+  std::erase(spec.users, default_user);
+  sort_without_repeats(spec.users);
+  if (std::max(spec.users.size(), spec.groups.size()) > limits::manifest_users) {
+    throw UserError(
+        concat({"the manifest has more than ", std::to_string(limits::manifest_users), " users or groups"}));
+  }
+  for (const auto& user : spec.users) check_account_name(user, "user");
+  const auto is_user = [&](const std::string& name) {
+    return name == default_user || std::ranges::binary_search(spec.users, name);
+  };
+  const auto lacks = [](std::string_view kind, std::string_view name) {
+    return concat({"names the ", kind, " '", printable(abridge(name, 100)), "', which the manifest lacks"});
+  };
+  for (const Group& group : spec.groups) {
+    check_account_name(group.name, "group");
+    if (std::ranges::count(spec.groups, group.name, &Group::name) > 1) {
+      throw UserError(concat({"the group '", group.name, "' is there twice"}));
+    }
+    const auto stranger = std::ranges::find_if_not(group.users, is_user);
+    if (stranger != group.users.end())
+      throw UserError(concat({"the group '", group.name, "' ", lacks("user", *stranger)}));
+  }
+  for (const Entry& entry : spec.entries) {
+    const EntryOptions& options = entry.options;
+    if (!options.owner.empty() && !is_user(options.owner)) refuse_entry(entry, lacks("user", options.owner));
+    if (!options.group.empty() && std::ranges::count(spec.groups, options.group, &Group::name) == 0) {
+      refuse_entry(entry, lacks("group", options.group));
+    }
+    const unsigned mode = options.permissions.value_or(0);
+    if (!spec.users.empty() && ((mode | mode >> 3U) & ~(mode >> 6U) & 07U) != 0) {
+      refuse_entry(entry, "has permissions that give others more than its owner");
+    }
+  }
+}
+
+inline void check_ports(std::vector<std::uint16_t>& ports) {
+  sort_without_repeats(ports);
+  if (ports.size() > limits::exposed_ports) {
+    throw UserError(concat({"the manifest exposes more than ", std::to_string(limits::exposed_ports), " ports"}));
+  }
+  if (!ports.empty() && ports.front() == 0) throw UserError("an exposed port must be from 1 to 65535");
+}
+
 inline std::string entry_summary(const Entry& entry) {
   const auto* mount = std::get_if<source::Mount>(&entry.source);
   const auto* repo = std::get_if<source::GitRepo>(&entry.source);
@@ -99,6 +162,8 @@ PADDOCK_INLINE ManifestSpec ManifestSpec::checked() const {
   std::ranges::sort(spec.entries, {},
                     [](const Entry& entry) { return entry.path == "." ? "" : std::string_view(entry.path); });
   detail::check_entry_nesting(spec.entries);
+  detail::check_users(spec);
+  detail::check_ports(spec.ports);
   for (auto& grant : spec.grants) grant.path = detail::absolute_host_path(grant.path, "a grant");
   for (auto* subtrees : {&spec.policy.read_only, &spec.policy.denied}) {
     for (auto& subtree : *subtrees) subtree = normal_path(subtree);
@@ -117,7 +182,9 @@ PADDOCK_INLINE ManifestSpec ManifestSpec::checked() const {
 PADDOCK_INLINE Feature ManifestSpec::needs() const {
   const bool mounts = std::ranges::any_of(
       entries, [](const Entry& entry) { return std::holds_alternative<source::Mount>(entry.source); });
-  return mounts || !grants.empty() ? Feature::mounts : Feature::none;
+  const auto when = [](bool wanted, Feature feature) { return wanted ? feature : Feature::none; };
+  return when(mounts || !grants.empty(), Feature::mounts) | when(!users.empty() || !groups.empty(), Feature::users) |
+         when(!ports.empty(), Feature::ports);
 }
 
 PADDOCK_INLINE bool ManifestSpec::writes_to_host() const {
@@ -156,7 +223,14 @@ PADDOCK_INLINE std::string ManifestSpec::hash() const {
                    [&](const source::Mount& mount) { add({"mount", mount.host.native(), access(mount.writable)}); },
                },
                entry.source);
+    if (!options.owner.empty() || !options.group.empty()) add({"owned", options.owner, options.group});
   }
+  for (const auto& user : spec.users) add({"user", user});
+  for (const auto& group : spec.groups) {
+    add({"group", group.name});
+    for (const auto& user : group.users) add({"member", user});
+  }
+  for (const auto port : spec.ports) add({"port", std::to_string(port)});
   for (const auto& variable : spec.environment) add({"variable", variable.first});
   for (const auto& grant : spec.grants) add({"grant", grant.path.native(), access(grant.writable)});
   for (const auto& subtree : spec.policy.read_only) add({"read-only", subtree});
@@ -179,6 +253,9 @@ PADDOCK_INLINE std::string ManifestSpec::describe() const {
   }
   for (const auto& subtree : policy.read_only) text += detail::concat({"You cannot change ", printable(subtree), "\n"});
   for (const auto& subtree : policy.denied) text += detail::concat({"You cannot open ", printable(subtree), "\n"});
+  for (const auto port : ports) {
+    text += detail::concat({"The user can open a server that listens on port ", std::to_string(port), "\n"});
+  }
   return text;
 }
 

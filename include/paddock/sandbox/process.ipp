@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <bit>
 #include <condition_variable>
+#include <csignal>
 #include <mutex>
 #include <utility>
 
@@ -67,7 +68,19 @@ class OutputBuffer {
 
 class ProcessInbox final : public ProcessListener {
  public:
-  explicit ProcessInbox(std::size_t limit) : out_(limit), err_(limit) {}
+  ProcessInbox(const Command& command, const ResourceLimits& sandbox_limits)
+      : limits_(sandbox_limits),
+        capped_(limits_.wall_time && *limits_.wall_time <= command.timeout.value_or(*limits_.wall_time)),
+        out_(command.output_limit),
+        err_(command.output_limit) {}
+
+  /// Whether the sandbox's limit on wall time comes before the command's own time-out.
+  [[nodiscard]] bool capped() const { return capped_; }
+
+  void on_limit(Limit limit) override {
+    const std::lock_guard lock(mutex_);
+    limit_ = limit;
+  }
 
   void on_output(Stream stream, std::string_view bytes) override {
     const std::lock_guard lock(mutex_);
@@ -80,6 +93,9 @@ class ProcessInbox final : public ProcessListener {
       const std::lock_guard lock(mutex_);
       exit_code_ = code;
       timed_out_ = timed_out;
+      if (timed_out && capped_) limit_ = Limit::wall_time;
+      if (code == 128 + SIGXCPU && limits_.cpu_time) limit_ = Limit::cpu_time;
+      if (code == 128 + SIGXFSZ && limits_.file_bytes) limit_ = Limit::file_size;
     }
     changed_.notify_all();
   }
@@ -109,7 +125,11 @@ class ProcessInbox final : public ProcessListener {
       command.kill();
       throw Cancelled();
     }
-    return {.out = out_.take(ended), .err = err_.take(ended), .exit_code = exit_code_, .timed_out = timed_out_};
+    return {.out = out_.take(ended),
+            .err = err_.take(ended),
+            .exit_code = exit_code_,
+            .timed_out = timed_out_,
+            .limit = limit_};
   }
 
   [[nodiscard]] std::optional<int> exit_code() const {
@@ -118,6 +138,8 @@ class ProcessInbox final : public ProcessListener {
   }
 
  private:
+  const ResourceLimits limits_;
+  const bool capped_;
   mutable std::mutex mutex_;
   std::condition_variable_any changed_;
   OutputBuffer out_;
@@ -125,13 +147,18 @@ class ProcessInbox final : public ProcessListener {
   int readers_ = 0;
   std::optional<int> exit_code_;
   bool timed_out_ = false;
+  std::optional<Limit> limit_;
   std::exception_ptr failure_;
 };
 
 }  // namespace detail
 
 PADDOCK_INLINE Process::Process(SessionDriver& sandbox, const Command& command)
-    : inbox_(std::make_shared<detail::ProcessInbox>(command.output_limit)), driver_(sandbox.spawn(command, inbox_)) {}
+    : inbox_(std::make_shared<detail::ProcessInbox>(command, sandbox.identity().limits)) {
+  std::optional<Command> capped;
+  if (inbox_->capped()) capped.emplace(command).timeout = sandbox.identity().limits.wall_time;
+  driver_ = sandbox.spawn(capped ? *capped : command, inbox_);
+}
 
 PADDOCK_INLINE Process& Process::operator=(Process&& other) noexcept {
   Process taken(std::move(other));

@@ -38,8 +38,8 @@ class Session {
                                        const std::stop_token& stop = {});
 
   /// Opens a persisted sandbox, which stays persisted. Mounts, grants, environment and policy come from `manifest`
-  /// alone. If this process has it open with the same mounts, grants and policy, gives that session. Throws
-  /// SandboxGoneError, also if `state` is another backend's, or SandboxBusyError.
+  /// alone. If this process has it open with the same mounts, grants, policy, users and ports, gives that session.
+  /// Throws SandboxGoneError, also if `state` is another backend's, or SandboxBusyError.
   static PADDOCK_INLINE Session attach(const AnySandboxClient& client, const SessionState& state,
                                        const ManifestSpec& manifest = {}, const std::stop_token& stop = {});
 
@@ -54,8 +54,29 @@ class Session {
   /// The workspace, if it is a folder on this machine.
   [[nodiscard]] PADDOCK_INLINE const std::optional<std::filesystem::path>& host_path() const;
 
-  /// Whether a command's effects stay in the workspace: it is isolated, with no network, writable mount or grant.
+  /// Whether a command's effects stay in the workspace: it is isolated, with no network, exposed port, writable mount
+  /// or grant.
   [[nodiscard]] PADDOCK_INLINE bool contained() const;
+
+  /// The backend's, as they were given: `network` lacks what `allow_host` has added.
+  [[nodiscard]] PADDOCK_INLINE const Network& network() const;
+  [[nodiscard]] PADDOCK_INLINE const ResourceLimits& resource_limits() const;
+
+  /// Adds a host to this sandbox's allowlist, until it closes. Throws UserError if it has no allowlist.
+  PADDOCK_INLINE void allow_host(const HostPort& target) const;
+
+  /// The connections that the allowlist has refused since the last call. A run takes them after each tool call.
+  [[nodiscard]] PADDOCK_INLINE std::vector<Refusal> take_refusals() const;
+
+  /// Where the application reaches a server on a port that the manifest exposes. Throws UserError for another port.
+  [[nodiscard]] PADDOCK_INLINE PortAddress port(std::uint16_t exposed) const;
+
+  /// A view of the same sandbox whose commands and file calls are those of `name`. Throws UserError unless that is a
+  /// user of the manifest, or the default user, which an empty name means too.
+  [[nodiscard]] PADDOCK_INLINE Session as(std::string_view name) const;
+
+  /// Whose view this is.
+  [[nodiscard]] std::string_view user() const { return user_.empty() ? default_user : user_; }
 
   /// A view of the same sandbox whose relative paths and commands start in `folder`, which need not exist yet.
   [[nodiscard]] PADDOCK_INLINE Session in(std::string_view folder) const;
@@ -137,7 +158,7 @@ class Session {
   /// The backend's own interface, for work in bulk. It applies no policy.
   [[nodiscard]] PADDOCK_INLINE SessionDriver& driver() const;
 
-  /// Whether both are views of one sandbox that start in the same folder.
+  /// Whether both are views of one sandbox that start in the same folder, as the same user.
   bool operator==(const Session&) const = default;
 
  private:
@@ -149,6 +170,7 @@ class Session {
 
   std::shared_ptr<detail::SessionCore> core_;
   std::string cwd_ = ".";
+  std::string user_;  // empty for the default one
 };
 
 }  // namespace paddock

@@ -25,7 +25,10 @@ struct SessionCore {
         features(client.features()),
         manifest(std::move(spec)),
         driver(std::move(sandbox)),
-        paths(*driver, manifest) {}
+        paths(*driver, manifest) {
+    rights.try_emplace("", manifest, "");
+    for (const auto& user : manifest.users) rights.try_emplace(user, manifest, user);
+  }
 
   void drop(Locals& locals) {
     Locals dropped;  // outlives the lock, since a destructor may call the session
@@ -46,6 +49,7 @@ struct SessionCore {
   const ManifestSpec manifest;
   const std::unique_ptr<SessionDriver> driver;
   const SessionPaths paths;
+  std::map<std::string, Rights> rights;  // by user; never changed
 
   std::recursive_mutex closing;  // a hook may call close
   std::atomic<bool> closed = false;
@@ -84,7 +88,9 @@ inline auto manifest_reach(const ManifestSpec& manifest) {
     if (mount != nullptr) areas.emplace_back(entry.path, mount->host, mount->writable);
   }
   for (const auto& grant : manifest.grants) areas.emplace_back("", grant.path, grant.writable);
-  return std::pair(areas, manifest.policy);
+  std::map<std::string, std::map<std::string, Right, std::less<>>> rights{{"", Rights(manifest, "").changes()}};
+  for (const auto& user : manifest.users) rights[user] = Rights(manifest, user).changes();
+  return std::tuple(areas, manifest.policy, rights, manifest.ports);
 }
 
 inline ManifestSpec checked_for_backend(const ManifestSpec& manifest, const AnySandboxClient& client) {
@@ -165,7 +171,8 @@ PADDOCK_INLINE Session Session::attach(const AnySandboxClient& client, const Ses
   ManifestSpec checked = detail::checked_for_backend(manifest, client);
   if (auto open = detail::OpenSessions::find(state); open && !open->closed) {
     if (detail::manifest_reach(open->manifest) == detail::manifest_reach(checked)) return Session(std::move(open));
-    throw SandboxBusyError("the sandbox " + state.id + " is open with other mounts, grants or policy; close it first");
+    throw SandboxBusyError("the sandbox " + state.id +
+                           " is open with other mounts, grants or policy, or other users or ports; close it first");
   }
   auto driver = client.attach(state.id, checked, stop);
   Session session = adopt(client, std::move(driver), std::move(checked));
@@ -185,7 +192,36 @@ PADDOCK_INLINE const std::optional<std::filesystem::path>& Session::host_path() 
 }
 
 PADDOCK_INLINE bool Session::contained() const {
-  return has(features(), Feature::isolation) && !core_->driver->identity().network && !manifest().writes_to_host();
+  const bool networked =
+      core_->driver->identity().network || network().mode() != Network::Mode::none || !manifest().ports.empty();
+  return has(features(), Feature::isolation) && !networked && !manifest().writes_to_host();
+}
+
+PADDOCK_INLINE const Network& Session::network() const { return core_->driver->identity().egress; }
+PADDOCK_INLINE const ResourceLimits& Session::resource_limits() const { return core_->driver->identity().limits; }
+PADDOCK_INLINE std::vector<Refusal> Session::take_refusals() const { return core_->driver->take_refusals(); }
+
+PADDOCK_INLINE void Session::allow_host(const HostPort& target) const {
+  if (network().mode() != Network::Mode::allowlist) {
+    throw UserError("the sandbox has no allowlist to add a host to; give its backend Network::allow or Network::ask");
+  }
+  const auto usual = HostPort::parse(target.text());
+  if (!usual) throw UserError("'" + printable(detail::abridge(target.text(), 100)) + "' is not a host with a port");
+  driver().allow_host(*usual);
+}
+
+PADDOCK_INLINE PortAddress Session::port(std::uint16_t exposed) const {
+  if (!std::ranges::binary_search(manifest().ports, exposed)) {
+    throw UserError("the manifest does not expose the port " + std::to_string(exposed));
+  }
+  return driver().expose(exposed);
+}
+
+PADDOCK_INLINE Session Session::as(std::string_view name) const {
+  Session view = *this;
+  view.user_ = name == default_user ? "" : name;
+  if (core_->rights.contains(view.user_)) return view;
+  throw UserError("the sandbox's manifest has no user '" + printable(detail::abridge(name, 100)) + "'");
 }
 
 PADDOCK_INLINE SessionDriver& Session::driver() const {
@@ -201,10 +237,15 @@ PADDOCK_INLINE Session Session::in(std::string_view folder) const {
 
 PADDOCK_INLINE std::string Session::resolve(std::string_view path, Access access, Symlinks last) const {
   (void)driver();
-  return core_->paths.resolve(cwd_, path, access, last);
+  return core_->paths.resolve(cwd_, path, access, last, core_->rights.at(user_));
 }
 
 PADDOCK_INLINE Process Session::spawn(Command command) const {
+  if (!command.user.empty()) {
+    const Session view = as(std::exchange(command.user, {}));
+    return view.spawn(std::move(command));
+  }
+  command.user = user_;
   command.env.insert(manifest().environment.begin(), manifest().environment.end());
   detail::check_command(command);
   if (command.terminal) command.interactive = command.merge_output = true;
@@ -252,6 +293,10 @@ PADDOCK_INLINE void Session::write(std::string_view path, std::string_view bytes
       .path = resolve(path, Access::write), .mode = mode, .size = bytes.size(), .content = [&](const ByteSink& sink) {
         sink(bytes);
       }};
+  if (bytes.size() > resource_limits().file_bytes.value_or(bytes.size())) {
+    throw SandboxError(detail::concat({"cannot write '", printable(file.path), "': the sandbox has a limit of ",
+                                       resource_limits().describe(Limit::file_size)}));
+  }
   // Replacing needs only the folder's permission, but a command could not write here.
   if (const auto old = driver().stat(file.path); old && (old->mode & owner_writes) == 0) {
     detail::throw_file_error("write", file.path, EACCES);
@@ -315,7 +360,10 @@ PADDOCK_INLINE void Session::copy_out(std::string_view path, const std::filesyst
   std::vector<std::string> files;
   driver().walk(top->path, [&](const FileInfo& info) {
     using Kind = NewEntry::Kind;
-    if (!info.path.starts_with('/') && !policy.can_read(info.path)) return false;
+    if (!info.path.starts_with('/') &&
+        (!policy.can_read(info.path) || core_->rights.at(user_).at(info.path) == detail::Right::none)) {
+      return false;
+    }
     if (info.unlistable) detail::throw_file_error("list", info.path, EACCES);
     if (info.kind == FileKind::file) {
       files.push_back(info.path);

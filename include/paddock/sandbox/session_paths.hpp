@@ -9,6 +9,7 @@
 #include <paddock/core/config.hpp>
 #include <paddock/sandbox/driver.hpp>
 #include <paddock/sandbox/manifest_spec.hpp>
+#include <paddock/sandbox/permissions.hpp>
 
 namespace paddock {
 
@@ -31,9 +32,10 @@ class SessionPaths {
  public:
   PADDOCK_INLINE SessionPaths(SessionDriver& driver, const ManifestSpec& manifest);
 
-  /// `path` starts at `cwd`, itself a driver's path. Throws PathError unless `access` is allowed where it leads.
+  /// `path` starts at `cwd`, itself a driver's path. Throws PathError unless the policy and `rights` allow `access`
+  /// where it leads.
   [[nodiscard]] PADDOCK_INLINE std::string resolve(std::string_view cwd, std::string_view path, Access access,
-                                                   Symlinks last) const;
+                                                   Symlinks last, const Rights& rights) const;
 
   /// As `resolve`, by names alone.
   [[nodiscard]] PADDOCK_INLINE std::string join(std::string_view cwd, std::string_view path) const;

@@ -120,12 +120,14 @@ PADDOCK_INLINE void SessionPaths::check_mounts(const std::string& path, Access a
 }
 
 PADDOCK_INLINE std::string SessionPaths::resolve(std::string_view cwd, std::string_view path, Access access,
-                                                 Symlinks last) const {
+                                                 Symlinks last, const Rights& rights) const {
   Trail trail = follow(cwd, path, last);
   const Protection protected_now = protection();
   const PathPolicy rules = policy(protected_now);
   for (const auto& link : trail.links) {
-    if (!link.starts_with('/')) rules.check_read(link);
+    if (link.starts_with('/')) continue;
+    rules.check_read(link);
+    rights.check_read(link);
   }
   if (!trail.end) {
     const std::string_view how = trail.links.empty() ? "is" : "leads through a symbolic link to a place";
@@ -144,12 +146,15 @@ PADDOCK_INLINE std::string SessionPaths::resolve(std::string_view cwd, std::stri
   }
 
   rules.check_read(end);
+  rights.check_read(end);
   if (access == Access::read) return end;
   rules.check_write(end);
+  rights.check_write(end);
   check_mounts(end, access);
   if (access == Access::remove) {
     if (end == ".") refuse_path(path, "cannot be removed: it is the workspace's root");
     rules.check_remove(end);
+    rights.check_remove(end);
     for (const auto& link : protected_now.links) {
       if (is_within(link, end)) refuse_path(path, "cannot be removed: a protected path leads through it");
     }

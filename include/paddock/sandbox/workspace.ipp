@@ -2,6 +2,8 @@
 
 #include <paddock/sandbox/workspace.hpp>
 
+#include <algorithm>
+
 #include <paddock/sandbox/folder_store.hpp>
 #include <paddock/sandbox/git_patch.hpp>
 #include <paddock/sandbox/ignore.hpp>
@@ -102,6 +104,10 @@ PADDOCK_INLINE Session open_sandbox(const AnySandboxClient& client, const Manife
 }
 
 PADDOCK_INLINE void add_entries(const Session& session, std::vector<Entry> entries, const TransferOptions& options) {
+  if (std::ranges::any_of(entries,
+                          [](const Entry& e) { return !e.options.owner.empty() || !e.options.group.empty(); })) {
+    throw UserError("an entry with an owner or a group cannot be added to a live sandbox; put it in the manifest");
+  }
   const ManifestSpec more = ManifestSpec{.entries = std::move(entries)}.checked();
   if (more.needs() != Feature::none)
     throw UserError("a mount cannot be added to a live sandbox; put it in the manifest");

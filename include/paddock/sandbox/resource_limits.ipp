@@ -1,0 +1,47 @@
+#pragma once
+
+#include <paddock/sandbox/resource_limits.hpp>
+
+#include <paddock/core/error.hpp>
+#include <paddock/sandbox/limits.hpp>
+
+namespace paddock {
+namespace detail {
+
+inline std::string spell_bytes(std::uint64_t bytes) {
+  return bytes % limits::mib == 0 ? std::to_string(bytes / limits::mib) + " MiB" : std::to_string(bytes) + " bytes";
+}
+
+inline std::string spell_time(Duration time) {
+  return time.count() % 1000 == 0 ? std::to_string(time.count() / 1000) + " s" : std::to_string(time.count()) + " ms";
+}
+
+}  // namespace detail
+
+PADDOCK_INLINE void ResourceLimits::check() const {
+  if (memory_bytes && *memory_bytes < limits::least_memory_bytes) {
+    throw UserError("the limit on memory counts bytes, and must be at least " +
+                    detail::spell_bytes(limits::least_memory_bytes));
+  }
+  if (processes && (*processes == 0 || *processes > limits::most_processes)) {
+    throw UserError("the limit on processes must be from 1 to " + std::to_string(limits::most_processes));
+  }
+  for (const auto& time : {cpu_time, wall_time}) {
+    if (time && (*time <= Duration::zero() || *time > detail::longest_wait)) {
+      throw UserError("a limit on time must be positive, and at most ten years");
+    }
+  }
+}
+
+PADDOCK_INLINE std::string ResourceLimits::describe(Limit limit) const {
+  if (limit == Limit::memory && memory_bytes) return detail::spell_bytes(*memory_bytes) + " of memory";
+  if (limit == Limit::processes && processes) return std::to_string(*processes) + " processes and threads";
+  if (limit == Limit::cpu_time && cpu_time) {
+    return detail::spell_time(std::chrono::ceil<std::chrono::seconds>(*cpu_time)) + " of CPU time for a process";
+  }
+  if (limit == Limit::file_size && file_bytes) return detail::spell_bytes(*file_bytes) + " for the size of a file";
+  if (limit == Limit::wall_time && wall_time) return detail::spell_time(*wall_time) + " of wall time for a command";
+  return {};
+}
+
+}  // namespace paddock
