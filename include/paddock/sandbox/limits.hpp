@@ -37,6 +37,7 @@ inline constexpr std::uint64_t tree_bytes = std::uint64_t{64} * 1024 * mib;
 inline constexpr std::uint64_t tree_path_bytes = 512 * mib;
 inline constexpr std::uint64_t tree_listing_bytes = 1024 * mib;  // above what the three limits before it allow
 inline constexpr std::size_t stored_object_bytes = 16 * mib;
+inline constexpr std::size_t stored_blob_bytes = 256 * mib;
 
 inline constexpr std::size_t ignore_file_bytes = 256 * kib;
 inline constexpr std::size_t diff_file_bytes = 64 * mib;

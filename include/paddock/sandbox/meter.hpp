@@ -49,33 +49,39 @@ class Meter {
   Clock::time_point reported_ = Clock::now();
 };
 
-/// Calls `work(begin, end)` over `[0, count)`: once, or if `parallel` in batches on a few threads. Rethrows the first
-/// failure, once all threads have ended.
-inline void for_batches(std::size_t count, bool parallel, const std::function<void(std::size_t, std::size_t)>& work) {
-  constexpr std::size_t batch = 128;
-  constexpr unsigned most_threads = 4;
+/// Calls `work` with each of `[0, count)`, on several threads. The default number suits work that waits for a server.
+/// Rethrows the first failure, once all threads have ended.
+inline void for_each_at_once(std::size_t count, const std::function<void(std::size_t)>& work,
+                             std::size_t most_threads = 16) {
   if (count == 0) return;
-  if (!parallel || count <= batch) return work(0, count);
-
   std::atomic<std::size_t> next{0};
   std::atomic_flag failed;
   std::exception_ptr failure;
   const auto drain = [&] {
     try {
-      for (auto begin = next.fetch_add(batch); begin < count; begin = next.fetch_add(batch)) {
-        work(begin, std::min(begin + batch, count));
-      }
+      for (auto index = next++; index < count; index = next++) work(index);
     } catch (...) {
       next = count;
       if (!failed.test_and_set()) failure = std::current_exception();
     }
   };
   {
-    std::vector<std::jthread> threads(std::clamp(std::thread::hardware_concurrency(), 1U, most_threads) - 1);
+    std::vector<std::jthread> threads(std::min(count, most_threads) - 1);
     for (auto& thread : threads) thread = std::jthread(drain);
     drain();
   }
   if (failure) std::rethrow_exception(failure);
+}
+
+/// Calls `work(begin, end)` over `[0, count)`: once, or if `parallel` in batches on a few threads.
+inline void for_batches(std::size_t count, bool parallel, const std::function<void(std::size_t, std::size_t)>& work) {
+  constexpr std::size_t batch = 128;
+  constexpr unsigned most_threads = 4;
+  if (count == 0) return;
+  if (!parallel || count <= batch) return work(0, count);
+  for_each_at_once((count + batch - 1) / batch,
+                   [&](std::size_t index) { work(index * batch, std::min((index + 1) * batch, count)); },
+                   std::clamp(std::thread::hardware_concurrency(), 1U, most_threads));
 }
 
 }  // namespace paddock::detail

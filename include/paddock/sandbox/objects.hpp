@@ -53,6 +53,11 @@ class ObjectStore {
   /// Removes all other objects, and joins small packs. The caller holds the store's exclusive lock, and has reloaded.
   PADDOCK_INLINE void keep_only(const DigestSet& live, const std::stop_token& stop);
 
+  /// An object as it is stored, and back. `decode` gives nothing unless the result has the digest.
+  [[nodiscard]] PADDOCK_INLINE std::string encode(const Digest& digest, std::string_view bytes) const;
+  [[nodiscard]] PADDOCK_INLINE std::optional<std::string> decode(const Digest& digest, std::string stored,
+                                                                 std::size_t max_bytes) const;
+
  private:
   friend class ObjectWriter;
 
@@ -62,13 +67,11 @@ class ObjectStore {
     std::uint32_t size = 0;
   };
 
-  [[nodiscard]] PADDOCK_INLINE std::string encode(const Digest& digest, std::string_view bytes) const;
-  [[nodiscard]] PADDOCK_INLINE std::optional<std::string> decode(const Digest& digest, std::string stored) const;
+  [[nodiscard]] PADDOCK_INLINE std::string read_index(const SnapshotStore::Blob& pack) const;
   [[nodiscard]] PADDOCK_INLINE std::optional<std::string> try_get(const Digest& digest);
   PADDOCK_INLINE std::string put_pack(std::string& objects, std::string_view index);
 
   // These need `mutex_`.
-  [[nodiscard]] PADDOCK_INLINE std::string read_index(const SnapshotStore::Blob& pack);
   PADDOCK_INLINE void add_pack(const SnapshotStore::Blob& pack, std::string_view index);
   PADDOCK_INLINE void load_new_packs(bool may_write);
 

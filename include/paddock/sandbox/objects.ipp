@@ -9,6 +9,7 @@
 #include <paddock/sandbox/envelope.hpp>
 #include <paddock/sandbox/error.hpp>
 #include <paddock/sandbox/limits.hpp>
+#include <paddock/sandbox/meter.hpp>
 
 namespace paddock::detail {
 namespace pack {
@@ -20,6 +21,9 @@ inline constexpr std::size_t target_bytes = 8 * limits::mib;
 inline constexpr std::size_t largest_index_bytes = 256 * limits::mib;
 inline constexpr std::size_t length_bytes = 4;
 inline constexpr std::size_t row_bytes = digest_bytes + length_bytes;
+
+/// Stands for the size of a pack whose index could not be read. It is tried again, since another writer may mend it.
+inline constexpr std::uint64_t unreadable = 0;
 
 // The last byte of a stored object.
 inline constexpr char plain = 0;
@@ -46,7 +50,8 @@ PADDOCK_INLINE std::string ObjectStore::encode(const Digest& digest, std::string
   return key_ ? seal(*key_, stored, digest.view()) : stored;
 }
 
-PADDOCK_INLINE std::optional<std::string> ObjectStore::decode(const Digest& digest, std::string stored) const {
+PADDOCK_INLINE std::optional<std::string> ObjectStore::decode(const Digest& digest, std::string stored,
+                                                              std::size_t max_bytes) const {
   auto bytes = key_ ? unseal(*key_, stored, digest.view()) : std::move(stored);
   if (!bytes || bytes->empty()) return std::nullopt;
   const char coding = bytes->back();
@@ -55,21 +60,26 @@ PADDOCK_INLINE std::optional<std::string> ObjectStore::decode(const Digest& dige
     if (compression_.decompress == nullptr) {
       throw StoreError(concat({blobs_->location(), " is compressed; open it with .compression = paddock::zstd"}));
     }
-    bytes = compression_.decompress(*bytes, limits::stored_object_bytes);
+    bytes = compression_.decompress(*bytes, max_bytes);
   }
   const bool intact = bytes && (coding == pack::plain || coding == pack::zstd_frame) && sha256(*bytes) == digest;
   return intact ? std::move(bytes) : std::nullopt;
 }
 
-PADDOCK_INLINE std::string ObjectStore::read_index(const SnapshotStore::Blob& pack) {
+PADDOCK_INLINE std::string ObjectStore::read_index(const SnapshotStore::Blob& pack) const {
   const auto read_back = [&](std::uint64_t from_end, std::uint64_t size) {
     const bool fits = from_end <= pack.size && size <= pack::largest_index_bytes;
     auto bytes = fits ? blobs_->get(pack.name, pack.size - from_end, size) : std::nullopt;
     if (!bytes || bytes->size() != size) throw DamagedStoreError(pack.name + " is cut short or altered");
     return std::move(*bytes);
   };
-  const std::uint64_t size = pack::length_at(read_back(pack::length_bytes, pack::length_bytes));
-  return Envelope{pack::index_magic, key_}.unwrap(read_back(size + pack::length_bytes, size), pack.name);
+  // Most indexes fit in the first read.
+  const auto guess = std::clamp<std::uint64_t>(pack.size, pack::length_bytes, 16 * limits::kib);
+  std::string end = read_back(guess, guess);
+  const std::uint64_t size = pack::length_at(std::string_view(end).substr(guess - pack::length_bytes));
+  const std::uint64_t from_end = size + pack::length_bytes;
+  end = from_end <= guess ? end.substr(guess - from_end, size) : read_back(from_end, size);
+  return Envelope{pack::index_magic, key_}.unwrap(end, pack.name);
 }
 
 PADDOCK_INLINE void ObjectStore::add_pack(const SnapshotStore::Blob& pack, std::string_view index) {
@@ -85,8 +95,10 @@ PADDOCK_INLINE void ObjectStore::load_new_packs(bool may_write) {
   constexpr std::size_t most_uncatalogued = 128;
   const Envelope envelope{pack::catalogue_magic, key_};
   auto packs = blobs_->list(pack::prefix);
-  std::erase_if(
-      packs, [&](const auto& blob) { return packs_.contains(blob.name) || !is_digest_name(blob.name, pack::prefix); });
+  std::erase_if(packs, [&](const auto& blob) {
+    const auto known = packs_.find(blob.name);
+    return (known != packs_.end() && known->second != pack::unreadable) || !is_digest_name(blob.name, pack::prefix);
+  });
 
   // The catalogue only saves reads, so one that is missing, stale or damaged does no harm.
   std::string catalogue;
@@ -99,18 +111,27 @@ PADDOCK_INLINE void ObjectStore::load_new_packs(bool may_write) {
   const auto is_uncatalogued = [&](const auto& blob) { return !catalogued.contains(blob.name); };
   const bool rewrites = may_write && std::cmp_greater(std::ranges::count_if(packs, is_uncatalogued), most_uncatalogued);
 
-  protobuf::Writer rewritten;
-  for (const auto& blob : packs) {
+  constexpr std::size_t packs_per_thread = 4;
+  std::vector<std::optional<std::string>> indexes(packs.size());
+  std::mutex fault_mutex;
+  const auto load = [&](std::size_t at) {
     try {
-      const auto row = catalogued.find(blob.name);
-      const bool known = row != catalogued.end() && row->second.number(2) == blob.size;
-      const std::string index = known ? std::string(row->second.bytes(3)) : read_index(blob);
-      add_pack(blob, index);
-      if (rewrites) rewritten.message(1, protobuf::Writer().bytes(1, blob.name).varint(2, blob.size).bytes(3, index));
+      const auto row = catalogued.find(packs[at].name);
+      const bool known = row != catalogued.end() && row->second.number(2) == packs[at].size;
+      indexes[at] = known ? std::string(row->second.bytes(3)) : read_index(packs[at]);
     } catch (const DamagedStoreError& error) {
+      const std::lock_guard lock(fault_mutex);
       last_fault_ = error.what();  // only the snapshots that need this pack are lost
-      add_pack(blob, "");
     }
+  };
+  for_each_at_once(packs.size(), load, std::clamp<std::size_t>(packs.size() / packs_per_thread, 1, 16));
+
+  protobuf::Writer rewritten;
+  for (std::size_t at = 0; at < packs.size(); ++at) {
+    const auto& [name, size] = packs[at];
+    const auto index = std::exchange(indexes[at], std::nullopt);
+    add_pack({name, index ? size : pack::unreadable}, index.value_or(""));
+    if (rewrites && index) rewritten.message(1, protobuf::Writer().bytes(1, name).varint(2, size).bytes(3, *index));
   }
   if (rewrites) ignoring_errors([&] { blobs_->put("catalogue", envelope.wrap(rewritten.str())); });
 }
@@ -139,7 +160,8 @@ PADDOCK_INLINE std::optional<std::string> ObjectStore::try_get(const Digest& dig
 
     auto stored = blobs_->get(name, place.offset, place.size);
     const bool exists = stored.has_value();
-    if (auto bytes = exists ? decode(digest, std::move(*stored)) : std::nullopt) return bytes;
+    if (auto bytes = exists ? decode(digest, std::move(*stored), limits::stored_object_bytes) : std::nullopt)
+      return bytes;
 
     // Forgetting this copy lets another be tried, and makes the next snapshot store a good one.
     const std::lock_guard writing(mutex_);

@@ -45,6 +45,9 @@ class Repository {
   /// `id` may be abbreviated.
   [[nodiscard]] PADDOCK_INLINE SnapshotRecord load(std::string_view id) const;
 
+  PADDOCK_INLINE Snapshot put_blob(std::string_view bytes, const std::stop_token& stop);
+  [[nodiscard]] PADDOCK_INLINE std::string get_blob(std::string_view id) const;
+
   [[nodiscard]] PADDOCK_INLINE std::vector<SnapshotInfo> list() const;
   PADDOCK_INLINE GarbageReport collect_garbage(const std::function<std::set<std::string>()>& keep,
                                                const std::stop_token& stop);

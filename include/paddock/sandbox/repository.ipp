@@ -3,6 +3,7 @@
 #include <paddock/sandbox/repository.hpp>
 
 #include <paddock/core/json.hpp>
+#include <paddock/core/stop.hpp>
 #include <paddock/sandbox/envelope.hpp>
 #include <paddock/sandbox/limits.hpp>
 
@@ -11,6 +12,8 @@ namespace stored_snapshot {
 
 inline constexpr std::string_view prefix = "snapshot-";
 inline constexpr std::string_view magic = "PDKSNAP";
+inline constexpr std::string_view blob_prefix = "blob-";
+inline constexpr std::string_view blob_magic = "PDKBLOB";
 inline constexpr std::string_view store_format = "paddock-snapshots";
 inline constexpr std::uint64_t store_version = 1;
 inline constexpr std::size_t shortest_id = 6;
@@ -51,8 +54,16 @@ PADDOCK_INLINE Repository::Repository(std::shared_ptr<SnapshotStore> store, cons
 PADDOCK_INLINE std::string Repository::read_or_write_format(const Secret& key) const {
   const auto read_format = [&] { return store_->get("format", 0, limits::mib); };
   if (auto format = read_format()) return std::move(*format);
-  const auto lock = store_->lock(SnapshotStore::Sharing::exclusive, {});
-  if (auto format = read_format()) return std::move(*format);
+  // Whoever sets the store up first goes on to use it, and may keep the lock from this process for long.
+  std::optional<SnapshotStore::Hold> lock;
+  while (!lock) {
+    try {
+      lock = store_->lock(SnapshotStore::Sharing::exclusive, StopScope({}, Duration(200)).token());
+    } catch (const Cancelled&) {
+      lock.reset();
+    }
+    if (auto format = read_format()) return std::move(*format);
+  }
   if (!ids("").empty()) throw DamagedStoreError(concat({store_->location(), " has snapshots, but lacks its 'format'"}));
 
   Json format{{"format", stored_snapshot::store_format}, {"version", stored_snapshot::store_version}};
@@ -162,6 +173,36 @@ PADDOCK_INLINE SnapshotRecord Repository::load(std::string_view id) const {
                                       shown, " in ", store_->location()}));
 }
 
+PADDOCK_INLINE Snapshot Repository::put_blob(std::string_view bytes, const std::stop_token& stop) {
+  if (bytes.size() > limits::stored_blob_bytes) {
+    throw StoreError(
+        concat({"a blob is larger than the limit of ", std::to_string(limits::stored_blob_bytes), " bytes"}));
+  }
+  const Digest digest = sha256(bytes);
+  std::string id = id_of(digest.view());
+  const std::string stored =
+      Envelope{stored_snapshot::blob_magic, data_key_}.wrap(concat({digest.view(), objects_->encode(digest, bytes)}));
+  const auto lock = store_->lock(SnapshotStore::Sharing::shared, stop);
+  store_->put(concat({stored_snapshot::blob_prefix, id}), stored);
+  auto pin = store_->pin(id);
+  return {.id = std::move(id), .new_bytes = stored.size(), .pin = std::move(pin)};
+}
+
+PADDOCK_INLINE std::string Repository::get_blob(std::string_view id) const {
+  const std::string name = concat({stored_snapshot::blob_prefix, id});
+  const auto stored =
+      is_digest_name(id, "") ? store_->get(name, 0, limits::stored_blob_bytes + limits::kib) : std::nullopt;
+  if (!stored) {
+    throw SnapshotNotFoundError(
+        concat({"there is no blob '", printable(abridge(id, 100)), "' in ", store_->location()}));
+  }
+  std::string body = Envelope{stored_snapshot::blob_magic, data_key_}.unwrap(*stored, name);
+  const Digest digest = digest_at(body);
+  auto bytes = objects_->decode(digest, std::move(body.erase(0, digest_bytes)), limits::stored_blob_bytes);
+  if (!bytes || id_of(digest.view()) != id) throw DamagedStoreError(name + " is altered");
+  return std::move(*bytes);
+}
+
 PADDOCK_INLINE std::vector<SnapshotInfo> Repository::list() const {
   std::vector<SnapshotInfo> snapshots;
   for (const auto& id : ids("")) {
@@ -170,6 +211,8 @@ PADDOCK_INLINE std::vector<SnapshotInfo> Repository::list() const {
       snapshots.push_back({.id = id, .taken = taken, .files = record.files, .bytes = record.bytes});
     } catch (const SnapshotNotFoundError&) {
       continue;  // collected meanwhile
+    } catch (const StoreUnavailableError&) {
+      throw;
     } catch (const StoreError& error) {
       snapshots.push_back({.id = id, .error = error.what()});
     }
@@ -205,6 +248,11 @@ PADDOCK_INLINE GarbageReport Repository::collect_garbage(const std::function<std
   std::vector<std::string> kept;
   std::vector<std::string> unpinned;
   for (auto& id : ids("")) (store_->pinned(id) ? kept : unpinned).push_back(std::move(id));
+  std::vector<std::string> blobs;
+  for (const auto& blob : store_->list(stored_snapshot::blob_prefix)) {
+    std::string id = blob.name.substr(stored_snapshot::blob_prefix.size());
+    if (is_digest_name(id, "") && !store_->pinned(id)) blobs.push_back(std::move(id));
+  }
   const std::set<std::string> wanted = keep();
   const auto is_wanted = [&](std::string id) {
     while (id.size() > stored_snapshot::shortest_id && !wanted.contains(id)) id.pop_back();
@@ -218,6 +266,9 @@ PADDOCK_INLINE GarbageReport Repository::collect_garbage(const std::function<std
   const DigestSet live = objects_of(kept, stop);
   std::vector<std::string> names{"generation"};
   for (const auto& id : report.removed) names.push_back(concat({stored_snapshot::prefix, id}));
+  for (const auto& id : blobs) {
+    if (!is_wanted(id)) names.push_back(concat({stored_snapshot::blob_prefix, id}));
+  }
   store_->remove(names);
   store_->remove_drafts();
   objects_->keep_only(live, stop);

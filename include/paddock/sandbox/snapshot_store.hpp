@@ -24,6 +24,11 @@ struct DamagedStoreError : StoreError {
   using StoreError::StoreError;
 };
 
+/// A remote store cannot be reached, or is too busy. Unlike other StoreErrors, it may pass: the call can be repeated.
+struct StoreUnavailableError : StoreError {
+  using StoreError::StoreError;
+};
+
 /// Where snapshots are kept: named blobs, and locks. `Snapshots` does the hashing, packing and encryption.
 /// Many threads and processes may use one store at once. A name holds only lower-case letters, digits and `-`.
 /// Failures are StoreErrors.

@@ -77,6 +77,13 @@ class Snapshots {
   /// Reads all of a snapshot, and throws if any of it is damaged.
   PADDOCK_INLINE void verify(std::string_view id, const TransferOptions& options = {}) const;
 
+  /// Stores bytes beside the snapshots, compressed and encrypted like them, under an id that their content fixes.
+  /// Garbage collection treats that id as it does a snapshot's.
+  PADDOCK_INLINE Snapshot put_blob(std::string_view bytes, const std::stop_token& stop = {}) const;
+
+  /// `id` is whole.
+  [[nodiscard]] PADDOCK_INLINE std::string get_blob(std::string_view id) const;
+
   /// Newest first.
   [[nodiscard]] PADDOCK_INLINE std::vector<SnapshotInfo> list() const;
 

@@ -257,6 +257,12 @@ PADDOCK_INLINE void Snapshots::verify(std::string_view id, const TransferOptions
   detail::read_files(reader.load(id).tree, reader.contents, {}, options);
 }
 
+PADDOCK_INLINE Snapshot Snapshots::put_blob(std::string_view bytes, const std::stop_token& stop) const {
+  return discards() ? Snapshot{} : repository_->put_blob(bytes, stop);
+}
+
+PADDOCK_INLINE std::string Snapshots::get_blob(std::string_view id) const { return repository_->get_blob(id); }
+
 PADDOCK_INLINE std::vector<SnapshotInfo> Snapshots::list() const { return repository_->list(); }
 
 PADDOCK_INLINE GarbageReport Snapshots::collect_garbage(const std::function<std::set<std::string>()>& keep,

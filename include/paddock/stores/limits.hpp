@@ -10,4 +10,10 @@ inline constexpr std::size_t conversation_id_bytes = 512;
 inline constexpr std::size_t stored_item_bytes = 64 * mib;
 inline constexpr std::size_t shortest_conversation_key_bytes = 32;
 
+inline constexpr std::size_t bucket_name_bytes = 255;
+inline constexpr std::size_t bucket_prefix_bytes = 900;  // with the longest name of a blob, within S3's 1,024
+inline constexpr std::size_t bucket_objects = 10'000'000;
+inline constexpr std::size_t cached_pack_bytes = 10 * mib;
+inline constexpr std::size_t pack_cache_bytes = 64 * mib;
+
 }  // namespace paddock::limits

@@ -1,0 +1,16 @@
+#pragma once
+
+#include <paddock/sandbox/snapshots.hpp>
+#include <paddock/stores/s3_store.hpp>
+#include <paddock/stores/zstd.hpp>
+
+// Needs the CMake component `zstd`.
+namespace paddock {
+
+/// Compressed snapshots in a bucket. It reads the store's format at once, so wrong credentials show here.
+inline Snapshots s3_snapshots(const S3Bucket& bucket, SnapshotOptions options = {}, const S3StoreOptions& store = {}) {
+  if (options.compression.compress == nullptr) options.compression = zstd;
+  return Snapshots(s3_store(bucket, store), options);
+}
+
+}  // namespace paddock
