@@ -7,7 +7,7 @@ cd "$(dirname "${BASH_SOURCE[0]}")/.."
 apt_packages=(
   g++-12 clang-19 clang-format-19 clang-tidy-19 libclang-rt-19-dev llvm-19 cmake make git libssl-dev
   libprotozero-dev libgrpc-dev
-  bubblewrap chromium redis-server tinyproxy-bin
+  bubblewrap chromium redis-server tinyproxy-bin openssl
 )
 # Each is `PROGRAM PACKAGE...`, and gets a conda-forge environment of its own.
 conda_services=(
@@ -17,6 +17,7 @@ conda_services=(
   "temporal temporalio-cli"
 )
 npm_packages=(
+  ws@8.23.4 @openai/agents-realtime@0.20.0 zod@4.6.7
 )
 conda_services_of_long_tests=(
   "mlflow mlflow>=3.6"
