@@ -8,6 +8,7 @@
 #include <utility>
 
 #include <paddock/run/driver.hpp>
+#include <paddock/run/live.hpp>
 
 namespace paddock::detail {
 
@@ -125,6 +126,18 @@ PADDOCK_INLINE RunState drive(const Setup& setup, Origin origin) {
   if (store && !journal) journal.emplace(*store, run.at.id);
   if (journal) journal->go_on_from(run);
   return Driver(setup, std::move(run), journal ? &*journal : nullptr).execute();
+}
+
+PADDOCK_INLINE RunData new_live_run(const Setup& setup) {
+  check_setup(setup);
+  RunData run = new_run(setup, "");
+  run.staged.clear();
+  run.at.server.emplace();
+  return run;
+}
+
+PADDOCK_INLINE RunState drive_live(const Setup& setup, RunData run, LiveModel& model) {
+  return Driver(setup, std::move(run), nullptr, &model).execute();
 }
 
 PADDOCK_INLINE RunState drive_nested(ToolContext& call, std::span<const AgentSpec> team, const Host* host,

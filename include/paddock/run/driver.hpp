@@ -21,6 +21,9 @@
 
 namespace paddock::detail {
 
+class LiveModel;
+struct LiveRun;
+
 /// Does what the state machine asks, in this process, until the run completes, pauses or fails.
 ///
 /// driver.ipp has the loop; driver_model.ipp, driver_tools.ipp and driver_sandbox.ipp each have one kind of work.
@@ -46,7 +49,7 @@ class Driver final : public RunServices {
     std::exception_ptr failure{};
   };
 
-  PADDOCK_INLINE Driver(const Setup& setup, RunData run, JournalWriter* journal);
+  PADDOCK_INLINE Driver(const Setup& setup, RunData run, JournalWriter* journal, LiveModel* live = nullptr);
   PADDOCK_INLINE Driver(const Setup& setup, RunData run, CallContext& outer, bool shares_sandbox);
   [[nodiscard]] PADDOCK_INLINE RunState execute();
 
@@ -100,6 +103,7 @@ class Driver final : public RunServices {
   PADDOCK_INLINE bool consult(const std::function<void(RunContext&, Turn&)>& adviser, RunContext& context);
   PADDOCK_INLINE ModelResponse respond(const ModelRequest& request, std::span<const Item> news);
   PADDOCK_INLINE void accept(const ModelResponse& response);
+  [[nodiscard]] PADDOCK_INLINE LiveRun live_run();
   PADDOCK_INLINE void check_budget();
   PADDOCK_INLINE void count(const Usage& usage, const std::string& model);
 
@@ -150,6 +154,7 @@ class Driver final : public RunServices {
   const Setup& setup_;
   RunData run_;
   JournalWriter* journal_;  // the root's
+  LiveModel* live_ = nullptr;
   CallContext* outer_ = nullptr;
   bool shares_sandbox_ = false;
   StopScope stop_;

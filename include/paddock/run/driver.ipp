@@ -5,15 +5,17 @@
 #include <algorithm>
 #include <memory>
 
+#include <paddock/run/live.hpp>
 #include <paddock/run/workspaces.hpp>
 #include <paddock/sandbox/redactor.hpp>
 
 namespace paddock::detail {
 
-PADDOCK_INLINE Driver::Driver(const Setup& setup, RunData run, JournalWriter* journal)
+PADDOCK_INLINE Driver::Driver(const Setup& setup, RunData run, JournalWriter* journal, LiveModel* live)
     : setup_(setup),
       run_(std::move(run)),
       journal_(journal),
+      live_(live),
       stop_(setup.options.stop, setup.options.deadline),
       context_(*this, stop_.token()),
       recorder_(&own_recorder_.emplace(setup.options.tracing, run_.at.trace_id, setup.team[0].name)),
@@ -90,7 +92,9 @@ PADDOCK_INLINE RunStatus Driver::loop() {
     store_conversation();
     const Step next = next_step(run_);
     if (std::holds_alternative<step::Finish>(next)) return RunStatus::completed;
-    if (std::holds_alternative<step::AwaitApproval>(next)) return RunStatus::paused;
+    if (std::holds_alternative<step::AwaitApproval>(next)) {
+      if (live_ == nullptr || !live_->await_decision(live_run())) return RunStatus::paused;
+    }
 
     const Halt halt = asked != nullptr ? asked->load() : Halt::none;
     if (halt == Halt::pause) return RunStatus::paused;

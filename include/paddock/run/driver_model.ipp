@@ -6,6 +6,8 @@
 #include <future>
 #include <iterator>
 
+#include <paddock/run/live.hpp>
+
 namespace paddock::detail {
 
 PADDOCK_INLINE const AnyModel& Driver::model() const {
@@ -133,6 +135,7 @@ PADDOCK_INLINE ModelResponse Driver::ask_active_agent(const std::stop_token& sto
   for (int attempt = 0;; ++attempt) {
     try {
       request.instructions = instructions_;
+      if (live_ != nullptr) return live_->await_calls(live_run(), request);
       return respond(request, std::span(run_.items).subspan(traced_items_));
     } catch (const ContextLengthError&) {
       const auto shortened = [&](const CapabilitySpec& capability) { return consult(capability.on_overflow, context); };
@@ -205,6 +208,13 @@ PADDOCK_INLINE void Driver::accept(const ModelResponse& response) {
   save();
   if (run_.calls.empty()) return;
   for (const Item& item : run_.reply) announce(item);
+}
+
+PADDOCK_INLINE LiveRun Driver::live_run() {
+  return {run_, agent_span_.id, [this](const Usage& usage, const std::string& model) {
+            count(usage, model);
+            check_budget();
+          }};
 }
 
 PADDOCK_INLINE void Driver::check_budget() {
