@@ -5,8 +5,10 @@
 #include <filesystem>
 #include <span>
 #include <stop_token>
+#include <string>
 #include <string_view>
 #include <utility>
+#include <vector>
 
 #include <paddock/core/config.hpp>
 #include <paddock/core/stop.hpp>
@@ -33,6 +35,12 @@ class StreamSocket {
  public:
   [[nodiscard]] static PADDOCK_INLINE StreamSocket connect(const Url& url, const Patience& patience);
   [[nodiscard]] static PADDOCK_INLINE StreamSocket connect(const std::filesystem::path& path, const Patience& patience);
+  /// Another handle on a connected socket, which stops blocking.
+  [[nodiscard]] static PADDOCK_INLINE StreamSocket duplicate(int descriptor);
+
+  /// The addresses that `connect` would try, in their usual spelling. There is at least one.
+  [[nodiscard]] static PADDOCK_INLINE std::vector<std::string> addresses_of(const std::string& host,
+                                                                            const Patience& patience);
 
   StreamSocket(StreamSocket&& other) noexcept : fd_(std::exchange(other.fd_, -1)) {}
   StreamSocket& operator=(StreamSocket&&) = delete;
@@ -47,7 +55,10 @@ class StreamSocket {
   /// Whether the peer has neither closed nor sent anything.
   [[nodiscard]] PADDOCK_INLINE bool quiet() const;
 
+  [[nodiscard]] int descriptor() const { return fd_; }
+
  private:
+  StreamSocket() : fd_(-1) {}
   PADDOCK_INLINE explicit StreamSocket(int family);
   PADDOCK_INLINE void connect_to(const void* address, std::size_t size, const Patience& patience);
   PADDOCK_INLINE void wait_for(short events, const Patience& patience);

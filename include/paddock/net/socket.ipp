@@ -2,6 +2,7 @@
 
 #include <paddock/net/socket.hpp>
 
+#include <fcntl.h>
 #include <netdb.h>
 #include <netinet/in.h>
 #include <netinet/tcp.h>
@@ -11,6 +12,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <array>
 #include <cerrno>
 #include <climits>
 #include <condition_variable>
@@ -119,6 +121,27 @@ PADDOCK_INLINE StreamSocket StreamSocket::connect(const std::filesystem::path& p
   StreamSocket socket(AF_UNIX);
   socket.connect_to(&address, sizeof address, patience);
   return socket;
+}
+
+PADDOCK_INLINE StreamSocket StreamSocket::duplicate(int descriptor) {
+  StreamSocket socket;
+  socket.fd_ = ::fcntl(descriptor, F_DUPFD_CLOEXEC, 0);
+  if (socket.fd_ < 0 || ::fcntl(socket.fd_, F_SETFL, O_NONBLOCK) != 0)
+    throw socket_error(HttpError::Kind::broken, errno);
+  return socket;
+}
+
+PADDOCK_INLINE std::vector<std::string> StreamSocket::addresses_of(const std::string& host, const Patience& patience) {
+  const auto found = resolve_host({.host = host}, patience);
+  std::vector<std::string> addresses;
+  for (const addrinfo* address = found.get(); address != nullptr; address = address->ai_next) {
+    std::array<char, NI_MAXHOST> text{};
+    const int status =
+        ::getnameinfo(address->ai_addr, address->ai_addrlen, text.data(), text.size(), nullptr, 0, NI_NUMERICHOST);
+    if (status != 0) throw HttpError(HttpError::Kind::unreachable, ::gai_strerror(status));
+    addresses.emplace_back(text.data());
+  }
+  return addresses;
 }
 
 PADDOCK_INLINE void StreamSocket::connect_to(const void* address, std::size_t size, const Patience& patience) {
