@@ -15,9 +15,11 @@ conda_services=(
   "node nodejs=26"
   "rclone rclone"
   "temporal temporalio-cli"
+  "grpcurl grpcurl"
 )
 npm_packages=(
   ws@8.23.4 @openai/agents-realtime@0.20.0 zod@4.6.7
+  @grpc/grpc-js@1.14.7 @grpc/proto-loader@0.8.1 modal@0.11.2
 )
 conda_services_of_long_tests=(
   "mlflow mlflow>=3.6"
