@@ -41,8 +41,9 @@ void missing(const std::string& what) {
 
 fs::path shared_file(std::string_view relative) {
   fs::path path = fs::path(PADDOCK_SHARED_DIR) / relative;
-  if (!fs::exists(path)) missing("the outside test data " + std::string(relative));
-  return path;
+  if (fs::exists(path)) return path;
+  if (std::getenv("PADDOCK_SKIP_SHARED") != nullptr) SKIP("needs the outside test data " << relative);
+  missing("the outside test data " + std::string(relative));
 }
 
 fs::path node_package(std::string_view name) {
