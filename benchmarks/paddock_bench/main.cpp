@@ -9,6 +9,7 @@ int main(int argc, char** argv) try {
   bench::Workloads workloads = bench::run_workloads();
   workloads.merge(bench::sandbox_workloads());
   workloads.merge(bench::tree_workloads());
+  workloads.merge(bench::soak_workloads());
 
   const auto chosen = argc == 2 ? workloads.find(argv[1]) : workloads.end();
   if (chosen == workloads.end()) {

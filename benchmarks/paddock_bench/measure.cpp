@@ -24,16 +24,18 @@ double wall_ms() {
   return std::chrono::duration<double, std::milli>(std::chrono::steady_clock::now().time_since_epoch()).count();
 }
 
-// getrusage would report the peak of the program that started this one, if that was higher.
-double peak_rss_mib() {
+double status_mib(const std::string& label) {
   std::ifstream status("/proc/self/status");
   std::string word;
-  while (status >> word && word != "VmHWM:") {
+  while (status >> word && word != label) {
   }
   double kib = 0;
-  expect(static_cast<bool>(status >> kib), "/proc/self/status gives VmHWM");
+  expect(static_cast<bool>(status >> kib), "/proc/self/status gives " + label);
   return kib / 1024;
 }
+
+// getrusage would report the peak of the program that started this one, if that was higher.
+double peak_rss_mib() { return status_mib("VmHWM:"); }
 
 Figures measure(const std::function<void()>& action) {
   const double wall = wall_ms();

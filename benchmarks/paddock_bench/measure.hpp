@@ -19,6 +19,7 @@ using Workloads = std::map<std::string, std::function<Figures()>>;
 Workloads run_workloads();
 Workloads sandbox_workloads();
 Workloads tree_workloads();
+Workloads soak_workloads();
 
 /// The scripted server at OPENAI_BASE_URL.
 pd::OpenAI served_model();
@@ -30,6 +31,8 @@ double time_to_cancel(const pd::RunHandle<>& run);
 double cpu_ms();
 double wall_ms();
 double peak_rss_mib();
+/// A size from /proc/self/status.
+double status_mib(const std::string& label);
 
 Figures measure(const std::function<void()>& action);
 

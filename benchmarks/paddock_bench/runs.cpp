@@ -149,6 +149,7 @@ Workloads run_workloads() {
           {"dispatch", runs::dispatch},
           {"concurrent-100", [] { return runs::concurrent(100); }},
           {"concurrent-1000", [] { return runs::concurrent(1000); }},
+          {"concurrent-10000", [] { return runs::concurrent(10'000); }},
           {"cancel-model", cancel_model}};
 }
 

@@ -48,12 +48,25 @@ pd::Session sandbox_with_tree(std::uint64_t folders) {
   return session;
 }
 
+void write_tree(std::uint64_t folders, const fs::path& root) {
+  make_tree(folders, [&](const std::string& path, std::string_view bytes) {
+    fs::create_directories((root / path).parent_path());
+    std::ofstream(root / path, std::ios::binary) << bytes;
+  });
+}
+
+/// Times the shell's `script` in a folder that holds the tree, once `before` has run there.
+Figures floor_of(const std::string& script, const std::string& before = "true") {
+  const Scratch scratch;
+  write_tree(100, scratch / "tree");
+  const auto run = [&](const std::string& text) { spawn({"sh", "-c", "cd \"$0\" && " + text, scratch / "."}, false); };
+  run(before);
+  return measure([&] { run(script); });
+}
+
 Figures materialise(std::uint64_t folders) {
   const Scratch scratch;
-  make_tree(folders, [&](const std::string& path, std::string_view bytes) {
-    fs::create_directories((scratch / "tree" / path).parent_path());
-    std::ofstream(scratch / "tree" / path, std::ios::binary) << bytes;
-  });
+  write_tree(folders, scratch / "tree");
   std::optional<pd::Session> session;
   Figures figures = measure(
       [&] { session = pd::open_sandbox(pd::Isolated(), pd::Manifest{pd::local_dir("tree", scratch / "tree")}); });
@@ -105,7 +118,12 @@ Figures big_file() {
 }  // namespace trees
 
 Workloads tree_workloads() {
-  Workloads workloads{{"big-file", trees::big_file}};
+  Workloads workloads{{"big-file", trees::big_file},
+                      {"floor-cp", [] { return trees::floor_of("cp -a tree copy"); }},
+                      {"floor-tar-create", [] { return trees::floor_of("tar -cf tree.tar tree"); }},
+                      {"floor-tar-extract", [] {
+                         return trees::floor_of("tar -xf tree.tar -C copy", "mkdir copy && tar -cf tree.tar tree");
+                       }}};
   for (const std::uint64_t folders : {100U, 1000U}) {
     const std::string size = folders == 100 ? "" : "-x10";
     workloads["materialise" + size] = [=] { return trees::materialise(folders); };
