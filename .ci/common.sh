@@ -8,6 +8,7 @@ apt_packages=(
   g++-12 clang-19 clang-format-19 clang-tidy-19 libclang-rt-19-dev llvm-19 cmake make git libssl-dev
   libprotozero-dev libgrpc-dev
   bubblewrap chromium redis-server tinyproxy-bin openssl
+  docker.io busybox-static iproute2
 )
 # Each is `PROGRAM PACKAGE...`, and gets a conda-forge environment of its own.
 conda_services=(

@@ -13,31 +13,37 @@
 #include <paddock/capabilities/skills.hpp>
 #include <paddock/models/openai.hpp>
 
+#include "engines.hpp"
+
 namespace program {
 namespace {
 
 struct Backend {
   std::string_view name;
   std::string_view remark;
-  pd::AnySandboxClient (*make)(const Launch&, const StateFolder&);
+  pd::AnySandboxClient (*make)(const Launch&, const Context&);
 };
 
 constexpr std::array backends{
     Backend{pd::Isolated::name, "the default",
-            [](const Launch&, const StateFolder& state) -> pd::AnySandboxClient {
-              return pd::Isolated({.folder = state.sandboxes()});
+            [](const Launch&, const Context& context) -> pd::AnySandboxClient {
+              return pd::Isolated({.folder = context.state.sandboxes()});
             }},
-    Backend{pd::UnixLocal::name, "unconfined", [](const Launch&, const StateFolder& state) -> pd::AnySandboxClient {
-              return pd::UnixLocal({.folder = state.sandboxes()});
+    Backend{
+        pd::Docker::name, "in a container",
+        [](const Launch& flags, const Context& context) -> pd::AnySandboxClient { return docker_of(flags, context); }},
+    Backend{pd::UnixLocal::name, "unconfined", [](const Launch&, const Context& context) -> pd::AnySandboxClient {
+              return pd::UnixLocal({.folder = context.state.sandboxes()});
             }}};
 
-pd::AnySandboxClient make_backend(const Launch& flags, const StateFolder& state) {
+pd::AnySandboxClient make_backend(const Launch& flags, const Context& context) {
   const bool is_alias = flags.backend == "local" || flags.backend == "unix_local";
   const auto* found = std::ranges::find(backends, is_alias ? pd::UnixLocal::name : flags.backend, &Backend::name);
   if (found == backends.end()) {
     throw UsageError("--backend " + in_quotes(flags.backend) + ": the backends are " + backend_names());
   }
-  return found->make(flags, state);
+  if (flags.image && found->name != pd::Docker::name) throw UsageError("--image needs --backend docker");
+  return found->make(flags, context);
 }
 
 pd::AnyModel make_model(const Launch& flags) {
@@ -126,11 +132,9 @@ std::string backend_names() {
   return names;
 }
 
-std::vector<pd::AnySandboxClient> all_backends(const StateFolder& state) {
-  std::vector<pd::AnySandboxClient> clients;
-  clients.reserve(backends.size());
-  for (const Backend& backend : backends) clients.push_back(backend.make({}, state));
-  return clients;
+std::vector<pd::AnySandboxClient> local_backends(const Context& context) {
+  const auto folder = context.state.sandboxes();
+  return {pd::Isolated({.folder = folder}), pd::UnixLocal({.folder = folder})};
 }
 
 pd::ManifestSpec workspace_manifest(const Launch& flags) {
@@ -139,8 +143,9 @@ pd::ManifestSpec workspace_manifest(const Launch& flags) {
   return {};
 }
 
-Assembly assemble(const Launch& flags, const StateFolder& state) {
-  const pd::AnySandboxClient backend = make_backend(flags, state);
+Assembly assemble(const Launch& flags, const Context& context) {
+  const StateFolder& state = context.state;
+  const pd::AnySandboxClient backend = make_backend(flags, context);
   pd::ManifestSpec manifest = make_manifest(flags);
   if (!has(backend.features(), manifest.needs())) {
     throw UsageError(std::string(flags.mount ? "--mount" : "--read") + " does not go with --backend " + flags.backend +

@@ -6,8 +6,8 @@
 #include <paddock/agent/agent_spec.hpp>
 #include <paddock/sandbox/client.hpp>
 
+#include "context.hpp"
 #include "launch.hpp"
-#include "state_folder.hpp"
 
 namespace program {
 
@@ -20,9 +20,10 @@ struct Assembly {
 };
 
 /// Throws UsageError if the flags clash, or the environment lacks what they need. It writes nothing.
-Assembly assemble(const Launch& flags, const StateFolder& state);
+Assembly assemble(const Launch& flags, const Context& context);
 
-std::vector<pd::AnySandboxClient> all_backends(const StateFolder& state);
+/// Those whose sandboxes lie wholly in the state folder.
+std::vector<pd::AnySandboxClient> local_backends(const Context& context);
 
 /// The part of the manifest that says where the workspace's files come from.
 pd::ManifestSpec workspace_manifest(const Launch& flags);

@@ -30,6 +30,8 @@ struct Launch {
   std::optional<std::string> mount{};
   std::optional<std::string> from{};
   std::string backend = "isolated";
+  std::optional<std::string> image{};
+  std::optional<std::string> engine{};  ///< The address of the Docker engine, if the run uses one.
   std::vector<ReadPath> read{};
   std::vector<std::string> env{};  ///< Names alone.
   std::vector<Ask> ask{};

@@ -10,6 +10,7 @@
 #include "assembly.hpp"
 #include "calls.hpp"
 #include "context.hpp"
+#include "engines.hpp"
 #include "steps.hpp"
 #include "summary.hpp"
 
@@ -129,13 +130,18 @@ Outcome perform(const Show& command, const Context& context) {
 Outcome perform(const Gc& command, const Context& context) {
   StateFolder& state = context.state;
   const auto forgotten = runs_to_forget(command, state);
+  const auto engines = sweep_engines(context);
   for (const auto& id : forgotten) {
-    state.store()->remove(id, all_backends(state));
+    auto backends = local_backends(context);
+    if (const auto engine = engines.find(id); engine != engines.end()) backends.emplace_back(engine->second);
+    for (const pd::SessionState& left : state.store()->remove(id, backends)) {
+      context.console.warn("the " + left.backend + " sandbox " + left.id + " could not be reached, and is left");
+    }
     state.remove_files_of(id);
     context.console.say("Deleted the run " + id);
   }
   state.remove_stray_files();
-  for (const auto& backend : all_backends(state)) backend.sweep();
+  for (const auto& backend : local_backends(context)) backend.sweep();
 
   pd::GarbageOptions options{.stop = context.stop};
   for (const auto& id : state.store()->run_ids(pd::RunStore::all)) options.keep.insert(state.last_applied(id));

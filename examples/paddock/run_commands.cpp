@@ -9,6 +9,7 @@
 #include "approvals.hpp"
 #include "assembly.hpp"
 #include "context.hpp"
+#include "engines.hpp"
 #include "steps.hpp"
 #include "summary.hpp"
 
@@ -104,9 +105,10 @@ Outcome perform(const Run& command, const Context& context) {
   if (flags.memory) flags.memory = flags.workspace.value_or(flags.mount.value_or("."));
   flags.fix_paths();
   flags.own_server = !variable("OPENAI_BASE_URL").empty();
-  Assembly parts = assemble(flags, context.state);
+  Assembly parts = assemble(flags, context);
   flags.model = parts.model.traits().name;
   flags.backend = parts.backend.name();
+  if (flags.backend == pd::Docker::name) flags.engine = docker_of(flags, context).host();
   if (flags.from) flags.from = context.state.find_snapshot(*flags.from);
 
   const std::string id = context.state.add_run(flags);
@@ -133,7 +135,7 @@ Outcome perform(const Resume& command, const Context& context) {
   }
 
   flags.check_paths();
-  Sitting sitting(id, flags, assemble(flags, context.state), context);
+  Sitting sitting(id, flags, assemble(flags, context), context);
   context.console.say("Run " + id + " goes on: " + describe(flags), Style::dim);
   sitting.steps().skip(as_found);
   return sitting.resume(run);

@@ -100,6 +100,13 @@ std::string StateFolder::add_run(const Launch& flags) {
   return id;
 }
 
+std::vector<std::string> StateFolder::recorded_runs() const {
+  std::vector<std::string> runs;
+  std::error_code none_yet;
+  for (const auto& entry : fs::directory_iterator(path_ / "runs", none_yet)) runs.push_back(entry.path().filename());
+  return runs;
+}
+
 std::vector<std::string> StateFolder::runs_named(const std::string& name) {
   if (name == "last") return store()->run_ids(1);
   auto ids = store()->run_ids(pd::RunStore::all);

@@ -5,6 +5,7 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include <paddock/run/store.hpp>
 
@@ -35,6 +36,9 @@ class StateFolder {
   /// Records the flags of a run that is about to begin, and returns its id.
   std::string add_run(const Launch& flags);
   [[nodiscard]] Launch launch_of(const std::string& run) const { return Launch::load(launch_file(run)); }
+
+  /// Every run that has a record, with those whose process died before their first step.
+  [[nodiscard]] std::vector<std::string> recorded_runs() const;
 
   /// The whole id for what a user typed. Both throw UsageError unless there is exactly one.
   std::string find_run(const std::string& name);

@@ -25,3 +25,15 @@
 #include <paddock/stores/encrypted.hpp>
 #include <paddock/stores/memory.hpp>
 #include <paddock/tracing/trace_json.hpp>
+
+namespace paddock {
+
+class Docker;
+
+template <std::same_as<Docker> T>
+struct detail::this_is_not_a_sandbox_client<T> {
+  static_assert(never<T>,
+                "paddock: Docker needs #include <paddock/backends/docker.hpp> and the target paddock::docker.");
+};
+
+}  // namespace paddock

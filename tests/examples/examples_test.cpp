@@ -12,10 +12,11 @@ using namespace support;
 
 struct Example {
   std::string printed(const std::string& name, const ModelServer& server, const std::string& input = {}) const {
-    const auto result = folder.exec({.argv = {PADDOCK_BINARY_DIR "/bin/" + name},
-                                     .env = {{"OPENAI_BASE_URL", server.url()}},
-                                     .input = input,
-                                     .merge_output = true});
+    const auto result = folder.exec(
+        {.argv = {PADDOCK_BINARY_DIR "/bin/" + name},
+         .env = {{"OPENAI_BASE_URL", server.url()}, {"DOCKER_HOST", "unix://" + folder.root() + "/no-engine"}},
+         .input = input,
+         .merge_output = true});
     INFO(result.out.text());
     REQUIRE(result.ok());
     return result.out.text();
@@ -32,7 +33,7 @@ std::string last_request(const ModelServer& server) { return server.requests().b
 
 TEST_CASE_METHOD(Example, "backends") {
   const ModelServer server{shell("cat notes.md"), script::say("one"), shell("cat notes.md"), script::say("two")};
-  CHECK_THAT(printed("backends", server), contains("isolated: one") && contains("two"));
+  CHECK_THAT(printed("backends", server), contains("isolated: one") && contains("two") && contains("docker: skipped"));
   CHECK_THAT(last_request(server), contains("Feed the pony."));
 }
 

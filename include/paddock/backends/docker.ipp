@@ -1,0 +1,136 @@
+#pragma once
+
+#include <paddock/backends/docker.hpp>
+
+#include <algorithm>
+#include <atomic>
+#include <chrono>
+#include <utility>
+
+#include <paddock/backends/docker/driver.ipp>
+#include <paddock/backends/docker/image.ipp>
+
+namespace paddock {
+
+class Docker::Client {
+ public:
+  explicit Client(DockerOptions options)
+      : options_(std::move(options)),
+        folders_(options_.folder, name),
+        engine_(std::make_shared<detail::docker::Engine>(detail::docker::Address::of(options_))) {
+    detail::docker::check_image_name(options_.image);
+    detail::docker::check_image_name(options_.relay_image);
+    options_.limits.check();
+  }
+
+  [[nodiscard]] const std::string& host() const { return engine_->shown(); }
+
+  std::unique_ptr<SessionDriver> create(const ManifestSpec& manifest, const std::stop_token& stop) {
+    engine_->negotiate(stop);
+    // One sandbox that cannot be removed must not keep new ones from opening.
+    if (sweep_is_due()) detail::ignoring_errors([&] { detail::docker::sweep(*engine_); });
+    detail::SandboxFolder folder = folders_.create();
+    const std::string id = folder.id();
+    return open(id, std::move(folder), false, manifest, stop);
+  }
+
+  std::unique_ptr<SessionDriver> attach(std::string_view id, const ManifestSpec& manifest,
+                                        const std::stop_token& stop) {
+    const std::string sandbox(id);
+    engine_->negotiate(stop);
+    const auto check_kept = [&] {
+      if (detail::docker::is_id(id) && detail::docker::is_kept(*engine_, sandbox)) return;
+      // Nothing else would remove this machine's part of a sandbox that another has discarded.
+      detail::ignoring_errors([&] { folders_.attach(id).keep(false); });
+      throw SandboxGoneError(detail::concat(
+          {"the Docker engine at ", host(), " has no kept sandbox '", printable(detail::abridge(id, 100)), "'"}));
+    };
+    check_kept();
+    detail::SandboxFolder folder = local_folder(id);
+    await_last_owner(sandbox, stop);
+    check_kept();
+    return open(sandbox, std::move(folder), true, manifest, stop);
+  }
+
+  std::size_t sweep() {
+    folders_.sweep();
+    engine_->negotiate({});
+    return detail::docker::sweep(*engine_);
+  }
+
+ private:
+  using Clock = std::chrono::steady_clock;
+
+  [[nodiscard]] bool sweep_is_due() {
+    auto due = next_sweep_.load();
+    return Clock::now() >= due && next_sweep_.compare_exchange_strong(due, Clock::now() + std::chrono::minutes(1));
+  }
+
+  /// A sandbox that another machine made has none here, and gets one for the time being.
+  [[nodiscard]] detail::SandboxFolder local_folder(std::string_view id) const {
+    try {
+      return folders_.attach(id);
+    } catch (const SandboxGoneError&) {
+      return folders_.create();
+    }
+  }
+
+  void await_last_owner(const std::string& sandbox, const std::stop_token& stop) const {
+    using namespace detail::docker;
+    const auto is_owner = [&](const Listed& found) {
+      return found.part.sandbox == sandbox && found.part.role == files_role;
+    };
+    for (const auto end = Clock::now() + limits::docker_takeover_time; Clock::now() < end;) {
+      const auto containers = list_parts(*engine_, true);
+      const auto owner = std::ranges::find_if(containers, is_owner);
+      if (owner == containers.end()) return;
+      if (owner->abandoned) return remove_container(*engine_, owner->id);
+      if (!sleep_for(std::chrono::milliseconds(100), stop)) throw Cancelled();
+    }
+  }
+
+  [[nodiscard]] std::unique_ptr<SessionDriver> open(const std::string& id, detail::SandboxFolder folder, bool kept,
+                                                    const ManifestSpec& manifest, const std::stop_token& stop) const {
+    using namespace detail::docker;
+    Areas areas(*engine_, id, manifest);
+    if (areas.expose(folders_.base())) {
+      throw UserError(detail::concat({"cannot keep sandboxes in '", printable(folders_.base().native()),
+                                      "': commands could see it through a mount or a grant. Choose another place with "
+                                      "the backend's `folder` option or TMPDIR"}));
+    }
+    if (engine_->is_local() && areas.expose(engine_->socket())) {
+      throw UserError(
+          "a mount or a grant holds the Docker engine's socket, which would give commands the whole machine");
+    }
+    Resources resources(*engine_, options_.limits, users_of(manifest).size());
+    Blueprint plan{engine_,  id,       obtain_image(*engine_, options_.image, options_, stop),
+                   options_, manifest, std::move(resources)};
+    detail::throw_if_stopped(stop);
+    auto driver = std::make_unique<Driver>(std::move(plan), std::move(areas), std::move(folder), kept, stop);
+    detail::throw_if_stopped(stop);
+    return driver;
+  }
+
+  const DockerOptions options_;
+  const detail::SandboxFolders folders_;
+  const std::shared_ptr<detail::docker::Engine> engine_;
+  std::atomic<Clock::time_point> next_sweep_{};
+};
+
+PADDOCK_INLINE Docker::Docker(DockerOptions options) : client_(std::make_shared<Client>(std::move(options))) {}
+
+PADDOCK_INLINE std::unique_ptr<SessionDriver> Docker::create(const ManifestSpec& manifest,
+                                                             const std::stop_token& stop) const {
+  return client_->create(manifest, stop);
+}
+
+PADDOCK_INLINE std::unique_ptr<SessionDriver> Docker::attach(std::string_view id, const ManifestSpec& manifest,
+                                                             const std::stop_token& stop) const {
+  return client_->attach(id, manifest, stop);
+}
+
+PADDOCK_INLINE std::size_t Docker::sweep() const { return client_->sweep(); }
+
+PADDOCK_INLINE const std::string& Docker::host() const { return client_->host(); }
+
+}  // namespace paddock

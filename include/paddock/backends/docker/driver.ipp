@@ -1,0 +1,248 @@
+#pragma once
+
+#include <algorithm>
+#include <atomic>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <span>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include <paddock/backends/docker/guards.ipp>
+#include <paddock/backends/docker/image.ipp>
+#include <paddock/backends/docker/process.ipp>
+#include <paddock/backends/docker/relay.ipp>
+#include <paddock/backends/docker/workspace.ipp>
+#include <paddock/backends/sandbox_folder.hpp>
+
+namespace paddock::detail::docker {
+
+/// One sandbox: its files, its relay, and from a user's first command until `stop`, a container for that user.
+class Driver final : public SessionDriver {
+ public:
+  Driver(Blueprint plan, Areas areas, SandboxFolder folder, bool kept, const std::stop_token& stop)
+      : plan_(std::move(plan)),
+        identity_{.id = plan_.sandbox,
+                  .root = std::string(workspace_root),
+                  .private_folder = folder.private_folder(),
+                  .egress = plan_.options.network,
+                  .limits = plan_.options.limits},
+        folder_(std::move(folder)),
+        volumes_(std::in_place, plan_.engine, plan_.sandbox, kept),
+        workspace_(plan_, std::move(areas)),
+        guards_(workspace_, plan_.manifest) {
+    if (kept) {
+      for (const auto& left : list_parts(*plan_.engine, true)) {
+        if (left.part.sandbox == plan_.sandbox && left.part.role != files_role)
+          remove_container(*plan_.engine, left.id);
+      }
+    }
+    guards_.clear();
+    if (plan_.needs_relay()) relay_.emplace(plan_.engine, relay_spec(stop), plan_.options.network);
+  }
+
+  ~Driver() override {
+    ignoring_errors([&] { close(); });
+  }
+
+  [[nodiscard]] const Identity& identity() const override { return identity_; }
+
+  std::shared_ptr<ProcessDriver> spawn(const Command& command, std::shared_ptr<ProcessListener> listener) override {
+    Command whole = command;
+    if (!whole.cwd.starts_with('/')) whole.cwd = join_path(workspace_root, whole.cwd.empty() ? "." : whole.cwd);
+    const std::string user = command.user.empty() ? std::string(default_user) : command.user;
+    whole.env.merge(EgressProxy::environment(plan_.options.network));
+    whole.env.insert({{"HOME", home_of(user)},
+                      {"USER", user},
+                      {"LOGNAME", user},
+                      {"LANG", "C.UTF-8"},
+                      {"TERM", command.terminal ? "xterm" : "dumb"}});
+    const auto hold = freezer_->thawed();
+    const auto start = [&](const std::shared_ptr<Container>& container) {
+      return std::make_shared<ContainerProcess>(container, freezer_, whole, workspace_.owner().text(), next_mark_++,
+                                                listener);
+    };
+    std::shared_ptr<ContainerProcess> process;
+    auto container = commands(user);
+    try {
+      process = start(container);
+    } catch (const ContainerGone&) {
+      container->remove();
+      process = start(container = commands(user));
+    }
+    if (!process->started() && plan_.resources.is_crowded(*container)) refuse_for_crowding(*container);
+    std::vector<std::shared_ptr<ContainerProcess>> finished;  // outlives the lock, since a destructor waits for threads
+    const std::lock_guard lock(mutex_);
+    const auto rest = std::ranges::partition(processes_, [](const auto& other) { return !other->done(); });
+    std::ranges::move(rest, std::back_inserter(finished));
+    processes_.erase(rest.begin(), rest.end());
+    return processes_.emplace_back(std::move(process));
+  }
+
+  std::optional<FileInfo> stat(const std::string& path) override {
+    auto status = files_at(path).stat(path);
+    return status && !guards_.is_placeholder(*status) ? std::optional<FileInfo>(std::move(*status)) : std::nullopt;
+  }
+
+  std::optional<FileInfo> first_symlink(const std::string& path, std::size_t /*known_bytes*/) override {
+    return files_at(path).first_symlink(path);
+  }
+
+  void walk(const std::string& folder, const Visitor& visit) override {
+    files_at(folder).walk(folder, [&](const FileInfo& info) { return !guards_.is_placeholder(info) && visit(info); });
+  }
+
+  void read(std::span<const std::string> paths, const Reader& reader) override {
+    const auto hold = freeze();
+    workspace_.read(paths, reader);
+  }
+
+  void write(std::span<const NewEntry> entries) override {
+    const auto hold = freeze();
+    for (const NewEntry& entry : entries) before_changing(entry.path, entry.kind != NewEntry::Kind::directory);
+    workspace_.write(entries);
+  }
+
+  bool remove(const std::string& path, bool recursive) override {
+    const auto hold = freeze();
+    before_changing(path, true);
+    return workspace_.remove(path, recursive);
+  }
+
+  void rename(const std::string& from, const std::string& to) override {
+    const auto hold = freeze();
+    for (const auto* path : {&from, &to}) before_changing(*path, true);
+    workspace_.rename(from, to);
+  }
+
+  void stop() override {
+    const std::lock_guard lock(mutex_);
+    if (!closed_) stop_locked();
+  }
+
+  void keep(bool kept) override {
+    const std::lock_guard lock(mutex_);
+    check_open();
+    volumes_->keep(kept);
+    if (folder_->id() == plan_.sandbox) folder_->keep(kept);
+  }
+
+  std::vector<Refusal> take_refusals() override {
+    return relay_ ? relay_->proxy().take_refusals() : std::vector<Refusal>();
+  }
+  void allow_host(const HostPort& target) override { relay().proxy().allow(target); }
+  PortAddress expose(std::uint16_t port) override { return relay().forwarder().expose(port); }
+
+  /// An engine that has gone is no error here: it stops the containers, and a later sweep removes the rest.
+  void close() override {
+    const std::lock_guard lock(mutex_);
+    if (closed_) return;
+    ignoring_errors([&] { stop_locked(); });
+    closed_ = true;
+    if (relay_) relay_->close();
+    ignoring_errors([&] { workspace_.close(); });
+    volumes_.reset();
+    folder_.reset();
+  }
+
+ private:
+  void check_open() const {
+    if (closed_) throw SandboxUnavailableError("the sandbox is closed");
+  }
+
+  FileView& files_at(const std::string& path) {
+    check_open();
+    (void)workspace_.areas().holding(path);
+    return workspace_.files();
+  }
+
+  Freezer::Hold freeze() {
+    check_open();
+    return freezer_->frozen();
+  }
+
+  void before_changing(const std::string& path, bool replaces) {
+    const std::lock_guard lock(mutex_);
+    if (guards_.is_upset_by(path, replaces)) stop_locked();
+  }
+
+  void stop_locked() {
+    for (const auto& [user, container] : commands_) container->remove();
+    for (const auto& process : processes_) process->shut_down();
+    commands_.clear();
+    guards_.clear();
+  }
+
+  /// What finished commands have left running could otherwise never be ended, since that too takes a command.
+  [[noreturn]] void refuse_for_crowding(Container& container) {
+    const std::lock_guard lock(mutex_);
+    const bool in_use = std::ranges::any_of(processes_, [&](const auto& other) { return other->runs_in(container); });
+    if (!in_use) container.remove();
+    throw SandboxError(
+        concat({"cannot start the command: the sandbox has reached its limit of ",
+                std::to_string(plan_.resources.processes()), " processes and threads. ",
+                in_use ? "End a command first" : "Those that were left running have been ended; try again"}));
+  }
+
+  [[nodiscard]] std::string shared_network() { return "container:" + workspace_.files().container().id(); }
+
+  ContainerSpec relay_spec(const std::stop_token& stop) {
+    const bool image_serves = workspace_.files().shells().run(relay_probe).ok;
+    return {
+        .part = {plan_.sandbox, "relay"},
+        .image =
+            image_serves ? plan_.image : obtain_image(*plan_.engine, plan_.options.relay_image, plan_.options, stop),
+        .user = "65534:65534",
+        .host = {{"NetworkMode", shared_network()}, {"ReadonlyRootfs", true}, {"PidsLimit", limits::docker_processes}}};
+  }
+
+  Relay& relay() {
+    check_open();
+    if (!relay_) throw SandboxError("the sandbox has no allowlist and no exposed port");
+    return *relay_;
+  }
+
+  /// The caller holds the freezer thawed.
+  std::shared_ptr<Container> commands(const std::string& user) {
+    const std::lock_guard lock(mutex_);
+    check_open();
+    if (const auto found = commands_.find(user); found != commands_.end()) {
+      if (!found->second->removed()) return found->second;
+      found->second->remove();  // waits for a removal that is under way
+      commands_.erase(found);
+    }
+    (void)open_host_areas(plan_.manifest);  // an earlier command may have put a link on the way to one
+    // The first process is another user's, so that no command can end it or read its input.
+    ContainerSpec spec{.part = {plan_.sandbox, "commands-" + random_hex(6)},
+                       .image = plan_.image,
+                       .user = workspace_.owner().user == 65534 ? "65533:65533" : "65534:65534",
+                       .host = plan_.resources.host()};
+    spec.host["Mounts"] = guards_.mounts_for(user);
+    spec.host["GroupAdd"] = group_ids_of(plan_.manifest, user);
+    spec.host["NetworkMode"] = plan_.shares_network() ? shared_network() : plan_.network_mode();
+    spec.host["Runtime"] = plan_.options.runtime;
+    auto container = std::make_shared<Container>(plan_.engine, spec);
+    freezer_->watch(container);
+    return commands_[user] = std::move(container);
+  }
+
+  const Blueprint plan_;
+  const Identity identity_;
+  const std::shared_ptr<Freezer> freezer_ = std::make_shared<Freezer>();
+  std::atomic<std::uint64_t> next_mark_ = 1'000'000'000;
+  std::atomic<bool> closed_ = false;
+
+  std::mutex mutex_;  // of all that follows but the workspace and the relay
+  std::optional<SandboxFolder> folder_;
+  std::optional<Volumes> volumes_;
+  Workspace workspace_;
+  GuardPlan guards_;
+  std::optional<Relay> relay_;
+  std::map<std::string, std::shared_ptr<Container>> commands_;  // by user
+  std::vector<std::shared_ptr<ContainerProcess>> processes_;
+};
+
+}  // namespace paddock::detail::docker

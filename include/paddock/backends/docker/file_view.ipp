@@ -1,0 +1,334 @@
+#pragma once
+
+#include <sys/stat.h>
+
+#include <algorithm>
+#include <array>
+#include <cerrno>
+#include <climits>
+#include <map>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include <paddock/backends/docker/shell.ipp>
+#include <paddock/sandbox/host_folder.hpp>
+#include <paddock/sandbox/path.hpp>
+
+namespace paddock::detail::docker {
+
+// Where the files container has things. The names are short, so that long paths still fit.
+inline constexpr std::string_view workspace_view = "/.w";
+inline constexpr std::string_view grants_view = "/.g";
+inline constexpr std::string_view private_view = "/.p";
+
+inline std::string viewed(std::string_view path) {
+  return path.starts_with('/') ? concat({grants_view, path}) : join_path(workspace_view, path);
+}
+
+/// `enter` makes the working folder a handle: it fails unless it got there through no link, and what happens to the
+/// path afterwards does not matter. Bash alone does not ask the kernel where `cd -P` led.
+inline constexpr std::string_view file_functions = R"sh(
+export PATH=/usr/local/bin:/usr/bin:/bin:/usr/sbin:/sbin LC_ALL=C TZ=UTC; umask 022
+fields='%f %s %h %d %i %u %g %Y %y %Z %z'
+there() { [ -e "$1" ] || [ -L "$1" ]; }
+enter() {
+  cd -P "$1" 2>/dev/null || return
+  if [ -z "$BASH_VERSION" ]; then [ "$PWD" = "$1" ]; else [ "$(readlink -n /proc/self/cwd; echo x)" = "$1x" ]; fi
+}
+kinds() {
+  for p; do
+    if [ -L "$p" ]; then printf L; elif [ -d "$p" ]; then printf D; elif [ -f "$p" ]; then printf F
+    elif [ -e "$p" ]; then printf O; else printf N; fi
+  done
+}
+stat_all() {
+  if [ $# -lt 400 ]; then stat -c "$fields %n/" "$@"; else printf '%s\000' "$@" | xargs -0 stat -c "$fields %n/"; fi
+}
+describe() {
+  if [ $# != 0 ] && ! { fault=$(stat_all "$@" 2>&1 >&3); } 3>&1; then
+    case $fault in *'No such file'*) ;; *) paddock_note fault; printf %s "$fault"; exit 1 ;; esac
+  fi
+  paddock_note entries
+  for p; do
+    if [ -L "$p" ]; then printf %s/ "$p"; readlink -n "$p" 2>/dev/null; printf '\000'; fi
+  done
+  paddock_note links
+}
+list() {
+  if enter "$1"; then
+    set -- ./*; there "$1" || shift
+    set -- ./.[!.]* "$@"; there "$1" || shift
+    set -- ./..?* "$@"; there "$1" || shift
+    describe "$@"
+  elif [ -d "$1" ] && [ ! -x "$1" ]; then
+    paddock_note fault; echo Permission denied; exit 1
+  else
+    paddock_note gone
+  fi
+}
+)sh";
+
+struct Status : FileInfo {
+  std::uint32_t user = 0;
+  std::uint32_t group = 0;
+};
+
+/// Takes one entry's `$fields`, and the character after them.
+inline Status take_status(std::string_view& text) {
+  const auto field = [&] { return ascii::take_until(text, " \n"); };
+  const auto count = [&] { return ascii::number<std::uint64_t>(field()).value_or(0); };
+  // Seconds since 1970, then a date, a time of day with a fraction, and a zone.
+  const auto time = [&] {
+    constexpr std::int64_t second = 1'000'000'000;
+    constexpr std::int64_t latest = INT64_MAX / second - 1;
+    const auto seconds = std::clamp(ascii::number<std::int64_t>(field()).value_or(0), -latest, latest);
+    const std::array shown{field(), field(), field()};
+    return seconds * second + ascii::number<std::int64_t>(shown[1].substr(shown[1].find('.') + 1)).value_or(0);
+  };
+  std::uint32_t mode = 0;
+  const std::string_view hex = field();
+  std::from_chars(hex.data(), hex.data() + hex.size(), mode, 16);
+
+  Status status;
+  status.kind = S_ISREG(mode)   ? FileKind::file
+                : S_ISDIR(mode) ? FileKind::directory
+                : S_ISLNK(mode) ? FileKind::symlink
+                                : FileKind::other;
+  status.mode = mode & ALLPERMS;
+  for (std::uint64_t* number : {&status.size, &status.links, &status.device, &status.inode}) *number = count();
+  for (std::uint32_t* id : {&status.user, &status.group}) *id = static_cast<std::uint32_t>(count());
+  status.mtime_ns = time();
+  status.ctime_ns = time();
+  return status;
+}
+
+/// Throws with the cause at the end of a tool's message, which names paths as the files container sees them.
+[[noreturn]] inline void throw_tool_error(std::string_view verb, std::string_view path, std::string_view message) {
+  message = ascii::trim(message);
+  if (const auto colon = message.rfind(": "); colon != std::string_view::npos) message.remove_prefix(colon + 2);
+  throw SandboxError(
+      concat({"cannot ", verb, " '", printable(abridge(path, 300)), "': ", printable(abridge(message, 300))}));
+}
+
+/// Calls `action` on parts of `paths` that are short enough for one command line.
+template <class Action>
+void in_batches(std::span<const std::string> paths, const Action& action) {
+  while (!paths.empty()) {
+    std::size_t count = 0;
+    for (std::size_t bytes = 0; count < paths.size() && bytes < 64 * limits::kib; ++count)
+      bytes += paths[count].size() + 64;
+    action(paths.first(count));
+    paths = paths.subspan(count);
+  }
+}
+
+inline std::string words(std::span<const std::string> paths, std::string_view after_each = {}) {
+  std::string all;
+  for (const auto& path : paths) all.append(word(viewed(path))).append(after_each);
+  return all;
+}
+
+/// The folders that lead to `path`, outermost first, without the root.
+inline std::vector<std::string> way_to(const std::string& path) {
+  std::vector<std::string> folders;
+  for (auto end = path.find('/', 1); end != std::string::npos; end = path.find('/', end + 1))
+    folders.push_back(path.substr(0, end));
+  return folders;
+}
+
+/// What some paths, and the folders that lead to them, were at one moment.
+class Layout {
+ public:
+  enum class Kind : char { none = 'N', file = 'F', folder = 'D', link = 'L', other = 'O' };
+
+  Layout(Shells& shells, std::span<const std::string> paths) {
+    for (const auto& path : paths) {
+      kinds_.try_emplace(path);
+      for (auto& folder : way_to(path)) kinds_.try_emplace(std::move(folder));
+    }
+    std::vector<std::string> all;
+    all.reserve(kinds_.size());
+    for (const auto& known : kinds_) all.push_back(known.first);
+    in_batches(all, [&](std::span<const std::string> batch) {
+      const std::string letters = shells.run("kinds" + words(batch)).output;
+      if (letters.size() != batch.size()) throw_tool_error("examine", batch.front(), letters);
+      // Nothing lies beyond a link.
+      for (std::size_t i = 0; i < batch.size(); ++i)
+        kinds_[batch[i]] = obstacle(batch[i]) == 0 ? Kind{letters[i]} : Kind::none;
+    });
+  }
+
+  Kind& operator[](const std::string& path) { return kinds_.at(path); }
+
+  /// The errno of a call that meets something other than a folder on the way to `path`, or 0.
+  [[nodiscard]] int obstacle(const std::string& path) const {
+    for (const auto& folder : way_to(path)) {
+      const Kind kind = kinds_.at(folder);
+      if (kind != Kind::folder) return kind == Kind::link ? ELOOP : kind == Kind::none ? ENOENT : ENOTDIR;
+    }
+    return 0;
+  }
+
+  /// As `obstacle`, for a call that needs `path` itself to be of this kind.
+  [[nodiscard]] int fault(const std::string& path, Kind wanted) const {
+    if (const int error = obstacle(path)) return error;
+    const Kind kind = kinds_.at(path);
+    if (kind == wanted) return 0;
+    if (kind == Kind::none || kind == Kind::link) return kind == Kind::none ? ENOENT : ELOOP;
+    return wanted == Kind::folder ? ENOTDIR : kind == Kind::folder ? EISDIR : EINVAL;
+  }
+
+ private:
+  std::map<std::string, Kind> kinds_;
+};
+
+/// The calls that only look at a sandbox's files. Paths are a driver's. Thread-safe.
+class FileView {
+ public:
+  explicit FileView(const Container& container) : container_(container), shells_(container, file_functions) {}
+
+  [[nodiscard]] const Container& container() const { return container_; }
+  [[nodiscard]] Shells& shells() { return shells_; }
+
+  /// Safe while commands run.
+  std::optional<Status> stat(const std::string& path) {
+    const std::string full = viewed(path);
+    const std::string_view parent = full.rfind('/') == 0 ? "/" : parent_path(full);
+    const auto shell = shells_.begin(concat({"if enter", word(parent), "; then describe",
+                                             word(concat({"./", base_name(full)})), "; else paddock_note gone; fi"}));
+    auto found = take_entries(*shell, path);
+    finish(*shell);
+    if (!found && Layout(shells_, {&path, 1}).obstacle(path) == ELOOP) throw_file_error("examine", path, ELOOP);
+    if (!found || found->empty()) return std::nullopt;
+    found->front().path = path;
+    return std::move(found->front());
+  }
+
+  std::optional<FileInfo> first_symlink(const std::string& path) {
+    Layout layout(shells_, {&path, 1});
+    auto steps = way_to(path);
+    steps.push_back(path);
+    const auto link =
+        std::ranges::find(steps, Layout::Kind::link, [&](const std::string& step) { return layout[step]; });
+    const auto status = link == steps.end() ? std::nullopt : stat(*link);
+    return status && status->kind == FileKind::symlink ? std::optional<FileInfo>(status) : std::nullopt;
+  }
+
+  /// Safe while commands run. It goes level by level, so that the visitor can keep it out of a folder.
+  void walk(const std::string& top, const SessionDriver::Visitor& visit) {
+    if (const int error = Layout(shells_, {&top, 1}).fault(top, Layout::Kind::folder))
+      throw_file_error("list", top, error);
+    std::vector<std::string> level{top};
+    for (std::size_t depth = 0; !level.empty(); ++depth) {
+      if (depth > limits::walk_depth) {
+        throw SandboxError(concat({"the folder '", printable(abridge(level.front(), 200)), "' is more than ",
+                                   std::to_string(limits::walk_depth), " deep"}));
+      }
+      std::vector<std::string> next;
+      in_batches(level, [&](std::span<const std::string> folders) {
+        const auto shell = shells_.begin(concat({"for folder in", words(folders), "; do list \"$folder\"; done"}));
+        for (const auto& folder : folders) {
+          for (Status& entry : take_entries(*shell, folder).value_or(std::vector<Status>())) {
+            entry.path = join_path(folder, entry.path);
+            const bool is_folder = entry.kind == FileKind::directory;
+            entry.unlistable = is_folder && viewed(entry.path).size() >= PATH_MAX;
+            if (visit(entry) && is_folder && !entry.unlistable) next.push_back(std::move(entry.path));
+          }
+        }
+        finish(*shell);
+      });
+      level = std::move(next);
+    }
+  }
+
+  /// Of entries that exist and are no links. Commands must be paused.
+  std::vector<Status> stat_all(std::span<const std::string> paths) {
+    std::vector<Status> all;
+    in_batches(paths, [&](std::span<const std::string> batch) {
+      const auto outcome = shells_.run("stat -c \"$fields\"" + words(batch));
+      if (!outcome.ok) throw_tool_error("examine", batch.front(), outcome.output);
+      std::string_view text = outcome.output;
+      for (const auto& path : batch) all.emplace_back(take_status(text)).path = path;
+    });
+    return all;
+  }
+
+  /// Commands must be paused.
+  void read(std::span<const std::string> paths, const SessionDriver::Reader& reader) {
+    std::size_t index = 0;
+    in_batches(paths, [&](std::span<const std::string> batch) {
+      const Layout layout(shells_, batch);
+      const auto fault = [&](const std::string& path) { return layout.fault(path, Layout::Kind::file); };
+      const auto bad = std::ranges::find_if(batch, fault);
+      if (bad != batch.begin()) read_batch({batch.begin(), bad}, index, reader);
+      if (bad == batch.end()) return;
+      if (fault(*bad) == EINVAL) throw_tool_error("read", *bad, "it is not a regular file");
+      throw_file_error("read", *bad, fault(*bad));
+    });
+  }
+
+ private:
+  static void finish(Shell& shell) {
+    while (shell.busy()) shell.read([](std::string_view) {});
+  }
+
+  /// What one `describe` printed, with names for paths. Empty if the folder was not there.
+  static std::optional<std::vector<Status>> take_entries(Shell& shell, std::string_view path) {
+    std::string records;
+    std::string links;
+    const std::string note = shell.read(records);
+    if (note == "gone") return std::nullopt;
+    if (shell.busy()) shell.read(links);
+    if (note != "entries") throw_tool_error("examine", path, records + links);
+
+    const auto take_name = [](std::string_view& text) {
+      ascii::take_until(text, "/");
+      return ascii::take_until(text, "/");
+    };
+    std::map<std::string_view, std::string_view> targets;
+    for (std::string_view text = links; !text.empty();) {
+      const auto name = take_name(text);
+      targets[name] = ascii::take_until(text, {"\0", 1});
+    }
+    std::vector<Status> entries;
+    for (std::string_view text = records; !text.empty(); ascii::take_until(text, "\n")) {
+      Status status = take_status(text);
+      status.path = take_name(text);
+      if (status.kind == FileKind::symlink) status.target = targets[status.path];
+      // A link with no target has just been replaced.
+      if (status.kind != FileKind::symlink || !status.target.empty()) entries.push_back(std::move(status));
+    }
+    return entries;
+  }
+
+  /// One `cat` prints all the files, and after each a file that holds a note.
+  void read_batch(std::span<const std::string> paths, std::size_t& index, const SessionDriver::Reader& reader) {
+    const auto statuses = stat_all(paths);
+    const auto shell = shells_.begin(
+        concat({"gap=/dev/shm/$$; paddock_note next >$gap && cat", words(paths, " $gap"), " 2>/dev/null; rm -f $gap"}));
+    for (const Status& status : statuses) {
+      bool taken = false;
+      const ByteSource content = [&](const ByteSink& sink) {
+        taken = true;
+        std::uint64_t left = status.size;
+        const std::string note = shell->read([&](std::string_view bytes) {
+          bytes = bytes.substr(0, left);
+          left -= bytes.size();
+          if (!bytes.empty()) sink(bytes);
+        });
+        if (note != "next" || left != 0) throw_tool_error("read", status.path, "it is unreadable, or has just shrunk");
+      };
+      reader(index++, status, content);
+      if (!taken) content([](std::string_view) {});
+    }
+    finish(*shell);
+  }
+
+  const Container& container_;
+  Shells shells_;
+};
+
+}  // namespace paddock::detail::docker

@@ -1,0 +1,22 @@
+#pragma once
+
+#include <chrono>
+#include <cstdint>
+
+namespace paddock::limits {
+
+/// How long a command may resist being killed, before its container is removed.
+inline constexpr std::chrono::seconds docker_kill_time{15};
+
+/// How long `attach` waits for the engine to notice that a sandbox's last owner has died.
+inline constexpr std::chrono::seconds docker_takeover_time{10};
+
+/// Processes and threads of each user, unless `ResourceLimits::processes` says otherwise; and the least that it may
+/// say.
+inline constexpr std::uint64_t docker_processes = 4096;
+inline constexpr std::uint64_t docker_least_processes = 16;
+
+/// How long a server on an exposed port may stay silent after the application has finished sending.
+inline constexpr std::chrono::seconds docker_half_close_time{10};
+
+}  // namespace paddock::limits

@@ -1,0 +1,142 @@
+#pragma once
+
+#include <algorithm>
+#include <cerrno>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <set>
+#include <span>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include <paddock/backends/docker/areas.ipp>
+#include <paddock/backends/docker/file_changes.ipp>
+#include <paddock/backends/docker/inventory.ipp>
+#include <paddock/backends/docker/resources.ipp>
+
+namespace paddock::detail::docker {
+
+/// What one sandbox is made from.
+struct Blueprint {
+  std::shared_ptr<const Engine> engine;
+  std::string sandbox;
+  std::string image;
+  DockerOptions options;
+  ManifestSpec manifest;
+  Resources resources;
+
+  [[nodiscard]] bool needs_relay() const {
+    return options.network.mode() == Network::Mode::allowlist || !manifest.ports.empty();
+  }
+
+  /// Whether several containers need one loopback address. That of the files container serves, since it lasts.
+  [[nodiscard]] bool shares_network() const { return needs_relay() || !manifest.users.empty(); }
+
+  [[nodiscard]] const char* network_mode() const {
+    return options.network.mode() == Network::Mode::full ? "bridge" : "none";
+  }
+};
+
+/// A sandbox's files, reached through a container in which no command ever runs. Its calls that change files need the
+/// commands paused. Thread-safe.
+class Workspace {
+ public:
+  explicit Workspace(const Blueprint& plan, Areas areas)
+      : areas_(std::move(areas)), container_(plan.engine, spec(plan, areas_)), files_(container_) {
+    areas_.locate_volumes(container_);
+    const auto missing = files_.shells().run(
+        "for tool in cat chmod chown mkdir mv readlink rm rmdir stat xargs; do command -v $tool >/dev/null || printf ' "
+        "%s' $tool; done");
+    if (!missing.output.empty()) {
+      throw SandboxUnavailableError(
+          concat({"the image ", plan.options.image, " lacks tools that a sandbox needs:", printable(missing.output)}));
+    }
+    owner_ = plan.options.user ? Owner{*plan.options.user, *plan.options.user} : choose_owner();
+    for (const auto& area : areas_.all()) {
+      if (area.is_file) bound_files_.push_back(area.path);
+    }
+    const auto outcome = files_.shells().run(Areas::setup_script(plan.manifest, owner_));
+    if (!outcome.ok) throw SandboxUnavailableError("cannot set up a Docker sandbox: " + printable(outcome.output));
+  }
+
+  [[nodiscard]] const Areas& areas() const { return areas_; }
+  [[nodiscard]] Owner owner() const { return owner_; }
+  [[nodiscard]] FileView& files() { return files_; }
+
+  /// Makes every call fail, those under way too.
+  void close() { container_.remove(); }
+
+  void write(std::span<const NewEntry> entries) {
+    for (const NewEntry& entry : entries) {
+      check_writable(entry.path);
+      if (entry.kind == NewEntry::Kind::hard_link && &areas_.holding(entry.target) != &areas_.holding(entry.path)) {
+        throw_file_error("write", entry.path, EXDEV);
+      }
+    }
+    const std::lock_guard lock(changing_);
+    Upload(files_, entries, owner_, bound_files_).run();
+  }
+
+  bool remove(const std::string& path, bool recursive) {
+    check_removable("remove", path);
+    const std::lock_guard lock(changing_);
+    return remove_entry(files_, path, recursive);
+  }
+
+  void rename(const std::string& from, const std::string& to) {
+    check_removable("move", from);
+    check_removable("move onto", to);
+    if (&areas_.holding(from) != &areas_.holding(to)) throw_file_error("move", from, EXDEV);
+    const std::lock_guard lock(changing_);
+    rename_entry(files_, from, to, owner_);
+  }
+
+  /// A reader may itself change files.
+  void read(std::span<const std::string> paths, const SessionDriver::Reader& reader) {
+    for (const auto& path : paths) (void)areas_.holding(path);
+    const std::lock_guard lock(changing_);
+    files_.read(paths, reader);
+  }
+
+ private:
+  static ContainerSpec spec(const Blueprint& plan, const Areas& areas) {
+    return {.part = {plan.sandbox, files_role},
+            .image = plan.image,
+            .host = {{"Mounts", areas.mounts_for_files()},
+                     {"NetworkMode", plan.shares_network() ? plan.network_mode() : "none"},
+                     {"CapAdd", Json::array({"CHOWN", "DAC_OVERRIDE", "FOWNER"})}}};
+  }
+
+  /// With no capabilities, commands can use a host folder only as far as its mode lets them.
+  Owner choose_owner() {
+    constexpr std::uint32_t first_user = 1000;
+    for (const bool writable : {true, false}) {
+      for (const auto& area : areas_.all()) {
+        const auto status = area.is_volume || area.writable != writable ? std::nullopt : files_.stat(area.path);
+        if (status && (writable || (status->mode & S_IROTH) == 0)) return {status->user, status->group};
+      }
+    }
+    return {first_user, first_user};
+  }
+
+  void check_writable(const std::string& path) const {
+    if (!areas_.holding(path).writable) throw_file_error("change", path, EROFS);
+  }
+
+  void check_removable(std::string_view verb, const std::string& path) const {
+    check_writable(path);
+    const auto goes_too = [&](const Areas::Area& area) { return Areas::holds(path, area.path); };
+    if (std::ranges::any_of(areas_.all(), goes_too)) throw_file_error(verb, path, EBUSY);
+  }
+
+  Areas areas_;
+  Container container_;
+  FileView files_;
+  Owner owner_;
+  std::vector<std::string> bound_files_;
+  std::recursive_mutex changing_;
+};
+
+}  // namespace paddock::detail::docker

@@ -1,0 +1,87 @@
+#include "support/docker_engine.hpp"
+
+#include <fcntl.h>
+#include <sched.h>
+#include <unistd.h>
+
+#include <cstdlib>
+#include <future>
+#include <stdexcept>
+
+#include <paddock/net/http.hpp>
+#include <paddock/os/fd.hpp>
+
+namespace support {
+namespace {
+
+// Everything is in memory or in $1. The shell stays as the first process, to reap the engine's orphans.
+constexpr const char* engine_script = R"sh(set -e
+cd "$1"; shift
+PATH=$PATH:/usr/sbin:/sbin
+command -v dockerd ip busybox || exit 127
+mkdir -p data etc image/bin image/etc image/root image/tmp
+chmod 1777 image/tmp
+cp "$(command -v busybox)" image/bin/
+chroot image /bin/busybox --install -s /bin || exit 127
+echo 'root:x:0:0:root:/root:/bin/sh' > image/etc/passwd
+tar -C image -cf image.tar .
+echo '{}' > daemon.json
+ip link set lo up
+mount -t tmpfs tmpfs /run
+mount -t tmpfs tmpfs data
+if [ -d /etc/docker ]; then mount --bind etc /etc/docker; fi
+env -i PATH="$PATH" dockerd --host "unix://$PWD/docker.sock" --data-root "$PWD/data" --exec-root /run/engine \
+  --pidfile /run/engine.pid --config-file daemon.json --cgroup-parent paddock-tests \
+  --iptables=false --ip-masq=false --ip-forward=false --ip 127.0.0.1 "$@" &
+wait $!
+)sh";
+
+}  // namespace
+
+DockerEngine::DockerEngine(std::vector<std::string> flags) {
+  if (::geteuid() != 0) missing("root, to start a private Docker engine");
+  flags.insert(flags.begin(), {"unshare", "--net", "--pid", "--mount-proc", "--propagation=slave", "--kill-child", "sh",
+                               "-c", engine_script, "sh", folder_.path()});
+  daemon_.emplace(std::move(flags), [&] {
+    try {
+      return request("GET", "/_ping") == "OK";
+    } catch (const pd::HttpError&) {
+      return false;
+    }
+  });
+  request("POST", std::string("/images/create?fromSrc=-&repo=") + image, image_archive());
+}
+
+pd::DockerOptions DockerEngine::options() const {
+  return {.image = image,
+          .pull = pd::PullPolicy::never,
+          .host = "unix://" + socket().native(),
+          .folder = folder_ / "sandboxes"};
+}
+
+std::string DockerEngine::request(std::string_view method, std::string_view path, std::string_view body) const {
+  const pd::detail::HttpClient client("http://docker", {.unix_socket = socket()});
+  auto response = client.send({.method = method, .path = path, .body = {body}});
+  if (!response.ok()) throw std::runtime_error(std::string(path) + " failed: " + response.body);
+  return std::move(response.body);
+}
+
+std::size_t DockerEngine::objects() const {
+  return get("/containers/json?all=true").size() + get("/volumes")["Volumes"].size();
+}
+
+void DockerEngine::in_network(const std::function<void()>& action) const {
+  const std::string path = "/proc/" + std::to_string(daemon_.value().pid()) + "/ns/net";
+  std::async(std::launch::async, [&] {
+    const pd::detail::Fd network(::open(path.c_str(), O_RDONLY | O_CLOEXEC));
+    pd::detail::os_check(::setns(network.get(), CLONE_NEWNET), "cannot enter the engine's network");
+    action();
+  }).get();
+}
+
+const DockerEngine& docker_engine() {
+  static const DockerEngine engine;
+  return engine;
+}
+
+}  // namespace support

@@ -1,0 +1,56 @@
+#pragma once
+
+#include <filesystem>
+#include <functional>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include <paddock/backends/docker/options.hpp>
+#include <paddock/core/json.hpp>
+
+#include "support/local_service.hpp"
+
+namespace support {
+
+/// A real Docker engine in namespaces of its own, which can reach no network. It has one image, made from busybox.
+/// Without root, dockerd or a static busybox, the test calls `missing`.
+///
+/// It sees this process's files, and later mounts only where they are made beneath a shared mount.
+class DockerEngine {
+ public:
+  static constexpr const char* image = "test-busybox:1";
+
+  /// `flags` are added to dockerd's.
+  explicit DockerEngine(std::vector<std::string> flags = {});
+
+  /// Options for this engine and its image, which never pull.
+  [[nodiscard]] pd::DockerOptions options() const;
+  [[nodiscard]] std::filesystem::path socket() const { return folder_ / "docker.sock"; }
+
+  /// The body of the answer to a request that must succeed.
+  std::string request(std::string_view method, std::string_view path, std::string_view body = {}) const;
+  [[nodiscard]] pd::Json get(std::string_view path) const { return pd::Json::parse(request("GET", path)); }
+
+  /// How many containers and volumes there are.
+  [[nodiscard]] std::size_t objects() const;
+
+  /// The image's files, as a tar archive.
+  [[nodiscard]] std::string image_archive() const { return read_file(folder_ / "image.tar"); }
+
+  /// Runs `action` on a thread that has the engine's network, and so its loopback address.
+  void in_network(const std::function<void()>& action) const;
+
+  /// Kills the engine and its containers.
+  void kill() { daemon_.reset(); }
+
+ private:
+  TempDir folder_;
+  std::optional<LocalService> daemon_;
+};
+
+/// One engine for all the tests that this process runs.
+const DockerEngine& docker_engine();
+
+}  // namespace support
