@@ -83,6 +83,7 @@ using GrpcMetadata = std::vector<std::pair<std::string, std::string>>;
 struct GrpcOptions {
   GrpcTls tls{};  ///< For an https URL.
   std::size_t max_message_bytes = limits::grpc_message_bytes;
+  std::optional<std::string> proxy{};  ///< As in HttpOptions.
 };
 
 /// It borrows its text from the caller.
@@ -95,7 +96,7 @@ struct GrpcRequest {
 };
 
 /// Makes calls to one server, from any number of threads, over one connection that copies share. It repeats no call
-/// that the server may have seen. Proxies are chosen as for HTTP.
+/// that the server may have seen.
 class GrpcChannel {
  public:
   /// Throws UserError for TLS files that cannot be used. Nothing is connected before the first call.

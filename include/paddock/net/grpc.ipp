@@ -2,7 +2,6 @@
 
 #include <paddock/net/grpc.hpp>
 
-#include <fcntl.h>
 #include <grpc/byte_buffer.h>
 #include <grpc/byte_buffer_reader.h>
 #include <grpc/grpc.h>
@@ -17,14 +16,15 @@
 #include <array>
 #include <climits>
 #include <csignal>
+#include <fstream>
 #include <mutex>
 #include <span>
+#include <sstream>
 
 #include <paddock/core/secret.hpp>
 #include <paddock/core/text.hpp>
 #include <paddock/net/ascii.hpp>
 #include <paddock/net/proxy.hpp>
-#include <paddock/os/fd.hpp>
 
 // gRPC's C interface, which ties a program to no C++ ABI and no release of Abseil or protobuf.
 namespace paddock::detail {
@@ -94,8 +94,9 @@ class SignalsKeptFromNewThreads {
 };
 
 inline std::string read_pem(const std::filesystem::path& path, std::string_view what, std::string_view kind) {
-  const Fd file(::open(path.c_str(), O_RDONLY | O_CLOEXEC));
-  std::string text = file ? read_all(file) : "";
+  std::ostringstream contents;
+  contents << std::ifstream(path).rdbuf();
+  std::string text = contents.str();
   if (!ascii::contains(text, concat({kind, "-----"}))) {
     throw UserError(concat({what, " ", path.native(), " cannot be read, or holds no PEM ", ascii::lower(kind)}));
   }
@@ -134,8 +135,12 @@ inline constexpr std::array<std::string_view, 16> code_names{
 
 class GrpcChannel::Link {
  public:
-  Link(Url server, GrpcOptions options)
-      : server_(std::move(server)), options_(std::move(options)), proxy_(proxy_from_environment(server_)) {
+  Link(Url server, GrpcOptions options) : server_(std::move(server)), options_(std::move(options)) {
+    if (!options_.proxy) {
+      proxy_ = proxy_from_environment(server_);
+    } else if (!options_.proxy->empty()) {
+      proxy_ = parse_proxy(*options_.proxy, "the proxy");
+    }
     const libgrpc::SignalsKeptFromNewThreads quiet;
     // It is never shut down: that would race with the program's exit, for no gain.
     static std::once_flag started;
