@@ -119,12 +119,16 @@ class RunContext {
 /// The run, as one tool call sees it.
 class ToolContext : public RunContext {
  public:
-  ToolContext(detail::RunServices& run, std::stop_token stop, const ToolCall& call)
-      : RunContext(run, std::move(stop)), call_(&call) {}
+  ToolContext(detail::RunServices& run, std::stop_token stop, const ToolCall& call, std::string key = {})
+      : RunContext(run, std::move(stop)), call_(&call), key_(std::move(key)) {}
   ToolContext(const ToolContext&) = delete;
   ToolContext& operator=(const ToolContext&) = delete;
 
   [[nodiscard]] const ToolCall& call() const { return *call_; }
+
+  /// The same each time that this call is tried, in any process, and unlike that of any other call of any run. Give it
+  /// to a service that drops repeated requests, and the tool's effect can be `Effect::idempotent`.
+  [[nodiscard]] const std::string& idempotency_key() const { return key_; }
 
   /// Sends a ToolProgress event to whoever watches the run. The model does not see it.
   void progress(std::string_view text) const { services().report(detail::ToolNews::progress, call_->id, text); }
@@ -136,6 +140,7 @@ class ToolContext : public RunContext {
 
  private:
   const ToolCall* call_;
+  std::string key_;
 };
 
 }  // namespace paddock

@@ -6,6 +6,14 @@ namespace paddock::detail {
 
 PADDOCK_INLINE std::string new_run_id();
 
+/// Sorted, as a run records them.
+PADDOCK_INLINE std::vector<std::string> names_of(std::span<const AgentSpec> team);
+
+/// These throw UserError for a set-up that cannot work, or that does not fit the run.
+PADDOCK_INLINE void check_setup(const Setup& setup);
+PADDOCK_INLINE RunData new_run(const Setup& setup, const Input& input);
+PADDOCK_INLINE RunData resumed_run(const Setup& setup, RunData run);
+
 /// Drives a run until it completes or pauses. What it throws after the set-up is checked carries the run.
 PADDOCK_INLINE RunState drive(const Setup& setup, Origin origin);
 

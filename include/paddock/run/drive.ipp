@@ -8,11 +8,12 @@
 #include <utility>
 
 #include <paddock/run/driver.hpp>
+#include <paddock/run/journal_writer.hpp>
 #include <paddock/run/live.hpp>
 
 namespace paddock::detail {
 
-inline std::vector<std::string> names_of(std::span<const AgentSpec> team) {
+PADDOCK_INLINE std::vector<std::string> names_of(std::span<const AgentSpec> team) {
   std::vector<std::string> names;
   std::ranges::transform(team, std::back_inserter(names), &AgentSpec::name);
   std::ranges::sort(names);
@@ -38,7 +39,7 @@ inline void check_manifests(std::span<const AgentSpec> team) {
   }
 }
 
-inline void check_setup(const Setup& setup) {
+PADDOCK_INLINE void check_setup(const Setup& setup) {
   const RunOptions& options = setup.options;
   std::optional<Feature> features;
   if (setup.host.backend) features = setup.host.backend->features();
@@ -65,7 +66,7 @@ PADDOCK_INLINE std::string new_run_id() {
   return random_hex(digits);
 }
 
-inline RunData new_run(const Setup& setup, const Input& input) {
+PADDOCK_INLINE RunData new_run(const Setup& setup, const Input& input) {
   constexpr std::size_t trace_digits = 32;
   const RunOptions& options = setup.options;
   if (input.items().empty()) throw UserError("a run needs at least one item of input");
@@ -90,7 +91,7 @@ inline RunData new_run(const Setup& setup, const Input& input) {
   return run;
 }
 
-inline RunData resumed_run(const Setup& setup, RunData run) {
+PADDOCK_INLINE RunData resumed_run(const Setup& setup, RunData run) {
   const RunOptions& options = setup.options;
   if (run.at.id.empty()) throw UserError("an empty RunState cannot be resumed");
   if (const auto given = names_of(setup.team); given != run.at.team) {

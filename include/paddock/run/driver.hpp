@@ -14,9 +14,9 @@
 
 #include <paddock/run/active_agent.hpp>
 #include <paddock/run/error.hpp>
-#include <paddock/run/journal_writer.hpp>
 #include <paddock/run/limits.hpp>
 #include <paddock/run/machine.hpp>
+#include <paddock/run/run_journal.hpp>
 #include <paddock/run/setup.hpp>
 
 namespace paddock::detail {
@@ -36,7 +36,11 @@ class Driver final : public RunServices {
   /// A ToolContext that knows its call, so that a tool can nest a run in it.
   struct CallContext : ToolContext {
     CallContext(Driver& owner, std::stop_token stop, const ToolCall& made, Call& open, std::uint64_t span_id, bool only)
-        : ToolContext(owner, std::move(stop), made), driver(owner), entry(open), span(span_id), alone(only) {}
+        : ToolContext(owner, std::move(stop), made, idempotency_key_of(owner.run_, open)),
+          driver(owner),
+          entry(open),
+          span(span_id),
+          alone(only) {}
 
     Driver& driver;
     Call& entry;
@@ -49,10 +53,17 @@ class Driver final : public RunServices {
     std::exception_ptr failure{};
   };
 
-  PADDOCK_INLINE Driver(const Setup& setup, RunData run, JournalWriter* journal, LiveModel* live = nullptr);
+  PADDOCK_INLINE Driver(const Setup& setup, RunData run, RunJournal* journal, LiveModel* live = nullptr);
   PADDOCK_INLINE Driver(const Setup& setup, RunData run, CallContext& outer, bool shares_sandbox);
   [[nodiscard]] PADDOCK_INLINE RunState execute();
 
+  /// As `execute`, but gives nothing where the journal ends a step. The next call goes on from there.
+  [[nodiscard]] PADDOCK_INLINE std::optional<RunState> advance();
+
+  /// Gives the run up between steps, as it is.
+  [[nodiscard]] PADDOCK_INLINE RunState leave();
+
+  [[nodiscard]] const RunData& run() const { return run_; }
   [[nodiscard]] const Setup& setup() const { return setup_; }
   [[nodiscard]] PADDOCK_INLINE std::optional<RunData> nested_run(const CallContext& call) const;
 
@@ -129,6 +140,7 @@ class Driver final : public RunServices {
   PADDOCK_INLINE Snapshot take_snapshot(const Session& session, const std::stop_token& stop);
   PADDOCK_INLINE void note_snapshot(Snapshot snapshot);
   PADDOCK_INLINE void checkpoint();
+  PADDOCK_INLINE void keep_own_workspace();
   PADDOCK_INLINE void stop_sandbox();
   PADDOCK_INLINE void save_and_release();
 
@@ -153,10 +165,11 @@ class Driver final : public RunServices {
 
   const Setup& setup_;
   RunData run_;
-  JournalWriter* journal_;  // the root's
+  RunJournal* journal_;  // the root's
   LiveModel* live_ = nullptr;
   CallContext* outer_ = nullptr;
   bool shares_sandbox_ = false;
+  bool begun_ = false;
   StopScope stop_;
   RunContext context_;
 

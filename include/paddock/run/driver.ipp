@@ -11,7 +11,7 @@
 
 namespace paddock::detail {
 
-PADDOCK_INLINE Driver::Driver(const Setup& setup, RunData run, JournalWriter* journal, LiveModel* live)
+PADDOCK_INLINE Driver::Driver(const Setup& setup, RunData run, RunJournal* journal, LiveModel* live)
     : setup_(setup),
       run_(std::move(run)),
       journal_(journal),
@@ -32,25 +32,34 @@ PADDOCK_INLINE Driver::Driver(const Setup& setup, RunData run, CallContext& oute
       recorder_(outer.driver.recorder_),
       traced_items_(run_.items.size()) {}
 
-PADDOCK_INLINE RunState Driver::execute() {
-  run_span_ = recorder_->begin(outer_ != nullptr ? outer_->span : 0, RunSpan{});
-  std::exception_ptr failure;
-  bool begun = false;
-  try {
-    begin();
-    begun = true;
-    settle_interrupted_calls();
-    run_.at.status = loop();
-  } catch (...) {
-    failure = note_failure();
-  }
-  if (begun) conclude(failure);  // otherwise the store and the workspace stay as they were
+PADDOCK_INLINE RunState Driver::execute() { return advance().value(); }
 
+PADDOCK_INLINE RunState Driver::leave() {
   leave_agent();
   run_span_.data = RunSpan{run_.at.usage};
-  if (failure) run_span_.error = run_.at.error;
   recorder_->end(std::move(run_span_));
-  RunState state(std::move(run_), own_recorder_ ? own_recorder_->take() : Trace(), std::move(warnings_));
+  return RunState(std::move(run_), own_recorder_ ? own_recorder_->take() : Trace(), std::move(warnings_));
+}
+
+PADDOCK_INLINE std::optional<RunState> Driver::advance() {
+  std::exception_ptr failure;
+  try {
+    if (!begun_) {
+      run_span_ = recorder_->begin(outer_ != nullptr ? outer_->span : 0, RunSpan{});
+      begin();
+      begun_ = true;
+      settle_interrupted_calls();
+    }
+    run_.at.status = loop();
+    if (run_.at.status == RunStatus::running) return std::nullopt;
+  } catch (...) {
+    if (outer_ == nullptr && journal_ != nullptr && journal_->retries(std::current_exception())) throw;
+    failure = note_failure();
+  }
+  if (begun_) conclude(failure);  // otherwise the store and the workspace stay as they were
+
+  if (failure) run_span_.error = run_.at.error;
+  RunState state = leave();
   if (!failure) return state;
   try {
     std::rethrow_exception(failure);
@@ -95,6 +104,9 @@ PADDOCK_INLINE RunStatus Driver::loop() {
     if (std::holds_alternative<step::AwaitApproval>(next)) {
       if (live_ == nullptr || !live_->await_decision(live_run())) return RunStatus::paused;
     }
+
+    const bool is_work = std::holds_alternative<step::CallModel>(next) || std::holds_alternative<step::RunTools>(next);
+    if (is_work && outer_ == nullptr && journal_ != nullptr && journal_->ends_step(run_)) return RunStatus::running;
 
     const Halt halt = asked != nullptr ? asked->load() : Halt::none;
     if (halt == Halt::pause) return RunStatus::paused;
@@ -200,7 +212,7 @@ PADDOCK_INLINE void Driver::conclude(std::exception_ptr& failure) {
   }
   attempt([&] { checkpoint(); });
   attempt([&] { stop_sandbox(); });
-  if (journal_ != nullptr && run_.at.status != RunStatus::completed) attempt([&] { keep_workspace(run_); });
+  if (run_.at.status != RunStatus::completed) attempt([&] { keep_own_workspace(); });
   attempt([&] { save_and_release(); });
 }
 
@@ -277,10 +289,10 @@ PADDOCK_INLINE void Driver::end_turn() {
   std::optional<std::vector<Item>> kept;
   if (handoff != spec.handoffs.end() && handoff->options.filter) {
     // The filter comes first: if it throws, the next agent must not get the whole history on resume.
-    RunData closed = run_;
-    close_turn(closed);
-    rewrite_history(closed, handoff->options.filter(closed.history.items()));
-    kept = std::move(closed.base);
+    require_own_history(run_);
+    std::vector<Item> whole(run_.history.begin(), run_.history.end());
+    append_open_turn(run_, whole);
+    kept = handoff->options.filter(whole);
   }
 
   const std::size_t reply_begin = run_.items.size();

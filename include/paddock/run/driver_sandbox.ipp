@@ -192,7 +192,7 @@ PADDOCK_INLINE void Driver::note_snapshot(Snapshot snapshot) {
     const std::scoped_lock lock(mutex_);
     SandboxPosition& position = *run_.at.sandbox;
     position.behind = snapshot.id.empty();
-    if (position.behind) return keep_workspace(run_);
+    if (position.behind) return keep_own_workspace();
     position.snapshot = snapshot.id;
     if (position.first_snapshot.empty()) position.first_snapshot = snapshot.id;
   }
@@ -215,6 +215,10 @@ PADDOCK_INLINE void Driver::checkpoint() {
     throw;
   }
   note_snapshot(std::move(snapshot));
+}
+
+PADDOCK_INLINE void Driver::keep_own_workspace() {
+  if (journal_ != nullptr && journal_->keeps_workspaces()) keep_workspace(run_);
 }
 
 /// A paused run keeps its processes, so that an approval does not cost the agent its servers and shells.

@@ -3,13 +3,14 @@
 #include <memory>
 #include <string_view>
 
+#include <paddock/run/run_journal.hpp>
 #include <paddock/run/saved.hpp>
 #include <paddock/run/store.hpp>
 
 namespace paddock::detail {
 
 /// Owns a run in its store, and appends what has changed.
-class JournalWriter {
+class JournalWriter final : public RunJournal {
  public:
   /// Throws RunBusyError.
   JournalWriter(RunStore& store, std::string_view run_id) : store_(store), journal_(store.own(run_id)) {}
@@ -17,9 +18,9 @@ class JournalWriter {
   /// Finds where `run` stands in the journal. Throws StaleStateError if the journal has moved on from it.
   PADDOCK_INLINE void go_on_from(const RunData& run);
 
-  PADDOCK_INLINE void save(RunData& run);
+  PADDOCK_INLINE void save(RunData& run) override;
 
-  [[nodiscard]] const Snapshots& snapshots() const { return store_.snapshots(); }
+  [[nodiscard]] const Snapshots& snapshots() const override { return store_.snapshots(); }
 
  private:
   RunStore& store_;

@@ -48,8 +48,15 @@ PADDOCK_INLINE void post_turn(RunData& run);
 /// Decides, as a run's sandbox opens, whether the calls that a crash caught in it can run again.
 PADDOCK_INLINE void settle_repeats(RunData& run, bool restored_from_checkpoint);
 
-/// Throws UserError if the server keeps the history.
+/// Adds the open turn to `items`: the model's reply, then the results so far.
+PADDOCK_INLINE void append_open_turn(const RunData& run, std::vector<Item>& items);
+
+/// Both throw UserError if the server keeps the history.
+PADDOCK_INLINE void require_own_history(const RunData& run);
 PADDOCK_INLINE void rewrite_history(RunData& run, const std::vector<Item>& kept);
+
+/// What a call is known by in every attempt at it, and in no other run.
+PADDOCK_INLINE std::string idempotency_key_of(const RunData& run, const Call& call);
 
 PADDOCK_INLINE std::int64_t unix_ms();
 

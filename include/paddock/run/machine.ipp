@@ -131,13 +131,28 @@ PADDOCK_INLINE void settle_repeats(RunData& run, bool restored_from_checkpoint) 
   }
 }
 
-PADDOCK_INLINE void rewrite_history(RunData& run, const std::vector<Item>& kept) {
+PADDOCK_INLINE void append_open_turn(const RunData& run, std::vector<Item>& items) {
+  items.insert(items.end(), run.reply.begin(), run.reply.end());
+  for (const Call& call : run.calls) {
+    if (call.result) items.push_back(*call.result);
+  }
+}
+
+PADDOCK_INLINE void require_own_history(const RunData& run) {
   if (run.at.server) throw UserError("history cannot be filtered or rewritten while the server keeps it");
+}
+
+PADDOCK_INLINE void rewrite_history(RunData& run, const std::vector<Item>& kept) {
+  require_own_history(run);
   run.base = without_orphans(kept, run.history.items());
   run.history = History(run.base);
   run.at.tail_begin = run.items.size();
   run.at.reported = {};
   ++run.at.rewrites;
+}
+
+PADDOCK_INLINE std::string idempotency_key_of(const RunData& run, const Call& call) {
+  return concat({run.at.trace_id, "-", std::to_string(run.at.turns), "-", std::to_string(call.item)});
 }
 
 PADDOCK_INLINE std::int64_t unix_ms() {

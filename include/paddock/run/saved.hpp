@@ -36,6 +36,10 @@ PADDOCK_INLINE std::string save_changes(const RunData& run, const SavedMarks& si
 /// Saved text is untrusted, so a run's parts are checked against one another. Throws UnreadableRunError.
 PADDOCK_INLINE RunData load_journal(std::span<const std::string> entries);
 
+/// Its two halves, for a journal whose entries name their own order. The run is usable only after the second.
+PADDOCK_INLINE void apply_changes(RunData& run, std::string_view entry);
+PADDOCK_INLINE void finish_changes(RunData& run);
+
 /// What a journal's last entry tells by itself.
 struct LastEntry {
   RunData run;  ///< Only its position and, unless it is running, its open turn.

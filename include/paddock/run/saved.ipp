@@ -195,6 +195,10 @@ inline void finish_loading(RunData& run) {
   }
 }
 
+PADDOCK_INLINE void apply_changes(RunData& run, std::string_view entry) { apply_saved(run, open_saved(entry)); }
+
+PADDOCK_INLINE void finish_changes(RunData& run) { for_each_run(run, finish_loading); }
+
 PADDOCK_INLINE RunData load_journal(std::span<const std::string> entries) {
   RunData run;
   for (const std::string& entry : entries) {
@@ -205,7 +209,7 @@ PADDOCK_INLINE RunData load_journal(std::span<const std::string> entries) {
     }
     apply_saved(run, std::move(saved));
   }
-  for_each_run(run, finish_loading);
+  finish_changes(run);
   return run;
 }
 

@@ -4,6 +4,7 @@
 
 #include <paddock/core/text.hpp>
 #include <paddock/run/approvals.hpp>
+#include <paddock/run/machine.hpp>
 #include <paddock/run/saved.hpp>
 #include <paddock/run/workspaces.hpp>
 
@@ -43,10 +44,8 @@ inline void decide_pending(RunData& root, std::string_view id, StandingDecision 
 }  // namespace detail
 
 PADDOCK_INLINE std::vector<Item> RunState::open_turn() const {
-  std::vector<Item> turn = data_.reply;
-  for (const detail::Call& call : data_.calls) {
-    if (call.result) turn.push_back(*call.result);
-  }
+  std::vector<Item> turn;
+  detail::append_open_turn(data_, turn);
   return turn;
 }
 
