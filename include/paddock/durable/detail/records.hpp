@@ -1,0 +1,74 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include <paddock/durable/cursor.hpp>
+#include <paddock/durable/detail/run_blobs.hpp>
+#include <paddock/run/state.hpp>
+
+// The records of a durable run in the store, other than its journal. See docs/formats.md.
+namespace paddock::detail {
+
+/// What has become of one step. It is replaced as the step goes on, so that the next attempt can take the work up.
+struct StepMark {
+  durable::Cursor from{};
+  std::string entry{};    ///< The journal's newest entry,
+  std::string changes{};  ///< and the changes since, if there are any.
+  int failures = 0;
+  std::optional<durable::Cursor> result{};
+};
+
+inline std::string mark_name(std::int64_t step) { return "step-" + std::to_string(step); }
+
+inline std::optional<StepMark> parse_mark(const std::optional<std::string>& text) {
+  if (!text) return std::nullopt;
+  auto mark = from_versioned<StepMark>(*text, "the record of a step");
+  if (mark.result && (mark.result->step <= mark.from.step || mark.result->run != mark.from.run)) {
+    throw UnreadableRunError("the record of a step has parts that do not agree");
+  }
+  return mark;
+}
+
+/// The result of the newest step that is over, looking from `step` on. It takes a logarithmic number of reads.
+inline std::optional<durable::Cursor> newest_result(RunBlobs& blobs, std::int64_t step) {
+  std::optional<durable::Cursor> newest;
+  const auto is_over = [&](std::int64_t probe) {
+    auto mark = parse_mark(blobs.read(mark_name(probe)));
+    if (!mark || !mark->result) return false;
+    newest = std::move(mark->result);
+    step = probe + 1;
+    return true;
+  };
+  std::int64_t stride = 1;
+  while (is_over(step + stride - 1)) stride *= 2;
+  while ((stride /= 2) > 0) is_over(step + stride - 1);
+  return newest;
+}
+
+/// A person's word on a call.
+struct SentDecision {
+  PendingApproval call{};  ///< As they saw it.
+  bool approved = false;
+  std::optional<std::string> arguments{};
+  bool always = false;
+  std::string by{};
+  std::string message{};
+};
+
+inline constexpr std::string_view decision_kind = "decision-";
+
+/// Does nothing unless the very call that the person saw is still pending.
+inline void apply_decision(RunState& state, const SentDecision& decision) {
+  for (const PendingApproval& call : state.pending()) {
+    if (call.id != decision.call.id || call.tool != decision.call.tool || call.arguments != decision.call.arguments) {
+      continue;
+    }
+    if (decision.approved) return state.approve(call.id, {decision.arguments, decision.always, decision.by});
+    return state.reject(call.id, {decision.message, decision.always, decision.by});
+  }
+}
+
+}  // namespace paddock::detail

@@ -1,0 +1,57 @@
+#pragma once
+
+#include <optional>
+#include <stop_token>
+#include <string>
+
+#include <paddock/durable/cursor.hpp>
+#include <paddock/durable/error.hpp>
+
+namespace paddock::durable {
+
+class Worker;
+
+/// What an engine knows of a run.
+struct EngineRun {
+  bool open = true;
+  std::optional<Cursor> last{};  ///< The result of a closed run, if the engine has it.
+  std::string reason{};          ///< The engine's word on a closed run without one, such as "terminated".
+};
+
+/// An adapter for a durable-execution engine. For each run, the engine must durably do this:
+///
+///     while (cursor.next != Next::nothing) {
+///       Task task{cursor};
+///       if (cursor.next == Next::decision) task.decision = the oldest unused decision, waited for;
+///       cursor = worker.step(task);   // recorded as `cursor.name`; on any worker; retried whatever it throws
+///     }
+///
+/// When the run is cancelled, or `deadline_unix_ms` passes, it stops the step or the wait under way, and records
+/// `worker.step({cursor, "", ending})` as the last step.
+///
+/// Many threads may call an adapter. Calls throw EngineError, and are safe to repeat.
+class Engine {
+ public:
+  virtual ~Engine() = default;
+
+  /// Starts the run `first.run`. Returns false, and changes nothing, if the engine has an open or closed run of that
+  /// id.
+  virtual bool start(const Cursor& first, const std::stop_token& stop) = 0;
+
+  /// Queues a decision, which is a short name. The run takes them in order, and ignores one that comes twice.
+  /// `taken` is how many it is known to have taken. Does nothing to a closed run.
+  virtual void decide(const std::string& run, const std::string& decision, std::int64_t taken,
+                      const std::stop_token& stop) = 0;
+
+  /// Asks for the run to end. Does nothing to a closed run.
+  virtual void cancel(const std::string& run, const std::stop_token& stop) = 0;
+
+  /// Empty if the engine has no such run. It needs no worker.
+  [[nodiscard]] virtual std::optional<EngineRun> find(const std::string& run, const std::stop_token& stop) = 0;
+
+  /// Gives steps to `worker` until `stop` is triggered. It then takes no more, calls `worker.drain()`, reports the
+  /// steps that were under way, and returns. It outlasts an unreachable engine, and tells `worker.report` of it.
+  virtual void serve(Worker& worker, const std::stop_token& stop) = 0;
+};
+
+}  // namespace paddock::durable

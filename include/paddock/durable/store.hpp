@@ -1,0 +1,55 @@
+#pragma once
+
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <string>
+#include <utility>
+
+#include <paddock/durable/limits.hpp>
+#include <paddock/sandbox/snapshot_types.hpp>
+
+namespace paddock::detail {
+class RunBlobs;
+}
+
+namespace paddock::durable {
+
+/// What a run was started with, apart from its input.
+struct Ticket {
+  std::string id{};
+  std::string agent{};
+  std::string task_id{};
+  std::string parameters{};
+};
+
+/// Where durable runs keep their journals and workspaces: a snapshot store, such as `s3_store` gives, that every worker
+/// and client can reach. Copies share it.
+class Store {
+ public:
+  /// A key in `options` encrypts journals too. A call that finds the store unavailable is repeated for `patience`.
+  /// Nothing is read before the first use.
+  explicit Store(std::shared_ptr<SnapshotStore> blobs, SnapshotOptions options = {},
+                 Duration patience = limits::durable_patience)
+      : shared_(std::make_shared<Shared>()) {
+    if (!blobs || blobs->discards()) throw UserError("durable runs need a store that keeps what it is given");
+    shared_->blobs = std::move(blobs);
+    shared_->options = std::move(options);
+    shared_->patience = patience;
+  }
+
+ private:
+  friend class detail::RunBlobs;
+
+  struct Shared {
+    std::shared_ptr<SnapshotStore> blobs;
+    SnapshotOptions options;
+    Duration patience{};
+    std::mutex mutex;
+    std::optional<std::string> format;  // the store's own, once the key has been checked against it
+  };
+
+  std::shared_ptr<Shared> shared_;
+};
+
+}  // namespace paddock::durable

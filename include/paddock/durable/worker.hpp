@@ -1,0 +1,82 @@
+#pragma once
+
+#include <concepts>
+#include <memory>
+#include <span>
+#include <stop_token>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include <paddock/durable/engine.hpp>
+#include <paddock/durable/worker_options.hpp>
+#include <paddock/run/runner.hpp>
+
+namespace paddock::detail {
+class Residents;
+}
+
+namespace paddock::durable {
+
+/// Takes steps of durable runs, for `Engine::serve`. It keeps a run and its sandbox between steps, so an engine does
+/// well to come back to the same worker, but any worker with the same agents and store can take any step.
+class Worker {
+ public:
+  PADDOCK_INLINE explicit Worker(Store store, WorkerOptions options = {});
+  Worker(const Worker&) = delete;
+  Worker& operator=(const Worker&) = delete;
+  PADDOCK_INLINE ~Worker();
+
+  /// Offers an Agent or a Team under its first agent's name. Call it before serving. Where several have one name, new
+  /// runs get the last, and an open run gets the last with the agents that it began with.
+  template <class Backend, Runnable A>
+  void add(const Runner<Backend>& runner, const A& agents, Prepare prepare = {}) {
+    (void)detail::Report<detail::RunFault<A, Backend, void>>{};
+    add(detail::Cast<A>::specs(agents), runner.host(), std::move(prepare), {});
+  }
+
+  /// All runs share `context`, from many threads. It must outlive the worker.
+  template <class Backend, Runnable A, class Context>
+    requires(!std::convertible_to<Context&, Prepare>)
+  void add(const Runner<Backend>& runner, const A& agents, Context& context, Prepare prepare = {}) {
+    (void)detail::Report<detail::RunFault<A, Backend, Context>>{};
+    add(detail::Cast<A>::specs(agents), runner.host(), std::move(prepare), ContextRef(context));
+  }
+
+  // What an adapter calls, from any thread.
+
+  /// Takes one step: a model call, a batch of tool calls or a decision. It waits while `concurrency` others run.
+  /// A run that fails is a result; all that this throws is StepError. A task that was finished before gives the same
+  /// result again. `stop` kills the model call or command under way, and leaves the run as a crash would.
+  [[nodiscard]] PADDOCK_INLINE Cursor step(const Task& task, const std::stop_token& stop = {});
+
+  /// Refuses further steps, waits `drain_time` for those under way, stops the rest, and closes every sandbox.
+  PADDOCK_INLINE void drain();
+
+  /// For an engine that cannot reach a step under way: one worker leaves word in the store, and the others look.
+  PADDOCK_INLINE void ask_to_stop(const std::string& run, const std::stop_token& stop) const;
+  [[nodiscard]] PADDOCK_INLINE bool asked_to_stop(const std::string& run, const std::stop_token& stop) const;
+
+  PADDOCK_INLINE void report(std::string_view trouble) const;
+
+  [[nodiscard]] const WorkerOptions& options() const { return options_; }
+
+ private:
+  PADDOCK_INLINE void add(std::span<const AgentSpec> team, const detail::Host& host, Prepare prepare,
+                          ContextRef context);
+
+  Store store_;
+  WorkerOptions options_;
+  std::vector<detail::Crew> crews_;
+  std::unique_ptr<detail::Residents> residents_;
+};
+
+/// A token that SIGTERM or SIGINT triggers, for `Engine::serve`. A second signal ends the process.
+[[nodiscard]] PADDOCK_INLINE std::stop_token stop_on_signals();
+
+}  // namespace paddock::durable
+
+#ifndef PADDOCK_COMPILED
+#include <paddock/durable/worker.ipp>
+#endif

@@ -1,0 +1,42 @@
+#pragma once
+
+#include <cstddef>
+#include <functional>
+#include <string_view>
+#include <vector>
+
+#include <paddock/durable/limits.hpp>
+#include <paddock/durable/store.hpp>
+#include <paddock/run/setup.hpp>
+
+namespace paddock {
+namespace durable {
+
+struct WorkerOptions {
+  std::size_t concurrency = limits::worker_steps;  ///< How many steps run at once.
+  Duration drain_time = limits::drain_time;        ///< How long `drain` lets steps go on.
+  Duration idle_time = limits::idle_run_time;      ///< How long a run and its sandbox wait here for the next step.
+  std::size_t idle_runs = limits::idle_runs;       ///< How many may wait so.
+  /// How often a step is tried when the model, the sandbox or the run's set-up fails in a way that may pass.
+  int attempts = limits::step_attempts;
+  /// Told of each step that is left to be tried again, and of trouble with the engine. By default, standard error is.
+  std::function<void(std::string_view)> on_trouble{};
+};
+
+/// Gives a run's options. It is called whenever a worker takes the run up, and should always answer alike.
+using Prepare = std::function<RunOptions(const Ticket&)>;
+
+}  // namespace durable
+
+namespace detail {
+
+/// Agents that a worker can run.
+struct Crew {
+  std::vector<AgentSpec> team;
+  Host host;
+  durable::Prepare prepare;
+  ContextRef context;
+};
+
+}  // namespace detail
+}  // namespace paddock
