@@ -3,6 +3,7 @@ add_compile_options($<$<CONFIG:Release>:-O1>)
 
 paddock_add_program(paddock paddock cli11)
 paddock_add_program(demo demo cli11)
+paddock_add_program(voice voice cli11)
 if(TARGET demo)
   target_compile_definitions(demo_objects PRIVATE PADDOCK_DEMO_PROJECT="${CMAKE_CURRENT_SOURCE_DIR}/demo/project")
   add_custom_target(run_demo COMMAND demo WORKING_DIRECTORY ${PROJECT_BINARY_DIR} USES_TERMINAL)

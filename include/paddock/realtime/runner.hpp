@@ -1,0 +1,68 @@
+#pragma once
+
+#include <concepts>
+#include <span>
+#include <type_traits>
+#include <utility>
+
+#include <paddock/agent/team.hpp>
+#include <paddock/models/options.hpp>
+#include <paddock/realtime/agent.hpp>
+#include <paddock/realtime/options.hpp>
+#include <paddock/realtime/session.hpp>
+#include <paddock/run/error.hpp>
+
+namespace paddock {
+namespace detail {
+
+template <class A>
+struct a_realtime_session_has_no_sandbox {
+  static_assert(never<A>,
+                "paddock: a realtime agent cannot be a sandbox agent, or use the run's sandbox. Give it one as a tool: "
+                "paddock::as_tool with a runner.");
+};
+
+template <class A, class Context>
+using RealtimeFault = FirstOf<typename Cast<A>::GraphFault, SpokenOutputFault<OutputOf<A>>,
+                              FaultIf<Cast<A>::need.sandbox, a_realtime_session_has_no_sandbox<A>>,
+                              decltype(misfit<Context>(Cast<A>::tools))>;
+
+}  // namespace detail
+
+/// Opens sessions on a server of OpenAI's Realtime API. It keeps nothing between them, and many threads may use it.
+class RealtimeRunner {
+ public:
+  /// `model` names the realtime model. Throws UserError for a bad URL, or if there is neither a key nor a base URL.
+  PADDOCK_INLINE explicit RealtimeRunner(ModelOptions options);
+
+  /// Fills what `options` leaves empty as `OpenAI::from_env` does, but for `model`.
+  [[nodiscard]] static PADDOCK_INLINE RealtimeRunner from_env(ModelOptions options = {});
+
+  /// Returns once the server has taken the settings. Throws UserError, ModelError or Cancelled.
+  template <Runnable A>
+  [[nodiscard]] RealtimeSession connect(const A& agents, RealtimeOptions options = {}) const {
+    (void)detail::Report<detail::RealtimeFault<A, void>>{};
+    return open(detail::Cast<A>::specs(agents), std::move(options), {});
+  }
+
+  /// Tools and guardrails get `context`, on different threads and perhaps at once. It must outlive the session.
+  template <Runnable A, class Context>
+    requires(!std::same_as<std::remove_const_t<Context>, RealtimeOptions>)
+  [[nodiscard]] RealtimeSession connect(const A& agents, Context& context, RealtimeOptions options = {}) const {
+    (void)detail::Report<detail::RealtimeFault<A, Context>>{};
+    return open(detail::Cast<A>::specs(agents), std::move(options), ContextRef(context));
+  }
+
+ private:
+  [[nodiscard]] PADDOCK_INLINE RealtimeSession open(std::span<const AgentSpec> team, RealtimeOptions options,
+                                                    ContextRef context) const;
+
+  ModelOptions server_;
+  AnyModel text_model_;
+};
+
+}  // namespace paddock
+
+#ifndef PADDOCK_COMPILED
+#include <paddock/realtime/runner.ipp>
+#endif
