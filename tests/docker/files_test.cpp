@@ -116,7 +116,7 @@ TEST_CASE("A link that a command keeps swapping in leads no Docker file call ast
   CHECK(!driver.stat("keys/new"));
 }
 
-TEST_CASE("A large file goes into Docker and out in flat memory", "[docker][no-sanitizer]") {
+TEST_CASE("A large file goes into Docker and out in flat memory", "[docker][long][no-sanitizer]") {
   const auto session = docker_session();
   const std::string piece(pd::limits::mib, 'x');
   constexpr std::uint64_t pieces = 200;

@@ -190,7 +190,7 @@ TEST_CASE("Requests to Docker fit its published API", "[docker]") {
   CHECK(engine_request_fault(spec, {"DELETE", "/containers/x?forced=true"}) == "has the unknown parameter forced");
 }
 
-TEST_CASE("Ten thousand files go into Docker and out in a few requests", "[docker]") {
+TEST_CASE("Ten thousand files go into Docker and out in a few requests", "[docker][long]") {
   (void)support::docker_engine();
   Tap tap;
   const support::TempDir copy;

@@ -4,19 +4,21 @@
 #include <sched.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cstdlib>
 #include <future>
 #include <stdexcept>
 
 #include <paddock/net/http.hpp>
 #include <paddock/os/fd.hpp>
+#include <paddock/sandbox/error.hpp>
 
 namespace support {
 namespace {
 
 // Everything is in memory or in $1. The shell stays as the first process, to reap the engine's orphans.
 constexpr const char* engine_script = R"sh(set -e
-cd "$1"; shift
+cd "$1"; cgroup=$2; shift 2
 PATH=$PATH:/usr/sbin:/sbin
 command -v dockerd ip busybox || exit 127
 mkdir -p data etc image/bin image/etc image/root image/tmp
@@ -31,17 +33,30 @@ mount -t tmpfs tmpfs /run
 mount -t tmpfs tmpfs data
 if [ -d /etc/docker ]; then mount --bind etc /etc/docker; fi
 env -i PATH="$PATH" dockerd --host "unix://$PWD/docker.sock" --data-root "$PWD/data" --exec-root /run/engine \
-  --pidfile /run/engine.pid --config-file daemon.json --cgroup-parent paddock-tests \
+  --pidfile /run/engine.pid --config-file daemon.json --cgroup-parent "$cgroup" \
   --iptables=false --ip-masq=false --ip-forward=false --ip 127.0.0.1 "$@" &
 wait $!
 )sh";
+
+/// An engine leaves its own cgroups, and when it is killed those of its containers too. False while any is in use.
+bool remove_cgroups(const std::string& name) {
+  namespace fs = std::filesystem;
+  std::vector<fs::path> found;
+  std::error_code changed;
+  for (fs::recursive_directory_iterator at("/sys/fs/cgroup", changed), end; at != end; at.increment(changed)) {
+    const fs::path& path = at->path();
+    if (path.native().find(name) != std::string::npos && fs::is_directory(path, changed)) found.push_back(path);
+  }
+  return !changed &&
+         std::all_of(found.rbegin(), found.rend(), [](const fs::path& path) { return ::rmdir(path.c_str()) == 0; });
+}
 
 }  // namespace
 
 DockerEngine::DockerEngine(std::vector<std::string> flags) {
   if (::geteuid() != 0) missing("root, to start a private Docker engine");
   flags.insert(flags.begin(), {"unshare", "--net", "--pid", "--mount-proc", "--propagation=slave", "--kill-child", "sh",
-                               "-c", engine_script, "sh", folder_.path()});
+                               "-c", engine_script, "sh", folder_.path(), cgroup_});
   daemon_.emplace(std::move(flags), [&] {
     try {
       return request("GET", "/_ping") == "OK";
@@ -50,6 +65,11 @@ DockerEngine::DockerEngine(std::vector<std::string> flags) {
     }
   });
   request("POST", std::string("/images/create?fromSrc=-&repo=") + image, image_archive());
+}
+
+DockerEngine::~DockerEngine() {
+  kill();
+  pd::detail::ignoring_errors([&] { wait_until([&] { return remove_cgroups(cgroup_); }); });
 }
 
 pd::DockerOptions DockerEngine::options() const {

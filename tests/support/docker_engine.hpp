@@ -9,6 +9,7 @@
 
 #include <paddock/backends/docker/options.hpp>
 #include <paddock/core/json.hpp>
+#include <paddock/core/text.hpp>
 
 #include "support/local_service.hpp"
 
@@ -24,6 +25,7 @@ class DockerEngine {
 
   /// `flags` are added to dockerd's.
   explicit DockerEngine(std::vector<std::string> flags = {});
+  ~DockerEngine();
 
   /// Options for this engine and its image, which never pull.
   [[nodiscard]] pd::DockerOptions options() const;
@@ -47,6 +49,7 @@ class DockerEngine {
 
  private:
   TempDir folder_;
+  std::string cgroup_ = "paddock-tests-" + pd::detail::random_hex(12);
   std::optional<LocalService> daemon_;
 };
 

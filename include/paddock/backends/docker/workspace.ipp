@@ -1,5 +1,9 @@
 #pragma once
 
+#include <linux/magic.h>
+#include <sys/stat.h>
+#include <sys/statfs.h>
+
 #include <algorithm>
 #include <cerrno>
 #include <memory>
@@ -56,6 +60,7 @@ class Workspace {
     owner_ = plan.options.user ? Owner{*plan.options.user, *plan.options.user} : choose_owner();
     for (const auto& area : areas_.all()) {
       if (area.is_file) bound_files_.push_back(area.path);
+      if (!area.is_volume) check_engine_sees(area);
     }
     const auto outcome = files_.shells().run(Areas::setup_script(plan.manifest, owner_));
     if (!outcome.ok) throw SandboxUnavailableError("cannot set up a Docker sandbox: " + printable(outcome.output));
@@ -109,16 +114,31 @@ class Workspace {
                      {"CapAdd", Json::array({"CHOWN", "DAC_OVERRIDE", "FOWNER"})}}};
   }
 
-  /// With no capabilities, commands can use a host folder only as far as its mode lets them.
+  /// With no capabilities, commands can use a host folder only as far as its mode lets them. They are root only if they
+  /// must be.
   Owner choose_owner() {
     constexpr std::uint32_t first_user = 1000;
     for (const bool writable : {true, false}) {
       for (const auto& area : areas_.all()) {
         const auto status = area.is_volume || area.writable != writable ? std::nullopt : files_.stat(area.path);
-        if (status && (writable || (status->mode & S_IROTH) == 0)) return {status->user, status->group};
+        if (!status) continue;
+        const bool needs_owner =
+            writable ? status->user != 0 || (status->mode & S_IWOTH) == 0 : (status->mode & S_IROTH) == 0;
+        if (needs_owner) return {status->user, status->group};
       }
     }
     return {first_user, first_user};
+  }
+
+  /// An engine with mounts of its own would give commands the empty folder beneath a cloud mount, and lose their work.
+  void check_engine_sees(const Areas::Area& area) {
+    struct statfs system{};
+    struct stat here{};
+    if (::statfs(area.source.c_str(), &system) != 0 || system.f_type != FUSE_SUPER_MAGIC) return;
+    const auto there = files_.stat(area.path);
+    if (::stat(area.source.c_str(), &here) == 0 && there && there->device == here.st_dev) return;
+    container_.engine().fail(concat({"does not see the FUSE mount for '", area.path,
+                                     "', since it does not share this process's mounts. Use cloud_copy or local_dir"}));
   }
 
   void check_writable(const std::string& path) const {
