@@ -27,8 +27,8 @@ inline pd::Session docker_session(const pd::ManifestSpec& manifest = {}) {
 inline std::string gnu_image(const std::string& shell) {
   const auto builder = pd::Session::create(pd::UnixLocal());
   run(builder, "shell=" + shell + R"sh(; set -e; mkdir -p root/bin root/tmp; chmod 1777 root/tmp
-    for tool in $shell cat chmod chown cp grep head id ln ls mkdir mkfifo mv printf readlink rm rmdir setsid sleep stat \
-                stty tr true tty xargs; do
+    for tool in $shell cat chmod chown cp dd grep head id ln ls mkdir mkfifo mv printf readlink rm rmdir setsid sleep stat \
+                stty touch tr true tty xargs; do
       cp /bin/$tool root/bin/
       cp --parents $(ldd /bin/$tool | grep -o '/[^ ]*') root/
     done
