@@ -19,6 +19,7 @@ conda_services=(
   "grpcurl grpcurl"
 )
 npm_packages=(
+  @restatedev/restate-server-linux-x64@1.8.1
   ws@8.23.4 @openai/agents-realtime@0.20.0 zod@4.6.7
   @grpc/grpc-js@1.14.7 @grpc/proto-loader@0.8.1 modal@0.11.2
 )

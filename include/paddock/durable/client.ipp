@@ -23,17 +23,17 @@ namespace durable {
 
 /// The calls on which a client decided last, since a run looks paused until a worker has taken the decision.
 struct Client::Decided {
-  void add(const RunState& run, const std::string& approval) {
+  void add(const RunState& run, const std::string& question) {
     constexpr std::size_t remembered = 4096;
     const std::scoped_lock lock(mutex);
-    calls.push_back(run.data().at.trace_id + approval);
+    calls.push_back(run.data().at.trace_id + question);
     if (calls.size() > remembered) calls.pop_front();
   }
 
   bool any_of(const RunState& run) {
     const std::scoped_lock lock(mutex);
     return std::ranges::any_of(run.pending(), [&](const PendingApproval& call) {
-      return std::ranges::count(calls, run.data().at.trace_id + call.id) != 0;
+      return std::ranges::count(calls, run.data().at.trace_id + detail::digest_of(call)) != 0;
     });
   }
 
@@ -177,12 +177,12 @@ PADDOCK_INLINE void Client::decide(const std::string& id, std::string_view appro
   if (call == pending.end() || reader.ended()) {
     throw UserError(detail::concat({"no approval '", printable(approval), "' is pending in the run ", id}));
   }
-  decision.call = *call;
+  decision.question = detail::digest_of(*call);
   detail::apply_decision(reader.state, decision);  // so that edited arguments are refused here, not by a worker
   const std::string name = reader.blobs().add(detail::decision_kind, detail::to_versioned(decision));
   detail::patiently<EngineUnavailableError>(patience_, stop,
                                             [&] { engine_->decide(id, name, reader.cursor.decisions, stop); });
-  decided_->add(reader.state, call->id);
+  decided_->add(reader.state, decision.question);
 }
 
 PADDOCK_INLINE void Client::approve(const std::string& id, std::string_view approval, const ApproveOptions& options,

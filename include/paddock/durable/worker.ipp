@@ -10,6 +10,27 @@
 
 #include <paddock/durable/detail/residents.hpp>
 
+namespace paddock::detail {
+
+/// The message of the exception being handled, and whether it is sure not to quote a model, a tool or the input.
+inline std::pair<std::string, bool> current_trouble() {
+  try {
+    throw;
+  } catch (const durable::StepError& error) {
+    return {error.what(), true};
+  } catch (const StoreUnavailableError& error) {
+    return {error.what(), true};
+  } catch (const DamagedStoreError& error) {
+    return {error.what(), true};
+  } catch (const std::exception& error) {
+    return {error.what(), false};
+  } catch (...) {
+    return {"a callback threw what is no std::exception", false};
+  }
+}
+
+}  // namespace paddock::detail
+
 namespace paddock::durable {
 
 PADDOCK_INLINE Worker::Worker(Store store, WorkerOptions options)
@@ -34,17 +55,15 @@ PADDOCK_INLINE Cursor Worker::step(const Task& task, const std::stop_token& stop
     auto lease = residents_->take(task.from.run, task.ending == Ending::none, stop);
     const std::stop_callback link(stop, [&] { lease->stop(); });
     Cursor result = lease->step(task, crews_);
-    if (result.next == Next::step) lease.keep();
+    if (result.next != Next::nothing) lease.keep();
     return result;
-  } catch (const std::exception& error) {
+  } catch (...) {
     const std::string step = detail::concat({"the run ", task.from.run, " at '", task.from.name, "'"});
     if (stop.stop_requested() || residents_->draining()) throw StepError(step + " was left for another worker");
-    const bool ours = dynamic_cast<const StepError*>(&error) != nullptr;
-    const bool of_store = dynamic_cast<const StoreError*>(&error) != nullptr;
-    const std::string trouble = detail::concat({step, " will be tried again: ", detail::without_keys(error.what())});
+    const auto [why, fit_for_engine] = detail::current_trouble();
+    const std::string trouble = detail::concat({step, " will be tried again: ", detail::without_keys(why)});
     report(trouble);
-    // Other messages may quote a model, a tool or the input, none of which belongs in the engine.
-    throw StepError(ours || of_store ? trouble : step + " failed, and will be tried again. The worker's log says why");
+    throw StepError(fit_for_engine ? trouble : step + " failed, and will be tried again. The worker's log says why");
   }
 }
 

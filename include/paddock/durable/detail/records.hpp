@@ -4,6 +4,8 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <utility>
+#include <vector>
 
 #include <paddock/durable/cursor.hpp>
 #include <paddock/durable/detail/run_blobs.hpp>
@@ -48,9 +50,16 @@ inline std::optional<durable::Cursor> newest_result(RunBlobs& blobs, std::int64_
   return newest;
 }
 
+/// Stands for a question as a person saw it. An id is not enough: a call may go on to ask about hosts.
+inline std::string digest_of(const PendingApproval& call) {
+  std::vector<std::string> parts{call.id, call.tool, call.arguments};
+  parts.insert(parts.end(), call.hosts.begin(), call.hosts.end());
+  return sha256(paddock::encode(parts)).hex();
+}
+
 /// A person's word on a call.
 struct SentDecision {
-  PendingApproval call{};  ///< As they saw it.
+  std::string question{};  ///< Its digest.
   bool approved = false;
   std::optional<std::string> arguments{};
   bool always = false;
@@ -60,12 +69,10 @@ struct SentDecision {
 
 inline constexpr std::string_view decision_kind = "decision-";
 
-/// Does nothing unless the very call that the person saw is still pending.
+/// Does nothing unless that very question is still pending.
 inline void apply_decision(RunState& state, const SentDecision& decision) {
   for (const PendingApproval& call : state.pending()) {
-    if (call.id != decision.call.id || call.tool != decision.call.tool || call.arguments != decision.call.arguments) {
-      continue;
-    }
+    if (digest_of(call) != decision.question) continue;
     if (decision.approved) return state.approve(call.id, {decision.arguments, decision.always, decision.by});
     return state.reject(call.id, {decision.message, decision.always, decision.by});
   }

@@ -47,11 +47,15 @@ class Resident {
     driver_.reset();
   }
 
+  void close_sandboxes() {
+    for_each_run(run_, [](RunData& run) { run.session.reset(); });
+  }
+
   /// Brings `run_` to where the step goes on from. The sandbox is kept, with a note of what it holds.
   void catch_up() {
     put_driver_away();
     if (run_.session) kept_ = Kept{*run_.session, run_.at.sandbox->snapshot};
-    for_each_run(run_, [](RunData& run) { run.session.reset(); });
+    close_sandboxes();
     journal_.catch_up(run_);
   }
 
@@ -91,7 +95,10 @@ class Resident {
       }
     }
     if (journal_.broken()) throw durable::StepError("the step was stopped, or the store failed during it");
-    return journal_.commit(driver_ ? driver_->run() : run_);
+    if (driver_) return journal_.commit(driver_->run());
+    durable::Cursor result = journal_.commit(run_);
+    close_sandboxes();  // a run that waits for a person holds none
+    return result;
   }
 
   void start_driver(const Crew& crew) {

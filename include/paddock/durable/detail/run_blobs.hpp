@@ -22,7 +22,7 @@ namespace paddock::detail {
 /// One run's part of the shared store: its records, and a snapshot store of its own.
 ///
 /// Runs share no data. So no call lists or indexes more than one run, however many the store holds; and as a run's part
-/// is only ever removed whole, it needs no lock, pin or generation.
+/// is only ever removed whole, it needs no lock or pin.
 class RunBlobs final : public SnapshotStore, public std::enable_shared_from_this<RunBlobs> {
  public:
   /// Once `stop` is triggered, every call throws Cancelled.
@@ -80,7 +80,9 @@ class RunBlobs final : public SnapshotStore, public std::enable_shared_from_this
 
   std::optional<std::string> get(const std::string& name, std::uint64_t offset, std::uint64_t size) override {
     if (name == "format") return format();
-    if (name == "generation") return "none";
+    // A new generation has the next snapshot index the packs afresh, and store a catalogue of them. Without one, each
+    // move of a long run would read from all of its packs.
+    if (name == "generation") return many_packs_ ? "many" : "few";
     return call([&] {
       if (name.starts_with(packs)) read_ahead();
       return shared_->blobs->get(place_of(name), offset, size);
@@ -91,6 +93,8 @@ class RunBlobs final : public SnapshotStore, public std::enable_shared_from_this
     const std::string place = place_of(prefix);
     auto blobs = call([&] { return shared_->blobs->list(place); });
     for (Blob& blob : blobs) blob.name.replace(0, place.size(), prefix);
+    constexpr std::size_t few_packs = 128;
+    if (prefix == packs && blobs.size() > few_packs) many_packs_ = true;
     return blobs;
   }
 
@@ -154,6 +158,7 @@ class RunBlobs final : public SnapshotStore, public std::enable_shared_from_this
   std::stop_token stop_;
   Envelope envelope_{"PDKDRUN"};
   std::atomic<bool> broken_ = false;
+  std::atomic<bool> many_packs_ = false;
   std::mutex mutex_;
   std::weak_ptr<Hold> use_;
 };

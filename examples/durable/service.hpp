@@ -1,0 +1,166 @@
+#pragma once
+
+#include <fcntl.h>
+#include <netinet/in.h>
+#include <sys/prctl.h>
+#include <sys/socket.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <chrono>
+#include <csignal>
+#include <cstdint>
+#include <cstdlib>
+#include <filesystem>
+#include <fstream>
+#include <functional>
+#include <map>
+#include <optional>
+#include <sstream>
+#include <stdexcept>
+#include <string>
+#include <thread>
+#include <utility>
+#include <vector>
+
+#include <paddock/net/http.hpp>
+
+// Servers and workers on this machine, for the example, its tests and its benchmark.
+namespace fleet {
+
+namespace fs = std::filesystem;
+namespace pd = paddock;
+
+using Variables = std::map<std::string, std::string>;
+
+struct MissingProgram : std::runtime_error {
+  using std::runtime_error::runtime_error;
+};
+
+/// A new folder, which goes with all that it holds. Others may pass through it, as a sandbox's user must.
+class Scratch {
+ public:
+  Scratch() {
+    std::string name = fs::temp_directory_path() / "paddock-fleet-XXXXXX";
+    if (::mkdtemp(name.data()) == nullptr) throw std::runtime_error("cannot make a temporary folder");
+    path_ = name;
+    fs::permissions(path_, fs::perms::others_exec, fs::perm_options::add);
+  }
+  Scratch(const Scratch&) = delete;
+  Scratch& operator=(const Scratch&) = delete;
+  ~Scratch() {
+    std::error_code ignored;
+    fs::remove_all(path_, ignored);
+  }
+
+  [[nodiscard]] const fs::path& path() const { return path_; }
+
+ private:
+  fs::path path_;
+};
+
+/// A port of 127.0.0.1 on which nothing listens now.
+inline std::uint16_t free_port() {
+  sockaddr_in address{.sin_family = AF_INET, .sin_port = 0, .sin_addr = {htonl(INADDR_LOOPBACK)}, .sin_zero = {}};
+  socklen_t size = sizeof address;
+  auto* generic = reinterpret_cast<sockaddr*>(&address);
+  const int probe = ::socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0);
+  const bool found = ::bind(probe, generic, size) == 0 && ::getsockname(probe, generic, &size) == 0;
+  ::close(probe);
+  if (!found) throw std::runtime_error("there is no free port");
+  return ntohs(address.sin_port);
+}
+
+inline std::string local_url(std::uint16_t port) { return "http://127.0.0.1:" + std::to_string(port); }
+
+/// The status is 0 if nothing answers.
+inline pd::detail::HttpResponse request(std::string_view method, const std::string& url, std::string_view json = {}) {
+  pd::detail::HttpRequest sent{.method = method, .headers = {{"Accept", "application/json"}}};
+  if (!json.empty()) {
+    sent.headers.emplace_back("Content-Type", "application/json");
+    sent.body = {json};
+  }
+  try {
+    return pd::detail::HttpClient(url, {.proxy = ""}).send(sent);
+  } catch (const pd::HttpError&) {
+    return {};
+  }
+}
+
+/// A child process. It is killed when this goes, or when the thread that started it ends.
+class Service {
+ public:
+  /// Its output is added to the file `log`.
+  Service(const std::vector<std::string>& command, const Variables& variables, fs::path log)
+      : name_(command.at(0)), log_(std::move(log)) {
+    std::vector<std::string> words{"env"};
+    for (const auto& [name, value] : variables) words.push_back(std::string(name).append("=").append(value));
+    words.insert(words.end(), command.begin(), command.end());
+    std::vector<char*> arguments(words.size() + 1);
+    for (std::size_t i = 0; i < words.size(); ++i) arguments[i] = words[i].data();
+
+    pid_ = ::fork();
+    if (pid_ < 0) throw std::runtime_error("cannot fork");
+    if (pid_ > 0) return;
+    ::prctl(PR_SET_PDEATHSIG, SIGKILL);
+    ::setpgid(0, 0);  // so that Ctrl-C reaches only the parent, which stops its children in order
+    const int output = ::open(log_.c_str(), O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, S_IRUSR | S_IWUSR);
+    ::dup2(output, STDOUT_FILENO);
+    ::dup2(output, STDERR_FILENO);
+    ::execvp(arguments[0], arguments.data());
+    ::_exit(not_found);
+  }
+
+  Service(const Service&) = delete;
+  Service& operator=(const Service&) = delete;
+  ~Service() { kill(); }
+
+  void signal(int number) const {
+    if (!status_) ::kill(pid_, number);
+  }
+
+  /// Waits for its end, and gives its exit code, or -1 after a signal.
+  int wait() {
+    reap(0);
+    return *status_;
+  }
+
+  void kill() {
+    signal(SIGKILL);
+    wait();
+  }
+
+  /// Returns once `ready` holds. Throws if the process ends first.
+  void await(const std::function<bool()>& ready) {
+    const auto deadline = std::chrono::steady_clock::now() + std::chrono::minutes(2);
+    while (!ready()) {
+      reap(WNOHANG);
+      if (status_ == not_found) throw MissingProgram(name_ + " on PATH");
+      if (status_ || std::chrono::steady_clock::now() > deadline) {
+        throw std::runtime_error(name_ + " did not get ready:\n" + output());
+      }
+      std::this_thread::sleep_for(std::chrono::milliseconds(20));
+    }
+  }
+
+  [[nodiscard]] std::string output() const {
+    std::ostringstream text;
+    text << std::ifstream(log_).rdbuf();
+    return text.str();
+  }
+
+ private:
+  static constexpr int not_found = 127;
+
+  void reap(int flags) {
+    int status = 0;
+    if (!status_ && ::waitpid(pid_, &status, flags) != 0) status_ = WIFEXITED(status) ? WEXITSTATUS(status) : -1;
+  }
+
+  std::string name_;
+  fs::path log_;
+  pid_t pid_ = -1;
+  std::optional<int> status_;
+};
+
+}  // namespace fleet
