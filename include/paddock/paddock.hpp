@@ -36,4 +36,19 @@ struct detail::this_is_not_a_sandbox_client<T> {
                 "paddock: Docker needs #include <paddock/backends/docker.hpp> and the target paddock::docker.");
 };
 
+class E2B;
+class Daytona;
+class Runloop;
+class Vercel;
+class Cloudflare;
+
+template <class T>
+  requires std::same_as<T, E2B> || std::same_as<T, Daytona> || std::same_as<T, Runloop> || std::same_as<T, Vercel> ||
+           std::same_as<T, Cloudflare>
+struct detail::this_is_not_a_sandbox_client<T> {
+  static_assert(never<T>,
+                "paddock: a hosted backend needs its own header, such as <paddock/backends/e2b.hpp>, and the target "
+                "paddock::hosted.");
+};
+
 }  // namespace paddock

@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <exception>
+#include <functional>
 #include <map>
 #include <mutex>
 #include <optional>
@@ -134,6 +135,8 @@ class Driver final : public RunServices {
   // The sandbox.
   PADDOCK_INLINE Opened open_session();
   PADDOCK_INLINE void start_sandbox();
+  PADDOCK_INLINE bool can_rebuild_sandbox();
+  PADDOCK_INLINE void surviving_expiry(const std::function<void()>& work);
   PADDOCK_INLINE std::vector<std::string> report_refusals(std::uint64_t span, ToolOutput& output);
   PADDOCK_INLINE void admit_hosts(const std::vector<std::string>& hosts);
   [[nodiscard]] PADDOCK_INLINE ManifestSpec trusted_manifest() const;
@@ -189,6 +192,7 @@ class Driver final : public RunServices {
   ModelTraits traits_;
 
   std::optional<Session> view_;
+  int rebuilds_ = 0;
   std::map<std::string, Session> user_views_;  // for agents with `run_as`
   std::vector<Skipped> skipped_;               // by the last snapshot
   std::vector<std::string> warnings_;

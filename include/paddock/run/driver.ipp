@@ -86,7 +86,7 @@ PADDOCK_INLINE void Driver::begin() {
   run_.at.failure = Failure::none;
   run_.at.error.clear();
   enter_agent();
-  if (run_.at.sandbox) (void)sandbox();
+  if (run_.at.sandbox) surviving_expiry([&] { (void)sandbox(); });
   run_.at.status = RunStatus::running;
   // There may be nothing left to do but what capabilities do after a run.
   if (crashed && run_.at.final_output) start_agent(context_);
@@ -113,12 +113,14 @@ PADDOCK_INLINE RunStatus Driver::loop() {
     if (halt == Halt::cancel_after_turn && outer_ == nullptr && run_.reply.empty()) throw Cancelled();
     throw_if_stopped(context_.stop());
 
-    std::visit(
-        Overloaded{[&](step::TakeInput) { take_input(run_); }, [&](step::CallModel) { call_model(); },
-                   [&](step::ScreenCalls) { screen_calls(); },
-                   [&](const step::RunTools& batch) { run_tools(batch.calls); }, [&](step::HandOff) { hand_off(); },
-                   [&](step::EndTurn) { end_turn(); }, [](step::AwaitApproval) {}, [](step::Finish) {}},
-        next);
+    surviving_expiry([&] {
+      std::visit(
+          Overloaded{[&](step::TakeInput) { take_input(run_); }, [&](step::CallModel) { call_model(); },
+                     [&](step::ScreenCalls) { screen_calls(); },
+                     [&](const step::RunTools& batch) { run_tools(batch.calls); }, [&](step::HandOff) { hand_off(); },
+                     [&](step::EndTurn) { end_turn(); }, [](step::AwaitApproval) {}, [](step::Finish) {}},
+          next);
+    });
   }
 }
 
@@ -210,7 +212,7 @@ PADDOCK_INLINE void Driver::conclude(std::exception_ptr& failure) {
       });
     }
   }
-  attempt([&] { checkpoint(); });
+  attempt([&] { failure ? checkpoint() : surviving_expiry([&] { checkpoint(); }); });
   attempt([&] { stop_sandbox(); });
   if (run_.at.status != RunStatus::completed) attempt([&] { keep_own_workspace(); });
   attempt([&] { save_and_release(); });

@@ -145,6 +145,42 @@ PADDOCK_INLINE void Driver::start_sandbox() {
   if (snapshot) note_snapshot(std::move(*snapshot));
 }
 
+/// Whether the run's own sandbox has expired, and a checkpoint can take its place.
+PADDOCK_INLINE bool Driver::can_rebuild_sandbox() {
+  if (journal_ == nullptr || shares_sandbox_ || !run_.session || !run_.owns_session) return false;
+  if (run_.at.sandbox->snapshot.empty() || rebuilds_ == limits::sandbox_rebuilds) return false;
+  try {
+    (void)run_.session->driver().stat(".");  // the error may have been about another sandbox
+    return false;
+  } catch (const SandboxError& error) {
+    return dynamic_cast<const SandboxGoneError*>(&error) != nullptr;
+  }
+}
+
+/// If the sandbox expires under `work`, which is then left unfinished, a new one is made from the last checkpoint.
+PADDOCK_INLINE void Driver::surviving_expiry(const std::function<void()>& work) {
+  try {
+    work();
+  } catch (const SandboxGoneError& error) {
+    if (!can_rebuild_sandbox()) throw;
+    ++rebuilds_;
+    warn(concat({"the workspace comes from its last snapshot, without any later change, since ", error.what()}));
+    ignoring_errors([&] { run_.session->discard(); });
+    run_.session.reset();
+    view_.reset();
+    user_views_.clear();
+    SandboxPosition& position = *run_.at.sandbox;
+    position.id.clear();
+    position.keeper = Keeper::nobody;
+    position.behind = false;
+    (void)sandbox();
+    if (!active_->started() || !active_->spec().sandboxed) return;
+    for (const auto& capability : active_->spec().capabilities) {
+      if (capability.on_start) capability.on_start(context_);
+    }
+  }
+}
+
 /// Tells the model and the trace what the sandbox has refused. Returns the hosts that an approver could add.
 PADDOCK_INLINE std::vector<std::string> Driver::report_refusals(std::uint64_t span, ToolOutput& output) {
   const Session& session = sandbox();

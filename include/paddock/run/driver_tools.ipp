@@ -147,6 +147,10 @@ PADDOCK_INLINE void Driver::run_call(Call& call, bool alone, const std::stop_tok
     }
     try {
       if (call.progress.stage == Stage::started && tool.options.effect != Effect::idempotent) checkpoint();
+    } catch (const SandboxGoneError&) {
+      output.text +=
+          "\n[The sandbox has expired. Any new one has the files from before this call, and none of the processes.]";
+      if (!fatal) fatal = std::current_exception();
     } catch (...) {
       if (!fatal) fatal = std::current_exception();
     }

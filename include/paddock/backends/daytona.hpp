@@ -1,0 +1,45 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include <paddock/backends/hosted/backend.hpp>
+#include <paddock/core/config.hpp>
+#include <paddock/core/secret.hpp>
+
+// Link the CMake target paddock::hosted.
+namespace paddock {
+
+/// An empty member takes the variable that its comment names.
+struct DaytonaOptions {
+  Secret api_key{};      ///< DAYTONA_API_KEY
+  std::string image{};   ///< The name of a Daytona snapshot. Empty means the default one.
+  std::string region{};  ///< DAYTONA_TARGET
+  std::optional<int> cpus{};
+  std::optional<int> memory_gib{};
+  std::optional<int> disk_gib{};
+  Network network{};
+  std::string api_url{};  ///< DAYTONA_API_URL, or else https://app.daytona.io/api
+  HostedOptions hosted{};
+};
+
+/// Runs commands in a sandbox of Daytona.
+class Daytona : public detail::hosted::Backend {
+ public:
+  static constexpr std::string_view name = "daytona";
+  static constexpr Feature features = Feature::isolation | Feature::terminals | Feature::ports;
+  static constexpr bool denies_egress = true;
+  static constexpr bool pauses = true;
+
+  Daytona() : Daytona(DaytonaOptions{}) {}
+
+  /// Throws UserError for a missing or bad option. It connects to nothing yet.
+  PADDOCK_INLINE explicit Daytona(const DaytonaOptions& options);
+};
+
+}  // namespace paddock
+
+#ifndef PADDOCK_COMPILED
+#include <paddock/backends/daytona.ipp>
+#endif

@@ -1,0 +1,181 @@
+#pragma once
+
+#include <paddock/backends/daytona.hpp>
+
+#include <optional>
+#include <utility>
+
+#include <paddock/backends/hosted/api.ipp>
+
+namespace paddock {
+namespace detail::hosted {
+
+/// REST for the sandbox's life, and REST and WebSocket for the toolbox inside it. Daytona deletes a sandbox that stops
+/// for want of activity, except while it is paused here.
+class DaytonaMachine final : public Machine {
+ public:
+  static Maker maker(DaytonaOptions options) {
+    options.api_key = required(options.api_key.reveal(), "api_key", "DAYTONA_API_KEY");
+    options.region = setting(options.region, "DAYTONA_TARGET");
+    const Api api = api_at(setting(options.api_url, "DAYTONA_API_URL", "https://app.daytona.io/api"), options);
+    return [=](Order order) { return std::make_unique<DaytonaMachine>(options, api, std::move(order)); };
+  }
+
+  DaytonaMachine(DaytonaOptions options, Api api, Order order)
+      : options_(std::move(options)), api_(std::move(api)), order_(std::move(order)) {}
+
+  [[nodiscard]] std::string id() const override { return id_; }
+
+  void create(const std::stop_token& stop) override {
+    Json body{{"name", order_.name()},
+              {"public", false},
+              {"networkBlockAll", options_.network.mode() == Network::Mode::none},
+              {"autoStopInterval", whole<std::chrono::minutes>(options_.hosted.lifetime)},
+              {"autoDeleteInterval", 0}};
+    std::string domains;
+    for (const auto& name : allowed_names(options_.network)) domains += concat({domains.empty() ? "" : ",", name});
+    set_if_given(body, "domainAllowList", domains);
+    set_if_given(body, "snapshot", options_.image);
+    set_if_given(body, "target", options_.region);
+    set_if_given(body, "cpu", options_.cpus);
+    set_if_given(body, "memory", options_.memory_gib);
+    set_if_given(body, "disk", options_.disk_gib);
+    const Json sandbox = api_.json({.path = "/sandbox", .json = body, .stop = stop, .finishes = true});
+    id_ = api_.id_in(sandbox, "id");
+    await_start(sandbox, stop);
+  }
+
+  bool resume(const std::string& id, const std::stop_token& stop) override {
+    const Json sandbox = api_.find({.method = "GET", .path = "/sandbox/" + id, .stop = stop});
+    if (string_member(sandbox, "name") != order_.name() || string_member(sandbox, "state").starts_with("destroy"))
+      return false;
+    id_ = id;
+    await_start(sandbox, stop);
+    api_.send({.path = path("/autodelete/0"), .repeatable = true, .stop = stop});
+    return true;
+  }
+
+  /// Only some classes of sandbox can pause with their memory, but all can stop.
+  void pause() override {
+    if (api_.find({.path = path("/autodelete/-1"), .repeatable = true}).is_null()) return;
+    api_.send({.path = path("/stop"), .repeatable = true});
+  }
+
+  /// Daytona refuses while the sandbox is between states.
+  void destroy() override {
+    poll(options_.hosted, "Daytona did not delete the sandbox", {}, [&] {
+      try {
+        api_.find({.method = "DELETE", .path = path()});
+        return true;
+      } catch (const HostedError& error) {
+        if (error.status() != 409 && error.status() != 400) throw;
+        const Json sandbox = api_.find({.method = "GET", .path = path()});
+        return sandbox.is_null() || string_member(sandbox, "state").starts_with("destroy");
+      }
+    });
+  }
+
+  bool alive() override {
+    const Json sandbox = api_.find({.method = "GET", .path = path()});
+    const std::string_view state = string_member(sandbox, "state");
+    return !sandbox.is_null() && !state.starts_with("destroy") && !state.starts_with("stop") && state != "error";
+  }
+
+  void keep_alive(Duration /*time*/) override { api_.send({.path = path("/last-activity"), .repeatable = true}); }
+
+  std::string run(const std::string& command) override {
+    const Json body{{"command", command}, {"timeout", whole<std::chrono::seconds>(options_.hosted.http.idle_timeout)}};
+    return std::string(string_member(toolbox_->json({.path = "/process/execute", .json = body}), "result"));
+  }
+
+  void stream(const std::string& command, const ByteSink& sink, const std::stop_token& stop) override {
+    const std::string name = make_named("/process/session", "sessionId", Json::object(), stop);
+    const std::string session = "/process/session/" + name;
+    const Finally tidy([&] { toolbox_->find({.method = "DELETE", .path = session}); });
+    const Json started =
+        toolbox_->json({.path = session + "/exec", .json = {{"command", command}, {"runAsync", true}}, .stop = stop});
+    const std::string logs = concat({session, "/command/", api_.id_in(started, "cmdId"), "/logs?follow=true"});
+    following(options_.hosted, sink, stop, [&](const ByteSink& all) {
+      toolbox_->receive_all(*toolbox_->socket(logs, stop), stop, [&](WebSocketMessage message) {
+        std::erase_if(message.data, [](char c) { return c == '\1' || c == '\2'; });  // these introduce each stream
+        all(message.data);
+      });
+    });
+  }
+
+  void terminal(const std::string& command, Terminal size, const std::function<void(Keyboard)>& opened,
+                const ByteSink& sink, const std::stop_token& stop) override {
+    const Json body{{"cols", size.columns}, {"rows", size.rows}, {"lazyStart", true}};
+    const std::string pty = "/process/pty/" + make_named("/process/pty", "id", body, stop);
+    const Finally tidy([&] { toolbox_->find({.method = "DELETE", .path = pty}); });
+    converse(*toolbox_, toolbox_->socket(pty + "/connect", stop), command, opened, sink, stop, "status", "connected");
+  }
+
+  void upload(const std::string& path, std::string_view bytes) override {
+    toolbox_->send({.path = "/files/upload-v2?path=" + path, .bytes = {bytes}, .repeatable = true});
+  }
+
+  std::string download(const std::string& path) override {
+    return toolbox_->send({.method = "GET", .path = "/files/download?path=" + path});
+  }
+
+  PortAddress address(std::uint16_t port) override {
+    const Json preview =
+        api_.json({.method = "GET", .path = path(concat({"/ports/", std::to_string(port), "/preview-url"}))});
+    return address_of(string_member(preview, "url"),
+                      {{"X-Daytona-Preview-Token", std::string(string_member(preview, "token"))}});
+  }
+
+ private:
+  /// The toolbox chooses the format of logs by the version that is stated.
+  static Api api_at(std::string_view url, const DaytonaOptions& options) {
+    return {"Daytona",
+            url,
+            options.hosted,
+            options.api_key,
+            {{"Authorization", "Bearer " + options.api_key.reveal()}, {"X-Daytona-SDK-Version", "0.227.3"}}};
+  }
+
+  [[nodiscard]] std::string path(std::string_view rest = {}) const {
+    return concat({"/sandbox/", id_.empty() ? order_.name() : id_, rest});
+  }
+
+  /// Makes a session or a terminal. Each attempt takes a new name, so that it never clashes with the one before.
+  std::string make_named(const std::string& path, const char* key, Json body, const std::stop_token& stop) const {
+    return retrying(options_.hosted, {Fault::unknown_outcome}, stop, [&] {
+      std::string name = "paddock-" + random_hex(16);
+      body[key] = name;
+      toolbox_->send({.path = path, .json = body, .stop = stop});
+      return name;
+    });
+  }
+
+  void await_start(Json sandbox, const std::stop_token& stop) {
+    bool fresh = true;
+    bool asked = false;
+    poll(options_.hosted, "Daytona did not start the sandbox", stop, [&] {
+      if (!std::exchange(fresh, false)) sandbox = api_.json({.method = "GET", .path = path(), .stop = stop});
+      const std::string_view state = string_member(sandbox, "state");
+      if (state == "error" || state == "build_failed" || state.starts_with("destroy"))
+        throw api_.said(Fault::refused, "could not start the sandbox", string_member(sandbox, "errorReason"));
+      if ((state == "stopped" || state == "paused" || state == "archived") && !std::exchange(asked, true))
+        api_.send({.path = path("/start"), .repeatable = true, .stop = stop});
+      return state == "started";
+    });
+    const std::string_view proxy = string_member(sandbox, "toolboxProxyUrl");
+    toolbox_ = api_at(concat({proxy, proxy.ends_with('/') ? "" : "/", id_}), options_);
+  }
+
+  const DaytonaOptions options_;
+  const Api api_;
+  const Order order_;
+  std::string id_;
+  std::optional<Api> toolbox_;
+};
+
+}  // namespace detail::hosted
+
+PADDOCK_INLINE Daytona::Daytona(const DaytonaOptions& options)
+    : Backend(name, options.hosted, options.network, detail::hosted::DaytonaMachine::maker(options)) {}
+
+}  // namespace paddock

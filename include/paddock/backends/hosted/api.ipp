@@ -1,0 +1,288 @@
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <chrono>
+#include <cstdint>
+#include <limits>
+#include <map>
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <utility>
+
+#include <paddock/backends/hosted/backend.hpp>
+#include <paddock/backends/hosted/retry.hpp>
+#include <paddock/core/json.hpp>
+#include <paddock/net/ascii.hpp>
+#include <paddock/net/websocket.hpp>
+
+namespace paddock::detail::hosted {
+
+/// One request. It borrows `bytes`.
+struct Call {
+  std::string_view method = "POST";
+  std::string path{};
+  Json json{};  ///< The body, unless it is null.
+  std::vector<std::string_view> bytes{};
+  HttpHeaders headers{};
+  /// Whether it may go again when its answer is lost. GET, PUT and DELETE always may, unless they stream.
+  bool repeatable = false;
+  /// Receives the body as it arrives, for as long as that takes.
+  ByteSink stream{};
+  std::stop_token stop{};
+  /// Whether `stop` ends only the waits between attempts, so that what the request makes is never left unknown.
+  bool finishes = false;
+};
+
+/// One of a provider's HTTP services. Every failure is a HostedError.
+class Api {
+ public:
+  /// `headers` go with each request, and hold `key`.
+  Api(std::string_view provider, std::string_view url, const HostedOptions& options, Secret key, HttpHeaders headers)
+      : provider_(provider),
+        url_(url.substr(0, url.find_last_not_of('/') + 1)),
+        options_(options),
+        key_(std::move(key)),
+        headers_(std::move(headers)),
+        calls_(Url::parse(url_, concat({"the URL of ", provider})), options.http),
+        streams_(calls_.url(), for_streams(options.http)) {}
+
+  Api(std::string_view provider, std::string_view url, const HostedOptions& options, const Secret& bearer)
+      : Api(provider, url, options, bearer, {{"Authorization", "Bearer " + bearer.reveal()}}) {}
+
+  std::string send(const Call& call) const {  // NOLINT(*-use-nodiscard)
+    const std::string text = call.json.is_null() ? "" : dump_json(call.json);
+    HttpRequest request{.method = call.method,
+                        .path = call.path,
+                        .headers = headers_,
+                        .body = call.bytes,
+                        .stop = call.finishes ? std::stop_token() : call.stop,
+                        .repeatable = call.repeatable || (call.method != "POST" && !call.stream)};
+    if (!text.empty()) request.body = {text};
+    if (!request.body.empty())
+      request.headers.emplace_back("Content-Type", text.empty() ? "application/octet-stream" : "application/json");
+    request.headers.insert(request.headers.end(), call.headers.begin(), call.headers.end());
+    if (call.stream) {
+      request.on_body = [&](const HttpResponse&, std::string_view bytes) {
+        call.stream(bytes);
+        return true;
+      };
+    }
+    return requesting(options_, request.repeatable, call.stop, [&] {
+      HttpResponse response = translating([&] { return (call.stream ? streams_ : calls_).send(request); });
+      if (!response.ok()) throw refusal(response);
+      return std::move(response.body);
+    });
+  }
+
+  [[nodiscard]] Json json(const Call& call) const { return parse(send(call)); }
+
+  /// Null if the provider has no such thing.
+  Json find(const Call& call) const {  // NOLINT(*-use-nodiscard)
+    try {
+      const std::string body = send(call);
+      return body.empty() ? Json::object() : parse(body);
+    } catch (const HostedError& error) {
+      if (error.status() == 404 || error.status() == 410) return {};
+      throw;
+    }
+  }
+
+  [[nodiscard]] Json parse(std::string_view text) const {
+    try {
+      return parse_json(text);
+    } catch (const JsonError&) {
+      throw malformed("is not JSON");
+    }
+  }
+
+  /// A member that will be part of a URL.
+  [[nodiscard]] std::string id_in(const Json& object, std::string_view key) const {
+    if (!is_plain_id(string_member(object, key))) throw malformed(concat({"has no valid \"", key, "\""}));
+    return std::string(string_member(object, key));
+  }
+
+  [[nodiscard]] HostedError malformed(std::string_view fault) const {
+    return {Fault::unknown_outcome, concat({"an answer from ", provider_, " ", fault})};
+  }
+
+  /// A failure that the provider reported in its own words.
+  [[nodiscard]] HostedError said(Fault kind, std::string_view what, std::string_view words, int status = 0,
+                                 std::optional<Duration> wait = {}) const {
+    const std::string shown = printable(abridge(without_keys(key_.redact(std::string(ascii::trim(words)))), 400));
+    return {kind, concat({provider_, " ", what, shown.empty() ? "" : ": ", shown}), status, wait};
+  }
+
+  /// Opens a WebSocket. Nothing has started before its first message, so that can be tried again.
+  [[nodiscard]] std::shared_ptr<WebSocket> socket(std::string_view path, const std::stop_token& stop) const {
+    return requesting(options_, true, stop, [&] {
+      return translating([&] {
+        return std::make_shared<WebSocket>(
+            concat({url_, path}), WebSocketOptions{.http = quiet_for(options_.http), .headers = headers_}, stop);
+      });
+    });
+  }
+
+  template <std::invocable<const WebSocketMessage&> Handler>
+  void receive_all(WebSocket& socket, const std::stop_token& stop, const Handler& handle) const {
+    while (const auto message = translating([&] { return socket.receive(stop); })) handle(*message);
+  }
+
+ private:
+  /// Commands print a line every 20 seconds, and WebSockets are pinged as often.
+  static HttpOptions quiet_for(HttpOptions options) {
+    options.idle_timeout = std::min<Duration>(options.idle_timeout, std::chrono::minutes(2));
+    return options;
+  }
+
+  static HttpOptions for_streams(HttpOptions options) {
+    options.timeout = longest_wait;
+    options.max_stream_bytes = std::numeric_limits<std::size_t>::max();
+    return options;
+  }
+
+  template <std::invocable Action>
+  std::invoke_result_t<Action> translating(const Action& action) const {
+    try {
+      return action();
+    } catch (const WebSocketRefused& error) {
+      throw refusal(error.response());
+    } catch (const HttpError& error) {
+      if (error.kind() == HttpError::Kind::unreachable)
+        throw said(Fault::unreachable, "cannot be reached", error.what());
+      if (error.kind() == HttpError::Kind::untrusted) throw said(Fault::refused, "cannot be trusted", error.what());
+      throw said(Fault::unknown_outcome, "gave no whole answer", error.what());
+    }
+  }
+
+  static std::string words_in(const std::string& body) {
+    Json json;
+    ignoring_errors([&] { json = parse_json(body); });
+    for (const auto words : {string_member(json, "message"), string_member(member(json, "error"), "message"),
+                             string_member(json, "error")}) {
+      if (!words.empty()) return std::string(words);
+    }
+    return body;
+  }
+
+  /// No two providers give a quota the same status.
+  [[nodiscard]] HostedError refusal(const HttpResponse& response) const {
+    constexpr std::array quota_signs{"quota", "concurren", "credit", "limit exceeded", "instance limit"};
+    const int status = response.status;
+    const std::string words = words_in(response.body);
+    const auto says = [lowered = ascii::lower(words)](std::string_view sign) { return ascii::contains(lowered, sign); };
+    const auto error = [&](Fault kind, std::string_view what) {
+      return said(kind, concat({what, " (HTTP ", std::to_string(status), ")"}), words, status, response.retry_after());
+    };
+    if (status == 507) throw SandboxError("the sandbox's disk is full");
+    const bool may_be_quota = status == 400 || status == 403 || status == 429 || status == 503;
+    if (status == 402 || (may_be_quota && !says("rate limit") && std::ranges::any_of(quota_signs, says)))
+      return error(Fault::quota, "says that the account is over its quota");
+    if (status == 401 || status == 403) return error(Fault::credentials, "did not accept the key");
+    if (status == 429) return error(Fault::rate_limit, "limits the rate of requests");
+    if (status == 408 || status >= 500) return error(Fault::unknown_outcome, "failed");
+    return error(Fault::refused, "refused the request");
+  }
+
+  std::string_view provider_;
+  std::string url_;
+  HostedOptions options_;
+  Secret key_;
+  HttpHeaders headers_;
+  HttpClient calls_;
+  HttpClient streams_;
+};
+
+/// For a provider that keeps a command's output. `read` gives all of it from the start, and is called again when the
+/// connection is cut; `sink` gets each byte once.
+template <std::invocable<const ByteSink&> Read>
+void following(const HostedOptions& options, const ByteSink& sink, const std::stop_token& stop, const Read& read) {
+  std::uint64_t delivered = 0;
+  const auto reaches_end = [&] {
+    const std::uint64_t before = delivered;
+    std::uint64_t known = delivered;
+    try {
+      read([&](std::string_view text) {
+        const auto again = std::min<std::uint64_t>(known, text.size());
+        known -= again;
+        delivered += text.size() - again;
+        if (again < text.size()) sink(text.substr(again));
+      });
+      return true;
+    } catch (const HostedError& error) {
+      if (error.kind() != Fault::unknown_outcome || delivered == before) throw;
+      return false;  // progress earns a fresh set of attempts
+    }
+  };
+  while (!retrying(options, {Fault::unknown_outcome}, stop, reaches_end)) throw_if_stopped(stop);
+}
+
+/// Runs an action at the end of a scope, whose own failure is the one to report.
+template <std::invocable Action>
+class Finally {
+ public:
+  explicit Finally(Action action) : action_(std::move(action)) {}
+  Finally(const Finally&) = delete;
+  Finally& operator=(const Finally&) = delete;
+  ~Finally() { ignoring_errors(action_); }
+
+ private:
+  Action action_;
+};
+
+inline Keyboard keyboard_of(std::shared_ptr<WebSocket> socket) {
+  return [socket = std::move(socket)](std::string_view keys, const std::stop_token& stop) {
+    socket->send_binary(keys, stop);
+  };
+}
+
+/// For a terminal that starts a shell and carries its bytes in binary messages. The command is typed once a text
+/// message has `ready` in its member `key`, or at once if there is no key.
+inline void converse(const Api& api, const std::shared_ptr<WebSocket>& socket, std::string_view command,
+                     const std::function<void(Keyboard)>& opened, const ByteSink& sink, const std::stop_token& stop,
+                     std::string_view key = {}, std::string_view ready = {}) {
+  const Finally hang_up([&] { socket->close(); });
+  opened(keyboard_of(socket));
+  bool typed = command.empty();
+  const auto type = [&] {
+    // If it cannot be sent, receiving says why.
+    if (!std::exchange(typed, true))
+      ignoring_errors([&] { socket->send_binary(concat({" exec ", command, "\n"}), stop); });
+  };
+  if (key.empty()) type();
+  api.receive_all(*socket, stop, [&](const WebSocketMessage& message) {
+    if (message.binary) return sink(message.data);
+    Json control;
+    ignoring_errors([&] { control = parse_json(message.data); });
+    if (!key.empty() && string_member(control, key) == ready) type();
+    if (string_member(control, "type") == "error" || string_member(control, "status") == "error")
+      throw api.said(Fault::refused, "closed the terminal", message.data);
+  });
+}
+
+inline PortAddress address_of(std::string_view text, std::map<std::string, std::string> headers = {}) {
+  const Url url = Url::parse(text, "the address that the provider gave");
+  return {.host = url.host,
+          .port = url.port,
+          .tls = url.tls,
+          .path = concat({url.path.empty() ? "/" : url.path, url.query.empty() ? "" : "?", url.query}),
+          .headers = std::move(headers)};
+}
+
+/// Rounded up.
+template <class Unit>
+std::int64_t whole(Duration time) {
+  return std::chrono::ceil<Unit>(time).count();
+}
+
+inline void set_if_given(Json& object, const char* key, const std::string& value) {
+  if (!value.empty()) object[key] = value;
+}
+
+inline void set_if_given(Json& object, const char* key, std::optional<int> value) {
+  if (value) object[key] = *value;
+}
+
+}  // namespace paddock::detail::hosted

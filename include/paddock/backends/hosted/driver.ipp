@@ -1,0 +1,147 @@
+#pragma once
+
+#include <algorithm>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <string>
+#include <thread>
+#include <utility>
+#include <vector>
+
+#include <paddock/backends/hosted/changes.ipp>
+#include <paddock/backends/hosted/process.ipp>
+#include <paddock/backends/sandbox_folder.hpp>
+
+namespace paddock::detail::hosted {
+
+/// One open hosted sandbox. Closing it pauses the sandbox if it is kept, and otherwise deletes it.
+class Driver final : public SessionDriver {
+ public:
+  Driver(std::shared_ptr<Shell> shell, std::string id, Network network, SandboxFolder folder, bool kept)
+      : shell_(std::move(shell)),
+        identity_{.id = std::move(id),
+                  .root = shell_->options().root,
+                  .private_folder = folder.private_folder(),
+                  .egress = std::move(network)},
+        folder_(std::move(folder)),
+        kept_(kept),
+        pulse_([this](const std::stop_token& stop) { keep_alive(stop); }) {}
+
+  ~Driver() override {
+    ignoring_errors([&] { close(); });
+  }
+
+  [[nodiscard]] const Identity& identity() const override { return identity_; }
+
+  std::shared_ptr<ProcessDriver> spawn(const Command& command, std::shared_ptr<ProcessListener> listener) override {
+    auto process = std::make_shared<RemoteProcess>(shell_, std::move(listener));
+    ran_commands_ = true;
+    process->start(command);
+    Processes finished;  // outlives the lock, since a destructor waits for threads
+    const std::lock_guard lock(mutex_);
+    const auto rest = std::ranges::partition(processes_, [](const auto& other) { return !other->done(); });
+    std::ranges::move(rest, std::back_inserter(finished));
+    processes_.erase(rest.begin(), rest.end());
+    return processes_.emplace_back(std::move(process));
+  }
+
+  std::optional<FileInfo> stat(const std::string& path) override {
+    const Layout layout(*shell_, {&path, 1});
+    const Status* found = layout.look("examine", path);
+    return found != nullptr ? std::optional<FileInfo>(*found) : std::nullopt;
+  }
+
+  std::optional<FileInfo> first_symlink(const std::string& path, std::size_t /*known_bytes*/) override {
+    const Layout layout(*shell_, {&path, 1});
+    auto steps = way_to(path);
+    steps.push_back(path);
+    for (const auto& step : steps) {
+      if (const Status* found = layout.find(step); found != nullptr && found->kind == FileKind::symlink) return *found;
+    }
+    return std::nullopt;
+  }
+
+  void walk(const std::string& folder, const Visitor& visit) override { walk_files(*shell_, folder, visit); }
+  void read(std::span<const std::string> paths, const Reader& reader) override { read_files(*shell_, paths, reader); }
+  bool remove(const std::string& path, bool recursive) override { return remove_entry(*shell_, path, recursive); }
+  void rename(const std::string& from, const std::string& to) override { rename_entry(*shell_, from, to); }
+
+  void write(std::span<const NewEntry> entries) override {
+    if (!entries.empty()) Upload(*shell_, entries).run(entries.size() == 1 ? entries.front().path : ".");
+  }
+
+  PortAddress expose(std::uint16_t port) override {
+    const std::lock_guard lock(mutex_);
+    if (!addresses_.contains(port)) addresses_[port] = shell_->asking([&] { return shell_->machine().address(port); });
+    return addresses_[port];
+  }
+
+  void stop() override {
+    const std::lock_guard lock(mutex_);
+    if (!shell_->closed()) stop_locked();
+  }
+
+  void keep(bool kept) override {
+    const std::lock_guard lock(mutex_);
+    if (shell_->closed()) throw SandboxUnavailableError("the sandbox is closed");
+    if (identity_.id.starts_with(folder_->id())) folder_->keep(kept);
+    kept_ = kept;
+  }
+
+  /// Throws if the provider could not be told. The sandbox then ends with its lifetime.
+  void close() override {
+    const std::lock_guard lock(mutex_);
+    if (shell_->closed()) return;
+    if (kept_) ignoring_errors([&] { stop_locked(); });
+    shell_->close();
+    pulse_ = {};
+    for (const auto& process : processes_) process->settle({});
+    processes_.clear();
+    SandboxFolder folder = *std::move(folder_);
+    if (kept_ && !shell_->gone()) return shell_->machine().pause();
+    ignoring_errors([&] { folder.keep(false); });
+    shell_->machine().destroy();
+  }
+
+ private:
+  using Processes = std::vector<std::shared_ptr<RemoteProcess>>;
+
+  void stop_locked() {
+    if (!ran_commands_.exchange(false) || shell_->gone()) return;
+    try {
+      shell_->call(signalling(any_mark(), "KILL"), Shell::Effect::repeatable, "/");
+    } catch (const SandboxGoneError&) {
+      return;
+    } catch (...) {
+      ran_commands_ = true;
+      throw;
+    }
+    const auto deadline = std::chrono::steady_clock::now() + RemoteProcess::last_words;
+    for (const auto& process : processes_) process->settle(deadline);
+  }
+
+  /// A beat that fails is made up for by the next.
+  void keep_alive(const std::stop_token& stop) {
+    const Duration period = shell_->options().lifetime / 3;
+    auto last = std::chrono::steady_clock::now();
+    while (sleep_for(period, stop) && !shell_->gone()) {
+      const auto now = std::chrono::steady_clock::now();
+      if (ignoring_errors([&] { shell_->machine().keep_alive(std::chrono::ceil<Duration>(now - last)); })) last = now;
+    }
+  }
+
+  const std::shared_ptr<Shell> shell_;
+  const Identity identity_;
+  std::atomic<bool> ran_commands_ = false;
+
+  std::mutex mutex_;
+  std::optional<SandboxFolder> folder_;
+  bool kept_;
+  Processes processes_;
+  std::map<std::uint16_t, PortAddress> addresses_;
+  std::jthread pulse_;
+};
+
+}  // namespace paddock::detail::hosted

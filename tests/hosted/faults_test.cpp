@@ -1,0 +1,261 @@
+#include <paddock/backends/hosted/limits.hpp>
+#include <paddock/sandbox/conformance_trial.hpp>
+
+#include "stand_in.hpp"
+
+namespace hosted_test {
+
+using Kind = pd::HostedError::Kind;
+using pd::detail::conformance::read_until;
+
+TEST_CASE("A wrong key, a quota and a rate limit give typed errors", "[hosted]") {
+  const Provider provider = GENERATE(providers());
+  CAPTURE(provider.name);
+  StandIn service(provider);
+  const auto create = [&] { (void)pd::Session::create(service.client()); };
+
+  service.settings.key = "a-wrong-key";
+  const auto refused = failure_of(create);
+  CHECK(refused.kind() == Kind::credentials);
+  CHECK_THAT(refused.what(), !support::contains("a-wrong-key"));
+  CHECK(service["requests"] <= 2);
+  service.settings.key = right_key;
+
+  for (const auto& [status, message] : {std::pair{402, "payment required"},
+                                        {429, "You have reached the maximum number of concurrent sandboxes"},
+                                        {400, "Total CPU limit exceeded"}}) {
+    service.inject({{"step", "create"}, {"status", status}, {"message", message}});
+    const auto quota = failure_of(create);
+    CHECK(quota.kind() == Kind::quota);
+    CHECK_THAT(quota.what(), support::contains(message));
+  }
+
+  service.inject({{"step", "create"}, {"status", 429}, {"message", "Rate limit exceeded"}, {"times", 5}});
+  CHECK(failure_of(create).kind() == Kind::rate_limit);
+  const auto too_long = pd::limits::hosted_retry_wait + 1s;
+  service.inject({{"step", "create"}, {"status", 429}, {"message", "later"}, {"retry_after", too_long.count()}});
+  CHECK(failure_of(create).retry_after() == too_long);
+  CHECK(service["created"] == 0);
+  CHECK(std::filesystem::is_empty(service.local.path()));
+
+  service.inject({{"step", "create"}, {"status", 429}, {"message", "slow down"}, {"times", 4}});
+  const auto session = pd::Session::create(service.client());
+  service.inject({{"step", "exec"}, {"status", 429}, {"message", "slow down"}, {"times", 4}});
+  CHECK(session.exec("echo once >> log; cat log").out.text() == "once\n");
+  CHECK(service["created"] == 1);
+
+  service.settings.url = "http://127.0.0.1:" + std::to_string(support::free_port());
+  CHECK(failure_of(create).kind() == Kind::unreachable);
+}
+
+TEST_CASE("A create that fails at any request leaves no sandbox", "[hosted]") {
+  const Provider provider = GENERATE(providers());
+  StandIn service(provider);
+  service.settings.hosted.attempts = 1;
+  const pd::ManifestSpec manifest{.entries = {{"file", pd::source::File{"text"}}}};
+  const auto session = pd::open_sandbox(service.client(), manifest);
+  const auto requests = service["requests"];
+  session.close();
+
+  int failures = 0;
+  for (std::int64_t after = 0; after < requests; ++after) {
+    CAPTURE(provider.name, after);
+    const auto created = service["created"];
+    service.inject({{"step", "any"}, {"after", after}, {"lose", true}});
+    try {
+      const auto opened = pd::open_sandbox(service.client(), manifest);
+      service.mend();
+    } catch (const pd::SandboxError&) {
+      ++failures;
+    }
+    CHECK(service["created"] - created <= 1);
+    CHECK(service["sandboxes"] == 0);
+  }
+  CHECK(failures >= 4);
+  CHECK(std::filesystem::is_empty(service.local.path()));
+}
+
+TEST_CASE("What may have happened is not repeated, and what is safe is", "[hosted]") {
+  const Provider provider = GENERATE(providers());
+  CAPTURE(provider.name);
+  const StandIn service(provider);
+
+  // Cloudflare's first request names its container, so that one can be repeated.
+  service.inject({{"step", "create"}, {"lose", true}, {"times", 5}});
+  CHECK(failure_of([&] { (void)pd::Session::create(service.client()); }).kind() == Kind::unknown_outcome);
+  CHECK(service["created"] == 1);
+  CHECK(service["sandboxes"] == 0);
+  service.mend();
+
+  const auto session = pd::Session::create(service.client());
+  session.write("log", "");
+  service.inject({{"step", "exec"}, {"lose", true}});
+  CHECK_ERROR(session.exec("echo ran >> log"), pd::CommandLostError, "may have run");
+  CHECK(session.read("log").size() <= 4);
+
+  service.inject({{"step", "exec"}, {"after", 1}, {"lose", true}});
+  CHECK_ERROR(session.driver().rename("log", "moved"), pd::CommandLostError, "may or may not");
+  support::wait_until([&] { return session.stat("moved").has_value(); });
+
+  service.inject({{"step", "exec"}, {"lose", true}, {"times", 2}});
+  service.inject({{"step", "upload"}, {"status", 500}, {"message", "oops"}, {"times", 2}});
+  CHECK(session.exec(pd::Command{.argv = {"sh", "-c", "echo $A"}, .cwd = "moved/..", .env = {{"A", "a"}}}).ok());
+
+  service.inject({{"step", "delete"}, {"status", 503}, {"message", "busy"}, {"times", 2}});
+  session.close();
+  CHECK(service["sandboxes"] == 0);
+}
+
+TEST_CASE("A stream that is cut goes on where it can, and else the command is killed", "[hosted]") {
+  const Provider provider = GENERATE(providers());
+  const StandIn service(provider);
+  const auto session = pd::Session::create(service.client());
+  const pd::detail::conformance::Sleepers sleepers;
+  for (const bool on_terminal : {false, true}) {
+    CAPTURE(provider.name, on_terminal);
+    auto command =
+        sleepers.command("rm -f go; echo first; sleep $NAP & until [ -e go ]; do sleep 0.05; done; kill $!; echo 2");
+    if (on_terminal) command.terminal.emplace();
+    pd::Process process = session.spawn(command);
+    read_until(process, "first");
+    service.cut_streams();
+    if (provider.keeps_output && !on_terminal) {
+      session.write("go", "");
+      const auto rest = process.wait();
+      CHECK((rest.ok() && rest.out.text() == "2\n"));
+    } else {
+      CHECK_ERROR(process.wait(), pd::CommandLostError, "was killed");
+      CHECK(sleepers.count(session) == 0);
+    }
+  }
+}
+
+TEST_CASE("An expired sandbox gives SandboxGoneError", "[hosted]") {
+  const Provider provider = GENERATE(providers());
+  CAPTURE(provider.name);
+  const StandIn service(provider);
+  const auto idle = pd::Session::create(service.client());
+  const auto busy = pd::Session::create(service.client());
+  const auto kept = pd::Session::create(service.client());
+  const auto state = kept.persist();
+  kept.close();
+  pd::Process process = busy.spawn(pd::Command::shell("sleep 600"));
+  service.expire();
+
+  CHECK_THROWS_AS(process.wait(), pd::SandboxGoneError);
+  CHECK_ERROR(idle.read("file"), pd::SandboxGoneError, "expired");
+  CHECK_THROWS_AS(idle.exec("true"), pd::SandboxGoneError);
+  CHECK_THROWS_AS(pd::Session::attach(service.client(), state), pd::SandboxGoneError);
+  idle.close();
+  busy.close();
+  CHECK(service["sandboxes"] == 0);
+  CHECK(std::filesystem::is_empty(service.local.path()));
+}
+
+TEST_CASE("An open session keeps its sandbox alive", "[hosted]") {
+  const Provider provider = GENERATE(providers());
+  StandIn service(provider, StandIn::Checks::specification);
+  service.settings.hosted.lifetime = 6s;
+  const auto session = pd::Session::create(service.client());
+  const auto before = service["renewals"];
+  support::wait_until([&] { return service["renewals"] > before; });
+  CHECK(service["running"] == 1);
+}
+
+TEST_CASE("Saved state opens a sandbox from another machine, and never another's sandbox", "[hosted]") {
+  const Provider provider = GENERATE(providers());
+  CAPTURE(provider.name);
+  StandIn service(provider);
+  const auto session = pd::Session::create(service.client());
+  session.write("file", "kept");
+  const auto state = session.persist();
+  session.close();
+  CHECK_THAT(state.to_json().dump(), !support::contains(right_key));
+
+  const support::TempDir elsewhere;
+  service.settings.hosted.folder = elsewhere.path();
+  auto forged = state;
+  forged.id[0] = forged.id[0] == 'a' ? 'b' : 'a';
+  CHECK_THROWS_AS(pd::Session::attach(service.client(), forged), pd::SandboxGoneError);
+  CHECK(service["sandboxes"] == 1);
+  CHECK(service["running"] == (provider.pauses ? 0 : 1));
+
+  CHECK(pd::Session::attach(service.client(), state).read("file") == "kept");
+  pd::Session::attach(service.client(), state).discard();
+  CHECK(service["sandboxes"] == 0);
+  CHECK(std::filesystem::is_empty(elsewhere.path()));
+}
+
+TEST_CASE("Egress is denied unless it is asked for", "[hosted]") {
+  const Provider provider = GENERATE(providers([](const Provider& p) { return p.denies_egress; }));
+  CAPTURE(provider.name);
+  StandIn service(provider);
+  CHECK(pd::Session::create(service.client()).contained());
+  CHECK(service.latest().at("egress") == "none");
+  service.settings.network = pd::Network::allow({"*.example.com", "example.org"});
+  CHECK(!pd::Session::create(service.client()).contained());
+  CHECK(service.latest().at("egress") == Json::array({"*.example.com", "example.org"}));
+  service.settings.network = pd::Network::full();
+  CHECK(!pd::Session::create(service.client()).contained());
+  CHECK(service.latest().at("egress") == "full");
+
+  for (const auto& network : {pd::Network::allow({"example.com:443"}), pd::Network::allow({"192.0.2.1"})}) {
+    service.settings.network = network;
+    CHECK_ERROR(service.client(), pd::UserError, "by name alone");
+  }
+  service.settings.network = pd::Network::ask();
+  CHECK_ERROR(service.client(), pd::UserError, "cannot ask");
+}
+
+TEST_CASE("Bad options of a hosted backend are refused before any request", "[hosted]") {
+  const support::ScopedVariable no_consent("PADDOCK_CLOUDFLARE_NETWORK", nullptr);
+  const std::string url = "http://127.0.0.1:" + std::to_string(support::free_port());
+  CHECK_ERROR(pd::Cloudflare({.api_url = url, .api_key = "k"}), pd::UserError, "cannot keep commands off the network");
+  CHECK_ERROR(pd::Cloudflare({.api_url = url, .api_key = "k", .network = pd::Network()}), pd::UserError, "Accept that");
+
+  const support::ScopedVariable no_token("VERCEL_OIDC_TOKEN", nullptr);
+  for (const Provider& provider : all_providers) {
+    const support::ScopedVariable no_key(provider.key_variable, nullptr);
+    CHECK_ERROR(provider.make({.url = url, .key = ""}), pd::UserError, provider.key_variable);
+    CHECK_ERROR(provider.make({.url = url, .hosted = {.lifetime = 25h}}), pd::UserError, "lifetime");
+    CHECK_ERROR(provider.make({.url = url, .hosted = {.attempts = 0}}), pd::UserError, "attempt");
+    for (const char* root : {"relative", "/", "/.", "/a/../b"}) {
+      CHECK_ERROR(provider.make({.url = url, .hosted = {.root = root}}), pd::UserError, "hosted.root");
+    }
+  }
+}
+
+TEST_CASE("Image, region and size reach the provider", "[hosted]") {
+  const auto request_of = [](const char* name, const auto& make) {
+    const StandIn service(provider_named(name), StandIn::Checks::specification);
+    (void)pd::Session::create(make(service.settings));
+    return service.latest().at("request").flatten();
+  };
+  const auto check = [](const Json& request, const Json& wanted) {
+    for (const auto& [pointer, value] : wanted.items()) CHECK(request.value(pointer, Json()) == value);
+  };
+  check(request_of("e2b",
+                   [](const Settings& s) {
+                     return pd::E2B({.api_key = s.key + "\r\n",
+                                     .image = "mine",
+                                     .api_url = s.url + "/",
+                                     .sandbox_url = s.url + "/sandbox",
+                                     .hosted = s.hosted});
+                   }),
+        {{"/templateID", "mine"}, {"/timeout", 600}});
+  check(
+      request_of(
+          "daytona",
+          [](const Settings& s) { return pd::Daytona({s.key, "mine", "eu", 2, 4, 8, {}, s.url + "/api", s.hosted}); }),
+      {{"/snapshot", "mine"}, {"/target", "eu"}, {"/cpu", 2}, {"/memory", 4}, {"/disk", 8}, {"/autoStopInterval", 10}});
+  check(request_of("runloop",
+                   [](const Settings& s) { return pd::Runloop({s.key, "mine", "LARGE", {}, s.url, "", s.hosted}); }),
+        {{"/blueprint_name", "mine"}, {"/launch_parameters/resource_size_request", "LARGE"}});
+  check(request_of("vercel",
+                   [](const Settings& s) {
+                     return pd::Vercel({s.key, "team_1", "prj_1", "mine", "fra1", 4, {}, s.url, s.hosted});
+                   }),
+        {{"/image", "mine"}, {"/region", "fra1"}, {"/resources/vcpus", 4}, {"/timeout", 600'000}});
+}
+
+}  // namespace hosted_test
