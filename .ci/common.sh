@@ -8,7 +8,7 @@ apt_packages=(
   g++-12 clang-19 clang-format-19 clang-tidy-19 libclang-rt-19-dev llvm-19 cmake make git libssl-dev
   libprotozero-dev libgrpc-dev
   bubblewrap chromium redis-server tinyproxy-bin openssl
-  docker.io busybox-static iproute2
+  docker.io busybox-static iproute2 fuse3
 )
 # Each is `PROGRAM PACKAGE...`, and gets a conda-forge environment of its own.
 conda_services=(
@@ -19,6 +19,7 @@ conda_services=(
   "grpcurl grpcurl"
 )
 npm_packages=(
+  azurite@3.37.0
   @restatedev/restate-server-linux-x64@1.8.1
   ws@8.23.4 @openai/agents-realtime@0.20.0 zod@4.6.7
   @grpc/grpc-js@1.14.7 @grpc/proto-loader@0.8.1 modal@0.11.2

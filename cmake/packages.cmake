@@ -30,6 +30,7 @@ paddock_unit(docker PATHS backends/docker NEEDS libarchive)
 paddock_unit(hosted PATHS backends/hosted backends/e2b backends/daytona backends/runloop backends/vercel
                           backends/cloudflare NEEDS libarchive)
 paddock_unit(modal PATHS backends/modal NEEDS ${paddock_modal_packages})
+paddock_unit(cloud PATHS stores/cloud stores/s3_)
 paddock_unit(mcp PATHS mcp/)
 paddock_unit(realtime PATHS realtime/)
 paddock_unit(restate PATHS durable/restate NEEDS ${paddock_restate_packages})

@@ -60,7 +60,13 @@ class Relay {
       for (const char* name : {"Date", "Last-Modified", "Content-Range"}) {
         if (!reply.header(name).empty()) kept.append(name).append(": ").append(reply.header(name)).append("\r\n");
       }
-      peer.respond(reply.status == 204 ? 200 : reply.status, reply.body, kept);
+      if (request->method == "HEAD") {
+        const std::string length(reply.header("content-length"));
+        peer.send("HTTP/1.1 " + std::to_string(reply.status) +
+                  " Head\r\nContent-Length: " + (length.empty() ? "0" : length) + "\r\n" + kept + "\r\n");
+      } else {
+        peer.respond(reply.status == 204 ? 200 : reply.status, reply.body, kept);
+      }
     }
   }
 

@@ -3,6 +3,7 @@
 
 #include <catch2/generators/catch_generators.hpp>
 
+#include <paddock/stores/detail/pack_cache.hpp>
 #include <paddock/stores/detail/s3_reply.hpp>
 #include <paddock/stores/detail/s3_signature.hpp>
 #include <paddock/stores/limits.hpp>
@@ -215,4 +216,23 @@ TEST_CASE("No text from a server upsets the reading of its documents") {
     REQUIRE(pd::detail::s3::text_of(xml, "Key").size() <= xml.size());
     REQUIRE(pd::detail::s3::text_of("<Key>a&lt;&amp;lt;</Key>" + xml, "Key") == "a<&lt;");
   }
+}
+
+TEST_CASE("The cache of packs reads ahead within its limits") {
+  constexpr std::size_t whole = pd::limits::cached_pack_bytes;
+  pd::detail::PackCache cache;
+  const auto bytes_fetched_by = [&](std::size_t pack, std::uint64_t offset) {
+    std::uint64_t fetched = 0;
+    const auto fetch = [&](std::uint64_t, std::uint64_t size) { return std::string(fetched = size, 'x'); };
+    CHECK(cache.get(std::to_string(pack), offset, 1, fetch) == "x");
+    return fetched;
+  };
+  constexpr std::size_t packs = pd::limits::pack_cache_bytes / whole + 1;
+  for (std::size_t pack = 0; pack < packs; ++pack) {
+    for (const auto expected : std::array<std::uint64_t, 4>{1, 1, whole, 0})
+      CHECK(bytes_fetched_by(pack, 5) == expected);
+  }
+  CHECK(bytes_fetched_by(1, whole - 1) == 0);
+  CHECK(bytes_fetched_by(1, whole) == 1);
+  CHECK(bytes_fetched_by(0, 5) == 1);
 }

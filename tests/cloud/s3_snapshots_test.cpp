@@ -231,3 +231,12 @@ TEST_CASE("Machines that start, write and collect at once lose nothing") {
   CHECK(pd::s3_snapshots(s3.bucket("fleet")).collect_garbage(keep_nothing).kept == 0);
   CHECK(std::distance(fs::directory_iterator(s3.file("fleet")), {}) == 1);
 }
+
+TEST_CASE("A blob and leases of version 1 are understood") {
+  const std::string id = "b242b51bf03d0e1205c22701262660d8551a426d53fe5b42cf73cfafa20cdf8d";
+  const support::S3Server s3;
+  fs::copy(PADDOCK_SOURCE_DIR "/tests/cloud/golden/blobs-1", s3.file("golden"));
+  const pd::Snapshots snapshots = pd::s3_snapshots(s3.bucket("golden"));
+  snapshots.collect_garbage(keep_nothing);
+  CHECK(snapshots.get_blob(id) == "golden");
+}

@@ -219,7 +219,8 @@ PADDOCK_INLINE bool Isolated::exposes(const std::filesystem::path& host_path, co
   std::vector<std::filesystem::path> shown(detail::system_folders.begin(), detail::system_folders.end());
   if (is_within(path.native(), "/etc")) std::ranges::move(detail::shown_etc_paths(), std::back_inserter(shown));
   for (const auto& entry : manifest.entries) {
-    if (const auto* mount = std::get_if<source::Mount>(&entry.source)) shown.push_back(mount->host);
+    const auto* mount = std::get_if<source::Mount>(&entry.source);
+    if (mount != nullptr && !mount->cloud) shown.push_back(mount->host);
   }
   for (const auto& grant : manifest.grants) shown.push_back(grant.path);
   return std::ranges::any_of(shown,

@@ -116,7 +116,7 @@ class Furnisher {
       };
       give({.path = "."});
       area.folder.walk(".", give);
-    } else if (area.writable && owner.st_uid != user) {
+    } else if (area.writable && owner.st_uid != user && (owner.st_mode & S_IWOTH) == 0) {
       throw SandboxUnavailableError(
           concat({"cannot make '", printable(area.host.native()),
                   "' writable in the sandbox: commands never run as root, and ",

@@ -259,8 +259,9 @@ PADDOCK_INLINE void Driver::keep_own_workspace() {
 
 /// A paused run keeps its processes, so that an approval does not cost the agent its servers and shells.
 PADDOCK_INLINE void Driver::stop_sandbox() {
-  if (!run_.session || !run_.owns_session || run_.at.status == RunStatus::paused) return;
+  if (!run_.session) return;
   const Session& session = *run_.session;
+  if (!run_.owns_session || run_.at.status == RunStatus::paused) return session.flush();
   const SandboxSpan data{"stop", std::string(session.backend()), session.id()};
   recorder_->within(run_span_.id, data, [&](Span&, SandboxSpan&) { session.stop(); });
 }

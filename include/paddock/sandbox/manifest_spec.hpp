@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <filesystem>
 #include <map>
+#include <memory>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -15,6 +16,9 @@
 #include <paddock/sandbox/path.hpp>
 
 namespace paddock {
+namespace detail {
+class CloudStorage;
+}
 
 /// Where an entry's content comes from. A relative host path starts at the process's working folder.
 namespace source {
@@ -42,10 +46,12 @@ struct GitRepo {
   std::string subpath{};  ///< If set, only this folder of the repository, and no `.git`.
 };
 
-/// A host folder itself, not a copy.
+/// A host folder itself, not a copy, or a place in cloud storage. A backend sees only the first kind.
 struct Mount {
   std::filesystem::path host{};
   bool writable = false;
+  std::shared_ptr<const detail::CloudStorage> cloud{};  ///< In place of `host`: see <paddock/stores/cloud.hpp>.
+  bool copied = false;  ///< Whether `cloud` is copied in and out, which asks nothing of the backend.
 };
 
 }  // namespace source

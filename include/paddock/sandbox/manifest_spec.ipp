@@ -4,6 +4,7 @@
 
 #include <paddock/core/text.hpp>
 #include <paddock/os/crypto.hpp>
+#include <paddock/sandbox/cloud_storage.hpp>
 #include <paddock/sandbox/git_url.hpp>
 #include <paddock/sandbox/manifest_spec.hpp>
 
@@ -16,6 +17,17 @@ namespace detail {
 
 inline bool is_file_entry(const Entry& entry) {
   return std::holds_alternative<source::File>(entry.source) || std::holds_alternative<source::LocalFile>(entry.source);
+}
+
+/// Null unless the entry is cloud storage.
+inline const source::Mount* cloud_of(const Entry& entry) {
+  const auto* mount = std::get_if<source::Mount>(&entry.source);
+  return mount != nullptr && mount->cloud ? mount : nullptr;
+}
+
+inline bool is_backend_mount(const Entry& entry) {
+  const auto* mount = std::get_if<source::Mount>(&entry.source);
+  return mount != nullptr && !(mount->cloud && mount->copied);
 }
 
 inline std::filesystem::path absolute_host_path(const std::filesystem::path& path, std::string_view owner) {
@@ -38,6 +50,10 @@ inline void check_entry(Entry& entry) {
   }
   if (entry.options.permissions && std::holds_alternative<source::Mount>(entry.source)) {
     refuse_entry(entry, "is a mount, which keeps the host's permissions");
+  }
+  if (cloud_of(entry) != nullptr) {
+    if (entry.path == ".") refuse_entry(entry, "is cloud storage, which needs a folder of its own in the workspace");
+    return;
   }
   const auto check_git = [&](source::GitRepo& repo) {
     if (repo.url.empty()) refuse_entry(entry, "has no repository URL");
@@ -67,8 +83,9 @@ inline void check_entry_nesting(const std::vector<Entry>& sorted) {
       const auto outer = seen.find(folder);
       if (outer == seen.end()) continue;
       if (is_file_entry(*outer->second)) refuse_entry(entry, concat({"lies under the file '", folder, "'"}));
-      if (std::holds_alternative<source::Mount>(outer->second->source) &&
-          !std::holds_alternative<source::Mount>(entry.source)) {
+      if (cloud_of(*outer->second) != nullptr)
+        refuse_entry(entry, concat({"lies in the cloud storage '", folder, "'"}));
+      if (std::holds_alternative<source::Mount>(outer->second->source) && !is_backend_mount(entry)) {
         refuse_entry(entry, concat({"lies in the mount '", folder, "', so it would be written to the host's folder"}));
       }
     }
@@ -142,8 +159,12 @@ inline std::string entry_summary(const Entry& entry) {
   const auto* mount = std::get_if<source::Mount>(&entry.source);
   const auto* repo = std::get_if<source::GitRepo>(&entry.source);
   std::string line = concat({"- ", printable(entry.path), is_file_entry(entry) ? "" : "/"});
-  if (mount != nullptr)
+  if (cloud_of(entry) != nullptr) {
+    line += mount->writable ? " (cloud storage: changes are uploaded; it keeps no links, modes or empty folders)"
+                            : " (cloud storage, read-only)";
+  } else if (mount != nullptr) {
     line += mount->writable ? " (the user's own folder: changes take effect at once)" : " (read-only)";
+  }
   if (repo != nullptr) line += repo->ref.empty() ? " (from git)" : concat({" (from git, at ", repo->ref, ")"});
   if (entry.options.ephemeral && mount == nullptr) line += " (temporary: changes are not kept)";
   if (!entry.options.description.empty()) line += concat({": ", entry.options.description});
@@ -180,8 +201,7 @@ PADDOCK_INLINE ManifestSpec ManifestSpec::checked() const {
 }
 
 PADDOCK_INLINE Feature ManifestSpec::needs() const {
-  const bool mounts = std::ranges::any_of(
-      entries, [](const Entry& entry) { return std::holds_alternative<source::Mount>(entry.source); });
+  const bool mounts = std::ranges::any_of(entries, detail::is_backend_mount);
   const auto when = [](bool wanted, Feature feature) { return wanted ? feature : Feature::none; };
   return when(mounts || !grants.empty(), Feature::mounts) | when(!users.empty() || !groups.empty(), Feature::users) |
          when(!ports.empty(), Feature::ports);
@@ -209,20 +229,24 @@ PADDOCK_INLINE std::string ManifestSpec::hash() const {
     const auto& options = entry.options;
     add({"entry", entry.path, options.description, options.permissions ? std::to_string(*options.permissions) : "",
          options.ephemeral ? "ephemeral" : ""});
-    std::visit(detail::Overloaded{
-                   [&](const source::File& file) { add({"file", options.ephemeral ? "" : file.content}); },
-                   [&](const source::Dir&) { add({"dir"}); },
-                   [&](const source::LocalFile& file) { add({"local-file", file.host.native()}); },
-                   [&](const source::LocalDir& dir) {
-                     add({"local-dir", dir.host.native()});
-                     for (const auto& pattern : dir.exclude) add({"exclude", pattern});
-                   },
-                   [&](const source::GitRepo& repo) {
-                     add({"git", detail::public_git_url(repo.url.reveal()), repo.ref, repo.subpath});
-                   },
-                   [&](const source::Mount& mount) { add({"mount", mount.host.native(), access(mount.writable)}); },
-               },
-               entry.source);
+    std::visit(
+        detail::Overloaded{
+            [&](const source::File& file) { add({"file", options.ephemeral ? "" : file.content}); },
+            [&](const source::Dir&) { add({"dir"}); },
+            [&](const source::LocalFile& file) { add({"local-file", file.host.native()}); },
+            [&](const source::LocalDir& dir) {
+              add({"local-dir", dir.host.native()});
+              for (const auto& pattern : dir.exclude) add({"exclude", pattern});
+            },
+            [&](const source::GitRepo& repo) {
+              add({"git", detail::public_git_url(repo.url.reveal()), repo.ref, repo.subpath});
+            },
+            [&](const source::Mount& mount) {
+              if (!mount.cloud) return add({"mount", mount.host.native(), access(mount.writable)});
+              add({mount.copied ? "cloud-copy" : "cloud-mount", mount.cloud->location(), access(mount.writable)});
+            },
+        },
+        entry.source);
     if (!options.owner.empty() || !options.group.empty()) add({"owned", options.owner, options.group});
   }
   for (const auto& user : spec.users) add({"user", user});

@@ -137,7 +137,9 @@ class WritePlan {
     add_folder(path, checkout, repo.subpath, {"/.git"});
   }
 
-  void add(const std::string& path, const source::Mount& mount) { note_revision(path, head_commit(mount.host)); }
+  void add(const std::string& path, const source::Mount& mount) {
+    if (!mount.cloud) note_revision(path, head_commit(mount.host));
+  }
 
   void note_revision(const std::string& path, std::string commit) {
     if (!commit.empty()) revisions[path] = std::move(commit);

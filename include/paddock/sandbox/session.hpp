@@ -20,6 +20,7 @@
 
 namespace paddock {
 namespace detail {
+class CloudLinks;
 struct SessionCore;
 
 template <class T>
@@ -137,7 +138,10 @@ class Session {
   /// A hook uses the session that it is given, and holds no other.
   PADDOCK_INLINE void before_close(std::string key, std::function<void(const Session&)> hook) const;
 
-  /// Ends every process and keeps the files. The next command starts the sandbox again.
+  /// Returns once what was written to cloud storage is uploaded, except to files that a command still has open.
+  PADDOCK_INLINE void flush(const std::stop_token& stop = {}) const;
+
+  /// Ends every process, keeps the files, and flushes. The next command starts the sandbox again.
   PADDOCK_INLINE void stop() const;
 
   /// Makes the files outlast `close` and this process, so that `attach` can open them again.
@@ -146,8 +150,8 @@ class Session {
   /// Undoes `persist`.
   PADDOCK_INLINE void release() const;
 
-  /// Runs the hooks, ends every process, and deletes the sandbox unless it was persisted. If a hook throws, does the
-  /// rest and then throws the first error. A second call does nothing.
+  /// Runs the hooks, ends every process, flushes, and deletes the sandbox unless it was persisted. If a step throws,
+  /// does the rest and then throws the first error. A second call does nothing.
   PADDOCK_INLINE void close() const;
 
   /// `release`, then `close`.
@@ -164,7 +168,8 @@ class Session {
  private:
   explicit Session(std::shared_ptr<detail::SessionCore> core) : core_(std::move(core)) {}
   static PADDOCK_INLINE Session adopt(const AnySandboxClient& client, std::unique_ptr<SessionDriver> driver,
-                                      ManifestSpec manifest);
+                                      ManifestSpec manifest, std::unique_ptr<detail::CloudLinks> clouds,
+                                      const std::stop_token& stop);
   [[nodiscard]] PADDOCK_INLINE std::shared_ptr<void> local(std::type_index type, std::shared_ptr<void> (*make)(),
                                                            bool outlives_stop) const;
 

@@ -11,6 +11,7 @@
 #include <tuple>
 #include <utility>
 
+#include <paddock/sandbox/cloud_links.hpp>
 #include <paddock/sandbox/host_folder.hpp>
 
 namespace paddock {
@@ -20,10 +21,12 @@ struct SessionCore {
   using Locals = std::map<std::type_index, std::shared_ptr<void>>;
   using Hook = std::pair<std::string, std::function<void(const Session&)>>;
 
-  SessionCore(const AnySandboxClient& client, std::unique_ptr<SessionDriver> sandbox, ManifestSpec spec)
+  SessionCore(const AnySandboxClient& client, std::unique_ptr<SessionDriver> sandbox, ManifestSpec spec,
+              std::unique_ptr<CloudLinks> links)
       : backend(client.name()),
         features(client.features()),
         manifest(std::move(spec)),
+        clouds(std::move(links)),
         driver(std::move(sandbox)),
         paths(*driver, manifest) {
     rights.try_emplace("", manifest, "");
@@ -47,6 +50,7 @@ struct SessionCore {
   const std::string backend;
   const Feature features;
   const ManifestSpec manifest;
+  const std::unique_ptr<CloudLinks> clouds;
   const std::unique_ptr<SessionDriver> driver;
   const SessionPaths paths;
   std::map<std::string, Rights> rights;  // by user; never changed
@@ -85,7 +89,8 @@ inline auto manifest_reach(const ManifestSpec& manifest) {
   std::vector<std::tuple<std::string, std::string, bool>> areas;
   for (const auto& entry : manifest.entries) {
     const auto* mount = std::get_if<source::Mount>(&entry.source);
-    if (mount != nullptr) areas.emplace_back(entry.path, mount->host, mount->writable);
+    if (mount == nullptr) continue;
+    areas.emplace_back(entry.path, mount->cloud ? mount->cloud->location() : mount->host.native(), mount->writable);
   }
   for (const auto& grant : manifest.grants) areas.emplace_back("", grant.path, grant.writable);
   std::map<std::string, std::map<std::string, Right, std::less<>>> rights{{"", Rights(manifest, "").changes()}};
@@ -144,21 +149,26 @@ inline HostFolder make_host_folder(const std::filesystem::path& folder, std::str
 }  // namespace detail
 
 PADDOCK_INLINE Session Session::adopt(const AnySandboxClient& client, std::unique_ptr<SessionDriver> driver,
-                                      ManifestSpec manifest) {
+                                      ManifestSpec manifest, std::unique_ptr<detail::CloudLinks> clouds,
+                                      const std::stop_token& stop) {
   const auto close_and_delete = [](detail::SessionCore* core) {
     const std::unique_ptr<detail::SessionCore> owner(core);
     detail::ignoring_errors([&] { Session({std::shared_ptr<void>(), core}).close(); });
   };
-  auto core = std::make_unique<detail::SessionCore>(client, std::move(driver), std::move(manifest));
-  return Session({core.release(), close_and_delete});
+  auto core = std::make_unique<detail::SessionCore>(client, std::move(driver), std::move(manifest), std::move(clouds));
+  Session session({core.release(), close_and_delete});
+  session.core_->clouds->begin(session.driver(), stop);
+  return session;
 }
 
 PADDOCK_INLINE Session Session::create(const AnySandboxClient& client, const ManifestSpec& manifest,
                                        const std::stop_token& stop) {
   detail::throw_if_stopped(stop);
   ManifestSpec checked = detail::checked_for_backend(manifest, client);
-  auto driver = client.create(checked, stop);
-  return adopt(client, std::move(driver), std::move(checked));
+  ManifestSpec lowered = checked;
+  auto clouds = std::make_unique<detail::CloudLinks>(lowered, "", stop);
+  auto driver = client.create(lowered, stop);
+  return adopt(client, std::move(driver), std::move(checked), std::move(clouds), stop);
 }
 
 PADDOCK_INLINE Session Session::attach(const AnySandboxClient& client, const SessionState& state,
@@ -174,8 +184,10 @@ PADDOCK_INLINE Session Session::attach(const AnySandboxClient& client, const Ses
     throw SandboxBusyError("the sandbox " + state.id +
                            " is open with other mounts, grants or policy, or other users or ports; close it first");
   }
-  auto driver = client.attach(state.id, checked, stop);
-  Session session = adopt(client, std::move(driver), std::move(checked));
+  ManifestSpec lowered = checked;
+  auto clouds = std::make_unique<detail::CloudLinks>(lowered, state.id, stop);
+  auto driver = client.attach(state.id, lowered, stop);
+  Session session = adopt(client, std::move(driver), std::move(checked), std::move(clouds), stop);
   detail::OpenSessions::add(session.core_);
   return session;
 }
@@ -400,9 +412,14 @@ PADDOCK_INLINE void Session::before_close(std::string key, std::function<void(co
   }
 }
 
+PADDOCK_INLINE void Session::flush(const std::stop_token& stop) const {
+  core_->clouds->flush(*core_->driver, detail::CloudLink::Commands::running, stop);
+}
+
 PADDOCK_INLINE void Session::stop() const {
   if (!closed()) core_->driver->stop();
   core_->drop(core_->until_stop);
+  core_->clouds->flush(*core_->driver, detail::CloudLink::Commands::stopped);
 }
 
 PADDOCK_INLINE SessionState Session::persist() const {
@@ -416,14 +433,19 @@ PADDOCK_INLINE void Session::release() const { driver().keep(false); }
 PADDOCK_INLINE void Session::close() const {
   const std::lock_guard lock(core_->closing);
   std::exception_ptr failure;
-  while (const auto hook = core_->take_hook()) {
+  const auto attempt = [&](const auto& step) {
     try {
-      hook->second(Session(core_));
+      step();
     } catch (...) {
       if (!failure) failure = std::current_exception();
     }
+  };
+  while (const auto hook = core_->take_hook()) attempt([&] { hook->second(Session(core_)); });
+  if (!core_->closed.exchange(true)) {
+    attempt([&] { core_->clouds->finish(*core_->driver); });
+    attempt([&] { core_->driver->close(); });
+    core_->clouds->close();
   }
-  if (!core_->closed.exchange(true)) core_->driver->close();
   core_->drop(core_->until_stop);
   core_->drop(core_->until_close);
   if (failure) std::rethrow_exception(failure);

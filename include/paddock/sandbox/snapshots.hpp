@@ -33,6 +33,7 @@ class Snapshots {
 
   /// Stores the workspace, without mounts other than the root and without ephemeral or denied paths. It reads only what
   /// has changed, and returns once the data is synced. A session's latest snapshot stays pinned until it closes.
+  /// It flushes cloud mounts first.
   PADDOCK_INLINE Snapshot take(const Session& session, const TransferOptions& options = {}) const;
 
   /// A new sandbox that holds the snapshot's files. The manifest gives mounts, grants, variables, policy, ephemeral

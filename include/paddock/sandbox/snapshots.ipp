@@ -113,6 +113,7 @@ PADDOCK_INLINE bool Snapshots::discards() const { return repository_->store().di
 
 PADDOCK_INLINE Snapshot Snapshots::take(const Session& session, const TransferOptions& options) const {
   if (discards()) return {};
+  session.flush(options.stop);  // whoever restores this sees the cloud, not this machine
   // Everywhere, the session's lock comes before the store's.
   detail::Ledger ledger(session);
   const auto use = repository_->use(detail::Repository::Purpose::write, options.stop);

@@ -109,7 +109,8 @@ PADDOCK_INLINE void add_entries(const Session& session, std::vector<Entry> entri
     throw UserError("an entry with an owner or a group cannot be added to a live sandbox; put it in the manifest");
   }
   const ManifestSpec more = ManifestSpec{.entries = std::move(entries)}.checked();
-  if (more.needs() != Feature::none)
+  const auto is_mount = [](const Entry& entry) { return std::holds_alternative<source::Mount>(entry.source); };
+  if (more.needs() != Feature::none || std::ranges::any_of(more.entries, is_mount))
     throw UserError("a mount cannot be added to a live sandbox; put it in the manifest");
   detail::Ledger ledger(session);
   detail::WorkspaceNotes notes = ledger.notes();

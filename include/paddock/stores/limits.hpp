@@ -1,5 +1,6 @@
 #pragma once
 
+#include <chrono>
 #include <cstddef>
 
 #include <paddock/core/limits.hpp>
@@ -15,5 +16,7 @@ inline constexpr std::size_t bucket_prefix_bytes = 900;  // with the longest nam
 inline constexpr std::size_t bucket_objects = 10'000'000;
 inline constexpr std::size_t cached_pack_bytes = 10 * mib;
 inline constexpr std::size_t pack_cache_bytes = 64 * mib;
+inline constexpr std::size_t rclone_log_bytes = 256 * kib;
+inline constexpr std::chrono::hours mount_flush_time{6};
 
 }  // namespace paddock::limits

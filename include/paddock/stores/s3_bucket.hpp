@@ -42,6 +42,10 @@ struct S3Bucket {
   [[nodiscard]] PADDOCK_INLINE S3Bucket checked() const;
 };
 
+/// A bucket of Cloudflare R2, by the id of its account.
+[[nodiscard]] PADDOCK_INLINE S3Bucket r2_bucket(std::string_view account_id, std::string name,
+                                                S3Credentials credentials, std::string prefix = {});
+
 /// The service refused a request, and would refuse it again. A fault that may pass is a StoreUnavailableError.
 class BucketError : public StoreError {
  public:

@@ -80,6 +80,13 @@ PADDOCK_INLINE S3Bucket S3Bucket::from_env(std::string_view url) {
   return bucket;
 }
 
+PADDOCK_INLINE S3Bucket r2_bucket(std::string_view account_id, std::string name, S3Credentials credentials,
+                                  std::string prefix) {
+  detail::check_cloud_name(account_id, "the account's id");
+  return {std::move(name), std::move(prefix), "auto",
+          detail::concat({"https://", account_id, ".r2.cloudflarestorage.com"}), std::move(credentials)};
+}
+
 PADDOCK_INLINE S3Bucket S3Bucket::checked() const {
   S3Bucket bucket = *this;
   detail::check_cloud_name(name, "the bucket's name");

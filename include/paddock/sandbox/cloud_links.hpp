@@ -1,0 +1,69 @@
+#pragma once
+
+#include <exception>
+#include <memory>
+#include <mutex>
+#include <vector>
+
+#include <paddock/sandbox/cloud_storage.hpp>
+
+namespace paddock::detail {
+
+/// The cloud mounts of one sandbox. Thread-safe.
+class CloudLinks {
+ public:
+  /// Starts them, and makes `manifest` one that a backend understands: each becomes a host mount, or goes.
+  CloudLinks(ManifestSpec& manifest, std::string_view sandbox_id, const std::stop_token& stop) {
+    for (Entry& entry : manifest.entries) {
+      auto* mount = std::get_if<source::Mount>(&entry.source);
+      if (mount == nullptr || !mount->cloud) continue;
+      links_.push_back(mount->cloud->link(entry, manifest.policy, sandbox_id, stop));
+      if (mount->writable) writable_.push_back(links_.back().get());
+      if (mount->copied) {
+        entry.source = source::Dir{};
+      } else {
+        *mount = {links_.back()->host(), mount->writable};
+      }
+    }
+  }
+
+  void begin(SessionDriver& sandbox, const std::stop_token& stop) {
+    for (const auto& link : links_) link->begin(sandbox, stop);
+    begun_ = true;
+  }
+
+  /// Tries each, and then throws the first error.
+  void flush(SessionDriver& sandbox, CloudLink::Commands commands, const std::stop_token& stop = {}) {
+    const std::lock_guard lock(mutex_);
+    std::exception_ptr failure;
+    for (CloudLink* link : writable_) {
+      try {
+        link->flush(sandbox, commands, stop);
+      } catch (...) {
+        if (!failure) failure = std::current_exception();
+      }
+    }
+    if (failure) std::rethrow_exception(failure);
+  }
+
+  /// The last flush, once no command can write any more.
+  void finish(SessionDriver& sandbox) {
+    if (!begun_ || writable_.empty()) return;
+    ignoring_errors([&] { sandbox.stop(); });  // a mount can be flushed even if its sandbox is lost
+    flush(sandbox, CloudLink::Commands::stopped);
+  }
+
+  void close() {
+    const std::lock_guard lock(mutex_);
+    writable_.clear();
+    links_.clear();
+  }
+
+ private:
+  std::mutex mutex_;
+  std::vector<std::unique_ptr<CloudLink>> links_;
+  std::vector<CloudLink*> writable_;
+  bool begun_ = false;
+};
+
+}  // namespace paddock::detail

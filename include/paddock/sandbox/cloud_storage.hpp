@@ -1,0 +1,47 @@
+#pragma once
+
+#include <filesystem>
+#include <memory>
+#include <stop_token>
+#include <string>
+#include <string_view>
+
+#include <paddock/sandbox/driver.hpp>
+#include <paddock/sandbox/manifest_spec.hpp>
+
+// What a session needs of cloud storage. <paddock/stores/cloud.hpp> implements it.
+namespace paddock::detail {
+
+/// One sandbox's use of one cloud mount. Destroying it ends its processes. Calls come one at a time.
+class CloudLink {
+ public:
+  /// Whether commands may still be writing.
+  enum class Commands : std::uint8_t { running, stopped };
+
+  virtual ~CloudLink() = default;
+
+  /// The folder that the backend mounts. Unused for a copy.
+  [[nodiscard]] virtual std::filesystem::path host() const = 0;
+
+  /// Called once the sandbox exists.
+  virtual void begin(SessionDriver& sandbox, const std::stop_token& stop) = 0;
+
+  /// Returns once all that was written is uploaded.
+  virtual void flush(SessionDriver& sandbox, Commands commands, const std::stop_token& stop) = 0;
+};
+
+/// A place in cloud storage, with its credentials.
+class CloudStorage {
+ public:
+  virtual ~CloudStorage() = default;
+
+  /// Tells it from other places. It holds no secret.
+  [[nodiscard]] virtual std::string location() const = 0;
+
+  /// `sandbox_id` is empty for a sandbox that is about to be made.
+  [[nodiscard]] virtual std::unique_ptr<CloudLink> link(const Entry& entry, const PathPolicy& policy,
+                                                        std::string_view sandbox_id,
+                                                        const std::stop_token& stop) const = 0;
+};
+
+}  // namespace paddock::detail

@@ -1,0 +1,268 @@
+#include <csignal>
+
+#include <paddock/paddock.hpp>
+#include <paddock/stores/local_runs.hpp>
+#include <paddock/stores/local_snapshots.hpp>
+#include <paddock/stores/s3_store.hpp>
+
+#include "cloud/relay.hpp"
+#include "cloud/site.hpp"
+#include "support/agents.hpp"
+#include "support/model_server.hpp"
+
+namespace cloud_test {
+namespace {
+
+using Fault = pd::MountError::Kind;
+
+script::Reply run_command(const std::string& command) {
+  return script::call("exec_command", pd::Json{{"cmd", command}}.dump());
+}
+
+bool refuse_uploads(const support::ReceivedRequest& request, support::Peer& peer) {
+  if (request.method == "PUT") peer.respond(403, s3_error("AccessDenied"));
+  return request.method == "PUT";
+}
+
+}  // namespace
+
+TEST_CASE_METHOD(Site, "A bucket is read-only by default, and its credentials stay outside") {
+  const Way way = GENERATE(Way::mount, Way::copy);
+  const pd::Session session = open(way, room);
+  CHECK(shell(session, "cat data/a.txt 'data/deep/b é.txt'; ls data") == "alpha\nbeta\na.txt\ndeep\n");
+  CHECK(session.read("data/a.txt") == "alpha\n");
+  CHECK_ERROR(session.write("data/new", "x"), pd::PathError, "read-only");
+  CHECK(session.exec("echo x > data/a.txt").ok() == (way == Way::copy));
+
+  std::string seen = shell(session, "env; cat /proc/mounts /proc/[0-9]*/environ /proc/[0-9]*/cmdline 2>&1; true");
+  seen += session.manifest().describe();
+  CHECK(processes().empty() == (way == Way::copy));
+  for (const auto& process : processes()) seen += text_of_file(process / "cmdline");
+  for (const auto& file : files_in(work.path())) seen += text_of_file(work / file);
+  CHECK_THAT(seen, !contains(support::S3Server::secret_access_key) && !contains(support::S3Server::access_key_id));
+
+  session.close();
+  CHECK(object("a.txt") == "alpha\n");
+  check_nothing_is_left();
+}
+
+TEST_CASE_METHOD(Site, "What is written reaches the bucket before the sandbox closes", "[acceptance]") {
+  const pd::Session session = open(GENERATE(Way::mount, Way::copy), room, true);
+  shell(session, "cd data; echo more >> a.txt; mkdir out; head -c 3000000 /dev/zero > out/large; : > out/empty");
+  session.write("data/out/-x $(y); *.txt", "odd");
+  session.flush();
+  CHECK(object("a.txt") == "alpha\nmore\n");
+  CHECK(object("out/large").size() == 3'000'000);
+  CHECK(fs::exists(s3.file("room/out/empty")));
+  CHECK(object("out/-x $(y); *.txt") == "odd");
+
+  pd::s3_store(room)->put("theirs", "from elsewhere");
+  shell(session, "cd data; rm out/-x* deep/b*; mv a.txt moved.txt; sed -i s/more/less/ moved.txt");
+  shell(session, "exec 3> data/held; echo open >&3; sleep 1000 >/dev/null 2>&1 &");
+  session.close();
+  CHECK(object("moved.txt") == "alpha\nless\n");
+  CHECK(object("held") == "open\n");
+  auto left = files_in(s3.file("room"));
+  std::ranges::sort(left);
+  CHECK(left == std::vector<std::string>{"held", "moved.txt", "out/empty", "out/large", "theirs"});
+  check_nothing_is_left();
+}
+
+TEST_CASE_METHOD(Site, "A flush does not wait for a file that a command keeps open") {
+  const pd::Session session = open(Way::mount, room, true);
+  shell(session, "echo done > data/closed; exec 3> data/log; echo open >&3; sleep 1000 >/dev/null 2>&1 &");
+  session.flush();
+  CHECK(object("closed") == "done\n");
+  session.stop();
+  CHECK(object("log") == "open\n");
+  CHECK(shell(session, "cat data/log") == "open\n");
+}
+
+TEST_CASE_METHOD(Site, "A copy works through file calls alone, and sends only what has changed") {
+  Relay relay(s3);
+  const pd::Manifest manifest{pd::cloud_copy("data", relay.bucket("room"), {.writable = true, .folder = work.path()}),
+                              pd::PathPolicy{.denied = {"data/deep"}}};
+  const pd::Session session = pd::open_sandbox(support::Remote{}, manifest);
+  CHECK(shell(session, "ls data") == "a.txt\n");
+  relay.take_requests();
+  shell(session, "touch data/a.txt; ln -s /etc/passwd data/link");
+  session.flush();
+  CHECK(relay.take_requests().empty());
+
+  shell(session, "printf 1 > 'data/two\nlines'; echo ALPHA > data/a.txt");
+  session.flush();
+  CHECK(object("a.txt") == "ALPHA\n");
+  CHECK(files_in(s3.file("room")).size() == 3);
+  shell(session, "rm data/two*");
+  session.flush();
+  CHECK(files_in(s3.file("room")).size() == 2);
+
+  shell(session, "mv data elsewhere");
+  session.close();
+  CHECK(files_in(s3.file("room")).size() == 2);
+}
+
+TEST_CASE_METHOD(Site, "A prefix stays text") {
+  const std::string prefix = "-a $(touch x); `b` \"c\" 'd' {e},f:g=*%41";
+  support::write_file(s3.file(prefix + "/note"), "found");
+  CHECK(open(GENERATE(Way::mount, Way::copy), s3.bucket(prefix)).read("data/note") == "found");
+}
+
+TEST_CASE_METHOD(Site, "Cloud storage stays out of snapshots and diffs, and comes back from the manifest") {
+  const pd::ManifestSpec manifest{.entries = {entry(GENERATE(Way::mount, Way::copy), "in/data", room, true)}};
+  const pd::Session session = pd::open_sandbox(pd::Isolated{}, manifest);
+  shell(session, "echo new > in/data/new; echo own > own");
+  CHECK(support::summary(pd::changes(session)) == "A own");
+
+  const support::TempDir folder;
+  const pd::Snapshots snapshots = pd::local_snapshots(folder / "store");
+  const std::string id = snapshots.take(session).id;
+  CHECK(object("new") == "new\n");
+  snapshots.export_to(id, folder / "out");
+  CHECK(files_in(folder / "out") == std::vector<std::string>{"own"});
+  CHECK(shell(snapshots.open(pd::Isolated{}, id, manifest), "cat own in/data/new") == "own\nnew\n");
+  snapshots.roll_back(session, id);
+  CHECK(session.read("in/data/a.txt") == "alpha\n");
+}
+
+TEST_CASE_METHOD(Site, "A run flushes when it pauses, and has its cloud storage again when it resumes") {
+  const pd::ManifestSpec manifest{.entries = {entry(GENERATE(Way::mount, Way::copy), "data", room, true)}};
+  const auto gate = pd::tool<"gate">("", [] { return "passed"; }, {.needs_approval = true});
+  const auto agent = pd::sandbox_agent<"a">({}, pd::Shell{}, gate);
+  const support::TempDir folder;
+  const pd::RunOptions options{.store = pd::local_run_store(folder / "runs")};
+  std::string id;
+  {
+    const pd::Runner<pd::Isolated> runner{pd::ScriptedModel{run_command("echo one > data/log"), script::call("gate")},
+                                          manifest};
+    const auto paused = runner.run(agent, "go", options);
+    REQUIRE(paused.paused());
+    CHECK(object("log") == "one\n");
+    id = paused.id();
+  }
+  check_nothing_is_left();
+  for (const auto& file : files_in(folder.path())) {
+    CHECK(text_of_file(folder / file).find(support::S3Server::secret_access_key) == std::string::npos);
+  }
+
+  pd::RunState state = options.store->load(id);
+  state.approve(state.pending().at(0).id);
+  const pd::Runner<pd::Isolated> runner{
+      pd::ScriptedModel{run_command("echo two >> data/log; rm data/a.txt"), script::say("ok")}, manifest};
+  const auto result = runner.resume(agent, state, options);
+  CHECK(object("log") == "one\ntwo\n");
+  CHECK(!fs::exists(s3.file("room/a.txt")));
+}
+
+TEST_CASE_METHOD(Site, "A failed upload is an error, and its data is kept and sent later") {
+  const Way way = GENERATE(Way::mount, Way::copy);
+  Relay relay(s3);
+  pd::S3Bucket bucket = relay.bucket("room");
+  const pd::Session session = open(way, bucket, true);
+  const pd::SessionState state = session.persist();
+  relay.meddle(refuse_uploads);
+  shell(session, "echo precious > data/new");
+  const pd::MountError error = mount_error_of([&] { session.close(); });
+  CHECK(error.kind() == Fault::upload);
+  CHECK_THAT(error.what(), contains("AccessDenied") && contains("is kept in '" + work.path().native()));
+  CHECK(processes().empty());
+  open(way, room).close();  // which sweeps
+  CHECK(std::ranges::count(files_in(work.path()), "precious\n",
+                           [&](auto& file) { return text_of_file(work / file); }) == 1);
+
+  relay.meddle({});
+  bucket.credentials.session_token = "renewed";
+  pd::Session::attach(pd::Isolated{}, state, {.entries = {entry(way, "data", bucket, true)}}).discard();
+  CHECK(object("new") == "precious\n");
+  check_nothing_is_left();
+}
+
+TEST_CASE_METHOD(Site, "A run whose upload fails does not count as completed") {
+  Relay relay(s3);
+  relay.meddle(refuse_uploads);
+  const pd::ManifestSpec manifest{.entries = {entry(Way::copy, "data", relay.bucket("room"), true)}};
+  const pd::Runner<pd::Isolated> runner{pd::ScriptedModel{run_command("echo x > data/new"), script::say("ok")},
+                                        manifest};
+  CHECK_ERROR(runner.run(pd::sandbox_agent<"a">({}), "go"), pd::MountError, "cannot upload");
+}
+
+TEST_CASE_METHOD(Site, "Wrong credentials, a missing bucket and an unreachable one leave no mount or process") {
+  const Way way = GENERATE(Way::mount, Way::copy);
+  const auto fault_with = [&](const pd::S3Bucket& bucket) {
+    const pd::MountError error = mount_error_of([&] { (void)open(way, bucket, true); });
+    CHECK_THAT(error.what(), contains("s3://") && !contains(bucket.credentials.secret_access_key.reveal()));
+    check_nothing_is_left();
+    INFO(error.what());
+    CHECK(error.kind() != Fault::other);
+    return error.kind();
+  };
+  pd::S3Bucket bucket = room;
+  bucket.credentials.secret_access_key = "wrong-key";
+  CHECK(fault_with(bucket) == Fault::credentials);
+  bucket = room;
+  bucket.name = "no-such-bucket";
+  CHECK(fault_with(bucket) == Fault::missing);
+  s3.stop();
+  CHECK(fault_with(room) == Fault::unreachable);
+}
+
+TEST_CASE_METHOD(Site, "Without rclone or FUSE, the error says what to do") {
+  const pd::Entry copy = pd::cloud_copy("data", room, {.rclone = work / "absent", .folder = work.path()});
+  CHECK(mount_error_of([&] { (void)pd::open_sandbox(pd::UnixLocal{}, {.entries = {copy}}); }).kind() ==
+        Fault::no_rclone);
+
+  const pd::Entry mount = pd::cloud_mount("data", room, {.folder = work.path()});
+  const support::ScopedVariable path("PATH", work.path());
+  const pd::MountError error = mount_error_of([&] { (void)pd::open_sandbox(pd::Isolated{}, {.entries = {mount}}); });
+  CHECK(error.kind() == Fault::no_fuse);
+  CHECK_THAT(error.what(), contains("cloud_copy"));
+  check_nothing_is_left();
+}
+
+TEST_CASE_METHOD(Site, "If rclone dies, its mount goes and the files that it held are reported") {
+  Relay relay(s3);
+  relay.meddle(refuse_uploads);
+  const pd::Session session = open(Way::mount, relay.bucket("room"), true);
+  shell(session, "echo precious > data/new");
+  for (const auto& process : processes()) {
+    if (text_of_file(process / "comm") == "rclone\n") ::kill(std::stoi(process.filename()), SIGKILL);
+  }
+  support::wait_until([&] { return processes().empty(); });
+  CHECK(!has_mount());
+  CHECK_ERROR(session.close(), pd::MountError, "rclone has ended");
+}
+
+TEST_CASE_METHOD(Site, "The data room example writes its report, and leaves nothing if it is killed", "[acceptance]") {
+  const pd::Session host = pd::open_sandbox(pd::UnixLocal{});
+  const auto example = [&](const support::ModelServer& model, const std::string& flag) {
+    pd::Command command{.argv = {PADDOCK_BINARY_DIR "/bin/data_room", s3.url("room"), s3.url("reports"), flag},
+                        .env = s3.variables(),
+                        .merge_output = true};
+    command.env.insert({{"OPENAI_BASE_URL", model.url()}, {"TMPDIR", work.path()}});
+    return command;
+  };
+  SECTION("to its end") {
+    const std::string flag = GENERATE("What is in a.txt?", "--copy");
+    if (flag != "--copy") require_fuse();
+    const support::ModelServer model{
+        run_command("cat documents/a.txt > reports/report.md"),
+        script::say(
+            R"({"findings":[{"claim":"It says alpha","source":"documents/a.txt"},{"claim":"No","source":"x"}]})")};
+    CHECK_THAT(host.exec(example(model, flag)).out.text(),
+               contains("- It says alpha (documents/a.txt)\n- No (x: no such file)\nThe report is"));
+    CHECK(text_of_file(s3.file("reports/report.md")) == "alpha\n");
+  }
+  SECTION("killed") {
+    require_fuse();
+    const support::ModelServer model{run_command("touch reports/begun; sleep 1000"), run_command("sleep 1000")};
+    pd::Command command = example(model, "Wait.");
+    command.argv.insert(command.argv.begin(), {"sh", "-c", "echo $$ > pid; exec \"$@\"", "sh"});
+    const pd::Process process = host.spawn(command);
+    support::wait_until([&] { return fs::exists(s3.file("reports/begun")); });
+    REQUIRE(has_mount());
+    ::kill(std::stoi(host.read("pid")), SIGKILL);
+    support::wait_until([&] { return processes().empty() && !has_mount(); });
+  }
+}
+
+}  // namespace cloud_test
