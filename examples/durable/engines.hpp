@@ -8,6 +8,9 @@
 #ifdef PADDOCK_HAS_PROTOZERO
 #include "local_restate.hpp"
 #endif
+#if defined(PADDOCK_HAS_PROTOZERO) && defined(PADDOCK_HAS_GRPC)
+#include "local_temporal.hpp"
+#endif
 
 // The only place that knows which engines there are.
 namespace fleet {
@@ -20,6 +23,9 @@ inline std::shared_ptr<pd::durable::Engine> connect(const Connection& connection
 #ifdef PADDOCK_HAS_PROTOZERO
   if (connection.engine == "restate") return connect_to_restate(connection);
 #endif
+#if defined(PADDOCK_HAS_PROTOZERO) && defined(PADDOCK_HAS_GRPC)
+  if (connection.engine == "temporal") return connect_to_temporal(connection);
+#endif
   lack_adapter(connection.engine);
 }
 
@@ -27,6 +33,9 @@ inline std::unique_ptr<LocalEngine> start_local_engine(const std::string& engine
                                                        [[maybe_unused]] std::int64_t inactivity_ms) {
 #ifdef PADDOCK_HAS_PROTOZERO
   if (engine == "restate") return std::make_unique<LocalRestate>(inactivity_ms);
+#endif
+#if defined(PADDOCK_HAS_PROTOZERO) && defined(PADDOCK_HAS_GRPC)
+  if (engine == "temporal") return std::make_unique<LocalTemporal>(inactivity_ms);
 #endif
   lack_adapter(engine);
 }

@@ -32,19 +32,19 @@ class ProtoSchema {
     }
   }
 
-  /// Each member of `Request` and of its `Response`, at any depth, that differs from the field of its number in name or
+  /// Each member of a request or of its `Response`, at any depth, that differs from the field of its number in name or
   /// in type. A member's name may end in `_`, or be the start of the field's.
-  template <class Request>
+  template <class... Requests>
   [[nodiscard]] std::vector<std::string> faults() const {
     std::vector<std::string> found;
-    const Method& method = methods_.at(service_ + "/" + std::string(Request::method));
-    check_message<Request>(method.input, found);
-    check_message<typename Request::Response>(method.output, found);
+    const auto method = [&](std::string_view name) { return methods_.at(service_ + "/" + std::string(name)); };
+    (check_message<Requests>(method(Requests::method).input, found), ...);
+    (check_message<typename Requests::Response>(method(Requests::method).output, found), ...);
     return found;
   }
 
   template <class T>
-  [[nodiscard]] std::vector<std::string> faults(const std::string& type) const {
+  [[nodiscard]] std::vector<std::string> faults_as(const std::string& type) const {
     std::vector<std::string> found;
     check_message<T>("." + type, found);
     return found;

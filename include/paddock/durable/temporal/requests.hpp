@@ -211,9 +211,7 @@ struct Heartbeat {
   static constexpr std::string_view method = "RecordActivityTaskHeartbeat";
   struct Response {
     bool cancel_requested = false;
-    bool activity_paused = false;
-    bool activity_reset = false;
-    static constexpr std::array tags{1, 2, 3};
+    static constexpr std::array tags{1};
   };
 
   std::string task_token{};

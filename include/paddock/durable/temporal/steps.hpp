@@ -38,8 +38,9 @@ class Pulse {
     while (sleep_for(std::min(station.options().heartbeat_interval, third), done)) {
       try {
         const auto answer = station.service().call(api::Heartbeat{.task_token = task.task_token}, done, 2 * third);
-        if (answer.cancel_requested) cancelled_ = true;
-        if (answer.cancel_requested || answer.activity_paused || answer.activity_reset) source_.request_stop();
+        if (!answer.cancel_requested) continue;
+        cancelled_ = true;
+        source_.request_stop();
       } catch (const GoneError&) {
         source_.request_stop();
         return;
