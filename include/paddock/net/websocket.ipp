@@ -117,14 +117,17 @@ class WebSocket::Impl {
 
   void close(const WebSocketClose& why) {
     std::unique_lock lock(mutex_);
-    if (open()) write_close_frame(why);
+    const bool was_open = open();
     closing_ = true;
     changed_.notify_all();
+    if (was_open) write_close_frame(why);
     changed_.wait_for(lock, std::min(options_.close_timeout, longest_wait),
                       [&] { return read_ended_ && write_ended_; });
     lock.unlock();
     hang_up_.request_stop();
   }
+
+  void hang_up() { hang_up_.request_stop(); }
 
   std::optional<WebSocketClose> closure() const {
     const std::scoped_lock lock(mutex_);
@@ -331,7 +334,13 @@ class WebSocket::Impl {
 PADDOCK_INLINE WebSocket::WebSocket(std::string_view url, WebSocketOptions options, const std::stop_token& stop)
     : impl_(std::make_unique<Impl>(parse_websocket_url(url), std::move(options), stop)) {}
 
-PADDOCK_INLINE WebSocket::~WebSocket() { close(); }
+PADDOCK_INLINE WebSocket::~WebSocket() {
+  try {
+    close();
+  } catch (...) {
+    impl_->hang_up();
+  }
+}
 
 PADDOCK_INLINE void WebSocket::send_text(std::string_view text, const std::stop_token& stop) {
   impl_->send(text, false, stop);

@@ -148,6 +148,9 @@ class Dialogue {
   PADDOCK_INLINE Entry& entry_for(std::string_view id, Role role);
 
   [[nodiscard]] bool silenced() const { return reply_ && reply_->silenced; }
+  [[nodiscard]] bool takes_words(const Entry& entry) const {
+    return !entry.cut && (entry.role != Role::assistant || !silenced());
+  }
   [[nodiscard]] bool detects_turns() const { return options_->turns.by != TurnDetection::By::caller; }
 
   const RealtimeOptions* options_;

@@ -118,7 +118,7 @@ PADDOCK_INLINE void Dialogue::hear_audio(const Json& event) {
 PADDOCK_INLINE void Dialogue::hear_words(const Json& event, Role role) {
   Entry& entry = entry_for(string_member(event, "item_id"), role);
   const std::string_view words = string_member(event, "delta");
-  if (words.empty() || entry.done || entry.cut || (role == Role::assistant && silenced())) return;
+  if (words.empty() || entry.done || !takes_words(entry)) return;
   record_.grow(words.size());
   entry.text += words;
   show(TranscriptDelta{entry.id, role, std::string(words)});
@@ -127,7 +127,7 @@ PADDOCK_INLINE void Dialogue::hear_words(const Json& event, Role role) {
 
 PADDOCK_INLINE void Dialogue::end_words(Entry& entry, std::string text) {
   if (std::exchange(entry.done, true)) return;
-  if (!text.empty() && text != entry.text && !entry.cut && !(entry.role == Role::assistant && silenced())) {
+  if (!text.empty() && text != entry.text && takes_words(entry)) {
     record_.grow(text.size() - std::min(text.size(), entry.text.size()));
     entry.text = std::move(text);
     entry.checked = 0;
