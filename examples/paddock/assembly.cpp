@@ -14,6 +14,7 @@
 #include <paddock/models/openai.hpp>
 
 #include "engines.hpp"
+#include "mcp_servers.hpp"
 
 namespace program {
 namespace {
@@ -119,6 +120,7 @@ pd::AgentSpec make_agent(const Launch& flags, const StateFolder& state, const pd
   // Many a project has a `sessions` folder of its own.
   const pd::MemoryLayout layout{".paddock-memory", ".paddock-sessions"};
   if (flags.memory) add(pd::Memory<>{.layout = layout, .folder = state.memory_of(*flags.memory)});
+  if (flags.mcp) add_mcp_servers(*flags.mcp, agent);
   return agent;
 }
 

@@ -138,6 +138,7 @@ class Parser {
     text(run, "TASK", run_.task, "What to do, in quotes")->required();
     add_workspace_flags(run, run_.flags);
     add_sandbox_flags(run, run_.flags);
+    add_mcp_flags(run, run_.flags);
     add_model_flags(run, run_.flags);
   }
 
@@ -170,6 +171,19 @@ class Parser {
         ->option_text("PATH")
         ->allow_extra_args(false);
     list(run, "--env", flags.env, "Give commands a variable of yours; repeatable")->option_text("NAME");
+  }
+
+  static void add_mcp_flags(CLI::App& run, Launch& flags) {
+    run.option_defaults()->group("MCP servers (they run outside the sandbox)");
+    const auto add = [&](const char* name, std::vector<std::string> McpFlags::* list, const char* description) {
+      const auto take = [&flags, list](const std::vector<std::string>& given) {
+        (flags.mcp ? *flags.mcp : flags.mcp.emplace()).*list = given;
+      };
+      return run.add_option_function<std::vector<std::string>>(name, take, description)->allow_extra_args(false);
+    };
+    add("--mcp", &McpFlags::commands, "Offer the tools of this server, or of one at a URL; repeatable")
+        ->option_text("COMMAND");
+    add("--mcp-allow", &McpFlags::allow, "Offer only these tools of theirs; repeatable")->option_text("TOOL");
   }
 
   static void add_model_flags(CLI::App& run, Launch& flags) {

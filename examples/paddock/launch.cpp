@@ -74,6 +74,12 @@ void Launch::fix_paths() {
   fix_folder("--mount", mount);
   fix_folder("--skills", skills);
   fix_folder("--memory for", memory);
+  if (mcp) {
+    mcp->folder = real_path("--mcp in", mcp->folder);
+    if (pd::decode<McpFlags>(pd::encode(*mcp)).commands != mcp->commands) {
+      throw UsageError("--mcp: the command is not UTF-8, so it cannot be recorded");
+    }
+  }
   for (auto& [path, leads_to] : read) {
     leads_to = real_path("--read", path);
     path = fs::absolute(path).lexically_normal();
@@ -90,6 +96,7 @@ void check_path(std::string_view flag, const std::string& path, const std::strin
 void Launch::check_paths() const {
   if (mount) check_path("--mount", *mount, *mount);
   if (skills) check_path("--skills", *skills, *skills);
+  if (mcp) check_path("--mcp in", mcp->folder, mcp->folder);
   for (const auto& [path, leads_to] : read) check_path("--read", path, leads_to);
 }
 

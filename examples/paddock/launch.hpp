@@ -24,6 +24,12 @@ struct ReadPath {
   std::string leads_to{};
 };
 
+struct McpFlags {
+  std::vector<std::string> commands{};
+  std::vector<std::string> allow{};  ///< Empty for all tools.
+  std::string folder = ".";          ///< Where the commands start.
+};
+
 /// The flags that a run began with. A field that is added later must be optional, so that older records still load.
 struct Launch {
   std::optional<std::string> workspace{};
@@ -44,6 +50,7 @@ struct Launch {
 
   std::optional<std::string> skills{};
   std::optional<std::string> memory{};  ///< The project whose memory it uses.
+  std::optional<McpFlags> mcp{};
 
   /// Makes every path absolute. Throws UsageError for one that is missing.
   void fix_paths();

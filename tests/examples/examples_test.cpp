@@ -54,6 +54,18 @@ TEST_CASE_METHOD(Example, "agents_as_tools") {
   CHECK_THAT(printed("agents_as_tools", server), contains("Done.") && contains("+++ b/primes.sh"));
 }
 
+TEST_CASE_METHOD(Example, "mcp_sandbox") {
+  const ModelServer server{script::call("read") + script::call("delete"), shell("echo hay > notes/a"),
+                           script::say("Done.")};
+  const auto result = folder.exec(
+      {.argv = {PADDOCK_BINARY_DIR "/bin/mcp_sandbox", "Go.", PADDOCK_BINARY_DIR "/bin/mcp_test_server", "log", "pair"},
+       .env = {{"OPENAI_BASE_URL", server.url()}},
+       .input = "n\n",
+       .merge_output = true});
+  CHECK_THAT(result.out.text(), contains("delete {}\nAllow it?") && contains("+++ b/notes/a"));
+  CHECK_THAT(last_request(server), contains("read ran") && !contains("delete ran"));
+}
+
 TEST_CASE_METHOD(Example, "guardrails") {
   const ModelServer server([](const ReceivedRequest&) -> ServerStep { return script::say(R"({"about_code":false})"); });
   CHECK(printed("guardrails", server) == "stopped by on_topic\n");

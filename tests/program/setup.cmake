@@ -1,1 +1,2 @@
 add_dependencies(test_program paddock demo)
+add_dependencies(test_program mcp_test_server)

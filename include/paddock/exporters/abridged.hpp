@@ -37,7 +37,8 @@ inline Item abridged_item(const Item& item, std::size_t max_bytes) {
                    return ToolCall{cut(call.id), cut(call.name), cut(call.arguments), call.form};
                  },
                  [&](const ToolResult& result) -> Item {
-                   return ToolResult{cut(result.call_id), text_with_notes(result, max_bytes), {}, result.form};
+                   return ToolResult{
+                       cut(result.call_id), text_with_notes(result, max_bytes), {}, result.form, result.approved};
                  },
                  [&](const Reasoning& reasoning) -> Item { return Reasoning{cut(reasoning.text)}; },
                  [&](const Opaque& opaque) { return Item::from_json({{"type", cut(opaque.type)}}); }},

@@ -80,6 +80,7 @@ class HttpExchange final : private httplib::ClientImpl, private httplib::Stream 
   bool take_head(const httplib::Response& head) {
     keep_head(head);
     check_size(ascii::number<std::size_t>(response_.header("content-length")).value_or(0));
+    if (request_.on_head && response_.ok()) request_.on_head(response_);
     satisfied_ = upgraded();
     return head.status >= 200;
   }

@@ -74,6 +74,8 @@ struct HttpRequest {
   /// A server may close a kept connection just as it is used again. If this is set and no byte of a response has come,
   /// the request then goes once more, on a new connection.
   bool repeatable = false;
+  /// If set, it receives the head of a 2xx response, which may come long before any of the body.
+  std::function<void(const HttpResponse& head)> on_head{};
 };
 
 /// Sends requests to one server, from any number of threads, over connections that it keeps alive. Copies share them.

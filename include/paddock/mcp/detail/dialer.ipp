@@ -1,0 +1,103 @@
+#pragma once
+
+#include <filesystem>
+#include <memory>
+#include <optional>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include <paddock/mcp/detail/connection.ipp>
+#include <paddock/mcp/detail/legacy_sse.ipp>
+#include <paddock/mcp/detail/stdio.ipp>
+#include <paddock/mcp/detail/streamable.ipp>
+
+namespace paddock::detail::mcp {
+
+/// Makes connections to one server, and finds out which transport and revision it has.
+class Dialer {
+ public:
+  Dialer(McpStdio program, const McpOptions& options) : options_(options), program_(std::move(program)) {
+    if (program_.command.empty() || program_.command[0].empty()) throw UserError("an MCP server's command is empty");
+    program_.cwd = std::filesystem::absolute(program_.cwd.empty() ? "." : program_.cwd);
+    for (const auto& [name, secret] : program_.secrets) secrets_.push_back(secret);
+  }
+
+  Dialer(McpHttp address, const McpOptions& options) : options_(options) {
+    for (const auto& [name, value] : link_.emplace(std::move(address), options).address().headers) {
+      const std::string header = ascii::lower(name);
+      if (header != "authorization" && !header.ends_with("key") && !header.ends_with("token")) continue;
+      // What follows a scheme, such as "Bearer", is a secret by itself.
+      const std::string_view text = ascii::trim(value.reveal());
+      secrets_.emplace_back(std::string(text.substr(text.rfind(' ') + 1)));
+    }
+  }
+
+  [[nodiscard]] Authorizer* authorizer() { return link_ ? link_->authorizer() : nullptr; }
+
+  /// `text` without the credentials that the server was given, even those too short for a run to mask.
+  [[nodiscard]] std::string masked(std::string text) const {
+    constexpr std::size_t shortest = 6;
+    const auto mask = [&](const Secret& secret) {
+      if (const auto value = ascii::trim(secret.reveal()); value.size() >= shortest)
+        text = mask_all(std::move(text), value);
+    };
+    for (const Secret& secret : secrets_) mask(secret);
+    if (link_) mask(link_->token());
+    return text;
+  }
+
+  /// Not for two threads at once.
+  std::shared_ptr<Connection> connect(const std::stop_token& stop) {
+    const Transport transport = !link_                                                ? Transport::stdio
+                                : link_->address().transport == McpHttpTransport::sse ? Transport::legacy_sse
+                                                                                      : Transport::streamable_http;
+    const bool probes = !has_sessions(options_.revision) && transport != Transport::legacy_sse;
+    auto connection = open(transport, stop);
+    if (probes && !std::exchange(had_session_, false)) {
+      if (connection->discover(stop)) return connection;
+      if (!options_.revision.empty()) throw Fault(Kind::unsupported, {"does not speak ", options_.revision});
+      if (connection->mailbox().closed()) connection = open(transport, stop);  // the question may have killed it
+    }
+    try {
+      connection->initialize(stop);
+    } catch (const Fault& fault) {
+      // A stateless server may have been too slow to start for the first question, or be an upgrade of the last.
+      if (probes && fault.kind == Kind::refused && fault.code != 0) {
+        if (connection->mailbox().closed()) connection = open(transport, stop);
+        if (connection->discover(stop)) return connection;
+      }
+      const bool no_post = fault.status == 400 || fault.status == 404 || fault.status == 405;
+      if (!no_post || link_->address().transport != McpHttpTransport::automatic) throw;
+      connection = open_older(fault, stop);
+      connection->initialize(stop);
+    }
+    had_session_ = true;
+    return connection;
+  }
+
+ private:
+  std::shared_ptr<Connection> open(Transport transport, const std::stop_token& stop) {
+    return std::make_shared<Connection>(options_, [&](Mailbox& mailbox) -> std::unique_ptr<Channel> {
+      const std::size_t limit = options_.max_message_bytes;
+      if (transport == Transport::stdio) return std::make_unique<StdioChannel>(program_, limit, mailbox);
+      if (transport == Transport::streamable_http) return std::make_unique<StreamableChannel>(*link_, limit, mailbox);
+      return std::make_unique<LegacySseChannel>(*link_, options_, mailbox, stop);
+    });
+  }
+
+  /// If the server has no such transport either, the newer one's refusal says more.
+  std::shared_ptr<Connection> open_older(const Fault& newer, const std::stop_token& stop) try {
+    return open(Transport::legacy_sse, stop);
+  } catch (const Fault& fault) {
+    throw Fault(fault.kind == Kind::refused ? newer : fault);
+  }
+
+  const McpOptions& options_;
+  McpStdio program_;
+  std::optional<Link> link_;
+  std::vector<Secret> secrets_;
+  bool had_session_ = false;
+};
+
+}  // namespace paddock::detail::mcp

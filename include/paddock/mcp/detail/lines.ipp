@@ -1,0 +1,55 @@
+#pragma once
+
+// The framing of the stdio transport.
+
+#include <cstddef>
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include <paddock/mcp/detail/fault.ipp>
+#include <paddock/net/ascii.hpp>
+
+namespace paddock::detail::mcp {
+
+class LineReader {
+ public:
+  explicit LineReader(std::size_t limit) : limit_(limit) {}
+
+  /// Passes on each line that `bytes` completes. Throws Fault as soon as one is too long.
+  template <class OnLine>
+  void feed(std::string_view bytes, const OnLine& on_line) {
+    while (!bytes.empty()) {
+      const bool completes = ascii::contains(bytes, "\n");
+      const std::string_view part = ascii::take_until(bytes, "\n");
+      if (line_.size() + part.size() > limit_) throw oversized(limit_);
+      line_ += part;
+      if (!completes) return;
+      on_line(std::string_view(line_));
+      line_.clear();
+    }
+  }
+
+ private:
+  std::size_t limit_;
+  std::string line_;
+};
+
+/// The message on a line; nothing for a banner or a log line. Throws Fault for what was meant as a message.
+inline std::optional<Json> message_on(std::string_view line) {
+  if (line.starts_with("\xEF\xBB\xBF")) line.remove_prefix(3);
+  line = ascii::trim(line);
+  const auto brace = line.find('{');
+  if (brace == std::string_view::npos) return std::nullopt;
+  const bool names_protocol = ascii::contains(line, R"("jsonrpc")");
+  const auto before = ascii::trim(line.substr(0, brace));
+  if (line.starts_with(R"({")") || (names_protocol && (before.empty() || before == "["))) return parse_message(line);
+
+  // A banner without a line end runs into the first response. A request here is only the server's log of one.
+  if (!names_protocol || !Json::accept(line.substr(brace))) return std::nullopt;
+  Json message = parse_message(line.substr(brace));
+  if (message.contains("method")) return std::nullopt;
+  return std::optional<Json>(std::in_place, std::move(message));
+}
+
+}  // namespace paddock::detail::mcp
