@@ -32,7 +32,7 @@ class Docker;
 
 template <std::same_as<Docker> T>
 struct detail::this_is_not_a_sandbox_client<T> {
-  static_assert(never<T>,
+  static_assert(detail::never<T>,
                 "paddock: Docker needs #include <paddock/backends/docker.hpp> and the target paddock::docker.");
 };
 
@@ -46,7 +46,7 @@ template <class T>
   requires std::same_as<T, E2B> || std::same_as<T, Daytona> || std::same_as<T, Runloop> || std::same_as<T, Vercel> ||
            std::same_as<T, Cloudflare>
 struct detail::this_is_not_a_sandbox_client<T> {
-  static_assert(never<T>,
+  static_assert(detail::never<T>,
                 "paddock: a hosted backend needs its own header, such as <paddock/backends/e2b.hpp>, and the target "
                 "paddock::hosted.");
 };

@@ -75,6 +75,18 @@ TEST_CASE("A create that fails at any request leaves no sandbox", "[hosted]") {
   CHECK(std::filesystem::is_empty(service.local.path()));
 }
 
+TEST_CASE("A create that is cancelled leaves no sandbox", "[hosted]") {
+  const Provider provider = GENERATE(providers());
+  CAPTURE(provider.name);
+  const StandIn service(provider);
+  std::stop_source stop;
+  stop.request_stop();
+  CHECK_THROWS_AS(service.client().create({}, stop.get_token()), pd::Cancelled);
+  CHECK(service["sandboxes"] == 0);
+  // Runloop asks for its network policy first.
+  CHECK(service["created"] == (provider.name == "runloop" ? 0 : 1));
+}
+
 TEST_CASE("What may have happened is not repeated, and what is safe is", "[hosted]") {
   const Provider provider = GENERATE(providers());
   CAPTURE(provider.name);

@@ -69,7 +69,7 @@ class Shell {
     Shell& shell_;
     std::string rest_;
     std::string piece_;
-    std::size_t parts_ = 0;
+    std::size_t parts_ = 1;  // until the script has said, it may have left some
     std::size_t next_ = 0;
     bool begun_ = false;
   };
@@ -200,7 +200,6 @@ class Shell {
       if (!line.starts_with("@end ")) {
         const auto bytes = from_base64(line);
         if (!bytes && ascii::contains(whole, "@full")) {
-          reply.parts_ = 1;
           throw SandboxError("the sandbox's disk has no room for a copy of what is read");
         }
         if (!bytes) break;
