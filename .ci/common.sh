@@ -9,6 +9,7 @@ apt_packages=(
   libprotozero-dev libgrpc-dev
   bubblewrap chromium redis-server tinyproxy-bin openssl
   docker.io busybox-static iproute2 fuse3
+  curl npm python3-pip
 )
 # Each is `PROGRAM PACKAGE...`, and gets a conda-forge environment of its own.
 conda_services=(

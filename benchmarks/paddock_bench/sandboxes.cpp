@@ -13,9 +13,9 @@ Figures hello() {
   });
 }
 
-Figures lifecycle() {
-  return measure_each(200, [] {
-    const pd::Session session = pd::open_sandbox(pd::Isolated());
+Figures lifecycle(const pd::IsolatedOptions& options) {
+  return measure_each(200, [&] {
+    const pd::Session session = pd::open_sandbox(pd::Isolated(options));
     expect(session.exec("true").ok(), "the command succeeds");
     session.close();
   });
@@ -65,7 +65,10 @@ Figures floor_of(int times, const std::vector<std::string>& argv) {
 
 Workloads sandbox_workloads() {
   return {{"hello", sandboxes::hello},
-          {"sandbox", sandboxes::lifecycle},
+          {"sandbox", [] { return sandboxes::lifecycle({}); }},
+          {"sandbox-allowlist", [] { return sandboxes::lifecycle({.network = pd::Network::ask()}); }},
+          {"sandbox-limits",
+           [] { return sandboxes::lifecycle({.limits = {.memory_bytes = 256 * pd::limits::mib, .processes = 256}}); }},
           {"exec", [] { return sandboxes::exec(pd::Command::shell("true")); }},
           {"exec-login", [] { return sandboxes::exec({.argv = {"/bin/bash", "-lc", "true"}}); }},
           {"read-file", sandboxes::read_file},

@@ -18,7 +18,10 @@ using Writer = void (Console::*)(std::string_view, Style);
 std::size_t show_request(Console& console, Writer write, const pd::PendingApproval& call) {
   const CallView view = view_call(call.tool, call.arguments);
   const auto lines = lines_of(view.whole);
-  (console.*write)(call.tool + " needs approval (" + call.id + "):", Style::yellow);
+  const std::string heading = call.hosts.empty() ? call.tool + " needs approval (" + call.id + "):"
+                                                 : "Connecting to " + on_one_line(host_list(call.hosts)) +
+                                                       " needs approval (" + call.id + "). It was refused during:";
+  (console.*write)(heading, Style::yellow);
   for (const auto line : lines) {
     (console.*write)("  | " + std::string(line), view.is_patch ? patch_style(line) : Style::plain);
   }
@@ -32,6 +35,12 @@ std::string current_user() {
   return account != nullptr ? account->pw_name : "uid " + std::to_string(::getuid());
 }
 
+std::string host_list(const std::vector<std::string>& hosts) {
+  std::string text;
+  for (const auto& host : hosts) text.append(text.empty() ? "" : ", ").append(host);
+  return text;
+}
+
 void show_pending(Console& console, const std::vector<pd::PendingApproval>& calls) {
   for (const auto& call : calls) show_request(console, &Console::say, call);
 }
@@ -40,7 +49,9 @@ bool ask_about_next(Console& console, pd::RunState& run, const std::stop_token& 
   constexpr std::size_t lines_on_a_screen = 20;
   const pd::PendingApproval call = run.pending().front();
   const std::size_t lines = show_request(console, &Console::note, call);
-  const std::string extent = lines > lines_on_a_screen ? " all " + counted(lines, "line") : "";
+  const bool is_call = call.hosts.empty();
+  std::string extent = lines > lines_on_a_screen ? " all " + counted(lines, "line") : "";
+  if (!is_call) extent = " " + on_one_line(host_list(call.hosts));
   while (const auto answer = console.ask("Allow" + extent + "? [y]es, [n]o [REASON], [a]lways, [l]ater:", stop)) {
     std::istringstream words(*answer);
     std::string word;
@@ -60,8 +71,9 @@ bool ask_about_next(Console& console, pd::RunState& run, const std::stop_token& 
       return true;
     }
     if (is("later")) break;
-    console.note("y runs it. n refuses, and tells the model any words that follow. a allows every " + call.tool +
-                 " of this run. l pauses the run.");
+    console.note(std::string(is_call ? "y runs it" : "y allows it") +
+                 ". n refuses, and tells the model any words that follow. a allows every " +
+                 (is_call ? call.tool : "host") + " of this run. l pauses the run.");
   }
   return false;
 }

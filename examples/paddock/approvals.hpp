@@ -12,6 +12,9 @@ namespace program {
 /// The account that is running the program, for the audit record.
 std::string current_user();
 
+/// As in "a.org:443, b.org:80".
+std::string host_list(const std::vector<std::string>& hosts);
+
 /// Shows each call that waits for a decision, whole.
 void show_pending(Console& console, const std::vector<pd::PendingApproval>& calls);
 

@@ -27,8 +27,8 @@ struct Backend {
 
 constexpr std::array backends{
     Backend{pd::Isolated::name, "the default",
-            [](const Launch&, const Context& context) -> pd::AnySandboxClient {
-              return pd::Isolated({.folder = context.state.sandboxes()});
+            [](const Launch& flags, const Context& context) -> pd::AnySandboxClient {
+              return pd::Isolated({.folder = context.state.sandboxes(), .network = flags.network()});
             }},
     Backend{
         pd::Docker::name, "in a container",
@@ -44,6 +44,10 @@ pd::AnySandboxClient make_backend(const Launch& flags, const Context& context) {
     throw UsageError("--backend " + in_quotes(flags.backend) + ": the backends are " + backend_names());
   }
   if (flags.image && found->name != pd::Docker::name) throw UsageError("--image needs --backend docker");
+  if (found->name == pd::UnixLocal::name && flags.network() != pd::Network()) {
+    throw UsageError("--allow-host and --ask network do not go with --backend " + flags.backend +
+                     ", whose commands can reach every host");
+  }
   return found->make(flags, context);
 }
 
@@ -103,7 +107,8 @@ std::string instructions_for(const Launch& flags, const pd::AnySandboxClient& ba
   if (flags.mount) text += " The workspace is their own folder, and each change to it takes effect at once.";
   if (flags.workspace) text += " They take your changes as a diff, so do not commit, and remove your scratch files.";
   if (has(backend.features(), pd::Feature::isolation)) {
-    text += " Commands have no network. If the task needs a tool that is not here, say which.";
+    if (flags.network() == pd::Network()) text += " Commands have no network.";
+    text += " If the task needs a tool that is not here, say which.";
   }
   return text;
 }

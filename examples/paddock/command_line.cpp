@@ -157,13 +157,21 @@ class Parser {
     text(run, "--backend", flags.backend, ("Where commands run: " + backend_names()).c_str())->option_text("NAME");
     text(run, "--image", flags.image, "The image for --backend docker")->option_text("NAME");
     const auto ask = [&flags](const std::vector<std::string>& kinds) {
-      for (const auto& kind : kinds) flags.ask.push_back(kind == "shell" ? Ask::shell : Ask::patch);
+      for (const auto& kind : kinds) {
+        flags.ask.push_back(kind == "shell" ? Ask::shell : kind == "patch" ? Ask::patch : Ask::network);
+      }
     };
     run.add_option_function<std::vector<std::string>>("--ask", ask, "Ask before each of these; repeatable")
-        ->option_text("shell|patch")
+        ->option_text("shell|patch|network")
         ->allow_extra_args(false)
         ->delimiter(',')
-        ->check(CLI::IsMember({"shell", "patch"}));
+        ->check(CLI::IsMember({"shell", "patch", "network"}));
+    const auto allow = [&flags](const std::vector<std::string>& hosts) { flags.allow_hosts = hosts; };
+    run.add_option_function<std::vector<std::string>>("--allow-host", allow,
+                                                      "Let commands reach a host, or *.NAME; repeatable")
+        ->option_text("HOST[:PORT]")
+        ->allow_extra_args(false)
+        ->delimiter(',');
     const auto read = [&flags](const std::vector<std::string>& paths) {
       for (const auto& path : paths) flags.read.push_back({path});
     };

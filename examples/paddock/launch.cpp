@@ -4,6 +4,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cerrno>
 #include <fstream>
 #include <sstream>
@@ -67,6 +68,15 @@ std::string read_file(const fs::path& file, std::string_view what) {
   std::ostringstream bytes;
   bytes << stream.rdbuf();
   return std::move(bytes).str();
+}
+
+pd::Network Launch::network() const {
+  const auto hosts = allow_hosts.value_or(std::vector<std::string>());
+  try {
+    return std::ranges::count(ask, Ask::network) != 0 ? pd::Network::ask(hosts) : pd::Network::allow(hosts);
+  } catch (const pd::UserError& error) {
+    throw UsageError(std::string("--allow-host: ") + error.what());
+  }
 }
 
 void Launch::fix_paths() {

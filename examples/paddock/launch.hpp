@@ -6,6 +6,8 @@
 #include <string>
 #include <vector>
 
+#include <paddock/sandbox/network.hpp>
+
 #include "text.hpp"
 
 namespace program {
@@ -16,7 +18,7 @@ struct UsageError : pd::UserError {
 };
 
 enum class Api : std::uint8_t { responses, chat };
-enum class Ask : std::uint8_t { shell, patch };
+enum class Ask : std::uint8_t { shell, patch, network };
 
 /// A host path that commands may read. It keeps its links, because they must find it under the name that was given.
 struct ReadPath {
@@ -41,6 +43,7 @@ struct Launch {
   std::vector<ReadPath> read{};
   std::vector<std::string> env{};  ///< Names alone.
   std::vector<Ask> ask{};
+  std::optional<std::vector<std::string>> allow_hosts{};
 
   Api api = Api::responses;
   std::string model{};
@@ -51,6 +54,9 @@ struct Launch {
   std::optional<std::string> skills{};
   std::optional<std::string> memory{};  ///< The project whose memory it uses.
   std::optional<McpFlags> mcp{};
+
+  /// Throws UsageError for a host that cannot be allowed.
+  [[nodiscard]] pd::Network network() const;
 
   /// Makes every path absolute. Throws UsageError for one that is missing.
   void fix_paths();

@@ -7,6 +7,7 @@
 #include <paddock/schema/codec.hpp>
 #include <paddock/tracing/trace_json.hpp>
 
+#include "approvals.hpp"
 #include "assembly.hpp"
 #include "calls.hpp"
 #include "context.hpp"
@@ -49,8 +50,9 @@ void show_decisions(const pd::AuditRecord& record, Console& console) {
     const auto* decision = std::get_if<pd::audit::Decision>(&what);
     if (decision == nullptr) continue;
     if (std::exchange(first, false)) console.say("\nDecisions:");
+    const std::string hosts = decision->hosts ? host_list(*decision->hosts) + " for " : "";
     console.say("  " + local_time(SystemClock::time_point(std::chrono::milliseconds(unix_ms))) + "  " + decision->by +
-                (decision->approved ? " approved " : " rejected ") + decision->tool + " " +
+                (decision->approved ? " approved " : " rejected ") + hosts + decision->tool + " " +
                 first_line(view_call(decision->tool, decision->arguments).summary, call_bytes));
   }
 }

@@ -108,7 +108,7 @@ TEMPLATE_TEST_CASE("A backend passes the conformance suite", "[any-user]", pd::I
     CHECK(result.outcome != Outcome::failed);
     skipped += result.outcome == Outcome::skipped ? 1 : 0;
   }
-  CHECK(skipped == (std::is_same_v<TestType, pd::Isolated> ? 0 : 2));
+  CHECK(skipped == (std::is_same_v<TestType, pd::Isolated> ? 2 : 6));
   CHECK(std::filesystem::is_empty(folder.path()));
 }
 

@@ -32,7 +32,7 @@ TEST_CASE("a wrong command line names its fault, and starts nothing") {
   check_refused(user, {"run", "--workspace", user.project, "--mount", user.project, "Go."}, "excludes");
   check_refused(user, {"run", "--from", "abcdef", "--mount", user.project, "Go."}, "excludes");
   check_refused(user, {"run", "--backend", "local", "--mount", user.project, "Go."}, "--mount does not go with");
-  check_refused(user, {"run", "--backend", "cloud", "Go."}, "isolated (the default), unix-local");
+  check_refused(user, {"run", "--backend", "cloud", "Go."}, "the backends are isolated (the default), ");
   check_refused(user, {"run", "--api", "grpc", "Go."}, "--api");
   check_refused(user, {"run", "--ask", "all", "Go."}, "--ask");
   check_refused(user, {"run", "--max-turns", "0", "Go."}, "--max-turns");

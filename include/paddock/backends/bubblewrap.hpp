@@ -27,8 +27,10 @@ inline constexpr std::array<std::string_view, 7> system_folders{"/usr",   "/bin"
 class Bubblewrap {
  public:
   /// An empty `program` means the usual one. With `host_user`, that is whom `sandbox_user` stands for on the host,
-  /// rather than this process's user. Throws SandboxUnavailableError with the cause and the remedy.
-  PADDOCK_INLINE Bubblewrap(const std::filesystem::path& program, std::optional<std::uint32_t> host_user);
+  /// rather than this process's user. With `host_network`, it has no network namespace of its own. Throws
+  /// SandboxUnavailableError with the cause and the remedy.
+  PADDOCK_INLINE Bubblewrap(const std::filesystem::path& program, std::optional<std::uint32_t> host_user,
+                            bool host_network);
   Bubblewrap(const Bubblewrap&) = delete;
   Bubblewrap& operator=(const Bubblewrap&) = delete;
 
@@ -45,7 +47,8 @@ class Bubblewrap {
   PADDOCK_INLINE void enter(int namespaces) const;
 
  private:
-  PADDOCK_INLINE void start(const std::filesystem::path& program, std::optional<std::uint32_t> host_user);
+  PADDOCK_INLINE void start(const std::filesystem::path& program, std::optional<std::uint32_t> host_user,
+                            bool host_network);
   PADDOCK_INLINE void end();
 
   std::optional<Child> monitor_;

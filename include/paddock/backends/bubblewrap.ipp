@@ -50,12 +50,13 @@ inline std::string find_bubblewrap(const std::filesystem::path& chosen) {
                    "Install the package bubblewrap, as with `sudo apt-get install bubblewrap`.");
 }
 
-inline std::vector<std::string> bubblewrap_arguments(std::string program) {
+inline std::vector<std::string> bubblewrap_arguments(std::string program, bool host_network) {
   std::vector<std::string> words{std::move(program)};
   const auto add = [&](std::initializer_list<std::string_view> more) {
     words.insert(words.end(), more.begin(), more.end());
   };
-  add({"--unshare-user", "--unshare-pid", "--unshare-net", "--unshare-ipc", "--unshare-uts", "--unshare-cgroup"});
+  add({"--unshare-user", "--unshare-pid", "--unshare-ipc", "--unshare-uts", "--unshare-cgroup"});
+  if (!host_network) add({"--unshare-net"});
   add({"--hostname", "sandbox", "--as-pid-1", "--cap-drop", "ALL", "--cap-add", "CAP_BLOCK_SUSPEND"});
   add({"--userns-block-fd", "3", "--info-fd", "4"});
   for (const auto folder : system_folders) {
@@ -102,9 +103,10 @@ inline void map_sandbox_users(int pid, std::optional<std::uint32_t> host_user) {
   write_process_file(pid, "gid_map", map(::getegid()));
 }
 
-PADDOCK_INLINE Bubblewrap::Bubblewrap(const std::filesystem::path& program, std::optional<std::uint32_t> host_user) {
+PADDOCK_INLINE Bubblewrap::Bubblewrap(const std::filesystem::path& program, std::optional<std::uint32_t> host_user,
+                                      bool host_network) {
   try {
-    start(program, host_user);
+    start(program, host_user, host_network);
   } catch (const std::system_error& error) {
     end();
     refuse_isolation(error.what(), isolation_remedy(error.what()));
@@ -116,7 +118,8 @@ PADDOCK_INLINE Bubblewrap::Bubblewrap(const std::filesystem::path& program, std:
 
 PADDOCK_INLINE Bubblewrap::~Bubblewrap() { end(); }
 
-PADDOCK_INLINE void Bubblewrap::start(const std::filesystem::path& program, std::optional<std::uint32_t> host_user) {
+PADDOCK_INLINE void Bubblewrap::start(const std::filesystem::path& program, std::optional<std::uint32_t> host_user,
+                                      bool host_network) {
   std::array<int, 2> ends{};
   os_check(::socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()), "cannot make a socket");
   lifeline_ = Fd(ends[0]);
@@ -126,7 +129,7 @@ PADDOCK_INLINE void Bubblewrap::start(const std::filesystem::path& program, std:
   try {
     // It holds both ends of the pipe: if its write failed because this process had died, its child would wait for ever.
     const int socket = theirs.get();
-    monitor_.emplace(launch({.argv = bubblewrap_arguments(path),
+    monitor_.emplace(launch({.argv = bubblewrap_arguments(path, host_network),
                              .descriptors = {socket, socket, socket, socket, info.writer.get(), info.reader.get()}}));
   } catch (const LaunchError& error) {
     if (error.step != LaunchError::Step::execute) refuse_isolation(error.what(), "Fix that, and try again.");

@@ -28,11 +28,13 @@ struct IsolatedOptions {
 };
 
 /// Runs commands in Linux namespaces. They see /workspace, a home folder, the system's programs read-only, and nothing
-/// else of the host: no files, variables, processes or network. All of it dies with the sandbox or with this process.
+/// else of the host: no files, variables or processes, and no network but what the options open. All of it dies with
+/// the sandbox or with this process.
 class Isolated {
  public:
   static constexpr std::string_view name = "isolated";
-  static constexpr Feature features = Feature::isolation | Feature::terminals | Feature::mounts;
+  static constexpr Feature features =
+      Feature::isolation | Feature::terminals | Feature::mounts | Feature::users | Feature::ports;
 
   Isolated() : Isolated(IsolatedOptions{}) {}
   explicit Isolated(IsolatedOptions options) : options_(std::move(options)), folders_(options_.folder, name) {}

@@ -8,8 +8,11 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <map>
 #include <set>
 
+#include <paddock/backends/cgroups.hpp>
+#include <paddock/backends/isolated_network.hpp>
 #include <paddock/backends/isolated_view.hpp>
 #include <paddock/backends/limits.hpp>
 #include <paddock/backends/policy_mounts.hpp>
@@ -64,20 +67,31 @@ class Placeholders {
   std::set<std::string> paths_;
 };
 
+inline std::map<std::string, std::string> isolated_environment(const Network& network) {
+  auto variables = EgressProxy::environment(network);
+  variables["PATH"] = "/usr/local/bin:/usr/bin:/bin:/usr/local/sbin:/usr/sbin:/sbin";
+  return variables;
+}
+
+/// Each user has namespaces of their own, in which mounts stand for their rights. So users need no ids on the host, and
+/// none can reach another's files through that user's processes.
 class IsolatedDriver final : public LocalDriver {
  public:
   IsolatedDriver(SandboxFolder sandbox_folder, const ManifestSpec& manifest, const IsolatedOptions& options)
       : LocalDriver(std::move(sandbox_folder), manifest, std::string(isolated_root),
-                    {{"PATH", "/usr/local/bin:/usr/bin:/bin:/usr/local/sbin:/usr/sbin:/sbin"},
-                     {"HOME", std::string(isolated_home)},
-                     {"USER", "agent"}}),
+                    isolated_environment(options.network), options.network, options.limits),
         program_(options.bubblewrap),
         host_user_(owns_the_system() ? std::optional(options.unprivileged_user) : std::nullopt),
         filter_(syscall_filter(host_user_.has_value())),
-        rules_{.policy = manifest.policy},
-        placeholders_(folder().path()) {
+        rules_{.policy = manifest.policy, .groups = manifest.groups},
+        placeholders_(folder().path()),
+        // An rlimit can count processes too, but only those of one user, and it cannot tell when it bites.
+        cgroups_(std::in_place, options.limits, options.cgroup, folder().path(), manifest.users.empty()),
+        network_(options.network) {
+    residents_.try_emplace("", Rights(manifest, ""));
+    for (const auto& user : manifest.users) residents_.try_emplace(user, Rights(manifest, user));
     remove_placeholders([](const std::string&) { return true; });
-    start();
+    start("");
   }
 
   ~IsolatedDriver() override {
@@ -100,7 +114,24 @@ class IsolatedDriver final : public LocalDriver {
     LocalDriver::write(entries);
   }
 
+  void close() override {
+    LocalDriver::close();
+    network_.close();
+    std::call_once(closed_, [&] { cgroups_.reset(); });
+  }
+
+  std::vector<Refusal> take_refusals() override { return network_.proxy().take_refusals(); }
+  void allow_host(const HostPort& target) override { network_.proxy().allow(target); }
+  PortAddress expose(std::uint16_t port) override { return network_.expose(port); }
+
  private:
+  struct Resident {
+    explicit Resident(Rights given) : rights(std::move(given)) {}
+
+    const Rights rights;
+    std::unique_ptr<Bubblewrap> namespaces;  // null until their first command
+  };
+
   /// Its mode tells it from a folder that a person has made in its place.
   static constexpr std::uint32_t placeholder_mode = 01555;
 
@@ -130,16 +161,23 @@ class IsolatedDriver final : public LocalDriver {
     }
   }
 
-  void start() {
+  [[nodiscard]] bool has_host_network() const { return identity().egress.mode() == Network::Mode::full; }
+
+  void start(const std::string& user) {
     const auto all = areas();
     make_mount_points(*all);
-    auto sandbox = std::make_unique<Bubblewrap>(program_, host_user_);
+    auto sandbox = std::make_unique<Bubblewrap>(program_, host_user_, has_host_network());
+    ViewOptions view{.host_user = host_user_, .groups = rules_.groups, .host_network = has_host_network()};
+    if (!user.empty()) view.user = user;
+    // A full /tmp must leave a command the memory to empty it.
+    view.tmp_bytes = std::min(view.tmp_bytes, identity().limits.memory_bytes.value_or(UINT64_MAX) / 2);
     try {
-      furnish(*sandbox, *all, folder(), host_user_);
+      furnish(*sandbox, *all, folder(), view);
+      network_.connect(user, *sandbox);
     } catch (const std::system_error& error) {
       throw SandboxUnavailableError(concat({"cannot set up an isolated sandbox: ", error.what()}));
     }
-    sandbox_ = std::move(sandbox);
+    residents_.at(user).namespaces = std::move(sandbox);
   }
 
   bool make_missing(const std::string& path, bool is_protected) {
@@ -161,11 +199,32 @@ class IsolatedDriver final : public LocalDriver {
     return true;
   }
 
+  /// Adds what a user may not change or open to `targets`. Returns what they may change in spite of that.
+  std::vector<std::string> add_rights(const Rights& rights, PathPolicy& targets) {
+    const PathPolicy policy = targets;
+    const auto all = areas();
+    std::vector<std::string> writable;
+    const auto add = [&](const std::string& path, Right right) {
+      bool exists = false;
+      ignoring_errors([&] { exists = LocalDriver::stat(path).has_value(); });
+      if (right == Right::write) {
+        if (exists && policy.can_write(path) && area_of(*all, path).writable) writable.push_back(path);
+      } else if (exists || rights.at(parent_path(path)) == Right::write) {
+        (right == Right::read ? targets.read_only : targets.denied).push_back(path);
+      }
+    };
+    for (const auto& [path, right] : rights.changes()) add(path, right);
+    for (const Area& area : *all) {
+      if (!rights.changes().empty() && !area.path.starts_with('/')) add(area.path, rights.at(area.path));
+    }
+    return writable;
+  }
+
   /// Before each command, since a file that is replaced from outside loses its mount.
-  void apply_policy() {
+  void apply_policy(const Resident& resident) {
     run_apart([&] {
       // An ordinary user needs the namespace's capabilities to look into a folder that a command has shut.
-      if (!host_user_) sandbox_->enter(CLONE_NEWUSER);
+      if (!host_user_) resident.namespaces->enter(CLONE_NEWUSER);
       ::umask(022);
       Protection protection = SessionPaths(*this, rules_).protection();
       // A writable mount stays writable beneath a read-only one, unless it is guarded itself.
@@ -174,27 +233,47 @@ class IsolatedDriver final : public LocalDriver {
         if (!area.path.starts_with('/') && !targets.can_write(area.path))
           protection.targets.read_only.push_back(area.path);
       }
+      const auto writable = add_rights(resident.rights, protection.targets);
       const Guards guards = plan_guards(
           protection, [&](const std::string& path) { return LocalDriver::stat(path); },
-          [&](const std::string& path, bool is_protected) { return make_missing(path, is_protected); });
-      sandbox_->enter(host_user_ ? CLONE_NEWUSER | CLONE_NEWNS : CLONE_NEWNS);
+          [&](const std::string& path, bool is_protected) { return make_missing(path, is_protected); }, writable);
+      resident.namespaces->enter(host_user_ ? CLONE_NEWUSER | CLONE_NEWNS : CLONE_NEWNS);
       mount_guards(guards);
     });
   }
 
-  LaunchSite prepare() override {
-    if (sandbox_ && !sandbox_->alive()) stop_locked();
-    if (!sandbox_) start();
-    if (!rules_.policy.empty()) apply_policy();
-    const Confinement confinement{.namespaces = sandbox_->init().get(),
-                                  .user = host_user_ ? std::optional(sandbox_user) : std::nullopt,
-                                  .filter = filter_,
-                                  .processes = limits::isolated_processes};
-    return {.confinement = confinement, .root = &sandbox_->root(), .host_user = host_user_};
+  LaunchSite prepare(Command& command) override {
+    const auto found = residents_.find(command.user);
+    if (found == residents_.end()) throw SandboxError("the sandbox has no user '" + printable(command.user) + "'");
+    const Resident& resident = found->second;
+    if (resident.namespaces && !resident.namespaces->alive()) stop_locked();
+    if (!resident.namespaces) start(command.user);
+    if (!rules_.policy.empty() || !resident.rights.changes().empty()) apply_policy(resident);
+    const std::string_view name = command.user.empty() ? default_user : command.user;
+    command.env.emplace("HOME", isolated_home(name));
+    command.env.emplace("USER", name);
+
+    const ResourceLimits& wanted = identity().limits;
+    Confinement confinement{.namespaces = resident.namespaces->init().get(),
+                            .user = host_user_ ? std::optional(sandbox_user) : std::nullopt,
+                            .filter = filter_,
+                            .processes = wanted.processes.value_or(limits::isolated_processes),
+                            .file_bytes = wanted.file_bytes.value_or(UINT64_MAX),
+                            .cgroups = cgroups_->entrances(),
+                            .host_network = has_host_network()};
+    if (wanted.cpu_time) confinement.cpu_time = std::chrono::ceil<std::chrono::seconds>(*wanted.cpu_time);
+    // The rlimit would bite before the cgroup, and silently. Where it stands alone, an ordinary user's pid 1 counts.
+    if (wanted.processes)
+      confinement.processes += cgroups_->enforces(Limit::processes) ? limits::isolated_processes : host_user_ ? 0 : 1;
+    return {.confinement = std::move(confinement),
+            .root = &resident.namespaces->root(),
+            .host_user = host_user_,
+            .limit_reached = cgroups_->watch()};
   }
 
   void end_processes() override {
-    sandbox_.reset();
+    network_.disconnect();
+    for (auto& resident : residents_) resident.second.namespaces.reset();
     remove_placeholders([](const std::string&) { return true; });
   }
 
@@ -203,7 +282,10 @@ class IsolatedDriver final : public LocalDriver {
   const std::string filter_;
   const ManifestSpec rules_;
   Placeholders placeholders_;
-  std::unique_ptr<Bubblewrap> sandbox_;
+  std::optional<Cgroups> cgroups_;  // empty once closed
+  std::once_flag closed_;
+  std::map<std::string, Resident> residents_;  // by `Command::user`
+  IsolatedNetwork network_;
 };
 
 }  // namespace detail
@@ -229,9 +311,17 @@ PADDOCK_INLINE bool Isolated::exposes(const std::filesystem::path& host_path, co
 
 PADDOCK_INLINE void Isolated::check(const ManifestSpec& manifest) const {
   if (options_.unprivileged_user == 0) throw UserError("IsolatedOptions::unprivileged_user must not be root");
+  options_.limits.check();
+  if (options_.network.mode() == Network::Mode::allowlist &&
+      std::ranges::count(manifest.ports, detail::egress_port) != 0) {
+    throw UserError("cannot expose the port " + std::to_string(detail::egress_port) + ": the sandbox's proxy has it");
+  }
+  std::vector<std::string> own_folders{std::string(detail::isolated_root), detail::isolated_home(default_user), "/proc",
+                                       "/.paddock"};
+  std::ranges::transform(manifest.users, std::back_inserter(own_folders), detail::isolated_home);
   for (const auto& grant : manifest.grants) {
     const std::string& path = grant.path.native();
-    for (const std::string_view own : {detail::isolated_root, detail::isolated_home, {"/proc"}, {"/.paddock"}}) {
+    for (const std::string& own : own_folders) {
       if (!is_within(path, own) && !is_within(own, path)) continue;
       throw UserError(detail::concat({"cannot grant '", printable(path), "': the sandbox has its own ", own,
                                       ". Mount the folder inside the workspace instead"}));

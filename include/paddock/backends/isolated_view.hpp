@@ -4,10 +4,12 @@
 #include <filesystem>
 #include <optional>
 #include <span>
+#include <string>
 #include <string_view>
 #include <vector>
 
 #include <paddock/backends/bubblewrap.hpp>
+#include <paddock/backends/limits.hpp>
 #include <paddock/backends/local_driver.hpp>
 #include <paddock/core/config.hpp>
 
@@ -15,7 +17,8 @@
 namespace paddock::detail {
 
 inline constexpr std::string_view isolated_root = "/workspace";
-inline constexpr std::string_view isolated_home = "/home/agent";
+
+inline std::string isolated_home(std::string_view user) { return std::string("/home/").append(user); }
 
 /// An empty folder and an empty file that nobody may open, to be mounted over what is denied.
 inline constexpr const char* denied_folder = "/.paddock/folder";
@@ -24,10 +27,19 @@ inline constexpr const char* denied_file = "/.paddock/file";
 /// The parts of the host's /etc that commands see. None holds a credential or names a user.
 PADDOCK_INLINE std::vector<std::filesystem::path> shown_etc_paths();
 
+/// What a view is made of, besides its areas.
+struct ViewOptions {
+  std::optional<std::uint32_t> host_user{};
+  std::string_view user = default_user;
+  std::span<const Group> groups{};
+  bool host_network = false;  ///< Whether commands need the host's name servers and host names.
+  std::uint64_t tmp_bytes = limits::isolated_tmp_bytes;
+};
+
 /// Mounts the areas, the home folder and /etc in a new sandbox, hides the processes that are not commands, and makes
 /// the rest read-only. Throws std::system_error, or SandboxUnavailableError.
 PADDOCK_INLINE void furnish(const Bubblewrap& sandbox, std::span<const Area> areas, const SandboxFolder& folder,
-                            std::optional<std::uint32_t> host_user);
+                            const ViewOptions& options);
 
 }  // namespace paddock::detail
 

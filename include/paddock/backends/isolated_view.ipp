@@ -33,21 +33,28 @@ PADDOCK_INLINE std::vector<std::filesystem::path> shown_etc_paths() {
 
 class Furnisher {
  public:
-  Furnisher(const Bubblewrap& sandbox, std::optional<std::uint32_t> host_user)
-      : sandbox_(sandbox), host_user_(host_user) {}
+  Furnisher(const Bubblewrap& sandbox, const ViewOptions& options)
+      : sandbox_(sandbox), options_(options), host_user_(options.host_user) {}
 
   void run(std::span<const Area> areas, const SandboxFolder& folder) {
     const auto etc = shown_etc_paths();
+    std::filesystem::path home = folder.home();
+    if (options_.user != default_user) std::filesystem::create_directory(home += concat({"-", options_.user}));
+    const auto from_host_etc = [&](const char* path) {
+      return options_.host_network ? read_all(Fd(::open(path, O_RDONLY | O_CLOEXEC))) : std::string();
+    };
+    const std::string hosts = from_host_etc("/etc/hosts");
+    const std::string name_servers = from_host_etc("/etc/resolv.conf");
     const auto clone_all = [&] {
       pieces_.clear();
       for (const auto& path : etc) add(open(path), path, false);
-      add(open(folder.home()), isolated_home, true);
+      add(open(home), isolated_home(options_.user), true);
       for (const Area& area : areas) add_area(area);
     };
     // Owners can be mapped only from the host's own namespaces, by a root that may mount there.
     const bool from_host = host_user_ && ignoring_errors(clone_all);
     if (host_user_) {
-      os_check(::chown(folder.home().c_str(), *host_user_, *host_user_), "cannot hand over the home folder");
+      os_check(::chown(home.c_str(), *host_user_, *host_user_), "cannot hand over the home folder");
       for (const Area& area : areas) hand_over(area, area.host == folder.workspace(), from_host);
     }
 
@@ -60,6 +67,7 @@ class Furnisher {
       sandbox_.enter(CLONE_NEWNS);
       ::umask(022);
       write_own_files();
+      write_network_files(hosts, name_servers);
       restrict_mounts();
       for (const auto& piece : pieces_) attach(piece);
       make_mount_read_only("/");
@@ -130,15 +138,19 @@ class Furnisher {
     os_check(write_all(file, text) ? 0 : -1, "cannot write a file");
   }
 
-  static void write_own_files() {
+  void write_own_files() const {
     const std::string id = std::to_string(sandbox_user);
     std::filesystem::create_directory("/etc");
     make_file("/etc/passwd", 0644,
-              concat({"root:x:0:0::/:/bin/false\nagent:x:", id, ":", id, ":agent:", isolated_home,
-                      ":/bin/sh\nnobody:x:65534:65534::/:/bin/false\n"}));
-    make_file("/etc/group", 0644, concat({"root:x:0:\nagent:x:", id, ":\nnogroup:x:65534:\n"}));
-    make_file("/etc/hosts", 0644, "127.0.0.1 localhost sandbox\n::1 localhost\n");
-    make_file("/etc/nsswitch.conf", 0644, "passwd: files\ngroup: files\nhosts: files\n");
+              concat({"root:x:0:0::/:/bin/false\n", options_.user, ":x:", id, ":", id, ":", options_.user, ":",
+                      isolated_home(options_.user), ":/bin/sh\nnobody:x:65534:65534::/:/bin/false\n"}));
+    std::string groups = concat({"root:x:0:\n", options_.user, ":x:", id, ":\nnogroup:x:65534:\n"});
+    for (std::uint32_t number = sandbox_user; const Group& group : options_.groups) {
+      groups += concat({group.name, ":x:", std::to_string(++number), ":"});
+      for (const auto& member : group.users) groups += concat({groups.ends_with(':') ? "" : ",", member});
+      groups += '\n';
+    }
+    make_file("/etc/group", 0644, groups);
     std::filesystem::create_symlink("/proc/mounts", "/etc/mtab");
     std::filesystem::create_directory("/var");
     std::filesystem::create_symlink("/tmp", "/var/tmp");
@@ -147,11 +159,18 @@ class Furnisher {
     os_check(::mkdir(denied_folder, 0), "cannot make a folder");
   }
 
+  void write_network_files(std::string_view hosts, std::string_view name_servers) const {
+    make_file("/etc/hosts", 0644, concat({"127.0.0.1 localhost sandbox\n::1 localhost\n", hosts}));
+    make_file("/etc/nsswitch.conf", 0644,
+              concat({"passwd: files\ngroup: files\nhosts: files", options_.host_network ? " dns\n" : "\n"}));
+    if (options_.host_network) make_file("/etc/resolv.conf", 0644, name_servers);
+  }
+
   /// Before any grant can cover one of them.
-  static void restrict_mounts() {
+  void restrict_mounts() const {
     constexpr unsigned long remount = MS_REMOUNT | MS_NOSUID | MS_NODEV;
-    const std::string size = concat({"size=", std::to_string(limits::isolated_tmp_bytes),
-                                     ",nr_inodes=", std::to_string(limits::isolated_tmp_entries)});
+    const std::string size = concat(
+        {"size=", std::to_string(options_.tmp_bytes), ",nr_inodes=", std::to_string(limits::isolated_tmp_entries)});
     for (const char* in_memory : {"/tmp", "/dev"}) {
       os_check(::mount(nullptr, in_memory, nullptr, remount, size.c_str()), "cannot limit a folder in memory");
     }
@@ -177,13 +196,14 @@ class Furnisher {
   }
 
   const Bubblewrap& sandbox_;
+  const ViewOptions& options_;
   std::optional<std::uint32_t> host_user_;
   std::vector<Piece> pieces_;
 };
 
 PADDOCK_INLINE void furnish(const Bubblewrap& sandbox, std::span<const Area> areas, const SandboxFolder& folder,
-                            std::optional<std::uint32_t> host_user) {
-  Furnisher(sandbox, host_user).run(areas, folder);
+                            const ViewOptions& options) {
+  Furnisher(sandbox, options).run(areas, folder);
 }
 
 }  // namespace paddock::detail

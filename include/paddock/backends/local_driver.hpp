@@ -43,7 +43,7 @@ class LocalDriver : public SessionDriver {
   PADDOCK_INLINE void rename(const std::string& from, const std::string& to) final;
   PADDOCK_INLINE void stop() final;
   PADDOCK_INLINE void keep(bool kept) final;
-  PADDOCK_INLINE void close() final;
+  PADDOCK_INLINE void close() override;
 
  protected:
   /// Outer ones first, so the root of the workspace is the first of all.
@@ -51,10 +51,12 @@ class LocalDriver : public SessionDriver {
 
   /// `environment` is what every command gets. The destructor of a derived class must call `close`.
   PADDOCK_INLINE LocalDriver(SandboxFolder folder, const ManifestSpec& manifest, std::string root,
-                             std::map<std::string, std::string> environment);
+                             std::map<std::string, std::string> environment, Network egress = {},
+                             const ResourceLimits& enforced = {});
 
-  /// Makes the sandbox ready for one more command. Calls of this and `end_processes` never overlap.
-  virtual LaunchSite prepare() = 0;
+  /// Makes the sandbox ready for one more command, to whose variables it may add. Calls of this and `end_processes`
+  /// never overlap.
+  virtual LaunchSite prepare(Command& command) = 0;
 
   /// Ends every process, for `prepare` to call.
   PADDOCK_INLINE void stop_locked();

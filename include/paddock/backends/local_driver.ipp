@@ -91,8 +91,13 @@ inline void rewrite_granted_file(const Area& area, const NewEntry& entry) {
 }
 
 PADDOCK_INLINE LocalDriver::LocalDriver(SandboxFolder folder, const ManifestSpec& manifest, std::string root,
-                                        std::map<std::string, std::string> environment)
-    : identity_{.id = folder.id(), .root = std::move(root), .private_folder = folder.private_folder()},
+                                        std::map<std::string, std::string> environment, Network egress,
+                                        const ResourceLimits& enforced)
+    : identity_{.id = folder.id(),
+                .root = std::move(root),
+                .private_folder = folder.private_folder(),
+                .egress = std::move(egress),
+                .limits = enforced},
       environment_(std::move(environment)),
       folder_(std::move(folder)) {
   Areas areas = open_host_areas(manifest);
@@ -197,7 +202,7 @@ PADDOCK_INLINE std::shared_ptr<ProcessDriver> LocalDriver::spawn(const Command& 
   if (!folder_) throw SandboxUnavailableError("the sandbox is closed");
   std::erase_if(processes_, [](const auto& process) { return process->done(); });
   try {
-    const LaunchSite site = prepare();
+    const LaunchSite site = prepare(whole);
     processes_.push_back(std::make_shared<LocalProcess>(whole, site, folder_->mark(commands_++), std::move(listener)));
   } catch (const std::system_error& error) {
     throw SandboxError(concat({"cannot start the command: ", error.what()}));

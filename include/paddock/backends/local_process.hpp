@@ -4,6 +4,7 @@
 #include <chrono>
 #include <condition_variable>
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <mutex>
 #include <optional>
@@ -23,6 +24,8 @@ struct LaunchSite {
   const Fd* root = nullptr;
   /// The host's id for the user that commands run as, if that is another user.
   std::optional<std::uint32_t> host_user{};
+  /// Tells which of the sandbox's cgroup limits has bitten since the command began. May be null.
+  std::function<std::optional<Limit>()> limit_reached{};
 };
 
 /// A command on this machine, with a thread that moves its input and output and keeps its deadline. Once the command
@@ -52,12 +55,15 @@ class LocalProcess final : public ProcessDriver {
   PADDOCK_INLINE std::size_t forward_output(std::size_t stream);
   PADDOCK_INLINE void forward_input();
   PADDOCK_INLINE void report_exit();
+  [[nodiscard]] PADDOCK_INLINE std::optional<Limit> limit_behind(int exit_code) const;
   PADDOCK_INLINE void kill_tree();
   PADDOCK_INLINE void wake() const;
 
   const std::uint64_t mark_;
   const bool terminal_;
   const bool interactive_;
+  const std::function<std::optional<Limit>()> limit_reached_;
+  const std::optional<std::chrono::seconds> cpu_limit_;
 
   // Only the thread uses these.
   std::shared_ptr<ProcessListener> listener_;  // null once the exit is reported
@@ -74,6 +80,7 @@ class LocalProcess final : public ProcessDriver {
   std::size_t sent_ = 0;
   bool input_ends_;
   bool exited_ = false;
+  bool killed_ = false;
   bool shutting_down_ = false;
 
   std::thread thread_;

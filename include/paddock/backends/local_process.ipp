@@ -46,6 +46,8 @@ PADDOCK_INLINE LocalProcess::LocalProcess(const Command& command, const LaunchSi
     : mark_(mark),
       terminal_(command.terminal.has_value()),
       interactive_(command.interactive),
+      limit_reached_(site.limit_reached),
+      cpu_limit_(site.confinement ? site.confinement->cpu_time : std::nullopt),
       listener_(std::move(listener)),
       unsent_(command.input),
       input_ends_(!command.interactive) {
@@ -205,9 +207,17 @@ PADDOCK_INLINE void LocalProcess::report_exit() {
   const std::lock_guard lock(mutex_);
   const auto code = child_->wait();
   if (!code) throw SandboxError("the command's exit code is lost: other code in this program reaps every child");
+  if (const auto limit = limit_behind(*code)) listener_->on_limit(*limit);
   std::exchange(listener_, nullptr)->on_exit(*code, timed_out_);
   exited_ = true;
   exit_reported_.notify_all();
+}
+
+PADDOCK_INLINE std::optional<Limit> LocalProcess::limit_behind(int exit_code) const {
+  if (const auto limit = limit_reached_ ? limit_reached_() : std::nullopt) return limit;
+  // A program that ignores SIGXCPU, as Go's do, ends by SIGKILL.
+  const bool by_kernel = exit_code == 128 + SIGKILL && !killed_ && !shutting_down_;
+  return by_kernel && cpu_limit_ && child_->cpu_time() >= *cpu_limit_ ? std::optional(Limit::cpu_time) : std::nullopt;
 }
 
 PADDOCK_INLINE void LocalProcess::wake() const {
@@ -243,6 +253,7 @@ PADDOCK_INLINE void LocalProcess::interrupt() {
 PADDOCK_INLINE void LocalProcess::kill_tree() {
   {
     const std::lock_guard lock(mutex_);
+    killed_ = true;
     if (child_) child_->signal_group(SIGKILL);
   }
   kill_marked(mark_, mark_);

@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <functional>
 #include <map>
+#include <span>
 #include <string>
 
 #include <paddock/core/config.hpp>
@@ -11,8 +12,9 @@
 // A path policy as mounts, so that it holds for commands.
 namespace paddock::detail {
 
-/// In rising order of strength. What is pinned can be changed within, but not moved, removed or replaced.
-enum class Guard : std::uint8_t { pinned, read_only, denied };
+/// In rising order of strength. What is pinned can be changed within, but not moved, removed or replaced. What is
+/// writable is pinned too, and stays writable beneath a read-only guard.
+enum class Guard : std::uint8_t { pinned, writable, read_only, denied };
 
 using Guards = std::map<std::string, Guard>;
 
@@ -21,7 +23,8 @@ using Guards = std::map<std::string, Guard>;
 /// and returns whether it made one.
 PADDOCK_INLINE Guards plan_guards(const Protection& protection,
                                   const std::function<std::optional<FileInfo>(const std::string&)>& stat,
-                                  const std::function<bool(const std::string& path, bool is_protected)>& make_missing);
+                                  const std::function<bool(const std::string& path, bool is_protected)>& make_missing,
+                                  std::span<const std::string> writable = {});
 
 /// Mounts those that are not in place. The caller is in the sandbox's user and mount namespaces.
 PADDOCK_INLINE void mount_guards(const Guards& guards);

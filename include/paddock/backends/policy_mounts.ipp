@@ -16,7 +16,8 @@ namespace paddock::detail {
 
 PADDOCK_INLINE Guards plan_guards(const Protection& protection,
                                   const std::function<std::optional<FileInfo>(const std::string&)>& stat,
-                                  const std::function<bool(const std::string&, bool)>& make_missing) {
+                                  const std::function<bool(const std::string&, bool)>& make_missing,
+                                  std::span<const std::string> writable) {
   Guards guards;
   const auto add = [&](const std::string& path, Guard guard) {
     for (std::size_t end = 0; end < path.size();) {
@@ -31,6 +32,7 @@ PADDOCK_INLINE Guards plan_guards(const Protection& protection,
     }
   };
   for (const auto& link : protection.links) add(link, Guard::pinned);
+  for (const auto& path : writable) add(path, Guard::writable);
   for (const auto& path : protection.targets.read_only) add(path, Guard::read_only);
   for (const auto& path : protection.targets.denied) add(path, Guard::denied);
 
@@ -52,9 +54,11 @@ inline void mount_guard(const Fd& root, const std::string& path, Guard guard) {
   const bool is_mount = (status.stx_attributes & STATX_ATTR_MOUNT_ROOT) != 0;
 
   if (guard != Guard::denied) {
-    const bool in_place = is_mount && (guard == Guard::pinned || (mount.f_flag & ST_RDONLY) != 0);
-    if (!in_place) attach_mount(clone_mount(target, guard == Guard::pinned), target);
-    return;
+    const bool read_only = (mount.f_flag & ST_RDONLY) != 0;
+    if (is_mount && (guard == Guard::pinned || read_only == (guard == Guard::read_only))) return;
+    const Fd clone = clone_mount(target, guard != Guard::read_only);
+    if (guard == Guard::writable) make_mount_writable(clone);
+    return attach_mount(clone, target);
   }
   const Fd cover(os_check(::open(S_ISDIR(status.stx_mode) ? denied_folder : denied_file, O_PATH | O_CLOEXEC), what));
   struct statx covering{};
@@ -65,6 +69,7 @@ inline void mount_guard(const Fd& root, const std::string& path, Guard guard) {
 
 PADDOCK_INLINE void mount_guards(const Guards& guards) {
   const Fd root(os_check(::open("/", O_PATH | O_CLOEXEC), "cannot open the sandbox's root"));
+  if (guards.contains(".")) mount_guard(root, ".", guards.at("."));  // first, though some names sort before it
   for (const auto& [path, guard] : guards) mount_guard(root, path, guard);
 }
 

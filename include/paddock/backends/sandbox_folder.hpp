@@ -12,8 +12,8 @@
 
 namespace paddock::detail {
 
-/// One sandbox's folder on this machine, locked for as long as the object lives. Destroying it deletes the folder,
-/// unless it is kept.
+/// One sandbox's folder on this machine, locked for as long as the object lives. Destroying it removes the
+/// sandbox's cgroups, and deletes the folder unless it is kept.
 class SandboxFolder {
  public:
   PADDOCK_INLINE SandboxFolder(std::filesystem::path path, std::string id, Fd locked, bool kept);

@@ -18,10 +18,11 @@ struct UnixLocalOptions {
 
 /// Runs commands as this user, in a temporary folder, with a clean environment and this process's PATH.
 /// It confines nothing: a command can do all that this program can, and the path policy holds only for file calls.
+/// It has no network policy, limits or users, and its ports are the machine's own.
 class UnixLocal {
  public:
   static constexpr std::string_view name = "unix-local";
-  static constexpr Feature features = Feature::terminals;
+  static constexpr Feature features = Feature::terminals | Feature::ports;
 
   UnixLocal() : UnixLocal(UnixLocalOptions{}) {}
   explicit UnixLocal(const UnixLocalOptions& options) : folders_(options.folder, name) {}

@@ -21,13 +21,15 @@ class UnixLocalDriver final : public LocalDriver {
   }
 
   UnixLocalDriver(SandboxFolder folder, std::string root, std::map<std::string, std::string> environment)
-      : LocalDriver(std::move(folder), {}, std::move(root), std::move(environment)) {}
+      : LocalDriver(std::move(folder), {}, std::move(root), std::move(environment), Network::full()) {}
   ~UnixLocalDriver() override {
     ignoring_errors([&] { close(); });
   }
 
+  PortAddress expose(std::uint16_t port) override { return {.host = "127.0.0.1", .port = port}; }
+
  private:
-  LaunchSite prepare() override {
+  LaunchSite prepare(Command& /*command*/) override {
     started_ = true;
     return {};
   }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <chrono>
 #include <cstdint>
 #include <functional>
 #include <map>
@@ -35,9 +36,13 @@ class Child {
   /// Reaps it. Gives its exit code, 128 + N for signal N, or nothing if other code reaped it first.
   PADDOCK_INLINE std::optional<int> wait();
 
+  /// Once it is reaped: what it used, with the descendants that it waited for.
+  [[nodiscard]] std::chrono::microseconds cpu_time() const { return cpu_time_; }
+
  private:
   int pid_ = -1;
   Fd handle_;
+  std::chrono::microseconds cpu_time_{};
 };
 
 /// How a process is shut into a sandbox that is already running.
@@ -50,6 +55,13 @@ struct Confinement {
   std::string_view filter{};
   /// The most processes and threads that its user may have there.
   std::uint64_t processes = UINT64_MAX;
+  /// Past this a process gets SIGXCPU, and a second later SIGKILL.
+  std::optional<std::chrono::seconds> cpu_time{};
+  std::uint64_t file_bytes = UINT64_MAX;
+  /// For each cgroup that it joins, the open file that takes a process. With any, starting it costs a fork.
+  std::vector<int> cgroups{};
+  /// Whether it stays in this process's network namespace.
+  bool host_network = false;
 };
 
 /// The process gets a session of its own, default signal handling, and nothing of this process that is not listed.

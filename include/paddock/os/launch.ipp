@@ -93,6 +93,9 @@ PADDOCK_INLINE std::vector<std::string> program_candidates(std::string_view prog
 class Launcher {
  public:
   explicit Launcher(const Launch& plan) : plan_(plan), descriptors_(plan.descriptors) {
+    if (const auto& confinement = plan.confinement) {
+      descriptors_.insert(descriptors_.end(), confinement->cgroups.begin(), confinement->cgroups.end());
+    }
     for (const auto& [name, value] : plan.env) variables_.push_back(concat({name, "=", value}));
     const auto path = plan.env.find("PATH");
     candidates_ = program_candidates(plan.argv.at(0), path == plan.env.end() ? std::string_view() : path->second);
@@ -113,7 +116,7 @@ class Launcher {
     if (first > 0 && plan_.confinement) TEMP_FAILURE_RETRY(::waitpid(first, nullptr, 0));
     const int pid = plan_.confinement ? inner_pid_ : first;
     Child child = pid > 0 ? Child(pid) : Child();
-    if (error_ != 0) throw LaunchError(step_, error_, what_);
+    if (failure_.error != 0) throw LaunchError(failure_.step, failure_.error, failure_.what);
     if (pid <= 0) throw LaunchError(Step::prepare, ECHILD, "the process was killed as it started");
     return child;
   }
@@ -122,6 +125,12 @@ class Launcher {
   using Step = LaunchError::Step;
   static constexpr std::size_t stack_bytes = 32768;
 
+  struct Failure {
+    int error = 0;
+    Step step = Step::prepare;
+    const char* what = "";
+  };
+
   static std::vector<const char*> pointers(const std::vector<std::string>& texts) {
     std::vector<const char*> list(texts.size() + 1);
     std::ranges::transform(texts, list.begin(), [](const std::string& text) { return text.c_str(); });
@@ -129,9 +138,9 @@ class Launcher {
   }
 
   bool failed(Step step, const char* what) {
-    error_ = errno;
-    step_ = step;
-    what_ = what;
+    failure_.error = errno;
+    failure_.step = step;
+    failure_.what = what;
     return false;
   }
 
@@ -143,6 +152,7 @@ class Launcher {
     if (!self.set_mark()) return 1;
     if (!self.plan_.confinement) return self.arrange_descriptors() ? execute(launcher) : 1;
     if (!self.enter() || !self.arrange_descriptors() || !self.drop_privileges()) return 1;
+    if (!self.plan_.confinement->cgroups.empty()) return self.start_in_cgroups();
 
     // Only a child lands in the new pid namespace. Things in there can stop it before it executes, which would hang a
     // vfork, so this process, which they cannot reach, waits for the kernel to clear `sharing_`.
@@ -157,6 +167,35 @@ class Launcher {
       ::syscall(SYS_futex, &self.sharing_, FUTEX_WAIT, 1, &pause);
     }
     return 0;
+  }
+
+  /// A cgroup that runs out of memory kills one process and all that share its memory, so this child must have a copy.
+  /// It reports through a pipe, which executing closes.
+  PADDOCK_UNINSTRUMENTED int start_in_cgroups() {
+    if (!require(::syscall(SYS_pipe2, report_.data(), O_CLOEXEC), "cannot make a pipe")) return 1;
+    const int pid = paddock_clone(&join_and_execute, stacks_.data() + 2 * stack_bytes, CLONE_PARENT, this);
+    if (pid < 0) return failed(Step::enter, "cannot start a process in the sandbox") ? 0 : 1;
+    inner_pid_ = pid;
+    ::syscall(SYS_close, report_[1]);
+    for (int round = 0;; ++round) {
+      pollfd watched{report_[0], POLLIN, 0};
+      timespec pause{0, 20'000'000};
+      if (::syscall(SYS_ppoll, &watched, 1, &pause, nullptr, 0) > 0) break;
+      ::syscall(SYS_kill, pid, round < 500 ? SIGCONT : SIGKILL);
+    }
+    ::syscall(SYS_read, report_[0], &failure_, sizeof failure_);
+    return 0;
+  }
+
+  PADDOCK_UNINSTRUMENTED static int join_and_execute(void* launcher) {
+    auto& self = *static_cast<Launcher*>(launcher);
+    bool joined = true;
+    for (std::size_t fd = self.plan_.descriptors.size(); joined && fd < self.descriptors_.size(); ++fd) {
+      joined = self.require(::syscall(SYS_write, fd, "0", 1UL), "cannot join the sandbox's cgroup");
+    }
+    if (joined) execute(launcher);
+    ::syscall(SYS_write, self.report_[1], &self.failure_, sizeof self.failure_);
+    return 1;
   }
 
   PADDOCK_UNINSTRUMENTED static int execute(void* launcher) {
@@ -183,10 +222,11 @@ class Launcher {
     }
   }
 
-  static void lower_limit(int resource, std::uint64_t most) {
+  static void lower_limit(int resource, std::uint64_t most, std::uint64_t grace = 0) {
     rlimit64 limit{};
     ::syscall(SYS_prlimit64, 0, resource, nullptr, &limit);
-    limit.rlim_cur = limit.rlim_max = std::min<std::uint64_t>(limit.rlim_max, most);
+    limit.rlim_cur = std::min<std::uint64_t>(limit.rlim_max, most);
+    limit.rlim_max = std::min<std::uint64_t>(limit.rlim_max, most + grace);
     ::syscall(SYS_prlimit64, 0, resource, &limit, nullptr);
   }
 
@@ -198,8 +238,8 @@ class Launcher {
   }
 
   bool enter() {
-    constexpr int all =
-        CLONE_NEWUSER | CLONE_NEWNS | CLONE_NEWPID | CLONE_NEWNET | CLONE_NEWIPC | CLONE_NEWUTS | CLONE_NEWCGROUP;
+    const int all = CLONE_NEWUSER | CLONE_NEWNS | CLONE_NEWPID | CLONE_NEWIPC | CLONE_NEWUTS | CLONE_NEWCGROUP |
+                    (plan_.confinement->host_network ? 0 : CLONE_NEWNET);
     return ::syscall(SYS_setns, plan_.confinement->namespaces, all) == 0 ||
            failed(Step::enter, "cannot enter the sandbox");
   }
@@ -213,7 +253,8 @@ class Launcher {
     }
     int target = 0;
     for (const int fd : descriptors_) {
-      if (!require(::syscall(SYS_dup3, fd, target++, 0), what)) return false;
+      const int flags = target < std::ssize(plan_.descriptors) ? 0 : O_CLOEXEC;
+      if (!require(::syscall(SYS_dup3, fd, target++, flags), what)) return false;
     }
     return require(::syscall(SYS_close_range, count, ~0U, 0), "cannot close descriptors");
   }
@@ -237,6 +278,9 @@ class Launcher {
 
     lower_limit(RLIMIT_CORE, 1);  // 1, unlike 0, also keeps a crash from the host's core handler
     lower_limit(RLIMIT_NPROC, plan_.confinement->processes);
+    if (plan_.confinement->file_bytes != UINT64_MAX) lower_limit(RLIMIT_FSIZE, plan_.confinement->file_bytes);
+    if (const auto& time = plan_.confinement->cpu_time)
+      lower_limit(RLIMIT_CPU, static_cast<std::uint64_t>(time->count()), 1);
 
     const std::string_view filter = plan_.confinement->filter;
     const sock_fprog program{static_cast<unsigned short>(filter.size() / sizeof(sock_filter)),
@@ -254,7 +298,7 @@ class Launcher {
   }
 
   const Launch& plan_;
-  std::vector<int> descriptors_;
+  std::vector<int> descriptors_;  // the plan's, then those of its cgroups
   std::vector<std::string> variables_;
   std::vector<std::string> candidates_;
   std::vector<const char*> argv_;
@@ -263,9 +307,8 @@ class Launcher {
 
   int inner_pid_ = -1;
   int sharing_ = 1;
-  int error_ = 0;
-  Step step_ = Step::prepare;
-  const char* what_ = "";
+  std::array<int, 2> report_{};
+  Failure failure_;
   alignas(64) std::array<char, 2 * stack_bytes> stacks_;
 };
 
@@ -280,13 +323,13 @@ PADDOCK_INLINE Child launch(const Launch& plan) {
 }
 
 PADDOCK_INLINE Child run_apart(const std::function<void()>& action, int clone_flags) {
-  struct Call {
+  struct Errand {
     const std::function<void()>& action;
     std::exception_ptr failure{};
     bool returned = false;
   } call{action};
   const auto run = [](void* argument) {
-    auto& shared = *static_cast<Call*>(argument);
+    auto& shared = *static_cast<Errand*>(argument);
     try {
       shared.action();
     } catch (...) {
@@ -337,9 +380,12 @@ PADDOCK_INLINE std::optional<int> Child::wait() {
   const Fd handle = std::move(handle_);
   constexpr int by_pidfd = 3;  // P_PIDFD, which glibc names only since 2.36
   siginfo_t info{};
-  if (TEMP_FAILURE_RETRY(::syscall(SYS_waitid, by_pidfd, handle.get(), &info, WEXITED | __WALL, nullptr)) != 0) {
+  rusage used{};
+  if (TEMP_FAILURE_RETRY(::syscall(SYS_waitid, by_pidfd, handle.get(), &info, WEXITED | __WALL, &used)) != 0) {
     return std::nullopt;
   }
+  cpu_time_ = std::chrono::seconds(used.ru_utime.tv_sec + used.ru_stime.tv_sec) +
+              std::chrono::microseconds(used.ru_utime.tv_usec + used.ru_stime.tv_usec);
   return info.si_code == CLD_EXITED ? info.si_status : 128 + info.si_status;
 }
 

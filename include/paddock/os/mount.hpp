@@ -16,6 +16,9 @@ PADDOCK_INLINE Fd clone_mount(const Fd& source, bool writable);
 /// false if the file system cannot do that. Needs root.
 PADDOCK_INLINE bool map_mount_owner(const Fd& mount, std::uint32_t user, std::uint32_t group, std::uint32_t shown_as);
 
+/// Lifts the read-only flag of a mount that is not yet attached, and leaves the mounts beneath it as they are.
+PADDOCK_INLINE void make_mount_writable(const Fd& mount);
+
 /// `target` may be a symlink, which is then covered rather than followed.
 PADDOCK_INLINE void attach_mount(const Fd& mount, const Fd& target);
 

@@ -51,6 +51,12 @@ PADDOCK_INLINE bool map_mount_owner(const Fd& mount, std::uint32_t user, std::ui
   return mount_abi::set_all(mount, {.set = mount_abi::id_mapped, .user_namespace = handle}) == 0;
 }
 
+PADDOCK_INLINE void make_mount_writable(const Fd& mount) {
+  mount_abi::Attributes attributes{.clear = mount_abi::read_only};
+  os_check(::syscall(SYS_mount_setattr, mount.get(), "", AT_EMPTY_PATH, &attributes, sizeof attributes),
+           "cannot make a mount writable");
+}
+
 PADDOCK_INLINE void attach_mount(const Fd& mount, const Fd& target) {
   os_check(::syscall(SYS_move_mount, mount.get(), "", target.get(), "", mount_abi::both_by_handle),
            "cannot attach a mount");

@@ -6,11 +6,14 @@
 #include <vector>
 
 #include <paddock/sandbox/conformance_commands.hpp>
+#include <paddock/sandbox/conformance_confinement.hpp>
 #include <paddock/sandbox/conformance_files.hpp>
+#include <paddock/sandbox/conformance_network.hpp>
 #include <paddock/sandbox/conformance_sandboxes.hpp>
 
 // What every backend must do. It needs no test framework, and is not part of <paddock/paddock.hpp>. The sandbox needs
-// /proc, a POSIX shell with its usual tools, and `setsid`.
+// /proc, a POSIX shell with its usual tools, and `setsid`. The allowlist and the limits are checked only on a backend
+// that was given `Network::ask` and small limits.
 namespace paddock {
 
 struct ConformanceResult {
@@ -57,6 +60,8 @@ inline std::vector<ConformanceCheck> conformance_checks() {
   add(suite::command_checks);
   add(suite::file_checks);
   add(suite::sandbox_checks);
+  add(suite::network_checks);
+  add(suite::confinement_checks);
   return checks;
 }
 

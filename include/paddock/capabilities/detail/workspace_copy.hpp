@@ -12,7 +12,8 @@
 // What capabilities share in putting copies of the harness's files in a workspace.
 namespace paddock::detail {
 
-inline Session root_of(const RunContext& run) { return run.sandbox().in(run.sandbox().root()); }
+/// As the default user, since the agent's own may only be able to read.
+inline Session root_of(const RunContext& run) { return run.sandbox().as(default_user).in(run.sandbox().root()); }
 
 /// Whether `path` lies in a mounted folder of the user's, where a run that owns its sandbox must leave nothing behind.
 inline bool must_leave_no_copies(const RunContext& run, std::string_view path) {

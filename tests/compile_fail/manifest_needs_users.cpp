@@ -1,0 +1,6 @@
+// expect: the backend lacks a feature
+// expect: Feature::users
+#include <paddock/backends/unix_local.hpp>
+#include <paddock/sandbox/workspace.hpp>
+
+int main() { (void)paddock::open_sandbox(paddock::UnixLocal{}, paddock::Manifest{paddock::user("reviewer")}); }
