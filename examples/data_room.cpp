@@ -54,7 +54,8 @@ int main(int argc, char** argv) try {
     return path.find("..") == std::string::npos && !path.starts_with('/') && result.sandbox().stat(path);
   };
   for (const auto& [claim, source] : result.final_output.findings) {
-    std::cout << pd::printable("- " + claim + " (" + source + (is_there(source) ? ")" : ": no such file)")) << '\n';
+    std::cout << "- " << pd::printable(claim) << " (" << pd::printable(source)
+              << (is_there(source) ? ")\n" : ": no such file)\n");
   }
   if (!is_there("reports/report.md")) throw pd::Error("the agent wrote no report");
   std::cout << "The report is report.md in " << reports << '\n';

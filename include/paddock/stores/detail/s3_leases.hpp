@@ -126,12 +126,12 @@ class Leases : public std::enable_shared_from_this<Leases> {
   /// Unlike the steady clock, it runs while the machine is suspended.
   static Duration now() {
     std::timespec time{};
-    ::clock_gettime(CLOCK_BOOTTIME, &time);
+    (void)::clock_gettime(CLOCK_BOOTTIME, &time);
     return std::chrono::seconds(time.tv_sec) + std::chrono::floor<Duration>(std::chrono::nanoseconds(time.tv_nsec));
   }
 
   template <std::invocable Action>
-  std::invoke_result_t<Action> locked(Action action) {
+  std::invoke_result_t<Action> locked(const Action& action) {
     const std::lock_guard lock(mutex_);
     return action();
   }
