@@ -37,7 +37,9 @@ std::vector<std::string> check_conformance(const std::string& image) {
 }  // namespace
 
 TEST_CASE("Docker passes the conformance suite, and leaves nothing", "[docker]") {
-  CHECK(check_conformance(support::DockerEngine::image) == std::vector<std::string>());
+  const auto skips = check_conformance(support::DockerEngine::image);
+  CAPTURE(skips);
+  CHECK(skips.empty());
 }
 
 TEST_CASE("Docker passes the conformance suite with GNU tools and other shells", "[docker][long]") {

@@ -40,8 +40,6 @@ class Docker::Client {
     engine_->negotiate(stop);
     const auto check_kept = [&] {
       if (detail::docker::is_id(id) && detail::docker::is_kept(*engine_, sandbox)) return;
-      // Nothing else would remove this machine's part of a sandbox that another has discarded.
-      detail::ignoring_errors([&] { folders_.attach(id).keep(false); });
       throw SandboxGoneError(detail::concat(
           {"the Docker engine at ", host(), " has no kept sandbox '", printable(detail::abridge(id, 100)), "'"}));
     };
