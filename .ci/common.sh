@@ -23,7 +23,7 @@ npm_packages=(
   azurite@3.37.0
   @restatedev/restate-server-linux-x64@1.8.1
   @modelcontextprotocol/server-everything@2026.8.31 @modelcontextprotocol/conformance@0.1.16
-  @modelcontextprotocol/server@2.6.0 ajv@8.20.0
+  @modelcontextprotocol/server@2.6.0
   ws@8.23.4 @openai/agents-realtime@0.20.0 zod@4.6.7
   @grpc/grpc-js@1.14.7 @grpc/proto-loader@0.8.1 modal@0.11.2
   e2b@2.62.1 @daytona/sdk@0.227.3 @runloop/api-client@1.32.0 @vercel/sandbox@5.0.0 @cloudflare/sandbox@0.12.10

@@ -143,11 +143,11 @@ TEST_CASE("the model sees each kind of result and watchers see progress", "[mcp]
   };
   const auto result = pd::Runner<>{model}.run(pd::agent<"a">({}, program.server()), "Go.", {.on_event = watch});
   CHECK(progress == Words{"c1 1/3", "c1 2/3", "c1 3/3"});
+  const std::string mixed =
+      "[1 bytes of audio/wav were left out.]\n[Content of the type 'hologram' was left out.]\n"
+      "[Link to a://b: B]\n[Resource a://c]\nC";
   CHECK(last_results(model) ==
-        Words{"steps ran", "Error: No file.", "{\"t\": 21}", "Warm.\n{\"t\":21}",
-              "[1 bytes of audio/wav were left out.]\n[Content of the type 'hologram' was left out.]\n"
-              "[Link to a://b: B]\n[Resource a://c]\nC",
-              "grow ran"});
+        Words{"steps ran", "Error: No file.", "{\"t\": 21}", "Warm.\n{\"t\":21}", mixed, "grow ran"});
   const auto input = model.requests()[1].input;
   CHECK(input[input.size() - 2].as<pd::ToolResult>()->attachments ==
         std::vector{pd::Attachment::image("image/png", "ABC")});

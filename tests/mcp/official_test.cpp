@@ -205,11 +205,11 @@ TEST_CASE("the conformance suite's client scenarios pass by their recorded check
   const fs::path suite = support::node_package("@modelcontextprotocol/conformance") / "dist/index.js";
   need_node(22);
   if (!in_private_network()) return;
+  const std::string client = "'" PADDOCK_BINARY_DIR "/bin/mcp_conformance_client'";
   const auto run = [&](const char* flag, const char* which) {
     const support::TempDir results;
-    const auto runner =
-        run_program({"node", suite, "client", "--command", "'" PADDOCK_BINARY_DIR "/bin/mcp_conformance_client'", flag,
-                     which, "--timeout", "300000", "-o", results.path()});
+    const auto runner = run_program(
+        {"node", suite, "client", "--command", client, flag, which, "--timeout", "300000", "-o", results.path()});
     auto faults = judge(results.path());
     if (faults.empty()) FAIL(runner.output);
     return faults;
@@ -221,9 +221,18 @@ TEST_CASE("the conformance suite's client scenarios pass by their recorded check
   }
   CHECK(faults.size() == 26);
   for (const auto& [scenario, failed] : faults) {
-    INFO(scenario);
-    CHECK(failed == Words{});
+    CAPTURE(scenario, failed);
+    CHECK(failed.empty());
   }
+}
+
+TEST_CASE("a stateless server that starts too slowly for the first question is still found out", "[mcp]") {
+  const fs::path sdk = support::node_package("@modelcontextprotocol/server");
+  need_node(20);
+  const char* late = R"(read -r first; read -r second; { printf '%s\n' "$first" "$second"; cat; } | node "$0" "$1")";
+  const pd::McpServer server("sdk", pd::McpStdio{{"sh", "-c", late, scripts + "sdk_server.cjs", sdk}});
+  CHECK(server.info().revision == "2026-07-28");
+  CHECK(has_tool(server, "locate"));
 }
 
 TEST_CASE("the official SDK's stateless server works in messages that fit the schema of 2026-07-28", "[mcp]") {

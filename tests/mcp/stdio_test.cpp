@@ -181,8 +181,8 @@ TEST_CASE("many threads share one server", "[mcp]") {
   std::atomic<int> right = 0;
   {
     std::vector<std::jthread> threads(8);
-    for (std::size_t i = 0; i < threads.size(); ++i) {
-      threads[i] = std::jthread([&, name = "t" + std::to_string(i)] {
+    for (int number = 0; std::jthread & thread : threads) {
+      thread = std::jthread([&, name = "t" + std::to_string(++number)] {
         for (int call = 0; call < 20; ++call) right += text_of(server.call(name)) == name + " ran" ? 1 : 0;
       });
     }

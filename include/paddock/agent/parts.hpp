@@ -69,7 +69,7 @@ struct Part<ToolGuardrail> : ListedPart<ToolGuardrail, &AgentSpec::tool_guardrai
 
 template <HasToolSource P>
 struct Part<P> : PartDefaults {
-  static void add(AgentSpec& agent, const P& part) { agent.tool_sources.push_back(part.tool_source()); }
+  static void add(AgentSpec& agent, P&& part) { agent.tool_sources.push_back(std::move(part).tool_source()); }
 };
 
 template <class Output>

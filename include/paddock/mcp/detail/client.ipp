@@ -65,7 +65,8 @@ class Client {
       if (type != "input_required") throw Fault(Kind::unsupported, {"sent a result of the type '", quote(type), "'"});
 
       const Json& requests = member(result, "inputRequests");
-      if ((asked += std::max<std::size_t>(requests.size(), 1)) > limits::mcp_questions) {
+      asked += std::max<std::size_t>(requests.size(), 1);
+      if (asked > limits::mcp_questions) {
         throw Fault(Kind::malformed, {"asked for input more than ", std::to_string(limits::mcp_questions), " times"});
       }
       question.params.erase("inputResponses");

@@ -47,8 +47,8 @@ inline FetchedList fetch_list(Connection& connection, const ListKind& kind, cons
   for (Question question{.method = std::string(kind.method)};;) {
     const Json page = connection.request(question, stop);
     list.expiry = std::min(list.expiry, after(time_to_live(page, options.list_ttl)));
-    if ((bytes += dump_json(page).size()) > options.max_message_bytes)
-      throw too_much(options.max_message_bytes, " bytes");
+    bytes += dump_json(page).size();
+    if (bytes > options.max_message_bytes) throw too_much(options.max_message_bytes, " bytes");
     for (const Json& entry : list_member(page, kind.entries)) {
       const auto key = string_member(entry, kind.key);
       if (!key.empty() && keys.emplace(key).second) list.entries.push_back(entry);
@@ -79,7 +79,8 @@ inline ToolList read_tools(const Json& entries, bool mirrors_arguments) {
       list.unusable.emplace_back(text_member(entry, "name"), std::move(why));
     };
     const Json& schema = member(entry, "inputSchema");
-    if (!(schema.is_null() || (schema.is_object() && (!schema.contains("type") || schema["type"] == "object")))) {
+    const bool of_object = schema.is_object() && (!schema.contains("type") || schema["type"] == "object");
+    if (!schema.is_null() && !of_object) {
       leave_out("its input schema is not that of an object");
     } else if (dump_json(entry).size() > limits::mcp_tool_bytes) {
       leave_out("its definition is larger than " + std::to_string(limits::mcp_tool_bytes) + " bytes");

@@ -149,7 +149,8 @@ class StreamableChannel final : public Channel {
     std::string body;
     const auto on_body = [&](const HttpResponse& head, std::string_view bytes) {
       if (is_event_stream(head)) return read_events(stream, parser, bytes, stop);
-      if ((body += bytes).size() > limit_) throw oversized(limit_);
+      body += bytes;
+      if (body.size() > limit_) throw oversized(limit_);
       return true;
     };
     link_.send({.headers = std::move(headers),
