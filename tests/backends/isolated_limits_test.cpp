@@ -120,6 +120,7 @@ TEST_CASE("Without a cgroup, a limit on memory is an error, and one on processes
   CHECK_THAT(result.out.head, contains("6\n"));
 
   CHECK_ERROR(open({.memory_bytes = pd::limits::least_memory_bytes - 1}), pd::UserError, "counts bytes");
+  CHECK_ERROR(open({.memory_bytes = UINT64_MAX}), pd::UserError, "negative");
   CHECK_ERROR(open({.processes = 0}), pd::UserError, "processes");
   CHECK_ERROR(open({.processes = pd::limits::most_processes + 1}), pd::UserError, "processes");
   CHECK_ERROR(open({.cpu_time = 0s}), pd::UserError, "positive");

@@ -171,7 +171,7 @@ PADDOCK_INLINE Cgroups::Cgroups(const ResourceLimits& wanted, const std::filesys
       if (limit == Limit::processes && processes_optional) continue;
       throw SandboxUnavailableError(
           concat({"cannot enforce the limit of ", wanted.describe(limit), ": ", error.what(),
-                  ". Give this program a cgroup that it may write to, as with `systemd-run --user --scope PROGRAM` or "
+                  ". Give this program a cgroup that it may write to, as with `systemd-run --user --scope PROGRAM` or ",
                   "Delegate=yes in its service, or name one in IsolatedOptions::cgroup, or use Docker"}));
     }
   }

@@ -23,6 +23,10 @@ PADDOCK_INLINE void ResourceLimits::check() const {
     throw UserError("the limit on memory counts bytes, and must be at least " +
                     detail::spell_bytes(limits::least_memory_bytes));
   }
+  for (const auto& bytes : {memory_bytes, file_bytes}) {
+    if (bytes.value_or(0) > INT64_MAX)
+      throw UserError("a limit on bytes is negative, as `2 << 30` is; multiply by limits::mib");
+  }
   if (processes && (*processes == 0 || *processes > limits::most_processes)) {
     throw UserError("the limit on processes must be from 1 to " + std::to_string(limits::most_processes));
   }
