@@ -98,8 +98,57 @@ TEST_CASE_METHOD(Site, "A copy works through file calls alone, and sends only wh
   CHECK(files_in(s3.file("room")).size() == 2);
 
   shell(session, "mv data elsewhere");
-  session.close();
-  CHECK(files_in(s3.file("room")).size() == 2);
+  session.write("data/report", "new");
+  session.flush();
+  CHECK(files_in(s3.file("room")).size() == 3);
+  shell(session, "rm -r data");
+  CHECK_ERROR(session.close(), pd::MountError, "'data' is gone");
+  CHECK(files_in(s3.file("room")).size() == 3);
+}
+
+TEST_CASE_METHOD(Site, "A copy that has no record of its sandbox is compared with the cloud") {
+  const pd::Session first = pd::open_sandbox(
+      pd::UnixLocal{}, pd::Manifest{pd::file("data/report", "unsent"), pd::file("data/a.txt", "not that object")});
+  const pd::SessionState state = first.persist();
+  first.close();
+  const pd::Session second =
+      pd::Session::attach(pd::UnixLocal{}, state, {.entries = {entry(Way::copy, "data", room, true)}});
+  second.remove("data/a.txt");
+  second.discard();
+  CHECK(object("report") == "unsent");
+  CHECK(object("a.txt") == "alpha\n");
+  CHECK(object("deep/b é.txt") == "beta\n");
+}
+
+TEST_CASE_METHOD(Site, "A copy uploads what it can read, and keeps the sandbox that has the rest") {
+  const auto refuse = [](const fs::path& path) {
+    if (path.filename() == "a.txt") throw pd::SandboxError("cannot read 'data/a.txt'");
+  };
+  const pd::Session session =
+      pd::open_sandbox(support::Remote{.before_read = refuse}, {.entries = {entry(Way::copy, "data", room, true)}});
+  shell(session, "echo changed > data/a.txt; echo done > data/report");
+  const fs::path workspace = session.root();
+  const std::string id = session.id();
+  CHECK_ERROR(session.close(), pd::MountError, "'data/a.txt' (1 left out). The sandbox " + id + " is kept");
+  CHECK(object("report") == "done\n");
+  CHECK(object("a.txt") == "alpha\n");
+  CHECK(text_of_file(workspace / "data/a.txt") == "changed\n");
+  pd::Session::attach(pd::UnixLocal{}, {.backend = std::string(pd::UnixLocal::name), .id = id}).discard();
+}
+
+TEST_CASE_METHOD(Site, "An old rclone, and a work folder that commands could see, are refused") {
+  const support::TempDir folder;
+  support::write_file(folder / "rclone", "#!/bin/sh\necho rclone v1.68.2\n");
+  fs::permissions(folder / "rclone", fs::perms::owner_all);
+  const pd::Entry old = pd::cloud_copy("data", room, {.rclone = folder / "rclone", .folder = work.path()});
+  CHECK_ERROR(pd::open_sandbox(pd::UnixLocal{}, {.entries = {old}}), pd::MountError, "1.69 or later");
+
+  const pd::Entry copy = entry(Way::copy, "data", room);
+  CHECK_ERROR(pd::open_sandbox(pd::Isolated{}, pd::Manifest(copy, pd::grant(work.path()))), pd::UserError,
+              "could see it");
+  CHECK_ERROR(pd::open_sandbox(pd::Isolated{}, pd::Manifest(copy, pd::mount("m", work.path()))), pd::UserError,
+              "could see it");
+  check_nothing_is_left();
 }
 
 TEST_CASE_METHOD(Site, "A prefix stays text") {
@@ -211,8 +260,11 @@ TEST_CASE_METHOD(Site, "Without rclone or FUSE, the error says what to do") {
   CHECK(mount_error_of([&] { (void)pd::open_sandbox(pd::UnixLocal{}, {.entries = {copy}}); }).kind() ==
         Fault::no_rclone);
 
+  const support::TempDir programs;
+  support::write_file(programs / "rclone", "#!/bin/sh\necho rclone v1.69.0\n");
+  fs::permissions(programs / "rclone", fs::perms::owner_all);
   const pd::Entry mount = pd::cloud_mount("data", room, {.folder = work.path()});
-  const support::ScopedVariable path("PATH", work.path());
+  const support::ScopedVariable path("PATH", programs.path());
   const pd::MountError error = mount_error_of([&] { (void)pd::open_sandbox(pd::Isolated{}, {.entries = {mount}}); });
   CHECK(error.kind() == Fault::no_fuse);
   CHECK_THAT(error.what(), contains("cloud_copy"));

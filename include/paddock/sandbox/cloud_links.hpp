@@ -17,7 +17,7 @@ class CloudLinks {
     for (Entry& entry : manifest.entries) {
       auto* mount = std::get_if<source::Mount>(&entry.source);
       if (mount == nullptr || !mount->cloud) continue;
-      links_.push_back(mount->cloud->link(entry, manifest.policy, sandbox_id, stop));
+      links_.push_back(mount->cloud->link(entry, manifest, sandbox_id, stop));
       if (mount->writable) writable_.push_back(links_.back().get());
       if (mount->copied) {
         entry.source = source::Dir{};

@@ -39,7 +39,7 @@ class CloudStorage {
   [[nodiscard]] virtual std::string location() const = 0;
 
   /// `sandbox_id` is empty for a sandbox that is about to be made.
-  [[nodiscard]] virtual std::unique_ptr<CloudLink> link(const Entry& entry, const PathPolicy& policy,
+  [[nodiscard]] virtual std::unique_ptr<CloudLink> link(const Entry& entry, const ManifestSpec& manifest,
                                                         std::string_view sandbox_id,
                                                         const std::stop_token& stop) const = 0;
 };

@@ -2,6 +2,8 @@
 
 #include <paddock/stores/cloud.hpp>
 
+#include <atomic>
+
 #include <paddock/core/json.hpp>
 #include <paddock/net/url.hpp>
 #include <paddock/stores/detail/cloud_copy.hpp>
@@ -23,21 +25,42 @@ class Storage final : public CloudStorage {
     return endpoint == remote_.settings.end() ? remote_.url : concat({remote_.url, " at ", endpoint->second});
   }
 
-  [[nodiscard]] std::unique_ptr<CloudLink> link(const Entry& entry, const PathPolicy& policy,
+  [[nodiscard]] std::unique_ptr<CloudLink> link(const Entry& entry, const ManifestSpec& manifest,
                                                 std::string_view sandbox_id,
                                                 const std::stop_token& stop) const override {
     const bool copied = std::get<source::Mount>(entry.source).copied;
     const std::string purpose = concat({copied ? "copy\n" : "mount\n", location(), "\n", entry.path});
     WorkFolder folder(options_.folder, purpose, options_.writable ? sandbox_id : "", stop);
+    refuse_if_exposed(folder.path().parent_path(), manifest);
     Rclone rclone(options_.rclone, remote_, folder);
+    if (!version_checked_) rclone.check_version(stop);
+    version_checked_ = true;
     if (copied)
-      return std::make_unique<Copy>(std::move(folder), std::move(rclone), entry.path, policy, sandbox_id.empty());
+      return std::make_unique<Copy>(std::move(folder), std::move(rclone), entry, manifest.policy, sandbox_id.empty());
     return std::make_unique<Mount>(std::move(folder), std::move(rclone), options_.writable, stop);
   }
 
  private:
+  /// `base` holds the files of other sandboxes too, and the sockets that control rclone.
+  static void refuse_if_exposed(const std::filesystem::path& base, const ManifestSpec& manifest) {
+    const auto check = [&](const std::filesystem::path& shown) {
+      std::error_code missing;
+      const auto real = std::filesystem::canonical(shown, missing);
+      if (missing || !is_within(base.native(), real.native())) return;
+      throw UserError(
+          concat({"cannot keep cloud mounts in '", printable(base.native()),
+                  "': commands could see it through a mount or a grant. Choose another place with `folder`"}));
+    };
+    for (const Entry& entry : manifest.entries) {
+      const auto* mount = std::get_if<source::Mount>(&entry.source);
+      if (mount != nullptr && !mount->cloud) check(mount->host);
+    }
+    for (const PathGrant& grant : manifest.grants) check(grant.path);
+  }
+
   RcloneRemote remote_;
   CloudOptions options_;
+  mutable std::atomic<bool> version_checked_{false};
 };
 
 inline RcloneRemote remote_in(std::string_view scheme, const std::string& bucket, std::string_view prefix) {

@@ -19,11 +19,12 @@ namespace paddock::detail::cloud {
 /// and only what came in or went out is ever removed, so what others add to the bucket is safe.
 class Copy final : public CloudLink {
  public:
-  Copy(WorkFolder folder, Rclone rclone, std::string path, PathPolicy policy, bool is_new)
+  Copy(WorkFolder folder, Rclone rclone, const Entry& entry, PathPolicy policy, bool is_new)
       : folder_(std::move(folder)),
         rclone_(std::move(rclone)),
-        path_(std::move(path)),
+        path_(entry.path),
         policy_(std::move(policy)),
+        writable_(std::get<source::Mount>(entry.source).writable),
         is_new_(is_new) {}
 
   [[nodiscard]] std::filesystem::path host() const override { return {}; }
@@ -32,41 +33,76 @@ class Copy final : public CloudLink {
     folder_.belong_to(sandbox.identity().id);
     if (const auto stored = records(sandbox).get(record_name(), 0, limits::tree_listing_bytes)) {
       record_ = decode_record(*stored);
-    } else if (!is_new_ && sandbox.stat(path_)) {
-      save(sandbox, examine(sandbox, survey(sandbox), nullptr, stop));  // another machine made this sandbox
-    } else {
+    } else if (is_new_ || !sandbox.stat(path_)) {
       copy_in(sandbox, stop);
+    } else if (writable_) {
+      compare_with_cloud(sandbox, stop);
+    }
+    inode_ = sandbox.stat(path_).value_or(FileInfo{}).inode;
+  }
+
+  void flush(SessionDriver& sandbox, Commands commands, const std::stop_token& stop) override {
+    const auto top = sandbox.stat(path_);
+    const bool is_there = top && top->kind == FileKind::directory;
+    // Moving the folder itself, which a mount would refuse, is not taken for removing its files.
+    if (!is_there || top->inode != inode_) save(sandbox, {});
+    inode_ = is_there ? top->inode : 0;
+
+    Survey found;
+    CopyRecord now;
+    try {
+      if (is_there) found = survey(sandbox);
+      now = stage(sandbox, found, unsent(), stop);
+    } catch (const SandboxUnavailableError&) {
+      throw;
+    } catch (const SandboxError& error) {
+      refuse(sandbox, commands, error.what());
+    }
+    upload(sandbox, std::move(now), stop);
+    if (!found.unreadable.empty()) {
+      refuse(sandbox, commands, concat({found.fault, " (", std::to_string(found.unreadable.size()), " left out)"}));
+    }
+    if (!is_there && commands == Commands::stopped && !std::exchange(told_of_loss_, true)) {
+      throw MountError(
+          MountError::Kind::upload,
+          concat({"the folder '", printable(path_), "' is gone, so its last changes are not in ", rclone_.shown()}));
     }
   }
 
-  void flush(SessionDriver& sandbox, Commands /*commands*/, const std::stop_token& stop) override {
-    // Moving or removing the folder itself, which a mount would refuse, does not empty the bucket.
-    if (const auto top = sandbox.stat(path_); !top || top->kind != FileKind::directory) return;
-    const ScratchFolder changed(folder_.path());
-    std::filesystem::create_directory(changed.path());
-    const HostFolder staging(changed.path());
-    CopyRecord now = examine(sandbox, survey(sandbox), &staging, stop);
+ private:
+  struct Survey {
+    std::map<std::string, FileInfo> entries;  // all but the folders
+    std::vector<std::string> unreadable;
+    std::string fault;
+  };
 
-    const auto unsent = folder_.path() / "unsent";
-    std::filesystem::remove_all(unsent);
-    std::filesystem::rename(changed.path(), unsent);
+  [[nodiscard]] std::filesystem::path unsent() const { return folder_.path() / "unsent"; }
+
+  /// The sandbox has the only copy of something, so it must outlast its closing.
+  [[noreturn]] void refuse(SessionDriver& sandbox, Commands commands, std::string_view reason) const {
+    const bool kept = commands == Commands::stopped && ignoring_errors([&] { sandbox.keep(true); });
+    throw MountError(MountError::Kind::upload,
+                     concat({"cannot upload everything to ", rclone_.shown(), ": ", reason,
+                             kept ? concat({". The sandbox ", sandbox.identity().id, " is kept"}) : ""}));
+  }
+
+  void upload(const SessionDriver& sandbox, CopyRecord now, const std::stop_token& stop) {
     // If this fails midway, nobody knows which version of these the cloud has.
-    const std::vector<std::string> files = files_in(unsent);
-    for (const std::string& name : files) record_[name] = {};
+    const std::vector<std::string> files = files_in(unsent());
+    for (const std::string& name : files) {
+      if (now.contains(name)) record_[name] = {};
+    }
     if (!files.empty()) save(sandbox, record_);
     try {
       if (!files.empty()) rclone_.run("upload to", {"copy", "--no-check-dest", "unsent", rclone_.target()}, stop);
       remove_missing(now, stop);
     } catch (const MountError& error) {
       throw MountError(MountError::Kind::upload,
-                       concat({error.what(), ". The data is kept in '", printable(unsent.native()), "'"}));
+                       concat({error.what(), ". The data is kept in '", printable(unsent().native()), "'"}));
     }
-    std::filesystem::remove_all(unsent);
+    std::filesystem::remove_all(unsent());
     if (now != record_) save(sandbox, std::move(now));
   }
-
- private:
-  using Survey = std::map<std::string, FileInfo>;
 
   static FolderStore records(const SessionDriver& sandbox) {
     return {sandbox.identity().private_folder / "cloud", FolderStore::Sync::never};
@@ -86,70 +122,110 @@ class Copy final : public CloudLink {
     return concat({std::to_string(file.size), " ", std::to_string(file.mtime_ns), " ", std::to_string(file.ctime_ns)});
   }
 
-  /// All but the folders.
   [[nodiscard]] Survey survey(SessionDriver& sandbox) const {
     Survey found;
     TreeBudget budget;
     sandbox.walk(path_, [&](const FileInfo& info) {
       if (!policy_.can_write(info.path)) return false;
-      if (info.unlistable) throw_file_error("list", info.path, EACCES);
       budget.add(to_tree_entry(info));
-      if (info.kind != FileKind::directory) found.emplace(relative_path(info.path, path_), info);
-      return true;
+      const std::string name(relative_path(info.path, path_));
+      if (info.kind != FileKind::directory) found.entries.emplace(name, info);
+      if (!info.unlistable) return true;
+      found.unreadable.push_back(name);
+      found.fault = concat({"cannot list '", printable(info.path), "'"});
+      return false;
     });
     return found;
   }
 
-  /// The record of the files as they are now. Those that differ from `record_` are left in `changed`, if it is given.
-  CopyRecord examine(SessionDriver& sandbox, const Survey& found, const HostFolder* changed,
-                     const std::stop_token& stop) const {
+  /// Leaves the changed files in `folder`, and gives the record that holds once they are uploaded.
+  CopyRecord stage(SessionDriver& sandbox, Survey& found, const std::filesystem::path& folder,
+                   const std::stop_token& stop) const {
+    std::filesystem::create_directory(folder);
+    const HostFolder staging(folder);
     CopyRecord now;
+    for (const auto& [name, file] : record_) {
+      // A link in a file's place leaves the object alone too.
+      const auto hides = [&path = name](const std::string& outer) { return is_within(path, outer); };
+      if (found.entries.contains(name) || std::ranges::any_of(found.unreadable, hides)) {
+        now.emplace(name, file);
+      } else if (staging.stat(name)) {
+        staging.remove(name, true);
+      }
+    }
     std::vector<std::string> doubtful;
-    for (const auto& [name, info] : found) {
-      const auto known = record_.find(name);
-      const bool same = known != record_.end() && !known->second.stamp.empty() && known->second.stamp == stamp_of(info);
+    for (const auto& [name, info] : found.entries) {
+      const auto known = now.find(name);
+      const bool same = known != now.end() && !known->second.stamp.empty() && known->second.stamp == stamp_of(info);
       if (info.kind == FileKind::file && !same) doubtful.push_back(info.path);
-      if (known != record_.end()) now.insert(*known);  // a link in a file's place leaves the object alone
     }
     std::size_t done = 0;
-    const auto reader = [&](std::size_t index, const FileInfo& info, const ByteSource& content) {
-      const std::string name(relative_path(doubtful[index], path_));
-      const std::string stamp = stamp_of(found.at(name));
-      Sha256 hasher;
-      const auto hashed = [&](const ByteSink& sink) {
-        content([&](std::string_view bytes) {
-          throw_if_stopped(stop);
-          hasher.update(bytes);
-          sink(bytes);
-        });
-      };
-      const NewEntry copy{.path = name, .mtime_ns = info.mtime_ns, .content = hashed};
-      changed != nullptr ? changed->write({&copy, 1}) : hashed([](std::string_view /*bytes*/) {});
-      const Digest digest = hasher.finish();
-      if (changed != nullptr && now.contains(name) && now[name].content == digest) changed->remove(name, false);
+    const auto reader = [&](std::size_t /*index*/, const FileInfo& info, const ByteSource& content) {
+      const std::string name(relative_path(doubtful[done], path_));
+      const std::string stamp = stamp_of(found.entries.at(name));
+      Digest digest;
+      const NewEntry copy{.path = name, .mtime_ns = info.mtime_ns, .content = [&](const ByteSink& sink) {
+                            digest = pour(content, sink, stop);
+                          }};
+      staging.remove(name, true);
+      staging.write({&copy, 1});
+      if (now.contains(name) && now[name].content == digest) staging.remove(name, false);
       now[name] = {digest, stamp};
-      done = index + 1;
+      ++done;
     };
-    while (!doubtful.empty()) {
-      done = 0;
+    while (done < doubtful.size()) {
       try {
-        sandbox.read(doubtful, reader);
-        break;
-      } catch (const FileNotFoundError&) {  // a command has removed it meanwhile, which the next flush will see
-        doubtful.erase(doubtful.begin(),
-                       doubtful.begin() + static_cast<std::ptrdiff_t>(std::min(done + 1, doubtful.size())));
+        sandbox.read(std::span(doubtful).subspan(done), reader);
+      } catch (const SandboxUnavailableError&) {
+        throw;
+      } catch (const FileNotFoundError&) {
+        ++done;  // a command has removed it meanwhile, which the next flush will see
+      } catch (const SandboxError& error) {
+        found.unreadable.emplace_back(relative_path(doubtful.at(done++), path_));
+        found.fault = error.what();
       }
     }
     return now;
   }
 
-  void copy_in(SessionDriver& sandbox, const std::stop_token& stop) {
-    const ScratchFolder download(folder_.path());
-    std::filesystem::create_directory(download.path());
+  /// Gives the hash of what passed. `sink` may be null.
+  static Digest pour(const ByteSource& content, const ByteSink& sink, const std::stop_token& stop) {
+    Sha256 hasher;
+    content([&](std::string_view bytes) {
+      throw_if_stopped(stop);
+      hasher.update(bytes);
+      if (sink) sink(bytes);
+    });
+    return hasher.finish();
+  }
+
+  void fetch(const std::filesystem::path& into, const std::stop_token& stop) const {
+    std::filesystem::create_directory(into);
     rclone_.run("copy from",
                 {"copy", "--use-server-modtime", "--max-transfer=" + std::to_string(limits::tree_bytes) + "B",
-                 rclone_.target(), download.path()},
+                 rclone_.target(), into},
                 stop);
+  }
+
+  /// For a sandbox that another machine made. Only what is the same on both sides counts as uploaded.
+  void compare_with_cloud(SessionDriver& sandbox, const std::stop_token& stop) {
+    const ScratchFolder download(folder_.path());
+    fetch(download.path(), stop);
+    const std::vector<std::string> names = files_in(download.path());
+    Survey found = survey(sandbox);
+    HostFolder(download.path()).read(names, [&](std::size_t index, const FileInfo&, const ByteSource& content) {
+      if (found.entries.contains(names[index])) record_[names[index]].content = pour(content, {}, stop);
+    });
+    const ScratchFolder different(folder_.path());
+    CopyRecord same = stage(sandbox, found, different.path(), stop);
+    for (const std::string& name : files_in(different.path())) same.erase(name);
+    for (const std::string& name : found.unreadable) same.erase(name);
+    save(sandbox, std::move(same));
+  }
+
+  void copy_in(SessionDriver& sandbox, const std::stop_token& stop) {
+    const ScratchFolder download(folder_.path());
+    fetch(download.path(), stop);
     const HostFolder files(download.path(), path_);
     CopyRecord record;
     TreeBudget budget;
@@ -159,21 +235,16 @@ class Copy final : public CloudLink {
       budget.add(to_tree_entry(info));
       if (info.kind != FileKind::file) return true;
       const auto send = [&, path = info.path](const ByteSink& sink) {
-        Sha256 hasher;
         files.read({&path, 1}, [&](std::size_t, const FileInfo&, const ByteSource& content) {
-          content([&](std::string_view bytes) {
-            throw_if_stopped(stop);
-            hasher.update(bytes);
-            sink(bytes);
-          });
+          const Digest digest = pour(content, sink, stop);
+          if (policy_.can_write(path)) record[std::string(relative_path(path, path_))].content = digest;
         });
-        if (policy_.can_write(path)) record[std::string(relative_path(path, path_))].content = hasher.finish();
       };
       entries.push_back({.path = info.path, .mtime_ns = info.mtime_ns, .size = info.size, .content = send});
       return true;
     });
     sandbox.write(entries);
-    for (const auto& [name, info] : survey(sandbox)) record[name].stamp = stamp_of(info);
+    for (const auto& [name, info] : survey(sandbox).entries) record[name].stamp = stamp_of(info);
     save(sandbox, std::move(record));
   }
 
@@ -195,8 +266,11 @@ class Copy final : public CloudLink {
   Rclone rclone_;
   std::string path_;
   PathPolicy policy_;
+  bool writable_;
   bool is_new_;  // the sandbox
   CopyRecord record_;
+  std::uint64_t inode_ = 0;  // of the folder, where the backend tells it
+  bool told_of_loss_ = false;
 };
 
 }  // namespace paddock::detail::cloud

@@ -132,7 +132,7 @@ class Mount final : public CloudLink {
   [[nodiscard]] Json ask(const std::string& topic) const {
     const HttpResponse response = control_.send({.path = "/vfs/" + topic, .repeatable = true});
     if (response.ok()) return parse_json(response.body);
-    throw MountError(MountError::Kind::no_rclone, "a writable cloud mount needs rclone 1.68 or later");
+    throw MountError(MountError::Kind::other, concat({"rclone refuses to report its ", topic}));
   }
 
   /// Hurries the awaited uploads, and throws if one keeps failing. Returns whether any is left.

@@ -112,6 +112,20 @@ class Rclone {
     return output;
   }
 
+  /// An older one would ignore settings that it does not know, and then look for credentials of its own.
+  void check_version(const std::stop_token& stop) const {
+    const std::string output = read_all(output_of("use", {"version"}, stop));
+    std::string_view rest = output;
+    const std::string_view line = ascii::take_until(rest, "\n");
+    rest = line;
+    ascii::take_until(rest, "v");
+    const int first = ascii::number<int>(ascii::take_until(rest, ".")).value_or(0);
+    const int second = ascii::number<int>(ascii::take_until(rest, ".-")).value_or(0);
+    if (std::pair(first, second) >= std::pair(1, 69)) return;
+    throw MountError(MountError::Kind::no_rclone, concat({"cannot use ", shown(), ": ", requirement, ", not '",
+                                                          printable(abridge(line, 100)), "'"}));
+  }
+
   /// Why a process has ended.
   [[nodiscard]] MountError failure(std::string_view verb, RcloneProcess& process) const {
     using Kind = MountError::Kind;
@@ -123,7 +137,7 @@ class Rclone {
       return MountError(kind, concat({"cannot ", verb, " ", shown(), ": ", cause, " (", log, ")"}));
     };
     if (process.wait(0) == RcloneProcess::not_found || says({"unknown flag"})) {
-      return error(Kind::no_rclone, "it needs rclone 1.68 or later on the PATH");
+      return error(Kind::no_rclone, requirement);
     }
     if (says({"failed to mount FUSE", "fusermount"})) return error(Kind::no_fuse, "FUSE does not work; use cloud_copy");
     if (says({"StatusCode: 401", "StatusCode: 403", "RESPONSE 401", "RESPONSE 403", "Error 401", "Error 403", "(401 ",
@@ -151,6 +165,8 @@ class Rclone {
   }
 
  private:
+  static constexpr std::string_view requirement = "it needs rclone 1.69 or later on the PATH";
+
   [[nodiscard]] Launch plan(const std::vector<std::string>& arguments) const {
     Launch plan{.argv = {program_, "--config=", "--cache-dir=cache", "--log-format=", "--retries=1",
                          "--low-level-retries=3", "--contimeout=10s", "--timeout=1m"},
