@@ -15,6 +15,7 @@
 
 #include "engines.hpp"
 #include "mcp_servers.hpp"
+#include "providers.hpp"
 
 namespace program {
 namespace {
@@ -38,12 +39,14 @@ constexpr std::array backends{
             }}};
 
 pd::AnySandboxClient make_backend(const Launch& flags, const Context& context) {
+  if (auto provider = provider_of(flags, context)) return *std::move(provider);
   const bool is_alias = flags.backend == "local" || flags.backend == "unix_local";
   const auto* found = std::ranges::find(backends, is_alias ? pd::UnixLocal::name : flags.backend, &Backend::name);
   if (found == backends.end()) {
     throw UsageError("--backend " + in_quotes(flags.backend) + ": the backends are " + backend_names());
   }
-  if (flags.image && found->name != pd::Docker::name) throw UsageError("--image needs --backend docker");
+  if (flags.image && found->name != pd::Docker::name)
+    throw UsageError("--image needs --backend docker, or a hosted one");
   if (found->name == pd::UnixLocal::name && flags.network() != pd::Network()) {
     throw UsageError("--allow-host and --ask network do not go with --backend " + flags.backend +
                      ", whose commands can reach every host");
@@ -107,7 +110,7 @@ std::string instructions_for(const Launch& flags, const pd::AnySandboxClient& ba
   if (flags.mount) text += " The workspace is their own folder, and each change to it takes effect at once.";
   if (flags.workspace) text += " They take your changes as a diff, so do not commit, and remove your scratch files.";
   if (has(backend.features(), pd::Feature::isolation)) {
-    if (flags.network() == pd::Network()) text += " Commands have no network.";
+    if (flags.network() == pd::Network() && !has_open_egress(flags)) text += " Commands have no network.";
     text += " If the task needs a tool that is not here, say which.";
   }
   return text;
@@ -136,7 +139,7 @@ std::string backend_names() {
   for (const Backend& backend : backends) {
     names.append(names.empty() ? "" : ", ").append(backend.name).append(" (").append(backend.remark).append(")");
   }
-  return names;
+  return names + ", and the hosted " + provider_names();
 }
 
 std::vector<pd::AnySandboxClient> local_backends(const Context& context) {

@@ -155,7 +155,7 @@ class Parser {
   static void add_sandbox_flags(CLI::App& run, Launch& flags) {
     run.option_defaults()->group("Sandbox");
     text(run, "--backend", flags.backend, ("Where commands run: " + backend_names()).c_str())->option_text("NAME");
-    text(run, "--image", flags.image, "The image for --backend docker")->option_text("NAME");
+    text(run, "--image", flags.image, "The image for --backend docker, or a hosted one")->option_text("NAME");
     const auto ask = [&flags](const std::vector<std::string>& kinds) {
       for (const auto& kind : kinds) {
         flags.ask.push_back(kind == "shell" ? Ask::shell : kind == "patch" ? Ask::patch : Ask::network);

@@ -12,6 +12,7 @@
 #include "calls.hpp"
 #include "context.hpp"
 #include "engines.hpp"
+#include "providers.hpp"
 #include "steps.hpp"
 #include "summary.hpp"
 
@@ -136,6 +137,7 @@ Outcome perform(const Gc& command, const Context& context) {
   for (const auto& id : forgotten) {
     auto backends = local_backends(context);
     if (const auto engine = engines.find(id); engine != engines.end()) backends.emplace_back(engine->second);
+    if (auto provider = provider_of_run(id, context)) backends.push_back(*std::move(provider));
     for (const pd::SessionState& left : state.store()->remove(id, backends)) {
       context.console.warn("the " + left.backend + " sandbox " + left.id + " could not be reached, and is left");
     }
