@@ -69,6 +69,25 @@ configure_clang() {
     -DCMAKE_PREFIX_PATH="$PWD/build/deps" "${@:2}"
 }
 
+warnings=(-Wall -Wextra -Wpedantic -Wshadow -Wconversion -Werror)
+clang_precompiled=(clang++-19 -include-pch build/outside.pch -ferror-limit=2)
+
+headers() { find include -name '*.hpp' -printf '%P\n' | sort; }
+
+# Beast and Asio are left out, since only one file uses them.
+precompile_outside_headers() {
+  configure_release
+  grep -rhoP '^#include <(?!paddock/(?!net/httplib\.hpp)|httplib\.h|boost/(beast|asio)).+?>' include |
+    sort -u >build/outside.hpp
+  clang++-19 @build/flags.rsp -fpch-instantiate-templates -x c++-header build/outside.hpp -o build/outside.pch
+}
+
+# check_headers COMPILER [FLAG...]: compiles each header of standard input as the only line of a source file.
+check_headers() {
+  xargs -P "$jobs" -I {} bash -c 'echo "#include <$0>" | "$@" -fsyntax-only -x c++ -' {} \
+    "$@" @build/flags.rsp "${warnings[@]}"
+}
+
 # run_stages [STAGE...]: runs the named stages, or else all of `stages`. One that fails does not stop the others.
 run_stages() {
   local stage start status failed=0 summary=""
