@@ -51,12 +51,14 @@ TEST_CASE("A Docker command that signals everything harms only commands", "[dock
   CHECK(run(session, "cat file") == "still here");
 }
 
-TEST_CASE("A Docker command that sheds its mark still ends at its deadline", "[docker][long]") {
+TEST_CASE("A descendant that sheds its mark is still killed with its Docker command", "[docker][long]") {
   const auto session = docker_session();
-  auto process = session.spawn(pd::Command::shell("ulimit -x 5; echo kept > file; echo ready; sleep 600"));
+  auto process =
+      session.spawn(pd::Command::shell("(ulimit -x 5; echo kept > file; echo ready; sleep 600) & sleep 600"));
   CHECK(process.read().out.head == "ready\n");
   process.kill();  // takes limits::docker_kill_time
   CHECK(process.exit_code() == 137);
+  CHECK(fails(session, "pidof sleep"));
   CHECK(run(session, "cat file") == "kept\n");
 }
 

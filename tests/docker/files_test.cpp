@@ -173,6 +173,52 @@ TEST_CASE("Docker takes a granted file, and refuses a grant that would open the 
   CHECK_ERROR(docker_session({.grants = {{host / "absent"}}}), pd::UserError, "cannot grant");
 }
 
+TEST_CASE("No source of a Docker mount can be swapped for a link", "[docker]") {
+  const support::TempDir host;
+  for (const char* file : {"p/out/f", "outside/f"}) support::write_file(host / file, "");
+  const pd::Entry inner{"out", pd::source::Mount{host / "p/out", true}};
+  CHECK_ERROR(docker_session({.entries = {{"repo", pd::source::Mount{host / "p", true}}, inner}}), pd::UserError,
+              "could put a link in its place");
+
+  const auto session = docker_session({.entries = {inner}});
+  std::filesystem::rename(host / "p/out", host / "p/old");
+  std::filesystem::create_directory_symlink(host / "outside", host / "p/out");
+  CHECK_ERROR(session.write("out/x", ""), pd::SandboxUnavailableError, "moved or replaced");
+  CHECK_ERROR(session.exec("true"), pd::SandboxUnavailableError, "moved or replaced");
+  CHECK(!std::filesystem::exists(host / "outside/x"));
+}
+
+TEST_CASE("In a Docker mount, file calls may do no more with another account's files than commands", "[docker]") {
+  const support::TempDir host;
+  (void)support::docker_engine();
+  const auto builder = pd::Session::create(pd::UnixLocal());
+  const uid_t user = GENERATE(0U, 2000U);
+  run(builder, "cd '" + host.path().native() + "'; mkdir -p mine/theirs shut sticky; echo x | tee secret fixed " +
+                   "mine/theirs/f shut/f sticky/f; chown -R 3000:3000 .; chown " + std::to_string(user) +
+                   " . mine; chmod 600 secret; chmod 700 shut; chmod 1777 sticky");
+  const auto session = docker_session({.entries = {{".", pd::source::Mount{host.path(), true}}}});
+  const auto refused = [&](const char* script, const auto& call) {
+    CHECK(fails(session, script));
+    CHECK_ERROR(call(), pd::SandboxError, "ermission denied");
+  };
+  refused("cat secret", [&] { return session.read("secret"); });
+  refused("cat shut/f", [&] { return session.read("shut/f"); });
+  refused("ls shut", [&] { return session.list("shut"); });
+  refused("echo y > fixed", [&] { session.write("fixed", "y"); });
+  refused("mkdir mine/theirs/a", [&] { session.write("mine/theirs/a/b", "y"); });
+  refused("rm -rf mine", [&] { session.remove_all("mine"); });
+  refused("rm -f sticky/f", [&] { session.remove("sticky/f"); });
+  refused("mv mine/theirs/f g", [&] { session.rename("mine/theirs/f", "g"); });
+  session.driver().walk(".", [](const pd::FileInfo& info) {
+    CHECK(info.unlistable == (info.path == "shut"));
+    return true;
+  });
+
+  session.write("sticky/own/f", session.read("mine/theirs/f"));
+  session.rename("sticky/own", "mine/own");
+  CHECK(session.remove_all("mine/own"));
+}
+
 TEST_CASE("A snapshot goes from Isolated to Docker and back through S3, unchanged", "[docker][acceptance]") {
   const support::TempDir folder;
   const pd::Isolated isolated({.folder = folder / "sandboxes"});

@@ -39,6 +39,15 @@ TEST_CASE("The program works in Docker, and resumes on the engine that it began 
   CHECK(engine.objects() == 0);
 }
 
+TEST_CASE("The program lets Docker reach an allowed host", "[docker]") {
+  const support::LoopbackServer site([](support::Peer& peer) {
+    if (peer.read_request()) peer.respond(200, "welcome");
+  });
+  const ModelServer server{exec("wget -qO- " + site.url()), pd::script::say("done")};
+  DockerUser(server, support::docker_engine()).run(0, {"--allow-host", "127.0.0.1:" + std::to_string(site.port())});
+  CHECK_THAT(program_test::last_request(server), contains("welcome"));
+}
+
 TEST_CASE("gc removes what a killed or forgotten run left in Docker", "[docker]") {
   const auto& engine = support::docker_engine();
   const std::string nap = harness::long_nap();

@@ -1,9 +1,12 @@
 #pragma once
 
+#include <sys/stat.h>
+
 #include <algorithm>
 #include <map>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 #include <paddock/backends/docker/accounts.ipp>
@@ -27,6 +30,7 @@ class Areas {
     bool writable = true;
     bool is_file = false;
     bool is_volume = false;
+    std::pair<dev_t, ino_t> identity{};
   };
 
   /// Throws UserError for a mount or grant that cannot be given.
@@ -43,8 +47,9 @@ class Areas {
         throw UserError(concat({"cannot grant '", printable(area.path), "': the sandbox has its own ", own,
                                 ". Mount the folder inside the workspace instead"}));
       }
-      areas_.push_back({area.path, area.host, area.writable, area.is_file});
+      areas_.push_back({area.path, area.host, area.writable, area.is_file, false, identity_of(area.host)});
     }
+    for (const Area& inner : areas_) check_not_nested(inner);
     if (areas_.empty() || areas_.front().path != ".") areas_.insert(areas_.begin(), {".", "", true, false, true});
   }
 
@@ -59,6 +64,18 @@ class Areas {
       refuse_path(path, "is outside the workspace");
     }
     return *found;
+  }
+
+  /// The engine finds each source afresh by its path, following links, for every upload and every container.
+  void check_sources() const {
+    for (const Area& area : areas_) {
+      if (area.is_volume) continue;
+      std::error_code gone;
+      const bool is_direct = std::filesystem::canonical(area.source, gone) == area.source;
+      if (is_direct && (area.is_file || identity_of(area.source) == area.identity)) continue;
+      throw SandboxUnavailableError(
+          concat({"'", printable(area.source), "' has been moved or replaced since the sandbox was opened"}));
+    }
   }
 
   /// Whether commands could see `host_path`, which need not exist.
@@ -132,6 +149,19 @@ class Areas {
   }
 
  private:
+  static std::pair<dev_t, ino_t> identity_of(const std::string& source) {
+    struct stat status{};
+    return ::lstat(source.c_str(), &status) == 0 ? std::pair(status.st_dev, status.st_ino) : std::pair<dev_t, ino_t>();
+  }
+
+  void check_not_nested(const Area& inner) const {
+    for (const Area& outer : areas_) {
+      if (!outer.writable || inner.source == outer.source || !is_within(inner.source, outer.source)) continue;
+      throw UserError(concat({"Docker cannot mount or grant '", printable(inner.source), "' beside the writable '",
+                              printable(outer.source), "' that holds it: a command could put a link in its place"}));
+    }
+  }
+
   [[nodiscard]] Json mount(const Area& area, const std::string& path, std::string_view target, bool writable) const {
     if (area.is_volume && path == area.path) return volume_mount({sandbox_, "workspace"}, target, writable);
     return bind_mount(join_path(area.source, relative_path(path, area.path)), target, writable);

@@ -92,7 +92,8 @@ class Driver final : public SessionDriver {
   }
 
   void walk(const std::string& folder, const Visitor& visit) override {
-    files_at(folder).walk(folder, [&](const FileInfo& info) { return !guards_.is_placeholder(info) && visit(info); });
+    check_open();
+    workspace_.walk(folder, [&](const FileInfo& info) { return !guards_.is_placeholder(info) && visit(info); });
   }
 
   void read(std::span<const std::string> paths, const Reader& reader) override {
@@ -214,7 +215,7 @@ class Driver final : public SessionDriver {
       found->second->remove();  // waits for a removal that is under way
       commands_.erase(found);
     }
-    (void)open_host_areas(plan_.manifest);  // an earlier command may have put a link on the way to one
+    workspace_.areas().check_sources();
     // The first process is another user's, so that no command can end it or read its input.
     ContainerSpec spec{.part = {plan_.sandbox, "commands-" + random_hex(6)},
                        .image = plan_.image,

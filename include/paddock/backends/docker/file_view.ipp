@@ -6,6 +6,7 @@
 #include <array>
 #include <cerrno>
 #include <climits>
+#include <functional>
 #include <map>
 #include <optional>
 #include <span>
@@ -218,7 +219,8 @@ class FileView {
   }
 
   /// Safe while commands run. It goes level by level, so that the visitor can keep it out of a folder.
-  void walk(const std::string& top, const SessionDriver::Visitor& visit) {
+  void walk(const std::string& top, const SessionDriver::Visitor& visit,
+            const std::function<bool(const Status&)>& can_list) {
     if (const int error = Layout(shells_, {&top, 1}).fault(top, Layout::Kind::folder))
       throw_file_error("list", top, error);
     std::vector<std::string> level{top};
@@ -234,7 +236,7 @@ class FileView {
           for (Status& entry : take_entries(*shell, folder).value_or(std::vector<Status>())) {
             entry.path = join_path(folder, entry.path);
             const bool is_folder = entry.kind == FileKind::directory;
-            entry.unlistable = is_folder && viewed(entry.path).size() >= PATH_MAX;
+            entry.unlistable = is_folder && (viewed(entry.path).size() >= PATH_MAX || !can_list(entry));
             if (visit(entry) && is_folder && !entry.unlistable) next.push_back(std::move(entry.path));
           }
         }
@@ -244,7 +246,7 @@ class FileView {
     }
   }
 
-  /// Of entries that exist and are no links. Commands must be paused.
+  /// Of entries that exist. It may follow a link on the way, unless commands are paused.
   std::vector<Status> stat_all(std::span<const std::string> paths) {
     std::vector<Status> all;
     in_batches(paths, [&](std::span<const std::string> batch) {

@@ -82,7 +82,7 @@ class ContainerProcess final : public ProcessDriver {
   void kill() override {
     if (container_->removed()) return void(wait_for_end(container_->engine().patience()));
     const auto hold = freezer_->thawed();
-    if (signal("KILL") && wait_for_end(limits::docker_kill_time)) return;
+    if (signal("KILL") && wait_until_done(limits::docker_kill_time)) return;
     container_->remove();
     wait_for_end(container_->engine().patience());
   }
@@ -125,6 +125,12 @@ class ContainerProcess final : public ProcessDriver {
   bool wait_for_end(Duration time) {
     std::unique_lock lock(mutex_);
     return changed_.wait_for(lock, std::min(time, longest_wait), [&] { return ended_; });
+  }
+
+  /// A descendant that has shed its mark shows by keeping the output open.
+  bool wait_until_done(Duration time) {
+    std::unique_lock lock(mutex_);
+    return changed_.wait_for(lock, time, [&] { return done_.load(); });
   }
 
   void enforce(Duration time) {
@@ -190,7 +196,9 @@ class ContainerProcess final : public ProcessDriver {
       end([&](ProcessListener& listener) { listener.on_failure(std::current_exception()); });
     }
     exec_->channel.hang_up();
+    const std::lock_guard lock(mutex_);
     done_ = true;
+    changed_.notify_all();
   }
 
   void forward_input() {

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <algorithm>
 #include <chrono>
 #include <cstddef>
 #include <cstdint>
@@ -34,7 +33,7 @@ class Resources {
       const bool counts_swap = member(info, "SwapLimit") == true;
       require(member(info, "MemoryLimit") == true, Limit::memory, "have no memory controller");
       require(counts_swap || member(info, "CgroupVersion") == "1", Limit::memory, "do not count swap");
-      host_["Memory"] = std::min<std::uint64_t>(bytes, INT64_MAX);
+      host_["Memory"] = bytes;
       counts_swap ? host_["MemorySwap"] = host_["Memory"] : host_["MemorySwappiness"] = 0;
     }
     if (wanted.processes) {
@@ -52,10 +51,7 @@ class Resources {
           static_cast<std::uint64_t>(std::chrono::ceil<std::chrono::seconds>(*wanted.cpu_time).count());
       add_rlimit("cpu", seconds, seconds + 1);
     }
-    if (wanted.file_bytes) {
-      const auto bytes = std::min<std::uint64_t>(*wanted.file_bytes, INT64_MAX);
-      add_rlimit("fsize", bytes, bytes);
-    }
+    if (wanted.file_bytes) add_rlimit("fsize", *wanted.file_bytes, *wanted.file_bytes);
   }
 
   /// Members of the API's HostConfig.

@@ -5,7 +5,9 @@
 #include <sys/statfs.h>
 
 #include <algorithm>
+#include <array>
 #include <cerrno>
+#include <map>
 #include <memory>
 #include <mutex>
 #include <optional>
@@ -17,6 +19,7 @@
 
 #include <paddock/backends/docker/areas.ipp>
 #include <paddock/backends/docker/file_changes.ipp>
+#include <paddock/backends/docker/host_rights.ipp>
 #include <paddock/backends/docker/inventory.ipp>
 #include <paddock/backends/docker/resources.ipp>
 
@@ -81,12 +84,16 @@ class Workspace {
       }
     }
     const std::lock_guard lock(changing_);
+    check_rights(entries);
+    areas_.check_sources();
     Upload(files_, entries, owner_, bound_files_).run();
   }
 
   bool remove(const std::string& path, bool recursive) {
     check_removable("remove", path);
     const std::lock_guard lock(changing_);
+    rights().check("remove", {&path, 1}, Use::unlink);
+    if (recursive) rights().check_emptying(path);
     return remove_entry(files_, path, recursive);
   }
 
@@ -95,17 +102,39 @@ class Workspace {
     check_removable("move onto", to);
     if (&areas_.holding(from) != &areas_.holding(to)) throw_file_error("move", from, EXDEV);
     const std::lock_guard lock(changing_);
+    rights().check("move", std::array{from, to}, Use::unlink);
+    areas_.check_sources();
     rename_entry(files_, from, to, owner_);
   }
 
   /// A reader may itself change files.
   void read(std::span<const std::string> paths, const SessionDriver::Reader& reader) {
-    for (const auto& path : paths) (void)areas_.holding(path);
     const std::lock_guard lock(changing_);
+    rights().check("read", paths, Use::read);
     files_.read(paths, reader);
   }
 
+  /// Safe while commands run.
+  void walk(const std::string& folder, const SessionDriver::Visitor& visit) {
+    rights().check("list", {&folder, 1}, Use::list);
+    files_.walk(folder, visit, [&](const Status& inner) { return rights().can_list(inner); });
+  }
+
  private:
+  using Use = HostRights::Use;
+
+  [[nodiscard]] HostRights rights() { return {files_, areas_, owner_}; }
+
+  void check_rights(std::span<const NewEntry> entries) {
+    std::map<Use, std::vector<std::string>> paths;
+    for (const NewEntry& entry : entries) {
+      paths[entry.mode || entry.mtime_ns ? Use::write : Use::make].push_back(entry.path);
+      if (entry.kind != NewEntry::Kind::hard_link) continue;
+      for (const Use use : {Use::read, Use::write}) paths[use].push_back(entry.target);
+    }
+    for (const auto& [use, some] : paths) rights().check("write", some, use);
+  }
+
   static ContainerSpec spec(const Blueprint& plan, const Areas& areas) {
     return {.part = {plan.sandbox, files_role},
             .image = plan.image,
