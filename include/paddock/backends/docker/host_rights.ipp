@@ -80,7 +80,7 @@ class HostRights {
     if (use != Use::unlink && entry != nullptr && !allows(*entry, S_IWOTH)) return false;
     if (parent == nullptr || parent->user == owner_.user) return true;
     const bool is_anothers = entry != nullptr && entry->user != owner_.user;
-    return allows(*parent, S_IWOTH) && !(is_anothers && (parent->mode & S_ISVTX) != 0);
+    return allows(*parent, S_IWOTH) && (!is_anothers || (parent->mode & S_ISVTX) == 0);
   }
 
   /// From the top of its area to `path` itself.
