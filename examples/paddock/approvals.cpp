@@ -25,6 +25,8 @@ std::size_t show_request(Console& console, Writer write, const pd::PendingApprov
   for (const auto line : lines) {
     (console.*write)("  | " + std::string(line), view.is_patch ? patch_style(line) : Style::plain);
   }
+  if (!call.hosts.empty())
+    (console.*write)("An address such as 127.0.0.1 means this machine or its network, not the sandbox.", Style::yellow);
   return lines.size();
 }
 
@@ -73,7 +75,7 @@ bool ask_about_next(Console& console, pd::RunState& run, const std::stop_token& 
     if (is("later")) break;
     console.note(std::string(is_call ? "y runs it" : "y allows it") +
                  ". n refuses, and tells the model any words that follow. a allows every " +
-                 (is_call ? call.tool : "host") + " of this run. l pauses the run.");
+                 (is_call ? call.tool : "host name") + " of this run. l pauses the run.");
   }
   return false;
 }

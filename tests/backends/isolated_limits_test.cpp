@@ -81,7 +81,11 @@ TEST_CASE("A memory hog and a burst of processes hit their limits, and the run g
 TEST_CASE("Limits cover all users together, and files in memory") {
   need_cgroups();
   const auto session = pd::open_sandbox(pd::Isolated({.limits = small}), pd::Manifest{pd::user("other")});
-  CHECK(harness::fails(session, "head -c 64M /dev/zero > /tmp/big"));
+  for (const auto& view : {session, session.as("other")}) {
+    for (const std::string folder : {"/tmp", "/dev/shm"}) {
+      CHECK_THAT(view.exec("head -c 64M /dev/zero > " + folder + "/big").err.text(), contains("No space left"));
+    }
+  }
   CHECK(run(session, "rm /tmp/big; ls /proc/self/fd") == "0\n1\n2\n3\n");
   CHECK(session.exec(burst).limit == Limit::processes);
   CHECK(session.as("other").exec("true & wait").limit == Limit::processes);

@@ -208,26 +208,48 @@ TEST_CASE_METHOD(Sites, "Saved state adds single hosts, and only where the backe
   CHECK(second.server.connections() == 0);
 }
 
-TEST_CASE_METHOD(Sites, "Allowing every host approves no command, and covers an agent that is a tool") {
-  const auto inner = pd::sandbox_agent<"inner">(
-      {},
-      pd::Shell{.exec_command = {.needs_approval = [](const pd::Shell::Exec& args) { return args.cmd == "true"; }}});
-  const auto outer = pd::sandbox_agent<"outer">({}, pd::as_tool<"helper">(inner, "Helps."));
+TEST_CASE_METHOD(Sites, "Allowing every host covers names but no address, also in an agent that is a tool") {
+  const auto outer = pd::sandbox_agent<"outer">({}, pd::as_tool<"helper">(pd::sandbox_agent<"inner">(), "Helps."));
   const pd::ScriptedModel model{script::call("helper", R"({"input":"go"})"),
                                 shell(first.fetch),
+                                shell("curl http://a.invalid"),
                                 shell(second.fetch),
-                                shell("true"),
                                 script::say("helped"),
-                                shell(first.fetch + "; " + second.fetch),
+                                shell(first.fetch),
                                 script::say("done")};
   const pd::Runner runner{model, pd::Isolated({.network = pd::Network::ask()})};
   pd::RunState state = runner.run(outer, "go");
   state.approve(state.pending().at(0).id, {.always = true});
   state = pd::RunState::from_json(runner.resume(outer, std::exchange(state, {})).to_json());
-  REQUIRE(state.pending().at(0).hosts.empty());
-  state.approve(state.pending()[0].id);
+  REQUIRE(state.pending().at(0).hosts == std::vector{second.address});
+  state.reject(state.pending()[0].id);
   CHECK(runner.resume(outer, state).final_output == "done");
-  CHECK(model.requests().back().tool_results().back().ends_with("onetwo"));
+  CHECK(model.requests().back().tool_results().back().ends_with("one"));
+  CHECK(second.server.connections() == 0);
+}
+
+TEST_CASE_METHOD(Sites, "A guardrail that withholds a call's output withholds its refused hosts too") {
+  const pd::ToolGuardrail guardrail{.name = "tokens", .after = [](auto&, const auto& output) {
+                                      return std::string_view(output).find("token") == std::string_view::npos
+                                                 ? pd::Verdict::allow()
+                                                 : pd::Verdict::reject("Withheld.");
+                                    }};
+  const pd::ScriptedModel model{shell("curl -fs http://token.invalid"), script::say("done")};
+  const pd::Runner runner{model, pd::Isolated({.network = pd::Network::ask()})};
+  CHECK(runner.run(pd::sandbox_agent<"a">({}, guardrail), "go").final_output == "done");
+  CHECK(model.requests().back().tool_results().at(0) == "Withheld.");
+}
+
+TEST_CASE("An open sandbox is not handed to a backend with another network or other limits") {
+  const pd::Isolated online({.network = pd::Network::full()});
+  const auto session = pd::open_sandbox(online);
+  const auto state = session.persist();
+  CHECK(pd::Session::attach(online, state) == session);
+  CHECK_ERROR(pd::Session::attach(pd::Isolated(), state), pd::SandboxBusyError, "another network policy");
+  CHECK_THROWS_AS(
+      pd::Session::attach(pd::Isolated({.network = pd::Network::full(), .limits = {.file_bytes = 1}}), state),
+      pd::SandboxBusyError);
+  session.discard();
 }
 
 }  // namespace isolated_network_test

@@ -32,7 +32,8 @@ void check_office(const pd::Session& agent) {
   CHECK_ERROR(reviewer.read("key"), pd::PathError, "cannot be opened by the user reviewer");
 
   CHECK(run(agent, "cat key ./-out/review/notes; touch new") == "secretok\n");
-  for (const char* attempt : {"rm ./-out/review/notes", "mv ./-out gone"}) CHECK(fails(agent, attempt));
+  for (const char* attempt : {"rm ./-out/review/notes", "mv ./-out gone", "rm key"}) CHECK(fails(agent, attempt));
+  CHECK_ERROR(agent.remove("key"), pd::PathError, "another user's rights");
   CHECK_ERROR(agent.rename("-out", "gone"), pd::PathError, "has permissions of its own");
 }
 
@@ -70,6 +71,18 @@ TEST_CASE("A link or a replaced file gives a user no more rights", "[any-user]")
   agent.as("reviewer").copy_out(".", copy.path());
   CHECK(std::filesystem::exists(copy / "src/main.py"));
   CHECK(!std::filesystem::exists(copy / "key"));
+}
+
+TEST_CASE("Nobody moves a folder on which another user's rights depend", "[any-user]") {
+  const auto agent =
+      pd::open_sandbox(pd::Isolated(), pd::Manifest{pd::user("reviewer"), pd::dir("keys", {.permissions = 0700}),
+                                                    pd::dir("drafts", {.permissions = 0777})});
+  for (const std::string folder : {"keys", "drafts"}) {
+    CHECK(fails(agent, "mv " + folder + " moved"));
+    CHECK(fails(agent, "rmdir " + folder));
+    CHECK_THROWS_AS(agent.rename(folder, "moved"), pd::PathError);
+    run(agent, "touch " + folder + "/new");
+  }
 }
 
 TEST_CASE("Users have their own home, /tmp and processes", "[any-user]") {

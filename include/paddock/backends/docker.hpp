@@ -44,6 +44,9 @@ class Docker {
   /// The engine's address, in the form of `DockerOptions::host`.
   [[nodiscard]] PADDOCK_INLINE const std::string& host() const;
 
+  [[nodiscard]] PADDOCK_INLINE const Network& network() const;
+  [[nodiscard]] PADDOCK_INLINE const ResourceLimits& resource_limits() const;
+
  private:
   class Client;
   std::shared_ptr<Client> client_;

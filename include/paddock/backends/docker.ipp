@@ -56,6 +56,8 @@ class Docker::Client {
     return detail::docker::sweep(*engine_);
   }
 
+  [[nodiscard]] const DockerOptions& options() const { return options_; }
+
  private:
   using Clock = std::chrono::steady_clock;
 
@@ -130,5 +132,7 @@ PADDOCK_INLINE std::unique_ptr<SessionDriver> Docker::attach(std::string_view id
 PADDOCK_INLINE std::size_t Docker::sweep() const { return client_->sweep(); }
 
 PADDOCK_INLINE const std::string& Docker::host() const { return client_->host(); }
+PADDOCK_INLINE const Network& Docker::network() const { return client_->options().network; }
+PADDOCK_INLINE const ResourceLimits& Docker::resource_limits() const { return client_->options().limits; }
 
 }  // namespace paddock

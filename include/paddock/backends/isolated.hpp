@@ -45,6 +45,9 @@ class Isolated {
   [[nodiscard]] PADDOCK_INLINE std::unique_ptr<SessionDriver> attach(std::string_view id, const ManifestSpec& manifest,
                                                                      const std::stop_token& stop = {}) const;
 
+  [[nodiscard]] const Network& network() const { return options_.network; }
+  [[nodiscard]] const ResourceLimits& resource_limits() const { return options_.limits; }
+
   /// Deletes the sandboxes of dead processes, except persisted ones, and says how many. `create` does so now and then.
   std::size_t sweep() const { return folders_.sweep(); }
 

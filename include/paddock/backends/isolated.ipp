@@ -169,8 +169,9 @@ class IsolatedDriver final : public LocalDriver {
     auto sandbox = std::make_unique<Bubblewrap>(program_, host_user_, has_host_network());
     ViewOptions view{.host_user = host_user_, .groups = rules_.groups, .host_network = has_host_network()};
     if (!user.empty()) view.user = user;
-    // A full /tmp must leave a command the memory to empty it.
-    view.tmp_bytes = std::min(view.tmp_bytes, identity().limits.memory_bytes.value_or(UINT64_MAX) / 2);
+    // When every user's /tmp and /dev/shm are full, a command must still have the memory to empty them.
+    view.tmp_bytes =
+        std::min(view.tmp_bytes, identity().limits.memory_bytes.value_or(UINT64_MAX) / (4 * residents_.size()));
     try {
       furnish(*sandbox, *all, folder(), view);
       network_.connect(user, *sandbox);
@@ -220,6 +221,17 @@ class IsolatedDriver final : public LocalDriver {
     return writable;
   }
 
+  /// Moving or removing a path would move or drop the mounts that other users have on it.
+  void pin_rights(std::vector<std::string>& pinned) {
+    for (const auto& resident : residents_) {
+      for (const auto& change : resident.second.rights.changes()) {
+        ignoring_errors([&] {
+          if (LocalDriver::stat(change.first)) pinned.push_back(change.first);
+        });
+      }
+    }
+  }
+
   /// Before each command, since a file that is replaced from outside loses its mount.
   void apply_policy(const Resident& resident) {
     run_apart([&] {
@@ -233,6 +245,7 @@ class IsolatedDriver final : public LocalDriver {
         if (!area.path.starts_with('/') && !targets.can_write(area.path))
           protection.targets.read_only.push_back(area.path);
       }
+      pin_rights(protection.links);
       const auto writable = add_rights(resident.rights, protection.targets);
       const Guards guards = plan_guards(
           protection, [&](const std::string& path) { return LocalDriver::stat(path); },
@@ -248,7 +261,7 @@ class IsolatedDriver final : public LocalDriver {
     const Resident& resident = found->second;
     if (resident.namespaces && !resident.namespaces->alive()) stop_locked();
     if (!resident.namespaces) start(command.user);
-    if (!rules_.policy.empty() || !resident.rights.changes().empty()) apply_policy(resident);
+    if (!rules_.policy.empty() || residents_.size() > 1) apply_policy(resident);
     const std::string_view name = command.user.empty() ? default_user : command.user;
     command.env.emplace("HOME", isolated_home(name));
     command.env.emplace("USER", name);

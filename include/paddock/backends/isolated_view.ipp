@@ -168,9 +168,12 @@ class Furnisher {
 
   /// Before any grant can cover one of them.
   void restrict_mounts() const {
+    // An entry takes about 1 KiB of the kernel's memory, which the size does not count.
+    const auto entries =
+        std::clamp<std::uint64_t>(options_.tmp_bytes / (2 * limits::kib), 64, limits::isolated_tmp_entries);
     constexpr unsigned long remount = MS_REMOUNT | MS_NOSUID | MS_NODEV;
-    const std::string size = concat(
-        {"size=", std::to_string(options_.tmp_bytes), ",nr_inodes=", std::to_string(limits::isolated_tmp_entries)});
+    const std::string size =
+        concat({"size=", std::to_string(options_.tmp_bytes), ",nr_inodes=", std::to_string(entries)});
     for (const char* in_memory : {"/tmp", "/dev"}) {
       os_check(::mount(nullptr, in_memory, nullptr, remount, size.c_str()), "cannot limit a folder in memory");
     }

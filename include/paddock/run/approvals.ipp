@@ -2,6 +2,7 @@
 
 #include <paddock/run/approvals.hpp>
 
+#include <algorithm>
 #include <utility>
 
 #include <paddock/agent/tool.hpp>
@@ -31,6 +32,14 @@ inline void edit_arguments(RunData& run, Call& call, const std::string& argument
   json[custom ? "input" : "arguments"] = key ? dump_json({{*key, arguments}}) : arguments;
   item = Item::from_json(std::move(json)).with_extra(item.extra());
   call.progress.edited = true;
+}
+
+PADDOCK_INLINE bool settles(const StandingDecision& decision, const RunData& run, const Call& call) {
+  const auto is_address = [](const std::string& host) {
+    return host.starts_with('[') || host.find_first_not_of("0123456789.:") == std::string::npos;
+  };
+  if (decision.approved && call.progress.hosts && std::ranges::any_of(*call.progress.hosts, is_address)) return false;
+  return decision.covers(run.at.agent, run.call(call), call.progress);
 }
 
 /// The call is not made again, since it may have done much besides.

@@ -46,7 +46,8 @@ class Driver final : public RunServices {
     Driver& driver;
     Call& entry;
     std::uint64_t span;
-    bool alone;  ///< Whether no other call runs beside it.
+    bool alone;                          ///< Whether no other call runs beside it.
+    std::vector<std::string> refused{};  ///< The hosts to ask an approver about.
   };
 
   /// Unwinds a call that is to be made again: its nested run has paused, or `failure` ends the run.

@@ -35,6 +35,7 @@ PADDOCK_INLINE void Driver::answer(Call& call, ToolOutput output, std::vector<st
     ended.swap(call.nested);
     if (!hosts_to_ask.empty()) {
       call.progress.hosts = std::move(hosts_to_ask);
+      call.progress.source.reset();  // the question is no longer about the tool
       call.progress.stage = Stage::awaiting_approval;
     }
   }
@@ -79,9 +80,8 @@ PADDOCK_INLINE void Driver::screen(Call& call, RunContext& context) {
 
 PADDOCK_INLINE void Driver::apply_standing_decision(Call& call) {
   if (call.progress.stage != Stage::awaiting_approval) return;
-  const ToolCall& made = run_.call(call);
   for (const auto& standing : root().run_.at.standing) {
-    if (standing.covers(run_.at.agent, made, call.progress)) return add_to_audit(decide(run_, call, standing).what);
+    if (settles(standing, run_, call)) return add_to_audit(decide(run_, call, standing).what);
   }
 }
 
@@ -154,10 +154,9 @@ PADDOCK_INLINE void Driver::run_call(Call& call, bool alone, const std::stop_tok
     } catch (...) {
       if (!fatal) fatal = std::current_exception();
     }
-    auto hosts = active_->spec().sandboxed ? report_refusals(span.id, output) : std::vector<std::string>();
     if (output.failed) span.error = output.text;
     const bool hooked = setup_.options.hooks.on_tool_end || active_->spec().options.hooks.on_tool_end;
-    answer(call, hooked ? output : std::exchange(output, {}), std::move(hosts));
+    answer(call, hooked ? output : std::exchange(output, {}), std::move(context.refused));
     if (recorder_->keeps_content()) data.result = call.result;
     if (fatal) std::rethrow_exception(fatal);
     call_hooks(&Hooks::on_tool_end, context, output);
@@ -191,6 +190,8 @@ PADDOCK_INLINE ToolOutput Driver::run_guarded(const ToolSpec& tool, CallContext&
   if (setup_.options.on_event) emit(ToolStarted{context.call()});
 
   ToolOutput output = invoke(tool, context, fatal);
+  // A command chooses the names that it is refused, so guardrails must see them as they see its output.
+  if (active_->spec().sandboxed) context.refused = report_refusals(context.span, output);
   std::optional<ToolOutput> objection;
   try {
     objection = first_objection([&](const ToolGuardrail& guardrail) {
@@ -203,6 +204,7 @@ PADDOCK_INLINE ToolOutput Driver::run_guarded(const ToolSpec& tool, CallContext&
     objection = failed_output({"The call ran, but a guardrail withheld its output."});
   }
   if (!objection) return output;
+  context.refused.clear();
   objection->exit_code = output.exit_code;
   return *objection;
 }

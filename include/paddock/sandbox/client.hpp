@@ -56,12 +56,17 @@ class AnySandboxClient {
     return client_->attach(id, manifest, stop);
   }
 
+  /// Whether a sandbox has the network policy and the limits that this backend would give it, as far as the backend
+  /// tells them through `network()` and `resource_limits()`.
+  [[nodiscard]] bool would_give(const SessionDriver::Identity& sandbox) const { return client_->would_give(sandbox); }
+
   /// Calls the backend's own `sweep`, if it has one, which deletes what dead processes left and says how many.
   std::size_t sweep() const { return client_->sweep(); }
 
  private:
   struct Interface {
     virtual ~Interface() = default;
+    [[nodiscard]] virtual bool would_give(const SessionDriver::Identity&) const = 0;
     [[nodiscard]] virtual std::size_t sweep() const = 0;
     [[nodiscard]] virtual std::unique_ptr<SessionDriver> create(const ManifestSpec&, const std::stop_token&) const = 0;
     [[nodiscard]] virtual std::unique_ptr<SessionDriver> attach(std::string_view, const ManifestSpec&,
@@ -89,6 +94,14 @@ class AnySandboxClient {
     [[nodiscard]] std::size_t sweep() const override {
       if constexpr (requires { client.sweep(); }) return client.sweep();
       return 0;
+    }
+
+    [[nodiscard]] bool would_give([[maybe_unused]] const SessionDriver::Identity& sandbox) const override {
+      bool same = true;
+      if constexpr (requires { client.network() == sandbox.egress; }) same = client.network() == sandbox.egress;
+      if constexpr (requires { client.resource_limits() == sandbox.limits; })
+        same = same && client.resource_limits() == sandbox.limits;
+      return same;
     }
 
     Client client;

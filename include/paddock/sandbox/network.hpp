@@ -75,7 +75,7 @@ struct Refusal {
   HostPort target{};
   Reason reason = Reason::not_listed;
 
-  /// One sentence that names the host and the reason.
+  /// Names the host and the reason.
   [[nodiscard]] PADDOCK_INLINE std::string message() const;
 
   bool operator==(const Refusal&) const = default;

@@ -117,9 +117,15 @@ PADDOCK_INLINE Network Network::full() {
 }
 
 PADDOCK_INLINE std::string Refusal::message() const {
+  const bool own = reason == Reason::not_listed &&
+                   (target.host == "127.0.0.1" || target.host == "::1" || target.host == "localhost");
   return detail::concat({"The sandbox's network policy refused ", target.text(), ": ",
-                         reason == Reason::not_listed ? "it is not on the allowlist."
-                                                      : "it leads to a private address that is not on the allowlist."});
+                         reason == Reason::not_listed
+                             ? "it is not on the allowlist."
+                             : "it leads to a private address, which the allowlist must list too.",
+                         own ? " Nothing listens on that port in the sandbox, so it was taken for the host machine's. "
+                               "If it is your own server, wait for it to start."
+                             : ""});
 }
 
 PADDOCK_INLINE std::string PortAddress::url() const {

@@ -39,8 +39,8 @@ class Session {
                                        const std::stop_token& stop = {});
 
   /// Opens a persisted sandbox, which stays persisted. Mounts, grants, environment and policy come from `manifest`
-  /// alone. If this process has it open with the same mounts, grants, policy, users and ports, gives that session.
-  /// Throws SandboxGoneError, also if `state` is another backend's, or SandboxBusyError.
+  /// alone. If this process has it open with the same mounts, grants, policy, users, ports, network and limits, gives
+  /// that session. Throws SandboxGoneError, also if `state` is another backend's, or SandboxBusyError.
   static PADDOCK_INLINE Session attach(const AnySandboxClient& client, const SessionState& state,
                                        const ManifestSpec& manifest = {}, const std::stop_token& stop = {});
 

@@ -180,6 +180,10 @@ PADDOCK_INLINE Session Session::attach(const AnySandboxClient& client, const Ses
   }
   ManifestSpec checked = detail::checked_for_backend(manifest, client);
   if (auto open = detail::OpenSessions::find(state); open && !open->closed) {
+    if (!client.would_give(open->driver->identity())) {
+      throw SandboxBusyError("the sandbox " + state.id +
+                             " is open with another network policy or other limits; close it first");
+    }
     if (detail::manifest_reach(open->manifest) == detail::manifest_reach(checked)) return Session(std::move(open));
     throw SandboxBusyError("the sandbox " + state.id +
                            " is open with other mounts, grants or policy, or other users or ports; close it first");
@@ -249,7 +253,15 @@ PADDOCK_INLINE Session Session::in(std::string_view folder) const {
 
 PADDOCK_INLINE std::string Session::resolve(std::string_view path, Access access, Symlinks last) const {
   (void)driver();
-  return core_->paths.resolve(cwd_, path, access, last, core_->rights.at(user_));
+  std::string resolved = core_->paths.resolve(cwd_, path, access, last, core_->rights.at(user_));
+  if (access != Access::remove || resolved.starts_with('/')) return resolved;
+  for (const auto& [name, rights] : core_->rights) {
+    for (const auto& change : rights.changes()) {
+      if (is_within(change.first, resolved))
+        detail::refuse_path(path, "cannot be removed: another user's rights depend on it");
+    }
+  }
+  return resolved;
 }
 
 PADDOCK_INLINE Process Session::spawn(Command command) const {

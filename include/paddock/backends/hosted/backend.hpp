@@ -34,6 +34,8 @@ class Backend {
   /// Deletes what dead processes left on this machine. Their sandboxes expire by themselves.
   std::size_t sweep() const { return folders_.sweep(); }  // NOLINT(*-use-nodiscard)
 
+  [[nodiscard]] const Network& network() const { return network_; }
+
  protected:
   /// `name` must be a literal. Throws UserError for a bad option.
   PADDOCK_INLINE Backend(std::string_view name, HostedOptions options, Network network, Maker make);
