@@ -1,7 +1,6 @@
 // Whole fleets: a real engine, a real S3 server, and worker processes that share no folder.
 
 #include <future>
-#include <random>
 
 #include <paddock/paddock.hpp>
 
@@ -100,11 +99,12 @@ void survive_killings(const std::string& engine, int runs, pd::Duration between_
     ++killed;
   }
 
+  const std::string expected = files_of(calm);
   std::size_t restored = 0;
   for (const pd::RunState& run : ended.get()) {
     INFO(run.id() << ": " << run.error());
     REQUIRE(run.output_text() == "Done");
-    CHECK(files_of(run) == files_of(calm));
+    CHECK(files_of(run) == expected);
     CHECK(run.usage().requests == 4);
     restored += count_of(pd::encode(run.audit()), R"("restored_from":")") -
                 count_of(pd::encode(run.audit()), R"("restored_from":"")");
@@ -128,7 +128,7 @@ ENGINE_TEST_CASE(long_steps, "a step outlasts the inactivity time-out, and endin
   fleet.client.start("slow", "coder", shell("sleep 7; echo slept >> log"));
 
   const auto ends = [&](const std::string& id, const std::function<void()>& end,
-                        pd::durable::StartOptions options = {}) {
+                        const pd::durable::StartOptions& options = {}) {
     const Sleeper sleeper;
     fleet.client.start(id, "coder", shell("echo one >> log") + shell(sleeper.command()), options);
     if (!options.deadline) sleeper.await(true);

@@ -115,7 +115,7 @@ TEST_CASE("a step costs the same at any turn, and a new worker reads few entries
   const auto early = cost_of(32, worker);
   cost_of(256, worker);
   const auto late = cost_of(32, worker);
-  CHECK(late.first <= 3 * 32);
+  CHECK(late.first / 32 < 3);
   CHECK(late.second < early.second * 11 / 10);
   CHECK(bench.cursor().to_json().size() < 300);
   CHECK(cost_of(1, bench.add_worker(obedient, adder(), {.max_turns = 1000})).first < 16);

@@ -18,7 +18,7 @@ inline bool is_record_name(std::string_view name) {
   return name.size() == record_name_digits && name.find_first_not_of("0123456789abcdef") == std::string_view::npos;
 }
 
-inline const std::string& checked_run_id(const std::string& id) {
+inline std::string checked_run_id(std::string id) {
   if (!is_tool_name(id)) throw UserError("a run's id must be 1 to 64 letters, digits, '_' or '-'");
   return id;
 }

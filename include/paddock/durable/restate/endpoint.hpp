@@ -158,7 +158,8 @@ class Endpoint {
     constexpr Duration tick{100};
     for (Duration silent{0}; sleep_for(tick, over);) {
       if (!sink.is_writable()) abandoned.request_stop();
-      if ((silent += tick) < options_.inactivity_timeout / 5) continue;
+      silent += tick;
+      if (silent < options_.inactivity_timeout / 5) continue;
       invocation.beat();
       silent = {};
     }
