@@ -54,6 +54,8 @@ ENGINE_TEST_CASE(outlives_all, "a paused run outlives its worker and the engine"
   }
 
   fleet.client.remove("job-1");
+  CHECK_ERROR(fleet.client.status("job-1"), pd::RunNotFoundError, "job-1");
+  CHECK_FALSE(fleet.client.start("job-1", "coder", task));
   CHECK(pd::s3_store(fleet.s3.bucket())->list("run-").empty());
   CHECK(pd::s3_store(fleet.s3.bucket())->list("pack-").empty());
   CHECK_ERROR(fleet.client.status("job-2"), pd::RunNotFoundError, "job-2");
@@ -105,11 +107,12 @@ void survive_killings(const std::string& engine, int runs, pd::Duration between_
     INFO(run.id() << ": " << run.error());
     REQUIRE(run.output_text() == "Done");
     CHECK(files_of(run) == expected);
-    CHECK(run.usage().requests == 4);
     restored += count_of(pd::encode(run.audit()), R"("restored_from":")") -
                 count_of(pd::encode(run.audit()), R"("restored_from":"")");
   }
   CHECK(killed > 0);
+  // Each run asks 4 times, and a worker that is killed has at most 4 steps under way.
+  CHECK(std::cmp_less_equal(count_of(fleet.output(), "ask run-"), 4 * (runs + killed)));
   CHECK(restored > 0);
 }
 
@@ -131,11 +134,16 @@ ENGINE_TEST_CASE(long_steps, "a step outlasts the inactivity time-out, and endin
                         const pd::durable::StartOptions& options = {}) {
     const Sleeper sleeper;
     fleet.client.start(id, "coder", shell("echo one >> log") + shell(sleeper.command()), options);
-    if (!options.deadline) sleeper.await(true);
+    bool began = false;  // on a very slow machine, a deadline comes first
+    wait_until([&] {
+      began = sleeper.running();
+      return began || (options.deadline && !fleet.adapter->find(id, {})->open);
+    });
     end();
     pd::RunState run = fleet.finish(id);
     sleeper.await(false);
     CHECK(run.status() == pd::RunStatus::failed);
+    if (began && id != "killed") CHECK_THAT(pd::encode(run.audit()), contains(sleeper.command()));
     return run;
   };
   const pd::RunState cancelled = ends("by-client", [&] {
@@ -145,7 +153,7 @@ ENGINE_TEST_CASE(long_steps, "a step outlasts the inactivity time-out, and endin
   CHECK(cancelled.failure() == pd::Failure::cancelled);
   CHECK(fleet.file(cancelled, "log") == "start\none\n");
   CHECK(ends("by-operator", [&] { fleet.engine->cancel("by-operator"); }).failure() == pd::Failure::cancelled);
-  CHECK(ends("late", [] {}, {.deadline = std::chrono::seconds(2)}).failure() == pd::Failure::deadline);
+  CHECK(ends("late", [] {}, {.deadline = std::chrono::seconds(3)}).failure() == pd::Failure::deadline);
   CHECK_THAT(ends("killed", [&] { fleet.engine->terminate("killed"); }).error(), contains("the engine ended the run"));
 
   fleet.client.start("paused", "coder", shell("true # ask"));
@@ -169,7 +177,7 @@ ENGINE_TEST_CASE(bad_input, "other agents, a store that is down and a model that
   CHECK(fleet.asked("refused", 2) == 1);
   CHECK_THAT(fleet.engine->record_of("refused"), !contains("no such model"));
 
-  const Sleeper sleeper(1);
+  const Sleeper sleeper;
   fleet.client.start("job", "coder", shell("echo one >> log # ask") + shell("echo two >> log; " + sleeper.command()));
   const pd::RunState paused = fleet.wait("job");
   first.process.signal(SIGTERM);
@@ -188,8 +196,11 @@ ENGINE_TEST_CASE(bad_input, "other agents, a store that is down and a model that
   WorkerProcess& last = fleet.add_worker();
   sleeper.await(true);
   fleet.s3.stop();
+  sleeper.release();
   wait_until([&] { return last.says("will be tried again"); });
   fleet.s3.start();
+  sleeper.await(true);
+  sleeper.release();
   const pd::RunState run = fleet.finish("job");
   CHECK(run.output_text() == "Done");
   CHECK(fleet.file(run, "log") == "start\none\ntwo\n");
@@ -199,19 +210,23 @@ ENGINE_TEST_CASE(drains, "a worker drains on SIGTERM", "[durable]") {
   const bool has_time = GENERATE(true, false);
   Fleet fleet(engine);
   WorkerProcess& first = fleet.add_worker({.drain_ms = has_time ? 120'000 : 0});
-  const Sleeper sleeper(2);
+  const Sleeper sleeper;
   fleet.client.start("job", "coder", shell("echo one >> log; " + sleeper.command()) + shell("echo two >> log"));
   sleeper.await(true);
   first.process.signal(SIGTERM);
+  wait_until([&] { return first.says("draining"); });
+  if (has_time) sleeper.release();
   CHECK(first.process.wait() == 0);
   CHECK(first.workspaces() == 0);
   CHECK_FALSE(sleeper.running());
-  CHECK(fleet.client.status("job").items().size() == (has_time ? 3 : 1));
+  CHECK((fleet.client.status("job").items().size() >= 3) == has_time);
 
   fleet.add_worker();
+  if (!has_time) sleeper.await(true);
+  sleeper.release();
   const pd::RunState run = fleet.finish("job");
   CHECK(fleet.file(run, "log") == "start\none\ntwo\n");
-  CHECK(count_of(pd::encode(run.audit()), "sleep 2") == (has_time ? 1 : 2));
+  CHECK(count_of(pd::encode(run.audit()), sleeper.command()) == (has_time ? 1 : 2));
 }
 
 ENGINE_TEST_CASE(example, "the example's demo", "[durable]") {

@@ -124,26 +124,35 @@ struct Fleet {
 
 /// A `sleep` that can be told from all others on the machine.
 struct Sleeper {
-  explicit Sleeper(int seconds = 3600) : time(std::to_string(seconds) + ".0") {
+  Sleeper() {
     for (const char digit : pd::detail::random_hex(12)) time += static_cast<char>('0' + digit % 10);
   }
 
   [[nodiscard]] std::string command() const { return "sleep " + time; }
 
-  [[nodiscard]] bool running() const {
+  /// Its process, or 0.
+  [[nodiscard]] int pid() const {
     const std::string wanted = pd::detail::concat({std::string_view("sleep\0", 6), time});
-    return std::ranges::any_of(std::filesystem::directory_iterator("/proc"), [&](const auto& process) {
+    for (const auto& process : std::filesystem::directory_iterator("/proc")) {
       std::string arguments;
       std::getline(std::ifstream(process.path() / "cmdline"), arguments);
-      return arguments.starts_with(wanted);
-    });
+      if (arguments.starts_with(wanted)) return std::stoi(process.path().filename());
+    }
+    return 0;
+  }
+
+  [[nodiscard]] bool running() const { return pid() != 0; }
+
+  /// Lets its command go on, if it is running.
+  void release() const {
+    if (const int found = pid(); found != 0) ::kill(found, SIGKILL);
   }
 
   void await(bool alive) const {
     wait_until([&] { return running() == alive; });
   }
 
-  std::string time;
+  std::string time = "3600.0";
 };
 
 }  // namespace durable_test

@@ -60,6 +60,14 @@ TEST_CASE("restate: a worker takes only what the server has signed", "[durable]"
   CHECK(fleet::request("POST", fleet::local_url(port) + "/invoke/paddock/run", large).status != 415);
 }
 
+TEST_CASE("restate: a proxy's 404 does not mean that a run is gone", "[durable]") {
+  const support::LoopbackServer proxy([](support::Peer& peer) {
+    if (peer.read_request()) peer.respond(404, R"({"message":"no route"})");
+  });
+  CHECK_ERROR(pd::durable::Restate({.ingress = proxy.url()}).find("run", {}), pd::durable::EngineUnavailableError,
+              "404");
+}
+
 TEST_CASE("restate: options that cannot work are refused", "[durable]") {
   using pd::durable::Restate;
   CHECK_ERROR(Restate({.service = "a/b"}), pd::UserError, "service's name");

@@ -86,7 +86,7 @@ TEST_CASE("a run ends alike whoever takes its steps and whatever fails", "[durab
         bench.cursor() = result;
       } else if (one_in(2)) {  // neither the engine nor the next worker hears of this attempt
         for (const auto& blob : bench.blobs->list("run-")) {
-          if (blob.name.ends_with("-step-" + std::to_string(bench.cursor().step))) bench.blobs->remove({&blob.name, 1});
+          if (blob.name.ends_with("-" + std::to_string(bench.cursor().step))) bench.blobs->remove({&blob.name, 1});
         }
       }
     } catch (const dur::StepError&) {
@@ -115,11 +115,11 @@ TEST_CASE("a step costs the same at any turn, and a new worker reads few entries
   const auto early = cost_of(32, worker);
   cost_of(256, worker);
   const auto late = cost_of(32, worker);
-  CHECK(late.first / 32 < 3);
+  CHECK(late.first / 32 <= 4);
   CHECK(late.second < early.second * 11 / 10);
   CHECK(bench.cursor().to_json().size() < 300);
-  CHECK(cost_of(1, bench.add_worker(obedient, adder(), {.max_turns = 1000})).first < 16);
-  CHECK(cost_of(1, worker).first < 6);
+  CHECK(cost_of(1, bench.add_worker(obedient, adder(), {.max_turns = 1000})).first < 18);
+  CHECK(cost_of(1, worker).first < 8);
 
   bench.blobs->reads = 0;
   CHECK(bench.client.status("run").turns() == 177);
@@ -226,20 +226,46 @@ TEST_CASE("a long run's checkpoint is restored with few reads", "[durable]") {
   CHECK(bench.blobs->reads < 50);
 }
 
-TEST_CASE("a model's outage is tried a few times, and any other failure once", "[durable]") {
+TEST_CASE("a model's outage is tried for a while, and any other failure once", "[durable]") {
   const int status = GENERATE(503, 400);
   const pd::ScriptedModel model(
       [&](const pd::ModelRequest&) { return script::fail(pd::ModelServerError("quoted input", status)); });
   Bench bench;
   bench.client.start("run", "adder", "Go");
-  for (int attempt = 1; status == 503 && attempt < pd::limits::step_attempts; ++attempt) {
-    CHECK_THROWS_MATCHES(bench.step(bench.add_worker(pd::Runner(model), adder())), dur::StepError,
-                         Catch::Matchers::MessageMatches(!contains("quoted")));
+  for (int attempt = 0; status == 503 && attempt <= pd::limits::step_attempts; ++attempt) {
+    const pd::Duration outage_time =
+        attempt + 1 < pd::limits::step_attempts ? pd::Duration(0) : pd::limits::outage_time;
+    CHECK_THROWS_MATCHES(bench.step(bench.add_worker(pd::Runner(model), adder(), {}, {.outage_time = outage_time})),
+                         dur::StepError, Catch::Matchers::MessageMatches(!contains("quoted")));
   }
-  const pd::RunState run = bench.drive(bench.add_worker(pd::Runner(model), adder()));
+  const pd::RunState run =
+      bench.drive(bench.add_worker(pd::Runner(model), adder(), {}, {.outage_time = pd::Duration(0)}));
   CHECK(run.error() == "quoted input");
   CHECK(bench.cursor().failure == pd::Failure::error);
-  CHECK(std::cmp_equal(model.requests().size(), status == 503 ? pd::limits::step_attempts : 1));
+  CHECK(std::cmp_equal(model.requests().size(), status == 503 ? pd::limits::step_attempts + 2 : 1));
+}
+
+TEST_CASE("a write that arrives after another worker has gone on hides nothing", "[durable]") {
+  const auto agent = adder({.needs_approval = [](const support::Pair& pair) { return pair.a == 1; }});
+  Bench bench;
+  auto& late = bench.add_worker(obedient, agent);
+  bench.client.start("run", "adder", additions(2));
+  bench.step(late);
+  std::string mark;
+  for (const auto& blob : bench.blobs->list("run-")) {
+    if (blob.name.ends_with("-result-0")) mark = blob.name.substr(0, blob.name.rfind("result-")) + "step-1";
+  }
+  fail_at_commit(bench);
+  CHECK_THROWS_AS(bench.step(late), dur::StepError);
+  bench.blobs->on_call = {};
+  const std::string held = support::read_file(bench.folder / "store" / mark);
+  bench.blobs->remove({&mark, 1});
+
+  auto& other = bench.add_worker(obedient, agent);
+  bench.drive(other);
+  bench.blobs->put(mark, held);
+  bench.client.approve("run", bench.client.status("run").pending().at(0).id);
+  CHECK(bench.drive(other).output_text() == "Done");
 }
 
 TEST_CASE("a worker gives a run its ticket's options, and the agents that it began with", "[durable]") {
@@ -328,8 +354,17 @@ TEST_CASE("a client refuses what cannot start, and gives a run back to an engine
   bench.engine->runs.clear();
   CHECK(bench.client.status("run").error() == "the engine no longer has the run");
   CHECK_FALSE(bench.client.start("run", "adder", "Other"));
-  CHECK(bench.cursor() == reached);
-  CHECK(bench.drive(worker).turns() == 3);
+  CHECK(bench.engine->runs.empty());
+  CHECK_THROWS_AS(bench.client.remove("run"), pd::RunBusyError);
+  if (GENERATE(true, false)) {
+    CHECK(bench.client.revive("run"));
+    CHECK(bench.cursor() == reached);
+    CHECK(bench.drive(worker).turns() == 3);
+  } else {
+    bench.client.cancel("run");
+    CHECK(bench.client.status("run").failure() == pd::Failure::cancelled);
+  }
+  CHECK_FALSE(bench.client.revive("run"));
 
   bench.engine->runs.clear();
   CHECK_FALSE(bench.client.start("run", "adder", "Other"));

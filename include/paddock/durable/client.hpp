@@ -39,6 +39,10 @@ class Client {
   PADDOCK_INLINE bool start(const std::string& id, const std::string& agent, const Input& input,
                             const StartOptions& options = {}) const;
 
+  /// Gives a run that has not ended back to an engine that has lost it, or to another engine. It goes on where it was.
+  /// Returns false if there is no such run, or the engine has it.
+  PADDOCK_INLINE bool revive(const std::string& id, const std::stop_token& stop = {}) const;
+
   /// The run as of its last step. A run that has failed is returned, not thrown.
   [[nodiscard]] PADDOCK_INLINE RunState status(const std::string& id, const std::stop_token& stop = {}) const;
 
@@ -57,13 +61,15 @@ class Client {
   PADDOCK_INLINE void reject(const std::string& id, std::string_view approval, const RejectOptions& options = {},
                              const std::stop_token& stop = {}) const;
 
-  /// Asks for the run to end, which kills its command or model call. It does not wait.
+  /// Asks for the run to end, which kills its command or model call. It does not wait. If the engine has
+  /// lost or killed the run, this records the end itself.
   PADDOCK_INLINE void cancel(const std::string& id, const std::stop_token& stop = {}) const;
 
   /// The run's checkpoints, to `diff`, `apply`, `export_to` or `open` by the ids that its state gives.
   [[nodiscard]] PADDOCK_INLINE Snapshots snapshots(const std::string& id) const;
 
-  /// Removes all that the store holds of a run. Throws RunBusyError while the engine has it open.
+  /// Removes all that the store holds of a run. Throws RunBusyError if it is open, or if the engine has
+  /// lost it before its end.
   PADDOCK_INLINE void remove(const std::string& id, const std::stop_token& stop = {}) const;
 
  private:
@@ -73,6 +79,10 @@ class Client {
   PADDOCK_INLINE void decide(const std::string& id, std::string_view approval, detail::SentDecision decision,
                              const std::stop_token& stop) const;
   [[nodiscard]] PADDOCK_INLINE std::optional<EngineRun> find(const std::string& id, const std::stop_token& stop) const;
+
+  /// Where the store has the run, unless that is at its end.
+  [[nodiscard]] PADDOCK_INLINE std::optional<Cursor> unfinished(const std::string& id,
+                                                                const std::stop_token& stop) const;
 
   std::shared_ptr<Engine> engine_;
   Store store_;

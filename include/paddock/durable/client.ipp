@@ -8,7 +8,7 @@
 #include <mutex>
 #include <utility>
 
-#include <paddock/durable/detail/step_journal.hpp>
+#include <paddock/durable/detail/resident.hpp>
 
 namespace paddock {
 namespace detail {
@@ -86,6 +86,7 @@ class Client::Reader {
     const auto run = client_.find(id_, stop_);
     asked_ = Clock::now();
     if (run && run->open) return false;
+    if (run && cursor.step == 0 && blobs_.list("entry-").empty()) detail::refuse_unknown_run(id_);  // it was removed
     if (run && run->last) {
       move_to(*run->last);
     } else if (!read_store() && cursor.step == 0 && !run) {
@@ -125,15 +126,8 @@ PADDOCK_INLINE bool Client::start(const std::string& id, const std::string& agen
     throw UserError("a run's parameters are over the limit of " + std::to_string(limits::run_parameters_bytes) +
                     " bytes");
   }
-  const auto give = [&](const Cursor& first) {
-    return detail::patiently<EngineUnavailableError>(patience_, options.stop,
-                                                     [&] { return engine_->start(first, options.stop); });
-  };
-  // The store remembers a run for longer than the engine. An open one that the engine has lost goes on where it was.
-  if (const auto known = detail::newest_result(blobs, 0)) {
-    if (known->next != Next::nothing) give(*known);
-    return false;
-  }
+  // Either may remember a run for longer than the other.
+  if (blobs.read(detail::result_name(0)) || find(id, options.stop)) return false;
 
   const std::int64_t now = detail::unix_ms();
   const detail::RunData run{.at = {.id = id,
@@ -148,7 +142,20 @@ PADDOCK_INLINE bool Client::start(const std::string& id, const std::string& agen
   if (options.deadline) {
     first.deadline_unix_ms = now + std::clamp(*options.deadline, Duration(0), detail::longest_wait).count();
   }
-  return give(first);
+  return detail::patiently<EngineUnavailableError>(patience_, options.stop,
+                                                   [&] { return engine_->start(first, options.stop); });
+}
+
+PADDOCK_INLINE std::optional<Cursor> Client::unfinished(const std::string& id, const std::stop_token& stop) const {
+  detail::RunBlobs blobs(store_, detail::checked_run_id(id), stop);
+  auto newest = detail::newest_result(blobs, 0);
+  return newest && newest->next != Next::nothing ? newest : std::nullopt;
+}
+
+PADDOCK_INLINE bool Client::revive(const std::string& id, const std::stop_token& stop) const {
+  const auto cursor = unfinished(id, stop);
+  return cursor &&
+         detail::patiently<EngineUnavailableError>(patience_, stop, [&] { return engine_->start(*cursor, stop); });
 }
 
 PADDOCK_INLINE RunState Client::status(const std::string& id, const std::stop_token& stop) const {
@@ -198,8 +205,16 @@ PADDOCK_INLINE void Client::reject(const std::string& id, std::string_view appro
 
 PADDOCK_INLINE void Client::cancel(const std::string& id, const std::stop_token& stop) const {
   const auto run = find(detail::checked_run_id(id), stop);
-  if (!run) return (void)status(id, stop);  // which throws unless the store has it
-  if (run->open) detail::patiently<EngineUnavailableError>(patience_, stop, [&] { engine_->cancel(id, stop); });
+  if (run && run->open) {
+    return detail::patiently<EngineUnavailableError>(patience_, stop, [&] { engine_->cancel(id, stop); });
+  }
+  if (const auto cursor = unfinished(id, stop)) {  // no worker will be asked to record the end
+    detail::Resident resident(store_, id, {});
+    const std::stop_callback link(stop, [&] { resident.stop(); });
+    resident.step({*cursor, "", Ending::cancelled}, {});
+  } else if (!run) {
+    (void)status(id, stop);  // which throws unless the store has it
+  }
 }
 
 PADDOCK_INLINE Snapshots Client::snapshots(const std::string& id) const {
@@ -207,7 +222,7 @@ PADDOCK_INLINE Snapshots Client::snapshots(const std::string& id) const {
 }
 
 PADDOCK_INLINE void Client::remove(const std::string& id, const std::stop_token& stop) const {
-  if (const auto run = find(detail::checked_run_id(id), stop); run && run->open) {
+  if (const auto run = find(detail::checked_run_id(id), stop); run ? run->open : unfinished(id, stop).has_value()) {
     throw RunBusyError(detail::concat({"the run ", id, " is still open. Cancel it, or wait for its end"}));
   }
   detail::RunBlobs(store_, id, stop).erase();

@@ -98,7 +98,8 @@ PADDOCK_INLINE std::optional<EngineRun> Restate::find(const std::string& run, co
   const auto response = ask(ingress_, "GET", path, {}, stop);
   if (response.ok()) return EngineRun{.open = false, .last = Cursor::from_json(response.body)};
   if (response.status == not_ready) return EngineRun{};
-  if (response.status == detail::httplib::NotFound_404) return std::nullopt;
+  const bool its_own = !response.header("x-restate-error-source").empty();  // rather than a proxy's
+  if (response.status == detail::httplib::NotFound_404 && its_own) return std::nullopt;
   if (std::cmp_equal(response.status, restate::cancelled_status) ||
       std::cmp_equal(response.status, restate::failed_status)) {
     return EngineRun{.open = false, .reason = restate::message_in(response)};

@@ -19,6 +19,8 @@ struct WorkerOptions {
   std::size_t idle_runs = limits::idle_runs;       ///< How many may wait so.
   /// How often a step is tried when the model, the sandbox or the run's set-up fails in a way that may pass.
   int attempts = limits::step_attempts;
+  Duration outage_time =
+      limits::outage_time;  ///< If that looks like an outage, it is also tried for at least this long.
   /// Told of each step that is left to be tried again, and of trouble with the engine. By default, standard error is.
   std::function<void(std::string_view)> on_trouble{};
 };

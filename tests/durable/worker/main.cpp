@@ -49,6 +49,7 @@ int main(int argc, char** argv) try {
   pd::durable::Worker worker(store, {.concurrency = 4, .drain_time = pd::Duration(settings.drain_ms)});
   settings.other_agents ? worker.add(runner, others, prepare) : worker.add(runner, coder, prepare);
   const std::stop_token stop = pd::durable::stop_on_signals();
+  const std::stop_callback note(stop, [] { std::cerr << "draining\n"; });
   std::cerr << "serving\n";
   fleet::connect(settings.connection)->serve(worker, stop);
 } catch (const std::exception& error) {

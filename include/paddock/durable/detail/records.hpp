@@ -14,33 +14,40 @@
 // The records of a durable run in the store, other than its journal. See docs/formats.md.
 namespace paddock::detail {
 
-/// What has become of one step. It is replaced as the step goes on, so that the next attempt can take the work up.
+/// How far a step has come. It is replaced as the step goes on, so that the next attempt can take the work up.
 struct StepMark {
   durable::Cursor from{};
   std::string entry{};    ///< The journal's newest entry,
   std::string changes{};  ///< and the changes since, if there are any.
   int failures = 0;
-  std::optional<durable::Cursor> result{};
+  std::int64_t first_failure_unix_ms = 0;
+};
+
+/// A step that is over. It is apart from the mark, so that a late write of that cannot hide it.
+struct StepResult {
+  durable::Cursor from{};
+  durable::Cursor result{};
 };
 
 inline std::string mark_name(std::int64_t step) { return "step-" + std::to_string(step); }
+inline std::string result_name(std::int64_t step) { return "result-" + std::to_string(step); }
 
-inline std::optional<StepMark> parse_mark(const std::optional<std::string>& text) {
+inline std::optional<StepResult> parse_result(const std::optional<std::string>& text) {
   if (!text) return std::nullopt;
-  auto mark = from_versioned<StepMark>(*text, "the record of a step");
-  if (mark.result && (mark.result->step <= mark.from.step || mark.result->run != mark.from.run)) {
-    throw UnreadableRunError("the record of a step has parts that do not agree");
+  auto over = from_versioned<StepResult>(*text, "the result of a step");
+  if (over.result.step <= over.from.step || over.result.run != over.from.run) {
+    throw UnreadableRunError("the result of a step has parts that do not agree");
   }
-  return mark;
+  return over;
 }
 
 /// The result of the newest step that is over, looking from `step` on. It takes a logarithmic number of reads.
 inline std::optional<durable::Cursor> newest_result(RunBlobs& blobs, std::int64_t step) {
   std::optional<durable::Cursor> newest;
   const auto is_over = [&](std::int64_t probe) {
-    auto mark = parse_mark(blobs.read(mark_name(probe)));
-    if (!mark || !mark->result) return false;
-    newest = std::move(mark->result);
+    auto over = parse_result(blobs.read(result_name(probe)));
+    if (!over) return false;
+    newest = std::move(over->result);
     step = probe + 1;
     return true;
   };

@@ -19,8 +19,8 @@ namespace paddock::detail {
 /// cost what those of a local run do. After a step throws, it is of no further use.
 class Resident {
  public:
-  Resident(const durable::Store& store, const std::string& run_id, int attempts)
-      : journal_(store, run_id, stop_.get_token(), attempts) {}
+  Resident(const durable::Store& store, const std::string& run_id, const durable::WorkerOptions& options)
+      : journal_(store, run_id, stop_.get_token(), options) {}
   Resident(const Resident&) = delete;
   Resident& operator=(const Resident&) = delete;
   ~Resident() {
@@ -84,7 +84,10 @@ class Resident {
       }
     } catch (const std::exception& error) {
       if (journal_.broken()) throw;
-      if ((!driver_ || journal_.retries(std::current_exception())) && journal_.note_failure()) throw;
+      using Hope = StepJournal::Hope;
+      // Without a driver, it is the set-up that failed: by a mistake, or because `prepare` could not reach something.
+      const Hope of_setup = dynamic_cast<const UserError*>(&error) != nullptr ? Hope::brief : Hope::lasting;
+      if (journal_.note_failure(driver_ ? StepJournal::hope_after(std::current_exception()) : of_setup)) throw;
       if (driver_) {
         const auto* concluded = dynamic_cast<const Error*>(&error);
         if (concluded == nullptr || concluded->state() == nullptr) throw;
@@ -168,8 +171,24 @@ class Resident {
       from.failure = failure;
       return StepJournal::after(from);
     }
+    answer_started_calls();
     fail(failure, late ? "the run passed its deadline" : "cancelled");
     return journal_.commit(run_);
+  }
+
+  /// Without the agents, it cannot tell a command from a host tool that may have used the sandbox, so it records both.
+  void answer_started_calls() {
+    for_each_run(run_, [&](RunData& run) {
+      for (Call& call : run.calls) {
+        if (call.progress.stage != Stage::started) continue;
+        const ToolCall& made = run.call(call);
+        if (run.at.sandbox && call.progress.repeat != Repeat::always) {
+          run_.audit.push_back({unix_ms(), audit::Command{made.id, made.name, made.arguments, true}});
+        }
+        finish_call(run, call,
+                    {.text = "The run was ended during this call, so its outcome is unknown.", .failed = true});
+      }
+    });
   }
 
   void fail(Failure failure, std::string why) {

@@ -62,7 +62,7 @@ class Residents {
     if (const auto idle = std::ranges::find(idle_, run, &Place::run); idle != idle_.end()) {
       busy_.splice(busy_.begin(), idle_, idle);
     } else {
-      busy_.push_front({run, std::make_shared<Resident>(store_, run, options_.attempts)});
+      busy_.push_front({run, std::make_shared<Resident>(store_, run, options_)});
     }
     steps_ += counts ? 1 : 0;
     return {*this, busy_.begin(), counts};

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <atomic>
+#include <functional>
 #include <memory>
 #include <mutex>
 #include <optional>
@@ -38,9 +39,14 @@ class RunBlobs final : public SnapshotStore, public std::enable_shared_from_this
 
   [[nodiscard]] Snapshots snapshots() { return Snapshots(shared_from_this(), shared_->options); }
 
-  void write(const std::string& name, std::string_view record) {
+  /// `check` is called before each attempt, and may throw.
+  void write(const std::string& name, std::string_view record, const std::function<void()>& check = {}) {
     (void)format();
-    put(name, envelope_.wrap(record));
+    const std::string stored = envelope_.wrap(record);
+    call([&] {
+      if (check) check();
+      shared_->blobs->put(place_of(name), stored);
+    });
   }
 
   [[nodiscard]] std::optional<std::string> read(const std::string& name) {

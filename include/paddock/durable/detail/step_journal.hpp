@@ -2,7 +2,9 @@
 
 #include <algorithm>
 #include <chrono>
+#include <cstdint>
 #include <exception>
+#include <future>
 #include <memory>
 #include <optional>
 #include <stop_token>
@@ -12,6 +14,7 @@
 #include <paddock/durable/detail/entry_chain.hpp>
 #include <paddock/durable/detail/records.hpp>
 #include <paddock/durable/error.hpp>
+#include <paddock/durable/worker_options.hpp>
 #include <paddock/models/fallback.hpp>
 #include <paddock/run/machine.hpp>
 #include <paddock/run/run_journal.hpp>
@@ -44,19 +47,31 @@ inline bool has_started_call(const RunData& run) {
 /// Until then, what it has done is in its mark.
 class StepJournal final : public RunJournal {
  public:
-  StepJournal(const durable::Store& store, const std::string& run_id, std::stop_token stop, int attempts)
-      : blobs_(std::make_shared<RunBlobs>(store, run_id, std::move(stop))), chain_(*blobs_), attempts_(attempts) {}
+  /// Whether a failure is worth another attempt: never, a few times, or for as long as an outage may last.
+  enum class Hope : std::uint8_t { none, brief, lasting };
+
+  StepJournal(const durable::Store& store, const std::string& run_id, std::stop_token stop,
+              const durable::WorkerOptions& options)
+      : blobs_(std::make_shared<RunBlobs>(store, run_id, std::move(stop))),
+        chain_(*blobs_),
+        attempts_(options.attempts),
+        outage_time_(options.outage_time) {}
 
   [[nodiscard]] RunBlobs& blobs() const { return *blobs_; }
   [[nodiscard]] const durable::Ticket& ticket() const { return chain_.ticket(); }
 
   /// Begins an attempt at the step after `from`. Gives its result, if an earlier attempt had one.
   std::optional<durable::Cursor> open(const durable::Cursor& from) {
-    seen_ = blobs_->read(mark_name(from.step));
     seen_at_ = Clock::now();
-    auto earlier = parse_mark(seen_);
-    mark_ = earlier && earlier->from == from ? std::move(*earlier) : StepMark{.from = from, .entry = from.entry};
-    return mark_.result;
+    seen_ = look(from.step);
+    mark_ = {.from = from, .entry = from.entry};
+    if (auto over = parse_result(seen_.result); over && over->from == from) return std::move(over->result);
+    if (seen_.mark) {
+      if (auto mark = from_versioned<StepMark>(*seen_.mark, "the record of a step"); mark.from == from) {
+        mark_ = std::move(mark);
+      }
+    }
+    return std::nullopt;
   }
 
   /// Whether the run as this worker last stored it is where the step goes on from.
@@ -74,11 +89,29 @@ class StepJournal final : public RunJournal {
   }
 
   /// Counts a failed attempt. Returns whether there may be another.
-  bool note_failure() {
-    if (!may_try_again()) return false;
-    ++mark_.failures;
+  bool note_failure(Hope hope) {
+    if (!may_try_again(hope)) return false;
+    if (mark_.failures++ == 0) mark_.first_failure_unix_ms = unix_ms();
     write_mark();
     return true;
+  }
+
+  static Hope hope_after(const std::exception_ptr& failure) {
+    try {
+      std::rethrow_exception(failure);
+    } catch (const MalformedReplyError&) {
+      return Hope::brief;  // each attempt is paid for
+    } catch (const ModelServerError& error) {
+      return is_outage(error) && error.code() != "insufficient_quota" ? Hope::lasting : Hope::none;
+    } catch (const ModelConnectionError&) {
+      return Hope::lasting;
+    } catch (const SandboxUnavailableError&) {
+      return Hope::lasting;
+    } catch (const StoreError&) {
+      return Hope::lasting;
+    } catch (...) {
+      return Hope::none;
+    }
   }
 
   durable::Cursor commit(const RunData& run) {
@@ -91,8 +124,7 @@ class StepJournal final : public RunJournal {
       result.next = run.at.status == RunStatus::paused ? durable::Next::decision : durable::Next::step;
       result.name = step_name(run);
     }
-    mark_ = {.from = mark_.from, .result = result};
-    write_mark();
+    write(result_name(mark_.from.step), to_versioned(StepResult{mark_.from, result}), seen_.result);
     rewrites_ = run.at.rewrites;
     return result;
   }
@@ -128,51 +160,60 @@ class StepJournal final : public RunJournal {
   [[nodiscard]] bool ends_step(const RunData& run) const override { return step_name(run) != mark_.from.name; }
 
   [[nodiscard]] bool retries(const std::exception_ptr& failure) const override {
-    if (broken()) return true;
-    try {
-      std::rethrow_exception(failure);
-    } catch (const ModelError& error) {
-      return is_outage(error) && may_try_again();
-    } catch (const SandboxUnavailableError&) {
-      return may_try_again();
-    } catch (const StoreError&) {
-      return may_try_again();
-    } catch (...) {
-      return false;
-    }
+    return broken() || may_try_again(hope_after(failure));
   }
 
   /// Whether this attempt can store nothing more.
-  [[nodiscard]] bool broken() const { return overtaken_ || blobs_->broken(); }
+  [[nodiscard]] bool broken() const { return blobs_->broken(); }
 
  private:
   using Clock = std::chrono::steady_clock;
 
-  [[nodiscard]] bool may_try_again() const { return mark_.failures + 1 < attempts_; }
+  /// What the store has of a step.
+  struct Seen {
+    std::optional<std::string> mark;
+    std::optional<std::string> result;
+    bool operator==(const Seen&) const = default;
+  };
+
+  [[nodiscard]] Seen look(std::int64_t step) const {
+    auto mark = std::async(std::launch::async, [&] { return blobs_->read(mark_name(step)); });
+    auto result = blobs_->read(result_name(step));
+    return {mark.get(), std::move(result)};
+  }
+
+  [[nodiscard]] bool may_try_again(Hope hope) const {
+    if (hope == Hope::none) return false;
+    const Duration failing(mark_.failures == 0 ? 0 : unix_ms() - mark_.first_failure_unix_ms);
+    return mark_.failures + 1 < attempts_ || (hope == Hope::lasting && failing < outage_time_);
+  }
+
+  void write_mark() { write(mark_name(mark_.from.step), to_versioned(mark_), seen_.mark); }
 
   /// An engine gives a step to a second worker once the first has been silent for a while. Whichever of the two then
-  /// finds that the other has written gives up.
-  void write_mark() {
-    const std::string name = mark_name(mark_.from.step);
-    constexpr auto trusted = std::chrono::milliseconds(500);
-    if (overtaken_ || (Clock::now() - seen_at_ > trusted && blobs_->read(name) != seen_)) {
-      overtaken_ = true;
-      throw durable::StepError("another worker has taken the step");
-    }
-    seen_ = to_versioned(mark_);
-    seen_at_ = Clock::now();
-    blobs_->write(name, *seen_);
+  /// finds that the other has written gives up. `seen` is the part of `seen_` that the record replaces.
+  void write(const std::string& name, const std::string& record, std::optional<std::string>& seen) {
+    const Seen before = seen_;
+    seen = record;
+    blobs_->write(name, record, [&] {
+      constexpr auto trusted = std::chrono::milliseconds(500);
+      if (Clock::now() - seen_at_ <= trusted) return;
+      seen_at_ = Clock::now();
+      // An attempt that seemed to fail may have been stored.
+      const Seen found = look(mark_.from.step);
+      if (found != before && found != seen_) throw durable::StepError("another worker has taken the step");
+    });
   }
 
   std::shared_ptr<RunBlobs> blobs_;
   EntryChain chain_;
   std::optional<Snapshots> snapshots_;
   int attempts_;
+  Duration outage_time_;
 
   StepMark mark_;
-  std::optional<std::string> seen_;  // the mark in the store
+  Seen seen_;
   Clock::time_point seen_at_;
-  bool overtaken_ = false;
   std::int64_t rewrites_ = 0;  // of the history that the store has
 };
 
