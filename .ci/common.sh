@@ -7,7 +7,7 @@ cd "$(dirname "${BASH_SOURCE[0]}")/.."
 apt_packages=(
   g++-12 clang-19 clang-format-19 clang-tidy-19 libclang-rt-19-dev llvm-19 cmake make git libssl-dev
   libprotozero-dev libgrpc-dev
-  bubblewrap chromium redis-server tinyproxy-bin openssl
+  bubblewrap chromium redis-server tinyproxy-bin openssl sox
   docker.io busybox-static iproute2 fuse3
   curl npm python3-pip
 )

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <cerrno>
 #include <cmath>
 #include <cstddef>
 #include <cstdint>
@@ -13,6 +14,7 @@
 #include <stdexcept>
 #include <string>
 #include <string_view>
+#include <system_error>
 #include <utility>
 #include <vector>
 
@@ -151,10 +153,16 @@ inline std::string decode(std::string_view file) {
   return resample(mono, format.rate);
 }
 
+/// It may be a pipe, which tells no size.
 inline std::string read(const std::filesystem::path& path) try {
-  std::string file(std::filesystem::file_size(path), '\0');
-  if (!std::ifstream(path, std::ios::binary).read(file.data(), std::ssize(file))) {
-    throw std::runtime_error("it cannot be read");
+  std::ifstream input(path, std::ios::binary);
+  if (!input) throw std::runtime_error(std::generic_category().message(errno));
+  std::string file;
+  for (std::string block(std::size_t{1} << 16U, '\0'); input;) {
+    if (input.read(block.data(), std::ssize(block)).bad()) throw std::runtime_error("it cannot be read");
+    file.append(block, 0, static_cast<std::size_t>(input.gcount()));
+    refuse_other_kinds(file);
+    if (file.size() > UINT32_MAX) throw std::runtime_error("it is larger than a WAV file can be, which is 4 GiB");
   }
   return decode(file);
 } catch (const std::runtime_error& error) {

@@ -80,7 +80,8 @@ TEST_CASE("names that clash or would be refused are mapped whatever the order", 
 
   CHECK_ERROR(offered(pd::agent<"a">({}, first, first)), pd::UserError, "two servers or tool sources named 'my files'");
   CHECK_ERROR(offered(pd::agent<"a">({}, first, second, pd::tool<"web__search">("", [] {}))), pd::UserError,
-              "'web' and 'a'");
+              "'web' and 'a' both have a tool that would be named 'web__search'. Rename one of them, or leave the tool "
+              "out with allow or block");
 }
 
 TEST_CASE("approvals and guardrails apply to a server or to one tool", "[mcp]") {
@@ -195,6 +196,14 @@ TEST_CASE("a server that never lists its tools fails the run unless it is option
   CHECK_THAT(last_results(model).at(1), contains("503"));
 }
 
+TEST_CASE("a program that is not installed fails the run unless it is optional", "[mcp]") {
+  const pd::McpServer absent("absent", pd::McpStdio{{"no-such-program"}});
+  const pd::Runner<> runner{pd::ScriptedModel{script::say("ok")}};
+  CHECK_ERROR(runner.run(pd::agent<"a">({}, absent), "Go."), pd::UserError, "did not start");
+  CHECK_THAT(runner.run(pd::agent<"a">({}, absent.with({.optional = true})), "Go.").warnings().at(0),
+             contains("did not start"));
+}
+
 TEST_CASE("an interrupted call is repeated on resuming only if it is idempotent", "[mcp]") {
   const bool idempotent = GENERATE(false, true);
   std::stop_source stop;
@@ -262,6 +271,18 @@ TEST_CASE("a hosted server's requests for approval pause the run and are answere
   (void)pd::Runner<>{pd::ChatCompletions(chat.options())}.run(
       pd::agent<"b">(), std::vector(result.items().begin(), result.items().end()));
   CHECK(chat.requests().at(0).json()["messages"].size() == 2);
+}
+
+TEST_CASE("a handoff waits until a hosted server has had its answer", "[mcp]") {
+  const pd::Team team{pd::agent<"a">({}, pd::hosted_mcp<"wiki">({.url = "https://wiki.test/"}), pd::handoff<"b">),
+                      pd::agent<"b">()};
+  const pd::ScriptedModel model{approval_request("r1", "edit") + script::call("transfer_to_b"), script::say("ok")};
+  const pd::Runner<> runner{model};
+  auto state = pd::RunState::from_json(runner.run(team, "Go.").to_json());
+  state.approve(state.pending().at(0).id);
+  (void)runner.resume(team, state);
+  CHECK_THAT(last_results(model).back(), contains("Ask again"));
+  CHECK(std::ranges::count(model.requests().back().tool_names(), "transfer_to_b") == 1);
 }
 
 TEST_CASE("a hosted server's declaration fits the published specification", "[mcp]") {

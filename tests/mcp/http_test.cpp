@@ -124,7 +124,7 @@ TEST_CASE("credentials follow a redirect or an endpoint only within the origin",
   const WebServer other([](const Exchange&) { return false; });
   const WebServer web([&](const Exchange& exchange) {
     const std::string& target = exchange.request.target;
-    if (target == "/old") return exchange.respond(307, "", "Location: mcp\r\n");
+    if (target == "/old") return exchange.respond(308, "", "Location: mcp\r\n");
     if (target == "/loop") return exchange.respond(308, "", "Location: /loop\r\n");
     if (target == "/away") return exchange.respond(307, "", "Location: " + other.origin() + "/mcp\r\n");
     if (target != "/sse") return false;

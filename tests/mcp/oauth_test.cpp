@@ -41,6 +41,8 @@ struct Protected {
     if (target == "/echo")
       return exchange.respond(400, Json{{"error", parameter(exchange.request.body, "code")}}.dump());
     if (target == "/token") {
+      if (parameter(exchange.request.body, "client_id") == "forgotten")
+        return exchange.respond(401, R"({"error":"invalid_client"})", json_type);
       if (!refreshes && parameter(exchange.request.body, "grant_type") == "refresh_token") return exchange.respond(400);
       const std::string number = std::to_string(++issued);
       return json({{"access_token", "access-" + number}, {"refresh_token", "refresh-" + number}});
@@ -99,6 +101,14 @@ TEST_CASE("a grant goes to no other server or issuer", "[mcp]") {
   CHECK(site.web.got("/mcp").at(0).headers.contains("authorization") != other_server);
   REQUIRE(site.web.got("/token").size() == 1);
   CHECK_THAT(site.web.got("/token")[0].body, !contains("old-"));
+}
+
+TEST_CASE("a client that the issuer has forgotten is registered anew", "[mcp]") {
+  Protected site;
+  const pd::McpGrant grant{.server = site.web.origin() + "/mcp", .issuer = site.web.origin(), .client_id = "forgotten"};
+  CHECK(text_of(site.server({.grant = grant}).call("act")) == "done");
+  CHECK(site.web.got("/register").size() == 1);
+  CHECK(parameter(site.web.got("/token").at(1).body, "client_id") == "me");
 }
 
 TEST_CASE("threads that find a token refused refresh it once", "[mcp]") {

@@ -1,6 +1,7 @@
 #include <atomic>
 
 #include <paddock/compose/agent_tool.hpp>
+#include <paddock/mcp/server.hpp>
 #include <paddock/tracing/describe.hpp>
 
 #include "realtime/stand_in.hpp"
@@ -45,6 +46,21 @@ TEST_CASE_METHOD(StandIn, "a realtime agent has typed tools, a context, tool sou
   CHECK_THAT(answer_to(session, "call nothing"), contains("no tool named 'nothing'"));
   CHECK(finished(session).usage().requests == 13);
   CHECK(events("client", "session.update").front()["session"]["tools"].size() == 4);
+  check_protocol();
+}
+
+TEST_CASE_METHOD(StandIn, "a realtime agent has the tools of a real MCP server", "[realtime]") {
+  const auto program = support::node_package("@modelcontextprotocol/server-everything") / "dist/index.js";
+  const pd::McpServer everything("everything", pd::McpStdio{{"node", program, "stdio"}},
+                                 {.connect_timeout = 600s, .revision = "2025-11-25"});
+  const auto session = runner().connect(
+      pd::realtime_agent<"desk">({}, everything.with({.allow = {{"echo"}}, .all_tools = {.needs_approval = true}})));
+  session.send_text(R"(call echo {"message":"hi"})");
+  session.approve(until<pd::ApprovalNeeded>(session).id);
+  until<pd::TurnEnded>(session);
+  CHECK(outline(session.history()).back() == "assistant got Echo: hi");
+  CHECK_THAT(answer_to(session, "call other"), contains("no tool named"));
+  CHECK(events("client", "session.update").front()["session"]["tools"].size() == 1);
   check_protocol();
 }
 

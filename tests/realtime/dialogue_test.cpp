@@ -292,4 +292,16 @@ TEST_CASE("events of the wrong shape are ignored or refused, and history has a l
   CHECK(support::outline(dialogue.history()) == support::Lines{"assistant kept"});
 }
 
+TEST_CASE("the reply after an idle time-out is left to the server", "[realtime]") {
+  const pd::RealtimeOptions options{.turns = {.by = pd::TurnDetection::By::silence, .idle_timeout = 5s}};
+  Dialogue dialogue(options);
+  dialogue.brief("a", {{"instructions", ""}});
+  (void)dialogue.take_unsent();
+  for (const char* type : {"session.updated", "input_audio_buffer.timeout_triggered", "input_audio_buffer.committed"}) {
+    dialogue.hear({{"type", type}, {"item_id", "i1"}}, {});
+    dialogue.settle();
+  }
+  CHECK(dialogue.unsent().empty());
+}
+
 }  // namespace dialogue_test

@@ -134,6 +134,34 @@ TEST_CASE("a WAV file gives the same sound however it was saved", "[realtime]") 
   CHECK(decoded(format_fields(6, 1, 24'000, 8), "\xAA\x55") == little_endian(32256, 2) + little_endian(65536 - 8, 2));
 }
 
+TEST_CASE_METHOD(Programs, "WAV files that SoX saves or pipes give the same sound", "[realtime]") {
+  if (!run({"sh", "-c", "command -v sox"}).ok()) support::missing("sox on PATH");
+  const auto sox = [](const std::string& rate, const std::string& format, const std::string& to) {
+    return "sox -V1 -D -r " + rate + " -n " + format + " -t wav " + to + " synth 0.1 sine 440 vol 0.5";
+  };
+  for (const auto& [rate, format] : {std::pair<std::string, std::string>{"8000", "-b 8"},
+                                     {"22050", "-b 16"},
+                                     {"44100", "-b 24 -c 2"},
+                                     {"96000", "-b 32 -e signed -c 6"},
+                                     {"48000", "-b 32 -e float -c 2"},
+                                     {"16000", "-b 64 -e float"},
+                                     {"8000", "-e mu-law"},
+                                     {"8000", "-e a-law"}}) {
+    INFO(rate << " " << format);
+    const auto made =
+        run({"sh", "-c", sox(rate, format, "saved.wav") + " && " + sox(rate, format, "-") + " | cat >piped.wav"});
+    REQUIRE(made.ok());
+    const std::string pcm = wav::decode(folder.read("saved.wav"));
+    CHECK(worst_error(pcm, 440) < 0.02);
+    CHECK((wav::decode(folder.read("piped.wav")) == pcm));
+  }
+  const auto piped = run(
+      {"sh", "-c", sox("44100", "-b 16", "-") + R"( | "$0" /dev/stdin answer.wav)", PADDOCK_BINARY_DIR "/bin/voice"});
+  INFO(piped.err.text());
+  REQUIRE(piped.ok());
+  CHECK(worst_error(wav::decode(folder.read("answer.wav")), 440) < 0.02);
+}
+
 TEST_CASE("a sound file that cannot be taken says why", "[realtime]") {
   const auto with = [](const std::string& fields) { return riff(chunk("fmt ", fields) + chunk("data", "abcdefgh")); };
   const std::vector<std::pair<std::string, std::string>> cases{

@@ -93,6 +93,15 @@ TEST_CASE("a WebSocket's handshake is checked", "[realtime]") {
   });
   CHECK_ERROR(WebSocket("ws://127.0.0.1:" + std::to_string(impostor.port()), {.http = {.proxy = ""}}), pd::HttpError,
               "Sec-WebSocket-Accept");
+
+  const support::LoopbackServer compressor([](support::Peer& peer) {
+    peer.read_request();
+    peer.send(
+        "HTTP/1.1 101 OK\r\nConnection: upgrade\r\nUpgrade: websocket\r\n"
+        "Sec-WebSocket-Extensions: permessage-deflate\r\n\r\n");
+    peer.stall();
+  });
+  CHECK_ERROR(WebSocket(compressor.url(), {.http = {.proxy = ""}}), pd::HttpError, "extension that was not offered");
 }
 
 TEST_CASE("a WebSocket goes through a real proxy", "[realtime]") {

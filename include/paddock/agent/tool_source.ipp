@@ -48,7 +48,7 @@ PADDOCK_INLINE std::vector<SourcedTool> list_sourced_tools(std::span<const ToolS
     if (const auto [holder, fresh] = qualified.emplace(name, source); !fresh) {
       const std::string other = holder->second != nullptr ? holder->second->name : std::string(run.agent());
       throw UserError(concat({"'", source->name, "' and '", other, "' both have a tool that would be named '", name,
-                              "'. Rename one of them, or filter the tool out"}));
+                              "'. Rename one of them, or leave the tool out with allow or block"}));
     }
     contested.push_back(name);
   }

@@ -176,6 +176,10 @@ class WebSocket::Impl {
       throw HttpError(HttpError::Kind::malformed,
                       name_ + " failed: the server chose a subprotocol that was not offered");
     }
+    if (!response.header("sec-websocket-extensions").empty()) {
+      throw HttpError(HttpError::Kind::malformed,
+                      name_ + " failed: the server chose an extension that was not offered");
+    }
     std::string head = "HTTP/1.1 101 Switching Protocols\r\n";
     for (const char* name : {"Connection", "Upgrade", "Sec-WebSocket-Accept"}) {
       head += concat({name, ": ", response.header(name), "\r\n"});

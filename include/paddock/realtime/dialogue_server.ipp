@@ -51,6 +51,8 @@ PADDOCK_INLINE void Dialogue::hear_input(std::string_view type, const Json& even
   } else if (type == "input_audio_buffer.speech_stopped") {
     stopped_ = true;
     show(SpeechStopped{});
+  } else if (type == "input_audio_buffer.timeout_triggered") {
+    stopped_ = true;  // the server ends the silent turn, and replies by itself
   } else if (type == "input_audio_buffer.cleared") {
     speaking_ = stopped_ = false;
   } else if (type == "input_audio_buffer.committed") {

@@ -285,12 +285,19 @@ PADDOCK_INLINE Repeat Driver::repeat_of(const ToolSpec& tool, const CallContext&
 /// The first handoff that is accepted wins.
 PADDOCK_INLINE void Driver::hand_off() {
   start_agent(context_);
+  // The answer to a hosted server must go in a request of the agent that has the server.
+  const bool server_waits =
+      std::ranges::any_of(run_.calls, [&](const Call& call) { return run_.call(call).form == CallForm::approval; });
   for (Call& call : run_.calls) {
     if (call.progress.stage == Stage::done) continue;
     const ToolCall& made = run_.call(call);
     const Route* route = active_->find(made);
     if (route == nullptr || route->handoff == nullptr) {
       answer(call, {.text = active_->unknown_tool_message(made.name), .failed = true});
+      continue;
+    }
+    if (server_waits) {
+      answer(call, failed_output({"Ignored: an MCP call in the same reply must end first. Ask again after it."}));
       continue;
     }
     if (run_.at.handoff) {

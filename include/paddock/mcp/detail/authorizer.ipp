@@ -186,18 +186,29 @@ class Authorizer {
     return reply.ok();
   }
 
-  void obtain(const Authority& authority, McpGrant& grant, const std::stop_token& stop) const {
+  void obtain(const Authority& authority, McpGrant& grant, const std::stop_token& stop) {
     grant.refresh_token = {};
     if (options_.authorize && authority.described && !authority.lists("code_challenge_methods_supported", "S256")) {
       throw oauth_fault({quote(authority.issuer), " does not support PKCE"});
     }
+    const bool registered_before = !grant.client_id.empty() && grant.client_id != options_.client_id &&
+                                   grant.client_id != options_.client_metadata_url;
     if (grant.client_id.empty()) identify_client(authority, grant, stop);
-    const Form form = options_.authorize ? sign_in(authority, grant, stop) : without_browser(authority, grant, stop);
     std::vector<Secret> masked;  // should the issuer quote them
-    for (const auto& [name, value] : form) {
-      if (name == "code" || name == "assertion") masked.emplace_back(value);
+    const auto run_flow = [&] {
+      const Form form = options_.authorize ? sign_in(authority, grant, stop) : without_browser(authority, grant, stop);
+      for (const auto& [name, value] : form) {
+        if (name == "code" || name == "assertion") masked.emplace_back(value);
+      }
+      return request_token(authority, grant, form, stop);
+    };
+    OAuthReply reply = run_flow();
+    if (registered_before && string_member(reply.body, "error") == "invalid_client") {
+      grant.client_id.clear();  // the issuer has forgotten it
+      keep(grant);
+      identify_client(authority, grant, stop);
+      reply = run_flow();
     }
-    const OAuthReply reply = request_token(authority, grant, form, stop);
     if (!reply.ok()) throw oauth_fault({quote(authority.issuer), " gave no token: ", reply.complaint()});
   }
 

@@ -6,6 +6,7 @@
 #include <mutex>
 #include <optional>
 #include <set>
+#include <stop_token>
 #include <string>
 #include <type_traits>
 #include <utility>
@@ -105,13 +106,19 @@ class Client {
 
   void watch(const std::string& uri, bool wanted, const std::stop_token& stop) {
     connected(true, stop, [&](const Shared& connection) {
-      const Turnstile::Pass pass(turnstile_, stop);
-      if (connection != current_) throw unsent(Fault(Kind::lost, {"has reconnected"}));
-      std::set<std::string> uris = watched_;
-      wanted ? void(uris.insert(uri)) : void(uris.erase(uri));
-      connection->mailbox().watch(uris, false);
-      connection->watch(uris, stop);
-      watched_ = std::move(uris);
+      exclusively(stop, [&](const std::stop_token& ended) {
+        if (connection != current_) throw unsent(Fault(Kind::lost, {"has reconnected"}));
+        std::set<std::string> uris = watched_;
+        wanted ? void(uris.insert(uri)) : void(uris.erase(uri));
+        connection->mailbox().watch(uris, false);
+        try {
+          connection->watch(uris, wanted ? &uri : nullptr, ended);
+        } catch (...) {
+          connection->mailbox().watch(watched_, false);
+          throw;
+        }
+        watched_ = std::move(uris);
+      });
     });
   }
 
@@ -122,11 +129,12 @@ class Client {
   }
 
   void close() {
+    closing().request_stop();
     const Turnstile::Pass pass(turnstile_, {});
-    Fault closed(Kind::lost, {"was closed before it answered"});
-    closed.wanted = true;
-    if (current_) current_->mailbox().close(closed);
+    if (current_) current_->mailbox().close(closed());
     current_.reset();
+    const std::scoped_lock lock(closing_mutex_);
+    closing_ = {};
   }
 
  private:
@@ -139,20 +147,44 @@ class Client {
     Clock::time_point expiry;
   };
 
-  Shared connection(const std::stop_token& stop) {
-    const Turnstile::Pass pass(turnstile_, stop);
-    if (current_ && current_->usable(stop)) return current_;
-    current_.reset();
-    throw_if_stopped(stop);
-    Shared fresh = dialer_.connect(stop);
-    fresh->mailbox().watch(watched_, true);
+  static Fault closed() {
+    Fault fault(Kind::lost, {"was closed before it answered"});
+    fault.wanted = true;
+    return fault;
+  }
+
+  std::stop_source closing() {
+    const std::scoped_lock lock(closing_mutex_);
+    return closing_;
+  }
+
+  /// Does `work` behind the turnstile, with a token that `close` stops too.
+  template <class Work>
+  std::invoke_result_t<Work, const std::stop_token&> exclusively(const std::stop_token& stop, const Work& work) {
+    StopScope scope(stop);
+    const std::stop_callback on_close(closing().get_token(), [&] { scope.request_stop(); });
     try {
-      fresh->watch(watched_, stop);
-    } catch (const Fault& fault) {
-      // A resource that has gone must not cost the tools.
-      if (fault.kind != Kind::refused && fault.kind != Kind::unsupported) throw;
+      const Turnstile::Pass pass(turnstile_, scope.token());
+      return work(scope.token());
+    } catch (const Cancelled&) {
+      if (stop.stop_requested() || !scope.token().stop_requested()) throw;
+      throw closed();
     }
-    return current_ = fresh;
+  }
+
+  Shared connection(const std::stop_token& stop) {
+    return exclusively(stop, [&](const std::stop_token& ended) {
+      if (current_ && current_->usable(ended)) {
+        if (current_->lapsed()) current_->watch(watched_, nullptr, ended);
+        return current_;
+      }
+      current_.reset();
+      throw_if_stopped(ended);
+      Shared fresh = dialer_.connect(ended);
+      fresh->mailbox().watch(watched_, true);
+      fresh->watch(watched_, nullptr, ended);
+      return current_ = fresh;
+    });
   }
 
   /// Does `work` on a connection. It does so again after authorizing, and once on a new connection, but only if the
@@ -244,6 +276,9 @@ class Client {
   Turnstile turnstile_;  // for connecting, and these two
   Shared current_;
   std::set<std::string> watched_;
+
+  std::mutex closing_mutex_;
+  std::stop_source closing_;
 
   std::mutex lists_mutex_;
   std::map<std::string_view, CachedList> lists_;

@@ -5,6 +5,7 @@
 #include <atomic>
 #include <chrono>
 #include <functional>
+#include <map>
 #include <memory>
 #include <optional>
 #include <set>
@@ -110,40 +111,40 @@ class Connection {
     if (!mailbox_.closed() && mailbox_.idle() && suspect_.exchange(false)) {
       try {
         request({.method = stateless_ ? "server/discover" : "ping", .timeout = probe_time()}, stop);
-      } catch (const Error& error) {
-        const auto* fault = dynamic_cast<const Fault*>(&error);
-        if (fault == nullptr || fault->kind != Kind::refused) mailbox_.close(Fault(Kind::lost, {"hung"}));
+      } catch (const Cancelled&) {
+        suspect_ = true;
+        throw;
+      } catch (const Fault& fault) {
+        if (fault.kind != Kind::refused) mailbox_.close(Fault(Kind::lost, {"hung"}));
       }
     }
     return !mailbox_.closed();
   }
 
-  /// Asks for news of the lists, and of `uris` in place of those before. Not for two threads at once.
-  void watch(const std::set<std::string>& uris, const std::stop_token& stop) {
-    if (!uris.empty() && !flag_member(capability("resources"), "subscribe")) {
-      throw Fault(Kind::unsupported, {"has no subscriptions to resources"});
+  /// Asks for news of the lists, and of `uris` in place of those before. A resource that the server refuses costs no
+  /// other, and is an error only if it is the `needed` one. Not for two threads at once.
+  void watch(std::set<std::string> uris, const std::string* needed, const std::stop_token& stop) {
+    if (!flag_member(capability("resources"), "subscribe")) {
+      if (needed != nullptr) throw Fault(Kind::unsupported, {"has no subscriptions to resources"});
+      uris.clear();
     }
-    if (stateless_) {
-      Json filter = Json::object();
-      for (const std::string_view topic : topics) {
-        if (flag_member(capability(topic), "listChanged")) filter[concat({topic, "ListChanged"})] = true;
-      }
-      if (!uris.empty()) filter["resourceSubscriptions"] = uris;
-      return listen(std::move(filter), stop);
-    }
-    if (!listener_.joinable() && channel_->transport() == Transport::streamable_http) listen(nullptr, stop);
-    for (const std::string& uri : std::set(subscribed_)) {
-      if (!uris.contains(uri)) request({.method = "resources/unsubscribe", .params = {{"uri", uri}}}, stop);
-      if (!uris.contains(uri)) subscribed_.erase(uri);
-    }
-    for (const std::string& uri : uris) {
-      if (!subscribed_.contains(uri)) request({.method = "resources/subscribe", .params = {{"uri", uri}}}, stop);
-      subscribed_.insert(uri);
-    }
+    const Refusals refusals = stateless_ ? watch_by_filter(uris, stop) : watch_in_session(uris, stop);
+    if (needed != nullptr && refusals.contains(*needed)) throw Fault(refusals.at(*needed));
   }
+
+  /// Whether the server has since refused a subscription that it had taken, so that `watch` is due again.
+  [[nodiscard]] bool lapsed() const { return !subscribed_.empty() && listener_ && listener_->refused; }
 
  private:
   static constexpr std::string_view listen_method = "subscriptions/listen";
+
+  using Refusals = std::map<std::string, Fault>;  // by URI
+
+  struct Listener {
+    std::optional<Fault> refusal;  // set before `refused`
+    std::atomic<bool> refused = false;
+    std::jthread thread;
+  };
 
   static Json client_info() { return {{"name", "paddock"}, {"version", version}}; }
 
@@ -183,22 +184,26 @@ class Connection {
   Json await(Mailbox::Ticket& ticket, const Question& question, const std::stop_token& stop) {
     const Duration patience = question.timeout.value_or(options_.timeout);
     const Duration longest = std::max(patience, options_.max_time);
-    for (auto end = after(longest);;) {
-      auto letter = ticket.take(std::min(after(patience), end), stop);
+    const auto in = [&](Duration time) { return mailbox_.now() + std::min(time, longest_wait); };
+    for (auto end = in(longest);;) {
+      auto letter = ticket.take(std::min(in(patience), end), stop);
       if (!letter) {
-        const Duration passed = Clock::now() >= end ? longest : patience;
+        const Duration passed = mailbox_.now() >= end ? longest : patience;
         throw Fault(Kind::timeout, {"did not answer ", question.method, " within ", std::to_string(passed.count()),
                                     " ms", channel_->remark()});
       }
       if (auto* response = std::get_if<Mailbox::Response>(&*letter)) return std::move(response->message);
       if (const auto* fault = std::get_if<Fault>(&*letter)) throw Fault(*fault);
       if (const auto* progress = std::get_if<McpProgress>(&*letter)) {
-        if (question.method != "tools/call") end = std::min(end, after(patience));  // none was asked for
+        if (question.method != "tools/call") end = std::min(end, in(patience));  // none was asked for
         if (question.on_progress) question.on_progress(*progress);
       } else {
-        const auto asked = Clock::now();
-        answer(std::get<Mailbox::Elicitation>(*letter).message, stop);
-        end += Clock::now() - asked;  // the user's time is not the server's
+        const auto& elicitation = std::get<Mailbox::Elicitation>(*letter);
+        std::optional<Mailbox::Pause> pause;
+        if (!elicitation.addressed) pause.emplace(mailbox_);  // any request may be the one that waits for the answer
+        const auto asked = mailbox_.now();
+        answer(elicitation.message, stop);
+        end += mailbox_.now() - asked;  // the user's time is not the server's
       }
     }
   }
@@ -230,19 +235,77 @@ class Connection {
     channel_->try_post({{"jsonrpc", "2.0"}, {"method", "notifications/cancelled"}, {"params", {{"requestId", id}}}});
   }
 
-  /// Keeps a stream of notifications open: a subscription to `filter`, or with null the session's own.
-  void listen(Json filter, const std::stop_token& stop) {
+  /// Gives the server's refusal, if any.
+  std::optional<Fault> ask_about(const char* method, const std::string& uri, const std::stop_token& stop) try {
+    request({.method = method, .params = {{"uri", uri}}}, stop);
+    return std::nullopt;
+  } catch (const Fault& fault) {
+    if (fault.kind != Kind::refused || mailbox_.closed()) throw;
+    return fault;
+  }
+
+  Refusals watch_in_session(const std::set<std::string>& uris, const std::stop_token& stop) {
+    if (!listener_ && channel_->transport() == Transport::streamable_http) listen(nullptr, stop);
+    for (const std::string& uri : std::set(subscribed_)) {
+      if (uris.contains(uri)) continue;
+      ask_about("resources/unsubscribe", uri, stop);  // if it refuses, the mailbox drops what it sends
+      subscribed_.erase(uri);
+    }
+    Refusals refusals;
+    for (const std::string& uri : uris) {
+      if (subscribed_.contains(uri)) continue;
+      if (auto refusal = ask_about("resources/subscribe", uri, stop)) {
+        refusals.emplace(uri, std::move(*refusal));
+      } else {
+        subscribed_.insert(uri);
+      }
+    }
+    return refusals;
+  }
+
+  Refusals watch_by_filter(const std::set<std::string>& uris, const std::stop_token& stop) {
+    const auto subscribe = [&](const std::set<std::string>& wanted) {
+      Json filter = Json::object();
+      for (const std::string_view topic : topics) {
+        if (flag_member(capability(topic), "listChanged")) filter[concat({topic, "ListChanged"})] = true;
+      }
+      if (!wanted.empty()) filter["resourceSubscriptions"] = wanted;
+      auto refusal = listen(std::move(filter), stop);
+      if (!refusal) subscribed_ = wanted;
+      return refusal;
+    };
+    Refusals refusals;
+    if (!subscribe(uris) || uris.empty()) return refusals;
+
+    // The refusal does not say which resource it is for, so they are added one by one.
+    subscribed_.clear();
+    for (const std::string& uri : uris) {
+      std::set<std::string> more = subscribed_;
+      more.insert(uri);
+      if (auto refusal = subscribe(more)) refusals.emplace(uri, std::move(*refusal));
+    }
+    if (subscribed_.empty()) subscribe({});
+    mailbox_.mark_updated(subscribed_);
+    return refusals;
+  }
+
+  /// Keeps a stream of notifications open: a subscription to `filter`, or with null the session's own. The one before
+  /// ends only then, so that nothing falls between them, and stays if this one is refused.
+  std::optional<Fault> listen(Json filter, const std::stop_token& stop) {
+    if (filter.is_object() && filter.empty()) {
+      listener_.reset();
+      return std::nullopt;
+    }
     // Some servers say nothing at all until they have news.
-    constexpr std::chrono::seconds opening_time(2);
-    listener_ = {};
-    if (filter.is_object() && filter.empty()) return;
+    const Duration opening_time = std::max<Duration>(courtesy_time, stateless_ ? probe_time() : Duration(0));
     const auto since = mailbox_.edition({});
-    listener_ = std::jthread([this, filter = std::move(filter)](const std::stop_token& ended) {
+    auto fresh = std::make_unique<Listener>();
+    fresh->thread = std::jthread([this, self = fresh.get(), filter = std::move(filter)](const std::stop_token& ended) {
       constexpr Duration first_pause(250);
       constexpr Duration longest_pause(30'000);
       for (Duration pause = first_pause;; pause = std::min(2 * pause, longest_pause)) {
         const auto lasting = after(longest_pause);
-        const bool again = listen_once(filter, ended);
+        const bool again = listen_once(*self, filter, ended);
         if (ended.stop_requested()) return;
         mailbox_.set_listening(false);
         if (Clock::now() > lasting) pause = first_pause;
@@ -250,16 +313,22 @@ class Connection {
       }
     });
     mailbox_.await_listening(since, opening_time, stop);
+    if (fresh->refused) return fresh->refusal;
+    listener_ = std::move(fresh);
+    return std::nullopt;
   }
 
   /// Returns whether to try again.
-  bool listen_once(const Json& filter, const std::stop_token& stop) try {
+  bool listen_once(Listener& listener, const Json& filter, const std::stop_token& stop) try {
     if (filter.is_null()) return channel_->listen(stop);
     request({.method = std::string(listen_method), .params = {{"notifications", filter}}, .timeout = longest_wait},
             stop);
     return true;
   } catch (const Fault& fault) {
-    return fault.code != error_code::no_such_method && fault.code != error_code::invalid_params;
+    if (fault.code != error_code::no_such_method && fault.code != error_code::invalid_params) return true;
+    listener.refusal = fault;
+    listener.refused = true;
+    return false;
   } catch (const std::exception&) {
     return false;
   }
@@ -274,7 +343,7 @@ class Connection {
 
   std::atomic<bool> suspect_ = false;
   std::set<std::string> subscribed_;
-  std::jthread listener_;
+  std::unique_ptr<Listener> listener_;
 };
 
 }  // namespace paddock::detail::mcp

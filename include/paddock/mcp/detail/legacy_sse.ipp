@@ -58,7 +58,8 @@ class LegacySseChannel final : public Channel {
                   .headers = {{"Accept", "text/event-stream"}},
                   .on_body = on_body,
                   .stop = stop,
-                  .repeatable = true});
+                  .repeatable = true},
+                 &stream_url_);
       mailbox_.close(Fault(Kind::lost, {"closed its stream"}));
     } catch (const Fault& fault) {
       mailbox_.close(fault);
@@ -70,7 +71,7 @@ class LegacySseChannel final : public Channel {
   void take(const SseEvent& event, RequestId opening, const std::stop_token& stop) {
     if (endpoint_.empty()) {
       if (event.name != "endpoint") return;
-      auto target = target_within(link_.url(), ascii::trim(event.data));
+      auto target = target_within(stream_url_, ascii::trim(event.data));
       if (!target) throw Fault(Kind::malformed, {"named an endpoint that is not on its own origin"});
       endpoint_ = std::move(*target);
       mailbox_.deliver(result_reply(opening, Json::object()));
@@ -81,6 +82,7 @@ class LegacySseChannel final : public Channel {
 
   Link& link_;
   Mailbox& mailbox_;
+  Url stream_url_;        // the reader's own
   std::string endpoint_;  // set once, before the constructor returns
   std::jthread reader_;
 };

@@ -36,26 +36,34 @@ class Link {
   }
 
   /// Sends to the server's URL, unless the request has a path. Throws Fault unless the status is 2xx.
-  HttpResponse send(HttpRequest request) {
+  /// While the response comes, `reached` is the URL that gives it.
+  HttpResponse send(HttpRequest request, Url* reached = nullptr) {
     const Secret bearer = token();
     HttpHeaders headers;
     for (const auto& [name, value] : address_.headers) headers.emplace_back(name, value.reveal());
     if (!bearer.empty()) headers.emplace_back("Authorization", concat({"Bearer ", ascii::trim(bearer.reveal())}));
     request.headers.insert(request.headers.begin(), headers.begin(), headers.end());
 
-    const bool to_own_url = request.path.empty();
-    std::string target = to_own_url ? target_of(url()) : std::string(request.path);
+    // Only what takes the server's messages can say that the server has moved.
+    bool moves = request.path.empty() && request.method == "POST";
+    Url at = request.path.empty() ? url() : with_target(url(), request.path);
     for (std::size_t redirects = 0;; ++redirects) {
+      const std::string target = target_of(at);
       request.path = target;
+      if (reached != nullptr) *reached = at;
       HttpResponse response = send_once(request);
-      if (response.ok()) return response;
+      if (response.ok()) {
+        const std::scoped_lock lock(mutex_);
+        if (moves && redirects > 0) url_ = at;
+        return response;
+      }
       if (response.status != 307 && response.status != 308) throw rejection(response, bearer);
-      auto next = target_within(url(), response.header("location"));
+      const auto next = target_within(at, response.header("location"));
       if (!next || redirects == limits::mcp_redirects) {
         throw unsent(Fault(Kind::unreachable, {"redirects to another origin, or too often. Give its final URL"}));
       }
-      target = std::move(*next);
-      if (to_own_url) move_to(target);
+      at = with_target(std::move(at), *next);
+      moves = moves && response.status == 308;
     }
   }
 
@@ -103,10 +111,10 @@ class Link {
     return http;
   }
 
-  void move_to(std::string_view target) {
-    const std::scoped_lock lock(mutex_);
-    url_.path = ascii::take_until(target, "?");
-    url_.query = target;
+  static Url with_target(Url url, std::string_view target) {
+    url.path = ascii::take_until(target, "?");
+    url.query = target;
+    return url;
   }
 
   [[nodiscard]] HttpResponse send_once(const HttpRequest& request) const {
@@ -148,7 +156,7 @@ class Link {
 
   const McpHttp address_;
   mutable std::mutex mutex_;
-  Url url_;  // as last redirected
+  Url url_;  // as last moved for good
   HttpClient client_;
   std::optional<Authorizer> authorizer_;
 };

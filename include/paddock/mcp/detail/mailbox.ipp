@@ -44,11 +44,31 @@ class Mailbox {
  public:
   struct Elicitation {
     Json message;
+    bool addressed = false;  ///< Whether it is known to belong to the request that gets it.
   };
   struct Response {
     Json message;
   };
   using Letter = std::variant<McpProgress, Elicitation, Response, Fault>;
+
+  /// Holds the clock of all requests while it lives.
+  class Pause {
+   public:
+    explicit Pause(Mailbox& box) : box_(box) {
+      const std::scoped_lock lock(box.mutex_);
+      if (box.pauses_++ == 0) box.paused_at_ = Clock::now();
+    }
+    Pause(const Pause&) = delete;
+    Pause& operator=(const Pause&) = delete;
+    ~Pause() {
+      const std::scoped_lock lock(box_.mutex_);
+      if (--box_.pauses_ == 0) box_.paused_for_ += Clock::now() - box_.paused_at_;
+      box_.changed_.notify_all();
+    }
+
+   private:
+    Mailbox& box_;
+  };
 
   /// A request's place in the mailbox. One in the background only ever gets its response.
   class Ticket {
@@ -68,14 +88,18 @@ class Mailbox {
 
     [[nodiscard]] RequestId id() const { return id_; }
 
-    /// The next letter, or nothing once the deadline has passed. Throws Cancelled.
+    /// The next letter, or nothing once `now()` has passed the deadline. Throws Cancelled.
     std::optional<Letter> take(Clock::time_point deadline, const std::stop_token& stop) {
       std::unique_lock lock(box_.mutex_);
       Slot& slot = box_.slots_.at(id_);
-      box_.changed_.wait_until(lock, stop, deadline, [&] { return !slot.letters.empty(); });
+      const auto has_letter = [&] { return !slot.letters.empty(); };
+      while (!has_letter() && !stop.stop_requested() && box_.clock() < deadline) {
+        box_.changed_.wait_until(lock, stop, deadline + box_.paused_for_, has_letter);
+        box_.changed_.wait(lock, stop, [&] { return has_letter() || box_.pauses_ == 0; });
+      }
       if (!slot.ended) {
         throw_if_stopped(stop);
-        if (Clock::now() >= deadline) return std::nullopt;
+        if (box_.clock() >= deadline) return std::nullopt;
       }
       Letter letter = std::move(slot.letters.front());
       slot.letters.pop_front();
@@ -121,6 +145,12 @@ class Mailbox {
     fail_all(fault);
   }
 
+  /// The time by which requests wait, which leaves out each Pause.
+  [[nodiscard]] Clock::time_point now() const {
+    const std::scoped_lock lock(mutex_);
+    return clock();
+  }
+
   [[nodiscard]] bool closed() const {
     const std::scoped_lock lock(mutex_);
     return closure_.has_value();
@@ -141,7 +171,9 @@ class Mailbox {
   /// Says whether the stream of notifications is open. What happened while it was not is unknown.
   void set_listening(bool open) {
     const std::scoped_lock lock(mutex_);
-    if (std::exchange(listening_, open) && !open) updated_ = watched_;
+    const bool was_open = listening_.value_or(open);
+    if (was_open != open) updated_ = watched_;
+    listening_ = open;
     ++gaps_;
     changed_.notify_all();
   }
@@ -157,6 +189,12 @@ class Mailbox {
     watched_ = std::move(uris);
     if (as_updated) updated_ = watched_;
     std::erase_if(updated_, [&](const std::string& uri) { return !watched_.contains(uri); });
+  }
+
+  void mark_updated(const std::set<std::string>& uris) {
+    const std::scoped_lock lock(mutex_);
+    updated_.insert(uris.begin(), uris.end());
+    changed_.notify_all();
   }
 
   /// Nothing once the deadline has passed. Throws Cancelled, or the Fault that has closed the mailbox.
@@ -176,6 +214,15 @@ class Mailbox {
     std::size_t questions = 0;
     std::deque<Letter> letters;
   };
+
+  [[nodiscard]] Clock::time_point clock() const { return (pauses_ > 0 ? paused_at_ : Clock::now()) - paused_for_; }
+
+  /// Whether `uri` is `resource`, or a part of it.
+  static bool lies_within(std::string_view uri, std::string_view resource) {
+    if (!uri.starts_with(resource)) return false;
+    return uri.size() == resource.size() || resource.ends_with('/') ||
+           ascii::contains("/?#", uri.substr(resource.size(), 1));
+  }
 
   void end(Slot& slot, Letter last) {
     if (std::exchange(slot.ended, true)) return;
@@ -217,7 +264,7 @@ class Mailbox {
     } else if (method != "elicitation/create") {
       return error_reply(id, error_code::no_such_method, "Method not found");
     } else if (Slot* slot = likely_slot(related, false); slot != nullptr && slot->questions++ < limits::mcp_questions) {
-      slot->letters.emplace_back(Elicitation{std::move(message)});
+      slot->letters.emplace_back(Elicitation{std::move(message), related != 0});
       changed_.notify_all();
     } else {
       return result_reply(id, {{"action", "cancel"}});
@@ -240,7 +287,10 @@ class Mailbox {
       if (slot == nullptr || slot->letters.size() >= limits::mcp_queued_progress) return;
       slot->letters.emplace_back(read_progress(params));
     } else if (method == "notifications/resources/updated") {
-      if (std::string uri = text_member(params, "uri"); watched_.contains(uri)) updated_.insert(std::move(uri));
+      const auto uri = string_member(params, "uri");
+      for (const std::string& resource : watched_) {
+        if (lies_within(uri, resource)) updated_.insert(resource);
+      }
     } else if (method == "notifications/cancelled") {
       // It names a request of the server's own, or else a subscription.
       Slot* slot = open_slot(id_in(member(params, "requestId")));
@@ -258,9 +308,13 @@ class Mailbox {
   std::map<RequestId, Slot> slots_;
   std::optional<Fault> closure_;
 
+  std::size_t pauses_ = 0;
+  Clock::time_point paused_at_;
+  Clock::duration paused_for_{};
+
   std::map<std::string_view, std::uint64_t> editions_;
   std::uint64_t gaps_ = 0;
-  bool listening_ = false;
+  std::optional<bool> listening_;  // unset until the first try
   std::set<std::string> watched_;
   std::set<std::string> updated_;
 };

@@ -58,7 +58,6 @@ class Offer {
  private:
   /// While a server fails, the agent keeps the tools that it had, and a turn does not wait for it each time.
   std::shared_ptr<const ToolList> current(RunContext& run) {
-    constexpr std::chrono::seconds rest(30);
     std::unique_lock lock(mutex_);
     if (Clock::now() < resting_until_ && (last_ || resting_run_ == run.run_id())) return last_;
     lock.unlock();
@@ -68,15 +67,23 @@ class Offer {
       lock.lock();
       return last_ = std::move(tools);
     } catch (const McpError& error) {
-      lock.lock();
-      if (!last_ && !policy_.optional) throw;
-      resting_until_ = after(rest);
-      resting_run_ = run.run_id();
-      auto known = last_;
-      lock.unlock();
-      run.warn(error.what());
-      return known;
+      return carry_on(run, error);
+    } catch (const UserError& error) {  // its program did not start
+      return carry_on(run, error);
     }
+  }
+
+  /// Throws the current exception again if the run cannot do without the server.
+  std::shared_ptr<const ToolList> carry_on(RunContext& run, const Error& error) {
+    constexpr std::chrono::seconds rest(30);
+    std::unique_lock lock(mutex_);
+    if (!last_ && !policy_.optional) throw;
+    resting_until_ = after(rest);
+    resting_run_ = run.run_id();
+    auto known = last_;
+    lock.unlock();
+    run.warn(error.what());
+    return known;
   }
 
   /// What is new since the last list. A name that the server lacks is often a typing slip, and may leave a tool open.

@@ -48,6 +48,8 @@ class StreamableChannel final : public Channel {
       // Where there has never been a stream, a 404 only says that the server has none.
       if (listened_ && has_forgotten_session(fault)) mailbox_.retire(session_ended());
       listened_ = listened_ || opened;
+      // The server may no longer know the event to resume from.
+      if (fault.kind == Kind::refused && !std::exchange(own_stream_.last_event, {}).empty()) return true;
       return fault.status != 400 && fault.status != 404 && fault.status != 405;
     }
     listened_ = listened_ || opened;
