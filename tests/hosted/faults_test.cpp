@@ -198,6 +198,62 @@ TEST_CASE("Saved state opens a sandbox from another machine, and never another's
   CHECK(std::filesystem::is_empty(elsewhere.path()));
 }
 
+TEST_CASE("A persisted sandbox survives other options, a moved workspace and a passing outage", "[hosted]") {
+  StandIn service(provider_named("e2b"));
+  service.settings.network = pd::Network::full();
+  service.settings.hosted.root = "/home/user/work";
+  const auto maker = service.client();
+  const auto session = pd::Session::create(maker);
+  const auto state = session.persist();
+  REQUIRE(session.exec("echo kept > file; mv /home/user/work /home/user/moved").ok());
+  CHECK_ERROR(session.exec("true"), pd::FileNotFoundError, "/home/user/work");
+  service.inject({{"step", "any"}, {"status", 503}, {"message", "busy"}, {"times", 60}});
+  session.close();
+  CHECK(service["running"] == 0);
+
+  service.settings.hosted.root.clear();
+  CHECK_ERROR(pd::Session::attach(service.client(), state), pd::UserError, "another network or hosted.root");
+  service.settings.hosted.root = "/home/user/work";
+  service.settings.network = {};
+  CHECK_ERROR(pd::Session::attach(service.client(), state), pd::UserError, "another network or hosted.root");
+  pd::Session::attach(maker, state).close();
+  CHECK(service["sandboxes"] == 1);
+}
+
+TEST_CASE("A pause or a resume whose answer is lost loses no work", "[hosted][long]") {
+  const Provider provider = GENERATE(providers([](const Provider& p) { return p.pauses; }));
+  const StandIn service(provider);
+  auto session = pd::Session::create(service.client());
+  session.write("file", "kept");
+  const auto state = session.persist();
+  for (int after = 0; after < 8; ++after) {
+    CAPTURE(provider.name, after);
+    service.inject({{"step", "any"}, {"after", after}, {"lose", true}});
+    session.close();
+    CHECK(service["running"] == 0);
+    session = pd::Session::attach(service.client(), state);
+    service.mend();
+  }
+  CHECK(session.read("file") == "kept");
+  session.discard();
+}
+
+TEST_CASE("A command that was reported lost never starts late, and one that started is never called refused",
+          "[hosted]") {
+  const StandIn service(provider_named("vercel"));
+  const auto session = pd::Session::create(service.client());
+  service.inject({{"step", "exec"}, {"hold", true}});
+  CHECK_THROWS_AS(session.exec("touch late"), pd::CommandLostError);
+  const auto vetoes = [&] { return session.exec("ls -A /var/tmp").out.size(); };
+  CHECK(vetoes() > 0);
+  service.mend();
+  support::wait_until([&] { return vetoes() == 0 || session.stat("late"); });
+  CHECK(!session.stat("late"));
+
+  service.inject({{"step", "any"}, {"after", 1}, {"status", 429}, {"message", "slow down"}, {"times", 5}});
+  CHECK_THROWS_AS(session.exec("true"), pd::CommandLostError);
+}
+
 TEST_CASE("Egress is denied unless it is asked for", "[hosted]") {
   const Provider provider = GENERATE(providers([](const Provider& p) { return p.denies_egress; }));
   CAPTURE(provider.name);
@@ -224,6 +280,9 @@ TEST_CASE("Bad options of a hosted backend are refused before any request", "[ho
   const std::string url = "http://127.0.0.1:" + std::to_string(support::free_port());
   CHECK_ERROR(pd::Cloudflare({.api_url = url, .api_key = "k"}), pd::UserError, "cannot keep commands off the network");
   CHECK_ERROR(pd::Cloudflare({.api_url = url, .api_key = "k", .network = pd::Network()}), pd::UserError, "Accept that");
+
+  CHECK_ERROR(pd::Daytona({.api_key = "k", .cpus = 2, .api_url = url}), pd::UserError,
+              "an image and optionally a size");
 
   const support::ScopedVariable no_token("VERCEL_OIDC_TOKEN", nullptr);
   for (const Provider& provider : all_providers) {
@@ -255,11 +314,16 @@ TEST_CASE("Image, region and size reach the provider", "[hosted]") {
                                      .hosted = s.hosted});
                    }),
         {{"/templateID", "mine"}, {"/timeout", 600}});
-  check(
-      request_of(
-          "daytona",
-          [](const Settings& s) { return pd::Daytona({s.key, "mine", "eu", 2, 4, 8, {}, s.url + "/api", s.hosted}); }),
-      {{"/snapshot", "mine"}, {"/target", "eu"}, {"/cpu", 2}, {"/memory", 4}, {"/disk", 8}, {"/autoStopInterval", 10}});
+  check(request_of("daytona",
+                   [](const Settings& s) {
+                     return pd::Daytona({s.key, "mine", "", "eu", 2, 4, 8, {}, s.url + "/api", s.hosted});
+                   }),
+        {{"/buildInfo/dockerfileContent", "FROM mine\n"},
+         {"/target", "eu"},
+         {"/cpu", 2},
+         {"/memory", 4},
+         {"/disk", 8},
+         {"/autoStopInterval", 10}});
   check(request_of("runloop",
                    [](const Settings& s) { return pd::Runloop({s.key, "mine", "LARGE", {}, s.url, "", s.hosted}); }),
         {{"/blueprint_name", "mine"}, {"/launch_parameters/resource_size_request", "LARGE"}});

@@ -50,7 +50,8 @@ class CloudflareMachine final : public Machine {
   void pause() override {}
   void destroy() override { api_.find({.method = "DELETE", .path = path("")}); }
   bool alive() override { return true; }
-  void keep_alive(Duration /*time*/) override { api_.send({.method = "GET", .path = path("/running")}); }
+  [[nodiscard]] bool hides_expiry() const override { return true; }
+  void keep_alive(Duration /*time*/) override { api_.beat({.method = "GET", .path = path("/running")}); }
 
   void stream(const std::string& command, const ByteSink& sink, const std::stop_token& stop) override {
     SseParser events;

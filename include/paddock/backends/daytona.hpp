@@ -13,9 +13,10 @@ namespace paddock {
 
 /// An empty member takes the variable that its comment names.
 struct DaytonaOptions {
-  Secret api_key{};      ///< DAYTONA_API_KEY
-  std::string image{};   ///< The name of a Daytona snapshot. Empty means the default one.
-  std::string region{};  ///< DAYTONA_TARGET
+  Secret api_key{};        ///< DAYTONA_API_KEY
+  std::string image{};     ///< A container image, such as debian:13, which a size needs.
+  std::string snapshot{};  ///< In place of `image`. It sets the size. With neither, Daytona takes its default one.
+  std::string region{};    ///< DAYTONA_TARGET
   std::optional<int> cpus{};
   std::optional<int> memory_gib{};
   std::optional<int> disk_gib{};

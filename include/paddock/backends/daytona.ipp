@@ -17,6 +17,9 @@ class DaytonaMachine final : public Machine {
   static Maker maker(DaytonaOptions options) {
     options.api_key = required(options.api_key.reveal(), "api_key", "DAYTONA_API_KEY");
     options.region = setting(options.region, "DAYTONA_TARGET");
+    if (options.image.empty() ? options.cpus || options.memory_gib || options.disk_gib : !options.snapshot.empty())
+      throw UserError("Daytona takes either a snapshot, or an image and optionally a size");
+    if (options.image.find_first_of(" \t\r\n") != std::string::npos) throw UserError("an image's name has no spaces");
     const Api api = api_at(setting(options.api_url, "DAYTONA_API_URL", "https://app.daytona.io/api"), options);
     return [=](Order order) { return std::make_unique<DaytonaMachine>(options, api, std::move(order)); };
   }
@@ -35,7 +38,8 @@ class DaytonaMachine final : public Machine {
     std::string domains;
     for (const auto& name : allowed_names(options_.network)) domains += concat({domains.empty() ? "" : ",", name});
     set_if_given(body, "domainAllowList", domains);
-    set_if_given(body, "snapshot", options_.image);
+    set_if_given(body, "snapshot", options_.snapshot);
+    if (!options_.image.empty()) body["buildInfo"]["dockerfileContent"] = concat({"FROM ", options_.image, "\n"});
     set_if_given(body, "target", options_.region);
     set_if_given(body, "cpu", options_.cpus);
     set_if_given(body, "memory", options_.memory_gib);
@@ -58,7 +62,7 @@ class DaytonaMachine final : public Machine {
   /// Only some classes of sandbox can pause with their memory, but all can stop.
   void pause() override {
     if (api_.find({.path = path("/autodelete/-1"), .repeatable = true}).is_null()) return;
-    api_.send({.path = path("/stop"), .repeatable = true});
+    api_.change(path("/stop"), {}, [&] { return alive(); });
   }
 
   /// Daytona refuses while the sandbox is between states.
@@ -81,7 +85,7 @@ class DaytonaMachine final : public Machine {
     return !sandbox.is_null() && !state.starts_with("destroy") && !state.starts_with("stop") && state != "error";
   }
 
-  void keep_alive(Duration /*time*/) override { api_.send({.path = path("/last-activity"), .repeatable = true}); }
+  void keep_alive(Duration /*time*/) override { api_.beat({.path = path("/last-activity")}); }
 
   std::string run(const std::string& command) override {
     const Json body{{"command", command}, {"timeout", whole<std::chrono::seconds>(options_.hosted.http.idle_timeout)}};
@@ -159,7 +163,7 @@ class DaytonaMachine final : public Machine {
       if (state == "error" || state == "build_failed" || state.starts_with("destroy"))
         throw api_.said(Fault::refused, "could not start the sandbox", string_member(sandbox, "errorReason"));
       if ((state == "stopped" || state == "paused" || state == "archived") && !std::exchange(asked, true))
-        api_.send({.path = path("/start"), .repeatable = true, .stop = stop});
+        api_.change(path("/start"), stop, [&] { return !alive(); });
       return state == "started";
     });
     const std::string_view proxy = string_member(sandbox, "toolboxProxyUrl");

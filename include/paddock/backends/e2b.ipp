@@ -68,9 +68,7 @@ class E2BMachine final : public Machine {
 
   bool alive() override { return string_member(api_.find({.method = "GET", .path = path()}), "state") == "running"; }
 
-  void keep_alive(Duration /*time*/) override {
-    api_.send({.path = path("/timeout"), .json = lifetime(), .repeatable = true});
-  }
+  void keep_alive(Duration /*time*/) override { api_.beat({.path = path("/timeout"), .json = lifetime()}); }
 
   void stream(const std::string& command, const ByteSink& sink, const std::stop_token& stop) override {
     start({{"process", process(command)}, {"stdin", false}}, "stdout", sink, stop);
@@ -93,7 +91,7 @@ class E2BMachine final : public Machine {
   }
 
   void upload(const std::string& path, std::string_view bytes) override {
-    daemon_->send({.path = "/files?path=" + path, .bytes = {bytes}, .repeatable = true});
+    daemon_->send_file("/files?path=" + path, {}, bytes);  // older templates take only forms
   }
 
   std::string download(const std::string& path) override {

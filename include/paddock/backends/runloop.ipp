@@ -50,19 +50,24 @@ class RunloopMachine final : public Machine {
     id_ = id;
     if (string_member(found, "status").starts_with("suspend")) {
       if (has_ended(await(path(), "", {"suspended", "failure", "shutdown"}, stop))) return false;
-      api_.send({.path = path("/resume"), .repeatable = true, .stop = stop});
+      api_.change(path("/resume"), stop, [&] { return status() == "suspended"; });
     }
     await_running(stop);
     return true;
   }
 
-  void pause() override { api_.find({.path = path("/suspend"), .repeatable = true}); }
+  /// Runloop refuses while the devbox is still resuming.
+  void pause() override {
+    const Json devbox = await(path(), "", {"running", "suspending", "suspended", "failure", "shutdown"}, {});
+    if (string_member(devbox, "status") != "running") return;
+    api_.change(path("/suspend"), {}, [&] { return status() == "running"; });
+  }
 
   void destroy() override {
     if (!id_.empty()) return shut_down(id_);
     // In the order of a devbox's life, so that one which moves on meanwhile is still met.
-    for (const std::string status : {"scheduled", "queued", "provisioning", "initializing", "running"}) {
-      const Json page = api_.json({.method = "GET", .path = "/v1/devboxes?limit=5000&status=" + status});
+    for (const std::string stage : {"scheduled", "queued", "provisioning", "initializing", "running"}) {
+      const Json page = api_.json({.method = "GET", .path = "/v1/devboxes?limit=5000&status=" + stage});
       for (const Json& devbox : member(page, "devboxes")) {
         if (string_member(devbox, "name") == order_.name()) return shut_down(api_.id_in(devbox, "id"));
       }
@@ -70,7 +75,7 @@ class RunloopMachine final : public Machine {
   }
 
   bool alive() override { return !has_ended(api_.find({.method = "GET", .path = path()})); }
-  void keep_alive(Duration /*time*/) override { api_.send({.path = path("/keep_alive"), .repeatable = true}); }
+  void keep_alive(Duration /*time*/) override { api_.beat({.path = path("/keep_alive")}); }
 
   std::string run(const std::string& command) override {
     constexpr std::string_view lines = "?last_n=1000";
@@ -114,15 +119,7 @@ class RunloopMachine final : public Machine {
   }
 
   void upload(const std::string& path, std::string_view bytes) override {
-    const std::string boundary = random_hex(32);
-    const std::string field = concat({"--", boundary, "\r\nContent-Disposition: form-data; name="});
-    const std::string head = concat({field, "\"path\"\r\n\r\n", path, "\r\n", field,
-                                     "\"file\"; filename=\"file\"\r\nContent-Type: application/octet-stream\r\n\r\n"});
-    const std::string tail = concat({"\r\n--", boundary, "--\r\n"});
-    api_.send({.path = this->path("/upload_file"),
-               .bytes = {head, bytes, tail},
-               .headers = {{"Content-Type", "multipart/form-data; boundary=" + boundary}},
-               .repeatable = true});
+    api_.send_file(this->path("/upload_file"), path, bytes);
   }
 
   std::string download(const std::string& path) override {
@@ -151,6 +148,10 @@ class RunloopMachine final : public Machine {
   [[nodiscard]] std::string url_of(const Json& tunnel, std::uint16_t port) const {
     std::string url = options_.tunnel_url;
     return url.replace(url.find('*'), 1, concat({std::to_string(port), "-", api_.id_in(tunnel, "tunnel_key")}));
+  }
+
+  [[nodiscard]] std::string status() const {
+    return std::string(string_member(api_.find({.method = "GET", .path = path()}), "status"));
   }
 
   static bool has_ended(const Json& devbox) {

@@ -62,6 +62,8 @@ class VercelMachine final : public Machine {
     if (found.is_null()) return false;
     id_ = id;
     enter(found, stop);
+    // One that never stopped may have little time left. The plan may allow no more.
+    if (member(found, "resumed") != true) ignoring_errors([&] { keep_alive(options_.hosted.lifetime); });
     return true;
   }
 
@@ -70,7 +72,7 @@ class VercelMachine final : public Machine {
   bool alive() override { return status_of(api_.find({.method = "GET", .path = session("")})) == "running"; }
 
   void keep_alive(Duration time) override {
-    api_.send({.path = session("/extend-timeout"), .json = {{"duration", time.count()}}, .repeatable = true});
+    api_.beat({.path = session("/extend-timeout"), .json = {{"duration", time.count()}}});
   }
 
   std::string run(const std::string& command) override {

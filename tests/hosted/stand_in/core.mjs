@@ -50,7 +50,7 @@ class Exchange {
   /** Begins a response of unknown length, and gives the function that adds to it. */
   stream(type) {
     this.response.writeHead(200, { 'content-type': type }).write('');
-    this.response.socket.streams = true;
+    this.socket.streams = true;
     this.response.on('finish', () => (this.socket.streams = false));
     return (piece) => this.response.writableEnded || this.response.write(piece);
   }
@@ -186,9 +186,13 @@ export class World {
       if (fault?.retry_after) response.setHeader('retry-after', fault.retry_after);
       if (fault?.status) throw new Refusal(fault.status, fault.message);
       if (fault?.lose) response.write = response.end = () => void exchange.socket.destroy();
+      if (fault?.hold) {
+        exchange.socket.destroy();
+        await new Promise((resolve) => (this.release = resolve));
+      }
       const result = await route.handle(exchange);
       if (!response.headersSent) exchange.reply(result);
-      this.#check(exchange);
+      if (!fault?.hold) this.#check(exchange);
     } catch (error) {
       if (!error.status && error.message !== 'the sandbox has stopped') this.counts.violations.push(error.stack);
       if (!response.headersSent) exchange.reply(this.errorBody(error.status ?? 500, error.message), error.status ?? 500);
@@ -200,6 +204,7 @@ export class World {
     const order = path.basename(exchange.url.pathname);
     if (order === 'fault') this.#faults.push({ times: 1, after: 0, ...exchange.json });
     if (order === 'mend') this.#faults = [];
+    if (order === 'mend') this.release?.();
     if (order === 'cut') this.cut();
     if (order === 'expire') await Promise.all(this.living.map((box) => box.delete()));
     const running = this.living.filter((box) => box.state === 'running').length;

@@ -32,6 +32,7 @@ export default function (world, specs) {
   const idle = (box) => (box.request.autoStopInterval ?? 15) * 60_000;
 
   const create = ({ json: request }) => {
+    demand(request.buildInfo || !(request.cpu || request.memory || request.disk), 400, 'a snapshot sets the size');
     const egress = request.networkBlockAll ? 'none' : (request.domainAllowList?.split(',') ?? 'full');
     const facts = { request, egress, starting: 'creating', token: randomId(), sessions: new Map(), terminals: new Map() };
     const box = world.create(randomId(), { ...facts, autoDelete: request.autoDeleteInterval ?? -1 });

@@ -6,7 +6,7 @@ export default function (world, specs) {
   world.errorBody = (code, message) => ({ code, message });
   if (specs) {
     world.specs.push(
-      openApi(`${specs}/e2b/openapi.yml`, (target) => !target.startsWith('/sandbox/') && target),
+      openApi(`${specs}/e2b/openapi.yml`, (target) => !/^\/sandbox(\/|$)/.test(target) && target),
       openApi(`${specs}/e2b/envd.yaml`, (target) => target === '/sandbox/files' && '/files'),
     );
     const faultsOf = protoJson(`${specs}/e2b/process.proto`);

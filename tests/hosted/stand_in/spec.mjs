@@ -52,7 +52,7 @@ export function openApi(file, relative) {
     const schemaOf = (part) => part?.content?.['application/json']?.schema ?? part?.schema;
     if (exchange.headers['content-type'] === 'application/json') {
       faults.push(...(schemaOf(body) ? faultsOf('request', schemaOf(body), exchange.json) : ['it takes no JSON']));
-    } else if (body?.required && !body.content?.[exchange.headers['content-type']]) {
+    } else if (body?.required && !body.content?.[exchange.headers['content-type']?.split(';')[0]]) {
       faults.push('the body is missing, or of another type');
     }
 

@@ -79,6 +79,38 @@ class Api {
 
   [[nodiscard]] Json json(const Call& call) const { return parse(send(call)); }
 
+  /// A sign of life, which must not stall for so long that the next comes too late.
+  void beat(Call call) const {
+    const StopScope patience({}, std::min<Duration>(options_.lifetime / 3, std::chrono::seconds(20)));
+    call.stop = patience.token();
+    call.repeatable = true;
+    send(call);
+  }
+
+  /// Posts a form with the field `file`, after the field `path` unless that is empty.
+  void send_file(std::string target, std::string_view path, std::string_view bytes) const {
+    const std::string boundary = random_hex(32);
+    const std::string field = concat({"--", boundary, "\r\nContent-Disposition: form-data; name="});
+    std::string head = path.empty() ? "" : concat({field, "\"path\"\r\n\r\n", path, "\r\n"});
+    head += field + "\"file\"; filename=\"file\"\r\nContent-Type: application/octet-stream\r\n\r\n";
+    const std::string tail = concat({"\r\n--", boundary, "--\r\n"});
+    send({.path = std::move(target),
+          .bytes = {head, bytes, tail},
+          .headers = {{"Content-Type", "multipart/form-data; boundary=" + boundary}},
+          .repeatable = true});
+  }
+
+  /// Asks for a change of state. A second request is refused if the first worked, so a failure counts only if the
+  /// sandbox is still `unchanged`.
+  template <std::predicate Unchanged>
+  void change(std::string path, const std::stop_token& stop, const Unchanged& unchanged) const {
+    try {
+      send({.path = std::move(path), .repeatable = true, .stop = stop});
+    } catch (const HostedError&) {
+      if (unchanged()) throw;
+    }
+  }
+
   /// Null if the provider has no such thing.
   Json find(const Call& call) const {  // NOLINT(*-use-nodiscard)
     try {
@@ -216,7 +248,11 @@ void following(const HostedOptions& options, const ByteSink& sink, const std::st
       return false;  // progress earns a fresh set of attempts
     }
   };
-  while (!retrying(options, {Fault::unknown_outcome}, stop, reaches_end)) throw_if_stopped(stop);
+  try {
+    while (!retrying(options, {Fault::unknown_outcome}, stop, reaches_end)) throw_if_stopped(stop);
+  } catch (const HostedError& error) {
+    throw HostedError(Fault::unknown_outcome, error.what());  // whatever stopped the reading, the command has started
+  }
 }
 
 /// Runs an action at the end of a scope, whose own failure is the one to report.

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <optional>
+#include <set>
 #include <utility>
 
 #include <paddock/backends/hosted/driver.ipp>
@@ -45,6 +46,17 @@ PADDOCK_INLINE bool is_plain_id(std::string_view text) {
   return !text.empty() && text.size() <= 200 && std::ranges::all_of(text, fits);
 }
 
+inline constexpr std::size_t folder_digits = 24;
+inline constexpr std::size_t terms_digits = 8;
+
+/// The end of a tag. The provider keeps the tag, so saved state cannot claim other terms than a sandbox was made on.
+inline std::string terms_of(const Network& network, std::string_view root) {
+  const auto names = allowed_names(network);
+  std::string terms = concat({root, "\n", network.mode() == Network::Mode::full ? "full" : "only"});
+  for (const auto& name : std::set(names.begin(), names.end())) terms += ' ' + name;
+  return sha256(terms).hex().substr(0, terms_digits);
+}
+
 PADDOCK_INLINE Backend::Backend(std::string_view name, HostedOptions options, Network network, Maker make)
     : name_(name),
       options_(std::move(options)),
@@ -72,7 +84,8 @@ PADDOCK_INLINE Backend::Backend(std::string_view name, HostedOptions options, Ne
 PADDOCK_INLINE std::unique_ptr<SessionDriver> Backend::create(const ManifestSpec& manifest,
                                                               const std::stop_token& stop) const {
   SandboxFolder folder = folders_.create();
-  const std::shared_ptr<Machine> machine = make_({folder.id(), manifest.ports});
+  const std::string tag = folder.id() + terms_of(network_, options_.root);
+  const std::shared_ptr<Machine> machine = make_({tag, manifest.ports});
   try {
     machine->create(stop);
     throw_if_stopped(stop);
@@ -83,7 +96,7 @@ PADDOCK_INLINE std::unique_ptr<SessionDriver> Backend::create(const ManifestSpec
       throw HostedError(Fault::refused, concat({"cannot use the sandbox on ", name_, ": ", printable(reply->fault)}));
     }
     throw_if_stopped(stop);
-    std::string id = concat({folder.id(), "-", machine->id()});
+    std::string id = concat({tag, "-", machine->id()});
     return std::make_unique<Driver>(std::move(shell), std::move(id), network_, std::move(folder), false);
   } catch (const HostedError& error) {
     if (!machine->id().empty() || error.kind() == Fault::unknown_outcome) ignoring_errors([&] { machine->destroy(); });
@@ -102,13 +115,19 @@ PADDOCK_INLINE std::unique_ptr<SessionDriver> Backend::attach(std::string_view i
   };
   std::string_view remote = id;
   const std::string tag(ascii::take_until(remote, "-"));
-  if (!is_plain_id(remote) || tag.size() != 24 || tag.find_first_not_of("0123456789abcdef") != std::string::npos)
+  if (!is_plain_id(remote) || tag.size() != folder_digits + terms_digits ||
+      tag.find_first_not_of("0123456789abcdef") != std::string::npos)
     throw gone();
+
+  if (!tag.ends_with(terms_of(network_, options_.root))) {
+    throw UserError(concat({"the sandbox ", id, " on ", name_,
+                            " was made with another network or hosted.root. Attach with the same ones"}));
+  }
 
   // A sandbox that another machine made has no folder here, and gets one for the time being.
   std::optional<SandboxFolder> folder;
   try {
-    folder.emplace(folders_.attach(tag));
+    folder.emplace(folders_.attach(tag.substr(0, folder_digits)));
   } catch (const SandboxGoneError&) {
     folder.emplace(folders_.create());
   }
@@ -116,7 +135,7 @@ PADDOCK_INLINE std::unique_ptr<SessionDriver> Backend::attach(std::string_view i
   try {
     if (!machine->resume(std::string(remote), stop)) throw gone();
     auto shell = std::make_shared<Shell>(machine, name_, options_);
-    shell->call(signalling(any_mark(), "KILL"), Shell::Effect::repeatable);
+    shell->call(signalling(any_mark(), "KILL"), Shell::Effect::repeatable, "/");
     return std::make_unique<Driver>(std::move(shell), std::string(id), network_, *std::move(folder), true);
   } catch (const SandboxGoneError&) {
     if (!machine->id().empty()) ignoring_errors([&] { machine->destroy(); });

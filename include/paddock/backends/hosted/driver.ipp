@@ -100,13 +100,33 @@ class Driver final : public SessionDriver {
     for (const auto& process : processes_) process->settle({});
     processes_.clear();
     SandboxFolder folder = *std::move(folder_);
-    if (kept_ && !shell_->gone()) return shell_->machine().pause();
+    if (kept_ && !shell_->gone()) return pause();
+    if (kept_ && !shell_->machine().hides_expiry()) return;  // it may only have stopped, with its files
     ignoring_errors([&] { folder.keep(false); });
     shell_->machine().destroy();
   }
 
  private:
   using Processes = std::vector<std::shared_ptr<RemoteProcess>>;
+
+  /// The sandbox may hold the only copy of someone's work, so this outlasts a passing fault.
+  void pause() {
+    const auto end = std::chrono::steady_clock::now() + std::min(shell_->options().start_timeout, longest_wait);
+    for (;;) {
+      try {
+        return shell_->machine().pause();
+      } catch (const HostedError& error) {
+        if (error.kind() == Fault::credentials || std::chrono::steady_clock::now() >= end) {
+          throw HostedError(
+              error.kind(),
+              concat({"the sandbox was not paused, and is lost unless it is attached within its lifetime: ",
+                      error.what()}),
+              error.status());
+        }
+      }
+      sleep_for(4 * shell_->options().retry_delay, {});
+    }
+  }
 
   void stop_locked() {
     if (!ran_commands_.exchange(false) || shell_->gone()) return;
@@ -124,7 +144,8 @@ class Driver final : public SessionDriver {
 
   /// A beat that fails is made up for by the next.
   void keep_alive(const std::stop_token& stop) {
-    const Duration period = shell_->options().lifetime / 3;
+    // Some providers have an idle time of their own.
+    const Duration period = std::min<Duration>(shell_->options().lifetime / 3, std::chrono::minutes(1));
     auto last = std::chrono::steady_clock::now();
     while (sleep_for(period, stop) && !shell_->gone()) {
       const auto now = std::chrono::steady_clock::now();

@@ -26,6 +26,7 @@ supervise() {
     [ -d "$paddock_root" ] || { note gone; exit; }
     cd "$paddock_root" && cd -P "$paddock_cwd" || { note missing; exit; }
     ulimit -x "$paddock_mark" || ulimit -w "$paddock_mark"
+    [ ! -e "$paddock_veto" ] || { rm -f "$paddock_veto"; exit 137; }
     exec 2>&5 3>&- 4>&- 5>&-; note started; launch
   )
   set -- "$? $paddock_end"; note "$1"; note "$1" >&5
@@ -68,32 +69,17 @@ struct Job {
   std::string token = random_hex(16);
   std::string mark = concat({mark_prefix, std::to_string(1'000'000'000'000 + std::random_device()()).substr(1)});
 
+  /// A file that keeps the command from starting, should the provider still have it queued when it is killed.
+  std::string veto{};
+
   /// `input` is a command that prints the standard input of one that is not interactive, or empty.
   [[nodiscard]] std::string script(const Command& command, std::string_view root, std::string_view input) const {
     // The relay looks for the last note in base64. Of six 16-byte copies, two are aligned, and a line's end spoils one.
     const std::string pad = random_hex(16);
-    std::string text = concat({"paddock_token=",
-                               token,
-                               " paddock_mark=",
-                               mark,
-                               " paddock_end=",
-                               pad,
-                               pad,
-                               pad,
-                               pad,
-                               pad,
-                               pad,
-                               " paddock_sign=",
-                               to_base64(pad.substr(0, 15)),
-                               " paddock_root=",
-                               word(root).substr(1),
-                               " paddock_cwd=",
-                               word("./" + command.cwd).substr(1),
-                               job_functions,
-                               "launch() { exec ",
-                               command.terminal ? "" : "setsid ",
-                               launching(command),
-                               "; }\n"});
+    std::string text = concat({"paddock_token=", token, " paddock_mark=", mark, " paddock_veto=", veto});
+    text += concat({" paddock_end=", pad, pad, pad, pad, pad, pad, " paddock_sign=", to_base64(pad.substr(0, 15))});
+    text += concat({" paddock_root=", word(root).substr(1), " paddock_cwd=", word("./" + command.cwd).substr(1)});
+    text += concat({job_functions, "launch() { exec ", command.terminal ? "" : "setsid ", launching(command), "; }\n"});
     // A terminal that closes at once may lose what it last showed.
     if (command.terminal) {
       return concat({text, "stty sane iutf8 cols ", std::to_string(command.terminal->columns), " rows ",

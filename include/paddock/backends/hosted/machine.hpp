@@ -52,6 +52,9 @@ class Machine {
   /// Whether it still runs. Asked after a refusal.
   virtual bool alive() = 0;
 
+  /// Whether the provider puts a fresh sandbox in the place of one that has expired, and does not say so.
+  [[nodiscard]] virtual bool hides_expiry() const { return false; }
+
   /// Puts off its expiry by the `time` that has passed since the last call, or to a whole lifetime from now.
   virtual void keep_alive(Duration time) = 0;
 

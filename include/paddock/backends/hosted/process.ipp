@@ -108,7 +108,9 @@ class RemoteProcess final : public ProcessDriver {
   static constexpr int killed_status = 137;
 
   void signal(std::string_view name) {
-    shell_->call(signalling(job_.mark, name), name == "KILL" ? Shell::Effect::repeatable : Shell::Effect::once, "/");
+    const std::string veto = started_ ? "" : concat({"touch ", job_.veto, " || :\n"});
+    shell_->call(veto + signalling(job_.mark, name), name == "KILL" ? Shell::Effect::repeatable : Shell::Effect::once,
+                 "/");
   }
 
   bool has_ended() {
@@ -126,7 +128,8 @@ class RemoteProcess final : public ProcessDriver {
   }
 
   void on_note(Stream stream, std::string_view note) {
-    if (note == "gone") shell_->throw_gone();
+    if (note == "gone" && shell_->machine().hides_expiry()) shell_->throw_gone();
+    if (note == "gone") throw_file_error("start in", shell_->options().root, ENOENT);
     if (note == "missing") throw_file_error("start in", cwd_, ENOENT);
     if (note == "started") {
       const std::lock_guard lock(mutex_);
@@ -232,7 +235,7 @@ class RemoteProcess final : public ProcessDriver {
 
   const std::shared_ptr<Shell> shell_;
   const std::shared_ptr<ProcessListener> listener_;
-  const Job job_{};
+  const Job job_{.veto = concat({shell_->machine().scratch(), "/.paddock-", random_hex(16)})};
   bool interactive_ = false;
   std::optional<Terminal> terminal_;
   std::string cwd_;
@@ -248,7 +251,7 @@ class RemoteProcess final : public ProcessDriver {
   std::mutex killing_;
   std::mutex mutex_;
   std::condition_variable_any changed_;
-  bool started_ = false;
+  std::atomic<bool> started_ = false;
   bool ended_ = false;
   bool timed_out_ = false;
   bool input_closed_ = false;

@@ -152,15 +152,16 @@ class Shell {
     return "/bin/sh " + file;
   }
 
-  /// Runs `script` under `set -e`, in the workspace unless another folder is given. Some providers put a fresh sandbox
-  /// in the place of one that has expired, so one that lacks its workspace is gone.
+  /// Runs `script` under `set -e`, in the workspace unless another folder is given. Where the provider hides expiry, a
+  /// sandbox that lacks its workspace is gone.
   std::unique_ptr<Reply> call(std::string_view script, Effect effect, std::string_view folder = {}) {
     const auto attempt = [&] {
       auto reply = std::make_unique<Reply>(*this);
       const std::string command = command_for(
           concat({"part=", std::to_string(limits::hosted_part_bytes), " rest=", reply->rest_, "\nwork() (\n[ -d",
-                  word(effect == Effect::preparing ? "/" : options_.root), " ] || exit ", std::to_string(no_workspace),
-                  "; set -e; cd", word(folder.empty() ? options_.root : folder), "\n", script, "\n)", call_script}),
+                  word(effect == Effect::preparing || !machine_->hides_expiry() ? "/" : options_.root), " ] || exit ",
+                  std::to_string(no_workspace), "; set -e; cd", word(folder.empty() ? options_.root : folder), "\n",
+                  script, "\n)", call_script}),
           false);
       asking([&] { parse(machine_->run(command), *reply); });
       if (reply->status == no_workspace) throw_gone();
