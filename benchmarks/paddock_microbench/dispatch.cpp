@@ -27,7 +27,7 @@ void through_paddock(benchmark::State& state) {
     const pd::ToolCall call = the_call();
     std::string sum;
     for ([[maybe_unused]] auto iteration : state) {
-      sum = active.find(call.name)->tool->invoke(context, call.arguments).text;
+      sum = active.find(call)->tool->invoke(context, call.arguments).text;
       benchmark::DoNotOptimize(sum);
     }
     if (sum != "3") state.SkipWithError("wrong sum");
