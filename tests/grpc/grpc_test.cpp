@@ -9,6 +9,7 @@
 
 #include <catch2/generators/catch_generators.hpp>
 
+#include <paddock/core/text.hpp>
 #include <paddock/net/grpc.hpp>
 #include <paddock/net/http.hpp>
 #include <paddock/os/launch.hpp>
@@ -201,11 +202,12 @@ TEST_CASE("the usual variables send gRPC through a proxy, or past it") {
     peer.send("HTTP/1.1 403 Forbidden\r\n\r\n");
   });
   const support::ScopedVariable lower("http_proxy", nullptr);
-  const support::ScopedVariable upper("HTTP_PROXY", "127.0.0.1:" + std::to_string(proxy.port()));
+  const support::ScopedVariable upper("HTTP_PROXY", "me:p%2F%23%25%40@127.0.0.1:" + std::to_string(proxy.port()));
   const support::ScopedVariable lower_exceptions("no_proxy", nullptr);
   const support::ScopedVariable upper_exceptions("NO_PROXY", nullptr);
   REQUIRE(failure_of(GrpcChannel(server.url()), echo()).code() == Code::unavailable);
-  CHECK_THAT(asked.get_future().get(), support::contains("CONNECT " + server.url().endpoint()));
+  CHECK_THAT(asked.get_future().get(), support::contains("CONNECT " + server.url().endpoint()) &&
+                                           support::contains("Basic " + pd::detail::to_base64("me:p/#%@")));
 
   CHECK(GrpcChannel(server.url(), {.proxy = ""}).call(echo()) == "hello");
   const support::ScopedVariable exception("NO_PROXY", "127.0.0.0/8");

@@ -287,14 +287,14 @@ TEST_CASE("a long step lives on heartbeats, and cancelling, a deadline or termin
   CHECK(std::ranges::count(worker.tasks(), "long 0") == 1);
 }
 
-TEST_CASE("in a backlog, a cancelled run ends before a new one begins", "[durable]") {
+TEST_CASE("a full worker still ends a cancelled run, and goes on with begun runs before new ones", "[durable]") {
   Rig rig({"matching.numTaskqueueReadPartitions=1", "matching.numTaskqueueWritePartitions=1"});
   std::latch released(1);
   const ScriptedWorker worker(
       rig.options,
       [&](const Task& task, const std::stop_token&) {
-        released.wait();
-        return after(task, 1);
+        if (task.from.run == "first") released.wait();
+        return after(task, task.from.step + 1);
       },
       1);
   const auto await_pending = [&](const std::string& run, const std::string& step) {
@@ -302,20 +302,24 @@ TEST_CASE("in a backlog, a cancelled run ends before a new one begins", "[durabl
   };
   rig.engine.start(first_of("first"), {});
   worker.await_task("first");
-  for (const char* run : {"a", "b", "c", "d", "cancelled"}) {
-    rig.engine.start(first_of(run), {});
+  const Names backlog{"a", "b", "c", "begun", "cancelled"};
+  for (const std::string& run : backlog) {
+    Cursor first = first_of(run);
+    if (run == "begun") first.step = 1;
+    rig.engine.start(first, {});
     await_pending(run, "turn 1: model");
   }
   rig.engine.cancel("cancelled", {});
-  await_pending("cancelled", "end: cancelled");
+  CHECK(rig.await_end("cancelled").last.value().failure == pd::Failure::cancelled);
+  CHECK(worker.tasks() == Names{"first 0", "cancelled 0 end"});
   released.count_down();
-  for (const char* run : {"a", "b", "c", "d", "cancelled"}) rig.await_end(run);
-  CHECK(worker.tasks().at(1) == "cancelled 0 end");
+  for (const std::string& run : backlog) rig.await_end(run);
+  CHECK(worker.tasks().at(2) == "begun 1");
 }
 
 TEST_CASE("a worker that leaves reports its step, and another goes on without waiting for it", "[durable]") {
   Rig rig;
-  rig.options.handover_time = 10min;
+  rig.options.handover_time = 20s;
   std::latch released(1);
   ScriptedWorker one(rig.options, [&](const Task& task, const std::stop_token&) {
     if (task.from.step == 2) released.wait();
@@ -330,6 +334,8 @@ TEST_CASE("a worker that leaves reports its step, and another goes on without wa
   const ScriptedWorker two(rig.options, plain(5));
   CHECK(rig.await_end("r").last.value().step == 5);
   CHECK(two.tasks() == Names{"r 3", "r 4"});
+  CHECK_THAT(rig.server.record_of("r"),
+             support::contains("ActivityTaskCompleted") && !support::contains("ActivityTaskTimedOut"));
 }
 
 TEST_CASE("a step outlasts a restart of the server, and is not taken again", "[durable]") {
@@ -353,7 +359,7 @@ TEST_CASE("a step outlasts a restart of the server, and is not taken again", "[d
   CHECK(worker.tasks() == Names{"r 0", "r 1", "r 2"});
 }
 
-TEST_CASE("a workflow that is not paddock's, or a missing namespace, is refused by name", "[durable]") {
+TEST_CASE("another program's workflow, another fleet's run or a missing namespace is refused by name", "[durable]") {
   Rig rig;
   const ScriptedWorker worker(rig.options, plain(1));
   rig.server.cli({"workflow", "start", "--workflow-id", "other", "--type", "Payroll", "--task-queue", "paddock"});
@@ -363,6 +369,16 @@ TEST_CASE("a workflow that is not paddock's, or a missing namespace, is refused 
   rig.engine.start(first_of("r"), {});
   CHECK(rig.await_end("r").last);
   CHECK(rig.server.ask("other")["workflowExecutionInfo"]["status"] == "WORKFLOW_EXECUTION_STATUS_RUNNING");
+
+  CHECK_ERROR(rig.engine.start(first_of("other"), {}), EngineError, "but a Payroll");
+
+  Temporal staging({.address = rig.server.address(), .task_queue = "staging"});
+  CHECK(staging.start(first_of("theirs"), {}));
+  constexpr const char* foreign = "is a run of the task queue staging, not of paddock";
+  CHECK_ERROR(rig.engine.start(first_of("theirs"), {}), EngineError, foreign);
+  CHECK_ERROR(rig.engine.find("theirs", {}), EngineError, foreign);
+  CHECK_ERROR(rig.engine.cancel("theirs", {}), EngineError, foreign);
+  CHECK_ERROR(rig.engine.decide("theirs", "d", 0, {}), EngineError, foreign);
 
   rig.options.namespace_name = "absent";
   CHECK_ERROR(Temporal(rig.options).find("r", {}), EngineError, "Namespace absent is not found");
@@ -411,6 +427,15 @@ TEST_CASE("options that cannot work are refused at once", "[durable]") {
   CHECK_ERROR(Temporal({.heartbeat_timeout = 0s}), pd::UserError, "above zero");
   const support::ScopedVariable tls("TEMPORAL_TLS", "perhaps");
   CHECK_ERROR(TemporalOptions::from_env(), pd::UserError, "true or false");
+}
+
+TEST_CASE("an address keeps Temporal's port when TLS is turned off", "[durable]") {
+  const support::ScopedVariable tls("TEMPORAL_TLS", "false");
+  for (const auto& [given, wanted] :
+       {std::pair{"engine", "http://engine:7233"}, {"engine:1", "http://engine:1"}, {"[::1]", "http://[::1]:7233"}}) {
+    const support::ScopedVariable address("TEMPORAL_ADDRESS", given);
+    CHECK(TemporalOptions::from_env().address == wanted);
+  }
 }
 
 }  // namespace engine_test

@@ -135,7 +135,8 @@ class Simulation {
       step_ = Task::from_json(activity->input.first());
       REQUIRE(step_->from == cursor_);
       REQUIRE(step_->ending == (cancelled_ ? Ending::cancelled : late() ? Ending::deadline : Ending::none));
-      REQUIRE(activity->task_queue.name == (home_.empty() ? "shared" : home_));
+      const char* shared = step_->ending == Ending::none ? "shared" : "shared:end";
+      REQUIRE(activity->task_queue.name == (home_.empty() ? shared : home_));
       history_.add(scheduled_as(*step_));
       step_event_ = history_.events.back().event_id;
     } else if (command.request_cancel_activity) {

@@ -9,9 +9,25 @@
 
 namespace paddock::detail::temporal {
 
+/// Ids are shared across a namespace, so this throws EngineError if the workflow is another program's or fleet's.
+inline api::WorkflowInfo describe(const Service& service, const std::string& run, const std::stop_token& stop) {
+  auto found = service.call(api::DescribeWorkflow{.execution = {.workflow_id = run}}, stop);
+  const std::string& type = found.workflow_execution_info.type.name;
+  const std::string& queue = found.execution_config.task_queue.name;
+  if (type != workflow_type) {
+    throw durable::EngineError(concat({"Temporal's workflow ", run, " is no run of paddock's, but a ", type}));
+  }
+  if (queue != service.options().task_queue) {
+    throw durable::EngineError(concat({"Temporal's workflow ", run, " is a run of the task queue ", queue, ", not of ",
+                                       service.options().task_queue}));
+  }
+  return std::move(found.workflow_execution_info);
+}
+
 /// Sends a request that means nothing to a run that is over.
 inline void tell_if_open(const Service& service, const auto& request, const std::stop_token& stop) {
   try {
+    describe(service, request.workflow_execution.workflow_id, stop);
     service.call(request, stop);
   } catch (const GoneError&) {
     return;
@@ -45,6 +61,7 @@ PADDOCK_INLINE bool Temporal::start(const Cursor& first, const std::stop_token& 
                    stop);
     return true;
   } catch (const detail::temporal::DuplicateError&) {
+    detail::temporal::describe(*service_, first.run, stop);
     return false;
   }
 }
@@ -69,12 +86,7 @@ PADDOCK_INLINE void Temporal::cancel(const std::string& run, const std::stop_tok
 PADDOCK_INLINE std::optional<EngineRun> Temporal::find(const std::string& run, const std::stop_token& stop) {
   namespace api = detail::temporal::api;
   try {
-    const auto info =
-        service_->call(api::DescribeWorkflow{.execution = {.workflow_id = run}}, stop).workflow_execution_info;
-    if (info.type.name != detail::temporal::workflow_type) {
-      throw EngineError(
-          detail::concat({"Temporal's workflow ", run, " is no run of paddock's, but a ", info.type.name}));
-    }
+    const auto info = detail::temporal::describe(*service_, run, stop);
     using enum api::Status;
     if (info.status == running || info.status == continued_as_new || info.status == paused) return EngineRun{};
 

@@ -177,12 +177,11 @@ class GrpcChannel::Link {
         argument(GRPC_ARG_HTTP2_MAX_PINGS_WITHOUT_DATA, 0),
         argument(GRPC_ARG_ENABLE_HTTP_PROXY, proxy_ ? 1 : 0),
     };
-    std::string proxy;
-    if (proxy_) {
-      const Secret& login = proxy_->credentials;
-      proxy = concat({"http://", login.reveal(), login.empty() ? "" : "@", proxy_->endpoint()});
-      arguments.push_back(argument(GRPC_ARG_HTTP_PROXY, proxy));
-    }
+    const std::string proxy = proxy_ ? "http://" + proxy_->endpoint() : "";
+    if (proxy_) arguments.push_back(argument(GRPC_ARG_HTTP_PROXY, proxy));
+    // As a header, since gRPC cannot read every password from a URL.
+    const std::string login = proxy_ ? "Proxy-Authorization:Basic " + to_base64(proxy_->credentials.reveal()) : "";
+    if (proxy_ && !proxy_->credentials.empty()) arguments.push_back(argument("grpc.http_connect_headers", login));
     if (const std::string& name = options_.tls.server_name; server_.tls && !name.empty()) {
       arguments.push_back(argument(GRPC_SSL_TARGET_NAME_OVERRIDE_ARG, name));
     }

@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <optional>
 #include <string>
+#include <string_view>
 
 #include <paddock/core/config.hpp>
 #include <paddock/core/secret.hpp>
@@ -20,6 +21,13 @@ inline constexpr std::size_t temporal_remembered_decisions = 256;
 inline constexpr std::size_t temporal_step_name_bytes = 200;
 
 }  // namespace paddock::limits
+
+namespace paddock::detail::temporal {
+
+/// `host`, or `host:port`, as the latter.
+PADDOCK_INLINE std::string with_port(std::string_view address);
+
+}  // namespace paddock::detail::temporal
 
 namespace paddock::durable {
 

@@ -4,7 +4,17 @@
 
 #include <utility>
 
+#include <paddock/core/text.hpp>
 #include <paddock/net/ascii.hpp>
+
+namespace paddock::detail::temporal {
+
+PADDOCK_INLINE std::string with_port(std::string_view address) {
+  const bool has_port = ascii::number<int>(address.substr(address.rfind(':') + 1)).has_value();
+  return concat({address, has_port ? "" : ":7233"});
+}
+
+}  // namespace paddock::detail::temporal
 
 namespace paddock::durable {
 
@@ -30,7 +40,8 @@ PADDOCK_INLINE TemporalOptions TemporalOptions::from_env() {
 
   const std::string wanted = ascii::lower(ascii::variable("TEMPORAL_TLS"));
   if (wanted == "false" || wanted == "0") {
-    if (!ascii::contains(options.address, "://")) options.address.insert(0, "http://");
+    if (!ascii::contains(options.address, "://"))
+      options.address = "http://" + detail::temporal::with_port(options.address);
   } else if (wanted == "true" || wanted == "1" || (wanted.empty() && named)) {
     options.tls = std::move(tls);
   } else if (!wanted.empty()) {

@@ -86,11 +86,17 @@ struct WorkflowInfo {
   static constexpr std::array tags{1, 2, 5};
 };
 
+struct WorkflowConfig {
+  TaskQueue task_queue{};
+  static constexpr std::array tags{1};
+};
+
 struct DescribeWorkflow {
   static constexpr std::string_view method = "DescribeWorkflowExecution";
   struct Response {
+    WorkflowConfig execution_config{};
     WorkflowInfo workflow_execution_info{};
-    static constexpr std::array tags{2};
+    static constexpr std::array tags{1, 2};
   };
 
   std::string namespace_{};

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <chrono>
+#include <cstddef>
 #include <stop_token>
 #include <thread>
 #include <utility>
@@ -11,7 +12,9 @@
 
 namespace paddock::detail::temporal {
 
-/// Polls the shared queue and the worker's own, for workflow tasks and for steps, until `stop`.
+inline constexpr std::size_t endings_at_once = 8;
+
+/// Polls the shared queues and the worker's own, for workflow tasks and for steps, until `stop`.
 inline void poll_queues(Station& station, Steps& steps, const std::stop_token& stop) {
   WorkflowTasks workflows(station, stop);
   const api::TaskQueue shared{.name = station.options().task_queue};
@@ -31,6 +34,10 @@ inline void poll_queues(Station& station, Steps& steps, const std::stop_token& s
     add(2, [&] { station.poll<api::PollWorkflowTask>(shared, over, at_once, answer); });
     add(4, [&] { station.poll<api::PollWorkflowTask>(station.sticky_queue(station.home()), over, at_once, answer); });
     add(2, [&] { station.poll<api::PollActivityTask>({.name = station.home()}, over, at_once, start); });
+    add(1, [&] {
+      const auto await_spare_room = [&] { steps.await_room(endings_at_once); };
+      station.poll<api::PollActivityTask>({.name = ending_queue(shared.name)}, over, await_spare_room, start);
+    });
     // Only this one takes on new runs, so that room which it has seen is still there when its poll returns.
     station.poll<api::PollActivityTask>(shared, over, [&] { steps.await_room(); }, start);
   } catch (...) {
@@ -51,6 +58,9 @@ inline void serve(const Service& service, Hands hands, const std::stop_token& st
     return;
   }
   Steps steps(station, stop);
+  // The drain's time runs from the stop, however slow the server is to answer what follows.
+  std::jthread draining;
+  const std::stop_callback on_stop(stop, [&] { draining = std::jthread(station.hands().drain); });
   poll_queues(station, steps, stop);
   try {
     const api::ShutdownWorker leaving{.sticky_task_queue = station.sticky_queue(station.home()).name};
@@ -59,7 +69,6 @@ inline void serve(const Service& service, Hands hands, const std::stop_token& st
     // Workflow tasks then wait out the handover time.
     station.report_outage(error.what());
   }
-  station.hands().drain();
 }
 
 }  // namespace paddock::detail::temporal

@@ -83,8 +83,7 @@ class Service {
     const std::string_view address = ascii::trim(options_.address);
     if (!ascii::contains(address, "://")) {
       const bool secure = options_.tls || !options_.api_key.empty();
-      const bool has_port = ascii::number<int>(address.substr(address.rfind(':') + 1)).has_value();
-      return Url::parse(concat({secure ? "https://" : "http://", address, has_port ? "" : ":7233"}), what);
+      return Url::parse(concat({secure ? "https://" : "http://", with_port(address)}), what);
     }
     Url url = Url::parse(address, what);
     if (options_.tls && !url.tls) throw UserError("Temporal's address begins with http://, but TLS options are set");

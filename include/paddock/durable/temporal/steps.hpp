@@ -67,18 +67,18 @@ class Steps {
 
   /// Waits for the steps under way, and a little for the server to take their results.
   ~Steps() {
-    const StopScope patience({}, std::chrono::seconds(10));
+    const StopScope patience({}, std::chrono::seconds(5));
     const std::stop_callback link(patience.token(), [this] { giving_up_.request_stop(); });
     threads_.clear();
   }
 
-  /// Returns once there is a place for another run. Throws Cancelled if the worker leaves first.
-  void await_room() {
+  /// Returns once there is a place, counting `spare` more than the worker has. Throws Cancelled if it leaves first.
+  void await_room(std::size_t spare = 0) {
     std::unique_lock lock(mutex_);
     const auto has_room = [&] {
       const auto now = std::chrono::steady_clock::now();
       std::erase_if(expected_, [&](const auto& run) { return run.second <= now; });
-      return running_ + expected_.size() < station_.hands().concurrency;
+      return running_ + expected_.size() < station_.hands().concurrency + spare;
     };
     while (!changed_.wait_for(lock, stop_, std::chrono::milliseconds(250), has_room)) throw_if_stopped(stop_);
   }

@@ -44,6 +44,9 @@ inline std::string home_of(const api::Payloads& outcome) {
   return home.is_string() ? home.get<std::string>() : std::string();
 }
 
+/// Where any worker takes the last step of a run that is cancelled or late, even if it has no room for a run.
+inline std::string ending_queue(const std::string& task_queue) { return task_queue + ":end"; }
+
 /// One execution of a run's workflow, as a pure function of its history: `apply` each event, then ask for `commands`.
 /// It runs no agent and reads no clock. Replay checks each recorded step against the cursor before it, but takes
 /// queues, time-outs and timers as recorded, so workers may differ in their options.
@@ -216,17 +219,15 @@ class Workflow {
     api::ScheduleActivity activity{
         .activity_id = name,
         .activity_type = {numbered ? name.substr(colon + 2) : name},
-        .task_queue = {.name = task_queue_},
+        .task_queue = {.name = ends ? ending_queue(task_queue_) : task_queue_},
         .input = api::Payloads::json(task(why).to_json()),
         .start_to_close_timeout = api::Time::of(longest_wait),
         .heartbeat_timeout = api::Time::of(options.heartbeat_timeout),
         .retry_policy = {.initial_interval = api::Time::of(seconds(1)), .maximum_interval = api::Time::of(seconds(30))},
-        // In a backlog, ending a run comes before going on with one, and that before beginning one.
-        .priority = {ends               ? 1
-                     : cursor_.step > 0 ? 2
-                                        : 0}};
+        // In a backlog, going on with a run comes before beginning one.
+        .priority = {cursor_.step > 0 ? 2 : 0}};
     if (!home_.empty()) {
-      // Whatever goes wrong there, the step is scheduled again on the shared queue.
+      // Whatever goes wrong there, the step is scheduled again on a shared queue.
       activity.task_queue.name = home_;
       activity.schedule_to_start_timeout = api::Time::of(options.handover_time);
       activity.retry_policy = {.maximum_attempts = 1};
