@@ -51,4 +51,12 @@ struct detail::this_is_not_a_sandbox_client<T> {
                 "paddock::hosted.");
 };
 
+class Modal;
+
+template <std::same_as<Modal> T>
+struct detail::this_is_not_a_sandbox_client<T> {
+  static_assert(detail::never<T>,
+                "paddock: Modal needs #include <paddock/backends/modal.hpp> and the target paddock::modal.");
+};
+
 }  // namespace paddock

@@ -101,11 +101,16 @@ TEST_CASE("What may have happened is not repeated, and what is safe is", "[hoste
 
   const auto session = pd::Session::create(service.client());
   session.write("log", "");
-  service.inject({{"step", "exec"}, {"lose", true}});
+  if (provider.names_commands) {
+    service.inject({{"step", "exec"}, {"lose", true}, {"times", 2}});
+    CHECK(session.exec("echo ran >> log; cat log").out.text() == "ran\n");
+  }
+  const int losses = provider.names_commands ? service.settings.hosted.attempts : 1;
+  service.inject({{"step", "exec"}, {"lose", true}, {"times", losses}});
   CHECK_ERROR(session.exec("echo ran >> log"), pd::CommandLostError, "may have run");
-  CHECK(session.read("log").size() <= 4);
+  CHECK(session.read("log").size() <= (provider.names_commands ? 8 : 4));
 
-  service.inject({{"step", "exec"}, {"after", 1}, {"lose", true}});
+  service.inject({{"step", "exec"}, {"after", 1}, {"lose", true}, {"times", losses}});
   CHECK_ERROR(session.driver().rename("log", "moved"), pd::CommandLostError, "may or may not");
   support::wait_until([&] { return session.stat("moved").has_value(); });
 
@@ -131,10 +136,10 @@ TEST_CASE("A stream that is cut goes on where it can, and else the command is ki
     pd::Process process = session.spawn(command);
     read_until(process, "first");
     service.cut_streams();
-    if (provider.keeps_output && !on_terminal) {
+    if (provider.keeps_output && (!on_terminal || provider.names_commands)) {
       session.write("go", "");
       const auto rest = process.wait();
-      CHECK((rest.ok() && rest.out.text() == "2\n"));
+      CHECK((rest.ok() && rest.out.text() == (on_terminal ? "2\r\n" : "2\n")));
     } else {
       CHECK_ERROR(process.wait(), pd::CommandLostError, "was killed");
       CHECK(sleepers.count(session) == 0);

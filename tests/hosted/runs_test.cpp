@@ -64,6 +64,12 @@ TEST_CASE("The demo's agent runs on each hosted backend, and its snapshot restor
   check_the_demo<pd::Cloudflare>();
 }
 
+#ifdef PADDOCK_TESTS_MODAL
+TEST_CASE("The demo's agent runs on Modal, and its snapshot restores on Isolated", "[hosted]") {
+  check_the_demo<pd::Modal>();
+}
+#endif
+
 TEST_CASE("A sandbox that expires during a run is rebuilt from its last checkpoint", "[hosted]") {
   const Provider provider = GENERATE(providers());
   CAPTURE(provider.name);

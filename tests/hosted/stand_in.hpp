@@ -16,6 +16,10 @@
 #include <paddock/backends/runloop.hpp>
 #include <paddock/backends/vercel.hpp>
 #include <paddock/sandbox/workspace.hpp>
+#if defined(PADDOCK_HAS_GRPC) && defined(PADDOCK_HAS_PROTOZERO)
+#define PADDOCK_TESTS_MODAL
+#include <paddock/backends/modal.hpp>
+#endif
 
 #include "support/local_service.hpp"
 
@@ -49,6 +53,8 @@ struct Provider {
   bool keeps_output = true;  ///< Whether a stream that is cut can be taken up again.
   bool denies_egress = true;
   bool pauses = true;
+  bool names_commands = false;  ///< Whether ids and offsets make every request about a command safe to repeat.
+  bool grpc = false;            ///< Whether the stand-in is a gRPC server, made from the published specification.
 };
 
 using Variables = std::map<std::string, std::string>;
@@ -134,6 +140,22 @@ inline const std::vector<Provider> all_providers{
      .keeps_output = false,
      .denies_egress = pd::Cloudflare::denies_egress,
      .pauses = pd::Cloudflare::pauses},
+#ifdef PADDOCK_TESTS_MODAL
+    {.name = "modal",
+     .make = [](const Settings& s) -> pd::AnySandboxClient {
+       return pd::Modal(
+           {.token_id = "ak-1", .token_secret = s.key, .network = s.network, .api_url = s.url, .hosted = s.hosted});
+     },
+     .variables = [](const std::string& url) -> Variables {
+       return {{"MODAL_TOKEN_ID", "ak-1"}, {"MODAL_TOKEN_SECRET", right_key}, {"MODAL_SERVER_URL", url}};
+     },
+     .live = from_variables<pd::Modal>,
+     .key_variable = "MODAL_TOKEN_SECRET",
+     .package = "modal",
+     .has_spec = true,
+     .names_commands = true,
+     .grpc = true},
+#endif
 };
 
 /// For GENERATE. PADDOCK_TEST_PROVIDER picks one.
@@ -141,6 +163,9 @@ inline auto providers(const std::function<bool(const Provider&)>& wanted = nullp
   const char* only = std::getenv("PADDOCK_TEST_PROVIDER");
   std::vector<Provider> chosen;
   for (const Provider& provider : all_providers) {
+    // Unless it is asked for, the provider's own tests report that its specification is missing.
+    if (provider.grpc && only == nullptr && !std::filesystem::exists(PADDOCK_SHARED_DIR "/data/" + provider.name))
+      continue;
     if ((only == nullptr || provider.name == only) && (!wanted || wanted(provider))) chosen.push_back(provider);
   }
   if (chosen.empty()) SKIP("it is not about " << only);
@@ -161,10 +186,12 @@ class StandIn {
     for (const char* package : {"ws", "ajv", "yaml", "protobufjs", provider.package}) support::node_package(package);
     std::vector<std::string> command{"node", scripts + "main.mjs", provider.name, folder_.path()};
     const std::filesystem::path specs = PADDOCK_SHARED_DIR "/data";
-    if (checks == Checks::specification && std::filesystem::exists(specs)) command.push_back(specs);
+    if (provider.grpc) support::shared_file("data/" + provider.name);
+    if ((provider.grpc || checks == Checks::specification) && std::filesystem::exists(specs)) command.push_back(specs);
     service_.emplace(command, [&] { return std::filesystem::exists(folder_ / "url"); });
     url_ = support::read_file(folder_ / "url");
     settings = {.url = url_, .hosted = {.retry_delay = 1ms, .folder = local.path(), .http = {.proxy = ""}}};
+    if (provider.grpc) settings.url = support::read_file(folder_ / "grpc_url");
   }
 
   StandIn(const StandIn&) = delete;
@@ -190,6 +217,7 @@ class StandIn {
   void mend() const { order("mend"); }
   void cut_streams() const { order("cut"); }
   void expire() const { order("expire"); }
+  void expire_tokens() const { order("expire-tokens"); }
 
   support::TempDir local;  ///< The client's folder.
   Settings settings;

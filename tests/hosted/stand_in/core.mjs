@@ -206,6 +206,7 @@ export class World {
     if (order === 'mend') this.#faults = [];
     if (order === 'mend') this.release?.();
     if (order === 'cut') this.cut();
+    if (order === 'expire-tokens') this.expireTokens();
     if (order === 'expire') await Promise.all(this.living.map((box) => box.delete()));
     const running = this.living.filter((box) => box.state === 'running').length;
     exchange.reply({ ...this.counts, sandboxes: this.living.length, running });

@@ -1,12 +1,12 @@
-// node sdk.mjs PROVIDER FOLDER: drives a stand-in with the provider's own SDK. It refuses to run where there is a network.
+// node sdk.mjs PROVIDER FOLDER SPECS: drives a stand-in with the provider's own SDK. It refuses to run where there is a network.
 import assert from 'node:assert/strict';
 import os from 'node:os';
 
 import { key, require, start } from './core.mjs';
 
 assert.deepEqual(Object.keys(os.networkInterfaces()), ['lo']);
-const [provider, folder] = process.argv.slice(2);
-const world = await start(provider, folder);
+const [provider, folder, specs] = process.argv.slice(2);
+const world = await start(provider, folder, provider === 'modal' ? specs : undefined);
 
 /** Each makes a sandbox, and gives its calls. `exec` gives the standard output and the exit code. */
 const clients = {
@@ -53,6 +53,30 @@ const clients = {
       write: async (path, bytes) => devboxes.uploadFile(id, { path, file: await toFile(bytes, 'file') }),
       read: async (path) => (await devboxes.downloadFile(id, { path })).arrayBuffer(),
       remove: () => devboxes.shutdown(id),
+    };
+  },
+  async modal() {
+    Object.assign(process.env, { MODAL_SERVER_URL: world.grpcUrl, MODAL_SANDBOX_V2: '0', MODAL_CONFIG_PATH: '/dev/null' });
+    const modal = new (require('modal').ModalClient)({ tokenId: 'ak-1', tokenSecret: key });
+    const app = await modal.apps.fromName('app', { createIfMissing: true });
+    let sandbox = await modal.sandboxes.create(app, modal.images.fromRegistry('debian:12'), { tags: { a: 'b' } });
+    return {
+      async exec(line) {
+        const command = await sandbox.exec(['sh', '-c', line]);
+        return [await command.stdout.readText(), await command.wait()];
+      },
+      // With the calls of a pause and a resume.
+      async write(path, bytes) {
+        await sandbox.filesystem.writeBytes(bytes, path);
+        const image = await sandbox.snapshotFilesystem();
+        await sandbox.setTags({ c: 'd' });
+        const [listed] = await Array.fromAsync(modal.sandboxes.list({ appId: app.appId, tags: { c: 'd' } }));
+        await listed.terminate();
+        await listed.wait();
+        sandbox = await modal.sandboxes.create(app, image);
+      },
+      read: (path) => sandbox.filesystem.readBytes(path),
+      remove: () => sandbox.terminate(),
     };
   },
   async vercel() {

@@ -201,16 +201,14 @@ class Api {
 
   /// No two providers give a quota the same status.
   [[nodiscard]] HostedError refusal(const HttpResponse& response) const {
-    constexpr std::array quota_signs{"quota", "concurren", "credit", "limit exceeded", "instance limit"};
     const int status = response.status;
     const std::string words = words_in(response.body);
-    const auto says = [lowered = ascii::lower(words)](std::string_view sign) { return ascii::contains(lowered, sign); };
     const auto error = [&](Fault kind, std::string_view what) {
       return said(kind, concat({what, " (HTTP ", std::to_string(status), ")"}), words, status, response.retry_after());
     };
     if (status == 507) throw SandboxError("the sandbox's disk is full");
     const bool may_be_quota = status == 400 || status == 403 || status == 429 || status == 503;
-    if (status == 402 || (may_be_quota && !says("rate limit") && std::ranges::any_of(quota_signs, says)))
+    if (status == 402 || (may_be_quota && speaks_of_quota(words)))
       return error(Fault::quota, "says that the account is over its quota");
     if (status == 401 || status == 403) return error(Fault::credentials, "did not accept the key");
     if (status == 429) return error(Fault::rate_limit, "limits the rate of requests");

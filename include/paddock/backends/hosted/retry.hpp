@@ -1,6 +1,7 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
 #include <chrono>
 #include <concepts>
 #include <initializer_list>
@@ -13,10 +14,18 @@
 #include <paddock/backends/hosted/limits.hpp>
 #include <paddock/backends/hosted/options.hpp>
 #include <paddock/core/text.hpp>
+#include <paddock/net/ascii.hpp>
 
 namespace paddock::detail::hosted {
 
 using Fault = HostedError::Kind;
+
+/// Providers give a quota the same status as other refusals, so only their words tell.
+inline bool speaks_of_quota(std::string_view words) {
+  constexpr std::array signs{"quota", "concurren", "credit", "limit exceeded", "instance limit"};
+  const auto says = [lowered = ascii::lower(words)](std::string_view sign) { return ascii::contains(lowered, sign); };
+  return !says("rate limit") && std::ranges::any_of(signs, says);
+}
 
 /// Calls `action` again after each HostedError of one of the `passing` kinds, up to `options.attempts` times in all.
 template <std::invocable Action>

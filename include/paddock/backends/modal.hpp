@@ -1,0 +1,55 @@
+#pragma once
+
+#include <chrono>
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include <paddock/backends/hosted/backend.hpp>
+#include <paddock/core/config.hpp>
+#include <paddock/core/secret.hpp>
+
+// Link the CMake target paddock::modal.
+namespace paddock {
+
+/// An empty member takes the variable that its comment names.
+struct ModalOptions {
+  Secret token_id{};            ///< MODAL_TOKEN_ID
+  Secret token_secret{};        ///< MODAL_TOKEN_SECRET
+  std::string environment{};    ///< MODAL_ENVIRONMENT, or else the workspace's default one.
+  std::string app = "paddock";  ///< The app that holds the sandboxes. It is made if need be.
+  /// An image of a public registry, or the id of one that Modal has built, which begins with `im-`.
+  std::string image = "debian:bookworm-slim";
+  std::string region{};
+  std::optional<double> cpus{};
+  std::optional<int> memory_mib{};
+  std::string gpu{};  ///< One GPU of this type, such as "T4".
+  Network network{};
+  /// Modal cannot extend a sandbox's life, so it ends at this age even while in use: 24 hours at most.
+  /// `hosted.lifetime` ends it sooner, once no command has run for that long.
+  Duration max_age = std::chrono::hours(6);
+  Duration keep_paused = std::chrono::days(30);  ///< How long Modal keeps a paused sandbox's files.
+  std::string api_url{};                         ///< MODAL_SERVER_URL, or else https://api.modal.com
+  HostedOptions hosted{};
+};
+
+/// Runs commands in a sandbox of Modal, through its gRPC interface, which Modal may change without notice. Pausing
+/// saves the files as an image and ends the sandbox. Anyone who knows the address of an exposed port can reach it.
+class Modal : public detail::hosted::Backend {
+ public:
+  static constexpr std::string_view name = "modal";
+  static constexpr Feature features = Feature::isolation | Feature::terminals | Feature::ports;
+  static constexpr bool denies_egress = true;
+  static constexpr bool pauses = true;
+
+  Modal() : Modal(ModalOptions{}) {}
+
+  /// Throws UserError for a missing or bad option. It connects to nothing yet.
+  PADDOCK_INLINE explicit Modal(const ModalOptions& options);
+};
+
+}  // namespace paddock
+
+#ifndef PADDOCK_COMPILED
+#include <paddock/backends/modal.ipp>
+#endif
