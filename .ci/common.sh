@@ -9,7 +9,7 @@ apt_packages=(
   libprotozero-dev libgrpc-dev
   bubblewrap chromium redis-server tinyproxy-bin openssl sox
   docker.io busybox-static iproute2 fuse3
-  curl npm python3-pip
+  curl python3-pip
 )
 # Each is `PROGRAM PACKAGE...`, and gets a conda-forge environment of its own.
 conda_services=(
@@ -53,6 +53,8 @@ install_conda_services() {
 }
 
 stage_install() {
+  # A test runs the system's npm in a sandbox. Debian's package conflicts with other builds of Node.
+  [[ -x /usr/bin/npm ]] || apt_packages+=(npm)
   apt-get update -qq
   DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends --no-upgrade "${apt_packages[@]}" >/dev/null
   install_conda_services "${conda_services[@]}"

@@ -149,6 +149,12 @@ function(paddock_advice result)
     string(APPEND advice "On Debian or Ubuntu:\n  sudo apt-get install ${apt}\n")
   endif()
 
+  foreach(name IN LISTS ARGN)
+    if(NOT paddock_${name}_CONDA AND NOT apt_count EQUAL count)
+      string(APPEND advice "${name} comes from your system:\n  sudo apt-get install ${paddock_${name}_APT}\n")
+    endif()
+  endforeach()
+
   paddock_field(conda CONDA ${ARGN})
   if(conda)
     list(JOIN conda "' '" conda)

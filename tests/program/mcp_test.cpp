@@ -55,7 +55,7 @@ TEST_CASE("an --mcp server and its child end when paddock is killed, and the cal
   CHECK_THAT(last_request(model), contains("outcome is unknown"));
 }
 
-TEST_CASE("--mcp takes a URL, and names what is wrong with a command", "[mcp]") {
+TEST_CASE("the flag --mcp takes a URL, and names what is wrong with a command", "[mcp]") {
   const mcp_test::WebServer web([](const mcp_test::Exchange&) { return false; });
   const ModelServer model{script::call("act"), script::say("Done.")};
   const User user(model);

@@ -11,7 +11,7 @@ struct Website {
   std::string fetch = "curl -fsS http://" + address;
 };
 
-TEST_CASE("--allow-host and an approved host both hold in later processes") {
+TEST_CASE("a host from --allow-host and an approved one both hold in later processes") {
   const Website listed;
   const Website asked;
   const ModelServer server{exec(asked.fetch), script::say("First."), exec(listed.fetch + "; " + asked.fetch),

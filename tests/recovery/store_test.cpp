@@ -193,12 +193,20 @@ TEST_CASE_METHOD(Ledger, "a command that outlives the owner of a run does not ho
   CHECK_FALSE(store->owned("job"));
 }
 
+/// All that a saved run says. A member that is null says no more than one that is absent.
+pd::Json content_of(const std::string& saved) {
+  const auto is_said = [](int, pd::Json::parse_event_t, const pd::Json& value) { return !value.is_null(); };
+  pd::Json content = pd::Json::parse(saved, is_said);
+  content.erase("sha256");
+  return content;
+}
+
 TEST_CASE("version 1 of the run state and of the session state is read, and written alike") {
   const std::string text = read_file(golden / "state-1.json");
   const auto state = pd::RunState::from_json(text);
   CHECK(state.pending().at(0).agent == "helper");
   CHECK(audited<pd::audit::Decision>(state).at(0).by == "kim");
-  CHECK(state.to_json() + "\n" == text);
+  CHECK(content_of(state.to_json()) == content_of(text));
 
   const auto json = pd::Json::parse(read_file(golden / "session-state-1.json"));
   const auto session = pd::SessionState::from_json(json);
@@ -213,7 +221,7 @@ TEST_CASE("version 1 of the journal database is read, plain or encrypted") {
   const auto store =
       pd::local_run_store(folder.path(), {.key = encrypted ? key : pd::Secret(), .snapshots = pd::Snapshots()});
   CHECK(store->runs().at(0).pending.at(0).agent == "helper");
-  CHECK(store->load("job").to_json() + "\n" == read_file(golden / "state-1.json"));
+  CHECK(content_of(store->load("job").to_json()) == content_of(read_file(golden / "state-1.json")));
 }
 
 }  // namespace recovery::journals

@@ -69,8 +69,7 @@ inline std::string describe_workspace(const Session& session) {
 }
 
 PADDOCK_INLINE ActiveAgent::ActiveAgent(const AgentSpec& spec, std::span<const AgentSpec> team) : spec_(&spec) {
-  for_each_tool(spec,
-                [&](const ToolSpec& tool) { routes_.push_back({.definition = &tool.definition, .tool = &tool}); });
+  for_each_tool(spec, [&](const ToolSpec& tool) { routes_.emplace_back(&tool.definition, &tool); });
   handoff_definitions_.reserve(spec.handoffs.size());  // routes point into it
   for (const auto& handoff : spec.handoffs) {
     std::string description = handoff.options.description;
@@ -81,7 +80,7 @@ PADDOCK_INLINE ActiveAgent::ActiveAgent(const AgentSpec& spec, std::span<const A
     }
     handoff_definitions_.push_back(
         {handoff_name(handoff.agent), std::move(description), FunctionInput{handoff.schema}});
-    routes_.push_back({.definition = &handoff_definitions_.back(), .handoff = &handoff});
+    routes_.emplace_back(&handoff_definitions_.back(), nullptr, &handoff);
   }
 }
 

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include <paddock/sandbox/cloud_storage.hpp>
+#include <paddock/sandbox/manifest_spec.hpp>
 
 namespace paddock::detail {
 

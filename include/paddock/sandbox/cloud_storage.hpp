@@ -7,7 +7,11 @@
 #include <string_view>
 
 #include <paddock/sandbox/driver.hpp>
-#include <paddock/sandbox/manifest_spec.hpp>
+
+namespace paddock {
+struct Entry;
+struct ManifestSpec;
+}  // namespace paddock
 
 // What a session needs of cloud storage. <paddock/stores/cloud.hpp> implements it.
 namespace paddock::detail {

@@ -8,6 +8,7 @@
 
 #include <paddock/sandbox/cloud_storage.hpp>
 #include <paddock/sandbox/folder_store.hpp>
+#include <paddock/sandbox/manifest_spec.hpp>
 #include <paddock/sandbox/scratch_folder.hpp>
 #include <paddock/sandbox/tree.hpp>
 #include <paddock/stores/detail/copy_record.hpp>

@@ -10,6 +10,7 @@
 #include <paddock/core/json.hpp>
 #include <paddock/net/http.hpp>
 #include <paddock/sandbox/cloud_storage.hpp>
+#include <paddock/sandbox/manifest_spec.hpp>
 #include <paddock/stores/detail/rclone.hpp>
 
 namespace paddock::detail::cloud {
