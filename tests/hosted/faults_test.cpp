@@ -83,8 +83,8 @@ TEST_CASE("A create that is cancelled leaves no sandbox", "[hosted]") {
   stop.request_stop();
   CHECK_THROWS_AS(service.client().create({}, stop.get_token()), pd::Cancelled);
   CHECK(service["sandboxes"] == 0);
-  // Runloop asks for its network policy first.
-  CHECK(service["created"] == (provider.name == "runloop" ? 0 : 1));
+  // Runloop asks for its network policy first, and Modal for its image.
+  CHECK(service["created"] == (provider.name == "runloop" || provider.name == "modal" ? 0 : 1));
 }
 
 TEST_CASE("What may have happened is not repeated, and what is safe is", "[hosted]") {
