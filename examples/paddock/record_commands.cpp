@@ -135,10 +135,10 @@ Outcome perform(const Gc& command, const Context& context) {
   const auto forgotten = runs_to_forget(command, state);
   const auto engines = sweep_engines(context);
   for (const auto& id : forgotten) {
-    auto backends = local_backends(context);
-    if (const auto engine = engines.find(id); engine != engines.end()) backends.emplace_back(engine->second);
-    if (auto provider = provider_of_run(id, context)) backends.push_back(*std::move(provider));
-    for (const pd::SessionState& left : state.store()->remove(id, backends)) {
+    auto clients = local_backends(context);
+    if (const auto engine = engines.find(id); engine != engines.end()) clients.emplace_back(engine->second);
+    if (auto provider = provider_of_run(id, context)) clients.push_back(*std::move(provider));
+    for (const pd::SessionState& left : state.store()->remove(id, clients)) {
       context.console.warn("the " + left.backend + " sandbox " + left.id + " could not be reached, and is left");
     }
     state.remove_files_of(id);

@@ -128,7 +128,7 @@ TEST_CASE_METHOD(Site, "A copy uploads what it can read, and keeps the sandbox t
       pd::open_sandbox(support::Remote{.before_read = refuse}, {.entries = {entry(Way::copy, "data", room, true)}});
   shell(session, "echo changed > data/a.txt; echo done > data/report");
   const fs::path workspace = session.root();
-  const std::string id = session.id();
+  const std::string id = session.id();  // NOLINT(performance-unnecessary-copy-initialization): it outlasts `close`
   CHECK_ERROR(session.close(), pd::MountError, "'data/a.txt' (1 left out). The sandbox " + id + " is kept");
   CHECK(object("report") == "done\n");
   CHECK(object("a.txt") == "alpha\n");

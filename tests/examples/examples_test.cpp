@@ -57,11 +57,12 @@ TEST_CASE_METHOD(Example, "agents_as_tools") {
 TEST_CASE_METHOD(Example, "mcp_sandbox") {
   const ModelServer server{script::call("read") + script::call("delete"), shell("echo hay > notes/a"),
                            script::say("Done.")};
-  const auto result = folder.exec(
-      {.argv = {PADDOCK_BINARY_DIR "/bin/mcp_sandbox", "Go.", PADDOCK_BINARY_DIR "/bin/mcp_test_server", "log", "pair"},
-       .env = {{"OPENAI_BASE_URL", server.url()}},
-       .input = "n\n",
-       .merge_output = true});
+  const std::string programs = PADDOCK_BINARY_DIR "/bin/";
+  const auto result =
+      folder.exec({.argv = {programs + "mcp_sandbox", "Go.", programs + "mcp_test_server", "log", "pair"},
+                   .env = {{"OPENAI_BASE_URL", server.url()}},
+                   .input = "n\n",
+                   .merge_output = true});
   CHECK_THAT(result.out.text(), contains("delete {}\nAllow it?") && contains("+++ b/notes/a"));
   CHECK_THAT(last_request(server), contains("read ran") && !contains("delete ran"));
 }

@@ -11,7 +11,7 @@ namespace {
 namespace proto = pd::detail::proto;
 using namespace std::string_literals;
 
-enum class Colour : std::int32_t { none, red };
+enum class Colour : std::int32_t { none, red };  // NOLINT(performance-enum-size): the size of a protobuf enum
 
 struct Leaf {
   std::int32_t number = 0;

@@ -129,8 +129,9 @@ TEST_CASE("the time on a form that names no request counts against none", "[mcp]
   };
   const auto server = program.server("test", {.on_form = slowly});
   // The form goes to the older call.
-  const std::jthread older(
-      [&](const std::stop_token& stop) { (void)std::async([&] { server.call("stall", {}, {.stop = stop}); }); });
+  const std::jthread older([&](const std::stop_token& stop) {
+    pd::detail::ignoring_errors([&] { server.call("stall", {}, {.stop = stop}); });
+  });
   support::wait_until([&] { return program.calls().size() == 1; });
   const Json form = Json::parse(R"({"method":"elicitation/create","params":{"requestedSchema":{"properties":{}}}})");
   CHECK(text_of(server.call("ask", form, {.timeout = 2500ms})) == R"({"action":"decline"})");
@@ -162,9 +163,10 @@ TEST_CASE("a server is reached over TLS and only with a certificate that is trus
   });
   const support::Certificate certificate;
   const support::TempDir folder;
-  const support::LocalService front({"node", PADDOCK_SOURCE_DIR "/tests/mcp/tls_front.cjs", certificate.key(),
-                                     certificate.file(), web.origin(), folder / "port"},
-                                    [&] { return std::filesystem::exists(folder / "port"); });
+  const std::string script = PADDOCK_SOURCE_DIR "/tests/mcp/tls_front.cjs";
+  const support::LocalService front(
+      {"node", script, certificate.key(), certificate.file(), web.origin(), folder / "port"},
+      [&] { return std::filesystem::exists(folder / "port"); });
   pd::McpHttp http{.url = "https://127.0.0.1:" + support::read_file(folder / "port") + "/mcp",
                    .bearer_token = "token-one",
                    .http = {.proxy = ""}};

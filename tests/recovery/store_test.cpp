@@ -195,9 +195,8 @@ TEST_CASE_METHOD(Ledger, "a command that outlives the owner of a run does not ho
 
 /// All that a saved run says. A member that is null says no more than one that is absent.
 pd::Json content_of(const std::string& saved) {
-  const auto is_said = [](int, pd::Json::parse_event_t, const pd::Json& value) { return !value.is_null(); };
-  pd::Json content = pd::Json::parse(saved, is_said);
-  content.erase("sha256");
+  auto content = pd::Json::parse(saved).flatten().get<std::map<std::string, pd::Json>>();
+  std::erase_if(content, [](const auto& member) { return member.second.is_null() || member.first == "/sha256"; });
   return content;
 }
 

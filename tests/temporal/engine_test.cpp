@@ -143,7 +143,7 @@ TEST_CASE("every field that is sent or read is as the server describes it", "[du
       schema.faults<DescribeNamespace, StartWorkflow, SignalWorkflow, CancelWorkflow, DescribeWorkflow, GetHistory,
                     PollWorkflowTask, PollActivityTask, CompleteWorkflowTask, FailWorkflowTask, AnswerQuery, Heartbeat,
                     CompleteActivity, FailActivity, CancelActivity, ShutdownWorker>();
-  CHECK(faults == Names{});
+  CHECK(faults.empty());
   CHECK(schema.faults_as<WrongQueue>("temporal.api.taskqueue.v1.TaskQueue").size() == 3);
 }
 
@@ -181,7 +181,7 @@ TEST_CASE("a run starts once, ends as its cursor says, and reads well in Tempora
   CHECK_THAT(shown, support::contains("the store is down"));
   CHECK_THAT(rig.server.cli({"workflow", "query", "--workflow-id", "good", "--type", "state"}),
              support::contains("answer no queries"));
-  CHECK(worker.troubles() == Names{});
+  CHECK(worker.troubles().empty());
 }
 
 TEST_CASE("decisions keep their order through continue-as-new and paged histories", "[durable]") {
@@ -209,7 +209,7 @@ TEST_CASE("decisions keep their order through continue-as-new and paged historie
   CHECK(rig.await_end("r").last.value().step == steps);
   CHECK(one.tasks() == expected);
   CHECK(rig.server.executions_of("r").size() > 3);
-  CHECK(one.troubles() == Names{});
+  CHECK(one.troubles().empty());
 }
 
 TEST_CASE("a worker is sent each event of a busy run once", "[durable]") {
@@ -397,15 +397,15 @@ TEST_CASE("Temporal's variables set up TLS, a client certificate and an API key"
   const support::ScopedVariable certificate("TEMPORAL_TLS_CLIENT_CERT_PATH", client.file().string());
   const support::ScopedVariable private_key("TEMPORAL_TLS_CLIENT_KEY_PATH", client.key().string());
   TemporalOptions options = TemporalOptions::from_env();
-  const support::LocalService gateway({"node", PADDOCK_SOURCE_DIR "/tests/temporal/gateway.cjs", port,
-                                       rig.server.address(), site.file(), site.key(), client.file(), "right-key"},
-                                      [&] {
-                                        try {
-                                          return !Temporal(options).find("r", {});
-                                        } catch (const EngineUnavailableError&) {
-                                          return false;
-                                        }
-                                      });
+  const std::string script = PADDOCK_SOURCE_DIR "/tests/temporal/gateway.cjs";
+  const support::LocalService gateway(
+      {"node", script, port, rig.server.address(), site.file(), site.key(), client.file(), "right-key"}, [&] {
+        try {
+          return !Temporal(options).find("r", {});
+        } catch (const EngineUnavailableError&) {
+          return false;
+        }
+      });
   const ScriptedWorker worker(options, plain(2));
   CHECK(Temporal(options).start(first_of("r"), {}));
   CHECK(rig.await_end("r").last.value().step == 2);

@@ -34,7 +34,7 @@ class HttpExchange final : private httplib::ClientImpl, private httplib::Stream 
     httplib::Request request;
     request.method = request_.method;
     request.path = std::move(target);
-    may_upgrade_ = headers.count("Upgrade") > 0;
+    may_upgrade_ = headers.contains("Upgrade");
     request.headers = std::move(headers);
     // With a provider of nothing, the library writes the head alone, and adds neither a length nor `Expect`.
     request.content_provider_ = [](std::size_t, std::size_t, httplib::DataSink&) { return true; };
