@@ -16,6 +16,7 @@
 #include <array>
 #include <climits>
 #include <csignal>
+#include <cstring>
 #include <fstream>
 #include <mutex>
 #include <span>
@@ -264,10 +265,14 @@ class GrpcChannel::Call {
   }
 
   void check_status() {
-    if (status_ == GRPC_STATUS_OK) return;
+    // gRPC stores whatever number the server sent, which need not be a value of the enum.
+    int status = 0;
+    static_assert(sizeof status == sizeof status_);
+    std::memcpy(&status, &status_, sizeof status);
+    if (status == GRPC_STATUS_OK) return;
     throw_if_stopped(request_.stop);
-    const bool known = status_ > GRPC_STATUS_OK && status_ <= GRPC_STATUS_UNAUTHENTICATED;
-    throw failure(known ? static_cast<GrpcError::Code>(status_) : GrpcError::Code::unknown,
+    const bool known = status > GRPC_STATUS_OK && status <= GRPC_STATUS_UNAUTHENTICATED;
+    throw failure(known ? static_cast<GrpcError::Code>(status) : GrpcError::Code::unknown,
                   libgrpc::view(reason_.get()));
   }
 
