@@ -1,4 +1,5 @@
 #include <future>
+#include <mutex>
 #include <random>
 #include <set>
 
@@ -75,7 +76,9 @@ TEST_CASE("a run ends alike whoever takes its steps and whatever fails", "[durab
   Bench bench;
   for (int count = 0; count < 3; ++count) bench.add_worker(obedient, agent, options, {.attempts = 1});
   bench.client.start("run", "adder", task);
+  std::mutex drawing;  // a step reads from several threads
   bench.blobs->on_call = [&](const std::string&) {
+    const std::lock_guard lock(drawing);
     if (one_in(25)) throw pd::StoreUnavailableError("down");
   };
   for (std::size_t chosen = 0; bench.cursor().next != dur::Next::nothing;) {
