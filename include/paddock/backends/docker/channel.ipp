@@ -9,6 +9,7 @@
 #include <string_view>
 #include <utility>
 
+#include <paddock/backends/script_word.hpp>
 #include <paddock/core/text.hpp>
 #include <paddock/net/connection.hpp>
 #include <paddock/net/error.hpp>
@@ -125,11 +126,6 @@ class NoteScanner {
   std::string unread_;
 };
 
-/// `text` as one word of a shell script, with a space before it.
-inline std::string word(std::string_view text) {
-  std::string quoted = " '";
-  for (const char c : text) c == '\'' ? quoted.append(R"('\'')") : quoted.append(1, c);
-  return quoted + '\'';
-}
+using script_text::word;
 
 }  // namespace paddock::detail::docker

@@ -11,18 +11,14 @@
 
 #include <paddock/backends/hosted/machine.hpp>
 #include <paddock/backends/hosted/retry.hpp>
+#include <paddock/backends/script_word.hpp>
 #include <paddock/net/ascii.hpp>
 #include <paddock/os/crypto.hpp>
 
 // Shell scripts in a hosted sandbox. Providers carry only text, so any other bytes go as base64 or as files.
 namespace paddock::detail::hosted {
 
-/// One word of a script, with a space before it.
-inline std::string word(std::string_view text) {
-  std::string quoted = " '";
-  for (const char c : text) c == '\'' ? quoted.append(R"('\'')") : quoted.append(1, c);
-  return quoted + '\'';
-}
+using script_text::word;
 
 /// Runs `work`. The start of its output comes back as text, and the rest is left in numbered files. The last line has
 /// their count, and what `work` complained of, followed by its exit status.
