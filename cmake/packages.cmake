@@ -21,6 +21,11 @@ set(paddock_modal_packages grpc libarchive)
 # The programs and the tests are built without these if they are absent, unless PADDOCK_COMPONENTS asks for them.
 set(paddock_optional_packages grpc)
 
+# The layer that a folder of detail/ implements, where that is not the layer of its own name.
+set(paddock_layer_of_platform os)
+set(paddock_layer_of_workspace sandbox)
+set(paddock_layer_of_engine run)
+
 # The parts that <paddock/paddock.hpp> leaves out. Each is a unit of its own in paddock::compiled, so that a program
 # links only those that it uses. A file belongs to the first unit that matches it.
 paddock_unit(websocket PATHS net/websocket FOR realtime hosted modal)

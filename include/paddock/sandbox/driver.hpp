@@ -62,6 +62,21 @@ struct NewEntry {
   ByteSource content{};
 };
 
+/// A copied or mounted folder that commands also see at the path that it has on the host.
+struct HostPath {
+  std::string path{};  ///< In the workspace.
+  std::string host{};  ///< Absolute, and without links.
+
+  bool operator==(const HostPath&) const = default;
+};
+
+/// Whether commands see copied and mounted folders at their host paths, as well as in the workspace.
+enum class HostPaths : std::uint8_t {
+  hidden,
+  shown,
+  preferred,  ///< They are shown, and a command that starts in such a folder starts under its host path.
+};
+
 /// Where a backend reports what a command does. Any thread may call it, and no call blocks for long.
 class ProcessListener {
  public:
@@ -111,6 +126,14 @@ class SessionDriver {
     bool proxied = false;
     /// Those that it enforces. `Session` itself applies `wall_time`, and `file_bytes` to its own writes.
     ResourceLimits limits{};
+    /// The folders that commands also see at their host paths.
+    std::vector<HostPath> host_paths{};
+    /// Whether a command that starts in one of those starts under its host path.
+    bool starts_at_host_paths = false;
+    /// Whether the sandbox has the folders of `ManifestSpec::git_folders`. They start empty, and file calls reach them.
+    bool has_git_folders = false;
+    /// What the user should know about how the sandbox was set up, as whole sentences.
+    std::vector<std::string> warnings{};
   };
 
   /// Returns whether to enter the entry, if it is a folder.

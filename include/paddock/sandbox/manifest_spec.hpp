@@ -98,6 +98,9 @@ struct ManifestSpec {
   std::vector<std::string> users{};  ///< Besides the default one.
   std::vector<Group> groups{};
   std::vector<std::uint16_t> ports{};  ///< TCP ports in the sandbox that the application may open.
+  /// For backends: paths named `.git`, inside mounts, at which the sandbox must have a folder of its own in place of
+  /// whatever the host has there. `Session` works the list out, and ignores what an application puts in it.
+  std::vector<std::string> git_folders{};
 
   /// A copy with normal workspace paths, absolute host paths and each entry after those that hold it.
   /// Throws PathError for a bad path, and UserError for entries that clash or a bad variable, mode, user or port.
