@@ -54,19 +54,6 @@ pd::AnySandboxClient make_backend(const Launch& flags, const Context& context) {
   return found->make(flags, context);
 }
 
-pd::AnyModel make_model(const Launch& flags) {
-  // Otherwise the run's files would go to a company that its owner never chose.
-  if (flags.own_server && variable("OPENAI_BASE_URL").empty()) {
-    throw UsageError("the run began with OPENAI_BASE_URL set, so set it again");
-  }
-  try {
-    if (flags.api == Api::chat) return pd::ChatCompletions::from_env({.model = flags.model});
-    return pd::OpenAI::from_env({.model = flags.model});
-  } catch (const pd::UserError& error) {
-    throw UsageError(error.what());
-  }
-}
-
 std::string value_to_let_in(const std::string& name) {
   if (const auto equals = name.find('='); equals != std::string::npos) {
     const std::string bare = name.substr(0, equals);
@@ -105,15 +92,32 @@ void check_state_is_hidden(const Launch& flags, const StateFolder& state, const 
   if (backend.name() == pd::Isolated::name && pd::Isolated::exposes(state.path())) refuse("a system folder");
 }
 
+/// What the sandbox lacks, and the flag with which the user can supply it.
+std::string limits_of(const Launch& flags, const pd::AnySandboxClient& backend) {
+  std::string text;
+  if (flags.exclude) {
+    text += " They left these paths out of the copy with --exclude, so do not take them for deleted or recreate them:";
+    for (const std::string& pattern : *flags.exclude) text += " " + shell_word(pattern);
+    text += ".";
+  }
+  if (!has(backend.features(), pd::Feature::isolation)) return text;
+  if (flags.network() == pd::Network() && !has_open_egress(flags)) text += " Commands have no network.";
+  text += " If the task needs something that is not here, do what you can without it. Then say what is missing, and";
+  text += " which flag of `paddock run` supplies it: --env NAME for one of their variables";
+  if (has(backend.features(), pd::Feature::mounts)) text += ", --read PATH for a tool, file or folder of their machine";
+  if (!has_open_egress(flags)) text += ", --allow-host HOST for a host on the network";
+  return text + ".";
+}
+
 std::string instructions_for(const Launch& flags, const pd::AnySandboxClient& backend) {
   std::string text = "You are paddock, a coding agent. A person reads your answer in a terminal, so write plain text.";
-  if (flags.mount) text += " The workspace is their own folder, and each change to it takes effect at once.";
-  if (flags.workspace) text += " They take your changes as a diff, so do not commit, and remove your scratch files.";
-  if (has(backend.features(), pd::Feature::isolation)) {
-    if (flags.network() == pd::Network() && !has_open_egress(flags)) text += " Commands have no network.";
-    text += " If the task needs a tool that is not here, say which.";
+  if (flags.mount) text += " The workspace is their own folder, and each change to its files takes effect at once.";
+  if (flags.workspace) text += " The workspace is a copy of their project, and they take your changes from its files.";
+  if (flags.project()) {
+    text += " Remove your scratch files. Commit only when they ask you to. Your commits and stashes reach them as new";
+    text += " branches, and their own branches do not move.";
   }
-  return text;
+  return text + limits_of(flags, backend);
 }
 
 pd::AgentSpec make_agent(const Launch& flags, const StateFolder& state, const pd::AnySandboxClient& backend) {
@@ -134,6 +138,19 @@ pd::AgentSpec make_agent(const Launch& flags, const StateFolder& state, const pd
 
 }  // namespace
 
+pd::AnyModel make_model(const Launch& flags) {
+  // Otherwise the run's files would go to a company that its owner never chose.
+  if (flags.own_server && variable("OPENAI_BASE_URL").empty()) {
+    throw UsageError("the run began with OPENAI_BASE_URL set, so set it again");
+  }
+  try {
+    if (flags.api == Api::chat) return pd::ChatCompletions::from_env({.model = flags.model});
+    return pd::OpenAI::from_env({.model = flags.model});
+  } catch (const pd::UserError& error) {
+    throw UsageError(error.what());
+  }
+}
+
 std::string backend_names() {
   std::string names;
   for (const Backend& backend : backends) {
@@ -148,7 +165,10 @@ std::vector<pd::AnySandboxClient> local_backends(const Context& context) {
 }
 
 pd::ManifestSpec workspace_manifest(const Launch& flags) {
-  if (flags.workspace) return {.entries = {pd::local_dir(".", *flags.workspace)}};
+  if (flags.workspace) {
+    const auto exclude = flags.exclude.value_or(std::vector<std::string>());
+    return {.entries = {pd::local_dir(".", *flags.workspace, {.exclude = exclude})}};
+  }
   if (flags.mount) return {.entries = {pd::mount(".", *flags.mount, {.writable = true})}};
   return {};
 }

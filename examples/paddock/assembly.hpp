@@ -22,6 +22,9 @@ struct Assembly {
 /// Throws UsageError if the flags clash, or the environment lacks what they need. It writes nothing.
 Assembly assemble(const Launch& flags, const Context& context);
 
+/// Throws UsageError if the environment lacks what the model needs. It contacts no server.
+pd::AnyModel make_model(const Launch& flags);
+
 /// Those whose sandboxes lie wholly in the state folder.
 std::vector<pd::AnySandboxClient> local_backends(const Context& context);
 

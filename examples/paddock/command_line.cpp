@@ -1,5 +1,8 @@
 #include "command_line.hpp"
 
+#include <pwd.h>
+#include <unistd.h>
+
 #include <algorithm>
 #include <limits>
 
@@ -18,8 +21,9 @@ constexpr const char* main_footer = R"(Examples:
   paddock apply last
   paddock resume last "Add a test for that, too"
 
-RUN is a run's id, the start of one, or `last`. SNAPSHOT is a snapshot's id, 6 or more of
-its first digits, or a RUN, which stands for its latest snapshot.
+RUN is a run's id, the start of one, or `last`: the newest run of the current folder, else
+the newest of all. SNAPSHOT is a snapshot's id, 6 or more of its first digits, or a RUN,
+which stands for its latest snapshot.
 
 Environment:
   OPENAI_API_KEY    The key. It is never stored, and never enters the sandbox.
@@ -31,7 +35,7 @@ Exit status: 0 completed, 1 failed, 2 wrong usage, 3 paused.
 constexpr const char* run_footer = R"(Examples:
   paddock run "Create hello.py that prints 'hi', then run it"
   paddock run --workspace . --ask shell "Fix the failing test"
-  paddock run --workspace . --read /opt/go --env PATH "Make it build with go"
+  paddock run --workspace . --exclude data/ --read /opt/sdk --env SDK_ROOT "Make it build"
 
 Ctrl-C stops the run, and `paddock resume last` goes on with it.)";
 
@@ -40,6 +44,18 @@ constexpr const char* resume_footer = R"(Examples:
   paddock resume last --approve
   paddock resume last --reject "Use the Makefile instead"
   paddock resume last "Now update the README")";
+
+/// Expands a leading `~` or `~USER`, which a shell leaves alone after the `=` of a flag.
+std::string expand_home(const std::string& path) {
+  if (!path.starts_with('~')) return path;
+  const std::size_t end = std::min(path.find('/'), path.size());
+  const std::string user = path.substr(1, end - 1);
+  if (user.empty() && !variable("HOME").empty()) return variable("HOME") + path.substr(end);
+  const passwd* account = user.empty() ? ::getpwuid(::geteuid()) : ::getpwnam(user.c_str());
+  if (account != nullptr) return account->pw_dir + path.substr(end);
+  if (user.empty()) throw UsageError(in_quotes(path) + ": HOME is not set, so write the whole path");
+  return path;
+}
 
 /// Each command fills in its own struct, and the one that is chosen becomes the result.
 class Parser {
@@ -54,6 +70,8 @@ class Parser {
     add_resume();
     add_reading_commands();
     add_file_commands();
+    add_model_choice(add_command("doctor", "Say what works on this machine, and how to mend the rest", doctor_),
+                     doctor_.flags);
     for (CLI::App* command : app_.get_subcommands({})) add_common_flags(*command);
   }
 
@@ -117,6 +135,17 @@ class Parser {
         ->option_text(" ");
   }
 
+  template <class Text>
+  static CLI::Option* path(CLI::App& app, const char* name, Text& value, const char* description) {
+    return text(app, name, value, description)->transform(expand_home);
+  }
+
+  /// Calls `take` with each value exactly as it was given. CLI11 would read one in square brackets as a list.
+  template <class Take>
+  static CLI::Option* each(CLI::App& app, const char* name, const Take& take, const char* description) {
+    return app.add_option_function<std::string>(name, take, description)->trigger_on_parse();
+  }
+
   static CLI::Option* list(CLI::App& app, const char* name, std::vector<std::string>& values, const char* description) {
     return app.add_option(name, values, description)->allow_extra_args(false);
   }
@@ -129,7 +158,7 @@ class Parser {
   }
 
   void add_common_flags(CLI::App& app) {
-    text(app, "--state", line_.state, "Where runs are kept (default: $XDG_STATE_HOME/paddock)")->option_text("DIR");
+    path(app, "--state", line_.state, "Where runs are kept (default: $XDG_STATE_HOME/paddock)")->option_text("DIR");
     app.add_flag("--json", "Print one JSON value, and all else on standard error")->disable_flag_override();
   }
 
@@ -138,18 +167,28 @@ class Parser {
     text(run, "TASK", run_.task, "What to do, in quotes")->required();
     add_workspace_flags(run, run_.flags);
     add_sandbox_flags(run, run_.flags);
+    run.add_flag("--no-toolchains", run_.no_toolchains, "Show commands none of your toolchains");
+    run.add_flag("--no-host-path", run_.no_host_path, "Show the project only at /workspace");
     add_mcp_flags(run, run_.flags);
     add_model_flags(run, run_.flags);
   }
 
   static void add_workspace_flags(CLI::App& run, Launch& flags) {
     run.option_defaults()->group("Workspace (at most one; without any, it starts empty)");
-    auto* copy = text(run, "--workspace", flags.workspace, "Work on a copy of DIR; `apply` writes the changes back");
-    auto* mount = text(run, "--mount", flags.mount, "Work on DIR itself");
+    auto* copy = path(run, "--workspace", flags.workspace, "Work on a copy of DIR; `apply` writes the changes back");
+    auto* mount = path(run, "--mount", flags.mount, "Work on DIR itself");
     auto* from = text(run, "--from", flags.from, "Start from a snapshot");
     copy->option_text("DIR")->excludes(mount);
     mount->option_text("DIR")->excludes(from);
     from->option_text("SNAPSHOT")->excludes(copy);
+    run.option_defaults()->group("What --workspace copies");
+    const auto exclude = [&flags](const std::string& pattern) {
+      (flags.exclude ? *flags.exclude : flags.exclude.emplace())
+          .push_back(pattern.starts_with("~/") ? expand_home(pattern) : pattern);
+    };
+    each(run, "--exclude", exclude, "Leave out paths, in .gitignore's syntax; repeatable")
+        ->option_text("PATTERN")
+        ->needs(copy);
   }
 
   static void add_sandbox_flags(CLI::App& run, Launch& flags) {
@@ -172,13 +211,15 @@ class Parser {
         ->option_text("HOST[:PORT]")
         ->allow_extra_args(false)
         ->delimiter(',');
-    const auto read = [&flags](const std::vector<std::string>& paths) {
-      for (const auto& path : paths) flags.read.push_back({path});
-    };
-    run.add_option_function<std::vector<std::string>>("--read", read, "Let commands read a host path; repeatable")
-        ->option_text("PATH")
-        ->allow_extra_args(false);
-    list(run, "--env", flags.env, "Give commands a variable of yours; repeatable")->option_text("NAME");
+    const auto read = [&flags](const std::string& given) { flags.read.push_back({expand_home(given)}); };
+    each(run, "--read", read, "Let commands read a host path; repeatable")->option_text("PATH");
+    list(run, "--env", flags.env, "Give commands variables of yours; repeatable")
+        ->option_text("NAME[,NAME]")
+        ->delimiter(',')
+        ->transform([](std::string name) {
+          std::erase(name, ' ');
+          return name;
+        });
   }
 
   static void add_mcp_flags(CLI::App& run, Launch& flags) {
@@ -194,17 +235,21 @@ class Parser {
     add("--mcp-allow", &McpFlags::allow, "Offer only these tools of theirs; repeatable")->option_text("TOOL");
   }
 
-  static void add_model_flags(CLI::App& run, Launch& flags) {
-    run.option_defaults()->group("Model");
-    text(run, "--model", flags.model, "The model (default: $OPENAI_DEFAULT_MODEL, if set)")->option_text("NAME");
+  static void add_model_choice(CLI::App& command, Launch& flags) {
+    text(command, "--model", flags.model, "The model (default: $OPENAI_DEFAULT_MODEL, if set)")->option_text("NAME");
     const auto api = [&flags](const std::string& name) { flags.api = name == "chat" ? Api::chat : Api::responses; };
-    run.add_option_function<std::string>("--api", api, "The server's API (default: responses)")
+    command.add_option_function<std::string>("--api", api, "The server's API (default: responses)")
         ->option_text("responses|chat")
         ->check(CLI::IsMember({"responses", "chat"}));
+  }
+
+  static void add_model_flags(CLI::App& run, Launch& flags) {
+    run.option_defaults()->group("Model");
+    add_model_choice(run, flags);
     number(run, "--max-turns", flags.max_turns, 1, "Stop after N replies (default: 100)")->option_text("N");
     number(run, "--compact-at", flags.compact_at, 1, "Shorten the history when it passes this size")
         ->option_text("TOKENS");
-    text(run, "--skills", flags.skills, "Offer the skills in a folder")->option_text("DIR");
+    path(run, "--skills", flags.skills, "Offer the skills in a folder")->option_text("DIR");
     run.add_flag_callback(
         "--memory", [&flags] { flags.memory = "."; }, "Use and add to what runs on this project learned");
     run.option_defaults()->group(run.get_help_ptr()->get_group());
@@ -241,7 +286,7 @@ class Parser {
 
     CLI::App& exporting = add_command("export", "Write a snapshot's files to a folder", export_);
     text(exporting, "SNAPSHOT", export_.snapshot, "A snapshot, or a run")->required();
-    text(exporting, "DIR", export_.folder, "A new or empty folder")->required();
+    path(exporting, "DIR", export_.folder, "A new or empty folder")->required();
 
     CLI::App& gc = add_command("gc", "Free the space that no run needs", gc_);
     list(gc, "--forget", gc_.runs, "First delete this run; repeatable")->option_text("RUN");
@@ -259,6 +304,7 @@ class Parser {
   Diff diff_;
   Export export_;
   Gc gc_;
+  Doctor doctor_;
 };
 
 }  // namespace

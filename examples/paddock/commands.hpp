@@ -14,6 +14,8 @@ namespace program {
 struct Run {
   std::string task{};
   Launch flags{};
+  bool no_toolchains = false;
+  bool no_host_path = false;
 };
 
 struct Resume {
@@ -53,10 +55,14 @@ struct Gc {
   std::optional<int> older_than_days{};
 };
 
+struct Doctor {
+  Launch flags{};  ///< Those that choose the model.
+};
+
 struct Help {
   std::string text{};
 };
 
-using Command = std::variant<Help, Run, Resume, Runs, Show, Apply, Diff, Export, Gc>;
+using Command = std::variant<Help, Run, Resume, Runs, Show, Apply, Diff, Export, Gc, Doctor>;
 
 }  // namespace program

@@ -34,5 +34,6 @@ Outcome perform(const Apply& command, const Context& context);
 Outcome perform(const Diff& command, const Context& context);
 Outcome perform(const Export& command, const Context& context);
 Outcome perform(const Gc& command, const Context& context);
+Outcome perform(const Doctor& command, const Context& context);
 
 }  // namespace program

@@ -18,7 +18,7 @@ namespace fs = std::filesystem;
 
 struct LaunchRecord {
   std::string format = "paddock-launch";
-  int version = 1;
+  int version = 2;
   Launch flags{};
 };
 
@@ -28,11 +28,13 @@ namespace {
   throw UsageError(std::string(flag) + " " + in_quotes(path) + ": " + reason);
 }
 
+bool is_utf8(const std::string& text) { return pd::decode<std::string>(pd::encode(text)) == text; }
+
 std::string real_path(std::string_view flag, const std::string& path) {
   std::error_code error;
   std::string real = fs::canonical(path, error);
   if (error) refuse_path(flag, path, error.message());
-  if (pd::decode<std::string>(pd::encode(real)) != real) {
+  if (!is_utf8(real)) {
     refuse_path(flag, path, "its full path is not UTF-8, so it cannot be recorded. Rename it");
   }
   return real;
@@ -43,6 +45,20 @@ void fix_folder(std::string_view flag, std::optional<std::string>& folder) {
   std::string real = real_path(flag, *folder);
   if (!fs::is_directory(real)) refuse_path(flag, *folder, "it is not a folder");
   folder = std::move(real);
+}
+
+/// A shell completes a path as `./build` or `/home/me/project/build`. As patterns, those would match nothing.
+void fix_pattern(std::string& pattern, const std::string& typed_project, const std::string& project) {
+  if (pattern.find_first_not_of(" \t\r") == std::string::npos) refuse_path("--exclude", pattern, "it is empty");
+  if (pattern.find('\n') != std::string::npos)
+    refuse_path("--exclude", on_one_line(pattern), "give one pattern a flag");
+  if (!is_utf8(pattern)) refuse_path("--exclude", pattern, "it is not UTF-8. Write ? for each such byte");
+  const std::size_t start = pattern.starts_with('!') ? 1 : 0;
+  for (const std::string& root : {project, typed_project, std::string(".")}) {
+    if (pattern.compare(start, root.size() + 1, root + "/") != 0) continue;
+    pattern.erase(start, root.size());
+    break;
+  }
 }
 
 [[noreturn]] void fail_on_file(std::string_view what, const fs::path& file, const std::string& reason) {
@@ -80,7 +96,14 @@ pd::Network Launch::network() const {
 }
 
 void Launch::fix_paths() {
+  const fs::path typed = workspace.value_or(".");
   fix_folder("--workspace", workspace);
+  if (workspace && exclude) {
+    const std::string absolute = (fs::absolute(typed).lexically_normal() / "").parent_path();
+    for (std::string& pattern : *exclude) fix_pattern(pattern, absolute, *workspace);
+  }
+  std::error_code deleted;
+  if (const std::string here = fs::current_path(deleted); !deleted && is_utf8(here)) began_in = here;
   fix_folder("--mount", mount);
   fix_folder("--skills", skills);
   fix_folder("--memory for", memory);
@@ -96,6 +119,10 @@ void Launch::fix_paths() {
     // `link/..` is not where its spelling says.
     if (std::error_code error; fs::canonical(path, error) != leads_to) path = leads_to;
   }
+}
+
+bool lies_in(const fs::path& inner, const fs::path& outer) {
+  return std::mismatch(outer.begin(), outer.end(), inner.begin(), inner.end()).first == outer.end();
 }
 
 void check_path(std::string_view flag, const std::string& path, const std::string& led_to) {
@@ -127,7 +154,7 @@ Launch Launch::load(const fs::path& file) {
   const auto json = pd::Json::parse(text, nullptr, false);
   if (!json.contains("format") || json["format"] != current.format) refuse("it is damaged");
   if (json.contains("version") && json["version"].is_number() && json["version"] > current.version) {
-    refuse("it has version " + json["version"].dump() + ", from a newer paddock; this one reads version " +
+    refuse("it has version " + json["version"].dump() + ", from a newer paddock; this one reads up to version " +
            std::to_string(current.version));
   }
   try {

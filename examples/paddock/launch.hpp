@@ -32,6 +32,11 @@ struct McpFlags {
   std::string folder = ".";          ///< Where the commands start.
 };
 
+struct ShellVariable {
+  std::string name{};
+  std::string value{};
+};
+
 /// The flags that a run began with. A field that is added later must be optional, so that older records still load.
 struct Launch {
   std::optional<std::string> workspace{};
@@ -55,10 +60,20 @@ struct Launch {
   std::optional<std::string> memory{};  ///< The project whose memory it uses.
   std::optional<McpFlags> mcp{};
 
+  std::optional<std::vector<std::string>> exclude{};
+  std::optional<bool> host_path{};  ///< Whether commands see the project at its host path too.
+  /// The variables that say where the user's toolchains are, so that a resume from another shell has the same ones.
+  /// Without it, the run has no toolchains.
+  std::optional<std::vector<ShellVariable>> toolchains{};
+  std::optional<std::string> began_in{};  ///< The working folder.
+
+  /// The host folder that the run works on.
+  [[nodiscard]] const std::optional<std::string>& project() const { return workspace ? workspace : mount; }
+
   /// Throws UsageError for a host that cannot be allowed.
   [[nodiscard]] pd::Network network() const;
 
-  /// Makes every path absolute. Throws UsageError for one that is missing.
+  /// Makes every path absolute, and notes the working folder. Throws UsageError for a missing path or a bad pattern.
   void fix_paths();
   /// Throws UsageError unless those that a resume opens still lead where they did. The agent may have put a link there.
   void check_paths() const;
@@ -68,6 +83,9 @@ struct Launch {
   /// Throws StoreError if the file is missing, damaged, of a newer version, or writable by others.
   static Launch load(const std::filesystem::path& file);
 };
+
+/// Whether `inner` is `outer` or lies beneath it. It follows no link.
+bool lies_in(const std::filesystem::path& inner, const std::filesystem::path& outer);
 
 /// Throws UsageError unless `path` still leads where it did.
 void check_path(std::string_view flag, const std::string& path, const std::string& led_to);

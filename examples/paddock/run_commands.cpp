@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include <paddock/backends/isolated.hpp>
 #include <paddock/exporters/json_lines.hpp>
 #include <paddock/run/runner.hpp>
 
@@ -10,6 +11,7 @@
 #include "assembly.hpp"
 #include "context.hpp"
 #include "engines.hpp"
+#include "originals.hpp"
 #include "steps.hpp"
 #include "summary.hpp"
 
@@ -105,14 +107,19 @@ Outcome perform(const Run& command, const Context& context) {
   if (flags.memory) flags.memory = flags.workspace.value_or(flags.mount.value_or("."));
   flags.fix_paths();
   flags.own_server = !variable("OPENAI_BASE_URL").empty();
+  flags.host_path = !command.no_host_path;
+  if (!command.no_toolchains && flags.backend == pd::Isolated::name) flags.toolchains.emplace();
   Assembly parts = assemble(flags, context);
   flags.model = parts.model.traits().name;
   flags.backend = parts.backend.name();
   if (flags.backend == pd::Docker::name) flags.engine = docker_of(flags, context).host();
   if (flags.from) flags.from = context.state.find_snapshot(*flags.from);
+  const auto warnings = keep_tests_on_the_copy(flags, context.state);
+  if (!flags.read.empty() || !warnings.empty()) parts = assemble(flags, context);  // the grants may have changed
 
   const std::string id = context.state.add_run(flags);
   context.console.say("Run " + id + ": " + describe(flags), Style::dim);
+  for (const std::string& warning : warnings) context.console.warn(warning);
   return Sitting(id, flags, std::move(parts), context).begin(command.task);
 }
 

@@ -42,10 +42,6 @@ fs::path without_links(const fs::path& path) {
   return ((error ? path : real) / "").parent_path();
 }
 
-bool lies_in(const fs::path& inner, const fs::path& outer) {
-  return std::mismatch(outer.begin(), outer.end(), inner.begin(), inner.end()).first == outer.end();
-}
-
 std::string hexadecimal(std::uint64_t number, std::size_t digits) {
   std::string text(digits, '0');
   for (auto digit = text.rbegin(); digit != text.rend(); ++digit, number >>= 4U)
@@ -107,9 +103,35 @@ std::vector<std::string> StateFolder::recorded_runs() const {
   return runs;
 }
 
+std::optional<Launch> StateFolder::readable_launch_of(const std::string& run) const {
+  try {
+    return launch_of(run);
+  } catch (const pd::StoreError&) {
+    return std::nullopt;
+  }
+}
+
+std::string StateFolder::last_of(const std::vector<std::string>& newest_first) const {
+  std::error_code deleted;
+  const fs::path here = fs::current_path(deleted);
+  if (deleted) return newest_first.front();
+  const std::string* in_subfolder = nullptr;
+  for (const std::string& run : newest_first) {
+    const auto flags = readable_launch_of(run);
+    // The newest record may be this folder's although it is damaged, and an older run must not stand in for it.
+    if (!flags && run == newest_first.front()) return run;
+    if (!flags) continue;
+    const auto& project = flags->project();
+    if (flags->began_in == here.native() || (project && lies_in(here, *project))) return run;
+    const bool is_beneath = (project && lies_in(*project, here)) || lies_in(flags->began_in.value_or(""), here);
+    if (is_beneath && in_subfolder == nullptr) in_subfolder = &run;
+  }
+  return in_subfolder != nullptr ? *in_subfolder : newest_first.front();
+}
+
 std::vector<std::string> StateFolder::runs_named(const std::string& name) {
-  if (name == "last") return store()->run_ids(1);
   auto ids = store()->run_ids(pd::RunStore::all);
+  if (name == "last" && !ids.empty()) return {last_of(ids)};
   std::erase_if(ids, [&](const std::string& id) { return name.empty() || !id.starts_with(name); });
   return ids;
 }

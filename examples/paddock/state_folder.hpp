@@ -36,6 +36,8 @@ class StateFolder {
   /// Records the flags of a run that is about to begin, and returns its id.
   std::string add_run(const Launch& flags);
   [[nodiscard]] Launch launch_of(const std::string& run) const { return Launch::load(launch_file(run)); }
+  /// The same, but empty if the record cannot be used.
+  [[nodiscard]] std::optional<Launch> readable_launch_of(const std::string& run) const;
 
   /// Every run that has a record, with those whose process died before their first step.
   [[nodiscard]] std::vector<std::string> recorded_runs() const;
@@ -58,6 +60,8 @@ class StateFolder {
   [[nodiscard]] std::filesystem::path launch_file(const std::string& run) const {
     return folder_of(run) / "launch.json";
   }
+  /// The newest run that began in the working folder or works on it; else on a part of it; else the newest of all.
+  [[nodiscard]] std::string last_of(const std::vector<std::string>& newest_first) const;
   std::vector<std::string> runs_named(const std::string& name);
 
   std::filesystem::path path_;

@@ -205,8 +205,8 @@ TEST_CASE("the launch record is the owner's alone, versioned, and read as it was
   Json changed = Json::parse(golden);
   changed["flags"]["ask"] = 7;
   CHECK_THAT(complaint(changed.dump()), contains("flags.ask"));
-  changed["version"] = 2;
-  CHECK_THAT(complaint(changed.dump()), contains("version 2, from a newer paddock"));
+  changed["version"] = 3;
+  CHECK_THAT(complaint(changed.dump()), contains("version 3, from a newer paddock"));
   CHECK_THAT(complaint(golden.substr(0, 40)), contains("launch.json': it is damaged"));
   fs::permissions(record, fs::perms::others_write, fs::perm_options::add);
   CHECK_THAT(complaint(golden), contains("another user can change it"));

@@ -40,6 +40,14 @@ TEST_CASE("a wrong command line names its fault, and starts nothing") {
   check_refused(user, {"run", "--env", "ABSENT", "Go."}, "--env 'ABSENT'");
   check_refused(user, {"run", "--env", "OPENAI_API_KEY", "Go."}, "never enters the sandbox");
   check_refused(user, {"run", "--env", "TOKEN=hunter2", "Go."}, "only a name");
+  check_refused(user, {"run", "--env", "HOME,ABSENT", "Go."}, "--env 'ABSENT'");
+  check_refused(user, {"run", "--env", "HOME,OPENAI_API_KEY", "Go."}, "never enters the sandbox");
+  check_refused(user, {"run", "--allow-host", "https://pkg.test", "Go."}, "give only the host, as in pkg.test");
+  check_refused(user, {"run", "--allow-host", "http://pkg.test:81/a", "Go."}, "as in pkg.test:81");
+  check_refused(user, {"run", "--allow-host", "https://me:12/3@pkg.test", "Go."}, "as in example.org");
+  check_refused(user, {"run", "--exclude", "build", "Go."}, "--exclude requires --workspace");
+  check_refused(user, {"run", "--workspace", user.project, "--exclude", "", "Go."}, "it is empty");
+  check_refused(user, {"run", "--workspace", user.project, "--exclude", "a\nb", "Go."}, "one pattern a flag");
   check_refused(user, {"run", "--state", "", "Go."}, "--state");
   check_refused(user, {"resume", "abc", "--approve", "--reject"}, "excludes");
   check_refused(user, {"resume", "abc", "--call", "x"}, "--call needs");
@@ -114,7 +122,7 @@ TEST_CASE("every command and flag that the help gives is in the manual") {
   const User user;
   const std::string manual = read_file(PADDOCK_SOURCE_DIR "/docs/program.md");
   const std::string overview = user(0, {"--help"}).out;
-  for (const std::string command : {"run", "resume", "runs", "show", "apply", "diff", "export", "gc"}) {
+  for (const std::string command : {"run", "resume", "runs", "show", "apply", "diff", "export", "gc", "doctor"}) {
     CHECK_THAT(overview, contains("\n  " + command + " "));
     const std::string help = user(0, {command, "--help"}).out;
     CHECK_THAT(help, contains("--state DIR") && contains("--json"));

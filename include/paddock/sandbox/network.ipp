@@ -55,6 +55,15 @@ inline std::optional<HostRule> read_host_rule(std::string_view text) {
   return is_host_name(rule.host) ? std::optional(rule) : std::nullopt;
 }
 
+/// The host and port of a URL, if it has no user name or password that could be mistaken for them.
+inline std::optional<std::string> host_of_url(std::string_view url) {
+  const auto scheme_end = url.find("://");
+  if (scheme_end == std::string_view::npos || ascii::contains(url, "@")) return std::nullopt;
+  url.remove_prefix(scheme_end + 3);
+  const auto rule = read_host_rule(ascii::take_until(url, "/?#"));
+  return rule ? std::optional(rule->text()) : std::nullopt;
+}
+
 inline std::string bracketed_host(const std::string& host) {
   return ascii::contains(host, ":") ? concat({"[", host, "]"}) : host;
 }
@@ -74,7 +83,8 @@ PADDOCK_INLINE HostRule HostRule::parse(std::string_view text) {
   if (auto rule = detail::read_host_rule(text)) return *std::move(rule);
   // A URL is not quoted, since it may hold a password.
   if (text.find_first_of("/@") != std::string_view::npos) {
-    throw UserError("an allowed host is a URL or a range of addresses; give only the host, as in example.org:443");
+    throw UserError(detail::concat({"cannot allow a URL or a range of addresses; give only the host, as in ",
+                                    detail::host_of_url(text).value_or("example.org or example.org:443")}));
   }
   const bool foreign = std::ranges::any_of(text, [](unsigned char c) { return c > 0x7f; });
   throw UserError(detail::concat(

@@ -1,0 +1,116 @@
+#pragma once
+
+#include <fcntl.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cstddef>
+#include <filesystem>
+#include <string>
+#include <string_view>
+#include <system_error>
+#include <utility>
+#include <vector>
+
+#include <paddock/core/limits.hpp>
+#include <paddock/net/ascii.hpp>
+#include <paddock/os/fd.hpp>
+#include <paddock/sandbox/path.hpp>
+
+// Looks at the host's files, where whatever is missing or unreadable counts as absent.
+namespace paddock::detail::host {
+
+namespace fs = std::filesystem;
+
+inline constexpr std::size_t settings_bytes = 256 * limits::kib;
+
+inline bool present(const fs::path& path) { return ::access(path.c_str(), F_OK) == 0; }
+
+inline bool is_folder(const fs::path& path) {
+  std::error_code missing;
+  return fs::is_directory(path, missing);
+}
+
+inline bool is_link(const fs::path& path) {
+  std::error_code missing;
+  return fs::is_symlink(path, missing);
+}
+
+/// Without `.`, `..` and a final slash. It follows no link.
+inline fs::path tidy(const fs::path& path) { return (path.lexically_normal() / "").parent_path(); }
+
+/// Without links, as far as it exists.
+inline fs::path real(const fs::path& path) {
+  std::error_code error;
+  const fs::path resolved = fs::weakly_canonical(path, error);
+  return tidy(error ? path : resolved);
+}
+
+inline bool within(const fs::path& inner, const fs::path& outer) { return is_within(inner.native(), outer.native()); }
+
+inline bool overlap(const fs::path& one, const fs::path& other) { return within(one, other) || within(other, one); }
+
+/// The start of a regular file, without a byte order mark. It never waits, as reading a named pipe would.
+inline std::string settings_text(const fs::path& path) {
+  struct stat status{};
+  if (::stat(path.c_str(), &status) != 0 || !S_ISREG(status.st_mode)) return {};
+  const Fd file(::open(path.c_str(), O_RDONLY | O_NONBLOCK | O_CLOEXEC));
+  std::string text(std::min(static_cast<std::size_t>(status.st_size), settings_bytes), '\0');
+  text.resize(static_cast<std::size_t>(std::max<ssize_t>(::read(file.get(), text.data(), text.size()), 0)));
+  return text.starts_with("\xEF\xBB\xBF") ? text.substr(3) : text;
+}
+
+/// The value of the first line `name = value`. Empty if there is none.
+inline std::string setting(std::string_view text, std::string_view name) {
+  while (!text.empty()) {
+    std::string_view line = ascii::take_until(text, "\n");
+    if (ascii::same_ignoring_case(ascii::trim(ascii::take_until(line, "=")), name)) {
+      return std::string(ascii::trim(line));
+    }
+  }
+  return {};
+}
+
+/// Sorted.
+inline std::vector<std::string> names_in(const fs::path& folder) {
+  std::vector<std::string> names;
+  for_each_name(Fd(::open(folder.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC)),
+                [&](const char* name) { names.emplace_back(name); });
+  std::ranges::sort(names);
+  return names;
+}
+
+/// The paths under `root` that match `pattern`. Each name in it may hold one `*`, which matches no leading dot.
+inline std::vector<fs::path> matching(const fs::path& root, std::string_view pattern) {
+  std::vector<fs::path> paths{root};
+  for (auto glob = pop_name(pattern); !glob.empty(); glob = pop_name(pattern)) {
+    const auto star = glob.find('*');
+    const auto fits = [&](std::string_view name) {
+      return !name.starts_with('.') && name.size() + 1 >= glob.size() && name.starts_with(glob.substr(0, star)) &&
+             name.ends_with(glob.substr(star + 1));
+    };
+    for (const fs::path& folder : std::exchange(paths, {})) {
+      if (star == std::string_view::npos) {
+        if (present(folder / glob)) paths.push_back(folder / glob);
+        continue;
+      }
+      for (const std::string& name : names_in(folder)) {
+        if (fits(name)) paths.push_back(folder / name);
+      }
+    }
+  }
+  return paths;
+}
+
+/// The absolute folders of a list such as PATH, in order.
+inline std::vector<fs::path> search_folders(std::string_view list) {
+  std::vector<fs::path> folders;
+  while (!list.empty()) {
+    const fs::path folder = tidy(ascii::take_until(list, ":"));
+    if (folder.is_absolute() && std::ranges::count(folders, folder) == 0) folders.push_back(folder);
+  }
+  return folders;
+}
+
+}  // namespace paddock::detail::host
