@@ -25,6 +25,8 @@ struct IsolatedOptions {
   /// A folder of the cgroup v2 tree in which to make the sandboxes' cgroups. By default, this process's own or its
   /// parent.
   std::filesystem::path cgroup{};
+  /// Whether commands also see copied and mounted folders at their host paths, and whether they start there.
+  HostPaths host_paths = HostPaths::shown;
 };
 
 /// Runs commands in Linux namespaces. They see /workspace, a home folder, the system's programs read-only, and nothing

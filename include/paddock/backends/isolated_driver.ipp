@@ -17,6 +17,9 @@
 #include <paddock/backends/placeholders.ipp>
 #include <paddock/backends/policy_mounts.hpp>
 #include <paddock/backends/syscall_filter.hpp>
+#include <paddock/detail/backends/git_mounts.hpp>
+#include <paddock/detail/backends/host_path_mounts.hpp>
+#include <paddock/detail/backends/host_paths.hpp>
 
 namespace paddock::detail {
 
@@ -38,7 +41,7 @@ class IsolatedDriver final : public LocalDriver {
  public:
   IsolatedDriver(SandboxFolder sandbox_folder, const ManifestSpec& manifest, const IsolatedOptions& options)
       : LocalDriver(std::move(sandbox_folder), manifest, std::string(isolated_root),
-                    isolated_environment(options.network), options.network, options.limits),
+                    isolated_environment(options.network), options.network, options.limits, options.host_paths),
         program_(options.bubblewrap),
         host_user_(owns_the_system() ? std::optional(options.unprivileged_user) : std::nullopt),
         filter_(syscall_filter(host_user_.has_value())),
@@ -48,7 +51,6 @@ class IsolatedDriver final : public LocalDriver {
         cgroups_(std::in_place, options.limits, options.cgroup, folder().path(), manifest.users.empty()),
         network_(options.network) {
     for (auto& [user, rights] : rights_by_user(manifest)) residents_.try_emplace(user, std::move(rights));
-    remove_placeholders([](const std::string&) { return true; });
     start("");
   }
 
@@ -66,7 +68,7 @@ class IsolatedDriver final : public LocalDriver {
   }
 
   void write(std::span<const NewEntry> entries) override {
-    remove_placeholders([&](const std::string& placeholder) {
+    placeholders_.release_protected([&](const std::string& placeholder) {
       return std::ranges::any_of(entries, [&](const NewEntry& entry) { return is_within(entry.path, placeholder); });
     });
     LocalDriver::write(entries);
@@ -87,31 +89,26 @@ class IsolatedDriver final : public LocalDriver {
     explicit Resident(Rights given) : rights(std::move(given)) {}
 
     const Rights rights;
-    std::unique_ptr<Bubblewrap> namespaces;  // null until their first command
+    std::unique_ptr<Bubblewrap> namespaces;    // null until their first command
+    std::optional<HostPathMounts> host_paths;  // in those namespaces
   };
 
-  /// Its mode tells it from a folder that a person has made in its place.
-  static constexpr std::uint32_t placeholder_mode = 01555;
-
+  /// Another sandbox on the same folder may have made it.
   [[nodiscard]] bool is_placeholder(const FileInfo& info) const {
-    return info.kind == FileKind::directory && info.mode == placeholder_mode && placeholders_.contains(info.path);
-  }
-
-  void remove_placeholders(const std::function<bool(const std::string&)>& chosen) {
-    for (const auto& path : placeholders_.take(chosen)) {
-      ignoring_errors([&] {
-        const auto info = LocalDriver::stat(path);
-        if (info && info->kind == FileKind::directory) LocalDriver::remove(path, false);
-      });
-    }
+    if (info.kind != FileKind::directory || info.mode != Placeholders::protected_mode) return false;
+    if (placeholders_.protects(info.path)) return true;
+    const auto all = areas();
+    return !info.path.starts_with('/') && !rules_.policy.can_write(info.path) &&
+           Placeholders::is_empty(area_of(*all, info.path).folder.open(info.path, O_RDONLY | O_DIRECTORY));
   }
 
   void make_mount_points(std::span<const Area> areas) {
     for (std::size_t index = 1; index < areas.size() && !areas[index].path.starts_with('/'); ++index) {
+      if (areas[index].is_git_folder) continue;
       const Area& outer = area_of(areas.first(index), areas[index].path);
       const NewEntry point{.path = areas[index].path, .kind = NewEntry::Kind::directory};
       const auto found = outer.folder.stat(point.path);
-      if (!found && outer.writable) {
+      if (!found && (outer.writable || outer.is_git_folder)) {
         outer.folder.write({&point, 1});
       } else if (!found || found->kind != FileKind::directory) {
         throw SandboxUnavailableError(concat({"cannot mount at '", printable(point.path), "': it is not a folder"}));
@@ -125,7 +122,11 @@ class IsolatedDriver final : public LocalDriver {
     const auto all = areas();
     make_mount_points(*all);
     auto sandbox = std::make_unique<Bubblewrap>(program_, host_user_, has_host_network());
-    ViewOptions view{.host_user = host_user_, .groups = rules_.groups, .host_network = has_host_network()};
+    ViewOptions view{.host_user = host_user_,
+                     .groups = rules_.groups,
+                     .host_network = has_host_network(),
+                     .host_paths = identity().host_paths,
+                     .git_folders = &git_folders()};
     if (!user.empty()) view.user = user;
     // When every user's /tmp and /dev/shm are full, a command must still have the memory to empty them.
     view.tmp_bytes =
@@ -137,25 +138,42 @@ class IsolatedDriver final : public LocalDriver {
       throw SandboxUnavailableError(concat({"cannot set up an isolated sandbox: ", error.what()}));
     }
     residents_.at(user).namespaces = std::move(sandbox);
+    residents_.at(user).host_paths.emplace(identity().host_paths);
+  }
+
+  /// Returns whether anything is at `path` now. `area` holds its parent.
+  bool hold_placeholder(const Area& area, const std::string& path, std::uint32_t mode) {
+    const Fd parent = area.folder.open(parent_path(path), O_PATH | O_DIRECTORY);
+    const std::string host = area.host / relative_path(path, area.path);
+    return parent && placeholders_.hold(parent, path, host, mode);
   }
 
   bool make_missing(const std::string& path, bool is_protected) {
     const auto all = areas();
     const Area& area = area_of(*all, path);
-    if (!area.writable) return false;
-    const Fd parent = area.folder.open(parent_path(path), O_PATH | O_DIRECTORY);
-    const std::string name(base_name(path));
-    if (is_protected) placeholders_.add(path);
-    if (!parent || ::mkdirat(parent.get(), name.c_str(), is_protected ? placeholder_mode : 0755) != 0) {
-      // Where the harness may not make it, a command may not either.
-      if (errno != EACCES && errno != EROFS && errno != EEXIST) throw_file_error("protect", path, errno);
-      return errno == EEXIST;
+    return area.writable &&
+           hold_placeholder(area, path, is_protected ? Placeholders::protected_mode : Placeholders::parent_mode);
+  }
+
+  /// Takes a share in a placeholder that another sandbox has made.
+  std::optional<FileInfo> stat_for_guard(const std::string& path) {
+    auto info = LocalDriver::stat(path);
+    if (info && is_placeholder(*info)) make_missing(path, true);
+    return info;
+  }
+
+  /// Gives each git folder a mount point in the host's folder, and pins the folders above it.
+  void make_git_mount_points(std::vector<std::string>& pinned) {
+    const auto all = areas();
+    for (const GitFolder& git : git_folders().all()) {
+      const std::string parent(parent_path(git.path));
+      const Area& area = area_of(*all, parent);
+      const auto exists = [&](const std::string& step) {
+        if (is_within(area.path, step)) return true;
+        return hold_placeholder(area, step, step == git.path ? Placeholders::git_mode : Placeholders::parent_mode);
+      };
+      if (std::ranges::all_of(path_prefixes(git.path), exists) && parent != ".") pinned.push_back(parent);
     }
-    struct stat owner{};
-    if (host_user_ && ::fstat(parent.get(), &owner) == 0) {
-      os_check(::fchownat(parent.get(), name.c_str(), owner.st_uid, owner.st_gid, AT_SYMLINK_NOFOLLOW), "cannot chown");
-    }
-    return true;
   }
 
   /// Adds what a user may not change or open to `targets`. Returns what they may change in spite of that.
@@ -191,7 +209,7 @@ class IsolatedDriver final : public LocalDriver {
   }
 
   /// Before each command, since a file that is replaced from outside loses its mount.
-  void apply_policy(const Resident& resident) {
+  void apply_policy(Resident& resident) {
     run_apart([&] {
       // An ordinary user needs the namespace's capabilities to look into a folder that a command has shut.
       if (!host_user_) resident.namespaces->enter(CLONE_NEWUSER);
@@ -204,22 +222,44 @@ class IsolatedDriver final : public LocalDriver {
           protection.targets.read_only.push_back(area.path);
       }
       pin_rights(protection.links);
+      make_git_mount_points(protection.links);
       const auto writable = add_rights(resident.rights, protection.targets);
-      const Guards guards = plan_guards(
-          protection, [&](const std::string& path) { return LocalDriver::stat(path); },
+      Guards guards = plan_guards(
+          protection, [&](const std::string& path) { return stat_for_guard(path); },
           [&](const std::string& path, bool is_protected) { return make_missing(path, is_protected); }, writable);
       resident.namespaces->enter(host_user_ ? CLONE_NEWUSER | CLONE_NEWNS : CLONE_NEWNS);
-      mount_guards(guards);
+      mount_git_folders(git_folders(), protection.targets, guards);
+      mount_guards(guards, isolated_root);
+      resident.host_paths->refresh();
     });
+  }
+
+  void update_mounts(Resident& resident) {
+    if (!rules_.policy.empty() || residents_.size() > 1 || !git_folders().all().empty()) return apply_policy(resident);
+    if (resident.host_paths->is_current(resident.namespaces->root())) return;
+    run_apart([&] {
+      resident.namespaces->enter(CLONE_NEWUSER | CLONE_NEWNS);
+      resident.host_paths->refresh();
+    });
+  }
+
+  void prefer_host_path(const Resident& resident, std::string& cwd) const {
+    if (!identity().starts_at_host_paths || !is_within(cwd, isolated_root)) return;
+    const std::string_view path = relative_path(cwd, isolated_root);
+    const HostPath* folder = host_path_holding(identity().host_paths, path);
+    if (folder != nullptr && resident.host_paths->shows(*folder)) {
+      cwd = join_path(folder->host, relative_path(path, folder->path));
+    }
   }
 
   LaunchSite prepare(Command& command) override {
     const auto found = residents_.find(command.user);
     if (found == residents_.end()) throw SandboxError("the sandbox has no user '" + printable(command.user) + "'");
-    const Resident& resident = found->second;
+    Resident& resident = found->second;
     if (resident.namespaces && !resident.namespaces->alive()) stop_locked();
     if (!resident.namespaces) start(command.user);
-    if (!rules_.policy.empty() || residents_.size() > 1) apply_policy(resident);
+    update_mounts(resident);
+    prefer_host_path(resident, command.cwd);
     const std::string_view name = command.user.empty() ? default_user : command.user;
     command.env.emplace("HOME", isolated_home(name));
     command.env.emplace("USER", name);
@@ -245,7 +285,7 @@ class IsolatedDriver final : public LocalDriver {
   void end_processes() override {
     network_.disconnect();
     for (auto& resident : residents_) resident.second.namespaces.reset();
-    remove_placeholders([](const std::string&) { return true; });
+    placeholders_.release_all();
   }
 
   const std::filesystem::path program_;

@@ -24,6 +24,9 @@ inline std::string isolated_home(std::string_view user) { return std::string("/h
 inline constexpr const char* denied_folder = "/.paddock/folder";
 inline constexpr const char* denied_file = "/.paddock/file";
 
+/// Shown at a host path while the workspace lacks the folder.
+inline constexpr const char* empty_folder = "/.paddock/empty";
+
 /// The parts of the host's /etc that commands see. None holds a credential or names a user.
 PADDOCK_INLINE std::vector<std::filesystem::path> shown_etc_paths();
 
@@ -34,11 +37,14 @@ struct ViewOptions {
   std::span<const Group> groups{};
   bool host_network = false;  ///< Whether commands need the host's name servers and host names.
   std::uint64_t tmp_bytes = limits::isolated_tmp_bytes;
+  std::span<const HostPath> host_paths{};
+  const GitFolders* git_folders = nullptr;
 };
 
 /// Mounts the areas, the home folder and /etc in a new sandbox, hides the processes that are not commands, and makes
 /// the rest read-only. It prepares the mounts while bubblewrap starts, and then awaits that. Throws std::system_error,
-/// or SandboxUnavailableError.
+/// or SandboxUnavailableError. Git folders are mounted only under `git_folders_root`, and host paths get only their
+/// mount points.
 PADDOCK_INLINE void furnish(Bubblewrap& sandbox, std::span<const Area> areas, const SandboxFolder& folder,
                             const ViewOptions& options);
 

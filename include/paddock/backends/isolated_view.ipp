@@ -13,6 +13,7 @@
 #include <algorithm>
 
 #include <paddock/backends/limits.hpp>
+#include <paddock/detail/backends/host_path_mounts.hpp>
 #include <paddock/os/mount.hpp>
 
 namespace paddock::detail {
@@ -38,7 +39,13 @@ class Furnisher {
   Furnisher(Bubblewrap& sandbox, const ViewOptions& options)
       : sandbox_(sandbox), options_(options), host_user_(options.host_user) {}
 
-  void run(std::span<const Area> areas, const SandboxFolder& folder) {
+  void run(std::span<const Area> all_areas, const SandboxFolder& folder) {
+    const std::optional<Area> git_root = prepare_git_root(folder);
+    std::vector<const Area*> areas;
+    if (git_root) areas.push_back(&*git_root);
+    for (const Area& area : all_areas) {
+      if (!area.is_git_folder) areas.push_back(&area);
+    }
     const auto etc = shown_etc_paths();
     std::filesystem::path home = folder.home();
     if (options_.user != default_user) std::filesystem::create_directory(home += concat({"-", options_.user}));
@@ -51,13 +58,13 @@ class Furnisher {
       pieces_.clear();
       for (const auto& path : etc) add(open(path), path, false);
       add(open(home), isolated_home(options_.user), true);
-      for (const Area& area : areas) add_area(area);
+      for (const Area* area : areas) add_area(*area);
     };
     // Owners can be mapped only from the host's own namespaces, by a root that may mount there.
     const bool from_host = host_user_ && ignoring_errors(clone_all);
     if (host_user_) {
       os_check(::chown(home.c_str(), *host_user_, *host_user_), "cannot hand over the home folder");
-      for (const Area& area : areas) hand_over(area, area.host == folder.workspace(), from_host);
+      for (const Area* area : areas) hand_over(*area, area->host.parent_path() == folder.path(), from_host);
     }
 
     sandbox_.await_ready();
@@ -78,7 +85,10 @@ class Furnisher {
       sandbox_.enter(CLONE_NEWNS);
       ::umask(022);
       restrict_mounts();
+      if (uses_var_tmp()) attach_mount(clone_mount(open("/tmp"), true), open("/var/tmp"));
       for (const auto& piece : pieces_) attach(piece);
+      HostPathMounts::make_mount_points(options_.host_paths, isolated_home(options_.user),
+                                        host_user_ ? std::optional(sandbox_user) : std::nullopt);
       make_mount_read_only("/");
     });
   }
@@ -101,6 +111,25 @@ class Furnisher {
     return status;
   }
 
+  /// The folder that holds the git folders, each with its gitfile.
+  [[nodiscard]] std::optional<Area> prepare_git_root(const SandboxFolder& folder) const {
+    if (options_.git_folders == nullptr || options_.git_folders->all().empty()) return std::nullopt;
+    const std::string at(git_folders_root);
+    Area root{at, folder.git_folders(), false, false, HostFolder(folder.git_folders(), at)};
+    for (const GitFolder& git : options_.git_folders->all()) {
+      const NewEntry gitfile{.path = join_path(at, git.gitfile_name()),
+                             .content = [&](const ByteSink& sink) { sink(git.gitfile_content()); }};
+      // Other users may have it mounted already.
+      if (!root.folder.stat(gitfile.path)) root.folder.write({&gitfile, 1});
+    }
+    return root;
+  }
+
+  /// /var/tmp is then a mount of /tmp rather than a link to it, which would change the host path's spelling.
+  [[nodiscard]] bool uses_var_tmp() const {
+    return std::ranges::any_of(options_.host_paths, [](const HostPath& at) { return is_within(at.host, "/var/tmp"); });
+  }
+
   void add(const Fd& source, std::filesystem::path at, bool writable, const Area* area = nullptr) {
     pieces_.push_back({clone_mount(source, writable), std::move(at), area});
   }
@@ -114,7 +143,8 @@ class Furnisher {
     if (!source || now.st_dev != before.st_dev || now.st_ino != before.st_ino) {
       throw SandboxUnavailableError(concat({"'", printable(area.host.native()), "' has been moved or replaced"}));
     }
-    add(source, area.path.starts_with('/') ? area.path : join_path(isolated_root, area.path), area.writable, &area);
+    const std::string at = options_.git_folders != nullptr ? options_.git_folders->relocate(area.path) : area.path;
+    add(source, at.starts_with('/') ? at : join_path(isolated_root, at), area.writable, &area);
   }
 
   /// Under root, commands are another user, who must be able to use the area as its owner would.
@@ -131,8 +161,8 @@ class Furnisher {
         os_check(::fchownat(entry.get(), "", user, user, AT_EMPTY_PATH), "cannot hand over the workspace");
         return true;
       };
-      give({.path = "."});
-      area.folder.walk(".", give);
+      give({.path = area.path});
+      area.folder.walk(area.path, give);
     } else if (area.writable && owner.st_uid != user && (owner.st_mode & S_IWOTH) == 0) {
       throw SandboxUnavailableError(
           concat({"cannot make '", printable(area.host.native()),
@@ -162,10 +192,15 @@ class Furnisher {
     make_file("/etc/group", 0644, groups);
     std::filesystem::create_symlink("/proc/mounts", "/etc/mtab");
     std::filesystem::create_directory("/var");
-    std::filesystem::create_symlink("/tmp", "/var/tmp");
+    if (uses_var_tmp()) {
+      std::filesystem::create_directory("/var/tmp");
+    } else {
+      std::filesystem::create_symlink("/tmp", "/var/tmp");
+    }
     std::filesystem::create_directory(std::filesystem::path(denied_file).parent_path());
     make_file(denied_file, 0, "");
     os_check(::mkdir(denied_folder, 0), "cannot make a folder");
+    os_check(::mkdir(empty_folder, 0555), "cannot make a folder");
   }
 
   void write_network_files(std::string_view hosts, std::string_view name_servers) const {
@@ -195,7 +230,7 @@ class Furnisher {
   static void attach(const Piece& piece) {
     // What lies in the workspace is untrusted, and its mount points have been made already.
     if (piece.area != nullptr && piece.area->path != "." && !piece.area->path.starts_with('/')) {
-      const Fd point = open_beneath(open(isolated_root), piece.area->path.c_str(), O_PATH | O_DIRECTORY);
+      const Fd point = open_beneath(open_root(), piece.at.relative_path().c_str(), O_PATH | O_DIRECTORY);
       os_check(point.get(), "cannot open a mount point");
       return attach_mount(piece.mount, point);
     }

@@ -10,19 +10,21 @@
 #include <paddock/backends/local_process.hpp>
 #include <paddock/backends/sandbox_folder.hpp>
 #include <paddock/core/config.hpp>
+#include <paddock/detail/backends/git_folders.hpp>
 #include <paddock/sandbox/driver.hpp>
 #include <paddock/sandbox/host_folder.hpp>
 #include <paddock/sandbox/manifest_spec.hpp>
 
 namespace paddock::detail {
 
-/// A part of the host that a sandbox has: its workspace, a mount or a grant.
+/// A part of the host that a sandbox has: its workspace, a mount, a git folder or a grant.
 struct Area {
   std::string path;            ///< As a driver's path.
   std::filesystem::path host;  ///< Canonical.
-  bool writable;
+  bool writable;               ///< For commands.
   bool is_file;
   HostFolder folder;  ///< For a file, the folder that holds it.
+  bool is_git_folder = false;
 };
 
 /// The manifest's mounts and then its grants, outer ones first. Throws UserError for one that is missing or unsafe.
@@ -52,10 +54,10 @@ class LocalDriver : public SessionDriver {
   /// `environment` is what every command gets. The destructor of a derived class must call `close`.
   PADDOCK_INLINE LocalDriver(SandboxFolder folder, const ManifestSpec& manifest, std::string root,
                              std::map<std::string, std::string> environment, Network network = {},
-                             const ResourceLimits& enforced = {});
+                             const ResourceLimits& enforced = {}, HostPaths host_paths = HostPaths::hidden);
 
-  /// Makes the sandbox ready for one more command, to whose variables it may add. Calls of this and `end_processes`
-  /// never overlap.
+  /// Makes the sandbox ready for one more command, to whose variables it may add. It may also give the working
+  /// folder another name. Calls of this and `end_processes` never overlap.
   virtual LaunchSite prepare(Command& command) = 0;
 
   /// Ends every process, for `prepare` to call.
@@ -65,11 +67,15 @@ class LocalDriver : public SessionDriver {
   virtual void end_processes() = 0;
 
   [[nodiscard]] const SandboxFolder& folder() const { return *folder_; }
+  [[nodiscard]] const GitFolders& git_folders() const { return git_folders_; }
   [[nodiscard]] PADDOCK_INLINE std::shared_ptr<const Areas> areas() const;
   [[nodiscard]] static PADDOCK_INLINE const Area& area_of(std::span<const Area> areas, std::string_view path);
 
  private:
+  PADDOCK_INLINE void walk_areas(const std::string& folder, const Visitor& visit);
+
   Identity identity_;
+  const GitFolders git_folders_;
   const std::map<std::string, std::string> environment_;
 
   std::mutex mutex_;  // of the next three

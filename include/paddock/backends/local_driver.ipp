@@ -8,6 +8,8 @@
 #include <algorithm>
 #include <cerrno>
 
+#include <paddock/detail/backends/host_paths.hpp>
+
 namespace paddock::detail {
 
 struct AreaRequest {
@@ -70,7 +72,7 @@ inline std::string name_in_area(const Area& area, const std::string& path) {
 }
 
 inline const Area& writable_area(const Area* area, const std::string& path) {
-  if (!area->writable) throw_file_error("change", path, EROFS);
+  if (!area->writable && !area->is_git_folder) throw_file_error("change", path, EROFS);
   return *area;
 }
 
@@ -92,18 +94,32 @@ inline void rewrite_granted_file(const Area& area, const NewEntry& entry) {
 
 PADDOCK_INLINE LocalDriver::LocalDriver(SandboxFolder folder, const ManifestSpec& manifest, std::string root,
                                         std::map<std::string, std::string> environment, Network network,
-                                        const ResourceLimits& enforced)
+                                        const ResourceLimits& enforced, HostPaths host_paths)
     : identity_{.id = folder.id(),
                 .root = std::move(root),
                 .private_folder = folder.private_folder(),
                 .network = std::move(network),
                 .limits = enforced},
+      git_folders_(manifest),
       environment_(std::move(environment)),
       folder_(std::move(folder)) {
   Areas areas = open_host_areas(manifest);
   if (areas.empty() || areas.front().path != ".") {
     areas.insert(areas.begin(), {".", folder_->workspace(), true, false, HostFolder(folder_->workspace())});
   }
+  for (const GitFolder& git : git_folders_.all()) {
+    const auto own = folder_->git_folders() / git.name;
+    const NewEntry made{.path = join_path(folder_->git_folders().filename().native(), git.name),
+                        .kind = NewEntry::Kind::directory};
+    HostFolder(folder_->path()).write({&made, 1});
+    const auto is_after = [&](const Area& area) {
+      return area.path.starts_with('/') || is_within(area.path, git.path);
+    };
+    areas.insert(std::ranges::find_if(areas, is_after),
+                 {git.path, own, git.writable, false, HostFolder(own, git.path), true});
+  }
+  identity_.has_git_folders = !manifest.git_folders.empty();
+  plan_host_paths(manifest, host_paths, MountNames::any, identity_);
   identity_.proxied = identity_.network.mode() == Network::Mode::allowlist;
   identity_.host_path = areas.front().host;
   areas_ = std::make_shared<const Areas>(std::move(areas));
@@ -132,14 +148,23 @@ PADDOCK_INLINE std::optional<FileInfo> LocalDriver::stat(const std::string& path
 }
 
 PADDOCK_INLINE void LocalDriver::walk(const std::string& folder, const Visitor& visit) {
+  if (folder.starts_with('/')) {
+    return walk_areas(
+        folder, [&](const FileInfo& info) { return visit(info) && !is_host_path(identity_.host_paths, info.path); });
+  }
+  git_folders_.walk(
+      folder, visit, [&](const std::string& path) { return LocalDriver::stat(path); },
+      [&](const std::string& top, const Visitor& inner) { walk_areas(top, inner); });
+}
+
+PADDOCK_INLINE void LocalDriver::walk_areas(const std::string& folder, const Visitor& visit) {
   const auto all = areas();
   const Area& area = area_of(*all, folder);
   if (area.is_file) throw_file_error("list", folder, ENOTDIR);
   if (all->size() == 1) return area.folder.walk(folder, visit);
   area.folder.walk(folder, [&](const FileInfo& info) {
     if (info.kind != FileKind::directory || &area_of(*all, info.path) == &area) return visit(info);
-    if (const auto mounted = LocalDriver::stat(info.path); mounted && visit(*mounted))
-      LocalDriver::walk(info.path, visit);
+    if (const auto mounted = LocalDriver::stat(info.path); mounted && visit(*mounted)) walk_areas(info.path, visit);
     return false;
   });
 }
@@ -161,6 +186,10 @@ PADDOCK_INLINE void LocalDriver::write(std::span<const NewEntry> entries) {
   const auto all = areas();
   const auto area_for = [&](const NewEntry& entry) { return &writable_area(&area_of(*all, entry.path), entry.path); };
   if (entries.empty()) return;
+  for (const NewEntry& entry : entries) {
+    const bool leaves_area = entry.kind == NewEntry::Kind::hard_link && &area_of(*all, entry.target) != area_for(entry);
+    if (leaves_area) throw_file_error("write", entry.path, EXDEV);
+  }
   const Area* const first = area_for(entries.front());
   if (!first->is_file && std::ranges::all_of(entries, [&](const auto& entry) { return area_for(entry) == first; })) {
     return first->folder.write(entries);
@@ -181,6 +210,7 @@ PADDOCK_INLINE bool LocalDriver::remove(const std::string& path, bool recursive)
   const auto all = areas();
   const Area& area = writable_area(&area_of(*all, path), path);
   if (area.is_file) throw_file_error("remove", path, EBUSY);
+  git_folders_.check_removable("remove", path);
   return area.folder.remove(path, recursive);
 }
 
@@ -188,6 +218,8 @@ PADDOCK_INLINE void LocalDriver::rename(const std::string& from, const std::stri
   const auto all = areas();
   const Area& area = writable_area(&area_of(*all, from), from);
   if (area.is_file || &area_of(*all, to) != &area) throw_file_error("move", from, EXDEV);
+  git_folders_.check_removable("move", from);
+  git_folders_.check_removable("move onto", to);
   area.folder.rename(from, to);
 }
 
@@ -203,8 +235,19 @@ PADDOCK_INLINE std::shared_ptr<ProcessDriver> LocalDriver::spawn(const Command& 
   if (!folder_) throw SandboxUnavailableError("the sandbox is closed");
   std::erase_if(processes_, [](const auto& process) { return process->done(); });
   try {
+    const std::string asked_cwd = whole.cwd;
     const LaunchSite site = prepare(whole);
-    processes_.push_back(std::make_shared<LocalProcess>(whole, site, folder_->mark(commands_++), std::move(listener)));
+    const auto start = [&] {
+      processes_.push_back(std::make_shared<LocalProcess>(whole, site, folder_->mark(commands_++), listener));
+    };
+    try {
+      start();
+    } catch (const SandboxError&) {
+      // An earlier command may have taken away the permissions of a folder on the way to the other name.
+      if (whole.cwd == asked_cwd) throw;
+      whole.cwd = asked_cwd;
+      start();
+    }
   } catch (const std::system_error& error) {
     throw SandboxError(concat({"cannot start the command: ", error.what()}));
   }

@@ -5,6 +5,7 @@
 #include <map>
 #include <span>
 #include <string>
+#include <string_view>
 
 #include <paddock/core/config.hpp>
 #include <paddock/sandbox/session_paths.hpp>
@@ -26,8 +27,9 @@ PADDOCK_INLINE Guards plan_guards(const Protection& protection,
                                   const std::function<bool(const std::string& path, bool is_protected)>& make_missing,
                                   std::span<const std::string> writable = {});
 
-/// Mounts those that are not in place. The caller is in the sandbox's user and mount namespaces.
-PADDOCK_INLINE void mount_guards(const Guards& guards);
+/// Mounts those that are not in place. Their paths start at `folder`. The caller is in the sandbox's user and mount
+/// namespaces.
+PADDOCK_INLINE void mount_guards(const Guards& guards, std::string_view folder);
 
 }  // namespace paddock::detail
 

@@ -3,11 +3,8 @@
 #include <paddock/backends/policy_mounts.hpp>
 
 #include <fcntl.h>
-#include <sys/stat.h>
-#include <sys/statvfs.h>
 
 #include <algorithm>
-#include <tuple>
 
 #include <paddock/backends/isolated_view.hpp>
 #include <paddock/os/mount.hpp>
@@ -44,33 +41,29 @@ PADDOCK_INLINE Guards plan_guards(const Protection& protection,
   return guards;
 }
 
-inline void mount_guard(const Fd& root, const std::string& path, Guard guard) {
-  const std::string what = concat({"cannot protect '", printable(path), "'"});
-  const Fd target = open_beneath(root, join_path(isolated_root.substr(1), path).c_str(), O_PATH | O_NOFOLLOW);
-  struct statx status{};
-  struct statvfs mount{};
-  os_check(::statx(os_check(target.get(), what), "", AT_EMPTY_PATH, STATX_BASIC_STATS, &status), what);
-  os_check(::fstatvfs(target.get(), &mount), what);
-  const bool is_mount = (status.stx_attributes & STATX_ATTR_MOUNT_ROOT) != 0;
+inline void mount_guard(const Fd& root, std::string_view folder, const std::string& path, Guard guard) {
+  const auto examine = [&](const Fd& file) {
+    const auto found = describe_mounted(file);
+    if (!found) os_check(-1, concat({"cannot protect '", printable(path), "'"}));
+    return *found;
+  };
+  const Fd target = open_beneath(root, join_path(folder.substr(1), path).c_str(), O_PATH | O_NOFOLLOW);
+  const MountedFile found = examine(target);
 
   if (guard != Guard::denied) {
-    const bool read_only = (mount.f_flag & ST_RDONLY) != 0;
-    if (is_mount && (guard == Guard::pinned || read_only == (guard == Guard::read_only))) return;
+    if (found.is_mount_root && (guard == Guard::pinned || is_read_only(target) == (guard == Guard::read_only))) return;
     const Fd clone = clone_mount(target, guard != Guard::read_only);
     if (guard == Guard::writable) make_mount_writable(clone);
     return attach_mount(clone, target);
   }
-  const Fd cover(os_check(::open(S_ISDIR(status.stx_mode) ? denied_folder : denied_file, O_PATH | O_CLOEXEC), what));
-  struct statx covering{};
-  os_check(::statx(cover.get(), "", AT_EMPTY_PATH, STATX_BASIC_STATS, &covering), what);
-  const auto key = [](const struct statx& of) { return std::tuple(of.stx_dev_major, of.stx_dev_minor, of.stx_ino); };
-  if (key(status) != key(covering)) attach_mount(clone_mount(cover, false), target);
+  const Fd cover(::open(found.is_folder ? denied_folder : denied_file, O_PATH | O_CLOEXEC));
+  if (!examine(cover).is_same_file(found)) attach_mount(clone_mount(cover, false), target);
 }
 
-PADDOCK_INLINE void mount_guards(const Guards& guards) {
-  const Fd root(os_check(::open("/", O_PATH | O_CLOEXEC), "cannot open the sandbox's root"));
-  if (guards.contains(".")) mount_guard(root, ".", guards.at("."));  // first, though some names sort before it
-  for (const auto& [path, guard] : guards) mount_guard(root, path, guard);
+PADDOCK_INLINE void mount_guards(const Guards& guards, std::string_view folder) {
+  const Fd root = open_root();
+  if (guards.contains(".")) mount_guard(root, folder, ".", guards.at("."));  // first, though some names sort before it
+  for (const auto& [path, guard] : guards) mount_guard(root, folder, path, guard);
 }
 
 }  // namespace paddock::detail

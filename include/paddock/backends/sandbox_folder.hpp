@@ -13,7 +13,7 @@
 namespace paddock::detail {
 
 /// One sandbox's folder on this machine, locked for as long as the object lives. Destroying it removes the
-/// sandbox's cgroups, and deletes the folder unless it is kept.
+/// sandbox's cgroups and placeholders, and deletes the folder unless it is kept.
 class SandboxFolder {
  public:
   PADDOCK_INLINE SandboxFolder(std::filesystem::path path, std::string id, Fd locked, bool kept);
@@ -25,6 +25,7 @@ class SandboxFolder {
   [[nodiscard]] const std::filesystem::path& path() const { return path_; }
   [[nodiscard]] std::filesystem::path workspace() const { return path_ / "workspace"; }
   [[nodiscard]] std::filesystem::path home() const { return path_ / "home"; }
+  [[nodiscard]] std::filesystem::path git_folders() const { return path_ / "git"; }  ///< Made on first use.
   [[nodiscard]] std::filesystem::path private_folder() const { return path_ / "private"; }
 
   PADDOCK_INLINE void keep(bool kept);

@@ -13,6 +13,7 @@
 #include <cstdlib>
 
 #include <paddock/backends/cgroups.hpp>
+#include <paddock/backends/placeholders.ipp>
 #include <paddock/core/text.hpp>
 #include <paddock/os/launch.hpp>
 #include <paddock/sandbox/error.hpp>
@@ -49,6 +50,7 @@ PADDOCK_INLINE SandboxFolder::SandboxFolder(std::filesystem::path path, std::str
 PADDOCK_INLINE SandboxFolder::~SandboxFolder() {
   if (!locked_) return;
   ignoring_errors([&] { remove_cgroups_of(path_); });
+  ignoring_errors([&] { Placeholders::remove_recorded(path_); });
   // Whatever resists is left for a later sweep.
   if (!kept_) ignoring_errors([&] { remove_tree(open_sandbox_folder(path_.parent_path()), path_.filename().c_str()); });
   ::flock(locked_.get(), LOCK_UN);  // closing is not enough while a starting child has a copy

@@ -23,7 +23,7 @@ class CloudLinks {
       if (mount->copied) {
         entry.source = source::Dir{};
       } else {
-        *mount = {links_.back()->host(), mount->writable};
+        *mount = {.host = links_.back()->host(), .writable = mount->writable, .from_cloud = true};
       }
     }
   }

@@ -51,7 +51,8 @@ struct Mount {
   std::filesystem::path host{};
   bool writable = false;
   std::shared_ptr<const detail::CloudStorage> cloud{};  ///< In place of `host`: see <paddock/stores/cloud.hpp>.
-  bool copied = false;  ///< Whether `cloud` is copied in and out, which asks nothing of the backend.
+  bool copied = false;      ///< Whether `cloud` is copied in and out, which asks nothing of the backend.
+  bool from_cloud = false;  ///< For backends: `host` is where this machine has mounted cloud storage.
 };
 
 }  // namespace source

@@ -29,6 +29,10 @@ PADDOCK_INLINE const PathGrant* SessionPaths::grant_holding(std::string_view abs
 PADDOCK_INLINE std::optional<std::string> SessionPaths::locate(const std::string& absolute) const {
   const std::string& root = driver_.identity().root;
   if (is_within(absolute, root)) return std::string(relative_path(absolute, root));
+  // A host path covers what a grant of a folder above it would show.
+  for (const HostPath& folder : driver_.identity().host_paths) {
+    if (is_within(absolute, folder.host)) return join_path(folder.path, relative_path(absolute, folder.host));
+  }
   if (grant_holding(absolute) != nullptr) return absolute;
   return std::nullopt;
 }
@@ -58,8 +62,11 @@ PADDOCK_INLINE SessionPaths::Trail SessionPaths::follow(std::string_view cwd, st
     if (link) {
       if (trail.links.size() == limits::symlinks_per_path) refuse_path(path, "leads through too many symbolic links");
       trail.links.push_back(link->path);
-      const std::string at = absolute(link->path);
-      pending = concat({link->target, std::string_view(here).substr(at.size()), "/", name, "/", rest});
+      // A relative target starts from the link's folder, under the name by which it was reached.
+      const std::string_view beyond = std::string_view(*trail.end).substr(link->path.size());
+      std::string at = here.substr(0, here.size() - std::min(here.size(), beyond.size()));
+      if (!here.ends_with(beyond) || locate(at) != link->path) at = absolute(link->path);
+      pending = concat({link->target, beyond, "/", name, "/", rest});
       rest = pending;
       here = link->target.starts_with('/') ? "" : at.substr(0, at.rfind('/'));
     } else if (name.empty()) {
@@ -141,6 +148,10 @@ PADDOCK_INLINE std::string SessionPaths::resolve(std::string_view cwd, std::stri
     const auto goes_too = [&](const PathGrant& other) { return is_within(other.path.native(), end); };
     if (access == Access::remove && std::ranges::any_of(manifest_.grants, goes_too)) {
       refuse_path(path, "cannot be removed: it is a grant, or holds one");
+    }
+    const auto is_inside = [&](const HostPath& folder) { return is_within(folder.host, end); };
+    if (access == Access::remove && std::ranges::any_of(driver_.identity().host_paths, is_inside)) {
+      refuse_path(path, "cannot be removed: it holds the host folder of a part of the workspace");
     }
     return end;
   }

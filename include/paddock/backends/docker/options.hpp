@@ -9,6 +9,7 @@
 
 #include <paddock/core/secret.hpp>
 #include <paddock/core/stop.hpp>
+#include <paddock/sandbox/driver.hpp>
 #include <paddock/sandbox/network.hpp>
 #include <paddock/sandbox/resource_limits.hpp>
 
@@ -59,6 +60,8 @@ struct DockerOptions {
   Network network{};
   /// The users of a sandbox get even shares of its memory and processes.
   ResourceLimits limits{};
+  /// Whether commands also see copied and mounted folders at their host paths, and whether they start there.
+  HostPaths host_paths = HostPaths::shown;
 };
 
 }  // namespace paddock

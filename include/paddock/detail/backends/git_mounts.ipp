@@ -1,0 +1,62 @@
+#pragma once
+
+#include <paddock/detail/backends/git_mounts.hpp>
+
+#include <fcntl.h>
+
+#include <cerrno>
+#include <string>
+
+#include <paddock/backends/isolated_view.hpp>
+#include <paddock/core/text.hpp>
+#include <paddock/os/mount.hpp>
+
+namespace paddock::detail {
+
+/// The guards of the git folders, by their paths under `git_folders_root`, which is read-only.
+inline Guards relocated_git_guards(const GitFolders& folders, const PathPolicy& policy, const Guards& guards) {
+  Guards relocated;
+  for (const auto& [path, guard] : guards) {
+    if (folders.holding(path) == nullptr) continue;
+    relocated.emplace(relative_path(folders.relocate(path), git_folders_root), guard);
+  }
+  for (const GitFolder& folder : folders.all()) {
+    Guard& top = relocated[folder.name];
+    if (!policy.can_read(folder.path)) {
+      top = Guard::denied;
+    } else if (top != Guard::read_only) {
+      top = folder.writable ? Guard::writable : Guard::read_only;
+    }
+  }
+  return relocated;
+}
+
+PADDOCK_INLINE void mount_git_folders(const GitFolders& folders, const PathPolicy& policy, Guards& guards) {
+  if (folders.all().empty()) return;
+  // A cover is cloned from there with its guards, so it is never in the workspace without them.
+  mount_guards(relocated_git_guards(folders, policy, guards), git_folders_root);
+
+  const Fd root = open_root();
+  const auto open_entry = [&](std::string_view folder, std::string_view name) {
+    return open_beneath(root, join_path(folder.substr(1), name).c_str(), O_PATH | O_NOFOLLOW);
+  };
+  for (const GitFolder& folder : folders.all()) {
+    const Fd target = open_entry(isolated_root, folder.path);
+    const auto found = describe_mounted(target);
+    if (!found && errno != ENOENT && errno != ENOTDIR && errno != ELOOP && errno != EACCES) {
+      os_check(-1, concat({"cannot protect '", printable(folder.path), "'"}));
+    }
+    if (!found || !found->is_folder) {
+      std::erase_if(guards, [&](const auto& guard) {
+        const bool hides_file = found && guard.first == folder.path && guard.second == Guard::denied;
+        return is_within(guard.first, folder.path) && !hides_file;
+      });
+    }
+    if (!found || !policy.can_read(folder.path)) continue;
+    const Fd cover = open_entry(git_folders_root, found->is_folder ? folder.name : folder.gitfile_name());
+    const auto wanted = describe_mounted(cover);
+    if (!wanted || !wanted->is_same_file(*found)) attach_mount(clone_mount(cover, found->is_folder), target);
+  }
+}
+
+}  // namespace paddock::detail
