@@ -16,7 +16,7 @@ class LocalBucket {
   static constexpr const char* url = "s3://runs";
 
   LocalBucket() : server_(command(), {}, folder_.path() / "log") {
-    server_.await([&] { return request("GET", local_url(port_)).status != 0; });
+    server_.await_start([&] { return request("GET", local_url(port_)).status != 0; });
   }
 
   [[nodiscard]] pd::S3Bucket bucket() const {

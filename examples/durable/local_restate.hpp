@@ -45,6 +45,8 @@ class LocalRestate final : public LocalEngine {
   void kill() override { server_.reset(); }
 
   void start() override {
+    const fs::path data = folder_.path() / "data";
+    const bool is_new = fs::create_directory(data);
     const Variables variables{{"RESTATE_DISABLE_TELEMETRY", "true"},
                               {"DO_NOT_TRACK", "1"},
                               {"RESTATE_ROCKSDB_TOTAL_MEMORY_SIZE", "256MiB"},
@@ -52,18 +54,19 @@ class LocalRestate final : public LocalEngine {
                               {"RESTATE_BIND_PORT", std::to_string(node_)},
                               {"RESTATE_ADMIN__BIND_PORT", std::to_string(admin_)},
                               {"RESTATE_INGRESS__BIND_PORT", std::to_string(ingress_)}};
-    server_.emplace(std::vector<std::string>{program(), "--no-logo", "--base-dir", folder_.path() / "data",
-                                             "--node-name", "local", "--listen-mode", "tcp", "--bind-ip", "127.0.0.1",
-                                             "--advertised-host", "127.0.0.1", "--default-num-partitions", "1"},
+    server_.emplace(std::vector<std::string>{program(), "--no-logo", "--base-dir", data, "--node-name", "local",
+                                             "--listen-mode", "tcp", "--bind-ip", "127.0.0.1", "--advertised-host",
+                                             "127.0.0.1", "--default-num-partitions", "1"},
                     variables, folder_.path() / "log");
-    server_->await([&] {
+    const auto ready = [&] {
       const std::string log = server_->output();
       const std::size_t key = log.find("publickeyv1_");
       if (key == std::string::npos) return false;
       public_key_ = log.substr(key, log.find_first_of("\"\n \x1b", key) - key);
       return request("GET", local_url(admin_) + "/health").ok() &&
              request("GET", local_url(ingress_) + "/restate/health").ok();
-    });
+    };
+    server_->await_start(ready, is_new ? data : fs::path());
   }
 
   std::string record_of(const std::string& run) override {

@@ -47,14 +47,16 @@ class LocalTemporal final : public LocalEngine {
   void kill() override { server_.reset(); }
 
   void start() override {
+    const fs::path data = folder_.path() / "data";
+    const bool is_new = fs::create_directory(data);
     std::vector<std::string> command{"temporal", "server", "start-dev", "--headless", "--ip=127.0.0.1"};
     command.push_back("--port=" + std::to_string(port_));
     command.push_back("--http-port=" + std::to_string(http_port_));
-    command.push_back("--db-filename=" + (folder_.path() / "db.sqlite").string());
+    command.push_back("--db-filename=" + (data / "db.sqlite").string());
     command.emplace_back("--sqlite-pragma=journal_mode=WAL");  // one sync for each commit, rather than four
     for (const auto& setting : settings_) command.push_back("--dynamic-config-value=" + setting);
     server_.emplace(command, Variables{{"TEMPORAL_VERSION_CHECK_DISABLED", "1"}}, folder_.path() / "log");
-    server_->await([&] { return request("GET", api()).ok(); });
+    server_->await_start([&] { return request("GET", api()).ok(); }, is_new ? data : fs::path());
   }
 
   std::string record_of(const std::string& run) override {

@@ -30,16 +30,17 @@ bool answers(const std::string& url, int status) {
 }
 
 LocalService::LocalService(const std::vector<std::string>& command, const std::function<bool()>& ready)
-    : process_(std::make_unique<fleet::Service>(command, fleet::Variables(), folder_ / "output")),
-      pid_(process_->pid()) {
+    : process_(std::make_unique<fleet::Service>(command, fleet::Variables(), folder_ / "output")) {
   try {
-    process_->await(ready);
+    process_->await_start(ready);
   } catch (const fleet::MissingProgram& error) {
     missing(error.what());
   }
 }
 
 LocalService::~LocalService() = default;
+
+pid_t LocalService::pid() const { return process_->pid(); }
 
 namespace {
 void set_variable(const char* name, const char* value) {

@@ -19,19 +19,20 @@ namespace support {
 /// Polls until `condition` holds. Throws after two minutes.
 void wait_until(const std::function<bool()>& condition);
 
-/// A port of 127.0.0.1 that nothing listens on at the moment.
+/// A port of 127.0.0.1 that nothing listens on at the moment, and that no other test is given.
 int free_port();
 
 /// A real server, found on PATH, that lives as long as this object. Without the program, the test calls `missing`.
 class LocalService {
  public:
-  /// Returns once `ready` holds. Throws, with the server's output, if it exits first.
+  /// Returns once `ready` holds. A server that exits first is started again; the third time, this throws with its
+  /// output.
   LocalService(const std::vector<std::string>& command, const std::function<bool()>& ready);
   ~LocalService();
   LocalService(const LocalService&) = delete;
   LocalService& operator=(const LocalService&) = delete;
 
-  [[nodiscard]] pid_t pid() const { return pid_; }
+  [[nodiscard]] pid_t pid() const;
 
   /// Its standard output and error so far.
   [[nodiscard]] std::string output() const { return read_file(folder_ / "output"); }
@@ -39,7 +40,6 @@ class LocalService {
  private:
   TempDir folder_;
   std::unique_ptr<fleet::Service> process_;
-  pid_t pid_;
 };
 
 /// Whether a GET of `url` gets a response with this status; with 0, any response.
