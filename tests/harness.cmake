@@ -1,4 +1,16 @@
-# For tests that run the compiler themselves.
+# Fixtures, and the tests that run the compiler themselves.
+
+# Adds the fixture `name`, whose service is held by the hidden test case "fixture: NAME" of `program`. Sets `result` to
+# the properties of a test that takes its turn with that service.
+function(add_service_fixture name program result)
+  set(file ${CMAKE_CURRENT_BINARY_DIR}/fixture-${name}.json)
+  set(script sh ${CMAKE_CURRENT_FUNCTION_LIST_DIR}/fixture.sh)
+  add_test(NAME "harness: start ${name}" COMMAND ${script} start ${file} $<TARGET_FILE:${program}> "fixture: ${name}")
+  add_test(NAME "harness: stop ${name}" COMMAND ${script} stop ${file})
+  set_tests_properties("harness: start ${name}" PROPERTIES FIXTURES_SETUP ${name})
+  set_tests_properties("harness: stop ${name}" PROPERTIES FIXTURES_CLEANUP ${name})
+  set(${result} FIXTURES_REQUIRED ${name} RESOURCE_LOCK ${name} ENVIRONMENT PADDOCK_TEST_FIXTURE=${file} PARENT_SCOPE)
+endfunction()
 
 # A response file with the standard and every include folder. The checks of .ci/run use it too.
 set(compiler_flags ${PROJECT_BINARY_DIR}/flags.rsp)

@@ -1,1 +1,2 @@
 add_dependencies(test_docker paddock backends)
+set(shared_service docker)

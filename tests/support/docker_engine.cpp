@@ -7,11 +7,14 @@
 #include <algorithm>
 #include <cstdlib>
 #include <future>
+#include <iostream>
 #include <stdexcept>
 
 #include <paddock/net/http.hpp>
 #include <paddock/os/fd.hpp>
 #include <paddock/sandbox/error.hpp>
+
+#include "support/fixture.hpp"
 
 namespace support {
 namespace {
@@ -53,10 +56,10 @@ bool remove_cgroups(const std::string& name) {
 
 }  // namespace
 
-DockerEngine::DockerEngine(std::vector<std::string> flags) {
+DockerEngine::DockerEngine(std::vector<std::string> flags) : own_folder_(std::in_place), folder_(own_folder_->path()) {
   if (::geteuid() != 0) missing("root, to start a private Docker engine");
   flags.insert(flags.begin(), {"unshare", "--net", "--pid", "--mount-proc", "--propagation=slave", "--kill-child", "sh",
-                               "-c", engine_script, "sh", folder_.path(), cgroup_});
+                               "-c", engine_script, "sh", folder_, cgroup_});
   daemon_.emplace(std::move(flags), [&] {
     try {
       return request("GET", "/_ping") == "OK";
@@ -64,10 +67,30 @@ DockerEngine::DockerEngine(std::vector<std::string> flags) {
       return false;
     }
   });
+  pid_ = daemon_->pid();
   request("POST", std::string("/images/create?fromSrc=-&repo=") + image, image_archive());
 }
 
+DockerEngine::DockerEngine(std::filesystem::path folder, pid_t pid) : folder_(std::move(folder)), pid_(pid) {
+  for (const pd::Json& container : get("/containers/json?all=true")) {
+    // This fails for a container that is already removing itself.
+    pd::detail::ignoring_errors(
+        [&] { request("DELETE", "/containers/" + container.at("Id").get<std::string>() + "?force=true&v=true"); });
+  }
+  wait_until([&] { return get("/containers/json?all=true").empty(); });
+  const pd::Json volumes = get("/volumes").at("Volumes");
+  for (const pd::Json& volume : volumes) request("DELETE", "/volumes/" + volume.at("Name").get<std::string>());
+  for (const pd::Json& other : get("/images/json")) {
+    if (other.at("RepoTags") == pd::Json::array({image})) continue;
+    request("DELETE", "/images/" + other.at("Id").get<std::string>() + "?force=true");
+  }
+  std::filesystem::remove_all(options().folder);
+}
+
+void DockerEngine::share() const { serve_fixture({{"folder", folder_.native()}, {"pid", pid_}}); }
+
 DockerEngine::~DockerEngine() {
+  if (!own_folder_) return;
   kill();
   pd::detail::ignoring_errors([&] { wait_until([&] { return remove_cgroups(cgroup_); }); });
 }
@@ -91,7 +114,7 @@ std::size_t DockerEngine::objects() const {
 }
 
 void DockerEngine::in_network(const std::function<void()>& action) const {
-  const std::string path = "/proc/" + std::to_string(daemon_.value().pid()) + "/ns/net";
+  const std::string path = "/proc/" + std::to_string(pid_) + "/ns/net";
   std::async(std::launch::async, [&] {
     const pd::detail::Fd network(::open(path.c_str(), O_RDONLY | O_CLOEXEC));
     pd::detail::os_check(::setns(network.get(), CLONE_NEWNET), "cannot enter the engine's network");
@@ -100,7 +123,15 @@ void DockerEngine::in_network(const std::function<void()>& action) const {
 }
 
 const DockerEngine& docker_engine() {
-  static const DockerEngine engine;
+  static const DockerEngine engine = [] {
+    try {
+      if (const auto shared = fixture())
+        return DockerEngine(shared->at("folder").get<std::string>(), shared->at("pid"));
+    } catch (const std::exception& error) {
+      std::cerr << "The shared Docker engine is unusable, so this test starts its own: " << error.what() << '\n';
+    }
+    return DockerEngine();
+  }();
   return engine;
 }
 

@@ -47,13 +47,24 @@ class DockerEngine {
   /// Kills the engine and its containers.
   void kill() { daemon_.reset(); }
 
+  /// Lends this engine to the tests of a CTest fixture, and returns when they have ended.
+  void share() const;
+
  private:
-  TempDir folder_;
+  friend const DockerEngine& docker_engine();
+
+  /// The engine that another process shares, without what earlier tests have left in it.
+  DockerEngine(std::filesystem::path folder, pid_t pid);
+
+  std::optional<TempDir> own_folder_;
+  std::filesystem::path folder_;
+  pid_t pid_ = 0;
   std::string cgroup_ = "paddock-tests-" + pd::detail::random_hex(12);
   std::optional<LocalService> daemon_;
 };
 
-/// One engine for all the tests that this process runs.
+/// One engine for all the tests that this process runs. Under CTest, the tests of tests/docker that are tagged
+/// `[docker]` take turns with the fixture's engine, and each finds it empty.
 const DockerEngine& docker_engine();
 
 }  // namespace support
