@@ -51,3 +51,15 @@ set(paddock_precompiled <filesystem> <iostream> <thread> <nlohmann/json.hpp>)
 if(CMAKE_UNITY_BUILD AND EXISTS ${PROJECT_SOURCE_DIR}/include/paddock/paddock.hpp)
   list(APPEND paddock_precompiled <paddock/paddock.hpp>)
 endif()
+
+# Leaves a target unoptimised, for programs whose work is done in paddock::compiled. Such targets share one precompiled
+# header.
+file(CONFIGURE OUTPUT precompiled.cpp CONTENT "")
+add_library(paddock_precompiled_header OBJECT EXCLUDE_FROM_ALL ${PROJECT_BINARY_DIR}/precompiled.cpp)
+target_link_libraries(paddock_precompiled_header PRIVATE paddock_everything)
+target_compile_options(paddock_precompiled_header PRIVATE $<$<CONFIG:Release>:-O0>)
+target_precompile_headers(paddock_precompiled_header PRIVATE ${paddock_precompiled})
+function(paddock_compile_quickly target)
+  target_compile_options(${target} PRIVATE $<$<CONFIG:Release>:-O0>)
+  target_precompile_headers(${target} REUSE_FROM paddock_precompiled_header)
+endfunction()

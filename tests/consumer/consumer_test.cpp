@@ -16,6 +16,8 @@ namespace fs = std::filesystem;
 using nlohmann::json;
 using Words = std::initializer_list<std::string>;
 
+constexpr const char* packages = PADDOCK_BINARY_DIR "/tests/consumer/packages.cmake";
+
 struct Outcome {
   bool succeeded = false;
   std::string output{};
@@ -148,15 +150,23 @@ TEST_CASE("the quick start runs on the installed paddock::compiled and component
   consumer.check_quick_start({consumer.installed(), "-DCOMPONENTS=compiled;sqlite;redis;zstd;yaml"});
 }
 
-TEST_CASE("the quick start runs through FetchContent, whose paddock::compiled has only the named parts", "[consumer]") {
+TEST_CASE("through FetchContent, paddock::compiled has only the named parts", "[consumer]") {
   const Consumer consumer;
-  const std::string packages = PADDOCK_BINARY_DIR "/tests/consumer/packages.cmake";
   REQUIRE(consumer.configure({consumer.published(), "-C", packages, "-DCOMPONENTS=compiled"}).succeeded);
   const Outcome unnamed = consumer.build("bucket_objects");
   CHECK_FALSE(unnamed.succeeded);
   CHECK_THAT(unnamed.output, support::contains("add cloud to PADDOCK_COMPONENTS"));
 
-  consumer.check_quick_start({"-DPADDOCK_COMPONENTS=cloud"});
+  REQUIRE(consumer.configure({"-DPADDOCK_COMPONENTS=cloud"}).succeeded);
+  const Outcome named = consumer.build("bucket_objects");
+  INFO(named.output);
+  CHECK(named.succeeded);
+}
+
+TEST_CASE("the quick start runs through FetchContent, which builds the library again", "[consumer][long]") {
+  const Consumer consumer;
+  consumer.check_quick_start(
+      {consumer.published(), "-C", packages, "-DCOMPONENTS=compiled", "-DPADDOCK_COMPONENTS=cloud"});
   const Outcome named = consumer.build("bucket");
   INFO(named.output);
   CHECK(named.succeeded);

@@ -1,4 +1,5 @@
 paddock_add_program(durable_test_worker ${CMAKE_CURRENT_LIST_DIR}/worker)
+paddock_compile_quickly(durable_test_worker_objects)
 add_dependencies(test_durable durable_test_worker)
 if(TARGET durable)
   add_dependencies(test_durable durable)

@@ -1,6 +1,7 @@
 add_executable(mcp_test_server ${CMAKE_CURRENT_LIST_DIR}/stdio_server.cpp)
 add_executable(mcp_conformance_client ${CMAKE_CURRENT_LIST_DIR}/conformance_client.cpp)
 foreach(program IN ITEMS mcp_test_server mcp_conformance_client)
-  target_link_libraries(${program} PRIVATE paddock::compiled)
+  target_link_libraries(${program} PRIVATE paddock_everything)
+  paddock_compile_quickly(${program})
   add_dependencies(test_mcp ${program})
 endforeach()
