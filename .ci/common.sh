@@ -38,6 +38,21 @@ export PADDOCK_NODE_MODULES=$services/npm/node_modules
 export PATH=$services/bin:$PADDOCK_NODE_MODULES/.bin:$PATH
 export PADDOCK_REQUIRE_SERVICES=1
 jobs=$(nproc)
+background_stages=()
+
+# in_background COMMAND...: as `&`, which by itself would make the command ignore Ctrl-C.
+in_background() { (trap - INT; "$@") & }
+
+# in_parallel FUNCTION...: runs them side by side, and fails if any of them does.
+in_parallel() {
+  local job pids=() status=0
+  for job; do
+    in_background "$job"
+    pids+=($!)
+  done
+  for job in "${pids[@]}"; do wait "$job" || status=1; done
+  return $status
+}
 
 # Only the named program goes on the PATH, so that an environment's libraries stay out of the build.
 install_conda_services() {
@@ -52,63 +67,72 @@ install_conda_services() {
   done
 }
 
-stage_install() {
+install_apt_packages() {
   # A test runs the system's npm in a sandbox. Debian's package conflicts with other builds of Node.
   [[ -x /usr/bin/npm ]] || apt_packages+=(npm)
   apt-get update -qq
   DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends --no-upgrade "${apt_packages[@]}" >/dev/null
+}
+
+install_services() {
   install_conda_services "${conda_services[@]}"
   "$services/node/bin/npm" install --prefix "$services/npm" --ignore-scripts --no-audit --no-fund --no-package-lock \
     --loglevel=error "${npm_packages[@]}"
 }
 
+stage_install() { in_parallel install_apt_packages install_services; }
+
 configure_release() { [[ -f build/flags.rsp ]] || cmake --preset release; }
 
-# configure_clang FOLDER [SETTING...]: the release preset on clang 19, with the packages that build/ got.
-configure_clang() {
-  configure_release
-  cmake --preset release -B "$1" --log-level=WARNING -DCMAKE_CXX_COMPILER=clang++-19 \
-    -DCMAKE_PREFIX_PATH="$PWD/build/deps" "${@:2}"
-}
-
 warnings=(-Wall -Wextra -Wpedantic -Wshadow -Wconversion -Werror)
-clang_precompiled=(clang++-19 -include-pch build/outside.pch -ferror-limit=2)
 
 headers() { find include -name '*.hpp' -printf '%P\n' | sort; }
 
-# cpp-httplib, the WebSocket and gRPC are left out, since one file each uses them.
-precompile_outside_headers() {
-  configure_release
-  grep -rhoP '^#include <(?!paddock/|httplib\.h|boost/(beast(?!/http/basic_parser)|asio)|grpc/).+?>' include |
-    sort -u >build/outside.hpp
-  clang++-19 @build/flags.rsp -fpch-instantiate-templates -x c++-header build/outside.hpp -o build/outside.pch
+# run_stage STAGE: runs it, and writes its line of the summary to a file in $reports.
+run_stage() {
+  local TIMEFORMAT='%0R %0U %0S' verdict=passed elapsed user system
+  echo "== $1"
+  # Not in a condition, where bash would ignore `set -e` throughout the stage.
+  set +e
+  { time (set -e; "stage_$1" 2>&3 3>&-); } 3>&2 2>"$reports/$1.time"
+  (($? == 0)) || verdict=FAILED
+  set -e
+  read -r elapsed user system < <(tail -n 1 "$reports/$1.time")
+  printf '%-8s %s in %4d s, with %4d s of CPU\n' "$1" $verdict "$elapsed" $((user + system)) >"$reports/$1"
 }
 
-# check_headers COMPILER [FLAG...]: compiles each header of standard input as the only line of a source file.
-check_headers() {
-  xargs -P "$jobs" -I {} bash -c 'echo "#include <$0>" | "$@" -fsyntax-only -x c++ -' {} \
-    "$@" @build/flags.rsp "${warnings[@]}"
+run_stage_when_idle() {
+  renice -n 19 -p $BASHPID >/dev/null
+  run_stage "$1"
 }
 
 # run_stages [STAGE...]: runs the named stages, or else all of `stages`. One that fails does not stop the others.
+#
+# Those in `background_stages` run beside the stages after them, at the lowest priority. So they use the time in which
+# the tests wait, and do not slow the tests.
 run_stages() {
-  local stage start status failed=0 summary=""
+  local stage failed=0
   (($#)) || set -- "${stages[@]}"
   for stage; do
     [[ " ${stages[*]} " == *" $stage "* ]] || { echo "No stage is called '$stage'. Stages: ${stages[*]}" >&2; exit 2; }
   done
+  reports=$(mktemp -d)
+  trap 'rm -rf "$reports"' EXIT
   for stage; do
-    echo "== $stage"
-    start=$SECONDS
-    # Not in a condition, where bash would ignore `set -e` throughout the stage.
-    set +e
-    (set -e; "stage_$stage")
-    status=$?
-    set -e
-    local verdict=passed
-    ((status == 0)) || { verdict=FAILED; failed=1; }
-    summary+=$(printf '\n%-8s %s in %d s' "$stage" $verdict $((SECONDS - start)))
+    if [[ " ${background_stages[*]} " == *" $stage "* ]]; then
+      configure_release
+      in_background run_stage_when_idle "$stage" &>"$reports/$stage.log"
+    else
+      run_stage "$stage"
+    fi
   done
-  echo "$summary"
+  wait
+  for stage; do [[ ! -e $reports/$stage.log ]] || cat "$reports/$stage.log"; done
+  echo
+  for stage; do
+    cat "$reports/$stage"
+    grep -q ' passed ' "$reports/$stage" || failed=1
+  done
+  echo "$SECONDS s in all"
   exit $failed
 }

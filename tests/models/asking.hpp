@@ -11,6 +11,8 @@
 #include "support/openapi.hpp"
 #include "support/support.hpp"
 
+namespace asking {
+
 namespace script = pd::script;
 namespace fault = support::fault;
 using pd::Json;
@@ -104,3 +106,5 @@ inline std::vector<std::string> calls_in(const pd::ModelResponse& response) {
   }
   return calls;
 }
+
+}  // namespace asking

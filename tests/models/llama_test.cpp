@@ -1,6 +1,7 @@
 #include "models/asking.hpp"
 #include "support/llama_server.hpp"
 
+using namespace asking;
 using support::LlamaServer;
 
 TEST_CASE("a real llama.cpp server calls a tool and takes its result", "[llama]") {

@@ -2,6 +2,8 @@
 
 #include "models/asking.hpp"
 
+using namespace asking;
+
 TEST_CASE("the validator refuses bodies that depart from the specification") {
   const auto fault_in = [](const char* body) {
     return support::openai_spec().fault("CreateResponse", Json::parse(body));

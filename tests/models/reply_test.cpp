@@ -3,6 +3,8 @@
 #include "models/asking.hpp"
 #include "support/model_replies.hpp"
 
+using namespace asking;
+
 namespace {
 
 std::string call_chunk(const std::string& calls) { return R"({"choices":[{"delta":{"tool_calls":[)" + calls + "]}}]}"; }

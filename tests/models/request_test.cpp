@@ -4,6 +4,8 @@
 #include "models/asking.hpp"
 #include "support/local_service.hpp"
 
+using namespace asking;
+
 static_assert(pd::Model<pd::OpenAI> && pd::Model<pd::ChatCompletions>);
 
 TEST_CASE("requests with every setting fit OpenAI's specification") {

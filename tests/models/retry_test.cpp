@@ -3,6 +3,7 @@
 #include "models/asking.hpp"
 #include "support/local_service.hpp"
 
+using namespace asking;
 using namespace std::chrono_literals;
 
 namespace {

@@ -2,6 +2,8 @@
 #include "support/agents.hpp"
 #include "support/llama_server.hpp"
 
+using namespace asking;
+
 namespace model_runs {
 enum class Colour : std::uint8_t { red, green };
 struct Paint {

@@ -2,6 +2,8 @@
 
 #include "models/asking.hpp"
 
+using namespace asking;
+
 namespace {
 
 pd::ModelOptions options_for(const ModelServer& server, pd::ServerKind kind) {
