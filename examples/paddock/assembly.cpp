@@ -29,7 +29,8 @@ struct Backend {
 constexpr std::array backends{
     Backend{pd::Isolated::name, "the default",
             [](const Launch& flags, const Context& context) -> pd::AnySandboxClient {
-              return pd::Isolated({.folder = context.state.sandboxes(), .network = flags.network()});
+              return pd::Isolated(
+                  {.folder = context.state.sandboxes(), .network = flags.network(), .host_paths = flags.host_paths()});
             }},
     Backend{
         pd::Docker::name, "in a container",
@@ -65,10 +66,15 @@ std::string value_to_let_in(const std::string& name) {
   return value;
 }
 
-pd::ManifestSpec make_manifest(const Launch& flags) {
+pd::ManifestSpec make_manifest(const Launch& flags, const StateFolder& state) {
   pd::ManifestSpec manifest = workspace_manifest(flags);
   for (const auto& read : flags.read) manifest.grants.push_back(pd::grant(read.path));
   for (const auto& name : flags.env) manifest.environment[name] = value_to_let_in(name);
+  if (flags.toolchains) {
+    pd::ToolchainOptions options{.environment = {}, .hidden = {state.path()}};
+    for (const auto& [name, value] : *flags.toolchains) options.environment[name] = value;
+    manifest.toolchains = pd::find_toolchains(manifest, options);
+  }
   try {
     return manifest.checked();
   } catch (const pd::Error& error) {
@@ -176,7 +182,7 @@ pd::ManifestSpec workspace_manifest(const Launch& flags) {
 Assembly assemble(const Launch& flags, const Context& context) {
   const StateFolder& state = context.state;
   const pd::AnySandboxClient backend = make_backend(flags, context);
-  pd::ManifestSpec manifest = make_manifest(flags);
+  pd::ManifestSpec manifest = make_manifest(flags, state);
   if (!has(backend.features(), manifest.needs())) {
     throw UsageError(std::string(flags.mount ? "--mount" : "--read") + " does not go with --backend " + flags.backend +
                      ", which has no mounts");

@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include <paddock/sandbox/driver.hpp>
 #include <paddock/sandbox/network.hpp>
 
 #include "text.hpp"
@@ -69,6 +70,10 @@ struct Launch {
 
   /// The host folder that the run works on.
   [[nodiscard]] const std::optional<std::string>& project() const { return workspace ? workspace : mount; }
+
+  [[nodiscard]] pd::HostPaths host_paths() const {
+    return host_path == true ? pd::HostPaths::preferred : pd::HostPaths::hidden;
+  }
 
   /// Throws UsageError for a host that cannot be allowed.
   [[nodiscard]] pd::Network network() const;

@@ -84,6 +84,13 @@ class Sitting {
 
 bool is_blank(std::string_view text) { return text.find_first_not_of(" \t\r\n") == std::string_view::npos; }
 
+void show_toolchains(const pd::ToolchainSpec& toolchains, Console& console) {
+  if (!toolchains.names.empty()) {
+    console.say("Your toolchains, read-only: " + toolchains.summary() + " (--no-toolchains hides them)", Style::dim);
+  }
+  for (const std::string& warning : toolchains.warnings) console.warn(warning + ", or give --read");
+}
+
 void decide(const Resume& command, pd::RunState& run, const Context& context) {
   std::vector<std::string> calls = command.calls;
   if (calls.empty()) {
@@ -108,7 +115,10 @@ Outcome perform(const Run& command, const Context& context) {
   flags.fix_paths();
   flags.own_server = !variable("OPENAI_BASE_URL").empty();
   flags.host_path = !command.no_host_path;
-  if (!command.no_toolchains && flags.backend == pd::Isolated::name) flags.toolchains.emplace();
+  if (!command.no_toolchains && flags.backend == pd::Isolated::name) {
+    flags.toolchains.emplace();
+    for (const auto& [name, value] : pd::toolchain_environment()) flags.toolchains->push_back({name, value});
+  }
   Assembly parts = assemble(flags, context);
   flags.model = parts.model.traits().name;
   flags.backend = parts.backend.name();
@@ -119,6 +129,7 @@ Outcome perform(const Run& command, const Context& context) {
 
   const std::string id = context.state.add_run(flags);
   context.console.say("Run " + id + ": " + describe(flags), Style::dim);
+  show_toolchains(parts.manifest.toolchains, context.console);
   for (const std::string& warning : warnings) context.console.warn(warning);
   return Sitting(id, flags, std::move(parts), context).begin(command.task);
 }

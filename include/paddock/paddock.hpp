@@ -10,6 +10,7 @@
 #include <paddock/backends/unix_local.hpp>
 #include <paddock/capabilities/memory.hpp>
 #include <paddock/compose/agent_tool.hpp>
+#include <paddock/compose/doctor.hpp>
 #include <paddock/compose/sandbox_agent.hpp>
 #include <paddock/exporters/console.hpp>
 #include <paddock/exporters/html.hpp>
@@ -20,6 +21,7 @@
 #include <paddock/models/openai.hpp>
 #include <paddock/models/scripted.hpp>
 #include <paddock/run/runner.hpp>
+#include <paddock/sandbox/project_references.hpp>
 #include <paddock/sandbox/snapshots.hpp>
 #include <paddock/sandbox/workspace.hpp>
 #include <paddock/stores/encrypted.hpp>

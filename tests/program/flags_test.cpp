@@ -115,7 +115,32 @@ TEST_CASE("--read of the project shows the original, unless tests would then run
   install_editable(user.project / ".venv", user.project);
   const Ended editable = user(0, words);
   CHECK_THAT(editable.err, contains("is left out: the project has an editable install"));
-  CHECK_THAT(editable.out, !contains("    one\n"));
+  CHECK_THAT(editable.out, contains("    two\n"));
+}
+
+TEST_CASE("a run has the user's toolchains, and keeps them when another shell resumes it") {
+  const std::string command = "tool || echo absent";
+  const ModelServer server{exec(command), script::say("Done."), exec(command), script::say("Done."),
+                           exec(command), script::say("Done."), exec(command), script::say("Done.")};
+  User user(server);
+  write_file(user.home / "rust/bin/tool", "#!/bin/sh\necho present\n");
+  fs::permissions(user.home / "rust/bin/tool", fs::perms::owner_all);
+  User with_rust(server);
+  with_rust.env = user.env;
+  with_rust.env["CARGO_HOME"] = user.home / "rust";
+  with_rust.env["PATH"] += ":" + (user.home / "rust/bin").native();
+
+  const Ended run = with_rust(0, {"run", "--json", "Go."});
+  CHECK_THAT(run.err, contains("Your toolchains, read-only: ") && contains("    present\n"));
+  CHECK_THAT(user(0, {"resume", "last", "More."}).out, contains("    present\n"));
+
+  const fs::path record = user.state / "runs" / run.id() / "launch.json";
+  Json first_version = Json::parse(read_file(PADDOCK_SOURCE_DIR "/tests/program/golden/launch-1.json"));
+  first_version["flags"]["env"] = first_version["flags"]["ask"] = Json::array();
+  write_file(record, first_version.dump());
+  CHECK_THAT(with_rust(0, {"resume", "last", "More."}).out, contains("    absent\n"));
+  CHECK_THAT(with_rust(0, {"run", "--no-toolchains", "Go."}).out,
+             contains("    absent\n") && !contains("Your toolchains"));
 }
 
 TEST_CASE("the launch record is written as version 2") {

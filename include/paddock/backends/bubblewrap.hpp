@@ -2,9 +2,13 @@
 
 #include <array>
 #include <cstdint>
+#include <exception>
 #include <filesystem>
+#include <functional>
 #include <optional>
+#include <string>
 #include <string_view>
+#include <vector>
 
 #include <paddock/core/config.hpp>
 #include <paddock/os/launch.hpp>
@@ -18,6 +22,13 @@ inline constexpr std::uint32_t sandbox_user = 1000;
 inline constexpr std::array<std::string_view, 7> system_folders{"/usr",   "/bin",   "/sbin",  "/lib",
                                                                 "/lib32", "/lib64", "/libx32"};
 
+inline constexpr std::string_view bubblewrap_install_remedy =
+    "Install the package bubblewrap, as with `sudo apt-get install bubblewrap`.";
+
+/// The programs to try, in order: `chosen` alone if it is set, else those on the PATH and the one that the build found.
+/// The system's own comes first, since an AppArmor profile names only that one.
+PADDOCK_INLINE std::vector<std::string> bubblewrap_candidates(const std::filesystem::path& chosen);
+
 /// A live set of namespaces that holds the system folders, /proc, /dev and /tmp, and no command yet. All in it dies
 /// with this object or with this process.
 ///
@@ -26,9 +37,9 @@ inline constexpr std::array<std::string_view, 7> system_folders{"/usr",   "/bin"
 /// it.
 class Bubblewrap {
  public:
-  /// An empty `program` means the usual one. With `host_user`, that is whom `sandbox_user` stands for on the host,
-  /// rather than this process's user. With `host_network`, it has no network namespace of its own. Throws
-  /// SandboxUnavailableError with the cause and the remedy. Bubblewrap is still at work when this returns.
+  /// An empty `program` means the first of the usual ones that works. With `host_user`, that is whom `sandbox_user`
+  /// stands for on the host, rather than this process's user. With `host_network`, it has no network namespace of its
+  /// own. Throws SandboxUnavailableError with the cause and the remedy. Bubblewrap is still at work when this returns.
   PADDOCK_INLINE Bubblewrap(const std::filesystem::path& program, std::optional<std::uint32_t> host_user,
                             bool host_network);
   Bubblewrap(const Bubblewrap&) = delete;
@@ -50,10 +61,17 @@ class Bubblewrap {
   PADDOCK_INLINE void enter(int namespaces) const;
 
  private:
-  PADDOCK_INLINE void start(const std::filesystem::path& program, std::optional<std::uint32_t> host_user,
-                            bool host_network);
+  /// Takes a step with the current program. If that fails, it moves on to the next and returns false. After the last,
+  /// it throws the error of the first.
+  PADDOCK_INLINE bool attempt(const std::function<void()>& step);
+  PADDOCK_INLINE void start();
+  PADDOCK_INLINE void open_root();
   PADDOCK_INLINE void end();
 
+  std::vector<std::string> programs_;  // those still to try, from the current one
+  std::exception_ptr first_error_;
+  const std::optional<std::uint32_t> host_user_;
+  const bool host_network_;
   std::optional<Child> monitor_;
   Fd lifeline_;
   int init_pid_ = -1;

@@ -26,6 +26,9 @@ class Docker::Client {
   [[nodiscard]] const std::string& host() const { return engine_->shown(); }
 
   std::unique_ptr<SessionDriver> create(const ManifestSpec& manifest, const std::stop_token& stop) {
+    if (!manifest.toolchains.empty()) {
+      throw UserError("the manifest's toolchains need Isolated; on Docker, choose an image that has the tools");
+    }
     engine_->negotiate(stop);
     // One sandbox that cannot be removed must not keep new ones from opening.
     if (sweep_is_due()) detail::ignoring_errors([&] { detail::docker::sweep(*engine_); });

@@ -23,6 +23,9 @@ PADDOCK_INLINE bool Isolated::exposes(const std::filesystem::path& host_path, co
     if (mount != nullptr && !mount->cloud) shown.push_back(mount->host);
   }
   for (const auto& grant : manifest.grants) shown.push_back(grant.path);
+  for (const auto& tool : manifest.toolchains.paths) {
+    if (const auto* host = detail::host_of(tool)) shown.push_back(*host);
+  }
   return std::ranges::any_of(
       shown, [&](const auto& folder) { return detail::is_within(path.native(), real(folder).native()); });
 }

@@ -20,6 +20,7 @@
 #include <paddock/detail/backends/git_mounts.hpp>
 #include <paddock/detail/backends/host_path_mounts.hpp>
 #include <paddock/detail/backends/host_paths.hpp>
+#include <paddock/detail/backends/toolchain_mounts.hpp>
 
 namespace paddock::detail {
 
@@ -29,9 +30,11 @@ inline bool owns_the_system() {
   return ::geteuid() == 0 && (::stat("/usr", &status) != 0 || status.st_uid == 0);
 }
 
-inline std::map<std::string, std::string> isolated_environment(const Network& network) {
+inline std::map<std::string, std::string> isolated_environment(const Network& network, const ToolchainSpec& tools) {
   auto variables = EgressProxy::environment(network);
-  variables["PATH"] = "/usr/local/bin:/usr/bin:/bin:/usr/local/sbin:/usr/sbin:/sbin";
+  variables.insert(tools.environment.begin(), tools.environment.end());
+  if (network == Network()) variables.insert(tools.offline_environment.begin(), tools.offline_environment.end());
+  variables.emplace("PATH", "/usr/local/bin:/usr/bin:/bin:/usr/local/sbin:/usr/sbin:/sbin");
   return variables;
 }
 
@@ -41,11 +44,12 @@ class IsolatedDriver final : public LocalDriver {
  public:
   IsolatedDriver(SandboxFolder sandbox_folder, const ManifestSpec& manifest, const IsolatedOptions& options)
       : LocalDriver(std::move(sandbox_folder), manifest, std::string(isolated_root),
-                    isolated_environment(options.network), options.network, options.limits, options.host_paths),
+                    isolated_environment(options.network, manifest.toolchains), options.network, options.limits,
+                    options.host_paths),
         program_(options.bubblewrap),
         host_user_(owns_the_system() ? std::optional(options.unprivileged_user) : std::nullopt),
         filter_(syscall_filter(host_user_.has_value())),
-        rules_{.policy = manifest.policy, .groups = manifest.groups},
+        rules_{.policy = manifest.policy, .groups = manifest.groups, .toolchains = manifest.toolchains},
         placeholders_(folder().path()),
         // An rlimit can count processes too, but only those of one user, and it cannot tell when it bites.
         cgroups_(std::in_place, options.limits, options.cgroup, folder().path(), manifest.users.empty()),
@@ -128,6 +132,9 @@ class IsolatedDriver final : public LocalDriver {
                      .host_paths = identity().host_paths,
                      .git_folders = &git_folders()};
     if (!user.empty()) view.user = user;
+    ToolchainMounts toolchains(rules_.toolchains.paths, isolated_home(view.user),
+                               folder().path() / concat({"toolchains-", view.user}), identity().network != Network());
+    view.toolchains = &toolchains;
     // When every user's /tmp and /dev/shm are full, a command must still have the memory to empty them.
     view.tmp_bytes =
         std::min(view.tmp_bytes, identity().limits.memory_bytes.value_or(UINT64_MAX) / (4 * residents_.size()));

@@ -30,11 +30,14 @@ inline constexpr const char* empty_folder = "/.paddock/empty";
 /// The parts of the host's /etc that commands see. None holds a credential or names a user.
 PADDOCK_INLINE std::vector<std::filesystem::path> shown_etc_paths();
 
+class ToolchainMounts;
+
 /// What a view is made of, besides its areas.
 struct ViewOptions {
   std::optional<std::uint32_t> host_user{};
   std::string_view user = default_user;
   std::span<const Group> groups{};
+  ToolchainMounts* toolchains = nullptr;
   bool host_network = false;  ///< Whether commands need the host's name servers and host names.
   std::uint64_t tmp_bytes = limits::isolated_tmp_bytes;
   std::span<const HostPath> host_paths{};

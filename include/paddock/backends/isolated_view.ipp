@@ -14,6 +14,7 @@
 
 #include <paddock/backends/limits.hpp>
 #include <paddock/detail/backends/host_path_mounts.hpp>
+#include <paddock/detail/backends/toolchain_mounts.hpp>
 #include <paddock/os/mount.hpp>
 
 namespace paddock::detail {
@@ -56,12 +57,14 @@ class Furnisher {
     const std::string name_servers = from_host_etc("/etc/resolv.conf");
     const auto clone_all = [&] {
       pieces_.clear();
+      if (options_.toolchains != nullptr) options_.toolchains->clone();
       for (const auto& path : etc) add(open(path), path, false);
       add(open(home), isolated_home(options_.user), true);
       for (const Area* area : areas) add_area(*area);
     };
     // Owners can be mapped only from the host's own namespaces, by a root that may mount there.
     const bool from_host = host_user_ && ignoring_errors(clone_all);
+    if (from_host && options_.toolchains != nullptr) options_.toolchains->map_owners(*host_user_);
     if (host_user_) {
       os_check(::chown(home.c_str(), *host_user_, *host_user_), "cannot hand over the home folder");
       for (const Area* area : areas) hand_over(*area, area->host.parent_path() == folder.path(), from_host);
@@ -86,7 +89,11 @@ class Furnisher {
       ::umask(022);
       restrict_mounts();
       if (uses_var_tmp()) attach_mount(clone_mount(open("/tmp"), true), open("/var/tmp"));
-      for (const auto& piece : pieces_) attach(piece);
+      for (const auto& piece : pieces_) {
+        attach(piece);
+        // Before the grants, which win over them.
+        if (piece.at == isolated_home(options_.user) && options_.toolchains != nullptr) options_.toolchains->attach();
+      }
       HostPathMounts::make_mount_points(options_.host_paths, isolated_home(options_.user),
                                         host_user_ ? std::optional(sandbox_user) : std::nullopt);
       make_mount_read_only("/");

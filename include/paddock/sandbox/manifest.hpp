@@ -2,12 +2,14 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <optional>
 #include <string>
 #include <utility>
 #include <vector>
 
 #include <paddock/sandbox/manifest_spec.hpp>
 #include <paddock/sandbox/path_rules.hpp>
+#include <paddock/sandbox/toolchains.hpp>
 
 namespace paddock {
 
@@ -101,14 +103,18 @@ struct ManifestParts {
   PADDOCK_INLINE void add(PathGrant&& grant);
   PADDOCK_INLINE void add(EnvironmentVariable&& variable);
   PADDOCK_INLINE void add(const PathPolicy& policy);
+  PADDOCK_INLINE void add(Toolchains&& wanted);
   PADDOCK_INLINE void check();
 
   ManifestSpec spec;
+  std::optional<ToolchainOptions> toolchain_options;  ///< They are searched for once every entry is known.
 };
 
 template <class Part>
 inline constexpr Feature part_needs =
     std::same_as<Part, MountEntry> || std::same_as<Part, PathGrant> ? Feature::mounts : Feature::none;
+template <>
+inline constexpr Feature part_needs<Toolchains> = Feature::mounts;
 template <>
 inline constexpr Feature part_needs<User> = Feature::users;
 template <>
@@ -118,7 +124,8 @@ inline constexpr Feature part_needs<ExposedPort> = Feature::ports;
 
 }  // namespace detail
 
-/// What a manifest is made of: entries (or a vector of them), grants, variables, path rules, users, groups and ports.
+/// What a manifest is made of: entries (or a vector of them), grants, toolchains, variables, path rules, users, groups
+/// and ports.
 template <class Part>
 concept ManifestPart = requires(detail::ManifestParts& parts, Part part) { parts.add(std::move(part)); };
 

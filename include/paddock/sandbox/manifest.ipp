@@ -58,7 +58,12 @@ PADDOCK_INLINE void ManifestParts::add(const PathPolicy& policy) {
   for (const auto& path : policy.denied) spec.policy.denied.push_back(path);
 }
 
-PADDOCK_INLINE void ManifestParts::check() { spec = spec.checked(); }
+PADDOCK_INLINE void ManifestParts::add(Toolchains&& wanted) { toolchain_options = std::move(wanted).options; }
+
+PADDOCK_INLINE void ManifestParts::check() {
+  spec = spec.checked();
+  if (toolchain_options) spec.toolchains = find_toolchains(spec, *toolchain_options);
+}
 
 }  // namespace detail
 }  // namespace paddock

@@ -14,6 +14,7 @@
 #include <paddock/core/secret.hpp>
 #include <paddock/sandbox/feature.hpp>
 #include <paddock/sandbox/path.hpp>
+#include <paddock/sandbox/toolchain_spec.hpp>
 
 namespace paddock {
 namespace detail {
@@ -102,19 +103,21 @@ struct ManifestSpec {
   /// For backends: paths named `.git`, inside mounts, at which the sandbox must have a folder of its own in place of
   /// whatever the host has there. `Session` works the list out, and ignores what an application puts in it.
   std::vector<std::string> git_folders{};
+  ToolchainSpec toolchains{};  ///< See `find_toolchains`.
 
   /// A copy with normal workspace paths, absolute host paths and each entry after those that hold it.
   /// Throws PathError for a bad path, and UserError for entries that clash or a bad variable, mode, user or port.
   /// It does not look at the host's files.
   [[nodiscard]] PADDOCK_INLINE ManifestSpec checked() const;
 
-  /// What a backend must offer: `mounts` for a mount or a grant, `users` and `ports`.
+  /// What a backend must offer: `mounts` for a mount, a grant or toolchains, `users` and `ports`.
   [[nodiscard]] PADDOCK_INLINE Feature needs() const;
 
   /// Whether a command can change the host's files, through a writable mount or grant.
   [[nodiscard]] PADDOCK_INLINE bool writes_to_host() const;
 
-  /// SHA-256 of the layout, in hexadecimal. Variables' values, credentials and ephemeral content are not part of it.
+  /// SHA-256 of the layout, in hexadecimal. Variables' values, credentials, ephemeral content and toolchains are not
+  /// part of it.
   [[nodiscard]] PADDOCK_INLINE std::string hash() const;
 
   /// The layout in a few lines, for a model's instructions. It names no host path but the grants. Empty if there is

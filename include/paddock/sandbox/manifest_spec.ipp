@@ -203,8 +203,8 @@ PADDOCK_INLINE ManifestSpec ManifestSpec::checked() const {
 PADDOCK_INLINE Feature ManifestSpec::needs() const {
   const bool mounts = std::ranges::any_of(entries, detail::is_backend_mount);
   const auto when = [](bool wanted, Feature feature) { return wanted ? feature : Feature::none; };
-  return when(mounts || !grants.empty(), Feature::mounts) | when(!users.empty() || !groups.empty(), Feature::users) |
-         when(!ports.empty(), Feature::ports);
+  return when(mounts || !grants.empty() || !toolchains.empty(), Feature::mounts) |
+         when(!users.empty() || !groups.empty(), Feature::users) | when(!ports.empty(), Feature::ports);
 }
 
 PADDOCK_INLINE bool ManifestSpec::writes_to_host() const {
@@ -274,6 +274,10 @@ PADDOCK_INLINE std::string ManifestSpec::describe() const {
   for (const auto& grant : grants) {
     text += detail::concat({"Outside the workspace, you can ", grant.writable ? "read and write " : "read ",
                             printable(grant.path.native()), "\n"});
+  }
+  if (!toolchains.names.empty()) {
+    text +=
+        detail::concat({"Commands have the user's own toolchains, which are read-only: ", toolchains.summary(), "\n"});
   }
   for (const auto& subtree : policy.read_only) text += detail::concat({"You cannot change ", printable(subtree), "\n"});
   for (const auto& subtree : policy.denied) text += detail::concat({"You cannot open ", printable(subtree), "\n"});

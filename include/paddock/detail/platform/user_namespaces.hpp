@@ -1,0 +1,63 @@
+#pragma once
+
+#include <fcntl.h>
+#include <sched.h>
+#include <unistd.h>
+
+#include <filesystem>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <system_error>
+
+#include <paddock/core/text.hpp>
+#include <paddock/os/launch.hpp>
+
+// What can keep a process from using user namespaces, and the remedies.
+namespace paddock::detail {
+
+inline constexpr std::string_view user_namespace_remedy =
+    "Isolated needs user namespaces: set the sysctl user.max_user_namespaces above 0 and, where it exists, "
+    "kernel.unprivileged_userns_clone to 1. A container must allow them too (Docker: --security-opt seccomp=unconfined "
+    "--security-opt apparmor=unconfined --security-opt systempaths=unconfined).";
+
+inline constexpr std::string_view apparmor_profile_file = "/etc/apparmor.d/paddock";
+
+/// Why this process cannot create one.
+inline std::optional<std::string> user_namespace_error() {
+  try {
+    run_apart([] {}, CLONE_NEWUSER);
+    return std::nullopt;
+  } catch (const std::system_error& error) {
+    return error.code().message();
+  }
+}
+
+/// Ubuntu does so since 24.04, for every user but root.
+inline bool apparmor_restricts_user_namespaces() {
+  const Fd setting(::open("/proc/sys/kernel/apparmor_restrict_unprivileged_userns", O_RDONLY | O_CLOEXEC));
+  return ::geteuid() != 0 && setting && read_all(setting).starts_with('1');
+}
+
+/// A profile that restricts nothing, and lets one program use user namespaces.
+inline std::string apparmor_profile(std::string_view name, const std::filesystem::path& program) {
+  std::error_code missing;
+  const std::string real = std::filesystem::canonical(program, missing);
+  std::string pattern;
+  for (const char c : missing ? program.native() : real) {
+    if (std::string_view("\"\\*?[]{}^").find(c) != std::string_view::npos) pattern += '\\';
+    pattern += static_cast<unsigned char>(c) < ' ' ? '?' : c;
+  }
+  return concat({"profile ", name, " \"", pattern, "\" flags=(unconfined) {\n  userns,\n}\n"});
+}
+
+/// The profiles cover this program as well as bubblewrap, since it writes the namespace's id maps, enters it and
+/// mounts there.
+inline std::string apparmor_remedy(const std::filesystem::path& bubblewrap) {
+  return concat({"AppArmor allows user namespaces only to programs with a profile. Give one to bubblewrap and to this ",
+                 "program:\nsudo tee ", apparmor_profile_file, " <<'END'\nabi <abi/4.0>,\n",
+                 apparmor_profile("paddock-bwrap", bubblewrap), apparmor_profile("paddock", "/proc/self/exe"),
+                 "END\nsudo apparmor_parser --replace ", apparmor_profile_file, "\n"});
+}
+
+}  // namespace paddock::detail
