@@ -274,15 +274,25 @@ class Parser {
 
   void add_file_commands() {
     constexpr const char* ignored = "Also files that git would ignore";
-    CLI::App& apply = add_command("apply", "Write a run's changes to the folder that it copied", apply_);
+    constexpr const char* skip = "Write all that does not conflict with your own edits";
+    constexpr const char* dry = "Only say what it would do";
+    CLI::App& apply = add_command("apply", "Merge a run's changes into the folder that it copied", apply_);
     text(apply, "RUN", apply_.run, "The run")->required();
-    apply.add_flag("--skip-conflicts", apply_.skip_conflicts, "Write what it can, even if you changed some files too");
+    apply.add_flag("--skip-conflicts", apply_.skip_conflicts, skip);
+    apply.add_flag("--mark-conflicts", apply_.mark_conflicts, "Write both versions of lines that you changed too");
     apply.add_flag("--include-ignored", apply_.include_ignored, ignored);
+    apply.add_flag("--dry-run", apply_.dry_run, dry);
+
+    CLI::App& undo = add_command("undo", "Take back what `apply`, or a run under --mount, wrote", undo_);
+    text(undo, "RUN", undo_.run, "The run")->required();
+    undo.add_flag("--skip-conflicts", undo_.skip_conflicts, skip);
+    undo.add_flag("--dry-run", undo_.dry_run, dry);
 
     CLI::App& diff = add_command("diff", "Print a patch for `git apply`: between two snapshots, or of a run", diff_);
     text(diff, "FROM", diff_.from, "A SNAPSHOT; or alone, a RUN")->required();
     text(diff, "TO", diff_.to, "A SNAPSHOT");
     diff.add_flag("--include-ignored", diff_.include_ignored, ignored);
+    diff.add_flag("--stat", diff_.stat, "Only count the lines that change in each file");
 
     CLI::App& exporting = add_command("export", "Write a snapshot's files to a folder", export_);
     text(exporting, "SNAPSHOT", export_.snapshot, "A snapshot, or a run")->required();
@@ -301,6 +311,7 @@ class Parser {
   Runs runs_;
   Show show_;
   Apply apply_;
+  Undo undo_;
   Diff diff_;
   Export export_;
   Gc gc_;

@@ -37,12 +37,21 @@ struct Apply {
   std::string run{};
   bool skip_conflicts = false;
   bool include_ignored = false;
+  bool mark_conflicts = false;
+  bool dry_run = false;
+};
+
+struct Undo {
+  std::string run{};
+  bool skip_conflicts = false;
+  bool dry_run = false;
 };
 
 struct Diff {
   std::string from{};
   std::optional<std::string> to{};  ///< Without it, `from` is a run.
   bool include_ignored = false;
+  bool stat = false;
 };
 
 struct Export {
@@ -63,6 +72,6 @@ struct Help {
   std::string text{};
 };
 
-using Command = std::variant<Help, Run, Resume, Runs, Show, Apply, Diff, Export, Gc, Doctor>;
+using Command = std::variant<Help, Run, Resume, Runs, Show, Apply, Undo, Diff, Export, Gc, Doctor>;
 
 }  // namespace program

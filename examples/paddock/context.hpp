@@ -31,6 +31,7 @@ Outcome perform(const Resume& command, const Context& context);
 Outcome perform(const Runs& command, const Context& context);
 Outcome perform(const Show& command, const Context& context);
 Outcome perform(const Apply& command, const Context& context);
+Outcome perform(const Undo& command, const Context& context);
 Outcome perform(const Diff& command, const Context& context);
 Outcome perform(const Export& command, const Context& context);
 Outcome perform(const Gc& command, const Context& context);

@@ -62,15 +62,4 @@ Outcome outcome_of(const pd::RunSummary& run) {
   return outcome;
 }
 
-std::string_view kind_name(pd::Change::Kind kind) {
-  if (kind == pd::Change::Kind::added) return "added";
-  return kind == pd::Change::Kind::removed ? "removed" : "modified";
-}
-
-pd::Json changes_json(std::span<const pd::Change> changes) {
-  pd::Json json = pd::Json::array();
-  for (const auto& change : changes) json.push_back({{"path", change.path}, {"kind", kind_name(change.kind)}});
-  return json;
-}
-
 }  // namespace program

@@ -1,7 +1,6 @@
 #pragma once
 
 #include <cstdint>
-#include <span>
 #include <string>
 #include <string_view>
 
@@ -33,8 +32,5 @@ std::string_view condition_of(const pd::RunSummary& run);
 /// Empty unless it has failed or crashed.
 std::string error_of(const pd::RunSummary& run);
 Outcome outcome_of(const pd::RunSummary& run);
-
-std::string_view kind_name(pd::Change::Kind kind);
-pd::Json changes_json(std::span<const pd::Change> changes);
 
 }  // namespace program

@@ -10,6 +10,7 @@
 #include "approvals.hpp"
 #include "assembly.hpp"
 #include "calls.hpp"
+#include "changes.hpp"
 #include "context.hpp"
 #include "engines.hpp"
 #include "providers.hpp"
@@ -69,7 +70,7 @@ void show_record(const pd::RunSummary& run, const pd::RunState& state, const Con
                 " now.");
   }
   if (const std::string error = error_of(run); !error.empty()) console.say("\nError: " + error, Style::red);
-  show_summary(run, flags, context);
+  conclude(run, flags, context);
 }
 
 std::vector<std::string> runs_to_forget(const Gc& command, StateFolder& state) {
@@ -122,8 +123,7 @@ Outcome perform(const Show& command, const Context& context) {
     return outcome;
   }
   outcome.json["first_snapshot_id"] = run.first_snapshot_id.empty() ? pd::Json() : pd::Json(run.first_snapshot_id);
-  const auto changes = changes_of(run, context);
-  outcome.json["changes"] = changes ? changes_json(*changes) : pd::Json();
+  outcome.json.update(summary_json(changes_of(run, context.state.readable_launch_of(id).value_or(Launch()), context)));
   outcome.json["audit"] = pd::Json::parse(pd::encode(state.audit()));
   outcome.json["items"] = pd::Json::array();
   for (const auto& item : state.items()) outcome.json["items"].push_back(pd::Json::parse(item.json()));

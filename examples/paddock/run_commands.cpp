@@ -27,6 +27,7 @@ class Sitting {
         agent_(std::move(parts.agent)),
         runner_(parts.model, parts.manifest, parts.backend),
         options_{.max_turns = flags.max_turns, .stop = context.stop, .store = context.state.store(), .run_id = id} {
+    options_.sandbox.apply_record = context.state.apply_record(id);
     options_.sandbox.snapshot = flags.from.value_or("");
     // Each span is written as it ends, so that the trace of a run that crashes is there too.
     options_.tracing.exporters = {pd::json_lines_exporter(context.state.trace_file(id), {.batch_time = {}})};
@@ -61,8 +62,7 @@ class Sitting {
     }
     const pd::RunSummary summary = summarise(run);
     if (summary.status == pd::RunStatus::failed) context_.console.error(error_of(summary));
-    show_summary(summary, flags_, context_);
-    return outcome_of(summary);
+    return conclude(summary, flags_, context_);
   }
 
   /// The run did not move, as when another process has it.
@@ -148,8 +148,7 @@ Outcome perform(const Resume& command, const Context& context) {
   if (follows_up) run.add_input(command.message);
   if (run.status() == pd::RunStatus::completed && !follows_up) {
     Steps(context.console).replay(run);
-    show_summary(summarise(run), flags, context);
-    return outcome_of(summarise(run));
+    return conclude(summarise(run), flags, context);
   }
 
   flags.check_paths();

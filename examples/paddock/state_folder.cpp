@@ -164,11 +164,6 @@ std::string StateFolder::last_applied(const std::string& run) const {
   return snapshot;
 }
 
-void StateFolder::set_last_applied(const std::string& run, const std::string& snapshot) const {
-  // Losing it costs nothing but a needless conflict later.
-  std::ofstream(folder_of(run) / "applied") << snapshot << '\n';
-}
-
 void StateFolder::remove_files_of(const std::string& run) const { fs::remove_all(folder_of(run)); }
 
 void StateFolder::remove_stray_files() {

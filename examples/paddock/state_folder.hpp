@@ -46,9 +46,10 @@ class StateFolder {
   std::string find_run(const std::string& name);
   std::string find_snapshot(const std::string& name);
 
-  /// The snapshot that `apply` last wrote; empty if none.
+  /// Where `apply` and `undo` keep what they wrote and replaced.
+  [[nodiscard]] std::filesystem::path apply_record(const std::string& run) const { return folder_of(run) / "undo"; }
+  /// The snapshot that the first release, which kept no such record, last applied. Empty if none.
   [[nodiscard]] std::string last_applied(const std::string& run) const;
-  void set_last_applied(const std::string& run, const std::string& snapshot) const;
 
   /// Deletes the files of a run that the store no longer has.
   void remove_files_of(const std::string& run) const;

@@ -3,6 +3,8 @@
 #include <algorithm>
 
 #include "approvals.hpp"
+#include "assembly.hpp"
+#include "changes.hpp"
 
 namespace program {
 namespace {
@@ -12,10 +14,40 @@ void offer(const Context& context, std::string_view purpose, const std::string& 
   context.console.say(padded(purpose, purpose_columns) + context.command(name, arguments));
 }
 
-void offer_changes(const pd::RunSummary& run, const Launch& flags, const Context& context) {
-  offer(context, "See the changes:", "diff", run.id);
-  if (flags.workspace) offer(context, "Apply them:", "apply", run.id);
-  if (!flags.workspace && !flags.mount) offer(context, "Get the files:", "export", run.id + " paddock-" + run.id);
+void show_work(const pd::ChangeSummary& summary, const Launch& flags, Console& console) {
+  if (!summary.changes.empty()) {
+    console.say("Changed " + counted(summary.changes.size(), "file") + " in " + flags.mount.value_or("the sandbox") +
+                ":");
+    show_changes(console, summary.changes);
+  }
+  show_left_out(console, flags.mount ? "Changed, but not in the diff:" : "Changed, but left out:", summary.left_out);
+  const bool have_arrived = std::ranges::all_of(summary.branches, &pd::Branch::already_there);
+  show_branches(console,
+                have_arrived ? "Your repository has the agent's commits:" : "The agent's commits will arrive as:",
+                summary.branches);
+  for (const auto& [repository, follows] : flags.mount ? std::span(summary.moved_heads) : std::span<pd::MovedHead>()) {
+    console.say("The files" + (repository == "." ? "" : " of " + on_one_line(repository)) +
+                    " no longer match your HEAD, which has not moved. They follow " + follows + ".",
+                Style::yellow);
+  }
+  if (!summary.changes.empty() || !summary.left_out.empty() || !summary.branches.empty()) console.say();
+}
+
+void offer_changes(const pd::RunSummary& run, const pd::ChangeSummary& summary, const Launch& flags,
+                   const Context& context) {
+  const bool has_ignored =
+      std::ranges::count(summary.left_out, pd::LeftOut::Reason::ignored, &pd::LeftOut::reason) != 0;
+  const bool only_ignored = summary.changes.empty() && has_ignored;
+  const std::string arguments = run.id + (only_ignored ? " --include-ignored" : "");
+  const bool has_files = !summary.changes.empty() || has_ignored;
+  if (has_files) offer(context, "See the changes:", "diff", arguments);
+  if (flags.workspace && (has_files || !summary.branches.empty())) {
+    offer(context, "Apply them:", "apply", summary.branches.empty() ? arguments : run.id);
+  }
+  if (flags.mount && has_files) offer(context, "Take them back:", "undo", run.id);
+  const bool has_history =
+      std::ranges::count(summary.left_out, pd::LeftOut::Reason::history, &pd::LeftOut::reason) != 0;
+  if (!flags.project() || has_history) offer(context, "Get the files:", "export", run.id + " paddock-" + run.id);
 }
 
 void offer_resume(const pd::RunSummary& run, const Context& context) {
@@ -37,50 +69,37 @@ std::string describe(const Launch& flags) {
   return flags.model + " in " + workspace + " (" + flags.backend + ")";
 }
 
-void show_changes(Console& console, std::span<const pd::Change> changes) {
-  constexpr std::size_t most_shown = 40;
-  constexpr std::size_t kind_columns = 10;
-  for (const auto& change : changes.first(std::min(changes.size(), most_shown))) {
-    const std::string path = change.path + (change.file_kind == pd::FileKind::directory ? "/" : "");
-    console.say("  " + padded(kind_name(change.kind), kind_columns) + on_one_line(path));
-  }
-  if (changes.size() > most_shown) console.say("  … and " + std::to_string(changes.size() - most_shown) + " more");
-}
-
-std::optional<std::vector<pd::Change>> changes_of(const pd::RunSummary& run, const Context& context) {
+std::optional<pd::ChangeSummary> changes_of(const pd::RunSummary& run, const Launch& flags, const Context& context) {
   if (run.snapshot_id.empty()) return std::nullopt;
   try {
-    return context.state.snapshots().changes(run.first_snapshot_id, run.snapshot_id);
+    return context.state.snapshots().summarize(run.first_snapshot_id, run.snapshot_id, workspace_manifest(flags),
+                                               {.name = run.id});
   } catch (const pd::Error& error) {
     context.console.warn(std::string("cannot tell what changed: ") + error.what());
     return std::nullopt;
   }
 }
 
-void show_summary(const pd::RunSummary& run, const Launch& flags, const Context& context) {
+Outcome conclude(const pd::RunSummary& run, const Launch& flags, const Context& context) {
   Console& console = context.console;
   console.say();
   if (!run.pending.empty()) {
     show_pending(console, run.pending);
     console.say();
   }
-
-  const auto changes = changes_of(run, context);
-  const bool changed = changes && !changes->empty();
-  if (changed) {
-    const std::string where = flags.mount ? *flags.mount : "the sandbox";
-    console.say("Changed " + counted(changes->size(), "file") + " in " + where + ":");
-    show_changes(console, *changes);
-    console.say();
-  }
-
+  const auto summary = changes_of(run, flags, context);
+  if (summary) show_work(*summary, flags, console);
+  const bool is_idle = summary && summary->changes.empty() && summary->left_out.empty() && summary->branches.empty();
   console.say("Run " + run.id + " " + std::string(condition_of(run)) + ": " +
                   counted(static_cast<std::uint64_t>(run.turns), "turn") + ", " +
                   counted(static_cast<std::uint64_t>(run.usage.total_tokens()), "token") +
-                  (changes && !changed ? ", no file changed." : "."),
+                  (is_idle ? ", no file changed." : "."),
               Style::bold);
-  if (changed) offer_changes(run, flags, context);
+  if (summary && !is_idle) offer_changes(run, *summary, flags, context);
   offer_resume(run, context);
+  Outcome outcome = outcome_of(run);
+  outcome.json.update(summary_json(summary));
+  return outcome;
 }
 
 }  // namespace program

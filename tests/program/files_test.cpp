@@ -81,8 +81,11 @@ TEST_CASE("runs lists the newest first, and gc frees only what no run needs") {
   const ModelServer server{exec("seq 50000 > big"), script::say("First."), add_file("b", "b"), exec("cat b"),
                            script::say("Second.")};
   const User user(server);
-  const Json done = user(0, {"run", "--json", "First\ntask"}).json();
-  const Json paused = user(3, {"run", "--json", "--ask", "shell", "第二个任务"}).json();
+  Json done = user(0, {"run", "--json", "First\ntask"}).json();
+  Json paused = user(3, {"run", "--json", "--ask", "shell", "第二个任务"}).json();
+  for (const char* field : {"changes", "left_out", "branches", "moved_heads"}) {
+    CHECK(done.erase(field) + paused.erase(field) == 2);
+  }
   CHECK(user(0, {"runs", "--json"}).json() == Json::array({paused, done}));
   CHECK_THAT(user(0, {"runs"}).out, contains("paused     第二个任务\n") && contains("completed  First"));
 
@@ -100,8 +103,6 @@ TEST_CASE("gc keeps the snapshot that an applied file of version 1 names") {
   const User user(server);
   const std::string run = user(0, {"run", "--json", "--workspace", user.project, "Go."}).id();
   const fs::path applied = user.state / "runs" / run / "applied";
-  const std::string latest = user(0, {"apply", run, "--json"}).json()["snapshot_id"];
-  CHECK(read_file(applied) == latest + "\n");
 
   // The golden file names the snapshot of the golden store, which no run needs.
   const std::string golden = read_file(PADDOCK_SOURCE_DIR "/tests/program/golden/applied-1");

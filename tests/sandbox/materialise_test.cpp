@@ -2,7 +2,7 @@
 
 #include <catch2/generators/catch_generators_range.hpp>
 
-#include <paddock/sandbox/host_git.ipp>
+#include <paddock/detail/workspace/git_process.hpp>
 
 #include "support/local_service.hpp"
 #include "support/trees.hpp"
@@ -97,11 +97,10 @@ TEST_CASE("a long copy reports its progress, can be stopped, and is few calls on
 TEST_CASE("a call of git that takes too long, or is cancelled, is ended") {
   const support::TempDir folder;
   const std::vector<std::string> endless{"-c", "alias.wait=!sleep 600", "wait"};
-  const pd::source::GitRepo repo{.url = pd::Secret(folder.path().native())};
-  CHECK_ERROR(pd::detail::HostGit(repo, folder.path(), {}, pd::Duration(100)).run(endless), pd::SandboxError,
+  CHECK_ERROR(pd::detail::Git(folder.path(), {}, pd::Duration(100)).run(endless), pd::SandboxError,
               "git did not finish in time");
   const pd::detail::StopScope scope({}, pd::Duration(100));
-  CHECK_THROWS_AS(pd::detail::HostGit(repo, folder.path(), scope.token()).run(endless), pd::CancelledError);
+  CHECK_THROWS_AS(pd::detail::Git(folder.path(), scope.token()).run(endless), pd::CancelledError);
 }
 
 TEST_CASE("a repository is checked out at a branch, a tag or a commit") {

@@ -4,6 +4,8 @@
 
 #include <algorithm>
 
+#include <paddock/detail/workspace/host_changes.hpp>
+#include <paddock/detail/workspace/mounted_git.hpp>
 #include <paddock/run/workspaces.hpp>
 #include <paddock/sandbox/workspace.hpp>
 
@@ -74,6 +76,12 @@ PADDOCK_INLINE Driver::Opened Driver::open_session() {
   }
   if (position.keeper != Keeper::nobody) return attach(position.session_state(), position.keeper, position.snapshot);
   if (!position.snapshot.empty()) {
+    if (journal_ != nullptr && run_.at.status == RunStatus::running) {
+      const auto& first = position.first_snapshot;
+      for (auto& text : disarm_after_crash(trusted_manifest(), journal_->snapshots(), first, context_.stop())) {
+        warn(std::move(text));
+      }
+    }
     Opened restored = restore(position.snapshot);
     if (position.behind) warn("a snapshot failed, so the workspace may lack the changes of the run's last call");
     // The crash may have come just after the old one was persisted, or just before it was released.
@@ -114,6 +122,41 @@ PADDOCK_INLINE Session& Driver::sandbox() {
   return user.empty() ? *view_ : user_views_.try_emplace(user, view_->as(user)).first->second;
 }
 
+/// Whether the run's files came from its manifest's host folders, and not from a snapshot.
+inline bool began_from_manifest(const RunData& run) {
+  for (const audit::Entry& entry : run.audit) {
+    if (const auto* opened = std::get_if<audit::Sandbox>(&entry.what)) return opened->restored_from.empty();
+  }
+  return false;
+}
+
+/// What a person has changed on the host while the run was stopped. A copy takes it only for a follow-up, since an open
+/// turn was decided on the files as they are.
+inline HostChanges take_host_changes(const Session& session, const RunData& run, const Snapshots* snapshots,
+                                     const SandboxOptions& options, const std::stop_token& stop) {
+  if (!run.at.sandbox || run.at.status == RunStatus::running || !options.sync_host_changes) return {};
+  const SandboxPosition& position = *run.at.sandbox;
+  const TransferOptions transfer{stop, options.progress};
+  const auto& entries = session.manifest().entries;
+  const auto copies = [](const Entry& entry) {
+    return std::holds_alternative<source::LocalDir>(entry.source) ||
+           std::holds_alternative<source::LocalFile>(entry.source);
+  };
+  const bool follows_up = !run.staged.empty() && run.reply.empty();
+  const bool merges = follows_up && began_from_manifest(run) && std::ranges::any_of(entries, copies);
+  const bool mounts_root = has_mounted_git(session) && entries.front().path == "." && !copies(entries.front());
+  HostChanges changes;
+  if (merges) {
+    changes = merge_host_changes(session, options.apply_record, transfer);
+  } else if (mounts_root && snapshots != nullptr && !position.snapshot.empty() && !position.behind) {
+    changes = note_host_changes(session, *snapshots, position.snapshot, transfer);
+  }
+  if (merges || (follows_up && has_mounted_git(session))) {
+    changes.history_renewed = renew_git_folders(session, run.at.id, transfer);
+  }
+  return changes;
+}
+
 /// The run takes the session only once nothing can fail, so that a bad start changes nothing.
 PADDOCK_INLINE void Driver::start_sandbox() {
   Opened opened = recorder_->within(agent_span_.id, SandboxSpan{"start"}, [&](Span&, SandboxSpan& span) {
@@ -125,6 +168,17 @@ PADDOCK_INLINE void Driver::start_sandbox() {
   const Session& session = opened.session;
   const Session view = in_folder_of_run(session, setup_.options.sandbox.cwd);
   if (opened.position.hosts) allow_approved_hosts(session, *opened.position.hosts);
+  const Snapshots* snapshots = journal_ != nullptr ? &journal_->snapshots() : nullptr;
+  HostChanges changes;
+  if (outer_ == nullptr && opened.owned && opened.position.keeper != Keeper::caller) {
+    changes = take_host_changes(session, run_, snapshots, setup_.options.sandbox, context_.stop());
+  }
+  if (changes.baseline_moved && snapshots != nullptr && !opened.position.first_snapshot.empty()) {
+    Snapshot baseline = store_baseline_snapshot(session, *snapshots, opened.position.first_snapshot, context_.stop());
+    opened.position.first_snapshot = baseline.id;
+    add_to_audit(audit::Snapshot{baseline.id, session.id()});
+    run_.pins.push_back(std::move(baseline.pin));
+  }
   std::optional<Snapshot> snapshot;
   if (journal_ != nullptr && !shares_sandbox_) snapshot = take_snapshot(session, context_.stop());
 
@@ -143,6 +197,16 @@ PADDOCK_INLINE void Driver::start_sandbox() {
   }
   view_ = view;
   if (snapshot) note_snapshot(std::move(*snapshot));
+  for (std::string& warning : take_warnings(session)) warn(std::move(warning));
+  if (!changes.conflicts.empty()) {
+    const auto more = changes.conflicts.size() - 1;
+    warn(concat({"the agent does not see your edits to '", printable(changes.conflicts.front()), "'",
+                 more == 0 ? "" : concat({" and ", std::to_string(more), " more"}), ", since they overlap its own"}));
+  }
+  // The model's last call must be followed by its result.
+  if (std::string news = changes.describe(); !news.empty() && run_.reply.empty()) {
+    tell_model(run_, {.text = std::move(news)});
+  }
 }
 
 /// Whether the run's own sandbox has expired, and a checkpoint can take its place.
@@ -261,9 +325,14 @@ PADDOCK_INLINE void Driver::keep_own_workspace() {
 PADDOCK_INLINE void Driver::stop_sandbox() {
   if (!run_.session) return;
   const Session& session = *run_.session;
-  if (!run_.owns_session || run_.at.status == RunStatus::paused) return session.flush();
-  const SandboxSpan data{"stop", std::string(session.backend()), session.id()};
-  recorder_->within(run_span_.id, data, [&](Span&, SandboxSpan&) { session.stop(); });
+  if (!run_.owns_session || run_.at.status == RunStatus::paused) {
+    session.flush();
+  } else {
+    const SandboxSpan data{"stop", std::string(session.backend()), session.id()};
+    recorder_->within(run_span_.id, data, [&](Span&, SandboxSpan&) { session.stop(); });
+  }
+  if (!shares_sandbox_) settle_mounted_git(session, root().run_.at.id);
+  for (std::string& warning : take_warnings(session)) warn(std::move(warning));
 }
 
 /// Saves. Only then does it let go of a workspace that the run no longer needs kept: the run is complete, or it is

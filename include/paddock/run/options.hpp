@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <filesystem>
 #include <functional>
 #include <map>
 #include <memory>
@@ -45,6 +46,9 @@ struct SandboxOptions {
   std::string cwd{};             ///< Where tools' relative paths start. It must exist, and does not confine.
   bool roll_back_mount = false;  ///< Lets a snapshot overwrite a host folder that is mounted as the root.
   ProgressCallback progress{};   ///< Told of long copies and snapshots.
+  /// Whether a follow-up first merges in what has changed in the host folders that the run copied.
+  bool sync_host_changes = true;
+  std::filesystem::path apply_record{};  ///< The `record` that `apply` was given for this run, if any.
 };
 
 struct RunOptions {

@@ -100,7 +100,9 @@ struct RunState {
   /// What the agent changed, as a patch that `git apply` takes.
   [[nodiscard]] std::string diff(const DiffOptions& options = {}) const { return paddock::diff(sandbox(), options); }
   /// Writes the changes back to the folders that they came from. See `paddock::apply`.
-  ApplyReport apply(const ApplyOptions& options = {}) const { return paddock::apply(sandbox(), options); }
+  PADDOCK_INLINE ApplyReport apply(const ApplyOptions& options = {}) const;
+  /// Takes that back. See `paddock::undo`.
+  ApplyReport undo(const UndoOptions& options = {}) const { return paddock::undo(sandbox(), options); }
 
   /// The workspace as the run found it, and at its latest checkpoint. Empty without a store.
   [[nodiscard]] std::string first_snapshot_id() const {

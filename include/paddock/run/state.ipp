@@ -87,6 +87,12 @@ PADDOCK_INLINE Session RunState::sandbox() const {
                                    : "the run has no sandbox: no sandbox agent was active in it");
 }
 
+PADDOCK_INLINE ApplyReport RunState::apply(const ApplyOptions& options) const {
+  ApplyOptions named = options;
+  if (named.name.empty()) named.name = id();
+  return paddock::apply(sandbox(), named);
+}
+
 PADDOCK_INLINE std::string RunState::to_json() const {
   detail::RunData run = data_;
   if (status() != RunStatus::completed || !run.staged.empty()) detail::for_each_run(run, detail::keep_workspace);

@@ -1,6 +1,8 @@
 #pragma once
 
+#include <cstddef>
 #include <cstdint>
+#include <filesystem>
 #include <memory>
 #include <stop_token>
 #include <string>
@@ -22,6 +24,57 @@ struct Change {
   bool operator==(const Change&) const = default;
 };
 
+/// How large a change is.
+struct ChangeSize {
+  Change change{};
+  bool binary = false;  ///< Also set for a file that is too large to compare. No lines are counted then.
+  std::uint64_t added_lines = 0;
+  std::uint64_t removed_lines = 0;
+};
+
+/// Something that changed in the workspace, and that `apply` does not write.
+struct LeftOut {
+  enum class Reason : std::uint8_t {
+    ignored,     ///< Git would ignore it. `include_ignored` takes it.
+    read_only,   ///< The manifest makes it read-only.
+    unreadable,  ///< Its permissions or its kind kept it from being compared.
+    history,     ///< Commits that have no repository to go to, or that git refuses.
+    kept,        ///< The host keeps what it has there.
+  };
+
+  std::string path{};  ///< A file, or a folder that stands for all the changes in it.
+  Reason reason = Reason::ignored;
+  std::string explanation{};  ///< A clause for a person, such as "git ignores it".
+  std::size_t changes = 1;
+};
+
+/// Commits that the agent made, and the branch of the host's repository that gets them.
+struct Branch {
+  enum class Origin : std::uint8_t { branch, stash, tag, detached_head };
+
+  std::string repository{};  ///< Its folder in the workspace.
+  std::string name{};        ///< On the host, as in `paddock/RUN/fix`.
+  Origin origin = Origin::branch;
+  std::string commit{};
+  std::size_t commit_count = 0;
+  std::vector<std::string> subjects{};  ///< Of the newest ten. They are untrusted text.
+  bool already_there = false;           ///< Whether the host had the branch before this call.
+};
+
+/// A repository in which the agent moved HEAD, so that the files no longer follow the host's HEAD.
+struct MovedHead {
+  std::string repository{};  ///< Its folder in the workspace.
+  std::string follows{};     ///< The host's name for the agent's HEAD: a branch or a commit.
+};
+
+/// All that differs between two states of a workspace.
+struct ChangeSummary {
+  std::vector<Change> changes{};
+  std::vector<LeftOut> left_out{};
+  std::vector<Branch> branches{};
+  std::vector<MovedHead> moved_heads{};
+};
+
 struct DiffOptions {
   /// Only what is in this folder, with paths relative to it: `"repo"` gives a patch for that repository.
   std::string folder = ".";
@@ -40,6 +93,23 @@ struct ApplyOptions {
   /// Writes all that does not conflict, and reports the rest, rather than throwing.
   bool skip_conflicts = false;
   std::stop_token stop{};
+  /// Changes nothing, and reports what the call would do, its conflicts included.
+  bool dry_run = false;
+  /// Where edits to a text file overlap, writes both between git's conflict markers.
+  bool mark_conflicts = false;
+  /// The agent's commits arrive as branches under `paddock/NAME/`. By default, the id of the run, sandbox or snapshot.
+  std::string name{};
+  /// A folder, outside every sandbox, in which calls for one workspace keep what they wrote and what it replaced. Later
+  /// merges and `undo` need it. By default a session keeps it with its own files, and `Snapshots` keeps none.
+  std::filesystem::path record{};
+};
+
+struct UndoOptions {
+  /// Takes back all that does not conflict, and reports the rest, rather than throwing.
+  bool skip_conflicts = false;
+  bool dry_run = false;
+  std::filesystem::path record{};  ///< As `apply` was given it.
+  std::stop_token stop{};
 };
 
 /// A change that cannot be applied without losing something on the host.
@@ -48,16 +118,22 @@ struct Conflict {
   std::string reason{};
 };
 
+/// What `apply` or `undo` did.
 struct ApplyReport {
   std::vector<Change> written{};
   std::vector<Change> already_there{};  ///< Applied before, or made in a mounted folder.
   std::vector<Change> unplaced{};       ///< They came from no host folder. `Session::copy_out` fetches them.
   std::vector<std::string> ignored{};   ///< Changed files and folders that git would ignore.
   std::vector<Skipped> skipped{};       ///< Unreadable or special files, which were not compared.
-  std::vector<Conflict> conflicts{};    ///< Only with `skip_conflicts`.
+  std::vector<Conflict> conflicts{};    ///< Only with `skip_conflicts` or `dry_run`.
+  std::vector<std::string> merged{};    ///< Those of `written` that also hold edits made on the host.
+  std::vector<std::string> marked{};    ///< Those that hold conflict markers instead.
+  std::vector<LeftOut> left_out{};
+  std::vector<Branch> branches{};  ///< For `undo`, those that it deleted, with only their repository, name and commit.
+  std::size_t undoable = 0;        ///< How many calls of `apply` are left for `undo` to take back.
 };
 
-/// `apply` found conflicts, and wrote nothing.
+/// `apply` or `undo` found conflicts, and wrote nothing.
 class ConflictError : public Error {
  public:
   ConflictError(const std::string& message, std::vector<Conflict> conflicts)
@@ -67,6 +143,19 @@ class ConflictError : public Error {
 
  private:
   std::shared_ptr<const std::vector<Conflict>> conflicts_;
+};
+
+/// A patch would pass the limit on its size, or on that of one file.
+class DiffTooLargeError : public SandboxError {
+ public:
+  DiffTooLargeError(const std::string& message, std::string path)
+      : SandboxError(message), path_(std::make_shared<const std::string>(std::move(path))) {}
+
+  /// The file at which it did.
+  [[nodiscard]] const std::string& path() const noexcept { return *path_; }
+
+ private:
+  std::shared_ptr<const std::string> path_;
 };
 
 }  // namespace paddock

@@ -1,10 +1,12 @@
 #pragma once
 
+#include <map>
 #include <string>
 #include <vector>
 
 #include <paddock/core/config.hpp>
 #include <paddock/sandbox/change.hpp>
+#include <paddock/sandbox/ledger.hpp>
 #include <paddock/sandbox/tree.hpp>
 
 namespace paddock::detail {
@@ -24,14 +26,21 @@ struct ChangeFilter {
   Subtrees hidden{};
   std::string folder = ".";
   bool include_ignored = false;
+  Subtrees read_only{};   ///< The hidden subtrees whose changes are worth a mention.
+  Subtrees unreadable{};  ///< Those that may have changed.
+  /// Whether the contents have all of `Comparison::possible_moves`. If not, no move is found.
+  bool finds_moves = true;
 };
 
 template <class Options>
-ChangeFilter filter_for(const Options& options, Subtrees hidden = {}) {
-  return {std::move(hidden), options.folder, options.include_ignored};
+ChangeFilter filter_for(const Options& options, const ManifestSpec& manifest = {}) {
+  ChangeFilter filter{unchangeable_by(manifest), options.folder, options.include_ignored};
+  for (const auto& subtree : manifest.policy.read_only) filter.read_only.add(subtree);
+  return filter;
 }
 
 /// What differs between two trees, without `.git` and what the filter leaves out. An unread file counts as different.
+/// A file that moved to a path that git ignores is still a difference there.
 class Comparison {
  public:
   PADDOCK_INLINE Comparison(Tree before, Tree after, Contents contents, ChangeFilter filter);
@@ -45,7 +54,13 @@ class Comparison {
 
   /// In PathOrder, with the folders that came or went.
   [[nodiscard]] const std::vector<Difference>& differences() const { return differences_; }
-  [[nodiscard]] const std::vector<std::string>& ignored() const { return ignored_; }
+  [[nodiscard]] const std::vector<LeftOut>& left_out() const { return left_out_; }
+
+  /// The new path of each removed file that was only moved.
+  [[nodiscard]] const std::map<std::string, std::string>& moves() const { return moves_; }
+
+  /// The new files that git would ignore, and that a removed file may have become. In PathOrder.
+  [[nodiscard]] const std::vector<const TreeEntry*>& possible_moves() const { return possible_moves_; }
 
   /// Whether `path` is compared at all.
   [[nodiscard]] PADDOCK_INLINE bool covers(std::string_view path) const;
@@ -58,6 +73,8 @@ class Comparison {
 
  private:
   PADDOCK_INLINE void drop_ignored();
+  [[nodiscard]] PADDOCK_INLINE Subtrees follow_moves(const std::vector<std::string_view>& ignored_parts);
+  PADDOCK_INLINE void leave_out(const Difference& difference, std::string_view top, LeftOut::Reason reason);
   PADDOCK_INLINE void drop_needless_folders();
 
   Tree before_;
@@ -65,7 +82,9 @@ class Comparison {
   Contents contents_;
   ChangeFilter filter_;
   std::vector<Difference> differences_;
-  std::vector<std::string> ignored_;
+  std::vector<LeftOut> left_out_;
+  std::map<std::string, std::string> moves_;
+  std::vector<const TreeEntry*> possible_moves_;
 };
 
 }  // namespace paddock::detail

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <ranges>
 
+#include <paddock/detail/workspace/moves.hpp>
 #include <paddock/sandbox/ignore.hpp>
 #include <paddock/sandbox/path.hpp>
 
@@ -21,10 +22,19 @@ PADDOCK_INLINE Comparison::Comparison(Tree before, Tree after, Contents contents
   zip_trees(before_, after_, [&](const TreeEntry* a, const TreeEntry* b) {
     const Difference difference{a, b};
     const bool same = same_content(a, b) && (!a->is_file() || a->mode == b->mode);
-    if (!same && covers(difference.path())) differences_.push_back(difference);
+    const std::string& path = difference.path();
+    if (same) return;
+    if (covers(path)) return differences_.push_back(difference);
+    if (is_within(path, filter_.folder) && filter_.read_only.hold(path) && !is_in_git_folder(path)) {
+      leave_out(difference, path, LeftOut::Reason::read_only);
+    }
   });
-  if (!filter_.include_ignored) drop_ignored();
+  drop_ignored();
   drop_needless_folders();
+  for (const auto& path : filter_.unreadable) {
+    if (!is_within(path, filter_.folder)) continue;
+    left_out_.push_back({path, LeftOut::Reason::unreadable, "its permissions in the sandbox do not let it be read"});
+  }
 }
 
 PADDOCK_INLINE bool Comparison::covers(std::string_view path) const {
@@ -32,20 +42,66 @@ PADDOCK_INLINE bool Comparison::covers(std::string_view path) const {
          !is_in_git_folder(path);
 }
 
+PADDOCK_INLINE void Comparison::leave_out(const Difference& difference, std::string_view top, LeftOut::Reason reason) {
+  const auto& [a, b] = difference;
+  const bool seems_untouched =
+      a != nullptr && b != nullptr && b->is_unread() && a->size == b->size && a->mtime_ns == b->mtime_ns;
+  if (seems_untouched || !is_listed(difference)) return;
+  if (!left_out_.empty() && left_out_.back().path == top) {
+    ++left_out_.back().changes;
+    return;
+  }
+  const bool is_ignored = reason == LeftOut::Reason::ignored;
+  left_out_.push_back({std::string(top), reason, is_ignored ? "git ignores it" : "it is read-only for the agent"});
+}
+
+/// Fills in the moves, and returns the ignored paths that files moved to. The argument has a row for each difference.
+PADDOCK_INLINE Subtrees Comparison::follow_moves(const std::vector<std::string_view>& ignored_parts) {
+  FileList removed;
+  FileList added;
+  FileList ignored;
+  for (std::size_t index = 0; index < differences_.size(); ++index) {
+    const auto& [a, b] = differences_[index];
+    const bool was_file = a != nullptr && a->is_file();
+    const bool is_file = b != nullptr && b->is_file();
+    if (was_file && !is_file && ignored_parts[index].empty()) removed.push_back(a);
+    if (is_file && (!was_file || !ignored_parts[index].empty()))
+      (ignored_parts[index].empty() ? added : ignored).push_back(b);
+  }
+  if (removed.empty()) return {};
+  possible_moves_ = possible_move_targets(removed, ignored);
+  if (!filter_.finds_moves) return {};
+  find_moves(removed, added, {}, moves_);
+  std::map<std::string, std::string> into_ignored;
+  find_moves(removed, possible_moves_, contents_, into_ignored);
+  Subtrees targets;
+  for (const auto& move : into_ignored) targets.add(move.second);
+  moves_.merge(into_ignored);
+  return targets;
+}
+
 // What was there at the start is judged by the rules of that time, so that a new rule cannot hide an edit.
 PADDOCK_INLINE void Comparison::drop_ignored() {
   GitIgnores at_start(before_, contents_);
   GitIgnores at_end(after_, contents_);
-  std::erase_if(differences_, [&](const Difference& difference) {
-    const auto& [a, b] = difference;
+  std::vector<std::string_view> parts(differences_.size());
+  for (std::size_t index = 0; index < parts.size() && !filter_.include_ignored; ++index) {
+    const Difference& difference = differences_[index];
     const auto& path = difference.path();
-    const auto part = (a != nullptr ? at_start : at_end).ignored_part(path, difference.entry().is_folder());
-    if (part.empty() || at_start.tracked(path) || at_end.tracked(path)) return false;
-    const bool seems_untouched =
-        a != nullptr && b != nullptr && b->is_unread() && a->size == b->size && a->mtime_ns == b->mtime_ns;
-    if (!seems_untouched && (ignored_.empty() || ignored_.back() != part)) ignored_.emplace_back(part);
-    return true;
-  });
+    GitIgnores& rules = difference.before != nullptr ? at_start : at_end;
+    const auto part = rules.ignored_part(path, difference.entry().is_folder());
+    if (!part.empty() && !at_start.tracked(path) && !at_end.tracked(path)) parts[index] = part;
+  }
+  const Subtrees move_targets = follow_moves(parts);
+  std::vector<Difference> kept;
+  for (std::size_t index = 0; index < parts.size(); ++index) {
+    if (parts[index].empty() || move_targets.lie_in(differences_[index].path())) {
+      kept.push_back(differences_[index]);
+    } else {
+      leave_out(differences_[index], parts[index], LeftOut::Reason::ignored);
+    }
+  }
+  differences_ = std::move(kept);
 }
 
 // A folder that came or went matters if it is empty, or if something in it matters.

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <string>
+#include <vector>
 
 #include <paddock/core/config.hpp>
 #include <paddock/sandbox/comparison.hpp>
@@ -9,6 +10,9 @@ namespace paddock::detail {
 
 /// The differences as `git diff --binary` would give them.
 PADDOCK_INLINE std::string git_patch(const Comparison& comparison, const DiffOptions& options);
+
+/// The size of each change, as `git diff --numstat` would give it.
+PADDOCK_INLINE std::vector<ChangeSize> change_sizes(const Comparison& comparison, const std::stop_token& stop);
 
 }  // namespace paddock::detail
 

@@ -117,10 +117,11 @@ class Patch {
     const std::uint64_t size = std::max(a != nullptr ? a->size : 0, b != nullptr ? b->size : 0);
     if (size > limits::diff_file_bytes || text.size() > limits::diff_bytes) {
       if (!options_.binary) return summarise();
-      throw SandboxError(
+      throw DiffTooLargeError(
           concat({"the diff is too large at '", printable(path), "': the limits are ",
                   std::to_string(limits::diff_file_bytes), " bytes a file and ", std::to_string(limits::diff_bytes),
-                  " in all; set .binary = false, or use changes()"}));
+                  " in all; set .binary = false, or use changes()"}),
+          std::string(path));
     }
     const std::string before = a != nullptr ? read_entry(*a, comparison_.contents()) : "";
     const std::string after = b != nullptr ? read_entry(*b, comparison_.contents()) : "";
@@ -153,6 +154,31 @@ PADDOCK_INLINE std::string git_patch(const Comparison& comparison, const DiffOpt
     patch.add(a, b);
   }
   return std::move(patch.text);
+}
+
+PADDOCK_INLINE std::vector<ChangeSize> change_sizes(const Comparison& comparison, const std::stop_token& stop) {
+  std::vector<ChangeSize> sizes;
+  for (const auto& difference : comparison.differences()) {
+    throw_if_stopped(stop);
+    if (!comparison.is_listed(difference)) continue;
+    ChangeSize& size = sizes.emplace_back(ChangeSize{difference.change()});
+    size.change.path = relative_path(difference.path(), comparison.folder());
+    const auto text_of = [&](const TreeEntry* entry) {
+      if (entry == nullptr || entry->is_folder()) return std::string();
+      size.binary = size.binary || entry->size > limits::diff_file_bytes;
+      std::string text = size.binary ? std::string() : read_entry(*entry, comparison.contents());
+      size.binary = size.binary || text.find('\0') != std::string::npos;
+      return text;
+    };
+    const std::string before = text_of(difference.before);
+    const std::string after = text_of(difference.after);
+    if (size.binary) continue;
+    for (const auto& [begin, end] : line_diff::edits(line_diff::split(before), line_diff::split(after))) {
+      size.removed_lines += end.a - begin.a;
+      size.added_lines += end.b - begin.b;
+    }
+  }
+  return sizes;
 }
 
 }  // namespace paddock::detail

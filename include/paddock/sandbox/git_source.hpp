@@ -14,10 +14,6 @@ namespace paddock::detail {
 PADDOCK_INLINE std::string fetch_git(const source::GitRepo& repo, const std::filesystem::path& folder,
                                      const std::stop_token& stop = {});
 
-/// The commit that a host folder's `.git` has checked out, or empty. It runs no program, so the folder may be
-/// untrusted.
-PADDOCK_INLINE std::string head_commit(const std::filesystem::path& folder);
-
 }  // namespace paddock::detail
 
 #ifndef PADDOCK_COMPILED

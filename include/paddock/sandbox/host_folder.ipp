@@ -44,7 +44,7 @@ inline void walk_host_folder(const Fd& folder, FileInfo& info, const SessionDriv
     info.path += '/';
     walk_host_folder(inner, info, visit, depth + 1);
   });
-  if (!listed) throw_file_error("list", std::string_view(info.path).substr(0, prefix), errno);
+  if (!listed && errno != ENOENT) throw_file_error("list", std::string_view(info.path).substr(0, prefix), errno);
 }
 
 PADDOCK_INLINE HostFolder::HostFolder(const std::filesystem::path& folder, std::string at)

@@ -4,6 +4,7 @@
 #include <optional>
 #include <set>
 #include <string>
+#include <utility>
 
 #include <paddock/sandbox/host_folder.hpp>
 #include <paddock/sandbox/manifest_spec.hpp>
@@ -35,14 +36,22 @@ class HostPlaces {
     return entry != nullptr && std::holds_alternative<source::Mount>(entry->source);
   }
 
+  /// The copied or mounted host folder that holds `path`, and the way from there. The first is empty if there is none.
+  [[nodiscard]] std::pair<std::filesystem::path, std::string> folder_of(std::string_view path) const {
+    const Entry* entry = entry_of(path);
+    if (entry == nullptr) return {};
+    const auto* dir = std::get_if<source::LocalDir>(&entry->source);
+    const auto* mount = std::get_if<source::Mount>(&entry->source);
+    if (dir == nullptr && mount == nullptr) return {};
+    return {dir != nullptr ? dir->host : mount->host, std::string(relative_path(path, entry->path))};
+  }
+
   /// Empty if `now`, which is at `path` or null, has no place on the host. What the manifest names on the host keeps
   /// its kind: a link in its place would lead the next copy anywhere.
   [[nodiscard]] std::optional<HostPlace> find(const std::string& path, const TreeEntry* now) {
     const Entry* entry = entry_of(path);
     if (entry == nullptr) return std::nullopt;
-    if (const auto* dir = std::get_if<source::LocalDir>(&entry->source); dir != nullptr && path != entry->path) {
-      return place(dir->host, relative_path(path, entry->path));
-    }
+    if (const auto [folder, inner] = folder_of(path); !folder.empty() && inner != ".") return place(folder, inner);
     const auto* file = std::get_if<source::LocalFile>(&entry->source);
     if (file == nullptr || path != entry->path || (now != nullptr && !now->is_file())) return std::nullopt;
     return place(file->host.parent_path(), file->host.filename().native());

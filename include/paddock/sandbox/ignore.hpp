@@ -17,6 +17,8 @@ class IgnoreFile {
  public:
   PADDOCK_INLINE void add_lines(std::string_view text);
 
+  [[nodiscard]] bool empty() const { return patterns_.empty(); }
+
   /// Whether the last pattern that matches `path`, relative to the file's folder, ignores it. Empty if none matches.
   [[nodiscard]] PADDOCK_INLINE std::optional<bool> verdict(std::string_view path, bool is_folder) const;
 
@@ -46,6 +48,7 @@ class GitIgnores {
 
  private:
   [[nodiscard]] PADDOCK_INLINE std::string text_of(std::string_view folder, std::string_view name) const;
+  [[nodiscard]] PADDOCK_INLINE std::string git_folder_of(std::string_view folder) const;
   [[nodiscard]] PADDOCK_INLINE bool is_repository(std::string_view folder) const;
   [[nodiscard]] PADDOCK_INLINE bool matches(std::string_view path, bool is_folder);
 
@@ -55,6 +58,10 @@ class GitIgnores {
   std::map<std::string, bool, std::less<>> folders_;
   std::map<std::string, std::set<std::string, std::less<>>, std::less<>> indexes_;
 };
+
+/// The patterns that mean in `folder` what `pattern` means in the folder that `folder` is relative to. A pattern is as
+/// in a .gitignore file, without `!`.
+PADDOCK_INLINE std::vector<std::string> patterns_within(std::string_view pattern, std::string_view folder);
 
 /// Whether any name in `path` is `.git`, in any case.
 PADDOCK_INLINE bool is_in_git_folder(std::string_view path);

@@ -4,7 +4,9 @@
 
 #include <fnmatch.h>
 
+#include <algorithm>
 #include <clocale>
+#include <filesystem>
 #include <ranges>
 
 #include <boost/endian/conversion.hpp>
@@ -150,13 +152,45 @@ PADDOCK_INLINE std::optional<bool> IgnoreFile::verdict(std::string_view path, bo
   return std::nullopt;
 }
 
+PADDOCK_INLINE std::vector<std::string> patterns_within(std::string_view pattern, std::string_view folder) {
+  const bool folders_only = pattern.ends_with('/');
+  const auto body = pattern.substr(0, pattern.size() - (folders_only ? 1 : 0));
+  if (folder == "." || !ascii::contains(body, "/")) return {std::string(pattern)};
+  const auto globs = split_globs(body);
+  const auto names = split_names(folder);
+  std::vector<std::string> patterns;
+  // The globs before `rest` stand for the folder. A `**` may stand for its end and for more beneath it.
+  for (auto rest = globs.begin(); rest != globs.end(); ++rest) {
+    std::vector<std::string> lead(globs.begin(), rest);
+    if (*rest == "**") lead.emplace_back("**");
+    std::vector<std::string> path = names;
+    lead.emplace_back("end");
+    path.emplace_back("end");
+    if (!globs_match(lead, path)) continue;
+    std::string& within = patterns.emplace_back();
+    std::for_each(rest, globs.end(), [&](const std::string& glob) { within += '/' + glob; });
+    if (folders_only) within += '/';
+  }
+  return patterns;
+}
+
 PADDOCK_INLINE bool GitIgnores::reads(const TreeEntry& entry) {
-  const auto is = [&](std::string_view name) {
-    return entry.path == name || entry.path.ends_with(concat({"/", name}));
-  };
   if (!entry.is_file() || !ascii::contains(entry.path, ".git")) return false;
-  if (is(".git/index")) return entry.size <= limits::file_read_bytes;
-  return (is(".gitignore") || is(".git/info/exclude")) && entry.size <= limits::ignore_file_bytes;
+  const auto name = base_name(entry.path);
+  const bool in_git_folder = is_in_git_folder(parent_path(entry.path));
+  if (in_git_folder && (name == "index" || name.starts_with("sharedindex."))) {
+    return entry.size <= limits::file_read_bytes;
+  }
+  const bool has_rules = name == ".gitignore" || (in_git_folder && entry.path.ends_with("/info/exclude"));
+  return (has_rules || name == ".git") && entry.size <= limits::ignore_file_bytes;
+}
+
+/// The `.git` of a submodule may be a file that names the folder.
+PADDOCK_INLINE std::string GitIgnores::git_folder_of(std::string_view folder) const {
+  constexpr std::string_view label = "gitdir: ";
+  const std::string text = text_of(folder, ".git");
+  if (!text.starts_with(label)) return join_path(folder, ".git");
+  return (std::filesystem::path(folder) / ascii::trim(std::string_view(text).substr(label.size()))).lexically_normal();
 }
 
 PADDOCK_INLINE std::string GitIgnores::text_of(std::string_view folder, std::string_view name) const {
@@ -174,7 +208,7 @@ PADDOCK_INLINE bool GitIgnores::matches(std::string_view path, bool is_folder) {
     folder = parent_path(folder);
     const auto [file, is_new] = files_.try_emplace(std::string(folder));
     if (is_new) {
-      file->second.add_lines(text_of(folder, ".git/info/exclude"));
+      file->second.add_lines(text_of(git_folder_of(folder), "info/exclude"));
       file->second.add_lines(text_of(folder, ".gitignore"));
     }
     if (const auto verdict = file->second.verdict(relative_path(path, folder), is_folder)) return *verdict;
@@ -198,9 +232,17 @@ PADDOCK_INLINE bool GitIgnores::tracked(std::string_view path) {
   while (folder != "." && !is_repository(folder)) folder = parent_path(folder);
   const auto [paths, is_new] = indexes_.try_emplace(std::string(folder));
   if (is_new) {
-    const std::string index = text_of(folder, ".git/index");
-    paths->second = git_index_paths(index, 20);
-    if (paths->second.empty()) paths->second = git_index_paths(index, 32);
+    const std::string git_folder = git_folder_of(folder);
+    const auto add = [&](std::string_view name) {
+      const std::string index = text_of(git_folder, name);
+      auto listed = git_index_paths(index, 20);
+      paths->second.merge(listed.empty() ? git_index_paths(index, 32) : std::move(listed));
+    };
+    add("index");
+    // A split index keeps most of its paths in one of these.
+    const std::string shared = join_path(git_folder, "sharedindex.");
+    auto next = std::ranges::lower_bound(tree_, shared, PathOrder{}, &TreeEntry::path);
+    for (; next != tree_.end() && next->path.starts_with(shared); ++next) add(relative_path(next->path, git_folder));
   }
   return paths->second.contains(relative_path(path, folder));
 }

@@ -17,7 +17,7 @@ namespace paddock::detail {
 /// What the harness knows about a workspace beyond its manifest. It is kept in the sandbox's private folder.
 struct WorkspaceNotes {
   Listing baseline;
-  /// What `apply` last left on the host at each path. An entry of kind `other` means that it removed the path.
+  /// The version of each path that `apply` last took. An entry of kind `other` means that it removed the path.
   Tree applied;
   Subtrees reserved;
   Subtrees ephemeral;
@@ -52,6 +52,10 @@ class Ledger {
   [[nodiscard]] const Session& session() const { return session_; }
   [[nodiscard]] const std::filesystem::path& private_folder() const {
     return session_.driver().identity().private_folder;
+  }
+  /// The folder of the ApplyLog: `given`, unless that is empty.
+  [[nodiscard]] std::filesystem::path apply_record(const std::filesystem::path& given) const {
+    return given.empty() ? private_folder() / "applied" : given;
   }
   [[nodiscard]] Survey& survey() const { return state_->survey; }
   [[nodiscard]] Latest& latest_snapshot() const { return state_->latest; }

@@ -42,6 +42,13 @@ inline constexpr std::size_t stored_blob_bytes = 256 * mib;
 inline constexpr std::size_t ignore_file_bytes = 256 * kib;
 inline constexpr std::size_t diff_file_bytes = 64 * mib;
 inline constexpr std::size_t diff_bytes = 256 * mib;
+inline constexpr std::size_t merge_file_bytes = 64 * mib;
 inline constexpr std::size_t min_snapshot_key_bytes = 32;
+
+inline constexpr std::size_t mounted_repositories = 256;  // with a git folder of the sandbox's own
+inline constexpr std::size_t subfolder_commits = 20;      // in the history of a repository's subfolder
+inline constexpr std::size_t agent_branches = 256;        // in one repository, with its stashes
+inline constexpr std::size_t agent_commits = 10'000;      // on one of those
+inline constexpr std::uint64_t agent_pack_bytes = std::uint64_t{2} * 1024 * mib;
 
 }  // namespace paddock::limits

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <map>
 #include <span>
 #include <string>
@@ -13,6 +14,15 @@ struct Materialised {
   Tree tree;  ///< What was written, but for ephemeral entries.
   std::map<std::string, std::string> revisions;
 };
+
+class CopyPlan;
+
+/// Gives the sink for a file's parts, or null if they are not to be kept.
+using ContentKeeper = std::function<ObjectSink(const TreeEntry&)>;
+
+/// Writes what a plan lists, and gives the session its warnings. Returns what it wrote. `keeper` may be null.
+PADDOCK_INLINE Tree write_copies(const Session& session, CopyPlan& plan, const ContentKeeper& keeper,
+                                 const TransferOptions& options);
 
 /// Writes checked entries into the workspace, in one pass that also gives their content to `baseline`. All host folders
 /// are listed, and all repositories fetched, before anything is written.

@@ -9,6 +9,7 @@
 #include <tuple>
 #include <utility>
 
+#include <paddock/detail/workspace/mounted_git.hpp>
 #include <paddock/sandbox/session_core.ipp>
 
 namespace paddock {
@@ -43,7 +44,7 @@ inline auto manifest_reach(const ManifestSpec& manifest) {
     areas.emplace_back(entry.path, mount->cloud ? mount->cloud->location() : mount->host.native(), mount->writable);
   }
   for (const auto& grant : manifest.grants) areas.emplace_back("", grant.path, grant.writable);
-  return std::tuple(areas, manifest.policy, manifest.ports);
+  return std::tuple(areas, manifest.ports);
 }
 
 inline ManifestSpec checked_for_backend(const ManifestSpec& manifest, const AnySandboxClient& client) {
@@ -97,10 +98,15 @@ PADDOCK_INLINE Session Session::create(const AnySandboxClient& client, const Man
                                        const std::stop_token& stop) {
   detail::throw_if_stopped(stop);
   ManifestSpec checked = detail::checked_for_backend(manifest, client);
+  PathPolicy given = checked.policy;
+  auto repositories = detail::plan_mounted_git(checked, stop);
   ManifestSpec lowered = checked;
   auto clouds = std::make_unique<detail::CloudLinks>(lowered, "", stop);
   auto driver = client.create(lowered, stop);
-  return adopt(client, std::move(driver), std::move(checked), std::move(clouds), stop);
+  Session session = adopt(client, std::move(driver), std::move(checked), std::move(clouds), stop);
+  session.core_->given_policy = std::move(given);
+  detail::begin_mounted_git(session, std::move(repositories), stop);
+  return session;
 }
 
 PADDOCK_INLINE Session Session::attach(const AnySandboxClient& client, const SessionState& state,
@@ -117,16 +123,21 @@ PADDOCK_INLINE Session Session::attach(const AnySandboxClient& client, const Ses
                              " is open with another network policy or other limits; close it first");
     }
     if (detail::manifest_reach(open->manifest) == detail::manifest_reach(checked) &&
+        (open->given_policy == checked.policy || open->manifest.policy == checked.policy) &&
         open->rights == detail::rights_by_user(checked)) {
       return Session(std::move(open));
     }
     throw SandboxBusyError("the sandbox " + state.id +
                            " is open with other mounts, grants or policy, or other users or ports; close it first");
   }
+  PathPolicy given = checked.policy;
+  auto repositories = detail::plan_mounted_git(checked, stop);
   ManifestSpec lowered = checked;
   auto clouds = std::make_unique<detail::CloudLinks>(lowered, state.id, stop);
   auto driver = client.attach(state.id, lowered, stop);
   Session session = adopt(client, std::move(driver), std::move(checked), std::move(clouds), stop);
+  session.core_->given_policy = std::move(given);
+  detail::begin_mounted_git(session, std::move(repositories), stop);
   detail::OpenSessions::add(session.core_);
   return session;
 }
@@ -260,6 +271,10 @@ PADDOCK_INLINE void Session::close() const {
     }
   };
   while (const auto hook = core_->take_hook()) attempt([&] { hook->second(Session(core_)); });
+  if (detail::has_mounted_git(*this) && manifest().writes_to_host()) {
+    detail::ignoring_errors([&] { core_->driver->stop(); });  // the host's folders need settling even if it is lost
+    attempt([&] { detail::settle_mounted_git(*this, std::string_view(id()).substr(0, 12)); });
+  }
   if (!core_->closed.exchange(true)) {
     attempt([&] { core_->clouds->finish(*core_->driver); });
     attempt([&] { core_->driver->close(); });

@@ -48,6 +48,7 @@ struct SessionCore {
   const std::unique_ptr<SessionDriver> driver;
   const SessionPaths paths;
   const std::map<std::string, Rights> rights;
+  PathPolicy given_policy;  // without what protects mounted repositories
 
   std::recursive_mutex closing;  // a hook may call close
   std::atomic<bool> closed = false;

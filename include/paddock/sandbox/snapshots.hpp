@@ -15,9 +15,12 @@
 #include <paddock/sandbox/snapshot_types.hpp>
 
 namespace paddock {
+class Snapshots;
+
 namespace detail {
 class Repository;
-}
+PADDOCK_INLINE Repository& repository_in(const Snapshots& snapshots);
+}  // namespace detail
 
 /// The snapshots in one store. Copies share it, and any number of threads and processes may use it at once.
 ///
@@ -66,10 +69,21 @@ class Snapshots {
                                                            const DiffOptions& options = {}) const;
   [[nodiscard]] PADDOCK_INLINE std::string diff(std::string_view from, std::string_view to,
                                                 const DiffOptions& options = {}) const;
+  [[nodiscard]] PADDOCK_INLINE std::vector<ChangeSize> change_sizes(std::string_view from, std::string_view to,
+                                                                    const DiffOptions& options = {}) const;
+  [[nodiscard]] PADDOCK_INLINE ChangeSummary summarize(std::string_view from, std::string_view to,
+                                                       const ManifestSpec& manifest,
+                                                       const ApplyOptions& options = {}) const;
 
-  /// `applied` is the `to` of the last call, if there was one: the host may then hold either that or `from`.
+  /// Give every call for one workspace the same `options.record`. Without one, `applied` is the `to` of the last call
+  /// that had no conflict, if there was one.
   PADDOCK_INLINE ApplyReport apply(std::string_view from, std::string_view to, const ManifestSpec& manifest,
                                    const ApplyOptions& options = {}, std::string_view applied = {}) const;
+
+  /// Takes back the last `apply` in `options.record`. Where the manifest mounts the root, it takes back all that
+  /// differs between the snapshots, ignored files too. Later edits on the host are kept, or are conflicts.
+  PADDOCK_INLINE ApplyReport undo(std::string_view from, std::string_view to, const ManifestSpec& manifest,
+                                  const UndoOptions& options = {}) const;
 
   /// Writes the files to a host folder that is new or empty. A failure leaves it so.
   PADDOCK_INLINE void export_to(std::string_view id, const std::filesystem::path& folder,
@@ -98,6 +112,8 @@ class Snapshots {
   [[nodiscard]] PADDOCK_INLINE bool discards() const;
 
  private:
+  friend detail::Repository& detail::repository_in(const Snapshots& snapshots);
+
   std::shared_ptr<detail::Repository> repository_;
 };
 

@@ -2,6 +2,9 @@
 
 #include <paddock/sandbox/snapshots.hpp>
 
+#include <paddock/detail/workspace/git_refs.hpp>
+#include <paddock/detail/workspace/mounted_git.hpp>
+#include <paddock/detail/workspace/snapshot_reader.hpp>
 #include <paddock/sandbox/git_patch.hpp>
 #include <paddock/sandbox/host_folder.hpp>
 #include <paddock/sandbox/materialise.hpp>
@@ -12,42 +15,6 @@
 
 namespace paddock {
 namespace detail {
-
-struct LoadedSnapshot {
-  SnapshotRecord record;
-  Tree tree;
-
-  /// What no diff with this snapshot may show.
-  [[nodiscard]] Subtrees hidden() const { return Subtrees(record.reserved).add(record.absent); }
-};
-
-/// Reads from a repository, which garbage collection leaves alone meanwhile.
-class SnapshotReader {
- public:
-  SnapshotReader(Repository& repository, const std::stop_token& stop)
-      : contents(repository.objects().contents()),
-        repository_(repository),
-        use_(repository.use(Repository::Purpose::read, stop)) {}
-
-  [[nodiscard]] LoadedSnapshot load(std::string_view id) const {
-    SnapshotRecord record = repository_.load(id);
-    Tree tree = load_tree(record.root, contents);
-    return {std::move(record), std::move(tree)};
-  }
-
-  [[nodiscard]] Comparison compare(std::string_view from, std::string_view to, ChangeFilter filter) const {
-    LoadedSnapshot before = load(from);
-    LoadedSnapshot after = load(to);
-    filter.hidden.add(before.hidden()).add(after.hidden());
-    return {std::move(before.tree), std::move(after.tree), contents, std::move(filter)};
-  }
-
-  Contents contents;
-
- private:
-  Repository& repository_;
-  Repository::Use use_;
-};
 
 /// Copies what `writer` lacks of a tree's content, so that the baseline needs no store.
 inline Listing copy_baseline(Tree tree, const Contents& contents, ObjectWriter& writer,
@@ -66,6 +33,29 @@ inline void roll_back_to(Ledger& ledger, LoadedSnapshot snapshot, const Contents
   const Subtrees untouched = ledger.left_out().add(snapshot.record.absent);
   prune(snapshot.tree, untouched);
   roll_back(ledger, snapshot.tree, untouched, contents, options);
+}
+
+/// A mounted folder stays as it is, but its git folders are the sandbox's own, and hold the agent's commits.
+inline void restore_git_folders(Ledger& ledger, const Tree& snapshot, const Contents& contents,
+                                const TransferOptions& options) {
+  const Session& session = ledger.session();
+  Subtrees folders;
+  for (const std::string& path : session.manifest().git_folders) {
+    if (find_entry(snapshot, join_path(path, git_start_file)) != nullptr) folders.add(path);
+  }
+  if (!session.driver().identity().has_git_folders || folders == Subtrees()) return;
+  for (const TreeEntry& entry : list_mounted_git_folders(session)) {
+    if (folders.hold(parent_path(entry.path)) && base_name(parent_path(entry.path)) == ".git") {
+      session.driver().remove(entry.path, true);
+    }
+  }
+  Tree tree;
+  std::ranges::copy_if(snapshot, std::back_inserter(tree), [&](const auto& entry) { return folders.hold(entry.path); });
+  for (TreeEntry& entry : tree) {
+    if (entry.is_hard_link()) entry.target.clear();
+  }
+  const auto stream = [&](std::size_t index, const ByteSink& sink) { stream_file(tree[index], contents, sink); };
+  write_tree(destination_in(session), tree, stream, Progress::Step::restoring, options);
 }
 
 /// Fills a new workspace. `baseline` gets the content on the way, if it is not null.
@@ -100,6 +90,8 @@ inline WorkspaceNotes notes_for(const Ledger& ledger, const SnapshotRecord& snap
   return notes;
 }
 
+PADDOCK_INLINE Repository& repository_in(const Snapshots& snapshots) { return *snapshots.repository_; }
+
 inline TransferOptions transfer_of(const RestoreOptions& options) { return {options.stop, options.progress}; }
 
 }  // namespace detail
@@ -118,17 +110,15 @@ PADDOCK_INLINE Snapshot Snapshots::take(const Session& session, const TransferOp
   detail::Ledger ledger(session);
   const auto use = repository_->use(detail::Repository::Purpose::write, options.stop);
   detail::ObjectWriter writer(repository_->objects());
-  ledger.walk(options.stop);
-  ledger.capture([](const detail::TreeEntry&) { return true; }, writer, options);
-
-  const detail::Tree tree = ledger.survey().tree();
-  detail::SnapshotRecord record{detail::store_tree(tree, writer.sink()), ledger.notes().reserved,
-                                ledger.left_out().add(ledger.survey().unreadable())};
-  for (const auto& entry : tree) {
-    record.files += entry.is_file() ? 1U : 0U;
-    record.bytes += entry.size;
-  }
-  writer.flush();
+  const auto read_all_files = [&] {
+    ledger.walk(options.stop);
+    ledger.capture([](const detail::TreeEntry&) { return true; }, writer, options);
+    return ledger.survey().tree();
+  };
+  detail::Tree tree = read_all_files();
+  if (detail::disarm_new_repositories(session, &tree)) tree = read_all_files();
+  const auto absent = ledger.left_out().add(ledger.survey().unreadable());
+  const auto record = detail::store_snapshot(tree, ledger.notes().reserved, absent, writer);
 
   std::string id = repository_->id_of(record);
   auto& latest = ledger.latest_snapshot();
@@ -154,6 +144,8 @@ PADDOCK_INLINE Session Snapshots::open(const AnySandboxClient& client, std::stri
     detail::restore(ledger, snapshot.tree, reader.contents, other ? nullptr : &writer, transfer);
   } else if (options.roll_back_mount) {
     detail::roll_back_to(ledger, snapshot, reader.contents, transfer);
+  } else {
+    detail::restore_git_folders(ledger, snapshot.tree, reader.contents, transfer);
   }
   const detail::LoadedSnapshot& start = other ? *other : snapshot;
   detail::WorkspaceNotes notes = detail::notes_for(ledger, snapshot.record, start);
@@ -215,17 +207,60 @@ PADDOCK_INLINE std::string Snapshots::diff(std::string_view from, std::string_vi
   return detail::git_patch(reader.compare(from, to, detail::filter_for(options)), options);
 }
 
+PADDOCK_INLINE std::vector<ChangeSize> Snapshots::change_sizes(std::string_view from, std::string_view to,
+                                                               const DiffOptions& options) const {
+  const detail::SnapshotReader reader(*repository_, options.stop);
+  return detail::change_sizes(reader.compare(from, to, detail::filter_for(options)), options.stop);
+}
+
+PADDOCK_INLINE ChangeSummary Snapshots::summarize(std::string_view from, std::string_view to,
+                                                  const ManifestSpec& manifest, const ApplyOptions& options) const {
+  const ManifestSpec checked = manifest.checked();
+  const detail::SnapshotReader reader(*repository_, options.stop);
+  const detail::Comparison comparison = reader.compare(from, to, detail::filter_for(options, checked));
+  ChangeSummary summary = detail::deliver_commits(
+      detail::WorkspaceFiles::stored(comparison.after(), reader.contents), comparison.before(), checked,
+      {detail::branch_group(options.name, to), true, comparison.folder(), {}, options.stop});
+  summary.changes = comparison.changes();
+  summary.left_out.insert(summary.left_out.begin(), comparison.left_out().begin(), comparison.left_out().end());
+  return summary;
+}
+
 PADDOCK_INLINE ApplyReport Snapshots::apply(std::string_view from, std::string_view to, const ManifestSpec& manifest,
                                             const ApplyOptions& options, std::string_view applied) const {
   const ManifestSpec checked = manifest.checked();
-  const detail::ChangeFilter filter = detail::filter_for(options, detail::unchangeable_by(checked));
+  detail::ChangeFilter filter = detail::filter_for(options, checked);
+  // After an `undo` of a mounted folder, its ignored files come back too.
+  if (detail::root_mount(checked) != nullptr) filter.include_ignored = true;
   const detail::SnapshotReader reader(*repository_, options.stop);
   detail::Tree on_host;
   if (!applied.empty()) {
     const detail::Comparison earlier = reader.compare(from, applied, filter);
     for (const auto& done : earlier.differences()) on_host.push_back(detail::applied_entry(done.path(), done.after));
   }
-  return detail::write_back(reader.compare(from, to, filter), checked, {}, on_host, options);
+  const detail::Comparison comparison = reader.compare(from, to, filter);
+  const auto files = detail::WorkspaceFiles::stored(comparison.after(), reader.contents);
+  ApplyOptions named = options;
+  named.name = detail::branch_group(options.name, to);
+  const std::string id = repository_->id_of(repository_->load(to));
+  const auto scratch = options.dry_run ? std::filesystem::path() : options.record;
+  return detail::write_back({comparison, files, {}, id, scratch}, checked, on_host, named);
+}
+
+PADDOCK_INLINE ApplyReport Snapshots::undo(std::string_view from, std::string_view to, const ManifestSpec& manifest,
+                                           const UndoOptions& options) const {
+  const ManifestSpec checked = manifest.checked();
+  detail::Tree on_host;
+  if (detail::root_mount(checked) == nullptr) {
+    if (options.record.empty()) throw UserError("undo needs the folder that apply was given as its `record`");
+    return detail::take_back(nullptr, checked, on_host, options);
+  }
+  const detail::SnapshotReader reader(*repository_, options.stop);
+  const detail::Comparison comparison =
+      reader.compare(from, to, detail::filter_for(DiffOptions{.include_ignored = true}, checked));
+  const auto files = detail::WorkspaceFiles::stored(comparison.after(), reader.contents);
+  const detail::WriteBackSource mounted{comparison, files, {}, repository_->id_of(repository_->load(to))};
+  return detail::take_back(&mounted, checked, on_host, options);
 }
 
 PADDOCK_INLINE void Snapshots::export_to(std::string_view id, const std::filesystem::path& folder,

@@ -47,9 +47,25 @@ PADDOCK_INLINE void reserve_path(const Session& session, PathArgument path, Rese
 /// terminal.
 [[nodiscard]] PADDOCK_INLINE std::string diff(const Session& session, const DiffOptions& options = {});
 
-/// Writes the same changes to the host folders and files that the manifest copied. It never writes through a link, and
-/// is safe to repeat. Throws ConflictError, before writing anything, if the host has changed one of those files too.
+/// The same changes, with how many lines each adds and removes.
+[[nodiscard]] PADDOCK_INLINE std::vector<ChangeSize> change_sizes(const Session& session,
+                                                                  const DiffOptions& options = {});
+
+/// The same changes, with what `apply` would leave out and the agent's commits. It writes nothing on the host.
+[[nodiscard]] PADDOCK_INLINE ChangeSummary summarize(const Session& session, const ApplyOptions& options = {});
+
+/// Merges the same changes into the host folders and files that the manifest copied, and gives their repositories the
+/// agent's commits as new branches. It never writes through a link, and is safe to repeat, also after a crash. Throws
+/// ConflictError, before writing anything, if a change overlaps one on the host.
 PADDOCK_INLINE ApplyReport apply(const Session& session, const ApplyOptions& options = {});
+
+/// Takes back the last `apply` that changed anything; a second call, the one before. Later edits on the host are kept.
+/// Throws ConflictError, before writing anything, if one of them overlaps.
+PADDOCK_INLINE ApplyReport undo(const Session& session, const UndoOptions& options = {});
+
+/// What the user should know about the workspace, such as a host file that could not be copied. Each is given once. A
+/// run reports them as its own warnings.
+[[nodiscard]] PADDOCK_INLINE std::vector<std::string> take_warnings(const Session& session);
 
 namespace detail {
 

@@ -4,6 +4,8 @@
 
 #include <algorithm>
 
+#include <paddock/detail/workspace/mounted_git.hpp>
+#include <paddock/detail/workspace/session_warnings.hpp>
 #include <paddock/sandbox/folder_store.hpp>
 #include <paddock/sandbox/git_patch.hpp>
 #include <paddock/sandbox/ignore.hpp>
@@ -24,8 +26,7 @@ class LiveComparison {
         folder_(ledger.private_folder()),
         copies_(std::make_shared<FolderStore>(folder_.path(), FolderStore::Sync::never)),
         filter_(std::move(filter)) {
-    const ManifestSpec& manifest = ledger.session().manifest();
-    filter_.hidden.add(unchangeable_by(manifest)).add(ledger.notes().ephemeral).add(ledger.notes().reserved);
+    filter_.hidden.add(ledger.notes().ephemeral).add(ledger.notes().reserved);
     if (filter_.hidden.hold(".")) {
       comparison_.emplace(Tree{}, Tree{}, Contents{}, filter_);
       return;
@@ -36,7 +37,13 @@ class LiveComparison {
 
     // Ignore rules are read first, so that what they rule out, which is often most of what is new, never is.
     copy(GitIgnores::reads, options);
+    filter_.finds_moves = false;
     compare(baseline);
+    filter_.finds_moves = true;
+    const auto may_be_moved = [&](const TreeEntry& file) {
+      return std::ranges::binary_search(comparison_->possible_moves(), file.path, PathOrder{}, &TreeEntry::path);
+    };
+    if (!comparison_->possible_moves().empty()) copy(may_be_moved, options);
     const auto differs = [&](const TreeEntry& file) {
       return std::ranges::binary_search(comparison_->differences(), file.path, PathOrder{}, &Difference::path) ||
              find_entry(ledger.notes().applied, file.path) != nullptr;
@@ -63,7 +70,8 @@ class LiveComparison {
     const auto contents = [this](const Digest& part) {
       return copies_.has(part) ? copies_.get(part) : ledger_.baseline_objects().get(part);
     };
-    filter_.hidden.add(ledger_.survey().unreadable());
+    filter_.unreadable = ledger_.survey().unreadable();
+    filter_.hidden.add(filter_.unreadable);
     comparison_.emplace(baseline, ledger_.survey().tree(), contents, filter_);
   }
 
@@ -73,6 +81,12 @@ class LiveComparison {
   ChangeFilter filter_;
   std::optional<Comparison> comparison_;
 };
+
+/// A tree that holds the workspace's git folders, those of inner mounts too.
+inline Tree with_all_git_folders(const Session& session, const Tree& surveyed) {
+  Tree mounted = list_mounted_git_folders(session);
+  return mounted.empty() ? surveyed : overlay(surveyed, mounted);
+}
 
 PADDOCK_INLINE std::vector<std::pair<std::string, std::string>> revisions(const Session& session) {
   const Ledger ledger(session);
@@ -136,27 +150,75 @@ PADDOCK_INLINE void reserve_path(const Session& session, PathArgument path, Rese
 
 PADDOCK_INLINE std::vector<Change> changes(const Session& session, const DiffOptions& options) {
   detail::Ledger ledger(session);
-  const detail::LiveComparison live(ledger, detail::filter_for(options), detail::LiveComparison::Depth::hashes,
-                                    options.stop);
+  const detail::LiveComparison live(ledger, detail::filter_for(options, session.manifest()),
+                                    detail::LiveComparison::Depth::hashes, options.stop);
   return (*live).changes();
 }
 
 PADDOCK_INLINE std::string diff(const Session& session, const DiffOptions& options) {
   detail::Ledger ledger(session);
-  const detail::LiveComparison live(ledger, detail::filter_for(options), detail::LiveComparison::Depth::content,
-                                    options.stop);
+  const detail::LiveComparison live(ledger, detail::filter_for(options, session.manifest()),
+                                    detail::LiveComparison::Depth::content, options.stop);
   return detail::git_patch(*live, options);
+}
+
+PADDOCK_INLINE std::vector<ChangeSize> change_sizes(const Session& session, const DiffOptions& options) {
+  detail::Ledger ledger(session);
+  const detail::LiveComparison live(ledger, detail::filter_for(options, session.manifest()),
+                                    detail::LiveComparison::Depth::content, options.stop);
+  return detail::change_sizes(*live, options.stop);
+}
+
+PADDOCK_INLINE ChangeSummary summarize(const Session& session, const ApplyOptions& options) {
+  detail::Ledger ledger(session);
+  const detail::LiveComparison live(ledger, detail::filter_for(options, session.manifest()),
+                                    detail::LiveComparison::Depth::hashes, options.stop);
+  const detail::Tree tree = detail::with_all_git_folders(session, (*live).after());
+  ChangeSummary summary = detail::deliver_commits(detail::WorkspaceFiles::live(tree, session.driver()),
+                                                  (*live).before(), session.manifest(),
+                                                  {detail::branch_group(options.name, session.id()), true,
+                                                   (*live).folder(), ledger.private_folder(), options.stop});
+  summary.changes = (*live).changes();
+  summary.left_out.insert(summary.left_out.begin(), (*live).left_out().begin(), (*live).left_out().end());
+  return summary;
 }
 
 PADDOCK_INLINE ApplyReport apply(const Session& session, const ApplyOptions& options) {
   detail::Ledger ledger(session);
-  const detail::LiveComparison live(ledger, detail::filter_for(options), detail::LiveComparison::Depth::content,
-                                    options.stop);
+  const detail::LiveComparison live(ledger, detail::filter_for(options, session.manifest()),
+                                    detail::LiveComparison::Depth::content, options.stop);
+  ApplyOptions whole = options;
+  whole.name = detail::branch_group(options.name, session.id());
+  whole.record = ledger.apply_record(options.record);
   detail::WorkspaceNotes notes = ledger.notes();
-  ApplyReport report = detail::write_back(*live, session.manifest(), notes.added, notes.applied, options);
+  const detail::Tree tree = detail::with_all_git_folders(session, (*live).after());
+  const auto files = detail::WorkspaceFiles::live(tree, session.driver());
+  ApplyReport report = detail::write_back({*live, files, notes.added, {}, ledger.private_folder()}, session.manifest(),
+                                          notes.applied, whole);
   report.skipped = ledger.survey().skipped();
   ledger.save(std::move(notes));
   return report;
+}
+
+PADDOCK_INLINE ApplyReport undo(const Session& session, const UndoOptions& options) {
+  if (detail::root_mount(session.manifest()) != nullptr) {
+    throw UserError("the workspace is a mounted folder, so only Snapshots::undo knows which changes were the agent's");
+  }
+  detail::Ledger ledger(session);
+  UndoOptions whole = options;
+  whole.record = ledger.apply_record(options.record);
+  detail::WorkspaceNotes notes = ledger.notes();
+  ApplyReport report = detail::take_back(nullptr, session.manifest(), notes.applied, whole);
+  ledger.save(std::move(notes));
+  return report;
+}
+
+PADDOCK_INLINE std::vector<std::string> take_warnings(const Session& session) {
+  if (session.closed()) return {};
+  for (const std::string& warning : session.driver().identity().warnings) detail::add_warning(session, warning);
+  const auto warnings = session.local<detail::SessionWarnings>();
+  const std::lock_guard lock(warnings->mutex);
+  return std::exchange(warnings->pending, {});
 }
 
 }  // namespace paddock

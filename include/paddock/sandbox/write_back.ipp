@@ -2,77 +2,153 @@
 
 #include <paddock/sandbox/write_back.hpp>
 
-#include <fcntl.h>
-#include <unistd.h>
-
-#include <ranges>
-
-#include <paddock/sandbox/host_places.hpp>
-#include <paddock/sandbox/ignore.hpp>
+#include <paddock/detail/workspace/host_writer.hpp>
 
 namespace paddock::detail {
 
-/// One call of `write_back`. It checks everything, then writes drafts, and only then touches the user's files.
-class WriteBack {
+PADDOCK_INLINE TreeEntry applied_entry(const std::string& path, const TreeEntry* entry) {
+  TreeEntry applied = entry != nullptr ? *entry : TreeEntry{.kind = FileKind::other};
+  applied.path = path;
+  return applied;
+}
+
+/// What `apply` and `undo` share: the log, brought up to date, and the carrying out of a plan.
+class HostUpdate {
  public:
-  WriteBack(const Comparison& comparison, const ManifestSpec& manifest, const Tree& applied, ApplyOptions options)
-      : comparison_(comparison), places_(manifest), options_(std::move(options)) {
-    for (const auto& entry : applied) applied_.emplace(entry.path, entry);
-    report_.ignored = comparison.ignored();
+  template <class Options>
+  HostUpdate(const ManifestSpec& manifest, Tree& applied, const Options& options)
+      : places(manifest),
+        log(options.record, options.dry_run ? ApplyLog::Access::read : ApplyLog::Access::write, options.stop),
+        applied_(applied),
+        dry_run_(options.dry_run),
+        skip_conflicts_(options.skip_conflicts),
+        stop_(options.stop) {
+    for (const TreeEntry& entry : log.is_new() ? std::span(applied) : std::span<TreeEntry>()) {
+      log.applied.emplace(entry.path, entry.kind == FileKind::other ? std::nullopt : PathState(entry));
+    }
+    if (log.pending.empty()) return;
+    settle_pending_edits(log, places, dry_run_);
+    log.save();
   }
-  WriteBack(const WriteBack&) = delete;
-  WriteBack& operator=(const WriteBack&) = delete;
 
-  ~WriteBack() {
-    for (const auto& step : steps_) {
-      if (!step.draft.empty()) ignoring_errors([&] { step.place.folder->remove(step.draft, false); });
+  HostPlaces places;
+  ApplyLog log;
+  ApplyReport report;
+
+  /// Throws ConflictError, unless the options say to go on.
+  void check(MergePlan& plan) {
+    report.conflicts = std::move(plan.conflicts);
+    report.left_out.insert(report.left_out.end(), plan.kept.begin(), plan.kept.end());
+    if (!report.conflicts.empty() && !skip_conflicts_ && !dry_run_) refuse_conflicts(report.conflicts);
+  }
+
+  void write(MergePlan& plan, const Contents& contents) {
+    for (auto next = plan.edits.begin(); next != plan.edits.end();) {
+      const PlannedEdit& edit = next++->second;
+      const Difference done{entry_of(edit.before), entry_of(edit.after)};
+      const bool has_content = next != plan.edits.end() && is_within(next->first, edit.path);
+      const bool is_only_folder = done.entry().is_folder() && (!edit.before || !edit.after);
+      if (edit.is_implied || (is_only_folder && has_content)) continue;
+      report.written.push_back(done.change());
+      report.written.back().path = edit.path;
+      if (edit.merged) (edit.has_markers ? report.marked : report.merged).push_back(edit.path);
+    }
+    if (dry_run_ || plan.edits.empty()) return;
+    try {
+      HostWriter(plan, log, contents, stop_).write();
+    } catch (...) {
+      ignoring_errors([&] {
+        settle_pending_edits(log, places, false);
+        log.save();
+      });
+      throw;
     }
   }
 
-  ApplyReport run(const Subtrees& added) {
-    for (const auto& [path, difference] : candidates()) {
-      throw_if_stopped(options_.stop);
-      const auto place = added.hold(path) ? std::nullopt : places_.find(path, difference.after);
-      if (place) {
-        plan({.path = path, .difference = difference, .place = *place});
-      } else {
-        note(places_.is_mounted(path) ? report_.already_there : report_.unplaced, path, difference);
-      }
-    }
-    std::erase_if(steps_,
-                  [&](Step& step) { return !has_its_folders(step) || !can_replace_folder(step) || !may_write(step); });
-    refuse_conflicts();
-    for (auto& step : steps_) write_draft(step);
-    for (const auto& step : steps_) check_untouched(step);
-    commit();
-    return std::move(report_);
+  ApplyReport finish() {
+    log.phase = ApplyLog::Phase::idle;
+    drop_empty_operation();
+    log.save();
+    report.undoable = log.operations.size();
+    if (dry_run_) return std::move(report);
+    applied_.clear();
+    for (const auto& [path, state] : log.applied) applied_.push_back(applied_entry(path, entry_of(state)));
+    return std::move(report);
   }
 
-  [[nodiscard]] Tree applied() const {
-    Tree tree;
-    for (const auto& [path, entry] : applied_) tree.push_back(entry);
-    return tree;
+  void drop_empty_operation() {
+    auto& all = log.operations;
+    if (!all.empty() && all.back().edits.empty() && all.back().branches.empty()) all.pop_back();
+  }
+
+  /// What the log says of a mounted folder is out of date once commands have changed the folder again.
+  void forget_older_mounts(const std::string& snapshot) {
+    if (log.mounted_snapshot.empty() || log.mounted_snapshot == snapshot) return;
+    log.applied.clear();
+    log.operations.clear();
+    log.mounted_snapshot.clear();
+    log.phase = ApplyLog::Phase::idle;
   }
 
  private:
-  struct Step {
-    std::string path;
-    Difference difference;
-    HostPlace place;
-    std::optional<FileInfo> host{};
-    std::string nearest_folder = ".";  ///< Of those on the way that exist on the host.
-    std::uint32_t mode = 0;
-    std::string draft{};
-    std::vector<std::string> inner_folders{};  ///< Of a folder that gives way to a file.
+  Tree& applied_;
+  bool dry_run_;
+  bool skip_conflicts_;
+  std::stop_token stop_;
+};
 
-    [[nodiscard]] bool host_is_folder() const { return host && host->kind == FileKind::directory; }
-  };
+class WriteBack {
+ public:
+  WriteBack(const WriteBackSource& source, const ManifestSpec& manifest, Tree& applied, const ApplyOptions& options)
+      : source_(source),
+        comparison_(source.comparison),
+        manifest_(manifest),
+        options_(options),
+        update_(manifest, applied, options),
+        contents_(update_.log.contents_before(comparison_.contents())),
+        plan_(contents_, MergePlan::Modes::from_sandbox, options.mark_conflicts ? Overlaps::mark : Overlaps::fail) {}
 
+  ApplyReport run() {
+    ApplyLog& log = update_.log;
+    ApplyReport& report = update_.report;
+    update_.forget_older_mounts(source_.snapshot);
+    report.left_out = comparison_.left_out();
+    for (const LeftOut& left : report.left_out) {
+      if (left.reason == LeftOut::Reason::ignored) report.ignored.push_back(left.path);
+    }
+    const auto all = candidates();
+    for (const auto& [path, difference] : all) plan(path, difference);
+    plan_.finish();
+    update_.check(plan_);
+
+    // What a call that was cut off has written belongs with the rest, so that one `undo` takes back both.
+    const bool goes_on = log.phase == ApplyLog::Phase::applying;
+    if (!goes_on) update_.drop_empty_operation();
+    if (!goes_on) log.operations.emplace_back();
+    log.phase = ApplyLog::Phase::applying;
+    for (const std::string& path : plan_.satisfied) {
+      const Difference& difference = all.at(path);
+      note(report.already_there, path, difference);
+      log.keep(log.applied[path] = state_of(difference.after), contents_);
+    }
+    update_.write(plan_, contents_);
+
+    ChangeSummary commits =
+        deliver_commits(source_.git_folders, comparison_.before(), manifest_,
+                        {options_.name, options_.dry_run, comparison_.folder(), source_.scratch, options_.stop});
+    std::ranges::copy_if(commits.branches, std::back_inserter(log.operations.back().branches),
+                         [&](const Branch& branch) { return goes_on || !branch.already_there; });
+    report.branches = std::move(commits.branches);
+    std::ranges::move(commits.left_out, std::back_inserter(report.left_out));
+    return update_.finish();
+  }
+
+ private:
   /// The differences, and what was applied earlier but has since gone back to the baseline.
   [[nodiscard]] std::map<std::string, Difference, PathOrder> candidates() const {
     std::map<std::string, Difference, PathOrder> all;
     for (const auto& difference : comparison_.differences()) all.emplace(difference.path(), difference);
-    for (const auto& [path, entry] : applied_) {
+    for (const auto& [path, state] : update_.log.applied) {
       const Difference difference{find_entry(comparison_.before(), path), find_entry(comparison_.after(), path)};
       if (comparison_.covers(path) && same_content(difference.before, difference.after)) all.emplace(path, difference);
     }
@@ -84,212 +160,102 @@ class WriteBack {
     if (differs && comparison_.is_listed(difference)) list.push_back(difference.change());
   }
 
-  void conflict(const Step& step, std::string reason) { report_.conflicts.push_back({step.path, std::move(reason)}); }
-
-  /// Fills in what the host has. If a file or a link is in the way, says so.
-  [[nodiscard]] std::optional<std::string> examine(Step& step) const {
-    const auto& [folder, path] = step.place;
-    for (auto slash = path.find('/'); slash != std::string::npos; slash = path.find('/', slash + 1)) {
-      const HostPlace outer{folder, path.substr(0, slash)};
-      const auto info = folder->stat(outer.path);
-      if (!info || (info->kind != FileKind::directory && claimed_.contains(outer))) return std::nullopt;
-      if (info->kind != FileKind::directory) {
-        const auto* kind = info->kind == FileKind::symlink ? "a symbolic link" : "a file";
-        return concat({"on the host, '", printable(outer.path), "' is ", kind, ", not a folder"});
-      }
-      step.nearest_folder = outer.path;
-    }
-    step.host = folder->stat(path);
-    return std::nullopt;
+  [[nodiscard]] std::optional<HostPlace> place_of(const std::string& path, const TreeEntry* entry) {
+    return source_.added.hold(path) ? std::nullopt : update_.places.find(path, entry);
   }
 
-  [[nodiscard]] static std::optional<TreeEntry> read_host(const Step& step) {
-    if (!step.host) return std::nullopt;
-    TreeEntry entry = to_tree_entry(*step.host);
-    if (!entry.is_file()) return entry;
-    const ObjectSink drop;
-    PartHasher hasher(drop);
-    step.place.folder->read({&step.place.path, 1}, [&](std::size_t, const FileInfo&, const ByteSource& content) {
-      content([&](std::string_view bytes) { hasher.update(bytes); });
-    });
-    hasher.finish(entry);
-    return entry;
-  }
-
-  void plan(Step step) {
-    const auto [base, now] = step.difference;
-    if (const auto other = claimed_.find(step.place); other != claimed_.end()) {
-      if (!same_content(other->second, now)) conflict(step, "another copy of it in the workspace was changed too");
-      return;
-    }
-    const auto obstacle = examine(step);
-    const auto host = read_host(step);
-    const auto host_has = [&](const TreeEntry* entry) { return same_content(host ? &*host : nullptr, entry); };
-    const auto record = applied_.find(step.path);
-    const bool was_applied = record != applied_.end();
-    const TreeEntry* last = was_applied && record->second.kind != FileKind::other ? &record->second : nullptr;
-
-    const bool host_has_last = was_applied && host_has(last);
-    const bool is_expected = host_has_last || host_has(base);
-    if (obstacle || (!is_expected && !host_has(now))) {
-      // A person may go on editing what was applied.
-      if (was_applied && same_content(last, now)) return note(report_.already_there, step.path, step.difference);
-      return conflict(step, obstacle                          ? *obstacle
-                            : !host                           ? "it was removed on the host"
-                            : host->kind == FileKind::symlink ? "it is a symbolic link on the host"
-                            : base == nullptr && !was_applied ? "it exists on the host too"
-                                                              : "it was changed on the host");
-    }
-
-    claimed_.emplace(step.place, now);
-    const TreeEntry* expected = host_has_last ? last : base;
-    const bool is_file = now != nullptr && now->is_file();
-    // A file that a command writes anew loses these bits to the sandbox's umask, which nobody meant.
-    constexpr std::uint32_t masked = 0022;
-    const bool keeps_mode = is_file && host && host->is_file() &&
-                            (!is_expected || expected->mode == now->mode || (expected->mode & ~masked) == now->mode);
-    if (now != nullptr) step.mode = keeps_mode ? host->mode : now->mode & 0775U;
-    if (host_has(now) && (!is_file || host->mode == step.mode)) {
-      applied_[step.path] = applied_entry(step.path, now);
-      return note(report_.already_there, step.path, step.difference);
-    }
-    steps_.push_back(std::move(step));
-  }
-
-  /// Two copies of one host folder may disagree about what is a folder.
-  bool has_its_folders(const Step& step) {
-    if (step.difference.after == nullptr) return true;
-    for (auto outer = parent_path(step.place.path); outer != "."; outer = parent_path(outer)) {
-      const auto claim = claimed_.find({step.place.folder, std::string(outer)});
-      if (claim == claimed_.end() || claim->second == nullptr || claim->second->is_folder()) continue;
-      conflict(step, concat({"another copy makes '", printable(outer), "' a file or a symbolic link"}));
-      return false;
-    }
-    return true;
-  }
-
-  /// A folder gives way to a file only if all its files are being removed.
-  bool can_replace_folder(Step& step) {
-    if (!step.host_is_folder() || step.difference.after == nullptr) return true;
-    std::string obstacle;
-    step.place.folder->walk(step.place.path, [&](const FileInfo& info) {
-      if (info.kind == FileKind::directory && !is_in_git_folder(info.path)) {
-        step.inner_folders.push_back(info.path);
-      } else if (!claimed_.contains({step.place.folder, info.path})) {
-        obstacle = info.path;
-      }
-      return obstacle.empty();
-    });
-    if (!obstacle.empty())
-      conflict(step, concat({"on the host it is a folder that holds '", printable(obstacle), "'"}));
-    return obstacle.empty();
-  }
-
-  /// Found out midway, it would leave a move with its source removed and its target unwritten.
-  bool may_write(const Step& step) {
-    const Fd folder = step.place.folder->open(step.nearest_folder, O_PATH | O_DIRECTORY);
-    if (folder && ::faccessat(folder.get(), ".", W_OK | X_OK, AT_EACCESS) == 0) return true;
-    conflict(step, "its folder on the host cannot be written");
-    return false;
-  }
-
-  void refuse_conflicts() const {
-    if (!report_.conflicts.empty() && !options_.skip_conflicts) refuse(report_.conflicts);
-  }
-
-  [[noreturn]] static void refuse(const std::vector<Conflict>& conflicts) {
-    constexpr std::size_t most_shown = 10;
-    std::string message = "nothing was applied, since these changes conflict with the host's files:";
-    for (const auto& [path, reason] : std::span(conflicts).first(std::min(conflicts.size(), most_shown))) {
-      message += concat({"\n  ", printable(path), ": ", reason});
-    }
-    if (conflicts.size() > most_shown)
-      message += concat({"\n  and ", std::to_string(conflicts.size() - most_shown), " more"});
-    throw ConflictError(message, conflicts);
-  }
-
-  void write_draft(Step& step) const {
+  void plan(const std::string& path, const Difference& difference) {
     throw_if_stopped(options_.stop);
-    const TreeEntry* now = step.difference.after;
-    if (now == nullptr || now->is_folder()) return;
-    step.draft = join_path(step.nearest_folder, ".paddock-" + random_hex(16));
-    NewEntry draft{.path = step.draft, .mode = step.mode, .size = now->size};
-    if (now->is_file()) {
-      draft.content = [&](const ByteSink& sink) { stream_file(*now, comparison_.contents(), sink); };
-    } else {
-      draft.kind = NewEntry::Kind::symlink;
-      draft.target = portable_target(*now);
+    const auto last = update_.log.applied.find(path);
+    const bool was_applied = last != update_.log.applied.end();
+    // A mounted folder lacks a change only after an `undo`.
+    if (update_.places.is_mounted(path) && (!was_applied || update_.log.mounted_snapshot.empty())) {
+      return note(update_.report.already_there, path, difference);
     }
-    step.place.folder->write({&draft, 1});
-  }
-
-  /// Drafts may have taken a while.
-  static void check_untouched(const Step& step) {
-    if (step.host_is_folder() || parent_path(step.place.path) != step.nearest_folder) return;
-    const auto stamp = [](const std::optional<FileInfo>& info) {
-      return info ? std::tuple(info->inode, info->ctime_ns, info->size) : std::tuple(0UL, 0L, 0UL);
-    };
-    if (stamp(step.place.folder->stat(step.place.path)) != stamp(step.host)) {
-      refuse({{step.path, "it was changed on the host"}});
+    const auto move = comparison_.moves().find(path);
+    const std::string moved_to = move == comparison_.moves().end() ? "" : move->second;
+    const auto place = place_of(path, difference.after);
+    if (!place || (!moved_to.empty() && !place_of(moved_to, find_entry(comparison_.after(), moved_to)))) {
+      return note(update_.report.unplaced, path, difference);
     }
+    plan_.add({path, *place, was_applied ? entry_of(last->second) : difference.before, difference.after,
+               difference.before, moved_to});
   }
 
-  /// A folder that holds files of the host's own stays.
-  static void remove_from_host(const Step& step) {
-    const auto& [folder, path] = step.place;
-    for (const auto& inner : std::views::reverse(step.inner_folders)) folder->remove(inner, false);
-    bool empty = true;
-    if (step.host_is_folder()) folder->walk(path, [&](const FileInfo&) { return empty = false; });
-    if (empty) folder->remove(path, false);
-  }
-
-  void commit() {
-    for (auto& step : std::views::reverse(steps_)) {
-      if (step.difference.after == nullptr || step.host_is_folder()) remove_from_host(step);
-    }
-    for (auto& step : steps_) {
-      const TreeEntry* now = step.difference.after;
-      if (!step.draft.empty()) {
-        step.place.folder->rename(step.draft, step.place.path);
-        step.draft.clear();
-      } else if (now != nullptr) {
-        const NewEntry folder{.path = step.place.path, .kind = NewEntry::Kind::directory, .mode = step.mode | 0700U};
-        step.place.folder->write({&folder, 1});
-      }
-      report_written(step);
-      applied_[step.path] = applied_entry(step.path, now);
-    }
-  }
-
-  void report_written(const Step& step) {
-    const auto host = step.host ? std::optional(to_tree_entry(*step.host)) : std::nullopt;
-    const Difference done{host ? &*host : nullptr, step.difference.after};
-    const bool is_implied = done.entry().is_folder() && (step.difference.before != nullptr || done.after != nullptr) &&
-                            !comparison_.is_listed(step.difference);
-    if (is_implied) return;
-    report_.written.push_back(done.change());
-    report_.written.back().path = step.path;
-  }
-
+  const WriteBackSource& source_;
   const Comparison& comparison_;
-  HostPlaces places_;
-  ApplyOptions options_;
-  std::map<std::string, TreeEntry, PathOrder> applied_;
-  std::map<HostPlace, const TreeEntry*> claimed_;  ///< What each place will hold, or holds already.
-  std::vector<Step> steps_;
-  ApplyReport report_;
+  const ManifestSpec& manifest_;
+  const ApplyOptions& options_;
+  HostUpdate update_;
+  Contents contents_;
+  MergePlan plan_;
 };
 
-PADDOCK_INLINE TreeEntry applied_entry(const std::string& path, const TreeEntry* entry) {
-  return entry != nullptr ? *entry : TreeEntry{.path = path, .kind = FileKind::other};
+PADDOCK_INLINE ApplyReport write_back(const WriteBackSource& source, const ManifestSpec& manifest, Tree& applied,
+                                      const ApplyOptions& options) {
+  return WriteBack(source, manifest, applied, options).run();
 }
 
-PADDOCK_INLINE ApplyReport write_back(const Comparison& comparison, const ManifestSpec& manifest, const Subtrees& added,
-                                      Tree& applied, const ApplyOptions& options) {
-  WriteBack call(comparison, manifest, applied, options);
-  ApplyReport report = call.run(added);
-  applied = call.applied();
-  return report;
+/// Enters the changes of a mounted folder in the log, as if `apply` had written them.
+inline void log_mounted_changes(HostUpdate& update, const WriteBackSource& mounted) {
+  update.forget_older_mounts(mounted.snapshot);
+  if (!update.log.mounted_snapshot.empty()) return;
+  update.log.mounted_snapshot = mounted.snapshot;
+  auto& edits = update.log.operations.emplace_back().edits;
+  for (const Difference& difference : mounted.comparison.differences()) {
+    const PathState before = state_of(difference.before);
+    const PathState after = state_of(difference.after);
+    edits.emplace(difference.path(), HostEdit{difference.path(), before, after, before, after});
+  }
+}
+
+/// A later build or test will have rewritten some ignored files. They stay as they are, and stop nothing.
+inline void keep_ignored_conflicts(MergePlan& plan, const Comparison& mounted) {
+  GitIgnores rules(mounted.before(), mounted.contents());
+  std::erase_if(plan.conflicts, [&](const Conflict& conflict) {
+    if (rules.ignored_part(conflict.path, false).empty() || rules.tracked(conflict.path)) return false;
+    plan.kept.push_back({conflict.path, LeftOut::Reason::kept, conflict.reason});
+    return true;
+  });
+}
+
+PADDOCK_INLINE ApplyReport take_back(const WriteBackSource* mounted, const ManifestSpec& manifest, Tree& applied,
+                                     const UndoOptions& options) {
+  HostUpdate update(manifest, applied, options);
+  ApplyLog& log = update.log;
+  if (mounted != nullptr) log_mounted_changes(update, *mounted);
+  if (log.operations.empty()) return update.finish();
+  const auto edits = log.operations.back().edits;
+  const Contents contents = log.contents_before(mounted != nullptr ? mounted->comparison.contents() : nullptr);
+  MergePlan plan(contents, MergePlan::Modes::exact);
+  for (const auto& [path, edit] : edits) {
+    throw_if_stopped(options.stop);
+    if (const auto place = update.places.find(path, entry_of(edit.before))) {
+      plan.add({path, *place, entry_of(edit.after), entry_of(edit.before)});
+    }
+  }
+  plan.finish();
+  if (mounted != nullptr) keep_ignored_conflicts(plan, mounted->comparison);
+  update.check(plan);
+
+  log.phase = ApplyLog::Phase::undoing;
+  std::set<std::string_view> refused;
+  for (const Conflict& conflict : update.report.conflicts) refused.insert(conflict.path);
+  for (const auto& [path, edit] : edits) {
+    if (const auto planned = plan.edits.find(path); planned != plan.edits.end()) {
+      planned->second.next_base = edit.base;
+    } else if (!refused.contains(path)) {
+      log.applied[path] = edit.base;
+      log.operations.back().edits.erase(path);
+    }
+  }
+  update.write(plan, contents);
+  if (options.dry_run)
+    std::erase_if(log.operations.back().edits, [&](auto& edit) { return plan.edits.contains(edit.first); });
+  for (const Branch& branch : std::exchange(log.operations.back().branches, {})) {
+    if (withdraw_branch(branch, manifest, options.dry_run, options.stop)) update.report.branches.push_back(branch);
+  }
+  return update.finish();
 }
 
 }  // namespace paddock::detail

@@ -1,0 +1,328 @@
+#pragma once
+
+#include <fcntl.h>
+
+#include <cerrno>
+#include <deque>
+#include <map>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include <paddock/detail/workspace/git_folder.hpp>
+#include <paddock/net/ascii.hpp>
+#include <paddock/sandbox/git_source.hpp>
+#include <paddock/sandbox/host_folder.hpp>
+#include <paddock/sandbox/ignore.hpp>
+#include <paddock/sandbox/scratch_folder.hpp>
+#include <paddock/sandbox/session.hpp>
+#include <paddock/sandbox/transfer.hpp>
+
+namespace paddock::detail {
+
+/// Removes what lies beneath `path` from a map in PathOrder.
+template <class Map>
+void erase_beneath(Map& map, std::string_view path) {
+  auto inner = map.upper_bound(path);
+  while (inner != map.end() && is_within(inner->first, path)) inner = map.erase(inner);
+}
+
+/// Everything that some entries will write, with where each file's bytes are.
+class CopyPlan {
+ public:
+  struct Origin {
+    std::string_view content{};
+    std::shared_ptr<const HostFolder> folder{};
+    std::filesystem::path host{};  ///< The file, or its path within `folder`.
+    const std::filesystem::path* folder_path = nullptr;
+  };
+  struct Item {
+    TreeEntry entry;
+    Origin origin{};
+  };
+
+  enum class GitFolders : std::uint8_t { included, left_out };
+
+  CopyPlan(const Session& session, std::stop_token stop, GitFolders git_folders = GitFolders::included)
+      : session_(session), git_folders_(git_folders), stop_(std::move(stop)) {
+    const ManifestSpec& manifest = session.manifest();
+    for (const auto& subtree : manifest.policy.denied) unwritten_.add(subtree);
+    for (const auto& entry : manifest.entries) {
+      if (std::holds_alternative<source::Mount>(entry.source) && entry.path != ".") mounts_.add(entry.path);
+    }
+  }
+
+  void add(const Entry& entry) {
+    throw_if_stopped(stop_);
+    if (unwritten_.hold(entry.path)) return;
+    try {
+      refuse_blocked(entry.path);
+      use_exclusions(entry);
+      std::visit([&](const auto& from) { add(entry.path, from); }, entry.source);
+    } catch (const FileNotFoundError& error) {
+      throw FileNotFoundError(in_entry(entry, error));
+    }
+    if (entry.options.permissions) items.at(entry.path).entry.mode = *entry.options.permissions;
+    if (entry.path == "." && !entry.options.permissions) items.erase(".");
+  }
+
+  /// Makes the entry's own patterns those that keep files out.
+  void use_exclusions(const Entry& entry) {
+    excluded_ = {};
+    excluded_from_ = entry.path;
+    const auto* dir = std::get_if<source::LocalDir>(&entry.source);
+    if (dir == nullptr) return;
+    for (const std::string& line : dir->exclude) excluded_.add_lines(without_empty_names(line));
+  }
+
+  /// Adds a git folder for `host` to the workspace's folder `project`. Where that fails, it warns and returns false.
+  bool add_git_folder(const std::string& project, const HostRepository& host) {
+    try {
+      refuse_denied_history(project, host);
+      const GitFolder made(host, scratch_.emplace_back(real_path_or_empty(private_folder())).path(),
+                           omitted_from(project), stop_);
+      note_revision(project, made.revision());
+      for (const auto& [path, source] : made.parts()) {
+        const std::string at = join_path(join_path(project, ".git"), path);
+        // All are reached from one descriptor, since there are hundreds of them.
+        add_files({at, "/", source.relative_path()});
+      }
+      return true;
+    } catch (const GitError& error) {
+      warn_about_git(host.folder(), error.what());
+    } catch (const std::system_error& error) {
+      warn_about_git(host.folder(), error.what());
+    }
+    return false;
+  }
+
+  void warn_about_git(const std::filesystem::path& folder, std::string_view cause) {
+    warnings.push_back(
+        concat({"git may not work in the sandbox for '", printable(folder.native()), "', since ", cause}));
+  }
+
+  std::map<std::string, Item, PathOrder> items;
+  std::map<std::string, std::string> revisions;
+  std::vector<Skipped> skipped;  ///< By host path.
+  std::vector<std::string> warnings;
+
+ private:
+  /// An entry of a host folder, with all beneath it, and its place in the workspace.
+  struct Source {
+    std::string at{};
+    std::filesystem::path host{};
+    std::string top = ".";
+    std::vector<std::string>* git_entries = nullptr;  ///< If set, gets each `.git` in place of the copy.
+  };
+
+  [[nodiscard]] const std::filesystem::path& private_folder() const {
+    return session_.driver().identity().private_folder;
+  }
+
+  static std::string in_entry(const Entry& entry, const Error& error) {
+    return concat({error.what(), " (for the manifest entry '", printable(entry.path), "')"});
+  }
+
+  void refuse_blocked(std::string_view path) const {
+    for (auto folder = parent_path(path); folder != "."; folder = parent_path(folder)) {
+      if (const auto outer = items.find(folder); outer != items.end() && !outer->second.entry.is_folder()) {
+        throw PathError(concat({"the manifest entry '", printable(path), "' lies under '", printable(folder),
+                                "', which is a file or a symbolic link"}));
+      }
+    }
+  }
+
+  void put(Item item) {
+    budget_.add(item.entry);
+    if (!item.entry.is_folder()) erase_beneath(items, item.entry.path);
+    std::string path = item.entry.path;
+    items.insert_or_assign(std::move(path), std::move(item));
+  }
+
+  void add(const std::string& path, const source::File& file) {
+    put({{.path = path, .mode = 0644, .mtime_ns = now_ns_, .size = file.content.size()}, {.content = file.content}});
+  }
+
+  void add(const std::string& path, const source::Dir& /*dir*/) {
+    if (const auto there = items.find(path); there != items.end() && there->second.entry.is_folder()) return;
+    put({{.path = path, .kind = FileKind::directory, .mode = 0755, .mtime_ns = now_ns_}});
+  }
+
+  void add(const std::string& path, const source::LocalFile& file) {
+    std::error_code error;
+    const auto host = std::filesystem::canonical(file.host, error);
+    if (error) throw_file_error("read", file.host.native(), error.value());
+    auto info = HostFolder(host.parent_path()).stat(host.has_filename() ? host.filename() : ".");
+    if (!info || info->kind != FileKind::file) {
+      throw SandboxError(
+          concat({"'", printable(file.host.native()), "' is not a regular file; for a folder, use local_dir"}));
+    }
+    info->path = path;
+    put({to_tree_entry(*info), {.host = host}});
+  }
+
+  void add(const std::string& path, const source::LocalDir& dir) { add_project(path, dir.host); }
+
+  void add(const std::string& path, const source::GitRepo& repo) {
+    const auto& checkout = scratch_.emplace_back(private_folder()).path();
+    note_revision(path, fetch_git(repo, checkout, stop_));
+    if (repo.subpath.empty()) return add_project(path, checkout);
+    if (const auto top = HostFolder(checkout).stat(repo.subpath); !top || top->kind != FileKind::directory) {
+      throw FileNotFoundError(concat({"the repository has no folder '", printable(repo.subpath), "'"}));
+    }
+    std::vector<std::string> dropped;
+    deny_link_targets(path, checkout / repo.subpath);
+    add_files({path, checkout, repo.subpath, &dropped});
+  }
+
+  void add(const std::string& path, const source::Mount& mount) {
+    try {
+      const auto host = mount.cloud ? std::nullopt : repository_of(mount.host, stop_);
+      if (host) note_revision(path, host->head(stop_));
+    } catch (const GitError&) {
+      return;  // opening the session has warned of it
+    }
+  }
+
+  void note_revision(const std::string& path, std::string commit) {
+    if (!commit.empty()) revisions[path] = std::move(commit);
+  }
+
+  /// A denied link is not copied, so nothing in the workspace would protect what it leads to.
+  void deny_link_targets(const std::string& at, const std::filesystem::path& host) {
+    std::error_code missing;
+    const auto top = std::filesystem::canonical(host, missing);
+    for (const auto& denied : session_.manifest().policy.denied) {
+      if (denied == at || !is_within(denied, at)) continue;
+      const auto target = std::filesystem::canonical(top / relative_path(denied, at), missing).lexically_relative(top);
+      if (missing || target.empty() || target == "." || *target.begin() == "..") continue;
+      unwritten_.add(join_path(at, target.native()));
+    }
+  }
+
+  static bool is_git_config(const TreeEntry& entry) {
+    const auto name = base_name(entry.path);
+    if (!entry.is_file() || (name != "config" && name != "config.worktree")) return false;
+    return base_name(parent_path(entry.path)) == ".git" || ascii::contains(entry.path, ".git/modules/") ||
+           ascii::contains(entry.path, ".git/worktrees/");
+  }
+
+  /// Git takes `./a`, `a/./b` and `a//b` to match nothing, but whoever excludes one does not want it copied.
+  static std::string without_empty_names(std::string line) {
+    if (line.starts_with("./") || line.starts_with("!./")) line.erase(line.find('.'), 1);
+    for (const std::string_view empty : {"/./", "//"}) {
+      for (std::size_t at = 0; (at = line.find(empty, at)) != std::string::npos;) line.erase(at, empty.size() - 1);
+    }
+    return line;
+  }
+
+  [[nodiscard]] bool is_omitted(std::string_view path, bool is_folder) const {
+    return unwritten_.hold(path) || (path != excluded_from_ && is_within(path, excluded_from_) &&
+                                     excluded_.verdict(relative_path(path, excluded_from_), is_folder).value_or(false));
+  }
+
+  [[nodiscard]] GitFolder::Omits omitted_from(const std::string& project) const {
+    if (excluded_.empty() && !unwritten_.lie_in(project)) return nullptr;
+    return [this, project](std::string_view file) {
+      const std::string path = join_path(project, file);
+      for (auto folder = parent_path(path); folder != "."; folder = parent_path(folder)) {
+        if (is_omitted(folder, true)) return true;
+      }
+      return is_omitted(path, false);
+    };
+  }
+
+  /// History that lies outside the folder must not bring in what the manifest denies.
+  void refuse_denied_history(const std::string& project, const HostRepository& host) const {
+    std::vector<std::string> paths;
+    for (const auto& denied : unwritten_) {
+      if (is_within(denied, project)) paths.push_back(concat({":(literal)", relative_path(denied, project)}));
+    }
+    if (paths.empty() || is_within(host.common_dir.native(), host.folder().native())) return;
+    for (std::vector<std::string> search : {std::vector<std::string>{"ls-files", "--"},
+                                            std::vector<std::string>{"rev-list", "--max-count=1", "--all", "--"}}) {
+      search.insert(search.end(), paths.begin(), paths.end());
+      if (!host.reader(stop_).run(search).out.empty()) throw GitError("its history holds a denied path");
+    }
+  }
+
+  /// A folder's files, with a git folder of the sandbox's own in place of each repository's.
+  void add_project(const std::string& at, const std::filesystem::path& host) {
+    deny_link_targets(at, host);
+    const auto own = repository_at(host);
+    if (own && own->common_dir != own->top / ".git" && own->common_dir != own->top &&
+        is_within(own->common_dir.native(), own->top.native())) {
+      mounts_.add(join_path(at, own->common_dir.lexically_relative(own->top).native()));
+    }
+    std::vector<std::string> git_entries;
+    add_files({at, host, ".", &git_entries});
+    if (git_folders_ == GitFolders::left_out) return;
+
+    std::optional<HostRepository> outer;
+    try {
+      if (!is_omitted(join_path(at, ".git"), true)) outer = repository_of(host, stop_);
+    } catch (const GitError& error) {
+      warn_about_git(host, error.what());
+    }
+    if (outer && outer->is_subfolder()) add_git_folder(at, *outer);
+    for (const std::string& entry : git_entries) {
+      const std::string inner(parent_path(entry));
+      if (inner == "." && outer && outer->is_subfolder()) continue;
+      const auto found = inner == "." ? outer : nested_repository_at(host / inner, host, outer);
+      if (found && add_git_folder(join_path(at, inner), *found)) continue;
+      if (!found && inner == "." && has_git_entry(host)) warn_about_git(host, "its .git is damaged or leads nowhere");
+      add_files({join_path(at, entry), host, entry});
+    }
+  }
+
+  void add_files(const Source& source) {
+    auto& folder = folders_[source.host];
+    if (!folder) folder = std::make_shared<const HostFolder>(source.host);
+    const std::filesystem::path* folder_path = &folders_.find(source.host)->first;
+    const auto is_unreadable = [&](const FileInfo& info) {
+      const bool may_be = info.kind == FileKind::file && (info.mode & 0444U) != 0444U;
+      return info.unlistable || (may_be && !folder->open(info.path, O_RDONLY | O_NONBLOCK) && errno == EACCES);
+    };
+    const auto visit = [&](const FileInfo& info) {
+      throw_if_stopped(stop_);
+      TreeEntry entry = to_tree_entry(info);
+      entry.path = normal_path(join_path(source.at, relative_path(info.path, source.top)));
+      if (info.kind == FileKind::other || is_omitted(entry.path, entry.is_folder())) return false;
+      if (source.git_entries != nullptr && info.path != source.top) {
+        if (mounts_.hold(entry.path)) return false;
+        if (info.name() == ".git") return source.git_entries->push_back(info.path), false;
+      }
+      if (is_unreadable(info)) {
+        skipped.push_back({source.host / info.path, "its permissions do not let it be read"});
+        return false;
+      }
+      Origin origin{.folder = folder, .host = info.path, .folder_path = folder_path};
+      if (is_git_config(entry)) {
+        if (entry.size > limits::file_read_bytes) throw_file_error("read", (source.host / info.path).native(), EFBIG);
+        const Fd file = folder->open(info.path, O_RDONLY | O_NONBLOCK);
+        if (!file) throw_file_error("read", (source.host / info.path).native(), errno);
+        origin = {.content = git_configs_.emplace_back(without_git_credentials(read_all(file)))};
+        entry.size = origin.content.size();
+      }
+      put({std::move(entry), std::move(origin)});
+      return true;
+    };
+    const auto top = folder->stat(source.top);
+    if (top && visit(*top) && top->kind == FileKind::directory) folder->walk(source.top, visit);
+  }
+
+  const Session& session_;
+  GitFolders git_folders_;
+  std::stop_token stop_;
+  Subtrees unwritten_;
+  Subtrees mounts_;
+  IgnoreFile excluded_;
+  std::string excluded_from_ = ".";
+  TreeBudget budget_;
+  std::deque<ScratchFolder> scratch_;
+  std::deque<std::string> git_configs_;  // origins point into these two
+  std::map<std::filesystem::path, std::shared_ptr<const HostFolder>> folders_;
+  std::int64_t now_ns_ = std::chrono::nanoseconds(std::chrono::system_clock::now().time_since_epoch()).count();
+};
+
+}  // namespace paddock::detail

@@ -1,0 +1,62 @@
+#pragma once
+
+#include <stop_token>
+#include <string_view>
+#include <utility>
+
+#include <paddock/sandbox/comparison.hpp>
+#include <paddock/sandbox/repository.hpp>
+
+namespace paddock::detail {
+
+struct LoadedSnapshot {
+  SnapshotRecord record;
+  Tree tree;
+
+  /// What no diff with this snapshot may show.
+  [[nodiscard]] Subtrees hidden() const { return Subtrees(record.reserved).add(record.absent); }
+};
+
+/// Stores the listings of a tree whose content `writer` has been given, and returns the record to save.
+inline SnapshotRecord store_snapshot(const Tree& tree, Subtrees reserved, Subtrees absent, ObjectWriter& writer) {
+  SnapshotRecord record{store_tree(tree, writer.sink()), std::move(reserved), std::move(absent)};
+  for (const auto& entry : tree) {
+    record.files += entry.is_file() ? 1U : 0U;
+    record.bytes += entry.size;
+  }
+  writer.flush();
+  return record;
+}
+
+/// Reads from a repository, which garbage collection leaves alone meanwhile.
+class SnapshotReader {
+ public:
+  SnapshotReader(Repository& repository, const std::stop_token& stop)
+      : contents(repository.objects().contents()),
+        repository_(repository),
+        use_(repository.use(Repository::Purpose::read, stop)) {}
+
+  [[nodiscard]] LoadedSnapshot load(std::string_view id) const {
+    SnapshotRecord record = repository_.load(id);
+    Tree tree = load_tree(record.root, contents);
+    return {std::move(record), std::move(tree)};
+  }
+
+  [[nodiscard]] Comparison compare(std::string_view from, std::string_view to, ChangeFilter filter) const {
+    LoadedSnapshot before = load(from);
+    LoadedSnapshot after = load(to);
+    for (const auto& path : after.record.absent) {
+      if (find_entry(before.tree, path) != nullptr && !filter.hidden.hold(path)) filter.unreadable.add(path);
+    }
+    filter.hidden.add(before.hidden()).add(after.hidden());
+    return {std::move(before.tree), std::move(after.tree), contents, std::move(filter)};
+  }
+
+  Contents contents;
+
+ private:
+  Repository& repository_;
+  Repository::Use use_;
+};
+
+}  // namespace paddock::detail
