@@ -71,6 +71,13 @@ TEST_CASE("a patch reports each change, and keeps modes and links") {
   CHECK(bench.sandbox.stat("sub/bin/run")->mode == 0750);
 }
 
+TEST_CASE("the result tells of what a patch left open, and the file's name decides what tabs mean") {
+  const Bench bench({lower(pd::Filesystem{})}, pd::Manifest{pd::file("sub/Makefile", "a:\n\tcc\nb:\n\tcc\n")});
+  CHECK_THAT(send(bench, "*** Update File: sub/Makefile\n a:\n+    ld\n"), contains("needs a tab"));
+  CHECK(send(bench, "*** Update File: sub/Makefile\n-\tcc\n+\tld\n")
+            .starts_with("Updated sub/Makefile\nNote: hunk 1 fits in several places."));
+}
+
 TEST_CASE("a write that fails midway takes back all that came before") {
   const Bench bench({lower(pd::Filesystem{})});
   REQUIRE(bench.sandbox.exec("for f in edit gone move locked; do echo a > $f; done; chmod 755 gone; chmod 444 locked")

@@ -9,11 +9,23 @@
 
 namespace patch_test {
 
+using support::contains;
+
 const std::string bom = "\xEF\xBB\xBF";
 
-std::string patched(const std::string& file, const std::string& hunks) {
+pd::detail::PatchedFile outcome(const std::string& file, const std::string& hunks, const std::string& name = "f") {
   const auto patch = pd::Patch::parse("*** Begin Patch\n*** Update File: f\n" + hunks + "*** End Patch\n");
-  return pd::detail::apply_hunks(file, patch.operations.at(0).hunks);
+  return pd::detail::apply_hunks(file, patch.operations.at(0).hunks, name);
+}
+
+std::string patched(const std::string& file, const std::string& hunks, const std::string& name = "f") {
+  return outcome(file, hunks, name).content;
+}
+
+std::string notes(const std::string& file, const std::string& hunks) {
+  std::string all;
+  for (const auto& note : outcome(file, hunks).notes) all += note + "\n";
+  return all;
 }
 
 TEST_CASE("a patch parses into its operations") {
@@ -93,6 +105,86 @@ TEST_CASE("a hunk that does not fit shows the nearest lines") {
   CHECK_ERROR(patched(file, "-value_9 = true\n@@\n-value_2 = true\n"), pd::PatchError,
               "hunk 2: its lines are at line 2");
   CHECK_ERROR(patched("", "-a\n"), pd::PatchError, "file is empty");
+}
+
+TEST_CASE("a typo far down is found, though the hunk's other lines are all over the file") {
+  std::string file;
+  for (int i = 0; i < 100; ++i) file += "if (ready) {\n  send(message_" + std::to_string(i * 37) + ", now);\n}\n";
+  CHECK_ERROR(patched(file, " if (ready) {\n-  sned(message_2590, now);\n }\n"), pd::PatchError,
+              "at line 212. The nearest lines are:\n208| if (ready) {");
+  CHECK_ERROR(patched(file, " }\n \n-  send(message_2590, now);\n"), pd::PatchError, "212|   send(message_2590");
+  CHECK_ERROR(patched(file, "-qqqq qqqq\n"), pd::PatchError, "none there is like them");
+  CHECK_ERROR(patched("alpha\nbeta\n", " beta\n-gamma\n"), pd::PatchError, "The file ends before that.");
+}
+
+TEST_CASE("a difference that cannot be seen is named") {
+  CHECK_ERROR(patched("size =\t1\n", "-size = 1\n"), pd::PatchError,
+              "After 'size =', the file has a tab where the hunk has a space.");
+  CHECK_ERROR(patched("total = v\u0430lue\n", "-total = value\n"), pd::PatchError,
+              "the file has '\u0430' (U+0430) where the hunk has 'a'.");
+  CHECK_ERROR(patched("total = 1\x01\n", "-total = 1\n"), pd::PatchError, "(U+0001) where the hunk has the end");
+}
+
+TEST_CASE("text that only looks the same matches, and the file keeps its own") {
+  const std::string fancy = "a well\u2011known \u201Cname\u201D\u00A0isn\u2019t\u200B cafe\u0301\u2026\n";
+  const std::string plain = "a well-known \"name\" isn't caf\u00E9...\n";
+  CHECK(patched(fancy + "old\n", " " + plain + "-old\n+new\n") == fancy + "new\n");
+  CHECK(patched(plain + "old\n", " " + fancy + "-old\n+new\n") == plain + "new\n");
+  CHECK(patched("x\n" + fancy + "x\n", "@@ " + plain + "-x\n") == "x\n" + fancy);
+  CHECK(patched(fancy + plain, "-" + plain) == fancy);
+}
+
+TEST_CASE("added lines get the file's indentation") {
+  CHECK(patched("all:\n\tcc a.c\n", " all:\n-    cc a.c\n+    cc b.c\n+    strip b\n", "Makefile") ==
+        "all:\n\tcc b.c\n\tstrip b\n");
+  CHECK(patched("def f():\n\tgo()\n", " def f():\n-    go()\n+    if x:\n+        go()\n", "a.py") ==
+        "def f():\n\tif x:\n\t\tgo()\n");
+  CHECK(patched("def f():\n    go()\n", "-\tgo()\n+\tif x:\n+\t\tgo()\n", "a.py") ==
+        "def f():\n    if x:\n        go()\n");
+  CHECK(patched("    if a:\n        go()\n", " if a:\n-    go()\n+    if b:\n+      \n+            go()\n") ==
+        "    if a:\n        if b:\n      \n                go()\n");
+  CHECK(patched("a:\n  b\n", "- a:\n-   b\n+ c:\n+     d\n") == "c:\n    d\n");
+  CHECK(patched("    if a:\n", "    if a:\n+        go()\n") == "    if a:\n        go()\n");
+  CHECK_THAT(notes("\tx\n", "-    x\n+    y\n"), contains("it indents with 4 spaces where the file has 1 tab"));
+  CHECK(notes("\tx\n", "-\tx\n+\ty\n").empty());
+}
+
+TEST_CASE("a hunk is refused if its indentation is unclear, or would break the file") {
+  CHECK_ERROR(patched("    go()\n", "-go()\n+    stop()\n"), pd::PatchError, "unclear how to indent");
+  CHECK_ERROR(patched("\ta\n\t\tb\n", " a\n-b\n+c\n"), pd::PatchError, "unclear how to indent");
+  CHECK_ERROR(patched("all:\n\tcc a.c\n", " all:\n+    echo hi\n", "Makefile"), pd::PatchError, "needs a tab");
+  CHECK_ERROR(patched("all:\n\tcc a.c\n", "-\tcc a.c\n+    cc b.c\n", "x.mk"), pd::PatchError, "needs a tab");
+  CHECK_ERROR(patched("def f():\n\tgo()\n", " def f():\n+    x = 1\n", "a.py"), pd::PatchError, "indented with tabs");
+  CHECK_THAT(notes("{\n\tgo();\n", " {\n+    x = 1;\n"), contains("the file is indented with tabs"));
+}
+
+TEST_CASE("indentation can still be changed on purpose") {
+  CHECK(patched("all:\n    cc\n", "-    cc\n+\tcc\n", "Makefile") == "all:\n\tcc\n");
+  CHECK(patched("if a:\n\tb\n", "-\tb\n+    b\n", "a.py") == "if a:\n    b\n");
+  CHECK(patched("a:\n\tcc\n", "-\tcc\n+\tcc \\\n+   -g\n+ifdef X\n+  Y = 1\n", "Makefile") ==
+        "a:\n\tcc \\\n   -g\nifdef X\n  Y = 1\n");
+}
+
+TEST_CASE("a hunk that fits in several places says which it took") {
+  CHECK_THAT(notes("a\nx\nb\nx\n", "-x\n+y\n"),
+             contains("several places. It was applied to the first, at line 2; the next was at line 4"));
+  CHECK(notes("a\nx\nb\nx\n", "@@ a\n-x\n+y\n").empty());
+  CHECK(notes("a\nx\nb\nx\n", " a\n-x\n+y\n").empty());
+  std::string file;
+  std::string hunks;
+  for (int i = 0; i < 100; ++i) file += "x\n";
+  for (int i = 0; i < 50; ++i) hunks += "@@\n-x\n";
+  CHECK(outcome(file, hunks).notes.size() == pd::limits::patch_notes + 1);
+}
+
+TEST_CASE("lines without context go below those that must come first") {
+  CHECK(patched("#!/bin/sh\ngo\n", "+set -e\n") == "#!/bin/sh\nset -e\ngo\n");
+  CHECK(patched(bom + "<?xml?>\r\n<a/>", "+<b/>\n") == bom + "<?xml?>\r\n<b/>\r\n<a/>");
+  CHECK(patched("#!/bin/python\n# coding: utf-8\ngo\n", "+x\n") == "#!/bin/python\n# coding: utf-8\nx\ngo\n");
+  CHECK(patched("# coding: utf-8\n", "+#!/bin/python\n") == "#!/bin/python\n# coding: utf-8\n");
+  CHECK_THAT(notes("#!/bin/sh\ngo\n", "+set -e\n"), contains("added after line 1"));
+  CHECK_THAT(notes("go\n", "+x\n"), contains("at the top of the file"));
+  CHECK(notes("go\n", "+x\n*** End of File\n").empty());
 }
 
 TEST_CASE("finding a run of lines agrees with a plain search") {

@@ -4,6 +4,7 @@
 #include <optional>
 
 #include <paddock/backends/proxy_messages.hpp>
+#include <paddock/capabilities/detail/text.hpp>
 #include <paddock/capabilities/patch.hpp>
 #include <paddock/net/sse.hpp>
 
@@ -22,12 +23,13 @@ bool check_patch(std::string_view bytes) try {
   for (const auto& operation : pd::Patch::parse(parts.front()).operations) {
     promise(!operation.path.empty(), "an operation has a path");
     if (operation.hunks.empty()) continue;
-    const std::string result = pd::detail::apply_hunks(file, operation.hunks);
+    const std::string result = pd::detail::apply_hunks(file, operation.hunks).content;
     bool changes = false;
     for (const auto& hunk : operation.hunks) {
       for (const auto& line : hunk.lines) {
         changes |= line.kind != pd::Patch::Line::Kind::context;
-        promise(line.kind != pd::Patch::Line::Kind::added || result.find(line.text) != std::string::npos,
+        promise(line.kind != pd::Patch::Line::Kind::added ||
+                    result.find(pd::detail::lines::trim(line.text)) != std::string::npos,
                 "an added line is in the result");
       }
     }

@@ -50,8 +50,15 @@ struct Patch {
 
 namespace detail {
 
-/// `content` after `hunks`. Bytes that they do not mention stay as they are. Throws PatchError.
-PADDOCK_INLINE std::string apply_hunks(std::string_view content, std::span<const Patch::Hunk> hunks);
+struct PatchedFile {
+  std::string content{};
+  std::vector<std::string> notes{};  ///< Sentences for the model, on each choice that the hunks left open.
+};
+
+/// `content` after `hunks`. Bytes that they do not mention stay as they are. The file's `name` tells whether its
+/// language gives tabs a meaning. Throws PatchError.
+PADDOCK_INLINE PatchedFile apply_hunks(std::string_view content, std::span<const Patch::Hunk> hunks,
+                                       std::string_view name = {});
 
 }  // namespace detail
 }  // namespace paddock

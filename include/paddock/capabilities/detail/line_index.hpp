@@ -2,10 +2,12 @@
 
 #include <algorithm>
 #include <cstddef>
+#include <functional>
 #include <optional>
 #include <span>
 #include <string_view>
 #include <unordered_map>
+#include <utility>
 #include <vector>
 
 namespace paddock::detail {
@@ -13,14 +15,14 @@ namespace paddock::detail {
 /// Finds runs of lines in a file, comparing what `key` leaves of each line. Only lines that will be asked for are kept.
 class LineIndex {
  public:
-  using Key = std::string_view (*)(std::string_view);
+  using Key = std::function<std::string_view(std::string_view)>;
   using Lines = std::span<const std::string_view>;
 
-  LineIndex(Lines file, Lines wanted, Key key) : key_(key) {
-    for (const auto line : wanted) places_[key(line)];
+  LineIndex(Lines file, Lines wanted, Key key) : key_(std::move(key)) {
+    for (const auto line : wanted) places_[key_(line)];
     file_.reserve(file.size());
     for (const auto line : file) {
-      const auto entry = places_.find(key(line));
+      const auto entry = places_.find(key_(line));
       if (entry != places_.end()) entry->second.push_back(file_.size());
       file_.push_back(entry != places_.end() ? &entry->second : nullptr);
     }

@@ -36,15 +36,15 @@ class PatchPlan {
       steps_.emplace_back([path](FileChanges& changes) { changes.remove(path); });
       return "Deleted " + operation.path;
     }
-    if (!operation.hunks.empty()) update(path, operation);
-    if (!operation.move_to) return "Updated " + operation.path;
+    const std::string notes = operation.hunks.empty() ? "" : update(path, operation);
+    if (!operation.move_to) return concat({"Updated ", operation.path, notes});
 
     const std::string to = sandbox_.resolve(*operation.move_to, Access::write, Symlinks::no_follow);
     Node moved = take(path);
     if (node(to)) throw PatchError(concat({"it cannot move to ", *operation.move_to, ", which exists already"}));
     nodes_[to] = std::move(moved);
     if (to != path) steps_.emplace_back([path, to](FileChanges& changes) { changes.rename(path, to); });
-    return concat({"Updated ", operation.path, "\nMoved ", operation.path, " to ", *operation.move_to});
+    return concat({"Updated ", operation.path, "\nMoved ", operation.path, " to ", *operation.move_to, notes});
   }
 
   void carry_out(FileChanges& changes) {
@@ -82,7 +82,8 @@ class PatchPlan {
     return taken;
   }
 
-  void update(std::string path, const Patch::Operation& operation) {
+  /// Returns the notes for the model, each after a newline.
+  std::string update(std::string path, const Patch::Operation& operation) {
     if (existing(path).kind == FileKind::symlink && existing(path).origin == path) {
       path = sandbox_.resolve(operation.path, Access::write);
     }
@@ -94,8 +95,11 @@ class PatchPlan {
       throw PatchError(concat({"one patch may edit at most ", std::to_string(limits::patched_bytes / limits::mib),
                                " MiB of files. Send several"}));
     }
-    std::string after = apply_hunks(before, operation.hunks);
-    write(path, std::move(after), std::move(before), file.mode);
+    PatchedFile after = apply_hunks(before, operation.hunks, base_name(path));
+    write(path, std::move(after.content), std::move(before), file.mode);
+    std::string notes;
+    for (const std::string& note : after.notes) notes += concat({"\nNote: ", note});
+    return notes;
   }
 
   void write(const std::string& path, std::string content, std::optional<std::string> before,

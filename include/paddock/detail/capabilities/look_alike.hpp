@@ -1,0 +1,112 @@
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <bit>
+#include <cstddef>
+#include <string>
+#include <string_view>
+#include <unordered_map>
+#include <utility>
+
+#include <paddock/core/text.hpp>
+
+// Characters that a reader cannot tell apart, or that models replace when they copy text.
+namespace paddock::detail::look_alike {
+
+/// Removes and returns the first UTF-8 character of a text that is not empty.
+constexpr std::string_view pop_character(std::string_view& text) {
+  const int length = std::countl_one(static_cast<unsigned char>(text.front()));
+  const std::string_view character = text.substr(0, static_cast<std::size_t>(std::clamp(length, 1, 4)));
+  text.remove_prefix(character.size());
+  return character;
+}
+
+/// Each of `characters` is read as `plain`.
+struct Variants {
+  std::string_view plain{};
+  std::string_view characters{};
+};
+
+inline constexpr std::array variants{
+    Variants{"-", "\u2010\u2011\u2012\u2013\u2014\u2015\u2212\uFE63"},
+    Variants{"'", "\u2018\u2019\u201A\u201B\u2032\u02BC"},
+    Variants{"\"", "\u201C\u201D\u201E\u201F\u2033"},
+    Variants{"...", "\u2026"},
+    Variants{" ", "\u00A0\u2000\u2001\u2002\u2003\u2004\u2005\u2006\u2007\u2008\u2009\u200A\u202F\u205F\u3000"},
+    Variants{"", "\u00AD\u200B\u200C\u200D\u2060\uFE0E\uFE0F\uFEFF"}};
+
+/// Each of `composed` is the letter at the same place in `letters`, followed by `mark`.
+struct Accented {
+  std::string_view mark{};
+  std::string_view composed{};
+  std::string_view letters{};
+};
+
+inline constexpr std::array accented{
+    Accented{"\u0300", "ÀÈÌÒÙàèìòùЀЍѐѝ", "AEIOUaeiouЕИеи"},
+    Accented{"\u0301", "ÁÉÍÓÚÝáéíóúýĆćĹĺŃńŔŕŚśŹźΆΈΉΊΌΎΏάέήίόύώЃЌѓќ", "AEIOUYaeiouyCcLlNnRrSsZzΑΕΗΙΟΥΩαεηιουωГКгк"},
+    Accented{"\u0302", "ÂÊÎÔÛâêîôûĈĉĜĝĤĥĴĵŜŝŴŵŶŷ", "AEIOUaeiouCcGgHhJjSsWwYy"},
+    Accented{"\u0303", "ÃÑÕãñõĨĩŨũ", "ANOanoIiUu"},
+    Accented{"\u0304", "ĀāĒēĪīŌōŪū", "AaEeIiOoUu"},
+    Accented{"\u0306", "ĂăĔĕĞğĬĭŎŏŬŭЎЙйў", "AaEeGgIiOoUuУИиу"},
+    Accented{"\u0307", "ĊċĖėĠġİŻż", "CcEeGgIZz"},
+    Accented{"\u0308", "ÄËÏÖÜäëïöüÿŸΪΫϊϋЁЇёї", "AEIOUaeiouyYΙΥιυЕІеі"},
+    Accented{"\u030A", "ÅåŮů", "AaUu"},
+    Accented{"\u030B", "ŐőŰű", "OoUu"},
+    Accented{"\u030C", "ČčĎďĚěĽľŇňŘřŠšŤťŽž", "CcDdEeLlNnRrSsTtZz"},
+    Accented{"\u0327", "ÇçĢģĶķĻļŅņŖŗŞşŢţ", "CcGgKkLlNnRrSsTt"},
+    Accented{"\u0328", "ĄąĘęĮįŲų", "AaEeIiUu"},
+    Accented{"\u3099", "がぎぐげござじずぜぞだぢづでどばびぶ", "かきくけこさしすせそたちつてとはひふ"},
+    Accented{"\u3099", "べぼゔゞガギグゲゴザジズゼゾダヂヅデ", "へほうゝカキクケコサシスセソタチツテ"},
+    Accented{"\u3099", "ドバビブベボヴ", "トハヒフヘホウ"},
+    Accented{"\u309A", "ぱぴぷぺぽパピプペポ", "はひふへほハヒフヘホ"}};
+
+inline const std::unordered_map<std::string_view, std::string>& replacements() {
+  static const auto table = [] {
+    std::unordered_map<std::string_view, std::string> made;
+    for (auto [plain, characters] : variants) {
+      while (!characters.empty()) made.emplace(pop_character(characters), plain);
+    }
+    for (auto [mark, composed, letters] : accented) {
+      while (!composed.empty()) made.emplace(pop_character(composed), concat({pop_character(letters), mark}));
+    }
+    return made;
+  }();
+  return table;
+}
+
+constexpr bool is_ascii(std::string_view text) {
+  return std::ranges::all_of(text, [](unsigned char c) { return c < 0x80; });
+}
+
+/// One form for all texts that look the same.
+inline std::string fold(std::string_view text) {
+  const auto& table = replacements();
+  std::string folded;
+  while (!text.empty()) {
+    const std::string_view character = pop_character(text);
+    const auto found = character.size() > 1 ? table.find(character) : table.end();
+    folded += found != table.end() ? std::string_view(found->second) : character;
+  }
+  return folded;
+}
+
+/// The first character of `text`, in words that show it even if it is invisible.
+inline std::string name_of_first(std::string_view text) {
+  if (text.empty()) return "the end of the line";
+  if (text.front() == ' ') return "a space";
+  if (text.front() == '\t') return "a tab";
+  const std::string valid = to_utf8(text.substr(0, 4));
+  std::string_view rest = valid;
+  const std::string_view character = pop_character(rest);
+  if (character.front() > ' ' && character.front() <= '~') return concat({"'", character, "'"});
+  unsigned code =
+      static_cast<unsigned char>(character.front()) & (character.size() == 1 ? 0x7FU : 0x7FU >> character.size());
+  for (const char c : character.substr(1)) code = code << 6U | (static_cast<unsigned char>(c) & 0x3FU);
+  std::string digits;
+  for (; code != 0 || digits.size() < 4; code >>= 4U) digits.insert(0, 1, "0123456789ABCDEF"[code & 0xFU]);
+  return concat({"'", printable(character), "' (U+", digits, ")"});
+}
+
+}  // namespace paddock::detail::look_alike
