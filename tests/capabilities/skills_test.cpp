@@ -104,6 +104,33 @@ TEST_CASE("a bare description may hold a colon, and YAML that is valid keeps its
   CHECK(description("Shown.\r\ndisable-model-invocation: false") == "Shown.");
 }
 
+TEST_CASE("front matter that is not quite YAML is read as it was meant") {
+  const auto [written, meant] = GENERATE(table<std::string, std::string>({
+      {"argument-hint: [a] [b]\nglobs: *.ts\ndescription: Fine.\nwhen: a: b\n  c", "Fine."},
+      {"description: [Beta] Cut: a release", "[Beta] Cut: a release"},
+      {"description: Fix issue #12", "Fix issue #12"},
+      {"description: #1 tool", "#1 tool"},
+      {"Description : x", "x"},
+      {"description: \"Quoted\" at first", "\"Quoted\" at first"},
+      {"description: *Bold* and `code`", "*Bold* and `code`"},
+      {"description: > 5 files", "> 5 files"},
+      {"description:\n  Use when:\n  asked\n# why", "Use when: asked"},
+      {"short: &text Shared.\ndescription: *text", "Shared."},
+  }));
+  const auto heading = pd::detail::read_skill_heading("---\n" + written + "\nNAME: x\n---\n");
+  CHECK(heading.description == meant);
+  CHECK(heading.name == "x");
+  CHECK(heading.warning.empty());
+}
+
+TEST_CASE("a description that a comment cuts short gives a warning with its line") {
+  const support::TempDir folder;
+  write_file(folder / "odd/SKILL.md", "---\nglobs: *.ts\ndescription: Fix issue # 12\n---\n");
+  const auto started = start(with({.folder = folder.path()}));
+  CHECK_THAT(started.instructions, contains("- odd: Fix issue (file"));
+  CHECK_THAT(started.warnings, contains("odd/SKILL.md, line 3 has ' # '"));
+}
+
 TEST_CASE("a broken skill is named in a warning, and the others load") {
   const auto [text, reason] = GENERATE(table<std::string, std::string>({
       {"---\ndescription: Use when: ever\nname: x: y\n---\n", "line 3 is not valid YAML"},
@@ -118,7 +145,7 @@ TEST_CASE("a broken skill is named in a warning, and the others load") {
       {"---\nname: release\n---\n", "another skill"},
       {"---\nname: caf\xE9\n---\n", "not UTF-8"},
       {std::string("\xFF\xFE-\0-\0-\0", 8), "not UTF-8"},
-      {"---\na: " + std::string(5000, '[') + "\n---\n", "not valid YAML"},
+      {"---\nname: " + std::string(5000, '[') + "\n---\n", "not valid YAML"},
       {"---\nname: " + std::string(pd::limits::skill_name_bytes + 1, 'x') + "\n---\n", "longer than"},
       {"---\ndescription: " + std::string(pd::limits::skill_description_bytes + 1, 'x') + "\n---\n", "longer than"},
       {"---\n" + std::string(pd::limits::skill_front_matter_bytes, '\n') + "---\n", "does not end within"},

@@ -156,7 +156,7 @@ class SkillCatalog {
     if (printable(folder) != folder || folder.find('\n') != std::string::npos) {
       throw SkillError("its folder's name is not printable text");
     }
-    auto [name, description] = read_skill_heading(text);
+    auto [name, description, warning] = read_skill_heading(text);
     if (name.empty()) name = folder;
     if (skills_.size() == limits::skills)
       throw UserError("there are more than " + std::to_string(limits::skills) + " skills");
@@ -165,6 +165,7 @@ class SkillCatalog {
     if (skills_.contains(name) || std::ranges::any_of(skills_, clashes)) {
       throw SkillError(concat({"another skill has the name '", name, "' or the same folder"}));
     }
+    if (!warning.empty()) warnings_.push_back(concat({"in the skill ", folder, "/SKILL.md, ", warning}));
     skills_[name] = {description.empty() ? "No description." : description, path, std::move(entries)};
   }
 

@@ -8,8 +8,8 @@
 #include <paddock/capabilities/detail/text.hpp>
 #include <paddock/capabilities/limits.hpp>
 #include <paddock/core/error.hpp>
-#include <paddock/core/json.hpp>
 #include <paddock/core/text.hpp>
+#include <paddock/detail/capabilities/front_matter_repair.hpp>
 
 namespace paddock::detail {
 
@@ -22,17 +22,8 @@ struct SkillError : Error {
 struct SkillHeading {
   std::string name;
   std::string description;
+  std::string warning;  ///< Set if the description may not be all that was meant.
 };
-
-/// YAML forbids ": " in a bare value, but many skills describe themselves so, and other agents read them.
-inline std::string with_description_quoted(std::string_view line) {
-  constexpr std::string_view key = "description: ";
-  if (!line.starts_with(key)) return std::string(line);
-  const std::string_view value = lines::trim(line.substr(key.size()));
-  const bool bare = value.find_first_of("\"'|>[{&*!#") != 0;
-  if (!bare || value.find(": ") >= value.find(" #")) return std::string(line);
-  return concat({key, dump_json(value)});
-}
 
 /// What stands between the two `---` lines, after a blank line for each line before it, so that YAML's line numbers
 /// are the file's.
@@ -78,10 +69,8 @@ inline SkillHeading read_skill_heading(std::string_view file) {
   if (to_utf8(written) != written) throw SkillError("it is not UTF-8. Save it as UTF-8");
   // YAML forbids them, but yaml-cpp would drop the value without a word.
   if (printable(written) != written) throw SkillError("its front matter holds a control character");
-  std::string yaml;
-  for (const auto line : lines::split(written)) {
-    yaml.append(with_description_quoted(lines::without_ending(line))).push_back('\n');
-  }
+  const FrontMatterRepair repair(written);
+  const std::string& yaml = repair.yaml();
   const std::string_view hint = yaml.find(":\u00A0") != std::string::npos
                                     ? "A colon is followed by a no-break space; use a plain one"
                                     : "Write 'key: value', with quotes around a value that holds ': '";
@@ -93,7 +82,7 @@ inline SkillHeading read_skill_heading(std::string_view file) {
       throw SkillError("it sets disable-model-invocation, so the model is not to choose it");
     }
     return {skill_field(matter, "name", limits::skill_name_bytes),
-            skill_field(matter, "description", limits::skill_description_bytes)};
+            skill_field(matter, "description", limits::skill_description_bytes), repair.warning()};
   } catch (const YAML::Exception& error) {
     throw SkillError(
         concat({"line ", std::to_string(error.mark.line + 1), " is not valid YAML (", error.msg, "). ", hint}));
