@@ -14,6 +14,14 @@ TEST_CASE("long output keeps its head and tail, and says how much is missing") {
   CHECK(cut.original_tokens == 1250);
 }
 
+TEST_CASE("output that was lost is counted, even if what is left would fit") {
+  pd::detail::OutputWindow window(20);
+  window.append("first\n");
+  window.skip(400, 7);
+  window.append("last\n");
+  CHECK(window.text().text == "Total output lines: 9\n\nfirst\n…100 tokens truncated…last\n");
+}
+
 TEST_CASE("output in any pieces is whole if it fits, and valid text within the budget if not") {
   const std::vector<std::string> characters{"a", "\n", "é", "抹", "🍵", "\xFF"};
   std::mt19937 random(4);

@@ -91,6 +91,59 @@ TEST_CASE("a profile is read only on request, and does not lose the manifest's P
              contains("yes /tools/bin:/usr/bin:/bin"));
 }
 
+TEST_CASE("the shell is bash, unless another is named") {
+  const Bench bench({lower(pd::Shell{})}, {}, pd::Isolated{});
+  CHECK(output_of(exec(bench, "mkdir -p src/{a,b}; source /dev/null && [[ -d src/b ]] && ls src")) == "a\nb\n");
+  CHECK(output_of(exec(bench, "echo $0", {{"shell", "sh"}})) == "sh\n");
+}
+
+TEST_CASE("no pager, editor or prompt waits for a person") {
+  const Bench bench({lower(pd::Shell{})}, {}, pd::Isolated{});
+  REQUIRE(bench.sandbox
+              .exec("git init -q && git config user.name t && git config user.email t@example.com && "
+                    "git config core.pager 'sleep 600' && git config core.editor 'sleep 600' && "
+                    "seq 200 > f && git add f && git commit -qm one")
+              .ok());
+  const pd::Json terminal{{"tty", true}};
+  CHECK_THAT(exec(bench, "git log -p", terminal), contains("code 0") && contains("\n+199\n+200\n"));
+  CHECK_THAT(exec(bench, "git commit --amend", terminal), contains("code 0"));
+  CHECK_THAT(exec(bench, "echo url=https://a.invalid | git credential fill", terminal), contains("prompts disabled"));
+}
+
+TEST_CASE("a manifest's own pager and editor win") {
+  const Bench bench({lower(pd::Shell{})},
+                    pd::Manifest{pd::env("PAGER", "more"), pd::env("EDITOR", "ed"), pd::env("PIP_NO_INPUT", "")});
+  CHECK(output_of(exec(bench, "echo $PAGER $GIT_PAGER $EDITOR $VISUAL $GIT_EDITOR $PIP_NO_INPUT")) == "more ed\n");
+}
+
+TEST_CASE("the model and the events get plain text") {
+  Bench bench({lower(pd::Shell{})});
+  std::string live;
+  bench.options.on_event = [&](const pd::Event& event) {
+    if (const auto* output = std::get_if<pd::CommandOutput>(&event)) live += output->text;
+  };
+  const auto frame =
+      exec(bench, R"(printf '\033[3'; sleep 0.05; printf '2mok\033[0m\n10%%'; sleep 0.05; printf '\r100%%')",
+           {{"tty", GENERATE(false, true)}});
+  CHECK(output_of(frame) == "ok\n100%");
+  CHECK(live == "ok\n100%");
+}
+
+TEST_CASE("a patch that is sent to the shell is not run") {
+  const Bench bench({lower(pd::Shell{.exec_command = {.needs_approval = [](const pd::Shell::Exec& args) {
+                                       return !args.cmd.starts_with("cat >");
+                                     }}})});
+  const std::string patch = "*** Begin Patch\n*** Update File: f\n touch ran\n*** End Patch\n";
+  for (const auto& command : {patch, "cd .\n" + patch, "apply_patch <<'EOF'\n" + patch + "EOF\ntouch ran",
+                              "touch ran && apply_patch<<EOF\n" + patch + "EOF", "echo '" + patch + "' | applypatch",
+                              "bash -lc 'apply_patch \"" + patch + "\"'", std::string("apply_patch < my.patch")}) {
+    CHECK_THAT(exec(bench, command), contains("code 1") && contains("Call the apply_patch tool"));
+  }
+  CHECK_FALSE(bench.sandbox.stat("ran"));
+  CHECK_THAT(exec(bench, "cat > apply_patch.txt <<'EOF'\n" + patch + "EOF"), contains("code 0"));
+  CHECK(bench.sandbox.read("apply_patch.txt") == patch);
+}
+
 TEST_CASE("a terminal takes input and Ctrl-C") {
   const Bench bench({lower(pd::Shell{})}, {},
                     GENERATE(pd::AnySandboxClient(pd::UnixLocal{}), pd::AnySandboxClient(pd::Isolated{})));

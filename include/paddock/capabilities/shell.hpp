@@ -31,7 +31,7 @@ struct Shell {
     static constexpr std::array descriptions{
         Description{"cmd", "The command line."},
         Description{"workdir", "The folder to run in. Default: the working folder."},
-        Description{"shell", "The shell to use, such as bash. Default: sh."},
+        Description{"shell", "The shell to use. Default: bash if there is one, else sh."},
         Description{"login", "Read the login profile first. Default: false."},
         Description{"tty", "Run on a terminal, which lets write_stdin type into it. Default: false."},
         Description{"yield_time_ms", "How long to wait for the command to end. Default: 10000."},

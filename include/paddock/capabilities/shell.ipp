@@ -7,12 +7,14 @@
 #include <chrono>
 #include <functional>
 #include <memory>
+#include <mutex>
 #include <string_view>
 #include <utility>
 #include <vector>
 
 #include <paddock/capabilities/detail/live_commands.hpp>
 #include <paddock/capabilities/detail/output_window.hpp>
+#include <paddock/detail/capabilities/shell_command.hpp>
 #include <paddock/sandbox/session.hpp>
 
 namespace paddock {
@@ -20,25 +22,10 @@ namespace detail {
 
 inline constexpr std::string_view control_c = "\x03";
 
-inline bool is_common_shell(std::string_view shell) {
-  for (const std::string_view folder : {"/usr/bin/", "/bin/"}) {
-    if (!shell.starts_with(folder)) continue;
-    shell.remove_prefix(folder.size());
-    break;
-  }
-  return shell.empty() || shell == "sh" || shell == "bash" || shell == "dash" || shell == "zsh";
-}
-
-inline std::vector<std::string> shell_argv(const Shell::Exec& args) {
-  const std::string shell = args.shell && !args.shell->empty() ? *args.shell : "/bin/sh";
-  if (!args.login.value_or(false)) return {shell, "-c", args.cmd};
-  if (!is_common_shell(shell)) return {shell, "-lc", args.cmd};
-  // Many a profile replaces PATH, which would lose the sandbox's own.
-  constexpr std::string_view restore_path =
-      R"(case ":$PATH:" in *":$PADDOCK_PATH:"*) ;; *) PATH="$PADDOCK_PATH:$PATH" ;; esac; unset PADDOCK_PATH; )";
-  return {"/bin/sh", "-c", R"(export PADDOCK_PATH="$PATH"; exec "$0" -lc "$1")", shell,
-          concat({restore_path, args.cmd})};
-}
+inline constexpr std::string_view patch_refusal =
+    "Nothing was run: the shell does not take patches, and apply_patch is not a program. Call the apply_patch tool, "
+    "with the text from '*** Begin Patch' to '*** End Patch' as its input. If you have no such tool, edit the files "
+    "with ordinary commands.";
 
 /// One call of a shell tool, from its start to the frame that the model reads.
 class ShellCall {
@@ -47,16 +34,19 @@ class ShellCall {
       : call_(call), window_(std::clamp<std::size_t>(asked_tokens.value_or(most_tokens), 1, most_tokens)) {}
 
   /// Collects output until the command ends or `time` passes. Returns whether it ended.
-  bool watch(Process& process, Duration time) {
+  bool watch(ShellProcess& shell, Duration time) {
+    Process& process = shell.process;
     const auto end = Clock::now() + time;
     do {
       const auto left = std::max(std::chrono::ceil<Duration>(end - Clock::now()), Duration::zero());
       // Once nothing more is streamed, there is no reason to wake for each piece.
       last_ = streamed_ < limits::streamed_output_bytes ? process.read(left, call_.stop())
                                                         : process.wait(left, call_.stop());
-      window_.append(last_.out);
-      stream(last_.out);
+      collect(shell, last_.out);
     } while (!last_.exit_code && Clock::now() < end);
+    const std::lock_guard lock(shell.text_mutex);
+    window_.append(shell.for_model.flush());
+    stream(shell.for_events.flush());
     return last_.exit_code.has_value();
   }
 
@@ -84,9 +74,23 @@ class ShellCall {
  private:
   using Clock = std::chrono::steady_clock;
 
-  void stream(const Output& output) {
-    if (output.empty() || streamed_ >= limits::streamed_output_bytes) return;
-    const std::string text = output.text();
+  void collect(ShellProcess& shell, const Output& output) {
+    const std::lock_guard lock(shell.text_mutex);
+    const auto add = [&](std::string_view bytes) {
+      window_.append(shell.for_model.add(bytes));
+      stream(shell.for_events.add(bytes));
+    };
+    add(output.head);
+    if (output.dropped == 0) return;
+    window_.append(shell.for_model.flush_before_gap());
+    window_.skip(output.dropped, output.dropped_lines);
+    stream(concat({shell.for_events.flush_before_gap(), "\n[", std::to_string(output.dropped), " bytes left out]\n"}));
+    add(output.tail);
+  }
+
+  void stream(std::string_view bytes) {
+    if (bytes.empty() || streamed_ >= limits::streamed_output_bytes) return;
+    const std::string text = to_utf8(bytes);
     call_.command_output(utf8_head(text, limits::streamed_output_bytes - streamed_));
     streamed_ += text.size();
     if (streamed_ >= limits::streamed_output_bytes) call_.command_output("\n[further output is not shown]\n");
@@ -119,18 +123,21 @@ struct ShellTools {
 
   [[nodiscard]] ToolOutput exec(const Shell::Exec& args, ToolContext& context) const {
     if (lines::trim(args.cmd).empty()) throw ArgumentsError("cmd must not be empty");
+    ShellCall call(context, args.max_output_tokens, most_tokens);
+    if (is_patch_for_shell(args.cmd)) return call.refused(patch_refusal);
     const Session& sandbox = context.sandbox();
     const bool can_yield = offers_input(context);
     const bool terminal = can_yield && args.tty.value_or(false);
-    Command command{
-        .argv = shell_argv(args), .cwd = args.workdir.value_or(""), .merge_output = true, .timeout = command_timeout};
+    Command command{.argv = shell_argv(args.shell.value_or(""), args.login.value_or(false), args.cmd),
+                    .cwd = args.workdir.value_or(""),
+                    .merge_output = true,
+                    .timeout = command_timeout};
     command.max_output_bytes = std::max(command.max_output_bytes, 4 * most_tokens * bytes_per_token);
     if (terminal) command.terminal = Terminal{};
     // Where nobody can come back to a command, the time that the model will wait is all that it has.
     if (!can_yield && args.yield_time_ms) command.timeout = std::min(command_timeout, Duration(*args.yield_time_ms));
 
-    ShellCall call(context, args.max_output_tokens, most_tokens);
-    const auto process = std::make_shared<Process>(sandbox.spawn(std::move(command)));
+    const auto process = std::make_shared<ShellProcess>(sandbox.spawn(std::move(command)));
     if (call.watch(*process, can_yield ? time_to_wait(args.yield_time_ms, std::chrono::seconds(10)) : longest_wait)) {
       return call.ended();
     }
@@ -152,14 +159,15 @@ struct ShellTools {
                                   ". Its command has ended, or the sandbox has restarted."}));
     }
     const std::string chars = args.chars.value_or("");
+    if (is_patch_for_shell(chars)) return call.refused(patch_refusal);
     if (chars == control_c && !command->terminal) {
-      command->process->interrupt();
+      command->shell->process.interrupt();
     } else if (!chars.empty() && !command->terminal) {
       return call.refused("Nothing was typed: the command has no terminal. Start it with tty=true to send it input.");
     } else if (!chars.empty()) {
-      command->process->write(chars);
+      command->shell->process.write(chars);
     }
-    if (!call.watch(*command->process, time_to_wait(args.yield_time_ms, Duration(chars.empty() ? 5000 : 250)))) {
+    if (!call.watch(*command->shell, time_to_wait(args.yield_time_ms, Duration(chars.empty() ? 5000 : 250)))) {
       return call.running(command->id);
     }
     commands->forget(command->id);
@@ -182,6 +190,7 @@ PADDOCK_INLINE std::tuple<Tool<"exec_command">, Tool<"write_stdin">> Shell::tool
   }
   if (!exec_command.needs_approval.never()) {
     exec_options.needs_approval = [ask = exec_command.needs_approval](RunContext& run, const Exec& args) {
+      if (detail::is_patch_for_shell(args.cmd)) return false;  // it will not run
       return !detail::is_common_shell(args.shell.value_or("")) || ask(run, args);
     };
     // A command can be typed a letter at a time, so no predicate on commands can judge input.

@@ -11,6 +11,7 @@
 
 #include <paddock/capabilities/limits.hpp>
 #include <paddock/core/stop.hpp>
+#include <paddock/detail/capabilities/plain_text.hpp>
 #include <paddock/sandbox/process.hpp>
 
 namespace paddock::detail {
@@ -20,13 +21,23 @@ inline Duration time_to_wait(std::optional<std::uint32_t> asked_ms, Duration oth
   return std::min<Duration>(asked_ms ? Duration(*asked_ms) : otherwise, limits::yield_time);
 }
 
+/// A command, and the state of its output, which lasts from one call to the next.
+struct ShellProcess {
+  explicit ShellProcess(Process started) : process(std::move(started)) {}
+
+  Process process;
+  std::mutex text_mutex;
+  PlainText for_model{limits::redrawn_lines};
+  PlainText for_events{0};  ///< Whoever watches must see each line as soon as it ends.
+};
+
 /// The commands of one sandbox that outlasted the call that started them.
 class LiveCommands {
  public:
   struct Entry {
     int id = 0;
     bool terminal = false;
-    std::shared_ptr<Process> process;
+    std::shared_ptr<ShellProcess> shell;
   };
 
   struct Added {
@@ -34,7 +45,7 @@ class LiveCommands {
     std::optional<int> killed;  ///< The command that made room, if it was still running.
   };
 
-  Added add(std::shared_ptr<Process> process, bool terminal) {
+  Added add(std::shared_ptr<ShellProcess> shell, bool terminal) {
     std::list<Entry> dropped;  // killed after the lock is released
     const std::lock_guard lock(mutex_);
     Added added;
@@ -44,15 +55,15 @@ class LiveCommands {
       added.id = std::uniform_int_distribution(1000, 99'999)(random);
     }
     if (entries_.size() == limits::live_commands) {
-      auto leaving =
-          std::ranges::find_if(entries_, [](const Entry& entry) { return entry.process->exit_code().has_value(); });
+      auto leaving = std::ranges::find_if(
+          entries_, [](const Entry& entry) { return entry.shell->process.exit_code().has_value(); });
       if (leaving == entries_.end()) {
         leaving = entries_.begin();
         added.killed = leaving->id;
       }
       dropped.splice(dropped.end(), entries_, leaving);
     }
-    entries_.push_back({added.id, terminal, std::move(process)});
+    entries_.push_back({added.id, terminal, std::move(shell)});
     return added;
   }
 

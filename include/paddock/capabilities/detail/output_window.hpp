@@ -9,7 +9,6 @@
 
 #include <paddock/capabilities/detail/text.hpp>
 #include <paddock/core/text.hpp>
-#include <paddock/sandbox/command.hpp>
 
 namespace paddock::detail {
 
@@ -28,24 +27,24 @@ class OutputWindow {
     bytes_ += bytes.size();
     newlines_ += static_cast<std::size_t>(std::ranges::count(bytes, '\n'));
     ends_line_ = bytes.back() == '\n';
-    head_.append(bytes.substr(0, keep_ - head_.size()));
+    if (!has_gap_) head_.append(bytes.substr(0, keep_ - head_.size()));
     if (tail_.size() > 2 * keep_) tail_.erase(0, tail_.size() - keep_);
     if (bytes.size() >= keep_) tail_.clear();
     tail_.append(bytes.substr(bytes.size() - std::min(bytes.size(), keep_)));
   }
 
-  /// If `output` has a gap, its head and its tail must each fill the window.
-  void append(const Output& output) {
-    append(output.head);
-    bytes_ += output.dropped;
-    newlines_ += output.dropped_lines;
-    append(output.tail);
+  /// Counts output that was lost. The head ends before it, and the tail starts after it.
+  void skip(std::size_t bytes, std::size_t newlines) {
+    bytes_ += bytes;
+    newlines_ += newlines;
+    has_gap_ = true;
+    tail_.clear();
   }
 
   /// UTF-8 that fits the window.
   [[nodiscard]] Text text() const {
     std::string head = to_utf8(head_);
-    if (bytes_ <= keep_ && head.size() <= keep_) return {std::move(head), std::nullopt};
+    if (!has_gap_ && bytes_ <= keep_ && head.size() <= keep_) return {std::move(head), std::nullopt};
     return {cut(head, keep_), tokens_in(bytes_)};
   }
 
@@ -63,7 +62,7 @@ class OutputWindow {
     const std::string whole_tail = to_utf8(utf8_tail(tail_, room));
     const std::string_view tail = utf8_tail(whole_tail, room - room / 2);
     head = utf8_head(head, room / 2);
-    return concat({count, head, marker(whole - head.size() - tail.size()), tail});
+    return concat({count, head, marker(whole - std::min(whole, head.size() + tail.size())), tail});
   }
 
   std::size_t keep_;
@@ -72,6 +71,7 @@ class OutputWindow {
   std::size_t bytes_ = 0;
   std::size_t newlines_ = 0;
   bool ends_line_ = false;
+  bool has_gap_ = false;
 };
 
 }  // namespace paddock::detail

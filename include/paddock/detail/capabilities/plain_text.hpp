@@ -1,0 +1,222 @@
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <utility>
+
+#include <paddock/capabilities/limits.hpp>
+#include <paddock/core/text.hpp>
+
+namespace paddock::detail {
+
+/// Turns output that was written for a terminal into plain text. Escape sequences go, and of a line that is drawn
+/// several times only the last state stays. The output may come in any pieces.
+///
+/// Unlike on a terminal, writing in the middle of a line discards the rest of it, so that no remains of a longer
+/// state are left behind a shorter one.
+class PlainText {
+ public:
+  /// It holds back the unfinished line and `held_lines` before it, which a command could still redraw. A command that
+  /// moves further up makes it hold more from then on.
+  explicit PlainText(std::size_t held_lines) : held_lines_(held_lines) {}
+
+  /// Returns the text that can no longer change.
+  [[nodiscard]] std::string add(std::string_view bytes) {
+    while (!bytes.empty()) {
+      const bool at_end = cursor_ == text_.size() && !redraws_released_line_;
+      const auto is_text = [at_end](char c) { return c == '\n' ? at_end : !is_control(c); };
+      const auto length = state_ == State::text ? std::ranges::find_if_not(bytes, is_text) - bytes.begin() : 0;
+      if (length > 0) {
+        write(bytes.substr(0, static_cast<std::size_t>(length)));
+        bytes.remove_prefix(static_cast<std::size_t>(length));
+      } else if (step(bytes.front())) {
+        bytes.remove_prefix(1);
+      }
+      if (text_.size() > 2 * limits::redrawn_bytes) release_old_text();
+    }
+    release_old_text();
+    return std::exchange(released_, {});
+  }
+
+  /// Returns all that is held back. An escape sequence that is under way goes on in the next piece.
+  [[nodiscard]] std::string flush() {
+    const bool has_returned = !text_.empty() && !text_.ends_with('\n') && cursor_ <= line_start(text_.size());
+    release(text_.size());
+    redraws_released_line_ |= has_returned;
+    return std::exchange(released_, {});
+  }
+
+  /// As `flush`, where the output that follows is missing.
+  [[nodiscard]] std::string flush_before_gap() {
+    std::string rest = flush();
+    *this = PlainText(held_lines_);
+    return rest;
+  }
+
+ private:
+  enum class State : std::uint8_t { text, escape, escape_intermediate, control_sequence, control_string };
+
+  static constexpr char escape = '\x1B';
+  static constexpr std::size_t largest_parameter = 9999;
+
+  static constexpr bool is_control(char c) {
+    return c == escape || c == '\r' || c == '\b' || c == '\a' || c == '\x0E' || c == '\x0F';
+  }
+
+  /// Follows the grammar of ECMA-48. Returns false for a byte that breaks a sequence off, and must be read again.
+  bool step(char c) {
+    const State state = std::exchange(state_, State::text);
+    if (state == State::text) {
+      obey_control(c);
+    } else if (state == State::control_string) {
+      // A title or a link has no newline, so stray bytes cannot hide more than a line.
+      if (c == '\n' || c == escape) return false;
+      if (c != '\a') state_ = state;
+    } else if (c < ' ' || c > '~') {
+      return false;
+    } else if (state == State::control_sequence) {
+      continue_sequence(c);
+    } else if (c < '0') {
+      state_ = State::escape_intermediate;
+    } else if (state == State::escape) {
+      begin_sequence(c);
+    }
+    return true;
+  }
+
+  void obey_control(char c) {
+    if (c == escape) state_ = State::escape;
+    if (c == '\r') return_to_line_start();
+    if (c == '\b') move_left(1);
+    if (c != '\n') return;
+    redraws_released_line_ = false;
+    if (line_end() == text_.size()) text_ += '\n';
+    move_down(1);
+  }
+
+  void begin_sequence(char c) {
+    parameter_ = 0;
+    past_parameter_ = false;
+    if (c == '[') state_ = State::control_sequence;
+    if (std::string_view("]PX^_").find(c) != std::string_view::npos) state_ = State::control_string;
+    if (c == 'M') move_up(1);
+  }
+
+  void continue_sequence(char c) {
+    if (c >= '@') return obey_sequence(c, std::max<std::size_t>(parameter_, 1));
+    state_ = State::control_sequence;
+    past_parameter_ |= c < '0' || c > '9';
+    if (!past_parameter_) parameter_ = std::min(parameter_ * 10 + static_cast<std::size_t>(c - '0'), largest_parameter);
+  }
+
+  void obey_sequence(char final_byte, std::size_t count) {
+    switch (final_byte) {
+      case 'A':
+      case 'F':
+        return move_up(count);
+      case 'B':
+      case 'E':
+        return move_down(count);
+      case 'C':
+        return move_right(count);
+      case 'D':
+        return move_left(count);
+      case 'G':
+        return_to_line_start();
+        return move_right(count - 1);
+      case 'H':
+      case 'd':
+      case 'f':  // A place on the screen is unknown here, so what is drawn there gets a line of its own.
+        cursor_ = text_.size();
+        if (!text_.empty() && !text_.ends_with('\n')) write("\n");
+        return;
+      case 'J':  // Clearing the whole screen must not lose what a command has said.
+        if (parameter_ == 0) text_.resize(cursor_);
+        return;
+      case 'K':
+        if (parameter_ != 0) return_to_line_start();
+        text_.erase(cursor_, line_end() - cursor_);
+        return;
+      default:
+        return;
+    }
+  }
+
+  [[nodiscard]] std::size_t line_start(std::size_t at) const { return at == 0 ? 0 : text_.rfind('\n', at - 1) + 1; }
+  [[nodiscard]] std::size_t line_end() const { return std::min(text_.find('\n', cursor_), text_.size()); }
+  [[nodiscard]] bool is_inside_character() const { return (static_cast<unsigned char>(text_[cursor_]) >> 6U) == 2; }
+
+  void write(std::string_view text) {
+    if (std::exchange(redraws_released_line_, false)) {
+      released_ += '\n';
+      released_mid_line_ = false;
+    }
+    text_.replace(cursor_, line_end() - cursor_, text);
+    cursor_ += text.size();
+  }
+
+  void return_to_line_start() {
+    cursor_ = line_start(cursor_);
+    redraws_released_line_ = released_mid_line_ && cursor_ == 0;
+  }
+
+  void move_left(std::size_t count) {
+    while (count > 0 && cursor_ > 0 && text_[cursor_ - 1] != '\n') {
+      --cursor_;
+      if (!is_inside_character()) --count;
+    }
+  }
+
+  /// Past the end of the line, one space keeps the words apart.
+  void move_right(std::size_t count) {
+    for (const std::size_t end = line_end(); count > 0 && cursor_ < end;) {
+      ++cursor_;
+      if (!is_inside_character()) --count;
+    }
+    if (count > 0) write(" ");
+  }
+
+  void move_up(std::size_t count) {
+    rise_ += count;
+    held_lines_ = std::min(std::max(held_lines_, rise_), limits::redrawn_lines);
+    for (return_to_line_start(); count > 0 && cursor_ > 0; --count) cursor_ = line_start(cursor_ - 1);
+  }
+
+  void move_down(std::size_t count) {
+    rise_ = 0;
+    for (; count > 0 && line_end() < text_.size(); --count) cursor_ = line_end() + 1;
+  }
+
+  void release_old_text() {
+    std::size_t start = line_start(text_.size());
+    for (std::size_t i = 0; i < held_lines_ && start > 0; ++i) start = line_start(start - 1);
+    start = std::min(start, line_start(cursor_));
+    release(std::max(start, text_.size() - utf8_tail(text_, limits::redrawn_bytes).size()));
+  }
+
+  void release(std::size_t bytes) {
+    if (bytes == 0) return;
+    released_mid_line_ = text_[bytes - 1] != '\n';
+    redraws_released_line_ = false;
+    released_.append(text_, 0, bytes);
+    text_.erase(0, bytes);
+    cursor_ -= std::min(cursor_, bytes);
+    rise_ = 0;
+  }
+
+  std::size_t held_lines_;
+  std::string text_;  // what is held back
+  std::size_t cursor_ = 0;
+  std::size_t rise_ = 0;  // how many lines the cursor has just gone up
+  std::string released_;
+  bool released_mid_line_ = false;
+  bool redraws_released_line_ = false;  // so the next text needs a line of its own
+  State state_ = State::text;
+  std::size_t parameter_ = 0;  // the first of a control sequence
+  bool past_parameter_ = false;
+};
+
+}  // namespace paddock::detail
