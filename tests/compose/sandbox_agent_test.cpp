@@ -204,7 +204,8 @@ TEST_CASE("a run leaves the caller's session running, and ends the processes of 
   const auto start = shell("sleep 600 >/dev/null 2>&1 & echo $! > pid");
   const pd::Runner<pd::Isolated> runner{pd::ScriptedModel{start, script::say(""), start, script::say("")}};
   const auto alive = [](const pd::Session& session) {
-    return session.exec("grep -q 600 /proc/$(cat pid)/cmdline").exit_code == 0;
+    // A restart reuses process ids, so the pattern must not match the command that holds it.
+    return session.exec("grep -q '60[0]' /proc/$(cat pid)/cmdline").exit_code == 0;
   };
   const auto agent = pd::sandbox_agent<"a">();
 

@@ -128,7 +128,7 @@ TEST_CASE_METHOD(Ledger, "a damaged journal is refused by its cause, stops garba
     cause = "altered";
   }
   SECTION("newer") {
-    sql(R"(UPDATE paddock_entries SET entry = replace(entry, '"version":1', '"version":2'))");
+    sql(R"(UPDATE paddock_entries SET entry = replace(entry, '"version":2', '"version":3'))");
     cause = "newer release";
   }
   SECTION("with a gap") {
@@ -197,11 +197,13 @@ TEST_CASE_METHOD(Ledger, "a command that outlives the owner of a run does not ho
 /// All that a saved run says. A member that is null says no more than one that is absent.
 pd::Json content_of(const std::string& saved) {
   auto content = pd::Json::parse(saved).flatten().get<std::map<std::string, pd::Json>>();
-  std::erase_if(content, [](const auto& member) { return member.second.is_null() || member.first == "/sha256"; });
+  std::erase_if(content, [](const auto& member) {
+    return member.second.is_null() || member.first == "/sha256" || member.first == "/version";
+  });
   return content;
 }
 
-TEST_CASE("version 1 of the run state and of the session state is read, and written alike") {
+TEST_CASE("version 1 of the run state and of the session state is read, and loses nothing") {
   const std::string text = read_file(golden / "state-1.json");
   const auto state = pd::RunState::from_json(text);
   CHECK(state.pending().at(0).agent == "helper");
@@ -212,6 +214,19 @@ TEST_CASE("version 1 of the run state and of the session state is read, and writ
   const auto session = pd::SessionState::from_json(json);
   CHECK(session == pd::SessionState{"isolated", "5c1f0e7a9b3d2c4e6f8a1b0d", state.snapshot_id()});
   CHECK(session.to_json() == json);
+}
+
+TEST_CASE("version 2 of the run state is read, and written alike") {
+  const std::string text = read_file(golden / "state-2.json");
+  auto state = pd::RunState::from_json(text);
+  CHECK(pd::Json::parse(state.to_json())["version"] == 2);
+  CHECK(content_of(state.to_json()) == content_of(text));
+
+  const pd::ScriptedModel model{script::say("Done.")};
+  state.add_input("Go on.");
+  pd::Runner<pd::UnixLocal>(model).resume(pd::sandbox_agent<"a">(), state,
+                                          {.sandbox = {.session = pd::open_sandbox(pd::UnixLocal())}});
+  CHECK_THAT(model.requests().at(0).instructions, contains("Use tabs.") && contains("on 2026-12-30."));
 }
 
 TEST_CASE("version 1 of the journal database is read, plain or encrypted") {

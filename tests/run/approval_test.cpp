@@ -109,7 +109,7 @@ TEST_CASE_METHOD(Office, "damaged state, and other agents, are refused by name")
   CHECK_ERROR(pd::RunState::from_json(text.substr(0, text.size() / 2)), pd::StoreError, "cut short");
   CHECK_ERROR(pd::RunState::from_json("{}"), pd::StoreError, "not a paddock run");
   CHECK_ERROR(with("awaiting_approval", "approved"), pd::StoreError, "altered");
-  CHECK_ERROR(with(R"("version":1)", R"("version":2)"), pd::StoreError, "newer release");
+  CHECK_ERROR(with(R"("version":2)", R"("version":3)"), pd::StoreError, "newer release");
   CHECK_ERROR(runner.resume(agent.clone<"other">(), paused), pd::UserError,
               R"(["clerk"], and cannot go on with ["other"])");
 

@@ -58,6 +58,7 @@ struct AgentOptions {
   bool reset_tool_choice = true;  ///< Stop forcing a tool once the agent has used one, so that it can finish.
   Hooks hooks{};
   std::optional<std::string> base_instructions{};  ///< In place of what paddock tells every sandbox agent.
+  bool bearings = true;  ///< Tell a sandbox agent of AGENTS.md files, the date, the tree, git and the programs.
 };
 
 /// An output type in lowered form.

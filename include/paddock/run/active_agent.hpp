@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <optional>
 #include <span>
 #include <string>
@@ -29,8 +30,8 @@ class ActiveAgent {
   [[nodiscard]] const AgentSpec& spec() const { return *spec_; }
   [[nodiscard]] bool started() const { return started_; }
 
-  /// Starts the sandbox and the capabilities, if it has them.
-  PADDOCK_INLINE void start(RunContext& run);
+  /// Starts the sandbox and the capabilities, if it has them. Only then does it ask for its `bearings`.
+  PADDOCK_INLINE void start(RunContext& run, const std::function<std::string()>& bearings);
 
   /// Asks which tools the sources have, and which tools and handoffs are enabled now.
   PADDOCK_INLINE void refresh(RunContext& run);

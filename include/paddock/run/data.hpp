@@ -135,6 +135,12 @@ struct Position {
   std::optional<SandboxPosition> sandbox{};
 };
 
+/// What the agents that run as one user are told of the workspace. It never changes, so that prompt caches hold.
+struct Bearings {
+  std::string user{};
+  std::string text{};
+};
+
 struct RunData;
 
 /// One call of the open turn.
@@ -153,7 +159,8 @@ struct RunData {
   std::vector<Item> staged{};         ///< Input that waits for the open turn to close.
   std::vector<Item> reply{};          ///< The open turn, which an approver may still edit.
   std::vector<Call> calls{};
-  std::vector<Item> outbox{};  ///< What the conversation store has yet to get.
+  std::vector<Item> outbox{};        ///< What the conversation store has yet to get.
+  std::vector<Bearings> bearings{};  ///< It only grows.
 
   // Not stored.
   History history{};  ///< `base`, then `items` from `tail_begin` on.

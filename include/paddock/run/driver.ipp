@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <memory>
 
+#include <paddock/detail/engine/bearings.hpp>
 #include <paddock/run/live.hpp>
 #include <paddock/run/workspaces.hpp>
 #include <paddock/sandbox/redactor.hpp>
@@ -231,12 +232,25 @@ PADDOCK_INLINE void Driver::leave_agent() {
   if (agent_span_.id != 0) recorder_->end(std::exchange(agent_span_, {}));
 }
 
+inline bool has_shell(const AgentSpec& agent) {
+  return std::ranges::count(agent.capabilities, "Shell", &CapabilitySpec::name) != 0;
+}
+
 /// Put off until the agent has work to do, so that a blocking guardrail or a pause costs no sandbox.
 PADDOCK_INLINE void Driver::start_agent(RunContext& context) {
   if (active_->started()) return;
   const bool opens_sandbox = active_->spec().sandboxed && !run_.at.sandbox;
-  active_->start(context);
-  if (opens_sandbox) save();
+  const std::size_t known_bearings = run_.bearings.size();
+  active_->start(context, [&] {
+    const std::string user(context.sandbox().user());
+    const auto known = std::ranges::find(run_.bearings, user, &Bearings::user);
+    if (known != run_.bearings.end()) return known->text;
+    std::string text = gather_bearings(context, std::ranges::any_of(setup_.team, has_shell));
+    const std::scoped_lock lock(mutex_);
+    run_.bearings.push_back({user, text});
+    return text;
+  });
+  if (opens_sandbox || run_.bearings.size() != known_bearings) save();
   if (std::ranges::count(started_agents_, &active_->spec()) == 0) started_agents_.push_back(&active_->spec());
   call_hooks(&Hooks::on_agent_start, context);
 }

@@ -17,7 +17,8 @@ PADDOCK_INLINE void JournalWriter::go_on_from(const RunData& run) {
   const Position& stored = last.run.at;
   if (stored.trace_id != run.at.trace_id) throw UserError(concat({"the store has another run named ", run.at.id}));
   saved_ = std::move(last.marks);
-  if (stored.revision != run.at.revision || saved_.items > run.items.size() || saved_.audit > run.audit.size()) {
+  if (stored.revision != run.at.revision || saved_.items > run.items.size() || saved_.audit > run.audit.size() ||
+      saved_.bearings > run.bearings.size()) {
     throw StaleStateError(concat({"the run ", run.at.id, " has moved on since this state was taken. Load it again"}));
   }
 }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <chrono>
 #include <cstddef>
 
 #include <paddock/core/limits.hpp>
@@ -14,5 +15,15 @@ inline constexpr std::size_t concurrent_tools = 16;
 inline constexpr std::size_t rejection_bytes = 40'000;  // as much as a command's output
 inline constexpr std::size_t run_title_bytes = 200;
 inline constexpr std::size_t queued_events = 1024;
+
+// What a sandbox agent is told of its workspace at the start of a run.
+inline constexpr std::size_t guides = 16;  // AGENTS.md files that are read; others are only named
+inline constexpr std::size_t guide_bytes = 32 * kib;
+inline constexpr std::size_t all_guides_bytes = 64 * kib;
+inline constexpr std::size_t bearings_folders = 8;
+inline constexpr std::size_t bearings_entries = 80;  // for each folder
+inline constexpr std::size_t bearings_changes = 30;  // for each repository
+inline constexpr std::size_t bearings_line_bytes = 256;
+inline constexpr std::chrono::seconds bearings_time{5};
 
 }  // namespace paddock::limits

@@ -24,6 +24,7 @@ struct SavedMarks {
   std::string id{};
   std::size_t items = 0;
   std::size_t audit = 0;
+  std::size_t bearings = 0;
   std::int64_t rewrites = 0;
   std::vector<Item> reply{};  ///< Clearing it has the open turn saved whole.
   std::vector<OpenCall> calls{};

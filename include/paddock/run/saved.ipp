@@ -16,7 +16,7 @@
 namespace paddock::detail {
 
 inline constexpr std::string_view saved_run_format = "paddock.run";
-inline constexpr int saved_run_version = 1;
+inline constexpr int saved_run_version = 2;
 
 // Items are stored as JSON text, so that they add nothing to the nesting depth.
 using SavedItems = std::vector<std::string>;
@@ -41,6 +41,8 @@ struct SavedRun {
   std::optional<SavedItems> reply{};  ///< Without it, the turn is the same, and `calls` are those that changed.
   std::vector<SavedCall> calls{};
   SavedItems outbox{};
+  std::optional<std::size_t> bearings_before{};  ///< Version 1 has neither this nor the next.
+  std::optional<std::vector<Bearings>> bearings{};
 };
 
 [[noreturn]] inline void refuse_saved_run(std::string_view why) {
@@ -68,7 +70,7 @@ inline std::vector<Item> load_items(const SavedItems& saved) {
 }
 
 PADDOCK_INLINE SavedMarks SavedMarks::of(const RunData& run) {
-  SavedMarks marks{run.at.id, run.items.size(), run.audit.size(), run.at.rewrites, run.reply};
+  SavedMarks marks{run.at.id, run.items.size(), run.audit.size(), run.bearings.size(), run.at.rewrites, run.reply};
   for (const Call& call : run.calls) {
     OpenCall& mark = marks.calls.emplace_back(OpenCall{call.progress, {}});
     std::ranges::transform(call.nested, std::back_inserter(mark.nested), of);
@@ -84,6 +86,10 @@ inline SavedRun to_saved(const RunData& run, const SavedMarks& since) {
                  .audit = {run.audit.begin() + static_cast<std::ptrdiff_t>(since.audit), run.audit.end()},
                  .staged = save_items(run.staged),
                  .outbox = save_items(run.outbox)};
+  if (since.bearings > 0) saved.bearings_before = since.bearings;
+  if (run.bearings.size() > since.bearings) {
+    saved.bearings.emplace(run.bearings.begin() + static_cast<std::ptrdiff_t>(since.bearings), run.bearings.end());
+  }
   if (run.at.rewrites != since.rewrites) saved.base = save_items(run.base);
   const bool same_turn = !since.reply.empty() && std::ranges::equal(run.reply, since.reply, &Item::is);
   if (!same_turn) saved.reply = save_items(run.reply);
@@ -115,6 +121,8 @@ inline void apply_saved(RunData& run, SavedRun saved) {
   run.at = std::move(saved.at);
   extend_saved_list(run.items, saved.items_before, load_items(saved.items));
   extend_saved_list(run.audit, saved.audit_before, std::move(saved.audit));
+  extend_saved_list(run.bearings, saved.bearings_before.value_or(0),
+                    std::move(saved.bearings).value_or(std::vector<Bearings>()));
   if (saved.base) run.base = load_items(*saved.base);
   run.staged = load_items(saved.staged);
   run.outbox = load_items(saved.outbox);
@@ -139,9 +147,9 @@ inline SavedRun open_saved(std::string_view text) {
     const Json envelope = parse_json(text);
     if (string_member(envelope, "format") != saved_run_format) refuse_saved_run("it is not a paddock run");
     const Json& found = member(envelope, "version");
-    if (found != saved_run_version) {
+    if (found != 1 && found != saved_run_version) {
       refuse_saved_run(concat({"its version is ", utf8_head(dump_json(found), limits::tool_name_length),
-                               ", and this paddock reads version ", std::to_string(saved_run_version),
+                               ", and this paddock reads versions 1 to ", std::to_string(saved_run_version),
                                ". It may come from a newer release"}));
     }
     const Json& run = member(envelope, "run");
@@ -215,9 +223,10 @@ PADDOCK_INLINE RunData load_journal(std::span<const std::string> entries) {
 
 PADDOCK_INLINE LastEntry load_last_entry(std::string_view entry) {
   SavedRun saved = open_saved(entry);
-  LastEntry last{.run = {},
-                 .marks = {saved.at.id, saved.items_before + saved.items.size(),
-                           saved.audit_before + saved.audit.size(), saved.at.rewrites}};
+  LastEntry last{
+      .run = {},
+      .marks = {saved.at.id, saved.items_before + saved.items.size(), saved.audit_before + saved.audit.size(),
+                saved.bearings_before.value_or(0) + (saved.bearings ? saved.bearings->size() : 0), saved.at.rewrites}};
   SavedRun part{.at = std::move(saved.at)};
   if (part.at.status != RunStatus::running) {
     part.reply = std::move(saved.reply);
