@@ -169,4 +169,21 @@ void check_two_sandboxes(const Backend& plain) {
   CHECK(harness::count_entries(project.path()) == 1);
 }
 
+template <class Backend>
+void check_users_and_mounts(const Backend& plain) {
+  const Project project;
+  const support::TempDir hooks;
+  support::write_file(hooks / "hook", "hook");
+  auto manifest = mounting(project.path());
+  manifest.entries.push_back({".git/hooks", pd::source::Mount{hooks.path(), false}});
+  manifest.users = {"reader"};
+  const auto session = pd::Session::create(WithGitFolders(plain, Project::git_folders()), manifest);
+  CHECK(run(session, "cat .git/hooks/hook; touch .git/own $(cut -c9- libs/file/.git)/own") == "hook");
+  CHECK(fails(session, "touch .git/hooks/new"));
+  run(session.as("reader"), "cat .git/own $(cut -c9- libs/file/.git)/own");
+  CHECK(fails(session.as("reader"), "touch .git/new"));
+  CHECK(fails(session.as("reader"), "touch $(cut -c9- libs/file/.git)/new"));
+  CHECK(harness::count_entries(project / ".git") == 1);
+}
+
 }  // namespace git_folder_checks

@@ -93,6 +93,24 @@ inline void check_file_calls(const Open& open) {
   CHECK(run(session, "cat " + project.host + "/src/a; test ! -e " + project.host + "/original") == "a");
 }
 
+inline void check_writable_grant(const Open& open) {
+  const Project project;
+  const auto session =
+      open({.entries = {copy_of(".", project.host)}, .grants = {{project.top, true}}}, pd::HostPaths::preferred);
+  run(session, "touch made ../beside");
+  CHECK(fails(session, "mv " + project.top + "/deep " + project.top + "/moved"));
+  CHECK_THROWS_AS(session.remove_all(project.top + "/deep"), pd::PathError);
+  CHECK_THROWS_AS(session.rename(project.top + "/deep", project.top + "/moved"), pd::PathError);
+  CHECK(harness::count_entries(project.host) == 1);
+  CHECK(fs::exists(project.around / "deep/beside"));
+
+  fs::remove_all(project.around / "deep");
+  CHECK(run(session, "pwd; ls") == "/workspace\nmade\n");
+  session.stop();
+  CHECK(run(session, "pwd; ls") == "/workspace\nmade\n");
+  CHECK(fs::is_empty(project.top));
+}
+
 inline void check_policy(const Open& open) {
   const Project project;
   const support::TempDir data;

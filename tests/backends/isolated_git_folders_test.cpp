@@ -32,19 +32,7 @@ TEST_CASE("Git works in each kind of git folder", "[any-user]") {
 }
 
 TEST_CASE("Users' rights and inner mounts hold in git folders", "[any-user]") {
-  const Project project;
-  const support::TempDir hooks;
-  support::write_file(hooks / "hook", "hook");
-  auto manifest = mounting(project.path());
-  manifest.entries.push_back({".git/hooks", pd::source::Mount{hooks.path(), false}});
-  manifest.users = {"reader"};
-  const auto session = pd::Session::create(WithGitFolders(pd::Isolated{}, Project::git_folders()), manifest);
-  CHECK(run(session, "cat .git/hooks/hook; touch .git/own $(cut -c9- libs/file/.git)/own") == "hook");
-  CHECK(fails(session, "touch .git/hooks/new"));
-  run(session.as("reader"), "cat .git/own $(cut -c9- libs/file/.git)/own");
-  CHECK(fails(session.as("reader"), "touch .git/new"));
-  CHECK(fails(session.as("reader"), "touch $(cut -c9- libs/file/.git)/new"));
-  CHECK(harness::count_entries(project / ".git") == 1);
+  check_users_and_mounts(pd::Isolated{});
 }
 
 TEST_CASE("Mount points that a crash left in the user's folder are removed", "[any-user]") {
@@ -71,6 +59,20 @@ TEST_CASE("Mount points that a crash left in the user's folder are removed", "[a
     CHECK_FALSE(fs::exists(project / ".git"));
     CHECK_FALSE(fs::exists(project / "tools/hooks"));
   }
+}
+
+TEST_CASE("A sandbox can have hundreds of git folders, and one that is a link", "[any-user]") {
+  const support::TempDir project;
+  std::vector<std::string> paths{".git"};
+  support::write_file(project / "real/host", "host");
+  fs::create_directory_symlink("real", project / ".git");
+  while (paths.size() < 256) {
+    paths.push_back("libs/" + std::to_string(paths.size()) + "/.git");
+    support::write_file(project / paths.back(), "host");
+  }
+  const auto session = pd::Session::create(WithGitFolders(pd::Isolated{}, paths), mounting(project.path()));
+  CHECK(run(session, "cat .git libs/*/.git | sort -u | grep -c ^gitdir:") == "256\n");
+  CHECK(fails(session, "rm .git"));
 }
 
 TEST_CASE("A git folder outside the mounts is refused") {

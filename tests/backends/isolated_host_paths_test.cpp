@@ -10,6 +10,9 @@ pd::Session open(const pd::ManifestSpec& manifest, pd::HostPaths mode = pd::Host
 
 TEST_CASE("Commands see a copy at its host path, and may start there", "[any-user]") { check_modes(open); }
 TEST_CASE("File calls take host paths, and never reach the original", "[any-user]") { check_file_calls(open); }
+TEST_CASE("A writable grant around a host path does not reach the original", "[any-user]") {
+  check_writable_grant(open);
+}
 TEST_CASE("Mounts, the policy and users' rights hold under a host path", "[any-user]") { check_policy(open); }
 TEST_CASE("A host path follows a folder that is made, removed and replaced", "[any-user]") { check_following(open); }
 TEST_CASE("A host path may lie in /tmp, /usr or the home folder", "[any-user]") { check_places(open); }
@@ -33,6 +36,14 @@ TEST_CASE("A background process under a host path stays bound by the policy", "[
   const auto mounts = run(session, "wc -l < /proc/mounts");
   CHECK(run(session, "wc -l < /proc/mounts; touch repo/go") == mounts);
   CHECK(waiting.wait().out.head == project.host + "\n");
+}
+
+TEST_CASE("A missing host folder in /usr hides nothing beside it", "[any-user]") {
+  const std::string list = "cd /usr/share/zoneinfo; ls -L | grep -v paddock-test; cksum UTC; :";
+  const auto session = open({.entries = {copy_of(".", "/usr/share/zoneinfo/paddock-test")}});
+  CHECK(run(session, "cd /usr/share/zoneinfo/paddock-test; touch made; ls /workspace") == "made\n");
+  if (fs::exists("/usr/share/zoneinfo")) CHECK(run(session, list) == run(open({}), list));
+  CHECK(fails(session, "touch /usr/share/zoneinfo/new"));
 }
 
 TEST_CASE("A read-only workspace is read-only under a host path", "[any-user]") {

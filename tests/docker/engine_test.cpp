@@ -225,7 +225,10 @@ TEST_CASE("Docker works over TLS with a client certificate, with egress and port
   options.host.clear();
   options.network = pd::Network::allow({"127.0.0.1"});
   engine.in_network([&] {
-    const auto session = pd::Session::create(pd::Docker(options), {.ports = {8080}});
+    const auto session = pd::Session::create(
+        pd::Docker(options), {.entries = {{"repo", pd::source::LocalDir{"/srv/project"}}}, .ports = {8080}});
+    session.write("repo/a", "at its host path");
+    CHECK(run(session, "cat /srv/project/a") == "at its host path");
     // Out through the proxy, and in again through the exposed port.
     CHECK(run(session, "echo round > page; httpd -p 8080; wget -qO- " + session.port(8080).url() + "page") ==
           "round\n");

@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include <paddock/backends/isolated_driver.ipp>
+#include <paddock/detail/backends/system_settings.hpp>
 
 namespace paddock {
 

@@ -27,9 +27,6 @@ inline constexpr const char* denied_file = "/.paddock/file";
 /// Shown at a host path while the workspace lacks the folder.
 inline constexpr const char* empty_folder = "/.paddock/empty";
 
-/// The parts of the host's /etc that commands see. None holds a credential or names a user.
-PADDOCK_INLINE std::vector<std::filesystem::path> shown_etc_paths();
-
 class ToolchainMounts;
 
 /// What a view is made of, besides its areas.

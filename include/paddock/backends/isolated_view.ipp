@@ -11,29 +11,16 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <optional>
+#include <vector>
 
 #include <paddock/backends/limits.hpp>
 #include <paddock/detail/backends/host_path_mounts.hpp>
+#include <paddock/detail/backends/system_settings.hpp>
 #include <paddock/detail/backends/toolchain_mounts.hpp>
 #include <paddock/os/mount.hpp>
 
 namespace paddock::detail {
-
-PADDOCK_INLINE std::vector<std::filesystem::path> shown_etc_paths() {
-  std::vector<std::filesystem::path> paths;
-  for (const std::string_view name :
-       {"alternatives", "ca-certificates", "crypto-policies",  "debian_version",  "fonts",
-        "java",         "ld.so.cache",     "ld.so.conf",       "ld.so.conf.d",    "mime.types",
-        "os-release",   "pki/ca-trust",    "pki/tls/cert.pem", "pki/tls/certs",   "protocols",
-        "services",     "ssl/cert.pem",    "ssl/certs",        "ssl/openssl.cnf", "terminfo"}) {
-    std::string path = concat({"/etc/", name});
-    if (::access(path.c_str(), F_OK) == 0) paths.emplace_back(std::move(path));
-  }
-  for_each_name(Fd(::open("/etc", O_RDONLY | O_DIRECTORY | O_CLOEXEC)), [&](std::string_view name) {
-    if (name.starts_with("java-")) paths.emplace_back(concat({"/etc/", name}));
-  });
-  return paths;
-}
 
 class Furnisher {
  public:
@@ -184,12 +171,14 @@ class Furnisher {
     os_check(write_all(file, text) ? 0 : -1, "cannot write a file");
   }
 
+  static const char* login_shell() { return ::access("/bin/bash", X_OK) == 0 ? "/bin/bash" : "/bin/sh"; }
+
   void write_own_files() const {
     const std::string id = std::to_string(sandbox_user);
     std::filesystem::create_directory("/etc");
     make_file("/etc/passwd", 0644,
               concat({"root:x:0:0::/:/bin/false\n", options_.user, ":x:", id, ":", id, ":", options_.user, ":",
-                      isolated_home(options_.user), ":/bin/sh\nnobody:x:65534:65534::/:/bin/false\n"}));
+                      isolated_home(options_.user), ":", login_shell(), "\nnobody:x:65534:65534::/:/bin/false\n"}));
     std::string groups = concat({"root:x:0:\n", options_.user, ":x:", id, ":\nnogroup:x:65534:\n"});
     for (std::uint32_t number = sandbox_user; const Group& group : options_.groups) {
       groups += concat({group.name, ":x:", std::to_string(++number), ":"});

@@ -145,7 +145,7 @@ class Placeholders {
 
   static std::filesystem::path record_in(const std::filesystem::path& folder) { return folder / "placeholders"; }
   static bool is_marked(const struct stat& status) {
-    return S_ISDIR(status.st_mode) && (status.st_mode & S_ISVTX) != 0;
+    return S_ISDIR(status.st_mode) && (status.st_mode & (S_ISVTX | S_IWGRP | S_IWOTH)) == S_ISVTX;
   }
 
   static Fd open_folder(const Fd& parent, const std::string& name) {

@@ -48,8 +48,9 @@ inline std::string accounts_script(const ManifestSpec& manifest, Owner owner) {
   }
   std::string script = concat({"owner=", owner.text(), R"sh(
     hand_over() { [ "$(stat -c %u:%g "$1")" = $owner ] || chown -hR $owner "$@"; }
+    login_shell=$(command -v bash) || login_shell=/bin/sh
     account() {
-      { echo "$1:x:$owner::$2:/bin/sh"; cat /etc/passwd || :; } >"passwd-$1" 2>/dev/null
+      { echo "$1:x:$owner::$2:$login_shell"; cat /etc/passwd || :; } >"passwd-$1" 2>/dev/null
       { printf '%s\n' "$1:x:${owner#*:}:")sh",
                                groups, R"sh(; cat /etc/group || :; } >"group-$1" 2>/dev/null
       mkdir -p "home-$1"; hand_over "home-$1"

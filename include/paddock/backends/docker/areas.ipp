@@ -3,7 +3,6 @@
 #include <sys/stat.h>
 
 #include <algorithm>
-#include <map>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -12,7 +11,7 @@
 #include <paddock/backends/docker/accounts.ipp>
 #include <paddock/backends/docker/file_view.ipp>
 #include <paddock/backends/local_driver.hpp>
-#include <paddock/sandbox/permissions.hpp>
+#include <paddock/detail/backends/git_folders.hpp>
 
 namespace paddock::detail::docker {
 
@@ -21,7 +20,11 @@ inline constexpr std::string_view workspace_root = "/workspace";
 // The files container has the workspace a second time, with nothing mounted in it.
 inline constexpr std::string_view bare_workspace_view = "/.v";
 
-/// A sandbox's workspace volume, mounts and grants, and how each container gets them.
+// The folder of the private volume that holds the git folders.
+inline constexpr std::string_view git_store = base_name(git_folders_root);
+
+/// A sandbox's workspace volume, mounts, git folders and grants. Its paths are a driver's, with those in git folders
+/// relocated: the files container cannot mount a folder over a `.git` that is a file.
 class Areas {
  public:
   struct Area {
@@ -34,8 +37,9 @@ class Areas {
   };
 
   /// Throws UserError for a mount or grant that cannot be given.
-  Areas(const Engine& engine, std::string sandbox, const ManifestSpec& manifest) : sandbox_(std::move(sandbox)) {
-    std::vector<std::string> own_folders{std::string(workspace_root), "/proc"};
+  Areas(const Engine& engine, std::string sandbox, const ManifestSpec& manifest)
+      : sandbox_(std::move(sandbox)), git_folders_(manifest) {
+    std::vector<std::string> own_folders{std::string(workspace_root), "/proc", "/.paddock"};
     for (const auto& user : users_of(manifest)) own_folders.push_back(home_of(user));
     for (const auto& area : open_host_areas(manifest)) {
       if (!engine.is_local()) {
@@ -47,23 +51,41 @@ class Areas {
         throw UserError(concat({"cannot grant '", printable(area.path), "': the sandbox has its own ", own,
                                 ". Mount the folder inside the workspace instead"}));
       }
-      areas_.push_back({area.path, area.host, area.writable, area.is_file, false, identity_of(area.host)});
+      areas_.push_back(
+          {git_folders_.relocate(area.path), area.host, area.writable, area.is_file, false, identity_of(area.host)});
     }
     for (const Area& inner : areas_) check_not_nested(inner);
     if (areas_.empty() || areas_.front().path != ".") areas_.insert(areas_.begin(), {".", "", true, false, true});
+    if (!git_folders_.all().empty()) {
+      areas_.insert(areas_.begin() + 1, {std::string(git_folders_root), "", true, false, true});
+    }
   }
 
   /// Outer ones first.
   [[nodiscard]] const std::vector<Area>& all() const { return areas_; }
 
-  [[nodiscard]] const Area& holding(std::string_view path) const {
+  [[nodiscard]] const GitFolders& git_folders() const { return git_folders_; }
+
+  /// The innermost that holds `path`, else null.
+  [[nodiscard]] const Area* find(std::string_view path) const {
     const auto found =
         std::find_if(areas_.rbegin(), areas_.rend(), [&](const Area& area) { return holds(area.path, path); });
-    if (found == areas_.rend() || path.find('\0') != std::string_view::npos ||
+    return found == areas_.rend() ? nullptr : &*found;
+  }
+
+  [[nodiscard]] const Area& holding(std::string_view path) const {
+    const Area* found = find(path);
+    if (found == nullptr || path.find('\0') != std::string_view::npos ||
         ascii::contains(concat({"/", path, "/"}), "/../")) {
       refuse_path(path, "is outside the workspace");
     }
     return *found;
+  }
+
+  /// For a path that has not been relocated.
+  [[nodiscard]] bool commands_can_write(const std::string& path) const {
+    const Area& area = holding(git_folders_.relocate(path));
+    return area.path == git_folders_root ? git_folders_.holding(path)->writable : area.writable;
   }
 
   /// The engine finds each source afresh by its path, following links, for every upload and every container.
@@ -94,7 +116,11 @@ class Areas {
   [[nodiscard]] Json mounts_for_files() const {
     Json mounts = Json::array({volume_mount({sandbox_, "workspace"}, bare_workspace_view),
                                volume_mount({sandbox_, "private"}, private_view)});
-    for (const Area& area : areas_) mounts.push_back(mount(area, area.path, viewed(area.path), area.writable));
+    for (const Area& area : areas_) {
+      mounts.push_back(area.path == git_folders_root
+                           ? volume_mount({sandbox_, "private"}, viewed(parent_path(git_folders_root)))
+                           : mount(area, area.path, viewed(area.path), area.writable));
+    }
     return mounts;
   }
 
@@ -108,44 +134,30 @@ class Areas {
     }
   }
 
-  /// `is_folder` tells what each guarded path is. None is a link or lies beyond one: the engine would follow it on its
-  /// own machine.
-  [[nodiscard]] Json mounts_for_commands(const ManifestSpec& manifest, const std::string& user,
-                                         const std::map<std::string, bool>& is_folder) const {
-    const PathPolicy& policy = manifest.policy;
-    const Rights rights(manifest, user);
-    const auto is_open = [&](std::string_view path) { return policy.can_read(path) && rights.at(path) != Right::none; };
-    std::map<std::string, Json> by_target;
-    const auto add_private = [&](const std::string& name, const std::string& target, bool writable) {
-      by_target[target] = bind_mount(join_path(private_source_, name), target, writable);
-    };
-    const auto add = [&](const std::string& path, bool folder) {
-      const Area& area = holding(path);
-      const std::string target = path.starts_with('/') ? path : join_path(workspace_root, path);
-      if (path.starts_with('/')) {
-        by_target[target] = mount(area, path, target, area.writable);
-      } else if (is_open(path)) {
-        const bool writable = area.writable && policy.can_write(path) && rights.at(path) == Right::write;
-        by_target[target] = mount(area, path, target, writable);
-      } else if (path == "." || is_open(parent_path(path))) {
-        add_private(folder ? "shut-folder" : "shut-file", target, false);
-      }
-    };
-    add_private("passwd-" + user, "/etc/passwd", false);
-    add_private("group-" + user, "/etc/group", false);
-    add_private("home-" + user, home_of(user), true);
-    for (const Area& area : areas_) add(area.path, true);
-    for (const auto& [path, folder] : is_folder) add(path, folder);
-    Json mounts = Json::array();
-    for (auto& entry : by_target) mounts.push_back(std::move(entry.second));
-    return mounts;
+  /// Mounts `path`, which is in `area`.
+  [[nodiscard]] Json mount(const Area& area, const std::string& path, std::string_view target, bool writable) const {
+    if (area.is_volume && path == ".") return volume_mount({sandbox_, "workspace"}, target, writable);
+    const std::string_view inner = relative_path(path, area.path);
+    if (area.path == git_folders_root) return private_mount(join_path(git_store, inner), target, writable);
+    return bind_mount(join_path(area.source, inner), target, writable);
+  }
+
+  [[nodiscard]] Json private_mount(std::string_view name, std::string_view target, bool writable) const {
+    return bind_mount(join_path(private_source_, name), target, writable);
   }
 
   /// Fills the private volume, and gives the workspace's to its owner.
-  static std::string setup_script(const ManifestSpec& manifest, Owner owner) {
-    return concat({"set -e; cd ", private_view,
-                   "; mkdir -p shut-folder; : >shut-file; chmod 000 shut-folder shut-file\n",
-                   accounts_script(manifest, owner), "\nhand_over ", bare_workspace_view});
+  [[nodiscard]] std::string setup_script(const ManifestSpec& manifest, Owner owner) const {
+    std::string script = concat({"set -e; cd ", private_view,
+                                 "; mkdir -p empty shut-folder; : >shut-file; chmod 000 shut-folder shut-file\n",
+                                 accounts_script(manifest, owner), "\nhand_over ", bare_workspace_view});
+    for (const GitFolder& git : git_folders_.all()) {
+      const std::string folder = word(join_path(git_store, git.name));
+      const std::string gitfile = word(join_path(git_store, git.gitfile_name()));
+      script += concat({"\nmkdir -p", folder, "; printf %s", word(git.gitfile_content()), " >", gitfile,
+                        "; chown $owner", gitfile, "; hand_over", folder});
+    }
+    return script;
   }
 
  private:
@@ -162,12 +174,8 @@ class Areas {
     }
   }
 
-  [[nodiscard]] Json mount(const Area& area, const std::string& path, std::string_view target, bool writable) const {
-    if (area.is_volume && path == area.path) return volume_mount({sandbox_, "workspace"}, target, writable);
-    return bind_mount(join_path(area.source, relative_path(path, area.path)), target, writable);
-  }
-
   std::string sandbox_;
+  GitFolders git_folders_;
   std::vector<Area> areas_;
   std::string private_source_;
 };

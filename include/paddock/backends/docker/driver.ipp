@@ -17,6 +17,7 @@
 #include <paddock/backends/docker/relay.ipp>
 #include <paddock/backends/docker/workspace.ipp>
 #include <paddock/backends/sandbox_folder.hpp>
+#include <paddock/detail/backends/host_paths.hpp>
 
 namespace paddock::detail::docker {
 
@@ -25,16 +26,11 @@ class Driver final : public SessionDriver {
  public:
   Driver(Blueprint plan, Areas areas, SandboxFolder folder, bool kept, const std::stop_token& stop)
       : plan_(std::move(plan)),
-        identity_{.id = plan_.sandbox,
-                  .root = std::string(workspace_root),
-                  .private_folder = folder.private_folder(),
-                  .network = plan_.options.network,
-                  .proxied = plan_.options.network.mode() == Network::Mode::allowlist,
-                  .limits = plan_.options.limits},
+        identity_(identity_of(plan_, folder)),
         folder_(std::move(folder)),
         volumes_(std::in_place, plan_.engine, plan_.sandbox, kept),
         workspace_(plan_, std::move(areas)),
-        guards_(workspace_, plan_.manifest) {
+        guards_(workspace_, plan_.manifest, identity_.host_paths, folder_->path()) {
     if (kept) {
       for (const auto& left : list_parts(*plan_.engine, true)) {
         if (left.part.sandbox == plan_.sandbox && left.part.role != files_role)
@@ -63,8 +59,22 @@ class Driver final : public SessionDriver {
                       {"TERM", command.terminal ? "xterm" : "dumb"}});
     const auto hold = freezer_->thawed();
     const auto start = [&](const std::shared_ptr<Container>& container) {
-      return std::make_shared<ContainerProcess>(container, freezer_, whole, workspace_.owner().text(), next_mark_++,
-                                                listener);
+      const auto start_in = [&](std::string cwd) {
+        Command placed = whole;
+        placed.cwd = std::move(cwd);
+        return std::make_shared<ContainerProcess>(container, freezer_, placed, workspace_.owner().text(), next_mark_++,
+                                                  listener);
+      };
+      const auto preferred = preferred_cwd(command.cwd.empty() ? "." : command.cwd);
+      try {
+        return start_in(preferred.value_or(whole.cwd));
+      } catch (const SandboxUnavailableError&) {
+        throw;
+      } catch (const SandboxError&) {
+        // An earlier command may have taken away the permissions of a folder on the way to the host path.
+        if (!preferred) throw;
+        return start_in(whole.cwd);
+      }
     };
     std::shared_ptr<ContainerProcess> process;
     auto container = commands(user);
@@ -84,17 +94,21 @@ class Driver final : public SessionDriver {
   }
 
   std::optional<FileInfo> stat(const std::string& path) override {
-    auto status = files_at(path).stat(path);
+    check_open();
+    auto status = workspace_.stat(path);
     return status && !guards_.is_placeholder(*status) ? std::optional<FileInfo>(std::move(*status)) : std::nullopt;
   }
 
   std::optional<FileInfo> first_symlink(const std::string& path, std::size_t /*known_bytes*/) override {
-    return files_at(path).first_symlink(path);
+    check_open();
+    return workspace_.first_symlink(path);
   }
 
   void walk(const std::string& folder, const Visitor& visit) override {
     check_open();
-    workspace_.walk(folder, [&](const FileInfo& info) { return !guards_.is_placeholder(info) && visit(info); });
+    workspace_.walk(folder, [&](const FileInfo& info) {
+      return !guards_.is_placeholder(info) && visit(info) && !is_host_path(identity_.host_paths, info.path);
+    });
   }
 
   void read(std::span<const std::string> paths, const Reader& reader) override {
@@ -155,10 +169,24 @@ class Driver final : public SessionDriver {
     if (closed_) throw SandboxUnavailableError("the sandbox is closed");
   }
 
-  FileView& files_at(const std::string& path) {
-    check_open();
-    (void)workspace_.areas().holding(path);
-    return workspace_.files();
+  static Identity identity_of(const Blueprint& plan, const SandboxFolder& folder) {
+    Identity identity{.id = plan.sandbox,
+                      .root = std::string(workspace_root),
+                      .private_folder = folder.private_folder(),
+                      .network = plan.options.network,
+                      .proxied = plan.options.network.mode() == Network::Mode::allowlist,
+                      .limits = plan.options.limits,
+                      .has_git_folders = !plan.manifest.git_folders.empty()};
+    plan_host_paths(plan.manifest, plan.options.host_paths, MountNames::utf8, identity);
+    return identity;
+  }
+
+  /// The host path of a driver's path, if commands are to start there.
+  std::optional<std::string> preferred_cwd(const std::string& path) {
+    const HostPath* folder = host_path_holding(identity_.host_paths, path);
+    const std::lock_guard lock(mutex_);
+    if (!identity_.starts_at_host_paths || folder == nullptr || !guards_.shows(*folder)) return std::nullopt;
+    return join_path(folder->host, relative_path(path, folder->path));
   }
 
   Freezer::Hold freeze() {
@@ -211,11 +239,13 @@ class Driver final : public SessionDriver {
   std::shared_ptr<Container> commands(const std::string& user) {
     const std::lock_guard lock(mutex_);
     check_open();
-    if (const auto found = commands_.find(user); found != commands_.end()) {
-      if (!found->second->removed()) return found->second;
+    if (const auto found = commands_.find(user); found != commands_.end() && found->second->removed()) {
       found->second->remove();  // waits for a removal that is under way
       commands_.erase(found);
     }
+    // The mounts of a running container cannot be changed.
+    if (guards_.is_stale()) stop_locked();
+    if (const auto found = commands_.find(user); found != commands_.end()) return found->second;
     workspace_.areas().check_sources();
     // The first process is another user's, so that no command can end it or read its input.
     ContainerSpec spec{.part = {plan_.sandbox, "commands-" + random_hex(6)},

@@ -65,7 +65,7 @@ class Workspace {
       if (area.is_file) bound_files_.push_back(area.path);
       if (!area.is_volume) check_engine_sees(area);
     }
-    const auto outcome = files_.shells().run(Areas::setup_script(plan.manifest, owner_));
+    const auto outcome = files_.shells().run(areas_.setup_script(plan.manifest, owner_));
     if (!outcome.ok) throw SandboxUnavailableError("cannot set up a Docker sandbox: " + printable(outcome.output));
   }
 
@@ -76,7 +76,31 @@ class Workspace {
   /// Makes every call fail, those under way too.
   void close() { container_.remove(); }
 
-  void write(std::span<const NewEntry> entries) {
+  /// Safe while commands run.
+  std::optional<Status> stat(const std::string& path) {
+    auto status = files_.stat(stored(path));
+    if (status) status->path = path;
+    return status;
+  }
+
+  std::optional<FileInfo> first_symlink(const std::string& path) {
+    const GitFolder* git = areas_.git_folders().holding(path);
+    if (git == nullptr) return files_.first_symlink(stored(path));
+    auto link = files_.first_symlink(std::string(parent_path(git->path)));
+    if (link) return link;
+    link = files_.first_symlink(stored(path));
+    if (link) link->path = join_path(git->path, relative_path(link->path, git->location()));
+    return link;
+  }
+
+  void write(std::span<const NewEntry> given) {
+    std::vector<NewEntry> relocated;
+    if (!areas_.git_folders().all().empty()) relocated.assign(given.begin(), given.end());
+    for (NewEntry& entry : relocated) {
+      entry.path = stored(entry.path);
+      if (entry.kind == NewEntry::Kind::hard_link) entry.target = stored(entry.target);
+    }
+    const std::span<const NewEntry> entries = relocated.empty() ? given : relocated;
     for (const NewEntry& entry : entries) {
       check_writable(entry.path);
       if (entry.kind == NewEntry::Kind::hard_link && &areas_.holding(entry.target) != &areas_.holding(entry.path)) {
@@ -89,7 +113,9 @@ class Workspace {
     Upload(files_, entries, owner_, bound_files_).run();
   }
 
-  bool remove(const std::string& path, bool recursive) {
+  bool remove(const std::string& given, bool recursive) {
+    areas_.git_folders().check_removable("remove", given);
+    const std::string path = stored(given);
     check_removable("remove", path);
     const std::lock_guard lock(changing_);
     rights().check("remove", {&path, 1}, Use::unlink);
@@ -97,7 +123,11 @@ class Workspace {
     return remove_entry(files_, path, recursive);
   }
 
-  void rename(const std::string& from, const std::string& to) {
+  void rename(const std::string& given_from, const std::string& given_to) {
+    areas_.git_folders().check_removable("move", given_from);
+    areas_.git_folders().check_removable("move onto", given_to);
+    const std::string from = stored(given_from);
+    const std::string to = stored(given_to);
     check_removable("move", from);
     check_removable("move onto", to);
     if (&areas_.holding(from) != &areas_.holding(to)) throw_file_error("move", from, EXDEV);
@@ -109,19 +139,44 @@ class Workspace {
 
   /// A reader may itself change files.
   void read(std::span<const std::string> paths, const SessionDriver::Reader& reader) {
+    std::vector<std::string> places;
+    places.reserve(paths.size());
+    for (const std::string& path : paths) places.push_back(stored(path));
     const std::lock_guard lock(changing_);
-    rights().check("read", paths, Use::read);
-    files_.read(paths, reader);
+    rights().check("read", places, Use::read);
+    files_.read(places, [&](std::size_t index, FileInfo info, const ByteSource& content) {
+      info.path = paths[index];
+      reader(index, info, content);
+    });
   }
 
   /// Safe while commands run.
   void walk(const std::string& folder, const SessionDriver::Visitor& visit) {
-    rights().check("list", {&folder, 1}, Use::list);
-    files_.walk(folder, visit, [&](const Status& inner) { return rights().can_list(inner); });
+    areas_.git_folders().walk(
+        folder, visit, [&](const std::string& path) -> std::optional<FileInfo> { return stat(path); },
+        [&](const std::string& top, const SessionDriver::Visitor& inner) { walk_stored(top, inner); });
   }
 
  private:
   using Use = HostRights::Use;
+
+  /// Where the files container has a driver's path. Throws PathError if it is outside the areas.
+  [[nodiscard]] std::string stored(const std::string& path) const {
+    std::string place = areas_.git_folders().relocate(path);
+    (void)areas_.holding(place);
+    return place;
+  }
+
+  void walk_stored(const std::string& folder, const SessionDriver::Visitor& visit) {
+    const std::string place = stored(folder);
+    const SessionDriver::Visitor renaming = [&](FileInfo info) {
+      info.path.replace(0, place.size(), folder);
+      return visit(info);
+    };
+    rights().check("list", {&place, 1}, Use::list);
+    files_.walk(place, place == folder ? visit : renaming,
+                [&](const Status& inner) { return rights().can_list(inner); });
+  }
 
   [[nodiscard]] HostRights rights() { return {files_, areas_, owner_}; }
 

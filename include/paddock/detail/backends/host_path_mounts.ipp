@@ -59,6 +59,31 @@ inline void pin_way_to(const Fd& root, const std::string& host) {
   }
 }
 
+/// Makes the folders that are missing on the way to `host`, but none in a writable grant, which is the user's.
+inline void make_way_to(const Fd& root, const std::string& host, std::string_view home,
+                        std::optional<std::uint32_t> owner) {
+  const std::string what = concat({"cannot make a mount point at '", printable(host), "'"});
+  for (const std::string& step : path_prefixes(host)) {
+    if (open_sandbox_directory(root, step)) continue;
+    const std::string above(parent_path(step));
+    const std::string name(base_name(step));
+    const Fd parent = open_sandbox_directory(root, above);
+    if (is_read_only(parent)) return add_to_read_only_folder(root, above, host);
+    const auto is_in = [&, mount = describe_mounted(parent)->mount](std::string_view top) {
+      const auto found = describe_mounted(open_sandbox_directory(root, top));
+      return found && found->mount == mount;
+    };
+    const bool commands_own_it = is_in(home) || is_in("/tmp") || is_in("/var/tmp");
+    if (!is_in("/") && !commands_own_it) return;
+    // The home folder outlasts a stop, so an earlier command may have left a link or a file here.
+    if (is_in(home)) ::renameat(parent.get(), name.c_str(), parent.get(), ("displaced-" + random_hex(8)).c_str());
+    os_check(::mkdirat(parent.get(), name.c_str(), 0755), what);
+    if (owner && commands_own_it) {
+      os_check(::fchownat(parent.get(), name.c_str(), *owner, *owner, AT_SYMLINK_NOFOLLOW), what);
+    }
+  }
+}
+
 PADDOCK_INLINE HostPathMounts::HostPathMounts(std::span<const HostPath> folders) {
   for (const HostPath& folder : folders) bindings_.push_back({.folder = folder});
 }
@@ -67,32 +92,10 @@ PADDOCK_INLINE void HostPathMounts::make_mount_points(std::span<const HostPath> 
                                                       std::optional<std::uint32_t> owner) {
   if (folders.empty()) return;
   const Fd root = open_root();
-  const auto is_scratch = [&](std::string_view path) {
-    return is_within(path, home) || is_within(path, "/tmp") || is_within(path, "/var/tmp");
-  };
+  for (const HostPath& folder : folders) make_way_to(root, folder.host, home, owner);
   for (const HostPath& folder : folders) {
-    const std::string what = concat({"cannot make a mount point at '", printable(folder.host), "'"});
-    for (const std::string& step : path_prefixes(folder.host)) {
-      if (open_sandbox_directory(root, step)) continue;
-      const std::string above(parent_path(step));
-      const std::string name(base_name(step));
-      const Fd parent = open_sandbox_directory(root, above);
-      if (is_read_only(parent)) {
-        add_to_read_only_folder(root, above, folder.host);
-        break;
-      }
-      // The home folder outlasts a stop, so an earlier command may have left a link or a file here.
-      if (is_within(step, home)) {
-        const std::string aside = concat({"displaced-", random_hex(8)});
-        if (::renameat(parent.get(), name.c_str(), parent.get(), aside.c_str()) != 0 && errno != ENOENT)
-          os_check(-1, what);
-      }
-      os_check(::mkdirat(parent.get(), name.c_str(), 0755), what);
-      if (owner && is_scratch(step))
-        os_check(::fchownat(parent.get(), name.c_str(), *owner, *owner, AT_SYMLINK_NOFOLLOW), what);
-    }
     pin_way_to(root, folder.host);
-    cover_with_empty_folder(root, open_sandbox_directory(root, folder.host));
+    if (const Fd point = open_sandbox_directory(root, folder.host)) cover_with_empty_folder(root, point);
   }
   share_mounts(open_sandbox_directory(root, isolated_root));
 }
