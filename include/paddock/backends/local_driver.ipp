@@ -133,6 +133,7 @@ PADDOCK_INLINE std::shared_ptr<const LocalDriver::Areas> LocalDriver::areas() co
 
 PADDOCK_INLINE const Area& LocalDriver::area_of(std::span<const Area> areas, std::string_view path) {
   const auto found = std::find_if(areas.rbegin(), areas.rend(), [&](const Area& area) {
+    if (area.is_git_folder && !path.starts_with(area.path)) return false;  // quicker, and there may be hundreds
     return path.starts_with('/') == area.path.starts_with('/') && is_within(path, area.path);
   });
   if (found == areas.rend()) refuse_path(path, "is outside the workspace");

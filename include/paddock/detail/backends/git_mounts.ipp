@@ -47,10 +47,10 @@ PADDOCK_INLINE void mount_git_folders(const GitFolders& folders, const PathPolic
       os_check(-1, concat({"cannot protect '", printable(folder.path), "'"}));
     }
     if (!found || !found->is_folder) {
-      std::erase_if(guards, [&](const auto& guard) {
-        const bool hides_file = found && guard.first == folder.path && guard.second == Guard::denied;
-        return is_within(guard.first, folder.path) && !hides_file;
-      });
+      // '0' is the character after '/'.
+      guards.erase(guards.lower_bound(folder.path + '/'), guards.lower_bound(folder.path + '0'));
+      const auto own = guards.find(folder.path);
+      if (own != guards.end() && !(found && own->second == Guard::denied)) guards.erase(own);
     }
     if (!found || !policy.can_read(folder.path)) continue;
     const Fd cover = open_entry(git_folders_root, found->is_folder ? folder.name : folder.gitfile_name());

@@ -24,7 +24,7 @@ namespace paddock::detail {
 inline constexpr auto shown_etc_patterns = std::to_array<std::string_view>(
     {// The system
      "alternatives", "debian_version", "ld.so.cache", "ld.so.conf", "ld.so.conf.d", "locale.alias", "localtime",
-     "lsb-release", "magic", "mime.types", "os-release", "protocols", "services", "terminfo", "timezone",
+     "lsb-release", "mime.types", "os-release", "protocols", "services", "terminfo", "timezone",
      // TLS
      "ca-certificates", "crypto-policies", "gnutls/config", "pki/ca-trust", "pki/java/cacerts", "pki/tls/cert.pem",
      "pki/tls/certs", "pki/tls/openssl.cnf", "ssl/cert.pem", "ssl/certs", "ssl/openssl.cnf",
@@ -34,7 +34,7 @@ inline constexpr auto shown_etc_patterns = std::to_array<std::string_view>(
      "ocamlfind.conf", "octave.conf", "perl/XML", "php/*/cli/conf.d", "php/*/mods-available",
      "python[23].*/sitecustomize.py",
      // Documents and images
-     "ImageMagick-*", "X11/rgb.txt", "fonts", "ghostscript", "groff", "papersize", "sgml", "texmf", "xml"});
+     "ImageMagick-*", "X11/rgb.txt", "fonts", "ghostscript", "groff", "papersize", "texmf", "xml"});
 
 /// Appends the existing paths that match.
 inline void add_matching_paths(const std::string& pattern, std::vector<std::filesystem::path>& paths) {
