@@ -5,6 +5,7 @@
 #include <fcntl.h>
 
 #include <algorithm>
+#include <cerrno>
 
 #include <paddock/backends/isolated_view.hpp>
 #include <paddock/os/mount.hpp>
@@ -48,6 +49,7 @@ inline void mount_guard(const Fd& root, std::string_view folder, const std::stri
     return *found;
   };
   const Fd target = open_beneath(root, join_path(folder.substr(1), path).c_str(), O_PATH | O_NOFOLLOW);
+  if (!target && errno == EACCES && guard == Guard::pinned) return;  // commands have fewer rights still
   const MountedFile found = examine(target);
 
   if (guard != Guard::denied) {
