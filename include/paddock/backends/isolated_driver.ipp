@@ -172,7 +172,7 @@ class IsolatedDriver final : public LocalDriver {
   /// Gives each git folder a mount point in the host's folder, and pins the folders above it.
   void make_git_mount_points(std::vector<std::string>& pinned) {
     const auto all = areas();
-    for (const GitFolder& git : git_folders().all()) {
+    for (const OwnGitFolder& git : git_folders().all()) {
       const std::string parent(parent_path(git.path));
       const Area& area = area_of(*all, parent);
       const auto exists = [&](const std::string& step) {

@@ -38,7 +38,7 @@ struct ViewOptions {
   bool host_network = false;  ///< Whether commands need the host's name servers and host names.
   std::uint64_t tmp_bytes = limits::isolated_tmp_bytes;
   std::span<const HostPath> host_paths{};
-  const GitFolders* git_folders = nullptr;
+  const OwnGitFolders* git_folders = nullptr;
 };
 
 /// Mounts the areas, the home folder and /etc in a new sandbox, hides the processes that are not commands, and makes

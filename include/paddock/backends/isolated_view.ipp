@@ -110,7 +110,7 @@ class Furnisher {
     if (options_.git_folders == nullptr || options_.git_folders->all().empty()) return std::nullopt;
     const std::string at(git_folders_root);
     Area root{at, folder.git_folders(), false, false, HostFolder(folder.git_folders(), at)};
-    for (const GitFolder& git : options_.git_folders->all()) {
+    for (const OwnGitFolder& git : options_.git_folders->all()) {
       const NewEntry gitfile{.path = join_path(at, git.gitfile_name()),
                              .content = [&](const ByteSink& sink) { sink(git.gitfile_content()); }};
       // Other users may have it mounted already.

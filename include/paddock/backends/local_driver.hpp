@@ -67,7 +67,7 @@ class LocalDriver : public SessionDriver {
   virtual void end_processes() = 0;
 
   [[nodiscard]] const SandboxFolder& folder() const { return *folder_; }
-  [[nodiscard]] const GitFolders& git_folders() const { return git_folders_; }
+  [[nodiscard]] const OwnGitFolders& git_folders() const { return git_folders_; }
   [[nodiscard]] PADDOCK_INLINE std::shared_ptr<const Areas> areas() const;
   [[nodiscard]] static PADDOCK_INLINE const Area& area_of(std::span<const Area> areas, std::string_view path);
 
@@ -75,7 +75,7 @@ class LocalDriver : public SessionDriver {
   PADDOCK_INLINE void walk_areas(const std::string& folder, const Visitor& visit);
 
   Identity identity_;
-  const GitFolders git_folders_;
+  const OwnGitFolders git_folders_;
   const std::map<std::string, std::string> environment_;
 
   std::mutex mutex_;  // of the next three

@@ -107,7 +107,7 @@ PADDOCK_INLINE LocalDriver::LocalDriver(SandboxFolder folder, const ManifestSpec
   if (areas.empty() || areas.front().path != ".") {
     areas.insert(areas.begin(), {".", folder_->workspace(), true, false, HostFolder(folder_->workspace())});
   }
-  for (const GitFolder& git : git_folders_.all()) {
+  for (const OwnGitFolder& git : git_folders_.all()) {
     const auto own = folder_->git_folders() / git.name;
     const NewEntry made{.path = join_path(folder_->git_folders().filename().native(), git.name),
                         .kind = NewEntry::Kind::directory};

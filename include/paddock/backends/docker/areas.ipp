@@ -64,7 +64,7 @@ class Areas {
   /// Outer ones first.
   [[nodiscard]] const std::vector<Area>& all() const { return areas_; }
 
-  [[nodiscard]] const GitFolders& git_folders() const { return git_folders_; }
+  [[nodiscard]] const OwnGitFolders& git_folders() const { return git_folders_; }
 
   /// The innermost that holds `path`, else null.
   [[nodiscard]] const Area* find(std::string_view path) const {
@@ -151,7 +151,7 @@ class Areas {
     std::string script = concat({"set -e; cd ", private_view,
                                  "; mkdir -p empty shut-folder; : >shut-file; chmod 000 shut-folder shut-file\n",
                                  accounts_script(manifest, owner), "\nhand_over ", bare_workspace_view});
-    for (const GitFolder& git : git_folders_.all()) {
+    for (const OwnGitFolder& git : git_folders_.all()) {
       const std::string folder = word(join_path(git_store, git.name));
       const std::string gitfile = word(join_path(git_store, git.gitfile_name()));
       script += concat({"\nmkdir -p", folder, "; printf %s", word(git.gitfile_content()), " >", gitfile,
@@ -175,7 +175,7 @@ class Areas {
   }
 
   std::string sandbox_;
-  GitFolders git_folders_;
+  OwnGitFolders git_folders_;
   std::vector<Area> areas_;
   std::string private_source_;
 };

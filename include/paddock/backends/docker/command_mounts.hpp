@@ -73,7 +73,7 @@ class CommandMounts {
     for (const Entry& entry : manifest.entries) {
       if (std::holds_alternative<source::Mount>(entry.source)) add_in_workspace(entry.path, true);
     }
-    for (const GitFolder& git : areas.git_folders().all()) add_in_workspace(git.path, true);
+    for (const OwnGitFolder& git : areas.git_folders().all()) add_in_workspace(git.path, true);
     for (const auto& [path, is_folder] : places.guarded) add_in_workspace(path, is_folder);
   }
 
@@ -118,7 +118,7 @@ class CommandMounts {
 
   void add_in_workspace(const std::string& path, bool is_folder) {
     if (path != "." && !is_open(parent_path(path))) return;
-    if (const GitFolder* git = areas_.git_folders().holding(path)) {
+    if (const OwnGitFolder* git = areas_.git_folders().holding(path)) {
       show(path, is_folder, areas_.git_folders().relocate(path));
       const auto entry = places_.git_entries.find(git->path);
       if (entry == places_.git_entries.end()) return;
@@ -127,7 +127,7 @@ class CommandMounts {
     for (const std::string& name : names_of(path)) show(path, is_folder, name);
   }
 
-  void cover_git_file(const GitFolder& git) {
+  void cover_git_file(const OwnGitFolder& git) {
     const std::string cover = is_open(git.path) ? join_path(git_store, git.gitfile_name()) : "shut-file";
     for (const std::string& name : names_of(git.path)) add_private(cover, name, false);
   }

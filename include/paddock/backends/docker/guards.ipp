@@ -129,12 +129,12 @@ class GuardPlan {
   void plan() {
     places_ = {};
     Protection protection{.targets = mounted_};
-    for (const GitFolder& git : workspace_.areas().git_folders().all()) plan_git_entry(git, protection.links);
+    for (const OwnGitFolder& git : workspace_.areas().git_folders().all()) plan_git_entry(git, protection.links);
     place_host_paths(protection.links);
     plan_guarded(protection);
   }
 
-  void plan_git_entry(const GitFolder& git, std::vector<std::string>& pinned) {
+  void plan_git_entry(const OwnGitFolder& git, std::vector<std::string>& pinned) {
     const Areas::Area& area = workspace_.areas().holding(git.path);
     const std::string host = *host_name(git.path);
     for (const std::string& step : path_prefixes(git.path)) {

@@ -84,7 +84,7 @@ class Workspace {
   }
 
   std::optional<FileInfo> first_symlink(const std::string& path) {
-    const GitFolder* git = areas_.git_folders().holding(path);
+    const OwnGitFolder* git = areas_.git_folders().holding(path);
     if (git == nullptr) return files_.first_symlink(stored(path));
     auto link = files_.first_symlink(std::string(parent_path(git->path)));
     if (link) return link;

@@ -12,11 +12,11 @@
 
 namespace paddock::detail {
 
-/// Where commands find all of a sandbox's git folders, each under its `GitFolder::name`.
+/// Where commands find all of a sandbox's git folders, each under its `OwnGitFolder::name`.
 inline constexpr std::string_view git_folders_root = "/.paddock/git";
 
 /// A folder of the sandbox's own, which takes the place of a `.git` in a mount.
-struct GitFolder {
+struct OwnGitFolder {
   std::string path{};     ///< In the workspace.
   std::string name{};     ///< It follows from the path, so a persisted sandbox finds the folder again.
   bool writable = false;  ///< Whether the mount around it lets commands change it. File calls always can.
@@ -30,15 +30,15 @@ struct GitFolder {
 };
 
 /// The folders of `ManifestSpec::git_folders`, and what the drivers' file calls must know about them.
-class GitFolders {
+class OwnGitFolders {
  public:
   /// Leaves out a path that the manifest mounts explicitly. Throws UserError for one that is not a `.git` in a mount.
-  PADDOCK_INLINE explicit GitFolders(const ManifestSpec& manifest);
+  PADDOCK_INLINE explicit OwnGitFolders(const ManifestSpec& manifest);
 
-  [[nodiscard]] const std::vector<GitFolder>& all() const { return folders_; }
+  [[nodiscard]] const std::vector<OwnGitFolder>& all() const { return folders_; }
 
   /// The one that is or holds a driver's path, else null.
-  [[nodiscard]] PADDOCK_INLINE const GitFolder* holding(std::string_view path) const;
+  [[nodiscard]] PADDOCK_INLINE const OwnGitFolder* holding(std::string_view path) const;
 
   /// A path in a git folder as a path under `git_folders_root`. Any other is returned unchanged.
   [[nodiscard]] PADDOCK_INLINE std::string relocate(const std::string& path) const;
@@ -55,9 +55,9 @@ class GitFolders {
                            const Walk& plain_walk) const;
 
  private:
-  [[nodiscard]] PADDOCK_INLINE const GitFolder* find(std::string_view path) const;
+  [[nodiscard]] PADDOCK_INLINE const OwnGitFolder* find(std::string_view path) const;
 
-  std::vector<GitFolder> folders_;  // sorted by path
+  std::vector<OwnGitFolder> folders_;  // sorted by path
 };
 
 }  // namespace paddock::detail

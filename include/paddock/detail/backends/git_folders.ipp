@@ -12,7 +12,7 @@
 
 namespace paddock::detail {
 
-PADDOCK_INLINE GitFolders::GitFolders(const ManifestSpec& manifest) {
+PADDOCK_INLINE OwnGitFolders::OwnGitFolders(const ManifestSpec& manifest) {
   constexpr std::size_t name_digits = 24;
   std::set<std::string> paths;
   for (const std::string& path : manifest.git_folders) paths.insert(normal_path(path));
@@ -31,37 +31,37 @@ PADDOCK_INLINE GitFolders::GitFolders(const ManifestSpec& manifest) {
   }
 }
 
-PADDOCK_INLINE const GitFolder* GitFolders::find(std::string_view path) const {
+PADDOCK_INLINE const OwnGitFolder* OwnGitFolders::find(std::string_view path) const {
   if (base_name(path) != ".git") return nullptr;
   const auto found = std::ranges::lower_bound(folders_, path, {},
-                                              [](const GitFolder& folder) { return std::string_view(folder.path); });
+                                              [](const OwnGitFolder& folder) { return std::string_view(folder.path); });
   return found != folders_.end() && found->path == path ? &*found : nullptr;
 }
 
-PADDOCK_INLINE const GitFolder* GitFolders::holding(std::string_view path) const {
+PADDOCK_INLINE const OwnGitFolder* OwnGitFolders::holding(std::string_view path) const {
   if (folders_.empty() || path.starts_with('/')) return nullptr;
   for (; path != "."; path = parent_path(path)) {
-    if (const GitFolder* folder = find(path)) return folder;
+    if (const OwnGitFolder* folder = find(path)) return folder;
   }
   return nullptr;
 }
 
-PADDOCK_INLINE std::string GitFolders::relocate(const std::string& path) const {
-  const GitFolder* folder = holding(path);
+PADDOCK_INLINE std::string OwnGitFolders::relocate(const std::string& path) const {
+  const OwnGitFolder* folder = holding(path);
   return folder == nullptr ? path : join_path(folder->location(), relative_path(path, folder->path));
 }
 
-PADDOCK_INLINE void GitFolders::check_removable(std::string_view verb, const std::string& path) const {
-  const auto goes_too = [&](const GitFolder& folder) { return is_within(folder.path, path); };
+PADDOCK_INLINE void OwnGitFolders::check_removable(std::string_view verb, const std::string& path) const {
+  const auto goes_too = [&](const OwnGitFolder& folder) { return is_within(folder.path, path); };
   if (!path.starts_with('/') && std::ranges::any_of(folders_, goes_too)) throw_file_error(verb, path, EBUSY);
 }
 
-PADDOCK_INLINE void GitFolders::walk(const std::string& folder, const SessionDriver::Visitor& visit,
-                                     const Stat& plain_stat, const Walk& plain_walk) const {
+PADDOCK_INLINE void OwnGitFolders::walk(const std::string& folder, const SessionDriver::Visitor& visit,
+                                        const Stat& plain_stat, const Walk& plain_walk) const {
   if (folders_.empty()) return plain_walk(folder, visit);
-  std::vector<const GitFolder*> reached;
+  std::vector<const OwnGitFolder*> reached;
   const auto enter = [&](const std::string& parent) {
-    if (const GitFolder* inside = find(join_path(parent, ".git"))) reached.push_back(inside);
+    if (const OwnGitFolder* inside = find(join_path(parent, ".git"))) reached.push_back(inside);
   };
   enter(folder);
   plain_walk(folder, [&](const FileInfo& info) {
@@ -69,7 +69,7 @@ PADDOCK_INLINE void GitFolders::walk(const std::string& folder, const SessionDri
     if (info.kind == FileKind::directory && !info.unlistable) enter(info.path);
     return true;
   });
-  for (const GitFolder* own : reached) {
+  for (const OwnGitFolder* own : reached) {
     auto info = plain_stat(own->path);
     if (!info) continue;
     // A command may have taken away the folder's permissions.

@@ -11,7 +11,7 @@ namespace paddock::detail {
 /// Applies the workspace's `guards` to the folders under `git_folders_root`, and covers each entry of the host that is
 /// not covered yet. Removes the guards that have no place in the workspace, as those beneath a `.git` that is a file.
 /// `policy` is what the guards were planned from. The caller is in the sandbox's user and mount namespaces.
-PADDOCK_INLINE void mount_git_folders(const GitFolders& folders, const PathPolicy& policy, Guards& guards);
+PADDOCK_INLINE void mount_git_folders(const OwnGitFolders& folders, const PathPolicy& policy, Guards& guards);
 
 }  // namespace paddock::detail
 

@@ -14,13 +14,13 @@
 namespace paddock::detail {
 
 /// The guards of the git folders, by their paths under `git_folders_root`, which is read-only.
-inline Guards relocated_git_guards(const GitFolders& folders, const PathPolicy& policy, const Guards& guards) {
+inline Guards relocated_git_guards(const OwnGitFolders& folders, const PathPolicy& policy, const Guards& guards) {
   Guards relocated;
   for (const auto& [path, guard] : guards) {
     if (folders.holding(path) == nullptr) continue;
     relocated.emplace(relative_path(folders.relocate(path), git_folders_root), guard);
   }
-  for (const GitFolder& folder : folders.all()) {
+  for (const OwnGitFolder& folder : folders.all()) {
     Guard& top = relocated[folder.name];
     if (!policy.can_read(folder.path)) {
       top = Guard::denied;
@@ -31,7 +31,7 @@ inline Guards relocated_git_guards(const GitFolders& folders, const PathPolicy& 
   return relocated;
 }
 
-PADDOCK_INLINE void mount_git_folders(const GitFolders& folders, const PathPolicy& policy, Guards& guards) {
+PADDOCK_INLINE void mount_git_folders(const OwnGitFolders& folders, const PathPolicy& policy, Guards& guards) {
   if (folders.all().empty()) return;
   // A cover is cloned from there with its guards, so it is never in the workspace without them.
   mount_guards(relocated_git_guards(folders, policy, guards), git_folders_root);
@@ -40,7 +40,7 @@ PADDOCK_INLINE void mount_git_folders(const GitFolders& folders, const PathPolic
   const auto open_entry = [&](std::string_view folder, std::string_view name) {
     return open_beneath(root, join_path(folder.substr(1), name).c_str(), O_PATH | O_NOFOLLOW);
   };
-  for (const GitFolder& folder : folders.all()) {
+  for (const OwnGitFolder& folder : folders.all()) {
     const Fd target = open_entry(isolated_root, folder.path);
     const auto found = describe_mounted(target);
     if (!found && errno != ENOENT && errno != ENOTDIR && errno != ELOOP && errno != EACCES) {
