@@ -12,8 +12,8 @@
 #include <paddock/capabilities/limits.hpp>
 #include <paddock/core/text.hpp>
 #include <paddock/detail/capabilities/closest_match.hpp>
+#include <paddock/detail/capabilities/confusables.hpp>
 #include <paddock/detail/capabilities/indentation.hpp>
-#include <paddock/detail/capabilities/look_alike.hpp>
 #include <paddock/net/ascii.hpp>
 
 namespace paddock::detail {
@@ -114,8 +114,8 @@ class HunkLocator {
     line = lines::without_mark(line);
     if (fuzz == exact) return lines::without_ending(line);
     if (fuzz == ends_trimmed) return lines::trim_end(line);
-    if (fuzz == trimmed || look_alike::is_ascii(line)) return lines::trim(line);
-    return lines::trim(*folded_lines_.insert(look_alike::fold(line)).first);
+    if (fuzz == trimmed || confusables::is_ascii(line)) return lines::trim(line);
+    return lines::trim(*folded_lines_.insert(confusables::fold(line)).first);
   }
 
   [[nodiscard]] std::size_t most_steps() const {
@@ -219,7 +219,7 @@ inline void check_patch_encoding(std::string_view content, std::span<const Patch
   if (content.find('\0') != std::string_view::npos) {
     throw PatchError("the file holds NUL bytes, so it is binary or UTF-16. A patch can only edit UTF-8 text");
   }
-  const auto is_ascii = [](const Patch::Line& line) { return look_alike::is_ascii(line.text); };
+  const auto is_ascii = [](const Patch::Line& line) { return confusables::is_ascii(line.text); };
   const auto all_ascii = [&](const Patch::Hunk& hunk) { return std::ranges::all_of(hunk.lines, is_ascii); };
   if (!std::ranges::all_of(hunks, all_ascii) && to_utf8(content) != content) {
     throw PatchError("the file is not UTF-8, so a patch can only match and add ASCII lines");

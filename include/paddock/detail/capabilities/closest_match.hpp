@@ -12,7 +12,7 @@
 #include <paddock/capabilities/detail/line_index.hpp>
 #include <paddock/capabilities/detail/text.hpp>
 #include <paddock/core/text.hpp>
-#include <paddock/detail/capabilities/look_alike.hpp>
+#include <paddock/detail/capabilities/confusables.hpp>
 
 // Tells a model where the lines of a hunk that does not fit were probably meant to go.
 namespace paddock::detail {
@@ -86,13 +86,14 @@ inline std::string describe_difference(std::string_view in_file, std::string_vie
   while (!in_file.empty() && !in_hunk.empty()) {
     std::string_view file_rest = in_file;
     std::string_view hunk_rest = in_hunk;
-    if (look_alike::pop_character(file_rest) != look_alike::pop_character(hunk_rest)) break;
+    if (confusables::pop_character(file_rest) != confusables::pop_character(hunk_rest)) break;
     in_file = file_rest;
     in_hunk = hunk_rest;
   }
   const std::string_view same = utf8_tail(whole.substr(0, whole.size() - in_file.size()), shown_bytes);
   return concat({same.empty() ? "At the start of that line" : concat({"After '", same, "'"}), ", the file has ",
-                 look_alike::name_of_first(in_file), " where the hunk has ", look_alike::name_of_first(in_hunk), "."});
+                 confusables::name_of_first(in_file), " where the hunk has ", confusables::name_of_first(in_hunk),
+                 "."});
 }
 
 }  // namespace paddock::detail

@@ -12,7 +12,7 @@
 #include <paddock/core/text.hpp>
 
 // Characters that a reader cannot tell apart, or that models replace when they copy text.
-namespace paddock::detail::look_alike {
+namespace paddock::detail::confusables {
 
 /// Removes and returns the first UTF-8 character of a text that is not empty.
 constexpr std::string_view pop_character(std::string_view& text) {
@@ -109,4 +109,4 @@ inline std::string name_of_first(std::string_view text) {
   return concat({"'", printable(character), "' (U+", digits, ")"});
 }
 
-}  // namespace paddock::detail::look_alike
+}  // namespace paddock::detail::confusables
