@@ -89,17 +89,17 @@ warnings=(-Wall -Wextra -Wpedantic -Wshadow -Wconversion -Werror)
 headers() { find include -name '*.hpp' -printf '%P\n' | sort; }
 
 # run_stage STAGE: runs it, and writes its line of the summary to a file in $reports.
-run_stage() {
-  local TIMEFORMAT='%0R %0U %0S' verdict=passed elapsed user system
+run_stage() (
+  local start=$SECONDS verdict=passed stat
   echo "== $1"
   # Not in a condition, where bash would ignore `set -e` throughout the stage.
   set +e
-  { time (set -e; "stage_$1" 2>&3 3>&-); } 3>&2 2>"$reports/$1.time"
+  (set -e; "stage_$1")
   (($? == 0)) || verdict=FAILED
-  set -e
-  read -r elapsed user system < <(tail -n 1 "$reports/$1.time")
-  printf '%-8s %s in %4d s, with %4d s of CPU\n' "$1" $verdict "$elapsed" $((user + system)) >"$reports/$1"
-}
+  read -ra stat </proc/$BASHPID/stat  # fields 16 and 17 are the user and system time of this subshell's children
+  printf '%-8s %s in %4d s, with %4d s of CPU\n' "$1" $verdict $((SECONDS - start)) \
+    $(((stat[15] + stat[16]) / $(getconf CLK_TCK))) >"$reports/$1"
+)
 
 run_stage_when_idle() {
   renice -n 19 -p $BASHPID >/dev/null

@@ -140,7 +140,7 @@ class Consumer {
 
 }  // namespace
 
-TEST_CASE("the quick start runs header-only after an install", "[consumer]") {
+TEST_CASE("the quick start runs header-only after an install", "[consumer][long]") {
   const Consumer consumer;
   consumer.check_quick_start({consumer.installed()});
 }
