@@ -92,6 +92,7 @@ TEST_CASE("On Docker, a summary of a README quotes text that exists only in the 
   const support::TempDir project;
   const std::string motto = "motto-" + pd::detail::random_hex(16);
   support::write_file(project / "README.md", "# Kites\n" + motto + "\n");
+  support::write_file(project / "AGENTS.md", "Be brief.\n" + std::string(pd::limits::mib, 'x'));
   const auto server = repeating("cat repo/README.md && echo Read. >> repo/README.md");
   const pd::Runner<pd::Docker> runner{pd::OpenAI(server.options()), pd::Manifest{pd::local_dir("repo", project.path())},
                                       harness::docker()};
@@ -99,6 +100,8 @@ TEST_CASE("On Docker, a summary of a README quotes text that exists only in the 
     const auto result = runner.run(pd::sandbox_agent<"reader">(), "Summarise the README.");
     CHECK_THAT(result.final_output, support::contains(motto));
     CHECK_THAT(server.requests()[0].json().dump(), !support::contains(motto));
+    CHECK_THAT(server.requests()[0].json().dump(),
+               support::contains("Be brief.") && support::contains("Not on the PATH"));
     CHECK_THAT(result.diff(), support::contains("+Read.\n"));
     result.apply();
   }

@@ -43,9 +43,11 @@ void check_the_demo() {
       exec("sh tests/run.sh"), script::say("Fixed.")};
 
   const pd::Runner<Backend> runner{
-      model, pd::Manifest{pd::local_dir(".", PADDOCK_SOURCE_DIR "/examples/demo/project"), pd::read_only<"tests">}};
+      model, pd::Manifest{pd::local_dir(".", PADDOCK_SOURCE_DIR "/examples/demo/project"), pd::read_only<"tests">,
+                          pd::file("AGENTS.md", "Be brief.\n" + std::string(pd::limits::mib, 'x'))}};
   const auto result = runner.run(fixer, "Fix the test.", {.store = store});
 
+  CHECK_THAT(model.requests()[0].instructions, support::contains("Be brief.") && support::contains("PATH include"));
   const auto results = model.requests().back().tool_results();
   CHECK_THAT(results.at(0), support::contains("exited with code 1"));
   CHECK_THAT(results.at(2), support::contains("exited with code 0"));
