@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <filesystem>
 #include <memory>
+#include <optional>
 #include <stop_token>
 #include <string>
 #include <utility>
@@ -17,24 +18,38 @@ namespace fs = std::filesystem;
 using harness::fails;
 using harness::run;
 
-/// Gives a backend a fixed list of git folders, whatever `Session` finds on the host.
+/// A backend that gets a fixed manifest, whatever its session was given.
 template <class Backend>
-struct WithGitFolders : Backend {
-  WithGitFolders(Backend backend, std::vector<std::string> paths)
-      : Backend(std::move(backend)), git_folders(std::move(paths)) {}
+struct WithManifest : Backend {
+  WithManifest(Backend backend, pd::ManifestSpec fixed) : Backend(std::move(backend)), manifest(std::move(fixed)) {}
 
-  [[nodiscard]] std::unique_ptr<pd::SessionDriver> create(pd::ManifestSpec manifest,
+  [[nodiscard]] std::unique_ptr<pd::SessionDriver> create(const pd::ManifestSpec& /*given*/,
                                                           const std::stop_token& stop = {}) const {
-    manifest.git_folders = git_folders;
     return Backend::create(manifest, stop);
   }
 
-  [[nodiscard]] std::unique_ptr<pd::SessionDriver> attach(std::string_view id, pd::ManifestSpec manifest,
+  [[nodiscard]] std::unique_ptr<pd::SessionDriver> attach(std::string_view id, const pd::ManifestSpec& /*given*/,
                                                           const std::stop_token& stop = {}) const {
-    manifest.git_folders = git_folders;
     return Backend::attach(id, manifest, stop);
   }
 
+  pd::ManifestSpec manifest;
+};
+
+/// Opens sandboxes with a fixed list of git folders. `Session` does not see the mounts, so it adds nothing of its own.
+template <class Backend>
+struct WithGitFolders {
+  WithGitFolders(Backend given, std::vector<std::string> paths)
+      : backend(std::move(given)), git_folders(std::move(paths)) {}
+
+  [[nodiscard]] pd::Session open(pd::ManifestSpec manifest, const std::optional<pd::SessionState>& state = {}) const {
+    manifest.git_folders = git_folders;
+    const WithManifest fixed(backend, manifest.checked());
+    const pd::ManifestSpec users{.users = manifest.users};
+    return state ? pd::Session::attach(fixed, *state, users) : pd::Session::create(fixed, users);
+  }
+
+  Backend backend;
   std::vector<std::string> git_folders;
 };
 
@@ -72,7 +87,7 @@ template <class Backend>
 void check_three_kinds(const Backend& plain) {
   const Project project;
   const WithGitFolders backend(plain, Project::git_folders());
-  auto session = pd::Session::create(backend, mounting(project.path()));
+  auto session = backend.open(mounting(project.path()));
   CHECK(session.driver().identity().has_git_folders);
   for (const auto& path : Project::git_folders()) fill(session, path + "/own", "own");
 
@@ -101,7 +116,7 @@ void check_three_kinds(const Backend& plain) {
   CHECK(harness::count_entries(project / ".git") == 1);
   CHECK(support::read_file(project / "libs/file/.git") == "host");
   CHECK(fs::is_empty(project / "none"));
-  session = pd::Session::attach(backend, state, mounting(project.path()));
+  session = backend.open(mounting(project.path()), state);
   session.release();
   CHECK(walked(session) == expected);
   session.driver().rename("libs/file/.git/new", "libs/file/.git/renamed");
@@ -111,7 +126,7 @@ void check_three_kinds(const Backend& plain) {
 template <class Backend>
 void check_replaced_from_outside(const Backend& plain) {
   const Project project;
-  const auto session = pd::Session::create(WithGitFolders(plain, Project::git_folders()), mounting(project.path()));
+  const auto session = WithGitFolders(plain, Project::git_folders()).open(mounting(project.path()));
   for (const auto& path : Project::git_folders()) fill(session, path + "/own", "own");
   run(session, "true");
 
@@ -131,16 +146,16 @@ template <class Backend>
 void check_policy(const Backend& plain) {
   const Project project;
   const WithGitFolders backend(plain, Project::git_folders());
-  const auto read_only = pd::Session::create(backend, mounting(project.path(), false));
+  const auto read_only = backend.open(mounting(project.path(), false));
   for (const auto& path : Project::git_folders()) fill(read_only, path + "/own", "own");
   for (const std::string folder : {".git", "none/.git", "$(cut -c9- libs/file/.git)"}) {
     CHECK(run(read_only, "cat " + folder + "/own") == "own");
     CHECK(fails(read_only, "touch " + folder + "/new"));
   }
 
-  const auto session = pd::Session::create(
-      backend, mounting(project.path(), true,
-                        {.read_only = {".git", "libs/file/.git/hooks"}, .denied = {"none", "libs/file/.git/secret"}}));
+  const auto session = backend.open(
+      mounting(project.path(), true,
+               {.read_only = {".git", "libs/file/.git/hooks"}, .denied = {"none", "libs/file/.git/secret"}}));
   for (const char* path : {"none/.git/secret", "libs/file/.git/secret"}) fill(session, path, "hush");
   run(session, "touch $(cut -c9- libs/file/.git)/new");
   CHECK(fails(session, "touch .git/new"));
@@ -156,8 +171,8 @@ void check_two_sandboxes(const Backend& plain) {
   const support::TempDir project;
   const WithGitFolders backend(plain, {".git"});
   const auto manifest = mounting(project.path(), true, {.read_only = {"hooks"}});
-  const auto first = pd::Session::create(backend, manifest);
-  const auto second = pd::Session::create(backend, manifest);
+  const auto first = backend.open(manifest);
+  const auto second = backend.open(manifest);
   run(first, "touch .git/first");
   CHECK_FALSE(second.stat("hooks"));
   auto waiting = second.spawn(pd::Command::shell(
@@ -177,7 +192,7 @@ void check_users_and_mounts(const Backend& plain) {
   auto manifest = mounting(project.path());
   manifest.entries.push_back({".git/hooks", pd::source::Mount{hooks.path(), false}});
   manifest.users = {"reader"};
-  const auto session = pd::Session::create(WithGitFolders(plain, Project::git_folders()), manifest);
+  const auto session = WithGitFolders(plain, Project::git_folders()).open(manifest);
   CHECK(run(session, "cat .git/hooks/hook; touch .git/own $(cut -c9- libs/file/.git)/own") == "hook");
   CHECK(fails(session, "touch .git/hooks/new"));
   run(session.as("reader"), "cat .git/own $(cut -c9- libs/file/.git)/own");

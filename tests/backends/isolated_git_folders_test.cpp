@@ -20,8 +20,7 @@ TEST_CASE("Two sandboxes on one folder keep each other's mount points", "[any-us
 
 TEST_CASE("Git works in each kind of git folder", "[any-user]") {
   const Project project;
-  const auto session =
-      pd::Session::create(WithGitFolders(pd::Isolated{}, Project::git_folders()), mounting(project.path()));
+  const auto session = WithGitFolders(pd::Isolated{}, Project::git_folders()).open(mounting(project.path()));
   for (const auto& path : Project::git_folders()) {
     fill(session, path + "/HEAD", "ref: refs/heads/main\n");
     for (const char* folder : {"/objects/info/none", "/refs/none/.keep"}) fill(session, path + folder, "");
@@ -41,7 +40,7 @@ TEST_CASE("Mount points that a crash left in the user's folder are removed", "[a
   const auto backend = [&] { return WithGitFolders(pd::Isolated({.folder = sandboxes.path()}), {".git"}); };
   const auto manifest = mounting(project.path(), true, {.read_only = {"tools/hooks"}});
   harness::OtherHarness other([&](const auto& report) {
-    const auto session = pd::Session::create(backend(), manifest);
+    const auto session = backend().open(manifest);
     report(session.exec("echo ran").out.head);
   });
   REQUIRE(other.report() == "ran\n");
@@ -49,11 +48,11 @@ TEST_CASE("Mount points that a crash left in the user's folder are removed", "[a
   REQUIRE(harness::count_entries(project.path()) == 2);
 
   SECTION("by a sweep") {
-    CHECK(backend().sweep() == 1);
+    CHECK(backend().backend.sweep() == 1);
     CHECK(fs::is_empty(project.path()));
   }
   SECTION("by a later sandbox that knows nothing of the first") {
-    const auto session = pd::Session::create(WithGitFolders(pd::Isolated{}, {".git"}), manifest);
+    const auto session = WithGitFolders(pd::Isolated{}, {".git"}).open(manifest);
     run(session, "touch .git/own");
     session.close();
     CHECK_FALSE(fs::exists(project / ".git"));
@@ -70,7 +69,7 @@ TEST_CASE("A sandbox can have hundreds of git folders, and one that is a link", 
     paths.push_back("libs/" + std::to_string(paths.size()) + "/.git");
     support::write_file(project / paths.back(), "host");
   }
-  const auto session = pd::Session::create(WithGitFolders(pd::Isolated{}, paths), mounting(project.path()));
+  const auto session = WithGitFolders(pd::Isolated{}, paths).open(mounting(project.path()));
   CHECK(run(session, "cat .git libs/*/.git | sort -u | grep -c ^gitdir:") == "256\n");
   CHECK(fails(session, "rm .git"));
 }
