@@ -134,9 +134,13 @@ class HostMerge {
     std::erase_if(on_host, [&](const auto& entry) {
       const auto& [path, state] = entry;
       const bool is_folder = state ? state->is_folder() : base_of(path)->is_folder();
-      if (wanted.contains(path)) return note_taken(changes_, rules_, path, is_folder), false;
-      if (!is_ignored(path)) changes_.conflicts.push_back(path);
-      return true;
+      const auto merged = wanted.find(path);
+      if (merged == wanted.end()) {
+        if (!is_ignored(path)) changes_.conflicts.push_back(path);
+      } else if (differ_to_git(entry_of(merged->second), find_entry(workspace_, path))) {
+        note_taken(changes_, rules_, path, is_folder);
+      }
+      return merged == wanted.end();
     });
     for (const auto& entry : on_host) log_.applied.erase(entry.first);
     std::erase_if(notes_.applied, [&](const TreeEntry& entry) { return on_host.contains(entry.path); });

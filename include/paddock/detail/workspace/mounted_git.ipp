@@ -130,22 +130,30 @@ class MountedGit {
   }
 
   /// A file that is missing gets an empty one in its place. The backend would put a folder there, which git refuses.
-  void protect_settings_file(const Mount& mount, const std::filesystem::path& file) {
+  void protect_file(const Mount& mount, const std::filesystem::path& file) {
     auto& list = manifest_->policy.read_only;
     const std::size_t before = list.size();
     protect(mount, file, list);
     if (list.size() == before) return;
-    const Fd made(::open(file.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0644));
-    if (made) placeholders_.push_back(file);
+    const std::string path(relative_path(list.back(), mount.path));
+    ignoring_errors([&] {
+      const HostFolder host(mount.host);
+      std::vector<std::filesystem::path> missing;
+      for (std::string_view step = path; !host.stat(std::string(step)); step = parent_path(step)) {
+        missing.push_back(mount.host / step);
+      }
+      const NewEntry empty{.path = path};
+      if (!missing.empty()) host.write({&empty, 1});
+      placeholders_.insert(placeholders_.begin(), missing.begin(), missing.end());
+    });
   }
 
   void protect_hooks(const Mount& mount, const HostRepository& host, const std::filesystem::path& hooks) {
-    auto& list = manifest_->policy.read_only;
-    protect(mount, hooks, list);
+    protect(mount, hooks, manifest_->policy.read_only);
     if (real_path_or_empty(hooks) == mount.host) {
       for (const char* name : {"pre-commit", "prepare-commit-msg", "commit-msg", "post-commit", "post-checkout",
                                "post-merge", "post-index-change", "pre-push", "reference-transaction"}) {
-        protect(mount, hooks / name, list);
+        protect_file(mount, hooks / name);
       }
     }
     // A hook may be a link to a script of the project's. One that git tracks stays open, since the diff shows it.
@@ -153,7 +161,7 @@ class MountedGit {
       if (!hook.is_symlink()) continue;
       const auto target = std::filesystem::weakly_canonical(hooks / read_symlink(hook.path()), missing);
       const auto tracked = host.reader(stop_).attempt({"ls-files", "--", ":(literal)" + target.native()});
-      if (tracked.out.empty()) protect(mount, target, list);
+      if (tracked.out.empty()) protect_file(mount, target);
     }
   }
 
@@ -166,23 +174,23 @@ class MountedGit {
       protect(mount, file, manifest_->policy.read_only);
       if (setting.key == "core.hookspath") protect_hooks(mount, host, git_setting_path(setting.value, host.top));
       if (setting.section().starts_with("include") && setting.name() == "path") {
-        protect_settings_file(mount, git_setting_path(setting.value, file.parent_path()));
+        protect_file(mount, git_setting_path(setting.value, file.parent_path()));
       }
     }
-    protect_settings_file(mount, git_setting_path("~/.gitconfig", {}));
-    protect_settings_file(mount, user_git_file("config"));
-    // `git status` enters a submodule as soon as it has a `.git`.
+    protect_file(mount, git_setting_path("~/.gitconfig", {}));
+    protect_file(mount, user_git_file("config"));
+    // `git status` enters a submodule as soon as it has a `.git`, and fails on an empty one.
     const std::string staged = git.run({"ls-files", "--stage", "-z"}).out;
     for (const auto entry : split_records(staged, '\0')) {
       if (!entry.starts_with("160000 ")) continue;
       const auto submodule = host.folder() / entry.substr(entry.find('\t') + 1);
-      if (!has_git_entry(submodule)) protect(mount, submodule / ".git", manifest_->policy.read_only);
+      if (!has_git_entry(submodule)) protect(mount, submodule, manifest_->policy.read_only);
     }
   }
 
   ManifestSpec* manifest_;  // only during construction
   std::stop_token stop_;
-  std::vector<std::filesystem::path> placeholders_;
+  std::vector<std::filesystem::path> placeholders_;  // each before its folder
 };
 
 struct MountedGitOfSession {
