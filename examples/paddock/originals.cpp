@@ -30,6 +30,11 @@ std::string describe_reference(const pd::ProjectReference& reference) {
   return std::string(what) + " (" + in_quotes(reference.file.native()) + ")";
 }
 
+std::string remedy_by_flags(const Launch& flags) {
+  return std::string("Use ") + (flags.from ? "--workspace with " : "") + "--backend isolated" +
+         (flags.host_path == true ? "" : " without --no-host-path") + ", where commands see the copy at that path";
+}
+
 /// Drops the grants that lie in the project, if `reference` makes them harmful.
 void review_reads(Launch& flags, const std::string& project, const std::optional<std::string>& reference,
                   std::vector<std::string>& warnings) {
@@ -55,7 +60,8 @@ std::vector<std::string> keep_tests_on_the_copy(Launch& flags, StateFolder& stat
   const auto origin = origin_of(flags, state);
   if (!origin) return {};
   const std::string project = *origin->project();
-  const bool has_second_path = flags.workspace && flags.host_path == true &&
+  const bool has_room = pd::Isolated::has_room_for(project);
+  const bool has_second_path = has_room && flags.workspace && flags.host_path == true &&
                                (flags.backend == pd::Isolated::name || flags.backend == pd::Docker::name);
   if (has_second_path && flags.read.empty()) return {};
 
@@ -67,9 +73,7 @@ std::vector<std::string> keep_tests_on_the_copy(Launch& flags, StateFolder& stat
   if (!reference || has_second_path) return warnings;
 
   const std::string fault = "the project has " + *reference + " that names " + in_quotes(project);
-  const std::string remedy = std::string("Use ") + (flags.from ? "--workspace with " : "") + "--backend isolated" +
-                             (flags.host_path == true ? "" : " without --no-host-path") +
-                             ", where commands see the copy at that path";
+  const std::string remedy = has_room ? remedy_by_flags(flags) : "The sandbox needs that path, so move the project";
   const auto shows_project = [&](const ReadPath& read) { return lies_in(project, read.leads_to); };
   if (flags.backend == pd::UnixLocal::name || std::ranges::any_of(flags.read, shows_project) ||
       (flags.backend == pd::Isolated::name && pd::Isolated::exposes(project))) {

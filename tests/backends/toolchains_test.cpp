@@ -184,6 +184,15 @@ TEST_CASE("No toolchain shows the home folder, the project or a hidden folder") 
   }
 }
 
+TEST_CASE("A copy can have its host path, unless the sandbox needs that") {
+  for (const char* project : {"/tmp/app", "/usr/src/app", "/home/agent/app", "/workspace"}) {
+    CHECK(pd::Isolated::has_room_for(project));
+  }
+  for (const char* project : {"/usr/lib/app", "/home/agent", "/workspace/app"}) {
+    CHECK_FALSE(pd::Isolated::has_room_for(project));
+  }
+}
+
 TEST_CASE("Links to toolchains work, and so do version files above the project", "[any-user]") {
   Machine machine;
   machine.python("disk/uv/python/cpython-3.12", "3.12");
@@ -217,8 +226,11 @@ TEST_CASE("A sandbox opens again after a toolchain has gone, or a command has pu
   machine.program(".cargo/bin/cargo", "");
   write_file(machine.home / ".npm/_cacache/index", "");
   const pd::Session session = machine.open();
+  const std::string hash = machine.manifest().hash();
   run(session, "mv ~/.npm ~/old && ln -s /workspace ~/.npm");
   fs::remove_all(machine.home / ".cargo");
+  CHECK(machine.manifest().hash() == hash);
+  CHECK(pd::Manifest{pd::local_dir(".", machine.project)}.spec().hash() != hash);
   session.stop();
   CHECK(run(session, "ls -A /workspace; ls -A \"$CARGO_HOME/bin\" 2>/dev/null; true").empty());
 }

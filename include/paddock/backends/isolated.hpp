@@ -57,6 +57,10 @@ class Isolated {
   [[nodiscard]] static PADDOCK_INLINE bool exposes(const std::filesystem::path& host_path,
                                                    const ManifestSpec& manifest = {});
 
+  /// Whether commands can see a copy of `folder` at that same path. They cannot where the sandbox needs the path
+  /// itself.
+  [[nodiscard]] static PADDOCK_INLINE bool has_room_for(const std::filesystem::path& folder);
+
  private:
   PADDOCK_INLINE void check(const ManifestSpec& manifest) const;
 

@@ -31,6 +31,13 @@ PADDOCK_INLINE bool Isolated::exposes(const std::filesystem::path& host_path, co
       shown, [&](const auto& folder) { return detail::is_within(path.native(), real(folder).native()); });
 }
 
+PADDOCK_INLINE bool Isolated::has_room_for(const std::filesystem::path& folder) {
+  SessionDriver::Identity planned{.root = std::string(detail::isolated_root)};
+  detail::plan_host_paths({.entries = {{".", source::LocalDir{folder}}}}, HostPaths::shown, detail::MountNames::any,
+                          planned);
+  return planned.warnings.empty();
+}
+
 PADDOCK_INLINE void Isolated::check(const ManifestSpec& manifest) const {
   if (options_.unprivileged_user == 0) throw UserError("IsolatedOptions::unprivileged_user must not be root");
   options_.limits.check();

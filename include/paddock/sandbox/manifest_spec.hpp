@@ -116,8 +116,8 @@ struct ManifestSpec {
   /// Whether a command can change the host's files, through a writable mount or grant.
   [[nodiscard]] PADDOCK_INLINE bool writes_to_host() const;
 
-  /// SHA-256 of the layout, in hexadecimal. Variables' values, credentials, ephemeral content and toolchains are not
-  /// part of it.
+  /// SHA-256 of the layout, in hexadecimal. Variables' values, credentials, ephemeral content and which toolchains were
+  /// found are not part of it.
   [[nodiscard]] PADDOCK_INLINE std::string hash() const;
 
   /// The layout in a few lines, for a model's instructions. It names no host path but the grants. Empty if there is

@@ -257,6 +257,7 @@ PADDOCK_INLINE std::string ManifestSpec::hash() const {
   for (const auto port : spec.ports) add({"port", std::to_string(port)});
   for (const auto& variable : spec.environment) add({"variable", variable.first});
   for (const auto& grant : spec.grants) add({"grant", grant.path.native(), access(grant.writable)});
+  if (!spec.toolchains.empty()) add({"toolchains"});  // which ones depends on the shell, not on the layout
   for (const auto& subtree : spec.policy.read_only) add({"read-only", subtree});
   for (const auto& subtree : spec.policy.denied) add({"denied", subtree});
   return hasher.finish().hex();

@@ -44,7 +44,7 @@ inline auto manifest_reach(const ManifestSpec& manifest) {
     areas.emplace_back(entry.path, mount->cloud ? mount->cloud->location() : mount->host.native(), mount->writable);
   }
   for (const auto& grant : manifest.grants) areas.emplace_back("", grant.path, grant.writable);
-  return std::tuple(areas, manifest.ports);
+  return std::tuple(areas, manifest.ports, manifest.toolchains.empty());
 }
 
 inline ManifestSpec checked_for_backend(const ManifestSpec& manifest, const AnySandboxClient& client) {
