@@ -101,13 +101,13 @@ class Engine {
   /// Settles on the oldest version that both sides speak. It must come before any other request.
   void negotiate(const std::stop_token& stop) {
     const Json about = expect(send_as_is({.method = "GET", .path = "/version", .stop = stop}), "tell its version");
-    const auto minor = [](std::string_view text) {
+    const auto minor_version = [](std::string_view text) {
       return text.starts_with("1.") ? ascii::number<int>(text.substr(2)).value_or(0) : 0;
     };
     const std::string_view newest = string_member(about, "ApiVersion");
     const std::string_view oldest = string_member(about, "MinAPIVersion");
-    const int chosen = std::max(oldest_api, minor(oldest));
-    if (chosen > std::min(newest_api, minor(newest))) {
+    const int chosen = std::max(oldest_api, minor_version(oldest));
+    if (chosen > std::min(newest_api, minor_version(newest))) {
       fail(concat({"speaks the API versions '", oldest, "' to '", newest, "', and paddock needs one of 1.",
                    std::to_string(oldest_api), " to 1.", std::to_string(newest_api)}));
     }
