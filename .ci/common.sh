@@ -6,7 +6,7 @@ cd "$(dirname "${BASH_SOURCE[0]}")/.."
 # Everything that CI installs. The libraries, but for the optional gRPC, are left to the build, as they are for a user.
 apt_packages=(
   g++-12 clang-19 clang-format-19 clang-tidy-19 libclang-rt-19-dev llvm-19 cmake make git libssl-dev
-  libgrpc-dev
+  libclang-19-dev llvm-19-dev libgrpc-dev
   bubblewrap chromium redis-server tinyproxy-bin openssl sox
   docker.io busybox-static iproute2 fuse3
   curl python3-pip
