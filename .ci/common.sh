@@ -9,7 +9,7 @@ apt_packages=(
   libclang-19-dev llvm-19-dev libgrpc-dev
   bubblewrap chromium redis-server tinyproxy-bin openssl sox
   docker.io busybox-static iproute2 fuse3
-  curl python3-pip
+  curl python3-pip python3-venv
 )
 # Each is `PROGRAM PACKAGE...`, and gets a conda-forge environment of its own.
 conda_services=(
@@ -70,6 +70,7 @@ install_conda_services() {
 install_apt_packages() {
   # A test runs the system's npm in a sandbox. Debian's package conflicts with other builds of Node.
   [[ -x /usr/bin/npm ]] || apt_packages+=(npm)
+  command -v cargo >/dev/null || apt_packages+=(cargo)
   apt-get update -qq
   DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends --no-upgrade "${apt_packages[@]}" >/dev/null
 }

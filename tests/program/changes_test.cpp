@@ -74,6 +74,21 @@ TEST_CASE("under --mount the summary says that HEAD stayed, and undo restores an
   CHECK(user.shell("git status -s; cat local.db").out == "data\n");
 }
 
+TEST_CASE("after a crash under --mount, resuming disarms a planted repository and keeps the agent's commits") {
+  const ModelServer server{
+      exec("echo 21 >> f; git commit -qam 'Fix it'"),
+      exec("git init -q new; git -C new config core.fsmonitor 'touch ran'; echo wai''ting; sleep 600"),
+      script::say("Done.")};
+  User user(server);
+  make_subfolder_project(user);
+  Running running = user.start({"run", "--mount", ".", "Go."});
+  running.await("waiting");
+  running.signal(SIGKILL);
+  running.wait();
+  CHECK_THAT(user(0, {"resume", "last"}).err, contains("new/.git/config' is new"));
+  CHECK(user.shell("git -C new status -s; ls new; git log --format=%s --branches=paddock").out == "Fix it\nfirst\n");
+}
+
 TEST_CASE("a patch that is too large names commands that work") {
   const ModelServer server{exec("truncate -s 70M big"), script::say("Done.")};
   const User user(server);

@@ -60,7 +60,8 @@ TEST_CASE("a run's branch only moves forward, and not while it is checked out") 
   CHECK(commit("-m three") == "paddock/run/main-3");
   CHECK(host("cd p; git log -1 --format=%s; git branch -q -m paddock/run/main-2 x; git switch -q main;"
              "git branch -qD paddock/run/main paddock/run/main-3; git branch paddock") == "two\n");
-  CHECK_THAT(commit("-m four"), contains("paddock-run-main"));
+  CHECK(commit("-m four") == "paddock-run-main");
+  CHECK(pd::apply(session, {.name = "run"}).branches.at(0).already_there);
 }
 
 TEST_CASE("a subfolder keeps the root's rules and guides, and shows nothing of its siblings") {

@@ -26,7 +26,8 @@ PADDOCK_INLINE std::string fetch_git(const source::GitRepo& repo, const std::fil
   git.configure("core.autocrlf", "false");
   git.configure("core.logAllRefUpdates", "false");
   const auto run = [&](std::vector<std::string> arguments) {
-    if (GitResult result = git.attempt(std::move(arguments)); !result.ok) refuse_fetch(url, std::move(result.errors));
+    if (ProgramResult result = git.attempt(std::move(arguments)); !result.ok)
+      refuse_fetch(url, std::move(result.errors));
   };
   try {
     std::filesystem::create_directories(folder);

@@ -2,8 +2,6 @@
 
 #include <paddock/detail/workspace/agent_commits.hpp>
 
-#include <fcntl.h>
-
 #include <algorithm>
 
 #include <paddock/detail/workspace/host_branches.hpp>
@@ -202,8 +200,7 @@ class SandboxRepository {
       places.push_back(std::move(place));
     }
     files_.read(wanted, [&](std::size_t index, const ByteSource& content) {
-      write_small_file(places[index], "");
-      const Fd file(::open(places[index].c_str(), O_WRONLY | O_CLOEXEC));
+      const Fd file = create_file(places[index]);
       content([&](std::string_view bytes) {
         if (!write_all(file, bytes)) throw_file_error("write", places[index].native(), errno);
       });

@@ -1,7 +1,5 @@
 #pragma once
 
-#include <fcntl.h>
-
 #include <filesystem>
 #include <map>
 #include <set>
@@ -23,7 +21,7 @@ class CommitImport {
   struct Checked {
     std::string commit{};  ///< As the host will know it.
     std::vector<std::string> subjects{};
-    Fd pack{};
+    Fd pack{};  ///< Until the next call of `check`.
     std::set<std::string, std::less<>> commits{};
   };
 
@@ -121,9 +119,7 @@ class CommitImport {
 
   [[nodiscard]] Checked verify(const std::string& commit) const {
     constexpr int most_subjects = 10;
-    const auto file = scratch_.path() / ("pack-" + random_hex(16));
-    Checked made{.commit = commit, .pack = Fd(::open(file.c_str(), O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0600))};
-    os_check(made.pack.get(), "cannot make a pack");
+    Checked made{.commit = commit, .pack = create_file(scratch_.path() / "pack")};
     const std::string revisions = range(commit, old_on_host_);
     untrusted_.run({"pack-objects", "--quiet", "--revs", "--stdout"}, {.text = revisions, .output = &made.pack});
     checked_.run({"index-pack", "--stdin", "--strict", "--max-input-size=" + std::to_string(limits::agent_pack_bytes)},

@@ -32,7 +32,7 @@ class GitFolder {
         revision_(host_.head(stop)) {
     const GitSettings format = format_settings(host_, stop);
     const Git git = make_scratch_repository(scratch_, host_, format, stop);
-    const GitResult symbolic = reader_.attempt({"symbolic-ref", "--quiet", "HEAD"});
+    const ProgramResult symbolic = reader_.attempt({"symbolic-ref", "--quiet", "HEAD"});
     if (!symbolic.ok && revision_.empty()) throw GitError("its HEAD names no commit or branch");
     const std::string branch = symbolic.line();
     GitRefs refs;

@@ -1,18 +1,16 @@
 #pragma once
 
-#include <fcntl.h>
-#include <sys/mman.h>
 #include <unistd.h>
 
-#include <csignal>
 #include <filesystem>
+#include <map>
 #include <string>
 #include <vector>
 
 #include <paddock/core/stop.hpp>
 #include <paddock/core/text.hpp>
+#include <paddock/detail/platform/program_output.hpp>
 #include <paddock/net/ascii.hpp>
-#include <paddock/os/launch.hpp>
 #include <paddock/sandbox/error.hpp>
 #include <paddock/sandbox/limits.hpp>
 
@@ -21,22 +19,6 @@ namespace paddock::detail {
 /// Git is missing, failed or took too long. The message is safe to print.
 struct GitError : SandboxError {
   using SandboxError::SandboxError;
-};
-
-struct GitResult {
-  bool ok = false;
-  std::string out{};
-  std::string errors{};
-
-  /// The first line of the output, without its ending.
-  [[nodiscard]] std::string line() const { return out.substr(0, out.find('\n')); }
-};
-
-/// A command's standard input and output. A descriptor takes the place of the text, and is used from its start.
-struct GitStreams {
-  std::string_view text{};
-  const Fd* input = nullptr;
-  const Fd* output = nullptr;
 };
 
 /// The non-empty pieces of `text` between separators.
@@ -94,32 +76,22 @@ class Git {
   }
 
   /// Throws GitError only if git cannot be run, or does not finish.
-  [[nodiscard]] GitResult attempt(std::vector<std::string> arguments, const GitStreams& streams = {}) const {
-    const Fd text = memory_file();
-    const Fd out = memory_file();
-    const Fd errors = memory_file();
-    os_check(write_all(text, streams.text) ? 0 : -1, "cannot give git its input");
-    const Fd& input = streams.input != nullptr ? *streams.input : text;
-    ::lseek(input.get(), 0, SEEK_SET);
+  [[nodiscard]] ProgramResult attempt(std::vector<std::string> arguments, const ProgramStreams& streams = {}) const {
     // It starts outside the folder, so that a relative entry of the PATH cannot find a program there.
     arguments.insert(arguments.begin(), {"git", "-C", folder_.native()});
-    const int output = streams.output != nullptr ? streams.output->get() : out.get();
-    Child child =
-        start({.argv = std::move(arguments), .env = env_, .descriptors = {input.get(), output, errors.get()}});
-    const auto deadline = std::chrono::steady_clock::now() + time_;
-    while (!await_exit(child.handle(), 20)) {
-      if (!stop_.stop_requested() && std::chrono::steady_clock::now() < deadline) continue;
-      child.signal_group(SIGKILL);
-      throw_if_stopped(stop_);
-      throw GitError("git did not finish in time");
+    try {
+      auto result = run_program({.argv = std::move(arguments), .env = env_}, streams, time_, stop_);
+      if (!result) throw GitError("git did not finish in time");
+      return *std::move(result);
+    } catch (const std::system_error& error) {
+      throw GitError(concat({"cannot run git, which must be on the PATH: ", error.code().message()}));
     }
-    for (const Fd* file : {&out, &errors}) ::lseek(file->get(), 0, SEEK_SET);
-    return {child.wait() == 0, read_all(out), read_all(errors)};
   }
 
   /// Throws GitError, with git's own words, if it fails.
-  GitResult run(std::vector<std::string> arguments, const GitStreams& streams = {}) const {  // NOLINT(*-use-nodiscard)
-    GitResult result = attempt(std::move(arguments), streams);
+  ProgramResult run(std::vector<std::string> arguments,
+                    const ProgramStreams& streams = {}) const {  // NOLINT(*-use-nodiscard)
+    ProgramResult result = attempt(std::move(arguments), streams);
     if (result.ok) return result;
     std::string said;
     for (const auto line : split_records(result.errors)) said += concat({said.empty() ? "" : "; ", line});
@@ -127,16 +99,6 @@ class Git {
   }
 
  private:
-  static Fd memory_file() { return Fd(os_check(::memfd_create("git", MFD_CLOEXEC), "cannot capture git's output")); }
-
-  static Child start(const Launch& plan) {
-    try {
-      return launch(plan);
-    } catch (const LaunchError& error) {
-      throw GitError(concat({"cannot run git, which must be on the PATH: ", error.code().message()}));
-    }
-  }
-
   std::filesystem::path folder_;
   std::stop_token stop_;
   Duration time_;

@@ -17,27 +17,27 @@ class HostBranches {
 
   /// Chooses the name for `branch`, whose own is the one that is wanted, and writes it unless this is a dry run.
   void add(Branch& branch, const CommitImport::Checked& commits, bool dry_run) {
-    const auto holders = list({"--contains", branch.commit, "refs/heads/paddock/"});
+    const auto taken = list({"refs/heads/"});
+    // Git keeps branches as files, so `a` and `a/b` cannot both exist.
+    const auto is_in_the_way = [&](const Existing& other) {
+      return other.name != branch.name && is_within(branch.name, other.name);
+    };
+    if (std::ranges::any_of(taken, is_in_the_way)) std::ranges::replace(branch.name, '/', '-');
+    const auto holders = list({"--contains", branch.commit, "refs/heads/paddock/", "refs/heads/paddock-*"});
     if (const Existing* holder = best_holder(holders, branch)) {
       branch.name = holder->name;
       branch.already_there = true;
       return;
     }
-    if (!dry_run) git_.run({"index-pack", "--stdin"}, {.input = &commits.pack});
-    const auto taken = list({"refs/heads/"});
-    // Git keeps branches as files, so `a` and `a/b` cannot both exist.
-    const auto clashes = [&](const std::string& name) {
-      return std::ranges::any_of(
-          taken, [&](const Existing& other) { return is_within(other.name, name) || is_within(name, other.name); });
-    };
     const auto same = std::ranges::find(taken, branch.name, &Existing::name);
     const bool advances = same != taken.end() && !same->checked_out && commits.commits.contains(same->commit);
-    std::string wanted = branch.name;
-    for (int number = 2; !advances && clashes(branch.name); ++number) {
-      if (number == 4 && clashes(wanted + "-" + random_hex(8))) std::ranges::replace(wanted, '/', '-');
+    const auto clashes = [&](const Existing& other) { return is_within(other.name, branch.name); };
+    const std::string wanted = branch.name;
+    for (int number = 2; !advances && std::ranges::any_of(taken, clashes); ++number) {
       branch.name = concat({wanted, "-", std::to_string(number)});
     }
     if (dry_run) return;
+    git_.run({"index-pack", "--stdin"}, {.input = &commits.pack});
     git_.run({"update-ref", "-m", "paddock: the agent's commits", "refs/heads/" + branch.name, branch.commit,
               advances ? same->commit : ""});
   }

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <fcntl.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -9,35 +8,13 @@
 #include <optional>
 #include <string>
 
+#include <paddock/detail/platform/small_files.hpp>
 #include <paddock/detail/workspace/git_process.hpp>
 #include <paddock/detail/workspace/git_refs.hpp>
 #include <paddock/sandbox/path.hpp>
 
 // Finds the repository of a host folder.
 namespace paddock::detail {
-
-/// Empty unless `path` is a regular file of at most `max_bytes`.
-inline std::string read_small_file(const std::filesystem::path& path,
-                                   std::uint64_t max_bytes = limits::ignore_file_bytes) {
-  const Fd file(::open(path.c_str(), O_RDONLY | O_NONBLOCK | O_NOCTTY | O_CLOEXEC));
-  struct stat status{};
-  const bool fits = file && ::fstat(file.get(), &status) == 0 && S_ISREG(status.st_mode) &&
-                    static_cast<std::uint64_t>(status.st_size) <= max_bytes;
-  return fits ? read_all(file) : std::string();
-}
-
-/// Makes or replaces a file in a folder of the harness's own, with its parents.
-inline void write_small_file(const std::filesystem::path& path, std::string_view bytes) {
-  std::filesystem::create_directories(path.parent_path());
-  const Fd file(::open(path.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0644));
-  os_check(file && write_all(file, bytes) ? 0 : -1, concat({"cannot write '", printable(path.native()), "'"}));
-}
-
-/// `path` without links. Empty if it does not exist.
-inline std::filesystem::path real_path_or_empty(const std::filesystem::path& path) {
-  std::error_code missing;
-  return std::filesystem::canonical(path, missing);
-}
 
 /// All its paths are without links.
 struct HostRepository {
