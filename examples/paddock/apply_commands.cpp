@@ -112,6 +112,10 @@ Outcome perform(const Undo& command, const Context& context) {
   const StoppedRun stopped(command.run, context);
   const std::string& id = stopped.id;
   Console& console = context.console;
+  if (stopped.flags.mount && stopped.run.crashed()) {
+    console.warn("the run crashed, so what its last command changed is not recorded. To take that back too, first: " +
+                 context.command("resume", id));
+  }
   const pd::ApplyReport report = report_of([&] {
     return context.state.snapshots().undo(
         stopped.run.first_snapshot_id, stopped.latest, workspace_manifest(stopped.flags),
@@ -122,10 +126,12 @@ Outcome perform(const Undo& command, const Context& context) {
                 " in " + stopped.folder() + ":");
     show_changes(console, report.written, &report);
   }
-  show_branches(console, command.dry_run ? "Would delete the branches:" : "Deleted the branches:", report.branches);
+  show_branches(console,
+                command.dry_run ? "Would take back the branches:" : "Took back the branches:", report.branches);
   show_left_out(console, "Left as it is:", report.left_out);
   if (report.conflicts.empty() && report.written.empty() && report.branches.empty())
     console.say("There is nothing to undo.");
+  if (!report.written.empty() && !command.dry_run) console.say("Bring it back:    " + context.command("apply", id));
   if (report.conflicts.empty() && report.undoable > 0)
     console.say("Undo the apply before it: " + context.command("undo", id));
   Outcome outcome = outcome_of_report(report, stopped, command, console);

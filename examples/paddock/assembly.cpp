@@ -119,10 +119,7 @@ std::string instructions_for(const Launch& flags, const pd::AnySandboxClient& ba
   std::string text = "You are paddock, a coding agent. A person reads your answer in a terminal, so write plain text.";
   if (flags.mount) text += " The workspace is their own folder, and each change to its files takes effect at once.";
   if (flags.workspace) text += " The workspace is a copy of their project, and they take your changes from its files.";
-  if (flags.project()) {
-    text += " Remove your scratch files. Commit only when they ask you to. Your commits and stashes reach them as new";
-    text += " branches, and their own branches do not move.";
-  }
+  if (flags.project()) text += " Remove your scratch files.";
   return text + limits_of(flags, backend);
 }
 

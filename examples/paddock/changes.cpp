@@ -94,6 +94,8 @@ void show_branches(Console& console, std::string_view heading, std::span<const p
       line += ", for `git stash apply`";
     } else if (branch.commit_count > 0) {
       line += ", " + counted(branch.commit_count, "commit");
+    } else {
+      line += ", which was at " + branch.commit;
     }
     console.say(line + (branch.subjects.empty() ? "" : ": " + first_line(branch.subjects.front(), subject_bytes)));
   });

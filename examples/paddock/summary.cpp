@@ -73,7 +73,7 @@ std::optional<pd::ChangeSummary> changes_of(const pd::RunSummary& run, const Lau
   if (run.snapshot_id.empty()) return std::nullopt;
   try {
     return context.state.snapshots().summarize(run.first_snapshot_id, run.snapshot_id, workspace_manifest(flags),
-                                               {.name = run.id});
+                                               {.name = run.id, .record = context.state.apply_record(run.id)});
   } catch (const pd::Error& error) {
     context.console.warn(std::string("cannot tell what changed: ") + error.what());
     return std::nullopt;

@@ -85,7 +85,10 @@ TEST_CASE("after a crash under --mount, resuming disarms a planted repository an
   running.await("waiting");
   running.signal(SIGKILL);
   running.wait();
-  CHECK_THAT(user(0, {"resume", "last"}).err, contains("new/.git/config' is new"));
+  CHECK_THAT(user(0, {"undo", "last", "--dry-run"}).err, contains("is not recorded"));
+  write_file(user.project / "whose", "");
+  CHECK_THAT(user(0, {"resume", "last"}).err,
+             contains("new/.git/config' is new") && contains("'whose' changed after a command was cut off"));
   CHECK(user.shell("git -C new status -s; ls new; git log --format=%s --branches=paddock").out == "Fix it\nfirst\n");
 }
 

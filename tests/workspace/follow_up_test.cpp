@@ -51,7 +51,7 @@ TEST_CASE("a follow-up sees what the user has changed, and both sides' edits arr
       talk.ask("grep '[a-z]' a.txt both; cat d was-file/f; ls gone; test -x mode -a out/built -ot both && "
                "git log -1 --format=%s; sed -i s/^19$/again/ a.txt"),
       contains("a.txt:agent\na.txt:user\nboth:agent\nnew\nnew\n") && contains("No such file") && contains("mine"));
-  CHECK_THAT(talk.told, contains("- a.txt\n- d\n") && contains("your answer:\n- both") && contains("another HEAD"));
+  CHECK_THAT(talk.told, contains("- a.txt\n- d\n") && contains("your answer:\n- both") && contains("has moved on"));
   CHECK_THAT(talk.run->warnings().at(0), contains("'both'"));
   CHECK(summary(pd::changes(talk.run->sandbox())) == "M a.txt, M both");
   if (const auto& store = talk.options.store) {
@@ -79,15 +79,40 @@ TEST_CASE("under a mount, commits arrive at each stop, and the user's edits in b
   const Host host;
   host(shapes.at("worktree"));
   Conversation talk(host, mounting(host.top / "p"), true);
-  talk.ask("sed -i s/^2$/agent/ a.txt; git commit -qam one");
+  talk.ask("sed -i s/^2$/agent/ a.txt; git commit -qam one; echo agent > both");
   const std::string log = "cd p; git log --format=%s paddock/" + talk.run->id() + "/main";
   CHECK(host(log) == "one\nfirst\n");
-  host("cd p; sed -i s/^10$/user/ a.txt; echo mine > mine");
+  host("cd p; sed -i s/^10$/user/ a.txt; echo mine > mine; echo added >> both");
   talk.ask("git commit -q --allow-empty -m two");
-  CHECK_THAT(talk.told, contains("- a.txt\n- mine"));
+  CHECK_THAT(talk.told, contains("- a.txt\n- both\n- mine"));
   CHECK(host(log) == "two\none\nfirst\n");
   talk.options.store->snapshots().undo(talk.run->first_snapshot_id(), talk.run->snapshot_id(), talk.manifest);
-  CHECK(host("cd p; grep '[a-z]' a.txt mine") == "a.txt:user\nmine:mine\n");
+  CHECK(host("cd p; grep '[a-z]' a.txt mine both") == "a.txt:user\nmine:mine\nboth:agent\nboth:added\n");
+}
+
+TEST_CASE("a follow-up sees a new branch or stash, and undo then leaves the commits that only the host has") {
+  const Host host;
+  host(shapes.at("repository"));
+  Conversation talk(host, pd::Manifest{pd::local_dir(".", host.top / "p")}, false);
+  talk.ask("git switch -qc fix; git commit -q --allow-empty -m mine; git switch -q main; touch new");
+  talk.run->apply();
+  host("cd p; git switch -qc other");
+  CHECK_THAT(talk.ask("git status -sb"), contains("## other"));
+  CHECK(talk.run->undo().branches.empty());
+  CHECK(host("cd p; git log --format=%s --branches=paddock; ls") == "mine\nfirst\na.txt\n");
+}
+
+TEST_CASE("the model is told that it has a subfolder, with the root's guide, and package managers do not wait") {
+  const Host host;
+  host(shapes.at("subfolder"));
+  host("echo 'Use tabs.' > r/AGENTS.md");
+  const pd::ScriptedModel model{pd::script::call("exec_command", R"({"cmd": "echo retries=$PIP_RETRIES"})"),
+                                pd::script::say("Done.")};
+  pd::Runner<pd::Isolated>{model, pd::Manifest{pd::local_dir(".", host.top / "p")}}.run(pd::sandbox_agent<"agent">(),
+                                                                                        "Go.");
+  CHECK_THAT(model.requests().front().instructions,
+             contains("Use tabs.") && contains("one folder of a larger repository") && !contains("- ./"));
+  CHECK_THAT(model.requests().back().tool_results().at(0), contains("retries=0"));
 }
 
 }  // namespace workspace_test

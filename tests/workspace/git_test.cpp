@@ -54,6 +54,9 @@ TEST_CASE("a run's branch only moves forward, and not while it is checked out") 
   };
   CHECK(commit("-m one") == "paddock/run/main");
   CHECK(commit("-m two") == "paddock/run/main");
+  pd::undo(session);
+  CHECK(host("cd p; git log -1 --format=%s paddock/run/main") == "one\n");
+  pd::apply(session, {.name = "run"});
   CHECK(commit("--amend -m other") == "paddock/run/main-2");
   host("cd p; git switch -q paddock/run/main");
   shell(session, "git reset -q HEAD@{1}");
@@ -162,7 +165,22 @@ TEST_CASE("files that the copy lacks, or that a filter would change, are not cha
   host(
       "cd p; git config filter.up.clean 'tr a-z A-Z'; echo '*.f filter=up' > .gitattributes; mkdir data;"
       "echo text | tee x.f data/big; git add .; git commit -qm more");
-  CHECK(shell(copy_of(host.top / "p", {.exclude = {"data/"}}), "echo 1 > a.txt; git status -s") == " M a.txt\n");
+  const auto session = copy_of(host.top / "p", {.exclude = {"data/"}});
+  CHECK_THAT(warnings_of(session), contains("git tracks 'data/big'"));
+  CHECK(shell(session, "echo 1 > a.txt; git stash -q; git stash pop -q; git status -s") == " M a.txt\n");
+  shell(session, "git reset -q --hard; git checkout -- .");
+  CHECK(pd::changes(session).empty());
+}
+
+TEST_CASE("a subfolder's commits hold neither a sparse checkout's gaps nor the user's hidden edits") {
+  const Host host;
+  host(shapes.at("subfolder"));
+  host(
+      "cd -P p; mkdir gap; echo 1 | tee gap/f own; git add .; git commit -qm more; git update-index --skip-worktree "
+      "gap/f;"
+      "git update-index --assume-unchanged own; rm -r gap; echo private > own");
+  CHECK(shell(copy_of(host.top / "p"), "echo 1 > a.txt; git commit -qam mine; git show --name-only --format=") ==
+        "a.txt\n");
 }
 
 TEST_CASE("history from outside the folder does not bring in a denied path") {

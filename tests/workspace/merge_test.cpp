@@ -159,6 +159,22 @@ TEST_CASE("later calls merge against what was applied, and a skipped conflict st
   CHECK(host("cd p; grep '[a-z]' f; test -x f") == "polished\nagain\n");
 }
 
+TEST_CASE("a change that the host has dropped is applied again, and one that the agent has dropped is a change") {
+  const Host host;
+  host("mkdir p; seq 20 > p/f");
+  const auto session = copy_of(host.top / "p");
+  shell(session, "sed -i 's/^[25]$/agent/' f");
+  pd::apply(session);
+  host("seq 20 | sed s/^19$/user/ > p/f");
+  CHECK(summary(pd::apply(session).written) == "M f");
+  host("sed -i 2s/agent/2/ p/f");
+  CHECK(pd::apply(session).written.empty());
+  shell(session, "seq 20 > f");
+  CHECK(summary(pd::summarize(session).changes) == "M f");
+  pd::apply(session);
+  CHECK(host("grep '[a-z]' p/f") == "user\n");
+}
+
 TEST_CASE("a move never arrives as a deletion") {
   const Host host;
   host("mkdir -p p/scripts; cd p; echo build/ > .gitignore; seq 30 > tool.py; seq 40 90 > index.js");
@@ -168,6 +184,7 @@ TEST_CASE("a move never arrives as a deletion") {
     const auto [script, target] = GENERATE(table<std::string, std::string>({
         {"mv tool.py scripts/build/", "tool.py"},
         {"mv tool.py scripts/build/other", "other"},
+        {"mv tool.py scripts/build/new.py; echo 31 >> scripts/build/new.py", "new.py"},
         {"mv tool.py scripts/build/; echo 31 >> scripts/build/tool.py", "tool.py"},
     }));
     move(script + "; echo junk > scripts/build/index.js; rm index.js");
@@ -176,6 +193,13 @@ TEST_CASE("a move never arrives as a deletion") {
     CHECK(host("cd p; ls scripts/build") == target + "\n");
     pd::undo(session);
     CHECK(host("cd p; find . -name 'tool*' -o -name build") == "./tool.py\n");
+  }
+  SECTION("of a link") {
+    shell(session, "ln -s tool.py r/link");
+    pd::apply(session);
+    const auto second = copy_of(host.top / "p");
+    shell(second, "mkdir build; mv link build/");
+    CHECK(summary(pd::apply(second).written) == "A build/link, D link");
   }
   SECTION("onto a conflict") {
     move("mv tool.py new.py");

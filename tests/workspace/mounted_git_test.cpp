@@ -104,4 +104,20 @@ TEST_CASE("in a mounted folder with no repository, the agent's own is kept but c
   CHECK_FALSE(exists(host.top / "ran"));
 }
 
+TEST_CASE("untracked programs that git's settings or Husky's hooks would run cannot be written") {
+  const Host host;
+  host(shapes.at("repository"));
+  host(
+      R"sh(cd p; mkdir -p .husky/_ tools; echo '*' | tee .husky/_/.gitignore > tools/.gitignore; echo : > .husky/commit-msg
+    printf '#!/bin/sh\n[ ! -e .husky/pre-commit ] || sh .husky/pre-commit\n' > .husky/_/pre-commit; echo 'exit 1' > tools/monitor
+    chmod +x .husky/_/* tools/monitor; git add .; git commit -qm more
+    git config core.hooksPath .husky/_; git config core.fsmonitor 'sh tools/monitor')sh");
+  const auto session = pd::open_sandbox(pd::Isolated{}, mounting(host.top / "p"));
+  shell(session, planting(host) + "plant tools/monitor; plant .husky/pre-commit; echo true > .husky/commit-msg");
+  CHECK_THAT(pd::diff(session), contains("+true"));
+  session.close();
+  CHECK(host("cd p; git status -s; git commit -qam mine") == " M .husky/commit-msg\n?? .husky/pre-commit.disabled\n");
+  CHECK_FALSE(exists(host.top / "ran"));
+}
+
 }  // namespace workspace_test

@@ -13,6 +13,7 @@
 #include <functional>
 #include <map>
 #include <mutex>
+#include <ranges>
 #include <set>
 #include <string>
 #include <thread>
@@ -91,9 +92,7 @@ class Placeholders {
 
   void release_all() {
     const std::lock_guard lock(mutex_);
-    for (auto entry = held_.rbegin(); entry != held_.rend(); ++entry) {
-      remove_if_unused(entry->second.folder, entry->first);
-    }
+    for (const auto& [path, held] : std::views::reverse(held_)) remove_if_unused(held.folder, path);
     held_.clear();
     if (!recorded_.empty()) ::unlink(record_.c_str());
     recorded_.clear();

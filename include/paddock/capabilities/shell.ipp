@@ -128,7 +128,8 @@ struct ShellTools {
     const Session& sandbox = context.sandbox();
     const bool can_yield = offers_input(context);
     const bool terminal = can_yield && args.tty.value_or(false);
-    Command command{.argv = shell_argv(args.shell.value_or(""), args.login.value_or(false), args.cmd),
+    const bool is_offline = sandbox.network().mode() == Network::Mode::none;
+    Command command{.argv = shell_argv(args.shell.value_or(""), args.login.value_or(false), is_offline, args.cmd),
                     .cwd = args.workdir.value_or(""),
                     .merge_output = true,
                     .timeout = command_timeout};

@@ -134,7 +134,7 @@ inline bool began_from_manifest(const RunData& run) {
 /// turn was decided on the files as they are.
 inline HostChanges take_host_changes(const Session& session, const RunData& run, const Snapshots* snapshots,
                                      const SandboxOptions& options, const std::stop_token& stop) {
-  if (!run.at.sandbox || run.at.status == RunStatus::running || !options.sync_host_changes) return {};
+  if (!run.at.sandbox || !options.sync_host_changes) return {};
   const SandboxPosition& position = *run.at.sandbox;
   const TransferOptions transfer{stop, options.progress};
   const auto& entries = session.manifest().entries;
@@ -149,10 +149,12 @@ inline HostChanges take_host_changes(const Session& session, const RunData& run,
   if (merges) {
     changes = merge_host_changes(session, options.apply_record, transfer);
   } else if (mounts_root && snapshots != nullptr && !position.snapshot.empty() && !position.behind) {
-    changes = note_host_changes(session, *snapshots, position.snapshot, transfer);
+    const auto is_under_way = [](const Call& call) { return call.progress.stage == Stage::started; };
+    const bool was_cut_off = run.at.status == RunStatus::running && std::ranges::any_of(run.calls, is_under_way);
+    changes = note_host_changes(session, *snapshots, position.snapshot, was_cut_off, transfer);
   }
   if (merges || (follows_up && has_mounted_git(session))) {
-    changes.history_renewed = renew_git_folders(session, run.at.id, transfer);
+    changes.history_renewed = renew_git_folders(session, run.at.id, options.apply_record, transfer);
   }
   return changes;
 }

@@ -58,6 +58,7 @@ struct Branch {
   std::string commit{};
   std::size_t commit_count = 0;
   std::vector<std::string> subjects{};  ///< Of the newest ten. They are untrusted text.
+  std::string previous_commit{};        ///< Set if this call moved a branch that an earlier one made.
   bool already_there = false;           ///< Whether the host had the branch before this call.
 };
 
@@ -129,8 +130,9 @@ struct ApplyReport {
   std::vector<std::string> merged{};    ///< Those of `written` that also hold edits made on the host.
   std::vector<std::string> marked{};    ///< Those that hold conflict markers instead.
   std::vector<LeftOut> left_out{};
-  std::vector<Branch> branches{};  ///< For `undo`, those that it deleted, with only their repository, name and commit.
-  std::size_t undoable = 0;        ///< How many calls of `apply` are left for `undo` to take back.
+  std::vector<Branch>
+      branches{};            ///< For `undo`, those that it took back, with only their repository, name and commits.
+  std::size_t undoable = 0;  ///< How many calls of `apply` are left for `undo` to take back.
 };
 
 /// `apply` or `undo` found conflicts, and wrote nothing.

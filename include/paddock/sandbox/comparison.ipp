@@ -23,6 +23,11 @@ PADDOCK_INLINE Comparison::Comparison(Tree before, Tree after, Contents contents
     const Difference difference{a, b};
     const bool same = same_content(a, b) && (!a->is_file() || a->mode == b->mode);
     const std::string& path = difference.path();
+    // A folder that a command makes anew loses these bits to the sandbox's umask.
+    constexpr std::uint32_t masked = 02022;
+    if (same && a->is_folder() && a->mode != b->mode && (a->mode & ~masked) != b->mode && covers(path)) {
+      left_out_.push_back({path, LeftOut::Reason::kept, "only the folder's mode changed"});
+    }
     if (same) return;
     if (covers(path)) return differences_.push_back(difference);
     if (is_within(path, filter_.folder) && filter_.read_only.hold(path) && !is_in_git_folder(path)) {
@@ -62,8 +67,8 @@ PADDOCK_INLINE Subtrees Comparison::follow_moves(const std::vector<std::string_v
   FileList ignored;
   for (std::size_t index = 0; index < differences_.size(); ++index) {
     const auto& [a, b] = differences_[index];
-    const bool was_file = a != nullptr && a->is_file();
-    const bool is_file = b != nullptr && b->is_file();
+    const bool was_file = a != nullptr && !a->is_folder();
+    const bool is_file = b != nullptr && !b->is_folder();
     if (was_file && !is_file && ignored_parts[index].empty()) removed.push_back(a);
     if (is_file && (!was_file || !ignored_parts[index].empty()))
       (ignored_parts[index].empty() ? added : ignored).push_back(b);

@@ -268,7 +268,9 @@ PADDOCK_INLINE std::string ManifestSpec::describe() const {
   std::string text;
   std::size_t listed = 0;
   for (const auto& entry : entries) {
-    if (policy.can_read(entry.path) && ++listed <= most_listed) text += detail::entry_summary(entry);
+    const bool is_plain_root = entry.path == "." && std::holds_alternative<source::LocalDir>(entry.source) &&
+                               entry.options.description.empty() && !entry.options.ephemeral;
+    if (!is_plain_root && policy.can_read(entry.path) && ++listed <= most_listed) text += detail::entry_summary(entry);
   }
   if (listed > most_listed) text += detail::concat({"- and ", std::to_string(listed - most_listed), " more\n"});
   if (listed > 0) text.insert(0, "The workspace starts with:\n");
@@ -277,8 +279,8 @@ PADDOCK_INLINE std::string ManifestSpec::describe() const {
                             printable(grant.path.native()), "\n"});
   }
   if (!toolchains.names.empty()) {
-    text +=
-        detail::concat({"Commands have the user's own toolchains, which are read-only: ", toolchains.summary(), "\n"});
+    text += detail::concat({"Besides the system's programs, commands have the user's toolchains, read-only: ",
+                            toolchains.summary(), "\n"});
   }
   for (const auto& subtree : policy.read_only) text += detail::concat({"You cannot change ", printable(subtree), "\n"});
   for (const auto& subtree : policy.denied) text += detail::concat({"You cannot open ", printable(subtree), "\n"});

@@ -221,7 +221,7 @@ PADDOCK_INLINE ChangeSummary Snapshots::summarize(std::string_view from, std::st
   ChangeSummary summary = detail::deliver_commits(
       detail::WorkspaceFiles::stored(comparison.after(), reader.contents), comparison.before(), checked,
       {detail::branch_group(options.name, to), true, comparison.folder(), {}, options.stop});
-  summary.changes = comparison.changes();
+  summary.changes = detail::with_reverted_changes(comparison, options.record);
   summary.left_out.insert(summary.left_out.begin(), comparison.left_out().begin(), comparison.left_out().end());
   return summary;
 }

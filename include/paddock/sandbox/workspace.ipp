@@ -178,7 +178,7 @@ PADDOCK_INLINE ChangeSummary summarize(const Session& session, const ApplyOption
                                                   (*live).before(), session.manifest(),
                                                   {detail::branch_group(options.name, session.id()), true,
                                                    (*live).folder(), ledger.private_folder(), options.stop});
-  summary.changes = (*live).changes();
+  summary.changes = detail::with_reverted_changes(*live, ledger.apply_record(options.record));
   summary.left_out.insert(summary.left_out.begin(), (*live).left_out().begin(), (*live).left_out().end());
   return summary;
 }

@@ -30,6 +30,11 @@ PADDOCK_INLINE ApplyReport write_back(const WriteBackSource& source, const Manif
 PADDOCK_INLINE ApplyReport take_back(const WriteBackSource* mounted, const ManifestSpec& manifest, Tree& applied,
                                      const UndoOptions& options);
 
+/// The comparison's changes, and the files that went back to the baseline after they were applied. `record` may be
+/// empty.
+PADDOCK_INLINE std::vector<Change> with_reverted_changes(const Comparison& comparison,
+                                                         const std::filesystem::path& record);
+
 /// The entry of `applied` that records a difference.
 PADDOCK_INLINE TreeEntry applied_entry(const std::string& path, const TreeEntry* entry);
 

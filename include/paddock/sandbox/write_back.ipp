@@ -196,6 +196,24 @@ PADDOCK_INLINE ApplyReport write_back(const WriteBackSource& source, const Manif
   return WriteBack(source, manifest, applied, options).run();
 }
 
+PADDOCK_INLINE std::vector<Change> with_reverted_changes(const Comparison& comparison,
+                                                         const std::filesystem::path& record) {
+  std::vector<Change> changes = comparison.changes();
+  const ApplyLog log(record, ApplyLog::Access::read, {});
+  for (const auto& [path, applied] : log.applied) {
+    const TreeEntry* now = find_entry(comparison.after(), path);
+    const Difference difference{entry_of(applied), now};
+    if (!log.mounted_snapshot.empty() || same_content(difference.before, now) || difference.entry().is_folder() ||
+        !comparison.covers(path) || !same_content(find_entry(comparison.before(), path), now)) {
+      continue;
+    }
+    changes.push_back(difference.change());
+    changes.back().path = relative_path(path, comparison.folder());
+  }
+  std::ranges::sort(changes, PathOrder{}, &Change::path);
+  return changes;
+}
+
 /// Enters the changes of a mounted folder in the log, as if `apply` had written them.
 inline void log_mounted_changes(HostUpdate& update, const WriteBackSource& mounted) {
   update.forget_older_mounts(mounted.snapshot);
@@ -207,6 +225,10 @@ inline void log_mounted_changes(HostUpdate& update, const WriteBackSource& mount
     const PathState after = state_of(difference.after);
     edits.emplace(difference.path(), HostEdit{difference.path(), before, after, before, after});
   }
+  zip_trees(mounted.comparison.before(), mounted.comparison.after(), [&](const TreeEntry* a, const TreeEntry* b) {
+    if (a == nullptr || b == nullptr || !a->is_folder() || !b->is_folder() || a->mode == b->mode) return;
+    if (mounted.comparison.covers(a->path)) edits.emplace(a->path, HostEdit{a->path, *a, *b, *a, *b});
+  });
 }
 
 /// A later build or test will have rewritten some ignored files. They stay as they are, and stop nothing.

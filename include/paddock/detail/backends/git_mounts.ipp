@@ -50,7 +50,7 @@ PADDOCK_INLINE void mount_git_folders(const OwnGitFolders& folders, const PathPo
       // '0' is the character after '/'.
       guards.erase(guards.lower_bound(folder.path + '/'), guards.lower_bound(folder.path + '0'));
       const auto own = guards.find(folder.path);
-      if (own != guards.end() && !(found && own->second == Guard::denied)) guards.erase(own);
+      if (own != guards.end() && (!found || own->second != Guard::denied)) guards.erase(own);
     }
     if (!found || !policy.can_read(folder.path)) continue;
     const Fd cover = open_entry(git_folders_root, found->is_folder ? folder.name : folder.gitfile_name());

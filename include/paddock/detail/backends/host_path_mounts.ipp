@@ -76,7 +76,7 @@ inline void make_way_to(const Fd& root, const std::string& host, std::string_vie
     const bool commands_own_it = is_in(home) || is_in("/tmp") || is_in("/var/tmp");
     if (!is_in("/") && !commands_own_it) return;
     // The home folder outlasts a stop, so an earlier command may have left a link or a file here.
-    if (is_in(home)) ::renameat(parent.get(), name.c_str(), parent.get(), ("displaced-" + random_hex(8)).c_str());
+    if (is_in(home)) (void)::renameat(parent.get(), name.c_str(), parent.get(), ("displaced-" + random_hex(8)).c_str());
     os_check(::mkdirat(parent.get(), name.c_str(), 0755), what);
     if (owner && commands_own_it) {
       os_check(::fchownat(parent.get(), name.c_str(), *owner, *owner, AT_SYMLINK_NOFOLLOW), what);

@@ -33,6 +33,12 @@ export GIT_TERMINAL_PROMPT="${GIT_TERMINAL_PROMPT-0}" GCM_INTERACTIVE="${GCM_INT
   COREPACK_ENABLE_DOWNLOAD_PROMPT="${COREPACK_ENABLE_DOWNLOAD_PROMPT-0}"
 )";
 
+// Where there is no network, a package manager would otherwise try again for a minute or more before it says so.
+inline constexpr std::string_view offline_defaults = R"(
+export npm_config_fetch_retries="${npm_config_fetch_retries-0}" PIP_RETRIES="${PIP_RETRIES-0}" \
+  CARGO_NET_RETRY="${CARGO_NET_RETRY-0}" UV_HTTP_RETRIES="${UV_HTTP_RETRIES-0}"
+)";
+
 // The PATH is not searched, since it may lead into the workspace. Without --norc, bash reads ~/.bashrc whenever its
 // input is a socket.
 inline constexpr std::string_view start_default_shell =
@@ -40,7 +46,8 @@ inline constexpr std::string_view start_default_shell =
 exec /bin/sh "$@")";
 
 /// An empty `shell` means bash where the sandbox has it, and otherwise sh.
-inline std::vector<std::string> shell_argv(const std::string& shell, bool login, const std::string& command) {
+inline std::vector<std::string> shell_argv(const std::string& shell, bool login, bool is_offline,
+                                           const std::string& command) {
   // Many a profile replaces PATH, which would lose the sandbox's own.
   const bool keeps_path = login && is_common_shell(shell);
   constexpr std::string_view save_path = "export PADDOCK_PATH=\"$PATH\"\n";
@@ -48,7 +55,7 @@ inline std::vector<std::string> shell_argv(const std::string& shell, bool login,
       R"(case ":$PATH:" in *":$PADDOCK_PATH:"*) ;; *) PATH="$PADDOCK_PATH:$PATH" ;; esac; unset PADDOCK_PATH; )";
   return {"/bin/sh",
           "-c",
-          concat({unattended_defaults, keeps_path ? save_path : "",
+          concat({unattended_defaults, is_offline ? offline_defaults : "", keeps_path ? save_path : "",
                   shell.empty() ? start_default_shell : R"(exec "$0" "$@")"}),
           shell.empty() ? "sh" : shell,
           login ? "-lc" : "-c",

@@ -24,7 +24,8 @@ inline std::string today() {
   std::tm parts{};
   ::localtime_r(&now, &parts);
   std::array<char, 32> text{};
-  return {text.data(), std::strftime(text.data(), text.size(), "%Y-%m-%d", &parts)};
+  const std::size_t length = std::strftime(text.data(), text.size(), "%Y-%m-%d", &parts);
+  return {text.data(), length};
 }
 
 /// If there are too many entries, folders are named before files, and hidden ones last.

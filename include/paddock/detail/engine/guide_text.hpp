@@ -38,7 +38,7 @@ inline std::string from_utf16(std::string_view bytes, bool big_endian) {
 
 /// A file in UTF-8 or UTF-16, with any line endings, as printable UTF-8 with LF. Empty if the file is binary.
 inline std::optional<std::string> guide_text(std::string_view bytes) {
-  const bool big_endian = bytes.starts_with("\xFE\xFF") || bytes.find('\0') == 0;
+  const bool big_endian = bytes.starts_with("\xFE\xFF") || bytes.starts_with('\0');
   const bool is_utf16 = big_endian || bytes.starts_with("\xFF\xFE") || bytes.find('\0') == 1;
   std::string text = is_utf16 ? from_utf16(bytes, big_endian) : std::string(bytes);
   if (text.find('\0') != std::string::npos) return std::nullopt;

@@ -36,6 +36,7 @@ for folder; do (
   export GIT_CEILING_DIRECTORIES="${PWD%/*}" GIT_ALLOW_PROTOCOL=none GIT_NO_LAZY_FETCH=1
   branch=$(ask symbolic-ref -q --short HEAD) || ask rev-parse -q --verify HEAD >/dev/null || exit
   printf ':repository %s\0:branch %s\0' "$folder" "$branch"
+  [ ! -e .git/paddock/history ] || printf ':subfolder \0'
   printf ':commits %s\0' "$(ask log -5 --format='%h %<(100,trunc)%s')"
   filters=$(ask config --show-scope --name-only --get-regexp '^filter\.')
   case "$? $filters" in *local*|*worktree*) exit ;; [01]\ *) ;; *) exit ;; esac
@@ -73,6 +74,10 @@ class ProbeReport {
       repositories_ += concat({repositories_.empty() ? "" : "\n\n", "The git repository in ", one_line(record), "/"});
     } else if (tag == ":branch") {
       repositories_ += record.empty() ? " has a detached HEAD." : concat({" is on the branch ", one_line(record), "."});
+    } else if (tag == ":subfolder") {
+      repositories_ +=
+          " It is one folder of a larger repository, whose other folders you cannot see. Its history is cut "
+          "down to this folder, so commit ids differ from the user's.";
     } else if (tag == ":commits" && !record.empty()) {
       repositories_ += "\nLatest commits:";
       while (!record.empty()) repositories_ += "\n  " + one_line(ascii::trim(ascii::take_until(record, "\n")));

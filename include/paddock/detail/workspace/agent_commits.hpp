@@ -50,11 +50,12 @@ struct StaleGitFolder {
   HostRepository host{};
 };
 
-/// Those whose host repository has another HEAD by now, and that hold no commit that the host lacks. It is a dry run.
+/// Those whose host repository has other refs by now, and that hold no commit that the host lacks. It is a dry run.
 PADDOCK_INLINE std::vector<StaleGitFolder> stale_git_folders(const WorkspaceFiles& files, const ManifestSpec& manifest,
                                                              const DeliveryOptions& options);
 
-/// Deletes a branch that `deliver_commits` made, unless the user has built on it. Returns whether it did, or would.
+/// Takes back a branch that `deliver_commits` made or moved, unless the user has built on it. Returns whether it did,
+/// or would.
 PADDOCK_INLINE bool withdraw_branch(const Branch& branch, const ManifestSpec& manifest, bool dry_run,
                                     const std::stop_token& stop);
 

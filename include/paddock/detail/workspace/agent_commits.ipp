@@ -68,8 +68,8 @@ class SandboxRepository {
     });
   }
 
-  /// The host's HEAD when the folder was made.
-  [[nodiscard]] std::string revision() const { return text_of(git_revision_file); }
+  /// The state of the host's repository when the folder was made.
+  [[nodiscard]] std::string host_state() const { return text_of(git_state_file); }
 
   /// Whether paddock made it. If not, the agent did, or an earlier release copied it.
   [[nodiscard]] bool has_start() const { return has_start_; }
@@ -147,7 +147,7 @@ class SandboxRepository {
     for (const TreeEntry& entry : entries_) {
       const auto name = relative_path(entry.path, path_);
       const bool is_list = name == "packed-refs" || name == "logs/refs/stash" || name == git_start_file ||
-                           name == git_history_file || name == git_revision_file;
+                           name == git_history_file || name == git_state_file;
       const bool is_ref = is_head(name) || name.starts_with("refs/");
       if (entry.is_file() && (is_list || is_ref) &&
           entry.size <= (is_list ? limits::file_read_bytes : most_ref_bytes)) {
@@ -162,7 +162,7 @@ class SandboxRepository {
     start_ = parse_refs(text_of(git_start_file));
     refs_ = parse_refs(text_of("packed-refs"));
     for (const auto& [name, text] : texts_) {
-      if (name != git_revision_file && is_commit_id(ascii::trim(text))) refs_[name] = ascii::trim(text);
+      if (name != git_state_file && is_commit_id(ascii::trim(text))) refs_[name] = ascii::trim(text);
     }
     if (const std::string head = text_of("HEAD"); head.starts_with("ref: ")) {
       refs_["HEAD"] = ref_or_empty(refs_, ascii::trim(std::string_view(head).substr(5)));
@@ -230,7 +230,7 @@ PADDOCK_INLINE std::vector<StaleGitFolder> stale_git_folders(const WorkspaceFile
     const SandboxRepository repository(files, entry);
     try {
       const auto host = repository.has_start() ? repository_for(project, manifest, options.stop) : std::nullopt;
-      if (!host || host->head(options.stop) == repository.revision()) continue;
+      if (!host || host->state(options.stop) == repository.host_state()) continue;
       ChangeSummary summary;
       repository.deliver(manifest, options, summary);
       if (summary.left_out.empty() && std::ranges::all_of(summary.branches, &Branch::already_there)) {

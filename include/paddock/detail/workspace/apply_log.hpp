@@ -153,7 +153,11 @@ class ApplyLog {
       protobuf::Writer one;
       for (const auto& edit : operation.edits) one.message(1, encode_edit(edit.second));
       for (const Branch& branch : operation.branches) {
-        one.message(2, protobuf::Writer().bytes(1, branch.repository).bytes(2, branch.name).bytes(3, branch.commit));
+        one.message(2, protobuf::Writer()
+                           .bytes(1, branch.repository)
+                           .bytes(2, branch.name)
+                           .bytes(3, branch.commit)
+                           .bytes(4, branch.previous_commit));
       }
       message.message(operations_field, one);
     }
@@ -174,7 +178,8 @@ class ApplyLog {
       for (const auto& branch : one.messages(2)) {
         operation.branches.push_back({.repository = std::string(branch.bytes(1)),
                                       .name = std::string(branch.bytes(2)),
-                                      .commit = std::string(branch.bytes(3))});
+                                      .commit = std::string(branch.bytes(3)),
+                                      .previous_commit = std::string(branch.bytes(4))});
       }
     }
     for (const auto& edit : message.messages(pending_field)) pending.push_back(decode_edit(edit));

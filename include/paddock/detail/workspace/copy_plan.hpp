@@ -82,6 +82,10 @@ class CopyPlan {
       const GitFolder made(host, scratch_.emplace_back(real_path_or_empty(private_folder())).path(),
                            omitted_from(project), stop_);
       note_revision(project, made.revision());
+      if (!made.omitted().empty()) {
+        warnings.push_back(concat({"git tracks '", printable(join_path(project, made.omitted())),
+                                   "', so commands can read it from the history. To prevent that, exclude .git too"}));
+      }
       for (const auto& [path, source] : made.parts()) {
         const std::string at = join_path(join_path(project, ".git"), path);
         // All are reached from one descriptor, since there are hundreds of them.

@@ -29,6 +29,7 @@ class GitFolder {
         scratch_(std::move(scratch)),
         reader_(host_.reader(stop)),
         settings_(read_git_settings(reader_)),
+        state_(host_.state(stop)),
         revision_(host_.head(stop)) {
     const GitSettings format = format_settings(host_, stop);
     const Git git = make_scratch_repository(scratch_, host_, format, stop);
@@ -55,6 +56,9 @@ class GitFolder {
 
   /// The host's HEAD. Empty before the first commit.
   [[nodiscard]] const std::string& revision() const { return revision_; }
+
+  /// The first tracked file that the sandbox lacks, though its history has it. Empty if there is none.
+  [[nodiscard]] const std::string& omitted() const { return omitted_; }
 
  private:
   void add_part(std::string path, const std::filesystem::path& source) {
@@ -108,26 +112,28 @@ class GitFolder {
     write_small_file(scratch_ / "packed-refs", format_refs(packed));
     if (!host_.is_subfolder()) add_stashes(refs, read_small_file(host_.common_dir / "logs/refs/stash"));
     write_small_file(scratch_ / git_start_file, format_refs(refs));
-    write_small_file(scratch_ / git_revision_file, revision_);
+    write_small_file(scratch_ / git_state_file, state_);
   }
 
   /// Git would take a file that was not copied for deleted, and one whose filter does not run here for changed. The
-  /// agent's next `git commit -a` would then record that.
-  void hide_unreliable_files(const Git& git, const Omits& omits) const {
-    std::string omitted;
-    const std::string tracked = omits ? reader_.run({"ls-files", "-z"}).out : "";
-    for (const auto path : split_records(tracked, '\0')) {
-      if (omits(path)) omitted += concat({path, {"\0", 1}});
-    }
+  /// agent's next `git commit -a` would record that, and `git stash` would put the filtered form in the file's place.
+  void hide_unreliable_files(const Git& git, const Omits& omits) {
     const bool has_filters = std::ranges::any_of(settings_, [](const auto& one) { return one.section() == "filter"; });
-    const std::string filtered = has_filters ? reader_.attempt({"ls-files", "-z", ":(exclude,attr:!filter)"}).out : "";
-    if (omitted.empty() && filtered.empty()) return;
+    std::string hidden = has_filters ? reader_.attempt({"ls-files", "-z", ":(exclude,attr:!filter)"}).out : "";
+    const std::string tracked = omits || host_.is_subfolder() ? reader_.run({"ls-files", "-v", "-z"}).out : "";
+    for (const auto entry : split_records(tracked, '\0')) {
+      const auto path = entry.substr(2);
+      const bool is_omitted = omits && omits(path);
+      if (is_omitted && omitted_.empty()) omitted_ = path;
+      // A subfolder's new index lacks the marks of the host's. `M` is a file in conflict, which cannot have one.
+      const bool was_marked = host_.is_subfolder() && entry.front() != 'H';
+      if ((is_omitted || was_marked) && entry.front() != 'M') hidden += concat({path, {"\0", 1}});
+    }
+    if (hidden.empty()) return;
     for (const Part& part : parts_) {
       if (part.path == "index" || part.path.starts_with("sharedindex.")) copy_file(part.source, scratch_ / part.path);
     }
-    // Either fails on a file in conflict, which git rightly goes on showing.
-    (void)git.attempt({"update-index", "--skip-worktree", "-z", "--stdin"}, {.text = omitted});
-    (void)git.attempt({"update-index", "--assume-unchanged", "-z", "--stdin"}, {.text = filtered});
+    (void)git.attempt({"update-index", "--skip-worktree", "-z", "--stdin"}, {.text = hidden});
   }
 
   /// A repository's own setting is passed over, since it could name any file of the user's.
@@ -181,7 +187,9 @@ class GitFolder {
   std::filesystem::path scratch_;
   Git reader_;
   GitSettings settings_;
+  std::string state_;
   std::string revision_;
+  std::string omitted_;
   std::vector<Part> parts_;
 };
 

@@ -14,8 +14,8 @@ namespace paddock::detail {
 /// In a sandbox's git folder: its refs when it was made, in the form of `format_refs`.
 inline constexpr std::string_view git_start_file = "paddock/start";
 
-/// There too: the id of the host's HEAD at that time.
-inline constexpr std::string_view git_revision_file = "paddock/revision";
+/// There too: what `HostRepository::state` gave at that time.
+inline constexpr std::string_view git_state_file = "paddock/state";
 
 /// In that of a subfolder: a line for each of its first commits, with its id and the id of the host's that it stands
 /// for.

@@ -78,6 +78,15 @@ inline bool is_harmless(const GitSetting& setting) {
   return ascii::contains(harmless, concat({start, setting.name(), " "})) || ascii::contains(harmless, start + "* ");
 }
 
+/// Whether a setting is known to hold a command.
+inline bool runs_a_program(const GitSetting& setting) {
+  constexpr std::string_view names =
+      " askpass clean cmd command difffilter driver editor external fsmonitor helper pager process program smudge"
+      " sshcommand textconv ";
+  return ascii::contains(names, concat({" ", setting.name(), " "})) || setting.section() == "pager" ||
+         (setting.section() == "alias" && setting.value.starts_with('!'));
+}
+
 /// The text of a configuration file.
 inline std::string format_git_settings(const GitSettings& settings) {
   const auto quoted = [](std::string_view text) {

@@ -36,20 +36,23 @@ class HostBranches {
     for (int number = 2; !advances && std::ranges::any_of(taken, clashes); ++number) {
       branch.name = concat({wanted, "-", std::to_string(number)});
     }
+    if (advances) branch.previous_commit = same->commit;
     if (dry_run) return;
     git_.run({"index-pack", "--stdin"}, {.input = &commits.pack});
     git_.run({"update-ref", "-m", "paddock: the agent's commits", "refs/heads/" + branch.name, branch.commit,
-              advances ? same->commit : ""});
+              branch.previous_commit});
   }
 
-  /// Deletes a branch that is still as `add` left it, and not checked out. Returns whether it did, or would.
+  /// Undoes `add`, if the branch is still as that left it and is not checked out. Returns whether it did, or would.
   [[nodiscard]] bool remove(const Branch& branch, bool dry_run) const {
     const auto found = list({"refs/heads/" + branch.name});
     if (!branch.name.starts_with("paddock") || found.size() != 1 || found[0].name != branch.name ||
         found[0].commit != branch.commit || found[0].checked_out) {
       return false;
     }
-    if (!dry_run) git_.run({"update-ref", "--no-deref", "-d", "refs/heads/" + branch.name, branch.commit});
+    const std::string before =
+        is_commit_id(branch.previous_commit) ? branch.previous_commit : std::string(branch.commit.size(), '0');
+    if (!dry_run) git_.run({"update-ref", "--no-deref", "refs/heads/" + branch.name, before, branch.commit});
     return true;
   }
 

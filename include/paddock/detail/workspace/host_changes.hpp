@@ -28,13 +28,15 @@ struct HostChanges {
 PADDOCK_INLINE HostChanges merge_host_changes(const Session& session, const std::filesystem::path& record,
                                               const TransferOptions& options);
 
-/// A mounted root has them already: they are what differs from the snapshot `last`.
+/// A mounted root has them already: they are what differs from the snapshot `last`. If a command was cut off since,
+/// they cannot be told from its work, and it only warns.
 PADDOCK_INLINE HostChanges note_host_changes(const Session& session, const Snapshots& snapshots, std::string_view last,
-                                             const TransferOptions& options);
+                                             bool was_cut_off, const TransferOptions& options);
 
-/// Makes git folders afresh where the host's HEAD has moved, and none of the agent's commits would be lost. Returns
-/// whether there was any. `name` is that of the run's branches.
-PADDOCK_INLINE bool renew_git_folders(const Session& session, const std::string& name, const TransferOptions& options);
+/// Makes git folders afresh where the host's refs have changed, and none of the agent's commits would be lost. Returns
+/// whether there was any. `name` is that of the run's branches, and `record` is as for `apply`.
+PADDOCK_INLINE bool renew_git_folders(const Session& session, const std::string& name,
+                                      const std::filesystem::path& record, const TransferOptions& options);
 
 /// Stores the session's baseline as a snapshot, with the git folders of the snapshot `earlier`.
 PADDOCK_INLINE Snapshot store_baseline_snapshot(const Session& session, const Snapshots& snapshots,

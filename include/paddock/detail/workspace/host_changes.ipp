@@ -6,6 +6,7 @@
 #include <paddock/detail/workspace/copy_plan.hpp>
 #include <paddock/detail/workspace/host_writer.hpp>
 #include <paddock/detail/workspace/mounted_git.hpp>
+#include <paddock/detail/workspace/session_warnings.hpp>
 #include <paddock/detail/workspace/snapshot_reader.hpp>
 #include <paddock/sandbox/materialise.hpp>
 #include <paddock/sandbox/roll_back.hpp>
@@ -38,7 +39,8 @@ PADDOCK_INLINE std::string HostChanges::describe() const {
         list(conflicts);
   }
   if (ignored > 0) text += concat({"\n", std::to_string(ignored), " files that git ignores have changed too."});
-  if (history_renewed) text += "\nThe user's repository has another HEAD by now, and the workspace's follows it.";
+  if (history_renewed)
+    text += "\nThe user's repository has moved on, and the workspace's now has the same HEAD and branches.";
   return text.empty() ? text : concat({"[From the harness, not the user. While you were stopped:", text, "]"});
 }
 
@@ -271,11 +273,21 @@ PADDOCK_INLINE HostChanges merge_host_changes(const Session& session, const std:
 }
 
 PADDOCK_INLINE HostChanges note_host_changes(const Session& session, const Snapshots& snapshots, std::string_view last,
-                                             const TransferOptions& options) {
+                                             bool was_cut_off, const TransferOptions& options) {
   const Snapshot now = snapshots.take(session, options);
   Ledger ledger(session);
   const SnapshotReader reader(repository_in(snapshots), options.stop);
   const Comparison edits = reader.compare(last, now.id, {.include_ignored = true, .finds_moves = false});
+  if (was_cut_off) {
+    if (const auto changed = edits.changes(); !changed.empty()) {
+      const std::string more =
+          changed.size() == 1 ? "" : concat({" and ", std::to_string(changed.size() - 1), " more"});
+      add_warning(session,
+                  concat({"'", printable(changed.front().path), "'", more, " changed after a command was cut off. ",
+                          "That counts as the command's work, so an undo would take it back, even if it was yours"}));
+    }
+    return {};
+  }
   ObjectStore& own = ledger.baseline_objects();
   const Contents contents = [&](const Digest& part) { return own.has(part) ? own.get(part) : reader.contents(part); };
   const Tree baseline = ledger.baseline();
@@ -285,9 +297,9 @@ PADDOCK_INLINE HostChanges note_host_changes(const Session& session, const Snaps
   PathStates states;
   for (const Difference& edit : edits.differences()) {
     note_taken(changes, rules, edit.path(), edit.entry().is_folder());
-    // Where the user has edited the agent's own lines, the baseline stays, and an `undo` finds the conflict.
-    const auto merged = merge_states(edit.before, find_entry(baseline, edit.path()), edit.after, contents, writer);
-    if (!merged) continue;
+    auto merged = merge_states(edit.before, find_entry(baseline, edit.path()), edit.after, contents, writer);
+    // Where the user has edited the agent's own lines, the whole file is theirs now, so that no `undo` takes it.
+    if (!merged) merged = state_of(edit.after);
     for (const Digest& part : *merged ? std::span((*merged)->parts) : std::span<const Digest>()) {
       if (!writer.has(part)) writer.add(part, contents(part));
     }
@@ -307,7 +319,8 @@ PADDOCK_INLINE HostChanges note_host_changes(const Session& session, const Snaps
   return changes;
 }
 
-PADDOCK_INLINE bool renew_git_folders(const Session& session, const std::string& name, const TransferOptions& options) {
+PADDOCK_INLINE bool renew_git_folders(const Session& session, const std::string& name,
+                                      const std::filesystem::path& record, const TransferOptions& options) {
   Ledger ledger(session);
   ledger.walk(options.stop);
   const Tree tree = overlay(ledger.survey().tree(), list_mounted_git_folders(session));
@@ -321,6 +334,14 @@ PADDOCK_INLINE bool renew_git_folders(const Session& session, const std::string&
       if (is_within(stale.project, entry.path)) plan.use_exclusions(entry);
     }
     if (!plan.add_git_folder(stale.project, stale.host)) continue;
+    // The new folder could not give the host those commits again, so `undo` must leave their branches.
+    if (const auto kept = ledger.apply_record(record); exists(kept)) {
+      ApplyLog log(kept, ApplyLog::Access::write, options.stop);
+      for (auto& operation : log.operations) {
+        std::erase_if(operation.branches, [&](const Branch& branch) { return branch.repository == stale.project; });
+      }
+      log.save();
+    }
     const std::string folder = join_path(stale.project, ".git");
     for (const TreeEntry& entry : tree) {
       if (parent_path(entry.path) == folder) session.driver().remove(entry.path, true);

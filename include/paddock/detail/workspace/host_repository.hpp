@@ -11,6 +11,7 @@
 #include <paddock/detail/platform/small_files.hpp>
 #include <paddock/detail/workspace/git_process.hpp>
 #include <paddock/detail/workspace/git_refs.hpp>
+#include <paddock/os/crypto.hpp>
 #include <paddock/sandbox/path.hpp>
 
 // Finds the repository of a host folder.
@@ -37,6 +38,19 @@ struct HostRepository {
   /// Empty before the first commit.
   [[nodiscard]] std::string head(const std::stop_token& stop) const {
     return reader(stop).attempt({"rev-parse", "--quiet", "--verify", "HEAD"}).line();
+  }
+
+  /// A digest that changes with HEAD, the branches other than paddock's, and the stashes.
+  [[nodiscard]] std::string state(const std::stop_token& stop) const {
+    const std::string listed =
+        reader(stop)
+            .attempt({"for-each-ref", "--format=%(refname) %(objectname)%(HEAD)", "refs/heads", "refs/stash"})
+            .out;
+    std::string state = head(stop);
+    for (const auto line : split_records(listed)) {
+      if (!line.starts_with("refs/heads/paddock") || line.ends_with('*')) state += line;
+    }
+    return sha256(state).hex();
   }
 };
 

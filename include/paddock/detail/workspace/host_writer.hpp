@@ -43,7 +43,8 @@ inline void settle_pending_edits(ApplyLog& log, HostPlaces& places, bool dry_run
       if (const auto info = place->folder->stat(place->path)) now = read_host_entry(*place, *info, {});
     });
     const bool is_done =
-        same_content(entry_of(now), entry_of(edit.after)) && (!now || !now->is_file() || now->mode == edit.after->mode);
+        same_content(entry_of(now), entry_of(edit.after)) &&
+        (!now || (now->is_folder() && !(edit.before && edit.before->is_folder())) || now->mode == edit.after->mode);
     const bool is_halfway = !now && edit.before && edit.after && edit.before->is_folder() != edit.after->is_folder();
     if (is_done || is_halfway) log.note_done(edit, is_done ? edit.after : now);
   }
@@ -52,7 +53,7 @@ inline void settle_pending_edits(ApplyLog& log, HostPlaces& places, bool dry_run
 class HostWriter {
  public:
   HostWriter(MergePlan& plan, ApplyLog& log, Contents contents, std::stop_token stop)
-      : log_(log), contents_(std::move(contents)), stop_(std::move(stop)) {
+      : locked_(plan.locked), log_(log), contents_(std::move(contents)), stop_(std::move(stop)) {
     for (auto& entry : plan.edits) edits_.push_back(&entry.second);
   }
 
@@ -60,6 +61,7 @@ class HostWriter {
   void write() {
     for (PlannedEdit* edit : edits_) record(*edit);
     log_.save();
+    for (const HostPlace& folder : locked_) make_folder(folder, folder.folder->stat(folder.path).value().mode | 0700U);
     for (const PlannedEdit* edit : edits_) write_draft(*edit);
     std::vector<HostPlace> drafts;
     for (const PlannedEdit* edit : edits_) {
@@ -74,6 +76,11 @@ class HostWriter {
  private:
   static std::string draft_of(const PlannedEdit& edit) {
     return join_path(edit.nearest_folder, draft_name(edit.place));
+  }
+
+  static void make_folder(const HostPlace& place, std::uint32_t mode) {
+    const NewEntry folder{.path = place.path, .kind = NewEntry::Kind::directory, .mode = mode};
+    place.folder->write({&folder, 1});
   }
 
   /// One that cannot be opened for reading is left to the system.
@@ -117,7 +124,9 @@ class HostWriter {
 
   /// Drafts may have taken a while.
   static void check_untouched(const PlannedEdit& edit) {
-    if (edit.host_is_folder() || edit.is_implied || parent_path(edit.place.path) != edit.nearest_folder) return;
+    if ((edit.before && edit.before->is_folder()) || edit.is_implied ||
+        parent_path(edit.place.path) != edit.nearest_folder)
+      return;
     const auto stamp = [](const std::optional<FileInfo>& info) {
       return info ? std::tuple(info->inode, info->ctime_ns, info->size) : std::tuple(0UL, 0L, 0UL);
     };
@@ -130,11 +139,11 @@ class HostWriter {
   void commit() const {
     Subtrees replaced;
     for (const PlannedEdit* edit : edits_) {
-      if (edit->host_is_folder() && edit->after) replaced.add(edit->path);
+      if (edit->removes_folder() && edit->after) replaced.add(edit->path);
     }
     const auto remove = [&](bool makes_way) {
       for (const PlannedEdit* edit : std::views::reverse(edits_)) {
-        if ((!edit->after || edit->host_is_folder()) && replaced.hold(edit->path) == makes_way) {
+        if ((!edit->after || edit->removes_folder()) && replaced.hold(edit->path) == makes_way) {
           edit->place.folder->remove(edit->place.path, false);
         }
       }
@@ -145,13 +154,18 @@ class HostWriter {
       const auto& [folder, path] = edit->place;
       folders.insert({folder, std::string(parent_path(path))});
       if (!edit->after) continue;
-      const NewEntry made{.path = path, .kind = NewEntry::Kind::directory, .mode = edit->after->mode | 0700U};
-      edit->after->is_folder() ? folder->write({&made, 1}) : folder->rename(draft_of(*edit), path);
+      edit->after->is_folder() ? make_folder(edit->place, edit->after->mode | 0700U)
+                               : folder->rename(draft_of(*edit), path);
     }
     remove(false);
+    for (const PlannedEdit* edit : std::views::reverse(edits_)) {
+      const bool is_locked = edit->after && edit->after->is_folder() && (edit->after->mode & 0700U) != 0700U;
+      if (is_locked) make_folder(edit->place, edit->after->mode);
+    }
     sync({folders.begin(), folders.end()});
   }
 
+  const std::set<HostPlace>& locked_;
   ApplyLog& log_;
   Contents contents_;
   std::stop_token stop_;

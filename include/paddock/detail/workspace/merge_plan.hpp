@@ -51,7 +51,10 @@ struct PlannedEdit : HostEdit {
   std::string moved_to{};
   bool is_implied = false;  ///< Whether it is a folder that only makes way for another edit.
 
-  [[nodiscard]] bool host_is_folder() const { return host && host->kind == FileKind::directory; }
+  /// Whether the host has a folder there that is to go. If the folder stays, the edit only changes its mode.
+  [[nodiscard]] bool removes_folder() const {
+    return host && host->kind == FileKind::directory && !(after && after->is_folder());
+  }
 };
 
 /// Works out, three ways, what the host must have. It only reads.
@@ -66,7 +69,8 @@ class MergePlan {
   std::map<std::string, PlannedEdit, PathOrder> edits;
   std::vector<std::string> satisfied;  ///< Paths that need no edit.
   std::vector<Conflict> conflicts;
-  std::vector<LeftOut> kept;  ///< Folders that are to go, but hold files of the host's own.
+  std::set<HostPlace> locked;  ///< Folders that an undo changes, and whose modes keep their owner from writing in them.
+  std::vector<LeftOut> kept;   ///< Folders that are to go, but hold files of the host's own.
 
   /// In PathOrder.
   void add(const WantedChange& change) {
@@ -88,6 +92,9 @@ class MergePlan {
     }
     if (!fault && !may_write(edit)) fault = "its folder on the host cannot be written";
     if (fault) return conflicts.push_back({change.path, std::move(*fault)});
+    if (modes_ == Modes::exact && edit.before && edit.before->is_folder() && (edit.before->mode & 0700U) != 0700U) {
+      locked.insert(change.place);
+    }
     claimed_.emplace(change.place, change.target);
     edits.emplace(change.path, std::move(edit));
   }
@@ -110,8 +117,9 @@ class MergePlan {
   }
 
  private:
-  static bool same_mode(const TreeEntry* a, const TreeEntry* b) {
-    return a == nullptr || b == nullptr || !a->is_file() || a->mode == b->mode;
+  /// A sandbox has no say in the mode of a folder that the host has.
+  [[nodiscard]] bool same_mode(const TreeEntry* a, const TreeEntry* b) const {
+    return a == nullptr || b == nullptr || a->mode == b->mode || (a->is_folder() && modes_ == Modes::from_sandbox);
   }
 
   /// Fills in what the host has. If a file or a link is in the way, says so.
@@ -139,8 +147,9 @@ class MergePlan {
   /// The host's mode, with the bits that the change altered.
   [[nodiscard]] std::uint32_t mode_for(const TreeEntry* base, const TreeEntry* host, const TreeEntry& target) const {
     const std::uint32_t wanted = modes_ == Modes::exact ? target.mode : target.mode & 0775U;
-    if (!target.is_file() || host == nullptr || !host->is_file()) return wanted;
-    if (base == nullptr || !base->is_file()) return host->mode;
+    if (target.is_folder() && modes_ == Modes::from_sandbox) return wanted | 0700U;
+    if (host == nullptr || host->kind != target.kind) return wanted;
+    if (base == nullptr || base->kind != target.kind) return host->mode;
     // A file that a command writes anew loses these bits to the sandbox's umask, which nobody meant.
     constexpr std::uint32_t masked = 0022;
     if (modes_ == Modes::from_sandbox && (base->mode & ~masked) == target.mode) return host->mode;
@@ -148,11 +157,34 @@ class MergePlan {
     return (host->mode & ~altered) | (wanted & altered);
   }
 
+  [[nodiscard]] static std::string host_text(const PlannedEdit& edit) {
+    std::string text;
+    stream_host_file(edit.place, [&](std::string_view bytes) { text += bytes; });
+    return text;
+  }
+
+  /// Whether the host has none of what was applied, so that taking that back would change nothing.
+  [[nodiscard]] bool has_gone_back(const WantedChange& change, const PlannedEdit& edit) const {
+    const TreeEntry* original = *change.original;
+    if (same_content(entry_of(edit.before), original)) return true;
+    if (same_content(change.base, original)) return false;
+    std::string on_host;
+    MergeResult result = MergeFailure{};
+    ignoring_errors([&] {
+      result = merge_files(
+          {change.base, entry_of(edit.before), original}, [&] { return read_entry(*change.base, contents_); },
+          [&] { return std::string_view(on_host = host_text(edit)); },
+          [&] { return read_entry(*original, contents_); });
+    });
+    const auto* text = std::get_if<std::string>(&result);
+    return text != nullptr && *text == on_host;
+  }
+
   /// Sets `edit.after`, or says why there is a conflict.
   [[nodiscard]] std::optional<std::string> decide(const WantedChange& change, PlannedEdit& edit) const {
     const TreeEntry* host = entry_of(edit.before);
     const TreeEntry* base = change.base;
-    if (!same_content(host, base) && change.original && same_content(host, *change.original)) base = *change.original;
+    if (!same_content(host, base) && change.original && has_gone_back(change, edit)) base = *change.original;
     edit.base = state_of(base);
     edit.after = state_of(change.target);
     // A call that was cut off may have removed a folder or a file that was to give way to the other kind.
@@ -175,11 +207,7 @@ class MergePlan {
     if (host->kind == FileKind::symlink) return "it is a symbolic link on the host";
     if (base == nullptr) return "it exists on the host too";
     if (same_content(base, target) && same_mode(base, target)) return "it was changed on the host";
-    std::string on_host;
-    const auto read_host = [&] {
-      if (on_host.empty()) stream_host_file(edit.place, [&](std::string_view bytes) { on_host += bytes; });
-      return std::string_view(on_host);
-    };
+    const auto read_host = [&] { return host_text(edit); };
     MergeResult result;
     try {
       const auto read_base = [&] { return read_entry(*base, contents_); };
@@ -199,7 +227,8 @@ class MergePlan {
   }
 
   /// Found out midway, it would leave a move with its source removed and its target unwritten.
-  static bool may_write(const PlannedEdit& edit) {
+  [[nodiscard]] bool may_write(const PlannedEdit& edit) const {
+    if (locked.contains({edit.place.folder, edit.nearest_folder})) return true;
     const Fd folder = edit.place.folder->open(edit.nearest_folder, O_PATH | O_DIRECTORY);
     return folder && ::faccessat(folder.get(), ".", W_OK | X_OK, AT_EACCESS) == 0;
   }
@@ -227,7 +256,7 @@ class MergePlan {
 
   /// A folder gives way to a file only if all its files are being removed.
   [[nodiscard]] std::optional<std::string> blocked_folder(const PlannedEdit& edit) const {
-    if (!edit.host_is_folder() || !edit.after) return std::nullopt;
+    if (!edit.removes_folder() || !edit.after) return std::nullopt;
     std::optional<std::string> fault;
     edit.place.folder->walk(edit.place.path, [&](const FileInfo& info) {
       const bool is_plain_folder = info.kind == FileKind::directory && !info.unlistable && !is_in_git_folder(info.path);
@@ -244,7 +273,7 @@ class MergePlan {
     std::set<HostPlace> staying;
     std::vector<std::string> dropped;
     for (const auto& [path, edit] : std::views::reverse(edits)) {
-      if (!edit.host_is_folder() || edit.after) continue;
+      if (!edit.removes_folder() || edit.after) continue;
       const auto* folder = edit.place.folder;
       std::string own;
       bool stays = false;
@@ -287,7 +316,7 @@ class MergePlan {
         outer = parent_path(outer);
         path = parent_path(path);
       }
-      if (!edit.host_is_folder()) continue;
+      if (!edit.removes_folder()) continue;
       edit.place.folder->walk(edit.place.path, [&](const FileInfo& info) {
         if (PlannedEdit* made = add(join_path(edit.path, relative_path(info.path, edit.place.path)), info.path)) {
           made->host = info;

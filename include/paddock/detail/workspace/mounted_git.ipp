@@ -3,6 +3,7 @@
 #include <paddock/detail/workspace/mounted_git.hpp>
 
 #include <algorithm>
+#include <deque>
 #include <mutex>
 
 #include <paddock/detail/workspace/agent_commits.hpp>
@@ -50,7 +51,9 @@ class MountedGit {
     }
   }
 
-  std::vector<Mount> mounts;
+  std::deque<Mount> mounts;
+  std::vector<std::pair<const Mount*, std::string>>
+      absent_hooks;  ///< Scripts that a hook would run if they were there.
   std::vector<Repository> repositories;
   std::vector<std::string> warnings;
   std::mutex mutex;  ///< Held while the host is being changed.
@@ -148,20 +151,45 @@ class MountedGit {
     });
   }
 
+  /// A script that git tracks stays open, since the diff shows it.
+  void protect_unless_tracked(const Mount& mount, const HostRepository& host, const std::filesystem::path& program) {
+    if (is_directory(real_path_or_empty(program))) return;
+    const auto tracked = host.reader(stop_).attempt({"ls-files", "--", ":(literal)" + program.native()});
+    if (tracked.out.empty()) protect_file(mount, program);
+  }
+
   void protect_hooks(const Mount& mount, const HostRepository& host, const std::filesystem::path& hooks) {
     protect(mount, hooks, manifest_->policy.read_only);
-    if (real_path_or_empty(hooks) == mount.host) {
-      for (const char* name : {"pre-commit", "prepare-commit-msg", "commit-msg", "post-commit", "post-checkout",
-                               "post-merge", "post-index-change", "pre-push", "reference-transaction"}) {
-        protect_file(mount, hooks / name);
+    const auto real = real_path_or_empty(hooks);
+    for (const char* name :
+         {"applypatch-msg", "commit-msg", "post-applypatch", "post-checkout", "post-commit", "post-index-change",
+          "post-merge", "post-rewrite", "pre-applypatch", "pre-auto-gc", "pre-commit", "pre-merge-commit", "pre-push",
+          "pre-rebase", "prepare-commit-msg", "reference-transaction"}) {
+      if (real == mount.host) protect_file(mount, hooks / name);
+      // Husky's hooks are in `_`, and each runs its namesake in the folder above, if there is one.
+      if (real.filename() != "_" || !is_within(real.parent_path().native(), mount.host.native())) continue;
+      const auto script = real.parent_path() / name;
+      if (exists(symlink_status(script))) {
+        protect_unless_tracked(mount, host, script);
+      } else {
+        absent_hooks.emplace_back(&mount, script.lexically_relative(mount.host));
       }
     }
-    // A hook may be a link to a script of the project's. One that git tracks stays open, since the diff shows it.
     for (std::error_code missing; const auto& hook : std::filesystem::directory_iterator(hooks, missing)) {
       if (!hook.is_symlink()) continue;
-      const auto target = std::filesystem::weakly_canonical(hooks / read_symlink(hook.path()), missing);
-      const auto tracked = host.reader(stop_).attempt({"ls-files", "--", ":(literal)" + target.native()});
-      if (tracked.out.empty()) protect_file(mount, target);
+      protect_unless_tracked(mount, host,
+                             std::filesystem::weakly_canonical(hooks / read_symlink(hook.path()), missing));
+    }
+  }
+
+  /// The files of the project that a setting's command names.
+  void protect_command(const Mount& mount, const HostRepository& host, std::string_view command) {
+    for (bool is_first = true; !command.empty(); is_first = false) {
+      const auto word = ascii::take_until(command, " \t\"';&|");
+      const auto file = git_setting_path(word.substr(word.starts_with('!') ? 1 : 0), host.top);
+      const bool is_file = is_regular_file(real_path_or_empty(file)) || (is_first && ascii::contains(word, "/"));
+      if (is_file && is_within(file.lexically_normal().native(), mount.host.native()))
+        protect_unless_tracked(mount, host, file);
     }
   }
 
@@ -172,6 +200,7 @@ class MountedGit {
     for (const GitSetting& setting : read_git_settings(git)) {
       const auto file = host.folder() / setting.file;
       protect(mount, file, manifest_->policy.read_only);
+      if (runs_a_program(setting)) protect_command(mount, host, setting.value);
       if (setting.key == "core.hookspath") protect_hooks(mount, host, git_setting_path(setting.value, host.top));
       if (setting.section().starts_with("include") && setting.name() == "path") {
         protect_file(mount, git_setting_path(setting.value, file.parent_path()));
@@ -224,14 +253,17 @@ PADDOCK_INLINE bool has_mounted_git(const Session& session) {
   return !session.closed() && session.local<MountedGitOfSession>()->plan != nullptr;
 }
 
-inline std::vector<std::string> disarm_mount(const std::filesystem::path& folder, IsUsersOwn is_users_own) {
-  const HostFolder host(folder);
-  std::vector<std::string> warnings = PlantedRepositories(host, std::move(is_users_own)).disarm();
-  for (std::string& text : warnings) {
+inline std::vector<std::string> disarm_warnings(const std::filesystem::path& folder, std::vector<std::string> paths) {
+  for (std::string& text : paths) {
     text = concat({"'", printable((folder / text).native()), "' is new, and could make your git run a program. It now ",
                    "has '", PlantedRepositories::suffix, "' at the end of its name"});
   }
-  return warnings;
+  return paths;
+}
+
+inline std::vector<std::string> disarm_mount(const std::filesystem::path& folder, IsUsersOwn is_users_own) {
+  const HostFolder host(folder);
+  return disarm_warnings(folder, PlantedRepositories(host, std::move(is_users_own)).disarm());
 }
 
 PADDOCK_INLINE bool disarm_new_repositories(const Session& session, const Tree* seen) {
@@ -239,6 +271,12 @@ PADDOCK_INLINE bool disarm_new_repositories(const Session& session, const Tree* 
   if (!plan) return false;
   const std::lock_guard lock(plan->mutex);
   bool changed = false;
+  for (const auto& [mount, path] : plan->absent_hooks) {
+    const HostFolder host(mount->host);
+    if (!host.stat(path)) continue;
+    add_warning(session, disarm_warnings(mount->host, PlantedRepositories(host, {}).disarm_file(path)).front());
+    changed = true;
+  }
   for (const MountedGit::Mount& mount : plan->mounts) {
     const auto is_new = [&](const TreeEntry& entry) {
       const bool is_candidate = is_named_git(entry.path) || base_name(entry.path) == "HEAD" ||

@@ -38,6 +38,12 @@ class PlantedRepositories {
     return std::move(set_aside_);
   }
 
+  /// The same for one file.
+  std::vector<std::string> disarm_file(const std::string& path) && {
+    set_aside(path);
+    return std::move(set_aside_);
+  }
+
   static constexpr std::string_view suffix = ".disabled";
 
  private:
