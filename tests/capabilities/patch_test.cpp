@@ -132,6 +132,10 @@ TEST_CASE("text that only looks the same matches, and the file keeps its own") {
   CHECK(patched(plain + "old\n", " " + fancy + "-old\n+new\n") == plain + "new\n");
   CHECK(patched("x\n" + fancy + "x\n", "@@ " + plain + "-x\n") == "x\n" + fancy);
   CHECK(patched(fancy + plain, "-" + plain) == fancy);
+  CHECK(patched("  say \u201Chi\u201D, 1 \u2011 x\u2026\n", "-  say \"hi\", 1 - x...\n+  say \"hi\", 2 - x...\n") ==
+        "  say \u201Chi\u201D, 2 \u2011 x\u2026\n");
+  CHECK(patched("isn\u2019t\u2026\n", "-isn't...\n+isn't.\n") == "isn\u2019t.\n");
+  CHECK(patched("isn\u2019t\n", "-isn\u2019t\n+isn't\n") == "isn't\n");
 }
 
 TEST_CASE("added lines get the file's indentation") {

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <array>
+#include <deque>
 #include <unordered_set>
 #include <utility>
 
@@ -278,12 +279,24 @@ class FilePatcher {
       translation.learn(line.text, file_[at++], line.kind == Kind::removed);
     }
     bool reindented = false;
+    std::deque<std::pair<std::string_view, std::string_view>> replaced;  // as the hunk has it, and as the file has
     for (const auto& line : hunk.lines) {
-      if (line.kind == Kind::removed) take();
+      if (line.kind == Kind::removed) {
+        replaced.emplace_back(lines::trim(line.text), lines::trim(file_[cursor_]));
+        take();
+      }
+      if (line.kind == Kind::context) replaced.clear();
       if (line.kind == Kind::context && cursor_ < end) keep();
       if (line.kind != Kind::added) continue;
-      const std::string text = reindent(line.text, translation);
+      std::string text = reindent(line.text, translation);
       reindented |= text != line.text;
+      if (!replaced.empty()) {
+        const std::size_t indent = indentation::of(text).size();
+        const auto [typed, original] = replaced.front();
+        text =
+            text.substr(0, indent) + confusables::keep_spelling(original, typed, std::string_view(text).substr(indent));
+        replaced.pop_front();
+      }
       if (is_makefile_ && !has_spaces_already && indentation::is_broken_recipe(last_line(), text)) {
         throw PatchError("it starts a line of a recipe with spaces, and make needs a tab there");
       }

@@ -4,10 +4,13 @@
 #include <array>
 #include <bit>
 #include <cstddef>
+#include <iterator>
+#include <span>
 #include <string>
 #include <string_view>
 #include <unordered_map>
 #include <utility>
+#include <vector>
 
 #include <paddock/core/text.hpp>
 
@@ -90,6 +93,46 @@ inline std::string fold(std::string_view text) {
     folded += found != table.end() ? std::string_view(found->second) : character;
   }
   return folded;
+}
+
+/// Someone has copied `original` as `typed`, and changed that to `edited`. Returns `edited` with the characters of
+/// `original` at either end, as far as the change leaves those alone.
+inline std::string keep_spelling(std::string_view original, std::string_view typed, std::string_view edited) {
+  if (original == typed || fold(original) != fold(typed)) return std::string(edited);
+  const auto characters_of = [](std::string_view text) {
+    std::vector<std::string_view> characters;
+    while (!text.empty()) characters.push_back(pop_character(text));
+    return characters;
+  };
+  const auto before = characters_of(typed);
+  const auto after = characters_of(edited);
+  const auto start = std::ranges::mismatch(before, after);
+  const auto end = std::mismatch(before.rbegin(), std::make_reverse_iterator(start.in1), after.rbegin(),
+                                 std::make_reverse_iterator(start.in2));
+  std::size_t head = 0;
+  std::size_t tail = 0;
+  for (const auto character : std::span(before.begin(), start.in1)) head += fold(character).size();
+  for (const auto character : std::span(end.first.base(), before.end())) tail += fold(character).size();
+
+  // A character of the original that the change cuts through is written in its plain form.
+  const std::size_t tail_start = fold(typed).size() - tail;
+  std::string front;
+  std::string back;
+  std::size_t at = 0;
+  for (const auto character : characters_of(original)) {
+    const std::string plain = fold(character);
+    if (at + plain.size() <= head) {
+      front += character;
+    } else if (at >= tail_start) {
+      back += character;
+    } else {
+      if (at < head) front += plain.substr(0, head - at);
+      if (at + plain.size() > tail_start) back += plain.substr(tail_start - at);
+    }
+    at += plain.size();
+  }
+  for (const auto character : std::span(start.in2, end.second.base())) front += character;
+  return front + back;
 }
 
 /// The first character of `text`, in words that show it even if it is invisible.
