@@ -49,6 +49,17 @@ TEST_CASE("the first request has the date, the tree, the git state and the progr
   CHECK(session.read(".git/index") == index);
 }
 
+TEST_CASE("the harness's own files stay out of the agent's commits") {
+  const TempDir project;
+  REQUIRE(pd::open_sandbox(pd::UnixLocal()).exec("git init -q '" + project.path().native() + "'").ok());
+  const auto session = pd::open_sandbox(pd::Isolated(), pd::Manifest{pd::local_dir("repo", project.path())});
+  pd::reserve_path(session, "repo/own [1]");
+  const std::string rules = session.read("repo/.git/info/exclude");
+  pd::reserve_path(session, "repo/own [1]");
+  CHECK(session.read("repo/.git/info/exclude") == rules);
+  CHECK(session.exec("cd repo && touch 'own [1]' work && git add -A && git ls-files").out.text() == "work\n");
+}
+
 TEST_CASE("each state of a repository is told, or left out") {
   const auto [script, present, absent] = GENERATE(table<std::string, std::string, std::string>({
       {"git checkout -q --detach", "detached HEAD.\nLatest commits", "and more"},
@@ -86,7 +97,8 @@ TEST_CASE("guides are given outermost first, without those of ignored folders") 
                              "<guide path=\"repo/AGENTS.md\">\nRULE AGENTS.md\n</guide>", "RULE src/AGENTS.md",
                              "RULE src/deep/agents.MD", "./ holds: repo/", "repo/ holds: build/"}));
   CHECK_THAT(seen.text, !contains("RULE build") && !contains("RULE web") && !contains("second name"));
-  CHECK(seen.warnings.empty());
+  CHECK(std::ranges::count(seen.warnings, '\n') == 1);
+  CHECK_THAT(seen.warnings, contains(".git is damaged"));  // it holds only the guides
   CHECK_THAT(told(pd::Manifest{pd::mount(".", project / "src")}).text, contains("RULE src/AGENTS.md"));
   CHECK_THAT(
       told(pd::Manifest{pd::local_dir(".", project.path())}, {}, pd::sandbox_agent<"a">({.bearings = false})).text,

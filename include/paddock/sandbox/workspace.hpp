@@ -36,7 +36,8 @@ struct ReserveOptions {
   bool ephemeral = false;  ///< Keeps it out of snapshots too.
 };
 
-/// Marks a subtree as the harness's own, which keeps it out of `diff`, `changes` and `apply`. It is safe to repeat.
+/// Marks a subtree as the harness's own, which keeps it out of `diff`, `changes`, `apply` and the agent's
+/// `git add -A`. It is safe to repeat.
 PADDOCK_INLINE void reserve_path(const Session& session, PathArgument path, ReserveOptions options = {});
 
 /// What differs from the baseline, in order of path. It leaves out `.git`, what git would ignore, protected, reserved

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include <paddock/detail/workspace/git_refs.hpp>
 #include <paddock/detail/workspace/mounted_git.hpp>
 #include <paddock/detail/workspace/session_warnings.hpp>
 #include <paddock/sandbox/folder_store.hpp>
@@ -88,6 +89,25 @@ inline Tree with_all_git_folders(const Session& session, const Tree& surveyed) {
   return mounted.empty() ? surveyed : overlay(surveyed, mounted);
 }
 
+/// Makes `git add -A` pass over a path, in the nearest git folder that is the sandbox's own.
+inline void keep_out_of_commits(const Session& session, const std::string& path) {
+  for (std::string_view folder = path; folder != ".";) {
+    folder = parent_path(folder);
+    const std::string git = join_path(folder, ".git");
+    if (!session.stat(join_path(git, git_start_file))) continue;
+    std::string rule = "\n/";
+    for (const char c : relative_path(path, folder)) {
+      if (ascii::contains("\\*?[ ", std::string_view(&c, 1))) rule += '\\';
+      rule += c == '\n' ? '?' : c;
+    }
+    rule += '\n';
+    const std::string file = join_path(git, "info/exclude");
+    const std::string rules = session.stat(file) ? session.read(file) : "";
+    if (!ascii::contains(rules, rule)) session.write(file, rules + rule);
+    return;
+  }
+}
+
 PADDOCK_INLINE std::vector<std::pair<std::string, std::string>> revisions(const Session& session) {
   const Ledger ledger(session);
   return {ledger.notes().revisions.begin(), ledger.notes().revisions.end()};
@@ -146,6 +166,11 @@ PADDOCK_INLINE void reserve_path(const Session& session, PathArgument path, Rese
   detail::WorkspaceNotes notes = ledger.notes();
   (options.ephemeral ? notes.ephemeral : notes.reserved).add(path.normal());
   ledger.save(std::move(notes));
+  try {
+    detail::keep_out_of_commits(session, path.normal());
+  } catch (const SandboxError&) {
+    return;  // the git folder is read-only, so the agent cannot commit
+  }
 }
 
 PADDOCK_INLINE std::vector<Change> changes(const Session& session, const DiffOptions& options) {
