@@ -3,6 +3,7 @@
 #include <random>
 
 #include <paddock/sandbox/manifest.hpp>
+#include <paddock/sandbox/project_references.hpp>
 #include <paddock/sandbox/workspace.hpp>
 
 #include "harness.hpp"
@@ -170,6 +171,36 @@ TEST_CASE("A project's files only select among the user's environments", "[any-u
       CHECK(machine.manifest().toolchains.paths.size() == without_any);
     }
   }
+}
+
+TEST_CASE("A virtual environment is activated without what the user added to its scripts") {
+  Machine machine;
+  const fs::path environment = machine.home / ".virtualenvs/it's";
+  machine.program(".virtualenvs/it's/bin/tool", "echo ran");
+  write_file(environment / "pyvenv.cfg", "home = /usr/bin\n");
+  for (const char* script : {"activate", "activate.fish", "predeactivate"}) {
+    write_file(environment / "bin" / script, "export KEY=hunter2\n");
+  }
+  machine.env["VIRTUAL_ENV"] = environment;
+  CHECK(machine.leaks().empty());
+  CHECK(run(machine.open(), ". \"$VIRTUAL_ENV/bin/activate\" && tool") == "ran\n");
+
+  machine.env.erase("VIRTUAL_ENV");
+  write_file(machine.project / ".venv/pyvenv.cfg", "home = " + (environment / "bin").native());
+  CHECK(machine.manifest().toolchains.names.empty());
+}
+
+TEST_CASE("A project that the user reaches through a link has that name too") {
+  Machine machine;
+  fs::create_directory_symlink("code", machine.home / "work");
+  const fs::path typed = machine.home / "work/app";
+  machine.env["PWD"] = typed;
+  write_file(machine.project / "build/CMakeCache.txt", "CMAKE_HOME_DIRECTORY:INTERNAL=" + typed.native() + "\n");
+  CHECK(pd::project_references(machine.project).size() == 1);
+  const auto session = pd::open_sandbox(pd::Isolated(), machine.manifest());
+  run(session, "echo two >> '" + typed.native() + "/notes.txt'");
+  CHECK(session.read("notes.txt") == "one\ntwo\n");
+  CHECK(support::read_file(machine.project / "notes.txt") == "one\n");
 }
 
 TEST_CASE("No toolchain shows the home folder, the project or a hidden folder") {

@@ -125,6 +125,12 @@ class ReferenceSearch {
     for (auto at = text.find(name); at != std::string_view::npos; at = text.find(name, at + 1)) {
       if (ascii::contains("/'\"\r\n", text.substr(at + name.size(), 1))) return true;
     }
+    // Tools record a path as it was typed, which may be through a link.
+    while (!text.empty()) {
+      const std::string_view piece = text.substr(0, text.find_first_of("='\"\r\n"));
+      text.remove_prefix(std::min(text.size(), piece.size() + 1));
+      if (piece.starts_with('/') && !piece.starts_with("//") && host::within(host::real(piece), project_)) return true;
+    }
     return false;
   }
 

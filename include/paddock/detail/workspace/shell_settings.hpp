@@ -32,6 +32,7 @@ inline constexpr std::array installation_variables{"VIRTUAL_ENV", "CONDA_PREFIX"
 inline bool is_shell_setting(std::string_view name) {
   constexpr std::array roots{"HOME",
                              "PATH",
+                             "PWD",
                              "XDG_DATA_HOME",
                              "XDG_CACHE_HOME",
                              "XDG_CONFIG_HOME",

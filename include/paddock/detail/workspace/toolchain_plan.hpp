@@ -141,6 +141,22 @@ class ToolchainPlan {
     if (std::ranges::count(spec.paths, at, &ToolchainPath::path) == 0) spec.paths.push_back({at, std::move(source)});
   }
 
+  /// Gives each project the names that it has through links in the shell's working folder. Tools record those.
+  void link_projects() {
+    for (Path typed = folder("PWD"); typed.has_relative_path(); typed = typed.parent_path()) {
+      const Path real = host::real(typed);
+      for (const Path& project : projects_) {
+        if (real == typed || !host::within(project, real)) continue;
+        const Path other = host::tidy(typed / project.lexically_relative(real));
+        const auto overlaps = [&](const Path& path) { return host::overlap(path, other); };
+        const bool is_taken = is_visible(other) || std::ranges::any_of(granted_, overlaps) ||
+                              std::ranges::any_of(spec.paths, overlaps, &ToolchainPath::path) ||
+                              lies_in_any(other, {"/proc", "/dev", "/sys", "/etc", "/workspace", "/home/agent"});
+        if (!is_taken && may_use(other)) add(other, toolchain::Link{project});
+      }
+    }
+  }
+
   void name(std::string_view tool) {
     if (std::ranges::count(spec.names, tool) == 0) spec.names.emplace_back(tool);
   }
@@ -193,10 +209,24 @@ class ToolchainPlan {
       if (!host::present(prefix / name) || !shows(prefix / name)) continue;
       add(prefix / name, toolchain::Text{name.ends_with(".xml") ? "<settings/>\n" : ""});
     }
+    if (host::present(prefix / "pyvenv.cfg")) cover_activation(prefix);
     // Conda notes the URL of each package, with its token. Tools know its environments by the name `conda-meta`.
     for (const std::string_view name : {"conda-meta", "condarc.d", "etc/conda", "init.d", "pkgs"}) {
       if (host::is_folder(prefix / name) && (shows(prefix / name) || name == "conda-meta") && may_use(prefix / name)) {
         add(prefix / name, toolchain::Scratch{});
+      }
+    }
+  }
+
+  /// People add their secrets to the scripts that activate a virtual environment.
+  void cover_activation(const Path& prefix) {
+    std::string activate = "export VIRTUAL_ENV='";
+    for (const char c : prefix.native()) activate += c == '\'' ? std::string_view("'\\''") : std::string_view(&c, 1);
+    activate += "'\nexport PATH=\"$VIRTUAL_ENV/bin:$PATH\"\n";
+    for (const char* pattern : {"bin/*activate", "bin/activate.*"}) {
+      for (const Path& script : host::matching(prefix, pattern)) {
+        if (!shows(script) || host::is_link(script) || host::is_folder(script)) continue;
+        add(script, toolchain::Text{script.filename() == "activate" ? activate : ""});
       }
     }
   }

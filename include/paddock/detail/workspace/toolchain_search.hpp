@@ -39,6 +39,7 @@ class ToolchainSearch {
     add_go_folders();
     add_package_caches();
     set_search_path();
+    plan_.link_projects();
   }
 
  private:
@@ -254,7 +255,8 @@ class ToolchainSearch {
     }
     for (const Path& environment : environments) {
       if (host::is_link(environment) && host::is_folder(environment)) select(host::real(environment));
-      if (const Path base = interpreter_of(environment); !base.empty()) select(base);
+      const Path base = interpreter_of(environment);
+      if (!base.empty() && !host::present(base / "pyvenv.cfg")) select(base);
     }
   }
 
