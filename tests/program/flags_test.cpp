@@ -7,7 +7,7 @@ void install_editable(const fs::path& venv, const fs::path& sources) {
   write_file(venv / "lib/python3.11/site-packages/__editable__.app-1.0.pth", sources.string() + "\r\n");
 }
 
-TEST_CASE("--exclude leaves paths out, on a follow-up too, and the model is told") {
+TEST_CASE("the flag --exclude leaves paths out, on a follow-up too, and the model is told") {
   const ModelServer server{exec("echo files: $(find . -type f | sort)"), script::say("Done."), script::say("Again.")};
   const User user(server);
   for (const char* name : {"data/big", "a.log", "keep.log", "sub/top", "top", "whole", "x"}) {
@@ -102,7 +102,7 @@ TEST_CASE("a copy whose tests would run the original is refused") {
   }
 }
 
-TEST_CASE("--read of the project shows the original, unless tests would then run it") {
+TEST_CASE("the flag --read of the project shows the original, unless tests would then run it") {
   User user;
   const std::string command = "echo two > /workspace/notes.txt; cat '" + (user.project / "notes.txt").string() + "'";
   const ModelServer server{exec(command), script::say("Done."), exec(command), script::say("Done.")};

@@ -360,8 +360,13 @@ TEST_CASE_METHOD(Desk, "mounts, variables and policy come from the manifest that
 }
 
 TEST_CASE_METHOD(Desk, "the audit record says where a run worked, what it ran, and on whose word") {
-  const std::string commit(40, 'c');
-  write_file(folder / "project/.git/HEAD", commit + "\n");
+  const auto made =
+      pd::open_sandbox(pd::UnixLocal())
+          .exec("git init -q '" + (folder / "project").native() + "' && cd '" + (folder / "project").native() +
+                "' && git -c user.name=t -c user.email=t@example.com commit -qm Start --allow-empty && git rev-parse "
+                "HEAD");
+  REQUIRE(made.ok());
+  const std::string commit = made.out.text().substr(0, 40);
   const pd::ManifestSpec manifest{.entries = {pd::local_dir("repo", folder / "project")}};
   options.task_id = "T-7";
   gated[0] = shell("echo one >> log; exit 3");
