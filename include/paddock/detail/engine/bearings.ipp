@@ -22,7 +22,7 @@ namespace bearings {
 inline std::string today() {
   const std::time_t now = std::time(nullptr);
   std::tm parts{};
-  ::localtime_r(&now, &parts);
+  if (::localtime_r(&now, &parts) == nullptr) parts = {};
   std::array<char, 32> text{};
   const std::size_t length = std::strftime(text.data(), text.size(), "%Y-%m-%d", &parts);
   return {text.data(), length};
