@@ -165,6 +165,23 @@ TEST_CASE("a task that fills the threshold still leaves room to work") {
   CHECK(model.requests().at(2).tool_results().at(0).size() == 2008);
 }
 
+TEST_CASE("a reply that the window cuts short is asked for again, with more room") {
+  const auto run_with = [](std::int64_t output_tokens, std::optional<int> limit) {
+    int turn = 0;
+    const pd::ScriptedModel model([&](const pd::ModelRequest& request) {
+      if (wants_summary(request)) return script::say("Summary.");
+      if (++turn < 6) return fetch(6000);
+      return turn == 6 ? script::say("Do").with_usage(8000, output_tokens).cut_short() : script::say("Done.");
+    });
+    Bench bench = fetcher({});
+    bench.options.settings.max_output_tokens = limit;
+    return bench.run(model, task).status();
+  };
+  CHECK(run_with(20, std::nullopt) == pd::RunStatus::completed);
+  CHECK_THROWS_AS(run_with(20, 20), pd::TruncatedReplyError);
+  CHECK_THROWS_AS(run_with(4000, std::nullopt), pd::TruncatedReplyError);
+}
+
 TEST_CASE("a task that is too long by itself is an error, and is never cut") {
   const pd::ScriptedModel model(
       [](const pd::ModelRequest&) { return script::fail(pd::ContextLengthError("too long", 400)); });

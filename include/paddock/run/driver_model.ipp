@@ -132,15 +132,24 @@ PADDOCK_INLINE ModelResponse Driver::ask_active_agent(const std::stop_token& sto
   if (options.on_event) {
     request.on_event = [this](ModelEvent event) { std::visit([this](auto& held) { emit(std::move(held)); }, event); };
   }
+  const auto make_room = [&](int attempt) {
+    const auto shortened = [&](const CapabilitySpec& capability) { return consult(capability.on_overflow, context); };
+    return attempt != limits::overflow_retries && std::ranges::any_of(spec.capabilities, shortened);
+  };
   for (int attempt = 0;; ++attempt) {
+    ModelResponse response;
     try {
       request.instructions = instructions_;
       if (live_ != nullptr) return live_->await_calls(live_run(), request);
-      return respond(request, std::span(run_.items).subspan(traced_items_));
+      response = respond(request, std::span(run_.items).subspan(traced_items_));
     } catch (const ContextLengthError&) {
-      const auto shortened = [&](const CapabilitySpec& capability) { return consult(capability.on_overflow, context); };
-      if (attempt == limits::overflow_retries || std::ranges::none_of(spec.capabilities, shortened)) throw;
+      if (!make_room(attempt)) throw;
+      continue;
     }
+    // A request that only just fits is not refused. Its reply is cut off after a few tokens instead.
+    const bool filled_window = response.stop_reason == StopReason::token_limit && !settings_.max_output_tokens &&
+                               response.usage.output_tokens * 16 < response.usage.input_tokens;
+    if (!filled_window || !make_room(attempt)) return response;
   }
 }
 
