@@ -2,7 +2,6 @@
 
 #include <paddock/os/child.hpp>
 
-#include <fcntl.h>
 #include <poll.h>
 #include <sys/resource.h>
 #include <sys/syscall.h>
@@ -10,10 +9,11 @@
 #include <unistd.h>
 
 #include <cerrno>
-#include <charconv>
 #include <csignal>
 #include <system_error>
 #include <thread>
+
+#include <paddock/detail/platform/process_ids.hpp>
 
 namespace paddock::detail {
 
@@ -68,10 +68,8 @@ PADDOCK_INLINE void kill_marked(std::uint64_t first, std::uint64_t last) {
   const auto patience = std::chrono::steady_clock::now() + std::chrono::seconds(5);
   for (;;) {
     bool alive = false;
-    for_each_name(Fd(::open("/proc", O_RDONLY | O_DIRECTORY | O_CLOEXEC)), [&](std::string_view name) {
-      int pid = 0;
-      std::from_chars(name.begin(), name.end(), pid);
-      if (pid <= 0 || pid == ::getpid() || !marked(pid)) return;
+    for_each_process_id(open_proc(), [&](int pid) {
+      if (pid == ::getpid() || !marked(pid)) return;
       // Looking again, with the process held, rules out a reused pid.
       const Fd process = open_process(pid);
       if (!process || !marked(pid) || await_exit(process, 0)) return;

@@ -1,0 +1,26 @@
+#pragma once
+
+#include <fcntl.h>
+
+#include <charconv>
+#include <concepts>
+#include <string_view>
+
+#include <paddock/os/fd.hpp>
+
+namespace paddock::detail {
+
+/// The /proc that this process sees. A sandbox with a pid namespace has another, which lists only its own processes.
+inline Fd open_proc() { return Fd(::open("/proc", O_RDONLY | O_DIRECTORY | O_CLOEXEC)); }
+
+/// Calls `visit` with the id of each process in `proc`. The process may have ended by then.
+template <std::invocable<int> Visit>
+void for_each_process_id(const Fd& proc, const Visit& visit) {
+  for_each_name(proc, [&](std::string_view name) {
+    int pid = 0;
+    std::from_chars(name.begin(), name.end(), pid);
+    if (pid > 0) visit(pid);
+  });
+}
+
+}  // namespace paddock::detail
