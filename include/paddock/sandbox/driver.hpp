@@ -13,6 +13,7 @@
 #include <string_view>
 #include <vector>
 
+#include <paddock/core/text.hpp>
 #include <paddock/sandbox/command.hpp>
 #include <paddock/sandbox/error.hpp>
 #include <paddock/sandbox/network.hpp>
@@ -191,6 +192,14 @@ class SessionDriver {
 
   /// Where the application reaches a port of the manifest. It holds until `close`, whether or not anything listens.
   virtual PortAddress expose(std::uint16_t /*port*/) { throw SandboxError("this backend cannot expose a port"); }
+
+  /// Names the credential files in the manifest's mounts, in place of those of an earlier call. Every later command
+  /// must find an empty, read-only file at each path, and be unable to move or remove it or a folder that holds it.
+  virtual void withhold(const std::vector<std::string>& paths) {
+    if (paths.empty()) return;
+    throw SandboxUnavailableError("this backend cannot keep commands from the credential file '" +
+                                  printable(paths.front()) + "' in a mount. Copy the folder, or reveal the file");
+  }
 
   /// The first symlink among `path` and the folders that lead to it, past its first `known_bytes`, which name a grant
   /// or nothing. Override it where a call of `stat` is slow.

@@ -45,6 +45,10 @@ inline constexpr std::size_t diff_bytes = 256 * mib;
 inline constexpr std::size_t merge_file_bytes = 64 * mib;
 inline constexpr std::size_t min_snapshot_key_bytes = 32;
 
+inline constexpr std::size_t credential_file_bytes = 256 * kib;  // read to tell whether a file holds a credential
+inline constexpr std::size_t withheld_mounted_files = 1024;      // each of which takes a mount
+inline constexpr std::size_t watched_folders = 50'000;           // in a mount; a larger one is searched at each command
+
 inline constexpr std::size_t mounted_repositories = 256;  // with a git folder of the sandbox's own
 inline constexpr std::size_t subfolder_commits = 20;      // in the history of a repository's subfolder
 inline constexpr std::size_t agent_branches = 256;        // in one repository, with its stashes

@@ -29,6 +29,10 @@ struct ExposedPort {
   std::uint16_t port = 0;
 };
 
+struct RevealedPath {
+  std::string path{};
+};
+
 struct LocalDirOptions {
   std::string description{};
   std::optional<unsigned> permissions{};
@@ -88,6 +92,10 @@ inline Group group(std::string name, std::vector<std::string> users) { return {s
 /// Lets the application reach a server on this TCP port of the sandbox, at the address that `Session::port` gives.
 inline ExposedPort expose(std::uint16_t port) { return {port}; }
 
+/// Lets in a credential file of a copied or mounted folder, such as an untracked `.env`, which would be withheld.
+/// `path` is its place in the workspace. A folder stands for all such files beneath it.
+inline RevealedPath reveal(PathArgument path) { return {path.normal()}; }
+
 namespace detail {
 
 /// What a Manifest holds, whatever its type.
@@ -98,6 +106,7 @@ struct ManifestParts {
   PADDOCK_INLINE void add(User&& user);
   PADDOCK_INLINE void add(Group&& group);
   PADDOCK_INLINE void add(ExposedPort exposed);
+  PADDOCK_INLINE void add(RevealedPath&& revealed);
   PADDOCK_INLINE void add(Entry&& entry);
   PADDOCK_INLINE void add(std::vector<Entry>&& entries);
   PADDOCK_INLINE void add(PathGrant&& grant);

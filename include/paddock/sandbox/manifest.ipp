@@ -42,6 +42,7 @@ PADDOCK_DEFINE_VALUE(ManifestParts);
 PADDOCK_INLINE void ManifestParts::add(User&& user) { spec.users.push_back(std::move(user).name); }
 PADDOCK_INLINE void ManifestParts::add(Group&& group) { spec.groups.push_back(std::move(group)); }
 PADDOCK_INLINE void ManifestParts::add(ExposedPort exposed) { spec.ports.push_back(exposed.port); }
+PADDOCK_INLINE void ManifestParts::add(RevealedPath&& revealed) { spec.revealed.push_back(std::move(revealed).path); }
 PADDOCK_INLINE void ManifestParts::add(Entry&& entry) { spec.entries.push_back(std::move(entry)); }
 PADDOCK_INLINE void ManifestParts::add(PathGrant&& grant) { spec.grants.push_back(std::move(grant)); }
 

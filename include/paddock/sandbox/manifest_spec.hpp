@@ -104,6 +104,8 @@ struct ManifestSpec {
   /// whatever the host has there. `Session` works the list out, and ignores what an application puts in it.
   std::vector<std::string> git_folders{};
   ToolchainSpec toolchains{};  ///< See `find_toolchains`.
+  /// Credential files that are not to be withheld, or folders of them, by their paths in the workspace.
+  std::vector<std::string> revealed{};
 
   /// A copy with normal workspace paths, absolute host paths and each entry after those that hold it.
   /// Throws PathError for a bad path, and UserError for entries that clash or a bad variable, mode, user or port.

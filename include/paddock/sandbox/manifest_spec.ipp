@@ -186,7 +186,7 @@ PADDOCK_INLINE ManifestSpec ManifestSpec::checked() const {
   detail::check_users(spec);
   detail::check_ports(spec.ports);
   for (auto& grant : spec.grants) grant.path = detail::absolute_host_path(grant.path, "a grant");
-  for (auto* subtrees : {&spec.policy.read_only, &spec.policy.denied}) {
+  for (auto* subtrees : {&spec.policy.read_only, &spec.policy.denied, &spec.revealed}) {
     for (auto& subtree : *subtrees) subtree = normal_path(subtree);
   }
   for (const auto& [name, value] : environment) {
@@ -260,6 +260,7 @@ PADDOCK_INLINE std::string ManifestSpec::hash() const {
   if (!spec.toolchains.empty()) add({"toolchains"});  // which ones depends on the shell, not on the layout
   for (const auto& subtree : spec.policy.read_only) add({"read-only", subtree});
   for (const auto& subtree : spec.policy.denied) add({"denied", subtree});
+  for (const auto& subtree : spec.revealed) add({"revealed", subtree});
   return hasher.finish().hex();
 }
 

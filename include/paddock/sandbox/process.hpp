@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <optional>
 #include <stop_token>
@@ -17,8 +18,8 @@ class ProcessInbox;
 /// A running command. Thread-safe. Destroying it kills the command and its descendants, unless it has already exited.
 class Process {
  public:
-  /// Applications call `Session::spawn`.
-  PADDOCK_INLINE Process(SessionDriver& sandbox, const Command& command);
+  /// Applications call `Session::spawn`. `at_exit` must not throw. It is called before anyone learns of the exit.
+  PADDOCK_INLINE Process(SessionDriver& sandbox, const Command& command, std::function<void()> at_exit = {});
   Process(Process&&) noexcept = default;
   PADDOCK_INLINE Process& operator=(Process&& other) noexcept;
   PADDOCK_INLINE ~Process();

@@ -68,8 +68,9 @@ class OutputBuffer {
 
 class ProcessInbox final : public ProcessListener {
  public:
-  ProcessInbox(const Command& command, const ResourceLimits& sandbox_limits)
-      : limits_(sandbox_limits),
+  ProcessInbox(const Command& command, const ResourceLimits& sandbox_limits, std::function<void()> at_exit)
+      : at_exit_(std::move(at_exit)),
+        limits_(sandbox_limits),
         capped_(limits_.wall_time && *limits_.wall_time <= command.timeout.value_or(*limits_.wall_time)),
         out_(command.max_output_bytes),
         err_(command.max_output_bytes) {}
@@ -89,6 +90,7 @@ class ProcessInbox final : public ProcessListener {
   }
 
   void on_exit(int code, bool timed_out) override {
+    if (const auto at_exit = std::exchange(at_exit_, nullptr)) at_exit();
     {
       const std::lock_guard lock(mutex_);
       exit_code_ = code;
@@ -138,6 +140,7 @@ class ProcessInbox final : public ProcessListener {
   }
 
  private:
+  std::function<void()> at_exit_;
   const ResourceLimits limits_;
   const bool capped_;
   mutable std::mutex mutex_;
@@ -153,8 +156,8 @@ class ProcessInbox final : public ProcessListener {
 
 }  // namespace detail
 
-PADDOCK_INLINE Process::Process(SessionDriver& sandbox, const Command& command)
-    : inbox_(std::make_shared<detail::ProcessInbox>(command, sandbox.identity().limits)) {
+PADDOCK_INLINE Process::Process(SessionDriver& sandbox, const Command& command, std::function<void()> at_exit)
+    : inbox_(std::make_shared<detail::ProcessInbox>(command, sandbox.identity().limits, std::move(at_exit))) {
   std::optional<Command> capped;
   if (inbox_->capped()) capped.emplace(command).timeout = sandbox.identity().limits.wall_time;
   driver_ = sandbox.spawn(capped ? *capped : command, inbox_);

@@ -68,6 +68,9 @@ PADDOCK_INLINE ApplyReport undo(const Session& session, const UndoOptions& optio
 /// run reports them as its own warnings.
 [[nodiscard]] PADDOCK_INLINE std::vector<std::string> take_warnings(const Session& session);
 
+/// The credential files of the copied and mounted folders that the sandbox has only empty stand-ins for, in order.
+[[nodiscard]] PADDOCK_INLINE std::vector<std::string> withheld_files(const Session& session);
+
 namespace detail {
 
 /// The path and the commit of each manifest entry that came from a repository, as it was when the sandbox was made.
