@@ -22,7 +22,7 @@ class Docker {
  public:
   static constexpr std::string_view name = "docker";
   static constexpr Feature features =
-      Feature::isolation | Feature::terminals | Feature::mounts | Feature::users | Feature::ports;
+      Feature::isolation | Feature::terminals | Feature::mounts | Feature::users | Feature::ports | Feature::secrets;
 
   Docker() : Docker(DockerOptions{}) {}
 

@@ -27,6 +27,7 @@ struct IsolatedOptions {
   std::filesystem::path cgroup{};
   /// Whether commands also see copied and mounted folders at their host paths, and whether they start there.
   HostPaths host_paths = HostPaths::shown;
+  ProxyOptions proxy{};
 };
 
 /// Runs commands in Linux namespaces. They see /workspace, a home folder, the system's programs read-only, and nothing
@@ -36,7 +37,7 @@ class Isolated {
  public:
   static constexpr std::string_view name = "isolated";
   static constexpr Feature features =
-      Feature::isolation | Feature::terminals | Feature::mounts | Feature::users | Feature::ports;
+      Feature::isolation | Feature::terminals | Feature::mounts | Feature::users | Feature::ports | Feature::secrets;
 
   Isolated() : Isolated(IsolatedOptions{}) {}
   explicit Isolated(IsolatedOptions options) : options_(std::move(options)), folders_(options_.folder, name) {}

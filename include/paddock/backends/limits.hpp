@@ -19,5 +19,7 @@ inline constexpr std::size_t proxy_head_bytes = 64 * kib;
 inline constexpr std::size_t unreported_refusals = 16;
 inline constexpr std::chrono::milliseconds proxy_setup_time = std::chrono::seconds(30);  // to ask, and to connect
 inline constexpr std::chrono::milliseconds proxy_idle_time = std::chrono::minutes(10);
+inline constexpr std::chrono::days proxy_authority_lifetime{7};  // of a sandbox with secrets, from when it is opened
+inline constexpr std::size_t certificate_bundle_bytes = 4 * mib;
 
 }  // namespace paddock::limits

@@ -36,9 +36,16 @@ class TlsTrust {
 class NetConnection {
  public:
   explicit NetConnection(StreamSocket socket) : socket_(std::move(socket)) {}
+  /// `received` are bytes that were read from the socket already, and come first.
+  NetConnection(StreamSocket socket, std::string received)
+      : socket_(std::move(socket)),
+        received_(std::make_unique<std::string>(std::move(received))),
+        unread_(*received_) {}
 
   /// Shakes hands, and checks that the peer's certificate is trusted and names `host`.
   PADDOCK_INLINE void start_tls(const TlsTrust& trust, const std::string& host, const Patience& patience);
+  /// Shakes hands as the server. `tls` has its certificate and key.
+  PADDOCK_INLINE void accept_tls(std::shared_ptr<ssl_st> tls, const Patience& patience);
 
   PADDOCK_INLINE void send(std::span<const std::string_view> pieces, const Patience& patience);
   /// Tells the peer that no more will be sent. Reading goes on.
@@ -49,10 +56,15 @@ class NetConnection {
   void put_back(std::size_t count) { unread_ = {unread_.data() - count, unread_.size() + count}; }
   /// Whether the connection is open with nothing unread, and so fit for another request.
   [[nodiscard]] PADDOCK_INLINE bool reusable() const;
+  /// What has been received, and not yet read.
+  [[nodiscard]] std::string_view unread() const { return unread_; }
+  [[nodiscard]] const StreamSocket& socket() const { return socket_; }
 
  private:
   static constexpr std::size_t buffer_bytes = 16 * limits::kib;
 
+  PADDOCK_INLINE void adopt(std::shared_ptr<ssl_st> tls);
+  PADDOCK_INLINE bool shake_hands(const Patience& patience);
   PADDOCK_INLINE std::size_t decrypt(const Patience& patience);
   PADDOCK_INLINE void send_records(const Patience& patience);
   PADDOCK_INLINE bool receive_records(const Patience& patience);
@@ -63,6 +75,7 @@ class NetConnection {
   std::unique_ptr<std::mutex> tls_mutex_ = std::make_unique<std::mutex>();  // never held while waiting
   // NOLINTNEXTLINE(*-avoid-c-arrays): left uninitialised, so that pages which no reply reaches cost no memory
   std::unique_ptr<char[]> buffer_ = std::make_unique_for_overwrite<char[]>(buffer_bytes);
+  std::unique_ptr<std::string> received_;  // on the heap, so that a move leaves `unread_` valid
   std::string_view unread_;
 };
 

@@ -51,11 +51,8 @@ PADDOCK_INLINE void TlsTrust::present(const std::filesystem::path& certificate_f
 
 PADDOCK_INLINE void NetConnection::start_tls(const TlsTrust& trust, const std::string& host, const Patience& patience) {
   if (!unread_.empty()) throw HttpError(HttpError::Kind::untrusted, "bytes arrived before the TLS handshake");
-  tls_.reset(::SSL_new(trust.context_.get()), ::SSL_free);
+  adopt({::SSL_new(trust.context_.get()), ::SSL_free});
   SSL* const tls = tls_.get();
-  if (tls == nullptr) throw std::bad_alloc();
-  ::SSL_set_bio(tls, ::BIO_new(::BIO_s_mem()), ::BIO_new(::BIO_s_mem()));
-  if (::SSL_get_rbio(tls) == nullptr || ::SSL_get_wbio(tls) == nullptr) throw std::bad_alloc();
 
   X509_VERIFY_PARAM* const checks = ::SSL_get0_param(tls);
   ::X509_VERIFY_PARAM_set_hostflags(checks, X509_CHECK_FLAG_NO_PARTIAL_WILDCARDS);
@@ -66,20 +63,45 @@ PADDOCK_INLINE void NetConnection::start_tls(const TlsTrust& trust, const std::s
     throw HttpError(HttpError::Kind::untrusted, "the host's name does not suit TLS: " + take_tls_error());
   }
 
-  while (true) {
-    ::ERR_clear_error();
-    const int state = ::SSL_get_error(tls, ::SSL_connect(tls));
-    if (state != SSL_ERROR_NONE && state != SSL_ERROR_WANT_READ) break;
-    send_records(patience);
-    if (state == SSL_ERROR_NONE) return;
-    if (!receive_records(patience)) throw HttpError(HttpError::Kind::broken, "closed during the TLS handshake");
-  }
+  ::SSL_set_connect_state(tls);
+  if (shake_hands(patience)) return;
   const std::string reason = take_tls_error();
   const long verdict = ::SSL_get_verify_result(tls);
   if (verdict == X509_V_OK) throw HttpError(HttpError::Kind::untrusted, "the TLS handshake failed: " + reason);
   throw HttpError(HttpError::Kind::untrusted,
                   concat({"its certificate is not trusted (", ::X509_verify_cert_error_string(verdict),
                           "); a private authority goes in ca_file or SSL_CERT_FILE"}));
+}
+
+PADDOCK_INLINE void NetConnection::accept_tls(std::shared_ptr<ssl_st> tls, const Patience& patience) {
+  adopt(std::move(tls));
+  const auto count = static_cast<int>(unread_.size());
+  if (count > 0 && ::BIO_write(::SSL_get_rbio(tls_.get()), unread_.data(), count) != count) throw std::bad_alloc();
+  unread_ = {};
+  ::SSL_set_accept_state(tls_.get());
+  if (shake_hands(patience)) return;
+  const std::string reason = take_tls_error();
+  send_records(patience);  // the alert, which tells the client why
+  throw HttpError(HttpError::Kind::untrusted, reason);
+}
+
+PADDOCK_INLINE void NetConnection::adopt(std::shared_ptr<ssl_st> tls) {
+  if (!tls) throw std::bad_alloc();
+  tls_ = std::move(tls);
+  ::SSL_set_bio(tls_.get(), ::BIO_new(::BIO_s_mem()), ::BIO_new(::BIO_s_mem()));
+  if (::SSL_get_rbio(tls_.get()) == nullptr || ::SSL_get_wbio(tls_.get()) == nullptr) throw std::bad_alloc();
+}
+
+/// Returns false if TLS itself fails, and leaves the reason in OpenSSL's queue.
+PADDOCK_INLINE bool NetConnection::shake_hands(const Patience& patience) {
+  while (true) {
+    ::ERR_clear_error();
+    const int state = ::SSL_get_error(tls_.get(), ::SSL_do_handshake(tls_.get()));
+    if (state != SSL_ERROR_NONE && state != SSL_ERROR_WANT_READ) return false;
+    send_records(patience);
+    if (state == SSL_ERROR_NONE) return true;
+    if (!receive_records(patience)) throw HttpError(HttpError::Kind::broken, "closed during the TLS handshake");
+  }
 }
 
 PADDOCK_INLINE void NetConnection::send_records(const Patience& patience) {

@@ -57,8 +57,10 @@ class AnySandboxClient {
   }
 
   /// Whether a sandbox has the network policy and the limits that this backend would give it, as far as the backend
-  /// tells them through `network()` and `resource_limits()`.
-  [[nodiscard]] bool would_give(const SessionDriver::Identity& sandbox) const { return client_->would_give(sandbox); }
+  /// tells them through `network()` and `resource_limits()`. `more` are the hosts of the manifest's secrets.
+  [[nodiscard]] bool would_give(const SessionDriver::Identity& sandbox, const std::vector<HostRule>& more = {}) const {
+    return client_->would_give(sandbox, more);
+  }
 
   /// Calls the backend's own `sweep`, if it has one, which deletes what dead processes left and says how many.
   std::size_t sweep() const { return client_->sweep(); }
@@ -66,7 +68,7 @@ class AnySandboxClient {
  private:
   struct Interface {
     virtual ~Interface() = default;
-    [[nodiscard]] virtual bool would_give(const SessionDriver::Identity&) const = 0;
+    [[nodiscard]] virtual bool would_give(const SessionDriver::Identity&, const std::vector<HostRule>&) const = 0;
     [[nodiscard]] virtual std::size_t sweep() const = 0;
     [[nodiscard]] virtual std::unique_ptr<SessionDriver> create(const ManifestSpec&, const std::stop_token&) const = 0;
     [[nodiscard]] virtual std::unique_ptr<SessionDriver> attach(std::string_view, const ManifestSpec&,
@@ -96,9 +98,11 @@ class AnySandboxClient {
       return 0;
     }
 
-    [[nodiscard]] bool would_give([[maybe_unused]] const SessionDriver::Identity& sandbox) const override {
+    [[nodiscard]] bool would_give([[maybe_unused]] const SessionDriver::Identity& sandbox,
+                                  [[maybe_unused]] const std::vector<HostRule>& more) const override {
       bool same = true;
-      if constexpr (requires { client.network() == sandbox.network; }) same = client.network() == sandbox.network;
+      if constexpr (requires { client.network() == sandbox.network; })
+        same = client.network().with(more) == sandbox.network;
       if constexpr (requires { client.resource_limits() == sandbox.limits; })
         same = same && client.resource_limits() == sandbox.limits;
       return same;

@@ -15,6 +15,7 @@ enum class Feature : std::uint8_t {
   mounts = 1U << 2U,     ///< Host folders can appear inside the workspace.
   users = 1U << 3U,      ///< Commands can run as different users.
   ports = 1U << 4U,      ///< The application can reach a server in the sandbox.
+  secrets = 1U << 5U,    ///< Commands can use a secret that only the sandbox's proxy holds.
 };
 
 constexpr Feature operator|(Feature a, Feature b) {
@@ -25,12 +26,13 @@ constexpr bool has(Feature offered, Feature wanted) { return (offered | wanted) 
 
 namespace detail {
 
-inline constexpr std::array<std::pair<Feature, std::string_view>, 5> feature_names{{
+inline constexpr std::array<std::pair<Feature, std::string_view>, 6> feature_names{{
     {Feature::isolation, "isolation"},
     {Feature::terminals, "terminals"},
     {Feature::mounts, "mounts"},
     {Feature::users, "users"},
     {Feature::ports, "ports"},
+    {Feature::secrets, "secrets"},
 }};
 
 /// The first feature of `wanted` that is not offered, with its name; else `none`.

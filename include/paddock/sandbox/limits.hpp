@@ -26,6 +26,11 @@ inline constexpr std::size_t manifest_users = 64;   // and as many groups
 inline constexpr std::size_t user_name_bytes = 32;  // as in useradd
 inline constexpr std::size_t exposed_ports = 64;
 
+inline constexpr std::size_t manifest_secrets = 64;
+inline constexpr std::size_t secret_rules = 64;  // one secret's hosts, and as many methods and paths
+inline constexpr std::size_t min_secret_bytes = 8;
+inline constexpr std::size_t secret_bytes = 16 * kib;
+
 inline constexpr std::size_t allowed_hosts = 4096;
 inline constexpr std::size_t host_name_bytes = 253;  // as in DNS
 inline constexpr std::uint64_t min_memory_bytes = 8 * mib;

@@ -107,6 +107,7 @@ struct ManifestParts {
   PADDOCK_INLINE void add(Group&& group);
   PADDOCK_INLINE void add(ExposedPort exposed);
   PADDOCK_INLINE void add(RevealedPath&& revealed);
+  PADDOCK_INLINE void add(BoundSecret&& bound);
   PADDOCK_INLINE void add(Entry&& entry);
   PADDOCK_INLINE void add(std::vector<Entry>&& entries);
   PADDOCK_INLINE void add(PathGrant&& grant);
@@ -130,11 +131,13 @@ template <>
 inline constexpr Feature part_needs<Group> = Feature::users;
 template <>
 inline constexpr Feature part_needs<ExposedPort> = Feature::ports;
+template <>
+inline constexpr Feature part_needs<BoundSecret> = Feature::secrets;
 
 }  // namespace detail
 
-/// What a manifest is made of: entries (or a vector of them), grants, toolchains, variables, path rules, users, groups
-/// and ports.
+/// What a manifest is made of: entries (or a vector of them), grants, toolchains, variables, path rules, users, groups,
+/// secrets and ports.
 template <class Part>
 concept ManifestPart = requires(detail::ManifestParts& parts, Part part) { parts.add(std::move(part)); };
 

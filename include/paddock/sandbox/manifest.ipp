@@ -43,6 +43,7 @@ PADDOCK_INLINE void ManifestParts::add(User&& user) { spec.users.push_back(std::
 PADDOCK_INLINE void ManifestParts::add(Group&& group) { spec.groups.push_back(std::move(group)); }
 PADDOCK_INLINE void ManifestParts::add(ExposedPort exposed) { spec.ports.push_back(exposed.port); }
 PADDOCK_INLINE void ManifestParts::add(RevealedPath&& revealed) { spec.revealed.push_back(std::move(revealed).path); }
+PADDOCK_INLINE void ManifestParts::add(BoundSecret&& bound) { spec.secrets.push_back(std::move(bound)); }
 PADDOCK_INLINE void ManifestParts::add(Entry&& entry) { spec.entries.push_back(std::move(entry)); }
 PADDOCK_INLINE void ManifestParts::add(PathGrant&& grant) { spec.grants.push_back(std::move(grant)); }
 

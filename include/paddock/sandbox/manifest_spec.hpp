@@ -12,6 +12,7 @@
 
 #include <paddock/core/config.hpp>
 #include <paddock/core/secret.hpp>
+#include <paddock/sandbox/bound_secret.hpp>
 #include <paddock/sandbox/feature.hpp>
 #include <paddock/sandbox/path.hpp>
 #include <paddock/sandbox/toolchain_spec.hpp>
@@ -106,13 +107,14 @@ struct ManifestSpec {
   ToolchainSpec toolchains{};  ///< See `find_toolchains`.
   /// Credential files that are not to be withheld, or folders of them, by their paths in the workspace.
   std::vector<std::string> revealed{};
+  std::vector<BoundSecret> secrets{};
 
   /// A copy with normal workspace paths, absolute host paths and each entry after those that hold it.
-  /// Throws PathError for a bad path, and UserError for entries that clash or a bad variable, mode, user or port.
-  /// It does not look at the host's files.
+  /// Throws PathError for a bad path, and UserError for entries that clash or a bad variable, mode, user, port or
+  /// secret. It does not look at the host's files.
   [[nodiscard]] PADDOCK_INLINE ManifestSpec checked() const;
 
-  /// What a backend must offer: `mounts` for a mount, a grant or toolchains, `users` and `ports`.
+  /// What a backend must offer: `mounts` for a mount, a grant or toolchains, `users`, `ports` and `secrets`.
   [[nodiscard]] PADDOCK_INLINE Feature needs() const;
 
   /// Whether a command can change the host's files, through a writable mount or grant.

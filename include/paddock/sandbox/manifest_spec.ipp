@@ -155,6 +155,24 @@ inline void check_ports(std::vector<std::uint16_t>& ports) {
   if (!ports.empty() && ports.front() == 0) throw UserError("an exposed port must be from 1 to 65535");
 }
 
+inline void check_secrets(ManifestSpec& spec) {
+  if (spec.secrets.size() > limits::manifest_secrets) {
+    throw UserError(concat({"the manifest has more than ", std::to_string(limits::manifest_secrets), " secrets"}));
+  }
+  for (BoundSecret& bound : spec.secrets) {
+    check_secret(bound);
+    const auto refuse = [&](std::string_view reason) { throw UserError(concat({"the secret ", bound.name, reason})); };
+    const BoundSecret& first = *std::ranges::find(spec.secrets, bound.name, &BoundSecret::name);
+    if (first.value.reveal() != bound.value.reveal()) refuse(" is there twice, with different values");
+    for (const auto& [name, value] : spec.environment) {
+      if (name == bound.name) refuse(" is also an ordinary variable of the manifest; give it only as a secret");
+      if (value.find(bound.value.reveal()) != std::string::npos) {
+        refuse(concat({" is also in the variable ", printable(name), ", where commands could read it"}));
+      }
+    }
+  }
+}
+
 inline std::string entry_summary(const Entry& entry) {
   const auto* mount = std::get_if<source::Mount>(&entry.source);
   const auto* repo = std::get_if<source::GitRepo>(&entry.source);
@@ -185,6 +203,7 @@ PADDOCK_INLINE ManifestSpec ManifestSpec::checked() const {
   detail::check_entry_nesting(spec.entries);
   detail::check_users(spec);
   detail::check_ports(spec.ports);
+  detail::check_secrets(spec);
   for (auto& grant : spec.grants) grant.path = detail::absolute_host_path(grant.path, "a grant");
   for (auto* subtrees : {&spec.policy.read_only, &spec.policy.denied, &spec.revealed}) {
     for (auto& subtree : *subtrees) subtree = normal_path(subtree);
@@ -204,7 +223,8 @@ PADDOCK_INLINE Feature ManifestSpec::needs() const {
   const bool mounts = std::ranges::any_of(entries, detail::is_backend_mount);
   const auto when = [](bool wanted, Feature feature) { return wanted ? feature : Feature::none; };
   return when(mounts || !grants.empty() || !toolchains.empty(), Feature::mounts) |
-         when(!users.empty() || !groups.empty(), Feature::users) | when(!ports.empty(), Feature::ports);
+         when(!users.empty() || !groups.empty(), Feature::users) | when(!ports.empty(), Feature::ports) |
+         when(!secrets.empty(), Feature::secrets);
 }
 
 PADDOCK_INLINE bool ManifestSpec::writes_to_host() const {
@@ -256,6 +276,7 @@ PADDOCK_INLINE std::string ManifestSpec::hash() const {
   }
   for (const auto port : spec.ports) add({"port", std::to_string(port)});
   for (const auto& variable : spec.environment) add({"variable", variable.first});
+  for (const auto& bound : spec.secrets) add({"secret", bound.name, detail::describe_binding(bound)});
   for (const auto& grant : spec.grants) add({"grant", grant.path.native(), access(grant.writable)});
   if (!spec.toolchains.empty()) add({"toolchains"});  // which ones depends on the shell, not on the layout
   for (const auto& subtree : spec.policy.read_only) add({"read-only", subtree});
@@ -287,6 +308,16 @@ PADDOCK_INLINE std::string ManifestSpec::describe() const {
   for (const auto& subtree : policy.denied) text += detail::concat({"You cannot open ", printable(subtree), "\n"});
   for (const auto port : ports) {
     text += detail::concat({"The user can open a server that listens on port ", std::to_string(port), "\n"});
+  }
+  for (const auto& bound : secrets) {
+    text += detail::concat({"$", bound.name, " is a credential for ", detail::describe_binding(bound), "\n"});
+  }
+  if (!secrets.empty()) {
+    text +=
+        "Such a variable holds a placeholder, and you cannot read the real value. Use it as you would the value, in a "
+        "request's header or as a Basic password, over HTTPS: the proxy swaps it there, and never in a URL's path or "
+        "query or in a body. It masks the value in responses. Those hosts take HTTP/1.1, without ranges or "
+        "WebSockets. Leave the proxy and certificate variables as they are.\n";
   }
   return text;
 }

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <filesystem>
 #include <map>
 #include <optional>
 #include <string>
@@ -8,6 +9,7 @@
 #include <vector>
 
 #include <paddock/core/config.hpp>
+#include <paddock/core/secret.hpp>
 
 namespace paddock {
 
@@ -53,6 +55,9 @@ class Network {
   /// All that the machine itself can reach, private networks included.
   [[nodiscard]] static PADDOCK_INLINE Network full();
 
+  /// A copy that allows these hosts too. Full access stays as it is.
+  [[nodiscard]] PADDOCK_INLINE Network with(const std::vector<HostRule>& more) const;
+
   [[nodiscard]] Mode mode() const { return mode_; }
   [[nodiscard]] const std::vector<HostRule>& hosts() const { return hosts_; }
   [[nodiscard]] bool asks() const { return asks_; }
@@ -65,15 +70,32 @@ class Network {
   bool asks_ = false;
 };
 
-/// A connection that the allowlist stopped.
+/// How a sandbox's proxy reaches the hosts that it allows.
+struct ProxyOptions {
+  /// Your own http:// proxy, with any user and password, or "" for none. Unset, the usual variables decide.
+  std::optional<Secret> upstream{};
+  /// By default that proxy is given only addresses that this machine has looked up and checked. With this it is given
+  /// names, even those that do not resolve here, so keeping them from private addresses becomes its job.
+  bool upstream_resolves_names = false;
+  /// PEM certificates to trust in place of the system's, for the servers that get a secret.
+  std::filesystem::path ca_file{};
+};
+
+/// A connection or a request that the sandbox's network policy stopped.
 struct Refusal {
   enum class Reason : std::uint8_t {
     not_listed,
-    private_address,  ///< The name is listed, but leads only to private addresses that are not.
+    private_address,      ///< The name is listed, but leads only to private addresses that are not.
+    secret_out_of_scope,  ///< The request holds a secret's placeholder, but has another host, method or path.
+    secret_without_tls,   ///< It holds one, but is plain HTTP.
+    untrusted_server,     ///< TLS with a secret's host failed, as when its certificate is bad.
+    untrusted_proxy,      ///< The program did not accept the proxy's TLS, as when it pins certificates.
+    unmaskable,           ///< The exchange has a form in which the proxy could not mask a secret.
   };
 
   HostPort target{};
   Reason reason = Reason::not_listed;
+  std::string detail{};  ///< The cause in words, for the reasons that concern secrets.
 
   /// Names the host and the reason.
   [[nodiscard]] PADDOCK_INLINE std::string message() const;

@@ -126,7 +126,19 @@ PADDOCK_INLINE Network Network::full() {
   return network;
 }
 
+PADDOCK_INLINE Network Network::with(const std::vector<HostRule>& more) const {
+  Network network = *this;
+  if (mode_ == Mode::full || more.empty()) return network;
+  network.mode_ = Mode::allowlist;
+  for (const HostRule& rule : more) {
+    if (std::ranges::count(network.hosts_, rule) == 0) network.hosts_.push_back(rule);
+  }
+  return network;
+}
+
 PADDOCK_INLINE std::string Refusal::message() const {
+  if (!detail.empty())
+    return detail::concat({"The sandbox's proxy refused a request to ", target.text(), ": ", detail, "."});
   const bool own = reason == Reason::not_listed &&
                    (target.host == "127.0.0.1" || target.host == "::1" || target.host == "localhost");
   return detail::concat({"The sandbox's network policy refused ", target.text(), ": ",

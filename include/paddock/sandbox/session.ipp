@@ -44,7 +44,11 @@ inline auto manifest_reach(const ManifestSpec& manifest) {
     areas.emplace_back(entry.path, mount->cloud ? mount->cloud->location() : mount->host.native(), mount->writable);
   }
   for (const auto& grant : manifest.grants) areas.emplace_back("", grant.path, grant.writable);
-  return std::tuple(areas, manifest.ports, manifest.toolchains.empty());
+  std::vector<std::tuple<std::string, std::string_view, std::string>> secrets;
+  secrets.reserve(manifest.secrets.size());
+  for (const auto& bound : manifest.secrets)
+    secrets.emplace_back(bound.name, bound.value.reveal(), describe_binding(bound));
+  return std::tuple(areas, secrets, manifest.ports, manifest.toolchains.empty());
 }
 
 inline ManifestSpec checked_for_backend(const ManifestSpec& manifest, const AnySandboxClient& client) {
@@ -118,7 +122,7 @@ PADDOCK_INLINE Session Session::attach(const AnySandboxClient& client, const Ses
   }
   ManifestSpec checked = detail::checked_for_backend(manifest, client);
   if (auto open = detail::OpenSessions::find(state); open && !open->closed) {
-    if (!client.would_give(open->driver->identity())) {
+    if (!client.would_give(open->driver->identity(), detail::hosts_of(checked.secrets))) {
       throw SandboxBusyError("the sandbox " + state.id +
                              " is open with another network policy or other limits; close it first");
     }
@@ -127,8 +131,9 @@ PADDOCK_INLINE Session Session::attach(const AnySandboxClient& client, const Ses
         open->rights == detail::rights_by_user(checked)) {
       return Session(std::move(open));
     }
-    throw SandboxBusyError("the sandbox " + state.id +
-                           " is open with other mounts, grants or policy, or other users or ports; close it first");
+    throw SandboxBusyError(
+        "the sandbox " + state.id +
+        " is open with other mounts, grants or policy, or other users, ports or secrets; close it first");
   }
   PathPolicy given = checked.policy;
   auto repositories = detail::plan_mounted_git(checked, stop);

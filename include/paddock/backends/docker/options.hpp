@@ -62,6 +62,7 @@ struct DockerOptions {
   ResourceLimits limits{};
   /// Whether commands also see copied and mounted folders at their host paths, and whether they start there.
   HostPaths host_paths = HostPaths::shown;
+  ProxyOptions proxy{};
 };
 
 }  // namespace paddock

@@ -1,0 +1,56 @@
+#pragma once
+
+#include <span>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include <paddock/core/config.hpp>
+#include <paddock/core/secret.hpp>
+#include <paddock/sandbox/network.hpp>
+
+namespace paddock {
+
+/// Which requests to its hosts may carry a secret. An empty list allows all.
+struct SecretScope {
+  std::vector<std::string> methods{};
+  /// Prefixes of whole segments: `/repos/me` covers itself and `/repos/me/x`, but not `/repos/meow`.
+  std::vector<std::string> paths{};
+
+  bool operator==(const SecretScope&) const = default;
+};
+
+/// A credential that commands can use but never read. They get a placeholder in the variable `name`, and the sandbox's
+/// proxy replaces it with `value` in the headers of requests to `hosts`.
+struct BoundSecret {
+  std::string name{};
+  Secret value{};                    ///< Never saved, hashed or described.
+  std::vector<std::string> hosts{};  ///< Each as `HostRule::parse` reads it. They are added to the allowlist.
+  SecretScope scope{};
+
+  /// What commands find in the variable. It depends on the name alone, so it is the same after a resume.
+  [[nodiscard]] PADDOCK_INLINE std::string placeholder() const;
+};
+
+/// Binds a secret to hosts. One name can be bound several times, with the same value and different scopes.
+inline BoundSecret secret(std::string name, Secret value, std::vector<std::string> hosts, SecretScope scope = {}) {
+  return {std::move(name), std::move(value), std::move(hosts), std::move(scope)};
+}
+
+namespace detail {
+
+/// The hosts of all of `secrets`.
+PADDOCK_INLINE std::vector<HostRule> hosts_of(std::span<const BoundSecret> secrets);
+
+/// Gives each part its usual spelling. Throws UserError, which never quotes the value.
+PADDOCK_INLINE void check_secret(BoundSecret& bound);
+
+/// Where the secret may go, as in `api.example.com:443 (only GET; only under /v1)`.
+PADDOCK_INLINE std::string describe_binding(const BoundSecret& bound);
+
+}  // namespace detail
+}  // namespace paddock
+
+#ifndef PADDOCK_COMPILED
+#include <paddock/sandbox/bound_secret.ipp>
+#endif
