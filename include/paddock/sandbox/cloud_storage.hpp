@@ -5,6 +5,7 @@
 #include <stop_token>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include <paddock/sandbox/driver.hpp>
 
@@ -32,6 +33,9 @@ class CloudLink {
 
   /// Returns once all that was written is uploaded.
   virtual void flush(SessionDriver& sandbox, Commands commands, const std::stop_token& stop) = 0;
+
+  /// What the flushes since the last call have not carried to the cloud, as sentences for the user and the model.
+  virtual std::vector<std::string> take_notices() { return {}; }
 };
 
 /// A place in cloud storage, with its credentials.

@@ -8,6 +8,7 @@
 #include <functional>
 #include <memory>
 #include <optional>
+#include <set>
 #include <span>
 #include <string>
 #include <string_view>
@@ -35,6 +36,8 @@ struct FileInfo {
   std::uint64_t links = 1;
   std::string target{};     ///< What a symlink holds.
   bool unlistable = false;  ///< Set by a walk on a folder whose permissions keep it out.
+  /// About how much of a sparse file takes no room. 0 where the backend cannot tell.
+  std::uint64_t hole_bytes = 0;
 
   /// The last part of `path`.
   [[nodiscard]] std::string_view name() const { return std::string_view(path).substr(path.rfind('/') + 1); }
@@ -61,6 +64,28 @@ struct NewEntry {
   std::uint64_t size = 0;
   /// Called once, on the calling thread. Null for an empty file.
   ByteSource content{};
+  /// About how much of `size` is holes, which need not take room.
+  std::uint64_t hole_bytes = 0;
+};
+
+/// What a walk cannot show. A write through a shared memory mapping need not move its file's times.
+struct UntimedWrites {
+  /// The files that the sandbox's processes have mapped shared and writable.
+  std::set<std::uint64_t> inodes{};
+  /// Whether a process that is running now may write to any file in that way.
+  bool any_file = false;
+  /// If two scans give different numbers, any file may have been written in that way between them.
+  std::uint64_t epoch = 0;
+
+  /// Whether the file can change from now on, and keep its times.
+  [[nodiscard]] bool may_reach(std::uint64_t inode) const { return any_file || inodes.contains(inode); }
+};
+
+/// Gives a file or a folder the mode `to`, if it has the mode `from`.
+struct ModeChange {
+  std::string path{};
+  std::uint32_t from = 0;
+  std::uint32_t to = 0;
 };
 
 /// A copied or mounted folder that commands also see at the path that it has on the host.
@@ -181,6 +206,16 @@ class SessionDriver {
 
   /// Stops the sandbox, and deletes it unless it is kept. A second call does nothing; any other call then fails.
   virtual void close() = 0;
+
+  /// Walks a folder of the workspace, and then finds out which files may change without a later walk showing it.
+  virtual UntimedWrites scan(const std::string& folder, const Visitor& visit) {
+    walk(folder, visit);
+    return {};
+  }
+
+  /// Lets the harness read what a command has shut. It makes those changes that it can, in order, but none in a mount,
+  /// and returns whether it made any. A backend whose file calls are not bound by modes need not override it.
+  virtual bool change_modes(std::span<const ModeChange> /*changes*/) { return false; }
 
   /// The connections that were refused since the last call, each once.
   virtual std::vector<Refusal> take_refusals() { return {}; }
