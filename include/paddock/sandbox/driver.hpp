@@ -160,6 +160,10 @@ class SessionDriver {
     bool has_git_folders = false;
     /// What the user should know about how the sandbox was set up, as whole sentences.
     std::vector<std::string> warnings{};
+    /// The bounds that the backend has chosen for what `limits` leaves out.
+    ResourceLimits default_limits{};
+    /// Whether only a watchdog holds the limit on memory, so that a command can pass it for a moment.
+    bool memory_is_watched = false;
   };
 
   /// Returns whether to enter the entry, if it is a folder.
@@ -219,6 +223,9 @@ class SessionDriver {
 
   /// The connections that were refused since the last call, each once.
   virtual std::vector<Refusal> take_refusals() { return {}; }
+
+  /// The times since the last call that commands, background ones too, took too much memory or disk space.
+  virtual std::vector<Overrun> take_overruns() { return {}; }
 
   /// Adds to the allowlist, until `close`. Called only if `Identity::network` is an allowlist.
   virtual void allow_host(const HostPort& /*target*/) {
