@@ -16,6 +16,7 @@
 namespace paddock {
 
 class Session;
+class ToolContext;
 struct TraceOptions;
 
 namespace detail {
@@ -65,6 +66,7 @@ class RunServices {
   virtual ModelResponse ask(const ModelRequest& request) = 0;
   virtual void warn(std::string message) = 0;
   virtual void report(ToolNews kind, std::string_view call_id, std::string_view text) = 0;
+  virtual void keep_output(ToolContext& /*call*/, std::string_view /*text*/) {}
 };
 
 }  // namespace detail
@@ -137,6 +139,10 @@ class ToolContext : public RunContext {
   void command_output(std::string_view text) const {
     services().report(detail::ToolNews::command_output, call_->id, text);
   }
+
+  /// What the model is given if the call is then cut off by a cancellation, a time-out or a crash. It replaces the last
+  /// such text. It may write to the run's store, so call it only when the work has proved slow, and seldom.
+  void output_so_far(std::string_view text) { services().keep_output(*this, text); }
 
  private:
   const ToolCall* call_;

@@ -42,4 +42,9 @@ struct StoreError : Error {
   using Error::Error;
 };
 
+/// The disk that holds a store has no room left, or its owner's quota is used up.
+struct StoreFullError : StoreError {
+  using StoreError::StoreError;
+};
+
 }  // namespace paddock

@@ -2,6 +2,7 @@
 
 #include <sqlite3.h>
 #include <sys/stat.h>
+#include <sys/statvfs.h>
 
 #include <algorithm>
 #include <cerrno>
@@ -25,8 +26,28 @@ namespace paddock::detail::sqlite {
   throw StoreError(concat({"SQLite database '", file, "': ", cause}));
 }
 
+[[noreturn]] inline void fail_as_full(std::string_view file) {
+  throw StoreFullError(concat({"SQLite database '", file, "': the disk is full"}));
+}
+
+/// SQLite calls it an I/O error when it cannot make its side files, and does not always keep the errno.
+inline bool lacks_room(sqlite3* connection) {
+  constexpr std::uint64_t side_file_bytes = std::uint64_t{64} * 1024;
+  const int status = sqlite3_errcode(connection);
+  if (status != SQLITE_IOERR && status != SQLITE_CANTOPEN) return status == SQLITE_FULL;
+  if (const int error = sqlite3_system_errno(connection); error == ENOSPC || error == EDQUOT) return true;
+  struct statvfs disk{};
+  return ::statvfs(sqlite3_db_filename(connection, "main"), &disk) == 0 && disk.f_blocks > 0 &&
+         (disk.f_bavail * disk.f_frsize < side_file_bytes || (disk.f_files > 0 && disk.f_favail == 0));
+}
+
 [[noreturn]] inline void fail(sqlite3* connection) {
-  fail(sqlite3_db_filename(connection, "main"), sqlite3_errmsg(connection));
+  const char* file = sqlite3_db_filename(connection, "main");
+  if (lacks_room(connection)) fail_as_full(file);
+  const int status = sqlite3_errcode(connection);
+  const bool is_damaged = status == SQLITE_CORRUPT || status == SQLITE_NOTADB;
+  fail(file, concat({sqlite3_errmsg(connection),
+                     is_damaged ? ". Put back a copy of it, or move it aside to begin a new one" : ""}));
 }
 
 /// Bytes to bind as a BLOB rather than as text.
@@ -82,12 +103,18 @@ class Statement {
 /// A commit is on the disk when it returns.
 class Database {
  public:
+  /// A connection that is `alone` shuts out all others. In return it has no index on the disk, so it can read when the
+  /// disk is full.
+  enum class Sharing : std::uint8_t { shared, alone };
+
   /// Opens `file`, or creates it for its owner alone. Any call waits up to `busy_timeout` for another writer.
-  explicit Database(const std::filesystem::path& file, Duration busy_timeout = std::chrono::seconds(30)) {
+  explicit Database(const std::filesystem::path& file, Duration busy_timeout = std::chrono::seconds(30),
+                    Sharing sharing = Sharing::shared) {
     if (file.empty() || file == ":memory:") fail(file.string(), "a file's name is needed");
     file_ = (file.is_absolute() ? file : "." / file).string();  // so that it is never read as a URI
     // Not open(): closing any descriptor of a file drops the locks that this process's connections hold on it.
     if (::mknod(file_.c_str(), S_IFREG | S_IRUSR | S_IWUSR, 0) != 0 && errno != EEXIST) {
+      if (errno == ENOSPC || errno == EDQUOT) fail_as_full(file_);
       fail(file_, std::generic_category().message(errno));
     }
     sqlite3* opened = nullptr;
@@ -95,6 +122,7 @@ class Database {
     handle_.reset(opened);
     if (status != SQLITE_OK) fail(file_, sqlite3_errstr(status));
     sqlite3_busy_timeout(opened, static_cast<int>(std::min<Duration::rep>(busy_timeout.count(), INT32_MAX)));
+    if (sharing == Sharing::alone) script("PRAGMA locking_mode = EXCLUSIVE");
     use_write_ahead_log(busy_timeout);
     script("PRAGMA synchronous = FULL; PRAGMA foreign_keys = ON");
   }

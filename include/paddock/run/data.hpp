@@ -43,6 +43,7 @@ struct CallProgress {
   /// hand, and either decision makes it `rejected`: answered, but not yet announced. Only an approval leaves this set.
   std::optional<std::vector<std::string>> hosts{};
   std::optional<std::string> source{};  ///< Of its tool, since the name may pass to another source's.
+  std::optional<std::string> output{};  ///< What a `started` call had printed when it was last saved.
 
   bool operator==(const CallProgress&) const = default;
 };
@@ -76,6 +77,19 @@ struct StandingDecision {
 /// For whom a workspace is persisted.
 enum class Keeper : std::uint8_t { nobody, run, caller };
 
+/// What a sandbox held outside its workspace at its latest checkpoint.
+struct Outside {
+  std::string snapshot{};  ///< Of the home folders and /tmp. Empty if they had nothing to keep.
+  /// What that lacks, for the model to read: what goes with the sandbox, and what goes as soon as it stops.
+  std::vector<std::string> lost_with_sandbox{};
+  std::vector<std::string> lost_on_stop{};
+  bool whole = true;                   ///< Whether it lacks nothing of a home folder but caches.
+  std::vector<std::string> running{};  ///< Command lines.
+  bool knows_processes = true;         ///< If not, `running` is empty whatever was running.
+
+  bool operator==(const Outside&) const = default;
+};
+
 struct SandboxPosition {
   bool shared = false;  ///< Whether it is the outer run's, which then has all that follows.
   std::string backend{};
@@ -85,6 +99,10 @@ struct SandboxPosition {
   std::string snapshot{};                           ///< The latest checkpoint.
   bool behind = false;                              ///< Whether that checkpoint may lack the work of a finished call.
   std::optional<std::vector<std::string>> hosts{};  ///< Approved for it. They count only where the backend asks.
+  std::optional<Outside> outside{};                 ///< Empty if there was nothing.
+  std::optional<std::string> news{};                ///< What the model has yet to be told of a restart.
+  /// Set if the run failed and its checkpoint has everything. The workspace is then kept only if it was edited since.
+  std::optional<bool> spare{};
 
   /// Whether it is for the run to keep, release or delete.
   [[nodiscard]] bool is_own() const { return !id.empty() && keeper != Keeper::caller; }

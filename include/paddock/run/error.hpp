@@ -34,6 +34,11 @@ struct UnreadableRunError : StoreError {
   using StoreError::StoreError;
 };
 
+/// The store's database lacks runs that it once had, so what they need cannot be told from garbage.
+struct LostRunsError : StoreError {
+  using StoreError::StoreError;
+};
+
 /// Another process or thread is driving the run.
 struct RunBusyError : StoreError {
   using StoreError::StoreError;

@@ -16,6 +16,12 @@ inline constexpr std::size_t rejection_bytes = 40'000;  // as much as a command'
 inline constexpr std::size_t run_title_bytes = 200;
 inline constexpr std::size_t queued_events = 1024;
 
+// What a run keeps of its sandbox's home folders and /tmp, and of a command that is cut off.
+inline constexpr std::size_t outside_bytes = 64 * mib;
+inline constexpr std::size_t outside_entries = 10'000;
+inline constexpr std::size_t outside_names = 8;  // lost paths and processes that the model is told of, of each
+inline constexpr std::size_t saved_output_bytes = 8 * kib;
+
 // What a sandbox agent is told of its workspace at the start of a run.
 inline constexpr std::size_t guides = 16;  // AGENTS.md files that are read; others are only named
 inline constexpr std::size_t guide_bytes = 32 * kib;

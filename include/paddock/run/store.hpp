@@ -43,6 +43,7 @@ struct RunSummary {
 struct GarbageOptions {
   std::set<std::string> keep{};  ///< Whole ids of snapshots to keep although no run names them.
   std::stop_token stop{};
+  bool forget_lost_runs = false;  ///< Gives up the runs of `RunStore::lost_runs`, and so their snapshots.
 };
 
 /// The right to change one run's journal. It ends with this object, or with its process.
@@ -80,7 +81,7 @@ class RunStore {
                                                   const std::vector<AnySandboxClient>& backends = {});
 
   /// Removes each snapshot that no stored run names and no process uses. It is safe beside live runs. While a run
-  /// cannot be read, it throws and removes nothing.
+  /// cannot be read, or is lost, it throws and removes nothing.
   PADDOCK_INLINE GarbageReport collect_garbage(const GarbageOptions& options = {});
 
   [[nodiscard]] const Snapshots& snapshots() const { return snapshots_; }
@@ -98,6 +99,14 @@ class RunStore {
 
   /// The ids of the `limit` runs that began last, newest first.
   [[nodiscard]] virtual std::vector<std::string> run_ids(std::size_t limit) = 0;
+
+  /// The runs of which the store once had entries that it now lacks, although nobody removed them.
+  [[nodiscard]] virtual std::vector<std::string> lost_runs() { return {}; }
+  virtual void forget_lost_runs() {}
+
+  /// While the result lives, a nearly full disk has the room that the store had set aside. `remove` and
+  /// `collect_garbage` use it by themselves.
+  [[nodiscard]] virtual SnapshotStore::Hold use_reserve() { return nullptr; }
 
  private:
   [[nodiscard]] PADDOCK_INLINE std::vector<std::string> existing_entries(std::string_view run_id, std::size_t limit);

@@ -60,6 +60,7 @@ PADDOCK_INLINE std::vector<RunSummary> RunStore::runs(std::size_t limit) {
 
 PADDOCK_INLINE std::vector<SessionState> RunStore::remove(std::string_view run_id,
                                                           const std::vector<AnySandboxClient>& backends) {
+  const auto room = use_reserve();
   const auto journal = own(run_id);
   detail::RunData run;
   try {
@@ -79,9 +80,15 @@ PADDOCK_INLINE GarbageReport RunStore::collect_garbage(const GarbageOptions& opt
     for (const std::string& id : run_ids(all)) {
       detail::throw_if_stopped(options.stop);
       try {
-        for (const audit::Entry& entry : detail::load_journal(existing_entries(id, all)).audit) {
+        const detail::RunData run = detail::load_journal(existing_entries(id, all));
+        for (const audit::Entry& entry : run.audit) {
           if (const auto* taken = std::get_if<audit::Snapshot>(&entry.what)) ids.insert(taken->snapshot_id);
         }
+        detail::for_each_run(run, [&](const detail::RunData& each) {
+          const auto& sandbox = each.at.sandbox;
+          if (sandbox && sandbox->outside && !sandbox->outside->snapshot.empty())
+            ids.insert(sandbox->outside->snapshot);
+        });
       } catch (const RunNotFoundError&) {
         continue;  // removed meanwhile
       } catch (const UnreadableRunError& error) {
@@ -89,8 +96,17 @@ PADDOCK_INLINE GarbageReport RunStore::collect_garbage(const GarbageOptions& opt
             detail::concat({"no garbage is collected while the store holds the run ", id, ", since ", error.what()}));
       }
     }
+    if (options.forget_lost_runs) forget_lost_runs();
+    if (const auto lost = lost_runs(); !lost.empty()) {
+      throw LostRunsError(detail::concat(
+          {"no garbage is collected, since the store's database has lost all or part of the run ", printable(lost[0]),
+           lost.size() == 1 ? "" : " and of " + std::to_string(lost.size() - 1) + " more",
+           ". Put back the newest copy of the database. Without one, export the snapshots that you need, and then set "
+           "GarbageOptions::forget_lost_runs"}));
+    }
     return ids;
   };
+  const auto room = use_reserve();
   return snapshots_.collect_garbage(named, options.stop);
 }
 

@@ -101,8 +101,11 @@ PADDOCK_INLINE FolderStore::FolderStore(const std::filesystem::path& folder, Syn
 PADDOCK_INLINE std::string FolderStore::location() const { return concat({"'", printable(folder_.native()), "'"}); }
 
 PADDOCK_INLINE void FolderStore::fail(std::string_view verb, std::string_view name) const {
-  const std::string reason = std::generic_category().message(errno);
-  throw StoreError(concat({"cannot ", verb, " '", printable((folder_ / name).native()), "': ", reason}));
+  const int error = errno;
+  const std::string start = concat({"cannot ", verb, " '", printable((folder_ / name).native()), "': "});
+  const std::string reason = std::generic_category().message(error);
+  if (error == ENOSPC || error == EDQUOT) throw StoreFullError(concat({start, "the disk is full (", reason, ")"}));
+  throw StoreError(start + reason);
 }
 
 PADDOCK_INLINE void FolderStore::make_folder(const std::filesystem::path& folder) const {

@@ -40,10 +40,11 @@ class ObjectStore {
   /// stores a catalogue, which saves them next time.
   PADDOCK_INLINE void reload(bool may_write = false);
 
-  /// Whether a known pack holds the object. It reads nothing.
+  /// Whether a known pack holds a copy of the object that nobody has found damaged. It reads nothing.
   [[nodiscard]] PADDOCK_INLINE bool has(const Digest& digest) const;
 
-  /// The object, checked against its digest. Throws DamagedStoreError.
+  /// The object, checked against its digest. Throws DamagedStoreError. Damage is noted in the store, so that the next
+  /// writer in any process stores the object again.
   [[nodiscard]] PADDOCK_INLINE std::string get(const Digest& digest);
 
   [[nodiscard]] Contents contents() {
@@ -51,6 +52,7 @@ class ObjectStore {
   }
 
   /// Removes all other objects, and joins small packs. The caller holds the store's exclusive lock, and has reloaded.
+  /// On a full disk it does as much as there is room for.
   PADDOCK_INLINE void keep_only(const DigestSet& live, const std::stop_token& stop);
 
   /// An object as it is stored, and back. `decode` gives nothing unless the result has the digest.
@@ -69,9 +71,12 @@ class ObjectStore {
 
   [[nodiscard]] PADDOCK_INLINE std::string read_index(const SnapshotStore::Blob& pack) const;
   [[nodiscard]] PADDOCK_INLINE std::optional<std::string> try_get(const Digest& digest);
+  PADDOCK_INLINE void remove_packs(std::vector<std::string> names);
   PADDOCK_INLINE std::string put_pack(std::string& objects, std::string_view index);
 
   // These need `mutex_`.
+  [[nodiscard]] PADDOCK_INLINE bool is_marked(const Place& place) const;
+  [[nodiscard]] PADDOCK_INLINE std::vector<std::string> marks_of(const std::string& pack) const;
   PADDOCK_INLINE void add_pack(const SnapshotStore::Blob& pack, std::string_view index);
   PADDOCK_INLINE void load_new_packs(bool may_write);
 
@@ -82,6 +87,7 @@ class ObjectStore {
   mutable std::shared_mutex mutex_;
   std::map<std::string, std::uint64_t> packs_;
   std::unordered_multimap<Digest, Place, DigestHash> places_;
+  std::set<std::string> damage_marks_;  // the names of their blobs
   std::string last_fault_;
 };
 

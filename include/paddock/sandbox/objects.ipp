@@ -32,6 +32,10 @@ inline constexpr std::uint64_t unreadable = 0;
 inline constexpr char plain = 0;
 inline constexpr char zstd_frame = 1;
 
+/// An empty blob of this name, followed by an offset, says that the pack's object there is damaged. It shares the
+/// packs' prefix so that one listing finds both.
+inline constexpr std::string_view damage_infix = "-damaged-";
+
 inline void append_length(std::string& out, std::size_t length) {
   out.resize(out.size() + length_bytes);
   auto* end = reinterpret_cast<unsigned char*>(out.data() + out.size());
@@ -115,6 +119,12 @@ PADDOCK_INLINE void ObjectStore::load_new_packs(bool may_write) {
   constexpr std::size_t most_uncatalogued = 128;
   const Envelope envelope{pack::catalogue_magic, key_};
   auto packs = blobs_->list(pack::prefix);
+  for (const auto& blob : packs) {
+    const auto infix = blob.name.find(pack::damage_infix);
+    if (infix != std::string::npos && is_digest_name(std::string_view(blob.name).substr(0, infix), pack::prefix)) {
+      damage_marks_.insert(blob.name);
+    }
+  }
   std::erase_if(packs, [&](const auto& blob) {
     const auto known = packs_.find(blob.name);
     return (known != packs_.end() && known->second != pack::unreadable) || !is_digest_name(blob.name, pack::prefix);
@@ -160,15 +170,31 @@ PADDOCK_INLINE void ObjectStore::reload(bool may_write) {
   const std::lock_guard lock(mutex_);
   places_.clear();
   packs_.clear();
+  damage_marks_.clear();
   last_fault_.clear();
   load_new_packs(may_write);
 }
 
-PADDOCK_INLINE bool ObjectStore::has(const Digest& digest) const {
-  const std::shared_lock lock(mutex_);
-  return places_.contains(digest);
+PADDOCK_INLINE bool ObjectStore::is_marked(const Place& place) const {
+  return !damage_marks_.empty() &&
+         damage_marks_.contains(concat({*place.pack, pack::damage_infix, std::to_string(place.offset)}));
 }
 
+PADDOCK_INLINE std::vector<std::string> ObjectStore::marks_of(const std::string& pack) const {
+  std::vector<std::string> marks;
+  for (auto mark = damage_marks_.lower_bound(pack); mark != damage_marks_.end() && mark->starts_with(pack); ++mark) {
+    marks.push_back(*mark);
+  }
+  return marks;
+}
+
+PADDOCK_INLINE bool ObjectStore::has(const Digest& digest) const {
+  const std::shared_lock lock(mutex_);
+  const auto [first, end] = places_.equal_range(digest);
+  return std::any_of(first, end, [&](const auto& copy) { return !is_marked(copy.second); });
+}
+
+// A marked copy is still read, since the pack may have been put back from a backup.
 PADDOCK_INLINE std::optional<std::string> ObjectStore::try_get(const Digest& digest) {
   for (;;) {
     std::shared_lock reading(mutex_);
@@ -184,11 +210,19 @@ PADDOCK_INLINE std::optional<std::string> ObjectStore::try_get(const Digest& dig
       return bytes;
 
     // Forgetting this copy lets another be tried, and makes the next snapshot store a good one.
-    const std::lock_guard writing(mutex_);
+    std::unique_lock writing(mutex_);
     last_fault_ = name + (exists ? " is cut short or altered" : " is missing");
     for (auto [copy, end] = places_.equal_range(digest); copy != end;) {
       copy = *copy->second.pack == name ? places_.erase(copy) : std::next(copy);
     }
+    const std::string mark = concat({name, pack::damage_infix, std::to_string(place.offset)});
+    if (!exists || !damage_marks_.insert(mark).second) continue;
+    writing.unlock();
+    // Without the generation, other processes list the packs again. A store that is read-only takes neither step.
+    ignoring_errors([&] {
+      blobs_->put(mark, "");
+      blobs_->remove(std::array{std::string("generation")});
+    });
   }
 }
 
@@ -198,6 +232,8 @@ PADDOCK_INLINE std::string ObjectStore::get(const Digest& digest) {
   load_new_packs(false);  // another process may have stored it
   lock.unlock();
   if (auto bytes = try_get(digest)) return std::move(*bytes);
+  // Other processes may still count on a pack that has gone, or whose index has been damaged since they read it.
+  ignoring_errors([&] { blobs_->remove(std::array{std::string("generation")}); });
   lock.lock();
   throw DamagedStoreError(concat(
       {"the data in ", blobs_->location(), " is damaged: ", last_fault_.empty() ? "a pack is missing" : last_fault_}));
@@ -209,14 +245,37 @@ PADDOCK_INLINE std::string ObjectStore::put_pack(std::string& objects, std::stri
   pack::append_length(objects, trailer.size());
   SnapshotStore::Blob blob{concat({pack::prefix, sha256(trailer).hex()}), objects.size()};
   blobs_->put(blob.name, objects);
-  const std::lock_guard lock(mutex_);
+  std::unique_lock lock(mutex_);
   add_pack(blob, index);
+  // It has replaced a damaged pack of the same objects.
+  const auto marks = marks_of(blob.name);
+  for (const auto& mark : marks) damage_marks_.erase(mark);
+  lock.unlock();
+  if (!marks.empty()) blobs_->remove(marks);
   return std::move(blob.name);
+}
+
+/// The marks go last, so that no damaged pack is ever without them.
+PADDOCK_INLINE void ObjectStore::remove_packs(std::vector<std::string> names) {
+  std::vector<std::string> marks;
+  {
+    const std::lock_guard lock(mutex_);
+    const std::set<std::string_view> removed(names.begin(), names.end());
+    std::erase_if(places_, [&](const auto& copy) { return removed.contains(*copy.second.pack); });
+    for (const auto& name : names) packs_.erase(name);
+    for (const auto& mark : damage_marks_) {
+      if (!packs_.contains(mark.substr(0, mark.find(pack::damage_infix)))) marks.push_back(mark);
+    }
+    for (const auto& mark : marks) damage_marks_.erase(mark);
+  }
+  blobs_->remove(names);
+  if (!marks.empty()) blobs_->remove(marks);
 }
 
 PADDOCK_INLINE void ObjectStore::keep_only(const DigestSet& live, const std::stop_token& stop) {
   struct Use {
     std::map<std::uint32_t, Digest> live_by_offset;
+    std::uint64_t live_bytes = 0;
     bool wasteful = false;
   };
   std::map<std::string, Use> uses;
@@ -225,34 +284,61 @@ PADDOCK_INLINE void ObjectStore::keep_only(const DigestSet& live, const std::sto
     for (const auto& [name, size] : packs_) uses[name].wasteful = size < pack::target_bytes / 8;
     for (const auto& [digest, place] : places_) {
       Use& use = uses[*place.pack];
-      if (live.contains(digest)) use.live_by_offset.emplace(place.offset, digest);
+      if (live.contains(digest)) {
+        use.live_by_offset.emplace(place.offset, digest);
+        use.live_bytes += place.size;
+      }
       if (!live.contains(digest) || places_.count(digest) > 1) use.wasteful = true;
     }
   }
 
   // Packs that need no copying go first, and the rest go as they are copied, so that a full disk can be freed.
   std::vector<std::string> spent{"catalogue"};
+  std::vector<std::string> wasteful;
   for (const auto& [name, use] : uses) {
     if (use.live_by_offset.empty()) spent.push_back(name);
+    if (!use.live_by_offset.empty() && use.wasteful) wasteful.push_back(name);
   }
-  ObjectWriter writer(*this);
-  const auto remove_spent = [&] {
-    writer.flush();
-    std::erase_if(spent, [&](const auto& name) { return writer.packs_.contains(name); });  // it came out the same
-    blobs_->remove(std::exchange(spent, {}));
-    writer.stored_bytes_ = 0;
-  };
-  remove_spent();
-  for (const auto& [name, use] : uses) {
-    if (!use.wasteful) continue;
-    throw_if_stopped(stop);
-    for (const auto& [offset, digest] : use.live_by_offset) {
-      if (writer.added_.insert(digest).second) writer.append(digest, get(digest));
+  remove_packs(std::exchange(spent, {}));
+
+  std::set<std::string> done;
+  DigestSet copied;
+  std::set<std::string> written;
+  const auto copy_in_batches_of = [&](std::uint64_t batch_bytes) {
+    ObjectWriter writer(*this);
+    const auto remove_spent = [&] {
+      writer.flush();
+      copied.merge(std::exchange(writer.added_, {}));
+      written.merge(writer.packs_);
+      done.insert(spent.begin(), spent.end());
+      std::erase_if(spent, [&](const auto& name) { return written.contains(name); });  // it came out the same
+      remove_packs(std::exchange(spent, {}));
+      writer.stored_bytes_ = 0;
+    };
+    try {
+      for (const std::string& name : wasteful) {
+        if (done.contains(name)) continue;
+        throw_if_stopped(stop);
+        for (const auto& [offset, digest] : uses.at(name).live_by_offset) {
+          if (!copied.contains(digest) && writer.added_.insert(digest).second) writer.append(digest, get(digest));
+        }
+        spent.push_back(name);
+        if (writer.stored_bytes() >= batch_bytes) remove_spent();
+      }
+      remove_spent();
+      return true;
+    } catch (const StoreFullError&) {
+      // The unfinished batch's copies go, and its packs stay.
+      spent.clear();
+      std::erase_if(writer.packs_, [&](const auto& name) { return uses.contains(name) || written.contains(name); });
+      remove_packs({writer.packs_.begin(), writer.packs_.end()});
+      return false;
     }
-    spent.push_back(name);
-    if (writer.stored_bytes() >= 4 * pack::target_bytes) remove_spent();
-  }
-  remove_spent();
+  };
+  if (copy_in_batches_of(4 * pack::target_bytes)) return;
+  // One at a time, and those that need the least room first, since each makes room for the next.
+  std::ranges::sort(wasteful, {}, [&](const std::string& name) { return uses.at(name).live_bytes; });
+  copy_in_batches_of(0);
 }
 
 PADDOCK_INLINE bool ObjectWriter::has(const Digest& digest) const {

@@ -73,6 +73,9 @@ class SnapshotStore {
   /// Removes what interrupted calls of `put` left. It is called under the exclusive lock.
   virtual void remove_drafts() {}
 
+  /// Forgets what it has cached of blobs that others may have changed. It is called once for each session.
+  virtual void refresh() {}
+
   /// Whether the store drops all that it is given, so that taking a snapshot can be skipped.
   [[nodiscard]] virtual bool discards() const { return false; }
 };

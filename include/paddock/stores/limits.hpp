@@ -10,6 +10,7 @@ namespace paddock::limits {
 inline constexpr std::size_t conversation_id_bytes = 512;
 inline constexpr std::size_t stored_item_bytes = 64 * mib;
 inline constexpr std::size_t min_conversation_key_bytes = 32;
+inline constexpr std::size_t store_reserve_bytes = 4 * mib;
 
 inline constexpr std::size_t bucket_name_bytes = 255;
 inline constexpr std::size_t bucket_prefix_bytes = 900;  // with the longest name of a blob, within S3's 1,024

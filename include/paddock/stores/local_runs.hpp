@@ -14,9 +14,13 @@
 #include <string>
 #include <string_view>
 #include <system_error>
+#include <thread>
+#include <type_traits>
 #include <utility>
 #include <vector>
 
+#include <paddock/detail/stores/disk_reserve.hpp>
+#include <paddock/detail/stores/run_roster.hpp>
 #include <paddock/os/crypto.hpp>
 #include <paddock/os/fd.hpp>
 #include <paddock/os/sqlite.hpp>
@@ -85,18 +89,14 @@ class LocalRunStore final : public RunStore, public std::enable_shared_from_this
   LocalRunStore(const std::filesystem::path& folder, const LocalRunStoreOptions& options)
       : RunStore(options.snapshots ? *options.snapshots : local_snapshots(folder / "snapshots", {.key = options.key})),
         lock_file_(folder / "runs.lock"),
-        database_(folder / "runs.db", options.busy_timeout) {
-    database_.use_format("runs", 1, R"(
-      CREATE TABLE paddock_runs(number INTEGER PRIMARY KEY, id TEXT NOT NULL UNIQUE);
-      CREATE TABLE paddock_entries(
-        position INTEGER PRIMARY KEY,
-        run TEXT NOT NULL REFERENCES paddock_runs(id) ON DELETE CASCADE,
-        entry BLOB NOT NULL);
-      CREATE INDEX paddock_entries_by_run ON paddock_entries(run, position);
-      CREATE TABLE paddock_runs_key(one INTEGER PRIMARY KEY, fingerprint TEXT NOT NULL))");
-    database_.script("PRAGMA secure_delete = ON");
+        database_file_(folder / "runs.db"),
+        busy_timeout_(options.busy_timeout),
+        roster_(folder / "runs.known"),
+        reserve_(folder / "reserve") {
     if (!options.key.empty()) key_ = hkdf_sha256(options.key.reveal(), "runs", "paddock journal 1");
     check_key();
+    if (!roster_.exists()) begin_roster(!options.snapshots && !snapshots().list().empty());
+    reserve_.top_up();
   }
 
   [[nodiscard]] std::unique_ptr<Journal> own(std::string_view run_id) override {
@@ -122,6 +122,16 @@ class LocalRunStore final : public RunStore, public std::enable_shared_from_this
     return column("SELECT id FROM paddock_runs ORDER BY number DESC LIMIT ?1", limit);
   }
 
+  [[nodiscard]] std::vector<std::string> lost_runs() override {
+    return roster_.lost([&](std::string_view run_id) { return count_entries(run_id); });
+  }
+
+  void forget_lost_runs() override {
+    roster_.forget_lost([&](std::string_view run_id) { return count_entries(run_id); });
+  }
+
+  [[nodiscard]] SnapshotStore::Hold use_reserve() override { return reserve_.lend(); }
+
  private:
   class Ownership final : public Journal {
    public:
@@ -132,50 +142,123 @@ class LocalRunStore final : public RunStore, public std::enable_shared_from_this
 
     void append(std::string_view entry) override {
       const std::string sealed = store_->key_ ? seal(*store_->key_, entry, id_) : "";
-      const std::scoped_lock lock(store_->mutex_);
-      sqlite::Transaction transaction(store_->database_);
-      store_->database_.run("INSERT OR IGNORE INTO paddock_runs(id) VALUES (?)", id_);
-      store_->database_.run("INSERT INTO paddock_entries(run, entry) VALUES (?, ?)", id_,
-                            sqlite::Blob{store_->key_ ? sealed : entry});
-      transaction.commit();
+      if (!page_) page_ = store_->roster_.open(id_, store_->count_entries(id_));
+      store_->with_database([&](sqlite::Database& database) {
+        sqlite::Transaction transaction(database);
+        database.run("INSERT OR IGNORE INTO paddock_runs(id) VALUES (?)", id_);
+        database.run("INSERT INTO paddock_entries(run, entry) VALUES (?, ?)", id_,
+                     sqlite::Blob{store_->key_ ? sealed : entry});
+        transaction.commit();
+      });
+      page_->count_entry();
     }
 
     void erase() override {
-      const std::scoped_lock lock(store_->mutex_);
-      store_->database_.run("DELETE FROM paddock_runs WHERE id = ?", id_);
+      page_.reset();
+      store_->roster_.remove(id_);
+      store_->with_database([&](sqlite::Database& database) {
+        const auto remove = [&] { database.run("DELETE FROM paddock_runs WHERE id = ?", id_); };
+        try {
+          remove();
+        } catch (const StoreFullError&) {
+          // Overwriting a journal takes as much room in the write-ahead log as the journal has.
+          database.script("PRAGMA secure_delete = FAST");
+          const bool removed = ignoring_errors(remove);
+          database.script("PRAGMA secure_delete = ON");
+          if (!removed) throw;
+        }
+      });
     }
 
    private:
     std::shared_ptr<LocalRunStore> store_;
     std::string id_;
     RunLock lock_;
+    std::optional<RunRoster::Page> page_;
   };
+
+  [[nodiscard]] sqlite::Database open_database(sqlite::Database::Sharing sharing) const {
+    sqlite::Database database(database_file_, busy_timeout_, sharing);
+    database.use_format("runs", 1, R"(
+      CREATE TABLE paddock_runs(number INTEGER PRIMARY KEY, id TEXT NOT NULL UNIQUE);
+      CREATE TABLE paddock_entries(
+        position INTEGER PRIMARY KEY,
+        run TEXT NOT NULL REFERENCES paddock_runs(id) ON DELETE CASCADE,
+        entry BLOB NOT NULL);
+      CREATE INDEX paddock_entries_by_run ON paddock_entries(run, position);
+      CREATE TABLE paddock_runs_key(one INTEGER PRIMARY KEY, fingerprint TEXT NOT NULL))");
+    database.script("PRAGMA secure_delete = ON");
+    return database;
+  }
+
+  /// While the disk has no room for the index that connections share, each call has the database to itself.
+  template <class Work>
+  std::invoke_result_t<Work, sqlite::Database&> with_database(const Work& work) {
+    const std::scoped_lock lock(mutex_);
+    if (database_) return work(*database_);
+    try {
+      database_ = open_database(sqlite::Database::Sharing::shared);
+    } catch (const StoreFullError&) {
+      // Two connections that each wanted to be alone would wait for one another.
+      const RunLock turn(lock_file_, "the database");
+      while (!turn.try_lock()) std::this_thread::sleep_for(Duration(2));
+      const auto inode = reserve_.lend_if_out_of_inodes();
+      sqlite::Database alone = open_database(sqlite::Database::Sharing::alone);
+      return work(alone);
+    }
+    return work(*database_);
+  }
 
   template <class... Parameters>
   std::vector<std::string> column(std::string_view sql, std::size_t limit, const Parameters&... parameters) {
     const auto most =
         static_cast<std::int64_t>(std::min<std::uint64_t>(limit, std::numeric_limits<std::int64_t>::max()));
-    const std::scoped_lock lock(mutex_);
-    std::vector<std::string> values;
-    for (auto rows = database_.query(sql, most, parameters...); rows.next();) values.emplace_back(rows.bytes(0));
-    return values;
+    return with_database([&](sqlite::Database& database) {
+      std::vector<std::string> values;
+      for (auto rows = database.query(sql, most, parameters...); rows.next();) values.emplace_back(rows.bytes(0));
+      return values;
+    });
+  }
+
+  std::uint64_t count_entries(std::string_view run_id) {
+    return with_database([&](sqlite::Database& database) {
+      auto count = database.query("SELECT count(*) FROM paddock_entries WHERE run = ?", run_id);
+      return count.next() ? static_cast<std::uint64_t>(count.integer(0)) : 0;
+    });
+  }
+
+  /// For a new store, or one of the first release. Snapshots without any run are all that shows of a lost database.
+  void begin_roster(bool has_own_snapshots) {
+    const auto ids = run_ids(all);
+    // A run that is just starting has its first snapshot before its row, but its process has made the roster by then.
+    if (ids.empty() && has_own_snapshots && !roster_.exists()) roster_.note_unnamed_loss();
+    roster_.make_folder();
+    for (const std::string& id : ids) roster_.add(id, count_entries(id));
   }
 
   /// The first to open the store fixes its key.
   void check_key() {
     const std::string given = key_ ? hmac_sha256(key_->view(), "fingerprint").hex() : "";
     const auto stored = [&] { return column("SELECT fingerprint FROM paddock_runs_key LIMIT ?1", 1); };
-    if (stored().empty()) database_.run("INSERT OR IGNORE INTO paddock_runs_key VALUES (1, ?)", given);
+    if (stored().empty()) {
+      with_database([&](sqlite::Database& database) {
+        database.run("INSERT OR IGNORE INTO paddock_runs_key VALUES (1, ?)", given);
+      });
+    }
     const std::string found = stored().at(0);
     if (found == given) return;
-    if (found.empty()) sqlite::fail(database_.file(), "its runs are not encrypted, but a key was given");
-    sqlite::fail(database_.file(), key_ ? "the key is wrong" : "its runs are encrypted, and no key was given");
+    if (found.empty()) sqlite::fail(database_file_.native(), "its runs are not encrypted, but a key was given");
+    sqlite::fail(database_file_.native(), key_ ? "the key is wrong" : "its runs are encrypted, and no key was given");
   }
 
   std::filesystem::path lock_file_;
+  std::filesystem::path database_file_;
+  Duration busy_timeout_;
+  RunRoster roster_;
+  DiskReserve reserve_;
   std::optional<Digest> key_;
   std::mutex mutex_;
-  sqlite::Database database_;
+  std::optional<sqlite::Database> database_;  // empty while the disk is full
 };
 
 }  // namespace detail

@@ -64,6 +64,11 @@ class Store final : public SnapshotStore {
   [[nodiscard]] bool pinned(std::string_view snapshot_id) override { return leases().pinned(std::string(snapshot_id)); }
   void remove_drafts() override { leases().remove_lapsed(); }
 
+  void refresh() override {
+    const std::lock_guard guard(mutex_);
+    generation_.clear();
+  }
+
  private:
   static constexpr const char* generation = "generation";
 
@@ -86,7 +91,7 @@ class Store final : public SnapshotStore {
     if (name == generation) remember_generation("");
   }
 
-  /// Only a collector makes the generation stale, so it is read once for each lease.
+  /// A collector ends the lease, so the generation is read once for each. `refresh` catches a report of damage.
   std::optional<std::string> read_generation() {
     const std::string lease = leases_->current();
     if (const std::lock_guard guard(mutex_); !lease.empty() && lease == generation_lease_ && !generation_.empty()) {

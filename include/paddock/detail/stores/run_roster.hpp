@@ -1,0 +1,166 @@
+#pragma once
+
+#include <fcntl.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <charconv>
+#include <cstdint>
+#include <cstdio>
+#include <filesystem>
+#include <functional>
+#include <string>
+#include <string_view>
+#include <system_error>
+#include <utility>
+#include <vector>
+
+#include <paddock/core/error.hpp>
+#include <paddock/core/text.hpp>
+#include <paddock/os/crypto.hpp>
+#include <paddock/os/fd.hpp>
+
+namespace paddock::detail {
+
+/// How many entries each run's journal has had, kept apart from the database so that an empty or older database is
+/// noticed. A count is written after its entry and is not synced, so it may lag but never leads. A write that fails
+/// only makes it lag.
+class RunRoster {
+ public:
+  /// Gives the number of entries that the database has of a run.
+  using Counter = std::function<std::uint64_t(std::string_view run_id)>;
+
+  /// One run's file: the count, a line feed and the run's id.
+  class Page {
+   public:
+    Page(std::filesystem::path file, std::string_view run_id, std::uint64_t entries)
+        : path_(std::move(file)), id_(run_id), entries_(entries) {}
+
+    void count_entry() {
+      ++entries_;
+      write(0);
+    }
+
+   private:
+    friend class RunRoster;
+
+    void write(int flags) {
+      if (!file_) file_ = Fd(::open(path_.c_str(), O_WRONLY | O_CREAT | O_CLOEXEC | flags, S_IRUSR | S_IWUSR));
+      const std::string text = concat({std::to_string(entries_), "\n", id_});
+      if (file_ && ::pwrite(file_.get(), text.data(), text.size(), 0) < 0) file_ = Fd();
+    }
+
+    std::filesystem::path path_;
+    std::string id_;
+    std::uint64_t entries_;
+    Fd file_;
+  };
+
+  explicit RunRoster(std::filesystem::path folder) : folder_(std::move(folder)) {}
+
+  [[nodiscard]] bool exists() const { return ::access(folder_.c_str(), F_OK) == 0; }
+  void make_folder() const { ::mkdir(folder_.c_str(), S_IRWXU); }
+
+  /// Does nothing if the run is known.
+  void add(std::string_view run_id, std::uint64_t entries) const {
+    if (entries > 0) Page(file_of(run_id), run_id, entries).write(O_EXCL);
+  }
+
+  /// For the run's owner. If entries have been lost, that stays on record although the run goes on.
+  [[nodiscard]] Page open(std::string_view run_id, std::uint64_t entries) const {
+    const auto file = file_of(run_id);
+    if (read(file).entries > entries && std::rename(file.c_str(), concat({file.native(), lost_suffix}).c_str()) != 0) {
+      fail(file);
+    }
+    return {file, run_id, entries};
+  }
+
+  void remove(std::string_view run_id) const {
+    const auto file = file_of(run_id);
+    unlink(file);
+    unlink(concat({file.native(), lost_suffix}));
+  }
+
+  /// Where not even this can be written, the loss is remembered for as long as the object lives.
+  void note_unnamed_loss() {
+    make_folder();
+    const auto file = folder_ / concat({"unnamed", lost_suffix});
+    has_unrecorded_loss_ = !Fd(::open(file.c_str(), O_WRONLY | O_CREAT | O_CLOEXEC, S_IRUSR | S_IWUSR));
+  }
+
+  [[nodiscard]] std::vector<std::string> lost(const Counter& count) const {
+    std::vector<std::string> ids;
+    if (has_unrecorded_loss_) ids.emplace_back(unnamed);
+    for (auto& [file, record] : lost_records(count))
+      ids.push_back(record.id.empty() ? std::string(unnamed) : record.id);
+    std::ranges::sort(ids);
+    ids.erase(std::ranges::unique(ids).begin(), ids.end());
+    return ids;
+  }
+
+  void forget_lost(const Counter& count) {
+    for (const auto& [file, record] : lost_records(count)) {
+      unlink(file);
+      if (!record.id.empty()) add(record.id, count(record.id));
+    }
+    has_unrecorded_loss_ = false;
+  }
+
+ private:
+  static constexpr std::string_view lost_suffix = ".lost";
+  static constexpr std::string_view unnamed = "(unknown)";
+
+  struct Record {
+    std::uint64_t entries = 0;
+    std::string id{};
+  };
+
+  [[noreturn]] static void fail(const std::filesystem::path& file) {
+    const std::string reason = std::generic_category().message(errno);
+    throw StoreError(concat({"cannot use '", printable(file.native()), "': ", reason}));
+  }
+
+  static void unlink(const std::filesystem::path& file) {
+    if (::unlink(file.c_str()) != 0 && errno != ENOENT) fail(file);
+  }
+
+  /// A file that is missing, or that a full disk or a power cut has left empty, counts nothing.
+  static Record read(const std::filesystem::path& file) {
+    const Fd opened(::open(file.c_str(), O_RDONLY | O_CLOEXEC));
+    if (!opened && errno != ENOENT) fail(file);
+    const std::string text = opened ? read_all(opened) : "";
+    const auto line = text.find('\n');
+    if (line == std::string::npos) return {};
+    Record record{.id = text.substr(line + 1)};
+    std::from_chars(text.data(), text.data() + line, record.entries);
+    return record;
+  }
+
+  [[nodiscard]] std::filesystem::path file_of(std::string_view run_id) const {
+    constexpr std::size_t digits = 32;
+    return folder_ / sha256(run_id).hex().substr(0, digits);
+  }
+
+  [[nodiscard]] std::vector<std::pair<std::filesystem::path, Record>> lost_records(const Counter& count) const {
+    std::vector<std::pair<std::filesystem::path, Record>> found;
+    const Fd folder(::open(folder_.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
+    if (!folder && errno == ENOENT) return found;
+    const auto check = [&](std::string_view name) {
+      const auto file = folder_ / name;
+      Record record = read(file);
+      // A run that is being removed loses its file before its entries.
+      if (name.ends_with(lost_suffix) || (record.entries > count(record.id) && read(file).entries >= record.entries)) {
+        found.emplace_back(file, std::move(record));
+      }
+    };
+    if (!folder || !for_each_name(folder, check)) fail(folder_);
+    return found;
+  }
+
+  std::filesystem::path folder_;
+  bool has_unrecorded_loss_ = false;
+};
+
+}  // namespace paddock::detail
