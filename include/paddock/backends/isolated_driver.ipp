@@ -21,6 +21,7 @@
 #include <paddock/detail/backends/host_path_mounts.hpp>
 #include <paddock/detail/backends/host_paths.hpp>
 #include <paddock/detail/backends/toolchain_mounts.hpp>
+#include <paddock/detail/workspace/outside_files.hpp>
 
 namespace paddock::detail {
 
@@ -40,7 +41,7 @@ inline std::map<std::string, std::string> isolated_environment(const Network& ne
 
 /// Each user has namespaces of their own, in which mounts stand for their rights. So users need no ids on the host, and
 /// none can reach another's files through that user's processes.
-class IsolatedDriver final : public LocalDriver {
+class IsolatedDriver final : public LocalDriver, public OutsideFiles {
  public:
   IsolatedDriver(SandboxFolder sandbox_folder, const ManifestSpec& manifest, const IsolatedOptions& options)
       : LocalDriver(std::move(sandbox_folder), manifest, std::string(isolated_root),
@@ -88,6 +89,33 @@ class IsolatedDriver final : public LocalDriver {
   void allow_host(const HostPort& target) override { network_.proxy().allow(target); }
   PortAddress expose(std::uint16_t port) override { return network_.expose(port); }
 
+  [[nodiscard]] bool reads_outside_quickly() const override { return true; }
+
+  void read_outside(const Request& request, const FolderVisitor& read) override {
+    for (const auto& resident : residents_) {
+      for (const bool is_home : {true, false}) {
+        if (is_home && !request.with_homes) continue;
+        if (const auto opened = open_outside(resident.first, is_home, false)) read(*opened);
+      }
+    }
+  }
+
+  void write_outside(const std::string& user, bool is_home, const FolderVisitor& write) override {
+    if (!residents_.contains(user)) return;
+    if (const auto opened = open_outside(user, is_home, true)) write(*opened);
+  }
+
+  std::optional<std::vector<std::string>> running_commands(std::size_t most, bool /*may_be_slow*/) override {
+    const auto hold = hold_commands();
+    std::vector<std::string> lines;
+    for (const auto& [user, resident] : residents_) {
+      if (!resident.namespaces) continue;
+      const Fd proc = open_beneath(resident.namespaces->root(), "proc", O_RDONLY | O_DIRECTORY);
+      if (proc) add_command_lines(proc, [](int pid) { return pid != 1; }, most, lines);
+    }
+    return lines;
+  }
+
  private:
   struct Resident {
     explicit Resident(Rights given) : rights(std::move(given)) {}
@@ -96,6 +124,23 @@ class IsolatedDriver final : public LocalDriver {
     std::unique_ptr<Bubblewrap> namespaces;    // null until their first command
     std::optional<HostPathMounts> host_paths;  // in those namespaces
   };
+
+  /// Empty if the user has no such folder, and `starts` is not set. A home folder is opened on the host, where the
+  /// mounts in it do not show.
+  std::optional<OutsideFolder> open_outside(const std::string& user, bool is_home, bool starts) {
+    const auto hold = hold_commands();
+    const Resident& resident = residents_.at(user);
+    if (starts && !resident.namespaces) start(user);
+    if (!is_home) {
+      if (!resident.namespaces) return std::nullopt;
+      const Fd tmp = open_beneath(resident.namespaces->root(), "tmp", O_PATH | O_DIRECTORY);
+      if (!tmp) throw_file_error("open", "/tmp", errno);
+      return OutsideFolder{user, false, "/tmp", HostFolder(tmp.proc_path()), host_user_};
+    }
+    const std::string home = concat({folder().home().native(), user.empty() ? "" : "-", user});
+    if (!user.empty() && ::access(home.c_str(), F_OK) != 0) return std::nullopt;
+    return OutsideFolder{user, true, isolated_home(user.empty() ? default_user : user), HostFolder(home), host_user_};
+  }
 
   /// Another sandbox on the same folder may have made it.
   [[nodiscard]] bool is_placeholder(const FileInfo& info) const {

@@ -60,6 +60,13 @@ class LocalDriver : public SessionDriver {
   /// folder another name. Calls of this and `end_processes` never overlap.
   virtual LaunchSite prepare(Command& command) = 0;
 
+  /// While this is held, neither `prepare` nor `end_processes` runs. Throws if the sandbox is closed.
+  [[nodiscard]] std::unique_lock<std::mutex> hold_commands() {
+    std::unique_lock lock(mutex_);
+    if (!folder_) throw SandboxUnavailableError("the sandbox is closed");
+    return lock;
+  }
+
   /// Ends every process, for `prepare` to call.
   PADDOCK_INLINE void stop_locked();
 

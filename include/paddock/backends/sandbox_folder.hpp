@@ -32,6 +32,7 @@ class SandboxFolder {
 
   /// The mark of this sandbox's nth command. It comes from the id, so a later process can find what a dead one left.
   [[nodiscard]] PADDOCK_INLINE std::uint64_t mark(std::uint64_t command) const;
+  [[nodiscard]] PADDOCK_INLINE bool has_marked(int pid) const;
   PADDOCK_INLINE void kill_all_marked() const;
 
  private:

@@ -71,6 +71,10 @@ PADDOCK_INLINE std::uint64_t SandboxFolder::mark(std::uint64_t command) const {
   return above_real_limits + sandbox * marks_per_sandbox + command % marks_per_sandbox;
 }
 
+PADDOCK_INLINE bool SandboxFolder::has_marked(int pid) const {
+  return has_mark(pid, mark(0), mark(marks_per_sandbox - 1));
+}
+
 PADDOCK_INLINE void SandboxFolder::kill_all_marked() const { kill_marked(mark(0), mark(marks_per_sandbox - 1)); }
 
 inline std::filesystem::path default_sandbox_base() {

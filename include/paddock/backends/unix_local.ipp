@@ -6,11 +6,12 @@
 #include <utility>
 
 #include <paddock/backends/local_driver.hpp>
+#include <paddock/detail/workspace/outside_files.hpp>
 
 namespace paddock {
 namespace detail {
 
-class UnixLocalDriver final : public LocalDriver {
+class UnixLocalDriver final : public LocalDriver, public OutsideFiles {
  public:
   static std::unique_ptr<SessionDriver> open(SandboxFolder folder) {
     const char* path = std::getenv("PATH");
@@ -28,7 +29,33 @@ class UnixLocalDriver final : public LocalDriver {
 
   PortAddress expose(std::uint16_t port) override { return {.host = "127.0.0.1", .port = port}; }
 
+  // Commands use the host's /tmp, which outlasts the sandbox.
+  [[nodiscard]] bool reads_outside_quickly() const override { return true; }
+
+  void read_outside(const Request& request, const FolderVisitor& read) override {
+    if (request.with_homes) read(home());
+  }
+
+  void write_outside(const std::string& user, bool is_home, const FolderVisitor& write) override {
+    if (is_home && user.empty()) write(home());
+  }
+
+  std::optional<std::vector<std::string>> running_commands(std::size_t most, bool may_be_slow) override {
+    const auto hold = hold_commands();
+    std::vector<std::string> lines;
+    if (!started_) return lines;
+    if (!may_be_slow) return std::nullopt;
+    const auto is_ours = [&](int pid) { return pid != ::getpid() && folder().has_marked(pid); };
+    add_command_lines(open_proc(), is_ours, most, lines);
+    return lines;
+  }
+
  private:
+  OutsideFolder home() {
+    const auto hold = hold_commands();
+    return {"", true, folder().home(), HostFolder(folder().home())};
+  }
+
   LaunchSite prepare(Command& /*command*/) override {
     started_ = true;
     return {};

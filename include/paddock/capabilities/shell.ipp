@@ -35,18 +35,15 @@ class ShellCall {
 
   /// Collects output until the command ends or `time` passes. Returns whether it ended.
   bool watch(ShellProcess& shell, Duration time) {
-    Process& process = shell.process;
-    const auto end = Clock::now() + time;
-    do {
-      const auto left = std::max(std::chrono::ceil<Duration>(end - Clock::now()), Duration::zero());
-      // Once nothing more is streamed, there is no reason to wake for each piece.
-      last_ = streamed_ < limits::streamed_output_bytes ? process.read(left, call_.stop())
-                                                        : process.wait(left, call_.stop());
-      collect(shell, last_.out);
-    } while (!last_.exit_code && Clock::now() < end);
-    const std::lock_guard lock(shell.text_mutex);
-    window_.append(shell.for_model.flush());
-    stream(shell.for_events.flush());
+    try {
+      follow(shell, Clock::now() + time);
+    } catch (const Error&) {
+      ignoring_errors([&] { collect(shell, shell.process.wait(Duration::zero()).out); });
+      flush(shell);
+      call_.output_so_far(window_.text().text);
+      throw;
+    }
+    flush(shell);
     return last_.exit_code.has_value();
   }
 
@@ -73,6 +70,43 @@ class ShellCall {
 
  private:
   using Clock = std::chrono::steady_clock;
+
+  /// Output that has waited for `gap` is noted, in case the harness dies. The gap grows, so that a command which prints
+  /// for an hour does not fill the journal.
+  void follow(ShellProcess& shell, Clock::time_point end) {
+    constexpr Duration longest_gap = std::chrono::seconds(30);
+    Duration gap(300);
+    auto due = Clock::time_point::max();
+    do {
+      const auto left = std::max(std::chrono::ceil<Duration>(std::min(end, due) - Clock::now()), Duration::zero());
+      // Once nothing more is streamed, there is no reason to wake for each piece.
+      const bool wakes = streamed_ < limits::streamed_output_bytes || due == Clock::time_point::max();
+      last_ = wakes ? shell.process.read(left, call_.stop()) : shell.process.wait(left, call_.stop());
+      collect(shell, last_.out);
+      const auto now = Clock::now();
+      if (!last_.out.empty()) due = std::min(due, now + gap);
+      if (last_.exit_code || now < due || now >= end) continue;
+      note_output(shell);
+      gap = std::min(gap + gap / 4, longest_gap);
+      due = Clock::time_point::max();
+    } while (!last_.exit_code && Clock::now() < end);
+  }
+
+  /// It works on copies, since the lines that are held back may yet be redrawn.
+  void note_output(ShellProcess& shell) {
+    OutputWindow so_far = window_;
+    {
+      const std::lock_guard lock(shell.text_mutex);
+      so_far.append(PlainText(shell.for_model).flush());
+    }
+    call_.output_so_far(so_far.text().text);
+  }
+
+  void flush(ShellProcess& shell) {
+    const std::lock_guard lock(shell.text_mutex);
+    window_.append(shell.for_model.flush());
+    stream(shell.for_events.flush());
+  }
 
   void collect(ShellProcess& shell, const Output& output) {
     const std::lock_guard lock(shell.text_mutex);

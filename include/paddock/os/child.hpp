@@ -45,6 +45,9 @@ PADDOCK_INLINE void kill_process(const Fd& process);
 /// Whether the process has exited, or does within the time. A negative time has no end.
 PADDOCK_INLINE bool await_exit(const Fd& process, int milliseconds);
 
+/// Whether the process's `Launch::mark` is from `first` to `last`.
+PADDOCK_INLINE bool has_mark(int pid, std::uint64_t first, std::uint64_t last);
+
 /// Kills every process whose `Launch::mark` is from `first` to `last`, and returns when they are gone.
 PADDOCK_INLINE void kill_marked(std::uint64_t first, std::uint64_t last);
 

@@ -59,11 +59,13 @@ PADDOCK_INLINE std::optional<int> Child::wait() {
   return info.si_code == CLD_EXITED ? info.si_status : 128 + info.si_status;
 }
 
+PADDOCK_INLINE bool has_mark(int pid, std::uint64_t first, std::uint64_t last) {
+  rlimit64 limit{};
+  return ::prlimit64(pid, RLIMIT_LOCKS, nullptr, &limit) == 0 && limit.rlim_cur >= first && limit.rlim_cur <= last;
+}
+
 PADDOCK_INLINE void kill_marked(std::uint64_t first, std::uint64_t last) {
-  const auto marked = [&](int pid) {
-    rlimit64 limit{};
-    return ::prlimit64(pid, RLIMIT_LOCKS, nullptr, &limit) == 0 && limit.rlim_cur >= first && limit.rlim_cur <= last;
-  };
+  const auto marked = [&](int pid) { return has_mark(pid, first, last); };
   // A process that is stuck in the kernel dies when it gets out, and runs no more code of its own.
   const auto patience = std::chrono::steady_clock::now() + std::chrono::seconds(5);
   for (;;) {

@@ -22,6 +22,11 @@
 
 namespace paddock::detail {
 
+/// `text`, and what a call had printed when it was cut off.
+inline std::string with_output_so_far(std::string_view text, std::string_view output) {
+  return concat({text, output.empty() ? "" : "\nOutput before it was cut off:\n", output});
+}
+
 class LiveModel;
 struct LiveRun;
 
@@ -48,6 +53,8 @@ class Driver final : public RunServices {
     std::uint64_t span;
     bool alone;                          ///< Whether no other call runs beside it.
     std::vector<std::string> refused{};  ///< The hosts to ask an approver about.
+    std::string latest_output{};         ///< As the tool last gave it to `output_so_far`.
+    bool saves_output = false;           ///< Whether that goes into the journal too.
   };
 
   /// Unwinds a call that is to be made again: its nested run has paused, or `failure` ends the run.
@@ -82,6 +89,7 @@ class Driver final : public RunServices {
   PADDOCK_INLINE ModelResponse ask(const ModelRequest& request) override;
   PADDOCK_INLINE void warn(std::string message) override;
   PADDOCK_INLINE void report(ToolNews kind, std::string_view call_id, std::string_view text) override;
+  PADDOCK_INLINE void keep_output(ToolContext& call, std::string_view text) override;
 
  private:
   /// A session, and what the run is to record of it.
@@ -146,6 +154,10 @@ class Driver final : public RunServices {
   PADDOCK_INLINE Snapshot take_snapshot(const Session& session, const std::stop_token& stop);
   PADDOCK_INLINE void note_snapshot(Snapshot snapshot);
   PADDOCK_INLINE void checkpoint();
+  [[nodiscard]] PADDOCK_INLINE const Snapshots* store_for_outside() const;
+  PADDOCK_INLINE void checkpoint_outside(bool is_last);
+  PADDOCK_INLINE void tell_of_restart();
+  [[nodiscard]] PADDOCK_INLINE bool checkpoint_has_everything() const;
   PADDOCK_INLINE void keep_own_workspace();
   PADDOCK_INLINE void stop_sandbox();
   PADDOCK_INLINE void save_and_release();
@@ -196,6 +208,7 @@ class Driver final : public RunServices {
 
   std::optional<Session> view_;
   int rebuilds_ = 0;
+  std::size_t audit_at_start_ = 0;             // the length of the root's audit record when the sandbox was taken up
   std::map<std::string, Session> user_views_;  // for agents with `run_as`
   std::vector<Skipped> skipped_;               // by the last snapshot
   std::vector<std::string> warnings_;

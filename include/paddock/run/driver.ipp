@@ -114,6 +114,7 @@ PADDOCK_INLINE RunStatus Driver::loop() {
     if (halt == Halt::cancel_after_turn && outer_ == nullptr && run_.reply.empty()) throw CancelledError();
     throw_if_stopped(context_.stop());
 
+    if (run_.reply.empty()) tell_of_restart();
     surviving_expiry([&] {
       std::visit(
           Overloaded{[&](step::TakeInput) { take_input(run_); }, [&](step::CallModel) { call_model(); },
@@ -213,8 +214,16 @@ PADDOCK_INLINE void Driver::conclude(std::exception_ptr& failure) {
       });
     }
   }
-  attempt([&] { failure ? checkpoint() : surviving_expiry([&] { checkpoint(); }); });
-  attempt([&] { stop_sandbox(); });
+  bool is_saved = false;
+  attempt([&] {
+    failure ? checkpoint() : surviving_expiry([&] { checkpoint(); });
+    checkpoint_outside(true);
+    is_saved = true;
+  });
+  attempt([&] {
+    stop_sandbox();
+    if (is_saved && run_.at.status == RunStatus::failed && checkpoint_has_everything()) run_.at.sandbox->spare = true;
+  });
   if (run_.at.status != RunStatus::completed) attempt([&] { keep_own_workspace(); });
   attempt([&] { save_and_release(); });
 }

@@ -4,6 +4,8 @@
 
 #include <algorithm>
 
+#include <paddock/detail/engine/outside.hpp>
+#include <paddock/detail/engine/spare_workspace.hpp>
 #include <paddock/detail/workspace/host_changes.hpp>
 #include <paddock/detail/workspace/mounted_git.hpp>
 #include <paddock/run/workspaces.hpp>
@@ -64,6 +66,7 @@ PADDOCK_INLINE Driver::Opened Driver::open_session() {
     } catch (const SandboxGoneError& error) {
       if (snapshot.empty() || journal_ == nullptr) throw;
       Opened restored = restore(snapshot);
+      if (position.spare) return restored;
       warn(concat({"the workspace comes from its last snapshot, without any later change, since ", error.what()}));
       return restored;
     }
@@ -183,6 +186,18 @@ PADDOCK_INLINE void Driver::start_sandbox() {
   }
   std::optional<Snapshot> snapshot;
   if (journal_ != nullptr && !shares_sandbox_) snapshot = take_snapshot(session, context_.stop());
+  if (SandboxPosition& position = opened.position; opened.owned) {
+    const std::string before = run_.at.sandbox ? run_.at.sandbox->id : "";
+    const bool is_new = !opened.restored_from.empty() || (!before.empty() && before != session.id());
+    const std::string news = restore_outside(session, store_for_outside(), position.outside, is_new, context_.stop());
+    if (!news.empty()) position.news = position.news ? concat({*position.news, "\n", news}) : news;
+    if (position.spare) cancel_keeping_if_edited(session);
+  }
+  opened.position.spare.reset();
+  {
+    const std::scoped_lock lock(root().mutex_);
+    audit_at_start_ = root().run_.audit.size();
+  }
 
   if (!shares_sandbox_ && (!run_.session || run_.session->id() != session.id())) {
     audit::Sandbox entry{
@@ -307,7 +322,7 @@ PADDOCK_INLINE void Driver::note_snapshot(Snapshot snapshot) {
 PADDOCK_INLINE void Driver::checkpoint() {
   if (journal_ == nullptr) return;
   if (shares_sandbox_) return outer_->driver.checkpoint();
-  const std::scoped_lock lock(sandbox_mutex_);
+  std::unique_lock lock(sandbox_mutex_);
   if (!view_) return;
   Snapshot snapshot;
   try {
@@ -317,6 +332,48 @@ PADDOCK_INLINE void Driver::checkpoint() {
     throw;
   }
   note_snapshot(std::move(snapshot));
+  lock.unlock();
+  checkpoint_outside(false);
+}
+
+PADDOCK_INLINE const Snapshots* Driver::store_for_outside() const {
+  return journal_ != nullptr && !journal_->snapshots().discards() ? &journal_->snapshots() : nullptr;
+}
+
+PADDOCK_INLINE void Driver::checkpoint_outside(bool is_last) {
+  const std::scoped_lock sandbox_lock(sandbox_mutex_);
+  if (!view_ || shares_sandbox_ || !run_.owns_session || run_.session->closed()) return;
+  Driver& top = root();
+  OutsideLook look{.is_last = is_last};
+  {
+    const std::scoped_lock lock(top.mutex_);
+    look.ran_commands = ran_commands(top.run_.audit, audit_at_start_);
+  }
+  SavedOutside saved = save_outside(*run_.session, store_for_outside(), run_.at.sandbox->outside, look);
+  if (saved.pin && store_for_outside() != nullptr) {
+    const std::scoped_lock lock(top.mutex_);
+    top.run_.pins.push_back(std::move(saved.pin));
+  }
+  const std::scoped_lock lock(mutex_);
+  run_.at.sandbox->outside = std::move(saved.outside);
+}
+
+/// Only between turns, since the model's calls must be followed by their results.
+PADDOCK_INLINE void Driver::tell_of_restart() {
+  if (!run_.at.sandbox || !run_.at.sandbox->news) return;
+  tell_model(run_, {.text = *std::exchange(run_.at.sandbox->news, std::nullopt)});
+}
+
+/// Whether a new sandbox from the last checkpoint would be as good as this one.
+PADDOCK_INLINE bool Driver::checkpoint_has_everything() const {
+  if (outer_ != nullptr || !view_ || store_for_outside() == nullptr || !journal_->keeps_workspaces()) return false;
+  const SandboxPosition& position = *run_.at.sandbox;
+  if (!position.is_own() || position.behind || !skipped_.empty()) return false;
+  if (position.outside && !position.outside->whole) return false;
+  const auto is_ephemeral = [](const Entry& entry) { return entry.options.ephemeral; };
+  const auto is_command = [](const audit::Entry& entry) { return std::holds_alternative<audit::Command>(entry.what); };
+  return std::ranges::none_of(run_.session->manifest().entries, is_ephemeral) ||
+         std::ranges::none_of(run_.audit, is_command);
 }
 
 PADDOCK_INLINE void Driver::keep_own_workspace() {
@@ -347,6 +404,7 @@ PADDOCK_INLINE void Driver::save_and_release() {
   if (releases) position->keeper = Keeper::nobody;
   save();
   if (releases) ignoring_errors([&] { release_workspace(run_); });  // failing costs disk space, not the run
+  if (position && position->spare && run_.session) ignoring_errors([&] { keep_only_if_edited(*run_.session); });
 }
 
 }  // namespace paddock::detail

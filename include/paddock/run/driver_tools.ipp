@@ -20,10 +20,22 @@ inline ToolOutput bad_arguments(std::string_view tool, const ArgumentsError& err
   return failed_output({"Error: invalid arguments for ", tool, ": ", error.what(), ". The tool was not run."});
 }
 
-inline ToolOutput unknown_outcome() {
+inline ToolOutput unknown_outcome(std::string_view output_so_far) {
   return failed_output(
-      {"The run was interrupted during this call, so its outcome is unknown: it may have done all, "
-       "part or none of its work. Check before you repeat it."});
+      {with_output_so_far("The run was interrupted during this call, so its outcome is unknown: it may have done all, "
+                          "part or none of its work. Check before you repeat it.",
+                          output_so_far)});
+}
+
+PADDOCK_INLINE void Driver::keep_output(ToolContext& call, std::string_view text) {
+  auto& context = static_cast<CallContext&>(call);  // the only kind that a driver gives to tools
+  context.latest_output = to_utf8(text);
+  if (!context.saves_output || context.stop().stop_requested()) return;
+  {
+    const std::scoped_lock lock(mutex_);
+    context.entry.progress.output = abridge(without_keys(context.latest_output), limits::saved_output_bytes);
+  }
+  ignoring_errors([&] { save(); });  // a store that stays broken fails the call's own save
 }
 
 PADDOCK_INLINE void Driver::answer(Call& call, ToolOutput output, std::vector<std::string> hosts_to_ask) {
@@ -216,7 +228,8 @@ PADDOCK_INLINE ToolOutput Driver::invoke(const ToolSpec& tool, CallContext& cont
   const auto timed_out = [&] { return context.stop().stop_requested() && !context_.stop().stop_requested(); };
   const auto failure = [&]<class Thrown>(std::type_identity<Thrown>, std::string_view why) {
     if (tool.options.errors_end_run) fatal = std::make_exception_ptr(Thrown(concat({"the tool ", name, " ", why})));
-    return failed_output({"Error: ", name, " ", why});
+    const std::string_view so_far = timed_out() ? std::string_view(context.latest_output) : "";
+    return failed_output({with_output_so_far(concat({"Error: ", name, " ", why}), so_far)});
   };
   const auto time_out = [&](std::string_view late) {
     return failure(std::type_identity<ToolTimeoutError>(),
@@ -226,7 +239,7 @@ PADDOCK_INLINE ToolOutput Driver::invoke(const ToolSpec& tool, CallContext& cont
   const auto interrupted = [&](std::exception_ptr cause = std::current_exception()) {
     if (idempotent) throw CallPutOff{cause};
     fatal = std::move(cause);
-    return unknown_outcome();
+    return unknown_outcome(context.latest_output);
   };
 
   const Repeat repeat = repeat_of(tool, context);
@@ -235,6 +248,13 @@ PADDOCK_INLINE ToolOutput Driver::invoke(const ToolSpec& tool, CallContext& cont
     context.entry.progress.stage = Stage::started;
     context.entry.progress.repeat = repeat;
   }
+  // After a crash no guardrail would see the output. A call that will then run again has no use for it.
+  const auto judges_output = [](const std::vector<ToolGuardrail>& guardrails) {
+    return std::ranges::any_of(guardrails, [](const ToolGuardrail& guardrail) { return guardrail.after != nullptr; });
+  };
+  context.saves_output = journal_ != nullptr && repeat == Repeat::never && !judges_output(tool.options.guardrails) &&
+                         !judges_output(setup_.options.tool_guardrails) &&
+                         !judges_output(active_->spec().tool_guardrails);
   try {
     save();
   } catch (...) {
@@ -242,6 +262,7 @@ PADDOCK_INLINE ToolOutput Driver::invoke(const ToolSpec& tool, CallContext& cont
   }
   try {
     ToolOutput output = tool.invoke(context, context.call().arguments);
+    context.latest_output.clear();
     return timed_out() ? time_out(output.text) : std::move(output);
   } catch (const ArgumentsError& error) {
     return bad_arguments(name, error);
@@ -331,7 +352,7 @@ PADDOCK_INLINE void Driver::settle_interrupted_calls() {
     if (call.progress.repeat == Repeat::always) {
       call.progress.stage = Stage::approved;
     } else {
-      answer(call, unknown_outcome());
+      answer(call, unknown_outcome(call.progress.output.value_or("")));
     }
   }
 }

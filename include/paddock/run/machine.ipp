@@ -80,6 +80,7 @@ PADDOCK_INLINE void finish_call(RunData& run, Call& call, ToolOutput output) {
   call.result = ToolResult{made.id, std::move(output.text), std::move(output.attachments), made.form,
                            made.form == CallForm::approval && !output.failed};
   call.progress.failed = output.failed;
+  call.progress.output.reset();
   call.progress.stage = Stage::done;
 }
 

@@ -4,10 +4,17 @@
 
 #include <algorithm>
 
+#include <paddock/detail/engine/spare_workspace.hpp>
+
 namespace paddock::detail {
 
 inline bool has_own_workspace(const RunData& run) {
   return run.session && !run.session->closed() && run.at.sandbox->is_own();
+}
+
+inline void discard_workspace(const Session& session) {
+  cancel_keeping_if_edited(session);
+  session.discard();
 }
 
 PADDOCK_INLINE void keep_workspace(RunData& run) {
@@ -22,7 +29,7 @@ PADDOCK_INLINE void release_workspace(const RunData& run) {
 
 PADDOCK_INLINE void delete_workspace(const AnySandboxClient& backend, const SessionState& state) {
   try {
-    Session::attach(backend, state).discard();
+    discard_workspace(Session::attach(backend, state));
   } catch (const SandboxGoneError&) {
     return;  // the backend sweeps those that were not kept
   }
@@ -32,7 +39,7 @@ PADDOCK_INLINE std::vector<SessionState> delete_workspaces(const RunData& run,
                                                            std::span<const AnySandboxClient> backends) {
   std::vector<SessionState> left;
   for_each_run(run, [&](const RunData& each) {
-    if (has_own_workspace(each)) return each.session->discard();
+    if (has_own_workspace(each)) return discard_workspace(*each.session);
     if (!each.at.sandbox || !each.at.sandbox->is_own()) return;
     const bool kept = each.at.sandbox->keeper == Keeper::run;
     if (!kept && each.at.status == RunStatus::completed) return;
@@ -40,7 +47,7 @@ PADDOCK_INLINE std::vector<SessionState> delete_workspaces(const RunData& run,
     if (const auto backend = std::ranges::find(backends, state.backend, &AnySandboxClient::name);
         backend != backends.end()) {
       delete_workspace(*backend, state);
-    } else if (kept) {
+    } else if (kept && !each.at.sandbox->spare) {
       left.push_back(state);
     }
   });

@@ -13,6 +13,7 @@
 
 #include <paddock/backends/docker/guards.ipp>
 #include <paddock/backends/docker/image.ipp>
+#include <paddock/backends/docker/outside.ipp>
 #include <paddock/backends/docker/process.ipp>
 #include <paddock/backends/docker/relay.ipp>
 #include <paddock/backends/docker/workspace.ipp>
@@ -22,7 +23,7 @@
 namespace paddock::detail::docker {
 
 /// One sandbox: its files, its relay, and from a user's first command until `stop`, a container for that user.
-class Driver final : public SessionDriver {
+class Driver final : public SessionDriver, public OutsideFiles {
  public:
   Driver(Blueprint plan, Areas areas, SandboxFolder folder, bool kept, const std::stop_token& stop)
       : plan_(std::move(plan)),
@@ -151,6 +152,20 @@ class Driver final : public SessionDriver {
   }
   void allow_host(const HostPort& target) override { relay().proxy().allow(target); }
   PortAddress expose(std::uint16_t port) override { return relay().forwarder().expose(port); }
+
+  [[nodiscard]] bool reads_outside_quickly() const override { return false; }
+
+  void read_outside(const Request& request, const FolderVisitor& read) override {
+    read_outside_of(*this, "", request, read);
+    for (const std::string& user : plan_.manifest.users) {
+      if (user != default_user) read_outside_of(*this, user, request, read);
+    }
+  }
+
+  void write_outside(const std::string& user, bool is_home, const FolderVisitor& write) override {
+    if (user.empty() || std::ranges::count(plan_.manifest.users, user) != 0)
+      write_outside_of(*this, user, is_home, write);
+  }
 
   /// An engine that has gone is no error here: it stops the containers, and a later sweep removes the rest.
   void close() override {

@@ -54,7 +54,7 @@ class Resident {
   /// Brings `run_` to where the step goes on from. The sandbox is kept, with a note of what it holds.
   void catch_up() {
     put_driver_away();
-    if (run_.session) kept_ = Kept{*run_.session, run_.at.sandbox->snapshot};
+    if (run_.session) kept_ = Kept{*run_.session, run_.at.sandbox->snapshot, run_.at.sandbox->outside};
     close_sandboxes();
     journal_.catch_up(run_);
   }
@@ -123,16 +123,18 @@ class Resident {
     run_ = {};
   }
 
-  /// A sandbox that this worker has, and the snapshot that its files match.
+  /// A sandbox that this worker has, and the checkpoint that it matches.
   struct Kept {
     Session session;
     std::string snapshot;
+    std::optional<Outside> outside;
   };
 
   /// Otherwise the driver restores a new sandbox, as the crash rules need for a call that was interrupted.
   void reuse(const Kept& kept, RunData& run, const AnySandboxClient& backend) {
     if (!run.at.sandbox || has_started_call(run) || kept.session.closed()) return;
     SandboxPosition& position = *run.at.sandbox;
+    if (kept.outside != position.outside) return;
     const auto update = [&] {
       kept.session.stop();
       journal_.snapshots().roll_back(kept.session, position.snapshot, {.stop = stop_.get_token()});
@@ -185,8 +187,8 @@ class Resident {
         if (run.at.sandbox && call.progress.repeat != Repeat::always) {
           run_.audit.push_back({unix_ms(), audit::Command{made.id, made.name, made.arguments, true}});
         }
-        finish_call(run, call,
-                    {.text = "The run was ended during this call, so its outcome is unknown.", .failed = true});
+        const std::string text = "The run was ended during this call, so its outcome is unknown.";
+        finish_call(run, call, {.text = with_output_so_far(text, call.progress.output.value_or("")), .failed = true});
       }
     });
   }

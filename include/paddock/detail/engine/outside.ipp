@@ -1,0 +1,365 @@
+#pragma once
+
+#include <paddock/detail/engine/outside.hpp>
+
+#include <fcntl.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <chrono>
+#include <filesystem>
+#include <map>
+#include <memory>
+#include <set>
+#include <utility>
+#include <vector>
+
+#include <paddock/detail/engine/outside_scan.hpp>
+#include <paddock/detail/workspace/snapshot_reader.hpp>
+#include <paddock/sandbox/folder_store.hpp>
+#include <paddock/sandbox/redactor.hpp>
+#include <paddock/sandbox/tree_writer.hpp>
+
+namespace paddock::detail {
+namespace outside {
+
+inline constexpr std::string_view everything = "what commands wrote to the home folder and /tmp";
+inline constexpr std::size_t name_bytes = 200;
+
+/// What is known of a sandbox since it last started. The driver's lock on the sandbox covers it.
+struct Memory {
+  struct File {
+    std::int64_t ctime_ns = 0;
+    std::uint64_t inode = 0;
+    TreeEntry entry{};
+    bool holds_secret = false;
+  };
+
+  bool is_taken_up = false;
+  std::map<std::string, File> files;  ///< Those whose change time is old enough to show any later write.
+  std::set<std::string> too_large;
+  std::string saved_id;
+  SnapshotStore::Hold pin;
+};
+
+/// In a snapshot, a folder is `home-USER` or `tmp-USER`.
+inline std::string stored_name(const OutsideFolder& folder) {
+  return concat({folder.is_home ? "home-" : "tmp-", folder.user});
+}
+
+inline std::filesystem::path private_store(const Session& session) {
+  return session.driver().identity().private_folder / "outside";
+}
+
+inline Snapshots open_private_store(const Session& session) {
+  return Snapshots(std::make_shared<FolderStore>(private_store(session), FolderStore::Sync::never));
+}
+
+/// Absolute paths. A toolchain's may start at any user's home folder.
+inline std::vector<std::string> mounts_of(const Session& session, std::string_view home = {}) {
+  std::vector<std::string> mounts{session.root()};
+  for (const auto& grant : session.manifest().grants) mounts.push_back(grant.path);
+  for (const auto& folder : session.driver().identity().host_paths) mounts.push_back(folder.host);
+  for (const auto& tool : session.manifest().toolchains.paths) {
+    if (tool.path.is_absolute() || !home.empty()) mounts.push_back((home / tool.path).lexically_normal());
+  }
+  return mounts;
+}
+
+inline std::vector<std::string> mounts_in(const Session& session, const OutsideFolder& folder) {
+  return mounts_of(session, folder.is_home ? folder.path : "");
+}
+
+/// One look at all of a sandbox's outside folders. It touches the store only if there is a file to keep.
+class Saver {
+ public:
+  Saver(const Session& session, const Snapshots* store, Memory& memory)
+      : session_(session), store_(store), memory_(memory), known_(std::exchange(memory.files, {})) {}
+
+  void add(const OutsideFolder& folder) {
+    const std::string top = stored_name(folder);
+    const std::size_t before = tree_.size();
+    for (OutsideUnit& unit : OutsideScan(folder, mounts_in(session_, folder), memory_.too_large).units()) {
+      if (unit.fault.empty() && (bytes_ + unit.bytes > limits::outside_bytes ||
+                                 tree_.size() + unit.entries.size() > limits::outside_entries)) {
+        unit.fault = outside_too_large;
+      }
+      if (unit.fault == outside_too_large && unit.name != ".")
+        memory_.too_large.insert(join_path(folder.path, unit.name));
+      if (!unit.fault.empty()) {
+        leave_out(folder, unit.name, unit.fault);
+        continue;
+      }
+      bytes_ += unit.bytes;
+      for (const FileInfo& info : unit.entries) add_entry(folder, top, info);
+    }
+    if (tree_.size() > before) tree_.push_back({.path = top, .kind = FileKind::directory, .mode = 0700});
+  }
+
+  /// Stores the tree, unless it is empty or stored already.
+  SavedOutside finish() {
+    if (tree_.empty()) return {std::move(outside_)};
+    std::ranges::sort(tree_, PathOrder{}, &TreeEntry::path);
+    const auto repeats = std::ranges::unique(tree_, {}, &TreeEntry::path);  // a folder that changed while it was listed
+    tree_.erase(repeats.begin(), repeats.end());
+    const SnapshotRecord record = store_snapshot(tree_, {}, {}, writer());
+    Repository& repository = repository_in(*snapshots_);
+    outside_.snapshot = repository.id_of(record);
+    if (outside_.snapshot != memory_.saved_id) {
+      repository.save(record);
+      memory_.pin = repository.store().pin(outside_.snapshot);
+      memory_.saved_id = outside_.snapshot;
+    }
+    return {std::move(outside_), memory_.pin};
+  }
+
+  /// On one line, without secrets.
+  std::string shown(const std::string& text) {
+    std::string line = printable(utf8_head(to_utf8(masked(text)), name_bytes));
+    std::ranges::replace(line, '\n', ' ');
+    return line;
+  }
+
+ private:
+  std::string masked(std::string text) {
+    if (!mask_) mask_.emplace(session_.manifest());
+    return (*mask_)(std::move(text));
+  }
+
+  bool holds_secret(const std::string& text) { return masked(text) != text; }
+
+  ObjectWriter& writer() {
+    if (writer_) return *writer_;
+    snapshots_ = store_ != nullptr ? *store_ : open_private_store(session_);
+    use_ = repository_in(*snapshots_).use(Repository::Purpose::write, {});
+    return writer_.emplace(repository_in(*snapshots_).objects());
+  }
+
+  void leave_out(const OutsideFolder& folder, const std::string& path, std::string_view reason) {
+    if (folder.is_home && reason != outside_cache) outside_.whole = false;
+    auto& lost = folder.is_home ? outside_.lost_with_sandbox : outside_.lost_on_stop;
+    if (lost.size() == limits::outside_names) lost.emplace_back("and more");
+    if (lost.size() > limits::outside_names) return;
+    const std::string_view place = folder.is_home ? "~" : "/tmp";
+    const std::string name = path == "." ? concat({"part of ", place}) : shown(concat({place, "/", path}));
+    lost.push_back(concat({name, " (", reason, ")"}));
+  }
+
+  /// Throws SandboxError if the file cannot be read.
+  Memory::File read(const OutsideFolder& folder, const FileInfo& listed) {
+    Memory::File file{listed.ctime_ns, listed.inode, to_tree_entry(listed)};
+    std::string bytes;
+    folder.files.read({&listed.path, 1}, [&](std::size_t, const FileInfo& info, const ByteSource& content) {
+      if (info.size > limits::outside_bytes) throw SandboxError("it has grown");
+      content([&](std::string_view piece) { bytes += piece; });
+    });
+    file.holds_secret = holds_secret(bytes) || holds_secret(listed.path);
+    if (file.holds_secret) return file;
+    const ObjectSink sink = writer().sink();
+    PartHasher hasher(sink);
+    hasher.update(std::string_view(bytes).substr(0, listed.size));  // what it has grown by was not counted
+    hasher.finish(file.entry);
+    return file;
+  }
+
+  [[nodiscard]] bool is_current(const Memory::File& file, const FileInfo& info) {
+    return file.ctime_ns == info.ctime_ns && file.inode == info.inode && file.entry.size == info.size &&
+           std::ranges::all_of(file.entry.parts, [&](const Digest& part) { return writer().has(part); });
+  }
+
+  void add_entry(const OutsideFolder& folder, const std::string& top, const FileInfo& info) {
+    constexpr std::string_view secret = "it holds a secret";
+    const std::string path = join_path(top, info.path);
+    if (dropped_.hold(path)) return;
+    if (info.kind != FileKind::file) {
+      if (holds_secret(concat({info.path, "\n", info.target}))) {
+        dropped_.add(path);
+        return leave_out(folder, info.path, secret);
+      }
+      tree_.push_back(to_tree_entry(info));
+      tree_.back().path = path;
+      return;
+    }
+    Memory::File file;
+    try {
+      const auto known = known_.find(path);
+      file = known != known_.end() && is_current(known->second, info) ? known->second : read(folder, info);
+    } catch (const FileNotFoundError&) {
+      return;
+    } catch (const SandboxError&) {
+      return leave_out(folder, info.path, outside_unreadable);
+    }
+    if (info.ctime_ns < settled_before_ns_) memory_.files.emplace(path, file);
+    if (file.holds_secret) return leave_out(folder, info.path, secret);
+    tree_.push_back(std::move(file.entry));
+    tree_.back().path = path;
+  }
+
+  const Session& session_;
+  const Snapshots* store_;
+  Memory& memory_;
+  const std::map<std::string, Memory::File> known_;
+  // Two seconds is the coarsest tick that a file system's clock has.
+  const std::int64_t settled_before_ns_ =
+      std::chrono::nanoseconds(std::chrono::system_clock::now().time_since_epoch() - Duration(2025)).count();
+
+  std::optional<Redactor> mask_;
+  std::optional<Snapshots> snapshots_;
+  Repository::Use use_;
+  std::optional<ObjectWriter> writer_;
+
+  Tree tree_;
+  Subtrees dropped_;
+  std::uint64_t bytes_ = 0;
+  Outside outside_;
+};
+
+/// `tree` is untrusted: nothing is written through a link, or into a mount.
+inline void write_folder(const Session& session, const OutsideFolder& folder, Tree tree, const Contents& contents,
+                         const std::stop_token& stop) {
+  const std::set<std::string> none;
+  const OutsideScan scan(folder, mounts_in(session, folder), none);
+  std::erase_if(tree, [&](const TreeEntry& entry) { return scan.meets_mount(entry.path) || entry.is_hard_link(); });
+  const auto stream = [&](std::size_t index, const ByteSink& sink) { stream_file(tree[index], contents, sink); };
+  write_tree({[&](std::span<const NewEntry> entries) { folder.files.write(entries); }, folder.path}, tree, stream,
+             Progress::Step::restoring, {.stop = stop});
+  if (!folder.owner) return;
+  for (const TreeEntry& entry : tree) {
+    const Fd made = folder.files.open(entry.path, O_PATH | O_NOFOLLOW);
+    if (!made || ::fchownat(made.get(), "", *folder.owner, *folder.owner, AT_EMPTY_PATH) != 0) {
+      throw_file_error("hand over", entry.path, errno);
+    }
+  }
+}
+
+inline void put_back(const Session& session, const Snapshots* store, const std::string& id, bool with_homes,
+                     const std::stop_token& stop) {
+  auto* files = dynamic_cast<OutsideFiles*>(&session.driver());
+  if (files == nullptr) throw SandboxError("this backend cannot write outside its workspace");
+  std::error_code missing;
+  const bool is_private =
+      store == nullptr || std::filesystem::exists(private_store(session) / ("snapshot-" + id), missing);
+  const Snapshots snapshots = is_private ? open_private_store(session) : *store;
+  const SnapshotReader reader(repository_in(snapshots), stop);
+  const LoadedSnapshot snapshot = reader.load(id);
+  std::map<std::string, Tree> folders;
+  std::uint64_t bytes = 0;
+  for (TreeEntry entry : snapshot.tree) {
+    const auto slash = entry.path.find('/');
+    if (slash == std::string::npos) continue;
+    bytes += entry.size;
+    Tree& tree = folders[entry.path.substr(0, slash)];
+    entry.path.erase(0, slash + 1);
+    tree.push_back(std::move(entry));
+  }
+  if (bytes > limits::outside_bytes) throw DamagedStoreError("the snapshot of the home folder and /tmp is too large");
+  for (const auto& folder : folders) {
+    const std::string& name = folder.first;
+    const bool is_home = name.starts_with("home-");
+    if (is_home ? !with_homes : !name.starts_with("tmp-")) continue;
+    files->write_outside(name.substr(name.find('-') + 1), is_home, [&](const OutsideFolder& place) {
+      write_folder(session, place, folder.second, reader.contents, stop);
+    });
+  }
+}
+
+inline std::string describe_restart(const Outside& outside, bool is_new) {
+  std::vector<std::string> lost = outside.lost_on_stop;
+  if (is_new) lost.insert(lost.end(), outside.lost_with_sandbox.begin(), outside.lost_with_sandbox.end());
+  const auto list = [](const std::vector<std::string>& lines) {
+    std::string text;
+    for (const std::string& line : lines) text += concat({"\n- ", line});
+    return text;
+  };
+  std::string text;
+  if (!outside.running.empty()) {
+    text += "\nThese processes are no longer running. Start again any that you need:" + list(outside.running);
+  } else if (!outside.knows_processes) {
+    text += "\nAny server or other process that you left running has ended. Start again any that you need.";
+  }
+  if (!lost.empty()) text += "\nOutside the workspace, this was not kept:" + list(lost);
+  return text.empty() ? text
+                      : "[The sandbox has restarted since your last command. The workspace is kept." + text + "]";
+}
+
+}  // namespace outside
+
+PADDOCK_INLINE bool ran_commands(std::span<const audit::Entry> audit, std::size_t begin) {
+  return std::ranges::any_of(audit.subspan(std::min(begin, audit.size())), [](const audit::Entry& entry) {
+    const auto* command = std::get_if<audit::Command>(&entry.what);
+    return command != nullptr && command->tool != "apply_patch";
+  });
+}
+
+PADDOCK_INLINE SavedOutside save_outside(const Session& session, const Snapshots* store,
+                                         const std::optional<Outside>& before, OutsideLook look) {
+  auto* files = dynamic_cast<OutsideFiles*>(&session.driver());
+  const bool is_quick = files != nullptr && files->reads_outside_quickly();
+  if (!is_quick && !look.ran_commands) return {before};
+
+  const auto memory = session.local<outside::Memory>();
+  if (look.is_last) memory->too_large.clear();
+  outside::Saver saver(session, store, *memory);
+  SavedOutside saved;  // if it stays empty, the model is told that nothing was kept
+  try {
+    if (is_quick || (files != nullptr && look.is_last)) {
+      files->read_outside({store != nullptr, outside::mounts_of(session), limits::outside_bytes},
+                          [&](const OutsideFolder& folder) { saver.add(folder); });
+      saved = saver.finish();
+    }
+  } catch (const SandboxError&) {
+    saved = {};
+  } catch (const StoreError&) {
+    if (store != nullptr) throw;  // a run without one does not fail for the sake of a follow-up
+  }
+  if (!saved.outside) {
+    saved.outside = Outside{.snapshot = before ? before->snapshot : "", .whole = false};
+    // Where the backend cannot reach those folders, they last as long as its sandbox.
+    (files != nullptr ? saved.outside->lost_on_stop : saved.outside->lost_with_sandbox)
+        .emplace_back(
+            concat({outside::everything, saved.outside->snapshot.empty() ? "" : " since the run last stopped"}));
+  }
+  const auto running = files != nullptr ? files->running_commands(limits::outside_names, look.is_last) : std::nullopt;
+  const bool had_none = !before || (before->knows_processes && before->running.empty());
+  saved.outside->knows_processes = running.has_value() || (had_none && !look.ran_commands);
+  for (const std::string& line : running.value_or(std::vector<std::string>())) {
+    saved.outside->running.push_back(saver.shown(line));
+  }
+  if (saved.outside == Outside()) saved.outside.reset();
+  return saved;
+}
+
+PADDOCK_INLINE std::string restore_outside(const Session& session, const Snapshots* store,
+                                           std::optional<Outside>& outside, bool is_new, const std::stop_token& stop) {
+  const auto memory = session.local<outside::Memory>();
+  if (memory->is_taken_up || !outside) {
+    memory->is_taken_up = true;
+    return {};
+  }
+  const auto give_up = [&] {
+    outside->snapshot.clear();
+    outside->lost_on_stop = {std::string(is_new ? outside::everything : "what commands wrote to /tmp")};
+  };
+  try {
+    if (!outside->snapshot.empty()) outside::put_back(session, store, outside->snapshot, is_new, stop);
+  } catch (const SandboxUnavailableError&) {
+    throw;
+  } catch (const SandboxError&) {
+    give_up();
+  } catch (const DamagedStoreError&) {
+    give_up();
+  } catch (const SnapshotNotFoundError&) {
+    give_up();
+  }
+  memory->is_taken_up = true;
+  std::string news = outside::describe_restart(*outside, is_new);
+  // A sandbox that was only stopped still has all of its home folders, and may yet lose them.
+  outside = is_new ? Outside{.snapshot = outside->snapshot}
+                   : Outside{.snapshot = outside->snapshot,
+                             .lost_with_sandbox = outside->lost_with_sandbox,
+                             .whole = outside->whole};
+  if (outside == Outside()) outside.reset();
+  return news;
+}
+
+}  // namespace paddock::detail

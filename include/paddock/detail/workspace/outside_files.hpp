@@ -1,0 +1,75 @@
+#pragma once
+
+#include <fcntl.h>
+
+#include <algorithm>
+#include <array>
+#include <cstdint>
+#include <functional>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include <paddock/detail/platform/process_ids.hpp>
+#include <paddock/sandbox/host_folder.hpp>
+
+namespace paddock::detail {
+
+/// Folders of a home folder that tools fill again by themselves.
+inline constexpr std::array<std::string_view, 2> home_caches{".cache", ".npm"};
+
+/// A user's home folder or /tmp, or a copy of it, on this machine. Its content is untrusted.
+struct OutsideFolder {
+  std::string user;  ///< Empty for the default one.
+  bool is_home;      ///< A home folder outlasts `stop`, and /tmp does not.
+  std::string path;  ///< As commands see it.
+  HostFolder files;
+  std::optional<std::uint32_t> owner{};  ///< The host's id for the user, if it is not this process's.
+  std::vector<std::string> too_large{};  ///< The names at its top that a copy lacks for their size.
+  std::vector<std::string> caches{};     ///< And those that it lacks since they are `home_caches`.
+};
+
+/// What a `SessionDriver` also derives from if it can reach what commands leave outside the workspace.
+class OutsideFiles {
+ public:
+  using FolderVisitor = std::function<void(const OutsideFolder&)>;
+
+  struct Request {
+    bool with_homes = true;
+    std::vector<std::string> mounts{};  ///< Where commands see what is not theirs, such as grants.
+    std::uint64_t max_bytes = 0;
+  };
+
+  virtual ~OutsideFiles() = default;
+
+  /// Whether reading costs so little that each checkpoint can.
+  [[nodiscard]] virtual bool reads_outside_quickly() const = 0;
+
+  virtual void read_outside(const Request& request, const FolderVisitor& read) = 0;
+
+  /// Does nothing if the sandbox has no such folder of its own.
+  virtual void write_outside(const std::string& user, bool is_home, const FolderVisitor& write) = 0;
+
+  /// The command lines of at most `most` processes. Empty if it cannot tell, or cannot tell quickly and `may_be_slow`
+  /// is not set.
+  virtual std::optional<std::vector<std::string>> running_commands(std::size_t /*most*/, bool /*may_be_slow*/) {
+    return std::nullopt;
+  }
+};
+
+/// Adds the command line of each process in `proc` that is `wanted`, until there are `most`.
+inline void add_command_lines(const Fd& proc, const std::function<bool(int pid)>& wanted, std::size_t most,
+                              std::vector<std::string>& lines) {
+  for_each_process_id(proc, [&](int pid) {
+    if (lines.size() >= most || !wanted(pid)) return;
+    const std::string file = std::to_string(pid) + "/cmdline";
+    std::string line = read_all(Fd(::openat(proc.get(), file.c_str(), O_RDONLY | O_CLOEXEC)));
+    while (line.ends_with('\0')) line.pop_back();
+    std::ranges::replace(line, '\0', ' ');
+    // A process that has exited has none.
+    if (!line.empty() && std::ranges::count(lines, line) == 0) lines.push_back(std::move(line));
+  });
+}
+
+}  // namespace paddock::detail
