@@ -1,5 +1,5 @@
 #include <paddock/core/secret.hpp>
-#include <paddock/sandbox/redactor.hpp>
+#include <paddock/detail/workspace/maskers.hpp>
 
 #include "support/support.hpp"
 
@@ -15,7 +15,7 @@ TEST_CASE("what one manifest masks is not masked in other runs") {
   const std::string address = "https://mirror.example/simple";
   pd::ManifestSpec manifest;
   manifest.environment["INDEX"] = address;
-  const pd::detail::Redactor redact(manifest);
+  const pd::detail::Masker redact = pd::detail::strict_masker(manifest);
   CHECK(redact(address) == "[redacted]");
   CHECK(pd::detail::without_keys(address) == address);
 }

@@ -11,9 +11,9 @@
 #include <paddock/detail/platform/program_output.hpp>
 #include <paddock/detail/platform/user_namespaces.hpp>
 #include <paddock/detail/workspace/host_files.hpp>
+#include <paddock/detail/workspace/maskers.hpp>
 #include <paddock/models/openai.hpp>
 #include <paddock/sandbox/manifest.hpp>
-#include <paddock/sandbox/redactor.hpp>
 #include <paddock/sandbox/session.hpp>
 
 namespace paddock {
@@ -37,7 +37,7 @@ class Diagnosis {
     check_git();
     check_toolchains();
     check_model();
-    const Redactor redact({});
+    const Masker redact = strict_masker();
     for (Finding& finding : findings_) finding.detail = redact(std::move(finding.detail));
     return std::move(findings_);
   }
@@ -176,7 +176,7 @@ class Diagnosis {
       add(Subject::model, Status::ok,
           concat({"The settings for ", model.traits().name, " are complete. No server was asked."}));
     } catch (const Error& error) {
-      add(Subject::model, Status::failed, "The settings are not usable.", Redactor({})(error.what()));
+      add(Subject::model, Status::failed, "The settings are not usable.", strict_masker()(error.what()));
     }
   }
 

@@ -15,7 +15,8 @@ inline constexpr std::size_t tool_output_bytes = 10 * mib;  // what the Response
 inline constexpr std::size_t attachment_bytes = 32 * mib;
 inline constexpr std::size_t calls_per_reply = 1024;
 inline constexpr std::size_t nested_runs = 16;
-inline constexpr std::size_t min_masked_key_bytes = 20;
+inline constexpr std::size_t min_masked_key_bytes = 12;
+inline constexpr std::size_t min_masked_mixed_bytes = 8;  // of a value with both letters and digits
 inline constexpr std::size_t spans_per_trace = 100'000;
 
 }  // namespace paddock::limits

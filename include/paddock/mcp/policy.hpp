@@ -31,6 +31,8 @@ struct McpPolicy {
   std::map<std::string, McpToolOptions> per_tool{};
 
   bool optional = false;  ///< If the server has never listed its tools, a run goes on without them, with a warning.
+  /// Every call of a tool that this picks needs approval, unless `per_tool` says otherwise.
+  std::function<bool(const McpTool&)> ask_about{};
 };
 
 }  // namespace paddock

@@ -3,9 +3,11 @@
 #include <cstddef>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include <paddock/core/secret.hpp>
 #include <paddock/core/text.hpp>
+#include <paddock/detail/core/masker.hpp>
 #include <paddock/net/ascii.hpp>
 #include <paddock/net/http.hpp>
 
@@ -26,7 +28,7 @@ class Quoter {
     }
     const std::string& pair = url.credentials.reveal();
     if (pair.empty()) return;
-    hidden_.insert(pair.substr(pair.find(':') + 1));
+    hide_word(pair.substr(pair.find(':') + 1));
     hide(basic_authorization(url.credentials));
   }
 
@@ -35,16 +37,23 @@ class Quoter {
     value = ascii::trim(value);
     const std::size_t space = value.find(' ');
     if (space != std::string_view::npos && value.find_first_of("=;,") > space) value.remove_prefix(space);
-    while (!value.empty()) hidden_.emplace(ascii::take_until(value, " ;,"));
+    while (!value.empty()) hide_word(ascii::take_until(value, " ;,"));
   }
 
   [[nodiscard]] std::string operator()(std::string_view words) const {
-    constexpr std::size_t min_bytes = 4;  // a shorter one is a placeholder, and masking it would garble the text
-    const std::string masked = without_keys(mask_each(std::string(words), hidden_, min_bytes));
+    Masker masker;
+    masker.add(live_masker());
+    for (const std::string& word : hidden_) masker.hide(word);
+    const std::string masked = masker(std::string(words));
     return printable(abridge(masked, limits::quoted_error_bytes));
   }
 
  private:
+  void hide_word(std::string_view word) {
+    constexpr std::size_t min_bytes = 4;  // a shorter one is a placeholder, and masking it would garble the text
+    if (word.size() >= min_bytes) hidden_.emplace_back(word);
+  }
+
   void hide_if_credential(std::string_view name, std::string_view value) {
     const std::string lowered = ascii::lower(name);
     for (const std::string_view sign : {"auth", "key", "token", "secret", "password", "cookie", "sig"}) {
@@ -52,7 +61,7 @@ class Quoter {
     }
   }
 
-  SecretValues hidden_;
+  std::vector<std::string> hidden_;  // most requests never need their masker
 };
 
 }  // namespace paddock::detail

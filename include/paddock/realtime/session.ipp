@@ -2,6 +2,7 @@
 
 #include <paddock/realtime/session.hpp>
 
+#include <paddock/detail/workspace/maskers.hpp>
 #include <paddock/realtime/detail/link.ipp>
 
 namespace paddock {
@@ -26,6 +27,7 @@ PADDOCK_INLINE bool RealtimeSession::clear_audio() const {
 
 PADDOCK_INLINE bool RealtimeSession::send(Message message) const {
   if (message.text.empty() && message.attachments.empty()) throw UserError("the message is empty");
+  message.text = (*detail::whole_masker({}))(std::move(message.text));
   return link_->change_with_room([item = Item(std::move(message))](auto& dialogue) { dialogue.say(item); });
 }
 

@@ -68,12 +68,21 @@ struct MovedHead {
   std::string follows{};     ///< The host's name for the agent's HEAD: a branch or a commit.
 };
 
+/// A changed file that holds the value of a credential. Its content is as the agent left it.
+struct CredentialInFile {
+  std::string path{};
+  std::vector<std::string> names{};  ///< Of the variables that have the value. Empty for a `Secret` without a name.
+  /// If set, the file held the value before, and now has `[redacted]`, which the model saw, in its place.
+  bool overwritten = false;
+};
+
 /// All that differs between two states of a workspace.
 struct ChangeSummary {
   std::vector<Change> changes{};
   std::vector<LeftOut> left_out{};
   std::vector<Branch> branches{};
   std::vector<MovedHead> moved_heads{};
+  std::vector<CredentialInFile> credentials{};
 };
 
 struct DiffOptions {
@@ -133,6 +142,7 @@ struct ApplyReport {
   std::vector<Branch>
       branches{};            ///< For `undo`, those that it took back, with only their repository, name and commits.
   std::size_t undoable = 0;  ///< How many calls of `apply` are left for `undo` to take back.
+  std::vector<CredentialInFile> credentials{};
 };
 
 /// `apply` or `undo` found conflicts, and wrote nothing.

@@ -26,6 +26,7 @@ inline constexpr std::size_t manifest_users = 64;   // and as many groups
 inline constexpr std::size_t user_name_bytes = 32;  // as in useradd
 inline constexpr std::size_t exposed_ports = 64;
 
+inline constexpr std::size_t credential_search_bytes = 32 * mib;  // of one changed file
 inline constexpr std::size_t manifest_secrets = 64;
 inline constexpr std::size_t secret_rules = 64;  // one secret's hosts, and as many methods and paths
 inline constexpr std::size_t min_secret_bytes = 8;

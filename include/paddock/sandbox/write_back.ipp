@@ -2,6 +2,7 @@
 
 #include <paddock/sandbox/write_back.hpp>
 
+#include <paddock/detail/workspace/credential_search.hpp>
 #include <paddock/detail/workspace/host_writer.hpp>
 
 namespace paddock::detail {
@@ -116,6 +117,7 @@ class WriteBack {
     for (const LeftOut& left : report.left_out) {
       if (left.reason == LeftOut::Reason::ignored) report.ignored.push_back(left.path);
     }
+    report.credentials = find_credentials(comparison_, manifest_, options_.stop);
     const auto all = candidates();
     for (const auto& [path, difference] : all) plan(path, difference);
     plan_.finish();
@@ -177,6 +179,11 @@ class WriteBack {
     const auto place = place_of(path, difference.after);
     if (!place || (!moved_to.empty() && !place_of(moved_to, find_entry(comparison_.after(), moved_to)))) {
       return note(update_.report.unplaced, path, difference);
+    }
+    const auto loses_credential = [&](const CredentialInFile& file) { return file.overwritten && file.path == path; };
+    if (std::ranges::any_of(update_.report.credentials, loses_credential)) {
+      return plan_.conflicts.push_back(
+          {path, concat({"the agent wrote ", mask_mark, " in the place of a credential"})});
     }
     plan_.add({path, *place, was_applied ? entry_of(last->second) : difference.before, difference.after,
                difference.before, moved_to});

@@ -27,6 +27,8 @@ struct TraceOptions {
 
 namespace detail {
 
+class Masker;
+
 /// Collects the spans of one trace, from any thread.
 class Recorder {
  public:
@@ -34,6 +36,8 @@ class Recorder {
 
   [[nodiscard]] const TraceOptions& options() const { return *options_; }
   [[nodiscard]] bool keeps_content() const { return options_->enabled && options_->sensitive_data; }
+  /// Errors are masked with this too, besides the live secrets.
+  PADDOCK_INLINE void mask_with(std::shared_ptr<const Masker> masker);
   [[nodiscard]] PADDOCK_INLINE Span begin(std::uint64_t parent, SpanData&& data);
   PADDOCK_INLINE void end(Span&& span);
 
@@ -61,6 +65,7 @@ class Recorder {
   std::atomic<std::uint64_t> next_id_;
   std::mutex mutex_;
   Trace trace_;
+  std::shared_ptr<const Masker> masker_;
 };
 
 }  // namespace detail

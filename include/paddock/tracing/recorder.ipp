@@ -8,6 +8,7 @@
 #include <paddock/core/limits.hpp>
 #include <paddock/core/secret.hpp>
 #include <paddock/core/text.hpp>
+#include <paddock/detail/core/masker.hpp>
 
 namespace paddock::detail {
 
@@ -30,6 +31,17 @@ PADDOCK_INLINE Recorder::Recorder(const TraceOptions& options, std::string id, c
   if (options.enabled) trace_.spans.reserve(short_run);
 }
 
+PADDOCK_INLINE void Recorder::mask_with(std::shared_ptr<const Masker> masker) {
+  const std::scoped_lock lock(mutex_);
+  if (!masker_) {
+    masker_ = std::move(masker);
+    return;
+  }
+  auto both = std::make_shared<Masker>(*masker_);
+  both->add(std::move(masker));
+  masker_ = std::move(both);
+}
+
 PADDOCK_INLINE Span Recorder::begin(std::uint64_t parent, SpanData&& data) {
   return {.id = next_id_++, .parent = parent, .start = std::chrono::system_clock::now(), .data = std::move(data)};
 }
@@ -37,7 +49,13 @@ PADDOCK_INLINE Span Recorder::begin(std::uint64_t parent, SpanData&& data) {
 PADDOCK_INLINE void Recorder::end(Span&& span) {
   if (!options_->enabled) return;
   span.end = std::max(span.start, std::chrono::system_clock::now());  // the clock may be set back
-  if (span.error) span.error = options_->sensitive_data ? without_keys(std::move(*span.error)) : "failed";
+  if (span.error) {
+    Masker masker;
+    masker.add(live_masker());
+    const std::scoped_lock lock(mutex_);
+    masker.add(masker_);
+    span.error = options_->sensitive_data ? masker(std::move(*span.error)) : "failed";
+  }
   for (const auto& exporter : options_->exporters) exporter->on_span(info_, span);
 
   const std::scoped_lock lock(mutex_);

@@ -7,7 +7,7 @@
 
 #include <paddock/capabilities/detail/memory_store.hpp>
 #include <paddock/capabilities/detail/workspace_copy.hpp>
-#include <paddock/sandbox/redactor.hpp>
+#include <paddock/detail/workspace/maskers.hpp>
 #include <paddock/sandbox/workspace.hpp>
 
 namespace paddock::detail {
@@ -56,7 +56,7 @@ class MemoryCopy {
     const std::string base = copy_.read(base_);
     const std::string edited = copy_.read(index_);
     if (edited == base) return;
-    host_.merge_index(base, Redactor(copy_.sandbox().manifest())(edited));
+    host_.merge_index(base, strict_masker(copy_.sandbox().manifest())(edited));
     copy_.write(base_, edited);
   }
 

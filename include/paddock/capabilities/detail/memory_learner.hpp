@@ -64,7 +64,7 @@ class MemoryLearner {
         memory_(memory),
         ask_(std::move(ask)),
         stop_(std::move(stop)),
-        redact_(store.sandbox().manifest()) {}
+        redact_(strict_masker(store.sandbox().manifest())) {}
 
   /// Counts in `read` the conversations that a model has read.
   void learn(std::size_t& read) {
@@ -330,7 +330,7 @@ class MemoryLearner {
   const MemorySpec& memory_;
   Ask ask_;
   std::stop_token stop_;
-  Redactor redact_;
+  Masker redact_;
   std::map<std::string, MemoryProgress::Conversation> progress_;
   std::string failure_;
   std::size_t failures_ = 0;

@@ -12,6 +12,8 @@
 #include <paddock/capabilities/detail/file_changes.hpp>
 #include <paddock/capabilities/limits.hpp>
 #include <paddock/capabilities/patch.hpp>
+#include <paddock/detail/capabilities/masked_file.hpp>
+#include <paddock/detail/workspace/maskers.hpp>
 
 namespace paddock::detail {
 
@@ -26,13 +28,13 @@ class PatchPlan {
     const std::string path = sandbox_.resolve(operation.path, Access::write, Symlinks::no_follow);
     if (operation.kind == Kind::add) {
       if (node(path)) throw PatchError("it exists already. Update it, or delete it first in the same patch");
-      const auto replaced = deleted_modes_.find(path);
-      write(path, operation.content, std::nullopt,
-            replaced != deleted_modes_.end() ? std::optional(replaced->second) : std::nullopt);
+      const auto replaced = deleted_.find(path);
+      write(path, added_content(path, operation), std::nullopt,
+            replaced != deleted_.end() ? replaced->second.mode : std::nullopt);
       return "Created " + operation.path;
     }
     if (operation.kind == Kind::remove) {
-      if (const Node deleted = take(path); deleted.mode) deleted_modes_[path] = *deleted.mode;
+      if (Node deleted = take(path); deleted.mode) deleted_[path] = std::move(deleted);
       steps_.emplace_back([path](FileChanges& changes) { changes.remove(path); });
       return "Deleted " + operation.path;
     }
@@ -82,6 +84,14 @@ class PatchPlan {
     return taken;
   }
 
+  [[nodiscard]] std::string added_content(const std::string& path, const Patch::Operation& operation) const {
+    const auto replaced = deleted_.find(path);
+    if (replaced == deleted_.end() || !mentions_mask(operation)) return operation.content;
+    const Node& file = replaced->second;
+    const std::string before = file.content ? *file.content : root_.read(file.origin, limits::patched_file_bytes);
+    return MaskedFile(before, *whole_masker(sandbox_.manifest())).unmasked(operation.content);
+  }
+
   /// Returns the notes for the model, each after a newline.
   std::string update(std::string path, const Patch::Operation& operation) {
     if (existing(path).kind == FileKind::symlink && existing(path).origin == path) {
@@ -95,7 +105,10 @@ class PatchPlan {
       throw PatchError(concat({"one patch may edit at most ", std::to_string(limits::patched_bytes / limits::mib),
                                " MiB of files. Send several"}));
     }
-    PatchedFile after = apply_hunks(before, operation.hunks, base_name(path));
+    std::optional<MaskedFile> masked;
+    if (mentions_mask(operation)) masked.emplace(before, *whole_masker(sandbox_.manifest()));
+    PatchedFile after = apply_hunks(masked ? masked->seen() : before, operation.hunks, base_name(path));
+    if (masked) after.content = masked->unmasked(after.content);
     write(path, std::move(after.content), std::move(before), file.mode);
     std::string notes;
     for (const std::string& note : after.notes) notes += concat({"\nNote: ", note});
@@ -113,7 +126,7 @@ class PatchPlan {
   Session sandbox_;
   Session root_;  // for resolved paths
   std::map<std::string, std::optional<Node>> nodes_;
-  std::map<std::string, std::uint32_t> deleted_modes_;  // models rewrite a file by deleting and adding it
+  std::map<std::string, Node> deleted_;  // models rewrite a file by deleting and adding it
   std::vector<std::function<void(FileChanges&)>> steps_;
   std::size_t bytes_ = 0;
 };

@@ -11,8 +11,8 @@
 #include <paddock/agent/guardrail.hpp>
 #include <paddock/capabilities/detail/memory_store.hpp>
 #include <paddock/capabilities/detail/transcript.hpp>
+#include <paddock/detail/workspace/maskers.hpp>
 #include <paddock/run/state.hpp>
-#include <paddock/sandbox/redactor.hpp>
 #include <paddock/tracing/describe.hpp>
 
 namespace paddock::detail {
@@ -35,7 +35,7 @@ inline std::string_view terminal_state(const RunState& state) {
 }
 
 /// The items that a rollout keeps, as JSON arrays: what the caller gave first, and all that followed.
-inline std::pair<std::string, std::string> rollout_items(std::span<const Item> items, const Redactor& redact) {
+inline std::pair<std::string, std::string> rollout_items(std::span<const Item> items, const Masker& redact) {
   constexpr std::size_t least_bytes = 160;
   std::vector<std::size_t> sizes;
   for (const Item& item : items) sizes.push_back(item.json().size());
@@ -65,7 +65,7 @@ inline std::pair<std::string, std::string> rollout_items(std::span<const Item> i
 
 /// Adds a line for the run to its conversation's file, in place of any from before the run was resumed.
 inline void record_rollout(const MemoryStore& store, const std::string& id, const RunState& state) {
-  const Redactor redact(store.sandbox().manifest());
+  const Masker redact = strict_masker(store.sandbox().manifest());
   const auto [input, generated] = rollout_items(state.items(), redact);
   const std::string start = concat({R"({"run_id":)", dump_json(state.id()), ","});
   std::string line = concat({start, R"("rollout_id":")", id, R"(","input":)", input, R"(,"generated_items":)",

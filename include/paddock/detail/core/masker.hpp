@@ -16,6 +16,9 @@ inline constexpr std::string_view mask_mark = "[redacted]";
 /// Whether a variable, a header or a parameter of this name holds a credential, as `FORGE_TOKEN` and `x-api-key` do.
 PADDOCK_INLINE bool names_credential(std::string_view name);
 
+/// Whether `value` begins as the tokens of a well-known service do, such as `ghp_`.
+PADDOCK_INLINE bool looks_like_token(std::string_view value);
+
 /// Whether `value` is so unlike an ordinary word or number that it can be hidden wherever it stands.
 PADDOCK_INLINE bool is_distinctive(std::string_view value);
 
@@ -30,21 +33,25 @@ class Masker {
   /// As `hide`, but a value that is not distinctive is hidden only after its name, as in `NAME=value`.
   PADDOCK_INLINE void hide_named(std::string_view name, std::string_view value);
 
-  /// Hides the credentials in a variable: all of its value if `name` is that of a credential, and otherwise those of
-  /// any URL or connection string in it.
+  /// As `hide`, unless `value` is a mere word or number or has under six bytes. It is for text in which a harmless word
+  /// is no great loss, such as an error.
+  PADDOCK_INLINE void hide_strictly(std::string_view value);
+
+  /// Hides the credentials in a variable: all of its value if `name` is that of a credential or the value looks like a
+  /// token, and those of any URL or connection string in it.
   PADDOCK_INLINE void hide_variable(std::string_view name, std::string_view value);
 
-  /// Also hides all that `other` does.
-  PADDOCK_INLINE void add(const Masker& other);
+  /// Also hides all that `other` does, which is shared and not copied.
+  PADDOCK_INLINE void add(std::shared_ptr<const Masker> other);
 
-  [[nodiscard]] bool empty() const { return patterns_.empty(); }
+  [[nodiscard]] bool empty() const { return reach_ == 0; }
 
   /// `text` with `mask_mark` in the place of each value.
   [[nodiscard]] PADDOCK_INLINE std::string operator()(std::string text) const;
 
   [[nodiscard]] PADDOCK_INLINE bool finds(std::string_view text) const;
 
-  /// The names of the values in `text`, sorted. A value that was given without a name has the empty one.
+  /// The names of the values in `text`, sorted. If none has a name, there is one empty name.
   [[nodiscard]] PADDOCK_INLINE std::vector<std::string> found_in(std::string_view text) const;
 
   /// The most bytes that are needed to recognise a value.
@@ -66,6 +73,12 @@ class Masker {
     std::size_t end;
   };
 
+  template <class Visit>
+  void for_each_pattern(const Visit& visit) const {
+    for (const Pattern& pattern : patterns_) visit(pattern);
+    for (const auto& part : parts_) part->for_each_pattern(visit);
+  }
+
   PADDOCK_INLINE void keep(Pattern pattern);
   PADDOCK_INLINE void hide_in_urls(std::string_view name, std::string_view text);
   PADDOCK_INLINE void hide_in_settings(std::string_view name, std::string_view text);
@@ -84,6 +97,7 @@ class Masker {
   [[nodiscard]] PADDOCK_INLINE std::size_t leftover_in(std::string_view text) const;
 
   std::vector<Pattern> patterns_;
+  std::vector<std::shared_ptr<const Masker>> parts_;
   std::size_t reach_ = 0;
 };
 

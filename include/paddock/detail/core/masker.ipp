@@ -6,6 +6,7 @@
 #include <cstring>
 #include <utility>
 
+#include <paddock/core/limits.hpp>
 #include <paddock/core/name.hpp>
 #include <paddock/detail/core/value_forms.hpp>
 
@@ -17,30 +18,50 @@ PADDOCK_INLINE bool names_credential(std::string_view name) {
   const auto is_one_of = [](std::string_view word, std::initializer_list<std::string_view> list) {
     return std::ranges::find(list, word) != list.end();
   };
+  if (std::ranges::count(words, "WEBHOOK") != 0 && is_one_of(words.back(), {"WEBHOOK", "URL"})) return true;
   // These tell of a credential without being one, as in SSH_AUTH_SOCK, TOKEN_URL and PASSWORD_MIN_LENGTH.
-  if (is_one_of(words.back(), {"FILE", "PATH", "DIR", "SOCK", "URL", "URI", "ENDPOINT", "HOST", "PORT", "NAME", "USER",
-                               "USERNAME", "TYPE", "MODE", "METHOD", "LENGTH", "LIMIT", "TTL", "ENABLED"})) {
-    return std::ranges::count(words, "WEBHOOK") != 0;
+  if (is_one_of(words.back(),
+                {"FILE",   "PATH",   "DIR",  "SOCK",    "URL",      "URI",  "ENDPOINT", "HOST",   "DOMAIN",
+                 "PORT",   "REGION", "NAME", "USER",    "USERNAME", "TYPE", "MODE",     "METHOD", "PREFIX",
+                 "LENGTH", "LIMIT",  "TTL",  "ENABLED", "ENV",      "VAR",  "STDIN"})) {
+    return false;
   }
-  if (words.front() == "GIT" && words.size() > 1 && words[1] == "CONFIG") return false;  // GIT_CONFIG_KEY_0
-  if (std::ranges::count(words, "PUBLIC") != 0) return false;
-  return std::ranges::any_of(words, [&](std::string_view word) {
-    if (is_one_of(word, {"KEYS", "SECRETS", "PASS", "PAT", "AUTH", "AUTHORIZATION", "CREDENTIAL", "CREDENTIALS",
-                         "COOKIE", "BEARER", "JWT", "SIG", "SIGNATURE", "WEBHOOK"})) {
-      return true;
-    }
-    if (word == "PWD") return words.size() > 1;
-    return std::ranges::any_of(
-        std::initializer_list<std::string_view>{"KEY", "TOKEN", "SECRET", "PASSWORD", "PASSWD", "PASSPHRASE"},
-        [&](std::string_view ending) { return word.ends_with(ending); });
+  if (is_one_of(words.front(), {"NO", "DISABLE", "ENABLE", "SKIP", "USE", "REQUIRE"})) return false;  // switches
+  if (words.front() == "GIT" && std::ranges::count(words, "CONFIG") != 0) return false;  // GIT_CONFIG_KEY_0
+  const auto is_harmless_kind = [&](std::string_view word) {
+    return is_one_of(word, {"PUBLIC", "CACHE", "SORT", "PRIMARY", "PARTITION", "PROJECT"});
+  };
+  if (words.size() > 1 && words.back() == "KEY" && is_harmless_kind(words[words.size() - 2])) return false;
+  // These words have other uses at the start of a name, as in AUTH_PROVIDER and JWT_ISSUER.
+  const bool has_suffix = words.size() > 1 && is_one_of(words.back(), {"HEADER", "VALUE", "JSON", "CONFIG"});
+  const std::string& last = words[words.size() - (has_suffix ? 2 : 1)];
+  if (is_one_of(last, {"KEYS", "SECRETS", "PASS", "PAT", "AUTH", "AUTHORIZATION", "CREDENTIAL", "CREDENTIALS", "CREDS",
+                       "COOKIE", "BEARER", "JWT", "SIG", "SIGNATURE"}) ||
+      (last == "PWD" && words.size() > 1)) {
+    return true;
+  }
+  return std::ranges::any_of(words, [](std::string_view word) {
+    return word.ends_with("KEY") || word.ends_with("TOKEN") || word.ends_with("SECRET") || word.ends_with("PASSWORD") ||
+           word.ends_with("PASSWD") || word.ends_with("PASSPHRASE");
   });
 }
 
+PADDOCK_INLINE bool looks_like_token(std::string_view value) {
+  constexpr std::size_t least_bytes = 20;
+  const auto is_token_char = [](char c) { return is_word_char(c) || c == '-' || c == '.'; };
+  if (value.size() < least_bytes || !std::ranges::all_of(value, is_token_char)) return false;
+  if (std::ranges::none_of(value, value_forms::is_digit) && std::ranges::none_of(value, value_forms::is_upper))
+    return false;
+  return std::ranges::any_of(
+      std::initializer_list<std::string_view>{"ghp_", "gho_", "ghs_", "ghu_", "github_pat_", "glpat-", "sk-",
+                                              "sk_live_", "rk_live_", "xoxb-", "xoxp-", "AKIA", "ASIA", "AIza", "eyJ",
+                                              "npm_", "pypi-", "hf_"},
+      [&](std::string_view start) { return value.starts_with(start); });
+}
+
 PADDOCK_INLINE bool is_distinctive(std::string_view value) {
-  constexpr std::size_t any_bytes = 12;
-  constexpr std::size_t mixed_bytes = 8;
-  if (value.size() >= any_bytes) return true;
-  return value.size() >= mixed_bytes && std::ranges::any_of(value, value_forms::is_digit) &&
+  if (value.size() >= limits::min_masked_key_bytes) return true;
+  return value.size() >= limits::min_masked_mixed_bytes && std::ranges::any_of(value, value_forms::is_digit) &&
          std::ranges::any_of(value, value_forms::is_letter);
 }
 
@@ -85,8 +106,18 @@ PADDOCK_INLINE void Masker::hide_named(std::string_view name, std::string_view v
   }
 }
 
+PADDOCK_INLINE void Masker::hide_strictly(std::string_view value) {
+  constexpr std::size_t least_bytes = 6;
+  value = value_forms::trimmed(value);
+  const bool is_plain =
+      std::ranges::all_of(value, value_forms::is_letter) || std::ranges::all_of(value, value_forms::is_digit);
+  if (!is_distinctive(value) && (value.size() < least_bytes || is_plain)) return;
+  hide(value);
+  hide(value_forms::json_escaped(value, false));
+}
+
 PADDOCK_INLINE void Masker::hide_variable(std::string_view name, std::string_view value) {
-  if (names_credential(name) && !value_forms::is_path(value)) hide_named(name, value);
+  if ((names_credential(name) && !value_forms::is_path(value)) || looks_like_token(value)) hide_named(name, value);
   hide_in_urls(name, value);
   hide_in_settings(name, value);
 }
@@ -143,12 +174,10 @@ PADDOCK_INLINE void Masker::hide_in_settings(std::string_view name, std::string_
   }
 }
 
-PADDOCK_INLINE void Masker::add(const Masker& other) {
-  if (empty()) {
-    *this = other;
-    return;
-  }
-  for (const Pattern& pattern : other.patterns_) keep(pattern);
+PADDOCK_INLINE void Masker::add(std::shared_ptr<const Masker> other) {
+  if (!other || other->empty()) return;
+  reach_ = std::max(reach_, other->reach_);
+  parts_.push_back(std::move(other));
 }
 
 PADDOCK_INLINE std::size_t Masker::find(const Pattern& pattern, std::string_view text, std::size_t from,
@@ -166,36 +195,36 @@ PADDOCK_INLINE std::size_t Masker::find(const Pattern& pattern, std::string_view
 
 PADDOCK_INLINE std::vector<Masker::Span> Masker::spans(std::string_view text, bool is_whole) const {
   std::vector<Span> found;
-  for (const Pattern& pattern : patterns_) {
+  for_each_pattern([&](const Pattern& pattern) {
     for (auto at = find(pattern, text, 0, is_whole); at != std::string_view::npos;
          at = find(pattern, text, at + 1, is_whole)) {
       found.push_back({at + pattern.before, at + pattern.text.size() - pattern.after});
     }
-  }
+  });
   std::ranges::sort(found, {}, &Span::begin);
   return found;
 }
 
 PADDOCK_INLINE std::size_t Masker::undecided_from(std::string_view text) const {
   std::size_t first = text.size();
-  for (const Pattern& pattern : patterns_) {
+  for_each_pattern([&](const Pattern& pattern) {
     const std::size_t longest = std::min(text.size(), pattern.text.size() - (pattern.ends_word ? 0 : 1));
     for (auto at = text.find(pattern.text[0], text.size() - longest); at < first;
          at = text.find(pattern.text[0], at + 1)) {
       if (std::string_view(pattern.text).starts_with(text.substr(at))) first = std::min(first, at + pattern.before);
     }
-  }
+  });
   return first;
 }
 
 PADDOCK_INLINE std::size_t Masker::leftover_in(std::string_view text) const {
   std::size_t longest = 0;
-  for (const Pattern& pattern : patterns_) {
+  for_each_pattern([&](const Pattern& pattern) {
     const std::string_view whole = pattern.text;
     for (std::size_t size = std::min(whole.size() - 1, text.size()); size > longest + pattern.after; --size) {
       if (whole.ends_with(text.substr(0, size))) longest = size - pattern.after;
     }
-  }
+  });
   return longest;
 }
 
@@ -212,18 +241,21 @@ PADDOCK_INLINE std::string Masker::operator()(std::string text) const {
 }
 
 PADDOCK_INLINE bool Masker::finds(std::string_view text) const {
-  return std::ranges::any_of(patterns_,
-                             [&](const Pattern& pattern) { return find(pattern, text, 0, true) != text.npos; });
+  bool found = false;
+  for_each_pattern(
+      [&](const Pattern& pattern) { found = found || find(pattern, text, 0, true) != std::string_view::npos; });
+  return found;
 }
 
 PADDOCK_INLINE std::vector<std::string> Masker::found_in(std::string_view text) const {
   std::vector<std::string> names;
-  for (const Pattern& pattern : patterns_) {
+  for_each_pattern([&](const Pattern& pattern) {
     if (std::ranges::count(names, pattern.name) == 0 && find(pattern, text, 0, true) != std::string_view::npos) {
       names.push_back(pattern.name);
     }
-  }
+  });
   std::ranges::sort(names);
+  if (names.size() > 1 && names.front().empty()) names.erase(names.begin());
   return names;
 }
 

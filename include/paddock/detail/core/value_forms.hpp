@@ -53,6 +53,9 @@ inline std::vector<std::string> words_of(std::string_view name) {
 /// does not go on with the name of a folder at the root.
 inline bool is_path(std::string_view value) {
   if (value.starts_with("./") || value.starts_with("../") || value.starts_with("~/")) return true;
+  for (const std::string_view ending : {".json", ".pem", ".key", ".p12", ".txt", ".yaml", ".yml"}) {
+    if (value.ends_with(ending) && value.find("://") == std::string_view::npos) return true;
+  }
   if (!value.starts_with('/')) return false;
   const std::string_view top = value.substr(1, value.find('/', 1) - 1);
   return value.find('.') != std::string_view::npos || (top.size() >= 3 && std::ranges::all_of(top, is_lower));

@@ -7,6 +7,8 @@
 #include <utility>
 #include <vector>
 
+#include <paddock/detail/core/masker.hpp>
+#include <paddock/mcp/command_credentials.hpp>
 #include <paddock/mcp/detail/connection.ipp>
 #include <paddock/mcp/detail/legacy_sse.ipp>
 #include <paddock/mcp/detail/stdio.ipp>
@@ -20,31 +22,33 @@ class Dialer {
   Dialer(McpStdio program, const McpOptions& options) : options_(options), program_(std::move(program)) {
     if (program_.command.empty() || program_.command[0].empty()) throw UserError("an MCP server's command is empty");
     program_.cwd = std::filesystem::absolute(program_.cwd.empty() ? "." : program_.cwd);
-    for (const auto& [name, secret] : program_.secrets) secrets_.push_back(secret);
+    for (const auto& [name, secret] : program_.secrets) {
+      hide_token(*given_, secret.reveal());
+      given_->hide_named(name, secret.reveal());
+    }
+    for (const auto& [name, value] : program_.env) given_->hide_variable(name, value);
+    hide_credentials_in(program_.command, *given_);
   }
 
   Dialer(McpHttp address, const McpOptions& options) : options_(options) {
     for (const auto& [name, value] : link_.emplace(std::move(address), options).address().headers) {
-      const std::string header = ascii::lower(name);
-      if (header != "authorization" && !header.ends_with("key") && !header.ends_with("token")) continue;
+      if (!names_credential(name)) continue;
       // What follows a scheme, such as "Bearer", is a secret by itself.
       const std::string_view text = ascii::trim(value.reveal());
-      secrets_.emplace_back(std::string(text.substr(text.rfind(' ') + 1)));
+      hide_token(*given_, secrets_.emplace_back(std::string(text.substr(text.rfind(' ') + 1))).reveal());
     }
+    given_->hide_variable({}, link_->address().url);
   }
 
   [[nodiscard]] Authorizer* authorizer() { return link_ ? link_->authorizer() : nullptr; }
 
   /// `text` without the credentials that the server was given, even those too short for a run to mask.
   [[nodiscard]] std::string masked(std::string text) const {
-    constexpr std::size_t shortest = 6;
-    const auto mask = [&](const Secret& secret) {
-      if (const auto value = ascii::trim(secret.reveal()); value.size() >= shortest)
-        text = mask_all(std::move(text), value);
-    };
-    for (const Secret& secret : secrets_) mask(secret);
-    if (link_) mask(link_->token());
-    return text;
+    Masker masker;
+    masker.add(given_);
+    masker.add(live_masker());
+    if (link_) hide_token(masker, link_->token().reveal());
+    return masker(std::move(text));
   }
 
   /// Not for two threads at once.
@@ -77,6 +81,11 @@ class Dialer {
   }
 
  private:
+  static void hide_token(Masker& masker, std::string_view value) {
+    constexpr std::size_t shortest = 6;
+    if (value = ascii::trim(value); value.size() >= shortest) masker.hide(value);
+  }
+
   std::shared_ptr<Connection> open(Transport transport, const std::stop_token& stop) {
     return std::make_shared<Connection>(options_, [&](Mailbox& mailbox) -> std::unique_ptr<Channel> {
       const std::size_t limit = options_.max_message_bytes;
@@ -96,7 +105,8 @@ class Dialer {
   const McpOptions& options_;
   McpStdio program_;
   std::optional<Link> link_;
-  std::vector<Secret> secrets_;
+  std::vector<Secret> secrets_;  // so that whatever quotes the server masks them too
+  std::shared_ptr<Masker> given_ = std::make_shared<Masker>();
   bool had_session_ = false;
 };
 

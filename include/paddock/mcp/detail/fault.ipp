@@ -10,9 +10,9 @@
 #include <paddock/core/secret.hpp>
 #include <paddock/core/stop.hpp>
 #include <paddock/core/text.hpp>
+#include <paddock/detail/workspace/maskers.hpp>
 #include <paddock/mcp/error.hpp>
 #include <paddock/mcp/limits.hpp>
-#include <paddock/sandbox/redactor.hpp>
 
 namespace paddock::detail::mcp {
 
@@ -50,7 +50,7 @@ inline Fault unsent(Fault fault) {
 
 /// A server's words, fit for a message. Secrets are masked before the cut, which might otherwise leave half of one.
 inline std::string quote(std::string_view text) {
-  const std::string masked = Redactor(ManifestSpec{})(std::string(text.substr(0, 64 * limits::kib)));
+  const std::string masked = strict_masker()(std::string(text.substr(0, 64 * limits::kib)));
   return printable(utf8_head(masked, limits::mcp_quoted_bytes));
 }
 

@@ -21,7 +21,7 @@ inline bool passes(const McpPolicy& policy, const std::string& tool) {
   return (!policy.allow || std::ranges::count(*policy.allow, tool) != 0) && std::ranges::count(policy.block, tool) == 0;
 }
 
-inline ToolOptions<Json> options_for(const McpPolicy& policy, const std::string& tool) {
+inline ToolOptions<Json> options_for(const McpPolicy& policy, const McpTool& tool) {
   ToolOptions<Json> options;
   const auto apply = [&](const McpToolOptions& given) {
     if (given.needs_approval) options.needs_approval = *given.needs_approval;
@@ -32,7 +32,8 @@ inline ToolOptions<Json> options_for(const McpPolicy& policy, const std::string&
     options.guardrails.insert(options.guardrails.end(), given.guardrails.begin(), given.guardrails.end());
   };
   apply(policy.all_tools);
-  if (const auto own = policy.per_tool.find(tool); own != policy.per_tool.end()) apply(own->second);
+  if (policy.ask_about && policy.ask_about(tool)) options.needs_approval = true;
+  if (const auto own = policy.per_tool.find(tool.name); own != policy.per_tool.end()) apply(own->second);
   return options;
 }
 
@@ -114,7 +115,7 @@ class Offer {
   }
 
   [[nodiscard]] ToolSpec lower(const std::shared_ptr<const McpTool>& tool) const {
-    ToolOptions<Json> options = options_for(policy_, tool->name);
+    ToolOptions<Json> options = options_for(policy_, *tool);
     if (policy_.filter)
       options.is_enabled = [filter = policy_.filter, tool](RunContext& run) { return filter(run, *tool); };
 
@@ -126,16 +127,16 @@ class Offer {
     auto invoke = [client = client_, tool, timeout = options.timeout, idempotent = options.effect == Effect::idempotent,
                    throws = options.errors_end_run](const Json& arguments, ToolContext& call) {
       if (!arguments.is_object()) throw ArgumentsError("they must be a JSON object");
-      const McpCallOptions how{[&](const McpProgress& progress) { call.progress(describe(progress)); }, timeout,
-                               idempotent, call.stop()};
+      const McpCallOptions how{[&](const McpProgress& progress) { call.progress(client->masked(describe(progress))); },
+                               timeout, idempotent, call.stop()};
       ToolOutput output = render(client->reporting([&] { return client->call(tool->name, arguments, how); }));
       output.text = client->masked(std::move(output.text));
       if (output.failed && throws) throw McpError(Kind::refused, quote(output.text));
       return output;
     };
-    return json_tool(
-        {tool->name, tool->description.empty() ? tool->title : tool->description, std::move(schema), false},
-        std::move(invoke), std::move(options));
+    return json_tool({tool->name, client_->masked(tool->description.empty() ? tool->title : tool->description),
+                      std::move(schema), false},
+                     std::move(invoke), std::move(options));
   }
 
   const std::shared_ptr<Client> client_;

@@ -42,7 +42,7 @@ class StdioChannel final : public Channel {
 
   [[nodiscard]] std::string remark() const override {
     const std::scoped_lock lock(mutex_);
-    const std::string masked = Redactor(ManifestSpec{})(last_words_);
+    const std::string masked = strict_masker()(last_words_);
     const auto tail = ascii::trim(utf8_tail(masked, limits::mcp_quoted_bytes));
     return tail.empty() ? "" : ". It last printed: " + printable(tail);
   }

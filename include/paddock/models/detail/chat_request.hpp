@@ -97,6 +97,8 @@ inline RequestBody write_chat_request(const Question& question) {
   if (request.stream && !question.quirks.no_stream_options)
     body.add_json("stream_options", R"({"include_usage":true})");
   body.add(question.quirks.old_max_tokens ? "max_tokens" : "max_completion_tokens", settings.max_output_tokens);
+  // Here, unlike on Responses, nothing is stored unasked.
+  if (settings.store == true || !question.quirks.no_store_field) body.add("store", settings.store);
   if (settings.reasoning_effort) body.add_text("reasoning_effort", wire_name(*settings.reasoning_effort));
   if (settings.verbosity) body.add_text("verbosity", wire_name(*settings.verbosity));
   if (question.sends_schema()) add_response_format(body, request);

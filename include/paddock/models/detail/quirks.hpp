@@ -19,6 +19,7 @@ struct Quirks {
   bool no_images = false;
   bool no_encrypted_reasoning = false;
   bool no_cache_key = false;
+  bool no_store_field = false;  ///< Its Chat Completions endpoint refuses even `store: false`.
   bool no_stream_options = false;
   bool no_tool_choice = false;
   bool no_named_tool_choice = false;
@@ -61,7 +62,7 @@ inline Quirks with_quirks_of(ServerKind server, Quirks quirks) {
   }
   if (server == ServerKind::llama_cpp) set(quirks.chat_response_format);
   if (server == ServerKind::ollama) set(quirks.no_tool_choice, quirks.old_max_tokens);
-  if (server == ServerKind::gemini) set(quirks.schema_silences_tools, quirks.no_cache_key);
+  if (server == ServerKind::gemini) set(quirks.schema_silences_tools, quirks.no_cache_key, quirks.no_store_field);
   if (server == ServerKind::anthropic) set(quirks.ignores_schema);
   return quirks;
 }
@@ -73,6 +74,8 @@ inline Quirks with_quirks_in(const ServerFault& fault, Quirks quirks) {
   quirks.no_custom_tools |= fault.mentions(
       {"'custom'", "\"custom\"", "`custom`", "type: custom", "type custom", "custom tools", "must be 'function'"});
   quirks.no_encrypted_reasoning |= fault.parameter == "include" || fault.mentions({"reasoning.encrypted_content"});
+  quirks.no_store_field |=
+      fault.parameter == "store" || fault.mentions({"'store'", "\"store\"", "`store`", "store: ", ": store"});
   quirks.no_cache_key |= fault.mentions({"prompt_cache_key"});
   quirks.no_stream_options |= fault.mentions({"stream_options"});
   quirks.old_max_tokens |= fault.mentions({"max_completion_tokens"});

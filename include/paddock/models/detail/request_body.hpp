@@ -224,7 +224,6 @@ inline RequestBody begin_request(const Question& question, const ToolSyntax& syn
   if (request.stream) body.add_json("stream", "true");
   body.add("temperature", settings.temperature);
   body.add("top_p", settings.top_p);
-  body.add("store", settings.store);
   if (!question.quirks.no_cache_key) body.add("prompt_cache_key", settings.prompt_cache_key);
   if (!settings.metadata.empty()) body.add_json("metadata", dump_json(settings.metadata));
   add_tools(body, question, syntax);

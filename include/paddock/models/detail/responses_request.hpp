@@ -67,6 +67,7 @@ inline void add_responses_output(RequestBody& body, const Question& question) {
 
 inline void add_responses_state(RequestBody& body, const Question& question) {
   const ModelRequest& request = question.request;
+  body.add("store", request.settings.store);
   body.add_text("previous_response_id", request.previous_response_id);
   body.add_text("conversation", request.conversation_id);
   if (const Prompt* prompt = request.prompt) {
