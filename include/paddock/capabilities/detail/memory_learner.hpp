@@ -14,6 +14,7 @@
 #include <paddock/capabilities/detail/memory_prompts.hpp>
 #include <paddock/capabilities/detail/memory_store.hpp>
 #include <paddock/capabilities/detail/rollout.hpp>
+#include <paddock/net/ascii.hpp>
 #include <paddock/schema/codec.hpp>
 
 namespace paddock::detail {
