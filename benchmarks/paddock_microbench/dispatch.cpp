@@ -32,7 +32,8 @@ void through_paddock(benchmark::State& state) {
     }
     if (sum != "3") state.SkipWithError("wrong sum");
   });
-  pd::Runner{pd::ScriptedModel{pd::script::call("time"), pd::script::say("")}}.run(pd::agent<"timer">({}, time), "go");
+  pd::Runner{pd::ScriptedModel{pd::script::call("time"), pd::script::say("ok")}}.run(pd::agent<"timer">({}, time),
+                                                                                     "go");
 }
 
 void by_hand(benchmark::State& state) {

@@ -1,5 +1,7 @@
 #include <random>
 
+#include <paddock/run/limits.hpp>
+
 #include "capabilities/bench.hpp"
 #include "support/llama_server.hpp"
 #include "support/model_server.hpp"
@@ -74,9 +76,12 @@ TEST_CASE("old tool output is shortened before a summary is paid for") {
 
 TEST_CASE("a summary replaces older turns, between the task and the latest ones") {
   int turn = 0;
-  const std::string summary = GENERATE("Seven sheep so far.", "");
+  const std::string said = GENERATE("Seven sheep so far.", "", "Seven sh");
+  const bool cut = said == "Seven sh";
+  const std::string summary = cut ? "" : said;
+  const std::size_t retries = said.empty() ? pd::limits::reply_retries : 0;
   const pd::ScriptedModel model([&](const pd::ModelRequest& request) {
-    if (wants_summary(request)) return script::say(summary).with_usage(1, 1);
+    if (wants_summary(request)) return (cut ? script::say(said).cut_short() : script::say(said)).with_usage(1, 1);
     if (++turn > 8) return script::say("Done.");
     // The history is small. Only the server's count says otherwise.
     return (script::think("Hmm.") + fetch(200)).with_usage(turn == 8 ? 5000 : 10, 0);
@@ -90,14 +95,14 @@ TEST_CASE("a summary replaces older turns, between the task and the latest ones"
   const auto result = bench.run(model, task);
 
   const auto requests = model.requests();
-  REQUIRE(requests.size() == 10);
+  REQUIRE(requests.size() == 10 + retries);
   CHECK(requests[8].tools.empty());
   CHECK_FALSE(requests[8].settings.tool_choice);
   CHECK(requests[8].settings.store == false);
   CHECK_THAT(requests[8].instructions, contains("Keep the count."));
   CHECK_THAT(wire(requests[8]), contains(task) && contains("[call fetch]"));
 
-  const auto& next = requests[9].input;
+  const auto& next = requests.back().input;
   CHECK(next.at(0).as<pd::Message>()->text == "Never count goats.");
   CHECK(next.at(1).as<pd::Message>()->text == task);
   CHECK_THAT(next.at(2).as<pd::Message>()->text, contains(summary.empty() ? "TAIL" : summary));
@@ -106,7 +111,7 @@ TEST_CASE("a summary replaces older turns, between the task and the latest ones"
   CHECK(next.at(4).as<pd::Reasoning>() != nullptr);
   CHECK(next.back().json() == result.items()[result.items().size() - 2].json());
   CHECK(result.warnings().size() == (summary.empty() ? 1 : 0));
-  CHECK(result.usage().requests == 10);
+  CHECK(result.usage().requests == std::ssize(requests));
   CHECK(conversation->items().size() == 2 + 1 + 8 * 3 + 1);
 }
 
@@ -221,6 +226,7 @@ TEST_CASE("a run goes on past the context of a real llama.cpp server", "[llama]"
   bench.agent.tools.push_back(pd::tool<"next_page">("Reads on.", [&] { return ++pages, std::string(1500, 'p'); }).spec);
   bench.options.hooks.on_model_start = [&](pd::RunContext&, pd::Turn& turn) {
     turn.settings.override_with(support::LlamaServer::brief(pages < 14));
+    if (pages >= 14) turn.settings.override_with(support::LlamaServer::answering());
   };
   bench.options.settings = support::LlamaServer::brief(false);
   bench.options.settings.parallel_tool_calls = false;

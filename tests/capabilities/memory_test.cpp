@@ -166,12 +166,13 @@ TEST_CASE("a phase that fails leaves memory whole and the rollout waiting, and s
   Runner(learner::model()).run(agent, "LESSON-a");
 
   const auto phase = GENERATE(&learner::extracts, &learner::consolidates);
-  const std::string fault = GENERATE("server", "garbage", "cut", "cancel", "kill");
+  const std::string fault = GENERATE("server", "garbage", "cut", "empty", "cancel", "kill");
   std::stop_source cancel;
   const pd::ScriptedModel failing([&](const pd::ModelRequest& request) {
     if (!phase(request.output_schema)) return learner::reply(request);
     if (fault == "kill") (void)::raise(SIGKILL);
     if (fault == "cancel") return cancel.request_stop(), script::hang();
+    if (fault == "empty") return script::say("");
     if (fault == "cut") return learner::reply(request).cut_short();
     return fault == "server" ? script::fail(pd::ModelServerError("down", 503)) : script::say("{]");
   });

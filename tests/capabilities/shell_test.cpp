@@ -264,6 +264,16 @@ TEST_CASE("a guardrail on a built-in tool stops the call") {
   CHECK_FALSE(bench.sandbox.stat("made"));
 }
 
+TEST_CASE("a guardrail on a command's output also sees what arrives after the first wait") {
+  const pd::ToolGuardrail no_keys{.name = "no_keys", .after = [](pd::ToolContext&, const std::string& output) {
+                                    return output.find("KEY") == std::string::npos ? pd::Verdict::allow()
+                                                                                   : pd::Verdict::reject("Withheld.");
+                                  }};
+  const Bench bench({lower(pd::Shell{.exec_command = {.guardrails = {no_keys}}})});
+  const int session = session_of(exec(bench, "read line; echo KEY", {{"tty", true}, {"yield_time_ms", 0}}));
+  CHECK(type(bench, session, "\n") == "Withheld.");
+}
+
 TEST_CASE("without terminals there is no write_stdin, and the wait is the time limit") {
   const Bench bench({lower(pd::Shell{})}, {}, WithoutTerminals{});
   const pd::ScriptedModel model{pd::script::say("Done.")};

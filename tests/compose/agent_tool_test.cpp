@@ -76,7 +76,7 @@ TEST_CASE("the run's tool guardrails reach nested agents") {
   const pd::ToolGuardrail no_sums{"no_sums", [](pd::ToolContext& call) {
                                     return call.call().name == "add" ? pd::Verdict::reject("no") : pd::Verdict::allow();
                                   }};
-  const pd::ScriptedModel model{delegate(), call_add(), script::say(""), script::say("")};
+  const pd::ScriptedModel model{delegate(), call_add(), script::say("ok"), script::say("ok")};
   pd::Runner{model}.run(boss, "go", {.tool_guardrails = {no_sums}});
   CHECK(model.requests()[2].tool_results() == Lines{"no"});
 

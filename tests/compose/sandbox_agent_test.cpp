@@ -41,7 +41,7 @@ struct Counting {
 
 TEST_CASE("naming any capability replaces the default pack") {
   const auto tools_of = [](const auto& agent) {
-    const pd::ScriptedModel model{script::say("")};
+    const pd::ScriptedModel model{script::say("ok")};
     pd::Runner<pd::Isolated>{model}.run(agent, "go");
     return model.requests()[0].tool_names();
   };
@@ -181,7 +181,7 @@ TEST_CASE("the result, or the error, keeps the agent's files") {
 TEST_CASE("the run's manifest replaces the runner's, which replaces the agent's") {
   const auto manifest = [](const char* text) { return pd::Manifest{pd::file("who", text)}; };
   const auto agent = pd::sandbox_agent<"a">({}, manifest("agent"));
-  const pd::ScriptedModel model([](const pd::ModelRequest&) { return script::say(""); });
+  const pd::ScriptedModel model([](const pd::ModelRequest&) { return script::say("ok"); });
   const pd::Runner<pd::Isolated> runner{model, manifest("runner")};
   CHECK(pd::Runner<pd::Isolated>{model}.run(agent, "go").sandbox().read("who") == "agent");
   CHECK(runner.run(agent, "go").sandbox().read("who") == "runner");
@@ -192,7 +192,7 @@ TEST_CASE("no agent's manifest is silently ignored") {
   const auto first =
       pd::sandbox_agent<"a">({.model = pd::ScriptedModel(echoing("cat who"))}, pd::Manifest{pd::file("who", "first")});
   const auto second = pd::sandbox_agent<"b">({}, pd::Manifest{pd::file("who", "second")});
-  const pd::ScriptedModel model{script::call("ask", R"({"input":"go"})"), script::say(""), script::say("")};
+  const pd::ScriptedModel model{script::call("ask", R"({"input":"go"})"), script::say("ok"), script::say("ok")};
   const pd::Runner<pd::Isolated> runner{model};
   runner.run(pd::agent<"boss">({}, pd::as_tool<"ask">(first, "")), "go");
   CHECK_THAT(model.requests()[1].tool_results()[0], contains("first"));
@@ -202,7 +202,7 @@ TEST_CASE("no agent's manifest is silently ignored") {
 
 TEST_CASE("a run leaves the caller's session running, and ends the processes of its own") {
   const auto start = shell("sleep 600 >/dev/null 2>&1 & echo $! > pid");
-  const pd::Runner<pd::Isolated> runner{pd::ScriptedModel{start, script::say(""), start, script::say("")}};
+  const pd::Runner<pd::Isolated> runner{pd::ScriptedModel{start, script::say("ok"), start, script::say("ok")}};
   const auto alive = [](const pd::Session& session) {
     // A restart reuses process ids, so the pattern must not match the command that holds it.
     return session.exec("grep -q '60[0]' /proc/$(cat pid)/cmdline").exit_code == 0;
@@ -216,7 +216,7 @@ TEST_CASE("a run leaves the caller's session running, and ends the processes of 
 }
 
 TEST_CASE("a run's cwd is where commands and patches start") {
-  const pd::ScriptedModel model{patch("*** Add File: x\n+1\n") + shell("pwd"), script::say("")};
+  const pd::ScriptedModel model{patch("*** Add File: x\n+1\n") + shell("pwd"), script::say("ok")};
   const pd::Runner<pd::Isolated> runner{model, pd::Manifest{pd::dir("sub")}};
   const auto agent = pd::sandbox_agent<"a">();
   CHECK(runner.run(agent, "go", {.sandbox = {.cwd = "sub"}}).sandbox().read("sub/x") == "1\n");
@@ -230,7 +230,7 @@ TEST_CASE("tool guardrails cover commands and patches") {
                                  return names_x ? pd::Verdict::reject("not x") : pd::Verdict::allow();
                                }};
   const pd::ScriptedModel model{shell("touch x.txt") + patch("*** Add File: x.txt\n+1\n") + shell("touch y.txt"),
-                                script::say("")};
+                                script::say("ok")};
   const auto result = pd::Runner<pd::Isolated>{model}.run(pd::sandbox_agent<"a">({}, no_x), "go");
   CHECK_FALSE(result.sandbox().stat("x.txt"));
   CHECK(result.sandbox().stat("y.txt"));
@@ -276,7 +276,7 @@ TEST_CASE("agents used as tools have their own sandboxes, or share the run's") {
                                       pd::as_tool<"local">(worker, "", local), pd::as_tool<"shared">(worker, ""));
   const auto ask = [](const char* tool) { return script::call(tool, R"({"input":"work"})"); };
   const pd::ScriptedModel model{ask("shared") + ask("isolated") + ask("local") + ask("isolated") + ask("shared"),
-                                script::say("")};
+                                script::say("ok")};
   const auto result = pd::Runner<pd::Isolated>{model}.run(boss, "go");
 
   Lines counts;

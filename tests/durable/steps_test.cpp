@@ -51,7 +51,8 @@ TEST_CASE("each model call, batch of calls and decision is a step with a name", 
   CHECK(run.output_text() == "Bye");
   CHECK(run.agent() == "second");
   CHECK(model.requests().back().tool_results().at(3) == "42");
-  CHECK(model.requests().back().tool_results().at(4) == "No.");
+  CHECK(model.requests().back().tool_results().at(4) ==
+        "The user rejected this call, so it was not run. The user said: No.");
   CHECK(bench.names == Lines{"turn 1: model (lead)", "turn 1.1: fast and 1 more", "turn 1: decision", "turn 1.4: add",
                              "turn 2: model (lead)", "turn 2: decision", "turn 2: decision",
                              "turn 2: after the decision", "turn 3: model (lead)", "turn 4: model (second)"});

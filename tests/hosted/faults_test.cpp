@@ -351,6 +351,33 @@ TEST_CASE("Egress is denied unless it is asked for", "[hosted]") {
   CHECK_ERROR(service.client(), pd::UserError, "cannot ask");
 }
 
+TEST_CASE("An allowlist on E2B is refused unless its open name server is accepted", "[hosted]") {
+  const support::ScopedVariable no_consent("PADDOCK_E2B_DNS", nullptr);
+  pd::E2BOptions options{.api_key = right_key, .api_url = "http://127.0.0.1:" + std::to_string(support::free_port())};
+  CHECK_NOTHROW(pd::E2B(options));
+  options.network = pd::Network::allow({"example.org"});
+  CHECK_ERROR(pd::E2B(options), pd::UserError, "8.8.8.8");
+  const support::ScopedVariable consent("PADDOCK_E2B_DNS", "public");
+  CHECK_NOTHROW(pd::E2B(options));
+}
+
+TEST_CASE("Daytona's refusal of an allowlist names its tiers and the choices, and nothing is opened instead",
+          "[hosted]") {
+  StandIn service(provider_named("daytona"));
+  const std::string words = "Network access is restricted and cannot be overridden at the sandbox level.";
+  const auto refusal = [&] {
+    service.inject({{"step", "create"}, {"status", 400}, {"message", words}});
+    return failure_of([&] { (void)pd::Session::create(service.client()); });
+  };
+  CHECK_THAT(refusal().what(), !support::contains("tier"));
+  service.settings.network = pd::Network::allow({"example.org"});
+  const auto error = refusal();
+  CHECK(error.kind() == Kind::refused);
+  CHECK_THAT(error.what(),
+             support::contains(words) && support::contains("tiers 1 and 2") && support::contains("another backend"));
+  CHECK(service["created"] == 0);
+}
+
 TEST_CASE("Bad options of a hosted backend are refused before any request", "[hosted]") {
   const support::ScopedVariable no_consent("PADDOCK_CLOUDFLARE_NETWORK", nullptr);
   const std::string url = "http://127.0.0.1:" + std::to_string(support::free_port());

@@ -71,7 +71,8 @@ inline const std::vector<Provider> all_providers{
                        .network = s.network,
                        .api_url = s.url,
                        .sandbox_url = s.url + "/sandbox",
-                       .hosted = s.hosted});
+                       .hosted = s.hosted,
+                       .accept_public_dns = true});
      },
      .variables = [](const std::string& url) -> Variables {
        return {{"E2B_API_KEY", right_key}, {"E2B_API_URL", url}, {"E2B_SANDBOX_URL", url + "/sandbox"}};

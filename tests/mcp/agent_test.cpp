@@ -110,7 +110,7 @@ TEST_CASE("approvals and guardrails apply to a server or to one tool", "[mcp]") 
   CHECK(last_results(model) ==
         Words{"Not there.", "read ran",
               "Error: invalid arguments for read: they must be a JSON object. The tool was not run.", "Withheld.",
-              "No."});
+              "The user rejected this call, so it was not run. The user said: No."});
   CHECK(program.calls() == Words{"read", "search"});
   CHECK(program.got("tools/call")[1]["params"]["arguments"] == Json{{"q", 1}});
 }
@@ -268,7 +268,8 @@ TEST_CASE("a hosted server's requests for approval pause the run and are answere
   CHECK(request["input"][3] ==
         Json::parse(R"({"type":"mcp_approval_response","approval_request_id":"r1","approve":true})"));
   CHECK(request["input"][4] ==
-        Json::parse(R"({"type":"mcp_approval_response","approval_request_id":"r2","approve":false,"reason":"No."})"));
+        Json::parse(R"({"type":"mcp_approval_response","approval_request_id":"r2","approve":false,"reason":)"
+                    R"("The user rejected this call, so it was not run. The user said: No."})"));
   CHECK(pd::Item(*result.items()[1].as<pd::ToolCall>()).json() ==
         R"({"type":"mcp_approval_request","id":"r1","server_label":"wiki","name":"ask.page","arguments":"{}"})");
 

@@ -45,8 +45,13 @@ TEST_CASE("a typed agent completes a run with a tool call on a real llama.cpp se
   const support::LlamaServer server;
   int calls = 0;
   const auto paint = pd::tool<"paint">("Paints.", [&](const model_runs::Paint&) { return ++calls; });
-  const auto painter = pd::agent<"painter">({.settings = support::LlamaServer::brief(true)}, paint);
+  const auto then_answer = [&](pd::RunContext&, pd::Turn& turn) {
+    if (calls > 0) turn.settings.override_with(support::LlamaServer::answering());
+  };
+  const auto painter = pd::agent<"painter">(
+      {.settings = support::LlamaServer::brief(true), .hooks = {.on_model_start = then_answer}}, paint);
   const auto result = pd::Runner<>(wire.client(server.options())).run(painter, "Go.", streaming_if(wire.stream));
   CHECK(calls > 0);
+  CHECK(result.final_output == "Done.");
   CHECK(result.usage().requests >= 2);
 }

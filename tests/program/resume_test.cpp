@@ -28,7 +28,8 @@ TEST_CASE("a run pauses in one process, is approved in a second and rejected in 
   const std::string state = user.home / "it's here";
   CHECK(user(3, {"resume", "--state", state, "last", "--json"}).json()["pending"].size() == 1);
   const Ended third = user(0, {"resume", "--state", state, first.id().substr(0, 4), "--reject", "Not that file."});
-  CHECK_THAT(third.out, contains("[2] apply_patch bad.txt\n    Not that file.\n[3] final Done.\n"));
+  CHECK_THAT(third.out, contains("[2] apply_patch bad.txt\n    The user rejected this call, so it was not run. The "
+                                 "user said: Not that file.\n[3] final Done.\n"));
   REQUIRE(server.requests().size() == 3);
   CHECK_THAT(last_request(server), contains("Not that file.") && contains(R"("model":"small")"));
   CHECK(server.requests()[2].target == server.requests()[0].target);

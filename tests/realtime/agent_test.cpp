@@ -106,7 +106,8 @@ TEST_CASE_METHOD(StandIn, "calls wait for approval while the talk goes on", "[re
   session.approve(second.id, {.arguments = R"({"a":2,"b":7})"});
   CHECK_ERROR(session.approve(first.id), pd::UserError, "no approval");
   CHECK_THAT(last_said(), contains("changed the arguments") && contains("9"));
-  CHECK(std::ranges::count(outline(session.history()), "result Not today.") == 1);
+  CHECK(std::ranges::count(outline(session.history()),
+                           "result The user rejected this call, so it was not run. The user said: Not today.") == 1);
 
   session.send_text(call_add);
   session.approve(until<pd::ApprovalNeeded>(session).id, {.always = true});

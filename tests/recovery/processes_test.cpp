@@ -57,7 +57,7 @@ void take_decisions(const Place& place, const std::string& step, bool stored) {
       pd::tool<"send">("", [&] { return log_line(place.folder / "sent", "mail"), "sent"; }, {.needs_approval = true});
   const auto helper = pd::as_tool<"helper">(
       pd::sandbox_agent<"helper">({}, wary_shell), "",
-      place.runner("helper", {shell("echo own >> log"), shell("echo no >> log # ask"), script::say("")}),
+      place.runner("helper", {shell("echo own >> log"), shell("echo no >> log # ask"), script::say("ok")}),
       giving_its_log());
   const auto lead = pd::sandbox_agent<"lead">({}, wary_shell, send, helper);
   const auto runner = place.runner("lead", {shell("echo one >> log"), script::call("send"), delegate("helper"),
@@ -98,11 +98,11 @@ void work_to_the_end(const Place& place) {
       "apply_patch",
       "*** Begin Patch\n*** Update File: log\n@@\n start\n+patched\n*** Add File: new\n+text\n*** End Patch");
   const auto mate = pd::sandbox_agent<"mate">(
-      {.model = place.runner("mate", {append("m"), shell("echo mate >> log # ask"), script::say("")}).host().model},
+      {.model = place.runner("mate", {append("m"), shell("echo mate >> log # ask"), script::say("ok")}).host().model},
       wary_shell);
   const auto guest = pd::as_tool<"guest">(
       pd::sandbox_agent<"guest">({}, wary_shell), "",
-      place.runner("guest", {append("g"), shell("echo guest >> log # ask"), script::say("")}), giving_its_log());
+      place.runner("guest", {append("g"), shell("echo guest >> log # ask"), script::say("ok")}), giving_its_log());
   const auto lead = pd::sandbox_agent<"lead">({}, pd::Filesystem{}, wary_shell, pd::as_tool<"mate">(mate, ""), guest);
   const auto runner =
       place.runner("lead", {append("1"), patch + append("2"), delegate("mate"), shell("rm -r d1; ln -s log link # ask"),

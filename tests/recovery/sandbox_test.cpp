@@ -61,6 +61,7 @@ TEST_CASE_METHOD(Desk, "a sandbox is the given one, else the resumed run's, else
   CHECK(log() == "state");  // the run left it persisted
   earlier = runs.resume(agent, earlier, options);
   CHECK(earlier.sandbox().read("log") == "manifest");
+  CHECK_THAT(earlier.warnings().at(0), contains("sandbox.session_state is not used"));
 
   options.sandbox.session = session_holding("live");
   CHECK(log() == "live");
@@ -222,7 +223,7 @@ TEST_CASE_METHOD(Desk, "a handle pauses a run inside a nested one, and its id re
   std::promise<void> asked;
   const auto hold = pd::tool<"hold">("", [&] { return entered.set_value(), asked.get_future().wait(), "held"; });
   const auto inner = pd::sandbox_agent<"inner">(
-      {.model = playing({shell("echo one >> log"), script::call("hold"), shell("echo two >> log"), script::say("")})},
+      {.model = playing({shell("echo one >> log"), script::call("hold"), shell("echo two >> log"), script::say("ok")})},
       pd::Shell{}, hold);
   const auto outer = pd::sandbox_agent<"outer">({}, pd::as_tool<"inner">(inner, ""));
   const auto runs = runner({delegate("inner"), script::say("ok")});

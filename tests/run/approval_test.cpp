@@ -43,7 +43,8 @@ TEST_CASE_METHOD(Office, "a call waits for approval, and holds back the calls af
   const auto result = runner.resume(agent, again, options);
 
   CHECK(sent == Lines{"self", "a", "self"});
-  CHECK(model.requests().at(1).tool_results().back() == "not to b");
+  CHECK(model.requests().at(1).tool_results().back() ==
+        "The user rejected this call, so it was not run. The user said: not to b");
   CHECK(outline(options.conversation->items()) == outline(result.items()));
 }
 

@@ -130,7 +130,7 @@ TEST_CASE("a reply without an answer") {
   const auto run = [](const script::Reply& first) {
     return pd::Runner{pd::ScriptedModel{first, script::say("later")}}.run(pd::agent<"a">(), "go");
   };
-  CHECK(outline(run(script::think("hm")).new_items()) == Lines{"assistant "});
+  CHECK(outline(run(script::think("hm")).new_items()) == Lines{"assistant later"});
   CHECK(run(script::item(pd::Item::from_json({{"type", "web_search_call"}}))).final_output == "later");
 }
 

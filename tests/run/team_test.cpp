@@ -92,16 +92,16 @@ TEST_CASE("a team draws itself, and names stay text") {
   CHECK_THAT(pd::to_graphviz(team.specs()), contains(R"(a1 [label="b&#34;]", shape=box];)") && contains("a1 -> a0;"));
 }
 
-TEST_CASE("copies of an agent share nothing mutable") {
+TEST_CASE("copies of an agent have their own options, and share its functions") {
   const auto original =
       pd::agent<"a">({.instructions = "one"}, pd::tool<"next">("", [n = 0]() mutable { return ++n; }));
   auto copy = original.clone<"b">();
   copy.options().instructions = "two";
-  const pd::ScriptedModel model{script::call("next"), script::say(""), script::call("next"), script::say("")};
+  const pd::ScriptedModel model{script::call("next"), script::say("ok"), script::call("next"), script::say("ok")};
   CHECK(pd::Runner{model}.run(copy, "go").agent() == "b");
   pd::Runner{model}.run(original, "go");
   CHECK(model.requests()[3].instructions == "one");
-  CHECK(model.requests()[3].tool_results() == Lines{"1"});
+  CHECK(model.requests()[3].tool_results() == Lines{"2"});
 }
 
 TEST_CASE("lowered agents get the same checks at run time") {

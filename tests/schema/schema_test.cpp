@@ -106,6 +106,39 @@ TEST_CASE("a value that does not fit is refused, with its place") {
   CHECK_ERROR(pd::encode(std::bit_cast<Colour>(std::uint8_t{9})), pd::JsonError, "no name");
 }
 
+struct Cat {
+  std::string name;
+  std::optional<int> lives;
+};
+struct Dog {
+  std::string name;
+};
+
+TEST_CASE("of the cases of a variant that fit, the most exact wins") {
+  const auto keeps_its_case = []<class... Cases>(std::variant<Cases...> value) {
+    return pd::decode<std::variant<Cases...>>(pd::encode(value)).index() == value.index();
+  };
+  CHECK(keeps_its_case(std::variant<Cat, Dog>(Dog{"Rex"})));
+  CHECK(keeps_its_case(std::variant<Dog, Cat>(Cat{"Tom", std::nullopt})));
+  CHECK(keeps_its_case(std::variant<std::vector<Cat>, std::vector<Dog>>(std::vector{Dog{"Rex"}})));
+  CHECK(keeps_its_case(std::variant<std::optional<Cat>, Dog>(Dog{"Rex"})));
+  CHECK(keeps_its_case(std::variant<double, std::int64_t>(INT64_MAX)));
+  CHECK(keeps_its_case(std::variant<int, double>(3.0)));
+  CHECK(keeps_its_case(std::variant<float, double>(0.1)));
+  CHECK(keeps_its_case(std::variant<float, double>(0.1F)));
+  // Without an exact match, a case that fits is still taken.
+  CHECK(pd::decode<std::variant<int, Cat>>(R"({"name":"Tom"})").index() == 1);
+  CHECK(pd::decode<std::variant<std::uint8_t, double>>("300").index() == 1);
+}
+
+TEST_CASE("a number that JSON cannot hold is not encoded, and its place is named") {
+  using Range = std::numeric_limits<double>;
+  CHECK_ERROR(pd::encode(Range::quiet_NaN()), pd::JsonError, "the value is NaN");
+  CHECK_ERROR(pd::encode(std::vector{Point{1, 1}, Point{-Range::infinity(), 1}}), pd::JsonError, "'[1].x' is infinite");
+  CHECK_ERROR(pd::encode(std::optional(std::numeric_limits<float>::infinity())), pd::JsonError, "is infinite");
+  CHECK(pd::decode<double>(pd::encode(Range::max())) == Range::max());
+}
+
 TEST_CASE("numbers are never rounded or wrapped") {
   CHECK(pd::decode<int>("3.0") == 3);
   CHECK(pd::decode<std::uint64_t>("18446744073709551615") == UINT64_MAX);

@@ -28,6 +28,11 @@ class LlamaServer {
 
   /// Settings under which the model stops as soon as it may, after calling a tool if `calls_tool`.
   [[nodiscard]] static paddock::ModelSettings brief(bool calls_tool);
+  /// Settings under which it answers "Done.", where it would say nothing.
+  [[nodiscard]] static paddock::ModelSettings answering() {
+    return {.tool_choice = paddock::ToolChoice{.mode = paddock::ToolChoice::Mode::none},
+            .extra_body = {{"grammar", R"(root ::= "Done.")"}}};
+  }
 
  private:
   TempDir folder_;

@@ -40,14 +40,15 @@ AgentParts lower_agent(AgentOptions&& options, [[maybe_unused]] Parts&&... parts
   if constexpr (std::is_void_v<typename AgentFault<Output, Sandboxed, Parts...>::type>) {
     if constexpr (!std::is_same_v<Output, std::string>) agent.spec.output = output_spec<Output>();
     (Part<Parts>::add(agent.spec, std::forward<Parts>(parts)), ...);
+    share_functions(agent.spec);
   }
   return agent;
 }
 
 }  // namespace detail
 
-/// A checked agent; make one with `agent` or `sandbox_agent`. It is a value: a copy has its own options, and its own
-/// copy of each function. Many runs may use one agent at once.
+/// A checked agent; make one with `agent` or `sandbox_agent`. A copy has its own options. The functions that the agent
+/// was made with exist once, and all its copies and runs share them. Many runs may use one agent at once.
 template <Name AgentName, class OutputType, bool Sandboxed, class... Parts>
 class Agent {
  public:

@@ -2,6 +2,7 @@
 
 #include <concepts>
 #include <functional>
+#include <memory>
 #include <optional>
 #include <span>
 #include <string>
@@ -27,13 +28,15 @@ class Instructions {
   Instructions(std::string_view text) : text_(text) {}
   Instructions(const char* text) : text_(text) {}
   template <std::invocable<RunContext&> F>
-  Instructions(F make) : make_(std::move(make)) {}
+  Instructions(F make) : make_(std::make_shared<Maker>(std::move(make))) {}
 
-  [[nodiscard]] std::string operator()(RunContext& run) const { return make_ ? make_(run) : text_; }
+  [[nodiscard]] std::string operator()(RunContext& run) const { return make_ && *make_ ? (*make_)(run) : text_; }
 
  private:
+  using Maker = std::function<std::string(RunContext&)>;
+
   std::string text_;
-  std::function<std::string(RunContext&)> make_;
+  std::shared_ptr<const Maker> make_;
 };
 
 /// A tool call that succeeded in the turn that has just ended.
@@ -106,6 +109,10 @@ struct AgentParts {
 };
 
 PADDOCK_INLINE void add_capability(AgentSpec& agent, CapabilitySpec&& capability);
+
+/// Makes all copies of `agent` call the same callbacks, as they call the same tools, so that what a callback keeps does
+/// not depend on whether a run borrows the agent or copies it.
+PADDOCK_INLINE void share_functions(AgentSpec& agent);
 
 PADDOCK_INLINE const AgentSpec* find_agent(std::span<const AgentSpec> team, std::string_view name);
 

@@ -21,6 +21,49 @@ PADDOCK_INLINE ToolUseBehavior stop_at_tools(std::vector<std::string> tools) {
 
 namespace detail {
 
+template <class Result, class... Arguments>
+void share_function(std::function<Result(Arguments...)>& function) {
+  if (!function) return;
+  function = [shared = std::make_shared<std::function<Result(Arguments...)>>(std::move(function))](
+                 Arguments... arguments) { return (*shared)(std::forward<Arguments>(arguments)...); };
+}
+
+inline void share_guardrails(std::vector<ToolGuardrail>& guardrails) {
+  for (ToolGuardrail& guardrail : guardrails) {
+    share_function(guardrail.before);
+    share_function(guardrail.after);
+  }
+}
+
+inline void share_tool_options(std::vector<ToolSpec>& tools) {
+  for (ToolSpec& tool : tools) {
+    share_function(tool.options.is_enabled);
+    share_guardrails(tool.options.guardrails);
+    Approval<std::string>& approval = tool.options.needs_approval;
+    if (approval.never()) continue;
+    approval = [shared = std::make_shared<Approval<std::string>>(std::move(approval))](
+                   RunContext& run, const std::string& arguments) { return (*shared)(run, arguments); };
+  }
+}
+
+PADDOCK_INLINE void share_functions(AgentSpec& agent) {
+  // The binding stops compiling if a hook is added.
+  auto& [agent_start, agent_end, model_start, model_end, tool_start, tool_end, handed_off] = agent.options.hooks;
+  [](auto&... each) { (share_function(each), ...); }(agent_start, agent_end, model_start, model_end, tool_start,
+                                                     tool_end, handed_off, agent.options.tool_use_behavior);
+  share_tool_options(agent.tools);
+  share_guardrails(agent.tool_guardrails);
+  for (auto& capability : agent.capabilities) share_tool_options(capability.tools);
+  for (auto& source : agent.tool_sources) share_function(source.list);
+  for (auto& guardrail : agent.input_guardrails) share_function(guardrail.check);
+  for (auto& guardrail : agent.output_guardrails) share_function(guardrail.check);
+  for (auto& each : agent.handoffs) {
+    share_function(each.options.is_enabled);
+    share_function(each.options.on_handoff);
+    share_function(each.options.filter);
+  }
+}
+
 [[noreturn]] inline void refuse_agent(const AgentSpec& agent, std::initializer_list<std::string_view> why) {
   throw UserError(concat({"the agent '", agent.name, "' ", concat(why)}));
 }

@@ -79,7 +79,8 @@ struct ModelRequest {
   std::stop_token stop{};
 };
 
-enum class StopReason : std::uint8_t { complete, token_limit, content_filter };
+/// `interrupted` is any other early end, such as that of an overloaded server. A run then asks again.
+enum class StopReason : std::uint8_t { complete, token_limit, content_filter, interrupted };
 
 /// A whole reply. One that was cut short is returned rather than thrown, so that its usage is counted.
 struct ModelResponse {
@@ -88,6 +89,7 @@ struct ModelResponse {
   std::string id{};
   std::string model{};  ///< The name of the model that answered.
   StopReason stop_reason = StopReason::complete;
+  std::string stop_detail{};  ///< The server's own word for why the reply was `interrupted`.
 };
 
 struct ModelTraits {
@@ -109,7 +111,12 @@ class AnyModel {
     requires(!std::same_as<M, AnyModel> && Model<M>)
   AnyModel(M model) : model_(std::make_shared<Holder<M>>(std::move(model))) {}
 
-  [[nodiscard]] ModelResponse respond(const ModelRequest& request) const { return model_->respond(request); }
+  /// A reply counts as at least one request, whatever the model says.
+  [[nodiscard]] ModelResponse respond(const ModelRequest& request) const {
+    ModelResponse response = model_->respond(request);
+    if (response.usage.requests < 1) response.usage.requests = 1;
+    return response;
+  }
   [[nodiscard]] ModelTraits traits() const { return model_->traits(); }
 
  private:

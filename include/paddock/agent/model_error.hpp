@@ -56,6 +56,11 @@ struct TruncatedReplyError : ModelError {
   using ModelError::ModelError;
 };
 
+/// However often the model was asked, its reply was empty, held only commentary, or was ended early by the server.
+struct NoAnswerError : ModelError {
+  using ModelError::ModelError;
+};
+
 /// The final answer does not fit the agent's output type.
 struct OutputSchemaError : ModelError {
   using ModelError::ModelError;

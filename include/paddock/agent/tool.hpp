@@ -1,6 +1,7 @@
 #pragma once
 
 #include <functional>
+#include <memory>
 #include <string>
 #include <string_view>
 #include <type_traits>
@@ -118,7 +119,7 @@ ToolOutput to_output(R&& result) {
   } else if constexpr (std::is_same_v<Plain, Attachment>) {
     return {.attachments = {std::forward<R>(result)}};
   } else if constexpr (std::is_same_v<Plain, Json>) {
-    return {.text = dump_json(result)};
+    return {.text = encode_json(result)};
   } else if constexpr (std::is_convertible_v<Plain, std::string_view>) {
     return {.text = std::string(std::forward<R>(result))};
   } else {
@@ -177,8 +178,8 @@ ToolSpec lower_tool(ToolDefinition definition, F function, ToolOptions<Args> opt
     };
   }
   return {std::move(definition),
-          [function = std::move(function)](ToolContext& call, const std::string& text) mutable {
-            return call_tool(function, decode_arguments<Args>(text), call);
+          [function = std::make_shared<F>(std::move(function))](ToolContext& call, const std::string& text) {
+            return call_tool(*function, decode_arguments<Args>(text), call);
           },
           {std::move(approval), std::move(options.is_enabled), options.timeout, options.concurrent, options.effect,
            options.errors_end_run, std::move(options.guardrails)}};
@@ -190,6 +191,7 @@ ToolSpec lower_tool(ToolDefinition definition, F function, ToolOptions<Args> opt
 ///
 /// `Args` is a plain struct, and gives the schema. `Context` is the type given to `Runner::run`. The function returns
 /// text, nothing, a ToolOutput, an Attachment, or any type with a schema. What it throws goes back to the model.
+/// The function is never copied again: every copy of the tool, and every run, calls the same one.
 template <Name ToolName, class F>
 [[nodiscard]] auto tool(std::string description, F function,
                         ToolOptions<typename detail::ShapeOf<F>::Args> options = {}) {
@@ -214,8 +216,8 @@ template <Name ToolName, class F>
   (void)detail::tool_name_is_refused<ToolName>{};
   return Tool<ToolName, typename detail::ShapeOf<F>::Context>{
       {{std::string(ToolName.view()), std::move(description), std::move(input)},
-       [function = std::move(function)](ToolContext& call, const std::string& text) mutable {
-         return detail::call_tool(function, std::string(text), call);
+       [function = std::make_shared<F>(std::move(function))](ToolContext& call, const std::string& text) {
+         return detail::call_tool(*function, std::string(text), call);
        },
        std::move(options)}};
 }

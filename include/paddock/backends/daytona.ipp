@@ -48,7 +48,20 @@ class DaytonaMachine final : public Machine {
     set_if_given(body, "cpu", options_.cpus);
     if (options_.memory_bytes) body["memory"] = whole_gib(*options_.memory_bytes);
     if (options_.disk_bytes) body["disk"] = whole_gib(*options_.disk_bytes);
-    const Json sandbox = api_.json({.path = "/sandbox", .json = body, .stop = stop, .finishes = true});
+    Json sandbox;
+    try {
+      sandbox = api_.json({.path = "/sandbox", .json = body, .stop = stop, .finishes = true});
+    } catch (const HostedError& error) {
+      // The refusal has no code of its own. Asking again without the list would open hosts that the user did not name.
+      if (domains.empty() || error.kind() != Fault::refused || error.status() != 400) throw;
+      throw HostedError(
+          Fault::refused,
+          concat({error.what(),
+                  " (the request has an allowlist, which Daytona refuses on its tiers 1 and 2. "
+                  "If that is the cause, move to tier 3, go without a network, or use another backend. On "
+                  "those tiers, a full network reaches only the services that Daytona lists)"}),
+          error.status());
+    }
     id_ = api_.id_in(sandbox, "id");
     await_start(sandbox, stop);
   }

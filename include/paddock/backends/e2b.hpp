@@ -19,6 +19,9 @@ struct E2BOptions {
   std::string api_url{};      ///< E2B_API_URL, or else https://api.DOMAIN
   std::string sandbox_url{};  ///< E2B_SANDBOX_URL: one address for all sandboxes, in place of a name for each.
   HostedOptions hosted{};
+  /// E2B lets a sandbox with an allowlist reach 8.8.8.8 too, through which commands can send data to anyone. An
+  /// allowlist is refused unless this is set, or PADDOCK_E2B_DNS is `public`.
+  bool accept_public_dns = false;
 };
 
 /// Runs commands in a sandbox of E2B.

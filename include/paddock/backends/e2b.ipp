@@ -16,6 +16,14 @@ class E2BMachine final : public Machine {
  public:
   static Maker maker(E2BOptions options) {
     options.api_key = required(options.api_key.reveal(), "api_key", "E2B_API_KEY");
+    const bool accepted = options.accept_public_dns || ascii::variable("PADDOCK_E2B_DNS") == "public";
+    if (options.network.mode() == Network::Mode::allowlist && !accepted) {
+      throw UserError(
+          "with an allowlist, E2B also lets commands reach the public name server 8.8.8.8, through which they can send "
+          "data to any host. Accept that with PADDOCK_E2B_DNS=public or the backend's option .accept_public_dns = "
+          "true, "
+          "or go without a network, or use another backend");
+    }
     options.domain = setting(options.domain, "E2B_DOMAIN", "e2b.app");
     options.sandbox_url = setting(options.sandbox_url, "E2B_SANDBOX_URL");
     const Api api("E2B", setting(options.api_url, "E2B_API_URL", "https://api." + options.domain), options.hosted,

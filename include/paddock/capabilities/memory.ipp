@@ -119,7 +119,10 @@ PADDOCK_INLINE void learn_memory(const MemorySpec& memory, const Session& sandbo
     });
   };
   recorder.within(0, RunSpan{}, [&](Span& root, RunSpan& span) {
-    MemoryLearner(store, memory, std::bind_front(ask, root.id), options.stop).learn(result.conversations);
+    const auto ask_again = [&](const ModelRequest& request) {
+      return ask_until_answered(request, std::bind_front(ask, root.id));
+    };
+    MemoryLearner(store, memory, ask_again, options.stop).learn(result.conversations);
     span.usage = result.usage;
   });
   result.trace = recorder.take();

@@ -235,6 +235,12 @@ PADDOCK_INLINE std::tuple<Tool<"exec_command">, Tool<"write_stdin">> Shell::tool
       };
     }
   }
+  // What a command prints after its first wait arrives through write_stdin, and must pass the same checks.
+  for (const ToolGuardrail& guardrail : exec_command.guardrails) {
+    if (guardrail.after && std::ranges::count(write_stdin.guardrails, guardrail.name, &ToolGuardrail::name) == 0) {
+      input_options.guardrails.push_back({.name = guardrail.name, .after = guardrail.after});
+    }
+  }
   input_options.is_enabled = [enabled = write_stdin.is_enabled](RunContext& run) {
     return has(run.sandbox().features(), Feature::terminals) && (!enabled || enabled(run));
   };

@@ -19,7 +19,8 @@ struct Message {
   Role role = Role::user;
   std::string text{};
   std::vector<Attachment> attachments{};
-  std::string refusal{};  ///< Set where the model declined to answer.
+  std::string refusal{};    ///< Set where the model declined to answer.
+  bool commentary = false;  ///< The model says what it is doing, and has not answered yet.
 };
 
 /// A function takes JSON arguments; a custom tool takes free text. An `approval` is a call that the model's server

@@ -42,6 +42,7 @@ inline void write_item(std::string& out, const Message& message) {
     // A refusal part is accepted only in a message with a server's id, so the words go back as text.
     append_quoted(out, message.refusal);
   }
+  if (message.commentary) out += R"(,"phase":"commentary")";
 }
 
 inline void write_item(std::string& out, const ToolCall& call) {
@@ -107,6 +108,7 @@ inline Message read_content(const Json& content) {
 
 inline Message read_message(const Json& item) {
   Message message = read_content(member(item, "content"));
+  message.commentary = string_member(item, "phase") == "commentary";
   const std::string role = required_string(item, "role");
   for (std::size_t i = 0; i < role_names.size(); ++i) {
     if (role_names.at(i) != role) continue;

@@ -6,6 +6,7 @@
 #include <nlohmann/json.hpp>
 
 #include <paddock/core/config.hpp>
+#include <paddock/detail/core/build_settings.hpp>
 
 namespace paddock {
 

@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include <paddock/core/text.hpp>
+#include <paddock/detail/engine/answers.hpp>
 #include <paddock/models/detail/server_fault.hpp>
 
 namespace paddock {
@@ -25,6 +26,7 @@ PADDOCK_INLINE bool is_outage(const ModelError& error) {
     return detail::is_passing_status(refusal->status());
   }
   return dynamic_cast<const ModelConnectionError*>(&error) != nullptr ||
+         dynamic_cast<const NoAnswerError*>(&error) != nullptr ||
          dynamic_cast<const MalformedReplyError*>(&error) != nullptr;
 }
 
@@ -36,24 +38,33 @@ PADDOCK_INLINE Fallback Fallback::when(std::function<bool(const ModelError&)> co
 
 PADDOCK_INLINE ModelResponse Fallback::respond(const ModelRequest& request) const {
   ModelSettings unnamed;
+  Usage spent;  // on replies that were ended early
+  const auto move_on = [&](std::size_t next, const ModelError& error) {
+    unnamed = request.settings;
+    unnamed.model.reset();
+    unnamed.extra_headers.clear();  // they may hold the first provider's credentials
+    unnamed.extra_body.clear();
+    if (!request.on_event) return;
+    request.on_event(Retrying{.attempt = static_cast<int>(next),
+                              .reason = detail::concat({error.what(), "; asking the next model"})});
+  };
   for (std::size_t i = 0;; ++i) {
     try {
       ModelResponse response = models_[i].respond(i == 0 ? request : detail::with_settings(request, unnamed));
       if (response.model.empty()) response.model = models_[i].traits().name;
-      return response;
+      response.usage += spent;
+      if (response.stop_reason != StopReason::interrupted || i + 1 == models_.size()) return response;
+      const NoAnswerError early(detail::why_unanswered(response));
+      if (!request.conversation_id.empty() || detail::has_server_work(response) || !condition_(early)) return response;
+      spent = response.usage;
+      move_on(i + 1, early);
     } catch (const ModelError& error) {
       // Unless it refused the request, the server may have added the input to the conversation already.
       const bool refused = dynamic_cast<const ModelServerError*>(&error) != nullptr &&
                            dynamic_cast<const detail::LateServerError*>(&error) == nullptr;
       const bool may_repeat = refused || request.conversation_id.empty();
       if (i + 1 == models_.size() || !may_repeat || !condition_(error)) throw;
-      unnamed = request.settings;
-      unnamed.model.reset();
-      unnamed.extra_headers.clear();  // they may hold the first provider's credentials
-      unnamed.extra_body.clear();
-      if (!request.on_event) continue;
-      request.on_event(Retrying{.attempt = static_cast<int>(i + 1),
-                                .reason = detail::concat({error.what(), "; asking the next model"})});
+      move_on(i + 1, error);
     }
   }
 }

@@ -55,7 +55,10 @@ PADDOCK_INLINE Reply operator+(Reply first, const Reply& second) {
   joined.items.insert(joined.items.end(), second.response.items.begin(), second.response.items.end());
   joined.usage += second.response.usage;
   joined.usage.requests = 1;
-  if (joined.stop_reason == StopReason::complete) joined.stop_reason = second.response.stop_reason;
+  if (joined.stop_reason == StopReason::complete) {
+    joined.stop_reason = second.response.stop_reason;
+    joined.stop_detail = second.response.stop_detail;
+  }
   if (!first.error) first.error = second.error;
   first.hangs = first.hangs || second.hangs;
   return first;

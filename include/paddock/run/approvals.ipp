@@ -67,9 +67,12 @@ PADDOCK_INLINE audit::Entry decide(RunData& run, Call& call, const StandingDecis
   if (hosts) {
     answer_about_hosts(run, call, decision);
   } else if (!decision.approved) {
-    const auto& why = decision.message;
+    // The words alone, such as "ok, but keep the cache", could pass for the tool's output.
+    const auto& words = decision.message;
     finish_call(run, call,
-                {.text = why.empty() ? "The user rejected this call, so it was not run." : why, .failed = true});
+                {.text = concat({"The user rejected this call, so it was not run.",
+                                 words.empty() ? "" : " The user said: ", words}),
+                 .failed = true});
   }
   call.progress.stage = decision.approved && !hosts ? Stage::approved : Stage::rejected;
   return {unix_ms(), audit::Decision{std::move(made.id), run.at.agent, std::move(made.name), std::move(made.arguments),

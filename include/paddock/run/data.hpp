@@ -52,7 +52,8 @@ struct CallProgress {
 struct ServerHistory {
   bool conversation = false;  ///< Whether `id` names a conversation, rather than the previous response.
   std::string id{};
-  std::size_t seen = 0;  ///< How many leading items of history the server has.
+  std::size_t seen = 0;                   ///< How many leading items of history the server has.
+  std::optional<std::string> first_id{};  ///< The previous response that the run began from. Version 1 did not keep it.
 };
 
 /// A decision for the rest of the run.

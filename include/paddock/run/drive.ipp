@@ -4,9 +4,11 @@
 
 #include <algorithm>
 #include <array>
+#include <cmath>
 #include <iterator>
 #include <utility>
 
+#include <paddock/detail/engine/resume_options.hpp>
 #include <paddock/run/driver.hpp>
 #include <paddock/run/journal_writer.hpp>
 #include <paddock/run/live.hpp>
@@ -40,6 +42,24 @@ inline void check_manifests(std::span<const AgentSpec> team) {
   }
 }
 
+/// NaN and the infinities would reach a request as null, and could not be saved as a run's cost.
+inline void check_numbers(const Setup& setup) {
+  const auto check = [](std::optional<double> number, std::string_view name) {
+    if (number && !std::isfinite(*number)) throw UserError(concat({name, " must be a finite number"}));
+  };
+  const auto check_settings = [&](const ModelSettings& settings) {
+    check(settings.temperature, "temperature");
+    check(settings.top_p, "top_p");
+  };
+  check_settings(setup.options.settings);
+  for (const AgentSpec& agent : setup.team) check_settings(agent.options.settings);
+  const Budget& budget = setup.options.budget;
+  if (budget.cost && std::isnan(*budget.cost)) throw UserError("a budget of cost must be a number");
+  for (const auto& [model, price] : budget.prices) {
+    for (const double each : {price.input, price.output, price.cached_input.value_or(0)}) check(each, "a price");
+  }
+}
+
 PADDOCK_INLINE void check_setup(const Setup& setup) {
   const RunOptions& options = setup.options;
   std::optional<Feature> features;
@@ -57,6 +77,7 @@ PADDOCK_INLINE void check_setup(const Setup& setup) {
   if (options.conversation_id && options.conversation_id->empty()) throw UserError("conversation_id is empty");
   if (options.max_turns && *options.max_turns < 1) throw UserError("max_turns must be at least 1");
   if (options.budget.cost && options.budget.prices.empty()) throw UserError("a budget of cost needs prices");
+  check_numbers(setup);
   if (!options.run_id.empty() && !is_tool_name(options.run_id)) {
     throw UserError("run_id must be 1 to 64 letters, digits, '_' or '-'");
   }
@@ -81,7 +102,7 @@ PADDOCK_INLINE RunData new_run(const Setup& setup, const Input& input) {
               .staged = {input.items().begin(), input.items().end()}};
   if (const auto* first = input.items().front().as<Message>())
     run.at.title = utf8_head(first->text, limits::run_title_bytes);
-  if (options.previous_response_id) run.at.server = ServerHistory{.id = *options.previous_response_id};
+  if (const auto& id = options.previous_response_id) run.at.server = ServerHistory{.id = *id, .first_id = id};
   if (options.conversation_id) run.at.server = ServerHistory{.conversation = true, .id = *options.conversation_id};
   if (options.conversation) {
     run.at.conversation = options.conversation->id();
@@ -110,6 +131,7 @@ PADDOCK_INLINE RunData resumed_run(const Setup& setup, RunData run) {
   if ((options.previous_response_id || options.conversation_id) && !run.at.server) {
     throw UserError(concat({"the run ", run.at.id, " keeps its own history, and cannot move it to the server"}));
   }
+  refuse_changed_beginning(options, run);
   return run;
 }
 

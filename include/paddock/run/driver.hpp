@@ -13,6 +13,7 @@
 #include <utility>
 #include <vector>
 
+#include <paddock/detail/engine/sandbox_claim.hpp>
 #include <paddock/run/active_agent.hpp>
 #include <paddock/run/error.hpp>
 #include <paddock/run/limits.hpp>
@@ -204,8 +205,10 @@ class Driver final : public RunServices {
   // Those of the model call being made.
   ModelSettings settings_;
   std::string instructions_;
+  std::string_view reminder_;  // for a model that keeps giving no answer
   ModelTraits traits_;
 
+  SandboxClaim claim_;
   std::optional<Session> view_;
   int rebuilds_ = 0;
   std::size_t audit_at_start_ = 0;             // the length of the root's audit record when the sandbox was taken up

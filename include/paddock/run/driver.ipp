@@ -5,7 +5,9 @@
 #include <algorithm>
 #include <memory>
 
+#include <paddock/detail/engine/answers.hpp>
 #include <paddock/detail/engine/bearings.hpp>
+#include <paddock/detail/engine/resume_options.hpp>
 #include <paddock/run/live.hpp>
 #include <paddock/run/workspaces.hpp>
 #include <paddock/sandbox/redactor.hpp>
@@ -36,6 +38,7 @@ PADDOCK_INLINE Driver::Driver(const Setup& setup, RunData run, CallContext& oute
 PADDOCK_INLINE RunState Driver::execute() { return advance().value(); }
 
 PADDOCK_INLINE RunState Driver::leave() {
+  claim_.release(run_);
   leave_agent();
   run_span_.data = RunSpan{run_.at.usage};
   recorder_->end(std::move(run_span_));
@@ -87,6 +90,10 @@ PADDOCK_INLINE void Driver::begin() {
   run_.at.failure = Failure::none;
   run_.at.error.clear();
   enter_agent();
+  if (const auto option = unused_sandbox_option(setup_.options.sandbox, run_); !option.empty()) {
+    warn(concat(
+        {"the run goes on with its own files, so sandbox.", option, " is not used. Only a new run starts from it"}));
+  }
   if (run_.at.sandbox) surviving_expiry([&] { (void)sandbox(); });
   run_.at.status = RunStatus::running;
   // There may be nothing left to do but what capabilities do after a run.
@@ -277,10 +284,10 @@ PADDOCK_INLINE std::optional<std::string> Driver::find_output() {
     }
     return outcomes.empty() ? std::nullopt : spec.options.tool_use_behavior(context_, outcomes);
   }
-  const auto last = std::find_if(run_.reply.rbegin(), run_.reply.rend(),
-                                 [](const Item& item) { return item.as<Message>() != nullptr; });
-  if (last == run_.reply.rend()) return std::nullopt;  // only the server's own work, such as a compaction
-  const std::string& text = last->as<Message>()->text;
+  // A live model's message only says that the talk is over, and may be empty.
+  const Message* answer = live_ != nullptr ? run_.reply.back().as<Message>() : find_answer(run_.reply);
+  if (answer == nullptr) return std::nullopt;  // only the server's own work, such as a compaction
+  const std::string& text = answer->text;
   if (!spec.output.wrapped) return text;
   const Json wrapper = parse_json(text);
   if (!wrapper.contains("response")) throw JsonError("'response' is missing");

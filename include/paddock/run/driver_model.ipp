@@ -6,6 +6,7 @@
 #include <future>
 #include <iterator>
 
+#include <paddock/detail/engine/answers.hpp>
 #include <paddock/run/live.hpp>
 
 namespace paddock::detail {
@@ -21,9 +22,16 @@ PADDOCK_INLINE void Driver::call_model() {
   if (run_.at.turns - run_.at.allowance_start >= limit) {
     throw MaxTurnsError("the run reached its limit of " + std::to_string(limit) + " turns");
   }
-  const ModelResponse response = run_.at.input_checked ? ask_active_agent(context_.stop()) : ask_beside_guardrails();
-  accept(response);
-  call_hooks(&Hooks::on_model_end, context_, response);
+  for (ReplyRetries retries;;) {
+    reminder_ = retries.reminder();
+    const ModelResponse response = run_.at.input_checked ? ask_active_agent(context_.stop()) : ask_beside_guardrails();
+    const std::string why = live_ == nullptr ? why_unanswered(response) : std::string();
+    why.empty() ? accept(response) : discard_turn(run_);
+    call_hooks(&Hooks::on_model_end, context_, response);
+    if (why.empty()) return;
+    const auto tell = [this](ModelEvent event) { emit(std::get<Retrying>(std::move(event))); };
+    retries.wait_or_throw(response, why, tell, context_.stop());
+  }
 }
 
 /// The reply is returned only once every input guardrail has passed. The first to trip cancels the rest.
@@ -118,6 +126,7 @@ PADDOCK_INLINE ModelResponse Driver::ask_active_agent(const std::stop_token& sto
   for (const auto& capability : spec.capabilities) consult(capability.before_model, context);
   consult(options.hooks.on_model_start, context);
   consult(spec.options.hooks.on_model_start, context);
+  if (!spec.options.prompt) instructions_ += reminder_;  // instructions would replace those of a stored prompt
 
   const auto& server = run_.at.server;
   const History unseen = server ? History(run_.history.items().subspan(server->seen)) : History();
@@ -159,10 +168,10 @@ PADDOCK_INLINE ModelResponse Driver::ask(const ModelRequest& request) {
   settings.override_with(request.settings);
   StopScope scope(context_.stop());
   const std::stop_callback link(request.stop, [&] { scope.request_stop(); });
-  return respond(
+  return ask_until_answered(
       {request.input, settings, request.instructions, request.tools, request.output_schema, request.prompt,
        request.previous_response_id, request.conversation_id, request.stream, request.on_event, scope.token()},
-      request.input.items());
+      [this](const ModelRequest& attempt) { return respond(attempt, attempt.input.items()); });
 }
 
 /// Every model call of a run passes here, to be limited, traced and counted.
@@ -209,7 +218,7 @@ PADDOCK_INLINE void Driver::accept(const ModelResponse& response) {
     throw;
   }
   std::vector<Item> reply = response.items;
-  // Servers refuse reasoning that leads to nothing. A reply of nothing else is an empty answer.
+  // Servers refuse reasoning that leads to nothing. Only a live model's last reply can hold nothing else.
   while (!reply.empty() && reply.back().as<Reasoning>() != nullptr) reply.pop_back();
   if (reply.empty()) reply.emplace_back(Message{.role = Role::assistant});
   run_.at.reported = {response.usage.total_tokens(), run_.history.size() + reply.size()};

@@ -171,6 +171,7 @@ PADDOCK_INLINE void Driver::start_sandbox() {
     return made;
   });
   const Session& session = opened.session;
+  if (opened.owned) claim_.take(session, run_, journal_ != nullptr);
   const Session view = in_folder_of_run(session, setup_.options.sandbox.cwd);
   if (opened.position.hosts) allow_approved_hosts(session, *opened.position.hosts);
   const Snapshots* snapshots = journal_ != nullptr ? &journal_->snapshots() : nullptr;

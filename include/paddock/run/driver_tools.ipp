@@ -189,11 +189,12 @@ PADDOCK_INLINE ToolOutput Driver::run_guarded(const ToolSpec& tool, CallContext&
   };
 
   try {
-    const auto objection = first_objection([&](const ToolGuardrail& guardrail) {
+    auto objection = first_objection([&](const ToolGuardrail& guardrail) {
       if (!guardrail.before) return Verdict::allow();
       return guard<ToolInputTripwireError>(guardrail.name, context.span, true,
                                            [&] { return guardrail.before(context); });
     });
+    if (objection && objection->text.empty()) objection->text = "A guardrail blocked this call, so it was not run.";
     if (objection) return *objection;
   } catch (const ToolInputTripwireError&) {
     fatal = std::current_exception();
@@ -217,6 +218,7 @@ PADDOCK_INLINE ToolOutput Driver::run_guarded(const ToolSpec& tool, CallContext&
     objection = failed_output({"The call ran, but a guardrail withheld its output."});
   }
   if (!objection) return output;
+  if (objection->text.empty()) objection->text = "The call ran, but a guardrail withheld its output.";
   context.refused.clear();
   objection->exit_code = output.exit_code;
   return *objection;
@@ -335,6 +337,8 @@ PADDOCK_INLINE void Driver::hand_off() {
     }
     const bool allowed = verdict.kind == Verdict::Kind::allow;
     if (allowed) run_.at.handoff = handoff.agent;
+    if (!allowed && verdict.message.empty())
+      verdict.message = "This handoff was refused, so you are still the active agent.";
     answer(call, {.text = allowed ? dump_json({{"assistant", handoff.agent}}) : verdict.message, .failed = !allowed});
     if (verdict.kind == Verdict::Kind::trip) throw ToolInputTripwireError(made.name, verdict.message);
   }

@@ -72,7 +72,7 @@ PADDOCK_INLINE BackgroundRun::BackgroundRun(const Setup& setup, Origin origin, b
   RunOptions& options = shared.options;
   options.stop = shared.stop.token();
   if (options.timeout) shared.deadline = std::chrono::steady_clock::now() + std::min(*options.timeout, longest_wait);
-  if (options.run_id.empty()) options.run_id = new_run_id();
+  if (options.run_id.empty() && std::holds_alternative<Input>(origin)) options.run_id = new_run_id();
   shared.id =
       std::visit(Overloaded{[&](const Input&) { return options.run_id; },
                             [](const RunState& state) { return state.id(); }, [](const RunId& id) { return id.text; }},

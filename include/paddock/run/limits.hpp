@@ -10,7 +10,9 @@ namespace paddock::limits {
 inline constexpr int turns = 10;
 inline constexpr int sandbox_turns = 100;  // where a sandbox agent takes part
 inline constexpr int overflow_retries = 4;
-inline constexpr int sandbox_rebuilds = 3;  // in one `run` or `resume`
+inline constexpr int reply_retries = 3;  // in a row, after a reply without an answer or a call
+inline constexpr std::chrono::milliseconds reply_backoff_time{250};  // it doubles; only after a reply that ended early
+inline constexpr int sandbox_rebuilds = 3;                           // in one `run` or `resume`
 inline constexpr std::size_t concurrent_tools = 16;
 inline constexpr std::size_t rejection_bytes = 40'000;  // as much as a command's output
 inline constexpr std::size_t run_title_bytes = 200;

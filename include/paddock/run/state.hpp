@@ -33,13 +33,14 @@ struct ApproveOptions {
 };
 
 struct RejectOptions {
-  std::string message{};  ///< What the model is told.
+  std::string message{};  ///< The model reads that the call did not run, and then these words.
   bool always = false;
   std::string by{};
 };
 
 /// A run as a value: what `Runner::run` returns, what every Error carries, and what `Runner::resume` takes.
-/// Copies share the sandbox, whose files last until the last copy goes.
+/// Copies share the sandbox, whose files last until the last copy goes. So only one copy can go on in it:
+/// resuming another throws RunBusyError meanwhile, and StaleStateError once the first has made a call.
 struct RunState {
   PADDOCK_INLINE RunState();
   PADDOCK_INLINE explicit RunState(detail::RunData data);

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <limits>
@@ -31,6 +32,13 @@ struct Place {
 
 /// A whole number, even if written as 3.0, within the bounds.
 PADDOCK_INLINE bool is_integer_within(const Json& json, std::int64_t lowest, std::uint64_t highest);
+
+/// Whether a `float` holds the number as it is.
+PADDOCK_INLINE bool is_exact_float(const Json& json);
+
+/// Both throw JsonError for NaN and the infinities, which JSON cannot hold.
+PADDOCK_INLINE void encode_number(std::string& out, double value, const Place& place);
+PADDOCK_INLINE std::string encode_json(const Json& value);
 
 template <class T>
 void decode(const Json& json, const Place& place, T& value);
@@ -74,13 +82,36 @@ bool has_keys_of([[maybe_unused]] const Json& json) {
   return true;
 }
 
-/// The first case that fits wins.
+/// In how many places `json` differs from what a `T` would have been encoded as: a field that is absent, or a number of
+/// another kind. It does not look into variants, so that nested ones are still read in linear time.
+template <class T>
+std::size_t inexactness([[maybe_unused]] const Json& json) {
+  std::size_t count = 0;
+  if constexpr (Integer<T>) {
+    count = json.is_number_float() ? 1 : 0;
+  } else if constexpr (std::is_floating_point_v<T>) {
+    count = json.is_number_float() && (!std::is_same_v<T, float> || is_exact_float(json)) ? 0 : 1;
+  } else if constexpr (is_instance<T, std::optional>) {
+    if (!json.is_null()) count = inexactness<typename T::value_type>(json);
+  } else if constexpr (is_instance<T, std::vector>) {
+    if (!json.is_array()) return 0;
+    for (const Json& entry : json) count += inexactness<typename T::value_type>(entry);
+  } else if constexpr (Record<T>) {
+    [&]<std::size_t... I>(std::index_sequence<I...>) {
+      ((count += json.contains(field_names<T>[I]) ? inexactness<FieldType<I, T>>(member(json, field_names<T>[I])) : 1),
+       ...);
+    }(field_indices<T>());
+  }
+  return count;
+}
+
+/// Of the cases that fit, the most exact wins, and of those the first.
 template <class... Cases>
 void decode_variant(const Json& json, const Place& place, std::variant<Cases...>& value) {
   constexpr std::size_t reason_bytes = 200;
+  constexpr std::size_t ruled_out = std::numeric_limits<std::size_t>::max();
   std::string reasons;
   const auto fits = [&](auto candidate) {
-    if (!has_keys_of<decltype(candidate)>(json)) return false;
     try {
       decode(json, place, candidate);
     } catch (const JsonError& error) {
@@ -90,9 +121,13 @@ void decode_variant(const Json& json, const Place& place, std::variant<Cases...>
     value = std::move(candidate);
     return true;
   };
-  if (!(fits(Cases{}) || ...)) {
-    throw_mismatch(place, concat({"one of its alternatives", reasons, reasons.empty() ? "" : ")"}), json);
+  std::array<std::size_t, sizeof...(Cases)> ranks{(has_keys_of<Cases>(json) ? inexactness<Cases>(json) : ruled_out)...};
+  for (auto best = std::ranges::min_element(ranks); *best != ruled_out; best = std::ranges::min_element(ranks)) {
+    auto rank = ranks.begin();
+    if (((rank++ == best && fits(Cases{})) || ...)) return;
+    *best = ruled_out;
   }
+  throw_mismatch(place, concat({"one of its alternatives", reasons, reasons.empty() ? "" : ")"}), json);
 }
 
 template <class T>
@@ -136,33 +171,35 @@ void decode(const Json& json, const Place& place, T& value) {
 }
 
 template <class T>
-void encode(std::string& out, const T& value) {
+void encode(std::string& out, const T& value, [[maybe_unused]] const Place& place) {
   if constexpr (std::is_same_v<T, bool>) {
     out += value ? "true" : "false";
   } else if constexpr (Integer<T>) {
     out += std::to_string(value);
   } else if constexpr (std::is_floating_point_v<T>) {
-    out += dump_json(static_cast<double>(value));
+    encode_number(out, static_cast<double>(value), place);
   } else if constexpr (std::is_same_v<T, std::string>) {
     append_quoted(out, value);
   } else if constexpr (std::is_enum_v<T>) {
     if (enum_name(value).empty()) throw JsonError("an enum holds a value that has no name");
     append_quoted(out, enum_name(value));
   } else if constexpr (is_instance<T, std::optional>) {
-    value ? encode(out, *value) : void(out += "null");
+    value ? encode(out, *value, place) : void(out += "null");
   } else if constexpr (is_instance<T, std::vector>) {
-    std::string_view comma;
     out += '[';
-    for (const auto& element : value) encode<typename T::value_type>(out += std::exchange(comma, ","), element);
+    for (std::size_t i = 0; i < value.size(); ++i) {
+      if (i != 0) out += ',';
+      encode<typename T::value_type>(out, value[i], {.parent = &place, .index = i});
+    }
     out += ']';
   } else if constexpr (is_instance<T, std::variant>) {
-    std::visit([&](const auto& held) { encode(out, held); }, value);
+    std::visit([&](const auto& held) { encode(out, held, place); }, value);
   } else {
     std::string_view comma;
     out += '{';
     for_each_field(value, [&](std::string_view name, const auto& held) {
       append_quoted(out += std::exchange(comma, ","), name);
-      encode(out += ':', held);
+      encode(out += ':', held, {&place, name});
     });
     out += '}';
   }
@@ -182,12 +219,12 @@ template <class T>
   return value;
 }
 
-/// `value` as JSON text.
+/// `value` as JSON text. Throws JsonError for NaN, an infinity, or an enum value that has no name.
 template <class T>
 [[nodiscard]] std::string encode([[maybe_unused]] const T& value) {
   std::string text;
   if constexpr (HasSchema<T>) {
-    detail::encode(text, value);
+    detail::encode(text, value, {});
   } else {
     (void)detail::SchemaFault<T>{};
   }

@@ -37,6 +37,36 @@ PADDOCK_INLINE void throw_unknown_field(const Place& place, const Json& object,
   throw JsonError(message);
 }
 
+PADDOCK_INLINE bool is_exact_float(const Json& json) {
+  const auto number = json.get<double>();
+  return std::abs(number) <= std::numeric_limits<float>::max() && static_cast<float>(number) == number;
+}
+
+inline void require_finite(double value, const Place& place) {
+  if (std::isfinite(value)) return;
+  throw JsonError(
+      concat({place_name(place), " is ", std::isnan(value) ? "NaN" : "infinite", ", which JSON cannot hold"}));
+}
+
+inline void require_finite_numbers(const Json& value, const Place& place) {
+  if (value.is_number_float()) require_finite(value.get<double>(), place);
+  if (!value.is_structured()) return;
+  std::size_t index = 0;
+  for (auto entry = value.begin(); entry != value.end(); ++entry) {
+    require_finite_numbers(*entry, {&place, value.is_object() ? std::string_view(entry.key()) : "", index++});
+  }
+}
+
+PADDOCK_INLINE void encode_number(std::string& out, double value, const Place& place) {
+  require_finite(value, place);
+  out += dump_json(value);
+}
+
+PADDOCK_INLINE std::string encode_json(const Json& value) {
+  require_finite_numbers(value, {});
+  return dump_json(value);
+}
+
 PADDOCK_INLINE bool is_integer_within(const Json& json, std::int64_t lowest, std::uint64_t highest) {
   if (json.is_number_unsigned()) return json.get<std::uint64_t>() <= highest;
   if (!json.is_number()) return false;

@@ -260,7 +260,11 @@ class Compactor {
           Message{.text = concat({"<task>\n", task, "</task>\n<transcript>\n", abridge(earlier, bytes), "\n",
                                   join_within(entries, bytes), "</transcript>\nWrite the summary."})});
       try {
-        return text_of(run_.ask({.input = input, .settings = settings, .instructions = instructions}));
+        const ModelResponse response = run_.ask({.input = input, .settings = settings, .instructions = instructions});
+        // A summary that was cut short lacks the latest work.
+        return response.stop_reason == StopReason::complete ? text_of(response) : std::string();
+      } catch (const NoAnswerError&) {
+        return {};
       } catch (const ContextLengthError&) {
         if (bytes < least_room) return {};
       }

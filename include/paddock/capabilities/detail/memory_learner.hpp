@@ -171,6 +171,8 @@ class MemoryLearner {
         return paddock::decode<Answer>(text_of(response));
       } catch (const JsonError& error) {
         throw MemoryError(concat({"the model's answer does not fit: ", redact_(error.what())}));
+      } catch (const NoAnswerError& error) {
+        throw MemoryError(error.what());
       } catch (const ContextLengthError&) {
         bytes = std::min(bytes, text.size()) / 2;
         if (bytes < least_bytes) throw MemoryError("the model's context window is too small");

@@ -10,6 +10,7 @@
 #include <paddock/agent/model.hpp>
 #include <paddock/core/item.hpp>
 #include <paddock/core/text.hpp>
+#include <paddock/detail/engine/answers.hpp>
 
 namespace paddock::detail {
 
@@ -55,11 +56,8 @@ inline ModelSettings without_tool_settings(ModelSettings settings) {
 }
 
 inline std::string text_of(const ModelResponse& response) {
-  std::string text;
-  for (const Item& item : response.items) {
-    if (const auto* message = item.as<Message>()) text = message->text;
-  }
-  return text;
+  const Message* answer = find_answer(response.items);
+  return answer != nullptr ? answer->text : std::string();
 }
 
 }  // namespace paddock::detail

@@ -112,7 +112,7 @@ class Resident {
       throw UserError("a durable run's options cannot set store, run_id, timeout, stop, or a session or snapshot");
     }
     options_.run_id = run_.at.id;
-    if (!run_.at.task_id.empty()) options_.task_id = run_.at.task_id;
+    if (!is_new() || !run_.at.task_id.empty()) options_.task_id = run_.at.task_id;
     options_.stop = stop_.get_token();
     const Setup& setup = setup_.emplace(Setup{crew.team, crew.host, options_, crew.context});
     check_setup(setup);

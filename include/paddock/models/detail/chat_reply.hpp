@@ -62,8 +62,7 @@ class ChatReader final : public ReplyReader {
 
     const std::string_view reason = string_member(choices.front(), "finish_reason");
     if (reason == "error" || reason == "abort") throw unfinished_reply();
-    if (reason == "length") response_.stop_reason = StopReason::token_limit;
-    if (reason == "content_filter") response_.stop_reason = StopReason::content_filter;
+    if (!reason.empty() && response_.stop_reason == StopReason::complete) note_ending(response_, reason);
     finished_ = finished_ || !reason.empty();
   }
 

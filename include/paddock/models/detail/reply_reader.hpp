@@ -2,11 +2,14 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <initializer_list>
+#include <string>
 #include <string_view>
 #include <utility>
 
 #include <paddock/agent/model.hpp>
 #include <paddock/models/detail/deltas.hpp>
+#include <paddock/net/ascii.hpp>
 #include <paddock/net/error.hpp>
 #include <paddock/net/sse.hpp>
 
@@ -41,6 +44,26 @@ class ReplyReader {
 };
 
 inline HttpError unfinished_reply() { return {HttpError::Kind::broken, "the model's reply ended before it was whole"}; }
+
+/// Sets how `response` ended from the server's word for it. Gateways pass on the words of the servers behind them. A
+/// word that is not known never counts as a normal ending.
+inline void note_ending(ModelResponse& response, std::string_view reason) {
+  const std::string word = ascii::lower(reason.substr(0, reason.find(':')));  // Gemini adds a detail after a colon
+  const auto is_any = [&](std::initializer_list<std::string_view> words) {
+    return std::ranges::count(words, word) != 0;
+  };
+  if (is_any({"stop", "tool_calls", "function_call", "tool_call", "tool_use", "end_turn", "stop_sequence", "eos",
+              "eos_token", "complete", "completed"})) {
+    response.stop_reason = StopReason::complete;
+  } else if (is_any({"length", "model_length", "max_tokens", "max_output_tokens", "model_context_window_exceeded"})) {
+    response.stop_reason = StopReason::token_limit;
+  } else if (is_any({"content_filter", "refusal", "sensitive", "safety", "recitation", "prohibited_content"})) {
+    response.stop_reason = StopReason::content_filter;
+  } else {
+    response.stop_reason = StopReason::interrupted;
+    response.stop_detail = reason;
+  }
+}
 
 /// A count from a server, kept within what can be summed.
 inline std::int64_t token_count(const Json& object, std::string_view key) {

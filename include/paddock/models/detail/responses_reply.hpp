@@ -20,7 +20,7 @@ class ResponsesReader final : public ReplyReader {
   ModelResponse read_body(Json body) override {
     const std::string_view status = string_member(body, "status");
     if (!member(body, "error").is_null()) throw read_fault(body);
-    if (!status.empty() && status != "completed" && status != "incomplete") {
+    if (!status.empty() && status != "completed" && status != "complete" && status != "incomplete") {
       ServerFault fault = read_fault(concat({"the response has the status '", status, "'"}));
       fault.should_retry = status == "failed";
       throw ServerFault(std::move(fault));
@@ -30,8 +30,9 @@ class ResponsesReader final : public ReplyReader {
                            .id = std::string(string_member(body, "id")),
                            .model = std::string(string_member(body, "model"))};
     if (status == "incomplete") {
-      const bool filtered = string_member(member(body, "incomplete_details"), "reason") == "content_filter";
-      response.stop_reason = filtered ? StopReason::content_filter : StopReason::token_limit;
+      const std::string_view reason = string_member(member(body, "incomplete_details"), "reason");
+      note_ending(response, reason.empty() ? "max_output_tokens" : reason);
+      if (response.stop_reason == StopReason::complete) response.stop_reason = StopReason::interrupted;
     }
     // Some streams give the items only one by one, and some only here.
     const Json& output = member(body, "output");

@@ -8,6 +8,7 @@
 #include <string>
 #include <utility>
 
+#include <paddock/detail/engine/answers.hpp>
 #include <paddock/realtime/detail/dialogue.hpp>
 #include <paddock/run/setup.hpp>
 
@@ -66,8 +67,12 @@ class SpeechChecker final : public RunServices {
     const std::stop_callback link(request.stop, [&] { scope.request_stop(); });
     ModelRequest stoppable = request;
     stoppable.stop = scope.token();
+    return ask_until_answered(stoppable, [this](const ModelRequest& attempt) { return ask_once(attempt); });
+  }
+
+  ModelResponse ask_once(const ModelRequest& request) {
     return session_->recorder.within(span_, ModelSpan{}, [&](Span&, ModelSpan& span) {
-      ModelResponse response = model().respond(stoppable);
+      ModelResponse response = model().respond(request);
       span = {response.model, response.id, response.usage};
       if (session_->recorder.keeps_content()) {
         span.input.assign(request.input.begin(), request.input.end());

@@ -1,0 +1,100 @@
+#pragma once
+
+#include <algorithm>
+#include <concepts>
+#include <functional>
+#include <span>
+#include <string>
+#include <string_view>
+
+#include <paddock/agent/model.hpp>
+#include <paddock/core/text.hpp>
+#include <paddock/net/backoff.hpp>
+#include <paddock/run/limits.hpp>
+
+// What counts as a model's answer, and how a reply without one is asked for again.
+
+namespace paddock::detail {
+
+/// The message of `reply` that answers: the last that says something and is not commentary. Null if there is none.
+inline const Message* find_answer(std::span<const Item> reply) {
+  const Message* answer = nullptr;
+  bool made_image = false;  // the image is the answer, and the message after it is often empty
+  for (const Item& item : reply) {
+    if (const auto* work = item.as<Opaque>()) made_image = made_image || work->type == "image_generation_call";
+    const auto* message = item.as<Message>();
+    if (message == nullptr || message->commentary) continue;
+    const bool blank = message->text.find_first_not_of(" \t\r\n") == std::string::npos && message->attachments.empty();
+    if (!blank || (made_image && answer == nullptr)) answer = message;
+  }
+  return answer;
+}
+
+/// Whether the server did work of its own in the reply, such as a hosted tool's call, which must not be repeated.
+inline bool has_server_work(const ModelResponse& response) {
+  return std::ranges::any_of(response.items, [](const Item& item) { return item.as<Opaque>() != nullptr; });
+}
+
+/// Why nothing can be made of `response`, or empty. A refusal and a token limit have errors of their own.
+inline std::string why_unanswered(const ModelResponse& response) {
+  if (response.stop_reason == StopReason::interrupted) {
+    const std::string reason = printable(utf8_head(response.stop_detail, limits::tool_name_length));
+    return concat({"the model's server ended the reply early", reason.empty() ? "" : ": ", reason});
+  }
+  if (response.stop_reason != StopReason::complete) return {};
+  bool comments = false;
+  for (const Item& item : response.items) {
+    const auto* message = item.as<Message>();
+    if (message == nullptr ? item.as<Reasoning>() == nullptr : !message->refusal.empty()) return {};
+    comments = comments || (message != nullptr && message->commentary);
+  }
+  if (find_answer(response.items) != nullptr) return {};
+  return comments ? "the model's reply held only commentary, and no answer" : "the model's reply was empty";
+}
+
+/// Counts the replies to one question that could not be used.
+class ReplyRetries {
+ public:
+  /// Call it with a reply that has `why_unanswered`. Returns once the question may be sent again, or throws
+  /// NoAnswerError.
+  void wait_or_throw(const ModelResponse& response, const std::string& why,
+                     const std::function<void(ModelEvent)>& on_event, const std::stop_token& stop) {
+    if (count_ == limits::reply_retries || has_server_work(response)) {
+      throw NoAnswerError(count_ == 0 ? why : concat({why, " (asked ", std::to_string(count_ + 1), " times)"}));
+    }
+    ++count_;
+    // An overloaded server needs time. A model that said nothing does not.
+    const bool overloaded = response.stop_reason == StopReason::interrupted;
+    const Duration delay = overloaded ? backoff_time(count_, limits::reply_backoff_time, longest_wait) : Duration();
+    if (!overloaded) ++silences_;
+    if (on_event) on_event(Retrying{.attempt = count_, .delay = delay, .reason = why});
+    if (overloaded && !sleep_for(delay, stop)) throw CancelledError();
+  }
+
+  /// What to add to the instructions. The first retry is the same request, which a prompt cache holds. A model that is
+  /// silent twice is likely to stay so unless the request changes.
+  [[nodiscard]] std::string_view reminder() const {
+    return silences_ < 2 ? "" : "\n\nYour last reply had neither a tool call nor a final answer. Give one of them now.";
+  }
+
+ private:
+  int count_ = 0;
+  int silences_ = 0;
+};
+
+/// For a question outside a run's turns: calls `respond` until a reply can be used. Throws NoAnswerError.
+template <std::invocable<const ModelRequest&> Respond>
+ModelResponse ask_until_answered(ModelRequest request, const Respond& respond) {
+  const std::string_view given = request.instructions;
+  std::string reminded;
+  for (ReplyRetries retries;;) {
+    ModelResponse response = respond(request);
+    const std::string why = why_unanswered(response);
+    if (why.empty()) return response;
+    if (!request.conversation_id.empty()) throw NoAnswerError(why);  // it would hold the input twice
+    retries.wait_or_throw(response, why, request.on_event, request.stop);
+    if (request.prompt == nullptr) request.instructions = reminded = concat({given, retries.reminder()});
+  }
+}
+
+}  // namespace paddock::detail
