@@ -3,7 +3,7 @@
 set -euo pipefail
 cd "$(dirname "${BASH_SOURCE[0]}")/.."
 
-# Everything that CI installs. The libraries, but for the optional gRPC, are left to the build, as they are for a user.
+# What the `install` stage gets. The libraries, but for the optional gRPC, are left to the build, as they are for a user.
 apt_packages=(
   g++-12 clang-19 clang-format-19 clang-tidy-19 libclang-rt-19-dev llvm-19 cmake make git libssl-dev
   libclang-19-dev llvm-19-dev libgrpc-dev
@@ -67,12 +67,17 @@ install_conda_services() {
   done
 }
 
+# apt_install PACKAGE...
+apt_install() {
+  apt-get update -qq
+  DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends --no-upgrade "$@" >/dev/null
+}
+
 install_apt_packages() {
   # A test runs the system's npm in a sandbox. Debian's package conflicts with other builds of Node.
   [[ -x /usr/bin/npm ]] || apt_packages+=(npm)
   command -v cargo >/dev/null || apt_packages+=(cargo)
-  apt-get update -qq
-  DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends --no-upgrade "${apt_packages[@]}" >/dev/null
+  apt_install "${apt_packages[@]}"
 }
 
 install_services() {

@@ -54,7 +54,7 @@ TEST_CASE("Isolated conforms with an allowlist, and with limits that need no cgr
   conform(pd::Isolated({.limits = {.wall_time = 3s}}), "limits end a command, and are named");
 }
 
-TEST_CASE("Isolated conforms inside cgroups") {
+TEST_CASE("Isolated conforms inside cgroups", "[cgroup]") {
   need_cgroups();
   conform(pd::Isolated({.limits = small}), "limits end a command, and are named");
   for (const auto& check : pd::conformance_checks()) {
@@ -64,7 +64,7 @@ TEST_CASE("Isolated conforms inside cgroups") {
   }
 }
 
-TEST_CASE("A memory hog and a burst of processes hit their limits, and the run goes on") {
+TEST_CASE("A memory hog and a burst of processes hit their limits, and the run goes on", "[cgroup]") {
   need_cgroups();
   const auto shell = [](const std::string& command) {
     return script::call("exec_command", pd::Json{{"cmd", command}, {"yield_time_ms", 120'000}}.dump());
@@ -78,7 +78,7 @@ TEST_CASE("A memory hog and a burst of processes hit their limits, and the run g
   CHECK(told.at(2).ends_with("Output:\nfine\n"));
 }
 
-TEST_CASE("Limits cover all users together, and files in memory") {
+TEST_CASE("Limits cover all users together, and files in memory", "[cgroup]") {
   need_cgroups();
   const auto session = pd::open_sandbox(pd::Isolated({.limits = small}), pd::Manifest{pd::user("other")});
   for (const auto& view : {session, session.as("other")}) {
@@ -130,7 +130,7 @@ TEST_CASE("Without a cgroup, a limit on memory is an error, and one on processes
   CHECK_ERROR(open({.cpu_time = 0s}), pd::UserError, "positive");
 }
 
-TEST_CASE("Cgroups are removed at the end, and after a crash") {
+TEST_CASE("Cgroups are removed at the end, and after a crash", "[cgroup]") {
   need_cgroups();
   const support::TempDir folder;
   const pd::Isolated backend({.folder = folder.path(), .limits = small});

@@ -145,6 +145,26 @@ PADDOCK_INLINE void remove_cgroups_of(const std::filesystem::path& sandbox_folde
   ::unlink((sandbox_folder / cgroups_record).c_str());
 }
 
+/// A service with Delegate=yes starts in the very cgroup that its user may manage, and is expected to move down from
+/// there before it makes others. Root may write to any cgroup, so that says nothing of whose processes are in it.
+inline bool vacate_delegated_cgroup(const std::filesystem::path& own, Limit limit) {
+  if (::geteuid() == 0 || !lists_word(read_kernel_file(own / "cgroup.controllers"), cgroup_controller(limit))) {
+    return false;
+  }
+  const auto leaf = own / "paddock-harness";
+  if (::mkdir(leaf.c_str(), 0755) != 0 && errno != EEXIST) return false;
+  // A process may start another while it is being moved.
+  for (int round = 0; round < 8; ++round) {
+    const std::string processes = read_kernel_file(own / "cgroup.procs");
+    for (std::string_view rest = processes; !rest.empty();) {
+      const std::string_view pid = ascii::take_until(rest, "\n");
+      ignoring_errors([&] { write_cgroup_file(leaf / "cgroup.procs", pid); });
+    }
+    if (enable_cgroup_controller(own, limit)) return true;
+  }
+  return false;
+}
+
 /// In version 2 a cgroup that holds processes cannot limit its children, unless it is the root.
 inline CgroupFolder cgroup_parent(Limit limit, const std::filesystem::path& chosen) {
   const auto own = chosen.empty() ? find_cgroup(limit, read_kernel_file("/proc/self/cgroup"),
@@ -155,6 +175,7 @@ inline CgroupFolder cgroup_parent(Limit limit, const std::filesystem::path& chos
   if (!own->unified || enable_cgroup_controller(own->path, limit)) return *own;
   if (chosen.empty() && enable_cgroup_controller(own->path.parent_path(), limit))
     return {own->path.parent_path(), true};
+  if (chosen.empty() && vacate_delegated_cgroup(own->path, limit)) return *own;
   throw SandboxError(concat(
       {"the ", cgroup_controller(limit), " controller cannot be enabled in '", printable(own->path.native()), "'"}));
 }
