@@ -9,9 +9,9 @@ static_assert(pd::AttachableSandboxClient<pd::Docker>);
 namespace {
 
 /// Returns why checks were skipped both by default, and with an allowlist and limits.
-std::vector<std::string> check_conformance(const std::string& image) {
+std::vector<std::string> check_conformance(const support::DockerEngine& engine, const std::string& image) {
   using enum pd::ConformanceResult::Outcome;
-  auto options = support::docker_engine().options();
+  auto options = engine.options();
   options.relay_image = std::exchange(options.image, image);
   const pd::Docker plain(options);
   options.network = pd::Network::ask();
@@ -29,7 +29,7 @@ std::vector<std::string> check_conformance(const std::string& image) {
     CAPTURE(check.name(), result.reason);
     CHECK(result.outcome != failed);
   }
-  CHECK(support::docker_engine().objects() == 0);
+  CHECK(engine.objects() == 0);
   CHECK(std::filesystem::is_empty(options.folder));
   return left_out;
 }
@@ -37,13 +37,21 @@ std::vector<std::string> check_conformance(const std::string& image) {
 }  // namespace
 
 TEST_CASE("Docker passes the conformance suite, and leaves nothing", "[docker]") {
-  const auto skips = check_conformance(support::DockerEngine::image);
+  const auto skips = check_conformance(support::docker_engine(), support::DockerEngine::image);
   CAPTURE(skips);
   CHECK(skips.empty());
 }
 
 TEST_CASE("Docker passes the conformance suite with GNU tools and other shells", "[docker][long]") {
-  for (const auto& reason : check_conformance(harness::gnu_image(GENERATE("dash", "bash")))) {
+  const std::string image = harness::gnu_image(GENERATE("dash", "bash"));
+  for (const auto& reason : check_conformance(support::docker_engine(), image)) {
     CHECK_THAT(reason, support::contains("lacks the programs"));  // a web client and server
   }
+}
+
+TEST_CASE("Docker passes the conformance suite on Podman, and leaves nothing", "[podman][long]") {
+  const support::DockerEngine podman(support::DockerEngine::Podman{});
+  const auto skips = check_conformance(podman, support::DockerEngine::image);
+  CAPTURE(skips);
+  CHECK(skips.empty());
 }

@@ -24,16 +24,16 @@ inline pd::Session docker_session(const pd::ManifestSpec& manifest = {}) {
 }
 
 /// Makes an image of this machine's own tools, with no busybox, and returns its name.
-inline std::string gnu_image(const std::string& shell) {
+inline std::string gnu_image(const std::string& shell, const support::DockerEngine& engine = support::docker_engine()) {
   const auto builder = pd::Session::create(pd::UnixLocal());
   run(builder, "shell=" + shell + R"sh(; set -e; mkdir -p root/bin root/tmp; chmod 1777 root/tmp
     for tool in $shell cat chmod chown cp dd grep head id ln ls mkdir mkfifo mv printf readlink rm rmdir setsid sleep stat \
-                stty touch tr true tty xargs; do
+                perl stty touch tr true tty xargs; do
       cp /bin/$tool root/bin/
       cp --parents $(ldd /bin/$tool | grep -o '/[^ ]*') root/
     done
     ln -s $shell root/bin/sh; tar -C root -cf image.tar .)sh");
-  support::docker_engine().request("POST", "/images/create?fromSrc=-&repo=" + shell, builder.read("image.tar"));
+  engine.request("POST", "/images/create?fromSrc=-&repo=" + shell, builder.read("image.tar"));
   return shell;
 }
 

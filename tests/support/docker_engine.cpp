@@ -23,21 +23,51 @@ namespace {
 constexpr const char* engine_script = R"sh(set -e
 cd "$1"; cgroup=$2; shift 2
 PATH=$PATH:/usr/sbin:/sbin
-command -v dockerd ip busybox || exit 127
+command -v ip busybox || exit 127
 mkdir -p data etc image/bin image/etc image/root image/tmp
 chmod 1777 image/tmp
 cp "$(command -v busybox)" image/bin/
 chroot image /bin/busybox --install -s /bin || exit 127
 echo 'root:x:0:0:root:/root:/bin/sh' > image/etc/passwd
 tar -C image -cf image.tar .
-echo '{}' > daemon.json
 ip link set lo up
 mount -t tmpfs tmpfs /run
 mount -t tmpfs tmpfs data
+)sh";
+
+constexpr const char* dockerd_script = R"sh(
+command -v dockerd || exit 127
+echo '{}' > daemon.json
 if [ -d /etc/docker ]; then mount --bind etc /etc/docker; fi
 env -i PATH="$PATH" dockerd --host "unix://$PWD/docker.sock" --data-root "$PWD/data" --exec-root /run/engine \
   --pidfile /run/engine.pid --config-file daemon.json --cgroup-parent "$cgroup" \
   --iptables=false --ip-masq=false --ip-forward=false --ip 127.0.0.1 "$@" &
+wait $!
+)sh";
+
+// Podman makes its cgroups at the top of each hierarchy, so in version 1 it is shown one of the test's own as the top.
+constexpr const char* podman_script = R"sh(
+command -v podman || exit 127
+for folder in /dev/shm /var/lib; do mount -t tmpfs tmpfs $folder; done
+echo > etc/registries.conf
+cat > etc/containers.conf <<END
+[containers]
+default_ulimits = ["nofile=$(ulimit -Hn):$(ulimit -Hn)", "nproc=4096:4096"]
+END
+: > remount
+grep -v '^0:' /proc/self/cgroup | while IFS=: read -r _ controllers path; do
+  top=/sys/fs/cgroup/${controllers#name=}
+  mkdir -p "$top$path/$cgroup"
+  if [ $controllers = cpuset ]; then
+    for file in cpuset.cpus cpuset.mems; do cat "$top$path/$file" > "$top$path/$cgroup/$file"; done
+  fi
+  echo $$ > "$top$path/$cgroup/cgroup.procs"
+  echo "umount $top; mount -t cgroup -o $controllers cgroup $top" >> remount
+done
+env -i PATH="$PATH" CONTAINERS_CONF="$PWD/etc/containers.conf" CONTAINERS_REGISTRIES_CONF="$PWD/etc/registries.conf" \
+  unshare --cgroup sh -ec '. ./remount; exec "$@"' sh podman --root "$PWD/data" --runroot /run/engine \
+  --storage-driver overlay --cgroup-manager cgroupfs --events-backend file --network-config-dir "$PWD/etc" \
+  system service --time 0 "unix://$PWD/docker.sock" &
 wait $!
 )sh";
 
@@ -56,10 +86,15 @@ bool remove_cgroups(const std::string& name) {
 
 }  // namespace
 
-DockerEngine::DockerEngine(std::vector<std::string> flags) : own_folder_(std::in_place), folder_(own_folder_->path()) {
+DockerEngine::DockerEngine(std::vector<std::string> flags) : DockerEngine(dockerd_script, std::move(flags)) {}
+
+DockerEngine::DockerEngine(Podman /*tag*/) : DockerEngine(podman_script, std::vector<std::string>()) {}
+
+DockerEngine::DockerEngine(const char* start_script, std::vector<std::string> flags)
+    : own_folder_(std::in_place), folder_(own_folder_->path()) {
   if (::geteuid() != 0) missing("root, to start a private Docker engine");
   flags.insert(flags.begin(), {"unshare", "--net", "--pid", "--mount-proc", "--propagation=slave", "--kill-child", "sh",
-                               "-c", engine_script, "sh", folder_, cgroup_});
+                               "-c", std::string(engine_script) + start_script, "sh", folder_, cgroup_});
   daemon_.emplace(std::move(flags), [&] {
     try {
       return request("GET", "/_ping") == "OK";

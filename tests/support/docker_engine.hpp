@@ -25,6 +25,11 @@ class DockerEngine {
 
   /// `flags` are added to dockerd's.
   explicit DockerEngine(std::vector<std::string> flags = {});
+
+  /// Podman's service, in the place of dockerd.
+  struct Podman {};
+  explicit DockerEngine(Podman tag);
+
   ~DockerEngine();
 
   /// Options for this engine and its image, which never pull.
@@ -52,6 +57,8 @@ class DockerEngine {
 
  private:
   friend const DockerEngine& docker_engine();
+
+  DockerEngine(const char* start_script, std::vector<std::string> flags);
 
   /// The engine that another process shares, without what earlier tests have left in it.
   DockerEngine(std::filesystem::path folder, pid_t pid);

@@ -17,6 +17,7 @@
 #include <paddock/backends/placeholders.ipp>
 #include <paddock/backends/policy_mounts.hpp>
 #include <paddock/backends/syscall_filter.hpp>
+#include <paddock/detail/backends/endpoint_mounts.hpp>
 #include <paddock/detail/backends/git_mounts.hpp>
 #include <paddock/detail/backends/host_path_mounts.hpp>
 #include <paddock/detail/backends/host_paths.hpp>
@@ -54,6 +55,7 @@ class IsolatedDriver final : public LocalDriver, public OutsideFiles {
         placeholders_(folder().path()),
         // An rlimit can count processes too, but only those of one user, and it cannot tell when it bites.
         cgroups_(std::in_place, options.limits, options.cgroup, folder().path(), manifest.users.empty()),
+        endpoint_mounts_(*areas(), rules_.toolchains.paths, folder().path(), has_host_network()),
         network_(options.network) {
     for (auto& [user, rights] : rights_by_user(manifest)) residents_.try_emplace(user, std::move(rights));
     start("");
@@ -82,7 +84,10 @@ class IsolatedDriver final : public LocalDriver, public OutsideFiles {
   void close() override {
     LocalDriver::close();
     network_.close();
-    std::call_once(closed_, [&] { cgroups_.reset(); });
+    std::call_once(closed_, [&] {
+      cgroups_.reset();
+      endpoint_mounts_.close();
+    });
   }
 
   std::vector<Refusal> take_refusals() override { return network_.proxy().take_refusals(); }
@@ -295,6 +300,14 @@ class IsolatedDriver final : public LocalDriver, public OutsideFiles {
     });
   }
 
+  void cover_endpoints(const Resident& resident, std::string_view user) {
+    std::vector<const Bubblewrap*> all;
+    for (const auto& other : residents_) {
+      if (other.second.namespaces) all.push_back(other.second.namespaces.get());
+    }
+    endpoint_mounts_.cover(*resident.namespaces, user, all);
+  }
+
   void prefer_host_path(const Resident& resident, std::string& cwd) const {
     if (!identity().starts_at_host_paths || !is_within(cwd, isolated_root)) return;
     const std::string_view path = relative_path(cwd, isolated_root);
@@ -313,6 +326,7 @@ class IsolatedDriver final : public LocalDriver, public OutsideFiles {
     update_mounts(resident);
     prefer_host_path(resident, command.cwd);
     const std::string_view name = command.user.empty() ? default_user : command.user;
+    if (endpoint_mounts_.is_needed()) cover_endpoints(resident, name);
     command.env.emplace("HOME", isolated_home(name));
     command.env.emplace("USER", name);
 
@@ -331,7 +345,8 @@ class IsolatedDriver final : public LocalDriver, public OutsideFiles {
     return {.confinement = std::move(confinement),
             .root = &resident.namespaces->root(),
             .host_user = host_user_,
-            .limit_reached = cgroups_->watch()};
+            .limit_reached = cgroups_->watch(),
+            .wrap_listener = [this](auto listener) { return endpoint_mounts_.track(std::move(listener)); }};
   }
 
   void end_processes() override {
@@ -348,6 +363,7 @@ class IsolatedDriver final : public LocalDriver, public OutsideFiles {
   std::optional<Cgroups> cgroups_;  // empty once closed
   std::once_flag closed_;
   std::map<std::string, Resident> residents_;  // by `Command::user`
+  EndpointMounts endpoint_mounts_;
   IsolatedNetwork network_;
 };
 

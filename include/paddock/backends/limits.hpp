@@ -13,6 +13,12 @@ inline constexpr std::size_t isolated_tmp_entries = 1'000'000;
 inline constexpr std::size_t isolated_processes = 4096;  // threads count too
 inline constexpr std::chrono::milliseconds isolated_start_time = std::chrono::minutes(1);
 
+// Of the search for the host's sockets and FIFOs in one sandbox's mounts and grants.
+inline constexpr std::size_t endpoint_folders = 20'000;
+inline constexpr std::size_t endpoint_reread_folders =
+    1000;  // which inotify cannot watch, so that each command reads them
+inline constexpr std::size_t host_endpoints = 1000;
+
 // Of one sandbox's egress proxy. Its exposed ports have as many connections again, and no limit on idle time.
 inline constexpr std::size_t relayed_connections = 256;
 inline constexpr std::size_t proxy_head_bytes = 64 * kib;

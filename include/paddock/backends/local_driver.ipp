@@ -40,9 +40,9 @@ inline Area open_area(const AreaRequest& request, const std::vector<AreaRequest>
   std::error_code error;
   const fs::path host = fs::canonical(request.host, error);
   if (error) throw refuse(error.message());
-  const bool is_file = granted && fs::is_regular_file(host);
+  const bool is_file = granted && (fs::is_regular_file(host) || fs::is_socket(host) || fs::is_fifo(host));
   if (!is_file && !fs::is_directory(host))
-    throw refuse(granted ? "it is no folder or regular file" : "it is no folder");
+    throw refuse(granted ? "it is not a folder, a regular file, a socket or a FIFO" : "it is no folder");
 
   // An earlier command could have put a link there, to make this one lead anywhere.
   for (fs::path step = request.host; step.has_relative_path(); step = step.parent_path()) {
@@ -79,6 +79,8 @@ inline const Area& writable_area(const Area* area, const std::string& path) {
 /// Commands see a granted file through a mount, so they would never see a replacement.
 inline void rewrite_granted_file(const Area& area, const NewEntry& entry) {
   if (entry.kind != NewEntry::Kind::file) throw_file_error("replace", entry.path, EBUSY);
+  const auto there = area.folder.stat(name_in_area(area, entry.path));
+  if (there && there->kind != FileKind::file) throw_file_error("replace", entry.path, EBUSY);
   const Fd file = area.folder.open(name_in_area(area, entry.path), O_WRONLY | O_NONBLOCK);
   if (!file) throw_file_error("write", entry.path, errno);
 
@@ -238,6 +240,7 @@ PADDOCK_INLINE std::shared_ptr<ProcessDriver> LocalDriver::spawn(const Command& 
   try {
     const std::string asked_cwd = whole.cwd;
     const LaunchSite site = prepare(whole);
+    if (site.wrap_listener) listener = site.wrap_listener(std::move(listener));
     const auto start = [&] {
       processes_.push_back(std::make_shared<LocalProcess>(whole, site, folder_->mark(commands_++), listener));
     };

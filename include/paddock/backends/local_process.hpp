@@ -26,6 +26,8 @@ struct LaunchSite {
   std::optional<std::uint32_t> host_user{};
   /// Tells which of the sandbox's cgroup limits has bitten since the command began. May be null.
   std::function<std::optional<Limit>()> limit_reached{};
+  /// Gives the listener to use in place of the caller's. May be null.
+  std::function<std::shared_ptr<ProcessListener>(std::shared_ptr<ProcessListener>)> wrap_listener{};
 };
 
 /// A command on this machine, with a thread that moves its input and output and keeps its deadline. Once the command

@@ -35,7 +35,7 @@ struct Part {
   }
 };
 
-/// The engine makes the volume if it is missing.
+/// Should another process's sweep have just removed the new volume, the engine makes it again.
 inline Json volume_mount(const Part& volume, std::string_view target, bool writable = true) {
   return {{"Type", "volume"},
           {"Source", volume.name()},
@@ -88,6 +88,7 @@ struct ContainerSpec {
   std::string image{};
   std::string user = "0:0";
   Json host = Json::object();  ///< Members of the API's HostConfig, over the defaults.
+  std::string seccomp{};       ///< A profile in place of the engine's.
 };
 
 struct ExecSpec {
@@ -211,6 +212,7 @@ class Container {
               {"Init", false},
               {"LogConfig", {{"Type", "none"}}}};
     host.update(spec.host);
+    if (!spec.seccomp.empty()) host["SecurityOpt"].push_back("seccomp=" + spec.seccomp);
     // `wait` reaps orphans meanwhile.
     return {{"Image", spec.image},
             {"User", spec.user},

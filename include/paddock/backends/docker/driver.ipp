@@ -11,14 +11,17 @@
 #include <utility>
 #include <vector>
 
+#include <paddock/backends/docker/endpoint_covers.hpp>
 #include <paddock/backends/docker/guards.ipp>
 #include <paddock/backends/docker/image.ipp>
 #include <paddock/backends/docker/outside.ipp>
 #include <paddock/backends/docker/process.ipp>
 #include <paddock/backends/docker/relay.ipp>
+#include <paddock/backends/docker/seccomp.hpp>
 #include <paddock/backends/docker/workspace.ipp>
 #include <paddock/backends/sandbox_folder.hpp>
 #include <paddock/detail/backends/host_paths.hpp>
+#include <paddock/detail/platform/small_files.hpp>
 
 namespace paddock::detail::docker {
 
@@ -31,7 +34,8 @@ class Driver final : public SessionDriver, public OutsideFiles {
         folder_(std::move(folder)),
         volumes_(std::in_place, plan_.engine, plan_.sandbox, kept),
         workspace_(plan_, std::move(areas)),
-        guards_(workspace_, plan_.manifest, identity_.host_paths, folder_->path()) {
+        guards_(workspace_, plan_.manifest, identity_.host_paths, folder_->path()),
+        covers_(workspace_.areas()) {
     if (kept) {
       for (const auto& left : list_parts(*plan_.engine, true)) {
         if (left.part.sandbox == plan_.sandbox && left.part.role != files_role)
@@ -79,6 +83,7 @@ class Driver final : public SessionDriver, public OutsideFiles {
     };
     std::shared_ptr<ContainerProcess> process;
     auto container = commands(user);
+    listener = track(std::move(listener));
     try {
       process = start(container);
     } catch (const ContainerGoneError&) {
@@ -175,6 +180,7 @@ class Driver final : public SessionDriver, public OutsideFiles {
     closed_ = true;
     if (relay_) relay_->close();
     ignoring_errors([&] { workspace_.close(); });
+    covers_.close();
     volumes_.reset();
     folder_.reset();
   }
@@ -250,6 +256,24 @@ class Driver final : public SessionDriver, public OutsideFiles {
     return *relay_;
   }
 
+  std::shared_ptr<ProcessListener> track(std::shared_ptr<ProcessListener> listener) {
+    const std::lock_guard lock(mutex_);
+    return covers_.track(std::move(listener));
+  }
+
+  /// In a host's folder, such a file would give its owner's rights to whoever runs it.
+  void forbid_set_id_files(ContainerSpec& spec) const {
+    const auto writes_to_host = [](const Areas::Area& area) { return area.writable && !area.is_volume; };
+    if (std::ranges::none_of(workspace_.areas().all(), writes_to_host)) return;
+    const Owner owner = workspace_.owner();
+    spec.seccomp = seccomp_profile(owner.user == 0 || owner.group == 0);
+    if (!plan_.engine->is_podman()) return;
+    // Podman takes a file's path instead. With mounts, the engine is on this machine.
+    const std::filesystem::path file = folder_->path() / "seccomp.json";
+    write_small_file(file, spec.seccomp);
+    spec.seccomp = file;
+  }
+
   /// The caller holds the freezer thawed.
   std::shared_ptr<Container> commands(const std::string& user) {
     const std::lock_guard lock(mutex_);
@@ -259,7 +283,7 @@ class Driver final : public SessionDriver, public OutsideFiles {
       commands_.erase(found);
     }
     // The mounts of a running container cannot be changed.
-    if (guards_.is_stale()) stop_locked();
+    if (covers_.update(commands_) || guards_.is_stale()) stop_locked();
     if (const auto found = commands_.find(user); found != commands_.end()) return found->second;
     workspace_.areas().check_sources();
     // The first process is another user's, so that no command can end it or read its input.
@@ -268,6 +292,8 @@ class Driver final : public SessionDriver, public OutsideFiles {
                        .user = workspace_.owner().user == 65534 ? "65533:65533" : "65534:65534",
                        .host = plan_.resources.host()};
     spec.host["Mounts"] = guards_.mounts_for(user);
+    covers_.add_to(spec.host["Mounts"]);
+    forbid_set_id_files(spec);
     spec.host["GroupAdd"] = group_ids_of(plan_.manifest, user);
     spec.host["NetworkMode"] = plan_.shares_network() ? shared_network() : plan_.network_mode();
     spec.host["Runtime"] = plan_.options.runtime;
@@ -287,6 +313,7 @@ class Driver final : public SessionDriver, public OutsideFiles {
   std::optional<Volumes> volumes_;
   Workspace workspace_;
   GuardPlan guards_;
+  EndpointCovers covers_;
   std::optional<Relay> relay_;
   std::map<std::string, std::shared_ptr<Container>> commands_;  // by user
   std::vector<std::shared_ptr<ContainerProcess>> processes_;

@@ -113,7 +113,12 @@ class Engine {
     }
     if (string_member(about, "Os") != "linux") fail("does not run Linux containers");
     version_ = chosen;
+    const Json& parts = member(about, "Components");
+    is_podman_ = std::any_of(parts.begin(), parts.end(),
+                             [](const Json& part) { return string_member(part, "Name") == "Podman Engine"; });
   }
+
+  [[nodiscard]] bool is_podman() const { return is_podman_; }
 
   /// Returns the response, whatever its status.
   HttpResponse send(HttpRequest request) const {  // NOLINT(*-use-nodiscard)
@@ -172,6 +177,7 @@ class Engine {
   Address address_;
   HttpClient http_;
   std::atomic<int> version_ = oldest_api;
+  std::atomic<bool> is_podman_ = false;
 };
 
 }  // namespace paddock::detail::docker

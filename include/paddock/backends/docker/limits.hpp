@@ -25,6 +25,9 @@ inline constexpr std::uint64_t docker_min_processes = 16;
 /// How long a server on an exposed port may stay silent after the application has finished sending.
 inline constexpr std::chrono::seconds docker_half_close_time{10};
 
+/// Of the list of a sandbox's own Unix sockets.
+inline constexpr std::size_t docker_socket_table_bytes = 16 * mib;
+
 /// Of one line of the engine's about a pull.
 inline constexpr std::size_t docker_progress_line_bytes = mib;
 

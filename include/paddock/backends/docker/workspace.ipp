@@ -7,6 +7,7 @@
 #include <algorithm>
 #include <array>
 #include <cerrno>
+#include <filesystem>
 #include <map>
 #include <memory>
 #include <mutex>
@@ -63,6 +64,7 @@ class Workspace {
     owner_ = plan.options.user ? Owner{*plan.options.user, *plan.options.user} : choose_owner();
     for (const auto& area : areas_.all()) {
       if (area.is_file) bound_files_.push_back(area.path);
+      if (area.is_file && !std::filesystem::is_regular_file(area.source)) bound_endpoints_.push_back(area.path);
       if (!area.is_volume) check_engine_sees(area);
     }
     const auto outcome = files_.shells().run(areas_.setup_script(plan.manifest, owner_));
@@ -103,6 +105,7 @@ class Workspace {
     const std::span<const NewEntry> entries = relocated.empty() ? given : relocated;
     for (const NewEntry& entry : entries) {
       check_writable(entry.path);
+      if (std::ranges::count(bound_endpoints_, entry.path) != 0) throw_file_error("replace", entry.path, EBUSY);
       if (entry.kind == NewEntry::Kind::hard_link && &areas_.holding(entry.target) != &areas_.holding(entry.path)) {
         throw_file_error("write", entry.path, EXDEV);
       }
@@ -206,8 +209,9 @@ class Workspace {
       for (const auto& area : areas_.all()) {
         const auto status = area.is_volume || area.writable != writable ? std::nullopt : files_.stat(area.path);
         if (!status) continue;
+        const std::uint32_t to_use = status->kind == FileKind::other ? S_IWOTH : S_IROTH;  // a socket or a FIFO
         const bool needs_owner =
-            writable ? status->user != 0 || (status->mode & S_IWOTH) == 0 : (status->mode & S_IROTH) == 0;
+            writable ? status->user != 0 || (status->mode & S_IWOTH) == 0 : (status->mode & to_use) == 0;
         if (needs_owner) return {status->user, status->group};
       }
     }
@@ -240,6 +244,7 @@ class Workspace {
   FileView files_;
   Owner owner_;
   std::vector<std::string> bound_files_;
+  std::vector<std::string> bound_endpoints_;  // those of them that are sockets or FIFOs
   std::recursive_mutex changing_;
 };
 

@@ -1,0 +1,78 @@
+#pragma once
+
+#include <fcntl.h>
+#include <sys/socket.h>
+#include <sys/un.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+#include <cerrno>
+#include <charconv>
+#include <cstdint>
+#include <functional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include <paddock/detail/platform/process_ids.hpp>
+#include <paddock/os/fd.hpp>
+
+// What Linux tells about Unix sockets, and about who has a file open.
+namespace paddock::detail {
+
+struct BoundSocket {
+  std::uint64_t inode = 0;  ///< Of the socket, not of its file.
+  std::string name{};       ///< As it was given to `bind`: it may be relative, and the file may have moved since.
+};
+
+/// The sockets with a name in a file system, given the text of a network namespace's /proc/net/unix.
+inline std::vector<BoundSocket> parse_bound_sockets(std::string_view table) {
+  std::vector<BoundSocket> sockets;
+  while (!table.empty()) {
+    std::string_view line = table.substr(0, table.find('\n'));
+    table.remove_prefix(std::min(line.size() + 1, table.size()));
+    std::string_view field;
+    for (int column = 0; column < 7; ++column) {
+      line.remove_prefix(std::min(line.find_first_not_of(' '), line.size()));
+      field = line.substr(0, line.find(' '));
+      line.remove_prefix(std::min(field.size() + 1, line.size()));
+    }
+    std::uint64_t inode = 0;
+    std::from_chars(field.data(), field.data() + field.size(), inode);
+    if (inode != 0 && !line.empty() && !line.starts_with('@')) sockets.push_back({inode, std::string(line)});
+  }
+  return sockets;
+}
+
+/// `table` is a path beneath `proc`.
+inline std::vector<BoundSocket> read_bound_sockets(const Fd& proc, const char* table) {
+  return parse_bound_sockets(read_all(Fd(::openat(proc.get(), table, O_RDONLY | O_CLOEXEC))));
+}
+
+/// Whether no socket is bound to this file any more, in which case none can ever be. A server does not notice the
+/// question: a datagram socket makes no connection.
+inline bool is_abandoned_socket(const Fd& file) {
+  const Fd probe(::socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0));
+  sockaddr_un address{.sun_family = AF_UNIX, .sun_path = {}};
+  file.proc_path().copy(static_cast<char*>(address.sun_path), sizeof address.sun_path - 1);
+  return probe && ::connect(probe.get(), reinterpret_cast<const sockaddr*>(&address), sizeof address) != 0 &&
+         errno == ECONNREFUSED;
+}
+
+/// Calls `visit` for each descriptor of each process in `proc` that this one may inspect, with the process's `fd`
+/// folder, the descriptor's name there, and the text of that link.
+inline void for_each_open_file(const Fd& proc,
+                               const std::function<void(const Fd&, const char*, std::string_view)>& visit) {
+  for_each_process_id(proc, [&](int pid) {
+    const Fd folder(::openat(proc.get(), (std::to_string(pid) + "/fd").c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
+    if (!folder) return;
+    for_each_name(folder, [&](const char* name) {
+      std::array<char, 4096> target;
+      const auto size = ::readlinkat(folder.get(), name, target.data(), target.size());
+      if (size > 0) visit(folder, name, {target.data(), static_cast<std::size_t>(size)});
+    });
+  });
+}
+
+}  // namespace paddock::detail
