@@ -20,6 +20,7 @@ struct StoppedRun {
     check_path(flags.workspace ? "--workspace" : "--mount", folder(), folder());
     if (run.live) throw pd::Error("the run " + id + " is still going; wait for it, or stop it");
     latest = snapshot_of(run);
+    room = context.state.store()->use_reserve();
   }
 
   [[nodiscard]] const std::string& folder() const { return *flags.project(); }
@@ -28,6 +29,7 @@ struct StoppedRun {
   pd::RunSummary run;
   Launch flags;
   std::string latest;
+  pd::SnapshotStore::Hold room;  // for the record that `undo` needs, if the disk is full
 };
 
 /// Conflicts that stopped the call are part of its report.

@@ -302,6 +302,7 @@ class Parser {
     list(gc, "--forget", gc_.runs, "First delete this run; repeatable")->option_text("RUN");
     number(gc, "--older-than", gc_.older_than_days, 0, "First delete completed runs that began DAYS ago or more")
         ->option_text("DAYS");
+    gc.add_flag("--forget-lost", gc_.forget_lost, "First give up the runs that a damaged database has lost");
   }
 
   CLI::App app_{"A coding agent that works in a sandbox, and whose runs survive.", "paddock"};

@@ -62,6 +62,7 @@ struct Export {
 struct Gc {
   std::vector<std::string> runs{};
   std::optional<int> older_than_days{};
+  bool forget_lost = false;
 };
 
 struct Doctor {

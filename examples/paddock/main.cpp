@@ -7,9 +7,25 @@
 #include "command_line.hpp"
 #include "context.hpp"
 #include "signals.hpp"
+#include "space.hpp"
 
 namespace program {
 namespace {
+
+/// Whatever becomes of the command, the user then hears of a state folder that is full or large.
+template <class Chosen>
+Outcome perform_and_report(const Chosen& command, const Context& context) {
+  constexpr bool may_measure = std::is_same_v<Chosen, Run> || std::is_same_v<Chosen, Resume> ||
+                               std::is_same_v<Chosen, Runs> || std::is_same_v<Chosen, Gc>;
+  try {
+    Outcome outcome = perform(command, context);
+    report_on_space(context, may_measure, outcome.ran_out_of_space);
+    return outcome;
+  } catch (const std::exception& error) {
+    report_on_space(context, false, dynamic_cast<const pd::StoreFullError*>(&error) != nullptr);
+    throw;
+  }
+}
 
 Outcome dispatch(std::span<char* const> arguments, Console& console, const std::stop_token& stop) {
   const CommandLine line = parse_command_line(arguments);
@@ -20,7 +36,7 @@ Outcome dispatch(std::span<char* const> arguments, Console& console, const std::
           return Outcome();
         } else {
           StateFolder state(line.state);
-          return perform(command, {console, state, stop, wants_json(arguments), arguments[0]});
+          return perform_and_report(command, {console, state, stop, wants_json(arguments), arguments[0]});
         }
       },
       line.command);

@@ -20,6 +20,7 @@ pd::Json blank_object();
 struct Outcome {
   Exit exit = Exit::completed;
   pd::Json json = blank_object();
+  bool ran_out_of_space = false;  ///< Whether a run failed because the store's disk was full.
 
   void fail(std::string_view error, Exit how = Exit::failed);
 };

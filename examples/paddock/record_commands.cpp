@@ -14,6 +14,7 @@
 #include "context.hpp"
 #include "engines.hpp"
 #include "providers.hpp"
+#include "space.hpp"
 #include "steps.hpp"
 #include "summary.hpp"
 
@@ -84,6 +85,29 @@ std::vector<std::string> runs_to_forget(const Gc& command, StateFolder& state) {
   return {ids.begin(), ids.end()};
 }
 
+/// Throws if the database has lost runs, since their snapshots would pass for garbage.
+void check_for_lost_runs(const Context& context) {
+  constexpr std::size_t shown = 5;
+  StateFolder& state = context.state;
+  const auto lost = state.lost_runs();
+  if (lost.empty()) return;
+  std::string text =
+      "nothing was removed, since " + in_quotes((state.path() / "store/runs.db").native()) +
+      " has lost runs, or their last steps: it was emptied, deleted or replaced by an older copy.\nLost:";
+  for (std::size_t i = 0; i < std::min(shown, lost.size()); ++i) text += " " + on_one_line(lost[i]);
+  if (lost.size() > shown) text += " and " + std::to_string(lost.size() - shown) + " more";
+  text +=
+      "\nTo recover, restore the newest backup of that file. Without one, the snapshots still hold the runs' files.";
+  const auto snapshots = state.snapshots().list();
+  if (!snapshots.empty()) text += " The newest:";
+  for (std::size_t i = 0; i < std::min(shown, snapshots.size()); ++i) {
+    text += "\n  " + short_id(snapshots[i].id) + "  " + local_time(snapshots[i].taken) + "  " +
+            counted(snapshots[i].files, "file");
+  }
+  throw pd::LostRunsError(text + "\nGet the files:    " + context.command("export", "SNAPSHOT DIR") +
+                          "\nThen give up:     " + context.command("gc", "--forget-lost"));
+}
+
 }  // namespace
 
 Outcome perform(const Runs& /*command*/, const Context& context) {
@@ -132,7 +156,10 @@ Outcome perform(const Show& command, const Context& context) {
 
 Outcome perform(const Gc& command, const Context& context) {
   StateFolder& state = context.state;
+  if (!command.forget_lost) check_for_lost_runs(context);
   const auto forgotten = runs_to_forget(command, state);
+  forget_measured_size(state);
+  const auto room = state.store()->use_reserve();
   const auto engines = sweep_engines(context);
   for (const auto& id : forgotten) {
     auto clients = local_backends(context);
@@ -144,10 +171,10 @@ Outcome perform(const Gc& command, const Context& context) {
     state.remove_files_of(id);
     context.console.say("Deleted the run " + id);
   }
-  state.remove_stray_files();
+  state.remove_stray_files(command.forget_lost);
   for (const auto& backend : local_backends(context)) backend.sweep();
 
-  pd::GarbageOptions options{.stop = context.stop};
+  pd::GarbageOptions options{.stop = context.stop, .forget_lost_runs = command.forget_lost};
   for (const auto& id : state.store()->run_ids(pd::RunStore::all)) options.keep.insert(state.last_applied(id));
   options.keep.erase("");
   const pd::GarbageReport report = state.store()->collect_garbage(options);

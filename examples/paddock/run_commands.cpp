@@ -48,6 +48,7 @@ class Sitting {
   template <class First>
   Outcome carry_on(const First& first) {
     pd::RunResult<> run;
+    bool is_full = false;
     try {
       run = first();
       while (!run.pending().empty() && context_.console.interactive() &&
@@ -59,10 +60,13 @@ class Sitting {
     } catch (const pd::Error& error) {
       if (error.state() == nullptr) return refused(error);
       run = {*error.state()};
+      is_full = dynamic_cast<const pd::StoreFullError*>(&error) != nullptr;
     }
     const pd::RunSummary summary = summarise(run);
     if (summary.status == pd::RunStatus::failed) context_.console.error(error_of(summary));
-    return conclude(summary, flags_, context_);
+    Outcome outcome = conclude(summary, flags_, context_);
+    outcome.ran_out_of_space = is_full;
+    return outcome;
   }
 
   /// The run did not move, as when another process has it.
@@ -131,7 +135,10 @@ Outcome perform(const Run& command, const Context& context) {
   context.console.say("Run " + id + ": " + describe(flags), Style::dim);
   show_toolchains(parts.manifest.toolchains, context.console);
   for (const std::string& warning : warnings) context.console.warn(warning);
-  return Sitting(id, flags, std::move(parts), context).begin(command.task);
+  Outcome outcome = Sitting(id, flags, std::move(parts), context).begin(command.task);
+  // On a full disk the store may never have had the run, and `gc` must not take it for a lost one.
+  if (outcome.ran_out_of_space && context.state.store()->entries(id, 1).empty()) context.state.remove_files_of(id);
+  return outcome;
 }
 
 Outcome perform(const Resume& command, const Context& context) {

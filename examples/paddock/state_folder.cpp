@@ -3,7 +3,6 @@
 #include <sys/stat.h>
 
 #include <algorithm>
-#include <array>
 #include <cerrno>
 #include <fstream>
 #include <random>
@@ -17,7 +16,6 @@ namespace fs = std::filesystem;
 
 namespace {
 
-constexpr std::array state_parts{"store", "runs", "sandboxes", "memory"};
 constexpr std::size_t run_id_digits = 12;
 constexpr std::size_t shortest_snapshot_name = 6;
 
@@ -74,7 +72,7 @@ bool StateFolder::is_reachable_from(const fs::path& host_path) const {
     std::error_code error;
     if (fs::is_symlink(step, error) && lies_in(without_links(step.parent_path()), open)) return true;
   }
-  return std::ranges::any_of(state_parts, [&](const char* name) {
+  return std::ranges::any_of(parts, [&](const char* name) {
     const fs::path part = without_links(path_ / name);
     return lies_in(part, open) || lies_in(open, part);
   });
@@ -83,7 +81,7 @@ bool StateFolder::is_reachable_from(const fs::path& host_path) const {
 const std::shared_ptr<pd::RunStore>& StateFolder::store() {
   if (store_) return store_;
   make_private_folder(path_);
-  for (const char* part : state_parts) make_private_folder(path_ / part);
+  for (const char* part : parts) make_private_folder(path_ / part);
   return store_ = pd::local_run_store(path_ / "store");
 }
 
@@ -166,16 +164,37 @@ std::string StateFolder::last_applied(const std::string& run) const {
 
 void StateFolder::remove_files_of(const std::string& run) const { fs::remove_all(folder_of(run)); }
 
-void StateFolder::remove_stray_files() {
-  const auto long_ago = fs::file_time_type::clock::now() - std::chrono::hours(1);  // so that none is just starting
+bool StateFolder::has_begun(const std::string& run) const {
+  std::error_code missing;
+  const auto trace_bytes = fs::file_size(trace_file(run), missing);
+  return (!missing && trace_bytes > 0) || fs::exists(apply_record(run), missing) || !last_applied(run).empty();
+}
+
+std::vector<std::string> StateFolder::unknown_runs() {
+  auto runs = recorded_runs();
   auto known = store()->run_ids(pd::RunStore::all);
   std::ranges::sort(known);
-  for (const auto& entry : fs::directory_iterator(path_ / "runs")) {
-    const std::string run = entry.path().filename();
-    if (run.size() != run_id_digits || std::ranges::binary_search(known, run)) continue;
+  std::erase_if(runs, [&](const std::string& run) {
+    return run.size() != run_id_digits || store()->owned(run) || std::ranges::binary_search(known, run);
+  });
+  return runs;
+}
+
+// The folders of runs also tell of a loss that came before the store kept a count of its own.
+std::vector<std::string> StateFolder::lost_runs() {
+  auto lost = store()->lost_runs();
+  for (const std::string& run : unknown_runs()) {
+    if (has_begun(run) && std::ranges::count(lost, run) == 0) lost.push_back(run);
+  }
+  return lost;
+}
+
+void StateFolder::remove_stray_files(bool lost_too) {
+  const auto long_ago = fs::file_time_type::clock::now() - std::chrono::hours(1);  // so that none is just starting
+  for (const std::string& run : unknown_runs()) {
     std::error_code missing;
-    if (const auto written = fs::last_write_time(launch_file(run), missing); !missing && written < long_ago)
-      remove_files_of(run);
+    const auto written = fs::last_write_time(launch_file(run), missing);
+    if (has_begun(run) ? lost_too : !missing && written < long_ago) remove_files_of(run);
   }
 }
 

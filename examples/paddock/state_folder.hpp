@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <filesystem>
 #include <memory>
 #include <optional>
@@ -16,6 +17,8 @@ namespace program {
 /// All that the program keeps between processes. Nothing is made until it is needed.
 class StateFolder {
  public:
+  static constexpr std::array parts{"store", "runs", "sandboxes", "memory"};
+
   /// Throws UsageError if none is given and the environment names none.
   explicit StateFolder(const std::optional<std::string>& given);
 
@@ -51,10 +54,13 @@ class StateFolder {
   /// The snapshot that the first release, which kept no such record, last applied. Empty if none.
   [[nodiscard]] std::string last_applied(const std::string& run) const;
 
+  /// The runs that the store's database once had and now lacks, in whole or in part.
+  [[nodiscard]] std::vector<std::string> lost_runs();
+
   /// Deletes the files of a run that the store no longer has.
   void remove_files_of(const std::string& run) const;
-  /// The same for runs whose process died before their first step.
-  void remove_stray_files();
+  /// The same for runs whose process died before their first step. With `lost_too`, for every run that the store lacks.
+  void remove_stray_files(bool lost_too);
 
  private:
   [[nodiscard]] std::filesystem::path folder_of(const std::string& run) const { return path_ / "runs" / run; }
@@ -64,6 +70,10 @@ class StateFolder {
   /// The newest run that began in the working folder or works on it; else on a part of it; else the newest of all.
   [[nodiscard]] std::string last_of(const std::vector<std::string>& newest_first) const;
   std::vector<std::string> runs_named(const std::string& name);
+  /// The runs that have a folder, but are not in the store.
+  std::vector<std::string> unknown_runs();
+  /// Whether a run's folder shows that it has had a journal.
+  [[nodiscard]] bool has_begun(const std::string& run) const;
 
   std::filesystem::path path_;
   bool is_default_;
