@@ -1,32 +1,18 @@
 // The proxy on socket pairs, against servers of the test's own.
 
-#include <sys/socket.h>
-
 #include <paddock/backends/egress_proxy.hpp>
 
 #include "harness.hpp"
+#include "proxy_client.hpp"
 #include "support/loopback_server.hpp"
 
 namespace egress_proxy_test {
 
 using pd::detail::EgressProxy;
 using pd::detail::Fd;
+using proxy_client::ask;
+using proxy_client::open;
 using support::contains;
-
-Fd open(EgressProxy& proxy, std::string_view first = {}) {
-  std::array<int, 2> ends{};
-  REQUIRE(::socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()) == 0);
-  Fd client(ends[0]);
-  proxy.serve(Fd(ends[1]));
-  ::send(client.get(), first.data(), first.size(), MSG_NOSIGNAL);
-  return client;
-}
-
-std::string ask(EgressProxy& proxy, const std::string& request) {
-  const Fd client = open(proxy, request);
-  ::shutdown(client.get(), SHUT_WR);
-  return read_all(client);
-}
 
 std::string get(const std::string& authority) { return "GET http://" + authority + "/ HTTP/1.1\r\n\r\n"; }
 

@@ -2,6 +2,7 @@
 #include <paddock/compose/sandbox_agent.hpp>
 
 #include "harness.hpp"
+#include "package_site.hpp"
 #include "support/agents.hpp"
 #include "support/loopback_server.hpp"
 #include "support/trees.hpp"
@@ -9,6 +10,7 @@
 namespace isolated_network_test {
 
 using harness::fails;
+using harness::need_programs;
 using harness::run;
 using support::contains;
 
@@ -22,12 +24,6 @@ struct Site {
   std::string address = "127.0.0.1:" + std::to_string(server.port());
   std::string fetch = "curl -fsS http://" + address;
 };
-
-void need_programs(const pd::Session& session, std::initializer_list<std::string> programs) {
-  for (const auto& program : programs) {
-    if (!session.exec("command -v " + program).ok()) support::missing(program + " in /usr");
-  }
-}
 
 struct Sites {
   Sites() { need_programs(pd::open_sandbox(pd::Isolated()), {"curl"}); }
@@ -94,51 +90,10 @@ TEST_CASE("A port that cannot be exposed is refused") {
               pd::UserError, "proxy");
 }
 
-constexpr const char* make_packages = R"sh(set -e
-openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -keyout key.pem -out cert.pem -subj /CN=test \
-  -addext subjectAltName=DNS:localhost
-mkdir -p site/simple/pony work/pony-1.0.dist-info work/package
-echo page > site/page
-cd work
-echo 'print("wheel")' > pony.py
-printf 'Metadata-Version: 2.1\nName: pony\nVersion: 1.0\n' > pony-1.0.dist-info/METADATA
-printf 'Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n' > pony-1.0.dist-info/WHEEL
-: > pony-1.0.dist-info/RECORD
-python3 -m zipfile -c ../site/simple/pony/pony-1.0-py3-none-any.whl pony.py pony-1.0.dist-info
-echo '{"name":"pony","version":"1.0.0"}' > package/package.json
-echo tarball > package/note
-tar czf ../site/pony.tgz package
-echo '{"name":"pony","dist-tags":{"latest":"1.0.0"},
-  "versions":{"1.0.0":{"name":"pony","version":"1.0.0","dist":{"tarball":"'$URL'/pony.tgz"}}}}' > ../site/pony
-echo commit > note
-git init -q && git add note && git -c user.name=t -c user.email=t@example.invalid commit -qm one
-git clone -q --bare . ../site/repo.git && git -C ../site/repo.git update-server-info
-)sh";
-
-constexpr const char* serve_packages = R"(import http.server, os, ssl, sys
-folder, scheme, port = sys.argv[1:]
-os.chdir(folder + "/site")
-http.server.SimpleHTTPRequestHandler.protocol_version = "HTTP/1.1"
-server = http.server.ThreadingHTTPServer(("127.0.0.1", int(port)), http.server.SimpleHTTPRequestHandler)
-if scheme == "https":
-    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    tls.load_cert_chain("../cert.pem", "../key.pem")
-    server.socket = tls.wrap_socket(server.socket, server_side=True)
-open("../ready", "w").close()
-server.serve_forever()
-)";
-
 TEST_CASE("curl, git, pip and npm work unchanged through the proxy") {
-  const std::string scheme = GENERATE("http", "https");
-  const std::string port = std::to_string(support::free_port());
-  const std::string url = scheme + "://localhost:" + port;
-  const auto maker = pd::open_sandbox(pd::Isolated(), pd::Manifest{pd::env("URL", url)});
-  need_programs(maker, {"curl", "git", "npm", "openssl", "pip", "python3"});
-  run(maker, make_packages);
-  const support::LocalService server({"python3", "-c", serve_packages, *maker.host_path(), scheme, port},
-                                     [&] { return maker.stat("ready").has_value(); });
-
-  pd::ManifestSpec manifest = pd::Manifest{pd::file("ca.pem", maker.read("cert.pem")), pd::env("URL", url)};
+  const harness::PackageSite site(GENERATE("http", "https"));
+  const std::string& port = site.port;
+  pd::ManifestSpec manifest = pd::Manifest{pd::local_file("ca.pem", site.certificate()), pd::env("URL", site.url)};
   for (const char* name : {"CURL_CA_BUNDLE", "GIT_SSL_CAINFO", "PIP_CERT", "npm_config_cafile"}) {
     manifest.environment[name] = "/workspace/ca.pem";
   }

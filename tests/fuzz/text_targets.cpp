@@ -84,7 +84,7 @@ bool check_proxy_request(std::string_view bytes) try {
 
   const auto size = pd::detail::http_head_size(bytes);
   if (!size) return false;
-  const auto [target, forwarded] = pd::detail::parse_proxy_request(bytes.substr(0, *size));
+  const auto [target, forwarded, upgrades] = pd::detail::parse_proxy_request(bytes.substr(0, *size));
   promise(pd::HostPort::parse(target.text()) == target, "the target has one spelling");
   promise(pd::HostRule::parse(target.text()).matches(target), "approving the target allows it");
   if (forwarded.empty()) return true;

@@ -100,6 +100,7 @@ class Docker::Client {
   [[nodiscard]] std::unique_ptr<SessionDriver> open(const std::string& id, detail::SandboxFolder folder, bool kept,
                                                     const ManifestSpec& manifest, const std::stop_token& stop) const {
     using namespace detail::docker;
+    detail::EgressPlan egress(options_.network, options_.proxy, manifest.secrets);
     Areas areas(*engine_, id, manifest);
     if (areas.expose(folders_.base())) {
       throw UserError(detail::concat({"cannot keep sandboxes in '", printable(folders_.base().native()),
@@ -111,8 +112,9 @@ class Docker::Client {
           "a mount or a grant holds the Docker engine's socket, which would give commands the whole machine");
     }
     Resources resources(*engine_, options_.limits, users_of(manifest).size());
-    Blueprint plan{engine_,  id,       obtain_image(*engine_, options_.image, options_, stop),
-                   options_, manifest, std::move(resources)};
+    Blueprint plan{engine_,          id,       obtain_image(*engine_, options_.image, options_, stop),
+                   options_,         manifest, std::move(resources),
+                   std::move(egress)};
     detail::throw_if_stopped(stop);
     auto driver = std::make_unique<Driver>(std::move(plan), std::move(areas), std::move(folder), kept, stop);
     detail::throw_if_stopped(stop);

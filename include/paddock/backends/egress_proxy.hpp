@@ -2,14 +2,17 @@
 
 #include <cstdint>
 #include <map>
+#include <memory>
 #include <mutex>
 #include <optional>
+#include <span>
 #include <string>
 #include <vector>
 
 #include <paddock/backends/limits.hpp>
 #include <paddock/backends/relay.hpp>
 #include <paddock/core/config.hpp>
+#include <paddock/sandbox/bound_secret.hpp>
 #include <paddock/sandbox/network.hpp>
 
 namespace paddock::detail {
@@ -22,15 +25,31 @@ struct ProxyTimes {
   Duration idle = limits::proxy_idle_time;
 };
 
+struct EgressRoute;
+struct ProxyRequest;
+struct SecretGateway;
+
+/// What a sandbox's proxy is made from, and what its commands need to use it. Without secrets, it is only its options.
+struct EgressPlan {
+  /// Throws UserError for options that cannot be used, and for secrets beside `Network::full`.
+  PADDOCK_INLINE EgressPlan(const Network& given, ProxyOptions chosen = {}, std::span<const BoundSecret> secrets = {});
+
+  Network network;  ///< With the hosts of the secrets.
+  ProxyOptions options;
+  /// The variables that lead programs to 127.0.0.1:`egress_port`, to the placeholders and to `trust_files`. None unless
+  /// `network` is an allowlist.
+  std::map<std::string, std::string> environment;
+  std::map<std::string, std::string> trust_files;  ///< What commands must find in `trust_folder`, by name.
+  std::shared_ptr<const SecretGateway> gateway;    ///< Null without secrets.
+};
+
 /// An HTTP proxy that connects only to the hosts of an allowlist. It looks up no other name, and connects to the very
-/// address that it has checked. It holds no thread or descriptor but for its connections. Thread-safe.
+/// address that it has checked. It holds no thread or descriptor but for its connections. It ends TLS only for the
+/// hosts of secrets. Thread-safe.
 class EgressProxy {
  public:
   /// With `inside`, a loopback address that is not listed means the sandbox's own, if something listens there.
-  PADDOCK_INLINE explicit EgressProxy(const Network& network, Dial inside = {}, ProxyTimes times = {});
-
-  /// The variables that lead programs to 127.0.0.1:`egress_port`. None unless `network` is an allowlist.
-  [[nodiscard]] static PADDOCK_INLINE std::map<std::string, std::string> environment(const Network& network);
+  PADDOCK_INLINE explicit EgressProxy(const EgressPlan& plan, Dial inside = {}, ProxyTimes times = {});
 
   /// Takes a connected stream socket, and returns at once. `inside` is in place of the constructor's.
   PADDOCK_INLINE void serve(Fd client, const Dial& inside = {});
@@ -46,10 +65,14 @@ class EgressProxy {
 
  private:
   PADDOCK_INLINE void converse(StreamSocket& client, const Dial& inside, const std::stop_token& stop);
-  PADDOCK_INLINE StreamSocket connect(const HostPort& target, const Dial& inside, const Patience& patience);
+  PADDOCK_INLINE void relay(const ProxyRequest& request, const std::string& early, const StreamSocket& client,
+                            const Dial& inside, const Patience& patience);
+  PADDOCK_INLINE EgressRoute route_to(const ProxyRequest& request, const Patience& patience);
   [[nodiscard]] PADDOCK_INLINE bool is_listed(const HostPort& target);
-  [[noreturn]] PADDOCK_INLINE void refuse(const Refusal& refusal);
+  PADDOCK_INLINE void report(const Refusal& refusal);
 
+  const ProxyOptions options_;
+  const std::shared_ptr<const SecretGateway> gateway_;
   const Dial inside_;
   const ProxyTimes times_;
   const std::size_t most_rules_;

@@ -41,7 +41,7 @@ PADDOCK_INLINE bool Isolated::has_room_for(const std::filesystem::path& folder) 
 PADDOCK_INLINE void Isolated::check(const ManifestSpec& manifest) const {
   if (options_.unprivileged_user == 0) throw UserError("IsolatedOptions::unprivileged_user must not be root");
   options_.limits.check();
-  if (options_.network.mode() == Network::Mode::allowlist &&
+  if ((options_.network.mode() == Network::Mode::allowlist || !manifest.secrets.empty()) &&
       std::ranges::count(manifest.ports, detail::egress_port) != 0) {
     throw UserError("cannot expose the port " + std::to_string(detail::egress_port) + ": the sandbox's proxy has it");
   }
@@ -67,13 +67,15 @@ PADDOCK_INLINE void Isolated::check(const ManifestSpec& manifest) const {
 PADDOCK_INLINE std::unique_ptr<SessionDriver> Isolated::create(const ManifestSpec& manifest,
                                                                const std::stop_token&) const {
   check(manifest);
-  return std::make_unique<detail::IsolatedDriver>(folders_.create(), manifest, options_);
+  const detail::EgressPlan egress(options_.network, options_.proxy, manifest.secrets);
+  return std::make_unique<detail::IsolatedDriver>(folders_.create(), manifest, options_, egress);
 }
 
 PADDOCK_INLINE std::unique_ptr<SessionDriver> Isolated::attach(std::string_view id, const ManifestSpec& manifest,
                                                                const std::stop_token&) const {
   check(manifest);
-  return std::make_unique<detail::IsolatedDriver>(folders_.attach(id), manifest, options_);
+  const detail::EgressPlan egress(options_.network, options_.proxy, manifest.secrets);
+  return std::make_unique<detail::IsolatedDriver>(folders_.attach(id), manifest, options_, egress);
 }
 
 }  // namespace paddock

@@ -32,10 +32,10 @@ inline bool owns_the_system() {
   return ::geteuid() == 0 && (::stat("/usr", &status) != 0 || status.st_uid == 0);
 }
 
-inline std::map<std::string, std::string> isolated_environment(const Network& network, const ToolchainSpec& tools) {
-  auto variables = EgressProxy::environment(network);
+inline std::map<std::string, std::string> isolated_environment(const EgressPlan& egress, const ToolchainSpec& tools) {
+  auto variables = egress.environment;
   variables.insert(tools.environment.begin(), tools.environment.end());
-  if (network == Network()) variables.insert(tools.offline_environment.begin(), tools.offline_environment.end());
+  if (egress.network == Network()) variables.insert(tools.offline_environment.begin(), tools.offline_environment.end());
   variables.emplace("PATH", "/usr/local/bin:/usr/bin:/bin:/usr/local/sbin:/usr/sbin:/sbin");
   return variables;
 }
@@ -44,9 +44,10 @@ inline std::map<std::string, std::string> isolated_environment(const Network& ne
 /// none can reach another's files through that user's processes.
 class IsolatedDriver final : public LocalDriver, public OutsideFiles {
  public:
-  IsolatedDriver(SandboxFolder sandbox_folder, const ManifestSpec& manifest, const IsolatedOptions& options)
+  IsolatedDriver(SandboxFolder sandbox_folder, const ManifestSpec& manifest, const IsolatedOptions& options,
+                 const EgressPlan& egress)
       : LocalDriver(std::move(sandbox_folder), manifest, std::string(isolated_root),
-                    isolated_environment(options.network, manifest.toolchains), options.network, options.limits,
+                    isolated_environment(egress, manifest.toolchains), egress.network, options.limits,
                     options.host_paths),
         program_(options.bubblewrap),
         host_user_(owns_the_system() ? std::optional(options.unprivileged_user) : std::nullopt),
@@ -56,7 +57,8 @@ class IsolatedDriver final : public LocalDriver, public OutsideFiles {
         // An rlimit can count processes too, but only those of one user, and it cannot tell when it bites.
         cgroups_(std::in_place, options.limits, options.cgroup, folder().path(), manifest.users.empty()),
         endpoint_mounts_(*areas(), rules_.toolchains.paths, folder().path(), has_host_network()),
-        network_(options.network) {
+        trust_files_(egress.trust_files),
+        network_(egress) {
     for (auto& [user, rights] : rights_by_user(manifest)) residents_.try_emplace(user, std::move(rights));
     start("");
   }
@@ -185,6 +187,7 @@ class IsolatedDriver final : public LocalDriver, public OutsideFiles {
     ToolchainMounts toolchains(rules_.toolchains.paths, isolated_home(view.user),
                                folder().path() / concat({"toolchains-", view.user}), identity().network != Network());
     view.toolchains = &toolchains;
+    view.trust_files = &trust_files_;
     // When every user's /tmp and /dev/shm are full, a command must still have the memory to empty them.
     view.tmp_bytes =
         std::min(view.tmp_bytes, identity().limits.memory_bytes.value_or(UINT64_MAX) / (4 * residents_.size()));
@@ -364,6 +367,7 @@ class IsolatedDriver final : public LocalDriver, public OutsideFiles {
   std::once_flag closed_;
   std::map<std::string, Resident> residents_;  // by `Command::user`
   EndpointMounts endpoint_mounts_;
+  const std::map<std::string, std::string> trust_files_;
   IsolatedNetwork network_;
 };
 

@@ -19,7 +19,7 @@ namespace paddock::detail {
 /// this process makes in there, so no helper runs inside, and the namespaces need no interface but loopback.
 class IsolatedNetwork {
  public:
-  PADDOCK_INLINE explicit IsolatedNetwork(const Network& network);
+  PADDOCK_INLINE explicit IsolatedNetwork(const EgressPlan& plan);
 
   /// `namespaces` must last until `disconnect`. Calls of these three never overlap.
   PADDOCK_INLINE void connect(const std::string& user, const Bubblewrap& namespaces);

@@ -20,8 +20,10 @@ bool connect_on_loopback(const Fd& socket, const Address& address) {
   return ::connect(socket.get(), reinterpret_cast<const sockaddr*>(&address), sizeof address) == 0;
 }
 
-PADDOCK_INLINE IsolatedNetwork::IsolatedNetwork(const Network& network)
-    : mode_(network.mode()), proxy_(network), ports_([this](std::uint16_t port) { return dial(port, std::nullopt); }) {}
+PADDOCK_INLINE IsolatedNetwork::IsolatedNetwork(const EgressPlan& plan)
+    : mode_(plan.network.mode()),
+      proxy_(plan),
+      ports_([this](std::uint16_t port) { return dial(port, std::nullopt); }) {}
 
 PADDOCK_INLINE void IsolatedNetwork::connect(const std::string& user, const Bubblewrap& namespaces) {
   if (mode_ == Network::Mode::allowlist) {

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <map>
 #include <optional>
 #include <span>
 #include <string>
@@ -39,6 +40,7 @@ struct ViewOptions {
   std::uint64_t tmp_bytes = limits::isolated_tmp_bytes;
   std::span<const HostPath> host_paths{};
   const OwnGitFolders* git_folders = nullptr;
+  const std::map<std::string, std::string>* trust_files = nullptr;  ///< As in EgressPlan.
 };
 
 /// Mounts the areas, the home folder and /etc in a new sandbox, hides the processes that are not commands, and makes

@@ -15,6 +15,7 @@
 #include <vector>
 
 #include <paddock/backends/limits.hpp>
+#include <paddock/detail/backends/egress/trust_files.hpp>
 #include <paddock/detail/backends/host_path_mounts.hpp>
 #include <paddock/detail/backends/system_settings.hpp>
 #include <paddock/detail/backends/toolchain_mounts.hpp>
@@ -204,6 +205,11 @@ class Furnisher {
     make_file("/etc/nsswitch.conf", 0644,
               concat({"passwd: files\ngroup: files\nhosts: files", options_.host_network ? " dns\n" : "\n"}));
     if (options_.host_network) make_file("/etc/resolv.conf", 0644, name_servers);
+    if (options_.trust_files == nullptr) return;
+    for (const auto& [name, content] : *options_.trust_files) {
+      std::filesystem::create_directory(trust_folder);
+      make_file(join_path(trust_folder, name).c_str(), 0644, content);
+    }
   }
 
   /// Before any grant can cover one of them.

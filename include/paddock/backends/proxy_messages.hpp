@@ -21,6 +21,7 @@ struct ProxyRequest {
   HostPort target{};
   /// The head to send to the server. Empty for CONNECT.
   std::string forwarded{};
+  bool upgrades = false;  ///< Whether it asks for another protocol, whose bytes would follow it.
 };
 
 /// The length of the head that `bytes` begin with, its empty line included. The first `searched` hold no whole head.

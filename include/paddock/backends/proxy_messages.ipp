@@ -3,41 +3,14 @@
 #include <paddock/backends/proxy_messages.hpp>
 
 #include <algorithm>
-#include <set>
 #include <utility>
 
 #include <paddock/backends/limits.hpp>
 #include <paddock/core/text.hpp>
+#include <paddock/detail/backends/egress/hop_headers.hpp>
 #include <paddock/net/ascii.hpp>
 
 namespace paddock::detail {
-
-inline std::string_view take_head_line(std::string_view& head) {
-  std::string_view line = ascii::take_until(head, "\n");
-  if (line.ends_with('\r')) line.remove_suffix(1);
-  return line;
-}
-
-/// The headers of a message that are meant for one connection alone (RFC 9110, section 7.6.1).
-class HopHeaders {
- public:
-  explicit HopHeaders(std::string_view headers) {
-    for (auto line = take_head_line(headers); !line.empty(); line = take_head_line(headers)) {
-      if (!ascii::same_ignoring_case(ascii::take_until(line, ":"), "connection")) continue;
-      while (!line.empty()) names_.insert(ascii::lower(ascii::trim(ascii::take_until(line, ","))));
-    }
-    // What follows the head passes as it is, so these still hold.
-    for (const char* name : {"content-length", "transfer-encoding", "upgrade"}) names_.erase(name);
-  }
-
-  [[nodiscard]] bool contains(std::string_view name) const {
-    const std::string lowered = ascii::lower(name);
-    return lowered.starts_with("proxy-") || names_.contains(lowered);
-  }
-
- private:
-  std::set<std::string> names_{"connection", "keep-alive"};
-};
 
 inline std::string_view take_request_line(std::string_view& head) {
   const std::string_view line = take_head_line(head);
@@ -95,7 +68,8 @@ PADDOCK_INLINE ProxyRequest parse_proxy_request(std::string_view head) {
   const bool about_server = method == "OPTIONS" && path.empty();  // RFC 9112, section 3.2.4
   const std::string_view start = about_server ? " *" : path.starts_with('/') ? " " : " /";
   return {host_in(concat({authority, has_port ? "" : ":80"})),
-          concat({method, start, path, " ", line, "\r\nHost: ", authority, "\r\n", headers})};
+          concat({method, start, path, " ", line, "\r\nHost: ", authority, "\r\n", headers}),
+          headers.ends_with("Connection: Upgrade\r\n\r\n")};
 }
 
 PADDOCK_INLINE std::string ClosingResponse::pass(std::string_view piece) {

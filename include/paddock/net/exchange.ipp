@@ -14,7 +14,7 @@
 #include <paddock/net/ascii.hpp>
 #include <paddock/net/connection.hpp>
 #include <paddock/net/http.hpp>
-#include <paddock/net/response_parser.ipp>
+#include <paddock/net/message_parser.hpp>
 
 namespace paddock::detail {
 
@@ -22,7 +22,11 @@ namespace paddock::detail {
 class HttpExchange {
  public:
   HttpExchange(NetConnection& connection, const HttpRequest& request, const HttpOptions& options, Patience patience)
-      : connection_(connection), request_(request), options_(options), patience_(std::move(patience)) {}
+      : connection_(connection),
+        feed_(connection),
+        request_(request),
+        options_(options),
+        patience_(std::move(patience)) {}
 
   /// `target` and `headers` are sent as they are.
   HttpResponse run(std::string_view target, const HttpHeaders& headers) {
@@ -40,7 +44,7 @@ class HttpExchange {
   }
 
   [[nodiscard]] bool keeps_connection() const { return keeps_connection_; }
-  [[nodiscard]] bool heard_server() const { return heard_server_; }
+  [[nodiscard]] bool heard_server() const { return feed_.heard_peer(); }
   [[nodiscard]] bool upgraded() const { return response_.status == 101; }
 
  private:
@@ -102,25 +106,8 @@ class HttpExchange {
     return {HttpError::Kind::broken, "the connection closed before the response ended"};
   }
 
-  /// Gives the parser what the connection has, and puts back what it leaves. Returns false once the peer has closed.
   bool advance(HttpResponseParser& parser) {
-    const std::string_view bytes = connection_.read(SIZE_MAX, patience_);
-    if (bytes.empty()) return false;
-    heard_server_ = true;
-    const std::string_view input = partial_.empty() ? bytes : partial_.append(bytes);
-    const auto [used, body] = parser.step(input);
-    if (!body.empty()) take_body(body);
-
-    const std::string_view rest = input.substr(used);
-    if (used > 0 && rest.size() <= bytes.size()) {
-      connection_.put_back(rest.size());
-      partial_.clear();
-    } else if (partial_.empty()) {
-      partial_ = rest;
-    } else {
-      partial_.erase(0, used);
-    }
-    return true;
+    return feed_.advance(parser, patience_, [this](std::string_view body) { take_body(body); });
   }
 
   [[nodiscard]] bool streams() const { return request_.on_body && response_.ok(); }
@@ -141,17 +128,25 @@ class HttpExchange {
   }
 
   NetConnection& connection_;
+  HttpFeed feed_;
   const HttpRequest& request_;
   const HttpOptions& options_;
   Patience patience_;
   HttpResponse response_;
-  std::string partial_;  // the start of a line whose end has not come
   std::size_t body_bytes_ = 0;
   bool send_failed_ = false;
   bool may_upgrade_ = false;
-  bool heard_server_ = false;
   bool satisfied_ = false;
   bool keeps_connection_ = false;
 };
+
+/// Asks `proxy`, which `connection` leads to, for a tunnel to `endpoint`. There is one if the response is `ok`.
+inline HttpResponse request_tunnel(NetConnection& connection, const Url& proxy, const std::string& endpoint,
+                                   const HttpOptions& options, const Patience& patience) {
+  HttpHeaders headers{{"Host", endpoint}};
+  if (!proxy.credentials.empty()) headers.emplace_back("Proxy-Authorization", basic_authorization(proxy.credentials));
+  const HttpRequest request{.method = "CONNECT"};
+  return HttpExchange(connection, request, options, patience).run(endpoint, headers);
+}
 
 }  // namespace paddock::detail

@@ -187,11 +187,7 @@ class HttpClient::Pool {
   }
 
   void open_tunnel(NetConnection& connection, const Patience& patience) const {
-    HttpHeaders headers{{"Host", url_.endpoint()}};
-    if (!proxy_->credentials.empty())
-      headers.emplace_back("Proxy-Authorization", basic_authorization(proxy_->credentials));
-    const HttpRequest request{.method = "CONNECT"};
-    const HttpResponse response = HttpExchange(connection, request, options_, patience).run(url_.endpoint(), headers);
+    const HttpResponse response = request_tunnel(connection, *proxy_, url_.endpoint(), options_, patience);
     if (response.ok()) return;
     throw HttpError(response.status / 100 == 4 ? HttpError::Kind::untrusted : HttpError::Kind::unreachable,
                     "the proxy refused the tunnel with status " + std::to_string(response.status));

@@ -12,6 +12,7 @@
 #include <vector>
 
 #include <paddock/backends/docker/areas.ipp>
+#include <paddock/detail/backends/egress/trust_files.hpp>
 #include <paddock/detail/backends/host_paths.hpp>
 #include <paddock/sandbox/permissions.hpp>
 
@@ -64,6 +65,7 @@ class CommandMounts {
     add_private("passwd-" + user, "/etc/passwd", false);
     add_private("group-" + user, "/etc/group", false);
     add_private("home-" + user, home_of(user), true);
+    if (!manifest.secrets.empty()) add_private(std::string(base_name(trust_folder)), std::string(trust_folder), false);
     for (const HostPath& folder : places.host_paths) add_host_path(folder);
     for (const PathGrant& grant : manifest.grants) {
       const Areas::Area& area = areas.holding(grant.path.native());

@@ -43,7 +43,7 @@ class Driver final : public SessionDriver, public OutsideFiles {
       }
     }
     guards_.clear();
-    if (plan_.needs_relay()) relay_.emplace(plan_.engine, relay_spec(stop), plan_.options.network);
+    if (plan_.needs_relay()) relay_.emplace(plan_.engine, relay_spec(stop), plan_.egress);
   }
 
   ~Driver() override {
@@ -56,7 +56,7 @@ class Driver final : public SessionDriver, public OutsideFiles {
     Command whole = command;
     if (!whole.cwd.starts_with('/')) whole.cwd = join_path(workspace_root, whole.cwd.empty() ? "." : whole.cwd);
     const std::string user = command.user.empty() ? std::string(default_user) : command.user;
-    whole.env.merge(EgressProxy::environment(plan_.options.network));
+    whole.env.insert(plan_.egress.environment.begin(), plan_.egress.environment.end());
     whole.env.insert({{"HOME", home_of(user)},
                       {"USER", user},
                       {"LOGNAME", user},
@@ -194,8 +194,8 @@ class Driver final : public SessionDriver, public OutsideFiles {
     Identity identity{.id = plan.sandbox,
                       .root = std::string(workspace_root),
                       .private_folder = folder.private_folder(),
-                      .network = plan.options.network,
-                      .proxied = plan.options.network.mode() == Network::Mode::allowlist,
+                      .network = plan.egress.network,
+                      .proxied = plan.egress.network.mode() == Network::Mode::allowlist,
                       .limits = plan.options.limits,
                       .has_git_folders = !plan.manifest.git_folders.empty()};
     plan_host_paths(plan.manifest, plan.options.host_paths, MountNames::utf8, identity);

@@ -122,9 +122,9 @@ class Carrier {
 /// Thread-safe.
 class Relay {
  public:
-  Relay(std::shared_ptr<const Engine> engine, const ContainerSpec& spec, const Network& network)
-      : container_(std::move(engine), spec), proxy_(network, dialler()), forwarder_(dialler()) {
-    if (network.mode() != Network::Mode::allowlist) return;
+  Relay(std::shared_ptr<const Engine> engine, const ContainerSpec& spec, const EgressPlan& egress)
+      : container_(std::move(engine), spec), proxy_(egress, dialler()), forwarder_(dialler()) {
+    if (egress.network.mode() != Network::Mode::allowlist) return;
     listener_ = std::jthread([this, calls = listen()](const std::stop_token& stop) mutable {
       // A flood of connections can end the listener, by leaving it no room for a process.
       for (take_calls(calls, stop); sleep_for(std::chrono::seconds(1), stop);) {

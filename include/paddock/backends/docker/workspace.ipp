@@ -23,6 +23,7 @@
 #include <paddock/backends/docker/host_rights.ipp>
 #include <paddock/backends/docker/inventory.ipp>
 #include <paddock/backends/docker/resources.ipp>
+#include <paddock/detail/backends/docker/trust_script.hpp>
 
 namespace paddock::detail::docker {
 
@@ -34,9 +35,10 @@ struct Blueprint {
   DockerOptions options;
   ManifestSpec manifest;
   Resources resources;
+  EgressPlan egress;
 
   [[nodiscard]] bool needs_relay() const {
-    return options.network.mode() == Network::Mode::allowlist || !manifest.ports.empty();
+    return egress.network.mode() == Network::Mode::allowlist || !manifest.ports.empty();
   }
 
   /// Whether several containers need one loopback address. That of the files container serves, since it lasts.
@@ -67,7 +69,7 @@ class Workspace {
       if (area.is_file && !std::filesystem::is_regular_file(area.source)) bound_endpoints_.push_back(area.path);
       if (!area.is_volume) check_engine_sees(area);
     }
-    const auto outcome = files_.shells().run(areas_.setup_script(plan.manifest, owner_));
+    const auto outcome = files_.shells().run(areas_.setup_script(plan.manifest, owner_) + trust_script(plan.egress));
     if (!outcome.ok) throw SandboxUnavailableError("cannot set up a Docker sandbox: " + printable(outcome.output));
   }
 

@@ -1,0 +1,79 @@
+#pragma once
+
+#include <algorithm>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include <paddock/detail/backends/egress/proxy_answer.hpp>
+#include <paddock/net/connection.hpp>
+#include <paddock/net/exchange.ipp>
+#include <paddock/net/proxy.hpp>
+
+namespace paddock::detail {
+
+inline bool is_loopback_host(const std::string& host) {
+  return bypasses_proxy({.host = host}, "127.0.0.0/8,::1") || host == "localhost";
+}
+
+/// The user's own proxy for `target`, if there is one. Throws UserError if its address cannot be used.
+inline std::optional<Url> upstream_proxy_for(const ProxyOptions& options, const HostPort& target, bool tls) {
+  if (!options.upstream) return proxy_from_environment({.tls = tls, .host = target.host, .port = target.port});
+  if (options.upstream->empty()) return std::nullopt;
+  return parse_proxy(options.upstream->reveal(), "the upstream proxy");
+}
+
+/// The way to a host that the allowlist has passed.
+struct EgressRoute {
+  HostPort target{};
+  /// Those of its addresses that have passed too. There are none only if `by_name`.
+  std::vector<std::string> addresses{};
+  std::optional<Url> upstream{};
+  /// Whether the upstream proxy is given the host as the command wrote it, rather than one of `addresses`.
+  bool by_name = false;
+
+  [[nodiscard]] bool is_loopback() const {
+    return !addresses.empty() && std::ranges::all_of(addresses, is_loopback_host);
+  }
+
+  /// A connection to the host itself, through any upstream proxy. Throws ProxyAnswer.
+  [[nodiscard]] NetConnection open(const Patience& patience) const try {
+    if (upstream && by_name) return open_at(target.host, patience);
+    for (const std::string& address : std::span(addresses).first(addresses.size() - 1)) {
+      try {
+        return open_at(address, patience.within(patience.time_left() / 2));
+      } catch (const HttpError&) {
+        continue;
+      }
+    }
+    return open_at(addresses.back(), patience);
+  } catch (const HttpError& error) {
+    throw ProxyAnswer::unreachable(target, error.what());
+  }
+
+  /// A connection to the upstream proxy. Throws ProxyAnswer.
+  [[nodiscard]] NetConnection open_upstream(const Patience& patience) const try {
+    return NetConnection(StreamSocket::connect(*upstream, patience));
+  } catch (const HttpError& error) {
+    throw ProxyAnswer::unreachable(target, concat({"the user's upstream proxy cannot be reached: ", error.what()}));
+  }
+
+ private:
+  [[nodiscard]] NetConnection open_at(const std::string& host, const Patience& patience) const {
+    const Url place{.host = host, .port = target.port};
+    if (!upstream) return NetConnection(StreamSocket::connect(place, patience));
+    NetConnection connection = open_upstream(patience);
+    const HttpResponse response = request_tunnel(connection, *upstream, place.endpoint(), {}, patience);
+    if (response.ok()) return connection;
+    const bool may_want_name = !by_name && response.status == 403;
+    throw HttpError(
+        HttpError::Kind::unreachable,
+        concat({"the user's upstream proxy refused the tunnel with status ", std::to_string(response.status),
+                may_want_name ? ". It was given an address. If it takes only names, the user can choose "
+                                "upstream_resolves_names (--upstream-resolves-names)."
+                              : "."}));
+  }
+};
+
+}  // namespace paddock::detail
