@@ -50,10 +50,6 @@ constexpr const char* podman_script = R"sh(
 command -v podman || exit 127
 for folder in /dev/shm /var/lib; do mount -t tmpfs tmpfs $folder; done
 echo > etc/registries.conf
-cat > etc/containers.conf <<END
-[containers]
-default_ulimits = ["nofile=$(ulimit -Hn):$(ulimit -Hn)", "nproc=4096:4096"]
-END
 : > remount
 grep -v '^0:' /proc/self/cgroup | while IFS=: read -r _ controllers path; do
   top=/sys/fs/cgroup/${controllers#name=}
@@ -64,7 +60,7 @@ grep -v '^0:' /proc/self/cgroup | while IFS=: read -r _ controllers path; do
   echo $$ > "$top$path/$cgroup/cgroup.procs"
   echo "umount $top; mount -t cgroup -o $controllers cgroup $top" >> remount
 done
-env -i PATH="$PATH" CONTAINERS_CONF="$PWD/etc/containers.conf" CONTAINERS_REGISTRIES_CONF="$PWD/etc/registries.conf" \
+env -i PATH="$PATH" CONTAINERS_REGISTRIES_CONF="$PWD/etc/registries.conf" \
   unshare --cgroup sh -ec '. ./remount; exec "$@"' sh podman --root "$PWD/data" --runroot /run/engine \
   --storage-driver overlay --cgroup-manager cgroupfs --events-backend file --network-config-dir "$PWD/etc" \
   system service --time 0 "unix://$PWD/docker.sock" &

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <sys/resource.h>
+
 #include <atomic>
 #include <chrono>
 #include <concepts>
@@ -204,7 +206,16 @@ class Container {
   [[nodiscard]] bool removed() const { return removed_; }
 
  private:
-  static Json configuration(const ContainerSpec& spec) {
+  /// Podman would raise these two to about a million, and fails where it may not.
+  static void keep_own_rlimits(Json& host) {
+    for (const auto& [name, resource] : {std::pair("nofile", RLIMIT_NOFILE), std::pair("nproc", RLIMIT_NPROC)}) {
+      rlimit own{};
+      if (::getrlimit(resource, &own) != 0 || own.rlim_max == RLIM_INFINITY) continue;
+      host["Ulimits"].push_back({{"Name", name}, {"Soft", own.rlim_max}, {"Hard", own.rlim_max}});
+    }
+  }
+
+  [[nodiscard]] Json configuration(const ContainerSpec& spec) const {
     Json host{{"AutoRemove", true},
               {"NetworkMode", "none"},
               {"CapDrop", Json::array({"ALL"})},
@@ -212,6 +223,7 @@ class Container {
               {"Init", false},
               {"LogConfig", {{"Type", "none"}}}};
     host.update(spec.host);
+    if (engine_->is_podman() && engine_->is_local()) keep_own_rlimits(host);
     if (!spec.seccomp.empty()) host["SecurityOpt"].push_back("seccomp=" + spec.seccomp);
     // `wait` reaps orphans meanwhile.
     return {{"Image", spec.image},
