@@ -2,6 +2,8 @@
 
 #include <catch2/generators/catch_generators.hpp>
 
+#include <paddock/run/limits.hpp>
+
 #include "recovery/fixtures.hpp"
 #include "support/local_service.hpp"
 
