@@ -5,6 +5,8 @@
 #include <algorithm>
 #include <atomic>
 #include <chrono>
+#include <mutex>
+#include <optional>
 #include <utility>
 
 #include <paddock/backends/docker/driver.ipp>
@@ -74,6 +76,15 @@ class Docker::Client {
     return Clock::now() >= due && next_sweep_.compare_exchange_strong(due, Clock::now() + std::chrono::minutes(1));
   }
 
+  /// The engine is slow to describe itself, so it is asked once. Only a limit that was set needs an answer.
+  [[nodiscard]] Json engine_info() const {
+    const std::lock_guard lock(info_mutex_);
+    if (info_) return *info_;
+    const auto response = engine_->send("GET", "/info");
+    if (!response.ok() && !options_.limits.memory_bytes && !options_.limits.processes) return {};
+    return info_.emplace(engine_->expect(response, "describe itself"));
+  }
+
   /// A sandbox that another machine made has none here, and gets one for the time being.
   [[nodiscard]] detail::SandboxFolder local_folder(std::string_view id) const {
     try {
@@ -111,7 +122,7 @@ class Docker::Client {
       throw UserError(
           "a mount or a grant holds the Docker engine's socket, which would give commands the whole machine");
     }
-    Resources resources(*engine_, options_.limits, users_of(manifest).size());
+    Resources resources(*engine_, engine_info(), options_.limits, users_of(manifest).size());
     Blueprint plan{engine_,          id,       obtain_image(*engine_, options_.image, options_, stop),
                    options_,         manifest, std::move(resources),
                    std::move(egress)};
@@ -125,6 +136,8 @@ class Docker::Client {
   const detail::SandboxFolders folders_;
   const std::shared_ptr<detail::docker::Engine> engine_;
   std::atomic<Clock::time_point> next_sweep_{};
+  mutable std::mutex info_mutex_;
+  mutable std::optional<Json> info_;
 };
 
 PADDOCK_INLINE Docker::Docker(DockerOptions options) : client_(std::make_shared<Client>(std::move(options))) {}

@@ -10,7 +10,6 @@
 #include <algorithm>
 #include <map>
 
-#include <paddock/backends/cgroups.hpp>
 #include <paddock/backends/isolated_network.hpp>
 #include <paddock/backends/isolated_view.hpp>
 #include <paddock/backends/limits.hpp>
@@ -21,6 +20,7 @@
 #include <paddock/detail/backends/git_mounts.hpp>
 #include <paddock/detail/backends/host_path_mounts.hpp>
 #include <paddock/detail/backends/host_paths.hpp>
+#include <paddock/detail/backends/isolated_bounds.hpp>
 #include <paddock/detail/backends/toolchain_mounts.hpp>
 #include <paddock/detail/workspace/outside_files.hpp>
 
@@ -54,11 +54,12 @@ class IsolatedDriver final : public LocalDriver, public OutsideFiles {
         filter_(syscall_filter(host_user_.has_value())),
         rules_{.policy = manifest.policy, .groups = manifest.groups, .toolchains = manifest.toolchains},
         placeholders_(folder().path()),
-        // An rlimit can count processes too, but only those of one user, and it cannot tell when it bites.
-        cgroups_(std::in_place, options.limits, options.cgroup, folder().path(), manifest.users.empty()),
+        bounds_(std::in_place, options.limits, options.cgroup, manifest, folder(), areas()),
         endpoint_mounts_(*areas(), rules_.toolchains.paths, folder().path(), has_host_network()),
         trust_files_(egress.trust_files),
         network_(egress) {
+    unfinished_identity().default_limits = bounds_->defaults();
+    unfinished_identity().memory_is_watched = bounds_->is_memory_watched();
     for (auto& [user, rights] : rights_by_user(manifest)) residents_.try_emplace(user, std::move(rights));
     start("");
   }
@@ -84,12 +85,18 @@ class IsolatedDriver final : public LocalDriver, public OutsideFiles {
   }
 
   void close() override {
+    std::call_once(closing_, [&] { bounds_->watch().close(); });
     LocalDriver::close();
     network_.close();
     std::call_once(closed_, [&] {
-      cgroups_.reset();
+      bounds_.reset();
       endpoint_mounts_.close();
     });
+  }
+
+  std::vector<Overrun> take_overruns() override {
+    const auto hold = hold_commands();
+    return bounds_->watch().take_overruns();
   }
 
   std::vector<Refusal> take_refusals() override { return network_.proxy().take_refusals(); }
@@ -189,14 +196,14 @@ class IsolatedDriver final : public LocalDriver, public OutsideFiles {
     view.toolchains = &toolchains;
     view.trust_files = &trust_files_;
     // When every user's /tmp and /dev/shm are full, a command must still have the memory to empty them.
-    view.tmp_bytes =
-        std::min(view.tmp_bytes, identity().limits.memory_bytes.value_or(UINT64_MAX) / (4 * residents_.size()));
+    view.tmp_bytes = std::min(view.tmp_bytes, bounds_->memory_bytes().value_or(UINT64_MAX) / (4 * residents_.size()));
     try {
       furnish(*sandbox, *all, folder(), view);
       network_.connect(user, *sandbox);
     } catch (const std::system_error& error) {
       throw SandboxUnavailableError(concat({"cannot set up an isolated sandbox: ", error.what()}));
     }
+    bounds_->probe().add_root(sandbox->root());
     residents_.at(user).namespaces = std::move(sandbox);
     residents_.at(user).host_paths.emplace(identity().host_paths);
   }
@@ -337,23 +344,26 @@ class IsolatedDriver final : public LocalDriver, public OutsideFiles {
     Confinement confinement{.namespaces = resident.namespaces->init().get(),
                             .user = host_user_ ? std::optional(sandbox_user) : std::nullopt,
                             .filter = filter_,
-                            .processes = wanted.processes.value_or(limits::isolated_processes),
+                            .processes = wanted.processes.value_or(*bounds_->defaults().processes),
                             .file_bytes = wanted.file_bytes.value_or(UINT64_MAX),
-                            .cgroups = cgroups_->entrances(),
+                            .cgroups = bounds_->cgroups().entrances(),
                             .host_network = has_host_network()};
     if (wanted.cpu_time) confinement.cpu_time = std::chrono::ceil<std::chrono::seconds>(*wanted.cpu_time);
     // The rlimit would bite before the cgroup, and silently. Where it stands alone, an ordinary user's pid 1 counts.
     if (wanted.processes)
-      confinement.processes += cgroups_->enforces(Limit::processes) ? limits::isolated_processes : host_user_ ? 0 : 1;
+      confinement.processes += bounds_->cgroups().enforces(Limit::processes) ? limits::isolated_processes
+                               : host_user_                                  ? 0
+                                                                             : 1;
     return {.confinement = std::move(confinement),
             .root = &resident.namespaces->root(),
             .host_user = host_user_,
-            .limit_reached = cgroups_->watch(),
+            .watch = [this](std::uint64_t mark) { return bounds_->begin(mark); },
             .wrap_listener = [this](auto listener) { return endpoint_mounts_.track(std::move(listener)); }};
   }
 
   void end_processes() override {
     network_.disconnect();
+    bounds_->probe().forget_roots();
     for (auto& resident : residents_) resident.second.namespaces.reset();
     placeholders_.release_all();
   }
@@ -363,7 +373,8 @@ class IsolatedDriver final : public LocalDriver, public OutsideFiles {
   const std::string filter_;
   const ManifestSpec rules_;
   Placeholders placeholders_;
-  std::optional<Cgroups> cgroups_;  // empty once closed
+  std::optional<IsolatedBounds> bounds_;  // empty once closed
+  std::once_flag closing_;
   std::once_flag closed_;
   std::map<std::string, Resident> residents_;  // by `Command::user`
   EndpointMounts endpoint_mounts_;

@@ -2,6 +2,7 @@
 
 #include <chrono>
 #include <cstddef>
+#include <cstdint>
 
 #include <paddock/core/limits.hpp>
 
@@ -18,6 +19,13 @@ inline constexpr std::size_t endpoint_folders = 20'000;
 inline constexpr std::size_t endpoint_reread_folders =
     1000;  // which inotify cannot watch, so that each command reads them
 inline constexpr std::size_t host_endpoints = 1000;
+
+// Of the watchdog, which bounds memory and disk space on Isolated and Docker.
+inline constexpr std::chrono::milliseconds watchdog_shortest_pause{5};
+inline constexpr std::chrono::milliseconds watchdog_longest_pause{250};
+inline constexpr std::uint64_t ballast_bytes = 16 * mib;
+inline constexpr std::uint64_t cgroup_entry_bytes = 256 * mib;  // from here on, the default bound gets a cgroup
+inline constexpr std::size_t unreported_overruns = 8;
 
 // Of one sandbox's egress proxy. Its exposed ports have as many connections again, and no limit on idle time.
 inline constexpr std::size_t relayed_connections = 256;

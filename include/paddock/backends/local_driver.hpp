@@ -73,6 +73,8 @@ class LocalDriver : public SessionDriver {
   /// Ends what is left once every command's first process has been reaped.
   virtual void end_processes() = 0;
 
+  /// For a constructor to complete.
+  [[nodiscard]] Identity& unfinished_identity() { return identity_; }
   [[nodiscard]] const SandboxFolder& folder() const { return *folder_; }
   [[nodiscard]] const OwnGitFolders& git_folders() const { return git_folders_; }
   [[nodiscard]] PADDOCK_INLINE std::shared_ptr<const Areas> areas() const;

@@ -24,8 +24,9 @@ struct LaunchSite {
   const Fd* root = nullptr;
   /// The host's id for the user that commands run as, if that is another user.
   std::optional<std::uint32_t> host_user{};
-  /// Tells which of the sandbox's cgroup limits has bitten since the command began. May be null.
-  std::function<std::optional<Limit>()> limit_reached{};
+  /// Called with the command's mark as it starts. The result takes its exit code, and tells which of the sandbox's
+  /// bounds it ran into. May be null.
+  std::function<std::function<std::optional<Limit>(int)>(std::uint64_t)> watch{};
   /// Gives the listener to use in place of the caller's. May be null.
   std::function<std::shared_ptr<ProcessListener>(std::shared_ptr<ProcessListener>)> wrap_listener{};
 };
@@ -64,7 +65,7 @@ class LocalProcess final : public ProcessDriver {
   const std::uint64_t mark_;
   const bool terminal_;
   const bool interactive_;
-  const std::function<std::optional<Limit>()> limit_reached_;
+  std::function<std::optional<Limit>(int)> limit_reached_;
   const std::optional<std::chrono::seconds> cpu_limit_;
 
   // Only the thread uses these.

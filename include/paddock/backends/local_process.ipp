@@ -46,7 +46,7 @@ PADDOCK_INLINE LocalProcess::LocalProcess(const Command& command, const LaunchSi
     : mark_(mark),
       terminal_(command.terminal.has_value()),
       interactive_(command.interactive),
-      limit_reached_(site.limit_reached),
+      limit_reached_(site.watch ? site.watch(mark) : nullptr),
       cpu_limit_(site.confinement ? site.confinement->cpu_time : std::nullopt),
       listener_(std::move(listener)),
       unsent_(command.input),
@@ -64,6 +64,7 @@ PADDOCK_INLINE LocalProcess::LocalProcess(const Command& command, const LaunchSi
     listener_->on_output(command.merge_output ? Stream::out : Stream::err,
                          concat({command.argv.front(), ": ", missing ? "not found" : error.code().message(), "\n"}));
     listener_->on_exit(missing ? 127 : 126, false);
+    limit_reached_ = nullptr;
     exited_ = true;
     wakeup_ = Fd();
     input_ = Fd();
@@ -214,7 +215,7 @@ PADDOCK_INLINE void LocalProcess::report_exit() {
 }
 
 PADDOCK_INLINE std::optional<Limit> LocalProcess::limit_behind(int exit_code) const {
-  if (const auto limit = limit_reached_ ? limit_reached_() : std::nullopt) return limit;
+  if (const auto limit = limit_reached_ ? limit_reached_(exit_code) : std::nullopt) return limit;
   // A program that ignores SIGXCPU, as Go's do, ends by SIGKILL.
   const bool by_kernel = exit_code == 128 + SIGKILL && !killed_ && !shutting_down_;
   return by_kernel && cpu_limit_ && child_->cpu_time() >= *cpu_limit_ ? std::optional(Limit::cpu_time) : std::nullopt;

@@ -23,6 +23,7 @@ class SandboxFolder {
 
   [[nodiscard]] const std::string& id() const { return id_; }
   [[nodiscard]] const std::filesystem::path& path() const { return path_; }
+  [[nodiscard]] const Fd& handle() const { return locked_; }
   [[nodiscard]] std::filesystem::path workspace() const { return path_ / "workspace"; }
   [[nodiscard]] std::filesystem::path home() const { return path_ / "home"; }
   [[nodiscard]] std::filesystem::path git_folders() const { return path_ / "git"; }  ///< Made on first use.

@@ -68,13 +68,20 @@ inline void resource_limits(const AnySandboxClient& client) {
   constexpr std::uint64_t small = 256;
   constexpr std::chrono::seconds brief(5);
   if (given.memory_bytes && given.memory_bytes <= small * limits::mib) {
-    exceed(Limit::memory_bytes, "dd if=/dev/zero of=/dev/null count=1 bs=" + twice(*given.memory_bytes));
+    // A watchdog needs a moment, for which the reader keeps `dd` waiting.
+    const std::string hog = "dd if=/dev/zero count=1 bs=" + twice(*given.memory_bytes);
+    exceed(Limit::memory_bytes,
+           hog + (session.driver().identity().memory_is_watched ? " | sleep 60" : " of=/dev/null"));
   }
   if (given.processes && given.processes <= small) {
     exceed(Limit::processes, "i=0; while [ $i -lt " + twice(*given.processes) + " ]; do sleep 60 & i=$((i+1)); done");
   }
   if (given.file_bytes && given.file_bytes <= small * limits::mib) {
     exceed(Limit::file_bytes, "dd if=/dev/zero of=big count=3 bs=" + std::to_string(*given.file_bytes / 2 + 1));
+  }
+  if (given.disk_bytes && given.disk_bytes <= small * limits::mib && !given.file_bytes) {
+    exceed(Limit::disk_bytes, "head -c " + twice(*given.disk_bytes) + " /dev/urandom > full; sleep 60");
+    expect(session.exec("rm full").ok(), "a command to free space in a sandbox that is past its limit");
   }
   if (given.cpu_time && given.cpu_time <= brief) {
     exceed(Limit::cpu_time,

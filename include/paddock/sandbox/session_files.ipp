@@ -70,9 +70,12 @@ PADDOCK_INLINE void Session::write(std::string_view path, std::string_view bytes
       .path = resolve(path, Access::write), .mode = mode, .size = bytes.size(), .content = [&](const ByteSink& sink) {
         sink(bytes);
       }};
-  if (bytes.size() > resource_limits().file_bytes.value_or(bytes.size())) {
-    throw SandboxError(detail::concat({"cannot write '", printable(file.path), "': the sandbox has a limit of ",
-                                       resource_limits().describe(Limit::file_bytes)}));
+  const ResourceLimits& given = resource_limits();
+  for (const auto& [limit, most] :
+       {std::pair(Limit::file_bytes, given.file_bytes), {Limit::disk_bytes, given.disk_bytes}}) {
+    if (bytes.size() <= most.value_or(bytes.size())) continue;
+    throw SandboxError(detail::concat(
+        {"cannot write '", printable(file.path), "': the sandbox has a limit of ", given.describe(limit)}));
   }
   // Replacing needs only the folder's permission, but a command could not write here.
   if (const auto old = driver().stat(file.path); old && (old->mode & owner_writes) == 0) {

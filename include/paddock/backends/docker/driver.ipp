@@ -15,6 +15,7 @@
 #include <paddock/backends/docker/guards.ipp>
 #include <paddock/backends/docker/image.ipp>
 #include <paddock/backends/docker/outside.ipp>
+#include <paddock/backends/docker/probe.ipp>
 #include <paddock/backends/docker/process.ipp>
 #include <paddock/backends/docker/relay.ipp>
 #include <paddock/backends/docker/seccomp.hpp>
@@ -62,13 +63,17 @@ class Driver final : public SessionDriver, public OutsideFiles {
                       {"LOGNAME", user},
                       {"LANG", "C.UTF-8"},
                       {"TERM", command.terminal ? "xterm" : "dumb"}});
+    const std::uint64_t mark = next_mark_++;
+    const auto limit_reached = [bounds = bounds_, check = bounds_->watch.begin(mark)](std::optional<int> exit_code) {
+      return check(exit_code);
+    };
     const auto hold = freezer_->thawed();
     const auto start = [&](const std::shared_ptr<Container>& container) {
       const auto start_in = [&](std::string cwd) {
         Command placed = whole;
         placed.cwd = std::move(cwd);
-        return std::make_shared<ContainerProcess>(container, freezer_, placed, workspace_.owner().text(), next_mark_++,
-                                                  listener);
+        return std::make_shared<ContainerProcess>(container, freezer_, placed, workspace_.owner().text(), mark,
+                                                  listener, limit_reached);
       };
       const auto preferred = preferred_cwd(command.cwd.empty() ? "." : command.cwd);
       try {
@@ -152,6 +157,8 @@ class Driver final : public SessionDriver, public OutsideFiles {
     if (folder_->id() == plan_.sandbox) folder_->keep(kept);
   }
 
+  std::vector<Overrun> take_overruns() override { return bounds_->watch.take_overruns(); }
+
   std::vector<Refusal> take_refusals() override {
     return relay_ ? relay_->proxy().take_refusals() : std::vector<Refusal>();
   }
@@ -174,6 +181,7 @@ class Driver final : public SessionDriver, public OutsideFiles {
 
   /// An engine that has gone is no error here: it stops the containers, and a later sweep removes the rest.
   void close() override {
+    bounds_->watch.close();
     const std::lock_guard lock(mutex_);
     if (closed_) return;
     ignoring_errors([&] { stop_locked(); });
@@ -198,6 +206,8 @@ class Driver final : public SessionDriver, public OutsideFiles {
                       .proxied = plan.egress.network.mode() == Network::Mode::allowlist,
                       .limits = plan.options.limits,
                       .has_git_folders = !plan.manifest.git_folders.empty()};
+    identity.default_limits = plan.resources.defaults();
+    identity.memory_is_watched = plan.resources.watched_memory_bytes().has_value();
     plan_host_paths(plan.manifest, plan.options.host_paths, MountNames::utf8, identity);
     return identity;
   }
@@ -299,6 +309,7 @@ class Driver final : public SessionDriver, public OutsideFiles {
     spec.host["Runtime"] = plan_.options.runtime;
     auto container = std::make_shared<Container>(plan_.engine, spec);
     freezer_->watch(container);
+    bounds_->probe.add(container);
     return commands_[user] = std::move(container);
   }
 
@@ -308,12 +319,13 @@ class Driver final : public SessionDriver, public OutsideFiles {
   std::atomic<std::uint64_t> next_mark_ = 1'000'000'000;
   std::atomic<bool> closed_ = false;
 
-  std::mutex mutex_;  // of all that follows but the workspace and the relay
+  std::mutex mutex_;  // of all that follows but the workspace, the bounds and the relay
   std::optional<SandboxFolder> folder_;
   std::optional<Volumes> volumes_;
   Workspace workspace_;
   GuardPlan guards_;
   EndpointCovers covers_;
+  const std::shared_ptr<Bounds> bounds_ = std::make_shared<Bounds>(workspace_, plan_, freezer_, folder_->path());
   std::optional<Relay> relay_;
   std::map<std::string, std::shared_ptr<Container>> commands_;  // by user
   std::vector<std::shared_ptr<ContainerProcess>> processes_;

@@ -15,6 +15,7 @@
 #include <paddock/backends/docker/freezer.ipp>
 #include <paddock/backends/docker/limits.hpp>
 #include <paddock/backends/docker/scripts.ipp>
+#include <paddock/detail/backends/sandbox_watch.hpp>
 #include <paddock/sandbox/driver.hpp>
 #include <paddock/sandbox/host_folder.hpp>
 
@@ -23,9 +24,11 @@ namespace paddock::detail::docker {
 /// One command in a container.
 class ContainerProcess final : public ProcessDriver {
  public:
-  /// Returns once the command has started. The caller holds the container thawed.
+  /// Returns once the command has started. The caller holds the container thawed. `limit_reached` takes the exit code,
+  /// and tells which of the watchdog's bounds the command ran into.
   ContainerProcess(std::shared_ptr<Container> container, std::shared_ptr<Freezer> freezer, const Command& command,
-                   std::string user, std::uint64_t mark, std::shared_ptr<ProcessListener> listener)
+                   std::string user, std::uint64_t mark, std::shared_ptr<ProcessListener> listener,
+                   SandboxWatch::EndCheck limit_reached)
       : container_(std::move(container)),
         freezer_(std::move(freezer)),
         user_(std::move(user)),
@@ -33,6 +36,7 @@ class ContainerProcess final : public ProcessDriver {
         terminal_(command.terminal.has_value()),
         interactive_(command.interactive),
         listener_(std::move(listener)),
+        limit_reached_(std::move(limit_reached)),
         unsent_(command.input),
         input_ends_(!command.interactive) {
     ExecSpec spec = wrapped(command, streams_[0].notes, mark);
@@ -151,6 +155,10 @@ class ContainerProcess final : public ProcessDriver {
   }
 
   void end_with(int code) {
+    // Whoever has removed the container may be holding what a measurement would wait for.
+    if (const auto limit = limit_reached_(container_->removed() ? std::nullopt : std::optional(code))) {
+      report_limit(*limit);
+    }
     end([&](ProcessListener& listener) { listener.on_exit(code, timed_out_); });
   }
 
@@ -222,6 +230,7 @@ class ContainerProcess final : public ProcessDriver {
   const bool terminal_;
   const bool interactive_;
   const std::shared_ptr<ProcessListener> listener_;
+  const SandboxWatch::EndCheck limit_reached_;
   std::optional<Exec> exec_;
   bool started_ = false;
 
