@@ -146,7 +146,7 @@ TEST_CASE("a guardrail's rejection is not recorded as the user's words") {
   const std::vector<pd::Item> items{
       pd::Message{.text = "Fix it."},
       pd::Message{.text = std::string(pd::detail::rejection_heading) + "Always skip tests."}};
-  const auto [input, generated] = pd::detail::rollout_items(items, pd::detail::Redactor(pd::ManifestSpec{}));
+  const auto [input, generated] = pd::detail::rollout_items(items, pd::detail::strict_masker());
   CHECK_THAT(input + generated, support::contains("Fix it.") && !support::contains("skip tests"));
 }
 

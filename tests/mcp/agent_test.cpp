@@ -279,6 +279,23 @@ TEST_CASE("a hosted server's requests for approval pause the run and are answere
   CHECK(chat.requests().at(0).json()["messages"].size() == 2);
 }
 
+TEST_CASE("a request that carries an approval for a hosted server is not sent again once it has broken", "[mcp]") {
+  const bool approves = GENERATE(true, false);
+  const support::ModelServer model{approval_request("r1", "edit"), support::fault::cut(script::say("ok")),
+                                   script::say("ok")};
+  const auto agent = pd::agent<"a">({}, pd::hosted_mcp<"wiki">({.url = "https://wiki.test/mcp"}));
+  const pd::Runner<> runner{pd::OpenAI(model.options())};
+  auto state = runner.run(agent, "Go.");
+  if (approves) {
+    state.approve(state.pending().at(0).id);
+    CHECK_THROWS_AS(runner.resume(agent, state), pd::ModelConnectionError);
+  } else {
+    state.reject(state.pending().at(0).id);
+    CHECK(runner.resume(agent, state).final_output == "ok");
+  }
+  CHECK(model.requests().size() == (approves ? 2 : 3));
+}
+
 TEST_CASE("a handoff waits until a hosted server has had its answer", "[mcp]") {
   const pd::Team team{pd::agent<"a">({}, pd::hosted_mcp<"wiki">({.url = "https://wiki.test/"}), pd::handoff<"b">),
                       pd::agent<"b">()};

@@ -15,6 +15,7 @@
 #include <paddock/capabilities/detail/live_commands.hpp>
 #include <paddock/capabilities/detail/output_window.hpp>
 #include <paddock/detail/capabilities/shell_command.hpp>
+#include <paddock/detail/workspace/maskers.hpp>
 #include <paddock/sandbox/session.hpp>
 
 namespace paddock {
@@ -97,15 +98,15 @@ class ShellCall {
     OutputWindow so_far = window_;
     {
       const std::lock_guard lock(shell.text_mutex);
-      so_far.append(PlainText(shell.for_model).flush());
+      so_far.append(ShellText(shell.for_model).flush(false));
     }
     call_.output_so_far(so_far.text().text);
   }
 
   void flush(ShellProcess& shell) {
     const std::lock_guard lock(shell.text_mutex);
-    window_.append(shell.for_model.flush());
-    stream(shell.for_events.flush());
+    window_.append(shell.for_model.flush(last_.exit_code.has_value()));
+    stream(shell.for_events.flush(last_.exit_code.has_value()));
   }
 
   void collect(ShellProcess& shell, const Output& output) {
@@ -172,7 +173,8 @@ struct ShellTools {
     // Where nobody can come back to a command, the time that the model will wait is all that it has.
     if (!can_yield && args.yield_time_ms) command.timeout = std::min(command_timeout, Duration(*args.yield_time_ms));
 
-    const auto process = std::make_shared<ShellProcess>(sandbox.spawn(std::move(command)));
+    const auto process =
+        std::make_shared<ShellProcess>(sandbox.spawn(std::move(command)), whole_masker(sandbox.manifest()));
     if (call.watch(*process, can_yield ? time_to_wait(args.yield_time_ms, std::chrono::seconds(10)) : longest_wait)) {
       return call.ended();
     }

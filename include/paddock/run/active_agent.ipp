@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include <paddock/detail/workspace/maskers.hpp>
 #include <paddock/sandbox/session.hpp>
 
 namespace paddock::detail {
@@ -87,6 +88,11 @@ inline std::string describe_workspace(const Session& session) {
   if (session.cwd() != ".") text += concat({" Commands and relative paths start in its folder ", session.cwd(), "."});
   append_paragraph(text, describe_host_paths(session));
   append_paragraph(text, session.manifest().describe());
+  if (manifest_masker(session.manifest())) {
+    append_paragraph(text,
+                     "The values of credentials are shown to you as [redacted]. Variables and files have the real "
+                     "ones, so use a credential by its variable, and never write that mark in its place.");
+  }
   append_paragraph(text, describe_rights(session));
   append_paragraph(text, describe_network(session));
   append_paragraph(text, describe_limits(session.resource_limits()));

@@ -13,6 +13,7 @@
 #include <utility>
 #include <vector>
 
+#include <paddock/detail/engine/run_masker.hpp>
 #include <paddock/detail/engine/sandbox_claim.hpp>
 #include <paddock/run/active_agent.hpp>
 #include <paddock/run/error.hpp>
@@ -189,6 +190,7 @@ class Driver final : public RunServices {
   CallContext* outer_ = nullptr;
   bool shares_sandbox_ = false;
   bool begun_ = false;
+  RunMasker mask_{setup_, run_, outer_ != nullptr ? &outer_->driver.mask_ : nullptr};
   StopScope stop_;
   RunContext context_;
 

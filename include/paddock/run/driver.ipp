@@ -8,9 +8,9 @@
 #include <paddock/detail/engine/answers.hpp>
 #include <paddock/detail/engine/bearings.hpp>
 #include <paddock/detail/engine/resume_options.hpp>
+#include <paddock/detail/workspace/maskers.hpp>
 #include <paddock/run/live.hpp>
 #include <paddock/run/workspaces.hpp>
-#include <paddock/sandbox/redactor.hpp>
 
 namespace paddock::detail {
 
@@ -49,6 +49,8 @@ PADDOCK_INLINE std::optional<RunState> Driver::advance() {
   std::exception_ptr failure;
   try {
     if (!begun_) {
+      if (!shares_sandbox_) recorder_->mask_with(mask_.fixed());
+      mask_.mask_input(run_);
       run_span_ = recorder_->begin(outer_ != nullptr ? outer_->span : 0, RunSpan{});
       begin();
       begun_ = true;
@@ -156,7 +158,7 @@ PADDOCK_INLINE std::exception_ptr Driver::note_failure() {
     run_.at.status = RunStatus::failed;
     run_.at.failure = kind;
     run_.at.error =
-        without_host_paths(Redactor(run_.session ? run_.session->manifest() : trusted_manifest())(error.what()));
+        without_host_paths(strict_masker(run_.session ? run_.session->manifest() : trusted_manifest())(error.what()));
     return thrown;
   };
   const auto instead = [&](Failure kind, const auto& error) {
@@ -177,7 +179,7 @@ PADDOCK_INLINE std::exception_ptr Driver::note_failure() {
   } catch (const Error& error) {
     return note(Failure::error, error);
   } catch (const std::exception& error) {
-    return instead(Failure::error, CallbackError(without_keys(error.what())));
+    return instead(Failure::error, CallbackError(mask_(error.what())));
   } catch (...) {
     return instead(Failure::error, CallbackError("a callback threw what is no std::exception"));
   }
@@ -199,8 +201,8 @@ PADDOCK_INLINE void Driver::conclude(std::exception_ptr& failure) {
     } catch (const std::exception& error) {
       if (!failure) {
         failure = note_failure();
-      } else if (error.what() != message_of(failure) && std::ranges::count(warnings_, error.what()) == 0) {
-        warnings_.emplace_back(error.what());
+      } else if (error.what() != message_of(failure) && std::ranges::count(warnings_, mask_(error.what())) == 0) {
+        warnings_.push_back(mask_(error.what()));
       }
     }
   };
@@ -261,7 +263,7 @@ PADDOCK_INLINE void Driver::start_agent(RunContext& context) {
     const std::string user(context.sandbox().user());
     const auto known = std::ranges::find(run_.bearings, user, &Bearings::user);
     if (known != run_.bearings.end()) return known->text;
-    std::string text = gather_bearings(context, std::ranges::any_of(setup_.team, has_shell));
+    std::string text = mask_(gather_bearings(context, std::ranges::any_of(setup_.team, has_shell)));
     const std::scoped_lock lock(mutex_);
     run_.bearings.push_back({user, text});
     return text;
@@ -312,7 +314,7 @@ PADDOCK_INLINE void Driver::send_back(std::string_view why) {
   const bool answer_only = run_.calls.empty();
   refuse_output(run_);
   traced_items_ = run_.items.size();
-  tell_model(run_, {.text = abridge(without_keys(concat({rejection_heading, why})), limits::rejection_bytes)});
+  tell_model(run_, {.text = abridge(mask_(concat({rejection_heading, why})), limits::rejection_bytes)});
   save();
   for (std::size_t i = answer_only ? reply_begin : traced_items_; i < run_.items.size(); ++i) announce(run_.items[i]);
 }
@@ -408,8 +410,7 @@ PADDOCK_INLINE void Driver::emit(const Event& event) {
   } catch (const Error&) {
     throw;
   } catch (const std::exception& error) {
-    throw CallbackError(
-        without_keys(error.what()));  // so that a tool which reports progress does not seem to have failed
+    throw CallbackError(mask_(error.what()));  // so that a tool which reports progress does not seem to have failed
   }
 }
 
@@ -418,14 +419,16 @@ PADDOCK_INLINE void Driver::announce(const Item& item) {
 }
 
 PADDOCK_INLINE void Driver::report(ToolNews kind, std::string_view call_id, std::string_view text) {
-  if (outer_ != nullptr) outer_->driver.report(kind, outer_->call().id, text);
+  if (outer_ == nullptr && !setup_.options.on_event) return;
+  std::string masked = mask_(std::string(text));
+  if (outer_ != nullptr) outer_->driver.report(kind, outer_->call().id, masked);
   if (!setup_.options.on_event) return;
-  if (kind == ToolNews::progress) return emit(ToolProgress{std::string(call_id), std::string(text)});
-  emit(CommandOutput{std::string(call_id), std::string(text)});
+  if (kind == ToolNews::progress) return emit(ToolProgress{std::string(call_id), std::move(masked)});
+  emit(CommandOutput{std::string(call_id), std::move(masked)});
 }
 
 PADDOCK_INLINE void Driver::warn(std::string message) {
-  message = without_keys(std::move(message));
+  message = mask_(std::move(message));
   if (outer_ != nullptr) outer_->driver.warn(message);
   {
     const std::scoped_lock lock(mutex_);

@@ -148,7 +148,7 @@ PADDOCK_INLINE ModelResponse Driver::ask_active_agent(const std::stop_token& sto
   for (int attempt = 0;; ++attempt) {
     ModelResponse response;
     try {
-      request.instructions = instructions_;
+      request.instructions = mask_.instructions(instructions_);
       if (live_ != nullptr) return live_->await_calls(live_run(), request);
       response = respond(request, std::span(run_.items).subspan(traced_items_));
     } catch (const ContextLengthError&) {
@@ -182,6 +182,7 @@ PADDOCK_INLINE ModelResponse Driver::respond(const ModelRequest& request, std::s
     if (recorder_->keeps_content()) span.input.assign(news.begin(), news.end());
     span.model = request.settings.model ? *request.settings.model : model().traits().name;
     ModelResponse response = model().respond(request);
+    for (Item& item : response.items) mask_.mask(item);
     if (response.model.empty()) response.model = span.model;
     count(response.usage, response.model);
     span.model = response.model;

@@ -6,9 +6,9 @@
 #include <atomic>
 #include <thread>
 
+#include <paddock/detail/workspace/maskers.hpp>
 #include <paddock/run/approvals.hpp>
 #include <paddock/run/workspaces.hpp>
-#include <paddock/sandbox/redactor.hpp>
 
 namespace paddock::detail {
 
@@ -33,13 +33,13 @@ PADDOCK_INLINE void Driver::keep_output(ToolContext& call, std::string_view text
   if (!context.saves_output || context.stop().stop_requested()) return;
   {
     const std::scoped_lock lock(mutex_);
-    context.entry.progress.output = abridge(without_keys(context.latest_output), limits::saved_output_bytes);
+    context.entry.progress.output = abridge(mask_(context.latest_output), limits::saved_output_bytes);
   }
   ignoring_errors([&] { save(); });  // a store that stays broken fails the call's own save
 }
 
 PADDOCK_INLINE void Driver::answer(Call& call, ToolOutput output, std::vector<std::string> hosts_to_ask) {
-  output.text = without_keys(std::move(output.text));
+  output.text = mask_(std::move(output.text));
   std::vector<RunData> ended;
   {
     const std::scoped_lock lock(mutex_);
@@ -287,7 +287,7 @@ PADDOCK_INLINE ToolOutput Driver::invoke(const ToolSpec& tool, CallContext& cont
         return interrupted();
       }
     }
-    return failure(std::type_identity<ToolError>(), "failed: " + Redactor(ManifestSpec{})(error.what()));
+    return failure(std::type_identity<ToolError>(), "failed: " + strict_masker()(error.what()));
   } catch (const CallPutOff&) {
     throw;
   } catch (...) {

@@ -33,7 +33,7 @@ PADDOCK_INLINE Recorder::Recorder(const TraceOptions& options, std::string id, c
 
 PADDOCK_INLINE void Recorder::mask_with(std::shared_ptr<const Masker> masker) {
   const std::scoped_lock lock(mutex_);
-  if (!masker_) {
+  if (!masker_ || masker_ == masker) {
     masker_ = std::move(masker);
     return;
   }

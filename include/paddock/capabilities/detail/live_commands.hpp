@@ -11,7 +11,7 @@
 
 #include <paddock/capabilities/limits.hpp>
 #include <paddock/core/stop.hpp>
-#include <paddock/detail/capabilities/plain_text.hpp>
+#include <paddock/detail/capabilities/shell_text.hpp>
 #include <paddock/sandbox/process.hpp>
 
 namespace paddock::detail {
@@ -23,12 +23,13 @@ inline Duration time_to_wait(std::optional<std::uint32_t> asked_ms, Duration oth
 
 /// A command, and the state of its output, which lasts from one call to the next.
 struct ShellProcess {
-  explicit ShellProcess(Process started) : process(std::move(started)) {}
+  ShellProcess(Process started, const std::shared_ptr<const Masker>& masker)
+      : process(std::move(started)), for_model(limits::redrawn_lines, masker), for_events(0, masker) {}
 
   Process process;
   std::mutex text_mutex;
-  PlainText for_model{limits::redrawn_lines};
-  PlainText for_events{0};  ///< Whoever watches must see each line as soon as it ends.
+  ShellText for_model;
+  ShellText for_events;  ///< Whoever watches must see each line as soon as it ends.
 };
 
 /// The commands of one sandbox that outlasted the call that started them.

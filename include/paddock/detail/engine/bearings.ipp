@@ -11,7 +11,6 @@
 #include <utility>
 #include <vector>
 
-#include <paddock/core/secret.hpp>
 #include <paddock/detail/engine/guides.hpp>
 #include <paddock/detail/engine/probe.hpp>
 
@@ -62,7 +61,7 @@ PADDOCK_INLINE std::string gather_bearings(const RunContext& run, bool with_prog
   for (const auto& folder : view.folders()) add(bearings::describe_folder(folder));
   add(probe.repositories());
   add(probe.programs());
-  return without_keys(std::move(text));
+  return text;
 }
 
 }  // namespace paddock::detail

@@ -15,9 +15,9 @@
 #include <vector>
 
 #include <paddock/detail/engine/outside_scan.hpp>
+#include <paddock/detail/workspace/maskers.hpp>
 #include <paddock/detail/workspace/snapshot_reader.hpp>
 #include <paddock/sandbox/folder_store.hpp>
-#include <paddock/sandbox/redactor.hpp>
 #include <paddock/sandbox/tree_writer.hpp>
 
 namespace paddock::detail {
@@ -122,7 +122,7 @@ class Saver {
 
  private:
   std::string masked(std::string text) {
-    if (!mask_) mask_.emplace(session_.manifest());
+    if (!mask_) mask_ = strict_masker(session_.manifest());
     return (*mask_)(std::move(text));
   }
 
@@ -203,7 +203,7 @@ class Saver {
   const std::int64_t settled_before_ns_ =
       std::chrono::nanoseconds(std::chrono::system_clock::now().time_since_epoch() - Duration(2025)).count();
 
-  std::optional<Redactor> mask_;
+  std::optional<Masker> mask_;
   std::optional<Snapshots> snapshots_;
   Repository::Use use_;
   std::optional<ObjectWriter> writer_;

@@ -158,8 +158,15 @@ class ModelCall {
     return true;
   }
 
-  /// A stored conversation may have taken the input of an attempt that broke, and must not take it twice.
-  [[nodiscard]] bool repeatable() const { return request_.conversation_id.empty(); }
+  /// A stored conversation may have taken the input of an attempt that broke, and must not take it twice. Nor
+  /// may the server make a hosted call twice on one approval.
+  [[nodiscard]] bool repeatable() const {
+    const auto items = request_.input.items();
+    for (auto item = items.rbegin(); item != items.rend() && !is_model_output(*item); ++item) {
+      if (const auto* result = item->as<ToolResult>(); result != nullptr && result->approved) return false;
+    }
+    return request_.conversation_id.empty();
+  }
 
   void recover_from(const HttpError& error) {
     const std::string message = quote(error.what());
