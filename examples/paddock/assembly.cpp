@@ -29,8 +29,10 @@ struct Backend {
 constexpr std::array backends{
     Backend{pd::Isolated::name, "the default",
             [](const Launch& flags, const Context& context) -> pd::AnySandboxClient {
-              return pd::Isolated(
-                  {.folder = context.state.sandboxes(), .network = flags.network(), .host_paths = flags.host_paths()});
+              return pd::Isolated({.folder = context.state.sandboxes(),
+                                   .network = flags.network(),
+                                   .limits = flags.limits(),
+                                   .host_paths = flags.host_paths()});
             }},
     Backend{
         pd::Docker::name, "in a container",
@@ -40,6 +42,10 @@ constexpr std::array backends{
             }}};
 
 pd::AnySandboxClient make_backend(const Launch& flags, const Context& context) {
+  if (flags.limits() != pd::ResourceLimits() && flags.backend != pd::Isolated::name &&
+      flags.backend != pd::Docker::name) {
+    throw UsageError("--max-memory and --max-disk need --backend isolated or docker");
+  }
   if (auto provider = provider_of(flags, context)) return *std::move(provider);
   const bool is_alias = flags.backend == "local" || flags.backend == "unix_local";
   const auto* found = std::ranges::find(backends, is_alias ? pd::UnixLocal::name : flags.backend, &Backend::name);

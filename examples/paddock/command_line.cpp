@@ -157,6 +157,21 @@ class Parser {
         ->check(CLI::Range(least, std::numeric_limits<int>::max()));
   }
 
+  static void size(CLI::App& app, const std::string& name, std::optional<std::uint64_t>& value, std::uint64_t least_mib,
+                   const char* description) {
+    const auto take = [&value, name, least_mib](const std::string& given) {
+      try {
+        value = pd::parse_size(given);
+      } catch (const pd::UserError& error) {
+        throw UsageError(name + ": " + error.what());
+      }
+      if (*value >= least_mib * pd::limits::mib) return;
+      throw UsageError(name + " " + in_quotes(given) + ": it must be at least " + std::to_string(least_mib) +
+                       "M. Give a unit, as in 512M or 4G");
+    };
+    app.add_option_function<std::string>(name, take, description)->option_text("SIZE");
+  }
+
   void add_common_flags(CLI::App& app) {
     path(app, "--state", line_.state, "Where runs are kept (default: $XDG_STATE_HOME/paddock)")->option_text("DIR");
     app.add_flag("--json", "Print one JSON value, and all else on standard error")->disable_flag_override();
@@ -211,6 +226,9 @@ class Parser {
         ->option_text("HOST[:PORT]")
         ->allow_extra_args(false)
         ->delimiter(',');
+    size(run, "--max-memory", flags.max_memory_bytes, pd::limits::min_memory_bytes / pd::limits::mib,
+         "Memory for all commands, as in 4G (default: 4/5 of all)");
+    size(run, "--max-disk", flags.max_disk_bytes, 1, "The workspace's size (default: until the disk is low)");
     const auto read = [&flags](const std::string& given) { flags.read.push_back({expand_home(given)}); };
     each(run, "--read", read, "Let commands read a host path; repeatable")->option_text("PATH");
     list(run, "--env", flags.env, "Give commands variables of yours; repeatable")

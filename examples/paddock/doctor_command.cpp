@@ -16,8 +16,8 @@ namespace {
 using FindingStatus = pd::Finding::Status;
 
 std::string_view subject_name(pd::Finding::Subject subject) {
-  constexpr std::array names{"user namespaces", "AppArmor", "bubblewrap", "sandbox",
-                             "cgroups",         "git",      "toolchains", "model"};
+  constexpr std::array names{"user namespaces", "AppArmor", "bubblewrap", "sandbox", "cgroups",
+                             "bounds",          "git",      "toolchains", "model"};
   return names.at(static_cast<std::size_t>(subject));
 }
 

@@ -67,12 +67,18 @@ struct Launch {
   /// Without it, the run has no toolchains.
   std::optional<std::vector<ShellVariable>> toolchains{};
   std::optional<std::string> began_in{};  ///< The working folder.
+  std::optional<std::uint64_t> max_memory_bytes{};
+  std::optional<std::uint64_t> max_disk_bytes{};
 
   /// The host folder that the run works on.
   [[nodiscard]] const std::optional<std::string>& project() const { return workspace ? workspace : mount; }
 
   [[nodiscard]] pd::HostPaths host_paths() const {
     return host_path == true ? pd::HostPaths::preferred : pd::HostPaths::hidden;
+  }
+
+  [[nodiscard]] pd::ResourceLimits limits() const {
+    return {.memory_bytes = max_memory_bytes, .disk_bytes = max_disk_bytes};
   }
 
   /// Throws UsageError for a host that cannot be allowed.

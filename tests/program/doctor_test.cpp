@@ -25,6 +25,7 @@ TEST_CASE("doctor says that a run can work, asks no server and shows no secret")
     CHECK(finding(ended, subject)["status"] == "ok");
   }
   CHECK(finding(ended, "cgroups")["status"] != "failed");
+  CHECK_THAT(finding(ended, "bounds")["detail"], contains("MiB of memory, held by a watchdog"));
   CHECK_THAT(ended.err, contains("small") && contains("A run can work."));
   CHECK_THAT(ended.out + ended.err, !contains(User::key));
   CHECK(server.requests().empty());

@@ -16,7 +16,17 @@ namespace paddock {
 
 /// The result of one of `diagnose`'s checks.
 struct Finding {
-  enum class Subject : std::uint8_t { user_namespaces, apparmor, bubblewrap, sandbox, cgroups, git, toolchains, model };
+  enum class Subject : std::uint8_t {
+    user_namespaces,
+    apparmor,
+    bubblewrap,
+    sandbox,
+    cgroups,
+    bounds,
+    git,
+    toolchains,
+    model
+  };
   enum class Status : std::uint8_t {
     ok,
     warning,  ///< A run works, but lacks something.

@@ -8,6 +8,7 @@
 #include <utility>
 
 #include <paddock/backends/bubblewrap.hpp>
+#include <paddock/detail/backends/isolated_bounds.hpp>
 #include <paddock/detail/platform/program_output.hpp>
 #include <paddock/detail/platform/user_namespaces.hpp>
 #include <paddock/detail/workspace/host_files.hpp>
@@ -33,7 +34,7 @@ class Diagnosis {
     const bool is_allowed = check_apparmor();
     const bool has_bubblewrap = check_bubblewrap();
     check_sandbox(may_create && is_allowed && has_bubblewrap);
-    check_cgroups();
+    check_bounds(check_cgroups());
     check_git();
     check_toolchains();
     check_model();
@@ -122,16 +123,36 @@ class Diagnosis {
     }
   }
 
-  void check_cgroups() {
+  /// Returns whether a sandbox can have one.
+  bool check_cgroups() {
     IsolatedOptions limited = options_.sandbox;
     limited.limits = {.memory_bytes = 256 * limits::mib, .processes = 256};
     if (sandbox_error_) {
-      add(Subject::cgroups, Status::warning, "They were not checked.", "Make the sandbox work first.");
-    } else if (auto error = try_sandbox(limited, {})) {
-      add(Subject::cgroups, Status::warning, "A sandbox's memory cannot be limited.", *std::move(error));
-    } else {
-      add(Subject::cgroups, Status::ok, "A sandbox's memory and processes can be limited.");
+      return add(Subject::cgroups, Status::warning, "They were not checked.", "Make the sandbox work first.");
     }
+    std::optional<std::string> error = try_sandbox(limited, {});
+    if (!error && !Session::create(Isolated(limited), {}, options_.stop).driver().identity().memory_is_watched) {
+      return add(Subject::cgroups, Status::ok, "The kernel holds the limits that you set on memory and processes.");
+    }
+    return add(Subject::cgroups, Status::warning,
+               "There is none to write to. A watchdog bounds memory, and a command can pass the bound for a moment.",
+               error.value_or("For a strict bound, start the program with `systemd-run --user --scope`, or set "
+                              "Delegate=yes in its service, or use Docker."));
+  }
+
+  void check_bounds(bool has_cgroup) {
+    ResourceLimits bounds = default_bounds(ThisMachine::get().size());
+    const ResourceLimits& given = options_.sandbox.limits;
+    if (given.memory_bytes) bounds.memory_bytes = given.memory_bytes;
+    if (given.processes) bounds.processes = given.processes;
+    const bool is_backed =
+        has_cgroup && !given.processes && IsolatedBounds::may_make_cgroup_unasked(options_.sandbox.cgroup);
+    const char* holder = has_cgroup && given.memory_bytes ? "a cgroup"
+                         : is_backed                      ? "a watchdog and then a cgroup"
+                                                          : "a watchdog";
+    add(Subject::bounds, Status::ok,
+        concat({"Commands get ", bounds.describe(Limit::memory_bytes), ", held by ", holder, ", and ",
+                bounds.describe(Limit::processes), ". A watchdog stops one that fills the disk."}));
   }
 
   void check_git() {
