@@ -184,6 +184,7 @@ TEST_CASE("gc refuses while the database has lost runs, and says how to recover"
   fs::last_write_time(user.state / "runs" / id / "launch.json",
                       fs::file_time_type::clock::now() - std::chrono::days(2));
 
+  const bool has_backup = GENERATE(true, false);
   SECTION("it is cut to nothing") { write_file(database, ""); }
   SECTION("it is missing") { fs::remove(database); }
   SECTION("it is an older copy") { write_file(database, older); }
@@ -203,7 +204,7 @@ TEST_CASE("gc refuses while the database has lost runs, and says how to recover"
     CHECK(fs::exists(user.state / "runs" / id / "undo"));
   };
   check_refusal();
-  if (GENERATE(true, false)) {
+  if (has_backup) {
     write_file(database, newest);
     user(0, {"gc"});
     CHECK(snapshots_of(user) == before);

@@ -95,7 +95,7 @@ class LocalRunStore final : public RunStore, public std::enable_shared_from_this
         reserve_(folder / "reserve") {
     if (!options.key.empty()) key_ = hkdf_sha256(options.key.reveal(), "runs", "paddock journal 1");
     check_key();
-    if (!roster_.exists()) begin_roster(!options.snapshots && !snapshots().list().empty());
+    if (!roster_.exists()) begin_roster(options.snapshots ? std::vector<SnapshotInfo>() : snapshots().list());
     reserve_.top_up();
   }
 
@@ -123,6 +123,12 @@ class LocalRunStore final : public RunStore, public std::enable_shared_from_this
   }
 
   [[nodiscard]] std::vector<std::string> lost_runs() override {
+    // A database that has a run with the newest snapshot is the one that was lost.
+    if (const std::string newest = roster_.unnamed_loss();
+        !newest.empty() && std::ranges::count(runs(), newest, &RunSummary::snapshot_id) != 0) {
+      begin_roster({});
+      roster_.clear_unnamed_loss();
+    }
     return roster_.lost([&](std::string_view run_id) { return count_entries(run_id); });
   }
 
@@ -228,10 +234,10 @@ class LocalRunStore final : public RunStore, public std::enable_shared_from_this
   }
 
   /// For a new store, or one of the first release. Snapshots without any run are all that shows of a lost database.
-  void begin_roster(bool has_own_snapshots) {
+  void begin_roster(const std::vector<SnapshotInfo>& own_snapshots) {
     const auto ids = run_ids(all);
     // A run that is just starting has its first snapshot before its row, but its process has made the roster by then.
-    if (ids.empty() && has_own_snapshots && !roster_.exists()) roster_.note_unnamed_loss();
+    if (ids.empty() && !own_snapshots.empty() && !roster_.exists()) roster_.note_unnamed_loss(own_snapshots[0].id);
     roster_.make_folder();
     for (const std::string& id : ids) roster_.add(id, count_entries(id));
   }

@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <atomic>
 #include <cerrno>
 #include <charconv>
 #include <cstdint>
@@ -83,12 +84,21 @@ class RunRoster {
     unlink(concat({file.native(), lost_suffix}));
   }
 
-  /// Where not even this can be written, the loss is remembered for as long as the object lives.
-  void note_unnamed_loss() {
+  /// For runs of which only snapshots are left. If it cannot be written, it holds for as long as the object lives.
+  void note_unnamed_loss(std::string_view newest_snapshot) {
     make_folder();
-    const auto file = folder_ / concat({"unnamed", lost_suffix});
-    has_unrecorded_loss_ = !Fd(::open(file.c_str(), O_WRONLY | O_CREAT | O_CLOEXEC, S_IRUSR | S_IWUSR));
+    const Fd file(::open(unnamed_file().c_str(), O_WRONLY | O_CREAT | O_CLOEXEC, S_IRUSR | S_IWUSR));
+    has_unrecorded_loss_ = !file;
+    if (file) write_all(file, newest_snapshot);
   }
+
+  /// The snapshot that `note_unnamed_loss` was given. Empty if there is no such loss.
+  [[nodiscard]] std::string unnamed_loss() const {
+    const Fd file(::open(unnamed_file().c_str(), O_RDONLY | O_CLOEXEC));
+    return file ? read_all(file) : "";
+  }
+
+  void clear_unnamed_loss() const { unlink(unnamed_file()); }
 
   [[nodiscard]] std::vector<std::string> lost(const Counter& count) const {
     std::vector<std::string> ids;
@@ -138,6 +148,8 @@ class RunRoster {
     return record;
   }
 
+  [[nodiscard]] std::filesystem::path unnamed_file() const { return folder_ / concat({"unnamed", lost_suffix}); }
+
   [[nodiscard]] std::filesystem::path file_of(std::string_view run_id) const {
     constexpr std::size_t digits = 32;
     return folder_ / sha256(run_id).hex().substr(0, digits);
@@ -160,7 +172,7 @@ class RunRoster {
   }
 
   std::filesystem::path folder_;
-  bool has_unrecorded_loss_ = false;
+  std::atomic<bool> has_unrecorded_loss_ = false;
 };
 
 }  // namespace paddock::detail
