@@ -14,6 +14,7 @@
 
 #include <paddock/capabilities/detail/live_commands.hpp>
 #include <paddock/capabilities/detail/output_window.hpp>
+#include <paddock/detail/capabilities/limit_notes.hpp>
 #include <paddock/detail/capabilities/shell_command.hpp>
 #include <paddock/detail/workspace/maskers.hpp>
 #include <paddock/sandbox/session.hpp>
@@ -52,15 +53,14 @@ class ShellCall {
     ToolOutput output = frame(last_.timed_out ? "Process timed out and was killed"
                                               : "Process exited with code " + std::to_string(*last_.exit_code),
                               last_.exit_code, last_.timed_out);
-    if (last_.limit) {
-      output.text += concat({"\n[The command ran into the sandbox's limit of ",
-                             call_.sandbox().resource_limits().describe(*last_.limit), "]"});
-    }
+    output.text += limit_notes(call_.sandbox().driver(), last_.limit);
     return output;
   }
 
   [[nodiscard]] ToolOutput running(int id) const {
-    return frame("Process running with session ID " + std::to_string(id), std::nullopt, false);
+    ToolOutput output = frame("Process running with session ID " + std::to_string(id), std::nullopt, false);
+    output.text += limit_notes(call_.sandbox().driver(), std::nullopt);
+    return output;
   }
 
   [[nodiscard]] ToolOutput refused(std::string_view reason) const {

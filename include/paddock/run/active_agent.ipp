@@ -57,8 +57,8 @@ inline std::string describe_network(const Session& session) {
 
 inline std::string describe_limits(const ResourceLimits& given) {
   std::string text;
-  for (const Limit limit :
-       {Limit::memory_bytes, Limit::processes, Limit::cpu_time, Limit::file_bytes, Limit::wall_time}) {
+  for (const Limit limit : {Limit::memory_bytes, Limit::disk_bytes, Limit::processes, Limit::cpu_time,
+                            Limit::file_bytes, Limit::wall_time}) {
     const std::string one = given.describe(limit);
     if (!one.empty()) text += concat({text.empty() ? "The sandbox's limits: " : "; ", one});
   }
