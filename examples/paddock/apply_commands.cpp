@@ -5,6 +5,7 @@
 #include "assembly.hpp"
 #include "changes.hpp"
 #include "context.hpp"
+#include "credentials.hpp"
 
 namespace program {
 namespace {
@@ -87,6 +88,7 @@ Outcome perform(const Apply& command, const Context& context) {
   const std::string& id = stopped.id;
   Console& console = context.console;
   if (stopped.run.status != pd::RunStatus::completed) console.warn("the run has not completed its work");
+  require_variables_for_apply(stopped.run, context);
   const pd::ApplyOptions options{.include_ignored = command.include_ignored,
                                  .skip_conflicts = command.skip_conflicts,
                                  .stop = context.stop,
@@ -94,11 +96,13 @@ Outcome perform(const Apply& command, const Context& context) {
                                  .mark_conflicts = command.mark_conflicts,
                                  .name = id,
                                  .record = context.state.apply_record(id)};
-  const pd::ApplyReport report = report_of([&] {
+  pd::ApplyReport report = report_of([&] {
     return context.state.snapshots().apply(stopped.run.first_snapshot_id, stopped.latest,
                                            workspace_manifest(stopped.flags), options, context.state.last_applied(id));
   });
+  add_remembered(report.credentials, stopped.run, context);
   show_applied(report, stopped.folder(), command.dry_run, console);
+  warn_of_credentials(console, report.credentials);
   if (!report.written.empty() && !command.dry_run) console.say("Take it back:     " + context.command("undo", id));
   Outcome outcome = outcome_of_report(report, stopped, command, console);
   if (report.conflicts.empty()) return outcome;

@@ -133,6 +133,7 @@ pd::AgentSpec make_agent(const Launch& flags, const StateFolder& state, const pd
   const auto asks = [&](Ask kind) { return std::ranges::count(flags.ask, kind) != 0; };
   pd::AgentSpec agent{
       .name = "paddock", .options = {.instructions = instructions_for(flags, backend)}, .sandboxed = true};
+  agent.options.settings.store = false;  // the history is kept here, so the provider needs no copy
   const auto add = [&](const auto& capability) { agent.capabilities.push_back(pd::lower(capability)); };
   add(pd::Filesystem{.apply_patch = {.needs_approval = asks(Ask::patch)}});
   add(pd::Shell{.exec_command = {.needs_approval = asks(Ask::shell)}});
@@ -141,7 +142,7 @@ pd::AgentSpec make_agent(const Launch& flags, const StateFolder& state, const pd
   // Many a project has a `sessions` folder of its own.
   const pd::MemoryLayout layout{".paddock-memory", ".paddock-sessions"};
   if (flags.memory) add(pd::Memory<>{.layout = layout, .folder = state.memory_of(*flags.memory)});
-  if (flags.mcp) add_mcp_servers(*flags.mcp, agent);
+  if (flags.mcp) add_mcp_servers(*flags.mcp, flags.ask, agent);
   return agent;
 }
 

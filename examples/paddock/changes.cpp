@@ -50,6 +50,12 @@ pd::Json branches_json(std::span<const pd::Branch> branches) {
   });
 }
 
+pd::Json credentials_json(std::span<const pd::CredentialInFile> files) {
+  return json_array(files, [](const pd::CredentialInFile& file) -> pd::Json {
+    return {{"path", file.path}, {"names", file.names}, {"overwritten", file.overwritten}};
+  });
+}
+
 }  // namespace
 
 void show_changes(Console& console, std::span<const pd::Change> changes, const pd::ApplyReport* report) {
@@ -112,13 +118,19 @@ pd::Json sizes_json(std::span<const pd::ChangeSize> sizes) {
 }
 
 pd::Json summary_json(const std::optional<pd::ChangeSummary>& summary) {
-  if (!summary) return {{"changes", nullptr}, {"left_out", nullptr}, {"branches", nullptr}, {"moved_heads", nullptr}};
+  if (!summary)
+    return {{"changes", nullptr},
+            {"left_out", nullptr},
+            {"branches", nullptr},
+            {"moved_heads", nullptr},
+            {"credentials", nullptr}};
   const auto head_json = [](const pd::MovedHead& head) -> pd::Json {
     return {{"repository", head.repository}, {"follows", head.follows}};
   };
   return {{"changes", changes_json(summary->changes)},
           {"left_out", left_out_json(summary->left_out)},
           {"branches", branches_json(summary->branches)},
+          {"credentials", credentials_json(summary->credentials)},
           {"moved_heads", json_array(std::span(summary->moved_heads), head_json)}};
 }
 
@@ -130,6 +142,7 @@ pd::Json report_json(const pd::ApplyReport& report) {
           {"already_there", changes_json(report.already_there)},
           {"merged", report.merged},
           {"marked", report.marked},
+          {"credentials", credentials_json(report.credentials)},
           {"conflicts", json_array(std::span(report.conflicts), conflict_json)},
           {"left_out", left_out_json(report.left_out)},
           {"branches", branches_json(report.branches)}};

@@ -212,14 +212,17 @@ class Parser {
     text(run, "--image", flags.image, "The image for --backend docker, or a hosted one")->option_text("NAME");
     const auto ask = [&flags](const std::vector<std::string>& kinds) {
       for (const auto& kind : kinds) {
-        flags.ask.push_back(kind == "shell" ? Ask::shell : kind == "patch" ? Ask::patch : Ask::network);
+        flags.ask.push_back(kind == "shell"   ? Ask::shell
+                            : kind == "patch" ? Ask::patch
+                            : kind == "mcp"   ? Ask::mcp
+                                              : Ask::network);
       }
     };
     run.add_option_function<std::vector<std::string>>("--ask", ask, "Ask before each of these; repeatable")
-        ->option_text("shell|patch|network")
+        ->option_text("shell|patch|network|mcp")
         ->allow_extra_args(false)
         ->delimiter(',')
-        ->check(CLI::IsMember({"shell", "patch", "network"}));
+        ->check(CLI::IsMember({"shell", "patch", "network", "mcp"}));
     const auto allow = [&flags](const std::vector<std::string>& hosts) { flags.allow_hosts = hosts; };
     run.add_option_function<std::vector<std::string>>("--allow-host", allow,
                                                       "Let commands reach a host, or *.NAME; repeatable")
@@ -242,15 +245,18 @@ class Parser {
 
   static void add_mcp_flags(CLI::App& run, Launch& flags) {
     run.option_defaults()->group("MCP servers (they run outside the sandbox)");
-    const auto add = [&](const char* name, std::vector<std::string> McpFlags::* list, const char* description) {
-      const auto take = [&flags, list](const std::vector<std::string>& given) {
-        (flags.mcp ? *flags.mcp : flags.mcp.emplace()).*list = given;
-      };
-      return run.add_option_function<std::vector<std::string>>(name, take, description)->allow_extra_args(false);
-    };
-    add("--mcp", &McpFlags::commands, "Offer the tools of this server, or of one at a URL; repeatable")
+    const auto mcp = [&flags]() -> McpFlags& { return flags.mcp ? *flags.mcp : flags.mcp.emplace(); };
+    const auto add_server = [mcp](const std::string& command) { mcp().commands.push_back(command); };
+    each(run, "--mcp", add_server, "Offer the tools of this server, or of one at a URL; repeatable")
         ->option_text("COMMAND");
-    add("--mcp-allow", &McpFlags::allow, "Offer only these tools of theirs; repeatable")->option_text("TOOL");
+    const auto add_variable = [mcp](const std::string& name) {
+      McpFlags& servers = mcp();
+      const int last = std::max(static_cast<int>(servers.commands.size()) - 1, 0);
+      (servers.env ? *servers.env : servers.env.emplace()).push_back({last, name});
+    };
+    each(run, "--mcp-env", add_variable, "Give the --mcp before it a secret variable; repeatable")->option_text("NAME");
+    const auto allow = [mcp](const std::string& tool) { mcp().allow.push_back(tool); };
+    each(run, "--mcp-allow", allow, "Offer only these tools of theirs; repeatable")->option_text("TOOL");
   }
 
   static void add_model_choice(CLI::App& command, Launch& flags) {

@@ -19,7 +19,7 @@ struct UsageError : pd::UserError {
 };
 
 enum class Api : std::uint8_t { responses, chat };
-enum class Ask : std::uint8_t { shell, patch, network };
+enum class Ask : std::uint8_t { shell, patch, network, mcp };
 
 /// A host path that commands may read. It keeps its links, because they must find it under the name that was given.
 struct ReadPath {
@@ -27,10 +27,17 @@ struct ReadPath {
   std::string leads_to{};
 };
 
+/// A variable of the user's that one server gets. Only its name is kept.
+struct McpVariable {
+  int server = 0;  ///< An index of `McpFlags::commands`.
+  std::string name{};
+};
+
 struct McpFlags {
   std::vector<std::string> commands{};
   std::vector<std::string> allow{};  ///< Empty for all tools.
   std::string folder = ".";          ///< Where the commands start.
+  std::optional<std::vector<McpVariable>> env{};
 };
 
 struct ShellVariable {

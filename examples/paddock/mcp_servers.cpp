@@ -3,9 +3,11 @@
 #include <algorithm>
 #include <cctype>
 #include <filesystem>
+#include <map>
 #include <set>
 #include <utility>
 
+#include <paddock/mcp/command_credentials.hpp>
 #include <paddock/mcp/server.hpp>
 
 namespace program {
@@ -57,15 +59,38 @@ std::string server_name(const std::vector<std::string>& words) {
   return "mcp";
 }
 
-pd::McpServer make_server(const std::string& command, const McpFlags& flags, std::set<std::string>& names) {
-  std::vector<std::string> words = split_command(command);
-  const bool is_url = words.size() == 1 && (words[0].starts_with("https://") || words[0].starts_with("http://"));
+bool is_server_url(const std::vector<std::string>& words) {
+  return words.size() == 1 && (words[0].starts_with("https://") || words[0].starts_with("http://"));
+}
+
+std::map<std::string, pd::Secret> secrets_of_server(const McpFlags& flags, int server) {
+  std::map<std::string, pd::Secret> secrets;
+  for (const auto& [owner, name] : flags.env.value_or(std::vector<McpVariable>())) {
+    if (owner != server) continue;
+    if (const auto equals = name.find('='); equals != std::string::npos) {
+      throw UsageError("--mcp-env takes only a name, so that no value is stored: " + name.substr(0, equals) +
+                       "=… paddock run --mcp-env " + name.substr(0, equals));
+    }
+    if (!pd::credentials_in({name}).empty()) throw UsageError("--mcp-env takes a variable's name, not its value");
+    if (variable(name.c_str()).empty()) throw UsageError("--mcp-env " + in_quotes(name) + ": no such variable is set");
+    secrets[name] = variable(name.c_str());
+  }
+  return secrets;
+}
+
+pd::McpServer make_server(const McpFlags& flags, int index, std::set<std::string>& names) {
+  std::vector<std::string> words = split_command(flags.commands.at(static_cast<std::size_t>(index)));
+  auto secrets = secrets_of_server(flags, index);
+  const bool is_url = is_server_url(words);
+  if (is_url && secrets.size() > 1) throw UsageError("--mcp-env: a server at a URL takes one, as its bearer token");
   const std::string stem = is_url ? "web" : server_name(words);
   std::string name = stem;
   for (int number = 2; !names.insert(name).second; ++number) name = stem + std::to_string(number);
   try {
-    if (is_url) return {name, pd::McpHttp{.url = words[0]}};
-    return {name, pd::McpStdio{.command = std::move(words), .cwd = flags.folder}};
+    if (is_url)
+      return {name,
+              pd::McpHttp{.url = words[0], .bearer_token = secrets.empty() ? pd::Secret() : secrets.begin()->second}};
+    return {name, pd::McpStdio{.command = std::move(words), .secrets = std::move(secrets), .cwd = flags.folder}};
   } catch (const pd::UserError& error) {
     throw UsageError(std::string("--mcp: ") + error.what());
   }
@@ -73,18 +98,45 @@ pd::McpServer make_server(const std::string& command, const McpFlags& flags, std
 
 }  // namespace
 
-void add_mcp_servers(const McpFlags& flags, pd::AgentSpec& agent) {
-  if (flags.commands.empty()) throw UsageError("--mcp-allow needs --mcp");
+std::vector<std::string> check_mcp_commands(const McpFlags& flags) {
+  std::vector<std::string> warnings;
+  for (const std::string& command : flags.commands) {
+    const std::vector<std::string> words = split_command(command);
+    const std::string remedy = is_server_url(words)
+                                   ? "Put it in a variable, and give --mcp-env NAME, which sends it as the bearer token"
+                                   : "Put it in a variable, and give --mcp-env NAME. If the server takes it only as an "
+                                     "argument, write: --mcp 'sh -c \"exec SERVER --token $NAME\"'";
+    for (const auto& [place, certain] : pd::credentials_in(words)) {
+      const std::string where = on_one_line(place);
+      if (certain) {
+        throw UsageError(("--mcp: the command has a credential (" + where)
+                             .append("), which would be stored with the run. ")
+                             .append(remedy));
+      }
+      warnings.push_back(("--mcp: the command is stored with the run, and may have a credential (" + where)
+                             .append("). ")
+                             .append(remedy));
+    }
+  }
+  return warnings;
+}
+
+void add_mcp_servers(const McpFlags& flags, const std::vector<Ask>& ask, pd::AgentSpec& agent) {
+  if (flags.commands.empty()) throw UsageError(flags.env ? "--mcp-env needs --mcp" : "--mcp-allow needs --mcp");
   const std::set<std::string> allowed(flags.allow.begin(), flags.allow.end());
   // A filter, since `allow` would have each server complain of the others' tools.
   pd::McpPolicy policy;
   if (!allowed.empty()) {
     policy.filter = [allowed](pd::RunContext&, const pd::McpTool& tool) { return allowed.contains(tool.name); };
   }
+  if (std::ranges::count(ask, Ask::mcp) != 0) policy.all_tools.needs_approval = true;
+  // A server runs on the host, so its tools can do more than a command can.
+  if (std::ranges::count(ask, Ask::shell) != 0)
+    policy.ask_about = [](const pd::McpTool& tool) { return !tool.hints.read_only; };
   std::set<std::string> names;
   std::vector<pd::McpServer> servers;
-  for (const std::string& command : flags.commands) {
-    agent.tool_sources.push_back(servers.emplace_back(make_server(command, flags, names)).with(policy).tool_source());
+  for (int index = 0; index < std::ssize(flags.commands); ++index) {
+    agent.tool_sources.push_back(servers.emplace_back(make_server(flags, index, names)).with(policy).tool_source());
   }
   if (allowed.empty()) return;
   agent.options.hooks.on_agent_start = [servers, allowed](pd::RunContext& run) {

@@ -11,6 +11,7 @@
 #include "assembly.hpp"
 #include "context.hpp"
 #include "engines.hpp"
+#include "mcp_servers.hpp"
 #include "originals.hpp"
 #include "steps.hpp"
 #include "summary.hpp"
@@ -117,6 +118,7 @@ Outcome perform(const Run& command, const Context& context) {
   Launch flags = command.flags;
   if (flags.memory) flags.memory = flags.workspace.value_or(flags.mount.value_or("."));
   flags.fix_paths();
+  for (const std::string& warning : check_mcp_commands(flags.mcp.value_or(McpFlags()))) context.console.warn(warning);
   flags.own_server = !variable("OPENAI_BASE_URL").empty();
   flags.host_path = !command.no_host_path;
   if (!command.no_toolchains && flags.backend == pd::Isolated::name) {

@@ -5,6 +5,7 @@
 #include "approvals.hpp"
 #include "assembly.hpp"
 #include "changes.hpp"
+#include "credentials.hpp"
 
 namespace program {
 namespace {
@@ -21,6 +22,7 @@ void show_work(const pd::ChangeSummary& summary, const Launch& flags, Console& c
     show_changes(console, summary.changes);
   }
   show_left_out(console, flags.mount ? "Changed, but not in the diff:" : "Changed, but left out:", summary.left_out);
+  warn_of_credentials(console, summary.credentials);
   const bool have_arrived = std::ranges::all_of(summary.branches, &pd::Branch::already_there);
   show_branches(console,
                 have_arrived ? "Your repository has the agent's commits:" : "The agent's commits will arrive as:",
@@ -72,8 +74,11 @@ std::string describe(const Launch& flags) {
 std::optional<pd::ChangeSummary> changes_of(const pd::RunSummary& run, const Launch& flags, const Context& context) {
   if (run.snapshot_id.empty()) return std::nullopt;
   try {
-    return context.state.snapshots().summarize(run.first_snapshot_id, run.snapshot_id, workspace_manifest(flags),
-                                               {.name = run.id, .record = context.state.apply_record(run.id)});
+    pd::ChangeSummary summary =
+        context.state.snapshots().summarize(run.first_snapshot_id, run.snapshot_id, workspace_manifest(flags),
+                                            {.name = run.id, .record = context.state.apply_record(run.id)});
+    add_remembered(summary.credentials, run, context);
+    return summary;
   } catch (const pd::Error& error) {
     context.console.warn(std::string("cannot tell what changed: ") + error.what());
     return std::nullopt;
