@@ -1,5 +1,6 @@
 #include <paddock/backends/limits.hpp>
 #include <paddock/detail/platform/endpoint_index.hpp>
+#include <paddock/detail/platform/socket_fence.hpp>
 #include <paddock/detail/platform/unix_sockets.hpp>
 
 #include <random>
@@ -60,6 +61,23 @@ TEST_CASE("A FIFO that the host opens while a command runs is not the sandbox's 
   run(session, "mkfifo rw/own");
   CHECK(reached(session, "rw/hosts").empty());
   CHECK(run(session, "echo through > rw/own & cat rw/own") == "through\n");
+}
+
+TEST_CASE("A running command cannot reach a socket that the host makes meanwhile", "[any-user]") {
+  if (!pd::detail::SocketFence::is_supported()) SKIP("needs a kernel with version 9 of Landlock");
+  const endpoint_checks::Folders host;
+  const pd::Session session = open(host.manifest());
+  endpoint_checks::serve_inside(session, "rw/own");
+  auto tried = std::async(std::launch::async, [&] {
+    return session.exec(R"(: > rw/started; until [ -e ro/ready ]; do sleep 0.02; done
+      perl -e 'for (@ARGV) { -S or die; socket(S, 1, 1, 0); print "$_ " if connect(S, pack("SZ108", 1, $_)) }' \
+        rw/own rw/s ro/s && mkdir a b && : > a/f && ln a/f b/f && echo linked)");
+  });
+  support::wait_until([&] { return fs::exists(host.writable / "started"); });
+  const std::array servers{serve(host.writable / "s"), serve(host.read_only / "s")};
+  support::write_file(host.read_only / "ready", "");
+  CHECK(tried.get().out.head == "rw/own linked\n");
+  CHECK_THAT(run(session, "cat /proc/[0-9]*/comm"), support::contains("perl"));
 }
 
 TEST_CASE("Too many of the host's FIFOs are an error until some are removed") {

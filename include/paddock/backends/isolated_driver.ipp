@@ -348,6 +348,7 @@ class IsolatedDriver final : public LocalDriver, public OutsideFiles {
                             .file_bytes = wanted.file_bytes.value_or(UINT64_MAX),
                             .cgroups = bounds_->cgroups().entrances(),
                             .host_network = has_host_network()};
+    if (residents_.size() == 1) endpoint_mounts_.add_fence(*resident.namespaces, confinement);
     if (wanted.cpu_time) confinement.cpu_time = std::chrono::ceil<std::chrono::seconds>(*wanted.cpu_time);
     // The rlimit would bite before the cgroup, and silently. Where it stands alone, an ordinary user's pid 1 counts.
     if (wanted.processes)
@@ -363,6 +364,7 @@ class IsolatedDriver final : public LocalDriver, public OutsideFiles {
 
   void end_processes() override {
     network_.disconnect();
+    endpoint_mounts_.remove_fence();
     bounds_->probe().forget_roots();
     for (auto& resident : residents_) resident.second.namespaces.reset();
     placeholders_.release_all();

@@ -33,6 +33,10 @@ struct Confinement {
   std::vector<int> cgroups{};
   /// Whether it stays in this process's network namespace.
   bool host_network = false;
+  /// If set, it is given the call that starts the process, to make on a thread whose Landlock domain that inherits.
+  std::function<void(const std::function<void()>&)> start_through{};
+  /// Such a thread may not use `namespaces`. These are the files of the same namespaces, that of the users first.
+  std::vector<int> namespace_files{};
 };
 
 /// The process gets a session of its own, default signal handling, and nothing of this process that is not listed.

@@ -233,6 +233,10 @@ class Launcher {
   }
 
   bool enter() {
+    for (const int file : plan_.confinement->namespace_files) {
+      if (::syscall(SYS_setns, file, 0) != 0) return failed(Step::enter, "cannot enter the sandbox");
+    }
+    if (!plan_.confinement->namespace_files.empty()) return true;
     const int all = CLONE_NEWUSER | CLONE_NEWNS | CLONE_NEWPID | CLONE_NEWIPC | CLONE_NEWUTS | CLONE_NEWCGROUP |
                     (plan_.confinement->host_network ? 0 : CLONE_NEWNET);
     return ::syscall(SYS_setns, plan_.confinement->namespaces, all) == 0 ||
@@ -314,7 +318,10 @@ PADDOCK_INLINE Child launch(const Launch& plan) {
     throw LaunchError(LaunchError::Step::prepare, ECHILD,
                       "this program ignores SIGCHLD, which loses exit codes; set it to SIG_DFL");
   }
-  return Launcher(plan).run();
+  if (!plan.confinement || !plan.confinement->start_through) return Launcher(plan).run();
+  std::optional<Child> child;
+  plan.confinement->start_through([&] { child.emplace(Launcher(plan).run()); });
+  return std::move(child).value();
 }
 
 PADDOCK_INLINE Child run_apart(const std::function<void()>& action, int clone_flags) {

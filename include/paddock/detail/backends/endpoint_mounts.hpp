@@ -6,7 +6,9 @@
 #include <algorithm>
 #include <cerrno>
 #include <filesystem>
+#include <functional>
 #include <memory>
+#include <optional>
 #include <set>
 #include <span>
 #include <string>
@@ -19,6 +21,7 @@
 #include <paddock/backends/isolated_view.hpp>
 #include <paddock/detail/backends/host_endpoints.hpp>
 #include <paddock/detail/backends/toolchain_mounts.hpp>
+#include <paddock/detail/platform/socket_fence.hpp>
 #include <paddock/os/mount.hpp>
 
 namespace paddock::detail {
@@ -34,10 +37,12 @@ class EndpointMounts {
     std::set<std::string> granted;
     for (const Area& area : areas) {
       if (area.is_file) granted.insert(area.host);
+      if (area.is_file) granted_at_.push_back(area.path);
       if (area.is_file || area.is_git_folder || area.host.parent_path() == own_folder) continue;
       folders.push_back({.host = area.host, .writable = area.writable});
       shown_at_.emplace_back(area.path.starts_with('/') ? area.path : join_path(isolated_root, area.path));
     }
+    wants_fence_ = !folders.empty() && SocketFence::is_supported();
     for (const ToolchainPath& toolchain : toolchains) {
       const std::filesystem::path* host = host_of(toolchain);
       if (host == nullptr) continue;
@@ -55,6 +60,21 @@ class EndpointMounts {
   }
 
   void close() { endpoints_.reset(); }
+
+  /// A cover comes too late for a command that runs while the socket appears. Where the kernel can, this stops that one
+  /// too. It is for a sandbox with one user: the commands of two could not reach each other's sockets.
+  void add_fence(const Bubblewrap& sandbox, Confinement& confinement) {
+    if (!wants_fence_) return;
+    if (!fence_) raise_fence(sandbox);
+    confinement.start_through = [this](const std::function<void()>& start) { fence_->run(start); };
+    for (const Fd& file : namespace_files_) confinement.namespace_files.push_back(file.get());
+  }
+
+  /// Call it when the namespaces end.
+  void remove_fence() {
+    fence_.reset();
+    namespace_files_.clear();
+  }
 
   /// Call it before each command of `user`, after all other mounts. `all` are the namespaces of every user.
   void cover(const Bubblewrap& sandbox, std::string_view user, std::span<const Bubblewrap* const> all) const {
@@ -88,6 +108,21 @@ class EndpointMounts {
   }
 
  private:
+  void raise_fence(const Bubblewrap& sandbox) {
+    namespace_files_.clear();
+    for (const std::string_view kind : {"user", "mnt", "pid", "ipc", "uts", "cgroup", "net"}) {
+      if (kind == "net" && host_network_) continue;
+      const int file = ::openat(sandbox.root().get(), concat({"proc/1/ns/", kind}).c_str(), O_RDONLY | O_CLOEXEC);
+      namespace_files_.emplace_back(os_check(file, "cannot open the sandbox's namespaces"));
+    }
+    std::vector<Fd> granted;
+    for (const std::string& path : granted_at_) {
+      Fd file = open_beneath(sandbox.root(), path.c_str() + 1, O_PATH);
+      if (describe_endpoint(file)) granted.push_back(std::move(file));
+    }
+    fence_.emplace(sandbox.root(), granted);
+  }
+
   [[nodiscard]] std::vector<BoundSocket> own_sockets(std::span<const Bubblewrap* const> all) const {
     std::vector<BoundSocket> sockets;
     for (const Bubblewrap* sandbox : all) {
@@ -106,7 +141,11 @@ class EndpointMounts {
 
   bool host_network_;
   std::vector<std::filesystem::path> shown_at_;  // for each shared folder; absolute, or beneath the home folder
+  std::vector<std::string> granted_at_;
   std::shared_ptr<HostEndpoints> endpoints_;
+  bool wants_fence_ = false;
+  std::vector<Fd> namespace_files_;
+  std::optional<SocketFence> fence_;
 };
 
 }  // namespace paddock::detail
