@@ -99,32 +99,72 @@ TEST_CASE_METHOD(Site, "A copy works through file calls alone, and sends only wh
   CHECK(files_in(s3.file("room")).size() == 2);
 
   shell(session, "mv data elsewhere");
+  session.flush();
+  CHECK(object("a.txt") == "ALPHA\n");
   session.write("data/report", "new");
   session.flush();
-  CHECK(files_in(s3.file("room")).size() == 3);
+  CHECK(object("report") == "new");
+  CHECK(files_in(s3.file("room")).size() == 2);
   shell(session, "rm -r data");
   CHECK_ERROR(session.close(), pd::CloudError, "'data' is gone");
-  CHECK(files_in(s3.file("room")).size() == 3);
+  CHECK(files_in(s3.file("room")).size() == 2);
 }
 
-TEST_CASE_METHOD(Site, "A copy's folder that is removed and made again costs no object") {
-  const pd::ManifestSpec manifest{.entries = {entry(Way::copy, "data", room, true)}};
-  const pd::Session session = pd::open_sandbox(pd::UnixLocal{}, manifest);
-  // The last is how it looks where the new folder gets the old one's inode.
+TEST_CASE_METHOD(Site, "However a copy's files are removed, their objects go, and others' stay") {
+  support::write_file(s3.file("room/theirs"), "as copied\n");
+  const pd::Session session = pd::open_sandbox(pd::UnixLocal{}, {.entries = {entry(Way::copy, "data", room, true)}});
+  CHECK(shell(session, "ls -A data") == "a.txt\ndeep\ntheirs\n");
+  support::write_file(s3.file("room/theirs"), "AS COPIED\n");
+  support::write_file(s3.file("room/deep/added"), "by another\n");
+  // The last does what `rsync --delete` does.
   const std::string replace =
-      GENERATE("rm -r data; mkdir data", "mv data old; mkdir data; cp old/a.txt data", "find data -mindepth 1 -delete");
+      GENERATE("rm -r data; mkdir data", "mv data old; mkdir data", "find data -mindepth 1 -delete");
   shell(session, replace + "; echo new > data/report");
   session.flush();
   CHECK(object("report") == "new\n");
-  CHECK(object("a.txt") == "alpha\n");
-  CHECK(object("deep/b é.txt") == "beta\n");
+  CHECK(object("theirs") == "AS COPIED\n");
+  CHECK(object("deep/added") == "by another\n");
+  CHECK(files_in(s3.file("room")).size() == 3);
+  CHECK(pd::take_warnings(session) ==
+        std::vector<std::string>{
+            "'data/theirs' is not removed from cloud storage, since someone else has changed it there"});
 
   shell(session, "rm data/report");
   session.close();
   CHECK(files_in(s3.file("room")).size() == 2);
 }
 
-TEST_CASE_METHOD(Site, "A copy's folder that was replaced while no session was open costs no object") {
+TEST_CASE_METHOD(Site, "A copy reports what it cannot carry, and uploads what a command has shut") {
+  const pd::Session session = pd::open_sandbox(pd::UnixLocal{}, {.entries = {entry(Way::copy, "data", room, true)}});
+  shell(session,
+        "cd data; ln -sf deep a.txt; mkfifo pipe; truncate -s 2G holes; mkdir empty; echo new > deep/c; chmod 0 deep/c "
+        "deep . ..");
+  session.stop();
+  const auto left_out = [](const std::string& name, const std::string& reason) {
+    return "'data/" + name + "' is not uploaded to cloud storage, since " + reason;
+  };
+  CHECK(pd::take_warnings(session) == std::vector{left_out("a.txt", "it is a symbolic link"),
+                                                  left_out("holes", "its holes would be stored as zeros"),
+                                                  left_out("pipe", "it is a FIFO, a socket or a device"),
+                                                  left_out("empty", "it is an empty folder")});
+  CHECK(object("a.txt") == "alpha\n");
+  CHECK(object("deep/c") == "new\n");
+  CHECK(files_in(s3.file("room")).size() == 3);
+}
+
+TEST_CASE_METHOD(Site, "A file that is removed after its upload failed loses its object") {
+  Relay relay(s3);
+  const pd::Session session = open(Way::copy, relay.bucket("room"), true);
+  relay.meddle(refuse_uploads);
+  shell(session, "echo changed > data/a.txt");
+  CHECK_THROWS_AS(session.flush(), pd::CloudError);
+  relay.meddle({});
+  shell(session, "rm data/a.txt");
+  session.close();
+  CHECK(files_in(s3.file("room")) == std::vector<std::string>{"deep/b é.txt"});
+}
+
+TEST_CASE_METHOD(Site, "A copy's folder that was emptied while no session was open loses its objects") {
   const pd::ManifestSpec manifest{.entries = {entry(Way::copy, "data", room, true)}};
   const pd::Session first = pd::open_sandbox(pd::UnixLocal{}, manifest);
   const pd::SessionState state = first.persist();
@@ -132,7 +172,7 @@ TEST_CASE_METHOD(Site, "A copy's folder that was replaced while no session was o
   first.close();
   support::shell_in(workspace, "rm -r data; mkdir data");
   pd::Session::attach(pd::UnixLocal{}, state, manifest).discard();
-  CHECK(files_in(s3.file("room")).size() == 2);
+  CHECK(files_in(s3.file("room")).empty());
 }
 
 TEST_CASE_METHOD(Site, "A copy of an empty place is an empty folder, whose later removals count") {

@@ -53,8 +53,7 @@ TEST_CASE("a copy leaves out what is excluded, denied or special") {
 TEST_CASE("a bad source is named, and leaves no sandbox") {
   const support::TempDir host;
   const support::TempDir sandboxes;
-  shell_in(host.path(),
-           "mkdir p outside; ln -s ../outside p/link; touch file; mkdir big; truncate -s 68719476737 big/a");
+  shell_in(host.path(), "mkdir p outside; ln -s ../outside p/link; touch file; mkdir big; truncate -s 121G big/a");
   const auto open = [&](const auto&... parts) {
     return pd::open_sandbox(pd::UnixLocal({.folder = sandboxes.path()}), pd::Manifest{parts...});
   };
@@ -63,7 +62,8 @@ TEST_CASE("a bad source is named, and leaves no sandbox") {
   CHECK_ERROR(open(pd::local_dir("repo", host / "file")), pd::SandboxError, "Not a directory");
   CHECK_ERROR(open(pd::local_file("f", host / "p")), pd::SandboxError, "use local_dir");
   CHECK_ERROR(open(pd::local_dir("r", host / "p"), pd::file("r/link/x", "")), pd::PathError, "under 'r/link'");
-  CHECK_ERROR(open(pd::local_dir("r", host / "big")), pd::SandboxError, "limit of 68719476736 bytes at 'r/a'");
+  CHECK_ERROR(open(pd::local_dir("r", host / "big")), pd::SandboxError,
+              "limit of 128849018880 bytes in one file at 'r/a'");
   CHECK(fs::is_empty(host / "outside"));
   CHECK(shell_in(sandboxes.path(), "find . -name workspace -o -name baseline").empty());
   CHECK_ERROR(pd::open_sandbox(pd::UnixLocal{}, pd::Manifest{pd::mount("m", host.path())}.spec()), pd::UserError,

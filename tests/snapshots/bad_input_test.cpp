@@ -249,8 +249,10 @@ TEST_CASE("trees have limits on bytes, entries and paths") {
   Forger forger(f.store);
   const auto huge = forger.snapshot(forger.page({{.path = "huge", .size = pd::limits::tree_bytes + 1}}));
   CHECK_ERROR(f.snapshots.export_to(huge, f.temp / "out"), pd::DamagedStoreError, "passes a limit");
-  shell(f.session, "truncate -s 68719476737 sparse");
-  CHECK_ERROR(f.take(), pd::SandboxError, "bytes at 'sparse'");
+  shell(f.session, "truncate -s 121G sparse; for f in a b c d; do truncate -s 103G $f; done; truncate -s 104G e");
+  pd::detail::Ledger ledger(f.session);
+  ledger.walk({});
+  CHECK(ledger.survey().oversized() == pd::detail::Subtrees().add("e").add("sparse"));
 
   const auto fill = [](const pd::detail::TreeEntry& entry, std::uint64_t count) {
     pd::detail::TreeBudget budget;

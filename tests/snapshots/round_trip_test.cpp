@@ -118,14 +118,13 @@ TEST_CASE("what cannot be read is reported, and never taken for removed") {
   const Fixture f;
   shell_in(f.temp / "host", "echo 1 > locked; echo 1 > open");
   const pd::Manifest manifest{pd::local_dir(".", f.temp / "host")};
-  // Permissions do not stop root, so the file is also refused by hand.
+  // Permissions do not stop root, so the file is also refused by hand. This backend cannot change modes.
   const auto refuse = [](const fs::path& path) {
     if (path.filename() == "locked" && fs::status(path).permissions() == fs::perms::none) {
       throw pd::SandboxError("cannot read 'locked': Permission denied");
     }
   };
-  const auto session = ::geteuid() == 0 ? pd::open_sandbox(support::Remote{.before_read = refuse}, manifest)
-                                        : pd::open_sandbox(pd::UnixLocal{}, manifest);
+  const auto session = pd::open_sandbox(support::Remote{.before_read = refuse}, manifest);
   const auto first = f.snapshots.take(session);
   shell(session, "echo 2 > open; chmod 0 locked");
   const auto second = f.snapshots.take(session);

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -16,6 +17,13 @@ inline std::string word(std::string_view text) {
   std::string quoted = " '";
   for (const char c : text) c == '\'' ? quoted.append(R"('\'')") : quoted.append(1, c);
   return quoted + '\'';
+}
+
+/// A mode for `chmod` and `find`. With five digits, `chmod` also clears a folder's set-group-id bit.
+inline std::string octal(std::uint32_t mode) {
+  std::string digits;
+  for (const unsigned shift : {12U, 9U, 6U, 3U, 0U}) digits += static_cast<char>('0' + (mode >> shift & 7U));
+  return digits;
 }
 
 /// Tells a script's own short notes from the bytes around them. A note is a random mark, some text and a semicolon.

@@ -69,7 +69,8 @@ class TarReader {
 
   /// Skips what is left of the last entry. Empty at the end, and so too for an archive that is cut between entries.
   [[nodiscard]] PADDOCK_INLINE std::optional<TarEntry> next();
-  /// The next piece of the entry's content, valid until the next call. Empty at its end.
+  /// The next piece of the entry's content, valid until the next call. Empty at its end. A hole of a sparse
+  /// file comes as pieces for which `is_hole` is true.
   [[nodiscard]] PADDOCK_INLINE std::string_view read();
 
  private:

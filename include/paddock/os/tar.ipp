@@ -15,6 +15,7 @@
 
 #include <paddock/core/limits.hpp>
 #include <paddock/core/text.hpp>
+#include <paddock/detail/platform/holes.hpp>
 
 namespace paddock::detail {
 
@@ -127,7 +128,10 @@ PADDOCK_INLINE void TarWriter::finish() {
 
 struct TarReader::State {
   Source source;
-  std::string buffer = std::string(tar_block_bytes, '\0');
+  std::uint64_t size = 0;   // of the entry
+  std::uint64_t given = 0;  // how much of it `read` has given
+  std::uint64_t block_offset = 0;
+  std::string_view block;  // the next data, which may follow a hole
   /// In any other locale, libarchive would recode or normalise names.
   std::unique_ptr<std::remove_pointer_t<locale_t>, void (*)(locale_t)> plain{::newlocale(LC_ALL_MASK, "C", nullptr),
                                                                              ::freelocale};
@@ -187,13 +191,33 @@ PADDOCK_INLINE std::optional<TarEntry> TarReader::next() {
   ::uselocale(before);
   state_->handle.check(result);
   if (result == ARCHIVE_EOF) return std::nullopt;
-  return State::describe(header);
+  TarEntry entry = State::describe(header);
+  state_->size = entry.kind == TarEntry::Kind::file ? entry.size : 0;
+  state_->given = state_->block_offset = 0;
+  state_->block = {};
+  return entry;
 }
 
 PADDOCK_INLINE std::string_view TarReader::read() {
-  const la_ssize_t count = ::archive_read_data(state_->handle.get(), state_->buffer.data(), state_->buffer.size());
-  state_->handle.check(count < 0 ? ARCHIVE_FATAL : count);
-  return {state_->buffer.data(), static_cast<std::size_t>(count)};
+  State& state = *state_;
+  while (state.block.empty() && state.given >= state.block_offset) {
+    const void* bytes = nullptr;
+    std::size_t count = 0;
+    la_int64_t offset = 0;
+    const int result = ::archive_read_data_block(state.handle.get(), &bytes, &count, &offset);
+    state.handle.check(result < 0 ? ARCHIVE_FATAL : result);
+    if (result == ARCHIVE_EOF && state.given >= state.size) return {};
+    state.block_offset = result == ARCHIVE_EOF ? state.size : static_cast<std::uint64_t>(offset);
+    if (result != ARCHIVE_EOF) state.block = {static_cast<const char*>(bytes), count};
+    if (!state.block.empty() && (state.block_offset < state.given || state.block_offset > state.size)) {
+      state.handle.fail("the parts of a sparse file are out of order");
+    }
+  }
+  const std::string_view piece = state.given < state.block_offset
+                                     ? zero_block().substr(0, state.block_offset - state.given)
+                                     : std::exchange(state.block, {});
+  state.given += piece.size();
+  return piece;
 }
 
 }  // namespace paddock::detail

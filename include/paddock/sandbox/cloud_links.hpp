@@ -3,12 +3,26 @@
 #include <exception>
 #include <memory>
 #include <mutex>
+#include <string>
 #include <vector>
 
 #include <paddock/sandbox/cloud_storage.hpp>
 #include <paddock/sandbox/manifest_spec.hpp>
 
 namespace paddock::detail {
+
+/// What a sandbox's flushes have not carried to the cloud, as sentences. It only grows.
+struct CloudNotices {
+  static constexpr bool outlives_stop = true;
+
+  [[nodiscard]] std::vector<std::string> all() {
+    const std::lock_guard lock(mutex);
+    return sentences;
+  }
+
+  std::mutex mutex;
+  std::vector<std::string> sentences;
+};
 
 /// The cloud mounts of one sandbox. Thread-safe.
 class CloudLinks {
@@ -28,7 +42,8 @@ class CloudLinks {
     }
   }
 
-  void begin(SessionDriver& sandbox, const std::stop_token& stop) {
+  void begin(SessionDriver& sandbox, std::shared_ptr<CloudNotices> notices, const std::stop_token& stop) {
+    notices_ = std::move(notices);
     for (const auto& link : links_) link->begin(sandbox, stop);
     begun_ = true;
   }
@@ -42,6 +57,10 @@ class CloudLinks {
         link->flush(sandbox, commands, stop);
       } catch (...) {
         if (!failure) failure = std::current_exception();
+      }
+      for (std::string& notice : link->take_notices()) {
+        const std::lock_guard noting(notices_->mutex);
+        notices_->sentences.push_back(std::move(notice));
       }
     }
     if (failure) std::rethrow_exception(failure);
@@ -64,6 +83,7 @@ class CloudLinks {
   std::mutex mutex_;
   std::vector<std::unique_ptr<CloudLink>> links_;
   std::vector<CloudLink*> writable_;
+  std::shared_ptr<CloudNotices> notices_;
   bool begun_ = false;
 };
 

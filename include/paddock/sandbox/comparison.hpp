@@ -26,8 +26,10 @@ struct ChangeFilter {
   Subtrees hidden{};
   std::string folder = ".";
   bool include_ignored = false;
-  Subtrees read_only{};   ///< The hidden subtrees whose changes are worth a mention.
-  Subtrees unreadable{};  ///< Those that may have changed.
+  Subtrees read_only{};  ///< The hidden subtrees whose changes are worth a mention.
+  Subtrees unstored{};   ///< Those that were there before, and that the later snapshot says nothing about.
+  std::vector<Gap> gaps_before{};
+  std::vector<Gap> gaps_after{};
   /// Whether the contents have all of `Comparison::possible_moves`. If not, no move is found.
   bool finds_moves = true;
 };
@@ -72,6 +74,7 @@ class Comparison {
   [[nodiscard]] PADDOCK_INLINE std::vector<Change> changes() const;
 
  private:
+  [[nodiscard]] PADDOCK_INLINE std::vector<LeftOut> mind_gaps();
   PADDOCK_INLINE void drop_ignored();
   [[nodiscard]] PADDOCK_INLINE Subtrees follow_moves(const std::vector<std::string_view>& ignored_parts);
   PADDOCK_INLINE void leave_out(const Difference& difference, std::string_view top, LeftOut::Reason reason);
@@ -81,6 +84,8 @@ class Comparison {
   Tree after_;
   Contents contents_;
   ChangeFilter filter_;
+  Subtrees incomplete_before_;
+  Subtrees incomplete_after_;
   std::vector<Difference> differences_;
   std::vector<LeftOut> left_out_;
   std::map<std::string, std::string> moves_;

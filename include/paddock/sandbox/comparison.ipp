@@ -19,6 +19,7 @@ PADDOCK_INLINE Change Difference::change() const {
 PADDOCK_INLINE Comparison::Comparison(Tree before, Tree after, Contents contents, ChangeFilter filter)
     : before_(std::move(before)), after_(std::move(after)), contents_(std::move(contents)), filter_(std::move(filter)) {
   filter_.folder = normal_path(filter_.folder);
+  const std::vector<LeftOut> uncompared = mind_gaps();
   zip_trees(before_, after_, [&](const TreeEntry* a, const TreeEntry* b) {
     const Difference difference{a, b};
     const bool same = same_content(a, b) && (!a->is_file() || a->mode == b->mode);
@@ -36,15 +37,40 @@ PADDOCK_INLINE Comparison::Comparison(Tree before, Tree after, Contents contents
   });
   drop_ignored();
   drop_needless_folders();
-  for (const auto& path : filter_.unreadable) {
-    if (!is_within(path, filter_.folder)) continue;
-    left_out_.push_back({path, LeftOut::Reason::unreadable, "its permissions in the sandbox do not let it be read"});
+  left_out_.insert(left_out_.end(), uncompared.begin(), uncompared.end());
+}
+
+/// Keeps what either tree lacks from passing for added or removed. Returns the places that a person should know of.
+PADDOCK_INLINE std::vector<LeftOut> Comparison::mind_gaps() {
+  std::map<std::string, std::string, PathOrder> reasons;
+  Subtrees unknown;
+  const auto mind = [&](const Gap& gap, Subtrees& incomplete) {
+    (gap.kind == Gap::Kind::whole ? unknown : incomplete).add(gap.path);
+    const bool matters = gap.kind != Gap::Kind::special || find_entry(before_, gap.path) != nullptr;
+    if (matters && !filter_.hidden.hold(gap.path) && !is_in_git_folder(gap.path)) reasons.emplace(gap.path, gap.reason);
+  };
+  for (const Gap& gap : filter_.gaps_after) mind(gap, incomplete_after_);
+  for (const Gap& gap : filter_.gaps_before) {
+    if (gap.kind != Gap::Kind::special) mind(gap, incomplete_before_);
   }
+  for (const auto& path : filter_.unstored) reasons.emplace(path, "the snapshot does not hold it");
+  filter_.hidden.add(unknown);
+
+  std::vector<LeftOut> uncompared;
+  for (const auto& [path, reason] : reasons) {
+    if (is_within(path, filter_.folder) || is_within(filter_.folder, path)) {
+      uncompared.push_back({path, LeftOut::Reason::unreadable, reason});
+    }
+  }
+  return uncompared;
 }
 
 PADDOCK_INLINE bool Comparison::covers(std::string_view path) const {
+  const auto is_unknown = [&](const Subtrees& incomplete, const Tree& tree) {
+    return incomplete.hold(path) && find_entry(tree, path) == nullptr;
+  };
   return path != filter_.folder && is_within(path, filter_.folder) && !filter_.hidden.hold(path) &&
-         !is_in_git_folder(path);
+         !is_in_git_folder(path) && !is_unknown(incomplete_after_, after_) && !is_unknown(incomplete_before_, before_);
 }
 
 PADDOCK_INLINE void Comparison::leave_out(const Difference& difference, std::string_view top, LeftOut::Reason reason) {

@@ -4,6 +4,7 @@
 #include <memory>
 
 #include <paddock/core/config.hpp>
+#include <paddock/detail/platform/free_space.hpp>
 #include <paddock/os/fd.hpp>
 #include <paddock/sandbox/snapshot_store.hpp>
 
@@ -27,6 +28,7 @@ class FolderStore : public SnapshotStore {
   [[nodiscard]] PADDOCK_INLINE Hold pin(std::string_view snapshot_id) override;
   [[nodiscard]] PADDOCK_INLINE bool pinned(std::string_view snapshot_id) override;
   PADDOCK_INLINE void remove_drafts() override;
+  [[nodiscard]] std::optional<std::uint64_t> free_bytes() const override { return free_bytes_in(folder_); }
 
  private:
   class Pins;

@@ -9,6 +9,7 @@
 #include <cerrno>
 #include <climits>
 
+#include <paddock/detail/platform/holes.hpp>
 #include <paddock/os/fd.hpp>
 #include <paddock/sandbox/driver.hpp>
 #include <paddock/sandbox/file_status.hpp>
@@ -36,6 +37,7 @@ inline bool describe_host_entry(const Fd& folder, const char* name, FileInfo& in
   info.device = status.st_dev;
   info.inode = status.st_ino;
   info.links = status.st_nlink;
+  info.hole_bytes = estimate_hole_bytes(info.size, static_cast<std::uint64_t>(status.st_blocks));
   info.unlistable = false;
   info.target.clear();
   if (info.kind != FileKind::symlink) return true;

@@ -106,14 +106,18 @@ PADDOCK_INLINE void HostFolder::read(std::span<const std::string> paths, const S
       throw SandboxError(concat({"cannot read '", printable(info.path), "': it is not a regular file"}));
     }
     reader(index, info, [&](const ByteSink& sink) {
-      for (std::uint64_t left = info.size; left > 0;) {
-        const std::size_t wanted = std::min(left, piece_bytes);
-        buffer.resize(std::max(buffer.size(), wanted));
-        const auto count = TEMP_FAILURE_RETRY(::read(file.get(), buffer.data(), wanted));
-        if (count < 0) throw_file_error("read", info.path, errno);
-        if (count == 0) return;
-        left -= static_cast<std::uint64_t>(count);
-        sink({buffer.data(), static_cast<std::size_t>(count)});
+      for (std::uint64_t at = 0; at < info.size;) {
+        const Extent data = info.hole_bytes > 0 ? next_data(file, at, info.size) : Extent{at, info.size};
+        give_hole(data.begin - at, sink);
+        for (at = data.begin; at < data.end;) {
+          const std::size_t wanted = std::min(data.end - at, piece_bytes);
+          buffer.resize(std::max(buffer.size(), wanted));
+          const auto count = TEMP_FAILURE_RETRY(::pread(file.get(), buffer.data(), wanted, static_cast<off_t>(at)));
+          if (count < 0) throw_file_error("read", info.path, errno);
+          if (count == 0) return;
+          at += static_cast<std::uint64_t>(count);
+          sink({buffer.data(), static_cast<std::size_t>(count)});
+        }
       }
     });
   }

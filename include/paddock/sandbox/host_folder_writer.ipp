@@ -135,7 +135,9 @@ class HostFolder::Writer {
     const Fd file(::openat(folder.get(), name, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600));
     if (!file) return false;
     try {
-      if (entry.content) entry.content([&](std::string_view bytes) { require(write_all(file, bytes)); });
+      SparseWriter writer(file);
+      if (entry.content) entry.content([&](std::string_view bytes) { require(writer.write(bytes)); });
+      require(writer.finish());
       set_owner(file, "");
       require(::fchmod(file.get(), mode & (ACCESSPERMS | S_ISVTX)) == 0);
       if (entry.mtime_ns) require(::futimens(file.get(), only_mtime(*entry.mtime_ns).data()) == 0);

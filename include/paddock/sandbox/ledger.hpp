@@ -23,6 +23,7 @@ struct WorkspaceNotes {
   Subtrees ephemeral;
   Subtrees added;  ///< Entries that are not the manifest's.
   std::map<std::string, std::string> revisions;
+  std::vector<Gap> gaps;  ///< What the workspace lacks only because the snapshot that it came from did.
 };
 
 /// The paths of a manifest that no tree holds: mounts other than the root, and ephemeral and denied subtrees.
@@ -68,8 +69,19 @@ class Ledger {
   /// Brings the survey up to date.
   PADDOCK_INLINE void walk(const std::stop_token& stop);
 
-  /// Makes sure that `writer`'s store has all of each selected file.
-  PADDOCK_INLINE void capture(const Survey::Selector& selected, ObjectWriter& writer, const TransferOptions& options);
+  /// Makes sure that `writer`'s store has all of each selected file. With `store`, which is that store, it skips the
+  /// files that there is no room for.
+  PADDOCK_INLINE void capture(const Survey::Selector& selected, ObjectWriter& writer, const TransferOptions& options,
+                              const SnapshotStore* store = nullptr);
+
+  /// Finds the digests of the selected files, and stores nothing.
+  PADDOCK_INLINE void hash(const Survey::Selector& selected, const TransferOptions& options);
+
+  /// Those of the survey, and those that the workspace has inherited.
+  [[nodiscard]] PADDOCK_INLINE std::vector<Gap> gaps() const;
+
+  /// What it has had to open stays open for as long as the ledger lives.
+  [[nodiscard]] PathUnlocker& unlocker() { return unlocker_; }
 
   [[nodiscard]] ObjectStore& baseline_objects() const { return *state_->objects; }
   [[nodiscard]] PADDOCK_INLINE Tree baseline() const;
@@ -92,6 +104,7 @@ class Ledger {
   const Session& session_;
   std::shared_ptr<State> state_;
   std::lock_guard<std::mutex> lock_;
+  PathUnlocker unlocker_;
 };
 
 }  // namespace paddock::detail

@@ -11,7 +11,7 @@ namespace stored_notes {
 
 inline constexpr Envelope envelope{"PDKNOTE"};
 
-enum Field : std::uint8_t { baseline = 1, applied, reserved, ephemeral, added, revisions };
+enum Field : std::uint8_t { baseline = 1, applied, reserved, ephemeral, added, revisions, gaps };
 
 inline std::string encode(const WorkspaceNotes& notes) {
   protobuf::Writer message;
@@ -23,6 +23,7 @@ inline std::string encode(const WorkspaceNotes& notes) {
   for (const auto& [path, commit] : notes.revisions) {
     message.message(revisions, protobuf::Writer().bytes(1, path).bytes(2, commit));
   }
+  encode_gaps(message, gaps, notes.gaps);
   return envelope.wrap(message.str());
 }
 
@@ -36,6 +37,7 @@ inline WorkspaceNotes decode(std::string_view bytes) {
   notes.ephemeral = decode_subtrees(message, ephemeral);
   notes.added = decode_subtrees(message, added);
   for (const auto& row : message.messages(revisions)) notes.revisions.emplace(row.bytes(1), row.bytes(2));
+  notes.gaps = decode_gaps(message, gaps);
   return notes;
 }
 
@@ -86,13 +88,30 @@ PADDOCK_INLINE void Ledger::save(WorkspaceNotes notes) {
 
 PADDOCK_INLINE Subtrees Ledger::left_out() const { return left_out_by(session_.manifest()).add(notes().ephemeral); }
 
-PADDOCK_INLINE void Ledger::walk(const std::stop_token& stop) { survey().walk(session_, left_out(), stop); }
+PADDOCK_INLINE void Ledger::walk(const std::stop_token& stop) {
+  survey().walk(session_, left_out(), unlocker_, stop);
+  const auto is_filled = [&](const Gap& gap) { return survey().has_leaf(gap.path); };
+  if (std::ranges::none_of(notes().gaps, is_filled)) return;
+  WorkspaceNotes updated = notes();
+  std::erase_if(updated.gaps, is_filled);
+  save(std::move(updated));
+}
+
+PADDOCK_INLINE std::vector<Gap> Ledger::gaps() const {
+  std::vector<Gap> gaps = survey().gaps();
+  gaps.insert(gaps.end(), notes().gaps.begin(), notes().gaps.end());
+  return gaps;
+}
+
+PADDOCK_INLINE void Ledger::hash(const Survey::Selector& selected, const TransferOptions& options) {
+  survey().read(session_, selected, {}, unlocker_, options);
+}
 
 PADDOCK_INLINE void Ledger::capture(const Survey::Selector& selected, ObjectWriter& writer,
-                                    const TransferOptions& options) {
+                                    const TransferOptions& options, const SnapshotStore* store) {
   // What the harness uploaded to a remote sandbox need not be downloaded again.
   const bool is_remote = !session_.host_path();
-  const auto obtain = [&](const Digest& part) {
+  const std::function obtain = [&](const Digest& part) {
     if (writer.has(part)) return true;
     if (!is_remote || !baseline_objects().has(part)) return false;
     throw_if_stopped(options.stop);
@@ -100,9 +119,12 @@ PADDOCK_INLINE void Ledger::capture(const Survey::Selector& selected, ObjectWrit
     return true;
   };
   const auto must_read = [&](const TreeEntry& file) {
-    return selected(file) && (file.is_unread() || !std::ranges::all_of(file.parts, obtain));
+    return selected(file) && (file.is_unread() || !all_parts(file, obtain));
   };
-  survey().read(session_, must_read, writer.sink(), options);
+  const Survey::Destination destination{writer.sink(),
+                                        [&] { return store != nullptr ? store->free_bytes() : std::nullopt; },
+                                        [&](const Digest& part) { return writer.has(part); }};
+  survey().read(session_, must_read, destination, unlocker_, options);
 }
 
 PADDOCK_INLINE Tree Ledger::baseline() const { return load_tree(notes().baseline, baseline_objects().contents()); }

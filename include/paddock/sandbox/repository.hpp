@@ -19,6 +19,7 @@ struct SnapshotRecord {
   Subtrees absent;  ///< What it says nothing about: paths that were left out or unreadable.
   std::uint64_t files = 0;
   std::uint64_t bytes = 0;
+  std::vector<Gap> gaps{};
 };
 
 /// The layout of a snapshot store: its format, keys, records and objects. See docs/formats.md. Thread-safe.

@@ -18,14 +18,16 @@ inline constexpr std::string_view store_format = "paddock-snapshots";
 inline constexpr std::uint64_t store_version = 1;
 inline constexpr std::size_t shortest_id = 6;
 
-enum Field : std::uint8_t { root = 1, reserved, absent, files, bytes };
+enum Field : std::uint8_t { root = 1, reserved, absent, files, bytes, gaps };
 
 inline std::string identity(const SnapshotRecord& record) {
   protobuf::Writer message;
   message.bytes(root, join_digests(record.root));
   encode_subtrees(message, reserved, record.reserved);
   encode_subtrees(message, absent, record.absent);
-  return message.varint(files, record.files).varint(bytes, record.bytes).str();
+  message.varint(files, record.files).varint(bytes, record.bytes);
+  encode_gaps(message, gaps, record.gaps);
+  return message.str();
 }
 
 inline std::string key_check(const Secret& key, std::string_view salt) {
@@ -154,7 +156,8 @@ PADDOCK_INLINE Repository::Stored Repository::read(const std::string& id) const 
     const protobuf::Reader identity = stored.message(1);
     if (id_of(stored.bytes(1)) != id) throw Error("it holds another snapshot");
     return {{split_digests(identity.bytes(field::root)), decode_subtrees(identity, field::reserved),
-             decode_subtrees(identity, field::absent), identity.number(field::files), identity.number(field::bytes)},
+             decode_subtrees(identity, field::absent), identity.number(field::files), identity.number(field::bytes),
+             decode_gaps(identity, field::gaps)},
             std::chrono::system_clock::time_point(std::chrono::nanoseconds(stored.number(2)))};
   } catch (const Error& error) {
     throw DamagedStoreError(concat({name, " is altered: ", error.what()}));

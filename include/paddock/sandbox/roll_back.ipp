@@ -60,20 +60,28 @@ PADDOCK_INLINE void read_files(const Tree& tree, const Contents& contents, const
   meter.finish();
 }
 
-PADDOCK_INLINE void roll_back(Ledger& ledger, const Tree& wanted, const Subtrees& untouched, const Contents& contents,
-                              const TransferOptions& options) {
+PADDOCK_INLINE void roll_back(Ledger& ledger, const Tree& wanted, const Subtrees& untouched, const Subtrees& incomplete,
+                              const Contents& contents, const TransferOptions& options) {
   const Session& session = ledger.session();
   ledger.walk(options.stop);
   const auto may_match = [&](const TreeEntry& file) {
     const TreeEntry* then = file.is_unread() ? find_entry(wanted, file.path) : nullptr;
     return then != nullptr && then->size == file.size && then->mtime_ns == file.mtime_ns;
   };
-  ledger.survey().read(session, may_match, {}, options);
+  ledger.hash(may_match, options);
   Tree current = ledger.survey().tree();
+  for (const std::string& path : ledger.survey().oversized()) {  // as unread files, which match nothing
+    current.insert(std::ranges::lower_bound(current, path, PathOrder{}, &TreeEntry::path), {.path = path, .size = 1});
+  }
   prune(current, untouched);
+  std::erase_if(current, [&](const TreeEntry& entry) {
+    return incomplete.hold(entry.path) && find_entry(wanted, entry.path) == nullptr;
+  });
+  for (TreeEntry& entry : current) entry.mode = ledger.unlocker().current_mode(entry.path, entry.mode);
 
   const RollBackPlan plan = plan_roll_back(current, wanted, untouched);
   read_files(plan.writes, contents, {}, options);
+  ledger.unlocker().relock_only(untouched);
   if (!plan.unlocks.empty()) session.driver().write(plan.unlocks);
   for (const auto& path : plan.removals) session.driver().remove(path, true);
   const auto stream = [&](std::size_t index, const ByteSink& sink) { stream_file(plan.writes[index], contents, sink); };

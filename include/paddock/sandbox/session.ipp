@@ -94,7 +94,7 @@ PADDOCK_INLINE Session Session::adopt(const AnySandboxClient& client, std::uniqu
   };
   auto core = std::make_unique<detail::SessionCore>(client, std::move(driver), std::move(manifest), std::move(clouds));
   Session session({core.release(), close_and_delete});
-  session.core_->clouds->begin(session.driver(), stop);
+  session.core_->clouds->begin(session.driver(), session.local<detail::CloudNotices>(), stop);
   return session;
 }
 

@@ -76,6 +76,9 @@ class SnapshotStore {
   /// Forgets what it has cached of blobs that others may have changed. It is called once for each session.
   virtual void refresh() {}
 
+  /// How much more it can take, if it has a limit. A snapshot leaves out the files that would fill it.
+  [[nodiscard]] virtual std::optional<std::uint64_t> free_bytes() const { return std::nullopt; }
+
   /// Whether the store drops all that it is given, so that taking a snapshot can be skipped.
   [[nodiscard]] virtual bool discards() const { return false; }
 };

@@ -32,7 +32,12 @@ inline void roll_back_to(Ledger& ledger, LoadedSnapshot snapshot, const Contents
                          const TransferOptions& options) {
   const Subtrees untouched = ledger.left_out().add(snapshot.record.absent);
   prune(snapshot.tree, untouched);
-  roll_back(ledger, snapshot.tree, untouched, contents, options);
+  // What the snapshot had no room to list may have been there all along.
+  Subtrees incomplete;
+  for (const Gap& gap : snapshot.record.gaps) {
+    if (gap.kind == Gap::Kind::partial) incomplete.add(gap.path);
+  }
+  roll_back(ledger, snapshot.tree, untouched, incomplete, contents, options);
 }
 
 /// A mounted folder stays as it is, but its git folders are the sandbox's own, and hold the agent's commits.
@@ -81,11 +86,19 @@ inline void restore(Ledger& ledger, Tree& tree, const Contents& contents, Object
 }
 
 /// The notes of a workspace whose baseline is `start`, and whose files are those of `snapshot`.
-inline WorkspaceNotes notes_for(const Ledger& ledger, const SnapshotRecord& snapshot, const LoadedSnapshot& start) {
+inline WorkspaceNotes notes_for(const Ledger& ledger, const LoadedSnapshot& snapshot, const LoadedSnapshot& start) {
   WorkspaceNotes notes = ledger.notes();
-  notes.reserved.add(snapshot.reserved).add(start.record.reserved);
-  for (const auto& path : snapshot.absent) {
+  notes.reserved.add(snapshot.record.reserved).add(start.record.reserved);
+  for (const auto& path : snapshot.left_out()) {
     if (find_entry(start.tree, path) != nullptr) notes.reserved.add(path);  // it was not removed, only not stored
+  }
+  // A mounted folder still has its files, and a snapshot that is its own baseline lacks the same on both sides.
+  if (&snapshot == &start || root_mount(ledger.session().manifest()) != nullptr) return notes;
+  Subtrees noted;
+  for (const Gap& gap : snapshot.record.gaps) {
+    if (gap.kind == Gap::Kind::special && find_entry(start.tree, gap.path) == nullptr) continue;
+    if (!noted.hold(gap.path)) notes.gaps.push_back({gap.path, gap.reason, Gap::Kind::partial});
+    noted.add(gap.path);
   }
   return notes;
 }
@@ -112,13 +125,13 @@ PADDOCK_INLINE Snapshot Snapshots::take(const Session& session, const TransferOp
   detail::ObjectWriter writer(repository_->objects());
   const auto read_all_files = [&] {
     ledger.walk(options.stop);
-    ledger.capture([](const detail::TreeEntry&) { return true; }, writer, options);
+    ledger.capture([](const detail::TreeEntry&) { return true; }, writer, options, &repository_->store());
     return ledger.survey().tree();
   };
   detail::Tree tree = read_all_files();
   if (detail::disarm_new_repositories(session, &tree)) tree = read_all_files();
   const auto absent = ledger.left_out().add(ledger.survey().unreadable());
-  const auto record = detail::store_snapshot(tree, ledger.notes().reserved, absent, writer);
+  const auto record = detail::store_snapshot(tree, ledger.notes().reserved, absent, writer, ledger.gaps());
 
   std::string id = repository_->id_of(record);
   auto& latest = ledger.latest_snapshot();
@@ -148,7 +161,7 @@ PADDOCK_INLINE Session Snapshots::open(const AnySandboxClient& client, std::stri
     detail::restore_git_folders(ledger, snapshot.tree, reader.contents, transfer);
   }
   const detail::LoadedSnapshot& start = other ? *other : snapshot;
-  detail::WorkspaceNotes notes = detail::notes_for(ledger, snapshot.record, start);
+  detail::WorkspaceNotes notes = detail::notes_for(ledger, snapshot, start);
   notes.baseline = detail::copy_baseline(start.tree, reader.contents, writer, transfer);
   ledger.save(std::move(notes));
   return session;
@@ -168,6 +181,10 @@ PADDOCK_INLINE Session Snapshots::fork(const Session& session, const AnySandboxC
   detail::ObjectWriter writer(to.baseline_objects());
   detail::WorkspaceNotes notes = from.notes();
   notes.reserved.add(to.notes().reserved);
+  notes.gaps = from.gaps();
+  for (detail::Gap& gap : notes.gaps) {
+    if (gap.kind == detail::Gap::Kind::whole) gap.kind = detail::Gap::Kind::partial;
+  }
   notes.baseline = detail::copy_baseline(from.baseline(), from.baseline_objects().contents(), writer, options);
   to.save(std::move(notes));
   return child;

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include <paddock/core/config.hpp>
+#include <paddock/core/text.hpp>
 #include <paddock/os/crypto.hpp>
 #include <paddock/sandbox/driver.hpp>
 
@@ -28,6 +29,8 @@ struct TreeEntry {
   std::string target{};
   /// Whether a symlink holds the workspace's root followed by `target`, and so must follow the tree when it moves.
   bool rooted = false;
+  /// About how much of an unread file is holes. It is 0 once `parts` tell.
+  std::uint64_t hole_bytes = 0;
 
   [[nodiscard]] bool is_folder() const { return kind == FileKind::directory; }
   [[nodiscard]] bool is_file() const { return kind == FileKind::file; }
@@ -77,6 +80,39 @@ class Subtrees {
   std::set<std::string, PathOrder> tops_;
 };
 
+/// A place where a tree lacks what its workspace had. Nothing there may be taken for removed.
+struct Gap {
+  enum class Kind : std::uint8_t {
+    whole,    ///< Nothing is known of the file, or of what the folder holds.
+    partial,  ///< What the tree has there is right, but there may be more.
+    special,  ///< It is a FIFO, a socket or a device, so it has no content to lose.
+  };
+
+  std::string path{};
+  std::string reason{};
+  Kind kind = Kind::whole;
+
+  bool operator==(const Gap&) const = default;
+};
+
+/// A file cannot be read into a tree, though nothing is wrong with the sandbox.
+struct OversizedFileError : SandboxError {
+  /// `why` is a literal.
+  OversizedFileError(std::string_view path, std::string_view why)
+      : SandboxError(concat({"cannot read '", printable(path), "': ", why})), reason(why) {}
+
+  std::string_view reason;
+};
+
+/// The digest of a whole part of zeros. Such a part counts as a hole: it takes no room, and is never read back.
+PADDOCK_INLINE const Digest& hole_digest();
+
+/// A file's size without its holes. Until the file is read, that is an estimate.
+PADDOCK_INLINE std::uint64_t data_bytes(const TreeEntry& file);
+
+/// Whether `is_true` of all the file's parts. It is asked just once about a run of equal ones, such as a hole.
+PADDOCK_INLINE bool all_parts(const TreeEntry& file, const std::function<bool(const Digest&)>& is_true);
+
 /// Counts a tree against the limits as it grows, and throws SandboxError past one.
 class TreeBudget {
  public:
@@ -85,6 +121,7 @@ class TreeBudget {
  private:
   std::uint64_t entries_ = 0;
   std::uint64_t bytes_ = 0;
+  std::uint64_t sparse_bytes_ = 0;
   std::uint64_t listing_bytes_ = 0;
 };
 
@@ -101,9 +138,12 @@ class PartHasher {
 
  private:
   PADDOCK_INLINE void end_part();
+  PADDOCK_INLINE void add_hole_part();
 
   const ObjectSink& keep_;
   std::string pending_;
+  std::size_t pending_zeros_ = 0;  // in place of `pending_`, while the part is all hole
+  bool has_hole_ = false;
   std::vector<Digest> parts_;
   std::uint64_t size_ = 0;
 };

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <map>
 
+#include <paddock/detail/platform/holes.hpp>
 #include <paddock/sandbox/path.hpp>
 #include <paddock/sandbox/snapshot_store.hpp>
 
@@ -28,6 +29,28 @@ PADDOCK_INLINE bool Subtrees::lie_in(std::string_view folder) const {
   return first != tops_.end() && is_within(*first, folder);
 }
 
+static_assert(part_bytes == zero_block_bytes);
+
+PADDOCK_INLINE const Digest& hole_digest() {
+  static const Digest digest = sha256(zero_block());
+  return digest;
+}
+
+PADDOCK_INLINE std::uint64_t data_bytes(const TreeEntry& file) {
+  if (file.size < part_bytes) return file.size;
+  const std::uint64_t holes =
+      file.parts.empty() ? file.hole_bytes
+                         : part_bytes * static_cast<std::uint64_t>(std::ranges::count(file.parts, hole_digest()));
+  return file.size - std::min(file.size, holes);
+}
+
+PADDOCK_INLINE bool all_parts(const TreeEntry& file, const std::function<bool(const Digest&)>& is_true) {
+  for (std::size_t index = 0; index < file.parts.size(); ++index) {
+    if ((index == 0 || file.parts[index] != file.parts[index - 1]) && !is_true(file.parts[index])) return false;
+  }
+  return true;
+}
+
 PADDOCK_INLINE void TreeBudget::add(const TreeEntry& entry) {
   const auto spend = [&](std::uint64_t& used, std::uint64_t more, std::uint64_t limit, std::string_view unit) {
     if (more > limit - used) {
@@ -37,13 +60,21 @@ PADDOCK_INLINE void TreeBudget::add(const TreeEntry& entry) {
     used += more;
   };
   spend(entries_, 1, limits::tree_entries, " entries");
-  spend(bytes_, entry.size, limits::tree_bytes, " bytes");
+  std::uint64_t in_this_file = 0;
+  spend(in_this_file, entry.size, limits::tree_file_bytes, " bytes in one file");
+  spend(bytes_, data_bytes(entry), limits::tree_bytes, " bytes");
+  spend(sparse_bytes_, entry.size, limits::tree_sparse_bytes, " bytes with holes");
   spend(listing_bytes_, entry.path.size() + entry.target.size(), limits::tree_path_bytes, " bytes of paths");
 }
 
 PADDOCK_INLINE void PartHasher::update(std::string_view bytes) {
   size_ += bytes.size();
   while (!bytes.empty()) {
+    if (pending_.empty() && is_hole(bytes)) {
+      for (pending_zeros_ += bytes.size(); pending_zeros_ >= part_bytes; pending_zeros_ -= part_bytes) add_hole_part();
+      return;
+    }
+    pending_.append(std::exchange(pending_zeros_, 0), '\0');
     const auto piece = bytes.substr(0, part_bytes - pending_.size());
     pending_ += piece;
     bytes.remove_prefix(piece.size());
@@ -51,16 +82,27 @@ PADDOCK_INLINE void PartHasher::update(std::string_view bytes) {
   }
 }
 
+PADDOCK_INLINE void PartHasher::add_hole_part() {
+  parts_.push_back(hole_digest());
+  if (keep_ && !std::exchange(has_hole_, true)) keep_(hole_digest(), zero_block());
+}
+
 PADDOCK_INLINE void PartHasher::end_part() {
-  parts_.push_back(sha256(pending_));
-  if (keep_) keep_(parts_.back(), pending_);
+  if (pending_ == zero_block()) {
+    add_hole_part();
+  } else {
+    parts_.push_back(sha256(pending_));
+    if (keep_) keep_(parts_.back(), pending_);
+  }
   pending_.clear();
 }
 
 PADDOCK_INLINE void PartHasher::finish(TreeEntry& file) {
+  pending_.append(std::exchange(pending_zeros_, 0), '\0');
   if (!pending_.empty()) end_part();
   file.size = size_;
   file.parts = std::move(parts_);
+  file.hole_bytes = 0;
 }
 
 PADDOCK_INLINE TreeEntry to_tree_entry(const FileInfo& info, std::string_view root) {
@@ -73,6 +115,7 @@ PADDOCK_INLINE TreeEntry to_tree_entry(const FileInfo& info, std::string_view ro
   } else {
     entry.mode = info.mode & (entry.is_file() ? 01777U : 07777U);
     entry.size = entry.is_file() ? info.size : 0;
+    entry.hole_bytes = std::min(info.hole_bytes, entry.size);
   }
   return entry;
 }
@@ -126,17 +169,37 @@ PADDOCK_INLINE std::string portable_target(const TreeEntry& symlink) {
   return way.empty() ? "." : way;
 }
 
+/// Gives the part's empty pages as holes, so that scattered data takes no more room than it did.
+inline void give_sparse_part(std::string_view part, const ByteSink& sink) {
+  constexpr std::size_t page_bytes = 4 * limits::kib;
+  while (!part.empty()) {
+    const bool is_empty = is_all_zeros(part.substr(0, page_bytes));
+    std::size_t end = page_bytes;
+    while (end < part.size() && is_all_zeros(part.substr(end, page_bytes)) == is_empty) end += page_bytes;
+    end = std::min(end, part.size());
+    sink((is_empty ? zero_block() : part).substr(0, end));
+    part.remove_prefix(end);
+  }
+}
+
 PADDOCK_INLINE void stream_file(const TreeEntry& file, const Contents& contents, const ByteSink& sink,
                                 const ObjectSink& keep) {
+  const bool is_sparse = !file.parts.empty() && data_bytes(file) < file.size;
+  if (is_sparse && keep) keep(hole_digest(), zero_block());
   std::uint64_t left = file.size;
   for (const auto& digest : file.parts) {
+    if (is_sparse && left >= part_bytes && digest == hole_digest()) {
+      left -= part_bytes;
+      sink(zero_block());
+      continue;
+    }
     const std::string part = contents(digest);
     if (part.size() != std::min<std::uint64_t>(left, part_bytes)) {
       throw DamagedStoreError(concat({"the stored size of '", printable(file.path), "' does not match its content"}));
     }
     left -= part.size();
     if (keep) keep(digest, part);
-    sink(part);
+    is_sparse ? give_sparse_part(part, sink) : sink(part);
   }
 }
 

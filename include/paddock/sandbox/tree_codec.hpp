@@ -20,6 +20,9 @@ PADDOCK_INLINE TreeEntry decode_entry(const protobuf::Reader& message);
 PADDOCK_INLINE void encode_subtrees(protobuf::Writer& message, std::uint32_t field, const Subtrees& subtrees);
 PADDOCK_INLINE Subtrees decode_subtrees(const protobuf::Reader& message, std::uint32_t field);
 
+PADDOCK_INLINE void encode_gaps(protobuf::Writer& message, std::uint32_t field, const std::vector<Gap>& gaps);
+PADDOCK_INLINE std::vector<Gap> decode_gaps(const protobuf::Reader& message, std::uint32_t field);
+
 /// Gives every page to `keep`, and returns the root's listing. Each entry's folder must be in the tree.
 PADDOCK_INLINE Listing store_tree(const Tree& tree, const ObjectSink& keep);
 

@@ -150,6 +150,24 @@ PADDOCK_INLINE Subtrees decode_subtrees(const protobuf::Reader& message, std::ui
   return subtrees;
 }
 
+PADDOCK_INLINE void encode_gaps(protobuf::Writer& message, std::uint32_t field, const std::vector<Gap>& gaps) {
+  for (const auto& [path, reason, kind] : gaps) {
+    message.message(field,
+                    protobuf::Writer().bytes(1, path).bytes(2, reason).varint(3, static_cast<std::uint64_t>(kind)));
+  }
+}
+
+PADDOCK_INLINE std::vector<Gap> decode_gaps(const protobuf::Reader& message, std::uint32_t field) {
+  constexpr std::size_t longest_reason = 200;
+  std::vector<Gap> gaps;
+  for (const auto& gap : message.messages(field)) {
+    const bool is_known = gap.number(3) <= static_cast<std::uint64_t>(Gap::Kind::special);
+    gaps.push_back({normal_path(gap.bytes(1)), printable(abridge(gap.bytes(2), longest_reason)),
+                    is_known ? static_cast<Gap::Kind>(gap.number(3)) : Gap::Kind::whole});
+  }
+  return gaps;
+}
+
 PADDOCK_INLINE Listing store_tree(const Tree& tree, const ObjectSink& keep) {
   auto next = tree.begin();
   Listing root = listing::store_folder(".", next, tree.end(), keep);

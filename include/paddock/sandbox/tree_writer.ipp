@@ -41,6 +41,7 @@ PADDOCK_INLINE void write_tree(const TreeDestination& destination, const Tree& t
     } else if (entry.is_hard_link()) {
       hard_links.push_back({.path = entry.path, .kind = Kind::hard_link, .target = entry.target});
     } else if (entry.is_file()) {
+      made.hole_bytes = entry.size - data_bytes(entry);
       made.content = [&send, index](const ByteSink& sink) { send(index, sink); };
       leaves.push_back(std::move(made));
     } else {

@@ -7,6 +7,7 @@
 #include <paddock/detail/workspace/git_refs.hpp>
 #include <paddock/detail/workspace/mounted_git.hpp>
 #include <paddock/detail/workspace/session_warnings.hpp>
+#include <paddock/sandbox/cloud_links.hpp>
 #include <paddock/sandbox/folder_store.hpp>
 #include <paddock/sandbox/git_patch.hpp>
 #include <paddock/sandbox/ignore.hpp>
@@ -25,7 +26,8 @@ class LiveComparison {
   LiveComparison(Ledger& ledger, ChangeFilter filter, Depth depth, const std::stop_token& stop)
       : ledger_(ledger),
         folder_(ledger.private_folder()),
-        copies_(std::make_shared<FolderStore>(folder_.path(), FolderStore::Sync::never)),
+        blobs_(std::make_shared<FolderStore>(folder_.path(), FolderStore::Sync::never)),
+        copies_(blobs_),
         filter_(std::move(filter)) {
     filter_.hidden.add(ledger.notes().ephemeral).add(ledger.notes().reserved);
     if (filter_.hidden.hold(".")) {
@@ -53,7 +55,7 @@ class LiveComparison {
       copy(differs, options);
     } else {
       const auto must_hash = [&](const TreeEntry& file) { return file.is_unread() && differs(file); };
-      ledger.survey().read(ledger.session(), must_hash, {}, options);
+      ledger.hash(must_hash, options);
     }
     compare(baseline);
   }
@@ -63,7 +65,11 @@ class LiveComparison {
  private:
   void copy(const Survey::Selector& selected, const TransferOptions& options) {
     ObjectWriter writer(copies_);
-    ledger_.capture(selected, writer, options);
+    const std::function in_baseline = [&](const Digest& part) { return ledger_.baseline_objects().has(part); };
+    const auto is_needed = [&](const TreeEntry& file) {
+      return selected(file) && (file.is_unread() || !all_parts(file, in_baseline));
+    };
+    ledger_.capture(is_needed, writer, options, blobs_.get());
     writer.flush();
   }
 
@@ -71,13 +77,13 @@ class LiveComparison {
     const auto contents = [this](const Digest& part) {
       return copies_.has(part) ? copies_.get(part) : ledger_.baseline_objects().get(part);
     };
-    filter_.unreadable = ledger_.survey().unreadable();
-    filter_.hidden.add(filter_.unreadable);
+    filter_.gaps_after = ledger_.gaps();
     comparison_.emplace(baseline, ledger_.survey().tree(), contents, filter_);
   }
 
   Ledger& ledger_;
   ScratchFolder folder_;
+  std::shared_ptr<FolderStore> blobs_;
   ObjectStore copies_;
   ChangeFilter filter_;
   std::optional<Comparison> comparison_;
@@ -241,6 +247,8 @@ PADDOCK_INLINE ApplyReport undo(const Session& session, const UndoOptions& optio
 PADDOCK_INLINE std::vector<std::string> take_warnings(const Session& session) {
   if (session.closed()) return {};
   for (const std::string& warning : session.driver().identity().warnings) detail::add_warning(session, warning);
+  for (std::string& notice : session.local<detail::CloudNotices>()->all())
+    detail::add_warning(session, std::move(notice));
   const auto warnings = session.local<detail::SessionWarnings>();
   const std::lock_guard lock(warnings->mutex);
   return std::exchange(warnings->pending, {});

@@ -14,6 +14,8 @@
 #include <paddock/backends/hosted/changes.ipp>
 #include <paddock/backends/hosted/process.ipp>
 #include <paddock/backends/sandbox_folder.hpp>
+#include <paddock/detail/backends/hosted_scan.hpp>
+#include <paddock/detail/backends/sparse_upload.hpp>
 
 namespace paddock::detail::hosted {
 
@@ -43,7 +45,9 @@ class Driver final : public SessionDriver {
     auto process = std::make_shared<RemoteProcess>(shell_, std::move(listener));
     touched_ = true;
     ran_commands_ = true;
+    scanner_.count_command();
     process->start(command);
+    scanner_.count_command();
     Processes finished;  // outlives the lock, since a destructor waits for threads
     const std::lock_guard lock(mutex_);
     const auto rest = std::ranges::partition(processes_, [](const auto& other) { return !other->done(); });
@@ -69,12 +73,23 @@ class Driver final : public SessionDriver {
   }
 
   void walk(const std::string& folder, const Visitor& visit) override { walk_files(*shell_, folder, visit); }
+  UntimedWrites scan(const std::string& folder, const Visitor& visit) override {
+    return scanner_.scan(*shell_, folder, visit);
+  }
+  bool change_modes(std::span<const ModeChange> changes) override { return hosted::change_modes(*shell_, changes); }
   void read(std::span<const std::string> paths, const Reader& reader) override { read_files(*shell_, paths, reader); }
   bool remove(const std::string& path, bool recursive) override { return remove_entry(*shell_, path, recursive); }
   void rename(const std::string& from, const std::string& to) override { rename_entry(*shell_, from, to); }
 
   void write(std::span<const NewEntry> entries) override {
     if (entries.empty()) return;
+    if (std::ranges::any_of(entries, SparseUpload::suits)) {
+      const auto run = [&](const std::string& script, const std::string& path) {
+        const auto reply = shell_->call(script, Shell::Effect::once);
+        if (reply->status != 0) throw_tool_error("write", path, reply->first_fault());
+      };
+      return SparseUpload(*this, path_word, run).write(entries);
+    }
     const bool is_empty = !touched_.exchange(true) && empty_root_;
     Upload(*shell_, entries, is_empty ? &*empty_root_ : nullptr).run(entries.size() == 1 ? entries.front().path : ".");
   }
@@ -165,6 +180,7 @@ class Driver final : public SessionDriver {
   const std::optional<Status> empty_root_;
   std::atomic<bool> touched_ = false;
   std::atomic<bool> ran_commands_ = false;
+  Scanner scanner_;
 
   std::mutex mutex_;
   std::optional<SandboxFolder> folder_;

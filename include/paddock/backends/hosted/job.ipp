@@ -22,6 +22,7 @@ supervise() {
   exec 5>&2 2>/dev/null
   (
     [ -d "$paddock_root" ] || { paddock_note gone; exit; }
+    [ -x "$paddock_root" ] || command -p chmod u+rwx "$paddock_root"
     cd "$paddock_root" && cd -P "$paddock_cwd" || { paddock_note missing; exit; }
     ulimit -x "$paddock_mark" || ulimit -w "$paddock_mark"
     [ ! -e "$paddock_veto" ] || { rm -f "$paddock_veto"; exit 137; }

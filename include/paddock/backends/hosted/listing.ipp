@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cerrno>
+#include <functional>
 #include <map>
 #include <optional>
 #include <set>
@@ -113,14 +114,25 @@ class Layout {
   std::map<std::string, Status> entries_;
 };
 
+/// A script that runs after each listing of a walk, and a function that gets the notes that it prints.
+struct Postscript {
+  std::string script{};
+  std::function<void(std::string_view)> on_note{};
+};
+
 /// Lists the top level, and then at once all that is beneath the folders which the visitor enters.
-inline void walk_files(Shell& shell, const std::string& top, const SessionDriver::Visitor& visit) {
+inline void walk_files(Shell& shell, const std::string& top, const SessionDriver::Visitor& visit,
+                       const Postscript& postscript = {}) {
   if (top != ".") Layout(shell, {&top, 1}).require("list", top, FileKind::directory);
   std::set<std::string, std::less<>> entered{top};
   const auto list = [&](const std::vector<std::string>& folders, std::string_view depth) {
-    const auto reply = shell.call(finding(folders, concat({"-ignore_readdir_race -mindepth 1", depth}),
-                                          R"( -type d ! \( -readable -executable \) -prune)"),
-                                  Shell::Effect::repeatable);
+    std::string script = finding(folders, concat({"-ignore_readdir_race -mindepth 1 -maxdepth ", depth}),
+                                 R"( -type d ! \( -readable -executable \) -prune)");
+    if (!postscript.script.empty()) {
+      script = concat(
+          {"listed=0; ", script, " || listed=$?\n(set +e\n", postscript.script, "\n) 2>/dev/null || :; exit $listed"});
+    }
+    const auto reply = shell.call(script, Shell::Effect::repeatable);
     // A listing that is merely short would pass for files that were removed.
     for (std::string_view faults = reply->fault; reply->status != 0;) {
       const auto line = ascii::take_until(faults, "\n");
@@ -128,6 +140,7 @@ inline void walk_files(Shell& shell, const std::string& top, const SessionDriver
       if (faults.empty()) break;
     }
     for_each_status(*reply, [&](Status entry) {
+      if (entry.is_note) return postscript.on_note ? postscript.on_note(entry.path) : void();
       const std::string_view name = entry.name();
       if (!script_files::is_name(name)) return;
       const auto parent = entered.find(parent_path(entry.path));
@@ -141,19 +154,21 @@ inline void walk_files(Shell& shell, const std::string& top, const SessionDriver
       if (visit(entry) && is_folder && !entry.unlistable) entered.insert(std::move(entry.path));
     });
   };
-  list({top}, " -maxdepth 1");
+  list({top}, "1");
   std::vector<std::string> inner(entered.begin(), entered.end());
   std::erase(inner, top);
-  if (!inner.empty()) list(inner, "");
+  if (!inner.empty()) list(inner, std::to_string(limits::walk_depth));
 }
 
 /// Some files' content, in one archive.
 class Download {
  public:
-  Download(Shell& shell, std::span<const std::string> paths)
-      : reply_(shell.call(printing(paths) + " | tar -czf - --format=gnu --no-recursion --hard-dereference --null"
-                                            " --no-unquote --ignore-failed-read -T -",
-                          Shell::Effect::repeatable)),
+  /// Tar takes a file with no blocks for all hole, which is not so on every file system. So `sparse` is not the rule.
+  Download(Shell& shell, std::span<const std::string> paths, bool sparse)
+      : reply_(
+            shell.call(concat({printing(paths), " | tar -czf - --format=gnu --no-recursion --hard-dereference --null",
+                               sparse ? " --sparse" : "", " --no-unquote --ignore-failed-read -T -"}),
+                       Shell::Effect::repeatable)),
         archive_([this] { return reply_->read(); }) {}
 
   /// Files must be asked for in order.
@@ -163,7 +178,7 @@ class Download {
     while (entry && entry->name != name) entry = archive_.next();
     if (!entry && reply_->status > 1) throw_tool_error("read", path, reply_->first_fault());
     if (!entry || entry->kind != TarEntry::Kind::file) throw_file_error("read", path, ENOENT);
-    if (entry->size > limits::tree_bytes) throw_file_error("read", path, EFBIG);
+    if (entry->size > limits::tree_file_bytes) throw_file_error("read", path, EFBIG);
     for (auto piece = archive_.read(); !piece.empty(); piece = archive_.read()) sink(piece);
   }
 
@@ -180,12 +195,14 @@ inline void read_files(Shell& shell, std::span<const std::string> paths, const S
   std::size_t fetched_to = 0;
   const auto fetch_from = [&](std::size_t first) {
     std::uint64_t bytes = 0;
+    const auto is_sparse = [](const Status& file) { return file.hole_bytes >= limits::hosted_read_batch_bytes; };
+    const bool sparse = is_sparse(*layout.find(paths[first]));
     for (fetched_to = first; fetched_to < paths.size() && bytes < limits::hosted_read_batch_bytes; ++fetched_to) {
       const Status* file = layout.find(paths[fetched_to]);
-      if (file == nullptr || file->kind != FileKind::file || !file->readable) break;
+      if (file == nullptr || file->kind != FileKind::file || !file->readable || is_sparse(*file) != sparse) break;
       bytes += file->size;
     }
-    download.emplace(shell, paths.subspan(first, fetched_to - first));
+    download.emplace(shell, paths.subspan(first, fetched_to - first), sparse);
   };
   for (std::size_t index = 0; index < paths.size(); ++index) {
     const Status& file = layout.require("read", paths[index], FileKind::file);

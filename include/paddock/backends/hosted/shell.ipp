@@ -33,6 +33,11 @@ set -- "$rest".*; [ -e "$1" ] || shift
 echo "@end $# $fault"
 )sh";
 
+/// Enters the folder `$1`, even if a command has shut it.
+inline constexpr std::string_view entering = R"sh(
+[ -r "$1" ] && [ -x "$1" ] || chmod u+rwx "$1" 2>/dev/null; set -e; cd "$1"; shift
+)sh";
+
 /// Runs scripts in one sandbox's workspace. Thread-safe.
 class Shell {
  public:
@@ -195,7 +200,7 @@ class Shell {
         concat({"{ start=", std::to_string(start_bytes), " part=", std::to_string(limits::hosted_part_bytes),
                 " rest=", reply->rest_, "\nwork() (\n[ -d",
                 word(effect == Effect::preparing || !machine_->hides_expiry() ? "/" : options_.root), " ] || exit ",
-                std::to_string(no_workspace), "; set -e; cd", word(folder.empty() ? options_.root : folder), "\n",
+                std::to_string(no_workspace), "\nset --", word(folder.empty() ? options_.root : folder), entering,
                 script, "\n)", call_script, "}"});
     const bool as_input = machine_->takes_input() && text.size() > inline_bytes;
     const std::string command = as_input ? R"sh(eval "$(cat)")sh" : command_for(text, false);

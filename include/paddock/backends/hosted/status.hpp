@@ -10,6 +10,7 @@
 #include <utility>
 
 #include <paddock/backends/script_files.hpp>
+#include <paddock/detail/platform/holes.hpp>
 #include <paddock/sandbox/limits.hpp>
 
 // What `find` prints about files, and its reader.
@@ -18,12 +19,13 @@ namespace paddock::detail::hosted {
 struct Status : FileInfo {
   bool readable = false;
   bool searchable = false;
+  bool is_note = false;  ///< It is no entry, and `path` is a line of text.
 };
 
 /// Each entry as three fields that end in NUL: its status, its path, and what it holds if it is a symlink.
 inline constexpr std::string_view describing =
     R"sh( \( -readable -printf r -o -printf - \) \( -executable -printf x -o -printf - \))sh"
-    R"sh( -printf ' %y %m %s %n %D %i %T@ %C@\0%p\0%l\0')sh";
+    R"sh( -printf ' %y %m %s %n %D %i %T@ %C@ %b\0%p\0%l\0')sh";
 
 class StatusReader {
  public:
@@ -61,6 +63,7 @@ class StatusReader {
 
     Status status;
     const std::string_view access = field();
+    status.is_note = access == "note";
     status.readable = access.starts_with('r');
     status.searchable = access.ends_with('x');
     const std::string_view type = field();
@@ -76,6 +79,7 @@ class StatusReader {
     }
     status.mtime_ns = time();
     status.ctime_ns = time();
+    status.hole_bytes = estimate_hole_bytes(status.size, ascii::number<std::uint64_t>(field()).value_or(status.size));
     const std::string_view path = ascii::take_until(record, nul);
     status.path = path.starts_with("./") ? path.substr(2) : path;
     status.target = ascii::take_until(record, nul);

@@ -15,7 +15,7 @@ inline void keep_only_if_edited(const Session& session) {
       ignoring_errors([&] {
         Ledger ledger(closing);
         ledger.walk({});
-        ledger.survey().read(closing, [](const TreeEntry& file) { return file.is_unread(); }, {}, {});
+        ledger.hash([](const TreeEntry& file) { return file.is_unread(); }, {});
         is_same = ledger.survey().tree() == snapshotted && ledger.survey().skipped().empty();
       });
       if (!is_same) closing.persist();

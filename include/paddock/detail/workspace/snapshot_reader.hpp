@@ -1,5 +1,6 @@
 #pragma once
 
+#include <set>
 #include <stop_token>
 #include <string_view>
 #include <utility>
@@ -13,13 +14,28 @@ struct LoadedSnapshot {
   SnapshotRecord record;
   Tree tree;
 
+  /// What was left out on purpose. In a snapshot that records no gaps, it also has what could not be read.
+  [[nodiscard]] Subtrees left_out() const {
+    std::set<std::string_view> gaps;
+    for (const Gap& gap : record.gaps) {
+      if (gap.kind == Gap::Kind::whole) gaps.insert(gap.path);
+    }
+    Subtrees paths;
+    for (const std::string& path : record.absent) {
+      if (!gaps.contains(path)) paths.add(path);
+    }
+    return paths;
+  }
+
   /// What no diff with this snapshot may show.
-  [[nodiscard]] Subtrees hidden() const { return Subtrees(record.reserved).add(record.absent); }
+  [[nodiscard]] Subtrees hidden() const { return left_out().add(record.reserved); }
 };
 
 /// Stores the listings of a tree whose content `writer` has been given, and returns the record to save.
-inline SnapshotRecord store_snapshot(const Tree& tree, Subtrees reserved, Subtrees absent, ObjectWriter& writer) {
+inline SnapshotRecord store_snapshot(const Tree& tree, Subtrees reserved, Subtrees absent, ObjectWriter& writer,
+                                     std::vector<Gap> gaps = {}) {
   SnapshotRecord record{store_tree(tree, writer.sink()), std::move(reserved), std::move(absent)};
+  record.gaps = std::move(gaps);
   for (const auto& entry : tree) {
     record.files += entry.is_file() ? 1U : 0U;
     record.bytes += entry.size;
@@ -45,8 +61,11 @@ class SnapshotReader {
   [[nodiscard]] Comparison compare(std::string_view from, std::string_view to, ChangeFilter filter) const {
     LoadedSnapshot before = load(from);
     LoadedSnapshot after = load(to);
-    for (const auto& path : after.record.absent) {
-      if (find_entry(before.tree, path) != nullptr && !filter.hidden.hold(path)) filter.unreadable.add(path);
+    filter.gaps_before = before.record.gaps;
+    filter.gaps_after = after.record.gaps;
+    for (const auto& path : after.left_out()) {
+      if (find_entry(before.tree, path) == nullptr || filter.hidden.hold(path)) continue;
+      filter.unstored.add(path);
     }
     filter.hidden.add(before.hidden()).add(after.hidden());
     return {std::move(before.tree), std::move(after.tree), contents, std::move(filter)};

@@ -3,9 +3,12 @@
 #include <chrono>
 #include <map>
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
+#include <paddock/detail/backends/host_paths.hpp>
+#include <paddock/detail/workspace/path_unlocker.hpp>
 #include <paddock/sandbox/cloud_storage.hpp>
 #include <paddock/sandbox/folder_store.hpp>
 #include <paddock/sandbox/manifest_spec.hpp>
@@ -17,10 +20,8 @@
 namespace paddock::detail::cloud {
 
 /// A copy in the workspace, which goes in and out through the backend's file calls. Only what has changed goes out,
-/// and only what came in or went out is ever removed, so what others add to the bucket is safe.
-///
-/// Removing or moving the folder itself is not taken for removing its files. An empty folder in it, which is never
-/// uploaded, tells it from one that was made in its place. An inode could not: its number is used again.
+/// and an object is removed only while it holds what came in or went out, so others' work in the bucket is safe.
+/// While the copy's own folder is missing, nothing is removed.
 class Copy final : public CloudLink {
  public:
   Copy(WorkFolder folder, Rclone rclone, const Entry& entry, PathPolicy policy, bool is_new)
@@ -37,6 +38,7 @@ class Copy final : public CloudLink {
     folder_.belong_to(sandbox.identity().id);
     if (const auto stored = records(sandbox).get(record_name(), 0, limits::tree_listing_bytes)) {
       record_ = decode_record(*stored);
+      distrust_stamps();  // nobody knows what the last harness's commands had mapped
       return;
     }
     if (is_new_ || !sandbox.stat(path_)) {
@@ -44,27 +46,24 @@ class Copy final : public CloudLink {
     } else if (writable_) {
       compare_with_cloud(sandbox, stop);
     }
-    if (writable_ && !record_.empty()) mark(sandbox);
   }
 
   void flush(SessionDriver& sandbox, Commands commands, const std::stop_token& stop) override {
-    const auto top = sandbox.stat(path_);
-    const bool is_there = top && top->kind == FileKind::directory;
+    bool is_there = false;
     Survey found;
     CopyRecord now;
     try {
-      const bool was_marked = is_there && is_marked(sandbox);
-      if (is_there) found = survey(sandbox);
-      if (!was_marked || !is_marked(sandbox)) {  // a command may have replaced it during the survey
-        forget_missing(sandbox, found);
-        if (!found.entries.empty()) mark(sandbox);  // an empty folder stays so, for `git clone` and its like
-      }
-      now = stage(sandbox, found, unsent(), stop);
+      PathUnlocker unlocker;
+      is_there = open_folder(sandbox, unlocker);
+      if (is_there) found = survey(sandbox, unlocker);
+      if (is_there && std::exchange(epoch_, found.untimed.epoch) != found.untimed.epoch) distrust_stamps();
+      now = is_there ? stage(sandbox, found, unsent(), unlocker, stop) : record_;
     } catch (const SandboxUnavailableError&) {
       throw;
     } catch (const SandboxError& error) {
       refuse(sandbox, commands, error.what());
     }
+    note_uncarried(found, commands);
     upload(sandbox, std::move(now), stop);
     if (!found.unreadable.empty()) {
       refuse(sandbox, commands, concat({found.fault, " (", std::to_string(found.unreadable.size()), " left out)"}));
@@ -76,30 +75,60 @@ class Copy final : public CloudLink {
     }
   }
 
+  std::vector<std::string> take_notices() override { return std::exchange(notices_, {}); }
+
  private:
   struct Survey {
     std::map<std::string, FileInfo> entries;  // all but the folders
     std::vector<std::string> unreadable;
     std::string fault;
+    std::set<std::string> empty_folders;
+    UntimedWrites untimed;
   };
 
   [[nodiscard]] std::filesystem::path unsent() const { return folder_.path() / "unsent"; }
 
-  [[nodiscard]] std::string marker() const { return join_path(path_, ".paddock-cloud"); }
-
-  [[nodiscard]] bool is_marked(SessionDriver& sandbox) const { return sandbox.stat(marker()).has_value(); }
-
-  /// If it fails, no object is removed until it succeeds.
-  void mark(SessionDriver& sandbox) const {
-    const NewEntry folder{.path = marker(), .kind = NewEntry::Kind::directory};
-    ignoring_errors([&] { sandbox.write({&folder, 1}); });
+  void distrust_stamps() {
+    for (auto& [name, file] : record_) file.stamp.clear();
   }
 
-  /// Their objects then count as others'.
-  void forget_missing(const SessionDriver& sandbox, const Survey& found) {
-    CopyRecord present = record_;
-    std::erase_if(present, [&](const auto& file) { return !found.entries.contains(file.first); });
-    save(sandbox, std::move(present));
+  /// Returns whether the copy's folder is there.
+  bool open_folder(SessionDriver& sandbox, PathUnlocker& unlocker) const {
+    return std::ranges::all_of(path_prefixes(path_), [&](const std::string& step) {
+      const auto folder = sandbox.stat(step);
+      if (!folder || folder->kind != FileKind::directory) return false;
+      unlocker.add(step, folder->kind, folder->mode);
+      unlocker.unlock(sandbox);
+      return true;
+    });
+  }
+
+  /// Empty for what can be an object.
+  static std::string_view why_uncarried(const FileInfo& entry) {
+    if (entry.kind == FileKind::symlink) return "it is a symbolic link";
+    if (entry.kind != FileKind::file) return "it is a FIFO, a socket or a device";
+    if (entry.size > limits::tree_bytes) return "it is too large";
+    return entry.hole_bytes > limits::transferred_hole_bytes ? "its holes would be stored as zeros" : "";
+  }
+
+  /// Each is given once, and only the first few name their path.
+  void notify(const std::string& name, std::string_view outcome, std::string_view reason) {
+    constexpr std::size_t most_named = 20;
+    std::string notice =
+        concat({"'", printable(abridge(join_path(path_, name), 200)), "' ", outcome, ", since ", reason});
+    if (given_notices_.size() >= most_named && !given_notices_.contains(notice)) {
+      notice = concat({"more in '", printable(path_), "' ", outcome, ", since ", reason});
+    }
+    if (given_notices_.insert(notice).second) notices_.push_back(std::move(notice));
+  }
+
+  void note_uncarried(const Survey& found, Commands commands) {
+    constexpr std::string_view outcome = "is not uploaded to cloud storage";
+    for (const auto& [name, entry] : found.entries) {
+      if (const auto reason = why_uncarried(entry); !reason.empty()) notify(name, outcome, reason);
+    }
+    if (commands == Commands::running) return;  // a folder may yet be filled
+    for (const std::string& name : found.empty_folders) notify(name, outcome, "it is an empty folder");
   }
 
   /// The sandbox has the only copy of something, so it must outlast its closing.
@@ -114,7 +143,12 @@ class Copy final : public CloudLink {
     // If this fails midway, nobody knows which version of these the cloud has.
     const std::vector<std::string> files = files_in(unsent());
     for (const std::string& name : files) {
-      if (now.contains(name)) record_[name] = {};
+      if (!now.contains(name)) continue;
+      CopiedFile doubtful{.candidates = record_[name].candidates};
+      for (const Digest& version : {record_[name].content, now[name].content}) {
+        if (!doubtful.may_be(version)) doubtful.candidates.push_back(version);
+      }
+      record_[name] = std::move(doubtful);
     }
     if (!files.empty()) save(sandbox, record_);
     try {
@@ -140,21 +174,34 @@ class Copy final : public CloudLink {
   }
 
   /// A file that was written within the last ticks of a clock could be written again and keep its times.
-  static std::string stamp_of(const FileInfo& file) {
+  static std::string stamp_of(const FileInfo& file, const UntimedWrites& untimed) {
     const auto settled = std::chrono::system_clock::now().time_since_epoch() - std::chrono::seconds(3);
-    if (std::chrono::nanoseconds(file.mtime_ns) > settled) return "";
+    if (std::chrono::nanoseconds(file.mtime_ns) > settled || untimed.may_reach(file.inode)) return "";
     return concat({std::to_string(file.size), " ", std::to_string(file.mtime_ns), " ", std::to_string(file.ctime_ns)});
   }
 
-  [[nodiscard]] Survey survey(SessionDriver& sandbox) const {
+  [[nodiscard]] Survey survey(SessionDriver& sandbox, PathUnlocker& unlocker) const {
+    Survey found = list(sandbox, unlocker);
+    for (std::size_t depth = 0; depth < limits::path_depth && unlocker.unlock(sandbox); ++depth)
+      found = list(sandbox, unlocker);
+    return found;
+  }
+
+  [[nodiscard]] Survey list(SessionDriver& sandbox, PathUnlocker& unlocker) const {
     Survey found;
     TreeBudget budget;
-    sandbox.walk(path_, [&](const FileInfo& info) {
-      if (!policy_.can_write(info.path)) return false;
-      budget.add(to_tree_entry(info));
+    found.untimed = sandbox.scan(path_, [&](const FileInfo& info) {
       const std::string name(relative_path(info.path, path_));
-      if (info.kind != FileKind::directory) found.entries.emplace(name, info);
+      found.empty_folders.erase(std::string(parent_path(name)));
+      if (!policy_.can_write(info.path)) return false;
+      budget.add({.path = info.path, .size = why_uncarried(info).empty() ? info.size : 0});
+      if (info.kind != FileKind::directory) {
+        found.entries.emplace(name, info);
+      } else if (!info.unlistable && name != ".paddock-cloud") {  // an earlier release made that in each copy
+        found.empty_folders.insert(name);
+      }
       if (!info.unlistable) return true;
+      unlocker.add(info.path, info.kind, info.mode);
       found.unreadable.push_back(name);
       found.fault = concat({"cannot list '", printable(info.path), "'"});
       return false;
@@ -163,7 +210,7 @@ class Copy final : public CloudLink {
   }
 
   /// Leaves the changed files in `folder`, and gives the record that holds once they are uploaded.
-  CopyRecord stage(SessionDriver& sandbox, Survey& found, const std::filesystem::path& folder,
+  CopyRecord stage(SessionDriver& sandbox, Survey& found, const std::filesystem::path& folder, PathUnlocker& unlocker,
                    const std::stop_token& stop) const {
     std::filesystem::create_directory(folder);
     const HostFolder staging(folder);
@@ -180,13 +227,17 @@ class Copy final : public CloudLink {
     std::vector<std::string> doubtful;
     for (const auto& [name, info] : found.entries) {
       const auto known = now.find(name);
-      const bool same = known != now.end() && !known->second.stamp.empty() && known->second.stamp == stamp_of(info);
-      if (info.kind == FileKind::file && !same) doubtful.push_back(info.path);
+      const bool same =
+          known != now.end() && !known->second.stamp.empty() && known->second.stamp == stamp_of(info, found.untimed);
+      if (same || !why_uncarried(info).empty()) continue;
+      doubtful.push_back(info.path);
+      unlocker.add(info.path, info.kind, info.mode);
     }
+    unlocker.unlock(sandbox);
     std::size_t done = 0;
     const auto reader = [&](std::size_t /*index*/, const FileInfo& info, const ByteSource& content) {
       const std::string name(relative_path(doubtful[done], path_));
-      const std::string stamp = stamp_of(found.entries.at(name));
+      const std::string stamp = stamp_of(found.entries.at(name), found.untimed);
       Digest digest;
       const NewEntry copy{.path = name, .mtime_ns = info.mtime_ns, .content = [&](const ByteSink& sink) {
                             digest = pour(content, sink, stop);
@@ -236,12 +287,14 @@ class Copy final : public CloudLink {
     const ScratchFolder download(folder_.path());
     fetch(download.path(), stop);
     const std::vector<std::string> names = files_in(download.path());
-    Survey found = survey(sandbox);
+    PathUnlocker unlocker;
+    open_folder(sandbox, unlocker);
+    Survey found = survey(sandbox, unlocker);
     HostFolder(download.path()).read(names, [&](std::size_t index, const FileInfo&, const ByteSource& content) {
       if (found.entries.contains(names[index])) record_[names[index]].content = pour(content, {}, stop);
     });
     const ScratchFolder different(folder_.path());
-    CopyRecord same = stage(sandbox, found, different.path(), stop);
+    CopyRecord same = stage(sandbox, found, different.path(), unlocker, stop);
     for (const std::string& name : files_in(different.path())) same.erase(name);
     for (const std::string& name : found.unreadable) same.erase(name);
     save(sandbox, std::move(same));
@@ -268,22 +321,44 @@ class Copy final : public CloudLink {
       return true;
     });
     sandbox.write(entries);
-    for (const auto& [name, info] : survey(sandbox).entries) record[name].stamp = stamp_of(info);
+    PathUnlocker unlocker;
+    const Survey found = survey(sandbox, unlocker);
+    epoch_ = found.untimed.epoch;
+    for (const auto& [name, info] : found.entries) record[name].stamp = stamp_of(info, found.untimed);
     save(sandbox, std::move(record));
   }
 
-  /// rclone has its own spelling of odd names, so it lists empty files of those names for itself.
-  void remove_missing(const CopyRecord& now, const std::stop_token& stop) const {
+  /// For `--files-from-raw`. rclone has its own spelling of odd names, so it lists empty files of those names for
+  /// itself.
+  [[nodiscard]] Fd list_for_rclone(const std::vector<NewEntry>& files, const std::stop_token& stop) const {
+    const ScratchFolder names(folder_.path());
+    std::filesystem::create_directory(names.path());
+    HostFolder(names.path()).write(files);
+    return rclone_.output_of("remove from", {"lsf", "--recursive", "--files-only", names.path()}, stop);
+  }
+
+  /// Services differ in the hashes and times that they give, so the objects are read to see that they are still ours.
+  void remove_missing(const CopyRecord& now, const std::stop_token& stop) {
     std::vector<NewEntry> gone;
     for (const auto& [name, file] : record_) {
       if (!now.contains(name) && policy_.can_write(join_path(path_, name))) gone.push_back({.path = name});
     }
     if (gone.empty()) return;
-    const ScratchFolder names(folder_.path());
-    std::filesystem::create_directory(names.path());
-    HostFolder(names.path()).write(gone);
-    const Fd list = rclone_.output_of("remove from", {"lsf", "--recursive", "--files-only", names.path()}, stop);
-    rclone_.run("remove from", {"delete", "--files-from-raw=-", "--no-traverse", rclone_.target()}, stop, list);
+    const ScratchFolder download(folder_.path());
+    std::filesystem::create_directory(download.path());
+    rclone_.run("remove from", {"copy", "--files-from-raw=-", "--no-traverse", rclone_.target(), download.path()}, stop,
+                list_for_rclone(gone, stop));
+    const std::vector<std::string> names = files_in(download.path());
+    std::vector<NewEntry> ours;
+    HostFolder(download.path()).read(names, [&](std::size_t index, const FileInfo&, const ByteSource& content) {
+      const auto known = record_.find(names[index]);
+      if (known == record_.end() || now.contains(known->first)) return;
+      if (known->second.may_be(pour(content, {}, stop))) return ours.push_back({.path = known->first});
+      notify(known->first, "is not removed from cloud storage", "someone else has changed it there");
+    });
+    if (ours.empty()) return;
+    rclone_.run("remove from", {"delete", "--files-from-raw=-", "--no-traverse", rclone_.target()}, stop,
+                list_for_rclone(ours, stop));
   }
 
   WorkFolder folder_;
@@ -293,6 +368,9 @@ class Copy final : public CloudLink {
   bool writable_;
   bool is_new_;  // the sandbox
   CopyRecord record_;
+  std::uint64_t epoch_ = 0;  // of the last survey's UntimedWrites
+  std::set<std::string> given_notices_;
+  std::vector<std::string> notices_;
   bool told_of_loss_ = false;
 };
 

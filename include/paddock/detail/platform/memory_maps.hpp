@@ -1,0 +1,51 @@
+#pragma once
+
+#include <fcntl.h>
+#include <linux/magic.h>
+#include <sys/resource.h>
+#include <sys/statfs.h>
+
+#include <cerrno>
+#include <cstdint>
+#include <optional>
+#include <string>
+
+#include <paddock/os/fd.hpp>
+
+// What Linux says about files that are mapped into memory.
+namespace paddock::detail {
+
+/// On these, a page that is read through a mapping and then written never moves its file's times.
+inline bool is_memory_file_system(std::uint64_t magic) {
+  return magic == TMPFS_MAGIC || magic == RAMFS_MAGIC || magic == HUGETLBFS_MAGIC;
+}
+
+inline bool is_on_memory_file_system(const Fd& file) {
+  struct statfs system{};
+  return ::fstatfs(file.get(), &system) == 0 && is_memory_file_system(static_cast<std::uint32_t>(system.f_type));
+}
+
+/// The text of a process's `maps`, which is empty if it has ended. Nothing if this process may not read it.
+inline std::optional<std::string> read_memory_map(const Fd& proc, int pid) {
+  const auto read = [&](const std::string& folder) -> std::optional<std::string> {
+    const Fd maps = open_beneath(proc, (folder + "/maps").c_str(), O_RDONLY);
+    if (!maps && errno != ENOENT && errno != ESRCH) return std::nullopt;
+    return read_all(maps);
+  };
+  auto text = read(std::to_string(pid));
+  if (text != "") return text;
+  // Its first thread may have ended before the others.
+  const std::string threads = std::to_string(pid) + "/task/";
+  for_each_name(open_beneath(proc, threads.c_str(), O_RDONLY | O_DIRECTORY), [&](const char* thread) {
+    if (text == "") text = read(threads + thread);
+  });
+  return text;
+}
+
+/// The `Launch::mark` that a process carries. 0 if it has ended, or is another user's.
+inline std::uint64_t mark_of_process(int pid) {
+  rlimit64 limit{};
+  return ::prlimit64(pid, RLIMIT_LOCKS, nullptr, &limit) == 0 ? limit.rlim_cur : 0;
+}
+
+}  // namespace paddock::detail
