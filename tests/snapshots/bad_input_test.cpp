@@ -4,6 +4,7 @@
 #include <csignal>
 
 #include <paddock/sandbox/envelope.hpp>
+#include <paddock/sandbox/ledger.hpp>
 #include <paddock/sandbox/repository.hpp>
 
 #include "snapshots/fixture.hpp"
