@@ -116,6 +116,7 @@ std::string limits_of(const Launch& flags, const pd::AnySandboxClient& backend) 
   if (flags.network() == pd::Network() && !has_open_egress(flags)) text += " Commands have no network.";
   text += " If the task needs something that is not here, do what you can without it. Then say what is missing, and";
   text += " which flag of `paddock run` supplies it: --env NAME for one of their variables";
+  if (flags.project()) text += ", --reveal PATH for a withheld file";
   if (has(backend.features(), pd::Feature::mounts)) text += ", --read PATH for a tool, file or folder of their machine";
   if (!has_open_egress(flags)) text += ", --allow-host HOST for a host on the network";
   return text + ".";
@@ -175,11 +176,12 @@ std::vector<pd::AnySandboxClient> local_backends(const Context& context) {
 }
 
 pd::ManifestSpec workspace_manifest(const Launch& flags) {
+  const auto revealed = flags.reveal.value_or(std::vector<std::string>());
   if (flags.workspace) {
     const auto exclude = flags.exclude.value_or(std::vector<std::string>());
-    return {.entries = {pd::local_dir(".", *flags.workspace, {.exclude = exclude})}};
+    return {.entries = {pd::local_dir(".", *flags.workspace, {.exclude = exclude})}, .revealed = revealed};
   }
-  if (flags.mount) return {.entries = {pd::mount(".", *flags.mount, {.writable = true})}};
+  if (flags.mount) return {.entries = {pd::mount(".", *flags.mount, {.writable = true})}, .revealed = revealed};
   return {};
 }
 

@@ -204,6 +204,12 @@ class Parser {
     each(run, "--exclude", exclude, "Leave out paths, in .gitignore's syntax; repeatable")
         ->option_text("PATTERN")
         ->needs(copy);
+    run.option_defaults()->group("Credential files, such as an untracked .env, are withheld");
+    const auto reveal = [&flags](const std::string& file) {
+      (flags.reveal ? *flags.reveal : flags.reveal.emplace())
+          .push_back(file.starts_with("~/") ? expand_home(file) : file);
+    };
+    each(run, "--reveal", reveal, "Let in this one, or all in this folder; repeatable")->option_text("PATH");
   }
 
   static void add_sandbox_flags(CLI::App& run, Launch& flags) {

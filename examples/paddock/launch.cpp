@@ -9,6 +9,7 @@
 #include <fstream>
 #include <sstream>
 #include <system_error>
+#include <utility>
 
 #include <paddock/schema/codec.hpp>
 
@@ -61,6 +62,24 @@ void fix_pattern(std::string& pattern, const std::string& typed_project, const s
   }
 }
 
+/// The paths in the project that `typed` stands for: its own, and for a link that of the file which it leads to.
+/// It starts at the working folder if that finds an entry of the project, and otherwise at the project's folder.
+std::vector<std::string> paths_to_reveal(const std::string& typed, const fs::path& project) {
+  if (typed.empty()) refuse_path("--reveal", typed, "it is empty");
+  std::error_code missing;
+  for (const fs::path& start : {fs::current_path(missing), project}) {
+    const fs::path whole = ((start / typed).lexically_normal() / "").parent_path();
+    const fs::path real = fs::canonical(whole, missing);
+    const fs::path named = real == project ? real : fs::canonical(whole.parent_path(), missing) / whole.filename();
+    if (real.empty() || !lies_in(named, project)) continue;
+    std::vector<std::string> paths{named.lexically_relative(project)};
+    if (real != named && lies_in(real, project)) paths.push_back(real.lexically_relative(project));
+    if (!std::ranges::all_of(paths, is_utf8)) refuse_path("--reveal", typed, "it is not UTF-8. Reveal its folder");
+    return paths;
+  }
+  refuse_path("--reveal", typed, "there is no such file or folder in " + in_quotes(project.native()));
+}
+
 [[noreturn]] void fail_on_file(std::string_view what, const fs::path& file, const std::string& reason) {
   throw pd::StoreError(std::string(what) + " " + in_quotes(file.native()) + ": " + reason);
 }
@@ -105,6 +124,10 @@ void Launch::fix_paths() {
   std::error_code deleted;
   if (const std::string here = fs::current_path(deleted); !deleted && is_utf8(here)) began_in = here;
   fix_folder("--mount", mount);
+  if (reveal && !project()) throw UsageError("--reveal needs --workspace or --mount");
+  for (const std::string& one : reveal ? std::exchange(*reveal, {}) : std::vector<std::string>()) {
+    std::ranges::move(paths_to_reveal(one, *project()), std::back_inserter(*reveal));
+  }
   fix_folder("--skills", skills);
   fix_folder("--memory for", memory);
   if (mcp) {

@@ -69,7 +69,8 @@ struct Launch {
   std::optional<McpFlags> mcp{};
 
   std::optional<std::vector<std::string>> exclude{};
-  std::optional<bool> host_path{};  ///< Whether commands see the project at its host path too.
+  std::optional<std::vector<std::string>> reveal{};  ///< From the project's folder, once the paths are fixed.
+  std::optional<bool> host_path{};                   ///< Whether commands see the project at its host path too.
   /// The variables that say where the user's toolchains are, so that a resume from another shell has the same ones.
   /// Without it, the run has no toolchains.
   std::optional<std::vector<ShellVariable>> toolchains{};

@@ -25,6 +25,9 @@ inline std::string isolated_home(std::string_view user) { return std::string("/h
 inline constexpr const char* denied_folder = "/.paddock/folder";
 inline constexpr const char* denied_file = "/.paddock/file";
 
+/// An empty file that all may read, to be mounted over a credential file.
+inline constexpr const char* withheld_file = "/.paddock/withheld";
+
 /// Shown at a host path while the workspace lacks the folder.
 inline constexpr const char* empty_folder = "/.paddock/empty";
 

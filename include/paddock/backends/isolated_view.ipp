@@ -196,6 +196,7 @@ class Furnisher {
     }
     std::filesystem::create_directory(std::filesystem::path(denied_file).parent_path());
     make_file(denied_file, 0, "");
+    make_file(withheld_file, 0444, "");
     os_check(::mkdir(denied_folder, 0), "cannot make a folder");
     os_check(::mkdir(empty_folder, 0555), "cannot make a folder");
   }

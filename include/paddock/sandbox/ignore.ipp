@@ -9,8 +9,7 @@
 #include <filesystem>
 #include <ranges>
 
-#include <boost/endian/conversion.hpp>
-
+#include <paddock/detail/workspace/git_index.hpp>
 #include <paddock/net/ascii.hpp>
 #include <paddock/sandbox/path.hpp>
 
@@ -89,38 +88,9 @@ inline bool globs_match(const std::vector<std::string>& globs, const std::vector
 
 /// The paths in a git index of version 2, 3 or 4, whose object ids have `id_bytes`. Empty if it is no such index.
 inline std::set<std::string, std::less<>> git_index_paths(std::string_view index, std::size_t id_bytes) {
-  constexpr std::size_t header_bytes = 12;
-  constexpr std::size_t stat_bytes = 40;
-  constexpr std::size_t longest_stated = 0xFFF;
-  if (index.size() < header_bytes || !index.starts_with("DIRC")) return {};
-  const auto* bytes = reinterpret_cast<const unsigned char*>(index.data());
-  const bool compressed = boost::endian::load_big_u32(bytes + 4) == 4;
-  const std::size_t count = std::min<std::size_t>(boost::endian::load_big_u32(bytes + 8), limits::tree_entries);
-
   std::set<std::string, std::less<>> paths;
-  std::string path;
-  std::size_t path_bytes = 0;
-  for (std::size_t start = header_bytes, seen = 0; seen < count; ++seen) {
-    std::size_t at = start + stat_bytes + id_bytes;
-    if (at + 4 > index.size()) return {};
-    const unsigned flags = boost::endian::load_big_u16(bytes + at);
-    at += (flags & 0x4000U) != 0 ? 4 : 2;
-    // Version 4 says how much to drop from the end of the previous path.
-    std::size_t dropped = compressed ? 0 : path.size();
-    for (bool more = compressed; more && at < index.size(); ++at) {
-      more = bytes[at] >= 0x80;
-      dropped = (dropped << 7U) + (bytes[at] & 0x7FU) + (more ? 1 : 0);
-    }
-    const auto end = index.find('\0', at);
-    if (end == std::string_view::npos || dropped > path.size()) return {};
-    path.replace(path.size() - dropped, dropped, index.substr(at, end - at));
-    path_bytes += path.size();
-    if (std::min(path.size(), longest_stated) != (flags & longest_stated) || path_bytes > limits::tree_path_bytes) {
-      return {};
-    }
-    paths.insert(paths.end(), path);
-    start = compressed ? end + 1 : start + (end - start + 8) / 8 * 8;
-  }
+  const auto add = [&](const std::string& path, std::string_view) { paths.insert(paths.end(), path); };
+  if (!for_each_index_entry(index, id_bytes, add)) paths.clear();
   return paths;
 }
 

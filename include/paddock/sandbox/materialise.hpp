@@ -13,6 +13,7 @@ namespace paddock::detail {
 struct Materialised {
   Tree tree;  ///< What was written, but for ephemeral entries.
   std::map<std::string, std::string> revisions;
+  std::vector<std::string> withheld{};  ///< The credential files for which it wrote stand-ins.
 };
 
 class CopyPlan;

@@ -5,7 +5,9 @@
 #include <mutex>
 
 #include <paddock/detail/workspace/copy_plan.hpp>
+#include <paddock/detail/workspace/mounted_credentials.hpp>
 #include <paddock/detail/workspace/session_warnings.hpp>
+#include <paddock/detail/workspace/stand_ins.hpp>
 #include <paddock/sandbox/tree_writer.hpp>
 
 namespace paddock::detail {
@@ -84,9 +86,10 @@ PADDOCK_INLINE Tree write_copies(const Session& session, CopyPlan& plan, const C
   Tree tree = write_items(session, plan, keeper, options);
   // An editor or a build may have been writing the others, so they get a second chance.
   for (auto next = plan.items.begin(); next != plan.items.end();) {
-    auto& [entry, origin] = next->second;
+    TreeEntry& entry = next->second.entry;
+    const CopyPlan::Origin& origin = next->second.origin;
     std::optional<FileInfo> now;
-    ignoring_errors([&, &from = origin] { now = from.folder->stat(from.host); });
+    ignoring_errors([&] { now = origin.folder->stat(origin.host); });
     if (now && now->kind == FileKind::file) {
       now->path = next->first;
       entry = to_tree_entry(*now);
@@ -121,9 +124,15 @@ PADDOCK_INLINE Materialised materialise(const Ledger& ledger, std::span<const En
     const bool kept = !left_out.hold(file.path) && (!session.host_path() || belongs_in_baseline(file));
     return kept ? baseline.sink() : nullptr;
   };
-  Tree tree = write_copies(session, plan, keeper, options);
+  std::vector<std::string> withheld = plan.stand_ins();
+  Tree tree;
+  // Under a mounted root, the harness's own entries must not pass for the user's credentials.
+  const auto write = [&] { tree = write_copies(session, plan, keeper, options); };
+  root_mount(session.manifest()) != nullptr && !plan.items.empty() ? change_as_agent(session, write) : write();
+  keep_stand_ins_out_of_commits(session, withheld);
+  warn_of_withheld(session, withheld);
   std::erase_if(tree, [&](const TreeEntry& entry) { return entry.path == "." || left_out.hold(entry.path); });
-  return {std::move(tree), std::move(plan.revisions)};
+  return {std::move(tree), std::move(plan.revisions), std::move(withheld)};
 }
 
 PADDOCK_INLINE Tree overlay(Tree tree, const Tree& entries) {

@@ -6,6 +6,7 @@
 #include <cerrno>
 #include <utility>
 
+#include <paddock/detail/workspace/mounted_credentials.hpp>
 #include <paddock/sandbox/host_folder.hpp>
 #include <paddock/sandbox/session_core.ipp>
 
@@ -34,6 +35,7 @@ inline HostFolder make_host_folder(const std::filesystem::path& folder, std::str
 PADDOCK_INLINE std::string Session::resolve(std::string_view path, Access access, Symlinks last) const {
   (void)driver();
   std::string resolved = core_->paths.resolve(cwd_, path, access, last, core_->rights.at(user_));
+  detail::check_not_withheld(*this, resolved, access);
   if (access != Access::remove || resolved.starts_with('/')) return resolved;
   for (const auto& [name, rights] : core_->rights) {
     for (const auto& change : rights.changes()) {
@@ -45,8 +47,10 @@ PADDOCK_INLINE std::string Session::resolve(std::string_view path, Access access
 }
 
 PADDOCK_INLINE std::string Session::read(std::string_view path, std::size_t max_bytes) const {
-  const std::string file = resolve(path);
+  (void)driver();
+  const std::string file = core_->paths.resolve(cwd_, path, Access::read, Symlinks::follow, core_->rights.at(user_));
   std::string bytes;
+  if (std::ranges::count(detail::withheld_in_mounts(*this), file) != 0) return bytes;  // as commands find it
   const auto check = [&](std::uint64_t size) {
     if (size <= max_bytes) return;
     throw SandboxError(detail::concat({"cannot read '", printable(file), "': it has ", std::to_string(size),
@@ -81,11 +85,12 @@ PADDOCK_INLINE void Session::write(std::string_view path, std::string_view bytes
   if (const auto old = driver().stat(file.path); old && (old->mode & owner_writes) == 0) {
     detail::throw_file_error("write", file.path, EACCES);
   }
-  driver().write({&file, 1});
+  detail::change_as_agent(*this, [&] { driver().write({&file, 1}); });
 }
 
 PADDOCK_INLINE std::optional<FileInfo> Session::stat(std::string_view path, Symlinks last) const {
-  return driver().stat(resolve(path, Access::read, last));
+  SessionDriver& files = driver();
+  return files.stat(core_->paths.resolve(cwd_, path, Access::read, last, core_->rights.at(user_)));
 }
 
 PADDOCK_INLINE std::vector<FileInfo> Session::list(std::string_view folder) const {
@@ -121,11 +126,12 @@ PADDOCK_INLINE bool Session::remove_all(std::string_view path) const {
 
 PADDOCK_INLINE void Session::rename(std::string_view from, std::string_view to) const {
   const std::string origin = resolve(from, Access::remove, Symlinks::no_follow);
-  driver().rename(origin, resolve(to, Access::remove, Symlinks::no_follow));
+  const std::string destination = resolve(to, Access::remove, Symlinks::no_follow);
+  detail::change_as_agent(*this, [&] { driver().rename(origin, destination); });
 }
 
 PADDOCK_INLINE void Session::copy_out(std::string_view path, const std::filesystem::path& destination) const {
-  const auto top = stat(path);
+  const auto top = driver().stat(resolve(path));
   if (!top) detail::throw_file_error("copy", path, ENOENT);
   if (top->kind != FileKind::directory) {
     auto file = std::filesystem::absolute(destination);
@@ -134,7 +140,8 @@ PADDOCK_INLINE void Session::copy_out(std::string_view path, const std::filesyst
                                   [&](const std::string&) { return file.filename().native(); });
   }
 
-  const PathPolicy policy = core_->paths.policy(core_->paths.protection());
+  PathPolicy policy = core_->paths.policy(core_->paths.protection());
+  std::ranges::move(detail::withheld_in_mounts(*this), std::back_inserter(policy.denied));
   std::vector<NewEntry> folders;
   std::vector<NewEntry> last;
   std::vector<std::string> files;

@@ -2,6 +2,7 @@
 
 #include <paddock/sandbox/write_back.hpp>
 
+#include <paddock/detail/workspace/credential_guard.hpp>
 #include <paddock/detail/workspace/credential_search.hpp>
 #include <paddock/detail/workspace/host_writer.hpp>
 
@@ -107,7 +108,8 @@ class WriteBack {
         options_(options),
         update_(manifest, applied, options),
         contents_(update_.log.contents_before(comparison_.contents())),
-        plan_(contents_, MergePlan::Modes::from_sandbox, options.mark_conflicts ? Overlaps::mark : Overlaps::fail) {}
+        plan_(contents_, MergePlan::Modes::from_sandbox, options.mark_conflicts ? Overlaps::mark : Overlaps::fail),
+        guard_(manifest, options.stop) {}
 
   ApplyReport run() {
     ApplyLog& log = update_.log;
@@ -185,8 +187,8 @@ class WriteBack {
       return plan_.conflicts.push_back(
           {path, concat({"the agent wrote ", mask_mark, " in the place of a credential"})});
     }
-    plan_.add({path, *place, was_applied ? entry_of(last->second) : difference.before, difference.after,
-               difference.before, moved_to});
+    guard_.add(plan_, {path, *place, was_applied ? entry_of(last->second) : difference.before, difference.after,
+                       difference.before, moved_to});
   }
 
   const WriteBackSource& source_;
@@ -196,6 +198,7 @@ class WriteBack {
   HostUpdate update_;
   Contents contents_;
   MergePlan plan_;
+  CredentialGuard guard_;
 };
 
 PADDOCK_INLINE ApplyReport write_back(const WriteBackSource& source, const ManifestSpec& manifest, Tree& applied,
@@ -257,10 +260,11 @@ PADDOCK_INLINE ApplyReport take_back(const WriteBackSource* mounted, const Manif
   const auto edits = log.operations.back().edits;
   const Contents contents = log.contents_before(mounted != nullptr ? mounted->comparison.contents() : nullptr);
   MergePlan plan(contents, MergePlan::Modes::exact);
+  CredentialGuard guard(manifest, options.stop);
   for (const auto& [path, edit] : edits) {
     throw_if_stopped(options.stop);
     if (const auto place = update.places.find(path, entry_of(edit.before))) {
-      plan.add({path, *place, entry_of(edit.after), entry_of(edit.before)});
+      guard.add(plan, {path, *place, entry_of(edit.after), entry_of(edit.before)});
     }
   }
   plan.finish();

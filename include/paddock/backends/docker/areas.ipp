@@ -150,6 +150,7 @@ class Areas {
   [[nodiscard]] std::string setup_script(const ManifestSpec& manifest, Owner owner) const {
     std::string script = concat({"set -e; cd ", private_view,
                                  "; mkdir -p empty shut-folder; : >shut-file; chmod 000 shut-folder shut-file\n",
+                                 "[ -e withheld-file ] || : >withheld-file; chmod 444 withheld-file\n",
                                  accounts_script(manifest, owner), "\nhand_over ", bare_workspace_view});
     for (const OwnGitFolder& git : git_folders_.all()) {
       const std::string folder = word(join_path(git_store, git.name));

@@ -25,6 +25,7 @@ struct MountPlaces {
   std::map<std::string, bool> git_entries{};  ///< The same for each `.git` of the host that exists.
   std::vector<HostPath> host_paths{};         ///< Those that have a mount point.
   std::set<std::string> present{};            ///< The workspace paths of those whose folder exists.
+  std::set<std::string> withheld{};           ///< The guarded paths that are credential files.
 };
 
 /// For a folder on the way to a host path, the folder of the private volume that is mounted there so that commands
@@ -102,6 +103,7 @@ class CommandMounts {
   /// Shows a path of the workspace at `target`, as far as this user may use it.
   void show(const std::string& path, bool is_folder, const std::string& target) {
     if (!is_open(path)) return add_private(is_folder ? "shut-folder" : "shut-file", target, false);
+    if (places_.withheld.contains(path)) return add_private("withheld-file", target, false);
     const bool writable =
         areas_.commands_can_write(path) && policy_.can_write(path) && rights_.at(path) == Right::write;
     const std::string stored = areas_.git_folders().relocate(path);

@@ -159,6 +159,14 @@ class Driver final : public SessionDriver, public OutsideFiles {
 
   std::vector<Overrun> take_overruns() override { return bounds_->watch.take_overruns(); }
 
+  void withhold(const std::vector<std::string>& paths) override {
+    check_open();
+    const auto hold = freezer_->thawed();
+    const std::lock_guard lock(mutex_);
+    // The mounts of a running container cannot be changed.
+    if (guards_.withhold(paths)) stop_locked();
+  }
+
   std::vector<Refusal> take_refusals() override {
     return relay_ ? relay_->proxy().take_refusals() : std::vector<Refusal>();
   }

@@ -66,6 +66,14 @@ class GuardPlan {
     return std::ranges::any_of(on_host_, host_differs) || std::ranges::any_of(copies_, copy_differs);
   }
 
+  /// Sets the credential files to cover from the next plan on. Returns whether commands must start afresh for that.
+  [[nodiscard]] bool withhold(const std::vector<std::string>& paths) {
+    const bool has_new =
+        std::ranges::any_of(paths, [&](const auto& path) { return std::ranges::count(withheld_, path) == 0; });
+    withheld_ = paths;
+    return planned_ && has_new;
+  }
+
   /// Whether the containers have the folder at its host path.
   [[nodiscard]] bool shows(const HostPath& folder) const { return places_.present.contains(folder.path); }
 
@@ -131,6 +139,13 @@ class GuardPlan {
     Protection protection{.targets = mounted_};
     for (const OwnGitFolder& git : workspace_.areas().git_folders().all()) plan_git_entry(git, protection.links);
     place_host_paths(protection.links);
+    for (const std::string& path : withheld_) {
+      // The engine would follow a link. What one leads to in the mount is withheld itself.
+      const auto status = workspace_.stat(path);
+      if (!status || status->kind != FileKind::file) continue;
+      places_.withheld.insert(path);
+      protection.links.push_back(path);
+    }
     plan_guarded(protection);
   }
 
@@ -215,6 +230,7 @@ class GuardPlan {
   const ManifestSpec& manifest_;
   const std::span<const HostPath> host_paths_;
   PathPolicy mounted_;
+  std::vector<std::string> withheld_;
   bool planned_ = false;
   MountPlaces places_;
   /// Empty folders stand in for protected paths that do not exist, since a mount needs a place. File calls do not see

@@ -4,11 +4,14 @@
 
 #include <cerrno>
 #include <deque>
+#include <functional>
 #include <map>
 #include <memory>
+#include <set>
 #include <string>
 #include <vector>
 
+#include <paddock/detail/workspace/credential_finder.hpp>
 #include <paddock/detail/workspace/git_folder.hpp>
 #include <paddock/net/ascii.hpp>
 #include <paddock/sandbox/git_source.hpp>
@@ -39,6 +42,7 @@ class CopyPlan {
   struct Item {
     TreeEntry entry;
     Origin origin{};
+    bool is_stand_in = false;  ///< For a withheld file.
   };
 
   enum class GitFolders : std::uint8_t { included, left_out };
@@ -80,7 +84,7 @@ class CopyPlan {
     try {
       refuse_denied_history(project, host);
       const GitFolder made(host, scratch_.emplace_back(real_path_or_empty(private_folder())).path(),
-                           omitted_from(project), stop_);
+                           omitted_from(project), withheld_from(project), stop_);
       note_revision(project, made.revision());
       if (!made.omitted().empty()) {
         warnings.push_back(concat({"git tracks '", printable(join_path(project, made.omitted())),
@@ -105,18 +109,34 @@ class CopyPlan {
         concat({"git may not work in the sandbox for '", printable(folder.native()), "', since ", cause}));
   }
 
+  /// The paths of the items that stand in for withheld files.
+  [[nodiscard]] std::vector<std::string> stand_ins() const {
+    std::vector<std::string> paths;
+    std::ranges::copy_if(withheld, std::back_inserter(paths), [&](const std::string& path) {
+      const auto item = items.find(path);
+      return item != items.end() && item->second.is_stand_in;
+    });
+    return paths;
+  }
+
   std::map<std::string, Item, PathOrder> items;
+  /// The credential files, excluded ones too. No git folder that is added later gets their content.
+  std::set<std::string, PathOrder> withheld;
   std::map<std::string, std::string> revisions;
   std::vector<Skipped> skipped;  ///< By host path.
   std::vector<std::string> warnings;
 
  private:
+  enum class Credentials : std::uint8_t { withheld, tracked };  ///< In a fresh checkout, git tracks every file.
+
   /// An entry of a host folder, with all beneath it, and its place in the workspace.
   struct Source {
     std::string at{};
     std::filesystem::path host{};
     std::string top = ".";
     std::vector<std::string>* git_entries = nullptr;  ///< If set, gets each `.git` in place of the copy.
+    /// If set, sees each entry other than a folder, also one that is not copied.
+    std::function<void(const FileInfo&)> observe{};
   };
 
   [[nodiscard]] const std::filesystem::path& private_folder() const {
@@ -165,12 +185,12 @@ class CopyPlan {
     put({to_tree_entry(*info), {.host = host}});
   }
 
-  void add(const std::string& path, const source::LocalDir& dir) { add_project(path, dir.host); }
+  void add(const std::string& path, const source::LocalDir& dir) { add_project(path, dir.host, Credentials::withheld); }
 
   void add(const std::string& path, const source::GitRepo& repo) {
     const auto& checkout = scratch_.emplace_back(private_folder()).path();
     note_revision(path, fetch_git(repo, checkout, stop_));
-    if (repo.subpath.empty()) return add_project(path, checkout);
+    if (repo.subpath.empty()) return add_project(path, checkout, Credentials::tracked);
     if (const auto top = HostFolder(checkout).stat(repo.subpath); !top || top->kind != FileKind::directory) {
       throw FileNotFoundError(concat({"the repository has no folder '", printable(repo.subpath), "'"}));
     }
@@ -250,8 +270,55 @@ class CopyPlan {
     }
   }
 
+  [[nodiscard]] WithheldPaths withheld_from(const std::string& project) const {
+    WithheldPaths paths{.is_revealed = [this, project](std::string_view path) {
+      return is_revealed(session_.manifest(), join_path(project, path));
+    }};
+    for (const std::string& path : withheld) {
+      if (is_within(path, project)) paths.files.emplace(relative_path(path, project));
+    }
+    return paths;
+  }
+
+  /// A folder's files, with an empty one in place of each credential file.
+  void add_files_without_credentials(Source source) {
+    CredentialFinder search(real_path_or_empty(source.host), stop_);
+    std::vector<FileInfo> named;
+    std::multimap<std::pair<std::uint64_t, std::uint64_t>, std::string> hard_links;
+    source.observe = [&](const FileInfo& info) {
+      if (search.name_of(info.path) != CredentialName::none) named.push_back(info);
+      if (info.links > 1) hard_links.emplace(std::pair(info.device, info.inode), info.path);
+    };
+    add_files(source);
+    const auto withhold = [&](const std::string& inner) {
+      const std::string path = join_path(source.at, inner);
+      if (is_revealed(session_.manifest(), path)) return;
+      withheld.insert(path);
+      const auto item = items.find(path);
+      if (item == items.end()) return;
+      const TreeEntry& old = item->second.entry;
+      item->second = {{.path = path, .mode = old.is_file() ? old.mode : 0600, .mtime_ns = old.mtime_ns}, {}, true};
+    };
+    for (const FileInfo& info : named) {
+      if (is_revealed(session_.manifest(), join_path(source.at, info.path))) continue;
+      for (const std::string& inner : search.withheld_for(info)) {
+        withhold(inner);
+        const auto file = inner == info.path ? info : folders_.at(source.host)->stat(inner).value_or(info);
+        for (auto [other, end] = hard_links.equal_range({file.device, file.inode}); other != end; ++other) {
+          if (!search.is_tracked(other->second)) withhold(other->second);
+        }
+      }
+    }
+  }
+
+  /// Whether a `.git` that git could not read may hold a copy of a credential file.
+  [[nodiscard]] bool may_hold_credentials(const std::string& project, const std::filesystem::path& git_entry) const {
+    return !withheld_from(project).files.empty() ||
+           (has_stash({.common_dir = git_entry}) && !is_revealed(session_.manifest(), project));
+  }
+
   /// A folder's files, with a git folder of the sandbox's own in place of each repository's.
-  void add_project(const std::string& at, const std::filesystem::path& host) {
+  void add_project(const std::string& at, const std::filesystem::path& host, Credentials credentials) {
     deny_link_targets(at, host);
     const auto own = repository_at(host);
     if (own && own->common_dir != own->top / ".git" && own->common_dir != own->top &&
@@ -259,7 +326,8 @@ class CopyPlan {
       mounts_.add(join_path(at, own->common_dir.lexically_relative(own->top).native()));
     }
     std::vector<std::string> git_entries;
-    add_files({at, host, ".", &git_entries});
+    const Source files{at, host, ".", &git_entries};
+    credentials == Credentials::withheld ? add_files_without_credentials(files) : add_files(files);
     if (git_folders_ == GitFolders::left_out) return;
 
     std::optional<HostRepository> outer;
@@ -275,7 +343,12 @@ class CopyPlan {
       const auto found = inner == "." ? outer : nested_repository_at(host / inner, host, outer);
       if (found && add_git_folder(join_path(at, inner), *found)) continue;
       if (!found && inner == "." && has_git_entry(host)) warn_about_git(host, "its .git is damaged or leads nowhere");
-      add_files({join_path(at, entry), host, entry});
+      if (may_hold_credentials(join_path(at, inner), host / entry)) {
+        warnings.push_back(concat({"the copy leaves out '", printable((host / entry).native()),
+                                   "', since it may hold a copy of a credential file"}));
+      } else {
+        add_files({join_path(at, entry), host, entry});
+      }
     }
   }
 
@@ -289,6 +362,7 @@ class CopyPlan {
     };
     const auto visit = [&](const FileInfo& info) {
       throw_if_stopped(stop_);
+      if (source.observe && info.kind != FileKind::directory) source.observe(info);
       TreeEntry entry = to_tree_entry(info);
       entry.path = normal_path(join_path(source.at, relative_path(info.path, source.top)));
       if (info.kind == FileKind::other || is_omitted(entry.path, entry.is_folder())) return false;

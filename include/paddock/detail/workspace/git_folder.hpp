@@ -6,6 +6,7 @@
 #include <vector>
 
 #include <paddock/detail/workspace/git_subfolder.hpp>
+#include <paddock/detail/workspace/withheld_objects.hpp>
 
 namespace paddock::detail {
 
@@ -24,7 +25,8 @@ class GitFolder {
   using Omits = std::function<bool(std::string_view)>;
 
   /// It writes some of the parts in `scratch`, which does not exist yet. `omits` may be null. Throws GitError.
-  GitFolder(HostRepository host, std::filesystem::path scratch, const Omits& omits, const std::stop_token& stop)
+  GitFolder(HostRepository host, std::filesystem::path scratch, const Omits& omits, const WithheldPaths& withheld,
+            const std::stop_token& stop)
       : host_(std::move(host)),
         scratch_(std::move(scratch)),
         reader_(host_.reader(stop)),
@@ -37,12 +39,15 @@ class GitFolder {
     if (!symbolic.ok && revision_.empty()) throw GitError("its HEAD names no commit or branch");
     const std::string branch = symbolic.line();
     GitRefs refs;
+    WithheldObjects objects(host_, withheld, git, scratch_, stop);
     if (host_.is_subfolder()) {
       const std::string head = make_subfolder_history(git, scratch_, host_, stop);
       if (!head.empty()) refs = {{"HEAD", head}, {branch.empty() ? "HEAD" : branch, head}};
+      objects.repack_subfolder(refs);
     } else {
-      add_host_parts();
       refs = host_refs();
+      if (!objects.pack_repository(refs)) add_objects(host_.common_dir / "objects", 0);
+      add_host_parts();
     }
     hide_unreliable_files(git, omits);
     write_refs(std::move(refs), branch);
@@ -77,7 +82,6 @@ class GitFolder {
 
   /// Only what git needs is taken. Other programs keep keys and tokens in git folders.
   void add_host_parts() {
-    add_objects(host_.common_dir / "objects", 0);
     for (const char* name : {"shallow", "rr-cache", "logs/refs/stash"}) add_part(name, host_.common_dir / name);
     for (const char* name :
          {"index", "info/sparse-checkout", "ORIG_HEAD", "MERGE_HEAD", "MERGE_MODE", "MERGE_MSG", "CHERRY_PICK_HEAD",

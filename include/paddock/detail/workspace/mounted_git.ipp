@@ -8,6 +8,7 @@
 
 #include <paddock/detail/workspace/agent_commits.hpp>
 #include <paddock/detail/workspace/copy_plan.hpp>
+#include <paddock/detail/workspace/mounted_credentials.hpp>
 #include <paddock/detail/workspace/planted_repositories.hpp>
 #include <paddock/detail/workspace/session_warnings.hpp>
 #include <paddock/sandbox/materialise.hpp>
@@ -239,6 +240,7 @@ PADDOCK_INLINE void begin_mounted_git(const Session& session, std::shared_ptr<Mo
   if (!plan) return;
   CopyPlan copies(session, stop);
   copies.warnings = plan->warnings;
+  for (std::string& path : withheld_in_mounts(session)) copies.withheld.insert(std::move(path));
   if (!session.driver().identity().has_git_folders) plan->repositories.clear();
   for (const auto& [project, folder, host] : plan->repositories) {
     if (session.driver().stat(join_path(project, ".git/HEAD"))) continue;

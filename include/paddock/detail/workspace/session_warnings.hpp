@@ -17,6 +17,7 @@ struct SessionWarnings {
   std::mutex mutex;
   std::set<std::string> seen;
   std::vector<std::string> pending;
+  std::set<std::string> withheld;  ///< The credential files that a warning has named.
 };
 
 inline void add_warning(const Session& session, std::string message) {
