@@ -22,11 +22,13 @@ using Targets = std::map<std::string, Target, std::less<>>;
 Targets text_targets();
 Targets stored_targets();
 Targets frame_targets();
+Targets proxy_targets();
 
 inline Targets all_targets() {
   Targets targets = text_targets();
   targets.merge(stored_targets());
   targets.merge(frame_targets());
+  targets.merge(proxy_targets());
   return targets;
 }
 

@@ -150,11 +150,12 @@ PADDOCK_INLINE void EgressProxy::relay(const ProxyRequest& request, const std::s
   if (is_tunnel) {
     to_client.unsent = concat({"HTTP/1.1 200 Connection established\r\n\r\n", server->unread()});
   } else {
-    to_client.filter = [response = ClosingResponse(),
-                        masked = MaskedStream(std::make_shared<const Masker>(std::move(hidden)),
-                                              MaskedStream::Mark::same_size)](std::string_view piece) mutable {
-      std::string passed = masked.add(response.pass(piece));
-      if (piece.empty()) passed += masked.finish();
+    std::optional<SteadyMask> masked;
+    if (!hidden.empty()) masked.emplace(std::make_shared<const Masker>(std::move(hidden)));
+    to_client.filter = [response = ClosingResponse(), masked](std::string_view piece) mutable {
+      std::string passed = response.pass(piece);
+      if (masked) passed = masked->add(passed);
+      if (masked && piece.empty()) passed += masked->finish();
       return passed;
     };
   }

@@ -232,7 +232,7 @@ class SecretConversation {
                           asked.keeps_alive ? "\r\n" : "Connection: close\r\n\r\n"}));
 
     // A response that is cut short loses what the masker holds back, which may be the start of a secret.
-    MaskedStream masked = gateway_.rules.mask();
+    SteadyMask masked = gateway_.rules.mask();
     for (; !parser->is_done(); body.clear()) {
       if (advance_response(feed, *parser, body)) {
         send(client_, framing.piece(masked.add(body)));

@@ -12,7 +12,7 @@
 #include <boost/beast/http/status.hpp>
 
 #include <paddock/detail/backends/egress/framing.hpp>
-#include <paddock/detail/core/masker.hpp>
+#include <paddock/detail/backends/egress/steady_mask.hpp>
 #include <paddock/detail/core/value_forms.hpp>
 #include <paddock/detail/workspace/url_paths.hpp>
 #include <paddock/os/crypto.hpp>
@@ -45,8 +45,7 @@ class SecretRules {
     return std::ranges::any_of(bindings_, [&](const Binding& binding) { return binding.covers(target); });
   }
 
-  /// Masks without changing the length, so that Content-Length stays true.
-  [[nodiscard]] MaskedStream mask() const { return MaskedStream(masker_, MaskedStream::Mark::same_size); }
+  [[nodiscard]] SteadyMask mask() const { return SteadyMask(masker_); }
 
   /// The first line and the headers to send, less those of framing. Throws ProxyAnswer.
   [[nodiscard]] std::string request_head(const HttpRequestHead& head, const SecretDestination& to) const {
@@ -81,7 +80,7 @@ class SecretRules {
     for (const auto& [name, value] : end_to_end_headers(head.headers)) {
       if (!is_header_among(name, {"accept-ranges", "alt-svc"})) headers += concat({name, ": ", value, "\r\n"});
     }
-    MaskedStream stream = mask();
+    SteadyMask stream = mask();
     headers = stream.add(headers);
     namespace http = boost::beast::http;
     const http::status known = http::int_to_status(static_cast<unsigned>(head.status));

@@ -53,7 +53,7 @@ inline std::string host_authorities() {
 inline std::map<std::string, std::string> trust_environment() {
   std::map<std::string, std::string> variables;
   for (const char* name : {"SSL_CERT_FILE", "CURL_CA_BUNDLE", "GIT_SSL_CAINFO", "REQUESTS_CA_BUNDLE", "PIP_CERT",
-                           "CARGO_HTTP_CAINFO", "AWS_CA_BUNDLE"}) {
+                           "CARGO_HTTP_CAINFO", "AWS_CA_BUNDLE", "npm_config_cafile"}) {
     variables[name] = concat({trust_folder, "/", bundle_file_name});
   }
   for (const char* name : {"NODE_EXTRA_CA_CERTS", "DENO_CERT"}) {
