@@ -27,12 +27,6 @@ struct Room {
 /// What an entry of a folder counts as, at the least.
 inline constexpr std::uint64_t least_entry_bytes = 4 * limits::kib;
 
-/// A file system that is short of inodes has only the room that its last entries can take.
-constexpr Room disk_room(Room blocks, std::uint64_t free_inodes, std::uint64_t inodes) {
-  if (free_inodes >= inodes / 10 || free_inodes > blocks.free_bytes / least_entry_bytes) return blocks;
-  return {free_inodes * least_entry_bytes, blocks.total_bytes};
-}
-
 inline ResourceLimits default_bounds(const MachineSize& machine) {
   constexpr std::uint64_t mib = limits::mib;
   ResourceLimits bounds{.processes = std::max<std::uint64_t>(limits::isolated_processes, 128 * machine.processors)};
@@ -56,6 +50,16 @@ constexpr std::uint64_t memory_reserve(std::uint64_t total_bytes) {
 constexpr std::uint64_t disk_reserve(std::uint64_t total_bytes) {
   constexpr std::uint64_t mib = limits::mib;
   return std::clamp(total_bytes / 10, std::min(total_bytes / 4, 512 * mib), 4096 * mib);
+}
+
+/// The room in a file system's blocks, or in its inodes if those are nearer to running out.
+constexpr Room disk_room(Room blocks, std::uint64_t free_inodes, std::uint64_t inodes) {
+  if (free_inodes >= inodes / 2 || inodes > UINT64_MAX / least_entry_bytes) return blocks;
+  const Room entries{free_inodes * least_entry_bytes, inodes * least_entry_bytes};
+  const auto in_reserves = [](Room room) {
+    return static_cast<double>(room.free_bytes) / static_cast<double>(disk_reserve(room.total_bytes) + 1);
+  };
+  return in_reserves(entries) < in_reserves(blocks) ? entries : blocks;
 }
 
 /// `minuend - subtrahend`, or 0 if that is negative.
