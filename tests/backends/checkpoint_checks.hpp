@@ -143,8 +143,8 @@ inline void check_shut_paths(const pd::AnySandboxClient& client) {
 }
 
 /// Unless the sandbox can find data among vast holes, those that have data among them are smaller.
-inline void check_holes(const pd::AnySandboxClient& client, bool finds_data = true) {
-  const std::string middle = std::to_string(finds_data ? 5 * gib + 7 : 20'000'007);
+inline void check_holes(const pd::AnySandboxClient& client, std::uint64_t size, bool finds_data = true) {
+  const std::string middle = std::to_string(finds_data ? gib + gib / 4 + 7 : 20'000'007);
   const CopiedProject project(
       client, "echo start > image; printf middle | dd of=image bs=1 seek=" + middle + "; truncate -s +1000000 image");
   const pd::Session& session = *project.session;
@@ -152,10 +152,9 @@ inline void check_holes(const pd::AnySandboxClient& client, bool finds_data = tr
       "stat -c '%s %a' x; [ $(stat -c %b x) -lt 4096 ] && [ $(stat -c %b image) -lt 4096 ] && "
       "head -c 6 image && dd if=image bs=1 count=6 skip=" +
       middle;
-  run(session,
-      "dd if=/dev/null of=x bs=1 seek=107374182400; chmod 440 x; printf M | dd of=image conv=notrunc bs=1 seek=" +
-          middle);
-  const std::string expected = "107374182400 440\nstart\nMiddle";
+  run(session, "dd if=/dev/null of=x bs=1 seek=" + std::to_string(size) +
+                   "; chmod 440 x; printf M | dd of=image conv=notrunc bs=1 seek=" + middle);
+  const std::string expected = std::to_string(size) + " 440\nstart\nMiddle";
   CHECK(run(session, look) == expected);
 
   const pd::Snapshot snapshot = project.snapshots.take(session);

@@ -42,7 +42,7 @@ TEST_CASE("What a command has shut to its owner is not lost", "[any-user]") {
   check_shut_paths(local_client(GENERATE(false, true)));
 }
 
-TEST_CASE("Holes are not data") { check_holes(local_client(true)); }
+TEST_CASE("Holes are not data") { check_holes(local_client(true), 100 * gib); }
 
 TEST_CASE("What a snapshot cannot hold is never taken for removed") { check_what_cannot_be_held(local_client(true)); }
 

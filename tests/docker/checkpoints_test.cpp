@@ -25,7 +25,7 @@ TEST_CASE("A scan finds a container's mappings, and no process once they have en
 
 TEST_CASE("What a command in a container has shut is not lost", "[docker]") { check_shut_paths(docker()); }
 
-TEST_CASE("Holes in a container are not data", "[docker]") { check_holes(docker(), false); }
+TEST_CASE("Holes in a container are not data", "[docker]") { check_holes(docker(), 5 * gib, false); }
 
 TEST_CASE("Data among vast holes needs GNU tar in the image", "[docker]") {
   const CopiedProject project(docker(), "echo 1 > image");
@@ -42,7 +42,7 @@ TEST_CASE("Data among vast holes needs GNU tar in the image", "[docker]") {
   support::docker_engine().request("POST", "/images/create?fromSrc=-&repo=with-tar", builder.read("image.tar"));
   auto options = support::docker_engine().options();
   options.image = "with-tar";
-  check_holes(pd::Docker(options));
+  check_holes(pd::Docker(options), 5 * gib);
 }
 
 TEST_CASE("What a container's snapshot cannot hold is never taken for removed", "[docker]") {

@@ -19,7 +19,7 @@ TEST_CASE("What a hosted command has shut is not lost", "[hosted]") {
 
 TEST_CASE("Holes in a hosted sandbox are not data", "[hosted]") {
   const StandIn service(provider_named("e2b"));
-  check_holes(service.client());
+  check_holes(service.client(), 5 * gib);
 }
 
 TEST_CASE("What a hosted snapshot cannot hold is never taken for removed", "[hosted]") {

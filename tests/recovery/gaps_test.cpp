@@ -51,7 +51,7 @@ TEST_CASE("the model and the user are told what a checkpoint cannot hold, and th
       {shell("truncate -s 1T vast; truncate -s 1G holes; mkfifo pipe"), shell("echo 2 > a"), script::say("ok")});
   pd::Runner<pd::Isolated> runner{model, pd::Manifest{pd::local_dir(".", temp / "host")}};
   pd::RunOptions options;
-  options.store = pd::LocalRunStore::open(temp / "state");
+  options.store = pd::local_run_store(temp / "state");
   auto result = runner.run(pd::sandbox_agent<"worker">({}), "go", options);
 
   const std::string news = "'pipe' (it is a FIFO, a socket or a device), 'vast' (it is too large for a snapshot)";

@@ -22,6 +22,7 @@
 #include <paddock/detail/backends/host_paths.hpp>
 #include <paddock/detail/backends/isolated_bounds.hpp>
 #include <paddock/detail/backends/toolchain_mounts.hpp>
+#include <paddock/detail/platform/process_ids.hpp>
 #include <paddock/detail/workspace/outside_files.hpp>
 
 namespace paddock::detail {
@@ -360,6 +361,17 @@ class IsolatedDriver final : public LocalDriver, public OutsideFiles {
             .host_user = host_user_,
             .watch = [this](std::uint64_t mark) { return bounds_->begin(mark); },
             .wrap_listener = [this](auto listener) { return endpoint_mounts_.track(std::move(listener)); }};
+  }
+
+  void for_each_process(const ProcessVisitor& visit) override {
+    for (const auto& [user, resident] : residents_) {
+      if (!resident.namespaces) continue;
+      const Fd proc = open_beneath(resident.namespaces->root(), "proc", O_RDONLY | O_DIRECTORY);
+      if (!proc) return LocalDriver::for_each_process(visit);
+      for_each_process_id(proc, [&](int pid) {
+        if (pid != 1) visit(proc, pid);
+      });
+    }
   }
 
   void end_processes() override {

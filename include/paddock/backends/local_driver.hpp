@@ -25,6 +25,7 @@ struct Area {
   bool is_file;
   HostFolder folder;  ///< For a file, the folder that holds it.
   bool is_git_folder = false;
+  bool is_own = false;  ///< Whether it is a workspace that was made for the sandbox, and no folder of the user's.
 };
 
 /// The manifest's mounts and then its grants, outer ones first. Throws UserError for one that is missing or unsafe.
@@ -39,6 +40,8 @@ class LocalDriver : public SessionDriver {
                                                       std::shared_ptr<ProcessListener> listener) final;
   PADDOCK_INLINE std::optional<FileInfo> stat(const std::string& path) override;
   PADDOCK_INLINE void walk(const std::string& folder, const Visitor& visit) override;
+  PADDOCK_INLINE UntimedWrites scan(const std::string& folder, const Visitor& visit) final;
+  PADDOCK_INLINE bool change_modes(std::span<const ModeChange> changes) final;
   PADDOCK_INLINE void read(std::span<const std::string> paths, const Reader& reader) final;
   PADDOCK_INLINE void write(std::span<const NewEntry> entries) override;
   PADDOCK_INLINE bool remove(const std::string& path, bool recursive) final;
@@ -75,6 +78,13 @@ class LocalDriver : public SessionDriver {
 
   /// For a constructor to complete.
   [[nodiscard]] Identity& unfinished_identity() { return identity_; }
+  /// Gets a /proc, and the id that a process has there.
+  using ProcessVisitor = std::function<void(const Fd& proc, int pid)>;
+
+  /// Visits the commands and all that they have started. It never overlaps `prepare`. By default it goes by their
+  /// marks.
+  PADDOCK_INLINE virtual void for_each_process(const ProcessVisitor& visit);
+
   [[nodiscard]] const SandboxFolder& folder() const { return *folder_; }
   [[nodiscard]] const OwnGitFolders& git_folders() const { return git_folders_; }
   [[nodiscard]] PADDOCK_INLINE std::shared_ptr<const Areas> areas() const;
@@ -87,10 +97,11 @@ class LocalDriver : public SessionDriver {
   const OwnGitFolders git_folders_;
   const std::map<std::string, std::string> environment_;
 
-  std::mutex mutex_;  // of the next three
+  std::mutex mutex_;  // of the next four
   std::optional<SandboxFolder> folder_;
   std::vector<std::shared_ptr<LocalProcess>> processes_;
   std::uint64_t commands_ = 0;
+  std::optional<bool> in_memory_;  // whether the workspace is on a file system such as tmpfs
 
   mutable std::mutex areas_mutex_;
   std::shared_ptr<const Areas> areas_;  // null once closed

@@ -3,12 +3,16 @@
 #include <paddock/backends/local_driver.hpp>
 
 #include <fcntl.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <cerrno>
 
 #include <paddock/detail/backends/host_paths.hpp>
+#include <paddock/detail/backends/mapping_report.hpp>
+#include <paddock/detail/platform/memory_maps.hpp>
+#include <paddock/detail/platform/process_ids.hpp>
 
 namespace paddock::detail {
 
@@ -94,6 +98,15 @@ inline void rewrite_granted_file(const Area& area, const NewEntry& entry) {
   }
 }
 
+/// After `chmod 000 .`, no command could start and mend that. Returns whether it had to.
+inline bool reopen_workspace(const Area& root) {
+  constexpr mode_t needed = S_IRUSR | S_IXUSR;
+  struct stat status{};
+  if (!root.writable || ::fstat(root.folder.handle().get(), &status) != 0 || (status.st_mode & needed) == needed)
+    return false;
+  return ::chmod(root.folder.handle().proc_path().c_str(), (status.st_mode & ALLPERMS) | S_IRWXU) == 0;
+}
+
 PADDOCK_INLINE LocalDriver::LocalDriver(SandboxFolder folder, const ManifestSpec& manifest, std::string root,
                                         std::map<std::string, std::string> environment, Network network,
                                         const ResourceLimits& enforced, HostPaths host_paths)
@@ -108,6 +121,7 @@ PADDOCK_INLINE LocalDriver::LocalDriver(SandboxFolder folder, const ManifestSpec
   Areas areas = open_host_areas(manifest);
   if (areas.empty() || areas.front().path != ".") {
     areas.insert(areas.begin(), {".", folder_->workspace(), true, false, HostFolder(folder_->workspace())});
+    areas.front().is_own = true;
   }
   for (const OwnGitFolder& git : git_folders_.all()) {
     const auto own = folder_->git_folders() / git.name;
@@ -120,6 +134,7 @@ PADDOCK_INLINE LocalDriver::LocalDriver(SandboxFolder folder, const ManifestSpec
     areas.insert(std::ranges::find_if(areas, is_after),
                  {git.path, own, git.writable, false, HostFolder(own, git.path), true});
   }
+  reopen_workspace(areas.front());
   identity_.has_git_folders = !manifest.git_folders.empty();
   plan_host_paths(manifest, host_paths, MountNames::any, identity_);
   identity_.proxied = identity_.network.mode() == Network::Mode::allowlist;
@@ -145,7 +160,13 @@ PADDOCK_INLINE const Area& LocalDriver::area_of(std::span<const Area> areas, std
 PADDOCK_INLINE std::optional<FileInfo> LocalDriver::stat(const std::string& path) {
   const auto all = areas();
   const Area& area = area_of(*all, path);
-  auto info = area.folder.stat(name_in_area(area, path));
+  std::optional<FileInfo> info;
+  try {
+    info = area.folder.stat(name_in_area(area, path));
+  } catch (const SandboxError&) {
+    if (!reopen_workspace(all->front())) throw;
+    info = area.folder.stat(name_in_area(area, path));
+  }
   if (info) info->path = path;
   return info;
 }
@@ -170,6 +191,48 @@ PADDOCK_INLINE void LocalDriver::walk_areas(const std::string& folder, const Vis
     if (const auto mounted = LocalDriver::stat(info.path); mounted && visit(*mounted)) walk_areas(info.path, visit);
     return false;
   });
+}
+
+PADDOCK_INLINE void LocalDriver::for_each_process(const ProcessVisitor& visit) {
+  const Fd proc = open_proc();
+  const std::uint64_t first = folder_->mark(0);
+  const std::uint64_t last = folder_->mark(UINT64_MAX);
+  for_each_process_id(proc, [&](int pid) {
+    if (const std::uint64_t mark = mark_of_process(pid); mark >= first && mark <= last) visit(proc, pid);
+  });
+}
+
+// The maps are read after the walk. A mapping that is made later than that moves the times with its first write.
+PADDOCK_INLINE UntimedWrites LocalDriver::scan(const std::string& folder, const Visitor& visit) {
+  const auto all = areas();
+  reopen_workspace(all->front());
+  walk(folder, visit);
+  const std::lock_guard lock(mutex_);
+  if (!folder_ || commands_ == 0) return {};
+  if (!in_memory_) in_memory_ = is_on_memory_file_system(all->front().folder.handle());
+  MappingReport report;
+  for_each_process([&](const Fd& proc, int pid) {
+    const auto maps = read_memory_map(proc, pid);
+    if (maps != "") report.add_line("process");
+    report.feed(maps.value_or("refused\n"));
+  });
+  report.add_line("end");
+  return report.untimed_writes(*in_memory_, commands_);
+}
+
+PADDOCK_INLINE bool LocalDriver::change_modes(std::span<const ModeChange> changes) {
+  if (::geteuid() == 0) return false;
+  const auto all = areas();
+  bool changed = false;
+  for (const auto& [path, from, to] : changes) {
+    const Area& area = area_of(*all, path);
+    if (!area.is_git_folder && !area.is_own) continue;
+    const Fd entry = area.folder.open(path, O_PATH);
+    struct stat status{};
+    if (!entry || ::fstat(entry.get(), &status) != 0 || (status.st_mode & ALLPERMS) != from) continue;
+    if (::chmod(entry.proc_path().c_str(), to) == 0) changed = true;
+  }
+  return changed;
 }
 
 PADDOCK_INLINE void LocalDriver::read(std::span<const std::string> paths, const Reader& reader) {
@@ -238,6 +301,7 @@ PADDOCK_INLINE std::shared_ptr<ProcessDriver> LocalDriver::spawn(const Command& 
   if (!folder_) throw SandboxUnavailableError("the sandbox is closed");
   std::erase_if(processes_, [](const auto& process) { return process->done(); });
   try {
+    reopen_workspace(areas()->front());
     const std::string asked_cwd = whole.cwd;
     const LaunchSite site = prepare(whole);
     if (site.wrap_listener) listener = site.wrap_listener(std::move(listener));

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include <paddock/detail/engine/checkpoint_news.hpp>
 #include <paddock/detail/engine/outside.hpp>
 #include <paddock/detail/engine/spare_workspace.hpp>
 #include <paddock/detail/workspace/host_changes.hpp>
@@ -314,9 +315,9 @@ PADDOCK_INLINE void Driver::note_snapshot(Snapshot snapshot) {
     position.snapshot = snapshot.id;
     if (position.first_snapshot.empty()) position.first_snapshot = snapshot.id;
   }
-  if (snapshot.skipped == std::exchange(skipped_, snapshot.skipped) || skipped_.empty()) return;
-  const auto more = skipped_.size() == 1 ? "" : ", and " + std::to_string(skipped_.size() - 1) + " more";
-  warn(concat({"snapshots leave out '", printable(skipped_[0].path), "' (", skipped_[0].reason, ")", more}));
+  skipped_ = std::move(snapshot.skipped);
+  if (std::string warning = run_.session->local<CheckpointNews>()->update(skipped_); !warning.empty())
+    warn(std::move(warning));
 }
 
 /// It cannot be cancelled, since the step before it is over and must not be lost.

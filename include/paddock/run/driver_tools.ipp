@@ -6,6 +6,7 @@
 #include <atomic>
 #include <thread>
 
+#include <paddock/detail/engine/checkpoint_news.hpp>
 #include <paddock/detail/workspace/maskers.hpp>
 #include <paddock/run/approvals.hpp>
 #include <paddock/run/workspaces.hpp>
@@ -18,6 +19,10 @@ inline ToolOutput failed_output(std::initializer_list<std::string_view> parts) {
 
 inline ToolOutput bad_arguments(std::string_view tool, const ArgumentsError& error) {
   return failed_output({"Error: invalid arguments for ", tool, ": ", error.what(), ". The tool was not run."});
+}
+
+inline bool judges_output(const std::vector<ToolGuardrail>& guardrails) {
+  return std::ranges::any_of(guardrails, [](const ToolGuardrail& guardrail) { return guardrail.after != nullptr; });
 }
 
 inline ToolOutput unknown_outcome(std::string_view output_so_far) {
@@ -158,7 +163,16 @@ PADDOCK_INLINE void Driver::run_call(Call& call, bool alone, const std::stop_tok
       add_to_audit(audit::Command{made.id, made.name, made.arguments, output.failed, output.exit_code});
     }
     try {
-      if (call.progress.stage == Stage::started && tool.options.effect != Effect::idempotent) checkpoint();
+      if (call.progress.stage == Stage::started && tool.options.effect != Effect::idempotent) {
+        checkpoint();
+        const bool is_judged = judges_output(tool.options.guardrails) ||
+                               judges_output(setup_.options.tool_guardrails) ||
+                               judges_output(active_->spec().tool_guardrails);
+        if (journal_ != nullptr && active_->spec().sandboxed) {
+          const Session& session = sandbox();
+          output.text += session.local<CheckpointNews>()->take_for_model(session, !is_judged);
+        }
+      }
     } catch (const SandboxGoneError&) {
       output.text +=
           "\n[The sandbox has expired. Any new one has the files from before this call, and none of the processes.]";
@@ -251,9 +265,6 @@ PADDOCK_INLINE ToolOutput Driver::invoke(const ToolSpec& tool, CallContext& cont
     context.entry.progress.repeat = repeat;
   }
   // After a crash no guardrail would see the output. A call that will then run again has no use for it.
-  const auto judges_output = [](const std::vector<ToolGuardrail>& guardrails) {
-    return std::ranges::any_of(guardrails, [](const ToolGuardrail& guardrail) { return guardrail.after != nullptr; });
-  };
   context.saves_output = journal_ != nullptr && repeat == Repeat::never && !judges_output(tool.options.guardrails) &&
                          !judges_output(setup_.options.tool_guardrails) &&
                          !judges_output(active_->spec().tool_guardrails);

@@ -21,7 +21,9 @@
 #include <paddock/backends/docker/seccomp.hpp>
 #include <paddock/backends/docker/workspace.ipp>
 #include <paddock/backends/sandbox_folder.hpp>
+#include <paddock/detail/backends/docker_mappings.hpp>
 #include <paddock/detail/backends/host_paths.hpp>
+#include <paddock/detail/backends/sparse_upload.hpp>
 #include <paddock/detail/platform/small_files.hpp>
 
 namespace paddock::detail::docker {
@@ -95,6 +97,7 @@ class Driver final : public SessionDriver, public OutsideFiles {
       container->remove();
       process = start(container = commands(user));
     }
+    mappings_.watch(container, process->left_nothing());
     if (!process->started() && plan_.resources.is_crowded(*container)) refuse_for_crowding(*container);
     std::vector<std::shared_ptr<ContainerProcess>> finished;  // outlives the lock, since a destructor waits for threads
     const std::lock_guard lock(mutex_);
@@ -122,6 +125,11 @@ class Driver final : public SessionDriver, public OutsideFiles {
     });
   }
 
+  UntimedWrites scan(const std::string& folder, const Visitor& visit) override {
+    walk(folder, visit);
+    return mappings_.untimed_writes(*freezer_, workspace_.owner().text(), workspace_.files().is_in_memory());
+  }
+
   void read(std::span<const std::string> paths, const Reader& reader) override {
     const auto hold = freeze();
     workspace_.read(paths, reader);
@@ -129,6 +137,13 @@ class Driver final : public SessionDriver, public OutsideFiles {
 
   void write(std::span<const NewEntry> entries) override {
     const auto hold = freeze();
+    if (std::ranges::any_of(entries, SparseUpload::suits)) {
+      const auto run = [&](const std::string& script, const std::string& path) {
+        const auto outcome = workspace_.files().shells().run(script);
+        if (!outcome.ok) throw_tool_error("write", path, outcome.output);
+      };
+      return SparseUpload(*this, [](std::string_view path) { return word(viewed(path)); }, run).write(entries);
+    }
     for (const NewEntry& entry : entries) before_changing(entry.path, entry.kind != NewEntry::Kind::directory);
     workspace_.write(entries);
   }
@@ -326,6 +341,7 @@ class Driver final : public SessionDriver, public OutsideFiles {
   const std::shared_ptr<Freezer> freezer_ = std::make_shared<Freezer>();
   std::atomic<std::uint64_t> next_mark_ = 1'000'000'000;
   std::atomic<bool> closed_ = false;
+  MappingProbe mappings_;
 
   std::mutex mutex_;  // of all that follows but the workspace, the bounds and the relay
   std::optional<SandboxFolder> folder_;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cerrno>
+#include <charconv>
 #include <climits>
 #include <functional>
 #include <map>
@@ -13,8 +14,11 @@
 
 #include <paddock/backends/docker/shell.ipp>
 #include <paddock/backends/docker/status.hpp>
+#include <paddock/detail/platform/memory_maps.hpp>
+#include <paddock/os/tar.hpp>
 #include <paddock/sandbox/host_folder.hpp>
 #include <paddock/sandbox/path.hpp>
+#include <paddock/sandbox/tree.hpp>
 
 namespace paddock::detail::docker {
 
@@ -31,7 +35,7 @@ inline std::string viewed(std::string_view path) {
 /// path afterwards does not matter. Bash alone does not ask the kernel where `cd -P` led.
 inline constexpr std::string_view file_functions = R"sh(
 export PATH=/usr/local/bin:/usr/bin:/bin:/usr/sbin:/sbin LC_ALL=C TZ=UTC; umask 022
-fields='%f %s %h %d %i %u %g %Y %y %Z %z'
+fields='%f %s:%b %h %d %i %u %g %Y %y %Z %z'
 there() { [ -e "$1" ] || [ -L "$1" ]; }
 enter() {
   cd -P "$1" 2>/dev/null || return
@@ -145,6 +149,28 @@ class FileView {
   [[nodiscard]] const Container& container() const { return container_; }
   [[nodiscard]] Shells& shells() { return shells_; }
 
+  /// For the end of another script. It prints a line with the type and the device of the workspace's file system.
+  static std::string file_system_script() {
+    return concat(
+        {"\necho; echo $(stat -f -c %t ", workspace_view, " 2>/dev/null) $(stat -c %d ", workspace_view, ")"});
+  }
+
+  /// Takes that script's output, before any other thread calls this object.
+  void note_file_system(std::string_view output) {
+    output = ascii::trim(output);
+    output.remove_prefix(output.rfind('\n') + 1);
+    const std::string_view type = ascii::take_until(output, " ");
+    std::uint64_t magic = 0;
+    std::from_chars(type.data(), type.data() + type.size(), magic, 16);
+    in_memory_ = is_memory_file_system(magic);
+    if (magic == TMPFS_MAGIC || magic == EXT4_SUPER_MAGIC || magic == XFS_SUPER_MAGIC || magic == BTRFS_SUPER_MAGIC) {
+      exact_device_ = ascii::number<std::uint64_t>(output);
+    }
+  }
+
+  /// Whether the workspace is on a file system such as tmpfs.
+  [[nodiscard]] bool is_in_memory() const { return in_memory_; }
+
   /// Safe while commands run.
   std::optional<Status> stat(const std::string& path) {
     const std::string full = viewed(path);
@@ -239,9 +265,51 @@ class FileView {
     return parse_entries(records, links);
   }
 
-  /// One `cat` prints all the files, and after each a file that holds a note.
   void read_batch(std::span<const std::string> paths, std::size_t& index, const SessionDriver::Reader& reader) {
     const auto statuses = stat_all(paths);
+    const auto is_sparse = [&](const Status& file) {
+      return file.hole_bytes >= 16 * limits::mib && file.device == exact_device_;
+    };
+    for (auto next = statuses.begin(); next != statuses.end();) {
+      const auto sparse = std::find_if(next, statuses.end(), is_sparse);
+      const std::span<const Status> dense(next, sparse);
+      if (!dense.empty())
+        read_dense(paths.subspan(static_cast<std::size_t>(next - statuses.begin()), dense.size()), dense, index,
+                   reader);
+      if (sparse == statuses.end()) return;
+      reader(index++, *sparse, [&](const ByteSink& sink) { read_sparse(*sparse, sink); });
+      next = sparse + 1;
+    }
+  }
+
+  /// Of the usual tools, only GNU tar can find the data among holes.
+  void read_sparse(const Status& file, const ByteSink& sink) {
+    if (file.hole_bytes == file.size) return give_hole(file.size, sink);
+    if (!shells_.run("case $(tar --version) in *GNU*) ;; *) false ;; esac").ok) {
+      if (file.hole_bytes > limits::transferred_hole_bytes) {
+        throw OversizedFileError(file.path, "its holes are too large to read without GNU tar in the image");
+      }
+      std::size_t index = 0;
+      return read_dense({&file.path, 1}, {&file, 1}, index,
+                        [&](std::size_t, const FileInfo&, const ByteSource& content) { content(sink); });
+    }
+    const auto shell =
+        shells_.begin(concat({"tar -cPf - --sparse --format=gnu", word(viewed(file.path)), " 2>/dev/null"}));
+    std::string piece;
+    try {
+      TarReader archive([&] { return std::string_view(piece = shell->read_piece()); });
+      const auto entry = archive.next();
+      if (!entry || entry->size != file.size) throw TarError("it is unreadable, or has just changed");
+      for (auto bytes = archive.read(); !bytes.empty(); bytes = archive.read()) sink(bytes);
+    } catch (const TarError& error) {
+      throw_tool_error("read", file.path, error.what());
+    }
+    finish(*shell);
+  }
+
+  /// One `cat` prints all the files, and after each a file that holds a note.
+  void read_dense(std::span<const std::string> paths, std::span<const Status> statuses, std::size_t& index,
+                  const SessionDriver::Reader& reader) {
     const auto shell = shells_.begin(
         concat({"gap=/dev/shm/$$; paddock_note next >$gap && cat", words(paths, " $gap"), " 2>/dev/null; rm -f $gap"}));
     for (const Status& status : statuses) {
@@ -264,6 +332,8 @@ class FileView {
 
   const Container& container_;
   Shells shells_;
+  bool in_memory_ = false;
+  std::optional<std::uint64_t> exact_device_;  // the workspace's, if a count of blocks there tells of holes for sure
 };
 
 }  // namespace paddock::detail::docker

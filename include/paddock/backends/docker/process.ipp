@@ -98,6 +98,8 @@ class ContainerProcess final : public ProcessDriver {
     return container_.get() == &container && !wait_for_end(Duration::zero());
   }
 
+  [[nodiscard]] std::shared_ptr<const std::atomic<bool>> left_nothing() const { return left_nothing_; }
+
   /// Whether nothing of the command writes any more.
   [[nodiscard]] bool done() const { return done_; }
 
@@ -186,6 +188,8 @@ class ContainerProcess final : public ProcessDriver {
         if (++exit_notes_ == streams_.size()) end_with(*code);
       } else if (*segment->note == "memory" || *segment->note == "processes") {
         report_limit(*segment->note == "memory" ? Limit::memory_bytes : Limit::processes);
+      } else if (*segment->note == "alone") {
+        *left_nothing_ = true;
       } else {
         start_note_ = *segment->note;
       }
@@ -237,6 +241,7 @@ class ContainerProcess final : public ProcessDriver {
   // Only the thread that reads uses these three.
   std::array<Stream, 2> streams_;
   std::string start_note_;
+  const std::shared_ptr<std::atomic<bool>> left_nothing_ = std::make_shared<std::atomic<bool>>(false);
   std::size_t exit_notes_ = 0;
 
   std::mutex mutex_;  // of the next five

@@ -18,6 +18,9 @@ namespace paddock::detail::docker {
 /// Defines `paddock_run`, which notes when the command starts, which limit it met and, on each stream, how it ended.
 /// The `cat`s keep taking what a background process writes after that. The traps leave signals to the command.
 ///
+/// What outlives its command becomes a child of the container's first process, which has one child of its own. The note
+/// `alone` says that there is no other.
+///
 /// The cgroup counts the processes that it has killed or refused; version 2 has the counts in its own folder, and
 /// version 1 in one for each controller.
 inline constexpr std::string_view command_functions = R"sh(
@@ -40,6 +43,8 @@ paddock_run() {
   set -- $? $paddock_kills $paddock_refusals
   paddock_count
   if [ $2 != $paddock_kills ]; then paddock_note memory; elif [ $3 != $paddock_refusals ]; then paddock_note processes; fi
+  paddock_first= paddock_more=; IFS=' ' read -r paddock_first paddock_more </proc/1/task/1/children
+  [ -z "$paddock_first" ] || [ "$paddock_more" ] || paddock_note alone
   paddock_note $1; paddock_note $1 >&4
 }
 paddock_relay() { PATH=/usr/bin:/bin; exec cat; }
@@ -85,6 +90,8 @@ inline ExecSpec wrapped(const Command& command, const NoteScanner& notes, std::u
     script += concat({name, "=$(printf %b \"$", name, "\"); ", name, "=${", name, "%x}\n"});
   }
 
+  // After `chmod 000 .`, no command could start and mend that.
+  script += "[ -x /workspace ] || command -p chmod u+rwx /workspace 2>/dev/null\n";
   script += R"(cd -P "$1" 2>/dev/null || { [ -e "$1" ] && paddock_note shut || paddock_note missing; exit; }; shift)"
             "\n";
   if (command.terminal) {

@@ -47,6 +47,21 @@ class Shell {
     return read([&](std::string_view bytes) { output += bytes; });
   }
 
+  /// The next piece of the output of a script that makes no notes. Empty at its end.
+  std::string read_piece() {
+    while (busy_) {
+      if (const auto segment = scanner_.next()) {
+        busy_ = !segment->note;
+        if (!segment->bytes.empty()) return std::string(segment->bytes);
+        continue;
+      }
+      const auto piece = channel_.read(engine_.idle_timeout());
+      if (!piece) lost();
+      if (!piece->is_error) scanner_.feed(piece->bytes);
+    }
+    return {};
+  }
+
   [[nodiscard]] bool busy() const { return busy_; }
 
  private:

@@ -11,6 +11,7 @@
 #include <vector>
 
 #include <paddock/backends/script_files.hpp>
+#include <paddock/detail/platform/holes.hpp>
 
 // Reads what `file_functions` print about files.
 namespace paddock::detail::docker {
@@ -36,7 +37,11 @@ inline Status take_status(std::string_view& text) {
   Status status;
   status.kind = file_kind_of(mode);
   status.mode = mode & ALLPERMS;
-  for (std::uint64_t* number : {&status.size, &status.links, &status.device, &status.inode}) *number = count();
+  std::string_view size_and_blocks = field();
+  status.size = ascii::number<std::uint64_t>(ascii::take_until(size_and_blocks, ":")).value_or(0);
+  status.hole_bytes =
+      estimate_hole_bytes(status.size, ascii::number<std::uint64_t>(size_and_blocks).value_or(status.size));
+  for (std::uint64_t* number : {&status.links, &status.device, &status.inode}) *number = count();
   for (std::uint32_t* id : {&status.user, &status.group}) *id = static_cast<std::uint32_t>(count());
   status.mtime_ns = time();
   status.ctime_ns = time();

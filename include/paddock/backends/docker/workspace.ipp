@@ -69,8 +69,10 @@ class Workspace {
       if (area.is_file && !std::filesystem::is_regular_file(area.source)) bound_endpoints_.push_back(area.path);
       if (!area.is_volume) check_engine_sees(area);
     }
-    const auto outcome = files_.shells().run(areas_.setup_script(plan.manifest, owner_) + trust_script(plan.egress));
+    const auto outcome = files_.shells().run(areas_.setup_script(plan.manifest, owner_) + trust_script(plan.egress) +
+                                             FileView::file_system_script());
     if (!outcome.ok) throw SandboxUnavailableError("cannot set up a Docker sandbox: " + printable(outcome.output));
+    files_.note_file_system(outcome.output);
   }
 
   [[nodiscard]] const Areas& areas() const { return areas_; }
