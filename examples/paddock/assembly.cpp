@@ -16,6 +16,7 @@
 #include "engines.hpp"
 #include "mcp_servers.hpp"
 #include "providers.hpp"
+#include "secrets.hpp"
 
 namespace program {
 namespace {
@@ -32,7 +33,8 @@ constexpr std::array backends{
               return pd::Isolated({.folder = context.state.sandboxes(),
                                    .network = flags.network(),
                                    .limits = flags.limits(),
-                                   .host_paths = flags.host_paths()});
+                                   .host_paths = flags.host_paths(),
+                                   .proxy = flags.proxy()});
             }},
     Backend{
         pd::Docker::name, "in a container",
@@ -45,6 +47,10 @@ pd::AnySandboxClient make_backend(const Launch& flags, const Context& context) {
   if (flags.limits() != pd::ResourceLimits() && flags.backend != pd::Isolated::name &&
       flags.backend != pd::Docker::name) {
     throw UsageError("--max-memory and --max-disk need --backend isolated or docker");
+  }
+  if ((flags.secrets || flags.upstream_resolves_names) && flags.backend != pd::Isolated::name &&
+      flags.backend != pd::Docker::name) {
+    throw UsageError("--secret and --upstream-resolves-names need --backend isolated or docker");
   }
   if (auto provider = provider_of(flags, context)) return *std::move(provider);
   const bool is_alias = flags.backend == "local" || flags.backend == "unix_local";
@@ -76,6 +82,9 @@ pd::ManifestSpec make_manifest(const Launch& flags, const StateFolder& state) {
   pd::ManifestSpec manifest = workspace_manifest(flags);
   for (const auto& read : flags.read) manifest.grants.push_back(pd::grant(read.path));
   for (const auto& name : flags.env) manifest.environment[name] = value_to_let_in(name);
+  for (const auto& given : flags.secrets.value_or(std::vector<std::string>())) {
+    manifest.secrets.push_back(secret_of_flag(given));
+  }
   if (flags.toolchains) {
     pd::ToolchainOptions options{.environment = {}, .hidden = {state.path()}};
     for (const auto& [name, value] : *flags.toolchains) options.environment[name] = value;
@@ -113,12 +122,14 @@ std::string limits_of(const Launch& flags, const pd::AnySandboxClient& backend) 
     text += ".";
   }
   if (!has(backend.features(), pd::Feature::isolation)) return text;
-  if (flags.network() == pd::Network() && !has_open_egress(flags)) text += " Commands have no network.";
+  if (flags.network() == pd::Network() && !flags.secrets && !has_open_egress(flags))
+    text += " Commands have no network.";
   text += " If the task needs something that is not here, do what you can without it. Then say what is missing, and";
   text += " which flag of `paddock run` supplies it: --env NAME for one of their variables";
   if (flags.project()) text += ", --reveal PATH for a withheld file";
   if (has(backend.features(), pd::Feature::mounts)) text += ", --read PATH for a tool, file or folder of their machine";
   if (!has_open_egress(flags)) text += ", --allow-host HOST for a host on the network";
+  if (has(backend.features(), pd::Feature::secrets)) text += ", --secret NAME=HOST for a token that a host demands";
   return text + ".";
 }
 

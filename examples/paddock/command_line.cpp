@@ -238,6 +238,14 @@ class Parser {
     size(run, "--max-memory", flags.max_memory_bytes, pd::limits::min_memory_bytes / pd::limits::mib,
          "Memory for all commands, as in 4G (default: 4/5 of all)");
     size(run, "--max-disk", flags.max_disk_bytes, 1, "The workspace's size (default: until the disk is low)");
+    const auto secret = [&flags](const std::string& given) {
+      (flags.secrets ? *flags.secrets : flags.secrets.emplace()).push_back(given);
+    };
+    each(run, "--secret", secret, "Let commands use a variable with that host, but not read it; repeatable")
+        ->option_text("NAME=HOST[:PORT]");
+    run.add_flag_callback(
+        "--upstream-resolves-names", [&flags] { flags.upstream_resolves_names = true; },
+        "Let your own https_proxy look up the allowed hosts");
     const auto read = [&flags](const std::string& given) { flags.read.push_back({expand_home(given)}); };
     each(run, "--read", read, "Let commands read a host path; repeatable")->option_text("PATH");
     list(run, "--env", flags.env, "Give commands variables of yours; repeatable")

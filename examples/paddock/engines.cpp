@@ -31,6 +31,7 @@ bool sweep(const pd::Docker& docker, Console& console) {
 pd::Docker docker_of(const Launch& flags, const Context& context) {
   pd::DockerOptions options{.folder = context.state.sandboxes()};
   options.network = flags.network();
+  options.proxy = flags.proxy();
   options.limits = flags.limits();
   options.host_paths = flags.host_paths();
   options.on_pull = [&console = context.console](const pd::PullProgress& pull) { show_pull(console, pull); };

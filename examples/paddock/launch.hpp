@@ -77,6 +77,8 @@ struct Launch {
   std::optional<std::string> began_in{};  ///< The working folder.
   std::optional<std::uint64_t> max_memory_bytes{};
   std::optional<std::uint64_t> max_disk_bytes{};
+  std::optional<std::vector<std::string>> secrets{};  ///< As they were given, which is without their values.
+  std::optional<bool> upstream_resolves_names{};
 
   /// The host folder that the run works on.
   [[nodiscard]] const std::optional<std::string>& project() const { return workspace ? workspace : mount; }
@@ -88,6 +90,8 @@ struct Launch {
   [[nodiscard]] pd::ResourceLimits limits() const {
     return {.memory_bytes = max_memory_bytes, .disk_bytes = max_disk_bytes};
   }
+
+  [[nodiscard]] pd::ProxyOptions proxy() const { return {.upstream_resolves_names = upstream_resolves_names == true}; }
 
   /// Throws UsageError for a host that cannot be allowed.
   [[nodiscard]] pd::Network network() const;

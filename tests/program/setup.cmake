@@ -1,2 +1,2 @@
-add_dependencies(test_program paddock demo web_preview)
+add_dependencies(test_program paddock demo secrets web_preview)
 add_dependencies(test_program mcp_test_server)
