@@ -22,6 +22,7 @@
 #include <paddock/detail/backends/host_paths.hpp>
 #include <paddock/detail/backends/isolated_bounds.hpp>
 #include <paddock/detail/backends/toolchain_mounts.hpp>
+#include <paddock/detail/backends/withheld_mounts.hpp>
 #include <paddock/detail/platform/process_ids.hpp>
 #include <paddock/detail/workspace/outside_files.hpp>
 
@@ -98,6 +99,11 @@ class IsolatedDriver final : public LocalDriver, public OutsideFiles {
   std::vector<Overrun> take_overruns() override {
     const auto hold = hold_commands();
     return bounds_->watch().take_overruns();
+  }
+
+  void withhold(const std::vector<std::string>& paths) override {
+    const std::lock_guard lock(withheld_mutex_);
+    withheld_ = paths;
   }
 
   std::vector<Refusal> take_refusals() override { return network_.proxy().take_refusals(); }
@@ -277,7 +283,7 @@ class IsolatedDriver final : public LocalDriver, public OutsideFiles {
   }
 
   /// Before each command, since a file that is replaced from outside loses its mount.
-  void apply_policy(Resident& resident) {
+  void apply_policy(Resident& resident, const std::vector<std::string>& withheld) {
     run_apart([&] {
       // An ordinary user needs the namespace's capabilities to look into a folder that a command has shut.
       if (!host_user_) resident.namespaces->enter(CLONE_NEWUSER);
@@ -291,11 +297,14 @@ class IsolatedDriver final : public LocalDriver, public OutsideFiles {
       }
       pin_rights(protection.links);
       make_git_mount_points(protection.links);
+      const auto covered =
+          pin_withheld(withheld, protection, [&](const auto& path) { return LocalDriver::stat(path); });
       const auto writable = add_rights(resident.rights, protection.targets);
       Guards guards = plan_guards(
           protection, [&](const std::string& path) { return stat_for_guard(path); },
           [&](const std::string& path, bool is_protected) { return make_missing(path, is_protected); }, writable);
       resident.namespaces->enter(host_user_ ? CLONE_NEWUSER | CLONE_NEWNS : CLONE_NEWNS);
+      cover_withheld(covered);
       mount_git_folders(git_folders(), protection.targets, guards);
       mount_guards(guards, isolated_root);
       resident.host_paths->refresh();
@@ -303,7 +312,12 @@ class IsolatedDriver final : public LocalDriver, public OutsideFiles {
   }
 
   void update_mounts(Resident& resident) {
-    if (!rules_.policy.empty() || residents_.size() > 1 || !git_folders().all().empty()) return apply_policy(resident);
+    std::unique_lock lock(withheld_mutex_);
+    const std::vector<std::string> withheld = withheld_;
+    lock.unlock();
+    if (!rules_.policy.empty() || residents_.size() > 1 || !git_folders().all().empty() || !withheld.empty()) {
+      return apply_policy(resident, withheld);
+    }
     if (resident.host_paths->is_current(resident.namespaces->root())) return;
     run_apart([&] {
       resident.namespaces->enter(CLONE_NEWUSER | CLONE_NEWNS);
@@ -390,6 +404,8 @@ class IsolatedDriver final : public LocalDriver, public OutsideFiles {
   std::optional<IsolatedBounds> bounds_;  // empty once closed
   std::once_flag closing_;
   std::once_flag closed_;
+  std::mutex withheld_mutex_;
+  std::vector<std::string> withheld_;
   std::map<std::string, Resident> residents_;  // by `Command::user`
   EndpointMounts endpoint_mounts_;
   const std::map<std::string, std::string> trust_files_;

@@ -5,7 +5,9 @@
 #include <algorithm>
 
 #include <paddock/detail/workspace/maskers.hpp>
+#include <paddock/detail/workspace/stand_ins.hpp>
 #include <paddock/sandbox/session.hpp>
+#include <paddock/sandbox/workspace.hpp>
 
 namespace paddock::detail {
 
@@ -88,6 +90,7 @@ inline std::string describe_workspace(const Session& session) {
   if (session.cwd() != ".") text += concat({" Commands and relative paths start in its folder ", session.cwd(), "."});
   append_paragraph(text, describe_host_paths(session));
   append_paragraph(text, session.manifest().describe());
+  append_paragraph(text, describe_withheld(withheld_files(session)));
   if (manifest_masker(session.manifest())) {
     append_paragraph(text,
                      "The values of credentials are shown to you as [redacted]. Variables and files have the real "

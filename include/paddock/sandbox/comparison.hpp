@@ -32,6 +32,7 @@ struct ChangeFilter {
   std::vector<Gap> gaps_after{};
   /// Whether the contents have all of `Comparison::possible_moves`. If not, no move is found.
   bool finds_moves = true;
+  Subtrees withheld{};  ///< The hidden paths that stand in for credential files.
 };
 
 template <class Options>
@@ -75,6 +76,7 @@ class Comparison {
 
  private:
   [[nodiscard]] PADDOCK_INLINE std::vector<LeftOut> mind_gaps();
+  [[nodiscard]] PADDOCK_INLINE bool drop_stand_in(const Difference& difference);
   PADDOCK_INLINE void drop_ignored();
   [[nodiscard]] PADDOCK_INLINE Subtrees follow_moves(const std::vector<std::string_view>& ignored_parts);
   PADDOCK_INLINE void leave_out(const Difference& difference, std::string_view top, LeftOut::Reason reason);

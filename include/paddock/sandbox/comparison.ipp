@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <ranges>
 
+#include <paddock/detail/workspace/credential_names.hpp>
 #include <paddock/detail/workspace/moves.hpp>
 #include <paddock/sandbox/ignore.hpp>
 #include <paddock/sandbox/path.hpp>
@@ -29,7 +30,7 @@ PADDOCK_INLINE Comparison::Comparison(Tree before, Tree after, Contents contents
     if (same && a->is_folder() && a->mode != b->mode && (a->mode & ~masked) != b->mode && covers(path)) {
       left_out_.push_back({path, LeftOut::Reason::kept, "only the folder's mode changed"});
     }
-    if (same) return;
+    if (same || drop_stand_in(difference)) return;
     if (covers(path)) return differences_.push_back(difference);
     if (is_within(path, filter_.folder) && filter_.read_only.hold(path) && !is_in_git_folder(path)) {
       leave_out(difference, path, LeftOut::Reason::read_only);
@@ -71,6 +72,22 @@ PADDOCK_INLINE bool Comparison::covers(std::string_view path) const {
   };
   return path != filter_.folder && is_within(path, filter_.folder) && !filter_.hidden.hold(path) &&
          !is_in_git_folder(path) && !is_unknown(incomplete_after_, after_) && !is_unknown(incomplete_before_, before_);
+}
+
+/// Returns whether the difference is a stand-in that the agent has filled, moved or copied.
+PADDOCK_INLINE bool Comparison::drop_stand_in(const Difference& difference) {
+  const TreeEntry* now = difference.after;
+  if (now == nullptr || filter_.withheld.begin() == filter_.withheld.end()) return false;
+  const bool is_empty = now->is_file() && now->size == 0;
+  if (!filter_.withheld.hold(now->path)) {
+    const auto is_namesake = [&](const std::string& path) { return base_name(path) == base_name(now->path); };
+    return difference.before == nullptr && is_empty &&
+           (credential_name(now->path) != CredentialName::none || std::ranges::any_of(filter_.withheld, is_namesake));
+  }
+  if (!is_empty && is_within(now->path, filter_.folder) && !filter_.withheld.hold(parent_path(now->path))) {
+    left_out_.push_back({now->path, LeftOut::Reason::kept, "on the host it is a credential file, which is withheld"});
+  }
+  return true;
 }
 
 PADDOCK_INLINE void Comparison::leave_out(const Difference& difference, std::string_view top, LeftOut::Reason reason) {

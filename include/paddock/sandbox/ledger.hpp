@@ -4,6 +4,7 @@
 #include <memory>
 #include <mutex>
 #include <optional>
+#include <span>
 #include <string>
 
 #include <paddock/core/config.hpp>
@@ -24,6 +25,12 @@ struct WorkspaceNotes {
   Subtrees added;  ///< Entries that are not the manifest's.
   std::map<std::string, std::string> revisions;
   std::vector<Gap> gaps;  ///< What the workspace lacks only because the snapshot that it came from did.
+  Subtrees withheld;      ///< The stand-ins for credential files. They are reserved too.
+
+  void add_withheld(std::span<const std::string> paths) {
+    for (const std::string& path : paths) withheld.add(path);
+    reserved.add(withheld);
+  }
 };
 
 /// The paths of a manifest that no tree holds: mounts other than the root, and ephemeral and denied subtrees.

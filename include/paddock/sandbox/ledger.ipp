@@ -2,6 +2,7 @@
 
 #include <paddock/sandbox/ledger.hpp>
 
+#include <paddock/detail/workspace/mounted_credentials.hpp>
 #include <paddock/sandbox/envelope.hpp>
 #include <paddock/sandbox/folder_store.hpp>
 #include <paddock/sandbox/ignore.hpp>
@@ -11,7 +12,7 @@ namespace stored_notes {
 
 inline constexpr Envelope envelope{"PDKNOTE"};
 
-enum Field : std::uint8_t { baseline = 1, applied, reserved, ephemeral, added, revisions, gaps };
+enum Field : std::uint8_t { baseline = 1, applied, reserved, ephemeral, added, revisions, gaps, withheld };
 
 inline std::string encode(const WorkspaceNotes& notes) {
   protobuf::Writer message;
@@ -20,6 +21,7 @@ inline std::string encode(const WorkspaceNotes& notes) {
   encode_subtrees(message, reserved, notes.reserved);
   encode_subtrees(message, ephemeral, notes.ephemeral);
   encode_subtrees(message, added, notes.added);
+  encode_subtrees(message, withheld, notes.withheld);
   for (const auto& [path, commit] : notes.revisions) {
     message.message(revisions, protobuf::Writer().bytes(1, path).bytes(2, commit));
   }
@@ -36,6 +38,7 @@ inline WorkspaceNotes decode(std::string_view bytes) {
   notes.reserved = decode_subtrees(message, reserved);
   notes.ephemeral = decode_subtrees(message, ephemeral);
   notes.added = decode_subtrees(message, added);
+  notes.withheld = decode_subtrees(message, withheld);
   for (const auto& row : message.messages(revisions)) notes.revisions.emplace(row.bytes(1), row.bytes(2));
   notes.gaps = decode_gaps(message, gaps);
   return notes;
@@ -86,10 +89,20 @@ PADDOCK_INLINE void Ledger::save(WorkspaceNotes notes) {
   state_->notes = std::move(notes);
 }
 
-PADDOCK_INLINE Subtrees Ledger::left_out() const { return left_out_by(session_.manifest()).add(notes().ephemeral); }
+PADDOCK_INLINE Subtrees Ledger::left_out() const {
+  Subtrees left_out = left_out_by(session_.manifest()).add(notes().ephemeral);
+  for (std::string& path : withheld_in_mounts(session_)) left_out.add(std::move(path));
+  return left_out;
+}
 
 PADDOCK_INLINE void Ledger::walk(const std::stop_token& stop) {
-  survey().walk(session_, left_out(), unlocker_, stop);
+  // The user may put a credential file into a mounted folder during the walk.
+  for (Subtrees unseen = left_out();;) {
+    survey().walk(session_, unseen, unlocker_, stop);
+    const auto is_unseen = [&](const std::string& path) { return unseen.hold(path); };
+    if (std::ranges::all_of(withheld_in_mounts(session_), is_unseen)) break;
+    unseen = left_out();
+  }
   const auto is_filled = [&](const Gap& gap) { return survey().has_leaf(gap.path); };
   if (std::ranges::none_of(notes().gaps, is_filled)) return;
   WorkspaceNotes updated = notes();

@@ -20,6 +20,7 @@ struct SnapshotRecord {
   std::uint64_t files = 0;
   std::uint64_t bytes = 0;
   std::vector<Gap> gaps{};
+  Subtrees withheld{};  ///< Those of `reserved` that stand in for credential files.
 };
 
 /// The layout of a snapshot store: its format, keys, records and objects. See docs/formats.md. Thread-safe.

@@ -18,7 +18,7 @@ inline constexpr std::string_view store_format = "paddock-snapshots";
 inline constexpr std::uint64_t store_version = 1;
 inline constexpr std::size_t shortest_id = 6;
 
-enum Field : std::uint8_t { root = 1, reserved, absent, files, bytes, gaps };
+enum Field : std::uint8_t { root = 1, reserved, absent, files, bytes, gaps, withheld };
 
 inline std::string identity(const SnapshotRecord& record) {
   protobuf::Writer message;
@@ -27,6 +27,7 @@ inline std::string identity(const SnapshotRecord& record) {
   encode_subtrees(message, absent, record.absent);
   message.varint(files, record.files).varint(bytes, record.bytes);
   encode_gaps(message, gaps, record.gaps);
+  encode_subtrees(message, withheld, record.withheld);
   return message.str();
 }
 
@@ -157,7 +158,7 @@ PADDOCK_INLINE Repository::Stored Repository::read(const std::string& id) const 
     if (id_of(stored.bytes(1)) != id) throw Error("it holds another snapshot");
     return {{split_digests(identity.bytes(field::root)), decode_subtrees(identity, field::reserved),
              decode_subtrees(identity, field::absent), identity.number(field::files), identity.number(field::bytes),
-             decode_gaps(identity, field::gaps)},
+             decode_gaps(identity, field::gaps), decode_subtrees(identity, field::withheld)},
             std::chrono::system_clock::time_point(std::chrono::nanoseconds(stored.number(2)))};
   } catch (const Error& error) {
     throw DamagedStoreError(concat({name, " is altered: ", error.what()}));

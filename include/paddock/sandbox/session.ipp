@@ -9,6 +9,7 @@
 #include <tuple>
 #include <utility>
 
+#include <paddock/detail/workspace/mounted_credentials.hpp>
 #include <paddock/detail/workspace/mounted_git.hpp>
 #include <paddock/sandbox/session_core.ipp>
 
@@ -48,7 +49,7 @@ inline auto manifest_reach(const ManifestSpec& manifest) {
   secrets.reserve(manifest.secrets.size());
   for (const auto& bound : manifest.secrets)
     secrets.emplace_back(bound.name, bound.value.reveal(), describe_binding(bound));
-  return std::tuple(areas, secrets, manifest.ports, manifest.toolchains.empty());
+  return std::tuple(areas, manifest.revealed, secrets, manifest.ports, manifest.toolchains.empty());
 }
 
 inline ManifestSpec checked_for_backend(const ManifestSpec& manifest, const AnySandboxClient& client) {
@@ -104,11 +105,13 @@ PADDOCK_INLINE Session Session::create(const AnySandboxClient& client, const Man
   ManifestSpec checked = detail::checked_for_backend(manifest, client);
   PathPolicy given = checked.policy;
   auto repositories = detail::plan_mounted_git(checked, stop);
+  auto credentials = detail::plan_mounted_credentials(checked, stop);
   ManifestSpec lowered = checked;
   auto clouds = std::make_unique<detail::CloudLinks>(lowered, "", stop);
   auto driver = client.create(lowered, stop);
   Session session = adopt(client, std::move(driver), std::move(checked), std::move(clouds), stop);
   session.core_->given_policy = std::move(given);
+  detail::begin_mounted_credentials(session, std::move(credentials));
   detail::begin_mounted_git(session, std::move(repositories), stop);
   return session;
 }
@@ -137,11 +140,13 @@ PADDOCK_INLINE Session Session::attach(const AnySandboxClient& client, const Ses
   }
   PathPolicy given = checked.policy;
   auto repositories = detail::plan_mounted_git(checked, stop);
+  auto credentials = detail::plan_mounted_credentials(checked, stop);
   ManifestSpec lowered = checked;
   auto clouds = std::make_unique<detail::CloudLinks>(lowered, state.id, stop);
   auto driver = client.attach(state.id, lowered, stop);
   Session session = adopt(client, std::move(driver), std::move(checked), std::move(clouds), stop);
   session.core_->given_policy = std::move(given);
+  detail::begin_mounted_credentials(session, std::move(credentials));
   detail::begin_mounted_git(session, std::move(repositories), stop);
   detail::OpenSessions::add(session.core_);
   return session;
@@ -216,7 +221,7 @@ PADDOCK_INLINE Process Session::spawn(Command command) const {
   if (command.timeout) command.timeout = std::min(*command.timeout, detail::longest_wait);
   if (command.cwd.empty()) command.cwd = ".";
   if (command.cwd != "." || cwd_ != ".") command.cwd = resolve(command.cwd);
-  return {driver(), command};
+  return {driver(), command, detail::begin_agents_changes(*this)};
 }
 
 PADDOCK_INLINE ExecResult Session::exec(const Command& command, const std::stop_token& stop) const {
@@ -252,6 +257,8 @@ PADDOCK_INLINE void Session::flush(const std::stop_token& stop) const {
 }
 
 PADDOCK_INLINE void Session::stop() const {
+  // The end of a server that has run for hours must not make the user's new files the agent's.
+  detail::ignoring_errors([&] { detail::note_users_changes(*this); });
   if (!closed()) core_->driver->stop();
   core_->drop(core_->until_stop);
   core_->clouds->flush(*core_->driver, detail::CloudLink::Commands::stopped);

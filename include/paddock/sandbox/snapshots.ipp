@@ -3,8 +3,10 @@
 #include <paddock/sandbox/snapshots.hpp>
 
 #include <paddock/detail/workspace/git_refs.hpp>
+#include <paddock/detail/workspace/mounted_credentials.hpp>
 #include <paddock/detail/workspace/mounted_git.hpp>
 #include <paddock/detail/workspace/snapshot_reader.hpp>
+#include <paddock/detail/workspace/stand_ins.hpp>
 #include <paddock/sandbox/git_patch.hpp>
 #include <paddock/sandbox/host_folder.hpp>
 #include <paddock/sandbox/materialise.hpp>
@@ -37,7 +39,8 @@ inline void roll_back_to(Ledger& ledger, LoadedSnapshot snapshot, const Contents
   for (const Gap& gap : snapshot.record.gaps) {
     if (gap.kind == Gap::Kind::partial) incomplete.add(gap.path);
   }
-  roll_back(ledger, snapshot.tree, untouched, incomplete, contents, options);
+  change_as_agent(ledger.session(),
+                  [&] { roll_back(ledger, snapshot.tree, untouched, incomplete, contents, options); });
 }
 
 /// A mounted folder stays as it is, but its git folders are the sandbox's own, and hold the agent's commits.
@@ -72,7 +75,11 @@ inline void restore(Ledger& ledger, Tree& tree, const Contents& contents, Object
   std::ranges::copy_if(manifest.entries, std::back_inserter(afresh),
                        [&](const Entry& entry) { return left_out.hold(entry.path); });
   ObjectWriter unused(ledger.baseline_objects());
-  materialise(ledger, afresh, unused, options);
+  if (const auto withheld = materialise(ledger, afresh, unused, options).withheld; !withheld.empty()) {
+    WorkspaceNotes notes = ledger.notes();
+    notes.add_withheld(withheld);
+    ledger.save(std::move(notes));
+  }
 
   prune(tree, left_out);
   const ObjectSink keep = baseline != nullptr ? baseline->sink() : nullptr;
@@ -89,6 +96,7 @@ inline void restore(Ledger& ledger, Tree& tree, const Contents& contents, Object
 inline WorkspaceNotes notes_for(const Ledger& ledger, const LoadedSnapshot& snapshot, const LoadedSnapshot& start) {
   WorkspaceNotes notes = ledger.notes();
   notes.reserved.add(snapshot.record.reserved).add(start.record.reserved);
+  notes.withheld.add(snapshot.record.withheld);
   for (const auto& path : snapshot.left_out()) {
     if (find_entry(start.tree, path) != nullptr) notes.reserved.add(path);  // it was not removed, only not stored
   }
@@ -131,7 +139,8 @@ PADDOCK_INLINE Snapshot Snapshots::take(const Session& session, const TransferOp
   detail::Tree tree = read_all_files();
   if (detail::disarm_new_repositories(session, &tree)) tree = read_all_files();
   const auto absent = ledger.left_out().add(ledger.survey().unreadable());
-  const auto record = detail::store_snapshot(tree, ledger.notes().reserved, absent, writer, ledger.gaps());
+  auto record = detail::store_snapshot(tree, ledger.notes().reserved, absent, writer, ledger.gaps());
+  record.withheld = ledger.notes().withheld;
 
   std::string id = repository_->id_of(record);
   auto& latest = ledger.latest_snapshot();
@@ -151,6 +160,7 @@ PADDOCK_INLINE Session Snapshots::open(const AnySandboxClient& client, std::stri
 
   // Nobody else has this session, so its lock may follow the store's.
   Session session = Session::create(client, manifest, options.stop);
+  detail::adopt_own_credentials(session, snapshot.tree);
   detail::Ledger ledger(session);
   detail::ObjectWriter writer(ledger.baseline_objects());
   if (detail::root_mount(session.manifest()) == nullptr) {
@@ -164,6 +174,8 @@ PADDOCK_INLINE Session Snapshots::open(const AnySandboxClient& client, std::stri
   detail::WorkspaceNotes notes = detail::notes_for(ledger, snapshot, start);
   notes.baseline = detail::copy_baseline(start.tree, reader.contents, writer, transfer);
   ledger.save(std::move(notes));
+  const std::vector<std::string> stand_ins(ledger.notes().withheld.begin(), ledger.notes().withheld.end());
+  detail::keep_stand_ins_out_of_commits(session, stand_ins);
   return session;
 }
 

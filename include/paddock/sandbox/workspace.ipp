@@ -5,8 +5,10 @@
 #include <algorithm>
 
 #include <paddock/detail/workspace/git_refs.hpp>
+#include <paddock/detail/workspace/mounted_credentials.hpp>
 #include <paddock/detail/workspace/mounted_git.hpp>
 #include <paddock/detail/workspace/session_warnings.hpp>
+#include <paddock/detail/workspace/stand_ins.hpp>
 #include <paddock/sandbox/cloud_links.hpp>
 #include <paddock/sandbox/folder_store.hpp>
 #include <paddock/sandbox/git_patch.hpp>
@@ -30,6 +32,7 @@ class LiveComparison {
         copies_(blobs_),
         filter_(std::move(filter)) {
     filter_.hidden.add(ledger.notes().ephemeral).add(ledger.notes().reserved);
+    filter_.withheld = ledger.notes().withheld;
     if (filter_.hidden.hold(".")) {
       comparison_.emplace(Tree{}, Tree{}, Contents{}, filter_);
       return;
@@ -37,6 +40,7 @@ class LiveComparison {
     const Tree baseline = ledger.baseline();
     const TransferOptions options{.stop = stop};
     ledger.walk(stop);
+    filter_.hidden.add(ledger.left_out());
 
     // Ignore rules are read first, so that what they rule out, which is often most of what is new, never is.
     copy(GitIgnores::reads, options);
@@ -101,12 +105,7 @@ inline void keep_out_of_commits(const Session& session, const std::string& path)
     folder = parent_path(folder);
     const std::string git = join_path(folder, ".git");
     if (!session.stat(join_path(git, git_start_file))) continue;
-    std::string rule = "\n/";
-    for (const char c : relative_path(path, folder)) {
-      if (ascii::contains("\\*?[ ", std::string_view(&c, 1))) rule += '\\';
-      rule += c == '\n' ? '?' : c;
-    }
-    rule += '\n';
+    const std::string rule = ignore_rule_for(relative_path(path, folder));
     const std::string file = join_path(git, "info/exclude");
     const std::string rules = session.stat(file) ? session.read(file) : "";
     if (!ascii::contains(rules, rule)) session.write(file, rules + rule);
@@ -139,6 +138,7 @@ PADDOCK_INLINE Session open_sandbox(const AnySandboxClient& client, const Manife
     notes.baseline = detail::Ledger::store_baseline(ledger.survey().tree(), writer);
   }
   notes.revisions = std::move(written.revisions);
+  notes.add_withheld(written.withheld);
   ledger.save(std::move(notes));
   return session;
 }
@@ -163,6 +163,7 @@ PADDOCK_INLINE void add_entries(const Session& session, std::vector<Entry> entri
   detail::ObjectWriter writer(ledger.baseline_objects());
   const auto written = detail::materialise(ledger, more.entries, writer, options);
   if (written.tree.empty()) return;
+  notes.add_withheld(written.withheld);
   notes.baseline = detail::Ledger::store_baseline(detail::overlay(ledger.baseline(), written.tree), writer);
   ledger.save(std::move(notes));
 }
@@ -244,9 +245,17 @@ PADDOCK_INLINE ApplyReport undo(const Session& session, const UndoOptions& optio
   return report;
 }
 
+PADDOCK_INLINE std::vector<std::string> withheld_files(const Session& session) {
+  detail::Subtrees all = detail::Ledger(session).notes().withheld;
+  for (std::string& path : detail::withheld_in_mounts(session)) all.add(std::move(path));
+  return {all.begin(), all.end()};
+}
+
 PADDOCK_INLINE std::vector<std::string> take_warnings(const Session& session) {
   if (session.closed()) return {};
   for (const std::string& warning : session.driver().identity().warnings) detail::add_warning(session, warning);
+  // A mount that cannot be searched fails the next command.
+  detail::ignoring_errors([&] { detail::warn_of_withheld(session, detail::withheld_in_mounts(session)); });
   for (std::string& notice : session.local<detail::CloudNotices>()->all())
     detail::add_warning(session, std::move(notice));
   const auto warnings = session.local<detail::SessionWarnings>();

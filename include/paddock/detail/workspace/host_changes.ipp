@@ -5,9 +5,11 @@
 #include <paddock/detail/workspace/agent_commits.hpp>
 #include <paddock/detail/workspace/copy_plan.hpp>
 #include <paddock/detail/workspace/host_writer.hpp>
+#include <paddock/detail/workspace/mounted_credentials.hpp>
 #include <paddock/detail/workspace/mounted_git.hpp>
 #include <paddock/detail/workspace/session_warnings.hpp>
 #include <paddock/detail/workspace/snapshot_reader.hpp>
+#include <paddock/detail/workspace/stand_ins.hpp>
 #include <paddock/sandbox/materialise.hpp>
 #include <paddock/sandbox/roll_back.hpp>
 
@@ -115,7 +117,13 @@ class HostMerge {
   }
 
   HostChanges run() {
-    PathStates on_host = changed_on_host();
+    HostChanges changes = merge(changed_on_host());
+    add_stand_ins();
+    return changes;
+  }
+
+ private:
+  HostChanges merge(PathStates on_host) {
     if (on_host.empty()) return {};
     ledger_.walk(options_.stop);
     ledger_.capture([&](const TreeEntry& file) { return on_host.contains(file.path); }, writer_, options_);
@@ -153,7 +161,26 @@ class HostMerge {
     return std::move(changes_);
   }
 
- private:
+  /// For the credential files that are new on the host. Where the agent has a file of its own, that stays.
+  void add_stand_ins() {
+    const Session& session = ledger_.session();
+    std::erase_if(new_credentials_, [&](const std::string& path) {
+      bool is_written = false;
+      ignoring_errors([&] {
+        if (session.driver().stat(path)) return;
+        const NewEntry empty{.path = path, .mode = 0600};
+        session.driver().write({&empty, 1});
+        is_written = true;
+      });
+      return !is_written;
+    });
+    if (new_credentials_.empty()) return;
+    notes_.add_withheld(new_credentials_);
+    ledger_.save(notes_);
+    keep_stand_ins_out_of_commits(session, new_credentials_);
+    warn_of_withheld(session, new_credentials_);
+  }
+
   [[nodiscard]] bool is_ignored(const std::string& path) {
     return !rules_.ignored_part(path, false).empty() && !rules_.tracked(path);
   }
@@ -179,6 +206,9 @@ class HostMerge {
         unseen.add(entry.path);  // the run may have moved to another machine
       }
     }
+    std::ranges::copy_if(listing.stand_ins(), std::back_inserter(new_credentials_),
+                         [&](const std::string& path) { return !unseen.hold(path) && base_of(path) == nullptr; });
+    for (const std::string& path : listing.stand_ins()) unseen.add(path);
     std::set<std::string_view, PathOrder> paths;
     for (const auto& item : listing.items) paths.insert(item.first);
     for (const TreeEntry& entry : baseline_) paths.insert(entry.path);
@@ -265,6 +295,7 @@ class HostMerge {
   Contents contents_;
   GitIgnores rules_;
   HostChanges changes_;
+  std::vector<std::string> new_credentials_;
 };
 
 PADDOCK_INLINE HostChanges merge_host_changes(const Session& session, const std::filesystem::path& record,
@@ -319,6 +350,17 @@ PADDOCK_INLINE HostChanges note_host_changes(const Session& session, const Snaps
   return changes;
 }
 
+/// The credential files that the copied and mounted host folders have now.
+inline std::set<std::string, PathOrder> credentials_on_host(const Session& session, const std::stop_token& stop) {
+  CopyPlan listing(session, stop, CopyPlan::GitFolders::left_out);
+  for (const Entry& entry : session.manifest().entries) {
+    const auto* dir = std::get_if<source::LocalDir>(&entry.source);
+    if (dir != nullptr && host::is_folder(dir->host)) listing.add(entry);
+  }
+  for (std::string& path : withheld_in_mounts(session)) listing.withheld.insert(std::move(path));
+  return std::move(listing.withheld);
+}
+
 PADDOCK_INLINE bool renew_git_folders(const Session& session, const std::string& name,
                                       const std::filesystem::path& record, const TransferOptions& options) {
   Ledger ledger(session);
@@ -330,6 +372,7 @@ PADDOCK_INLINE bool renew_git_folders(const Session& session, const std::string&
   for (const auto& stale :
        stale_git_folders(WorkspaceFiles::live(tree, session.driver()), session.manifest(), delivery)) {
     CopyPlan plan(session, options.stop);
+    plan.withheld = credentials_on_host(session, options.stop);
     for (const Entry& entry : session.manifest().entries) {
       if (is_within(stale.project, entry.path)) plan.use_exclusions(entry);
     }
@@ -347,6 +390,9 @@ PADDOCK_INLINE bool renew_git_folders(const Session& session, const std::string&
       if (parent_path(entry.path) == folder) session.driver().remove(entry.path, true);
     }
     write_copies(session, plan, {}, options);
+    std::vector<std::string> stand_ins = withheld_in_mounts(session);
+    stand_ins.insert(stand_ins.end(), ledger.notes().withheld.begin(), ledger.notes().withheld.end());
+    keep_stand_ins_out_of_commits(session, stand_ins);
     renewed = true;
   }
   return renewed;
@@ -372,7 +418,8 @@ PADDOCK_INLINE Snapshot store_baseline_snapshot(const Session& session, const Sn
       if (!writer.has(part)) writer.add(part, ledger.baseline_objects().get(part));
     }
   }
-  const SnapshotRecord record = store_snapshot(tree, old.reserved, old.absent, writer);
+  SnapshotRecord record = store_snapshot(tree, old.reserved, old.absent, writer);
+  record.withheld = old.withheld;
   const std::string id = repository.id_of(record);
   repository.save(record);
   return {.id = id, .new_bytes = writer.stored_bytes(), .pin = repository.store().pin(id)};

@@ -68,6 +68,7 @@ class SnapshotReader {
       filter.unstored.add(path);
     }
     filter.hidden.add(before.hidden()).add(after.hidden());
+    filter.withheld = after.record.withheld;
     return {std::move(before.tree), std::move(after.tree), contents, std::move(filter)};
   }
 
