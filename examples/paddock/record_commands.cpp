@@ -85,6 +85,17 @@ std::vector<std::string> runs_to_forget(const Gc& command, StateFolder& state) {
   return {ids.begin(), ids.end()};
 }
 
+/// Deleting from the database takes a little room. If there is none at all, the run's own files give it.
+std::vector<pd::SessionState> remove_from_store(const std::string& id, const std::vector<pd::AnySandboxClient>& clients,
+                                                StateFolder& state) {
+  try {
+    return state.store()->remove(id, clients);
+  } catch (const pd::StoreFullError&) {
+    state.remove_files_of(id);
+    return state.store()->remove(id, clients);
+  }
+}
+
 /// Throws if the database has lost runs, since their snapshots would pass for garbage.
 void check_for_lost_runs(const Context& context) {
   constexpr std::size_t shown = 5;
@@ -165,7 +176,7 @@ Outcome perform(const Gc& command, const Context& context) {
     auto clients = local_backends(context);
     if (const auto engine = engines.find(id); engine != engines.end()) clients.emplace_back(engine->second);
     if (auto provider = provider_of_run(id, context)) clients.push_back(*std::move(provider));
-    for (const pd::SessionState& left : state.store()->remove(id, clients)) {
+    for (const pd::SessionState& left : remove_from_store(id, clients, state)) {
       context.console.warn("the " + left.backend + " sandbox " + left.id + " could not be reached, and is left");
     }
     state.remove_files_of(id);

@@ -201,13 +201,14 @@ TEST_CASE("a worker reuses its sandbox, and brings it up to date after another's
                                std::filesystem::perm_options::add);
   auto& second = bench.add_worker(pd::Runner(fleet::ObedientModel(), pd::Isolated({.folder = elsewhere / "s"})), coder,
                                   {}, {.idle_time = pd::Duration(0)});
+  // No checkpoint holds a FIFO, so only the first worker's own sandbox has it.
   bench.client.start("run", "coder",
-                     fleet::shell("echo one > log; touch gone; echo home > ~/note") +
-                         fleet::shell("echo two >> log; rm gone; ls ~") + fleet::shell("cat log ~/note; ls"));
+                     fleet::shell("echo one > log; touch gone; mkfifo ~/note") +
+                         fleet::shell("echo two >> log; rm gone; ls ~") + fleet::shell("cat log; ls ~; ls"));
   for (auto* worker : {&first, &first, &second, &second}) bench.step(*worker);
   const Lines lines = support::outline(bench.drive(first).items());
   CHECK_THAT(lines.at(4), !contains("note"));
-  CHECK_THAT(lines.at(6), contains("one\ntwo\nhome\nlog\n") && !contains("gone"));
+  CHECK_THAT(lines.at(6), contains("one\ntwo\nnote\nlog\n") && !contains("gone"));
   support::wait_until([&] {
     return std::ranges::none_of(std::filesystem::directory_iterator(elsewhere / "s"),
                                 [](const auto& entry) { return std::filesystem::exists(entry.path() / "workspace"); });

@@ -104,8 +104,9 @@ TEST_CASE("a signal or a crash during a model call leaves a run that goes on") {
   }
   CHECK(user(0, {"runs", "--json"}).json()[0]["status"] == "failed");
   CHECK_THAT(user(0, {"runs"}).out, contains(signal == SIGKILL ? "crashed" : "stopped"));
+  CHECK(fs::is_empty(user.state / "sandboxes") == (signal != SIGKILL));
   user(0, {"gc"});
-  CHECK(fs::is_empty(user.state / "sandboxes") == (signal == SIGKILL));
+  CHECK(fs::is_empty(user.state / "sandboxes"));
   CHECK_THAT(user(0, {"resume", "last"}).out, contains("[2] exec_command cat log\n    once\n[3] final Done.\n"));
 }
 

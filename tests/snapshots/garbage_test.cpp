@@ -61,7 +61,8 @@ TEST_CASE("garbage collection removes nothing if a kept snapshot is incomplete")
   f.session.write("a", "second");
   (void)f.take();
   fs::remove(pack);
-  const auto stored = folder_state(f.store);
+  auto stored = folder_state(f.store);
+  CHECK(stored.erase("generation") == 1);  // it goes, so that other processes notice the damage
   CHECK_ERROR(f.snapshots.collect_garbage(keeping({first})), pd::DamagedStoreError, first);
   CHECK(folder_state(f.store) == stored);
   CHECK(f.snapshots.collect_garbage(keeping({})).removed == std::vector{first});

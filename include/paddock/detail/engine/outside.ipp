@@ -115,18 +115,18 @@ class Saver {
 
   /// On one line, without secrets.
   std::string shown(const std::string& text) {
-    std::string line = printable(utf8_head(to_utf8(masked(text)), name_bytes));
+    std::string line = printable(utf8_head(to_utf8(masker()(text)), name_bytes));
     std::ranges::replace(line, '\n', ' ');
     return line;
   }
 
  private:
-  std::string masked(std::string text) {
-    if (!mask_) mask_ = strict_masker(session_.manifest());
-    return (*mask_)(std::move(text));
+  const Masker& masker() {
+    if (!mask_) mask_ = whole_masker(session_.manifest());
+    return *mask_;
   }
 
-  bool holds_secret(const std::string& text) { return masked(text) != text; }
+  bool holds_secret(std::string_view text) { return masker().finds(text); }
 
   ObjectWriter& writer() {
     if (writer_) return *writer_;
@@ -203,7 +203,7 @@ class Saver {
   const std::int64_t settled_before_ns_ =
       std::chrono::nanoseconds(std::chrono::system_clock::now().time_since_epoch() - Duration(2025)).count();
 
-  std::optional<Masker> mask_;
+  std::shared_ptr<const Masker> mask_;
   std::optional<Snapshots> snapshots_;
   Repository::Use use_;
   std::optional<ObjectWriter> writer_;

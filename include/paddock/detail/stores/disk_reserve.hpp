@@ -26,15 +26,16 @@ class DiskReserve {
   /// Grows the file to its full size, or to an eighth of the free room if that is less.
   void top_up() const { grow(file_, 8); }
 
-  /// If the disk is nearly full, gives the room back to it for as long as the result lives.
+  /// Gives the room back for as long as the result lives. It does not ask whether the disk is full, since that would
+  /// not show a quota.
   [[nodiscard]] std::shared_ptr<const void> lend() const {
-    const struct statvfs disk = disk_of(file_);
-    const bool is_short = disk.f_bavail * disk.f_frsize < 16 * limits::store_reserve_bytes;
-    return is_short || lacks_inodes(disk) ? give_back() : nullptr;
+    if (::unlink(file_.c_str()) != 0) return nullptr;
+    return {this, [file = file_](const void* /*unused*/) { grow(file, 1); }};
   }
 
   [[nodiscard]] std::shared_ptr<const void> lend_if_out_of_inodes() const {
-    return lacks_inodes(disk_of(file_)) ? give_back() : nullptr;
+    const struct statvfs disk = disk_of(file_);
+    return disk.f_files > 0 && disk.f_favail == 0 ? lend() : nullptr;
   }
 
  private:
@@ -43,8 +44,6 @@ class DiskReserve {
     if (::statvfs(file.parent_path().c_str(), &disk) != 0) disk = {};
     return disk;
   }
-
-  static bool lacks_inodes(const struct statvfs& disk) { return disk.f_files > 0 && disk.f_favail == 0; }
 
   /// Takes at most one `share`th of the room.
   static void grow(const std::filesystem::path& file, std::uint64_t share) {
@@ -59,11 +58,6 @@ class DiskReserve {
     if (wanted <= size) return;
     const Fd opened(::open(file.c_str(), O_WRONLY | O_CREAT | O_NOFOLLOW | O_CLOEXEC, S_IRUSR | S_IWUSR));
     if (opened) ::fallocate(opened.get(), 0, 0, static_cast<off_t>(wanted));
-  }
-
-  [[nodiscard]] std::shared_ptr<const void> give_back() const {
-    if (::unlink(file_.c_str()) != 0) return nullptr;
-    return {this, [file = file_](const void* /*unused*/) { grow(file, 1); }};
   }
 
   std::filesystem::path file_;
