@@ -1,7 +1,12 @@
+#include <sys/mount.h>
+
+#include <catch2/generators/catch_generators.hpp>
+
 #include <paddock/net/http.hpp>
 
 #include "../backends/endpoint_checks.hpp"
 #include "harness.hpp"
+#include "tap.hpp"
 
 namespace docker_host_safety_test {
 
@@ -66,6 +71,18 @@ TEST_CASE("A sandbox's own sockets and FIFOs work in a mount", "[docker]") {
   endpoint_checks::check_the_sandboxs_own(opener(support::docker_engine()));
 }
 
+TEST_CASE("A socket that goes while a container starts stops no command, and leaves no file", "[docker]") {
+  (void)support::docker_engine();
+  const endpoint_checks::Folders host;
+  const fs::path socket = (GENERATE(false, true) ? host.writable : host.granted) / "s";
+  const pd::detail::Fd server = endpoint_checks::serve(socket);
+  harness::Tap tap;
+  const auto session = pd::Session::create(pd::Docker(tap.options()), host.manifest());
+  tap.before_next_container([&] { fs::remove(socket); });
+  run(session, "true");
+  CHECK(!fs::exists(socket));
+}
+
 TEST_CASE("Commands leave no set-user-id or set-group-id file in root's mount", "[docker]") {
   check_set_id_files(opener(support::docker_engine()));
 }
@@ -102,6 +119,25 @@ TEST_CASE("On Podman, the host's sockets are covered, and no set-user-id file is
   endpoint_checks::check_those_that_come_later(open);
   endpoint_checks::check_the_sandboxs_own(open);
   check_set_id_files(open);
+}
+
+TEST_CASE("On Podman, what is mounted beneath a grant stays out, and odd names are refused", "[podman][long]") {
+  if (::geteuid() != 0) support::missing("root, to mount a folder");
+  const support::TempDir host;
+  const fs::path inner = host / "inner";
+  support::write_file(inner / "beneath", "");
+  REQUIRE(::mount("tmpfs", inner.c_str(), "tmpfs", 0, nullptr) == 0);
+  const auto unmount = [](const fs::path* path) { ::umount2(path->c_str(), MNT_DETACH); };
+  const std::unique_ptr<const fs::path, decltype(unmount)> mounted(&inner, unmount);
+  const pd::detail::Fd server = endpoint_checks::serve(inner / "s");
+
+  const DockerEngine podman(DockerEngine::Podman{});
+  const auto session = pd::Session::create(pd::Docker(podman.options()), {.grants = {{host.path()}}});
+  CHECK(run(session, "ls " + inner.native()) == "beneath\n");
+  endpoint_checks::make_fifo(host / "a,b");
+  CHECK_ERROR(session.exec("true"), pd::UserError, "has a comma");
+  fs::remove(host / "a,b");
+  run(session, "true");
 }
 
 }  // namespace docker_host_safety_test

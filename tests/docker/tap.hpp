@@ -5,6 +5,7 @@
 
 #include <array>
 #include <atomic>
+#include <functional>
 #include <list>
 #include <string>
 #include <string_view>
@@ -48,6 +49,12 @@ class Tap {
   /// started.
   void refuse_next_start() { refuses_ = true; }
   [[nodiscard]] bool has_refused() const { return !refuses_; }
+
+  /// Calls `action` before the engine hears the next request to create a container. Set it only once.
+  void before_next_container(std::function<void()> action) {
+    before_container_ = std::move(action);
+    awaits_container_ = true;
+  }
 
   /// All requests so far. A chunked body is left out. It ends the tap.
   std::vector<support::ReceivedRequest> requests() {
@@ -93,6 +100,7 @@ class Tap {
                        std::string("\1\0\0\0\0\0\0", 7) + static_cast<char>(reason.size()) + reason);
         break;
       }
+      if (bytes.starts_with("POST /v1.41/containers/create") && awaits_container_.exchange(false)) before_container_();
       send(to, bytes);
     }
     ::shutdown(to.get(), SHUT_WR);
@@ -133,6 +141,8 @@ class Tap {
   support::TempDir folder_;
   Fd listener_;
   std::atomic<bool> refuses_ = false;
+  std::function<void()> before_container_;
+  std::atomic<bool> awaits_container_ = false;
   std::list<Link> links_;
   std::jthread acceptor_;
 };

@@ -51,15 +51,17 @@ command -v podman || exit 127
 for folder in /dev/shm /var/lib; do mount -t tmpfs tmpfs $folder; done
 echo > etc/registries.conf
 : > remount
-grep -v '^0:' /proc/self/cgroup | while IFS=: read -r _ controllers path; do
-  top=/sys/fs/cgroup/${controllers#name=}
+while IFS=: read -r _ controllers path; do
+  top=/sys/fs/cgroup/${controllers#name=} kind="cgroup -o $controllers"
+  [ "$controllers" ] || top=/sys/fs/cgroup/unified kind=cgroup2
+  [ -d $top ] || continue
   mkdir -p "$top$path/$cgroup"
-  if [ $controllers = cpuset ]; then
+  if [ "$controllers" = cpuset ]; then
     for file in cpuset.cpus cpuset.mems; do cat "$top$path/$file" > "$top$path/$cgroup/$file"; done
   fi
   echo $$ > "$top$path/$cgroup/cgroup.procs"
-  echo "umount $top; mount -t cgroup -o $controllers cgroup $top" >> remount
-done
+  echo "umount $top; mount -t $kind cgroup $top" >> remount
+done < /proc/self/cgroup
 env -i PATH="$PATH" CONTAINERS_REGISTRIES_CONF="$PWD/etc/registries.conf" \
   unshare --cgroup sh -ec '. ./remount; exec "$@"' sh podman --root "$PWD/data" --runroot /run/engine \
   --storage-driver overlay --cgroup-manager cgroupfs --events-backend file --network-config-dir "$PWD/etc" \

@@ -206,6 +206,17 @@ class Container {
   [[nodiscard]] bool removed() const { return removed_; }
 
  private:
+  /// Podman joins a mount's members into one line without quoting them, so a name could add members of its own.
+  static void check_names_for_podman(const Json& mounts) {
+    for (const Json& mount : mounts) {
+      for (const std::string_view path : {string_member(mount, "Source"), string_member(mount, "Target")}) {
+        if (path.find_first_of(",\"\r\n") == std::string_view::npos) continue;
+        throw UserError(concat({"Podman cannot mount or protect '", printable(path),
+                                "': the name has a comma, a double quote or a line break"}));
+      }
+    }
+  }
+
   /// Podman would raise these two to about a million, and fails where it may not.
   static void keep_own_rlimits(Json& host) {
     for (const auto& [name, resource] : {std::pair("nofile", RLIMIT_NOFILE), std::pair("nproc", RLIMIT_NPROC)}) {
@@ -223,6 +234,7 @@ class Container {
               {"Init", false},
               {"LogConfig", {{"Type", "none"}}}};
     host.update(spec.host);
+    if (engine_->is_podman()) check_names_for_podman(member(host, "Mounts"));
     if (engine_->is_podman() && engine_->is_local()) keep_own_rlimits(host);
     if (!spec.seccomp.empty()) host["SecurityOpt"].push_back("seccomp=" + spec.seccomp);
     // `wait` reaps orphans meanwhile.

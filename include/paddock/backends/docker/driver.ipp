@@ -325,12 +325,11 @@ class Driver final : public SessionDriver, public OutsideFiles {
                        .user = workspace_.owner().user == 65534 ? "65533:65533" : "65534:65534",
                        .host = plan_.resources.host()};
     spec.host["Mounts"] = guards_.mounts_for(user);
-    covers_.add_to(spec.host["Mounts"]);
     forbid_set_id_files(spec);
     spec.host["GroupAdd"] = group_ids_of(plan_.manifest, user);
     spec.host["NetworkMode"] = plan_.shares_network() ? shared_network() : plan_.network_mode();
     spec.host["Runtime"] = plan_.options.runtime;
-    auto container = std::make_shared<Container>(plan_.engine, spec);
+    auto container = covers_.start(plan_.engine, spec);
     freezer_->watch(container);
     bounds_->probe.add(container);
     return commands_[user] = std::move(container);

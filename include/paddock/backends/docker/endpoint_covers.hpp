@@ -1,6 +1,11 @@
 #pragma once
 
+#include <fcntl.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
 #include <algorithm>
+#include <cerrno>
 #include <filesystem>
 #include <map>
 #include <memory>
@@ -48,6 +53,45 @@ class EndpointCovers {
     return lacks_cover;
   }
 
+  /// Starts a container that has the covers. If a server removes its socket meanwhile, the engine makes a file in its
+  /// place, or fails where it cannot.
+  std::shared_ptr<Container> start(const std::shared_ptr<const Engine>& engine, const ContainerSpec& spec) {
+    for (;;) {
+      ContainerSpec covered = spec;
+      add_to(covered.host["Mounts"]);
+      try {
+        auto container = std::make_shared<Container>(engine, covered);
+        forget_removed();
+        return container;
+      } catch (const SandboxUnavailableError&) {
+        if (!forget_removed()) throw;
+      }
+    }
+  }
+
+  /// As `HostEndpoints::track`.
+  [[nodiscard]] std::shared_ptr<ProcessListener> track(std::shared_ptr<ProcessListener> listener) const {
+    return endpoints_ ? endpoints_->track(std::move(listener)) : std::move(listener);
+  }
+
+  void close() { endpoints_.reset(); }
+
+ private:
+  /// Returns whether there were any. It removes the files that the engine has made for them.
+  bool forget_removed() {
+    const auto is_removed = [&](const HostEndpoint& endpoint) {
+      const SharedFolder& folder = endpoints_->folders()[endpoint.folder];
+      const Fd top(::open(folder.host.c_str(), O_PATH | O_CLOEXEC));
+      const Fd parent = open_beneath(top, std::string(parent_path(endpoint.path)).c_str(), O_PATH | O_DIRECTORY);
+      const std::string name(base_name(endpoint.path));
+      struct stat status{};
+      if (!parent || ::fstatat(parent.get(), name.c_str(), &status, AT_SYMLINK_NOFOLLOW) != 0) return errno == ENOENT;
+      const bool is_mount_point = folder.writable && S_ISREG(status.st_mode) && status.st_size == 0;
+      return is_mount_point && ::unlinkat(parent.get(), name.c_str(), 0) == 0;
+    };
+    return std::erase_if(covered_, is_removed) != 0;
+  }
+
   /// Adds a cover at each place where a container's `mounts` show one.
   void add_to(Json& mounts) const {
     if (covered_.empty()) return;
@@ -73,14 +117,6 @@ class EndpointCovers {
     for (auto& entry : by_target) mounts.push_back(std::move(entry.second));
   }
 
-  /// As `HostEndpoints::track`.
-  [[nodiscard]] std::shared_ptr<ProcessListener> track(std::shared_ptr<ProcessListener> listener) const {
-    return endpoints_ ? endpoints_->track(std::move(listener)) : std::move(listener);
-  }
-
-  void close() { endpoints_.reset(); }
-
- private:
   static std::vector<BoundSocket> own_sockets(const Containers& running) {
     std::string tables;
     for (const auto& entry : running) {
