@@ -47,6 +47,10 @@ kinds() {
     elif [ -e "$p" ]; then printf O; else printf N; fi
   done
 }
+find_gnu_tar() {
+  for tar in /usr/bin/tar /bin/tar; do case $($tar --version 2>&1) in *GNU*) return 0 ;; esac; done
+  return 1
+}
 stat_all() {
   if [ $# -lt 400 ]; then stat -c "$fields %n/" "$@"; else printf '%s\000' "$@" | xargs -0 stat -c "$fields %n/"; fi
 }
@@ -285,7 +289,7 @@ class FileView {
   /// Of the usual tools, only GNU tar can find the data among holes.
   void read_sparse(const Status& file, const ByteSink& sink) {
     if (file.hole_bytes == file.size) return give_hole(file.size, sink);
-    if (!shells_.run("case $(tar --version) in *GNU*) ;; *) false ;; esac").ok) {
+    if (!shells_.run("find_gnu_tar").ok) {
       if (file.hole_bytes > limits::transferred_hole_bytes) {
         throw OversizedFileError(file.path, "its holes are too large to read without GNU tar in the image");
       }
@@ -293,8 +297,8 @@ class FileView {
       return read_dense({&file.path, 1}, {&file, 1}, index,
                         [&](std::size_t, const FileInfo&, const ByteSource& content) { content(sink); });
     }
-    const auto shell =
-        shells_.begin(concat({"tar -cPf - --sparse --format=gnu", word(viewed(file.path)), " 2>/dev/null"}));
+    const auto shell = shells_.begin(
+        concat({"find_gnu_tar && $tar -cPf - --sparse --format=gnu", word(viewed(file.path)), " 2>/dev/null"}));
     std::string piece;
     try {
       TarReader archive([&] { return std::string_view(piece = shell->read_piece()); });

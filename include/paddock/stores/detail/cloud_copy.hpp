@@ -7,7 +7,6 @@
 #include <string>
 #include <vector>
 
-#include <paddock/detail/backends/host_paths.hpp>
 #include <paddock/detail/workspace/path_unlocker.hpp>
 #include <paddock/sandbox/cloud_storage.hpp>
 #include <paddock/sandbox/folder_store.hpp>
@@ -94,13 +93,15 @@ class Copy final : public CloudLink {
 
   /// Returns whether the copy's folder is there.
   bool open_folder(SessionDriver& sandbox, PathUnlocker& unlocker) const {
-    return std::ranges::all_of(path_prefixes(path_), [&](const std::string& step) {
+    std::string step = ".";
+    for (std::string_view rest = path_; !rest.empty();) {
+      step = join_path(step, pop_name(rest));
       const auto folder = sandbox.stat(step);
       if (!folder || folder->kind != FileKind::directory) return false;
       unlocker.add(step, folder->kind, folder->mode);
       unlocker.unlock(sandbox);
-      return true;
-    });
+    }
+    return true;
   }
 
   /// Empty for what can be an object.
