@@ -51,6 +51,7 @@ TEST_CASE_METHOD(Ledger, "a decision is used once, and an id names one run") {
   CHECK_ERROR(plain.resume(agent, paused, options), pd::RunNotFoundError, "was removed");
 
   const pd::RunState unstored = approved(plain.run(agent, "go"));
+  options.run_id = unstored.id();
   (void)plain.resume(agent, unstored, options);
   CHECK_THROWS_AS(plain.resume(agent, unstored, options), pd::StaleStateError);
   CHECK(store->load(unstored.id()).items().size() == 4);

@@ -150,6 +150,19 @@ TEST_CASE("a resume refuses options that name another run, task or history") {
   CHECK(runner.resume(agent, talk, {.conversation_id = "conv"}).final_output == "ok");
 }
 
+TEST_CASE("a resume never drops a path rule that its open sandbox lacks") {
+  const auto agent = pd::sandbox_agent<"a">({.bearings = false}, pd::Filesystem{});
+  const pd::Runner<pd::UnixLocal> runner{pd::ScriptedModel{script::say("ok")}};
+  const auto with = [](const pd::PathPolicy& policy) {
+    return pd::RunOptions{.sandbox = {.manifest = pd::ManifestSpec{.policy = policy}}};
+  };
+  const pd::RunOptions first = with({.read_only = {"./docs/"}});
+  const pd::RunState state = runner.run(agent, "go", first);
+  CHECK_ERROR(runner.resume(agent, state, with({.denied = {"docs"}})), pd::UserError, "new rule on 'docs'");
+  CHECK_ERROR(runner.resume(agent, state, with({.read_only = {"src"}})), pd::UserError, "new rule on 'src'");
+  CHECK(runner.resume(agent, state, first).final_output == "ok");
+}
+
 TEST_CASE("what an agent's functions keep is the same however it is run") {
   const auto next = pd::tool<"next">("", [n = 0]() mutable { return ++n; });
   const pd::ToolGuardrail tally{.name = "tally", .after = [n = 0](pd::ToolContext&, const std::string& output) mutable {

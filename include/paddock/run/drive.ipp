@@ -132,6 +132,7 @@ PADDOCK_INLINE RunData resumed_run(const Setup& setup, RunData run) {
     throw UserError(concat({"the run ", run.at.id, " keeps its own history, and cannot move it to the server"}));
   }
   refuse_changed_beginning(options, run);
+  refuse_stricter_path_rules(setup, run);
   return run;
 }
 

@@ -7,7 +7,7 @@
 
 #include <paddock/core/text.hpp>
 #include <paddock/run/data.hpp>
-#include <paddock/run/options.hpp>
+#include <paddock/run/setup.hpp>
 
 // Some options say how a run begins. A resume may give them again or leave them out, but it cannot change them.
 
@@ -28,6 +28,27 @@ inline void refuse_changed_beginning(const RunOptions& options, const RunData& r
   if (const auto& id = options.previous_response_id) {
     const bool is_other = !id->empty() && *id != server.id && server.first_id && id != server.first_id;
     refuse_if(server.conversation || is_other, "previous_response_id");
+  }
+}
+
+/// A sandbox that is still open keeps the path rules that it was opened with. Throws UserError if the manifest of a
+/// resume would protect more.
+inline void refuse_stricter_path_rules(const Setup& setup, const RunData& run) {
+  const SandboxOptions& options = setup.options.sandbox;
+  const auto& given = options.manifest ? options.manifest : setup.host.manifest;
+  if (!given || given->policy.empty() || options.session) return;
+  if (!run.session || !run.owns_session || run.session->closed()) return;
+  const PathPolicy wanted = given->checked().policy;
+  const PathPolicy& in_force = run.session->manifest().policy;
+  const auto refuse = [&](const std::string& path) {
+    throw UserError(concat({"the sandbox of the run ", run.at.id, " is still open, and cannot take the new rule on '",
+                            printable(path), "'. Resume from saved state once no result holds the sandbox"}));
+  };
+  for (const std::string& path : wanted.denied) {
+    if (in_force.can_read(path)) refuse(path);
+  }
+  for (const std::string& path : wanted.read_only) {
+    if (in_force.can_write(path)) refuse(path);
   }
 }
 
