@@ -63,7 +63,7 @@ TEST_CASE("A workspace that starts above its limit can be worked in, but cannot 
   CHECK(session.exec("cat given > copy").limit == Limit::disk_bytes);
 }
 
-TEST_CASE("Limits on memory and disk space conform, with or without a cgroup", "[any-user]") {
+TEST_CASE("Limits on memory and disk space conform, with or without a cgroup", "[any-user][cgroup]") {
   const auto checks = pd::conformance_checks();
   const auto check = std::ranges::find(checks, "limits end a command, and are named", &pd::ConformanceCheck::name);
   const auto result = check->run(pd::Isolated({.limits = {.memory_bytes = 32 * mib, .disk_bytes = 4 * mib}}));
@@ -71,7 +71,7 @@ TEST_CASE("Limits on memory and disk space conform, with or without a cgroup", "
   CHECK(result.outcome == pd::ConformanceResult::Outcome::passed);
 }
 
-TEST_CASE("A memory hog is stopped, the model is told, and the run completes", "[any-user]") {
+TEST_CASE("A memory hog is stopped, the model is told, and the run completes", "[any-user][cgroup]") {
   support::require_program("python3");
   const pd::ScriptedModel model{patient_call("python3 -c 'import time; x = b\"x\" * (128 << 20); time.sleep(100)'"),
                                 patient_call("echo fine"), script::say("done")};
@@ -114,7 +114,7 @@ TEST_CASE("The model hears of a background process that was stopped", "[any-user
              contains("code 0") && contains("was stopped, because the sandbox passed its limit of 8 MiB of disk"));
 }
 
-TEST_CASE("Isolated has bounds by default, which no command can raise", "[any-user]") {
+TEST_CASE("Isolated has bounds by default, which no command can raise", "[any-user][cgroup]") {
   const auto session = open_limited({});
   const pd::ResourceLimits& bounds = session.driver().identity().default_limits;
   CHECK(bounds.memory_bytes >= pd::limits::min_memory_bytes);

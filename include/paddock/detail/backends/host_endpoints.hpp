@@ -197,16 +197,32 @@ class HostEndpoints : public std::enable_shared_from_this<HostEndpoints> {
     return has_begun_ && is_own_socket(survey, base_name(place.path), file);
   }
 
+  /// A relative name starts at the working folder of a process that has the socket.
+  static bool is_bound_to(const BoundSocket& socket, const EndpointFile& file) {
+    const auto leads_there = [&](const Fd& from, const std::string& path) {
+      const auto there = describe_endpoint(from, path.c_str());
+      return there && there->id == file.id;
+    };
+    if (socket.name.starts_with('/')) return leads_there(open_root(), socket.name);
+    const std::string link = concat({"socket:[", std::to_string(socket.inode), "]"});
+    bool found = false;
+    for_each_open_file(open_proc(), [&](const Fd& descriptors, const char* /*number*/, std::string_view target) {
+      found = found || (target == link && leads_there(descriptors, "../cwd/" + socket.name));
+    });
+    return found;
+  }
+
   /// A command could bind the same name elsewhere, so a socket of the host that fits has the last word.
   static bool is_own_socket(Survey& survey, std::string_view name, const EndpointFile& file) {
     if (!survey.own) survey.own = survey.list_own();
     // Some servers bind a longer, temporary name, and then rename the file.
-    const auto fits = [&](const BoundSocket& socket) { return base_name(socket.name).find(name) != std::string::npos; };
+    const auto fits = [&](const BoundSocket& socket) {
+      const std::string_view bound = base_name(socket.name);
+      return bound == name || bound.starts_with(concat({name, "."})) || bound.starts_with(concat({".", name}));
+    };
     const auto is_the_hosts = [&](const BoundSocket& socket) {
       if (!fits(socket) || std::ranges::count(*survey.own, socket.inode, &BoundSocket::inode) != 0) return false;
-      if (!socket.name.starts_with('/')) return true;
-      const auto there = describe_endpoint(open_root(), socket.name.c_str());
-      return there && there->id == file.id;
+      return is_bound_to(socket, file);
     };
     return std::ranges::any_of(*survey.own, fits) && std::ranges::none_of(listed(survey), is_the_hosts);
   }

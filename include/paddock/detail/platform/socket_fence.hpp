@@ -64,8 +64,8 @@ class SocketFence {
 
   static void allow(const Fd& rules, const Fd& file, std::uint64_t access) {
     struct [[gnu::packed]] PathBeneath {
-      std::uint64_t access;
-      std::int32_t file;
+      std::uint64_t allowed_access;
+      std::int32_t parent_fd;
     };
     constexpr int path_beneath = 1;
     const PathBeneath rule{access, file.get()};
