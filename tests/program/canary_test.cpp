@@ -177,7 +177,7 @@ TEST_CASE("no canary leaves its place in a run that searches for them and is pau
   search_state("of the killed run");
 
   user.env["PHASE"] = "second";
-  note(user(3, {"resume", "last"}));
+  note(user(3, {"resume", "last", "The token is " + user.env["FORGE_TOKEN"]}));
   note(user(0, {"resume", "last", "--approve"}));
   search_state("of the completed run");
 

@@ -230,7 +230,7 @@ TEST_CASE_METHOD(Desk, "a handle pauses a run inside a nested one, and its id re
   std::string id;
   {
     const auto handle = runs.start(outer, "go", {.store = store});
-    id = handle.id();
+    options.run_id = id = handle.id();
     entered.get_future().wait();
     CHECK(store->summary(id).live);
     CHECK_THROWS_AS(runs.resume(outer, id, options), pd::RunBusyError);

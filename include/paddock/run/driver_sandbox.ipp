@@ -224,7 +224,7 @@ PADDOCK_INLINE void Driver::start_sandbox() {
   }
   // The model's last call must be followed by its result.
   if (std::string news = changes.describe(); !news.empty() && run_.reply.empty()) {
-    tell_model(run_, {.text = std::move(news)});
+    tell_model(run_, {.text = mask_(std::move(news))});
   }
 }
 
@@ -363,7 +363,7 @@ PADDOCK_INLINE void Driver::checkpoint_outside(bool is_last) {
 /// Only between turns, since the model's calls must be followed by their results.
 PADDOCK_INLINE void Driver::tell_of_restart() {
   if (!run_.at.sandbox || !run_.at.sandbox->news) return;
-  tell_model(run_, {.text = *std::exchange(run_.at.sandbox->news, std::nullopt)});
+  tell_model(run_, {.text = mask_(*std::exchange(run_.at.sandbox->news, std::nullopt))});
 }
 
 /// Whether a new sandbox from the last checkpoint would be as good as this one.

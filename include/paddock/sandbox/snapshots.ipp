@@ -2,6 +2,7 @@
 
 #include <paddock/sandbox/snapshots.hpp>
 
+#include <paddock/detail/workspace/credential_search.hpp>
 #include <paddock/detail/workspace/git_refs.hpp>
 #include <paddock/detail/workspace/mounted_credentials.hpp>
 #include <paddock/detail/workspace/mounted_git.hpp>
@@ -251,6 +252,7 @@ PADDOCK_INLINE ChangeSummary Snapshots::summarize(std::string_view from, std::st
       detail::WorkspaceFiles::stored(comparison.after(), reader.contents), comparison.before(), checked,
       {detail::branch_group(options.name, to), true, comparison.folder(), {}, options.stop});
   summary.changes = detail::with_reverted_changes(comparison, options.record);
+  summary.credentials = detail::find_credentials(comparison, checked, options.stop);
   summary.left_out.insert(summary.left_out.begin(), comparison.left_out().begin(), comparison.left_out().end());
   return summary;
 }

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include <paddock/detail/workspace/credential_search.hpp>
 #include <paddock/detail/workspace/git_refs.hpp>
 #include <paddock/detail/workspace/mounted_credentials.hpp>
 #include <paddock/detail/workspace/mounted_git.hpp>
@@ -211,6 +212,10 @@ PADDOCK_INLINE ChangeSummary summarize(const Session& session, const ApplyOption
                                                   {detail::branch_group(options.name, session.id()), true,
                                                    (*live).folder(), ledger.private_folder(), options.stop});
   summary.changes = detail::with_reverted_changes(*live, ledger.apply_record(options.record));
+  const auto read_live = [root = session.in(session.root())](const detail::TreeEntry& entry) {
+    return root.read(entry.path);
+  };
+  summary.credentials = detail::find_credentials(*live, session.manifest(), options.stop, read_live);
   summary.left_out.insert(summary.left_out.begin(), (*live).left_out().begin(), (*live).left_out().end());
   return summary;
 }
