@@ -130,6 +130,7 @@ PADDOCK_INLINE Snapshot Snapshots::take(const Session& session, const TransferOp
   session.flush(options.stop);  // whoever restores this sees the cloud, not this machine
   // Everywhere, the session's lock comes before the store's.
   detail::Ledger ledger(session);
+  if (ledger.latest_snapshot().id.empty()) repository_->store().refresh();  // for damage that others have reported
   const auto use = repository_->use(detail::Repository::Purpose::write, options.stop);
   detail::ObjectWriter writer(repository_->objects());
   const auto read_all_files = [&] {
