@@ -1,3 +1,5 @@
+#include <paddock/run/limits.hpp>
+
 #include "bench.hpp"
 #include "support/local_service.hpp"
 
