@@ -6,6 +6,7 @@
 #include <string>
 #include <string_view>
 #include <utility>
+#include <vector>
 
 #include <boost/beast/http/basic_parser.hpp>
 #include <boost/version.hpp>
@@ -13,17 +14,18 @@
 #include <paddock/core/text.hpp>
 #include <paddock/net/connection.hpp>
 #include <paddock/net/error.hpp>
-#include <paddock/net/http.hpp>
 #include <paddock/net/limits.hpp>
 
 namespace paddock::detail {
+
+struct HttpResponse;  // <paddock/net/http.hpp> includes this file when it is header-only
 
 /// The head of a request that has been received.
 struct HttpRequestHead {
   std::string method{};
   std::string target{};
   int version = 0;  ///< 10 or 11.
-  HttpHeaders headers{};
+  std::vector<std::pair<std::string, std::string>> headers{};
 };
 
 struct HttpParseStep {

@@ -8,9 +8,11 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <utility>
 
 #include <paddock/detail/backends/egress/hop_headers.hpp>
 #include <paddock/detail/backends/egress/proxy_answer.hpp>
+#include <paddock/net/http.hpp>
 #include <paddock/net/message_parser.hpp>
 
 // The proxy writes the framing of each message that it parses afresh. So the next hop finds the message's end where the

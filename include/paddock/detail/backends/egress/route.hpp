@@ -8,8 +8,10 @@
 
 #include <paddock/detail/backends/egress/proxy_answer.hpp>
 #include <paddock/net/connection.hpp>
-#include <paddock/net/exchange.ipp>
+#include <paddock/net/http.hpp>
 #include <paddock/net/proxy.hpp>
+// After http.hpp, whose own definitions need it.
+#include <paddock/net/exchange.ipp>
 
 namespace paddock::detail {
 
