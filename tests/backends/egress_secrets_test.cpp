@@ -17,6 +17,7 @@
 
 namespace egress_secrets_test {
 
+using pd::detail::concat;
 using pd::detail::EgressPlan;
 using pd::detail::EgressProxy;
 using pd::detail::to_base64;
@@ -125,10 +126,10 @@ TEST_CASE("A secret goes into headers, Basic ones too, and into no URL or body")
   for (const ReceivedRequest& got : server.requests()) {
     CHECK(got.headers.at("host") == server.address());
     CHECK(got.headers.at("authorization") == "Bearer " + canary);
-    CHECK(got.headers.at("x-pair") == canary + "," + canary);
+    CHECK(got.headers.at("x-pair") == concat({canary, ",", canary}));
     CHECK(got.headers.at("x-login") == "Basic " + to_base64("me:" + canary));
     CHECK(got.headers.at("x-other") == "Basic bWU6eW91");
-    CHECK(got.target == "/" + placeholder + "?key=" + placeholder);
+    CHECK(got.target == concat({"/", placeholder, "?key=", placeholder}));
     CHECK(got.body == placeholder);
   }
 }
@@ -218,7 +219,7 @@ TEST_CASE("A request for another site of the same server is refused") {
   Gate gate(server.address());
   for (const std::string& hosts : std::vector<std::string>{"other.invalid", "127.0.0.1:1", "", placeholder,
                                                            server.address() + "\r\nHost: other.invalid"}) {
-    CHECK_THAT(gate.get("/", bearer + "Host: " + hosts + "\r\n"), contains("421") && contains("another host"));
+    CHECK_THAT(gate.get("/", concat({bearer, "Host: ", hosts, "\r\n"})), contains("421") && contains("another host"));
   }
   CHECK_THAT(gate.get("http://other.invalid/"), contains("400") && contains("must name a path"));
   CHECK_THAT(gate("CONNECT other.invalid:443 HTTP/1.1\r\n\r\n"), contains("400"));
@@ -257,8 +258,8 @@ TEST_CASE("An echo is masked wherever chunks divide it, and trailers are dropped
       size = std::min<std::size_t>(1 + random() % 9, body.size() - at);
       response += std::to_string(size) + ";note=canary\r\n" + body.substr(at, size) + "\r\n";
     }
-    const std::string answer = relayed(response + "0\r\nX-Late: " + canary + "\r\n\r\n");
-    CHECK(dechunked(answer) == "tok" + stars + stars + "-tok/7");
+    const std::string answer = relayed(concat({response, "0\r\nX-Late: ", canary, "\r\n\r\n"}));
+    CHECK(dechunked(answer) == concat({"tok", stars, stars, "-tok/7"}));
     CHECK_THAT(answer, !contains("canary"));
   }
 }

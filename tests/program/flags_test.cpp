@@ -155,6 +155,8 @@ TEST_CASE("the launch record is written as version 2") {
   const Json written = Json::parse(read_file(record));
   expected["flags"]["began_in"] = fs::canonical(user.cwd);
   expected["flags"]["toolchains"] = written["flags"]["toolchains"];
+  // Optional members that came after the golden file are null unless their flag is given.
+  for (const auto& member : written["flags"].items()) expected["flags"].emplace(member.key(), nullptr);
   CHECK(written == expected);
 
   write_file(record, golden);
