@@ -15,7 +15,7 @@ constexpr std::uint64_t gib = 1024 * mib;
 struct DescribedMachine final : detail::UsageProbe {
   detail::Room memory_room() override { return {total - others - used(), total}; }
   std::map<std::uint64_t, detail::Room> disk_rooms() override { return {}; }
-  std::optional<std::uint64_t> estimate_memory() override { return used(); }
+  std::optional<std::uint64_t> estimate_memory(bool) override { return used(); }
   detail::MemoryUsage measure_memory() override {
     detail::MemoryUsage usage;
     for (const auto& [mark, bytes] : commands) usage.add_process(mark, {.name = "p"}, {.anonymous_bytes = bytes});

@@ -25,7 +25,8 @@ constexpr const char* burst = "for i in $(seq 32); do sleep 60 & done";
 
 void need_cgroups() {
   try {
-    (void)pd::open_sandbox(pd::Isolated({.limits = small}));
+    const auto session = pd::open_sandbox(pd::Isolated({.limits = small}));
+    if (session.driver().identity().memory_is_watched) support::missing("a cgroup to write to");
   } catch (const pd::SandboxUnavailableError& error) {
     support::missing(std::string("a cgroup to write to: ") + error.what());
   }

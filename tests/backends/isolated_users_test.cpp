@@ -73,6 +73,16 @@ TEST_CASE("A link or a replaced file gives a user no more rights", "[any-user]")
   CHECK(!std::filesystem::exists(copy / "key"));
 }
 
+TEST_CASE("A file call that changes a closed file does not open it to a running process", "[any-user]") {
+  const auto agent = pd::open_sandbox(pd::Isolated(), office());
+  pd::Process waiting =
+      agent.as("reviewer").spawn({.argv = {"sh", "-c", "read go; cat src/main.py key"}, .interactive = true});
+  agent.write("key", "newer");
+  waiting.write("\n");
+  CHECK(waiting.wait().out.text() == "code");
+  CHECK(run(agent, "cat key; stat -c ' %a' key") == "newer 600\n");
+}
+
 TEST_CASE("Nobody moves a folder on which another user's rights depend", "[any-user]") {
   const auto agent =
       pd::open_sandbox(pd::Isolated(), pd::Manifest{pd::user("reviewer"), pd::dir("keys", {.permissions = 0700}),

@@ -83,6 +83,8 @@ class IsolatedDriver final : public LocalDriver, public OutsideFiles {
     placeholders_.release_protected([&](const std::string& placeholder) {
       return std::ranges::any_of(entries, [&](const NewEntry& entry) { return is_within(entry.path, placeholder); });
     });
+    // A replaced file would lose the mounts that keep other users' running processes from it.
+    if (entries.size() == 1 && has_own_rights(entries.front().path) && rewrite(entries.front())) return;
     LocalDriver::write(entries);
   }
 
@@ -170,6 +172,13 @@ class IsolatedDriver final : public LocalDriver, public OutsideFiles {
     const auto all = areas();
     return !info.path.starts_with('/') && !rules_.policy.can_write(info.path) &&
            Placeholders::is_empty(area_of(*all, info.path).folder.open(info.path, O_RDONLY | O_DIRECTORY));
+  }
+
+  [[nodiscard]] bool has_own_rights(const std::string& path) const {
+    return residents_.size() > 1 && std::ranges::any_of(residents_, [&](const auto& resident) {
+             return std::ranges::any_of(resident.second.rights.changes(),
+                                        [&](const auto& change) { return change.first == path; });
+           });
   }
 
   void make_mount_points(std::span<const Area> areas) {

@@ -70,6 +70,10 @@ class LocalDriver : public SessionDriver {
     return lock;
   }
 
+  /// Gives a plain file new content without replacing it, so that what is mounted on it stays. Returns false, and does
+  /// nothing, for any other entry.
+  PADDOCK_INLINE bool rewrite(const NewEntry& entry);
+
   /// Ends every process, for `prepare` to call.
   PADDOCK_INLINE void stop_locked();
 

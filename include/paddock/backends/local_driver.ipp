@@ -80,12 +80,12 @@ inline const Area& writable_area(const Area* area, const std::string& path) {
   return *area;
 }
 
-/// Commands see a granted file through a mount, so they would never see a replacement.
-inline void rewrite_granted_file(const Area& area, const NewEntry& entry) {
+/// For a file that is mounted. Commands would never see a replacement of a granted one.
+inline Fd rewrite_in_place(const Area& area, const NewEntry& entry) {
   if (entry.kind != NewEntry::Kind::file) throw_file_error("replace", entry.path, EBUSY);
   const auto there = area.folder.stat(name_in_area(area, entry.path));
   if (there && there->kind != FileKind::file) throw_file_error("replace", entry.path, EBUSY);
-  const Fd file = area.folder.open(name_in_area(area, entry.path), O_WRONLY | O_NONBLOCK);
+  Fd file = area.folder.open(name_in_area(area, entry.path), O_WRONLY | O_NONBLOCK);
   if (!file) throw_file_error("write", entry.path, errno);
 
   // The old content is touched only once the new is whole and has its room.
@@ -96,6 +96,7 @@ inline void rewrite_granted_file(const Area& area, const NewEntry& entry) {
   if (!has_room || !write_all(file, bytes) || ::ftruncate(file.get(), size) != 0) {
     throw_file_error("write", entry.path, errno);
   }
+  return file;
 }
 
 /// After `chmod 000 .`, no command could start and mend that. Returns whether it had to.
@@ -265,11 +266,21 @@ PADDOCK_INLINE void LocalDriver::write(std::span<const NewEntry> entries) {
     std::ranges::copy_if(entries, std::back_inserter(part),
                          [&](const auto& entry) { return area_for(entry) == &area; });
     if (area.is_file) {
-      for (const auto& entry : part) rewrite_granted_file(area, entry);
+      for (const auto& entry : part) rewrite_in_place(area, entry);
     } else {
       area.folder.write(part);
     }
   }
+}
+
+PADDOCK_INLINE bool LocalDriver::rewrite(const NewEntry& entry) {
+  if (entry.kind != NewEntry::Kind::file || entry.mtime_ns || entry.size > limits::file_read_bytes) return false;
+  const auto there = LocalDriver::stat(entry.path);
+  if (!there || there->kind != FileKind::file || there->links != 1 || (there->mode & S_IWUSR) == 0) return false;
+  const auto all = areas();
+  const Fd file = rewrite_in_place(writable_area(&area_of(*all, entry.path), entry.path), entry);
+  if (entry.mode && ::fchmod(file.get(), *entry.mode & ACCESSPERMS) != 0) throw_file_error("write", entry.path, errno);
+  return true;
 }
 
 PADDOCK_INLINE bool LocalDriver::remove(const std::string& path, bool recursive) {

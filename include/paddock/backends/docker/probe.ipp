@@ -89,15 +89,8 @@ class Probe final : public UsageProbe {
   }
 
   /// All that the engine's machine has in use. It also serves the next call of `memory_room`.
-  std::optional<std::uint64_t> estimate_memory() override {
-    const auto has_process = [](const std::shared_ptr<Container>& container) {
-      constexpr std::uint64_t own_processes = 2;
-      const std::uint64_t count = count_processes(*container);
-      return count == 0 || count > own_processes;  // without a cgroup, the engine cannot count
-    };
-    bool is_busy = false;
-    for (const auto& container : containers()) ignoring_errors([&] { is_busy = is_busy || has_process(container); });
-    if (!is_busy) return std::nullopt;
+  std::optional<std::uint64_t> estimate_memory(bool has_command) override {
+    if (!has_command && !has_background_process()) return std::nullopt;
     memory_room_ = parse_memory_room(in_files_container(R"(while read -r line; do echo "$line"; done </proc/meminfo)"));
     return excess_over(memory_room_.total_bytes, memory_room_.free_bytes);
   }
@@ -225,6 +218,20 @@ class Probe final : public UsageProbe {
     return live;
   }
 
+  /// The engine's statistics would tell too, but take a second. If it cannot say, the watch goes on.
+  bool has_background_process() {
+    const auto now = std::chrono::steady_clock::now();
+    if (now < busy_until_) return true;
+    const bool is_busy = std::ranges::any_of(containers(), [](const std::shared_ptr<Container>& container) {
+      constexpr std::size_t own_processes = 2;
+      const auto response = container->engine().send("GET", container->path("/top"));
+      if (response.status == not_found || response.status == conflict) return false;
+      return !response.ok() || member(parse_json(response.body), "Processes").size() > own_processes;
+    });
+    if (is_busy) busy_until_ = now + std::chrono::seconds(2);
+    return is_busy;
+  }
+
   std::string in_files_container(std::string_view script) {
     auto outcome = workspace_.files().shells().run(script);
     if (!outcome.ok) throw SandboxError("cannot measure the sandbox: " + printable(abridge(outcome.output, 1000)));
@@ -260,6 +267,7 @@ class Probe final : public UsageProbe {
   std::string places_ = word(bare_workspace_view) + word(private_view);
   std::vector<std::uint64_t> devices_;  // of those
   Room memory_room_;
+  std::chrono::steady_clock::time_point busy_until_;
 
   std::mutex mutex_;
   std::vector<std::weak_ptr<Container>> containers_;

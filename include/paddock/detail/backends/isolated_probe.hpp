@@ -118,7 +118,7 @@ class IsolatedProbe final : public UsageProbe {
     return rooms;
   }
 
-  std::optional<std::uint64_t> estimate_memory() override {
+  std::optional<std::uint64_t> estimate_memory(bool /*has_command*/) override {
     std::optional<std::uint64_t> resident;
     for_each_process([&](const Fd&, const ProcessFigures& process) {
       resident = resident.value_or(0) + process.resident_pages * page_bytes();

@@ -73,6 +73,7 @@ class SandboxWatch final : public Watchdog::Watched {
       closed_ = true;
     }
     watchdog_->forget(*this);
+    watchdog_->release_ballast();  // it may be the last on its file system, and the others' next looks hold it again
   }
 
   std::optional<Duration> look() noexcept override {
@@ -80,7 +81,7 @@ class SandboxWatch final : public Watchdog::Watched {
     if (closed_) return std::nullopt;
     const bool has_command = is_command_running();
     bool has_process = true;
-    const bool saw_memory = ignoring_errors([&] { has_process = check_memory(); });
+    const bool saw_memory = ignoring_errors([&] { has_process = check_memory(has_command); });
     const bool saw_disks = ignoring_errors([&] { check_disks(nullptr); });
     if (!has_command && !has_process) return std::nullopt;
     if (!is_disk_short()) ignoring_errors([&] { watchdog_->hold_ballast(options_.folder); });
@@ -189,9 +190,9 @@ class SandboxWatch final : public Watchdog::Watched {
   }
 
   /// Returns whether the sandbox has a process.
-  bool check_memory() {
+  bool check_memory(bool has_command) {
     const auto start = Clock::now();
-    const auto estimate = probe_.estimate_memory();
+    const auto estimate = probe_.estimate_memory(has_command);
     const std::uint64_t earlier_estimate = std::exchange(memory_estimate_, estimate.value_or(0));
     if (!estimate) return false;
     const Room room = probe_.memory_room();

@@ -74,8 +74,9 @@ class UsageProbe {
   virtual Room memory_room() = 0;
   /// Of each file system that commands can write to, by its device.
   virtual std::map<std::uint64_t, Room> disk_rooms() = 0;
-  /// At least what the sandbox has in memory. Empty if it has no process.
-  virtual std::optional<std::uint64_t> estimate_memory() = 0;
+  /// At least what the sandbox has in memory. Empty if it has no process, which need not be checked while it
+  /// `has_command`.
+  virtual std::optional<std::uint64_t> estimate_memory(bool has_command) = 0;
 
   virtual MemoryUsage measure_memory() = 0;
   /// Counts the blocks of all that commands can write to, and of deleted files that they keep open. "Lately" is from

@@ -70,12 +70,12 @@ class Watchdog {
   }
 
   /// Sets space aside on the file system of `folder`, in a file without a name. One call can fill a disk between two
-  /// looks, and the harness then needs this space to record what happened. It is given back when nothing is watched.
+  /// looks, and the harness then needs this space to record what happened.
   void hold_ballast(const std::filesystem::path& folder) {
     struct stat status{};
     if (::stat(folder.c_str(), &status) != 0) return;
     const std::lock_guard lock(mutex_);
-    if (!running_ || ballast_.contains(status.st_dev)) return;
+    if (ballast_.contains(status.st_dev)) return;
     const Fd& file = ballast_[status.st_dev] = Fd(::open(folder.c_str(), O_TMPFILE | O_WRONLY | O_CLOEXEC, 0600));
     const Room room = disk_room_of(file).value_or(Room());
     const auto bytes = std::min({limits::ballast_bytes, disk_reserve(room.total_bytes) / 4, room.free_bytes / 2});
@@ -84,7 +84,9 @@ class Watchdog {
 
   void release_ballast() {
     const std::lock_guard lock(mutex_);
-    empty_ballast();
+    // Closing is not enough while a starting child has a copy.
+    for (const auto& held : ballast_) std::ignore = ::ftruncate(held.second.get(), 0);
+    ballast_.clear();
   }
 
  private:
@@ -96,12 +98,6 @@ class Watchdog {
     if (due <= time) return false;
     due = time;
     return true;
-  }
-
-  void empty_ballast() {
-    // Closing is not enough while a starting child has a copy.
-    for (const auto& held : ballast_) std::ignore = ::ftruncate(held.second.get(), 0);
-    ballast_.clear();
   }
 
   void run() {
@@ -124,7 +120,6 @@ class Watchdog {
       looking_at_ = nullptr;
       changed_.notify_all();
     }
-    empty_ballast();
     running_ = false;
   }
 
