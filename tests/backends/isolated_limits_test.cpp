@@ -55,9 +55,13 @@ TEST_CASE("Isolated conforms with an allowlist, and with limits that need no cgr
   conform(pd::Isolated({.limits = {.wall_time = 3s}}), "limits end a command, and are named");
 }
 
-TEST_CASE("Isolated conforms inside cgroups", "[cgroup]") {
+TEST_CASE("Limits in cgroups conform", "[cgroup]") {
   need_cgroups();
   conform(pd::Isolated({.limits = small}), "limits end a command, and are named");
+}
+
+TEST_CASE("Isolated conforms inside cgroups") {
+  need_cgroups();
   for (const auto& check : pd::conformance_checks()) {
     const auto result = check.run(pd::Isolated({.limits = {.memory_bytes = 1024 * mib, .processes = 1024}}));
     CAPTURE(check.name(), result.reason);

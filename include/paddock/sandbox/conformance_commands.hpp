@@ -161,7 +161,7 @@ inline void terminals(const AnySandboxClient& client) {
   Process process = session.spawn(command);
   read_until(process, "33 101");
   process.write("word\n");
-  read_until(process, "got word");
+  read_until(process, "got word\r\n");  // or the next echo could come before the end of this line
   process.write("echoed\n");
   read_until(process, "echoed\r\nechoed");
   process.interrupt();
