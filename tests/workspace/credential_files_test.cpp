@@ -1,3 +1,4 @@
+#include <paddock/paddock.hpp>
 #include <paddock/stores/local_snapshots.hpp>
 
 #include "workspace/project.hpp"
@@ -132,6 +133,48 @@ TEST_CASE("a repository that the agent makes gets no stand-in, and cannot pass a
   shell(session, "git add -f .env; git commit -qm forced");
   session.close();
   CHECK(pd::withheld_files(pd::open_sandbox(pd::Isolated{}, manifest)) == Withheld{".env", "app/.env.local"});
+}
+
+TEST_CASE("a commit that was forced to hold a stand-in does not arrive, and the files do") {
+  const Host host;
+  host(shapes.at("repository"));
+  host("echo A=s3cret > p/.env");
+  const auto session = copy_of(host.top / "p");
+  shell(session,
+        "git switch -qc clean; touch empty; git add -f .; git commit -qm clean;"
+        "git switch -qc forced; git add -f .; git commit -qnm forced");
+  const auto report = pd::apply(session);
+  REQUIRE(report.branches.size() == 1);
+  CHECK(report.branches[0].name.ends_with("/clean"));
+  CHECK_THAT(reasons(report.left_out), contains("'forced'") && contains("would replace your credential file"));
+  CHECK(host("cd p; cat .env empty") == "A=s3cret\n");
+}
+
+TEST_CASE("the model is told, once, of a credential file that the user adds to a mount during the run") {
+  const Host host;
+  host("mkdir p; echo A=s3cret > p/.env");
+  const auto wait = pd::tool<"wait">("Waits for the user", [&] {
+    write_file(host.top / "p/.env.late", "A=s3cret");
+    return std::string("done");
+  });
+  const auto cat = pd::script::call("exec_command", R"({"cmd": "cat .env*", "yield_time_ms": 120000})");
+  const pd::ScriptedModel model{pd::script::call("wait", "{}"), cat, cat, pd::script::say("Done.")};
+  const auto result = pd::Runner<pd::Isolated>(model, mounting(host.top / "p"))
+                          .run(pd::sandbox_agent<"agent">({}, pd::Shell{}, wait), "Go.");
+  const auto outputs = model.requests().back().tool_results();
+  CHECK_THAT(outputs.at(1), contains("withheld: '.env.late'.") && !contains("s3cret"));
+  CHECK_THAT(outputs.at(2), !contains("withheld"));
+  CHECK_THAT(result.warnings().at(1), contains("'.env.late' is withheld"));
+}
+
+TEST_CASE("under a mounted root, no snapshot holds what a denied link leads to") {
+  const Host host;
+  host("mkdir p; cd p; echo s3cret > target; ln -s target link; echo plain > other");
+  pd::ManifestSpec manifest = mounting(host.top / "p");
+  manifest.policy.denied = {"link"};
+  const auto snapshots = pd::local_snapshots(host.top / "store");
+  snapshots.export_to(snapshots.take(pd::open_sandbox(pd::Isolated{}, manifest)).id, host.top / "out");
+  CHECK(host("cat out/*") == "plain\n");
 }
 
 TEST_CASE("a stash gives no credential file away, and keeps the rest") {

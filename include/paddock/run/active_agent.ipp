@@ -90,7 +90,9 @@ inline std::string describe_workspace(const Session& session) {
   if (session.cwd() != ".") text += concat({" Commands and relative paths start in its folder ", session.cwd(), "."});
   append_paragraph(text, describe_host_paths(session));
   append_paragraph(text, session.manifest().describe());
-  append_paragraph(text, describe_withheld(withheld_files(session)));
+  const std::vector<std::string> withheld = withheld_files(session);
+  new_to_model(session, withheld);
+  append_paragraph(text, describe_withheld(withheld));
   if (manifest_masker(session.manifest())) {
     append_paragraph(text,
                      "The values of credentials are shown to you as [redacted]. Variables and files have the real "

@@ -3,7 +3,9 @@
 #include <paddock/run/driver.hpp>
 
 #include <algorithm>
+
 #include <atomic>
+#include <paddock/detail/workspace/mounted_credentials.hpp>
 #include <thread>
 
 #include <paddock/detail/engine/checkpoint_news.hpp>
@@ -220,6 +222,7 @@ PADDOCK_INLINE ToolOutput Driver::run_guarded(const ToolSpec& tool, CallContext&
   ToolOutput output = invoke(tool, context, fatal);
   // A command chooses the names that it is refused, so guardrails must see them as they see its output.
   if (active_->spec().sandboxed) context.refused = report_refusals(context.span, output);
+  if (active_->spec().sandboxed) output.text += news_of_withheld(sandbox());
   std::optional<ToolOutput> objection;
   try {
     objection = first_objection([&](const ToolGuardrail& guardrail) {

@@ -2,6 +2,7 @@
 
 #include <paddock/sandbox/git_source.hpp>
 
+#include <paddock/detail/workspace/git_login.hpp>
 #include <paddock/detail/workspace/git_process.hpp>
 #include <paddock/detail/workspace/git_refs.hpp>
 #include <paddock/sandbox/git_url.hpp>
@@ -32,14 +33,23 @@ PADDOCK_INLINE std::string fetch_git(const source::GitRepo& repo, const std::fil
   try {
     std::filesystem::create_directories(folder);
     run({"init", "--quiet", "--template="});
+    std::string remote = "origin";
+    if (!git_url_credentials(url).empty()) {
+      // The user's settings may rewrite the URL.
+      const std::string rewritten = git.attempt({"ls-remote", "--get-url", remote}).line();
+      if (const std::string plain = move_login_out_of_url(git, rewritten); plain != rewritten) {
+        remote = "without-login";
+        git.configure("remote." + remote + ".url", plain);
+      }
+    }
     const std::string ref = repo.ref.empty() ? "HEAD" : repo.ref;
-    const std::vector<std::string> shallow{"fetch", "--quiet", "--no-tags", "--depth=1", "--", "origin", ref};
+    const std::vector<std::string> shallow{"fetch", "--quiet", "--no-tags", "--depth=1", "--", remote, ref};
     std::string commit = "FETCH_HEAD";
     if (!is_commit_id(ref, 7)) {
       run(shallow);
     } else if (!git.attempt(shallow).ok) {
       // Only a whole history can tell what a short id means.
-      run({"fetch", "--quiet", "--tags", "--", "origin", "+refs/heads/*:refs/remotes/origin/*"});
+      run({"fetch", "--quiet", "--tags", "--", remote, "+refs/heads/*:refs/remotes/origin/*"});
       commit = ref;
     }
     run({"checkout", "--quiet", "--detach", commit, "--"});

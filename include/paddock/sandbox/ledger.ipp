@@ -92,6 +92,11 @@ PADDOCK_INLINE void Ledger::save(WorkspaceNotes notes) {
 PADDOCK_INLINE Subtrees Ledger::left_out() const {
   Subtrees left_out = left_out_by(session_.manifest()).add(notes().ephemeral);
   for (std::string& path : withheld_in_mounts(session_)) left_out.add(std::move(path));
+  // A copy lacks what a denied link leads to, but a mounted folder has it.
+  if (root_mount(session_.manifest()) != nullptr && !session_.manifest().policy.denied.empty()) {
+    Protection protection = SessionPaths(session_.driver(), session_.manifest()).protection();
+    for (std::string& path : protection.targets.denied) left_out.add(std::move(path));
+  }
   return left_out;
 }
 

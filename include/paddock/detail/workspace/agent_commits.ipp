@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include <paddock/detail/workspace/credential_finder.hpp>
 #include <paddock/detail/workspace/host_branches.hpp>
 #include <paddock/sandbox/host_places.hpp>
 #include <paddock/sandbox/ignore.hpp>
@@ -107,6 +108,7 @@ class SandboxRepository {
         // A tag or a detached HEAD needs a branch only for what no branch holds.
         const auto checked = commits.check(tip.id, tip.origin == Origin::branch || tip.origin == Origin::stash);
         if (!checked) continue;
+        refuse_stand_ins(host, commits.added_empty_files(*checked), options.stop);
         Branch branch{.repository = project_,
                       .name = concat({"paddock/", safe_branch_name(options.name), "/", tip.name}),
                       .origin = tip.origin,
@@ -122,6 +124,19 @@ class SandboxRepository {
     }
     if (!own_head.empty() && own_head != ref_or_empty(start, "HEAD") && head != host.head(options.stop)) {
       summary.moved_heads.push_back({project_, follows});
+    }
+  }
+
+  /// The sandbox's hook keeps them out, unless the agent goes round it. Git would replace the user's ignored file with
+  /// the empty one, without a word, when they check the branch out.
+  static void refuse_stand_ins(const HostRepository& host, const std::vector<std::string>& empty_files,
+                               const std::stop_token& stop) {
+    CredentialFinder finder(host.top, stop);
+    for (const std::string& path : empty_files) {
+      std::optional<FileInfo> info;
+      ignoring_errors([&] { info = HostFolder(host.top).stat(path); });
+      if (!info || finder.withheld_for(*info).empty()) continue;
+      throw GitError(concat({"it adds an empty '", printable(path), "', which would replace your credential file"}));
     }
   }
 

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include <paddock/detail/workspace/scratch_repository.hpp>
+#include <paddock/detail/workspace/tracked_files.hpp>
 #include <paddock/sandbox/change.hpp>
 #include <paddock/sandbox/scratch_folder.hpp>
 
@@ -65,6 +66,22 @@ class CommitImport {
   [[nodiscard]] std::string on_host(const std::string& commit) const {
     const auto found = grafted_.find(commit);
     return found == grafted_.end() ? commit : found->second.commit;
+  }
+
+  /// The empty files that checked commits add, by their paths from the top of the host's repository.
+  [[nodiscard]] std::vector<std::string> added_empty_files(const Checked& checked) const {
+    std::string commits;
+    for (const std::string& id : checked.commits) commits += id + '\n';
+    const std::string listed =
+        checked_
+            .run({"diff-tree", "--stdin", "--no-commit-id", "--root", "-r", "-z", "--diff-filter=A"}, {.text = commits})
+            .out;
+    const auto records = split_records(listed, '\0');  // the modes and ids, and then the path
+    std::vector<std::string> paths;
+    for (std::size_t index = 0; index + 1 < records.size(); index += 2) {
+      if (names_empty_blob(records[index])) paths.emplace_back(records[index + 1]);
+    }
+    return paths;
   }
 
   /// Empty if `tip` leads to no commit that is new. Those of earlier calls count as new only with `repeats`.

@@ -163,6 +163,14 @@ PADDOCK_INLINE std::vector<std::string> withheld_in_mounts(const Session& sessio
   return plan ? plan->look(ChangeAuthor::undecided) : std::vector<std::string>();
 }
 
+PADDOCK_INLINE std::string news_of_withheld(const Session& session) {
+  const auto plan = mounted_credentials(session);
+  if (!plan) return {};
+  const std::lock_guard lock(plan->covering);
+  const auto paths = new_to_model(session, plan->covered.value_or(std::vector<std::string>()));
+  return paths.empty() ? std::string() : concat({"\n[", describe_withheld(paths), "]"});
+}
+
 PADDOCK_INLINE void note_users_changes(const Session& session) {
   if (const auto plan = mounted_credentials(session)) plan->look(ChangeAuthor::user);
 }

@@ -17,7 +17,8 @@ struct SessionWarnings {
   std::mutex mutex;
   std::set<std::string> seen;
   std::vector<std::string> pending;
-  std::set<std::string> withheld;  ///< The credential files that a warning has named.
+  std::set<std::string> withheld;             ///< The credential files that a warning has named.
+  std::set<std::string> withheld_from_model;  ///< Those that the model has been told of.
 };
 
 inline void add_warning(const Session& session, std::string message) {

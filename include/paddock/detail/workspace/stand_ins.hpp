@@ -131,6 +131,15 @@ inline std::string describe_withheld(std::span<const std::string> paths) {
                  "without them. If the task needs one, say so: the user can reveal it."});
 }
 
+/// Those of `paths` that the model has not been told of. It counts as told from now on.
+inline std::vector<std::string> new_to_model(const Session& session, std::vector<std::string> paths) {
+  if (paths.empty()) return paths;
+  const auto warnings = session.local<SessionWarnings>();
+  const std::lock_guard lock(warnings->mutex);
+  std::erase_if(paths, [&](const std::string& path) { return !warnings->withheld_from_model.insert(path).second; });
+  return paths;
+}
+
 /// Tells the user of those that this session has not named yet.
 inline void warn_of_withheld(const Session& session, std::vector<std::string> paths) {
   if (paths.empty()) return;

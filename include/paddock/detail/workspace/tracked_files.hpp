@@ -14,6 +14,11 @@
 
 namespace paddock::detail {
 
+/// Whether a line of git's output has the empty blob's id, with SHA-1 or with SHA-256, after a space.
+inline bool names_empty_blob(std::string_view line) {
+  return ascii::contains(line, " e69de29bb2d1d643") || ascii::contains(line, " 473a0f4c3be8a936");
+}
+
 /// Which host files git tracks. It reads each repository's index once, and only when it is asked. What it cannot find
 /// out counts as untracked.
 ///
@@ -62,10 +67,7 @@ class TrackedFiles {
     try {
       const std::string listed = repository.reader(stop_).run({"ls-files", "--stage", "-z"}).out;
       for (auto entry : split_records(listed, '\0')) {
-        const auto about = ascii::take_until(entry, "\t");
-        if (!ascii::contains(about, " e69de29bb2d1d643") && !ascii::contains(about, " 473a0f4c3be8a936")) {
-          paths.emplace(entry);
-        }
+        if (!names_empty_blob(ascii::take_until(entry, "\t"))) paths.emplace(entry);
       }
     } catch (const GitError&) {
       return {};
