@@ -115,7 +115,7 @@ struct Dog {
 };
 
 TEST_CASE("of the cases of a variant that fit, the most exact wins") {
-  const auto keeps_its_case = []<class... Cases>(std::variant<Cases...> value) {
+  const auto keeps_its_case = []<class... Cases>(const std::variant<Cases...>& value) {
     return pd::decode<std::variant<Cases...>>(pd::encode(value)).index() == value.index();
   };
   CHECK(keeps_its_case(std::variant<Cat, Dog>(Dog{"Rex"})));
