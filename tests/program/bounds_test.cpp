@@ -1,9 +1,11 @@
+#include <paddock/backends/cgroups.hpp>
+
 #include "program/user.hpp"
 
 namespace program_test::bounds {
 
 TEST_CASE("the flags --max-memory and --max-disk stop a command, on a follow-up too") {
-  const ModelServer server{exec("dd if=/dev/zero count=1 bs=128M | sleep 100"), script::say("Done."),
+  const ModelServer server{exec("x=$(head -c 100M /dev/zero | tr -c x x); sleep 100; echo ${#x}"), script::say("Done."),
                            exec("head -c 12M /dev/zero > big; sleep 100"), exec("rm big && echo freed"),
                            script::say("Again.")};
   const User user(server);
@@ -11,6 +13,25 @@ TEST_CASE("the flags --max-memory and --max-disk stop a command, on a follow-up 
   CHECK_THAT(last_request(server), contains("limit of 64 MiB of memory"));
   user(0, {"resume", "last", "More."});
   CHECK_THAT(last_request(server), contains("limit of 8 MiB of disk space") && contains("Output:\\nfreed"));
+}
+
+TEST_CASE("the default bound on memory follows the program's own cgroup", "[no-sanitizer]") {
+  support::require_program("python3");
+  const auto own = pd::detail::find_cgroup(pd::Limit::memory_bytes, read_file("/proc/self/cgroup"),
+                                           read_file("/proc/self/mountinfo"));
+  if (!own || own->unified || ::access(own->path.c_str(), W_OK) != 0) SKIP("it needs a memory cgroup of version 1");
+  const ModelServer server{exec("python3 -c 'import time; x = b\"x\" * (260 << 20); time.sleep(100)'"),
+                           exec("echo fine"), script::say("Done.")};
+  User user(server);
+  user.env["SMALL"] = own->path / user.home.path().filename();
+  const Ended ended = user.shell(R"sh(
+    mkdir "$SMALL" && echo 320M > "$SMALL/memory.limit_in_bytes" || exit
+    (echo 0 > "$SMALL/tasks" && "$PADDOCK" doctor && exec "$PADDOCK" run --no-toolchains Go.)
+    status=$?; until rmdir "$SMALL"; do sleep 0.1; done; exit $status)sh");
+  INFO(ended.out << ended.err);
+  REQUIRE(ended.status == 0);
+  CHECK_THAT(ended.out, contains("Commands get 256 MiB of memory"));
+  CHECK_THAT(last_request(server), contains("code 137") && contains("Use less") && contains("Output:\\nfine"));
 }
 
 TEST_CASE("a size that is none, or that the backend cannot hold, is wrong usage") {
