@@ -140,6 +140,10 @@ inline void check_shut_paths(const pd::AnySandboxClient& client) {
   CHECK(run(session, "chmod 755 .; ls") == "src\ntop\n");
   project.snapshots.roll_back(session, shut.id);
   CHECK(run(session, look) == "644\n200\n0\n2\n2\n1\n");
+
+  const pd::Session inside = session.in("src");
+  run(inside, "chmod 0 .");
+  CHECK(run(inside, "cat a") == "2\n");
 }
 
 /// Unless the sandbox can find data among vast holes, those that have data among them are smaller.

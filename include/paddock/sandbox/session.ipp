@@ -220,7 +220,21 @@ PADDOCK_INLINE Process Session::spawn(Command command) const {
   }
   if (command.timeout) command.timeout = std::min(*command.timeout, detail::longest_wait);
   if (command.cwd.empty()) command.cwd = ".";
+  const bool starts_in_own_folder = command.cwd == "." && cwd_ != ".";
   if (command.cwd != "." || cwd_ != ".") command.cwd = resolve(command.cwd);
+  try {
+    return {driver(), command, detail::begin_agents_changes(*this)};
+  } catch (const SandboxUnavailableError&) {
+    throw;
+  } catch (const SandboxError&) {
+    // After `chmod 000 .`, no command could start there and mend that. The backend sees to the workspace's root.
+    const auto folder = starts_in_own_folder ? driver().stat(command.cwd) : std::nullopt;
+    if (!folder || folder->kind != FileKind::directory || (folder->mode & 0100U) != 0) throw;
+  }
+  Session from_root = *this;
+  from_root.cwd_ = ".";
+  (void)from_root.exec(
+      Command{.argv = {"chmod", "u+rwx", command.cwd.starts_with('/') ? command.cwd : "./" + command.cwd}});
   return {driver(), command, detail::begin_agents_changes(*this)};
 }
 
