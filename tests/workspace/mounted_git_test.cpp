@@ -32,6 +32,7 @@ TEST_CASE("under a mount of any shape, git works, the host's folder is out of re
   const std::string first = snapshots.take(session).id;
   CHECK_THAT(shell(session, "git remote -v; git status -s; git log --format=%s"),
              contains("first") && !contains("t0ken"));
+  if (shape != "subfolder") CHECK_THAT(shell(session, "git remote -v"), contains("https://example.org/r"));
   shell(session, "git switch -qc fix; echo fixed > a.txt; git commit -qam fixed; git config user.name agent");
   const std::string last = snapshots.take(session).id;
   CHECK_FALSE(session.exec("rm -rf .git || mv .git x").ok());
