@@ -1,3 +1,5 @@
+#include <catch2/generators/catch_generators.hpp>
+
 #include <paddock/backends/cgroups.hpp>
 
 #include "program/user.hpp"
@@ -32,6 +34,24 @@ TEST_CASE("the default bound on memory follows the program's own cgroup", "[no-s
   REQUIRE(ended.status == 0);
   CHECK_THAT(ended.out, contains("Commands get 256 MiB of memory"));
   CHECK_THAT(last_request(server), contains("code 137") && contains("Use less") && contains("Output:\\nfine"));
+}
+
+TEST_CASE("a command that fills the state folder's disk leaves a run that completes, and can be applied") {
+  const std::string filler =
+      GENERATE("head -c 128M /dev/urandom > big", "fallocate -l $(($(stat -f -c '%a*%S' .))) big");
+  if (::geteuid() != 0) support::missing("root, to mount a small file system");
+  const ModelServer server{exec("echo two >> notes.txt; " + filler), exec("rm big && echo freed"),
+                           script::say("Done.")};
+  User user(server);
+  user.cwd = user.project;
+  const Ended ended = user.shell(R"sh(mkdir ../small; unshare --mount sh -ec '
+    mount -t tmpfs -o size=64m small ../small
+    "$PADDOCK" run --state ../small/state --no-toolchains --workspace . Go.
+    "$PADDOCK" apply --state ../small/state last')sh");
+  INFO(ended.out << ended.err);
+  REQUIRE(ended.status == 0);
+  CHECK_THAT(last_request(server), contains("running out of disk space") && contains("Output:\\nfreed"));
+  CHECK(read_file(user.project / "notes.txt") == "one\ntwo\n");
 }
 
 TEST_CASE("a size that is none, or that the backend cannot hold, is wrong usage") {

@@ -58,7 +58,7 @@ class SandboxWatch final : public Watchdog::Watched {
     }
     watchdog_->schedule(*this, pause());
     if (disk_left_ < little_room) watchdog_->hold_ballast(options_.folder);
-    return [this, command = std::move(command)](std::optional<int> exit_code) { return end(*command, exit_code); };
+    return [this, command](std::optional<int> exit_code) { return end(*command, exit_code); };
   }
 
   std::vector<Overrun> take_overruns() {
@@ -84,7 +84,7 @@ class SandboxWatch final : public Watchdog::Watched {
     const bool saw_memory = ignoring_errors([&] { has_process = check_memory(has_command); });
     const bool saw_disks = ignoring_errors([&] { check_disks(nullptr); });
     if (!has_command && !has_process) return std::nullopt;
-    if (!is_disk_short()) ignoring_errors([&] { watchdog_->hold_ballast(options_.folder); });
+    if (!is_disk_short() && unexplained_bytes_ == 0) ignoring_errors([&] { watchdog_->hold_ballast(options_.folder); });
     return saw_memory || saw_disks ? pause() : limits::watchdog_longest_pause;
   }
 
@@ -295,7 +295,9 @@ class SandboxWatch final : public Watchdog::Watched {
     unexplained_bytes_ = overrun ? unexplained_bytes_ + growth : 0;
     if (unexplained_bytes_ > 0) {
       const auto* writer = find_writer(usage.commands, goes_on && ended == nullptr);
-      if (writer == nullptr && ended == nullptr && (!usage.commands.empty() || is_command_running())) return;
+      if (writer == nullptr && ended == nullptr && (!usage.commands.empty() || is_command_running())) {
+        return watchdog_->release_ballast();  // the harness may have to write before that command ends
+      }
       answer_for_disk(*overrun, writer, ended);
     }
     baseline_ = {.time = now, .commands = std::move(usage.commands)};
@@ -309,11 +311,11 @@ class SandboxWatch final : public Watchdog::Watched {
       const std::uint64_t more = disk.share.charge(there.bytes, there.new_bytes);
       if (!disk.share.is_exceeded()) continue;
       growth += more;
-      overrun = {.limit = Limit::disk_bytes, .used_bytes = used, .free_bytes = disk.free_bytes};
+      overrun = Overrun{.limit = Limit::disk_bytes, .used_bytes = used, .free_bytes = disk.free_bytes};
     }
     if (used > disk_ceiling_) {
       growth = excess_over(used, disk_used_);
-      overrun = {.limit = Limit::disk_bytes, .bound_bytes = options_.disk_bytes, .used_bytes = used};
+      overrun = Overrun{.limit = Limit::disk_bytes, .bound_bytes = options_.disk_bytes, .used_bytes = used};
     }
     disk_used_ = used;
     taken_since_measured_ = 0;
