@@ -153,7 +153,9 @@ TEST_CASE("a terminal takes input and Ctrl-C") {
   CHECK_THAT(type(bench, reader, ""), contains("There is no session"));
 
   const bool tty = GENERATE(true, false);
-  const int sleeper = session_of(exec(bench, "touch ready; exec sleep 600", {{"tty", tty}, {"yield_time_ms", 0}}));
+  // bash drops an interrupt that comes as a child ends, so the program that waits is the one to say that it is ready.
+  const int sleeper =
+      session_of(exec(bench, "mkfifo never; exec tee ready never", {{"tty", tty}, {"yield_time_ms", 0}}));
   support::wait_until([&] { return bench.sandbox.stat("ready").has_value(); });
   if (!tty) CHECK_THAT(type(bench, sleeper, "x"), contains("tty=true"));
   CHECK_THAT(type(bench, sleeper, "\x03"), contains("code 130"));

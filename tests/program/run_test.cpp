@@ -49,8 +49,9 @@ TEST_CASE("with --json, standard output is one object and the steps go to standa
   const ModelServer server{exec("echo working").with_usage(7, 3), script::say("Fertig ✓").with_usage(20, 2)};
   const Ended run = User{server}(0, {"run", "--json", "--model", "small", "Go."});
   Json result = run.json();
-  CHECK(result.size() == 11);
-  for (const char* list : {"changes", "left_out", "branches", "moved_heads"}) CHECK(result.at(list) == Json::array());
+  CHECK(result.size() == 12);
+  for (const char* list : {"changes", "left_out", "branches", "moved_heads", "credentials"})
+    CHECK(result.at(list) == Json::array());
   CHECK(result["status"] == "completed");
   CHECK(result["final_output"] == "Fertig ✓");
   CHECK(result["snapshot_id"].get<std::string>().size() == 64);
