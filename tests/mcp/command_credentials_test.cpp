@@ -16,7 +16,7 @@ TEST_CASE("credentials in a command are found by their place, and references to 
            {{"server", "--config", R"({"apiKey": ")" + token + "\"}"}, "apiKey"},
            {{"server", "postgres://me:" + token + "@db/app"}, "a URL"},
            {{"https://tickets.example/mcp?page=1&key=" + token}, "key"},
-           {{"server", "ghp_" + token + token}, "a word"},
+           {{"server", "ghp_0123456789abcdefghij"}, "a word"},
            {{"server", "-t", "expanded-by-the-shell"}, "a word"}}) {
     CAPTURE(command);
     const auto found = pd::credentials_in(command);

@@ -76,8 +76,9 @@ PADDOCK_INLINE void RunMasker::mask_input(RunData& run) const {
     }
   });
   for (StandingDecision& decision : run.at.standing) mask_text(decision.message);
-  for (auto entry = run.audit.rbegin(); entry != run.audit.rend(); ++entry) {
-    auto* decision = std::get_if<audit::Decision>(&entry->what);
+  // Decisions that the run has not seen are the last entries.
+  for (std::size_t count = run.audit.size(); count > 0; --count) {
+    auto* decision = std::get_if<audit::Decision>(&run.audit[count - 1].what);
     if (decision == nullptr) break;
     mask_text(decision->message);
   }
