@@ -90,6 +90,8 @@ TEST_CASE("A sandbox that expires during a run is rebuilt from its last checkpoi
   CHECK(result.sandbox().read("log") == "1\n2\n");
   CHECK_THAT(result.diff(), support::contains("+1\n+2\n"));
   CHECK_THAT(model.requests().back().tool_results().at(1), support::contains("The sandbox has expired"));
+  CHECK_THAT(result.to_json(), support::contains("Any server or other process") &&
+                                   support::contains("what commands wrote to the home folder and /tmp"));
   REQUIRE(result.warnings().size() == 2);
   CHECK_THAT(result.warnings().front(), support::contains("last snapshot") && support::contains("expired"));
   CHECK(service["sandboxes"] == 1);

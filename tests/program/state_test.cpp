@@ -4,6 +4,8 @@
 
 #include <catch2/generators/catch_generators.hpp>
 
+#include <paddock/stores/local_runs.hpp>
+
 #include "program/user.hpp"
 #include "support/trees.hpp"
 
@@ -228,9 +230,9 @@ TEST_CASE("a command's output reaches the model after Ctrl-C, and after kill -9"
   support::wait_until([&] { return fs::exists(user.home / "flag"); });
   const int signal = GENERATE(SIGINT, SIGKILL);
   if (signal == SIGKILL) {
-    support::wait_until(
-        [&] { return read_file(user.state / "store/runs.db-wal").find("half-5") != std::string::npos; });
-    user(0, {"runs"});
+    const auto store = pd::local_run_store(user.state / "store");
+    const std::string id = store->run_ids(1).at(0);
+    support::wait_until([&] { return store->entries(id, 1).at(0).find("half-5") != std::string::npos; });
   }
   running.signal(signal);
   running.wait();
