@@ -1,9 +1,12 @@
 // Catch2 counts a skip inside an assertion as a failure, as in `CHECK(fits_specification(body))` without the
 // specification. This `main` calls such a run skipped.
 
+#include <algorithm>
+#include <cstdlib>
 #include <iostream>
 
 #include <catch2/catch_session.hpp>
+#include <catch2/catch_test_case_info.hpp>
 #include <catch2/reporters/catch_reporter_event_listener.hpp>
 #include <catch2/reporters/catch_reporter_registrars.hpp>
 
@@ -26,9 +29,24 @@ class FailureTally final : public Catch::EventListenerBase {
   bool is_skipping_ = false;
 };
 
+/// Clients and a sandbox's proxy obey these variables, and only a `live` test may leave this machine.
+class ProxyVariableRemover final : public Catch::EventListenerBase {
+ public:
+  using EventListenerBase::EventListenerBase;
+
+  void testCaseStarting(const Catch::TestCaseInfo& test) override {
+    if (std::ranges::any_of(test.tags, [](const Catch::Tag& tag) { return tag.original == "live"; })) return;
+    for (const char* name :
+         {"http_proxy", "https_proxy", "all_proxy", "no_proxy", "HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY", "NO_PROXY"}) {
+      ::unsetenv(name);
+    }
+  }
+};
+
 }  // namespace
 
 CATCH_REGISTER_LISTENER(FailureTally)
+CATCH_REGISTER_LISTENER(ProxyVariableRemover)
 
 int main(int argc, char** argv) {
   const int status = Catch::Session().run(argc, argv);
