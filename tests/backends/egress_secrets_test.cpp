@@ -249,6 +249,24 @@ TEST_CASE("An echo is masked in a response's head and body, in each of its forms
   }
 }
 
+TEST_CASE("An echo is masked without its scheme, and with its signs written as codes") {
+  const std::string echo =
+      GENERATE(canary, std::string("tok/7Hq\\u002Bcanary=Vb30sKe5"), std::string("tok/7Hq+canary\\u003dVb30sKe5"));
+  const Recorder server([&](Peer& peer, const ReceivedRequest&) { peer.respond(401, "bad: " + echo); });
+  CHECK_THAT(Gate(server.address(), {}, "Bearer " + canary).get("/", "Authorization: " + placeholder + "\r\n"),
+             Catch::Matchers::EndsWith("bad: " + std::string(echo.size(), '*')));
+}
+
+TEST_CASE("Once the authority has expired, the command and the model are told the remedy") {
+  const Recorder server;
+  EgressProxy proxy(
+      EgressPlan({}, {}, std::vector{pd::secret("TOKEN", canary, {server.address()})}, -std::chrono::minutes(1)));
+  CHECK_THAT(ask(proxy, "CONNECT " + server.address() + " HTTP/1.1\r\n\r\n"),
+             contains("503") && contains("has expired"));
+  CHECK_THAT(proxy.take_refusals().at(0).message(), contains("has expired") && contains("closes it"));
+  CHECK(server.connections() == 0);
+}
+
 TEST_CASE("An echo is masked wherever chunks divide it, and trailers are dropped") {
   std::mt19937 random(3);
   const std::string body = "tok" + canary + canary + "-tok/7";

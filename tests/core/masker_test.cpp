@@ -73,6 +73,13 @@ TEST_CASE("a value is hidden in its escaped and encoded forms") {
   }
   CHECK(mask.found_in("x " + value) == std::vector<std::string>{"FORGE_TOKEN"});
   CHECK(mask.found_in("to/ken").empty());
+
+  const Masker signs = *masker_of_variable("DB_PASSWORD", "9f&<'3a+\"7c1d=");
+  for (const char* form : {R"(9f\u0026\u003c'3a+\"7c1d=)", R"(9f\u0026\u003c\u00273a+\"7c1d\u003d)",
+                           R"(9f\u0026\u003C\u00273a\u002B\u00227c1d=)", "9f&amp;&lt;&#x27;3a+&quot;7c1d=",
+                           "9f&amp;&lt;&#39;3a+&quot;7c1d=", "9f&amp;&lt;&#39;3a+&#34;7c1d="}) {
+    CHECK(signs(form) == "[redacted]");
+  }
 }
 
 TEST_CASE("values that overlap leave nothing of each other") {

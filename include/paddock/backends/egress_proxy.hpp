@@ -32,7 +32,8 @@ struct SecretGateway;
 /// What a sandbox's proxy is made from, and what its commands need to use it. Without secrets, it is only its options.
 struct EgressPlan {
   /// Throws UserError for options that cannot be used, and for secrets beside `Network::full`.
-  PADDOCK_INLINE EgressPlan(const Network& given, ProxyOptions chosen = {}, std::span<const BoundSecret> secrets = {});
+  PADDOCK_INLINE EgressPlan(const Network& given, ProxyOptions chosen = {}, std::span<const BoundSecret> secrets = {},
+                            Duration authority_lifetime = limits::proxy_authority_lifetime);
 
   Network network;  ///< With the hosts of the secrets.
   ProxyOptions options;

@@ -51,7 +51,8 @@ inline Fd dial_own_server(const HostPort& target, const Dial& inside) {
   return own;
 }
 
-PADDOCK_INLINE EgressPlan::EgressPlan(const Network& given, ProxyOptions chosen, std::span<const BoundSecret> secrets)
+PADDOCK_INLINE EgressPlan::EgressPlan(const Network& given, ProxyOptions chosen, std::span<const BoundSecret> secrets,
+                                      Duration authority_lifetime)
     : network(given.with(hosts_of(secrets))), options(std::move(chosen)) {
   if (network.mode() == Network::Mode::full && !secrets.empty()) {
     throw UserError(
@@ -73,7 +74,7 @@ PADDOCK_INLINE EgressPlan::EgressPlan(const Network& given, ProxyOptions chosen,
     if (environment.try_emplace(bound.name, bound.placeholder()).first->second == bound.placeholder()) continue;
     throw UserError(concat({"the secret ", bound.name, " has the name of a variable that the sandbox's proxy needs"}));
   }
-  gateway = std::make_shared<const SecretGateway>(secrets, options.ca_file);
+  gateway = std::make_shared<const SecretGateway>(secrets, options.ca_file, authority_lifetime);
   const std::string authority = gateway->authority.certificate();
   trust_files.emplace(authority_file_name, authority);
   trust_files.emplace(bundle_file_name, authority + host_authorities());

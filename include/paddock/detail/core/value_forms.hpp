@@ -1,6 +1,7 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
 #include <charconv>
 #include <cstddef>
 #include <string>
@@ -13,6 +14,9 @@
 
 // The forms in which programs print a value, for the masker.
 namespace paddock::detail::value_forms {
+
+inline constexpr std::string_view lower_digits = "0123456789abcdef";
+inline constexpr std::string_view upper_digits = "0123456789ABCDEF";
 
 constexpr bool is_digit(char c) { return c >= '0' && c <= '9'; }
 constexpr bool is_lower(char c) { return c >= 'a' && c <= 'z'; }
@@ -90,16 +94,36 @@ inline std::string percent_encoded(std::string_view value, std::string_view spar
   return encoded;
 }
 
-inline std::string json_escaped(std::string_view value, bool with_slashes) {
+/// Some encoders write the signs of HTML by their codes. These are `coded`.
+inline std::string json_escaped(std::string_view value, bool with_slashes, std::string_view coded = {},
+                                std::string_view digits = lower_digits) {
   constexpr std::string_view special = "\"\\\n\r\t\b\f/";
   constexpr std::string_view letters = "\"\\nrtbf/";
   std::string escaped;
   for (const char c : value) {
     const auto at = special.find(c);
-    if (at == std::string_view::npos || (c == '/' && !with_slashes)) {
+    const auto code = static_cast<unsigned char>(c);
+    if (coded.find(c) != std::string_view::npos) {
+      escaped.append("\\u00").append({digits[code >> 4U], digits[code & 0xFU]});
+    } else if (at == std::string_view::npos || (c == '/' && !with_slashes)) {
       escaped.push_back(c);
     } else {
       escaped.append({'\\', letters[at]});
+    }
+  }
+  return escaped;
+}
+
+/// Encoders differ in how they write the two quotation marks.
+inline std::string html_escaped(std::string_view value, std::string_view quote, std::string_view apostrophe) {
+  constexpr std::string_view special = "&<>\"'";
+  const std::array<std::string_view, special.size()> entities{"&amp;", "&lt;", "&gt;", quote, apostrophe};
+  std::string escaped;
+  for (const char c : value) {
+    if (const auto at = special.find(c); at == std::string_view::npos) {
+      escaped.push_back(c);
+    } else {
+      escaped.append(entities.at(at));
     }
   }
   return escaped;
@@ -131,10 +155,16 @@ inline std::vector<std::string> encodings_of(std::string_view value) {
   if (!std::ranges::all_of(value, [](char c) { return is_word_char(c) || c == '-' || c == '.'; })) {
     forms = {json_escaped(value, false),
              json_escaped(value, true),
-             percent_encoded(value, "-.~", "0123456789ABCDEF"),
-             percent_encoded(value, "-.~", "0123456789abcdef"),
-             percent_encoded(value, "-.~/", "0123456789ABCDEF"),
-             percent_encoded(value, "-.~!*'()", "0123456789ABCDEF")};
+             json_escaped(value, false, "<>&"),                     // Go
+             json_escaped(value, false, "<>&='"),                   // Gson
+             json_escaped(value, false, "<>&'+`\"", upper_digits),  // .NET
+             html_escaped(value, "&quot;", "&#x27;"),
+             html_escaped(value, "&quot;", "&#39;"),
+             html_escaped(value, "&#34;", "&#39;"),
+             percent_encoded(value, "-.~", upper_digits),
+             percent_encoded(value, "-.~", lower_digits),
+             percent_encoded(value, "-.~/", upper_digits),
+             percent_encoded(value, "-.~!*'()", upper_digits)};
   }
   add_base64_forms(value, forms);
   return forms;

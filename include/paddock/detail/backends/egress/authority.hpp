@@ -12,7 +12,6 @@
 #include <openssl/ssl.h>
 #include <openssl/x509v3.h>
 
-#include <paddock/backends/limits.hpp>
 #include <paddock/core/text.hpp>
 #include <paddock/net/ascii.hpp>
 #include <paddock/sandbox/error.hpp>
@@ -22,7 +21,7 @@ namespace paddock::detail {
 /// A certificate authority for one open sandbox. Its keys exist only in this process's memory. Thread-safe.
 class SandboxAuthority {
  public:
-  SandboxAuthority() {
+  explicit SandboxAuthority(std::chrono::milliseconds lifetime) : end_(std::chrono::system_clock::now() + lifetime) {
     check(key_ && server_key_ && context_);
     certificate_ = draft(*key_, "paddock sandbox authority " + random_hex(8));
     sign(*certificate_,
@@ -129,8 +128,7 @@ class SandboxAuthority {
     check(::X509_sign(&certificate, key_.get(), ::EVP_sha256()) > 0);
   }
 
-  const std::chrono::system_clock::time_point end_ =
-      std::chrono::system_clock::now() + limits::proxy_authority_lifetime;
+  const std::chrono::system_clock::time_point end_;
   const Key key_ = make_key();
   const Key server_key_ = make_key();
   const Owned<SSL_CTX, ::SSL_CTX_free> context_{::SSL_CTX_new(::TLS_server_method())};

@@ -21,8 +21,8 @@ namespace paddock::detail {
 
 /// What the proxy of a sandbox with secrets has besides its allowlist.
 struct SecretGateway {
-  SecretGateway(std::span<const BoundSecret> secrets, const std::filesystem::path& ca_file)
-      : rules(secrets), trust(ca_file) {}
+  SecretGateway(std::span<const BoundSecret> secrets, const std::filesystem::path& ca_file, Duration authority_lifetime)
+      : rules(secrets), trust(ca_file), authority(authority_lifetime) {}
 
   SecretRules rules;
   TlsTrust trust;  ///< For the real servers.
@@ -47,7 +47,7 @@ class SecretConversation {
     if (gateway_.authority.expired()) {
       refuse("503 Service Unavailable", Refusal::Reason::untrusted_proxy,
              "the sandbox has been open for so long that its certificate authority has expired. It gets a new one when "
-             "the user resumes the run or opens it again");
+             "the user closes it, or ends the program that holds it, and then resumes");
     }
     send(client_, "HTTP/1.1 200 Connection established\r\n\r\n");
     constexpr std::string_view handshake_record = "\x16";

@@ -116,6 +116,7 @@ class SecretRules {
 
   static void hide(const std::string& value, Masker& masker) {
     masker.hide(value);
+    masker.hide_named({}, value);  // of "Bearer ...", a server may echo the token alone
     // A Basic header makes base64 of even a short value.
     if (!is_distinctive(value)) {
       for (const std::string& form : value_forms::encodings_of(value)) masker.hide(form);
