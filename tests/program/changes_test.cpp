@@ -102,4 +102,23 @@ TEST_CASE("a patch that is too large names commands that work") {
   CHECK(user.shell(offered(refused.err, "Get the files:") + " && test -s paddock-*/big").status == 0);
 }
 
+TEST_CASE("a vast sparse file costs the user neither the summary, nor apply, nor undo") {
+  const ModelServer server{exec("truncate -s 100G x; echo 2 > a"), script::say("Done."), exec("printf z >> x"),
+                           script::say("Done.")};
+  User user(server);
+  user.cwd = user.project;
+  write_file(user.project / "a", "1\n");
+  const std::string flag = GENERATE("--workspace", "--mount");
+  CAPTURE(flag);
+  CHECK_THAT(user(0, {"run", flag, ".", "Go."}).out, contains("modified  a\n") && contains("added     x\n"));
+  user(0, {"resume", "last", "More."});
+  CHECK_THAT(user(0, {"diff", "last", "--stat"}).out, contains("+1 -1           a\n") && contains("binary          x"));
+  if (flag == "--workspace") user(0, {"apply", "last"});
+  CHECK(user.shell("cat a; stat -c %s x; tail -c 1 x; [ $(stat -c %b x) -lt 4096 ] && echo").out ==
+        "2\n107374182401\nz\n");
+  user(0, {"undo", "last"});
+  CHECK(read_file(user.project / "a") == "1\n");
+  CHECK_FALSE(fs::exists(user.project / "x"));
+}
+
 }  // namespace program_test
