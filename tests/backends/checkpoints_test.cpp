@@ -123,15 +123,15 @@ std::string random_operation(std::mt19937& random) {
   const std::string other = pick({"d/a", "f/b", "d/e/c"});
   const char letter = static_cast<char>('a' + random() % 20);
   const std::string offset = pick({"0", "4095", "262143", "262144", "700000"});
+  const std::string mode = pick({"0", "644", "300", "755"});
   const std::string if_file = "[ -f " + file + " ] && ";
   return pick({"mkdir -p " + folder + "; rm -f " + file + "; echo " + letter + " > " + file,
                if_file + "printf " + letter + " | dd conv=notrunc bs=1 seek=" + offset + " of=" + file,
                if_file + "printf " + letter + " | dd conv=notrunc of=" + file + " && touch -d @1 " + file,
                if_file + "truncate -s " + pick({"1", "524288", "1000001"}) + " " + file,
                if_file + "./mapper " + file + " " + letter, poke("held", letter), poke("held", letter),
-               "chmod " + pick({"0", "644", "300", "755"}) + " " + pick({file, folder}), "chmod -R u+rwx d f",
-               "mv " + file + " " + other, if_file + "ln -f " + file + " " + other,
-               "rm -f " + file + "; mkfifo " + file});
+               "chmod " + mode + " " + pick({file, folder}), "chmod -R u+rwx d f", "mv " + file + " " + other,
+               if_file + "ln -f " + file + " " + other, "rm -f " + file + "; mkfifo " + file});
 }
 
 TEST_CASE("After any operations, a snapshot has what the workspace has", "[any-user]") {
