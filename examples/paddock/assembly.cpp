@@ -130,6 +130,8 @@ std::string limits_of(const Launch& flags, const pd::AnySandboxClient& backend) 
   if (has(backend.features(), pd::Feature::mounts)) text += ", --read PATH for a tool, file or folder of their machine";
   if (!has_open_egress(flags)) text += ", --allow-host HOST for a host on the network";
   if (has(backend.features(), pd::Feature::secrets)) text += ", --secret NAME=HOST for a token that a host demands";
+  if (flags.max_memory_bytes) text += ", --max-memory SIZE for more memory";
+  if (flags.max_disk_bytes) text += ", --max-disk SIZE for more disk space";
   return text + ".";
 }
 

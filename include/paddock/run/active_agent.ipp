@@ -94,9 +94,10 @@ inline std::string describe_workspace(const Session& session) {
   new_to_model(session, withheld);
   append_paragraph(text, describe_withheld(withheld));
   if (manifest_masker(session.manifest())) {
-    append_paragraph(text,
-                     "The values of credentials are shown to you as [redacted]. Variables and files have the real "
-                     "ones, so use a credential by its variable, and never write that mark in its place.");
+    append_paragraph(
+        text,
+        "Where a variable or a file here holds a real credential, its value is shown to you as [redacted]. "
+        "Commands get the value itself, so use it by its variable, and never write that mark in its place.");
   }
   append_paragraph(text, describe_rights(session));
   append_paragraph(text, describe_network(session));

@@ -315,9 +315,10 @@ PADDOCK_INLINE std::string ManifestSpec::describe() const {
   if (!secrets.empty()) {
     text +=
         "Such a variable holds a placeholder, and you cannot read the real value. Use it as you would the value, in a "
-        "request's header or as a Basic password, over HTTPS: the proxy swaps it there, and never in a URL's path or "
-        "query or in a body. It masks the value in responses. Those hosts take HTTP/1.1, without ranges or "
-        "WebSockets. Leave the proxy and certificate variables as they are.\n";
+        "request's header or as a Basic password, over HTTPS, or plain HTTP to a loopback address. The proxy swaps it "
+        "there, and never in a URL's path or query or in a body. A response shows asterisks in place of the value. "
+        "Such "
+        "hosts take HTTP/1.1, without ranges or WebSockets. Leave the proxy and certificate variables as they are.\n";
   }
   return text;
 }

@@ -146,7 +146,7 @@ PADDOCK_INLINE std::string Refusal::message() const {
                              ? "it is not on the allowlist."
                              : "it leads to a private address, which the allowlist must list too.",
                          own ? " Nothing listens on that port in the sandbox, so it was taken for the host machine's. "
-                               "If it is your own server, wait for it to start."
+                               "If it is your own server, check that it has started and is still running."
                              : ""});
 }
 

@@ -76,9 +76,10 @@ PADDOCK_INLINE std::string Overrun::describe() const {
   const std::string name = program.empty() ? "" : concat({" (", printable(program), ")"});
   return concat({stopped ? concat({"A command", name, " was stopped, because "}) : "Warning: ", cause,
                  is_disk ? ". The sandbox's files take " : ". The sandbox was using ", spell_rounded_bytes(used_bytes),
-                 is_disk ? ". Delete what is not needed, with rm, before you write more; du shows what is large."
-                         : ". Use less at once, as with fewer parallel jobs or smaller inputs. Files in /tmp and "
-                           "/dev/shm may count as memory."});
+                 is_disk
+                     ? ". Delete what is not needed, with rm, before you write more; du shows what is large."
+                     : ". Use less at once, as with fewer parallel jobs, or tell the user that the task needs more. "
+                       "Files in /tmp and /dev/shm may count as memory."});
 }
 
 PADDOCK_INLINE std::uint64_t parse_size(std::string_view text) {

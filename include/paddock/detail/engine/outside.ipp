@@ -278,8 +278,9 @@ inline std::string describe_restart(const Outside& outside, bool is_new) {
     text += "\nAny server or other process that you left running has ended. Start again any that you need.";
   }
   if (!lost.empty()) text += "\nOutside the workspace, this was not kept:" + list(lost);
-  return text.empty() ? text
-                      : "[The sandbox has restarted since your last command. The workspace is kept." + text + "]";
+  if (text.empty()) return text;
+  return concat({"[The sandbox has restarted since your last command. The workspace is kept",
+                 lost.empty() ? ", as are your files in the home folder and /tmp." : ".", text, "]"});
 }
 
 }  // namespace outside
