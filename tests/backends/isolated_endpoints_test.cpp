@@ -3,6 +3,8 @@
 #include <paddock/detail/platform/socket_fence.hpp>
 #include <paddock/detail/platform/unix_sockets.hpp>
 
+#include <sys/resource.h>
+
 #include <random>
 
 #include "endpoint_checks.hpp"
@@ -106,8 +108,8 @@ TEST_CASE("A grant is read once, however many commands run") {
 
 TEST_CASE("The index of endpoints follows random changes") {
   const support::TempDir top;
-  EndpointIndex index({.watched = 1000, .unwatched = 1000});
-  index.add_root(Fd(::open(top.path().c_str(), O_PATH | O_CLOEXEC)), true);
+  EndpointIndex index(1000);
+  index.add_root(Fd(::open(top.path().c_str(), O_PATH | O_CLOEXEC)));
   std::mt19937 random(7);  // NOLINT(*-msc32-c,*-msc51-cpp)
   const auto any_path = [&] {
     fs::path path = top.path();
@@ -144,11 +146,30 @@ TEST_CASE("The index of endpoints says when it has left a folder out") {
   const support::TempDir top;
   fs::create_directories(top / "a/b/c");
   for (const char* path : {"a/f", "a/b/c/f"}) endpoint_checks::make_fifo(top / path);
-  EndpointIndex index({.watched = 2, .unwatched = 2});
-  index.add_root(Fd(::open(top.path().c_str(), O_PATH | O_CLOEXEC)), true);
+  EndpointIndex index(2);
+  index.add_root(Fd(::open(top.path().c_str(), O_PATH | O_CLOEXEC)));
   index.update();
   CHECK(index.all().contains({0, "a/f"}));
   CHECK(!index.is_complete());
+}
+
+TEST_CASE("The index of endpoints misses nothing without inotify") {
+  const support::TempDir top;
+  for (int folder = 0; folder < 1100; ++folder) fs::create_directories(top / "a" / std::to_string(folder));
+  EndpointIndex index(pd::limits::endpoint_folders);
+  index.add_root(Fd(::open(top.path().c_str(), O_PATH | O_CLOEXEC)));
+  // Without a free descriptor the kernel refuses an instance just as when the user has none left.
+  rlimit usual{};
+  REQUIRE(::getrlimit(RLIMIT_NOFILE, &usual) == 0);
+  const rlimit none{0, usual.rlim_max};
+  const int lowered = ::setrlimit(RLIMIT_NOFILE, &none);
+  index.update();
+  const int raised = ::setrlimit(RLIMIT_NOFILE, &usual);
+  REQUIRE((lowered == 0 && raised == 0));
+  index.update();
+  for (int folder = 0; folder < 1100; ++folder) ::mkfifo((top / "a" / std::to_string(folder) / "f").c_str(), 0600);
+  index.update();
+  CHECK(index.all().size() == 1100);
 }
 
 TEST_CASE("The kernel's list of Unix sockets is read") {

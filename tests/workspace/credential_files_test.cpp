@@ -135,6 +135,42 @@ TEST_CASE("a repository that the agent makes gets no stand-in, and cannot pass a
   CHECK(pd::withheld_files(pd::open_sandbox(pd::Isolated{}, manifest)) == Withheld{".env", "app/.env.local"});
 }
 
+TEST_CASE("an index that the agent wrote under a mount passes no file of the user's off as tracked") {
+  const Host host;
+  host("mkdir -p p/app; echo A=s3cret > p/app/.env");
+  const auto manifest = mounting(host.top / "p");
+  auto session = pd::open_sandbox(pd::Isolated{}, manifest);
+  CHECK(shell(session, R"sh(cd app; git init -q; echo A=mine > .env.test; git add .env.test
+    for name in .env .env.late; do git update-index --add --cacheinfo "100644,$(git rev-parse :.env.test),$name"; done
+    git ls-files)sh") == ".env\n.env.late\n.env.test\n");
+  host("echo A=s3cret > p/app/.env.late");
+  CHECK(shell(session, "cat app/.env*") == "A=mine\n");
+  session.close();
+  for (const bool is_mounted : {true, false}) {
+    session = pd::open_sandbox(pd::Isolated{}, copied_or_mounted(host.top / "p", is_mounted));
+    CHECK(pd::withheld_files(session) == Withheld{"app/.env", "app/.env.late"});
+    CHECK(shell(session, "cat app/.env*") == "A=mine\n");
+    session.close();
+  }
+}
+
+TEST_CASE("git works in a repository that lacks the content of a withheld file") {
+  const Host host;
+  host(shapes.at("repository"));
+  const bool was_committed = GENERATE(false, true);
+  host("cd p; echo A=s3cret > .env; git add .env");
+  if (was_committed) host("cd p; git commit -qm oops");
+  host("cd p; git rm -q --cached .env; git commit -q --allow-empty -m mended");
+  const auto session = copy_of(host.top / "p");
+  CHECK(shell(session, R"sh(git config gc.auto; git status -s; git log -p > /dev/null
+    echo 1 > a.txt; git commit -qam one; echo 2 > a.txt; git stash -qu; git gc -q --auto; git stash pop -q
+    git clone -q . clone; cat a.txt clone/a.txt; rm -rf clone)sh") == "0\n2\n1\n");
+  // Repacking needs every object that a commit names. Where it fails, it must lose nothing.
+  CHECK_THAT(shell(session, was_committed ? "git gc -q || true; git log -p" : "git gc -q; git log -p"),
+             contains("one") && contains("+20") && !contains("s3cret"));
+  CHECK(pd::apply(session).branches.size() == 1);
+}
+
 TEST_CASE("a commit that was forced to hold a stand-in does not arrive, and the files do") {
   const Host host;
   host(shapes.at("repository"));

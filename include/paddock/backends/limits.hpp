@@ -16,8 +16,6 @@ inline constexpr std::chrono::milliseconds isolated_start_time = std::chrono::mi
 
 // Of the search for the host's sockets and FIFOs in one sandbox's mounts and grants.
 inline constexpr std::size_t endpoint_folders = 20'000;
-inline constexpr std::size_t endpoint_reread_folders =
-    1000;  // which inotify cannot watch, so that each command reads them
 inline constexpr std::size_t host_endpoints = 1000;
 
 // Of the watchdog, which bounds memory and disk space on Isolated and Docker.

@@ -60,7 +60,7 @@ class HostEndpoints : public std::enable_shared_from_this<HostEndpoints> {
   HostEndpoints(std::vector<SharedFolder> folders, std::set<std::string> granted)
       : folders_(std::move(folders)), granted_(std::move(granted)) {
     for (const SharedFolder& folder : folders_) {
-      index_.add_root(folder.walked ? open_top(folder) : Fd(), folder.walked);
+      index_.add_root(folder.walked ? open_top(folder) : Fd());
     }
   }
 
@@ -272,7 +272,7 @@ class HostEndpoints : public std::enable_shared_from_this<HostEndpoints> {
   const std::set<std::string> granted_;
 
   std::mutex mutex_;
-  EndpointIndex index_{{.watched = limits::endpoint_folders, .unwatched = limits::endpoint_reread_folders}};
+  EndpointIndex index_{limits::endpoint_folders};
   std::map<EndpointId, bool> is_own_;                    // for those in writable folders
   std::map<std::uint64_t, std::vector<Place>> located_;  // where the sockets that the kernel lists are, by their inodes
   bool has_begun_ = false;

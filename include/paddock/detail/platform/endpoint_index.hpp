@@ -2,29 +2,19 @@
 
 #include <dirent.h>
 #include <fcntl.h>
-#include <linux/magic.h>
-#include <sys/inotify.h>
 #include <sys/stat.h>
-#include <sys/statfs.h>
 #include <sys/sysmacros.h>
-#include <unistd.h>
 
-#include <algorithm>
-#include <array>
 #include <cerrno>
 #include <compare>
 #include <cstddef>
 #include <cstdint>
-#include <deque>
 #include <map>
 #include <optional>
 #include <set>
-#include <string>
-#include <string_view>
 #include <utility>
-#include <vector>
 
-#include <paddock/core/text.hpp>
+#include <paddock/detail/platform/folder_watch.hpp>
 #include <paddock/os/fd.hpp>
 
 // An endpoint is a Unix socket's file or a FIFO: an entry that leads to a process, even on a read-only mount.
@@ -57,181 +47,46 @@ inline std::optional<EndpointFile> describe_endpoint(const Fd& at, const char* n
                       .is_fifo = S_ISFIFO(status.stx_mode)};
 }
 
-/// Knows the endpoints beneath some folders. It reads each folder once, and again only when inotify reports a new entry
-/// there. Shallow folders come first, since their number is bounded.
+/// Knows the endpoints beneath some folders, as far as the first `max_folders`.
 class EndpointIndex {
  public:
-  /// A path beneath one of the roots.
-  struct Place {
-    std::size_t root = 0;
-    std::string path = ".";
+  using Place = FolderWatch::Place;
 
-    [[nodiscard]] Place operator/(std::string_view name) const {
-      return {root, path == "." ? std::string(name) : concat({path, "/", name})};
-    }
-    auto operator<=>(const Place&) const = default;
-  };
+  explicit EndpointIndex(std::size_t max_folders) : watch_({.max_folders = max_folders, .may_leave_out = true}) {}
 
-  struct Bounds {
-    std::size_t watched = 0;
-    std::size_t unwatched = 0;  ///< Folders that cannot be watched, and so are read at every update.
-  };
-
-  explicit EndpointIndex(Bounds bounds) : bounds_(bounds) {}
-
-  /// The roots are numbered in the order of these calls. One that is not `walked` only gets a number.
-  void add_root(Fd folder, bool walked) {
-    if (walked) tops_.push_back({roots_.size()});
-    is_complete_ = is_complete_ && walked;
-    roots_.push_back(std::move(folder));
-  }
-
-  [[nodiscard]] Fd open(const Place& place, int flags = O_PATH | O_NOFOLLOW) const {
-    return open_beneath(roots_[place.root], place.path.c_str(), flags);
-  }
+  /// As in FolderWatch.
+  void add_root(Fd folder) { watch_.add_root(std::move(folder)); }
+  [[nodiscard]] Fd open(const Place& place) const { return watch_.open(place); }
 
   void update() {
-    if (tops_.empty()) return;
-    if (!std::exchange(started_, true)) {
-      events_ = Fd(::inotify_init1(IN_NONBLOCK | IN_CLOEXEC));
-      queue_.assign(tops_.begin(), tops_.end());
+    std::set<Place> places = std::exchange(shut_, {});
+    watch_.visit_new([&](const Place& place, unsigned char type) {
+      if (type == DT_SOCK || type == DT_FIFO || type == DT_UNKNOWN) places.insert(place);
+      return true;
+    });
+    for (const auto& known : endpoints_) places.insert(known.first);
+    for (const Place& place : places) {
+      const Fd entry = open(place);
+      if (!entry && errno != ENOENT && errno != ENOTDIR && errno != ELOOP) {
+        shut_.insert(place);
+      } else if (const auto file = describe_endpoint(entry)) {
+        endpoints_[place] = *file;
+      } else {
+        endpoints_.erase(place);
+      }
     }
-    for (const Place& folder : std::exchange(unwatched_, {})) queue_.push_back(folder);
-    for (const Place& folder : take_events()) read(folder, open(folder, O_RDONLY | O_DIRECTORY), false);
-    for (; !queue_.empty(); queue_.pop_front()) enter(queue_.front());
   }
 
-  /// As of the last update. Some may have been removed before that.
-  [[nodiscard]] std::map<Place, EndpointFile> all() const {
-    std::map<Place, EndpointFile> found;
-    for (const auto& folder : by_folder_) found.insert(folder.second.begin(), folder.second.end());
-    return found;
-  }
+  /// As of the last update. One in a folder that has been shut stays as it was.
+  [[nodiscard]] const std::map<Place, EndpointFile>& all() const { return endpoints_; }
 
-  /// False once a folder has been left out.
-  [[nodiscard]] bool is_complete() const { return is_complete_; }
+  /// False if something has been left out.
+  [[nodiscard]] bool is_complete() const { return watch_.is_complete() && shut_.empty(); }
 
  private:
-  /// Listing these costs requests to a server, or shows no files.
-  static bool is_worth_walking(const Fd& folder) {
-    constexpr std::uint32_t cifs = 0xFF534D42;
-    constexpr std::uint32_t smb2 = 0xFE534D42;
-    constexpr std::uint32_t fuse = 0x65735546;
-    constexpr std::uint32_t ceph = 0x00C36400;
-    constexpr std::array<std::uint32_t, 8> others{fuse, NFS_SUPER_MAGIC,  V9FS_MAGIC, cifs, smb2,
-                                                  ceph, PROC_SUPER_MAGIC, SYSFS_MAGIC};
-    struct statfs system{};
-    return ::fstatfs(folder.get(), &system) == 0 &&
-           std::ranges::count(others, static_cast<std::uint32_t>(system.f_type)) == 0;
-  }
-
-  /// Queues the new folders, and returns those that have other new entries.
-  std::set<Place> take_events() {
-    std::set<Place> changed;
-    alignas(inotify_event) std::array<char, 16384> buffer;
-    for (ssize_t filled = 0; events_ && (filled = ::read(events_.get(), buffer.data(), buffer.size())) > 0;) {
-      for (std::size_t at = 0; at < static_cast<std::size_t>(filled);) {
-        const auto* event = reinterpret_cast<const inotify_event*>(buffer.data() + at);
-        take_event(*event, buffer.data() + at + sizeof *event, changed);
-        at += sizeof *event + event->len;
-      }
-    }
-    return changed;
-  }
-
-  void take_event(const inotify_event& event, const char* name, std::set<Place>& changed) {
-    if ((event.mask & IN_Q_OVERFLOW) != 0) {
-      watches_.clear();
-      by_folder_.clear();
-      queue_.assign(tops_.begin(), tops_.end());
-      changed.clear();
-    }
-    const auto watch = watches_.find(event.wd);
-    if (watch == watches_.end()) return;
-    for (const Place& folder : watch->second) {
-      if ((event.mask & IN_ISDIR) != 0 && event.len != 0) {
-        queue_.push_back(folder / name);
-      } else {
-        changed.insert(folder);
-      }
-    }
-    if ((event.mask & IN_IGNORED) != 0) watches_.erase(watch);
-  }
-
-  void enter(const Place& place) {
-    if (unwatched_.contains(place)) return;
-    if (watches_.size() >= bounds_.watched || unwatched_.size() >= bounds_.unwatched) {
-      is_complete_ = false;
-      return;
-    }
-    const Fd folder = open(place, O_RDONLY | O_DIRECTORY);
-    if (!folder && (errno == ENOENT || errno == ENOTDIR || errno == ELOOP)) return;
-    if (!folder || !is_worth_walking(folder)) {
-      if (!folder) unwatched_.insert(place);  // its mode may change
-      is_complete_ = false;
-      return;
-    }
-    const int watch = ::inotify_add_watch(events_.get(), folder.proc_path().c_str(), IN_CREATE | IN_MOVED_TO);
-    if (watch < 0) {
-      unwatched_.insert(place);
-    } else {
-      // A folder has one place beneath each root that holds it.
-      std::vector<Place>& places = watches_[watch];
-      if (std::ranges::count(places, place) != 0) return;
-      std::erase_if(places, [&](const Place& other) { return other.root == place.root && !leads_to(other, folder); });
-      places.push_back(place);
-    }
-    read(place, folder, true);
-  }
-
-  /// A bind mount can give a folder a second place beneath one root.
-  [[nodiscard]] bool leads_to(const Place& place, const Fd& folder) const {
-    struct stat there{};
-    struct stat here{};
-    return ::fstat(open(place).get(), &there) == 0 && ::fstat(folder.get(), &here) == 0 &&
-           there.st_dev == here.st_dev && there.st_ino == here.st_ino;
-  }
-
-  /// The listing gives each entry's kind, so a file costs no system call.
-  void read(const Place& place, const Fd& folder, bool with_subfolders) {
-    if (!folder && errno == EACCES) return forget_watch(place);
-    by_folder_.erase(place);
-    alignas(dirent64) std::array<char, 32768> buffer;
-    for (ssize_t filled = 0; folder && (filled = ::getdents64(folder.get(), buffer.data(), buffer.size())) > 0;) {
-      for (ssize_t at = 0; at < filled;) {
-        const auto* entry = reinterpret_cast<const dirent64*>(buffer.data() + at);
-        at += entry->d_reclen;
-        const auto* name = static_cast<const char*>(entry->d_name);
-        if (name == std::string_view(".") || name == std::string_view("..")) continue;
-        const auto may_be = [&](unsigned char kind) { return entry->d_type == kind || entry->d_type == DT_UNKNOWN; };
-        if (with_subfolders && may_be(DT_DIR)) queue_.push_back(place / name);
-        if (!may_be(DT_SOCK) && !may_be(DT_FIFO)) continue;
-        if (const auto file = describe_endpoint(folder, name)) {
-          by_folder_[place].emplace_back(place / name, *file);
-        } else if (errno == EACCES) {
-          forget_watch(place);
-        }
-      }
-    }
-  }
-
-  /// For a folder that its mode has shut. It is tried again at each update.
-  void forget_watch(const Place& place) {
-    for (auto& watch : watches_) std::erase(watch.second, place);
-    unwatched_.insert(place);
-    is_complete_ = false;
-  }
-
-  const Bounds bounds_;
-  std::vector<Fd> roots_;
-  std::vector<Place> tops_;
-  bool started_ = false;
-  bool is_complete_ = true;
-  Fd events_;
-  std::map<int, std::vector<Place>> watches_;
-  std::set<Place> unwatched_;
-  std::deque<Place> queue_;  // folders to enter
-  std::map<Place, std::vector<std::pair<Place, EndpointFile>>> by_folder_;
+  FolderWatch watch_;
+  std::map<Place, EndpointFile> endpoints_;
+  std::set<Place> shut_;  // what the last update could not examine
 };
 
 }  // namespace paddock::detail

@@ -2,16 +2,22 @@
 
 #include <dirent.h>
 #include <fcntl.h>
+#include <linux/magic.h>
 #include <sys/inotify.h>
 #include <sys/stat.h>
+#include <sys/statfs.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <array>
 #include <cerrno>
+#include <compare>
 #include <cstddef>
-#include <cstring>
+#include <cstdint>
+#include <deque>
 #include <functional>
 #include <memory>
+#include <set>
 #include <string>
 #include <string_view>
 #include <unordered_map>
@@ -23,115 +29,215 @@
 
 namespace paddock::detail {
 
-/// Finds the names that appear beneath a folder. It reads names alone, and follows no link. With inotify, a call after
-/// the first costs one system call plus the changes. Where the kernel grants too few watches, each call lists all
-/// again.
+/// Finds the names that appear beneath some folders. It reads names alone, shallow ones first, and follows no link.
+/// With inotify, a call after the first costs one system call plus the changes. Where the kernel grants no instance or
+/// too few watches, it holds none, and each call lists all again.
 class FolderWatch {
  public:
+  /// A path beneath one of the roots.
+  struct Place {
+    std::size_t root = 0;
+    std::string path = ".";
+
+    [[nodiscard]] Place operator/(std::string_view name) const {
+      return {root, path == "." ? std::string(name) : concat({path, "/", name})};
+    }
+    auto operator<=>(const Place&) const = default;
+  };
+
   struct Options {
     std::size_t max_folders = 0;  ///< To watch.
-    std::size_t max_path_bytes = 0;
+    /// Whether to leave out the folders past that number, remote ones, and those that fail. Otherwise the first two
+    /// kinds are listed, and a failure throws std::system_error.
+    bool may_leave_out = false;
     /// Whether to look into this user's folders that have no permissions, by giving them some for a moment.
     bool opens_shut_folders = false;
   };
 
-  /// Gets a path from the top. For a folder, it returns whether to look inside.
-  using Visitor = std::function<bool(const std::string& path, bool is_folder)>;
+  /// `type` is as in a `dirent`, and is never DT_UNKNOWN for a folder. For one, it returns whether to look inside.
+  using Visitor = std::function<bool(const Place& place, unsigned char type)>;
 
-  FolderWatch(const Fd& top, Options options)
-      : top_(top), options_(options), events_(::inotify_init1(IN_NONBLOCK | IN_CLOEXEC)) {}
+  explicit FolderWatch(Options options) : options_(options) {}
 
-  /// Visits every entry that is new since the last call, and possibly others. Throws std::system_error.
+  /// The roots are numbered in the order of these calls, which come before any visit. An empty one only gets a number.
+  void add_root(Fd folder) {
+    is_complete_ = is_complete_ && folder;
+    roots_.push_back(std::move(folder));
+  }
+
+  [[nodiscard]] Fd open(const Place& place, int flags = O_PATH | O_NOFOLLOW) const {
+    return open_beneath(roots_[place.root], place.path.c_str(), flags);
+  }
+
+  /// Visits every entry that is new since the last call, and possibly others.
   void visit_new(const Visitor& visit) {
+    if (std::ranges::none_of(roots_, [](const Fd& root) { return static_cast<bool>(root); })) return;
+    if (!std::exchange(has_started_, true)) events_ = Fd(::inotify_init1(IN_NONBLOCK | IN_CLOEXEC));
+    std::set<Place> folders = std::exchange(to_retry_, {});
     // If this call throws, events are lost, so the next one starts afresh.
-    const bool was_current = std::exchange(is_current_, false);
-    if (!was_current || !events_ || !take_events(visit)) list(top_, ".", "", visit);
+    if (!std::exchange(is_current_, false) || !events_ || !take_events(visit, folders)) {
+      folders.clear();
+      watches_.clear();
+      for (std::size_t root = 0; root < roots_.size(); ++root) {
+        if (roots_[root]) folders.insert(Place{root});
+      }
+    }
+    counted_ = watches_.size();
+    for (Queue queue(folders.begin(), folders.end()); !queue.empty(); queue.pop_front()) {
+      if (!enter(queue.front(), queue, visit)) enter_shut(queue.front(), visit);
+    }
     is_current_ = true;
   }
 
+  /// False once a folder has been left out.
+  [[nodiscard]] bool is_complete() const { return is_complete_; }
+
  private:
   using Buffer = std::array<char, 16384>;
+  using Queue = std::deque<Place>;
 
-  /// Returns false if the kernel has dropped some.
-  bool take_events(const Visitor& visit) {
-    const auto buffer = std::make_unique_for_overwrite<Buffer>();
+  /// Listing these costs requests to a server, or shows no files.
+  static bool is_remote(const Fd& folder) {
+    constexpr std::uint32_t cifs = 0xFF534D42;
+    constexpr std::uint32_t smb2 = 0xFE534D42;
+    constexpr std::uint32_t fuse = 0x65735546;
+    constexpr std::uint32_t ceph = 0x00C36400;
+    constexpr std::array<std::uint32_t, 8> kinds{fuse, NFS_SUPER_MAGIC,  V9FS_MAGIC, cifs, smb2,
+                                                 ceph, PROC_SUPER_MAGIC, SYSFS_MAGIC};
+    struct statfs system{};
+    return ::fstatfs(folder.get(), &system) != 0 ||
+           std::ranges::count(kinds, static_cast<std::uint32_t>(system.f_type)) != 0;
+  }
+
+  /// Adds the new folders to `folders`. Returns false if the kernel has dropped some events.
+  bool take_events(const Visitor& visit, std::set<Place>& folders) {
     bool is_whole = true;
-    for (ssize_t filled = 0; events_ && (filled = ::read(events_.get(), buffer->data(), buffer->size())) > 0;) {
+    for (ssize_t filled = 0; (filled = ::read(events_.get(), buffer_->data(), buffer_->size())) > 0;) {
       for (std::size_t at = 0; std::cmp_less(at, filled);) {
-        const auto* event = reinterpret_cast<const inotify_event*>(buffer->data() + at);
-        const char* name = buffer->data() + at + sizeof(inotify_event);
+        const auto* event = reinterpret_cast<const inotify_event*>(buffer_->data() + at);
+        const char* name = buffer_->data() + at + sizeof(inotify_event);
         at += sizeof(inotify_event) + event->len;
         if ((event->mask & IN_Q_OVERFLOW) != 0) is_whole = false;
-        if ((event->mask & IN_IGNORED) != 0) prefixes_.erase(event->wd);
-        const auto prefix = prefixes_.find(event->wd);
-        if (!is_whole || event->len == 0 || prefix == prefixes_.end()) continue;
-        const std::string path = prefix->second + name;
+        if ((event->mask & IN_IGNORED) != 0) watches_.erase(event->wd);
+        const auto watched = watches_.find(event->wd);
+        if (!is_whole || event->len == 0 || watched == watches_.end()) continue;
         const bool is_folder = (event->mask & IN_ISDIR) != 0;
-        if (visit(path, is_folder) && is_folder) list(top_, path, path + '/', visit);
+        for (const Place& folder : watched->second) {
+          Place place = folder / name;
+          if (visit(place, is_folder ? DT_DIR : DT_UNKNOWN) && is_folder) folders.insert(std::move(place));
+        }
       }
     }
-    return is_whole && events_;
+    return is_whole;
   }
 
-  /// The watch comes before the listing, so that no entry falls between them. A folder that has moved keeps its watch.
-  void watch(const Fd& folder, const std::string& prefix) {
-    if (!events_) return;
-    const int id = ::inotify_add_watch(events_.get(), folder.proc_path().c_str(), IN_CREATE | IN_MOVED_TO | IN_ONLYDIR);
-    if (id >= 0) prefixes_[id] = prefix;
-    if (id >= 0 && prefixes_.size() <= options_.max_folders) return;
-    events_ = Fd();
-    prefixes_.clear();
+  /// Lists a folder, and queues those in it. Returns false if its mode forbids that.
+  bool enter(const Place& place, Queue& queue, const Visitor& visit) {
+    if (options_.may_leave_out && counted_ >= options_.max_folders) {
+      is_complete_ = false;
+      return true;
+    }
+    const Place inside{place.root, place.path + "/."};  // the dot asks for search permission too
+    const Fd folder = open(inside, O_RDONLY);
+    if (!folder && errno == EACCES) return false;
+    if (!folder) {
+      note_failure(place);
+    } else if (options_.may_leave_out && is_remote(folder)) {
+      is_complete_ = false;
+    } else {
+      watch(place, folder);  // before the listing, so that no entry falls between them
+      list(place, folder, queue, visit);
+    }
+    return true;
   }
 
-  void list(const Fd& parent, const std::string& name, const std::string& prefix, const Visitor& visit) {
-    if (prefix.size() > options_.max_path_bytes) return;
-    const std::string inside = name + "/.";  // the dot asks for search permission too
-    if (const Fd folder = open_beneath(parent, inside.c_str(), O_RDONLY)) return list(folder, prefix, visit);
-    if (errno == ENOENT || errno == ENOTDIR || errno == ELOOP) return;
-    if (errno != EACCES) os_check(-1, concat({"cannot list '", printable(prefix), "'"}));
-
-    const Fd shut = options_.opens_shut_folders ? open_beneath(parent, name.c_str(), O_PATH | O_DIRECTORY) : Fd();
+  /// One that stays shut is tried again at each call, since its mode may change.
+  void enter_shut(const Place& place, const Visitor& visit) {
+    const Fd folder = options_.opens_shut_folders ? open(place, O_PATH | O_DIRECTORY) : Fd();
     struct stat status{};
-    if (!shut || ::fstat(shut.get(), &status) != 0) return;
-    if (::chmod(shut.proc_path().c_str(), (status.st_mode & ALLPERMS) | S_IRUSR | S_IXUSR) != 0) return;
-    const auto shut_again = [mode = status.st_mode & ALLPERMS](const Fd* folder) {
-      ::chmod(folder->proc_path().c_str(), mode);
-    };
-    const std::unique_ptr<const Fd, decltype(shut_again)> guard(&shut, shut_again);
-    if (const Fd folder = open_beneath(shut, ".", O_RDONLY)) list(folder, prefix, visit);
+    if (folder && ::fstat(folder.get(), &status) == 0 &&
+        ::chmod(folder.proc_path().c_str(), (status.st_mode & ALLPERMS) | S_IRUSR | S_IXUSR) == 0) {
+      const auto shut_again = [mode = status.st_mode & ALLPERMS](const Fd* opened) {
+        ::chmod(opened->proc_path().c_str(), mode);
+      };
+      const std::unique_ptr<const Fd, decltype(shut_again)> guard(&folder, shut_again);
+      Queue inner;
+      const bool is_entered = enter(place, inner, visit);
+      for (; !inner.empty(); inner.pop_front()) {
+        if (!enter(inner.front(), inner, visit)) enter_shut(inner.front(), visit);
+      }
+      if (is_entered) return;
+    }
+    to_retry_.insert(place);
+    is_complete_ = false;
   }
 
-  void list(const Fd& folder, const std::string& prefix, const Visitor& visit) {
-    watch(folder, prefix);
-    std::vector<std::string> inner;
-    std::string path = prefix;
-    auto buffer = std::make_unique_for_overwrite<Buffer>();
+  /// Goes by errno.
+  void note_failure(const Place& place) {
+    if (errno == ENOENT || errno == ENOTDIR || errno == ELOOP) return;  // it has gone
+    is_complete_ = false;
+    if (errno == ENAMETOOLONG) return;
+    if (!options_.may_leave_out) os_check(-1, concat({"cannot list '", printable(place.path), "'"}));
+    to_retry_.insert(place);
+  }
+
+  void watch(const Place& place, const Fd& folder) {
+    const int id =
+        events_ ? ::inotify_add_watch(events_.get(), folder.proc_path().c_str(), IN_CREATE | IN_MOVED_TO) : -1;
+    if (id < 0 || !watches_.contains(id)) ++counted_;
+    if (id < 0 || counted_ > options_.max_folders) {
+      events_ = Fd();
+      watches_.clear();
+      return;
+    }
+    // A folder that has moved keeps its watch. Roots that overlap, and bind mounts, give one several places.
+    std::vector<Place>& places = watches_[id];
+    std::erase_if(places, [&](const Place& other) { return other == place || !may_lead_to(other, folder); });
+    places.push_back(place);
+  }
+
+  [[nodiscard]] bool may_lead_to(const Place& place, const Fd& folder) const {
+    const Fd other = open(place);
+    if (!other) return errno == EACCES;
+    struct stat there{};
+    struct stat here{};
+    return ::fstat(other.get(), &there) == 0 && ::fstat(folder.get(), &here) == 0 && there.st_dev == here.st_dev &&
+           there.st_ino == here.st_ino;
+  }
+
+  /// The listing gives each entry's type, so a file costs no system call.
+  void list(const Place& place, const Fd& folder, Queue& queue, const Visitor& visit) {
+    Place inner = place / "";
+    const std::size_t prefix = inner.path.size();
     ssize_t filled = 0;
-    while ((filled = ::getdents64(folder.get(), buffer->data(), buffer->size())) > 0) {
+    while ((filled = ::getdents64(folder.get(), buffer_->data(), buffer_->size())) > 0) {
       for (ssize_t at = 0; at < filled;) {
-        const auto* entry = reinterpret_cast<const dirent64*>(buffer->data() + at);
+        const auto* entry = reinterpret_cast<const dirent64*>(buffer_->data() + at);
         at += entry->d_reclen;
         const std::string_view name = entry->d_name;
         if (name == "." || name == "..") continue;
+        unsigned char type = entry->d_type;
         struct stat status{};
-        const bool is_folder =
-            entry->d_type == DT_DIR ||
-            (entry->d_type == DT_UNKNOWN && ::fstatat(folder.get(), entry->d_name, &status, AT_SYMLINK_NOFOLLOW) == 0 &&
-             S_ISDIR(status.st_mode));
-        path.replace(prefix.size(), std::string::npos, name);
-        if (visit(path, is_folder) && is_folder) inner.emplace_back(name);
+        if (type == DT_UNKNOWN && ::fstatat(folder.get(), entry->d_name, &status, AT_SYMLINK_NOFOLLOW) == 0) {
+          type = static_cast<unsigned char>(IFTODT(status.st_mode));
+        }
+        inner.path.replace(prefix, std::string::npos, name);
+        if (visit(inner, type) && type == DT_DIR) queue.push_back(inner);
       }
     }
-    if (filled < 0 && errno != ENOENT) os_check(-1, concat({"cannot list '", printable(prefix), "'"}));
-    buffer.reset();
-    for (const std::string& name : inner) list(folder, name, concat({prefix, name, "/"}), visit);
+    if (filled < 0) note_failure(place);
   }
 
-  const Fd& top_;
   Options options_;
-  Fd events_;                                      // empty if there is no watch
-  std::unordered_map<int, std::string> prefixes_;  // each watched folder's path with a slash, or nothing for the top
+  std::vector<Fd> roots_;
+  std::unique_ptr<Buffer> buffer_ = std::make_unique_for_overwrite<Buffer>();
+  Fd events_;  // empty if there is no watch
+  std::unordered_map<int, std::vector<Place>> watches_;
+  std::set<Place> to_retry_;
+  std::size_t counted_ = 0;  // the folders that are watched, or that this call has listed
+  bool has_started_ = false;
   bool is_current_ = false;
+  bool is_complete_ = true;
 };
 
 }  // namespace paddock::detail

@@ -1,5 +1,8 @@
 #pragma once
 
+#include <dirent.h>
+#include <fcntl.h>
+
 #include <cstdint>
 #include <filesystem>
 #include <functional>
@@ -33,19 +36,23 @@ class MountSearch {
       : real_(std::move(real)),
         is_exempt_(std::move(is_exempt)),
         folder_(real_),
-        watch_(folder_.handle(), {limits::watched_folders, limits::path_bytes, writable}) {}
+        watch_({.max_folders = limits::watched_folders, .opens_shut_folders = writable}) {
+    watch_.add_root(Fd(os_check(::fcntl(folder_.handle().get(), F_DUPFD_CLOEXEC, 0), "cannot open a mounted folder")));
+  }
   MountSearch(const MountSearch&) = delete;
   MountSearch& operator=(const MountSearch&) = delete;
 
   void look(ChangeAuthor author, const std::stop_token& stop) {
-    CredentialFinder search(real_, stop);
-    watch_.visit_new([&](const std::string& path, bool is_folder) {
+    CredentialFinder search(real_, stop, [this](const std::filesystem::path& top) { return is_new_repository(top); });
+    watch_.visit_new([&](const FolderWatch::Place& place, unsigned char type) {
+      const std::string& path = place.path;
       const auto name = base_name(path);
       if (name == ".git") return git_entries_.insert(path), false;
-      if (is_folder) return throw_if_stopped(stop), !is_package_folder(name);
+      if (type == DT_DIR) return throw_if_stopped(stop), !is_package_folder(name);
       if (search.name_of(path) != CredentialName::none && !is_exempt_(path)) files_.try_emplace(path);
       return false;
     });
+    if (!first_git_entries_) first_git_entries_ = git_entries_;
     std::set<Stamp> withheld_before;
     for (const auto& entry : files_) {
       if (entry.second.state == State::withheld) withheld_before.insert(entry.second.stamp);
@@ -107,6 +114,12 @@ class MountSearch {
   };
 
   static Stamp stamp_of(const FileInfo& info) { return {info.device, info.inode, info.size, info.mtime_ns}; }
+
+  /// Only those that were there at the start are kept from commands.
+  [[nodiscard]] bool is_new_repository(const std::filesystem::path& top) const {
+    return first_git_entries_ && host::within(top, real_) &&
+           !first_git_entries_->contains((top / ".git").lexically_relative(real_));
+  }
 
   /// Returns whether the file is still there. `targets` gets the files that it is a link to.
   bool update(const std::string& path, File& file, ChangeAuthor author, CredentialFinder& search,
@@ -175,6 +188,7 @@ class MountSearch {
   FolderWatch watch_;
   std::map<std::string, File, PathOrder> files_;  // those with a credential's name, and those that such a name leads to
   std::set<std::string> git_entries_;
+  std::optional<std::set<std::string>> first_git_entries_;
 };
 
 }  // namespace paddock::detail

@@ -263,9 +263,9 @@ inline std::vector<std::string> disarm_warnings(const std::filesystem::path& fol
   return paths;
 }
 
-inline std::vector<std::string> disarm_mount(const std::filesystem::path& folder, IsUsersOwn is_users_own) {
+inline PlantedRepositories::Disarmed disarm_mount(const std::filesystem::path& folder, IsUsersOwn is_users_own) {
   const HostFolder host(folder);
-  return disarm_warnings(folder, PlantedRepositories(host, std::move(is_users_own)).disarm());
+  return PlantedRepositories(host, std::move(is_users_own)).disarm();
 }
 
 PADDOCK_INLINE bool disarm_new_repositories(const Session& session, const Tree* seen) {
@@ -286,10 +286,9 @@ PADDOCK_INLINE bool disarm_new_repositories(const Session& session, const Tree* 
       return is_candidate && !is_in_git_folder(parent_path(entry.path)) && !mount.users_own.contains(entry.path);
     };
     if (!mount.writable || (seen != nullptr && (mount.path != "." || std::ranges::none_of(*seen, is_new)))) continue;
-    for (auto& warning : disarm_mount(mount.host, [&](const auto& path) { return mount.users_own.contains(path); })) {
-      add_warning(session, std::move(warning));
-      changed = true;
-    }
+    const auto disarmed = disarm_mount(mount.host, [&](const auto& path) { return mount.users_own.contains(path); });
+    for (auto& warning : disarm_warnings(mount.host, disarmed.set_aside)) add_warning(session, std::move(warning));
+    changed = changed || disarmed.has_new_marks || !disarmed.set_aside.empty();
   }
   return changed;
 }
@@ -298,7 +297,8 @@ PADDOCK_INLINE std::vector<std::string> disarm_new_repositories(const ManifestSp
   const source::Mount* root = root_mount(manifest);
   if (root == nullptr || !root->writable) return {};
   const Subtrees unseen = left_out_by(manifest);
-  return disarm_mount(root->host, [&](const auto& path) { return unseen.hold(path) || find_entry(before, path); });
+  const auto is_users_own = [&](const auto& path) { return unseen.hold(path) || find_entry(before, path); };
+  return disarm_warnings(root->host, disarm_mount(root->host, is_users_own).set_aside);
 }
 
 PADDOCK_INLINE Tree list_mounted_git_folders(const Session& session) {

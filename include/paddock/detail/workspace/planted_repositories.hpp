@@ -9,6 +9,7 @@
 #include <vector>
 
 #include <paddock/detail/workspace/git_settings.hpp>
+#include <paddock/detail/workspace/tracked_files.hpp>
 #include <paddock/sandbox/host_folder.hpp>
 #include <paddock/sandbox/path.hpp>
 
@@ -32,13 +33,18 @@ class PlantedRepositories {
   PlantedRepositories(const HostFolder& host, IsUsersOwn is_users_own)
       : host_(host), is_users_own_(std::move(is_users_own)) {}
 
-  /// Renames all that git could run in them, and returns those paths.
-  std::vector<std::string> disarm() && {
+  struct Disarmed {
+    std::vector<std::string> set_aside{};
+    bool has_new_marks = false;
+  };
+
+  /// Renames all that git could run in them, and marks each, so that no later sandbox takes its index for the user's.
+  Disarmed disarm() && {
     search(".");
-    return std::move(set_aside_);
+    return {std::move(set_aside_), has_new_marks_};
   }
 
-  /// The same for one file.
+  /// Renames one file, and returns its path.
   std::vector<std::string> disarm_file(const std::string& path) && {
     set_aside(path);
     return std::move(set_aside_);
@@ -83,6 +89,10 @@ class PlantedRepositories {
       if (info.kind != FileKind::directory) return set_aside(info.path);
       return unlocked(info.path, [&] {
         for (const std::string& path : dangers_in(info.path)) set_aside(path);
+        const NewEntry mark{.path = join_path(info.path, agents_repository_mark)};
+        if (!host_.stat(join_path(info.path, "index")) || host_.stat(mark.path)) return;
+        host_.write({&mark, 1});
+        has_new_marks_ = true;
       });
     }
     // The names in a bare repository, such as `config`, may be the project's own too. Without HEAD it is only a folder.
@@ -138,6 +148,7 @@ class PlantedRepositories {
   const HostFolder& host_;
   IsUsersOwn is_users_own_;
   std::vector<std::string> set_aside_;
+  bool has_new_marks_ = false;
 };
 
 }  // namespace paddock::detail
