@@ -39,4 +39,13 @@ TEST_CASE("the login in a repository's URL reaches its server, and no process li
   CHECK_THAT(arguments, contains("remote-http") && !contains("hunter"));
 }
 
+TEST_CASE("a repository's URL with a token in its query never reaches git") {
+  const Host host;
+  const std::string query = GENERATE("token=swordfish", "a=b&private_token=swordfish", "api_key=swordfish");
+  const support::ScopedVariable without_git("PATH", host.top.native());
+  CHECK_THROWS_WITH(
+      pd::open_sandbox(pd::UnixLocal{}, pd::Manifest{pd::git_repo("r", "https://git.invalid/r?" + query)}),
+      contains("its query holds a credential") && !contains("swordfish"));
+}
+
 }  // namespace workspace_test

@@ -2,6 +2,7 @@
 
 #include <paddock/sandbox/git_source.hpp>
 
+#include <paddock/detail/core/masker.hpp>
 #include <paddock/detail/workspace/git_login.hpp>
 #include <paddock/detail/workspace/git_process.hpp>
 #include <paddock/detail/workspace/git_refs.hpp>
@@ -19,9 +20,25 @@ namespace paddock::detail {
                              "': ", printable(abridge(ascii::trim(reason), 2 * limits::kib))}));
 }
 
+/// Git always gives the query to its helper as an argument, so there is no other way to keep it out of the process
+/// list.
+inline void refuse_credential_in_query(const std::string& url) {
+  if (!url.starts_with("https://") && !url.starts_with("http://")) return;
+  std::string_view query = url;
+  ascii::take_until(query, "?");
+  while (!query.empty()) {
+    std::string_view parameter = ascii::take_until(query, "&");
+    if (!names_credential(ascii::take_until(parameter, "="))) continue;
+    refuse_fetch(url,
+                 "its query holds a credential, which git would show in the process list. Give it as the URL's "
+                 "password, or through a credential helper");
+  }
+}
+
 PADDOCK_INLINE std::string fetch_git(const source::GitRepo& repo, const std::filesystem::path& folder,
                                      const std::stop_token& stop) {
   const std::string& url = repo.url.reveal();
+  refuse_credential_in_query(url);
   Git git(folder, stop);
   git.configure("remote.origin.url", is_git_host_path(url) ? std::filesystem::absolute(url).native() : url);
   git.configure("core.autocrlf", "false");
