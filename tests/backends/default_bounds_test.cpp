@@ -1,6 +1,8 @@
 #include <random>
+#include <utility>
 
 #include <paddock/detail/backends/default_bounds.hpp>
+#include <paddock/detail/backends/isolated_probe.hpp>
 #include <paddock/detail/backends/sandbox_watch.hpp>
 
 #include "support/support.hpp"
@@ -19,6 +21,7 @@ struct DescribedMachine final : detail::UsageProbe {
   detail::MemoryUsage measure_memory() override {
     detail::MemoryUsage usage;
     for (const auto& [mark, bytes] : commands) usage.add_process(mark, {.name = "p"}, {.anonymous_bytes = bytes});
+    usage.anonymous_bytes += std::exchange(counted_twice, 0);
     return usage;
   }
   detail::DiskUsage measure_disks(std::chrono::system_clock::time_point) override { return {}; }
@@ -32,7 +35,25 @@ struct DescribedMachine final : detail::UsageProbe {
 
   static constexpr std::uint64_t total = 16 * gib;
   std::uint64_t others = 0;
+  std::uint64_t counted_twice = 0;  ///< By the next measurement.
   std::map<std::uint64_t, std::uint64_t> commands;
+};
+
+/// A disk on which one command writes one file, and goes on while it is being measured.
+struct DescribedDisk final : detail::UsageProbe {
+  detail::Room memory_room() override { return {}; }
+  std::map<std::uint64_t, detail::Room> disk_rooms() override { return {{1, {total - written, total}}}; }
+  std::optional<std::uint64_t> estimate_memory(bool) override { return std::nullopt; }
+  detail::MemoryUsage measure_memory() override { return {}; }
+  detail::DiskUsage measure_disks(std::chrono::system_clock::time_point) override {
+    written = total;
+    return {.devices = {{1, {.bytes = written, .new_bytes = written}}}, .commands = {{1, {.open_bytes = written}}}};
+  }
+  void stop(std::uint64_t) override { is_stopped = true; }
+
+  static constexpr std::uint64_t total = 48 * mib;
+  std::uint64_t written = 0;
+  bool is_stopped = false;
 };
 
 TEST_CASE("The default bounds follow the machine's size") {
@@ -96,6 +117,48 @@ TEST_CASE("When the machine runs out of memory, the command that grows is stoppe
   CHECK(overruns[0].free_bytes > 256 * mib);
   CHECK_THAT(overruns[0].describe(),
              support::contains("A command (p) was stopped, because the machine is running out of memory"));
+}
+
+TEST_CASE("A measurement that counts a forking process twice stops nothing") {
+  for (const std::uint64_t others : {std::uint64_t{0}, 7 * gib}) {  // at the bound, and in the reserve
+    DescribedMachine machine;
+    detail::SandboxWatch watch(std::make_shared<detail::Watchdog>(), machine, {.memory_bytes = 13 * gib});
+    machine.commands = {{1, 8 * gib}};
+    machine.others = others;
+    machine.counted_twice = others == 0 ? 6 * gib : 0;
+    watch.look();
+    machine.commands[1] += 128 * mib;
+    machine.counted_twice = 4 * gib;
+    watch.look();
+    CHECK(machine.commands.size() == 1);
+    machine.commands[1] = 14 * gib - others / 4 * 3;
+    watch.look();
+    CHECK(machine.commands.empty());
+  }
+}
+
+TEST_CASE("A command that fills the disk during the first measurement is stopped") {
+  for (std::uint64_t left = 11 * mib; left > 0; left -= mib) {
+    CAPTURE(left);
+    DescribedDisk disk;
+    detail::SandboxWatch watch(std::make_shared<detail::Watchdog>(), disk, {});
+    watch.look();
+    disk.written = DescribedDisk::total - left;
+    watch.look();
+    CHECK(disk.is_stopped);
+  }
+}
+
+TEST_CASE("Blocks that are being allocated count as new before the file's time shows it") {
+  const auto new_bytes = [](off_t size) {
+    struct stat file{};
+    file.st_blocks = 8 * mib / S_BLKSIZE;
+    file.st_size = size;
+    detail::DiskUsage usage;
+    return detail::BlockCount(usage, std::chrono::system_clock::now()).add_open_file(file);
+  };
+  CHECK(new_bytes(0) == 8 * mib);
+  CHECK(new_bytes(8 * mib) == 0);
 }
 
 TEST_CASE("The watchdog looks more often as the room shrinks") {

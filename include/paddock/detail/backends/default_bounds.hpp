@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstdint>
 #include <optional>
+#include <utility>
 
 #include <paddock/backends/limits.hpp>
 #include <paddock/sandbox/limits.hpp>
@@ -85,12 +86,14 @@ class ReserveShare {
   }
 
   /// Takes what the sandbox has, and returns by how much it grew. The first time there is nothing to compare with, and
-  /// it is charged with `new_bytes`, though never with more than has gone.
-  std::uint64_t charge(std::uint64_t used_bytes, std::uint64_t new_bytes) {
-    const std::uint64_t growth = used_ ? excess_over(used_bytes, *used_) : std::min(new_bytes, marked_ - left_);
+  /// it is charged with `new_bytes`, though never with more than has gone. A measurement takes time, and may show what
+  /// has gone since `observe`: `free_bytes` is what was free after it.
+  std::uint64_t charge(std::uint64_t used_bytes, std::uint64_t new_bytes, std::uint64_t free_bytes = UINT64_MAX) {
+    const std::uint64_t left = std::min(left_, free_bytes);
+    const std::uint64_t growth = used_ ? excess_over(used_bytes, *used_) : std::min(new_bytes, marked_ - left);
     grown_ = excess_over(grown_ + growth, excess_over(used_.value_or(0), used_bytes));
     used_ = used_bytes;
-    marked_ = left_;
+    marked_ = std::exchange(left_, left);
     return growth;
   }
 

@@ -32,8 +32,12 @@ class BlockCount {
  public:
   BlockCount(DiskUsage& usage, std::chrono::system_clock::time_point since) : usage_(usage), since_(since) {}
 
-  /// Counts a file that a walk may or may not find later. Returns its bytes if it has lately changed.
-  std::uint64_t add_open_file(const struct stat& file) { return is_first_sight(file) ? add(file) : 0; }
+  /// Counts a file that a walk may or may not find later. Returns its bytes if it has lately changed. Blocks past its
+  /// end are new in any case, since `fallocate` may change the size and the time only when it is done.
+  std::uint64_t add_open_file(const struct stat& file) {
+    if (!is_first_sight(file)) return 0;
+    return add(file, excess_over(block_bytes(file), static_cast<std::uint64_t>(file.st_size)));
+  }
 
   /// Makes walks leave the entry out.
   void skip(const struct stat& entry) { is_first_sight(entry); }
@@ -57,10 +61,14 @@ class BlockCount {
  private:
   bool is_first_sight(const struct stat& entry) { return seen_.emplace(entry.st_dev, entry.st_ino).second; }
 
-  std::uint64_t add(const struct stat& entry) {
-    const auto bytes = std::max(static_cast<std::uint64_t>(entry.st_blocks) * S_BLKSIZE, least_entry_bytes);
+  static std::uint64_t block_bytes(const struct stat& entry) {
+    return static_cast<std::uint64_t>(entry.st_blocks) * S_BLKSIZE;
+  }
+
+  std::uint64_t add(const struct stat& entry, std::uint64_t surely_new_bytes = 0) {
+    const auto bytes = std::max(block_bytes(entry), least_entry_bytes);
     const auto changed = std::chrono::seconds(entry.st_ctim.tv_sec) + std::chrono::nanoseconds(entry.st_ctim.tv_nsec);
-    const std::uint64_t new_bytes = changed >= since_.time_since_epoch() ? bytes : 0;
+    const std::uint64_t new_bytes = changed >= since_.time_since_epoch() ? bytes : surely_new_bytes;
     auto& device = usage_.devices[entry.st_dev];
     device.bytes += bytes;
     device.new_bytes += new_bytes;

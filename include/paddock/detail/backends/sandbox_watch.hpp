@@ -205,6 +205,10 @@ class SandboxWatch final : public Watchdog::Watched {
     const std::uint64_t guess = memory_used_ + excess_over(*estimate, estimate_when_measured_);
     if (reserve_fell || guess > bound || (options_.memory_bytes && start >= memory_pace_.next)) {
       MemoryUsage usage = probe_.measure_memory();
+      // Pages count more than once if a process forks or exits during a measurement, so one alone stops nothing.
+      ReserveShare trial = memory_share_;
+      trial.charge(usage.bytes(), excess_over(usage.bytes(), earlier_estimate));
+      if (usage.bytes() > bound || trial.is_exceeded()) usage = probe_.measure_memory();
       memory_pace_.measured(start, *estimate > bound ? options_.shortest_pause : Duration(1000));
       memory_used_ = usage.bytes();
       estimate_when_measured_ = *estimate;
@@ -306,12 +310,14 @@ class SandboxWatch final : public Watchdog::Watched {
   std::optional<Overrun> charge_disks(DiskUsage& usage, std::uint64_t& growth) {
     std::optional<Overrun> overrun;
     const std::uint64_t used = usage.bytes();
+    const auto rooms = is_disk_short() ? probe_.disk_rooms() : std::map<std::uint64_t, Room>();
     for (auto& [device, disk] : disks_) {
       const auto& there = usage.devices[device];
-      const std::uint64_t more = disk.share.charge(there.bytes, there.new_bytes);
+      const std::uint64_t free_bytes = rooms.contains(device) ? rooms.at(device).free_bytes : disk.free_bytes;
+      const std::uint64_t more = disk.share.charge(there.bytes, there.new_bytes, free_bytes);
       if (!disk.share.is_exceeded()) continue;
       growth += more;
-      overrun = Overrun{.limit = Limit::disk_bytes, .used_bytes = used, .free_bytes = disk.free_bytes};
+      overrun = Overrun{.limit = Limit::disk_bytes, .used_bytes = used, .free_bytes = free_bytes};
     }
     if (used > disk_ceiling_) {
       growth = excess_over(used, disk_used_);
