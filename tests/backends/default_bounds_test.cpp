@@ -39,20 +39,22 @@ struct DescribedMachine final : detail::UsageProbe {
   std::map<std::uint64_t, std::uint64_t> commands;
 };
 
-/// A disk on which one command writes one file, and goes on while it is being measured.
+/// A disk on which one command writes one file.
 struct DescribedDisk final : detail::UsageProbe {
   detail::Room memory_room() override { return {}; }
-  std::map<std::uint64_t, detail::Room> disk_rooms() override { return {{1, {total - written, total}}}; }
+  std::map<std::uint64_t, detail::Room> disk_rooms() override { return {{1, {total - others - written, total}}}; }
   std::optional<std::uint64_t> estimate_memory(bool) override { return std::nullopt; }
   detail::MemoryUsage measure_memory() override { return {}; }
   detail::DiskUsage measure_disks(std::chrono::system_clock::time_point) override {
-    written = total;
+    if (fills_when_measured) written = total - others;
     return {.devices = {{1, {.bytes = written, .new_bytes = written}}}, .commands = {{1, {.open_bytes = written}}}};
   }
   void stop(std::uint64_t) override { is_stopped = true; }
 
   static constexpr std::uint64_t total = 48 * mib;
+  std::uint64_t others = 0;
   std::uint64_t written = 0;
+  bool fills_when_measured = false;
   bool is_stopped = false;
 };
 
@@ -141,12 +143,33 @@ TEST_CASE("A command that fills the disk during the first measurement is stopped
   for (std::uint64_t left = 11 * mib; left > 0; left -= mib) {
     CAPTURE(left);
     DescribedDisk disk;
+    disk.fills_when_measured = true;
     detail::SandboxWatch watch(std::make_shared<detail::Watchdog>(), disk, {});
     watch.look();
     disk.written = DescribedDisk::total - left;
     watch.look();
     CHECK(disk.is_stopped);
   }
+}
+
+TEST_CASE("What others took while a sandbox had no process does not count against its next command") {
+  DescribedDisk disk;
+  disk.written = 20 * mib;
+  const auto watchdog = std::make_shared<detail::Watchdog>();
+  detail::SandboxWatch watch(watchdog, disk, {});
+  watch.begin(1);
+  watchdog->forget(watch);  // so that only this thread looks
+  REQUIRE(!watch.look());
+
+  disk.others = 26 * mib;
+  const auto end = watch.begin(1);
+  watchdog->forget(watch);
+  disk.written += 4096;  // which makes all of the file new
+  watch.look();
+  CHECK(!disk.is_stopped);
+  disk.written += 3 * mib / 2;
+  watch.look();
+  CHECK(end(1) == pd::Limit::disk_bytes);
 }
 
 TEST_CASE("Blocks that are being allocated count as new before the file's time shows it") {

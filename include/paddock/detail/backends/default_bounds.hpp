@@ -97,6 +97,13 @@ class ReserveShare {
     return growth;
   }
 
+  /// Puts what has gone since the last look down to other programs. `observe` must follow.
+  void pass_over(std::uint64_t free_bytes, std::uint64_t reserve_bytes) {
+    const std::uint64_t left = std::min(free_bytes, reserve_bytes);
+    marked_ -= excess_over(left_, left);
+    if (left < left_ / 2 && !was_exceeded_) start_again(left);
+  }
+
   [[nodiscard]] bool is_short() const { return is_short_; }
 
   [[nodiscard]] bool is_exceeded() const {

@@ -49,6 +49,7 @@ class SandboxWatch final : public Watchdog::Watched {
       const std::lock_guard lock(looking_);
       if (!closed_) ignoring_errors([&] { take_first_look(); });
     });
+    end_rest();
     auto command = std::make_shared<Running>(mark);
     {
       const std::lock_guard lock(mutex_);
@@ -83,7 +84,8 @@ class SandboxWatch final : public Watchdog::Watched {
     bool has_process = true;
     const bool saw_memory = ignoring_errors([&] { has_process = check_memory(has_command); });
     const bool saw_disks = ignoring_errors([&] { check_disks(nullptr); });
-    if (!has_command && !has_process) return std::nullopt;
+    is_resting_ = !has_command && !has_process;
+    if (is_resting_) return std::nullopt;
     if (!is_disk_short() && unexplained_bytes_ == 0) ignoring_errors([&] { watchdog_->hold_ballast(options_.folder); });
     return saw_memory || saw_disks ? pause() : limits::watchdog_longest_pause;
   }
@@ -248,14 +250,22 @@ class SandboxWatch final : public Watchdog::Watched {
     observe_disks();
   }
 
+  /// Nothing looks at a sandbox that has no process. What others took meanwhile must not count against its next
+  /// command.
+  void end_rest() {
+    const std::unique_lock lock(looking_, std::try_to_lock);
+    if (lock && !closed_ && std::exchange(is_resting_, false)) ignoring_errors([&] { observe_disks(true); });
+  }
+
   /// Returns whether any has lost enough of its reserve to call for a measurement.
-  bool observe_disks() {
+  bool observe_disks(bool has_rested = false) {
     bool reserve_fell = false;
     std::uint64_t left = UINT64_MAX;
     for (const auto& [device, room] : probe_.disk_rooms()) {
       Disk& disk = disks_[device];
       taken_since_measured_ += excess_over(disk.free_bytes, room.free_bytes);
       disk.free_bytes = room.free_bytes;
+      if (has_rested) disk.share.pass_over(room.free_bytes, disk_reserve(room.total_bytes));
       reserve_fell |= disk.share.observe(room.free_bytes, disk_reserve(room.total_bytes));
       left = std::min(left, room_to_watch(room.free_bytes, disk_reserve(room.total_bytes)));
     }
@@ -374,6 +384,7 @@ class SandboxWatch final : public Watchdog::Watched {
 
   std::mutex looking_;  // of the probe and all that follows
   bool closed_ = false;
+  bool is_resting_ = false;
 
   ReserveShare memory_share_{small_memory_growth};
   Pace memory_pace_;
