@@ -69,11 +69,13 @@ TEST_CASE_METHOD(Restart, "the model is told once, before the follow-up, of serv
   auto state = follow_up(start_server +
                              "mkdir ~/.cache /tmp/build; touch ~/.cache/x /tmp/build/small; truncate -s 65M "
                              "/tmp/build/huge; echo $FORGE_TOKEN > ~/.netrc; echo plain-canary > ~/kept; "
+                             "mkdir ~/.aws; echo login-canary > ~/.aws/credentials; echo fund=false > ~/.npmrc; "
                              "printf 'sk-outside-%s' 0123456789abcdef > /tmp/key",
                          "ls -A ~ /tmp", manifest);
   const std::string news = news_in(state);
   CHECK_THAT(news, contains("- sleep 654") && contains("/tmp/build (too large)") && contains("~/.cache (a cache)") &&
                        contains("~/.netrc (it holds a secret)") && contains("/tmp/key (it holds a secret)"));
+  CHECK_THAT(news, contains("~/.aws/credentials (it holds a secret)") && !contains(".npmrc"));
   CHECK(news.rfind(restart_heading) == news.find(restart_heading));
   CHECK_THAT(last_result_in(state), contains("kept") && !contains("build") && !contains("netrc"));
   const Lines lines = outline(state.items());
@@ -88,7 +90,8 @@ TEST_CASE_METHOD(Restart, "the model is told once, before the follow-up, of serv
       if (entry.is_regular_file()) stored += read_file(entry.path());
     }
   }
-  CHECK_THAT(stored, contains("plain-canary") && !contains("forge-canary") && !contains(key.reveal()));
+  CHECK_THAT(stored, contains("plain-canary") && !contains("forge-canary") && !contains("login-canary") &&
+                         !contains(key.reveal()));
 }
 
 TEST_CASE_METHOD(Restart, "too many files are left out by their top folder, and the rest is kept") {

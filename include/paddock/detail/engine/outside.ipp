@@ -15,6 +15,7 @@
 #include <vector>
 
 #include <paddock/detail/engine/outside_scan.hpp>
+#include <paddock/detail/workspace/credential_names.hpp>
 #include <paddock/detail/workspace/maskers.hpp>
 #include <paddock/detail/workspace/snapshot_reader.hpp>
 #include <paddock/sandbox/folder_store.hpp>
@@ -68,6 +69,12 @@ inline std::vector<std::string> mounts_of(const Session& session, std::string_vi
 
 inline std::vector<std::string> mounts_in(const Session& session, const OutsideFolder& folder) {
   return mounts_of(session, folder.is_home ? folder.path : "");
+}
+
+/// Whether a file of a home folder is one in which a tool keeps a credential, whose value the harness may not know.
+/// Deeper ones belong to installed packages, which publish keys for their own tests.
+inline bool is_login(std::string_view path, std::string_view content) {
+  return std::ranges::count(path, '/') <= 2 && holds_credential(credential_name(path), content);
 }
 
 /// One look at all of a sandbox's outside folders. It touches the store only if there is a file to keep.
@@ -153,7 +160,8 @@ class Saver {
       if (info.size > limits::outside_bytes) throw SandboxError("it has grown");
       content([&](std::string_view piece) { bytes += piece; });
     });
-    file.holds_secret = holds_secret(bytes) || holds_secret(listed.path);
+    file.holds_secret =
+        holds_secret(bytes) || holds_secret(listed.path) || (folder.is_home && is_login(listed.path, bytes));
     if (file.holds_secret) return file;
     const ObjectSink sink = writer().sink();
     PartHasher hasher(sink);
