@@ -8,7 +8,7 @@ TEST_CASE("a run that moves between workers keeps its home folder and /tmp, and 
     return script::call("exec_command", pd::Json{{"cmd", command}, {"yield_time_ms", 120'000}}.dump());
   };
   const pd::ScriptedModel model{exec("echo 1 >> ~/a; echo 1 >> /tmp/b; touch /tmp/gone; sleep 654 >/dev/null 2>&1 & "
-                                     "until grep -q '^sleep' /proc/$!/cmdline; do sleep 0.01; done"),
+                                     "until head -c 5 /proc/$!/cmdline | grep -q sleep; do sleep 0.01; done"),
                                 exec("echo 2 >> ~/a; echo 2 >> /tmp/b; rm /tmp/gone"), exec("cat ~/a /tmp/b; ls /tmp"),
                                 script::say("ok")};
   Bench bench;

@@ -14,7 +14,7 @@ const std::string restart_heading = "The sandbox has restarted";
 
 /// It returns once the server has become `sleep`.
 const std::string start_server =
-    "sleep 654 >/dev/null 2>&1 & until grep -q '^sleep' /proc/$!/cmdline; do sleep 0.01; done; ";
+    "sleep 654 >/dev/null 2>&1 & until head -c 5 /proc/$!/cmdline | grep -q sleep; do sleep 0.01; done; ";
 
 std::string news_in(const pd::RunState& state) {
   std::string news;
