@@ -104,6 +104,21 @@ TEST_CASE("Only a sandbox's own growth exceeds its share of a reserve, and it do
   }
 }
 
+TEST_CASE("The last of a reserve is measured too, and a share stays exceeded when the ballast is given back") {
+  detail::ReserveShare share(mib);
+  share.observe(14 * mib, 16 * mib);
+  share.observe(3 * mib / 4, 16 * mib);
+  share.charge(13 * mib / 4, 13 * mib / 4);
+  CHECK(!share.is_exceeded());
+  CHECK(share.observe(0, 16 * mib));
+  share.charge(4 * mib, 4 * mib);
+  share.observe(4 * mib, 16 * mib);
+  share.charge(4 * mib, 4 * mib);
+  CHECK(share.is_exceeded());
+  share.forgive(4 * mib);
+  CHECK(!share.is_exceeded());
+}
+
 TEST_CASE("When the machine runs out of memory, the command that grows is stopped, and no other") {
   DescribedMachine machine;
   detail::SandboxWatch watch(std::make_shared<detail::Watchdog>(), machine, {.memory_bytes = 13 * gib});

@@ -82,7 +82,7 @@ class ReserveShare {
     if (!is_short_ || left > 2 * start_) start_again(left);
     marked_ = std::max(marked_, left);
     left_ = left;
-    return marked_ - left >= std::max(start_ / 16, small_bytes_ / 4);
+    return marked_ - left >= std::max(std::min(start_ / 16, marked_ / 2), small_bytes_ / 4);
   }
 
   /// Takes what the sandbox has, and returns by how much it grew. The first time there is nothing to compare with, and
@@ -94,6 +94,7 @@ class ReserveShare {
     grown_ = excess_over(grown_ + growth, excess_over(used_.value_or(0), used_bytes));
     used_ = used_bytes;
     marked_ = std::exchange(left_, left);
+    took_most_ = (growth > 0 || took_most_) && is_exceeded();
     return growth;
   }
 
@@ -108,7 +109,7 @@ class ReserveShare {
 
   [[nodiscard]] bool is_exceeded() const {
     if (!is_short_ || grown_ < small_bytes_) return false;
-    return was_exceeded_ ? grown_ >= start_ / 8 : grown_ >= start_ / 4 && grown_ > left_;
+    return was_exceeded_ ? grown_ >= start_ / 8 : grown_ >= start_ / 4 && (grown_ > left_ || took_most_);
   }
 
   /// Starts counting again after an overrun. From here an eighth is too much, so that retries cannot soon take all.
@@ -123,7 +124,7 @@ class ReserveShare {
     start_ = marked_ = left;
     grown_ = 0;
     used_.reset();
-    was_exceeded_ = false;
+    took_most_ = was_exceeded_ = false;
   }
 
   std::uint64_t small_bytes_;
@@ -134,6 +135,7 @@ class ReserveShare {
   std::optional<std::uint64_t> used_;
   std::uint64_t grown_ = 0;
   bool is_short_ = false;
+  bool took_most_ = false;  // which stays so when the ballast is given back
   bool was_exceeded_ = false;
 };
 
