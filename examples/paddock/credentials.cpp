@@ -8,6 +8,7 @@
 namespace program {
 
 struct FoundCredentials {
+  int version = 1;
   std::string snapshot_id{};
   std::vector<pd::CredentialInFile> files{};
 };
@@ -21,7 +22,7 @@ std::filesystem::path credentials_file(const pd::RunSummary& run, const Context&
 /// The file only adds to warnings, so one that is missing or damaged stops nothing.
 std::vector<pd::CredentialInFile> remembered_credentials(const pd::RunSummary& run, const Context& context) try {
   auto found = pd::decode<FoundCredentials>(read_file(credentials_file(run, context), "the list of credentials"));
-  if (found.snapshot_id != run.snapshot_id) return {};
+  if (found.version != FoundCredentials().version || found.snapshot_id != run.snapshot_id) return {};
   return std::move(found.files);
 } catch (const pd::Error&) {
   return {};
@@ -41,7 +42,8 @@ void add_remembered(std::vector<pd::CredentialInFile>& files, const pd::RunSumma
     if (std::ranges::count(files, file.path, &pd::CredentialInFile::path) == 0) files.push_back(file);
   }
   if (files.size() == earlier.size()) return;
-  std::ofstream(credentials_file(run, context)) << pd::encode(FoundCredentials{run.snapshot_id, files}) << '\n';
+  const FoundCredentials found{.snapshot_id = run.snapshot_id, .files = files};
+  std::ofstream(credentials_file(run, context)) << pd::encode(found) << '\n';
 }
 
 void require_variables_for_apply(const pd::RunSummary& run, const Context& context) {
