@@ -38,7 +38,7 @@ ENGINE_TEST_CASE(outlives_all, "a paused run outlives its worker and the engine"
   for (int turn = 1; turn <= 4; ++turn) CHECK(fleet.asked("job-1", turn) == 1);
   CHECK(run.audit().task_id == "BUG-12");
   CHECK_THAT(pd::encode(run.audit()), contains(R"("by":"kim")"));
-  CHECK_THAT(run.to_json(), contains(sandbox_variable));
+  CHECK_THAT(run.to_json(), contains(input_secret) && contains("[redacted]") && !contains(sandbox_variable));
   CHECK_FALSE(fleet.client.start("job-1", "coder", task));
 
   wait_until([&] { return !fleet.adapter->find("job-1", {})->open; });

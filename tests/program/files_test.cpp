@@ -83,7 +83,7 @@ TEST_CASE("runs lists the newest first, and gc frees only what no run needs") {
   const User user(server);
   Json done = user(0, {"run", "--json", "First\ntask"}).json();
   Json paused = user(3, {"run", "--json", "--ask", "shell", "第二个任务"}).json();
-  for (const char* field : {"changes", "left_out", "branches", "moved_heads"}) {
+  for (const char* field : {"changes", "left_out", "branches", "moved_heads", "credentials"}) {
     CHECK(done.erase(field) + paused.erase(field) == 2);
   }
   CHECK(user(0, {"runs", "--json"}).json() == Json::array({paused, done}));

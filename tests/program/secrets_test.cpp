@@ -17,7 +17,7 @@ struct TokenSite {
   std::string fetch = "curl -sS -H \"X-Key: $API_TOKEN\" " + server.url();
 };
 
-TEST_CASE_METHOD(TokenSite, "--secret works in a run and its resume, and is stored nowhere") {
+TEST_CASE_METHOD(TokenSite, "a --secret works in a run and its resume, and is stored nowhere") {
   const ModelServer model{exec(fetch + "/v1/user; env"), script::say("First."),
                           exec(fetch + "/v1/user; " + fetch + "/admin; " + fetch + "/v1 -X DELETE"),
                           script::say("Second.")};

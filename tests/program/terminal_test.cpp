@@ -19,7 +19,8 @@ TEST_CASE("on a terminal, --ask shows each call whole and takes the answer") {
   running.type("Y\n");
   running.await("  | +alpha\r\n  | *** End Patch\r\nAllow?");
   running.type("no, use b.txt\n");
-  running.await("[2] apply_patch a.txt\r\n    use b.txt");
+  running.await(
+      "[2] apply_patch a.txt\r\n    The user rejected this call, so it was not run. The user said: use b.txt");
   running.await("Allow?");
   running.type("a\n");
   running.await("second");
