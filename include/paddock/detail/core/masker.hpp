@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 #include <memory>
 #include <string>
 #include <string_view>
@@ -105,7 +106,7 @@ class Masker {
 /// and holds back only what may be the beginning of a value, so lines and events pass without delay.
 class MaskedStream {
  public:
-  enum class Mark {
+  enum class Mark : std::uint8_t {
     word,      ///< `mask_mark`.
     same_size  ///< An asterisk for each byte, so that a `Content-Length` stays true.
   };
