@@ -110,6 +110,7 @@ class Probe final : public UsageProbe {
   DiskUsage measure_disks(std::chrono::system_clock::time_point since) override {
     const auto age = std::chrono::ceil<std::chrono::seconds>(std::chrono::system_clock::now() - since).count();
     const std::string minutes = std::to_string(std::max<std::int64_t>(age, 0) / 60 + 1);
+    if (devices_.empty()) disk_rooms();
     DiskUsage usage;
     for (const std::uint64_t device : devices_) usage.devices.try_emplace(device);
     // The engine keeps a container's own files beside its volumes.
