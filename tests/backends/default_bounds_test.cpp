@@ -46,6 +46,7 @@ struct DescribedDisk final : detail::UsageProbe {
   std::optional<std::uint64_t> estimate_memory(bool) override { return std::nullopt; }
   detail::MemoryUsage measure_memory() override { return {}; }
   detail::DiskUsage measure_disks(std::chrono::system_clock::time_point) override {
+    if (std::exchange(fails_once, false)) throw pd::SandboxError("cannot measure the sandbox");
     if (fills_when_measured) written = total - others;
     return {.devices = {{1, {.bytes = written, .new_bytes = written}}}, .commands = {{1, {.open_bytes = written}}}};
   }
@@ -55,6 +56,7 @@ struct DescribedDisk final : detail::UsageProbe {
   std::uint64_t others = 0;
   std::uint64_t written = 0;
   bool fills_when_measured = false;
+  bool fails_once = false;
   bool is_stopped = false;
 };
 
@@ -165,6 +167,18 @@ TEST_CASE("A command that fills the disk during the first measurement is stopped
     watch.look();
     CHECK(disk.is_stopped);
   }
+}
+
+TEST_CASE("The limit on disk space holds although the first measurement fails") {
+  DescribedDisk disk;
+  disk.fails_once = true;
+  disk.written = 12 * mib;
+  const auto watchdog = std::make_shared<detail::Watchdog>();
+  detail::SandboxWatch watch(watchdog, disk, {.disk_bytes = 8 * mib});
+  const auto end = watch.begin(1);
+  watchdog->forget(watch);
+  watch.look();
+  CHECK(disk.is_stopped);
 }
 
 TEST_CASE("What others took while a sandbox had no process does not count against its next command") {
