@@ -397,7 +397,7 @@ class SandboxWatch final : public Watchdog::Watched {
   Pace disk_pace_;
   std::uint64_t disk_used_ = 0;
   std::uint64_t disk_ceiling_ = options_.disk_bytes.value_or(UINT64_MAX);  // also if the first look fails
-  std::uint64_t taken_since_measured_ = 0;  // by anyone
+  std::uint64_t taken_since_measured_ = 0;                                 // by anyone
   Baseline baseline_;
   std::uint64_t unexplained_bytes_ = 0;  // the growth behind an overrun that no command has answered for yet
 };
