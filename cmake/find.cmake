@@ -13,12 +13,12 @@ macro(paddock_package name)
                         "LIBRARIES" ${ARGN})
 endmacro()
 
-# Declares a unit of paddock::compiled: the .ipp files whose paths under paddock/ begin with one of PATHS. It serves the
-# components of FOR, and needs the packages of NEEDS.
+# Declares a unit of paddock::compiled: the .ipp files whose paths under paddock/detail/ begin with one of PATHS. It
+# serves the components of FOR, and needs the packages of NEEDS.
 macro(paddock_unit name)
   cmake_parse_arguments(paddock_unit_${name} "" "" "PATHS;FOR;NEEDS" ${ARGN})
   list(JOIN paddock_unit_${name}_PATHS "|" paddock_unit_${name}_REGEX)
-  set(paddock_unit_${name}_REGEX "^paddock/(${paddock_unit_${name}_REGEX})")
+  set(paddock_unit_${name}_REGEX "^paddock/detail/(${paddock_unit_${name}_REGEX})")
   list(APPEND paddock_units ${name})
 endmacro()
 

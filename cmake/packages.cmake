@@ -2,7 +2,7 @@
 
 include(${CMAKE_CURRENT_LIST_DIR}/find.cmake)
 
-set(paddock_core_packages boost nlohmann_json openssl)
+set(paddock_core_packages boost nlohmann_json range-v3 openssl)
 set(paddock_program_packages cli11 benchmark)
 set(paddock_test_packages catch2 cpp-httplib)
 
@@ -21,25 +21,20 @@ set(paddock_modal_packages grpc libarchive)
 # The programs and the tests are built without these if they are absent, unless PADDOCK_COMPONENTS asks for them.
 set(paddock_optional_packages grpc)
 
-# The layer that a folder of detail/ implements, where that is not the layer of its own name.
-set(paddock_layer_of_platform os)
-set(paddock_layer_of_workspace sandbox)
-set(paddock_layer_of_engine run)
-
 # The parts that <paddock/paddock.hpp> leaves out. Each is a unit of its own in paddock::compiled, so that a program
 # links only those that it uses. A file belongs to the first unit that matches it.
-paddock_unit(websocket PATHS net/websocket FOR realtime hosted modal)
-paddock_unit(grpc PATHS net/grpc FOR temporal modal NEEDS grpc)
-paddock_unit(tar PATHS os/tar FOR docker hosted modal NEEDS libarchive)
-paddock_unit(docker PATHS backends/docker FOR docker NEEDS libarchive)
-paddock_unit(hosted PATHS backends/hosted backends/e2b backends/daytona backends/runloop backends/vercel
-                          backends/cloudflare FOR hosted modal NEEDS libarchive)
-paddock_unit(modal PATHS backends/modal FOR modal NEEDS ${paddock_modal_packages})
-paddock_unit(cloud PATHS stores/cloud stores/s3_ FOR cloud)
+paddock_unit(websocket PATHS io/http/websocket FOR realtime hosted modal)
+paddock_unit(grpc PATHS io/grpc/ FOR temporal modal NEEDS grpc)
+paddock_unit(tar PATHS io/tar FOR docker hosted modal NEEDS libarchive)
+paddock_unit(remote PATHS backends/remote/ FOR docker hosted modal NEEDS libarchive)
+paddock_unit(docker PATHS backends/docker/ FOR docker NEEDS libarchive)
+paddock_unit(hosted PATHS backends/hosted/ FOR hosted modal NEEDS libarchive)
+paddock_unit(modal PATHS backends/modal/ FOR modal NEEDS ${paddock_modal_packages})
+paddock_unit(cloud PATHS stores/cloud/ stores/s3/ FOR cloud)
 paddock_unit(mcp PATHS mcp/ FOR mcp)
 paddock_unit(realtime PATHS realtime/ FOR realtime)
-paddock_unit(restate PATHS durable/restate FOR restate NEEDS ${paddock_restate_packages})
-paddock_unit(temporal PATHS durable/temporal FOR temporal NEEDS ${paddock_temporal_packages})
+paddock_unit(restate PATHS durable/restate/ FOR restate NEEDS ${paddock_restate_packages})
+paddock_unit(temporal PATHS durable/temporal/ FOR temporal NEEDS ${paddock_temporal_packages})
 paddock_unit(durable PATHS durable/ FOR restate temporal)
 
 # Where no VERSION is given, HEADER is one that older releases lack.
@@ -50,6 +45,9 @@ paddock_package(nlohmann_json HEADER nlohmann/json.hpp VERSION 3.11 TARGET nlohm
                 CONDA "nlohmann_json>=3.11"
                 URL https://github.com/nlohmann/json/archive/v3.12.0.tar.gz
                 SHA256 4b92eb0c06d10683f7447ce9406cb97cd4b453be18d7279320f7b2f025c10187)
+paddock_package(range-v3 HEADER range/v3/view/chunk_by.hpp CONDA "range-v3>=0.12"
+                URL https://github.com/ericniebler/range-v3/archive/0.12.0.tar.gz
+                SHA256 015adb2300a98edfceaf0725beec3337f542af4915cec4d0b89fa0886f4ba9cb)
 paddock_package(cpp-httplib HEADER httplib.h VERSION 0.43 CONDA "cpp-httplib=0.43"
                 URL https://github.com/yhirose/cpp-httplib/archive/v0.43.2.tar.gz
                 SHA256 c2aba52598df7b2169a0510497fdd95c843421040b0997db82fefa22f9d50a5b)

@@ -35,7 +35,7 @@ add_link_options(LINKER:--as-needed LINKER:--gc-sections)
 # Adds a program made of a folder's sources, if it has any. They go in the object library NAME_objects, which lets Make
 # compile them while paddock::compiled is still being built.
 function(paddock_add_program name folder)
-  file(GLOB sources CONFIGURE_DEPENDS ${folder}/*.cpp)
+  file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${folder}/*.cpp)
   if(sources)
     add_library(${name}_objects OBJECT ${sources})
     target_link_libraries(${name}_objects PUBLIC paddock_everything)

@@ -2,8 +2,8 @@
 
 #include <benchmark/benchmark.h>
 
+#include <paddock/detail/engine/active_agent.hpp>
 #include <paddock/paddock.hpp>
-#include <paddock/run/active_agent.hpp>
 
 namespace pd = paddock;
 

@@ -8,8 +8,8 @@
 #include <utility>
 
 #include <paddock/core/json.hpp>
+#include <paddock/detail/io/crypto.hpp>
 #include <paddock/durable/restate.hpp>
-#include <paddock/os/crypto.hpp>
 
 #include "local_engine.hpp"
 

@@ -27,8 +27,8 @@
 #include <utility>
 #include <vector>
 
+#include <paddock/detail/platform/fd.hpp>
 #include <paddock/net/http.hpp>
-#include <paddock/os/fd.hpp>
 
 // Servers and workers on this machine, for the example, its benchmark and the tests.
 namespace fleet {

@@ -7,7 +7,7 @@
 #include <cctype>
 #include <sstream>
 
-#include "calls.hpp"
+#include "display/calls.hpp"
 
 namespace program {
 namespace {

@@ -5,7 +5,7 @@
 
 #include <paddock/run/state.hpp>
 
-#include "console.hpp"
+#include "display/console.hpp"
 
 namespace program {
 

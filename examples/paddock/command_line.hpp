@@ -4,7 +4,7 @@
 #include <span>
 #include <string>
 
-#include "commands.hpp"
+#include "commands/commands.hpp"
 
 namespace program {
 

@@ -3,9 +3,9 @@
 #include <stop_token>
 #include <string>
 
-#include "commands.hpp"
-#include "console.hpp"
-#include "outcome.hpp"
+#include "commands/commands.hpp"
+#include "display/console.hpp"
+#include "display/outcome.hpp"
 #include "state_folder.hpp"
 
 namespace program {

@@ -9,7 +9,7 @@
 #include <paddock/sandbox/driver.hpp>
 #include <paddock/sandbox/network.hpp>
 
-#include "text.hpp"
+#include "display/text.hpp"
 
 namespace program {
 

@@ -5,7 +5,7 @@
 #include <chrono>
 #include <thread>
 
-#include <paddock/sandbox/folder_store.hpp>
+#include <paddock/detail/store/folder_store.hpp>
 #include <paddock/sandbox/snapshots.hpp>
 
 #include "harness.hpp"

@@ -2,8 +2,8 @@
 
 #include <catch2/generators/catch_generators.hpp>
 
-#include <paddock/detail/backends/mapping_report.hpp>
-#include <paddock/sandbox/ledger.hpp>
+#include <paddock/detail/backends/remote/mapping_report.hpp>
+#include <paddock/detail/workspace/ledger.hpp>
 
 #include "checkpoint_checks.hpp"
 

@@ -1,9 +1,9 @@
 #include <random>
 #include <utility>
 
-#include <paddock/detail/backends/default_bounds.hpp>
-#include <paddock/detail/backends/isolated_probe.hpp>
-#include <paddock/detail/backends/sandbox_watch.hpp>
+#include <paddock/detail/backends/bounds/default_bounds.hpp>
+#include <paddock/detail/backends/bounds/sandbox_watch.hpp>
+#include <paddock/detail/backends/isolated/isolated_probe.hpp>
 
 #include "support/support.hpp"
 

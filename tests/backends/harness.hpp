@@ -12,8 +12,8 @@
 
 #include <paddock/backends/isolated.hpp>
 #include <paddock/backends/unix_local.hpp>
-#include <paddock/os/launch.hpp>
-#include <paddock/sandbox/conformance_trial.hpp>
+#include <paddock/detail/conformance/trial.hpp>
+#include <paddock/detail/platform/launch.hpp>
 
 #include "support/local_service.hpp"
 #include "support/support.hpp"

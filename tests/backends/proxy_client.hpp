@@ -8,7 +8,7 @@
 #include <string>
 #include <string_view>
 
-#include <paddock/backends/egress_proxy.hpp>
+#include <paddock/detail/backends/egress/egress_proxy.hpp>
 
 #include "support/support.hpp"
 

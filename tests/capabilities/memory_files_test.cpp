@@ -1,7 +1,7 @@
 #include <random>
 
-#include <paddock/capabilities/detail/memory_topics.hpp>
-#include <paddock/capabilities/detail/rollout.hpp>
+#include <paddock/detail/capabilities/memory/memory_topics.hpp>
+#include <paddock/detail/capabilities/memory/rollout.hpp>
 
 #include "capabilities/bench.hpp"
 #include "capabilities/learner.hpp"

@@ -1,6 +1,6 @@
 #include <random>
 
-#include <paddock/capabilities/detail/output_window.hpp>
+#include <paddock/detail/capabilities/output_window.hpp>
 
 #include "support/support.hpp"
 

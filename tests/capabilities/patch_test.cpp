@@ -1,9 +1,9 @@
 #include <algorithm>
 #include <random>
 
-#include <paddock/capabilities/detail/line_index.hpp>
 #include <paddock/capabilities/limits.hpp>
 #include <paddock/capabilities/patch.hpp>
+#include <paddock/detail/capabilities/patch/line_index.hpp>
 
 #include "support/support.hpp"
 

@@ -1,6 +1,6 @@
 #include <fstream>
 
-#include <paddock/capabilities/detail/live_commands.hpp>
+#include <paddock/detail/capabilities/live_commands.hpp>
 
 #include "capabilities/bench.hpp"
 #include "support/local_service.hpp"

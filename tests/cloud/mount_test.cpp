@@ -1,7 +1,7 @@
 #include <csignal>
 
+#include <paddock/detail/stores/cloud/cloud_mount.hpp>
 #include <paddock/paddock.hpp>
-#include <paddock/stores/detail/cloud_mount.hpp>
 #include <paddock/stores/local_runs.hpp>
 #include <paddock/stores/local_snapshots.hpp>
 #include <paddock/stores/s3_store.hpp>

@@ -1,8 +1,8 @@
-#include <paddock/os/crypto.hpp>
-#include <paddock/sandbox/cloud_storage.hpp>
-#include <paddock/stores/detail/copy_record.hpp>
-#include <paddock/stores/detail/rclone.hpp>
-#include <paddock/stores/detail/s3_signature.hpp>
+#include <paddock/detail/io/crypto.hpp>
+#include <paddock/detail/sandbox/cloud_storage.hpp>
+#include <paddock/detail/stores/cloud/copy_record.hpp>
+#include <paddock/detail/stores/cloud/rclone.hpp>
+#include <paddock/detail/stores/s3/s3_signature.hpp>
 
 #include "cloud/site.hpp"
 #include "support/bwrap.hpp"

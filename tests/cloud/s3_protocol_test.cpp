@@ -3,10 +3,10 @@
 
 #include <catch2/generators/catch_generators.hpp>
 
-#include <paddock/stores/detail/pack_cache.hpp>
-#include <paddock/stores/detail/s3_client.hpp>
-#include <paddock/stores/detail/s3_reply.hpp>
-#include <paddock/stores/detail/s3_signature.hpp>
+#include <paddock/detail/stores/s3/pack_cache.hpp>
+#include <paddock/detail/stores/s3/s3_client.hpp>
+#include <paddock/detail/stores/s3/s3_reply.hpp>
+#include <paddock/detail/stores/s3/s3_signature.hpp>
 #include <paddock/stores/limits.hpp>
 #include <paddock/stores/s3_store.hpp>
 

@@ -10,8 +10,8 @@
 #include <catch2/generators/catch_generators.hpp>
 
 #include <paddock/backends/isolated.hpp>
+#include <paddock/detail/stores/cloud/cloud_folder.hpp>
 #include <paddock/stores/cloud.hpp>
-#include <paddock/stores/detail/cloud_folder.hpp>
 
 #include "support/s3_server.hpp"
 #include "support/trees.hpp"

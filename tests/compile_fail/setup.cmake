@@ -1,4 +1,4 @@
-file(GLOB cases CONFIGURE_DEPENDS ${CMAKE_CURRENT_LIST_DIR}/*.cpp)
+file(GLOB_RECURSE cases CONFIGURE_DEPENDS ${CMAKE_CURRENT_LIST_DIR}/*.cpp)
 foreach(case IN LISTS cases)
   cmake_path(GET case STEM name)
   add_script_test(${name} compile-fail CASE=${case} PRECOMPILED=${precompiled_header})

@@ -1,8 +1,8 @@
 #include <catch2/generators/catch_generators.hpp>
 
-#include <paddock/backends/docker/frames.hpp>
-#include <paddock/backends/docker/image.ipp>
-#include <paddock/os/crypto.hpp>
+#include <paddock/detail/backends/docker/frames.hpp>
+#include <paddock/detail/backends/docker/image.hpp>
+#include <paddock/detail/io/crypto.hpp>
 
 #include "harness.hpp"
 #include "support/loopback_server.hpp"

@@ -2,7 +2,7 @@
 
 #include <catch2/generators/catch_generators.hpp>
 
-#include <paddock/os/crypto.hpp>
+#include <paddock/detail/io/crypto.hpp>
 #include <paddock/sandbox/workspace.hpp>
 #include <paddock/stores/s3_snapshots.hpp>
 

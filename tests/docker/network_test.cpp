@@ -1,9 +1,9 @@
 #include <future>
 
-#include <paddock/backends/egress_proxy.hpp>
 #include <paddock/compose/sandbox_agent.hpp>
+#include <paddock/detail/backends/egress/egress_proxy.hpp>
+#include <paddock/detail/io/crypto.hpp>
 #include <paddock/net/http.hpp>
-#include <paddock/os/crypto.hpp>
 
 #include "harness.hpp"
 #include "support/agents.hpp"

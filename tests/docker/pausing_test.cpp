@@ -1,6 +1,6 @@
 #include <future>
 
-#include <paddock/backends/docker/container.ipp>
+#include <paddock/detail/backends/docker/container.hpp>
 
 #include "harness.hpp"
 #include "tap.hpp"

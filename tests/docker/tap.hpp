@@ -12,8 +12,8 @@
 #include <thread>
 #include <vector>
 
-#include <paddock/net/ascii.hpp>
-#include <paddock/os/fd.hpp>
+#include <paddock/detail/io/ascii.hpp>
+#include <paddock/detail/platform/fd.hpp>
 
 #include "support/docker_engine.hpp"
 #include "support/loopback_server.hpp"

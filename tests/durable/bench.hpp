@@ -8,10 +8,10 @@
 #include <string>
 #include <vector>
 
+#include <paddock/detail/store/folder_store.hpp>
 #include <paddock/durable/client.hpp>
 #include <paddock/durable/worker.hpp>
 #include <paddock/paddock.hpp>
-#include <paddock/sandbox/folder_store.hpp>
 
 #include "../../examples/durable/obedient_model.hpp"
 #include "support/agents.hpp"

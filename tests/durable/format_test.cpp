@@ -1,4 +1,4 @@
-#include <paddock/durable/detail/records.hpp>
+#include <paddock/detail/durable/records.hpp>
 
 #include "bench.hpp"
 

@@ -1,8 +1,8 @@
 #include <random>
 #include <thread>
 
-#include <paddock/durable/restate/identity.hpp>
-#include <paddock/durable/restate/workflow.hpp>
+#include <paddock/detail/durable/restate/identity.hpp>
+#include <paddock/detail/durable/restate/workflow.hpp>
 
 #include "bench.hpp"
 #include "fleet.hpp"

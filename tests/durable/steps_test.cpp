@@ -4,7 +4,7 @@
 #include <random>
 #include <set>
 
-#include <paddock/durable/detail/recent_decisions.hpp>
+#include <paddock/detail/durable/recent_decisions.hpp>
 
 #include "bench.hpp"
 #include "support/local_service.hpp"

@@ -2,8 +2,8 @@
 
 #include <set>
 
+#include <paddock/detail/io/crypto.hpp>
 #include <paddock/exporters/html.hpp>
-#include <paddock/os/crypto.hpp>
 
 #include "exporters/real_run.hpp"
 #include "support/local_service.hpp"

@@ -1,7 +1,7 @@
 #include <paddock/core/text.hpp>
+#include <paddock/detail/io/crypto.hpp>
+#include <paddock/detail/tracing/describe.hpp>
 #include <paddock/exporters/otlp.hpp>
-#include <paddock/os/crypto.hpp>
-#include <paddock/tracing/describe.hpp>
 
 #include "exporters/real_run.hpp"
 #include "exporters/receiver.hpp"

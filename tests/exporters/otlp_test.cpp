@@ -1,5 +1,5 @@
+#include <paddock/detail/io/protobuf.hpp>
 #include <paddock/exporters/otlp.hpp>
-#include <paddock/net/protobuf.hpp>
 
 #include <list>
 #include <random>

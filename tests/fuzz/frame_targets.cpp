@@ -4,13 +4,13 @@
 #include <array>
 #include <cstdint>
 
-#include <paddock/backends/docker/frames.hpp>
-#include <paddock/backends/docker/status.hpp>
-#include <paddock/backends/hosted/frames.hpp>
-#include <paddock/backends/hosted/status.hpp>
-#include <paddock/backends/script_text.hpp>
-#include <paddock/durable/restate/protocol.hpp>
-#include <paddock/net/protobuf.hpp>
+#include <paddock/detail/backends/docker/frames.hpp>
+#include <paddock/detail/backends/docker/status.hpp>
+#include <paddock/detail/backends/hosted/frames.hpp>
+#include <paddock/detail/backends/hosted/status.hpp>
+#include <paddock/detail/backends/remote/script_text.hpp>
+#include <paddock/detail/durable/restate/protocol.hpp>
+#include <paddock/detail/io/protobuf.hpp>
 
 #include "fuzz/targets.hpp"
 

@@ -2,12 +2,12 @@
 
 #include <algorithm>
 
+#include <paddock/detail/engine/saved.hpp>
+#include <paddock/detail/store/envelope.hpp>
+#include <paddock/detail/store/objects.hpp>
+#include <paddock/detail/store/tree_codec.hpp>
 #include <paddock/models/scripted.hpp>
 #include <paddock/run/runner.hpp>
-#include <paddock/run/saved.hpp>
-#include <paddock/sandbox/envelope.hpp>
-#include <paddock/sandbox/objects.hpp>
-#include <paddock/sandbox/tree_codec.hpp>
 
 #include "fuzz/targets.hpp"
 

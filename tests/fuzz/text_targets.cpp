@@ -3,10 +3,10 @@
 #include <algorithm>
 #include <optional>
 
-#include <paddock/backends/proxy_messages.hpp>
-#include <paddock/capabilities/detail/text.hpp>
 #include <paddock/capabilities/patch.hpp>
-#include <paddock/net/sse.hpp>
+#include <paddock/detail/backends/egress/proxy_messages.hpp>
+#include <paddock/detail/capabilities/text.hpp>
+#include <paddock/detail/io/http/sse.hpp>
 
 #include "fuzz/targets.hpp"
 

@@ -2,9 +2,9 @@
 
 #include <random>
 
-#include <paddock/backends/hosted/frames.hpp>
-#include <paddock/backends/hosted/status.hpp>
-#include <paddock/backends/script_text.hpp>
+#include <paddock/detail/backends/hosted/frames.hpp>
+#include <paddock/detail/backends/hosted/status.hpp>
+#include <paddock/detail/backends/remote/script_text.hpp>
 
 #include "stand_in.hpp"
 

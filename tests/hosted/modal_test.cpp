@@ -2,8 +2,8 @@
 
 #ifdef PADDOCK_TESTS_MODAL
 
-#include <paddock/backends/modal/messages.hpp>
-#include <paddock/os/crypto.hpp>
+#include <paddock/detail/backends/modal/messages.hpp>
+#include <paddock/detail/io/crypto.hpp>
 
 #include "support/proto_schema.hpp"
 

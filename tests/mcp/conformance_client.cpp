@@ -1,8 +1,8 @@
 // The client that the official conformance suite runs. It lists a server's tools and calls each.
 #include <iostream>
 
+#include <paddock/detail/io/ascii.hpp>
 #include <paddock/mcp/server.hpp>
-#include <paddock/net/ascii.hpp>
 
 namespace pd = paddock;
 

@@ -3,8 +3,8 @@
 
 #include <catch2/interfaces/catch_interfaces_capture.hpp>
 
-#include <paddock/mcp/detail/jwt.ipp>
-#include <paddock/os/launch.hpp>
+#include <paddock/detail/mcp/jwt.hpp>
+#include <paddock/detail/platform/launch.hpp>
 
 #include "servers.hpp"
 #include "support/bwrap.hpp"

@@ -1,10 +1,10 @@
 #include <random>
 
-#include <paddock/mcp/detail/discovery.ipp>
-#include <paddock/mcp/detail/lines.ipp>
-#include <paddock/mcp/detail/lists.ipp>
-#include <paddock/mcp/detail/render.ipp>
-#include <paddock/net/line_splitter.hpp>
+#include <paddock/detail/io/line_splitter.hpp>
+#include <paddock/detail/mcp/discovery.hpp>
+#include <paddock/detail/mcp/lines.hpp>
+#include <paddock/detail/mcp/lists.hpp>
+#include <paddock/detail/mcp/render.hpp>
 
 #include "servers.hpp"
 

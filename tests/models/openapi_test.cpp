@@ -1,4 +1,4 @@
-#include <paddock/net/sse.hpp>
+#include <paddock/detail/io/http/sse.hpp>
 
 #include "models/asking.hpp"
 

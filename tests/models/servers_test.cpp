@@ -1,4 +1,4 @@
-#include <paddock/models/detail/quirks.hpp>
+#include <paddock/detail/models/quirks.hpp>
 
 #include "models/asking.hpp"
 

@@ -1,6 +1,6 @@
 #include <catch2/generators/catch_generators.hpp>
 
-#include <paddock/backends/cgroups.hpp>
+#include <paddock/detail/platform/cgroups.hpp>
 
 #include "program/user.hpp"
 

@@ -1,6 +1,6 @@
 #include <catch2/generators/catch_generators.hpp>
 
-#include <paddock/net/ascii.hpp>
+#include <paddock/detail/io/ascii.hpp>
 
 #include "program/user.hpp"
 

@@ -12,7 +12,7 @@
 #include <string>
 #include <vector>
 
-#include <paddock/os/launch.hpp>
+#include <paddock/detail/platform/launch.hpp>
 
 #include "support/local_service.hpp"
 #include "support/model_server.hpp"

@@ -1,8 +1,8 @@
 #include <atomic>
 
 #include <paddock/compose/agent_tool.hpp>
+#include <paddock/detail/tracing/describe.hpp>
 #include <paddock/mcp/server.hpp>
-#include <paddock/tracing/describe.hpp>
 
 #include "realtime/stand_in.hpp"
 

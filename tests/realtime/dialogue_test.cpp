@@ -1,4 +1,4 @@
-#include <paddock/realtime/detail/dialogue.hpp>
+#include <paddock/detail/realtime/dialogue.hpp>
 
 #include <deque>
 #include <map>

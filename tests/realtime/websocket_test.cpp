@@ -1,4 +1,4 @@
-#include <paddock/net/websocket.hpp>
+#include <paddock/detail/io/http/websocket.hpp>
 
 #include <future>
 #include <thread>

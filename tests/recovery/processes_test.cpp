@@ -7,7 +7,7 @@
 #include <random>
 #include <thread>
 
-#include <paddock/os/launch.hpp>
+#include <paddock/detail/platform/launch.hpp>
 #include <paddock/stores/sqlite.hpp>
 
 #include "recovery/fixtures.hpp"

@@ -5,7 +5,7 @@
 
 #include <catch2/generators/catch_generators_range.hpp>
 
-#include <paddock/sandbox/line_diff.hpp>
+#include <paddock/detail/workspace/merge/line_diff.hpp>
 
 #include "support/trees.hpp"
 

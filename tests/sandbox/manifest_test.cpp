@@ -1,4 +1,4 @@
-#include <paddock/sandbox/git_url.hpp>
+#include <paddock/detail/sandbox/git_url.hpp>
 #include <paddock/sandbox/manifest.hpp>
 
 #include "support/support.hpp"

@@ -3,9 +3,9 @@
 #include <atomic>
 #include <csignal>
 
-#include <paddock/sandbox/envelope.hpp>
-#include <paddock/sandbox/ledger.hpp>
-#include <paddock/sandbox/repository.hpp>
+#include <paddock/detail/store/envelope.hpp>
+#include <paddock/detail/store/repository.hpp>
+#include <paddock/detail/workspace/ledger.hpp>
 
 #include "snapshots/fixture.hpp"
 

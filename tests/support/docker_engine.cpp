@@ -10,8 +10,8 @@
 #include <iostream>
 #include <stdexcept>
 
+#include <paddock/detail/platform/fd.hpp>
 #include <paddock/net/http.hpp>
-#include <paddock/os/fd.hpp>
 #include <paddock/sandbox/error.hpp>
 
 #include "support/fixture.hpp"

@@ -13,7 +13,7 @@
 #include <system_error>
 
 #include <paddock/core/text.hpp>
-#include <paddock/net/ascii.hpp>
+#include <paddock/detail/io/ascii.hpp>
 
 namespace support {
 

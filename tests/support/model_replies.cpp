@@ -1,7 +1,7 @@
 #include "support/model_replies.hpp"
 
 #include <paddock/core/text.hpp>
-#include <paddock/models/detail/deltas.hpp>
+#include <paddock/detail/models/deltas.hpp>
 
 namespace support {
 namespace {

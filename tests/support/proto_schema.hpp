@@ -9,7 +9,7 @@
 
 #include <boost/pfr/core_name.hpp>
 
-#include <paddock/net/protobuf_structs.hpp>
+#include <paddock/detail/io/protobuf_structs.hpp>
 
 #include "support/support.hpp"
 

@@ -6,8 +6,8 @@
 #include <latch>
 #include <set>
 
+#include <paddock/detail/durable/temporal/serve.hpp>
 #include <paddock/durable/temporal.hpp>
-#include <paddock/durable/temporal/serve.hpp>
 
 #include "../../examples/durable/local_temporal.hpp"
 #include "support/certificates.hpp"

@@ -4,7 +4,7 @@
 
 #include <random>
 
-#include <paddock/durable/temporal/workflow.hpp>
+#include <paddock/detail/durable/temporal/workflow.hpp>
 
 namespace {
 

@@ -1,5 +1,5 @@
 #include <paddock/core/error.hpp>
-#include <paddock/tracing/describe.hpp>
+#include <paddock/detail/tracing/describe.hpp>
 #include <paddock/tracing/recorder.hpp>
 #include <paddock/tracing/trace_json.hpp>
 

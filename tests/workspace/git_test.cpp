@@ -1,4 +1,4 @@
-#include <paddock/detail/workspace/git_subfolder.hpp>
+#include <paddock/detail/workspace/git/git_subfolder.hpp>
 #include <paddock/stores/local_snapshots.hpp>
 
 #include "workspace/project.hpp"

@@ -7,8 +7,8 @@
 #include <utility>
 
 #include <paddock/agent/agent_spec.hpp>
-#include <paddock/agent/checks.hpp>
 #include <paddock/agent/parts.hpp>
+#include <paddock/detail/agent/checks.hpp>
 
 namespace paddock {
 namespace detail {

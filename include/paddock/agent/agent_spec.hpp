@@ -123,5 +123,5 @@ PADDOCK_INLINE void check_team(std::span<const AgentSpec> team, std::optional<Fe
 }  // namespace paddock
 
 #ifndef PADDOCK_COMPILED
-#include <paddock/agent/agent_spec.ipp>
+#include <paddock/detail/agent/agent_spec.ipp>
 #endif

@@ -109,5 +109,5 @@ template <Capability C>
 }  // namespace paddock
 
 #ifndef PADDOCK_COMPILED
-#include <paddock/agent/capability.ipp>
+#include <paddock/detail/agent/capability.ipp>
 #endif

@@ -102,5 +102,5 @@ inline constexpr detail::HandoffMaker<Target, Input> handoff{};
 }  // namespace paddock
 
 #ifndef PADDOCK_COMPILED
-#include <paddock/agent/handoff.ipp>
+#include <paddock/detail/agent/handoff.ipp>
 #endif

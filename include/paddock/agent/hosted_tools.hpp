@@ -71,5 +71,5 @@ template <Name Label>
 }  // namespace paddock
 
 #ifndef PADDOCK_COMPILED
-#include <paddock/agent/hosted_tools.ipp>
+#include <paddock/detail/agent/hosted_tools.ipp>
 #endif

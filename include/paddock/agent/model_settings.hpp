@@ -57,5 +57,5 @@ struct Prompt {
 }  // namespace paddock
 
 #ifndef PADDOCK_COMPILED
-#include <paddock/agent/model_settings.ipp>
+#include <paddock/detail/agent/model_settings.ipp>
 #endif

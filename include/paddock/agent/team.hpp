@@ -124,5 +124,5 @@ using OutputOf = typename detail::Cast<T>::Output;
 }  // namespace paddock
 
 #ifndef PADDOCK_COMPILED
-#include <paddock/agent/team.ipp>
+#include <paddock/detail/agent/team.ipp>
 #endif

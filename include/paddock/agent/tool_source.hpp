@@ -43,5 +43,5 @@ PADDOCK_INLINE std::vector<SourcedTool> list_sourced_tools(std::span<const ToolS
 }  // namespace paddock
 
 #ifndef PADDOCK_COMPILED
-#include <paddock/agent/tool_source.ipp>
+#include <paddock/detail/agent/tool_source.ipp>
 #endif

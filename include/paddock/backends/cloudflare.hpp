@@ -4,9 +4,9 @@
 #include <string>
 #include <string_view>
 
-#include <paddock/backends/hosted/backend.hpp>
 #include <paddock/core/config.hpp>
 #include <paddock/core/secret.hpp>
+#include <paddock/detail/backends/hosted/backend.hpp>
 
 // Link the CMake target paddock::hosted.
 namespace paddock {
@@ -38,5 +38,5 @@ class Cloudflare : public detail::hosted::Backend {
 }  // namespace paddock
 
 #ifndef PADDOCK_COMPILED
-#include <paddock/backends/cloudflare.ipp>
+#include <paddock/detail/backends/hosted/cloudflare.ipp>
 #endif

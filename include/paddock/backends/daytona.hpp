@@ -5,9 +5,9 @@
 #include <string>
 #include <string_view>
 
-#include <paddock/backends/hosted/backend.hpp>
 #include <paddock/core/config.hpp>
 #include <paddock/core/secret.hpp>
+#include <paddock/detail/backends/hosted/backend.hpp>
 
 // Link the CMake target paddock::hosted.
 namespace paddock {
@@ -43,5 +43,5 @@ class Daytona : public detail::hosted::Backend {
 }  // namespace paddock
 
 #ifndef PADDOCK_COMPILED
-#include <paddock/backends/daytona.ipp>
+#include <paddock/detail/backends/hosted/daytona.ipp>
 #endif

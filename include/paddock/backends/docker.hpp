@@ -55,5 +55,5 @@ class Docker {
 }  // namespace paddock
 
 #ifndef PADDOCK_COMPILED
-#include <paddock/backends/docker.ipp>
+#include <paddock/detail/backends/docker/docker.ipp>
 #endif

@@ -7,8 +7,8 @@
 #include <string_view>
 #include <utility>
 
-#include <paddock/backends/sandbox_folder.hpp>
 #include <paddock/core/config.hpp>
+#include <paddock/detail/backends/local/sandbox_folder.hpp>
 #include <paddock/sandbox/client.hpp>
 
 namespace paddock {
@@ -72,5 +72,5 @@ class Isolated {
 }  // namespace paddock
 
 #ifndef PADDOCK_COMPILED
-#include <paddock/backends/isolated.ipp>
+#include <paddock/detail/backends/isolated/isolated.ipp>
 #endif

@@ -6,9 +6,9 @@
 #include <string>
 #include <string_view>
 
-#include <paddock/backends/hosted/backend.hpp>
 #include <paddock/core/config.hpp>
 #include <paddock/core/secret.hpp>
+#include <paddock/detail/backends/hosted/backend.hpp>
 
 // Link the CMake target paddock::modal.
 namespace paddock {
@@ -52,5 +52,5 @@ class Modal : public detail::hosted::Backend {
 }  // namespace paddock
 
 #ifndef PADDOCK_COMPILED
-#include <paddock/backends/modal.ipp>
+#include <paddock/detail/backends/modal/modal.ipp>
 #endif

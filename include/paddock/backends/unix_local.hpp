@@ -5,8 +5,8 @@
 #include <stop_token>
 #include <string_view>
 
-#include <paddock/backends/sandbox_folder.hpp>
 #include <paddock/core/config.hpp>
+#include <paddock/detail/backends/local/sandbox_folder.hpp>
 #include <paddock/sandbox/client.hpp>
 
 namespace paddock {
@@ -42,5 +42,5 @@ class UnixLocal {
 }  // namespace paddock
 
 #ifndef PADDOCK_COMPILED
-#include <paddock/backends/unix_local.ipp>
+#include <paddock/detail/backends/local/unix_local.ipp>
 #endif

@@ -4,9 +4,9 @@
 #include <string>
 #include <string_view>
 
-#include <paddock/backends/hosted/backend.hpp>
 #include <paddock/core/config.hpp>
 #include <paddock/core/secret.hpp>
+#include <paddock/detail/backends/hosted/backend.hpp>
 
 // Link the CMake target paddock::hosted.
 namespace paddock {
@@ -41,5 +41,5 @@ class Vercel : public detail::hosted::Backend {
 }  // namespace paddock
 
 #ifndef PADDOCK_COMPILED
-#include <paddock/backends/vercel.ipp>
+#include <paddock/detail/backends/hosted/vercel.ipp>
 #endif

@@ -29,5 +29,5 @@ struct Compaction {
 }  // namespace paddock
 
 #ifndef PADDOCK_COMPILED
-#include <paddock/capabilities/compaction.ipp>
+#include <paddock/detail/capabilities/compaction.ipp>
 #endif

@@ -35,5 +35,5 @@ PADDOCK_INLINE std::string apply_patch(const Session& sandbox, const Patch& patc
 }  // namespace paddock
 
 #ifndef PADDOCK_COMPILED
-#include <paddock/capabilities/filesystem.ipp>
+#include <paddock/detail/capabilities/filesystem.ipp>
 #endif

@@ -72,5 +72,5 @@ struct Memory {
 }  // namespace paddock
 
 #ifndef PADDOCK_COMPILED
-#include <paddock/capabilities/memory.ipp>
+#include <paddock/detail/capabilities/memory/memory.ipp>
 #endif

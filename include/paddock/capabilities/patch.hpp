@@ -64,6 +64,6 @@ PADDOCK_INLINE PatchedFile apply_hunks(std::string_view content, std::span<const
 }  // namespace paddock
 
 #ifndef PADDOCK_COMPILED
-#include <paddock/capabilities/patch_hunks.ipp>
-#include <paddock/capabilities/patch_parser.ipp>
+#include <paddock/detail/capabilities/patch/patch_hunks.ipp>
+#include <paddock/detail/capabilities/patch/patch_parser.ipp>
 #endif

@@ -67,5 +67,5 @@ struct Shell {
 }  // namespace paddock
 
 #ifndef PADDOCK_COMPILED
-#include <paddock/capabilities/shell.ipp>
+#include <paddock/detail/capabilities/shell.ipp>
 #endif

@@ -10,8 +10,8 @@
 #include <vector>
 
 #include <paddock/agent/capability.hpp>
-#include <paddock/capabilities/detail/skill_catalog.hpp>
-#include <paddock/capabilities/detail/workspace_copy.hpp>
+#include <paddock/detail/capabilities/skill_catalog.hpp>
+#include <paddock/detail/capabilities/workspace_copy.hpp>
 #include <paddock/run/state.hpp>
 
 // Needs yaml-cpp: link paddock::yaml.

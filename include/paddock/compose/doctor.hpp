@@ -56,5 +56,5 @@ struct DiagnoseOptions {
 }  // namespace paddock
 
 #ifndef PADDOCK_COMPILED
-#include <paddock/compose/doctor.ipp>
+#include <paddock/detail/compose/doctor.ipp>
 #endif

@@ -27,5 +27,5 @@ struct Attachment {
 }  // namespace paddock
 
 #ifndef PADDOCK_COMPILED
-#include <paddock/core/attachment.ipp>
+#include <paddock/detail/core/attachment.ipp>
 #endif

@@ -56,5 +56,5 @@ PADDOCK_INLINE std::vector<Item> with_calls_answered(std::span<const Item> items
 }  // namespace paddock
 
 #ifndef PADDOCK_COMPILED
-#include <paddock/core/history.ipp>
+#include <paddock/detail/core/history.ipp>
 #endif

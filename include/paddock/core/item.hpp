@@ -111,5 +111,5 @@ PADDOCK_INLINE std::string_view role_name(Role role);
 }  // namespace paddock
 
 #ifndef PADDOCK_COMPILED
-#include <paddock/core/item.ipp>
+#include <paddock/detail/core/item.ipp>
 #endif

@@ -33,5 +33,5 @@ PADDOCK_INLINE std::string_view string_member(const Json& object, std::string_vi
 }  // namespace paddock
 
 #ifndef PADDOCK_COMPILED
-#include <paddock/core/json.ipp>
+#include <paddock/detail/core/json.ipp>
 #endif

@@ -49,5 +49,5 @@ class Secret {
 }  // namespace paddock
 
 #ifndef PADDOCK_COMPILED
-#include <paddock/core/secret.ipp>
+#include <paddock/detail/core/secret.ipp>
 #endif

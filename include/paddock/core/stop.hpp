@@ -52,5 +52,5 @@ class StopScope {
 }  // namespace paddock
 
 #ifndef PADDOCK_COMPILED
-#include <paddock/core/stop.ipp>
+#include <paddock/detail/core/stop.ipp>
 #endif

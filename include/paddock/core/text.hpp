@@ -37,5 +37,5 @@ PADDOCK_INLINE std::string random_hex(std::size_t digits);
 }  // namespace paddock
 
 #ifndef PADDOCK_COMPILED
-#include <paddock/core/text.ipp>
+#include <paddock/detail/core/text.ipp>
 #endif

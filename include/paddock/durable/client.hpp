@@ -93,5 +93,5 @@ class Client {
 }  // namespace paddock::durable
 
 #ifndef PADDOCK_COMPILED
-#include <paddock/durable/client.ipp>
+#include <paddock/detail/durable/client.ipp>
 #endif

@@ -56,5 +56,5 @@ struct Task {
 }  // namespace paddock::durable
 
 #ifndef PADDOCK_COMPILED
-#include <paddock/durable/cursor.ipp>
+#include <paddock/detail/durable/cursor.ipp>
 #endif

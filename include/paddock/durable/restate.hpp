@@ -52,5 +52,5 @@ class Restate final : public Engine {
 }  // namespace paddock::durable
 
 #ifndef PADDOCK_COMPILED
-#include <paddock/durable/restate.ipp>
+#include <paddock/detail/durable/restate/restate.ipp>
 #endif

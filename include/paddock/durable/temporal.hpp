@@ -43,5 +43,5 @@ class Temporal final : public Engine {
 }  // namespace paddock::durable
 
 #ifndef PADDOCK_COMPILED
-#include <paddock/durable/temporal.ipp>
+#include <paddock/detail/durable/temporal/temporal.ipp>
 #endif

@@ -78,5 +78,5 @@ class Worker {
 }  // namespace paddock::durable
 
 #ifndef PADDOCK_COMPILED
-#include <paddock/durable/worker.ipp>
+#include <paddock/detail/durable/worker.ipp>
 #endif

@@ -5,9 +5,9 @@
 #include <string_view>
 #include <vector>
 
+#include <paddock/detail/engine/setup.hpp>
 #include <paddock/durable/limits.hpp>
 #include <paddock/durable/store.hpp>
-#include <paddock/run/setup.hpp>
 
 namespace paddock {
 namespace durable {

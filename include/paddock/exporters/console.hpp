@@ -15,5 +15,5 @@ namespace paddock {
 }  // namespace paddock
 
 #ifndef PADDOCK_COMPILED
-#include <paddock/exporters/console.ipp>
+#include <paddock/detail/exporters/console.ipp>
 #endif

@@ -77,5 +77,5 @@ class Exporter final : public SpanSink {
 }  // namespace paddock
 
 #ifndef PADDOCK_COMPILED
-#include <paddock/exporters/exporter.ipp>
+#include <paddock/detail/exporters/exporter.ipp>
 #endif

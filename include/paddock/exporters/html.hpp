@@ -14,5 +14,5 @@ namespace paddock {
 }  // namespace paddock
 
 #ifndef PADDOCK_COMPILED
-#include <paddock/exporters/html.ipp>
+#include <paddock/detail/exporters/html.ipp>
 #endif

@@ -15,5 +15,5 @@ namespace paddock {
 }  // namespace paddock
 
 #ifndef PADDOCK_COMPILED
-#include <paddock/exporters/json_lines.ipp>
+#include <paddock/detail/exporters/json_lines.ipp>
 #endif

@@ -30,5 +30,5 @@ struct OpenAIExportOptions {
 }  // namespace paddock
 
 #ifndef PADDOCK_COMPILED
-#include <paddock/exporters/openai.ipp>
+#include <paddock/detail/exporters/openai.ipp>
 #endif

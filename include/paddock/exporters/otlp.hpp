@@ -31,5 +31,5 @@ struct OtlpOptions {
 }  // namespace paddock
 
 #ifndef PADDOCK_COMPILED
-#include <paddock/exporters/otlp.ipp>
+#include <paddock/detail/exporters/otlp.ipp>
 #endif

@@ -26,5 +26,5 @@ PADDOCK_INLINE void hide_credentials_in(const std::vector<std::string>& command,
 }  // namespace paddock
 
 #ifndef PADDOCK_COMPILED
-#include <paddock/mcp/command_credentials.ipp>
+#include <paddock/detail/mcp/command_credentials.ipp>
 #endif

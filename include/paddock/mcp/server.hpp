@@ -75,5 +75,5 @@ class McpServer {
 }  // namespace paddock
 
 #ifndef PADDOCK_COMPILED
-#include <paddock/mcp/server.ipp>
+#include <paddock/detail/mcp/server.ipp>
 #endif

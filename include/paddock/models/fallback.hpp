@@ -37,5 +37,5 @@ class Fallback {
 }  // namespace paddock
 
 #ifndef PADDOCK_COMPILED
-#include <paddock/models/fallback.ipp>
+#include <paddock/detail/models/fallback.ipp>
 #endif

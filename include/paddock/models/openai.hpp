@@ -46,5 +46,5 @@ class ChatCompletions {
 }  // namespace paddock
 
 #ifndef PADDOCK_COMPILED
-#include <paddock/models/openai.ipp>
+#include <paddock/detail/models/openai.ipp>
 #endif

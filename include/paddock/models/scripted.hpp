@@ -97,5 +97,5 @@ class ScriptedModel {
 }  // namespace paddock
 
 #ifndef PADDOCK_COMPILED
-#include <paddock/models/scripted.ipp>
+#include <paddock/detail/models/scripted.ipp>
 #endif

@@ -14,9 +14,9 @@
 
 #include <paddock/core/config.hpp>
 #include <paddock/core/stop.hpp>
+#include <paddock/detail/io/http/url.hpp>
 #include <paddock/net/error.hpp>
 #include <paddock/net/limits.hpp>
-#include <paddock/net/url.hpp>
 
 namespace paddock {
 
@@ -105,5 +105,5 @@ class HttpClient {
 }  // namespace paddock
 
 #ifndef PADDOCK_COMPILED
-#include <paddock/net/http.ipp>
+#include <paddock/detail/io/http/http.ipp>
 #endif

@@ -64,5 +64,5 @@ class RealtimeRunner {
 }  // namespace paddock
 
 #ifndef PADDOCK_COMPILED
-#include <paddock/realtime/runner.ipp>
+#include <paddock/detail/realtime/runner.ipp>
 #endif

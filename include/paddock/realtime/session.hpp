@@ -96,5 +96,5 @@ class RealtimeSession {
 }  // namespace paddock
 
 #ifndef PADDOCK_COMPILED
-#include <paddock/realtime/session.ipp>
+#include <paddock/detail/realtime/session.ipp>
 #endif

@@ -9,7 +9,7 @@
 #include <utility>
 #include <vector>
 
-#include <paddock/run/setup.hpp>
+#include <paddock/detail/engine/setup.hpp>
 
 namespace paddock {
 namespace detail {
@@ -90,5 +90,5 @@ class RunHandle {
 }  // namespace paddock
 
 #ifndef PADDOCK_COMPILED
-#include <paddock/run/handle.ipp>
+#include <paddock/detail/engine/handle.ipp>
 #endif

@@ -29,5 +29,5 @@ class Input {
 }  // namespace paddock
 
 #ifndef PADDOCK_COMPILED
-#include <paddock/run/input.ipp>
+#include <paddock/detail/engine/input.ipp>
 #endif

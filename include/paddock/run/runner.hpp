@@ -7,7 +7,7 @@
 #include <vector>
 
 #include <paddock/agent/team.hpp>
-#include <paddock/run/drive.hpp>
+#include <paddock/detail/engine/drive.hpp>
 #include <paddock/run/error.hpp>
 #include <paddock/run/handle.hpp>
 

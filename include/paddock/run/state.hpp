@@ -135,5 +135,5 @@ struct RunResult : RunState {
 }  // namespace paddock
 
 #ifndef PADDOCK_COMPILED
-#include <paddock/run/state.ipp>
+#include <paddock/detail/engine/state.ipp>
 #endif

@@ -117,5 +117,5 @@ class RunStore {
 }  // namespace paddock
 
 #ifndef PADDOCK_COMPILED
-#include <paddock/run/store.ipp>
+#include <paddock/detail/engine/store.ipp>
 #endif

@@ -52,5 +52,5 @@ PADDOCK_INLINE std::string describe_binding(const BoundSecret& bound);
 }  // namespace paddock
 
 #ifndef PADDOCK_COMPILED
-#include <paddock/sandbox/bound_secret.ipp>
+#include <paddock/detail/sandbox/bound_secret.ipp>
 #endif

@@ -5,11 +5,11 @@
 #include <string_view>
 #include <vector>
 
-#include <paddock/sandbox/conformance_commands.hpp>
-#include <paddock/sandbox/conformance_confinement.hpp>
-#include <paddock/sandbox/conformance_files.hpp>
-#include <paddock/sandbox/conformance_network.hpp>
-#include <paddock/sandbox/conformance_sandboxes.hpp>
+#include <paddock/detail/conformance/commands.hpp>
+#include <paddock/detail/conformance/confinement.hpp>
+#include <paddock/detail/conformance/files.hpp>
+#include <paddock/detail/conformance/network.hpp>
+#include <paddock/detail/conformance/sandboxes.hpp>
 
 // What every backend must do. It needs no test framework, and is not part of <paddock/paddock.hpp>. The sandbox needs
 // /proc, a POSIX shell with its usual tools, and `setsid`. The allowlist and the limits are checked only on a backend

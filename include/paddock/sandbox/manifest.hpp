@@ -170,5 +170,5 @@ Manifest(Parts...) -> Manifest<(Feature::none | ... | detail::part_needs<Parts>)
 }  // namespace paddock
 
 #ifndef PADDOCK_COMPILED
-#include <paddock/sandbox/manifest.ipp>
+#include <paddock/detail/sandbox/manifest.ipp>
 #endif

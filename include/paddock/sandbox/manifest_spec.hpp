@@ -132,5 +132,5 @@ struct ManifestSpec {
 }  // namespace paddock
 
 #ifndef PADDOCK_COMPILED
-#include <paddock/sandbox/manifest_spec.ipp>
+#include <paddock/detail/sandbox/manifest_spec.ipp>
 #endif

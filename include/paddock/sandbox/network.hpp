@@ -118,5 +118,5 @@ struct PortAddress {
 }  // namespace paddock
 
 #ifndef PADDOCK_COMPILED
-#include <paddock/sandbox/network.ipp>
+#include <paddock/detail/sandbox/network.ipp>
 #endif

@@ -142,5 +142,5 @@ class PathArgument {
 }  // namespace paddock
 
 #ifndef PADDOCK_COMPILED
-#include <paddock/sandbox/path.ipp>
+#include <paddock/detail/sandbox/path.ipp>
 #endif

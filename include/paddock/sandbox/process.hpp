@@ -52,5 +52,5 @@ class Process {
 }  // namespace paddock
 
 #ifndef PADDOCK_COMPILED
-#include <paddock/sandbox/process.ipp>
+#include <paddock/detail/sandbox/process.ipp>
 #endif

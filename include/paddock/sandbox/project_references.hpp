@@ -37,5 +37,5 @@ struct ProjectReference {
 }  // namespace paddock
 
 #ifndef PADDOCK_COMPILED
-#include <paddock/sandbox/project_references.ipp>
+#include <paddock/detail/workspace/project_references.ipp>
 #endif

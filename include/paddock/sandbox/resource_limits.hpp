@@ -55,5 +55,5 @@ struct Overrun {
 }  // namespace paddock
 
 #ifndef PADDOCK_COMPILED
-#include <paddock/sandbox/resource_limits.ipp>
+#include <paddock/detail/sandbox/resource_limits.ipp>
 #endif

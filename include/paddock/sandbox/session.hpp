@@ -181,6 +181,6 @@ class Session {
 }  // namespace paddock
 
 #ifndef PADDOCK_COMPILED
-#include <paddock/sandbox/session.ipp>
-#include <paddock/sandbox/session_files.ipp>
+#include <paddock/detail/sandbox/session.ipp>
+#include <paddock/detail/sandbox/session_files.ipp>
 #endif

@@ -7,9 +7,9 @@
 #include <vector>
 
 #include <paddock/core/config.hpp>
+#include <paddock/detail/sandbox/permissions.hpp>
 #include <paddock/sandbox/driver.hpp>
 #include <paddock/sandbox/manifest_spec.hpp>
-#include <paddock/sandbox/permissions.hpp>
 
 namespace paddock {
 
@@ -67,5 +67,5 @@ class SessionPaths {
 }  // namespace paddock
 
 #ifndef PADDOCK_COMPILED
-#include <paddock/sandbox/session_paths.ipp>
+#include <paddock/detail/sandbox/session_paths.ipp>
 #endif

@@ -26,5 +26,5 @@ struct SessionState {
 }  // namespace paddock
 
 #ifndef PADDOCK_COMPILED
-#include <paddock/sandbox/session_state.ipp>
+#include <paddock/detail/sandbox/session_state.ipp>
 #endif

@@ -120,5 +120,5 @@ class Snapshots {
 }  // namespace paddock
 
 #ifndef PADDOCK_COMPILED
-#include <paddock/sandbox/snapshots.ipp>
+#include <paddock/detail/workspace/snapshots.ipp>
 #endif

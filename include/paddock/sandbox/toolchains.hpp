@@ -43,5 +43,5 @@ inline Toolchains toolchains(ToolchainOptions options = {}) { return {std::move(
 }  // namespace paddock
 
 #ifndef PADDOCK_COMPILED
-#include <paddock/sandbox/toolchains.ipp>
+#include <paddock/detail/workspace/toolchains/toolchains.ipp>
 #endif

@@ -80,5 +80,5 @@ PADDOCK_INLINE std::vector<std::pair<std::string, std::string>> revisions(const 
 }  // namespace paddock
 
 #ifndef PADDOCK_COMPILED
-#include <paddock/sandbox/workspace.ipp>
+#include <paddock/detail/workspace/workspace.ipp>
 #endif

@@ -234,5 +234,5 @@ template <class T>
 }  // namespace paddock
 
 #ifndef PADDOCK_COMPILED
-#include <paddock/schema/codec.ipp>
+#include <paddock/detail/schema/codec.ipp>
 #endif

@@ -12,5 +12,5 @@ namespace paddock {
 }  // namespace paddock
 
 #ifndef PADDOCK_COMPILED
-#include <paddock/schema/strict.ipp>
+#include <paddock/detail/schema/strict.ipp>
 #endif

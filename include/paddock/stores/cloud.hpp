@@ -69,5 +69,5 @@ Entry cloud_copy(PathArgument path, const Place& place, const CloudOptions& opti
 }  // namespace paddock
 
 #ifndef PADDOCK_COMPILED
-#include <paddock/stores/cloud.ipp>
+#include <paddock/detail/stores/cloud/cloud.ipp>
 #endif

@@ -7,7 +7,7 @@
 
 #include <paddock/core/config.hpp>
 #include <paddock/core/secret.hpp>
-#include <paddock/os/crypto.hpp>
+#include <paddock/detail/io/crypto.hpp>
 #include <paddock/run/conversation.hpp>
 
 namespace paddock {
@@ -41,5 +41,5 @@ class EncryptedConversation final : public Conversation {
 }  // namespace paddock
 
 #ifndef PADDOCK_COMPILED
-#include <paddock/stores/encrypted.ipp>
+#include <paddock/detail/stores/encrypted.ipp>
 #endif

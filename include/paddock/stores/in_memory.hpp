@@ -32,5 +32,5 @@ class InMemoryConversation final : public Conversation {
 }  // namespace paddock
 
 #ifndef PADDOCK_COMPILED
-#include <paddock/stores/in_memory.ipp>
+#include <paddock/detail/stores/in_memory.ipp>
 #endif

@@ -19,11 +19,11 @@
 #include <utility>
 #include <vector>
 
+#include <paddock/detail/io/crypto.hpp>
+#include <paddock/detail/platform/fd.hpp>
 #include <paddock/detail/stores/disk_reserve.hpp>
 #include <paddock/detail/stores/run_roster.hpp>
-#include <paddock/os/crypto.hpp>
-#include <paddock/os/fd.hpp>
-#include <paddock/os/sqlite.hpp>
+#include <paddock/detail/stores/sqlite.hpp>
 #include <paddock/run/store.hpp>
 #include <paddock/sandbox/limits.hpp>
 #include <paddock/stores/local_snapshots.hpp>

@@ -3,7 +3,7 @@
 #include <filesystem>
 #include <memory>
 
-#include <paddock/sandbox/folder_store.hpp>
+#include <paddock/detail/store/folder_store.hpp>
 #include <paddock/sandbox/snapshots.hpp>
 #include <paddock/stores/zstd.hpp>
 

@@ -7,9 +7,9 @@
 #include <utility>
 #include <vector>
 
+#include <paddock/detail/stores/common.hpp>
+#include <paddock/detail/stores/redis_connection.hpp>
 #include <paddock/run/conversation.hpp>
-#include <paddock/stores/common.hpp>
-#include <paddock/stores/redis_connection.hpp>
 
 namespace paddock {
 

@@ -82,5 +82,5 @@ PADDOCK_INLINE void check_cloud_endpoint(std::string_view endpoint);
 }  // namespace paddock
 
 #ifndef PADDOCK_COMPILED
-#include <paddock/stores/s3_bucket.ipp>
+#include <paddock/detail/stores/s3/s3_bucket.ipp>
 #endif

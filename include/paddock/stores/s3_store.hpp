@@ -18,5 +18,5 @@ namespace paddock {
 }  // namespace paddock
 
 #ifndef PADDOCK_COMPILED
-#include <paddock/stores/s3_store.ipp>
+#include <paddock/detail/stores/s3/s3_store.ipp>
 #endif

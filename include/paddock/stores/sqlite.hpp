@@ -8,9 +8,9 @@
 #include <utility>
 #include <vector>
 
-#include <paddock/os/sqlite.hpp>
+#include <paddock/detail/stores/common.hpp>
+#include <paddock/detail/stores/sqlite.hpp>
 #include <paddock/run/conversation.hpp>
-#include <paddock/stores/common.hpp>
 
 namespace paddock {
 

@@ -72,5 +72,5 @@ class Recorder {
 }  // namespace paddock
 
 #ifndef PADDOCK_COMPILED
-#include <paddock/tracing/recorder.ipp>
+#include <paddock/detail/tracing/recorder.ipp>
 #endif

@@ -23,5 +23,5 @@ PADDOCK_INLINE std::vector<Trace> traces_from_json_lines(std::string_view text);
 }  // namespace paddock
 
 #ifndef PADDOCK_COMPILED
-#include <paddock/tracing/trace_json.ipp>
+#include <paddock/detail/tracing/trace_json.ipp>
 #endif

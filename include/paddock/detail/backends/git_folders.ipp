@@ -7,8 +7,8 @@
 #include <set>
 
 #include <paddock/core/text.hpp>
-#include <paddock/os/crypto.hpp>
-#include <paddock/sandbox/host_folder.hpp>
+#include <paddock/detail/io/crypto.hpp>
+#include <paddock/detail/workspace/host_folder.hpp>
 
 namespace paddock::detail {
 

@@ -21,9 +21,9 @@
 
 #include <paddock/backends/limits.hpp>
 #include <paddock/detail/platform/endpoint_index.hpp>
+#include <paddock/detail/platform/mount.hpp>
 #include <paddock/detail/platform/small_files.hpp>
 #include <paddock/detail/platform/unix_sockets.hpp>
-#include <paddock/os/mount.hpp>
 #include <paddock/sandbox/driver.hpp>
 #include <paddock/sandbox/error.hpp>
 #include <paddock/sandbox/path.hpp>

@@ -8,11 +8,11 @@
 
 #include <yaml-cpp/yaml.h>
 
-#include <paddock/capabilities/detail/text.hpp>
 #include <paddock/core/json.hpp>
 #include <paddock/core/name.hpp>
 #include <paddock/core/text.hpp>
-#include <paddock/net/ascii.hpp>
+#include <paddock/detail/capabilities/text.hpp>
+#include <paddock/detail/io/ascii.hpp>
 
 namespace paddock::detail {
 

@@ -6,10 +6,10 @@
 #include <string_view>
 #include <vector>
 
-#include <paddock/capabilities/detail/text.hpp>
 #include <paddock/capabilities/patch.hpp>
 #include <paddock/core/text.hpp>
-#include <paddock/detail/core/masker.hpp>
+#include <paddock/detail/capabilities/text.hpp>
+#include <paddock/detail/io/masker.hpp>
 
 namespace paddock::detail {
 

@@ -7,8 +7,8 @@
 #include <string_view>
 #include <vector>
 
-#include <paddock/capabilities/detail/text.hpp>
 #include <paddock/core/text.hpp>
+#include <paddock/detail/capabilities/text.hpp>
 
 // How a model's command line is given to a shell.
 namespace paddock::detail {

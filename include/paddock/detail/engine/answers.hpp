@@ -9,7 +9,7 @@
 
 #include <paddock/agent/model.hpp>
 #include <paddock/core/text.hpp>
-#include <paddock/net/backoff.hpp>
+#include <paddock/detail/io/backoff.hpp>
 #include <paddock/run/limits.hpp>
 
 // What counts as a model's answer, and how a reply without one is asked for again.

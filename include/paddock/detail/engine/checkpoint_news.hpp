@@ -9,7 +9,7 @@
 #include <vector>
 
 #include <paddock/core/text.hpp>
-#include <paddock/sandbox/cloud_links.hpp>
+#include <paddock/detail/sandbox/cloud_links.hpp>
 #include <paddock/sandbox/session.hpp>
 #include <paddock/sandbox/transfer.hpp>
 

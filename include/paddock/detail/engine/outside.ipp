@@ -15,11 +15,11 @@
 #include <vector>
 
 #include <paddock/detail/engine/outside_scan.hpp>
-#include <paddock/detail/workspace/credential_names.hpp>
-#include <paddock/detail/workspace/maskers.hpp>
+#include <paddock/detail/store/folder_store.hpp>
+#include <paddock/detail/workspace/credentials/credential_names.hpp>
+#include <paddock/detail/workspace/credentials/maskers.hpp>
 #include <paddock/detail/workspace/snapshot_reader.hpp>
-#include <paddock/sandbox/folder_store.hpp>
-#include <paddock/sandbox/tree_writer.hpp>
+#include <paddock/detail/workspace/tree_writer.hpp>
 
 namespace paddock::detail {
 namespace outside {

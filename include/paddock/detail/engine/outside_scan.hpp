@@ -10,10 +10,10 @@
 #include <utility>
 #include <vector>
 
+#include <paddock/detail/store/tree.hpp>
 #include <paddock/detail/workspace/outside_files.hpp>
 #include <paddock/run/limits.hpp>
 #include <paddock/sandbox/path.hpp>
-#include <paddock/sandbox/tree.hpp>
 
 namespace paddock::detail {
 

@@ -6,8 +6,8 @@
 #include <variant>
 
 #include <paddock/core/text.hpp>
+#include <paddock/detail/engine/setup.hpp>
 #include <paddock/run/data.hpp>
-#include <paddock/run/setup.hpp>
 
 // Some options say how a run begins. A resume may give them again or leave them out, but it cannot change them.
 

@@ -5,9 +5,9 @@
 #include <string_view>
 
 #include <paddock/core/item.hpp>
-#include <paddock/detail/core/masker.hpp>
+#include <paddock/detail/engine/setup.hpp>
+#include <paddock/detail/io/masker.hpp>
 #include <paddock/run/data.hpp>
-#include <paddock/run/setup.hpp>
 
 namespace paddock::detail {
 

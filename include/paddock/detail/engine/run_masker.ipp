@@ -5,7 +5,7 @@
 #include <utility>
 
 #include <paddock/core/secret.hpp>
-#include <paddock/detail/workspace/maskers.hpp>
+#include <paddock/detail/workspace/credentials/maskers.hpp>
 #include <paddock/run/limits.hpp>
 
 namespace paddock::detail {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include <paddock/sandbox/ledger.hpp>
+#include <paddock/detail/workspace/ledger.hpp>
 
 namespace paddock::detail {
 

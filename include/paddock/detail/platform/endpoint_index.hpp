@@ -14,8 +14,8 @@
 #include <set>
 #include <utility>
 
+#include <paddock/detail/platform/fd.hpp>
 #include <paddock/detail/platform/folder_watch.hpp>
-#include <paddock/os/fd.hpp>
 
 // An endpoint is a Unix socket's file or a FIFO: an entry that leads to a process, even on a read-only mount.
 namespace paddock::detail {

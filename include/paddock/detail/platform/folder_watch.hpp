@@ -25,7 +25,7 @@
 #include <vector>
 
 #include <paddock/core/text.hpp>
-#include <paddock/os/fd.hpp>
+#include <paddock/detail/platform/fd.hpp>
 
 namespace paddock::detail {
 

@@ -10,7 +10,7 @@
 #include <string_view>
 
 #include <paddock/core/limits.hpp>
-#include <paddock/os/fd.hpp>
+#include <paddock/detail/platform/fd.hpp>
 
 // A hole of a sparse file travels as a view of one shared block of zeros. Any sink can take that for the bytes that it
 // is, and one that knows of holes tells it by its address, without reading it.

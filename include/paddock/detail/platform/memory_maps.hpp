@@ -10,7 +10,7 @@
 #include <optional>
 #include <string>
 
-#include <paddock/os/fd.hpp>
+#include <paddock/detail/platform/fd.hpp>
 
 // What Linux says about files that are mapped into memory.
 namespace paddock::detail {

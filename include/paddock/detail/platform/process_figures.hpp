@@ -11,7 +11,7 @@
 #include <string_view>
 
 #include <paddock/core/limits.hpp>
-#include <paddock/os/fd.hpp>
+#include <paddock/detail/platform/fd.hpp>
 
 // The text of the files in /proc and in cgroups that say what is being used.
 namespace paddock::detail {

@@ -6,7 +6,7 @@
 #include <concepts>
 #include <string_view>
 
-#include <paddock/os/fd.hpp>
+#include <paddock/detail/platform/fd.hpp>
 
 namespace paddock::detail {
 

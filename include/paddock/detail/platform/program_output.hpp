@@ -11,7 +11,7 @@
 #include <system_error>
 
 #include <paddock/core/stop.hpp>
-#include <paddock/os/launch.hpp>
+#include <paddock/detail/platform/launch.hpp>
 
 // Runs a program of the host to its end.
 namespace paddock::detail {

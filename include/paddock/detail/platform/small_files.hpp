@@ -10,7 +10,7 @@
 
 #include <paddock/core/limits.hpp>
 #include <paddock/core/text.hpp>
-#include <paddock/os/fd.hpp>
+#include <paddock/detail/platform/fd.hpp>
 
 // Whole files of the host, by path. They follow links, so they are not for a workspace.
 namespace paddock::detail {

@@ -16,7 +16,7 @@
 #include <thread>
 #include <utility>
 
-#include <paddock/os/fd.hpp>
+#include <paddock/detail/platform/fd.hpp>
 
 namespace paddock::detail {
 

@@ -15,8 +15,8 @@
 #include <string_view>
 #include <vector>
 
+#include <paddock/detail/platform/fd.hpp>
 #include <paddock/detail/platform/process_ids.hpp>
-#include <paddock/os/fd.hpp>
 
 // What Linux tells about Unix sockets, and about who has a file open.
 namespace paddock::detail {

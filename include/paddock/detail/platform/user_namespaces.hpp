@@ -11,7 +11,7 @@
 #include <system_error>
 
 #include <paddock/core/text.hpp>
-#include <paddock/os/launch.hpp>
+#include <paddock/detail/platform/launch.hpp>
 
 // What can keep a process from using user namespaces, and the remedies.
 namespace paddock::detail {

@@ -12,7 +12,7 @@
 #include <memory>
 #include <utility>
 
-#include <paddock/os/fd.hpp>
+#include <paddock/detail/platform/fd.hpp>
 #include <paddock/stores/limits.hpp>
 
 namespace paddock::detail {

@@ -20,8 +20,8 @@
 
 #include <paddock/core/error.hpp>
 #include <paddock/core/text.hpp>
-#include <paddock/os/crypto.hpp>
-#include <paddock/os/fd.hpp>
+#include <paddock/detail/io/crypto.hpp>
+#include <paddock/detail/platform/fd.hpp>
 
 namespace paddock::detail {
 

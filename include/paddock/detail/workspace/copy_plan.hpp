@@ -11,13 +11,13 @@
 #include <string>
 #include <vector>
 
-#include <paddock/detail/workspace/credential_finder.hpp>
-#include <paddock/detail/workspace/git_folder.hpp>
-#include <paddock/net/ascii.hpp>
-#include <paddock/sandbox/git_source.hpp>
-#include <paddock/sandbox/host_folder.hpp>
-#include <paddock/sandbox/ignore.hpp>
-#include <paddock/sandbox/scratch_folder.hpp>
+#include <paddock/detail/io/ascii.hpp>
+#include <paddock/detail/workspace/credentials/credential_finder.hpp>
+#include <paddock/detail/workspace/git/git_folder.hpp>
+#include <paddock/detail/workspace/git/git_source.hpp>
+#include <paddock/detail/workspace/host_folder.hpp>
+#include <paddock/detail/workspace/ignore.hpp>
+#include <paddock/detail/workspace/scratch_folder.hpp>
 #include <paddock/sandbox/session.hpp>
 #include <paddock/sandbox/transfer.hpp>
 

@@ -14,8 +14,8 @@
 #include <vector>
 
 #include <paddock/core/limits.hpp>
-#include <paddock/net/ascii.hpp>
-#include <paddock/os/fd.hpp>
+#include <paddock/detail/io/ascii.hpp>
+#include <paddock/detail/platform/fd.hpp>
 #include <paddock/sandbox/path.hpp>
 
 // Looks at the host's files, where whatever is missing or unreadable counts as absent.

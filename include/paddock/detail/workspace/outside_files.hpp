@@ -12,7 +12,7 @@
 #include <vector>
 
 #include <paddock/detail/platform/process_ids.hpp>
-#include <paddock/sandbox/host_folder.hpp>
+#include <paddock/detail/workspace/host_folder.hpp>
 
 namespace paddock::detail {
 

@@ -6,8 +6,8 @@
 #include <string>
 #include <vector>
 
+#include <paddock/detail/store/tree.hpp>
 #include <paddock/sandbox/driver.hpp>
-#include <paddock/sandbox/tree.hpp>
 
 namespace paddock::detail {
 

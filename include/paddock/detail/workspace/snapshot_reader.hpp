@@ -5,8 +5,8 @@
 #include <string_view>
 #include <utility>
 
-#include <paddock/sandbox/comparison.hpp>
-#include <paddock/sandbox/repository.hpp>
+#include <paddock/detail/store/repository.hpp>
+#include <paddock/detail/workspace/merge/comparison.hpp>
 
 namespace paddock::detail {
 

@@ -53,5 +53,5 @@ struct TemporalOptions {
 }  // namespace paddock::durable
 
 #ifndef PADDOCK_COMPILED
-#include <paddock/durable/temporal/options.ipp>
+#include <paddock/detail/durable/temporal/options.ipp>
 #endif

@@ -3,8 +3,8 @@
 #include <string>
 #include <string_view>
 
-#include <paddock/backends/docker/file_view.ipp>
-#include <paddock/backends/egress_proxy.hpp>
+#include <paddock/detail/backends/docker/file_view.hpp>
+#include <paddock/detail/backends/egress/egress_proxy.hpp>
 #include <paddock/detail/backends/egress/trust_files.hpp>
 
 namespace paddock::detail::docker {

@@ -12,8 +12,8 @@
 
 #include <paddock/detail/backends/egress/hop_headers.hpp>
 #include <paddock/detail/backends/egress/proxy_answer.hpp>
+#include <paddock/detail/io/http/message_parser.hpp>
 #include <paddock/net/http.hpp>
-#include <paddock/net/message_parser.hpp>
 
 // The proxy writes the framing of each message that it parses afresh. So the next hop finds the message's end where the
 // proxy did, and no request can hide in another.

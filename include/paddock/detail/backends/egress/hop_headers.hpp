@@ -4,7 +4,7 @@
 #include <string>
 #include <string_view>
 
-#include <paddock/net/ascii.hpp>
+#include <paddock/detail/io/ascii.hpp>
 
 namespace paddock::detail {
 

@@ -7,11 +7,11 @@
 #include <vector>
 
 #include <paddock/detail/backends/egress/proxy_answer.hpp>
-#include <paddock/net/connection.hpp>
+#include <paddock/detail/io/http/connection.hpp>
+#include <paddock/detail/io/http/proxy.hpp>
 #include <paddock/net/http.hpp>
-#include <paddock/net/proxy.hpp>
 // After http.hpp, whose own definitions need it.
-#include <paddock/net/exchange.ipp>
+#include <paddock/detail/io/http/exchange.hpp>
 
 namespace paddock::detail {
 

@@ -7,8 +7,8 @@
 
 #include <paddock/backends/limits.hpp>
 #include <paddock/core/text.hpp>
+#include <paddock/detail/io/ascii.hpp>
 #include <paddock/detail/platform/small_files.hpp>
-#include <paddock/net/ascii.hpp>
 
 // How the programs of a sandbox with secrets come to trust its proxy.
 namespace paddock::detail {

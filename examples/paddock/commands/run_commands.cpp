@@ -1,0 +1,170 @@
+// `run` and `resume`.
+
+#include <algorithm>
+#include <utility>
+
+#include <paddock/backends/isolated.hpp>
+#include <paddock/exporters/json_lines.hpp>
+#include <paddock/run/runner.hpp>
+
+#include "../approvals.hpp"
+#include "../assembly.hpp"
+#include "../context.hpp"
+#include "../display/steps.hpp"
+#include "../display/summary.hpp"
+#include "../engines.hpp"
+#include "../mcp_servers.hpp"
+#include "../originals.hpp"
+
+namespace program {
+namespace {
+
+/// Drives one run for as long as this process can take it.
+class Sitting {
+ public:
+  Sitting(const std::string& id, const Launch& flags, Assembly parts, const Context& context)
+      : flags_(flags),
+        context_(context),
+        agent_(std::move(parts.agent)),
+        runner_(parts.model, parts.manifest, parts.backend),
+        options_{.max_turns = flags.max_turns, .stop = context.stop, .store = context.state.store(), .run_id = id} {
+    options_.sandbox.apply_record = context.state.apply_record(id);
+    options_.sandbox.snapshot = flags.from.value_or("");
+    // Each span is written as it ends, so that the trace of a run that crashes is there too.
+    options_.tracing.exporters = {pd::json_lines_exporter(context.state.trace_file(id), {.batch_time = {}})};
+    steps_.watch(options_);
+  }
+
+  Steps& steps() { return steps_; }
+
+  Outcome begin(const std::string& task) {
+    return carry_on([&] { return runner_.run(agent_, task, options_); });
+  }
+
+  Outcome resume(const pd::RunState& run) {
+    return carry_on([&] { return runner_.resume(agent_, run, options_); });
+  }
+
+ private:
+  template <class First>
+  Outcome carry_on(const First& first) {
+    pd::RunResult<> run;
+    bool is_full = false;
+    try {
+      run = first();
+      while (!run.pending().empty() && context_.console.interactive() &&
+             ask_about_next(context_.console, run, context_.stop)) {
+        run = runner_.resume(agent_, run, options_);
+      }
+    } catch (const pd::SandboxBusyError&) {
+      return refused(pd::Error("another process has the run open, perhaps at a prompt, so nothing was changed"));
+    } catch (const pd::Error& error) {
+      if (error.state() == nullptr) return refused(error);
+      run = {*error.state()};
+      is_full = dynamic_cast<const pd::StoreFullError*>(&error) != nullptr;
+    }
+    const pd::RunSummary summary = summarise(run);
+    if (summary.status == pd::RunStatus::failed) context_.console.error(error_of(summary));
+    Outcome outcome = conclude(summary, flags_, context_);
+    outcome.ran_out_of_space = is_full;
+    return outcome;
+  }
+
+  /// The run did not move, as when another process has it.
+  Outcome refused(const pd::Error& error) {
+    context_.console.error(error.what());
+    Outcome outcome;
+    outcome.json["run_id"] = options_.run_id;
+    outcome.fail(error.what());
+    return outcome;
+  }
+
+  const Launch& flags_;
+  const Context& context_;
+  Steps steps_{context_.console};
+  pd::AgentSpec agent_;
+  pd::Runner<pd::AnySandboxClient> runner_;
+  pd::RunOptions options_;
+};
+
+bool is_blank(std::string_view text) { return text.find_first_not_of(" \t\r\n") == std::string_view::npos; }
+
+void show_toolchains(const pd::ToolchainSpec& toolchains, Console& console) {
+  if (!toolchains.names.empty()) {
+    console.say("Your toolchains, read-only: " + toolchains.summary() + " (--no-toolchains hides them)", Style::dim);
+  }
+  for (const std::string& warning : toolchains.warnings) console.warn(warning + ", or give --read");
+}
+
+void decide(const Resume& command, pd::RunState& run, const Context& context) {
+  std::vector<std::string> calls = command.calls;
+  if (calls.empty()) {
+    for (const auto& call : run.pending()) calls.push_back(call.id);
+  }
+  if (calls.empty()) {
+    throw pd::UserError("no call of the run " + run.id() +
+                        " waits for a decision. See where it stands with: " + context.command("show", run.id()));
+  }
+  for (const auto& id : calls) {
+    if (command.approve) run.approve(id, {.by = current_user()});
+    if (command.reject) run.reject(id, {.message = command.message, .by = current_user()});
+  }
+}
+
+}  // namespace
+
+Outcome perform(const Run& command, const Context& context) {
+  if (is_blank(command.task)) throw UsageError("the task is empty");
+  Launch flags = command.flags;
+  if (flags.memory) flags.memory = flags.workspace.value_or(flags.mount.value_or("."));
+  flags.fix_paths();
+  for (const std::string& warning : check_mcp_commands(flags.mcp.value_or(McpFlags()))) context.console.warn(warning);
+  flags.own_server = !variable("OPENAI_BASE_URL").empty();
+  flags.host_path = !command.no_host_path;
+  if (!command.no_toolchains && flags.backend == pd::Isolated::name) {
+    flags.toolchains.emplace();
+    for (const auto& [name, value] : pd::toolchain_environment()) flags.toolchains->push_back({name, value});
+  }
+  Assembly parts = assemble(flags, context);
+  flags.model = parts.model.traits().name;
+  flags.backend = parts.backend.name();
+  if (flags.backend == pd::Docker::name) flags.engine = docker_of(flags, context).host();
+  if (flags.from) flags.from = context.state.find_snapshot(*flags.from);
+  const auto warnings = keep_tests_on_the_copy(flags, context.state);
+  if (!flags.read.empty() || !warnings.empty()) parts = assemble(flags, context);  // the grants may have changed
+
+  const std::string id = context.state.add_run(flags);
+  context.console.say("Run " + id + ": " + describe(flags), Style::dim);
+  show_toolchains(parts.manifest.toolchains, context.console);
+  for (const std::string& warning : warnings) context.console.warn(warning);
+  Outcome outcome = Sitting(id, flags, std::move(parts), context).begin(command.task);
+  // On a full disk the store may never have had the run, and `gc` must not take it for a lost one.
+  if (outcome.ran_out_of_space && context.state.store()->entries(id, 1).empty()) context.state.remove_files_of(id);
+  return outcome;
+}
+
+Outcome perform(const Resume& command, const Context& context) {
+  const bool decides = command.approve || command.reject;
+  const bool follows_up = !command.reject && !is_blank(command.message);
+  if (!command.calls.empty() && !decides) throw UsageError("--call needs --approve or --reject");
+  const std::string id = context.state.find_run(command.run);
+  if (context.state.store()->owned(id)) throw pd::RunBusyError("the run " + id + " is going on in another process");
+  const Launch flags = context.state.launch_of(id);
+  const pd::RunState as_found = context.state.store()->load(id);
+
+  pd::RunState run = as_found;
+  if (decides) decide(command, run, context);
+  if (follows_up) run.add_input(command.message);
+  if (run.status() == pd::RunStatus::completed && !follows_up) {
+    Steps(context.console).replay(run);
+    return conclude(summarise(run), flags, context);
+  }
+
+  flags.check_paths();
+  Sitting sitting(id, flags, assemble(flags, context), context);
+  context.console.say("Run " + id + " goes on: " + describe(flags), Style::dim);
+  sitting.steps().skip(as_found);
+  return sitting.resume(run);
+}
+
+}  // namespace program

@@ -1,0 +1,405 @@
+#pragma once
+
+#include <algorithm>
+#include <atomic>
+#include <chrono>
+#include <cstdint>
+#include <filesystem>
+#include <functional>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <utility>
+#include <vector>
+
+#include <paddock/detail/backends/bounds/usage_probe.hpp>
+#include <paddock/detail/backends/bounds/watchdog.hpp>
+#include <paddock/sandbox/error.hpp>
+
+namespace paddock::detail {
+
+/// Stops the command that takes a sandbox past a bound, or that uses up the machine's reserve. Thread-safe.
+///
+/// A look reads only what is free and a rough figure for memory. The sandbox is measured when those call for it.
+class SandboxWatch final : public Watchdog::Watched {
+ public:
+  struct Options {
+    /// The bounds that nothing else holds. The reserves hold in any case.
+    std::optional<std::uint64_t> memory_bytes{};
+    std::optional<std::uint64_t> disk_bytes{};
+    /// The harness's own folder for the sandbox.
+    std::filesystem::path folder{};
+    Duration shortest_pause = limits::watchdog_shortest_pause;
+  };
+
+  /// Takes a command's exit code, and tells which bound it ran into. Without a code, it measures nothing.
+  /// It must not be called once the watch is destroyed.
+  using EndCheck = std::function<std::optional<Limit>(std::optional<int> exit_code)>;
+
+  SandboxWatch(std::shared_ptr<Watchdog> watchdog, UsageProbe& probe, Options options)
+      : watchdog_(std::move(watchdog)), probe_(probe), options_(std::move(options)) {}
+  SandboxWatch(const SandboxWatch&) = delete;
+  SandboxWatch& operator=(const SandboxWatch&) = delete;
+  ~SandboxWatch() override { close(); }
+
+  /// Call it just before a command starts. The command counts as running until the result is called or dropped.
+  EndCheck begin(std::uint64_t mark) {
+    std::call_once(began_, [&] {
+      const std::lock_guard lock(looking_);
+      if (!closed_) ignoring_errors([&] { take_first_look(); });
+    });
+    end_rest();
+    auto command = std::make_shared<Running>(mark);
+    {
+      const std::lock_guard lock(mutex_);
+      std::erase_if(commands_, [](const auto& other) { return other.expired(); });
+      commands_.push_back(command);
+      last_mark_ = std::max(last_mark_.load(), mark);
+    }
+    watchdog_->schedule(*this, pause());
+    if (disk_left_ < little_room) watchdog_->hold_ballast(options_.folder);
+    return [this, command](std::optional<int> exit_code) { return end(*command, exit_code); };
+  }
+
+  std::vector<Overrun> take_overruns() {
+    const std::lock_guard lock(mutex_);
+    return std::exchange(overruns_, {});
+  }
+
+  /// The probe is not used once this has returned.
+  void close() {
+    {
+      const std::lock_guard lock(looking_);
+      closed_ = true;
+    }
+    watchdog_->forget(*this);
+    watchdog_->release_ballast();  // it may be the last on its file system, and the others' next looks hold it again
+  }
+
+  std::optional<Duration> look() noexcept override {
+    const std::lock_guard lock(looking_);
+    if (closed_) return std::nullopt;
+    const bool has_command = is_command_running();
+    bool has_process = true;
+    const bool saw_memory = ignoring_errors([&] { has_process = check_memory(has_command); });
+    const bool saw_disks = ignoring_errors([&] { check_disks(nullptr); });
+    is_resting_ = !has_command && !has_process;
+    if (is_resting_) return std::nullopt;
+    if (!is_disk_short() && unexplained_bytes_ == 0) ignoring_errors([&] { watchdog_->hold_ballast(options_.folder); });
+    return saw_memory || saw_disks ? pause() : limits::watchdog_longest_pause;
+  }
+
+ private:
+  using Clock = std::chrono::steady_clock;
+  using FileTime = std::chrono::system_clock::time_point;
+
+  /// Pauses are timed for a command that takes memory or disk space this fast.
+  static constexpr std::uint64_t bytes_per_millisecond = 8 * limits::mib;
+  static constexpr std::uint64_t little_room = 1024 * limits::mib;
+  static constexpr std::uint64_t small_disk_growth = 256 * limits::kib;
+  static constexpr std::uint64_t small_memory_growth = 16 * limits::mib;
+
+  struct Running {
+    explicit Running(std::uint64_t given) : mark(given) {}
+
+    const std::uint64_t mark;
+    std::optional<Limit> limit;  // under `mutex_`, as the next is
+    bool ended = false;
+  };
+
+  struct Disk {
+    ReserveShare share{small_disk_growth};
+    std::uint64_t free_bytes = 0;
+  };
+
+  /// The moment from which growth on disk is put down to commands.
+  struct Baseline {
+    FileTime time{};
+    UsageByCommand commands{};
+    std::uint64_t last_unmeasured_mark = 0;  ///< Commands up to this one had started, yet are not in `commands`.
+  };
+
+  /// Paces a measurement so that it takes at most a twentieth of the time.
+  struct Pace {
+    Clock::time_point next{};
+
+    void measured(Clock::time_point start, Duration least) {
+      const auto now = Clock::now();
+      next = now + std::max<Clock::duration>(20 * (now - start), least);
+    }
+  };
+
+  [[nodiscard]] Duration pause() const {
+    const std::uint64_t room = std::min(disk_left_.load(), memory_left_.load());
+    return std::clamp(Duration(static_cast<Duration::rep>(room / bytes_per_millisecond)), options_.shortest_pause,
+                      limits::watchdog_longest_pause);
+  }
+
+  bool is_command_running() {
+    const std::lock_guard lock(mutex_);
+    return std::ranges::any_of(commands_, [](const auto& held) {
+      const auto command = held.lock();
+      return command && !command->ended;
+    });
+  }
+
+  [[nodiscard]] bool is_disk_short() const {
+    return std::ranges::any_of(disks_, [](const auto& disk) { return disk.second.share.is_short(); });
+  }
+
+  std::optional<Limit> end(Running& command, std::optional<int> exit_code) {
+    // A command can fill a disk and exit before any look.
+    if (exit_code && (options_.disk_bytes || *exit_code != 0 || disk_left_ < little_room)) {
+      const std::lock_guard lock(looking_);
+      if (!closed_) ignoring_errors([&] { check_disks(&command); });
+      if (is_disk_short()) watchdog_->release_ballast();
+    }
+    const std::lock_guard lock(mutex_);
+    command.ended = true;
+    return command.limit;
+  }
+
+  /// Comes before the command is killed, so that whoever sees it end finds the reason.
+  void report(Overrun overrun, std::optional<std::uint64_t> mark) {
+    const std::lock_guard lock(mutex_);
+    for (const auto& held : commands_) {
+      if (const auto command = held.lock(); command && command->mark == mark) command->limit = overrun.limit;
+    }
+    if (overruns_.size() == limits::unreported_overruns) overruns_.erase(overruns_.begin());
+    overruns_.push_back(std::move(overrun));
+  }
+
+  void stop(const UsageByCommand::value_type& culprit, Overrun overrun) {
+    overrun.stopped = true;
+    overrun.program = culprit.second.program;
+    report(std::move(overrun), culprit.first);
+    probe_.stop(culprit.first);
+  }
+
+  /// The command for which `figure` has risen most since `before`, if it has by `least`.
+  static const UsageByCommand::value_type* risen_most(const UsageByCommand& now, const UsageByCommand& before,
+                                                      std::uint64_t CommandUsage::* figure, std::uint64_t least) {
+    const UsageByCommand::value_type* found = nullptr;
+    for (const auto& command : now) {
+      const auto earlier = before.find(command.first);
+      const auto rise = excess_over(command.second.*figure, earlier == before.end() ? 0 : earlier->second.*figure);
+      if (rise == 0 || rise < least) continue;
+      least = rise;
+      found = &command;
+    }
+    return found;
+  }
+
+  /// Returns whether the sandbox has a process.
+  bool check_memory(bool has_command) {
+    const auto start = Clock::now();
+    const auto estimate = probe_.estimate_memory(has_command);
+    const std::uint64_t earlier_estimate = std::exchange(memory_estimate_, estimate.value_or(0));
+    if (!estimate) return false;
+    const Room room = probe_.memory_room();
+    const std::uint64_t reserve = memory_reserve(room.total_bytes);
+    const std::uint64_t bound = options_.memory_bytes.value_or(UINT64_MAX);
+    const bool reserve_fell = memory_share_.observe(room.free_bytes, reserve);
+
+    // The estimate counts shared pages many times, so it may stay above the bound. What it adds to a measurement is a
+    // better guess, but misses pages that are copied as they are written. The paced measurements find those.
+    const std::uint64_t guess = memory_used_ + excess_over(*estimate, estimate_when_measured_);
+    if (reserve_fell || guess > bound || (options_.memory_bytes && start >= memory_pace_.next)) {
+      MemoryUsage usage = probe_.measure_memory();
+      // Pages count more than once if a process forks or exits during a measurement, so one alone stops nothing.
+      ReserveShare trial = memory_share_;
+      trial.charge(usage.bytes(), excess_over(usage.bytes(), earlier_estimate));
+      if (usage.bytes() > bound || trial.is_exceeded()) usage = probe_.measure_memory();
+      memory_pace_.measured(start, *estimate > bound ? options_.shortest_pause : Duration(1000));
+      memory_used_ = usage.bytes();
+      estimate_when_measured_ = *estimate;
+      const bool grew = memory_share_.charge(memory_used_, excess_over(memory_used_, earlier_estimate)) > 0;
+      const bool is_over = memory_used_ > bound;
+      if (is_over || (grew && memory_share_.is_exceeded())) stop_for_memory(usage, is_over, room);
+      memory_by_command_ = std::move(usage.commands);
+    }
+    estimate_when_measured_ = std::min(estimate_when_measured_, *estimate);
+    memory_left_ = std::min(excess_over(bound, *estimate), room_to_watch(room.free_bytes, reserve));
+    return true;
+  }
+
+  /// At the sandbox's bound the largest command goes, as in a cgroup. At the machine's, the one that has grown.
+  void stop_for_memory(const MemoryUsage& usage, bool is_over_bound, Room room) {
+    const UsageByCommand none;
+    const auto* culprit =
+        risen_most(usage.commands, is_over_bound ? none : memory_by_command_, &CommandUsage::memory_bytes, 0);
+    if (culprit == nullptr) return;
+    stop(*culprit, {.limit = Limit::memory_bytes,
+                    .bound_bytes = is_over_bound ? options_.memory_bytes : std::nullopt,
+                    .used_bytes = usage.bytes(),
+                    .free_bytes = room.free_bytes});
+    memory_share_ = ReserveShare(small_memory_growth);
+    memory_pace_ = {};
+  }
+
+  /// How much can go before the next look: up to the reserve, and then a part of what is left.
+  static std::uint64_t room_to_watch(std::uint64_t free_bytes, std::uint64_t reserve) {
+    return excess_over(free_bytes, reserve) + std::min(free_bytes, reserve) / 8;
+  }
+
+  void take_first_look() {
+    memory_left_ = options_.memory_bytes.value_or(UINT64_MAX);
+    baseline_.time = file_time();
+    if (options_.disk_bytes) settle_at(probe_.measure_disks(baseline_.time).bytes());
+    observe_disks();
+  }
+
+  /// Nothing looks at a sandbox that has no process. What others took meanwhile must not count against its next
+  /// command.
+  void end_rest() {
+    const std::unique_lock lock(looking_, std::try_to_lock);
+    if (lock && !closed_ && std::exchange(is_resting_, false)) ignoring_errors([&] { observe_disks(true); });
+  }
+
+  /// Returns whether any has lost enough of its reserve to call for a measurement.
+  bool observe_disks(bool has_rested = false) {
+    bool reserve_fell = false;
+    std::uint64_t left = UINT64_MAX;
+    for (const auto& [device, room] : probe_.disk_rooms()) {
+      Disk& disk = disks_[device];
+      taken_since_measured_ += excess_over(disk.free_bytes, room.free_bytes);
+      disk.free_bytes = room.free_bytes;
+      if (has_rested) disk.share.pass_over(room.free_bytes, disk_reserve(room.total_bytes));
+      reserve_fell |= disk.share.observe(room.free_bytes, disk_reserve(room.total_bytes));
+      left = std::min(left, room_to_watch(room.free_bytes, disk_reserve(room.total_bytes)));
+    }
+    disk_left_ = std::min(left, excess_over(disk_ceiling_, disk_used_ + taken_since_measured_));
+    return reserve_fell;
+  }
+
+  static FileTime file_time() {
+    constexpr Duration kernel_tick(10);  // the times of files lag by up to one
+    return std::chrono::system_clock::now() - kernel_tick;
+  }
+
+  /// A sandbox that is past its limit must still run `du` and `rm`, so there only further growth counts.
+  void settle_at(std::uint64_t used_bytes) {
+    disk_used_ = used_bytes;
+    taken_since_measured_ = 0;
+    if (options_.disk_bytes) disk_ceiling_ = ceiling_for(used_bytes);
+  }
+
+  [[nodiscard]] std::uint64_t ceiling_for(std::uint64_t used_bytes) const {
+    return used_bytes <= *options_.disk_bytes ? *options_.disk_bytes : used_bytes + small_disk_growth;
+  }
+
+  void check_disks(const Running* ended) {
+    const auto start = Clock::now();
+    const FileTime now = file_time();
+    const std::uint64_t newest_mark = last_mark_;
+    const bool reserve_fell = observe_disks();
+    const bool may_be_over = options_.disk_bytes && (ended != nullptr || start >= disk_pace_.next ||
+                                                     disk_used_ + taken_since_measured_ > disk_ceiling_);
+    const bool seeks_writer = unexplained_bytes_ > 0 && (ended != nullptr || start >= disk_pace_.next);
+    if (!reserve_fell && !may_be_over && !seeks_writer) {
+      if (!is_disk_short() && !options_.disk_bytes) baseline_ = {.time = now, .last_unmeasured_mark = newest_mark};
+      return;
+    }
+    DiskUsage usage = probe_.measure_disks(baseline_.time);
+    disk_pace_.measured(start, limits::watchdog_longest_pause);
+    std::uint64_t growth = 0;
+    const auto overrun = charge_disks(usage, growth);
+    const bool goes_on = unexplained_bytes_ > 0 && growth > 0;
+    unexplained_bytes_ = overrun ? unexplained_bytes_ + growth : 0;
+    if (unexplained_bytes_ > 0) {
+      const auto* writer = find_writer(usage.commands, goes_on && ended == nullptr);
+      if (writer == nullptr && ended == nullptr && (!usage.commands.empty() || is_command_running())) {
+        return watchdog_->release_ballast();  // the harness may have to write before that command ends
+      }
+      answer_for_disk(*overrun, writer, ended);
+    }
+    baseline_ = {.time = now, .commands = std::move(usage.commands)};
+  }
+
+  std::optional<Overrun> charge_disks(DiskUsage& usage, std::uint64_t& growth) {
+    std::optional<Overrun> overrun;
+    const std::uint64_t used = usage.bytes();
+    const auto rooms = is_disk_short() ? probe_.disk_rooms() : std::map<std::uint64_t, Room>();
+    for (auto& [device, disk] : disks_) {
+      const auto& there = usage.devices[device];
+      const std::uint64_t free_bytes = rooms.contains(device) ? rooms.at(device).free_bytes : disk.free_bytes;
+      const std::uint64_t more = disk.share.charge(there.bytes, there.new_bytes, free_bytes);
+      if (!disk.share.is_exceeded()) continue;
+      growth += more;
+      overrun = Overrun{.limit = Limit::disk_bytes, .used_bytes = used, .free_bytes = free_bytes};
+    }
+    if (used > disk_ceiling_) {
+      growth = excess_over(used, disk_used_);
+      overrun = Overrun{.limit = Limit::disk_bytes, .bound_bytes = options_.disk_bytes, .used_bytes = used};
+    }
+    disk_used_ = used;
+    taken_since_measured_ = 0;
+    if (options_.disk_bytes) disk_ceiling_ = std::min(disk_ceiling_, ceiling_for(used));
+    return overrun;
+  }
+
+  /// The writer may have ended already, or be the harness, so a live command is stopped only on evidence. Making
+  /// folders or allocating leaves none. So if such growth goes on, `by_cpu` settles for the busiest command.
+  const UsageByCommand::value_type* find_writer(const UsageByCommand& commands, bool by_cpu) {
+    const std::uint64_t least = unexplained_bytes_ / 4;
+    const auto* by_files = risen_most(commands, baseline_.commands, &CommandUsage::open_bytes, least);
+    // Nobody knows when an older command did what it has done so far.
+    baseline_.commands.insert(commands.begin(), commands.upper_bound(std::exchange(baseline_.last_unmeasured_mark, 0)));
+    if (by_files != nullptr) return by_files;
+    if (const auto* found = risen_most(commands, baseline_.commands, &CommandUsage::written_bytes, least)) return found;
+    return by_cpu ? risen_most(commands, baseline_.commands, &CommandUsage::cpu_ticks, 0) : nullptr;
+  }
+
+  void answer_for_disk(const Overrun& overrun, const UsageByCommand::value_type* writer, const Running* ended) {
+    unexplained_bytes_ = 0;
+    if (writer != nullptr) {
+      stop(*writer, overrun);
+    } else {
+      report(overrun, ended != nullptr ? std::optional(ended->mark) : std::nullopt);
+    }
+    watchdog_->release_ballast();
+
+    // What it wrote as it was being stopped must not count against the next command.
+    observe_disks();
+    DiskUsage after = probe_.measure_disks(baseline_.time);
+    for (auto& [device, disk] : disks_) {
+      if (disk.share.is_exceeded()) disk.share.forgive(after.devices[device].bytes);
+    }
+    settle_at(after.bytes());
+  }
+
+  const std::shared_ptr<Watchdog> watchdog_;
+  UsageProbe& probe_;
+  const Options options_;
+  std::once_flag began_;
+  // How much commands can take before a look is needed.
+  std::atomic<std::uint64_t> memory_left_ = UINT64_MAX;
+  std::atomic<std::uint64_t> disk_left_ = UINT64_MAX;
+
+  std::mutex mutex_;  // of the next three, and never held for long
+  std::vector<std::weak_ptr<Running>> commands_;
+  std::atomic<std::uint64_t> last_mark_ = 0;
+  std::vector<Overrun> overruns_;
+
+  std::mutex looking_;  // of the probe and all that follows
+  bool closed_ = false;
+  bool is_resting_ = false;
+
+  ReserveShare memory_share_{small_memory_growth};
+  Pace memory_pace_;
+  std::uint64_t memory_estimate_ = 0;
+  std::uint64_t estimate_when_measured_ = 0;
+  std::uint64_t memory_used_ = 0;
+  UsageByCommand memory_by_command_;
+
+  std::map<std::uint64_t, Disk> disks_;
+  Pace disk_pace_;
+  std::uint64_t disk_used_ = 0;
+  std::uint64_t disk_ceiling_ = options_.disk_bytes.value_or(UINT64_MAX);  // also if the first look fails
+  std::uint64_t taken_since_measured_ = 0;                                 // by anyone
+  Baseline baseline_;
+  std::uint64_t unexplained_bytes_ = 0;  // the growth behind an overrun that no command has answered for yet
+};
+
+}  // namespace paddock::detail

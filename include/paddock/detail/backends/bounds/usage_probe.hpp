@@ -1,0 +1,90 @@
+#pragma once
+
+#include <algorithm>
+#include <chrono>
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <string>
+
+#include <paddock/detail/backends/bounds/default_bounds.hpp>
+#include <paddock/detail/platform/process_figures.hpp>
+
+namespace paddock::detail {
+
+/// What the live processes of one command add up to.
+struct CommandUsage {
+  std::uint64_t memory_bytes = 0;
+  std::uint64_t open_bytes = 0;     ///< Of the files that they have open for writing, and have lately changed.
+  std::uint64_t written_bytes = 0;  ///< To files and pipes alike, by children that they have reaped too.
+  std::uint64_t cpu_ticks = 0;
+  std::string program{};  ///< The name of the process with the most memory, or else the largest open files.
+  std::uint64_t program_weight = 0;
+
+  void add_process(const ProcessFigures& process, std::uint64_t weight) {
+    cpu_ticks += process.cpu_ticks;
+    if (!program.empty() && weight <= program_weight) return;
+    program = process.name;
+    program_weight = weight;
+  }
+};
+
+/// By the mark that a command's processes carry. A later command has a higher one.
+using UsageByCommand = std::map<std::uint64_t, CommandUsage>;
+
+struct MemoryUsage {
+  std::uint64_t anonymous_bytes = 0;
+  std::uint64_t mapped_bytes = 0;
+  std::uint64_t file_bytes = 0;  ///< Of files that are in memory.
+  UsageByCommand commands{};
+
+  void add_process(std::uint64_t mark, const ProcessFigures& process, MemoryShare share) {
+    anonymous_bytes += share.anonymous_bytes;
+    mapped_bytes += share.shared_bytes;
+    commands[mark].memory_bytes += share.anonymous_bytes + share.shared_bytes;
+    commands[mark].add_process(process, share.anonymous_bytes + share.shared_bytes);
+  }
+
+  /// What is mapped may be those very files, and must not count twice.
+  [[nodiscard]] std::uint64_t bytes() const { return anonymous_bytes + std::max(mapped_bytes, file_bytes); }
+};
+
+struct DiskUsage {
+  struct OnDevice {
+    std::uint64_t bytes = 0;
+    std::uint64_t new_bytes = 0;  ///< Of the files that have lately changed.
+  };
+
+  std::map<std::uint64_t, OnDevice> devices{};
+  UsageByCommand commands{};
+
+  [[nodiscard]] std::uint64_t bytes() const {
+    std::uint64_t sum = 0;
+    for (const auto& device : devices) sum += device.second.bytes;
+    return sum;
+  }
+};
+
+/// How a backend shows what one sandbox uses. One thread calls it at a time, and any call may throw.
+class UsageProbe {
+ public:
+  virtual ~UsageProbe() = default;
+
+  // These three are quick.
+  virtual Room memory_room() = 0;
+  /// Of each file system that commands can write to, by its device.
+  virtual std::map<std::uint64_t, Room> disk_rooms() = 0;
+  /// At least what the sandbox has in memory. Empty if it has no process, which need not be checked while it
+  /// `has_command`.
+  virtual std::optional<std::uint64_t> estimate_memory(bool has_command) = 0;
+
+  virtual MemoryUsage measure_memory() = 0;
+  /// Counts the blocks of all that commands can write to, and of deleted files that they keep open. "Lately" is from
+  /// `since` on.
+  virtual DiskUsage measure_disks(std::chrono::system_clock::time_point since) = 0;
+
+  /// Kills a command's processes, and returns when they are gone.
+  virtual void stop(std::uint64_t mark) = 0;
+};
+
+}  // namespace paddock::detail

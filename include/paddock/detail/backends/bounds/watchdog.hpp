@@ -1,0 +1,136 @@
+#pragma once
+
+#include <fcntl.h>
+#include <pthread.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <chrono>
+#include <condition_variable>
+#include <csignal>
+#include <filesystem>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <thread>
+#include <tuple>
+
+#include <paddock/core/stop.hpp>
+#include <paddock/detail/backends/bounds/this_machine.hpp>
+
+namespace paddock::detail {
+
+/// Looks at sandboxes when they are due, on one thread that exists only while one of them is. Thread-safe.
+class Watchdog {
+ public:
+  class Watched {
+   public:
+    virtual ~Watched() = default;
+    /// Returns how long the next look can wait. Empty if none is needed until `schedule` is called again.
+    virtual std::optional<Duration> look() noexcept = 0;
+  };
+
+  /// The one that this process's sandboxes share. A forked child has none of its parent's threads, and gets its own.
+  static std::shared_ptr<Watchdog> shared() {
+    static std::mutex mutex;
+    static std::weak_ptr<Watchdog> current;
+    const std::lock_guard lock(mutex);
+    auto watchdog = current.lock();
+    if (!watchdog || watchdog->process_ != ::getpid()) current = watchdog = std::make_shared<Watchdog>();
+    return watchdog;
+  }
+
+  Watchdog() = default;
+  Watchdog(const Watchdog&) = delete;
+  Watchdog& operator=(const Watchdog&) = delete;
+
+  /// Every sandbox has been forgotten by now.
+  ~Watchdog() {
+    if (thread_.joinable()) thread_.join();
+  }
+
+  /// Makes sure of a look within `pause`.
+  void schedule(Watched& watched, Duration pause) {
+    const std::lock_guard lock(mutex_);
+    if (!running_) {
+      if (thread_.joinable()) thread_.join();
+      thread_ = std::thread([this] { run(); });
+      running_ = true;
+    }
+    if (bring_forward(watched, pause)) changed_.notify_all();
+  }
+
+  /// Waits for a look that is under way. There is no other until `schedule`.
+  void forget(Watched& watched) {
+    std::unique_lock lock(mutex_);
+    changed_.wait(lock, [&] { return looking_at_ != &watched; });
+    if (due_.erase(&watched) != 0 && due_.empty()) changed_.notify_all();
+  }
+
+  /// Sets space aside on the file system of `folder`, in a file without a name. One call can fill a disk between two
+  /// looks, and the harness then needs this space to record what happened.
+  void hold_ballast(const std::filesystem::path& folder) {
+    struct stat status{};
+    if (::stat(folder.c_str(), &status) != 0) return;
+    const std::lock_guard lock(mutex_);
+    if (ballast_.contains(status.st_dev)) return;
+    const Fd& file = ballast_[status.st_dev] = Fd(::open(folder.c_str(), O_TMPFILE | O_WRONLY | O_CLOEXEC, 0600));
+    const Room room = disk_room_of(file).value_or(Room());
+    const auto bytes = std::min({limits::ballast_bytes, disk_reserve(room.total_bytes) / 4, room.free_bytes / 2});
+    ::fallocate(file.get(), 0, 0, static_cast<off_t>(bytes));
+  }
+
+  void release_ballast() {
+    const std::lock_guard lock(mutex_);
+    // Closing is not enough while a starting child has a copy.
+    for (const auto& held : ballast_) std::ignore = ::ftruncate(held.second.get(), 0);
+    ballast_.clear();
+  }
+
+ private:
+  using Clock = std::chrono::steady_clock;
+
+  bool bring_forward(Watched& watched, Duration pause) {
+    const auto time = Clock::now() + pause;
+    auto& due = due_.try_emplace(&watched, Clock::time_point::max()).first->second;
+    if (due <= time) return false;
+    due = time;
+    return true;
+  }
+
+  void run() {
+    sigset_t all;
+    ::sigfillset(&all);
+    ::pthread_sigmask(SIG_BLOCK, &all, nullptr);
+    ::pthread_setname_np(::pthread_self(), "paddock-watch");
+    std::unique_lock lock(mutex_);
+    while (!due_.empty()) {
+      const auto [next, time] = *std::ranges::min_element(due_, {}, [](const auto& entry) { return entry.second; });
+      if (Clock::now() < time) {
+        changed_.wait_until(lock, time);
+        continue;
+      }
+      due_.erase(looking_at_ = next);
+      lock.unlock();
+      const auto pause = next->look();
+      lock.lock();
+      if (pause) bring_forward(*next, *pause);
+      looking_at_ = nullptr;
+      changed_.notify_all();
+    }
+    running_ = false;
+  }
+
+  const pid_t process_ = ::getpid();
+  std::mutex mutex_;
+  std::condition_variable changed_;
+  std::map<Watched*, Clock::time_point> due_;
+  Watched* looking_at_ = nullptr;
+  std::map<dev_t, Fd> ballast_;
+  bool running_ = false;
+  std::thread thread_;
+};
+
+}  // namespace paddock::detail

@@ -1,0 +1,184 @@
+#pragma once
+
+#include <sys/stat.h>
+
+#include <algorithm>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include <paddock/detail/backends/docker/accounts.hpp>
+#include <paddock/detail/backends/docker/file_view.hpp>
+#include <paddock/detail/backends/git_folders.hpp>
+#include <paddock/detail/backends/local/local_driver.hpp>
+
+namespace paddock::detail::docker {
+
+inline constexpr std::string_view workspace_root = "/workspace";
+
+// The files container has the workspace a second time, with nothing mounted in it.
+inline constexpr std::string_view bare_workspace_view = "/.v";
+
+// The folder of the private volume that holds the git folders.
+inline constexpr std::string_view git_store = base_name(git_folders_root);
+
+/// A sandbox's workspace volume, mounts, git folders and grants. Its paths are a driver's, with those in git folders
+/// relocated: the files container cannot mount a folder over a `.git` that is a file.
+class Areas {
+ public:
+  struct Area {
+    std::string path;    ///< As a driver's path.
+    std::string source;  ///< On the engine's machine.
+    bool writable = true;
+    bool is_file = false;
+    bool is_volume = false;
+    std::pair<dev_t, ino_t> identity{};
+  };
+
+  /// Throws UserError for a mount or grant that cannot be given.
+  Areas(const Engine& engine, std::string sandbox, const ManifestSpec& manifest)
+      : sandbox_(std::move(sandbox)), git_folders_(manifest) {
+    std::vector<std::string> own_folders{std::string(workspace_root), "/proc", "/.paddock"};
+    for (const auto& user : users_of(manifest)) own_folders.push_back(home_of(user));
+    for (const auto& area : open_host_areas(manifest)) {
+      if (!engine.is_local()) {
+        throw UserError(concat({"cannot mount or grant '", printable(area.host.native()), "': the Docker engine at ",
+                                engine.shown(), " may be on another machine. Copy it with local_dir instead"}));
+      }
+      for (const std::string& own : own_folders) {
+        if (!area.path.starts_with('/') || !(is_within(area.path, own) || is_within(own, area.path))) continue;
+        throw UserError(concat({"cannot grant '", printable(area.path), "': the sandbox has its own ", own,
+                                ". Mount the folder inside the workspace instead"}));
+      }
+      areas_.push_back(
+          {git_folders_.relocate(area.path), area.host, area.writable, area.is_file, false, identity_of(area.host)});
+    }
+    for (const Area& inner : areas_) check_not_nested(inner);
+    if (areas_.empty() || areas_.front().path != ".") areas_.insert(areas_.begin(), {".", "", true, false, true});
+    if (!git_folders_.all().empty()) {
+      areas_.insert(areas_.begin() + 1, {std::string(git_folders_root), "", true, false, true});
+    }
+  }
+
+  /// Outer ones first.
+  [[nodiscard]] const std::vector<Area>& all() const { return areas_; }
+
+  [[nodiscard]] const OwnGitFolders& git_folders() const { return git_folders_; }
+
+  /// The innermost that holds `path`, else null.
+  [[nodiscard]] const Area* find(std::string_view path) const {
+    const auto found =
+        std::find_if(areas_.rbegin(), areas_.rend(), [&](const Area& area) { return holds(area.path, path); });
+    return found == areas_.rend() ? nullptr : &*found;
+  }
+
+  [[nodiscard]] const Area& holding(std::string_view path) const {
+    const Area* found = find(path);
+    if (found == nullptr || path.find('\0') != std::string_view::npos ||
+        ascii::contains(concat({"/", path, "/"}), "/../")) {
+      refuse_path(path, "is outside the workspace");
+    }
+    return *found;
+  }
+
+  /// For a path that has not been relocated.
+  [[nodiscard]] bool commands_can_write(const std::string& path) const {
+    const Area& area = holding(git_folders_.relocate(path));
+    return area.path == git_folders_root ? git_folders_.holding(path)->writable : area.writable;
+  }
+
+  /// The engine finds each source afresh by its path, following links, for every upload and every container.
+  void check_sources() const {
+    for (const Area& area : areas_) {
+      if (area.is_volume) continue;
+      std::error_code gone;
+      const bool is_direct = std::filesystem::canonical(area.source, gone) == area.source;
+      if (is_direct && (area.is_file || identity_of(area.source) == area.identity)) continue;
+      throw SandboxUnavailableError(
+          concat({"'", printable(area.source), "' has been moved or replaced since the sandbox was opened"}));
+    }
+  }
+
+  /// Whether commands could see `host_path`, which need not exist.
+  [[nodiscard]] bool expose(const std::filesystem::path& host_path) const {
+    std::error_code ignored;
+    const std::string real = std::filesystem::weakly_canonical(host_path, ignored);
+    return std::ranges::any_of(areas_,
+                               [&](const Area& area) { return !area.is_volume && is_within(real, area.source); });
+  }
+
+  static bool holds(std::string_view folder, std::string_view path) {
+    return path.starts_with('/') == folder.starts_with('/') && is_within(path, folder);
+  }
+
+  /// The files container sees everything, and no policy applies to it.
+  [[nodiscard]] Json mounts_for_files() const {
+    Json mounts = Json::array({volume_mount({sandbox_, "workspace"}, bare_workspace_view),
+                               volume_mount({sandbox_, "private"}, private_view)});
+    for (const Area& area : areas_) {
+      mounts.push_back(area.path == git_folders_root
+                           ? volume_mount({sandbox_, "private"}, viewed(parent_path(git_folders_root)))
+                           : mount(area, area.path, viewed(area.path), area.writable));
+    }
+    return mounts;
+  }
+
+  /// Learns where the engine keeps the volumes, so that parts of them can be mounted.
+  void locate_volumes(const Container& files) {
+    for (const Json inspected = files.inspect(); const Json& mounted : member(inspected, "Mounts")) {
+      const std::string_view target = string_member(mounted, "Destination");
+      if (target == private_view) private_source_ = string_member(mounted, "Source");
+      if (target == workspace_view && areas_.front().is_volume)
+        areas_.front().source = string_member(mounted, "Source");
+    }
+  }
+
+  /// Mounts `path`, which is in `area`.
+  [[nodiscard]] Json mount(const Area& area, const std::string& path, std::string_view target, bool writable) const {
+    if (area.is_volume && path == ".") return volume_mount({sandbox_, "workspace"}, target, writable);
+    const std::string_view inner = relative_path(path, area.path);
+    if (area.path == git_folders_root) return private_mount(join_path(git_store, inner), target, writable);
+    return bind_mount(join_path(area.source, inner), target, writable);
+  }
+
+  [[nodiscard]] Json private_mount(std::string_view name, std::string_view target, bool writable) const {
+    return bind_mount(join_path(private_source_, name), target, writable);
+  }
+
+  /// Fills the private volume, and gives the workspace's to its owner.
+  [[nodiscard]] std::string setup_script(const ManifestSpec& manifest, Owner owner) const {
+    std::string script = concat({"set -e; cd ", private_view,
+                                 "; mkdir -p empty shut-folder; : >shut-file; chmod 000 shut-folder shut-file\n",
+                                 "[ -e withheld-file ] || : >withheld-file; chmod 444 withheld-file\n",
+                                 accounts_script(manifest, owner), "\nhand_over ", bare_workspace_view});
+    for (const OwnGitFolder& git : git_folders_.all()) {
+      const std::string folder = word(join_path(git_store, git.name));
+      const std::string gitfile = word(join_path(git_store, git.gitfile_name()));
+      script += concat({"\nmkdir -p", folder, "; printf %s", word(git.gitfile_content()), " >", gitfile,
+                        "; chown $owner", gitfile, "; hand_over", folder});
+    }
+    return script;
+  }
+
+ private:
+  static std::pair<dev_t, ino_t> identity_of(const std::string& source) {
+    struct stat status{};
+    return ::lstat(source.c_str(), &status) == 0 ? std::pair(status.st_dev, status.st_ino) : std::pair<dev_t, ino_t>();
+  }
+
+  void check_not_nested(const Area& inner) const {
+    for (const Area& outer : areas_) {
+      if (!outer.writable || inner.source == outer.source || !is_within(inner.source, outer.source)) continue;
+      throw UserError(concat({"Docker cannot mount or grant '", printable(inner.source), "' beside the writable '",
+                              printable(outer.source), "' that holds it: a command could put a link in its place"}));
+    }
+  }
+
+  std::string sandbox_;
+  OwnGitFolders git_folders_;
+  std::vector<Area> areas_;
+  std::string private_source_;
+};
+
+}  // namespace paddock::detail::docker

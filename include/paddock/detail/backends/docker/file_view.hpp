@@ -1,0 +1,343 @@
+#pragma once
+
+#include <algorithm>
+#include <cerrno>
+#include <charconv>
+#include <climits>
+#include <functional>
+#include <map>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include <paddock/detail/backends/docker/shell.hpp>
+#include <paddock/detail/backends/docker/status.hpp>
+#include <paddock/detail/io/tar.hpp>
+#include <paddock/detail/platform/memory_maps.hpp>
+#include <paddock/detail/store/tree.hpp>
+#include <paddock/detail/workspace/host_folder.hpp>
+#include <paddock/sandbox/path.hpp>
+
+namespace paddock::detail::docker {
+
+// Where the files container has things. The names are short, so that long paths still fit.
+inline constexpr std::string_view workspace_view = "/.w";
+inline constexpr std::string_view grants_view = "/.g";
+inline constexpr std::string_view private_view = "/.p";
+
+inline std::string viewed(std::string_view path) {
+  return path.starts_with('/') ? concat({grants_view, path}) : join_path(workspace_view, path);
+}
+
+/// `enter` makes the working folder a handle: it fails unless it got there through no link, and what happens to the
+/// path afterwards does not matter. Bash alone does not ask the kernel where `cd -P` led.
+inline constexpr std::string_view file_functions = R"sh(
+export PATH=/usr/local/bin:/usr/bin:/bin:/usr/sbin:/sbin LC_ALL=C TZ=UTC; umask 022
+fields='%f %s:%b %h %d %i %u %g %Y %y %Z %z'
+there() { [ -e "$1" ] || [ -L "$1" ]; }
+enter() {
+  cd -P "$1" 2>/dev/null || return
+  if [ -z "$BASH_VERSION" ]; then [ "$PWD" = "$1" ]; else [ "$(readlink -n /proc/self/cwd; echo x)" = "$1x" ]; fi
+}
+kinds() {
+  for p; do
+    if [ -L "$p" ]; then printf L; elif [ -d "$p" ]; then printf D; elif [ -f "$p" ]; then printf F
+    elif [ -e "$p" ]; then printf O; else printf N; fi
+  done
+}
+find_gnu_tar() {
+  for tar in /usr/bin/tar /bin/tar; do case $($tar --version 2>&1) in *GNU*) return 0 ;; esac; done
+  return 1
+}
+stat_all() {
+  if [ $# -lt 400 ]; then stat -c "$fields %n/" "$@"; else printf '%s\000' "$@" | xargs -0 stat -c "$fields %n/"; fi
+}
+describe() {
+  if [ $# != 0 ] && ! { fault=$(stat_all "$@" 2>&1 >&3); } 3>&1; then
+    case $fault in *'No such file'*) ;; *) paddock_note fault; printf %s "$fault"; exit 1 ;; esac
+  fi
+  paddock_note entries
+  for p; do
+    if [ -L "$p" ]; then printf %s/ "$p"; readlink -n "$p" 2>/dev/null; printf '\000'; fi
+  done
+  paddock_note links
+}
+list() {
+  if enter "$1"; then
+    set -- ./*; there "$1" || shift
+    set -- ./.[!.]* "$@"; there "$1" || shift
+    set -- ./..?* "$@"; there "$1" || shift
+    describe "$@"
+  elif [ -d "$1" ] && [ ! -x "$1" ]; then
+    paddock_note fault; echo Permission denied; exit 1
+  else
+    paddock_note gone
+  fi
+}
+)sh";
+
+using script_files::throw_tool_error;
+using script_files::way_to;
+
+/// Calls `action` on parts of `paths` that are short enough for one command line.
+template <class Action>
+void in_batches(std::span<const std::string> paths, const Action& action) {
+  while (!paths.empty()) {
+    std::size_t count = 0;
+    for (std::size_t bytes = 0; count < paths.size() && bytes < 64 * limits::kib; ++count)
+      bytes += paths[count].size() + 64;
+    action(paths.first(count));
+    paths = paths.subspan(count);
+  }
+}
+
+inline std::string words(std::span<const std::string> paths, std::string_view after_each = {}) {
+  std::string all;
+  for (const auto& path : paths) all.append(word(viewed(path))).append(after_each);
+  return all;
+}
+
+/// What some paths, and the folders that lead to them, were at one moment.
+class Layout {
+ public:
+  enum class Kind : char { none = 'N', file = 'F', folder = 'D', link = 'L', other = 'O' };
+
+  Layout(Shells& shells, std::span<const std::string> paths) {
+    for (const auto& path : paths) {
+      kinds_.try_emplace(path);
+      for (auto& folder : way_to(path)) kinds_.try_emplace(std::move(folder));
+    }
+    std::vector<std::string> all;
+    all.reserve(kinds_.size());
+    for (const auto& known : kinds_) all.push_back(known.first);
+    in_batches(all, [&](std::span<const std::string> batch) {
+      const std::string letters = shells.run("kinds" + words(batch)).output;
+      if (letters.size() != batch.size()) throw_tool_error("examine", batch.front(), letters);
+      // Nothing lies beyond a link.
+      for (std::size_t i = 0; i < batch.size(); ++i)
+        kinds_[batch[i]] = obstacle(batch[i]) == 0 ? Kind{letters[i]} : Kind::none;
+    });
+  }
+
+  Kind& operator[](const std::string& path) { return kinds_.at(path); }
+
+  /// The errno of a call that meets something other than a folder on the way to `path`, or 0.
+  [[nodiscard]] int obstacle(const std::string& path) const {
+    for (const auto& folder : way_to(path)) {
+      const Kind kind = kinds_.at(folder);
+      if (kind != Kind::folder) return kind == Kind::link ? ELOOP : kind == Kind::none ? ENOENT : ENOTDIR;
+    }
+    return 0;
+  }
+
+  /// As `obstacle`, for a call that needs `path` itself to be of this kind.
+  [[nodiscard]] int fault(const std::string& path, Kind wanted) const {
+    if (const int error = obstacle(path)) return error;
+    const Kind kind = kinds_.at(path);
+    if (kind == wanted) return 0;
+    if (kind == Kind::none || kind == Kind::link) return kind == Kind::none ? ENOENT : ELOOP;
+    return wanted == Kind::folder ? ENOTDIR : kind == Kind::folder ? EISDIR : EINVAL;
+  }
+
+ private:
+  std::map<std::string, Kind> kinds_;
+};
+
+/// The calls that only look at a sandbox's files. Paths are a driver's. Thread-safe.
+class FileView {
+ public:
+  explicit FileView(const Container& container) : container_(container), shells_(container, file_functions) {}
+
+  [[nodiscard]] const Container& container() const { return container_; }
+  [[nodiscard]] Shells& shells() { return shells_; }
+
+  /// For the end of another script. It prints a line with the type and the device of the workspace's file system.
+  static std::string file_system_script() {
+    return concat(
+        {"\necho; echo $(stat -f -c %t ", workspace_view, " 2>/dev/null) $(stat -c %d ", workspace_view, ")"});
+  }
+
+  /// Takes that script's output, before any other thread calls this object.
+  void note_file_system(std::string_view output) {
+    output = ascii::trim(output);
+    output.remove_prefix(output.rfind('\n') + 1);
+    const std::string_view type = ascii::take_until(output, " ");
+    std::uint64_t magic = 0;
+    std::from_chars(type.data(), type.data() + type.size(), magic, 16);
+    in_memory_ = is_memory_file_system(magic);
+    if (magic == TMPFS_MAGIC || magic == EXT4_SUPER_MAGIC || magic == XFS_SUPER_MAGIC || magic == BTRFS_SUPER_MAGIC) {
+      exact_device_ = ascii::number<std::uint64_t>(output);
+    }
+  }
+
+  /// Whether the workspace is on a file system such as tmpfs.
+  [[nodiscard]] bool is_in_memory() const { return in_memory_; }
+
+  /// Safe while commands run.
+  std::optional<Status> stat(const std::string& path) {
+    const std::string full = viewed(path);
+    const std::string_view parent = full.rfind('/') == 0 ? "/" : parent_path(full);
+    const auto shell = shells_.begin(concat({"if enter", word(parent), "; then describe",
+                                             word(concat({"./", base_name(full)})), "; else paddock_note gone; fi"}));
+    auto found = take_entries(*shell, path);
+    finish(*shell);
+    if (!found && Layout(shells_, {&path, 1}).obstacle(path) == ELOOP) throw_file_error("examine", path, ELOOP);
+    if (!found || found->empty()) return std::nullopt;
+    found->front().path = path;
+    return std::move(found->front());
+  }
+
+  std::optional<FileInfo> first_symlink(const std::string& path) {
+    Layout layout(shells_, {&path, 1});
+    auto steps = way_to(path);
+    steps.push_back(path);
+    const auto link =
+        std::ranges::find(steps, Layout::Kind::link, [&](const std::string& step) { return layout[step]; });
+    const auto status = link == steps.end() ? std::nullopt : stat(*link);
+    return status && status->kind == FileKind::symlink ? std::optional<FileInfo>(status) : std::nullopt;
+  }
+
+  /// Safe while commands run. It goes level by level, so that the visitor can keep it out of a folder.
+  void walk(const std::string& top, const SessionDriver::Visitor& visit,
+            const std::function<bool(const Status&)>& can_list) {
+    if (const int error = Layout(shells_, {&top, 1}).fault(top, Layout::Kind::folder))
+      throw_file_error("list", top, error);
+    std::vector<std::string> level{top};
+    for (std::size_t depth = 0; !level.empty(); ++depth) {
+      if (depth > limits::walk_depth) {
+        throw SandboxError(concat({"the folder '", printable(abridge(level.front(), 200)), "' is more than ",
+                                   std::to_string(limits::walk_depth), " deep"}));
+      }
+      std::vector<std::string> next;
+      in_batches(level, [&](std::span<const std::string> folders) {
+        const auto shell = shells_.begin(concat({"for folder in", words(folders), "; do list \"$folder\"; done"}));
+        for (const auto& folder : folders) {
+          for (Status& entry : take_entries(*shell, folder).value_or(std::vector<Status>())) {
+            entry.path = join_path(folder, entry.path);
+            const bool is_folder = entry.kind == FileKind::directory;
+            entry.unlistable = is_folder && (viewed(entry.path).size() >= PATH_MAX || !can_list(entry));
+            if (visit(entry) && is_folder && !entry.unlistable) next.push_back(std::move(entry.path));
+          }
+        }
+        finish(*shell);
+      });
+      level = std::move(next);
+    }
+  }
+
+  /// Of entries that exist. It may follow a link on the way, unless commands are paused.
+  std::vector<Status> stat_all(std::span<const std::string> paths) {
+    std::vector<Status> all;
+    in_batches(paths, [&](std::span<const std::string> batch) {
+      const auto outcome = shells_.run("stat -c \"$fields\"" + words(batch));
+      if (!outcome.ok) throw_tool_error("examine", batch.front(), outcome.output);
+      std::string_view text = outcome.output;
+      for (const auto& path : batch) all.emplace_back(take_status(text)).path = path;
+    });
+    return all;
+  }
+
+  /// Commands must be paused.
+  void read(std::span<const std::string> paths, const SessionDriver::Reader& reader) {
+    std::size_t index = 0;
+    in_batches(paths, [&](std::span<const std::string> batch) {
+      const Layout layout(shells_, batch);
+      const auto fault = [&](const std::string& path) { return layout.fault(path, Layout::Kind::file); };
+      const auto bad = std::ranges::find_if(batch, fault);
+      if (bad != batch.begin()) read_batch({batch.begin(), bad}, index, reader);
+      if (bad == batch.end()) return;
+      if (fault(*bad) == EINVAL) throw_tool_error("read", *bad, "it is not a regular file");
+      throw_file_error("read", *bad, fault(*bad));
+    });
+  }
+
+ private:
+  static void finish(Shell& shell) {
+    while (shell.busy()) shell.read([](std::string_view) {});
+  }
+
+  /// What one `describe` printed, with names for paths. Empty if the folder was not there.
+  static std::optional<std::vector<Status>> take_entries(Shell& shell, std::string_view path) {
+    std::string records;
+    std::string links;
+    const std::string note = shell.read(records);
+    if (note == "gone") return std::nullopt;
+    if (shell.busy()) shell.read(links);
+    if (note != "entries") throw_tool_error("examine", path, records + links);
+    return parse_entries(records, links);
+  }
+
+  void read_batch(std::span<const std::string> paths, std::size_t& index, const SessionDriver::Reader& reader) {
+    const auto statuses = stat_all(paths);
+    const auto is_sparse = [&](const Status& file) {
+      return file.hole_bytes >= 16 * limits::mib && file.device == exact_device_;
+    };
+    for (auto next = statuses.begin(); next != statuses.end();) {
+      const auto sparse = std::find_if(next, statuses.end(), is_sparse);
+      const std::span<const Status> dense(next, sparse);
+      if (!dense.empty())
+        read_dense(paths.subspan(static_cast<std::size_t>(next - statuses.begin()), dense.size()), dense, index,
+                   reader);
+      if (sparse == statuses.end()) return;
+      reader(index++, *sparse, [&](const ByteSink& sink) { read_sparse(*sparse, sink); });
+      next = sparse + 1;
+    }
+  }
+
+  /// Of the usual tools, only GNU tar can find the data among holes.
+  void read_sparse(const Status& file, const ByteSink& sink) {
+    if (file.hole_bytes == file.size) return give_hole(file.size, sink);
+    if (!shells_.run("find_gnu_tar").ok) {
+      if (file.hole_bytes > limits::transferred_hole_bytes) {
+        throw OversizedFileError(file.path, "its holes are too large to read without GNU tar in the image");
+      }
+      std::size_t index = 0;
+      return read_dense({&file.path, 1}, {&file, 1}, index,
+                        [&](std::size_t, const FileInfo&, const ByteSource& content) { content(sink); });
+    }
+    const auto shell = shells_.begin(
+        concat({"find_gnu_tar && $tar -cPf - --sparse --format=gnu", word(viewed(file.path)), " 2>/dev/null"}));
+    std::string piece;
+    try {
+      TarReader archive([&] { return std::string_view(piece = shell->read_piece()); });
+      const auto entry = archive.next();
+      if (!entry || entry->size != file.size) throw TarError("it is unreadable, or has just changed");
+      for (auto bytes = archive.read(); !bytes.empty(); bytes = archive.read()) sink(bytes);
+    } catch (const TarError& error) {
+      throw_tool_error("read", file.path, error.what());
+    }
+    finish(*shell);
+  }
+
+  /// One `cat` prints all the files, and after each a file that holds a note.
+  void read_dense(std::span<const std::string> paths, std::span<const Status> statuses, std::size_t& index,
+                  const SessionDriver::Reader& reader) {
+    const auto shell = shells_.begin(
+        concat({"gap=/dev/shm/$$; paddock_note next >$gap && cat", words(paths, " $gap"), " 2>/dev/null; rm -f $gap"}));
+    for (const Status& status : statuses) {
+      bool taken = false;
+      const ByteSource content = [&](const ByteSink& sink) {
+        taken = true;
+        std::uint64_t left = status.size;
+        const std::string note = shell->read([&](std::string_view bytes) {
+          bytes = bytes.substr(0, left);
+          left -= bytes.size();
+          if (!bytes.empty()) sink(bytes);
+        });
+        if (note != "next" || left != 0) throw_tool_error("read", status.path, "it is unreadable, or has just shrunk");
+      };
+      reader(index++, status, content);
+      if (!taken) content([](std::string_view) {});
+    }
+    finish(*shell);
+  }
+
+  const Container& container_;
+  Shells shells_;
+  bool in_memory_ = false;
+  std::optional<std::uint64_t> exact_device_;  // the workspace's, if a count of blocks there tells of holes for sure
+};
+
+}  // namespace paddock::detail::docker

@@ -1,0 +1,117 @@
+#pragma once
+
+#include <sys/stat.h>
+
+#include <cerrno>
+#include <cstdint>
+#include <map>
+#include <set>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include <paddock/detail/backends/docker/areas.hpp>
+
+namespace paddock::detail::docker {
+
+/// File calls run with privileges, so in mounts and grants this holds them to the modes that bind commands. What the
+/// commands' user owns is always open, since it could change the mode. Each check throws for EACCES.
+class HostRights {
+ public:
+  enum class Use : std::uint8_t {
+    read,
+    list,
+    write,   ///< To make or replace the entry, or to set a folder's mode or time.
+    make,    ///< The same, but a folder that exists is left alone.
+    unlink,  ///< To remove or move it, or to move another onto it.
+  };
+
+  HostRights(FileView& files, const Areas& areas, Owner owner) : files_(files), areas_(areas), owner_(owner) {}
+
+  [[nodiscard]] bool can_list(const Status& folder) const { return allows(folder, S_IROTH | S_IXOTH); }
+
+  void check(std::string_view verb, std::span<const std::string> paths, Use use) const {
+    std::vector<std::string> on_host;
+    for (const auto& path : paths) {
+      if (!areas_.holding(path).is_volume) on_host.push_back(path);
+    }
+    const std::map<std::string, Status> found = look(on_host);
+    for (const auto& path : on_host) {
+      const Status* parent = nullptr;
+      const Status* entry = nullptr;
+      for (const auto& step : steps_to(path)) {
+        const auto status = found.find(step);
+        if (status == found.end()) break;
+        (step == path ? entry : parent) = &status->second;
+        if (parent != nullptr && !allows(*parent, S_IXOTH)) throw_file_error(verb, path, EACCES);
+      }
+      if (!permits(use, parent, entry)) throw_file_error(verb, path, EACCES);
+    }
+  }
+
+  /// For all that lies beneath a folder that is to be removed.
+  void check_emptying(const std::string& top) const {
+    if (areas_.holding(top).is_volume) return;
+    const auto check_folder = [&](const Status& folder) {
+      const bool shut = folder.user != owner_.user && (folder.mode & S_ISVTX) != 0;
+      if (shut || !allows(folder, S_IRWXO)) throw_file_error("remove", folder.path, EACCES);
+      return true;
+    };
+    const auto status = files_.stat(top);
+    if (!status || status->kind != FileKind::directory) return;
+    check_folder(*status);
+    files_.walk(top, [](const FileInfo& /*info*/) { return true; }, check_folder);
+  }
+
+ private:
+  /// `bits` are as those for others.
+  [[nodiscard]] bool allows(const Status& status, std::uint32_t bits) const {
+    const std::uint32_t mode = status.group == owner_.group ? status.mode >> 3U : status.mode;
+    return status.user == owner_.user || (mode & bits) == bits || areas_.holding(status.path).is_volume;
+  }
+
+  /// `parent` is the nearest folder above that exists. Either may be null.
+  [[nodiscard]] bool permits(Use use, const Status* parent, const Status* entry) const {
+    const bool is_folder = entry != nullptr && entry->kind == FileKind::directory;
+    if (use == Use::read) return entry == nullptr || allows(*entry, S_IROTH);
+    if (use == Use::list) return !is_folder || can_list(*entry);
+    if (use != Use::unlink && is_folder) return use == Use::make || allows(*entry, S_IWOTH);
+    if (use != Use::unlink && entry != nullptr && !allows(*entry, S_IWOTH)) return false;
+    if (parent == nullptr || parent->user == owner_.user) return true;
+    const bool is_anothers = entry != nullptr && entry->user != owner_.user;
+    return allows(*parent, S_IWOTH) && (!is_anothers || (parent->mode & S_ISVTX) == 0);
+  }
+
+  /// From the top of its area to `path` itself.
+  [[nodiscard]] std::vector<std::string> steps_to(const std::string& path) const {
+    std::vector<std::string> steps{areas_.holding(path).path};
+    for (auto& folder : way_to(path)) {
+      if (folder != steps.front() && is_within(folder, steps.front())) steps.push_back(std::move(folder));
+    }
+    if (path != steps.front()) steps.push_back(path);
+    return steps;
+  }
+
+  /// Those steps that exist.
+  [[nodiscard]] std::map<std::string, Status> look(std::span<const std::string> paths) const {
+    Layout layout(files_.shells(), paths);
+    std::set<std::string> existing;
+    for (const auto& path : paths) {
+      for (auto& step : steps_to(path)) {
+        if (step == "." || layout[step] != Layout::Kind::none) existing.insert(std::move(step));
+      }
+    }
+    std::map<std::string, Status> found;
+    for (const Status& status : files_.stat_all(std::vector(existing.begin(), existing.end()))) {
+      found[status.path] = status;
+    }
+    return found;
+  }
+
+  FileView& files_;
+  const Areas& areas_;
+  Owner owner_;
+};
+
+}  // namespace paddock::detail::docker

@@ -1,0 +1,292 @@
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <chrono>
+#include <cstdint>
+#include <filesystem>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <set>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include <paddock/detail/backends/bounds/sandbox_watch.hpp>
+#include <paddock/detail/backends/bounds/writable_areas.hpp>
+#include <paddock/detail/backends/docker/freezer.hpp>
+#include <paddock/detail/backends/docker/scripts.hpp>
+#include <paddock/detail/backends/docker/workspace.hpp>
+
+namespace paddock::detail::docker {
+
+/// These print one record a line, whose first word says what it is. `paddock_size FOLDER DEVICE MINUTES` gives all
+/// that a folder holds, and its large files that are newer than that. `paddock_each COMMAND` runs one for each marked
+/// process, after its stat line.
+inline constexpr std::string_view probe_functions = R"sh(
+exec 2>/dev/null; set +e; PATH=/usr/local/bin:/usr/bin:/bin
+paddock_size() {
+  [ -d "$1" ] && [ ! -L "$1" ] || return 0
+  du -skx "$1" | { read -r size rest; echo "all $2 $size"; }
+  find "$1" -xdev -type f -size +512 -mmin "-$3" -exec stat -c "new $2 %b" {} +
+}
+paddock_each() {
+  for process in /proc/[0-9]*; do
+    mark= figures=
+    while read -r a b c d rest; do [ "$a $b $c" = 'Max file locks' ] && mark=$d; done <$process/limits
+    case $mark in ''|*[!0-9]*) continue ;; esac
+    while read -r line; do figures=$figures$line; done <$process/stat
+    printf 'process %s %s\n' $mark "$figures"
+    $1
+  done
+}
+paddock_memory() { while read -r line; do echo "$line"; done <$process/smaps_rollup; }
+paddock_files() {
+  while read -r line; do echo "$line"; done <$process/io
+  stat -c 'link %a %n' $process/fd/*
+  stat -L -c 'open %d %i %b %h %Z %f %n' $process/fd/*
+}
+)sh";
+
+/// Reads a sandbox's usage with scripts, since the engine may be on another machine. The quick ones run in the files
+/// container's waiting shell. The others need the containers of commands, whose processes and /tmp only they show.
+class Probe final : public UsageProbe {
+ public:
+  Probe(Workspace& workspace, const ManifestSpec& manifest, std::shared_ptr<Freezer> freezer)
+      : workspace_(workspace), freezer_(std::move(freezer)) {
+    for (const Areas::Area& area : workspace.areas().all()) {
+      if (!area.is_volume && takes_disk_space(area, manifest)) places_ += word(viewed(area.path));
+    }
+  }
+
+  void add(const std::shared_ptr<Container>& container) {
+    const std::lock_guard lock(mutex_);
+    std::erase_if(containers_, [](const auto& other) { return other.expired(); });
+    containers_.push_back(container);
+  }
+
+  Room memory_room() override { return memory_room_; }
+
+  std::map<std::uint64_t, Room> disk_rooms() override {
+    if (devices_.empty()) {
+      const std::string output = in_files_container("stat -c %d" + places_);
+      for (std::string_view rest = output; !rest.empty();) {
+        devices_.push_back(ascii::number<std::uint64_t>(ascii::take_until(rest, "\n")).value_or(0));
+      }
+    }
+    std::map<std::uint64_t, Room> rooms;
+    const std::string output = in_files_container("stat -f -c '%S %a %b %d %c'" + places_);
+    std::string_view rest = output;
+    for (const std::uint64_t device : devices_) {
+      std::string_view line = ascii::take_until(rest, "\n");
+      const auto [unit, available, blocks, free_inodes, inodes] = take_figures<5>(line);
+      if (blocks != 0) rooms.emplace(device, disk_room({available * unit, blocks * unit}, free_inodes, inodes));
+    }
+    return rooms;
+  }
+
+  /// All that the engine's machine has in use. It also serves the next call of `memory_room`.
+  std::optional<std::uint64_t> estimate_memory(bool has_command) override {
+    if (!has_command && !has_background_process()) return std::nullopt;
+    memory_room_ = parse_memory_room(in_files_container(R"(while read -r line; do echo "$line"; done </proc/meminfo)"));
+    return excess_over(memory_room_.total_bytes, memory_room_.free_bytes);
+  }
+
+  MemoryUsage measure_memory() override {
+    MemoryUsage usage;
+    for (const auto& container : containers()) {
+      const std::string output = beside_commands(*container, "paddock_size /dev/shm 0 0; paddock_each paddock_memory");
+      usage.file_bytes += labelled_bytes(output, "all 0");
+      for_each_process(output, [&](std::uint64_t mark, const ProcessFigures& process, std::string_view rollup) {
+        usage.add_process(mark, process, parse_memory_share(process, rollup));
+      });
+    }
+    return usage;
+  }
+
+  DiskUsage measure_disks(std::chrono::system_clock::time_point since) override {
+    const auto age = std::chrono::ceil<std::chrono::seconds>(std::chrono::system_clock::now() - since).count();
+    const std::string minutes = std::to_string(std::max<std::int64_t>(age, 0) / 60 + 1);
+    if (devices_.empty()) disk_rooms();
+    DiskUsage usage;
+    for (const std::uint64_t device : devices_) usage.devices.try_emplace(device);
+    // The engine keeps a container's own files beside its volumes.
+    const std::uint64_t engines = devices_.at(0);
+    const std::string script = concat({"echo now $(date +%s); paddock_each paddock_files; ",
+                                       "for place in /tmp /var/tmp; do paddock_size $place ", std::to_string(engines),
+                                       " ", minutes, "; done"});
+    for (const auto& container : containers()) {
+      const std::string output = beside_commands(*container, script);
+      add_sizes(output, usage);
+      OpenFiles files{usage, engines, excess_over(labelled_figure(output, "now").value_or(0), std::uint64_t(age) + 1)};
+      for_each_process(output, [&](std::uint64_t mark, const ProcessFigures& process, std::string_view rest) {
+        const std::uint64_t open_bytes = files.add(rest);
+        CommandUsage& command = usage.commands[mark];
+        command.open_bytes += open_bytes;
+        command.written_bytes += labelled_figure(rest, "wchar:").value_or(0);
+        command.add_process(process, open_bytes);
+      });
+    }
+    add_sizes(
+        in_files_container(concat({probe_functions, "for place in", places_,
+                                   R"(; do paddock_size "$place" $(stat -c %d "$place") )", minutes, "; done; :"})),
+        usage);
+    return usage;
+  }
+
+  /// If there is no room to start the killer, the whole container goes.
+  void stop(std::uint64_t mark) override {
+    const auto hold = freezer_->thawed();
+    for (const auto& container : containers()) {
+      if (!output_of(*container, signalling(mark, "KILL")).starts_with("done")) container->remove();
+    }
+  }
+
+ private:
+  static constexpr std::string_view process_record = "\nprocess ";
+  static constexpr std::uint64_t block_bytes = 512;
+
+  /// The open files of one container's processes, each counted once.
+  struct OpenFiles {
+    DiskUsage& usage;
+    std::uint64_t engines_device;
+    std::uint64_t since;  // in seconds, on the engine's clock
+    std::set<std::pair<std::uint64_t, std::uint64_t>> seen{};
+
+    /// Adds a process's deleted files to `usage`. Returns the size of those that it is writing.
+    std::uint64_t add(std::string_view records) {
+      std::set<std::string_view> writable;
+      std::uint64_t open_bytes = 0;
+      while (!records.empty()) {
+        std::string_view line = ascii::take_until(records, "\n");
+        const std::string_view kind = ascii::take_until(line, " ");
+        const std::string_view name = line.substr(line.rfind(' ') + 1);
+        if (kind == "link" && (line.starts_with('3') || line.starts_with('7'))) writable.insert(name);
+        if (kind != "open") continue;
+        const auto [device, inode, blocks, links, changed] = take_figures<5>(line);
+        const bool is_regular = line.starts_with(" 8");
+        if (!is_regular || (links != 0 && !writable.contains(name)) || !seen.emplace(device, inode).second) continue;
+        const std::uint64_t new_bytes = changed >= since ? blocks * block_bytes : 0;
+        open_bytes += new_bytes;
+        if (links != 0) continue;
+        auto& there = usage.devices[usage.devices.contains(device) ? device : engines_device];
+        there.bytes += blocks * block_bytes;
+        there.new_bytes += new_bytes;
+      }
+      return open_bytes;
+    }
+  };
+
+  template <std::size_t Count>
+  static std::array<std::uint64_t, Count> take_figures(std::string_view& line) {
+    std::array<std::uint64_t, Count> figures{};
+    for (std::uint64_t& figure : figures) figure = take_figure(line).value_or(0);
+    return figures;
+  }
+
+  static void add_sizes(std::string_view records, DiskUsage& usage) {
+    while (!records.empty()) {
+      std::string_view line = ascii::take_until(records, "\n");
+      const std::string_view kind = ascii::take_until(line, " ");
+      const auto [device, size] = take_figures<2>(line);
+      if (kind == "all") usage.devices[device].bytes += size * limits::kib;
+      if (kind == "new") usage.devices[device].new_bytes += size * block_bytes;
+    }
+  }
+
+  template <class Visit>
+  static void for_each_process(std::string_view output, const Visit& visit) {
+    for (std::size_t at = output.find(process_record); at != std::string_view::npos;) {
+      const std::size_t start = at + process_record.size();
+      at = output.find(process_record, start);
+      std::string_view rest = output.substr(start, at - start);
+      std::string_view line = ascii::take_until(rest, "\n");
+      const auto mark = take_figure(line);
+      const auto process = parse_process_figures(line);
+      if (mark && process && !process->has_ended) visit(*mark, *process, rest);
+    }
+  }
+
+  std::vector<std::shared_ptr<Container>> containers() {
+    const std::lock_guard lock(mutex_);
+    std::vector<std::shared_ptr<Container>> live;
+    for (const auto& held : containers_) {
+      if (auto container = held.lock(); container && !container->removed()) live.push_back(std::move(container));
+    }
+    return live;
+  }
+
+  /// The engine's statistics would tell too, but take a second. If it cannot say, the watch goes on.
+  bool has_background_process() {
+    const auto now = std::chrono::steady_clock::now();
+    if (now < busy_until_) return true;
+    const bool is_busy = std::ranges::any_of(containers(), [](const std::shared_ptr<Container>& container) {
+      constexpr std::size_t own_processes = 2;
+      const auto response = container->engine().send("GET", container->path("/top"));
+      if (response.status == not_found || response.status == conflict) return false;
+      return !response.ok() || member(parse_json(response.body), "Processes").size() > own_processes;
+    });
+    if (is_busy) busy_until_ = now + std::chrono::seconds(2);
+    return is_busy;
+  }
+
+  std::string in_files_container(std::string_view script) {
+    auto outcome = workspace_.files().shells().run(script);
+    if (!outcome.ok) throw SandboxError("cannot measure the sandbox: " + printable(abridge(outcome.output, 1000)));
+    return std::move(outcome.output);
+  }
+
+  /// A measurement that lacks a part would make the next one look like growth, so that is an error.
+  std::string beside_commands(const Container& container, std::string_view script) {
+    const auto hold = freezer_->thawed();
+    std::string output = output_of(
+        container,
+        {.argv = {"/bin/sh", "-c", concat({"echo begun", probe_functions, script, "; echo ended"})}, .input = false});
+    if (!output.ends_with("ended\n")) throw SandboxError("cannot measure the sandbox's commands");
+    return output;
+  }
+
+  /// The caller holds the container thawed.
+  std::string output_of(const Container& container, ExecSpec spec) {
+    spec.user = workspace_.owner().text();
+    std::string output;
+    ignoring_errors([&] {
+      Exec exec = container.exec_between_pauses(spec, limits::docker_kill_time);
+      while (const auto piece = exec.channel.read(limits::docker_kill_time)) {
+        if (output.size() > limits::docker_usage_report_bytes) return;
+        if (!piece->is_error) output += piece->bytes;
+      }
+    });
+    return output;
+  }
+
+  Workspace& workspace_;
+  const std::shared_ptr<Freezer> freezer_;
+  std::string places_ = word(bare_workspace_view) + word(private_view);
+  std::vector<std::uint64_t> devices_;  // of those
+  Room memory_room_;
+  std::chrono::steady_clock::time_point busy_until_;
+
+  std::mutex mutex_;
+  std::vector<std::weak_ptr<Container>> containers_;
+};
+
+/// A look waits for the engine, so each sandbox has a watchdog of its own. Commands share this with their driver, which
+/// closes the watch before the workspace goes.
+struct Bounds {
+  Bounds(Workspace& workspace, const Blueprint& plan, std::shared_ptr<Freezer> freezer, std::filesystem::path folder)
+      : probe(workspace, plan.manifest, std::move(freezer)),
+        watch(std::make_shared<Watchdog>(), probe,
+              {.memory_bytes = plan.resources.watched_memory_bytes(),
+               .disk_bytes = plan.options.limits.disk_bytes,
+               .folder = std::move(folder),
+               .shortest_pause = limits::docker_watchdog_pause}) {}
+
+  Probe probe;
+  SandboxWatch watch;
+};
+
+}  // namespace paddock::detail::docker

@@ -1,0 +1,222 @@
+#pragma once
+
+#include <sys/socket.h>
+
+#include <array>
+#include <atomic>
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <stop_token>
+#include <string>
+#include <string_view>
+#include <thread>
+#include <utility>
+
+#include <paddock/backends/docker/limits.hpp>
+#include <paddock/detail/backends/docker/container.hpp>
+#include <paddock/detail/backends/egress/egress_proxy.hpp>
+#include <paddock/detail/backends/egress/port_forwarder.hpp>
+#include <paddock/detail/io/line_splitter.hpp>
+
+// Connections between a sandbox's loopback address and the harness. Each travels as the standard streams of a process,
+// so the sandbox needs no route, and the engine may be anywhere.
+//
+// The scripts copy with `dd`, since busybox's `cat` uses sendfile, which locks a pipe while it waits for a socket.
+namespace paddock::detail::docker {
+
+/// Succeeds in an image that can be the relay's.
+inline constexpr std::string_view relay_probe =
+    R"sh(case $(busybox nc --help 2>&1) in *'-e PROG'*) command -v dd grep mkfifo sleep tee wc ;; *) false ;; esac)sh";
+
+/// Joins a peer, on 0 and 1, to the harness, on 7, 8 and 9. The engine tells of a stream's end only when the process
+/// ends, and may then drop output. So the script says how many bytes the peer sent, and lasts until its input ends.
+inline constexpr std::string_view carrying_script = R"sh(
+exec 6<&0; echo >&9
+{ tee /proc/self/fd/5 5>&1 <&6 >&8 | wc -c >&9; } &
+dd bs=65536 <&7 || wait
+kill 0)sh";
+
+/// Given the script above and a port.
+inline constexpr std::string_view dialling_script = R"sh(
+exec 7<&0 8>&1 9>&2 >/dev/null 2>&1
+for address in 127.0.0.1 ::1; do busybox nc $address "$2" -e /bin/sh -c "$1"; done)sh";
+
+/// Given the script above and the number of a connection that waits.
+inline constexpr std::string_view answering_script = R"sh(
+exec 7<&0 8>&1 9>&2 2>/dev/null </dev/shm/$2.up >/dev/shm/$2.down
+eval "$1")sh";
+
+/// Given the proxy's port. It prints an empty line once it listens, and then a number for each connection.
+inline constexpr std::string_view listening_script = R"sh(
+exec 9>&1; cd /dev/shm
+busybox nc -ll -p "$1" -e /bin/sh -c '
+  exec 6<&0 2>/dev/null; rm -f $$.*; mkfifo $$.up $$.down || exit
+  echo $$ >&9
+  dd bs=65536 <&6 >$$.up &
+  dd bs=65536 <$$.down; kill $!; rm $$.*' &
+until grep -qs "$(printf ':%04X 0*:0000 0A' "$1")" /proc/net/tcp /proc/net/tcp6; do kill -0 $! || exit; sleep 0.01; done
+echo; wait)sh";
+
+/// Moves the bytes of one connection between `carrying_script` and a socket.
+class Carrier {
+ public:
+  /// The script cannot close one direction alone. So once the socket has ended, the peer has `grace` for each further
+  /// piece of its answer.
+  Carrier(Channel channel, Duration grace) : channel_(std::move(channel)), grace_(grace) {}
+
+  /// Returns whether the script has reached its peer.
+  bool await_start(Duration patience) {
+    const auto piece = channel_.read(patience);
+    if (piece) (piece->is_error ? count_ : early_) = piece->bytes;
+    return piece.has_value();
+  }
+
+  void run(StreamSocket& socket, const std::stop_token& stop) {
+    const std::stop_callback hang_up(stop, [&] { channel_.hang_up(); });
+    const std::jthread sender([&](const std::stop_token& dismissed) {
+      const std::stop_callback wake(dismissed, [&] {
+        answered_.request_stop();
+        channel_.hang_up();
+      });
+      ignoring_errors([&] { send_from(socket, dismissed); });
+      channel_.end_sending();
+    });
+    for (std::optional piece = Piece{.bytes = early_}; piece; piece = channel_.read()) {
+      if (piece->is_error) {
+        count_ += piece->bytes;
+      } else {
+        delivering_ = true;
+        socket.send(std::array{piece->bytes}, {.stop = stop});
+        delivered_ += piece->bytes.size();
+        delivering_ = false;
+      }
+      if (!count_.ends_with('\n') || ascii::number<std::uint64_t>(ascii::trim(count_)) != delivered_.load()) continue;
+      socket.end_sending();
+      answered_.request_stop();
+    }
+  }
+
+ private:
+  void send_from(StreamSocket& socket, const std::stop_token& stop) {
+    std::string buffer(64 * limits::kib, '\0');
+    while (const std::size_t count = socket.receive(buffer, {.stop = stop})) {
+      if (!channel_.send({buffer.data(), count})) return;
+    }
+    if (grace_ == Duration::zero()) return;
+    for (auto seen = delivered_.load(); sleep_for(grace_, answered_.get_token()); seen = delivered_) {
+      if (seen == delivered_ && !delivering_) return;
+    }
+  }
+
+  Channel channel_;
+  const Duration grace_;
+  std::string early_;
+  std::string count_;
+  std::atomic<std::uint64_t> delivered_ = 0;
+  std::atomic<bool> delivering_ = false;
+  std::stop_source answered_;
+};
+
+/// A container that shares only its network with the commands, so they cannot see it, stop it or use up its limits.
+/// Thread-safe.
+class Relay {
+ public:
+  Relay(std::shared_ptr<const Engine> engine, const ContainerSpec& spec, const EgressPlan& egress)
+      : container_(std::move(engine), spec), proxy_(egress, dialler()), forwarder_(dialler()) {
+    if (egress.network.mode() != Network::Mode::allowlist) return;
+    listener_ = std::jthread([this, calls = listen()](const std::stop_token& stop) mutable {
+      // A flood of connections can end the listener, by leaving it no room for a process.
+      for (take_calls(calls, stop); sleep_for(std::chrono::seconds(1), stop);) {
+        ignoring_errors([&] {
+          Channel again = listen();
+          take_calls(again, stop);
+        });
+      }
+    });
+  }
+
+  Relay(const Relay&) = delete;
+  Relay& operator=(const Relay&) = delete;
+  ~Relay() { close(); }
+
+  [[nodiscard]] EgressProxy& proxy() { return proxy_; }
+  [[nodiscard]] PortForwarder& forwarder() { return forwarder_; }
+
+  void close() {
+    listener_.request_stop();
+    ignoring_errors([&] { container_.remove(); });
+    listener_ = {};
+    forwarder_.close();
+    proxy_.close();
+    outbound_.close();
+    inbound_.close();
+  }
+
+ private:
+  static std::pair<Fd, Fd> socket_pair() {
+    std::array<int, 2> ends{};
+    os_check(::socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()), "cannot make a pair of sockets");
+    return {Fd(ends[0]), Fd(ends[1])};
+  }
+
+  [[nodiscard]] Channel start_carrying(std::string_view script, std::uint64_t number) const {
+    return container_
+        .exec({.argv = {"/bin/sh", "-c", std::string(script), "sh", std::string(carrying_script),
+                        std::to_string(number)}})
+        .channel;
+  }
+
+  Dial dialler() {
+    return [this](std::uint16_t port) {
+      const auto carrier =
+          std::make_shared<Carrier>(start_carrying(dialling_script, port), limits::docker_half_close_time);
+      if (!carrier->await_start(container_.engine().idle_timeout())) return Fd();
+      auto [near, far] = socket_pair();
+      const auto carry = [carrier](StreamSocket& socket, const std::stop_token& stop) { carrier->run(socket, stop); };
+      return inbound_.start(far, carry) ? std::move(near) : Fd();
+    };
+  }
+
+  [[nodiscard]] Channel listen() const {
+    const ExecSpec spec{.argv = {"/bin/sh", "-c", std::string(listening_script), "sh", std::to_string(egress_port)},
+                        .input = false};
+    Channel calls = container_.exec(spec).channel;
+    const auto first = calls.read(container_.engine().idle_timeout());
+    if (first && first->bytes.starts_with('\n')) return calls;
+    throw SandboxUnavailableError("the Docker sandbox's relay cannot listen: " +
+                                  printable(abridge(first ? first->bytes : "it has ended", 300)));
+  }
+
+  void take_calls(Channel& calls, const std::stop_token& stop) {
+    const std::stop_callback hang_up(stop, [&] { calls.hang_up(); });
+    const auto take = [&](std::string_view line) {
+      if (const auto call = ascii::number<std::uint64_t>(line)) ignoring_errors([&] { answer(*call, stop); });
+    };
+    LineSplitter lines(limits::kib);
+    while (const auto piece = calls.read()) {
+      if (!piece->is_error) lines.feed(piece->bytes, take);
+    }
+  }
+
+  /// While too many are open, further connections wait.
+  void answer(std::uint64_t call, const std::stop_token& stop) {
+    auto [near, far] = socket_pair();
+    const auto carry = [this, call](StreamSocket& socket, const std::stop_token& dismissed) {
+      Carrier(start_carrying(answering_script, call), Duration::zero()).run(socket, dismissed);
+    };
+    while (!outbound_.start(far, carry)) {
+      if (!sleep_for(std::chrono::milliseconds(50), stop)) return;
+    }
+    proxy_.serve(std::move(near));
+  }
+
+  Container container_;
+  ConnectionThreads inbound_;
+  ConnectionThreads outbound_;
+  EgressProxy proxy_;
+  PortForwarder forwarder_;
+  std::jthread listener_;
+};
+
+}  // namespace paddock::detail::docker

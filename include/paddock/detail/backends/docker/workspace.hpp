@@ -1,0 +1,255 @@
+#pragma once
+
+#include <linux/magic.h>
+#include <sys/stat.h>
+#include <sys/statfs.h>
+
+#include <algorithm>
+#include <array>
+#include <cerrno>
+#include <filesystem>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <set>
+#include <span>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include <paddock/detail/backends/docker/areas.hpp>
+#include <paddock/detail/backends/docker/file_changes.hpp>
+#include <paddock/detail/backends/docker/host_rights.hpp>
+#include <paddock/detail/backends/docker/inventory.hpp>
+#include <paddock/detail/backends/docker/resources.hpp>
+#include <paddock/detail/backends/docker/trust_script.hpp>
+
+namespace paddock::detail::docker {
+
+/// What one sandbox is made from.
+struct Blueprint {
+  std::shared_ptr<const Engine> engine;
+  std::string sandbox;
+  std::string image;
+  DockerOptions options;
+  ManifestSpec manifest;
+  Resources resources;
+  EgressPlan egress;
+
+  [[nodiscard]] bool needs_relay() const {
+    return egress.network.mode() == Network::Mode::allowlist || !manifest.ports.empty();
+  }
+
+  /// Whether several containers need one loopback address. That of the files container serves, since it lasts.
+  [[nodiscard]] bool shares_network() const { return needs_relay() || !manifest.users.empty(); }
+
+  [[nodiscard]] const char* network_mode() const {
+    return options.network.mode() == Network::Mode::full ? "bridge" : "none";
+  }
+};
+
+/// A sandbox's files, reached through a container in which no command ever runs. Its calls that change files need the
+/// commands paused. Thread-safe.
+class Workspace {
+ public:
+  explicit Workspace(const Blueprint& plan, Areas areas)
+      : areas_(std::move(areas)), container_(plan.engine, spec(plan, areas_)), files_(container_) {
+    areas_.locate_volumes(container_);
+    const auto missing = files_.shells().run(
+        "for tool in cat chmod chown mkdir mv readlink rm rmdir stat xargs; do command -v $tool >/dev/null || printf ' "
+        "%s' $tool; done");
+    if (!missing.output.empty()) {
+      throw SandboxUnavailableError(
+          concat({"the image ", plan.options.image, " lacks tools that a sandbox needs:", printable(missing.output)}));
+    }
+    owner_ = plan.options.user ? Owner{*plan.options.user, *plan.options.user} : choose_owner();
+    for (const auto& area : areas_.all()) {
+      if (area.is_file) bound_files_.push_back(area.path);
+      if (area.is_file && !std::filesystem::is_regular_file(area.source)) bound_endpoints_.push_back(area.path);
+      if (!area.is_volume) check_engine_sees(area);
+    }
+    const auto outcome = files_.shells().run(areas_.setup_script(plan.manifest, owner_) + trust_script(plan.egress) +
+                                             FileView::file_system_script());
+    if (!outcome.ok) throw SandboxUnavailableError("cannot set up a Docker sandbox: " + printable(outcome.output));
+    files_.note_file_system(outcome.output);
+  }
+
+  [[nodiscard]] const Areas& areas() const { return areas_; }
+  [[nodiscard]] Owner owner() const { return owner_; }
+  [[nodiscard]] FileView& files() { return files_; }
+
+  /// Makes every call fail, those under way too.
+  void close() { container_.remove(); }
+
+  /// Safe while commands run.
+  std::optional<Status> stat(const std::string& path) {
+    auto status = files_.stat(stored(path));
+    if (status) status->path = path;
+    return status;
+  }
+
+  std::optional<FileInfo> first_symlink(const std::string& path) {
+    const OwnGitFolder* git = areas_.git_folders().holding(path);
+    if (git == nullptr) return files_.first_symlink(stored(path));
+    auto link = files_.first_symlink(std::string(parent_path(git->path)));
+    if (link) return link;
+    link = files_.first_symlink(stored(path));
+    if (link) link->path = join_path(git->path, relative_path(link->path, git->location()));
+    return link;
+  }
+
+  void write(std::span<const NewEntry> given) {
+    std::vector<NewEntry> relocated;
+    if (!areas_.git_folders().all().empty()) relocated.assign(given.begin(), given.end());
+    for (NewEntry& entry : relocated) {
+      entry.path = stored(entry.path);
+      if (entry.kind == NewEntry::Kind::hard_link) entry.target = stored(entry.target);
+    }
+    const std::span<const NewEntry> entries = relocated.empty() ? given : relocated;
+    for (const NewEntry& entry : entries) {
+      check_writable(entry.path);
+      if (std::ranges::count(bound_endpoints_, entry.path) != 0) throw_file_error("replace", entry.path, EBUSY);
+      if (entry.kind == NewEntry::Kind::hard_link && &areas_.holding(entry.target) != &areas_.holding(entry.path)) {
+        throw_file_error("write", entry.path, EXDEV);
+      }
+    }
+    const std::lock_guard lock(changing_);
+    check_rights(entries);
+    areas_.check_sources();
+    Upload(files_, entries, owner_, bound_files_).run();
+  }
+
+  bool remove(const std::string& given, bool recursive) {
+    areas_.git_folders().check_removable("remove", given);
+    const std::string path = stored(given);
+    check_removable("remove", path);
+    const std::lock_guard lock(changing_);
+    rights().check("remove", {&path, 1}, Use::unlink);
+    if (recursive) rights().check_emptying(path);
+    return remove_entry(files_, path, recursive);
+  }
+
+  void rename(const std::string& given_from, const std::string& given_to) {
+    areas_.git_folders().check_removable("move", given_from);
+    areas_.git_folders().check_removable("move onto", given_to);
+    const std::string from = stored(given_from);
+    const std::string to = stored(given_to);
+    check_removable("move", from);
+    check_removable("move onto", to);
+    if (&areas_.holding(from) != &areas_.holding(to)) throw_file_error("move", from, EXDEV);
+    const std::lock_guard lock(changing_);
+    rights().check("move", std::array{from, to}, Use::unlink);
+    areas_.check_sources();
+    rename_entry(files_, from, to, owner_);
+  }
+
+  /// A reader may itself change files.
+  void read(std::span<const std::string> paths, const SessionDriver::Reader& reader) {
+    std::vector<std::string> places;
+    places.reserve(paths.size());
+    for (const std::string& path : paths) places.push_back(stored(path));
+    const std::lock_guard lock(changing_);
+    rights().check("read", places, Use::read);
+    files_.read(places, [&](std::size_t index, FileInfo info, const ByteSource& content) {
+      info.path = paths[index];
+      reader(index, info, content);
+    });
+  }
+
+  /// Safe while commands run.
+  void walk(const std::string& folder, const SessionDriver::Visitor& visit) {
+    areas_.git_folders().walk(
+        folder, visit, [&](const std::string& path) -> std::optional<FileInfo> { return stat(path); },
+        [&](const std::string& top, const SessionDriver::Visitor& inner) { walk_stored(top, inner); });
+  }
+
+ private:
+  using Use = HostRights::Use;
+
+  /// Where the files container has a driver's path. Throws PathError if it is outside the areas.
+  [[nodiscard]] std::string stored(const std::string& path) const {
+    std::string place = areas_.git_folders().relocate(path);
+    (void)areas_.holding(place);
+    return place;
+  }
+
+  void walk_stored(const std::string& folder, const SessionDriver::Visitor& visit) {
+    const std::string place = stored(folder);
+    const SessionDriver::Visitor renaming = [&](FileInfo info) {
+      info.path.replace(0, place.size(), folder);
+      return visit(info);
+    };
+    rights().check("list", {&place, 1}, Use::list);
+    files_.walk(place, place == folder ? visit : renaming,
+                [&](const Status& inner) { return rights().can_list(inner); });
+  }
+
+  [[nodiscard]] HostRights rights() { return {files_, areas_, owner_}; }
+
+  void check_rights(std::span<const NewEntry> entries) {
+    std::map<Use, std::vector<std::string>> paths;
+    for (const NewEntry& entry : entries) {
+      paths[entry.mode || entry.mtime_ns ? Use::write : Use::make].push_back(entry.path);
+      if (entry.kind != NewEntry::Kind::hard_link) continue;
+      for (const Use use : {Use::read, Use::write}) paths[use].push_back(entry.target);
+    }
+    for (const auto& [use, some] : paths) rights().check("write", some, use);
+  }
+
+  static ContainerSpec spec(const Blueprint& plan, const Areas& areas) {
+    return {.part = {plan.sandbox, files_role},
+            .image = plan.image,
+            .host = {{"Mounts", areas.mounts_for_files()},
+                     {"NetworkMode", plan.shares_network() ? plan.network_mode() : "none"},
+                     {"CapAdd", Json::array({"CHOWN", "DAC_OVERRIDE", "FOWNER"})}}};
+  }
+
+  /// With no capabilities, commands can use a host folder only as far as its mode lets them. They are root only if they
+  /// must be.
+  Owner choose_owner() {
+    constexpr std::uint32_t first_user = 1000;
+    for (const bool writable : {true, false}) {
+      for (const auto& area : areas_.all()) {
+        const auto status = area.is_volume || area.writable != writable ? std::nullopt : files_.stat(area.path);
+        if (!status) continue;
+        const std::uint32_t to_use = status->kind == FileKind::other ? S_IWOTH : S_IROTH;  // a socket or a FIFO
+        const bool needs_owner =
+            writable ? status->user != 0 || (status->mode & S_IWOTH) == 0 : (status->mode & to_use) == 0;
+        if (needs_owner) return {status->user, status->group};
+      }
+    }
+    return {first_user, first_user};
+  }
+
+  /// An engine with mounts of its own would give commands the empty folder beneath a cloud mount, and lose their work.
+  void check_engine_sees(const Areas::Area& area) {
+    struct statfs system{};
+    struct stat here{};
+    if (::statfs(area.source.c_str(), &system) != 0 || system.f_type != FUSE_SUPER_MAGIC) return;
+    const auto there = files_.stat(area.path);
+    if (::stat(area.source.c_str(), &here) == 0 && there && there->device == here.st_dev) return;
+    container_.engine().fail(concat({"does not see the FUSE mount for '", area.path,
+                                     "', since it does not share this process's mounts. Use cloud_copy or local_dir"}));
+  }
+
+  void check_writable(const std::string& path) const {
+    if (!areas_.holding(path).writable) throw_file_error("change", path, EROFS);
+  }
+
+  void check_removable(std::string_view verb, const std::string& path) const {
+    check_writable(path);
+    const auto goes_too = [&](const Areas::Area& area) { return Areas::holds(path, area.path); };
+    if (std::ranges::any_of(areas_.all(), goes_too)) throw_file_error(verb, path, EBUSY);
+  }
+
+  Areas areas_;
+  Container container_;
+  FileView files_;
+  Owner owner_;
+  std::vector<std::string> bound_files_;
+  std::vector<std::string> bound_endpoints_;  // those of them that are sockets or FIFOs
+  std::recursive_mutex changing_;
+};
+
+}  // namespace paddock::detail::docker

@@ -1,0 +1,77 @@
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <chrono>
+#include <concepts>
+#include <initializer_list>
+#include <stop_token>
+#include <string>
+#include <string_view>
+
+#include <paddock/backends/hosted/error.hpp>
+#include <paddock/backends/hosted/limits.hpp>
+#include <paddock/backends/hosted/options.hpp>
+#include <paddock/core/text.hpp>
+#include <paddock/detail/io/ascii.hpp>
+#include <paddock/detail/io/backoff.hpp>
+
+namespace paddock::detail::hosted {
+
+using Fault = HostedError::Kind;
+
+/// Providers give a quota the same status as other refusals, so only their words tell.
+inline bool speaks_of_quota(std::string_view words) {
+  constexpr std::array signs{"quota", "concurren", "credit", "limit exceeded", "instance limit"};
+  const auto says = [lowered = ascii::lower(words)](std::string_view sign) { return ascii::contains(lowered, sign); };
+  return !says("rate limit") && std::ranges::any_of(signs, says);
+}
+
+/// Calls `action` again after each HostedError of one of the `passing` kinds, up to `options.attempts` times in all.
+template <std::invocable Action>
+auto retrying(const HostedOptions& options, std::initializer_list<Fault> passing, const std::stop_token& stop,
+              const Action& action) {
+  constexpr Duration longest = limits::hosted_retry_time;
+  for (int attempt = 1;; ++attempt) {
+    try {
+      return action();
+    } catch (const HostedError& error) {
+      const Duration wait = error.retry_after().value_or(backoff_time(attempt, options.first_backoff_time, longest));
+      if (attempt >= options.attempts || std::ranges::count(passing, error.kind()) == 0 || wait > longest) throw;
+      if (!sleep_for(wait, stop)) throw CancelledError();
+    }
+  }
+}
+
+/// Makes one request. It goes again if the provider cannot have acted on it, or if it is `repeatable`.
+template <std::invocable Action>
+auto requesting(const HostedOptions& options, bool repeatable, const std::stop_token& stop, const Action& action) {
+  if (!repeatable) return retrying(options, {Fault::unreachable, Fault::rate_limit}, stop, action);
+  return retrying(options, {Fault::unreachable, Fault::rate_limit, Fault::unknown_outcome}, stop, action);
+}
+
+/// For requests about a command that has started. Whatever makes one fail, the command's outcome is then unknown.
+template <std::invocable Action>
+auto once_started(const Action& action) {
+  try {
+    return action();
+  } catch (const HostedError& error) {
+    throw HostedError(Fault::unknown_outcome, error.what());
+  }
+}
+
+/// Asks less and less often until `holds`. Past `options.start_timeout` it throws "WHAT within N s".
+template <std::predicate Condition>
+void poll(const HostedOptions& options, std::string_view what, const std::stop_token& stop, const Condition& holds) {
+  using std::chrono::steady_clock;
+  const auto end = steady_clock::now() + std::min(options.start_timeout, longest_wait);
+  for (Duration pause{100}; !holds(); pause = std::min(2 * pause, Duration(2000))) {
+    if (steady_clock::now() >= end) {
+      const auto seconds = std::chrono::ceil<std::chrono::seconds>(options.start_timeout).count();
+      throw HostedError(Fault::refused, concat({what, " within ", std::to_string(seconds), " s"}));
+    }
+    if (!sleep_for(pause, stop)) throw CancelledError();
+  }
+}
+
+}  // namespace paddock::detail::hosted

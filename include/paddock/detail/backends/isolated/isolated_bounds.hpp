@@ -1,0 +1,95 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <utility>
+#include <vector>
+
+#include <paddock/detail/backends/bounds/sandbox_watch.hpp>
+#include <paddock/detail/backends/bounds/writable_areas.hpp>
+#include <paddock/detail/backends/isolated/isolated_probe.hpp>
+#include <paddock/detail/backends/local/local_driver.hpp>
+#include <paddock/detail/platform/cgroups.hpp>
+
+namespace paddock::detail {
+
+/// All that holds an isolated sandbox's memory, processes and disk space: cgroups where it can have them, and the
+/// watchdog. It must go before the folder does.
+class IsolatedBounds {
+ public:
+  /// `cgroup` is as in IsolatedOptions. Throws SandboxUnavailableError for a limit that nothing can hold.
+  IsolatedBounds(const ResourceLimits& wanted, const std::filesystem::path& cgroup, const ManifestSpec& manifest,
+                 const SandboxFolder& folder, std::shared_ptr<const std::vector<Area>> areas)
+      : defaults_(default_bounds(ThisMachine::get().size())),
+        cgroups_(make_cgroups(wanted, cgroup, manifest, folder)),
+        memory_bytes_(wanted.memory_bytes ? wanted.memory_bytes : defaults_.memory_bytes),
+        areas_(std::move(areas)),
+        probe_(folder, host_folders(*areas_, manifest)),
+        watch_(Watchdog::shared(), probe_,
+               {.memory_bytes = cgroups_.enforces(Limit::memory_bytes) ? std::nullopt : memory_bytes_,
+                .disk_bytes = wanted.disk_bytes,
+                .folder = folder.path()}) {
+    // A sandbox has one cgroup, which commands join as they start if any limit asks for it.
+    const bool has_limit = wanted.memory_bytes || wanted.processes;
+    if (!has_limit && memory_bytes_ && may_make_cgroup_unasked(cgroup)) {
+      probe_.back_with_cgroup(*memory_bytes_, cgroup);
+    }
+  }
+
+  /// A cgroup beside the harness's own would take commands out from under the limits that it has.
+  static bool may_make_cgroup_unasked(const std::filesystem::path& cgroup) {
+    return ThisMachine::get().nests_cgroups() || !cgroup.empty();
+  }
+
+  [[nodiscard]] bool is_memory_watched() const { return !cgroups_.enforces(Limit::memory_bytes); }
+  [[nodiscard]] const ResourceLimits& defaults() const { return defaults_; }
+  [[nodiscard]] const Cgroups& cgroups() const { return cgroups_; }
+  /// The limit, or else the default.
+  [[nodiscard]] std::optional<std::uint64_t> memory_bytes() const { return memory_bytes_; }
+  [[nodiscard]] IsolatedProbe& probe() { return probe_; }
+  [[nodiscard]] SandboxWatch& watch() { return watch_; }
+
+  /// As `SandboxWatch::begin`, for the cgroups too.
+  std::function<std::optional<Limit>(int)> begin(std::uint64_t mark) {
+    return [watched = watch_.begin(mark), set = cgroups_.watch(), backing = probe_.watch_cgroup()](int exit_code) {
+      std::optional<Limit> limit = watched(exit_code);
+      if (!limit) limit = set();
+      return limit ? limit : backing();
+    };
+  }
+
+ private:
+  /// An rlimit can count processes too, but only those of one user. The watchdog can hold memory, but it does not stand
+  /// in for a cgroup that the user has named.
+  static Cgroups make_cgroups(const ResourceLimits& wanted, const std::filesystem::path& cgroup,
+                              const ManifestSpec& manifest, const SandboxFolder& folder) {
+    const bool has_one_user = manifest.users.empty();
+    try {
+      return {wanted, cgroup, folder.path(), has_one_user};
+    } catch (const SandboxUnavailableError&) {
+      if (!wanted.memory_bytes || !cgroup.empty()) throw;
+      return {ResourceLimits{.processes = wanted.processes}, cgroup, folder.path(), has_one_user};
+    }
+  }
+
+  /// The sandbox's own folder holds the rest.
+  static std::vector<const Fd*> host_folders(const std::vector<Area>& areas, const ManifestSpec& manifest) {
+    std::vector<const Fd*> handles;
+    for (const Area& area : areas) {
+      if (!area.is_git_folder && takes_disk_space(area, manifest)) handles.push_back(&area.folder.handle());
+    }
+    return handles;
+  }
+
+  const ResourceLimits defaults_;
+  const Cgroups cgroups_;
+  const std::optional<std::uint64_t> memory_bytes_;
+  const std::shared_ptr<const std::vector<Area>> areas_;
+  IsolatedProbe probe_;
+  SandboxWatch watch_;
+};
+
+}  // namespace paddock::detail

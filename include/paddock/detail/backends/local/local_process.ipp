@@ -1,0 +1,284 @@
+#pragma once
+
+#include <paddock/detail/backends/local/local_process.hpp>
+
+#include <fcntl.h>
+#include <poll.h>
+#include <pthread.h>
+#include <sys/eventfd.h>
+#include <sys/ioctl.h>
+#include <termios.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <climits>
+#include <csignal>
+
+#include <paddock/detail/workspace/host_folder.hpp>
+
+namespace paddock::detail {
+
+struct PseudoTerminal {
+  Fd controller;
+  Fd device;
+};
+
+inline PseudoTerminal open_pseudo_terminal(const Fd* root, Terminal size) {
+  constexpr std::string_view what = "cannot open a terminal";
+  constexpr int flags = O_RDWR | O_NOCTTY | O_CLOEXEC;
+  Fd controller = root != nullptr ? open_beneath(*root, "dev/pts/ptmx", flags) : Fd(::open("/dev/ptmx", flags));
+  const int locked = 0;
+  os_check(::ioctl(os_check(controller.get(), what), TIOCSPTLCK, &locked), what);
+  Fd device(os_check(::ioctl(controller.get(), TIOCGPTPEER, flags), what));
+
+  const winsize window{size.rows, size.columns, 0, 0};
+  os_check(::ioctl(device.get(), TIOCSWINSZ, &window), what);
+  termios settings{};
+  os_check(::tcgetattr(device.get(), &settings), what);
+  settings.c_iflag |= IUTF8;
+  os_check(::tcsetattr(device.get(), TCSANOW, &settings), what);
+  return {std::move(controller), std::move(device)};
+}
+
+PADDOCK_INLINE LocalProcess::LocalProcess(const Command& command, const LaunchSite& site, std::uint64_t mark,
+                                          std::shared_ptr<ProcessListener> listener)
+    : mark_(mark),
+      terminal_(command.terminal.has_value()),
+      interactive_(command.interactive),
+      limit_reached_(site.watch ? site.watch(mark) : nullptr),
+      cpu_limit_(site.confinement ? site.confinement->cpu_time : std::nullopt),
+      listener_(std::move(listener)),
+      unsent_(command.input),
+      input_ends_(!command.interactive) {
+  if (command.timeout) deadline_ = std::chrono::steady_clock::now() + *command.timeout;
+  try {
+    start(command, site);
+  } catch (const LaunchError& error) {
+    if (error.step == LaunchError::Step::change_folder) {
+      throw_file_error("run a command in", command.cwd, error.code().value());
+    }
+    if (error.step != LaunchError::Step::execute) throw;
+    const bool missing = error.code().value() == ENOENT;
+    using Stream = ProcessListener::Stream;
+    listener_->on_output(command.merge_output ? Stream::out : Stream::err,
+                         concat({command.argv.front(), ": ", missing ? "not found" : error.code().message(), "\n"}));
+    listener_->on_exit(missing ? 127 : 126, false);
+    limit_reached_ = nullptr;
+    exited_ = true;
+    wakeup_ = Fd();
+    input_ = Fd();
+    output_ = {};
+    return;
+  }
+  thread_ = std::thread([this] { pump(); });
+}
+
+PADDOCK_INLINE LocalProcess::~LocalProcess() { shut_down(); }
+
+PADDOCK_INLINE void LocalProcess::start(const Command& command, const LaunchSite& site) {
+  wakeup_ = Fd(os_check(::eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK), "cannot make an eventfd"));
+
+  // A command that opens /dev/stdout needs permission on the pipe itself.
+  const auto hand_over = [&](Fd fd) {
+    if (site.host_user) os_check(::fchown(fd.get(), *site.host_user, *site.host_user), "cannot hand over a pipe");
+    return fd;
+  };
+  std::array<Fd, 3> theirs;
+  if (command.terminal) {
+    auto [controller, device] = open_pseudo_terminal(site.root, *command.terminal);
+    input_ = Fd(os_check(::fcntl(controller.get(), F_DUPFD_CLOEXEC, 0), "cannot open a terminal"));
+    output_[0] = std::move(controller);
+    theirs[0] = hand_over(std::move(device));
+  } else {
+    if (command.interactive || !command.input.empty()) {
+      auto [reader, writer] = make_pipe();
+      input_ = std::move(writer);
+      theirs[0] = hand_over(std::move(reader));
+    } else {
+      theirs[0] = Fd(os_check(::open("/dev/null", O_RDONLY | O_CLOEXEC), "cannot open /dev/null"));
+    }
+    for (std::size_t stream = 0; stream < (command.merge_output ? 1U : 2U); ++stream) {
+      auto [reader, writer] = make_pipe();
+      output_[stream] = std::move(reader);
+      theirs[stream + 1] = hand_over(std::move(writer));
+    }
+  }
+  for (const Fd* ours : {&input_, &output_.front(), &output_.back()}) {
+    if (*ours) os_check(::fcntl(ours->get(), F_SETFL, O_NONBLOCK), "cannot set up a pipe");
+  }
+
+  std::vector<int> descriptors;
+  descriptors.reserve(theirs.size());
+  for (const Fd& fd : theirs) descriptors.push_back(fd ? fd.get() : descriptors.back());
+  child_.emplace(launch({.argv = command.argv,
+                         .env = command.env,
+                         .descriptors = std::move(descriptors),
+                         .cwd = command.cwd,
+                         .terminal = terminal_,
+                         .mark = mark_,
+                         .confinement = site.confinement}));
+}
+
+PADDOCK_INLINE void LocalProcess::pump() {
+  sigset_t all;
+  ::sigfillset(&all);
+  ::pthread_sigmask(SIG_BLOCK, &all, nullptr);  // SIGPIPE above all
+  try {
+    while (pump_once()) continue;
+  } catch (...) {
+    kill_tree();
+    if (listener_) listener_->on_failure(std::current_exception());
+  }
+  output_ = {};
+  input_ = Fd();
+  const std::lock_guard lock(mutex_);
+  child_.reset();
+  wakeup_ = Fd();
+  exited_ = true;
+  exit_reported_.notify_all();
+}
+
+PADDOCK_INLINE bool LocalProcess::pump_once() {
+  std::array<pollfd, 5> watched{{{output_[0].get(), POLLIN, 0},
+                                 {output_[1].get(), POLLIN, 0},
+                                 {child_->handle().get(), POLLIN, 0},
+                                 {wakeup_.get(), POLLIN, 0},
+                                 {-1, POLLOUT, 0}}};
+  auto& [out, err, exit, wakeup, input] = watched;
+  {
+    const std::lock_guard lock(mutex_);
+    if (exited_ && (shutting_down_ || (!output_[0] && !output_[1]))) return false;
+    if (exited_ || (unsent_.empty() && input_ends_)) input_ = Fd();
+    if (!unsent_.empty()) input.fd = input_.get();
+  }
+
+  int milliseconds = -1;
+  if (deadline_) {
+    const auto left = std::chrono::ceil<Duration>(*deadline_ - std::chrono::steady_clock::now()).count();
+    milliseconds = static_cast<int>(std::clamp<Duration::rep>(left, 0, INT_MAX));
+  }
+  if (::poll(watched.data(), watched.size(), milliseconds) < 0 && errno != EINTR) os_check(-1, "cannot poll a command");
+
+  if (eventfd_t count = 0; wakeup.revents != 0) ::eventfd_read(wakeup.fd, &count);
+  const std::size_t moved = (out.revents != 0 ? forward_output(0) : 0) + (err.revents != 0 ? forward_output(1) : 0);
+  // Output that nobody reads is drained at a few megabytes a second, so that `yes &` cannot occupy the harness.
+  if (constexpr int pause_ms = 10; !listener_ && moved > 0) ::poll(&wakeup, 1, pause_ms);
+  if (input.revents != 0) forward_input();
+  if (terminal_ && (input.revents & POLLHUP) != 0) input_ = Fd();
+  if (exit.revents != 0) {
+    report_exit();
+  } else if (milliseconds == 0) {
+    deadline_.reset();
+    timed_out_ = true;
+    kill_tree();
+  }
+  return true;
+}
+
+PADDOCK_INLINE std::size_t LocalProcess::forward_output(std::size_t stream) {
+  Fd& from = output_[stream];
+  if (!from) return 0;
+  std::array<char, 65536> buffer;
+  const auto count = ::read(from.get(), buffer.data(), buffer.size());
+  if (count == 0 || (count < 0 && errno != EAGAIN)) from = Fd();  // a terminal ends with EIO
+  if (count <= 0) return 0;
+  const std::string_view bytes(buffer.data(), static_cast<std::size_t>(count));
+  if (listener_) listener_->on_output(static_cast<ProcessListener::Stream>(stream), bytes);
+  return bytes.size();
+}
+
+PADDOCK_INLINE void LocalProcess::forward_input() {
+  const std::lock_guard lock(mutex_);
+  const auto count = ::write(input_.get(), unsent_.data() + sent_, unsent_.size() - sent_);
+  if (count < 0 && errno == EAGAIN) return;
+  sent_ = count < 0 ? unsent_.size() : sent_ + static_cast<std::size_t>(count);  // nobody reads it any more
+  if (2 * sent_ >= unsent_.size()) unsent_.erase(0, std::exchange(sent_, 0));
+}
+
+PADDOCK_INLINE void LocalProcess::report_exit() {
+  // What the command wrote fits in its pipe. The bound keeps a descendant that writes on from delaying the result.
+  constexpr std::size_t largest_pipe = limits::mib;
+  for (std::size_t stream = 0; stream < output_.size(); ++stream) {
+    for (std::size_t total = 0, count = 1; count > 0 && total < largest_pipe; total += count) {
+      count = forward_output(stream);
+    }
+  }
+  deadline_.reset();
+  const std::lock_guard lock(mutex_);
+  const auto code = child_->wait();
+  if (!code) throw SandboxError("the command's exit code is lost: other code in this program reaps every child");
+  if (const auto limit = limit_behind(*code)) listener_->on_limit(*limit);
+  std::exchange(listener_, nullptr)->on_exit(*code, timed_out_);
+  exited_ = true;
+  exit_reported_.notify_all();
+}
+
+PADDOCK_INLINE std::optional<Limit> LocalProcess::limit_behind(int exit_code) const {
+  if (const auto limit = limit_reached_ ? limit_reached_(exit_code) : std::nullopt) return limit;
+  // A program that ignores SIGXCPU, as Go's do, ends by SIGKILL.
+  const bool by_kernel = exit_code == 128 + SIGKILL && !killed_ && !shutting_down_;
+  return by_kernel && cpu_limit_ && child_->cpu_time() >= *cpu_limit_ ? std::optional(Limit::cpu_time) : std::nullopt;
+}
+
+PADDOCK_INLINE void LocalProcess::wake() const {
+  if (wakeup_) ::eventfd_write(wakeup_.get(), 1);
+}
+
+PADDOCK_INLINE void LocalProcess::write(std::string_view bytes) {
+  const std::lock_guard lock(mutex_);
+  if (!interactive_) throw SandboxError("the command takes no input: start it as interactive, or on a terminal");
+  if (exited_) return;
+  if (input_ends_) throw SandboxError("the command's input is closed");
+  if (unsent_.size() - sent_ + bytes.size() > limits::unread_input_bytes) {
+    throw SandboxError(concat({"the command would have more than ", std::to_string(limits::unread_input_bytes),
+                               " bytes of input that it has not read"}));
+  }
+  unsent_ += bytes;
+  wake();
+}
+
+PADDOCK_INLINE void LocalProcess::close_input() {
+  if (terminal_) return write("\x04");
+  const std::lock_guard lock(mutex_);
+  input_ends_ = true;
+  wake();
+}
+
+PADDOCK_INLINE void LocalProcess::interrupt() {
+  if (terminal_) return write("\x03");
+  const std::lock_guard lock(mutex_);
+  if (child_) child_->signal_group(SIGINT);
+}
+
+PADDOCK_INLINE void LocalProcess::kill_tree() {
+  {
+    const std::lock_guard lock(mutex_);
+    killed_ = true;
+    if (child_) child_->signal_group(SIGKILL);
+  }
+  kill_marked(mark_, mark_);
+}
+
+PADDOCK_INLINE void LocalProcess::kill() {
+  kill_tree();
+  std::unique_lock lock(mutex_);
+  exit_reported_.wait(lock, [&] { return exited_; });
+}
+
+PADDOCK_INLINE bool LocalProcess::done() const {
+  const std::lock_guard lock(mutex_);
+  return !wakeup_;
+}
+
+PADDOCK_INLINE void LocalProcess::shut_down() {
+  {
+    const std::lock_guard lock(mutex_);
+    if (child_) child_->signal_group(SIGKILL);
+    shutting_down_ = true;
+    wake();
+  }
+  if (thread_.joinable()) thread_.join();
+}
+
+}  // namespace paddock::detail

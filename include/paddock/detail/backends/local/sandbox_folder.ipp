@@ -1,0 +1,163 @@
+#pragma once
+
+#include <paddock/detail/backends/local/sandbox_folder.hpp>
+
+#include <fcntl.h>
+#include <sys/file.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <cerrno>
+#include <charconv>
+#include <chrono>
+#include <cstdlib>
+
+#include <paddock/core/text.hpp>
+#include <paddock/detail/backends/placeholders.hpp>
+#include <paddock/detail/platform/cgroups.hpp>
+#include <paddock/detail/platform/launch.hpp>
+#include <paddock/sandbox/error.hpp>
+
+namespace paddock::detail {
+
+inline constexpr std::size_t sandbox_id_digits = 24;
+inline constexpr const char* sandbox_kept_file = "kept";
+inline constexpr std::uint64_t marks_per_sandbox = std::uint64_t{1} << 22U;
+
+inline bool is_sandbox_id(std::string_view id) {
+  return id.size() == sandbox_id_digits && id.find_first_not_of("0123456789abcdef") == std::string_view::npos;
+}
+
+[[noreturn]] inline void refuse_sandbox_folder(const std::filesystem::path& path, std::string_view reason) {
+  throw SandboxUnavailableError(concat({"cannot keep sandboxes in '", printable(path.native()), "': ", reason,
+                                        ". Choose another place with the backend's `folder` option or TMPDIR"}));
+}
+
+[[noreturn]] inline void refuse_sandbox_folder(const std::filesystem::path& path, int error) {
+  refuse_sandbox_folder(path, std::generic_category().message(error));
+}
+
+inline Fd open_sandbox_folder(const std::filesystem::path& path) {
+  return Fd(::open(path.c_str(), O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC));
+}
+
+inline bool try_lock_sandbox(const Fd& folder) { return ::flock(folder.get(), LOCK_EX | LOCK_NB) == 0; }
+inline bool is_sandbox_kept(const Fd& folder) { return ::faccessat(folder.get(), sandbox_kept_file, F_OK, 0) == 0; }
+
+PADDOCK_INLINE SandboxFolder::SandboxFolder(std::filesystem::path path, std::string id, Fd locked, bool kept)
+    : path_(std::move(path)), id_(std::move(id)), locked_(std::move(locked)), kept_(kept) {}
+
+PADDOCK_INLINE SandboxFolder::~SandboxFolder() {
+  if (!locked_) return;
+  ignoring_errors([&] { remove_cgroups_of(path_); });
+  ignoring_errors([&] { Placeholders::remove_recorded(path_); });
+  // Whatever resists is left for a later sweep.
+  if (!kept_) ignoring_errors([&] { remove_tree(open_sandbox_folder(path_.parent_path()), path_.filename().c_str()); });
+  ::flock(locked_.get(), LOCK_UN);  // closing is not enough while a starting child has a copy
+}
+
+PADDOCK_INLINE void SandboxFolder::keep(bool kept) {
+  if (kept == kept_) return;
+  const bool done = kept ? static_cast<bool>(Fd(::openat(locked_.get(), sandbox_kept_file, O_CREAT | O_CLOEXEC, 0600)))
+                         : ::unlinkat(locked_.get(), sandbox_kept_file, 0) == 0;
+  if (!done) refuse_sandbox_folder(path_.parent_path(), errno);
+  kept_ = kept;
+}
+
+PADDOCK_INLINE std::uint64_t SandboxFolder::mark(std::uint64_t command) const {
+  constexpr std::uint64_t above_real_limits = std::uint64_t{1} << 62U;
+  std::uint64_t sandbox = 0;
+  std::from_chars(id_.data(), id_.data() + 10, sandbox, 16);
+  return above_real_limits + sandbox * marks_per_sandbox + command % marks_per_sandbox;
+}
+
+PADDOCK_INLINE bool SandboxFolder::has_marked(int pid) const {
+  return has_mark(pid, mark(0), mark(marks_per_sandbox - 1));
+}
+
+PADDOCK_INLINE void SandboxFolder::kill_all_marked() const { kill_marked(mark(0), mark(marks_per_sandbox - 1)); }
+
+inline std::filesystem::path default_sandbox_base() {
+  const char* temporary = std::getenv("TMPDIR");
+  return std::filesystem::path(temporary != nullptr && *temporary != '\0' ? temporary : "/tmp") /
+         ("paddock-" + std::to_string(::geteuid()));
+}
+
+PADDOCK_INLINE SandboxFolders::SandboxFolders(const std::filesystem::path& base, std::string_view backend)
+    : base_(std::filesystem::absolute(base.empty() ? default_sandbox_base() : base)),
+      is_default_(base.empty()),
+      prefix_(concat({backend, "-"})),
+      next_sweep_(std::make_shared<std::atomic<std::int64_t>>(0)) {}
+
+PADDOCK_INLINE std::filesystem::path SandboxFolders::open_base() const {
+  std::error_code error;
+  if (!is_default_) std::filesystem::create_directories((base_ / "").parent_path().parent_path(), error);
+  if (::mkdir(base_.c_str(), 0700) != 0 && errno != EEXIST) refuse_sandbox_folder(base_, errno);
+
+  // Anyone can make a name under /tmp, so the default must be no link and wholly private.
+  struct stat status{};
+  if ((is_default_ ? ::lstat : ::stat)(base_.c_str(), &status) != 0) refuse_sandbox_folder(base_, errno);
+  if (!S_ISDIR(status.st_mode)) refuse_sandbox_folder(base_, "it is not a folder");
+  if (status.st_uid != ::geteuid()) refuse_sandbox_folder(base_, "it belongs to another user");
+  if ((status.st_mode & (is_default_ ? S_IRWXG | S_IRWXO : S_IWOTH)) != 0) {
+    refuse_sandbox_folder(base_, "it is open to other users");
+  }
+  auto canonical = std::filesystem::canonical(base_, error);
+  if (error) refuse_sandbox_folder(base_, error.value());
+  return canonical;
+}
+
+PADDOCK_INLINE std::size_t SandboxFolders::sweep() const {
+  const auto base = open_base();
+  std::size_t swept = 0;
+  for_each_name(open_sandbox_folder(base), [&](std::string_view name) {
+    if (!name.starts_with(prefix_) || !is_sandbox_id(name.substr(prefix_.size()))) return;
+    Fd folder = open_sandbox_folder(base / name);
+    // Locking a kept one, however briefly, would make it look busy.
+    if (!folder || is_sandbox_kept(folder) || !try_lock_sandbox(folder) || is_sandbox_kept(folder)) return;
+    SandboxFolder(base / name, std::string(name.substr(prefix_.size())), std::move(folder), false).kill_all_marked();
+    ++swept;
+  });
+  return swept;
+}
+
+PADDOCK_INLINE SandboxFolder SandboxFolders::create() const {
+  using namespace std::chrono;
+  const auto now = duration_cast<seconds>(steady_clock::now().time_since_epoch()).count();
+  if (auto due = next_sweep_->load(); now >= due && next_sweep_->compare_exchange_strong(due, now + 60)) sweep();
+
+  const auto base = open_base();
+  for (;;) {
+    std::string id = random_hex(sandbox_id_digits);
+    const auto path = base / (prefix_ + id);
+    if (::mkdir(path.c_str(), 0700) != 0) refuse_sandbox_folder(base, errno);
+    Fd locked = open_sandbox_folder(path);
+    if (!locked || !try_lock_sandbox(locked) || ::access(path.c_str(), F_OK) != 0) {
+      if (errno == ENOENT || errno == EWOULDBLOCK) continue;  // another process's sweep came first
+      refuse_sandbox_folder(base, errno);
+    }
+    SandboxFolder folder(path, std::move(id), std::move(locked), false);
+    for (const auto& part : {folder.workspace(), folder.home(), folder.private_folder()}) {
+      if (::mkdir(part.c_str(), 0755) != 0) refuse_sandbox_folder(base, errno);
+    }
+    return folder;
+  }
+}
+
+PADDOCK_INLINE SandboxFolder SandboxFolders::attach(std::string_view id) const {
+  if (!is_sandbox_id(id)) throw SandboxGoneError(concat({"'", printable(abridge(id, 100)), "' is not a sandbox's id"}));
+  const auto path = open_base() / concat({prefix_, id});
+  Fd locked = open_sandbox_folder(path);
+  if (!locked && errno != ENOENT) refuse_sandbox_folder(base_, errno);
+  if (locked && !try_lock_sandbox(locked)) {
+    throw SandboxBusyError(concat({"the sandbox ", id, " is open in another session or process"}));
+  }
+  if (!locked || !is_sandbox_kept(locked)) {
+    throw SandboxGoneError(concat({"there is no kept sandbox ", id, " in '", printable(base_.native()), "'"}));
+  }
+  SandboxFolder folder(path, std::string(id), std::move(locked), true);
+  folder.kill_all_marked();
+  return folder;
+}
+
+}  // namespace paddock::detail

@@ -1,0 +1,63 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include <paddock/detail/io/ascii.hpp>
+#include <paddock/sandbox/driver.hpp>
+
+namespace paddock::detail {
+
+/// Gathers what a sandbox's processes have mapped, from lines of text. A line is one of /proc/PID/maps, or a word:
+/// `process` for each process, `refused` if its maps cannot be read, and `end` after the last.
+class MappingReport {
+ public:
+  void add_line(std::string_view line) {
+    has_process_ = has_process_ || line == "process";
+    is_partial_ = is_partial_ || line == "refused";
+    has_ended_ = has_ended_ || line == "end";
+    const auto field = [&] { return ascii::take_until(line, " "); };
+    field();
+    const std::string_view rights = field();
+    if (rights.size() != 4 || rights[1] != 'w' || rights[3] != 's') return;
+    field();
+    field();  // on Btrfs and overlays, this is not the device that `stat` gives
+    const auto inode = ascii::number<std::uint64_t>(field());
+    if (inode && inodes_.size() < most_inodes) {
+      inodes_.insert(*inode);
+    } else {
+      is_partial_ = true;
+    }
+  }
+
+  /// Takes the text in any pieces.
+  void feed(std::string_view text) {
+    while (!text.empty()) {
+      const bool ends_line = text.find('\n') != std::string_view::npos;
+      line_ += ascii::take_until(text, "\n").substr(0, longest_start - line_.size());
+      if (ends_line) add_line(std::exchange(line_, {}));
+    }
+  }
+
+  /// Whether it is known that no process is left.
+  [[nodiscard]] bool is_idle() const { return has_ended_ && !has_process_; }
+
+  /// `in_memory` says that the workspace is on a file system such as tmpfs, and `commands` how many have started.
+  [[nodiscard]] UntimedWrites untimed_writes(bool in_memory, std::uint64_t commands) const {
+    return {inodes_, !has_ended_ || is_partial_ || (in_memory && has_process_), in_memory ? commands : 0};
+  }
+
+ private:
+  static constexpr std::size_t longest_start = 128;  // the rest of a line is a path
+  static constexpr std::size_t most_inodes = 100'000;
+
+  std::set<std::uint64_t> inodes_;
+  std::string line_;
+  bool has_process_ = false;
+  bool is_partial_ = false;
+  bool has_ended_ = false;
+};
+
+}  // namespace paddock::detail

@@ -1,0 +1,119 @@
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <cerrno>
+#include <functional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include <paddock/detail/backends/remote/script_text.hpp>
+#include <paddock/detail/store/tree.hpp>
+#include <paddock/detail/workspace/host_folder.hpp>
+#include <paddock/detail/workspace/ignore.hpp>
+#include <paddock/detail/workspace/scratch_folder.hpp>
+#include <paddock/sandbox/path.hpp>
+
+namespace paddock::detail {
+
+/// Writes sparse files for a backend whose uploads cannot carry holes. Only the data travels, end to end, and `dd` puts
+/// it in its places in the sandbox.
+class SparseUpload {
+ public:
+  /// Gives a driver's path as a word of a script, with a space before it.
+  using Quoter = std::function<std::string(std::string_view path)>;
+  /// Runs a script, and throws if it fails. The path is for the message.
+  using Runner = std::function<void(const std::string& script, const std::string& path)>;
+
+  SparseUpload(SessionDriver& driver, Quoter quote, Runner run)
+      : driver_(driver), quote_(std::move(quote)), run_(std::move(run)) {}
+
+  /// Small holes are cheaper to send. A backend may keep a git folder in another place than its path says.
+  static bool suits(const NewEntry& entry) {
+    return entry.hole_bytes >= 16 * limits::mib && entry.mode && entry.content && !entry.path.starts_with('/') &&
+           !is_in_git_folder(entry.path);
+  }
+
+  /// The entries that do not suit it go through the driver afterwards, which then sets the folders' modes and times.
+  void write(std::span<const NewEntry> entries) const {
+    std::vector<NewEntry> others;
+    for (const NewEntry& entry : entries) suits(entry) ? write_file(entry) : others.push_back(entry);
+    if (!others.empty()) driver_.write(others);
+  }
+
+ private:
+  static constexpr std::string_view prelude = R"sh(set -e
+put() { said=$(dd "$@" 2>&1) || { printf '%s\n' "${said%%
+*}" >&2; exit 1; }; }
+)sh";
+
+  /// Writes the file's data to `packed` in `folder`, and gives its layout.
+  static TreeEntry pack(const NewEntry& entry, const HostFolder& folder, const std::string& packed) {
+    TreeEntry layout;
+    const NewEntry data{.path = packed, .content = [&](const ByteSink& sink) {
+                          const ObjectSink keep = [&](const Digest& part, std::string_view bytes) {
+                            if (part != hole_digest()) sink(bytes);
+                          };
+                          PartHasher hasher(keep);
+                          entry.content([&](std::string_view bytes) { hasher.update(bytes); });
+                          hasher.finish(layout);
+                        }};
+    folder.write({&data, 1});
+    return layout;
+  }
+
+  void spread(const NewEntry& entry, const TreeEntry& layout, const std::string& packed,
+              const std::string& draft) const {
+    const std::string start =
+        concat({prelude, "from=", quote_(packed).substr(1), " to=", quote_(draft).substr(1), "\n"});
+    std::string script = concat({"put if=/dev/null of=\"$to\" bs=1 count=0 seek=", std::to_string(layout.size), "\n"});
+    const auto is_data = [](const Digest& part) { return part != hole_digest(); };
+    std::ptrdiff_t used = 0;
+    for (auto next = layout.parts.begin();
+         (next = std::find_if(next, layout.parts.end(), is_data)) != layout.parts.end();) {
+      const auto end = std::find_if_not(next, layout.parts.end(), is_data);
+      script += concat({R"(put if="$from" of="$to" conv=notrunc bs=)", std::to_string(part_bytes),
+                        " skip=", std::to_string(used), " seek=", std::to_string(next - layout.parts.begin()),
+                        " count=", std::to_string(end - next), "\n"});
+      used += end - next;
+      next = end;
+      if (script.size() > 16 * limits::kib) run_(start + std::exchange(script, {}), entry.path);
+    }
+    run_(concat({start, script, "chmod ", script_text::octal(*entry.mode & 01777U),
+                 R"( "$to"; touch -r "$from" "$to"; rm "$from")"}),
+         entry.path);
+  }
+
+  void write_file(const NewEntry& entry) const {
+    const ScratchFolder scratch(driver_.identity().private_folder);
+    std::error_code error;
+    std::filesystem::create_directories(scratch.path(), error);
+    if (error) throw_file_error("write", entry.path, error.value());
+    const HostFolder folder(scratch.path());
+    const std::string local = "data";
+    const TreeEntry layout = pack(entry, folder, local);
+
+    const auto send = [&](const ByteSink& sink) {
+      folder.read({&local, 1}, [&](std::size_t, const FileInfo&, const ByteSource& content) { content(sink); });
+    };
+    const auto fresh_name = [&] { return join_path(parent_path(entry.path), ".paddock-" + random_hex(16)); };
+    const std::array<NewEntry, 2> drafts{
+        {{.path = fresh_name(), .mtime_ns = entry.mtime_ns, .size = data_bytes(layout), .content = send},
+         {.path = fresh_name()}}};
+    try {
+      driver_.write(drafts);
+      spread(entry, layout, drafts[0].path, drafts[1].path);
+      driver_.rename(drafts[1].path, entry.path);
+    } catch (...) {
+      for (const NewEntry& draft : drafts) ignoring_errors([&] { driver_.remove(draft.path, false); });
+      throw;
+    }
+  }
+
+  SessionDriver& driver_;
+  Quoter quote_;
+  Runner run_;
+};
+
+}  // namespace paddock::detail

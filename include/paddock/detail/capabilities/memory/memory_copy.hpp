@@ -1,0 +1,94 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include <paddock/detail/capabilities/memory/memory_store.hpp>
+#include <paddock/detail/capabilities/workspace_copy.hpp>
+#include <paddock/detail/workspace/credentials/maskers.hpp>
+#include <paddock/sandbox/workspace.hpp>
+
+namespace paddock::detail {
+
+/// A sandbox's copy of a memory that is kept on the host. The sandbox never sees the host folder itself.
+class MemoryCopy {
+ public:
+  MemoryCopy(const MemoryStore& host, const RunContext& run)
+      : host_(host),
+        passing_(must_leave_no_copies(run, host.layout().memories)),
+        // Other runs may have the same project mounted, so there each has a folder of its own.
+        copy_(host.sandbox(),
+              {passing_ ? host.memory_path(concat({".paddock-", run.run_id()})) : host.layout().memories,
+               host.layout().sessions},
+              {}),
+        index_(copy_.memory_path(MemoryStore::index_file)),
+        base_(copy_.memory_path(".as-copied")) {}
+
+  [[nodiscard]] const std::string& folder() const { return copy_.layout().memories; }
+  [[nodiscard]] bool exists() const { return copy_.stat(base_).has_value(); }
+
+  /// Brings the copy up to date, but for a MEMORY.md with edits that have not gone to the host.
+  void refresh() const {
+    const auto lock = copy_.lock_files();
+    if (!exists()) {
+      if (!copy_.list(folder()).empty()) {
+        throw UserError(concat({"the workspace has a folder '", folder(),
+                                "' of its own, where the host's memory would go. Give Memory another layout"}));
+      }
+      copy_.write(base_, "");
+      copy_.write(copy_.memory_path(".gitignore"), "*\n");
+    }
+    const std::string resolved = copy_.sandbox().resolve(folder(), Access::write);
+    reserve_path(copy_.sandbox(), resolved);
+    copy_.sandbox().driver().write(searchable_files(resolved));
+    if (copy_.stat(index_) && copy_.read(index_) != copy_.read(base_)) return;
+    const std::string index = host_.read(host_.memory_path(MemoryStore::index_file));
+    copy_.write(index_, index);
+    copy_.write(base_, index);
+  }
+
+  /// Takes the agent's edits of MEMORY.md to the host.
+  void send_edits() const {
+    const auto lock = copy_.lock_files();
+    if (!exists() || !copy_.stat(index_)) return;
+    const std::string base = copy_.read(base_);
+    const std::string edited = copy_.read(index_);
+    if (edited == base) return;
+    host_.merge_index(base, strict_masker(copy_.sandbox().manifest())(edited));
+    copy_.write(base_, edited);
+  }
+
+  /// At the end of a run.
+  void leave() const {
+    if (passing_ && exists()) remove_copy(copy_.sandbox(), copy_.sandbox().resolve(folder()));
+  }
+
+ private:
+  [[nodiscard]] std::vector<NewEntry> searchable_files(std::string_view destination) const {
+    const auto lock = host_.lock_files();
+    std::vector<NewEntry> files;
+    for (const auto* tree : {"rollout_summaries", "skills"}) add_tree(host_.memory_path(tree), files);
+    for (NewEntry& file : files) file.path = join_path(destination, relative_path(file.path, host_.layout().memories));
+    return files;
+  }
+
+  void add_tree(const std::string& tree, std::vector<NewEntry>& files) const {
+    for (const FileInfo& info : host_.list(tree)) {
+      if (info.kind == FileKind::directory) add_tree(info.path, files);
+      if (info.kind != FileKind::file) continue;
+      std::string bytes = host_.read(info.path);
+      files.push_back({.path = info.path, .mode = info.mode, .size = bytes.size()});
+      files.back().content = [bytes = std::move(bytes)](const ByteSink& sink) { sink(bytes); };
+    }
+  }
+
+  const MemoryStore& host_;
+  bool passing_;  // whether it goes when the run ends
+  MemoryStore copy_;
+  std::string index_;
+  std::string base_;  // MEMORY.md as it was copied, which tells the agent's edits from other runs'
+};
+
+}  // namespace paddock::detail

@@ -1,0 +1,211 @@
+#pragma once
+
+#include <algorithm>
+#include <optional>
+#include <ranges>
+#include <span>
+#include <stop_token>
+#include <string>
+#include <utility>
+
+#include <paddock/detail/durable/step_journal.hpp>
+#include <paddock/detail/engine/drive.hpp>
+#include <paddock/detail/engine/driver.hpp>
+#include <paddock/durable/worker_options.hpp>
+
+namespace paddock::detail {
+
+/// A durable run while one worker has it. While its steps come here one after another, they share a Driver, so they
+/// cost what those of a local run do. After a step throws, it is of no further use.
+class Resident {
+ public:
+  Resident(const durable::Store& store, const std::string& run_id, const durable::WorkerOptions& options)
+      : journal_(store, run_id, stop_.get_token(), options) {}
+  Resident(const Resident&) = delete;
+  Resident& operator=(const Resident&) = delete;
+  ~Resident() {
+    ignoring_errors([&] { put_driver_away(); });
+  }
+
+  /// Any thread may call these.
+  void stop() { stop_.request_stop(); }
+  [[nodiscard]] bool stopped() const { return stop_.stop_requested(); }
+
+  durable::Cursor step(const durable::Task& task, std::span<const Crew> crews) {
+    if (task.ending != durable::Ending::none) return end_early(task.from, task.ending);
+    if (auto result = journal_.open(task.from)) return *result;
+    if (task.from.next == durable::Next::decision) return decide(task.decision);
+    if (driver_ && journal_.is_current()) return work(nullptr);
+    catch_up();
+    return work(&crew_for(crews));
+  }
+
+ private:
+  void put_driver_away() {
+    if (!driver_) return;
+    run_ = std::move(driver_->leave().data());
+    driver_.reset();
+  }
+
+  void close_sandboxes() {
+    for_each_run(run_, [](RunData& run) { run.session.reset(); });
+  }
+
+  /// Brings `run_` to where the step goes on from. The sandbox is kept, with a note of what it holds.
+  void catch_up() {
+    put_driver_away();
+    if (run_.session) kept_ = Kept{*run_.session, run_.at.sandbox->snapshot, run_.at.sandbox->outside};
+    close_sandboxes();
+    journal_.catch_up(run_);
+  }
+
+  [[nodiscard]] bool is_new() const { return run_.at.trace_id.empty(); }
+
+  [[nodiscard]] const Crew& crew_for(std::span<const Crew> crews) const {
+    const std::string& lead = journal_.ticket().agent;
+    std::string offered;
+    for (const Crew& crew : std::views::reverse(crews)) {
+      const auto names = names_of(crew.team);
+      if (crew.team.front().name == lead && (is_new() || names == run_.at.team)) return crew;
+      offered += concat({offered.empty() ? "" : " and ", paddock::encode(names), " led by ", crew.team.front().name});
+    }
+    throw durable::StepError(
+        concat({"the run needs the agents ", paddock::encode(run_.at.team), " led by ", lead, ", and this worker has ",
+                offered.empty() ? "none" : offered, ". It waits for a worker that has them"}));
+  }
+
+  /// `crew` is null if the driver is ready.
+  durable::Cursor work(const Crew* crew) {
+    try {
+      if (crew != nullptr) start_driver(*crew);
+      if (auto stopped = driver_->advance()) {
+        run_ = std::move(stopped->data());
+        driver_.reset();
+      }
+    } catch (const std::exception& error) {
+      if (journal_.broken()) throw;
+      using Hope = StepJournal::Hope;
+      // Without a driver, it is the set-up that failed: by a mistake, or because `prepare` could not reach something.
+      const Hope of_setup = dynamic_cast<const UserError*>(&error) != nullptr ? Hope::brief : Hope::lasting;
+      if (journal_.note_failure(driver_ ? StepJournal::hope_after(std::current_exception()) : of_setup)) throw;
+      if (driver_) {
+        const auto* concluded = dynamic_cast<const Error*>(&error);
+        if (concluded == nullptr || concluded->state() == nullptr) throw;
+        run_ = concluded->state()->data();
+        driver_.reset();
+      } else {
+        fail(Failure::error, without_keys(error.what()));
+      }
+    }
+    if (journal_.broken()) throw durable::StepError("the step was stopped, or the store failed during it");
+    if (driver_) return journal_.commit(driver_->run());
+    durable::Cursor result = journal_.commit(run_);
+    close_sandboxes();  // a run that waits for a person holds none
+    return result;
+  }
+
+  void start_driver(const Crew& crew) {
+    options_ = crew.prepare ? crew.prepare(journal_.ticket()) : RunOptions();
+    const SandboxOptions& sandbox = options_.sandbox;
+    if (options_.store || !options_.run_id.empty() || options_.timeout || options_.stop.stop_possible() ||
+        sandbox.session || sandbox.session_state || !sandbox.snapshot.empty()) {
+      throw UserError("a durable run's options cannot set store, run_id, timeout, stop, or a session or snapshot");
+    }
+    options_.run_id = run_.at.id;
+    if (!is_new() || !run_.at.task_id.empty()) options_.task_id = run_.at.task_id;
+    options_.stop = stop_.get_token();
+    const Setup& setup = setup_.emplace(Setup{crew.team, crew.host, options_, crew.context});
+    check_setup(setup);
+    // It gets a copy, so that a run whose set-up is refused can still be stored as failed.
+    RunData run = is_new() ? new_run(setup, run_.staged) : resumed_run(setup, run_);
+    if (auto kept = std::exchange(kept_, {})) reuse(*kept, run, *crew.host.backend);
+    driver_.emplace(setup, std::move(run), &journal_);
+    run_ = {};
+  }
+
+  /// A sandbox that this worker has, and the checkpoint that it matches.
+  struct Kept {
+    Session session;
+    std::string snapshot;
+    std::optional<Outside> outside;
+  };
+
+  /// Otherwise the driver restores a new sandbox, as the crash rules need for a call that was interrupted.
+  void reuse(const Kept& kept, RunData& run, const AnySandboxClient& backend) {
+    if (!run.at.sandbox || has_started_call(run) || kept.session.closed()) return;
+    SandboxPosition& position = *run.at.sandbox;
+    if (kept.outside != position.outside) return;
+    const auto update = [&] {
+      kept.session.stop();
+      journal_.snapshots().roll_back(kept.session, position.snapshot, {.stop = stop_.get_token()});
+    };
+    if (kept.snapshot != position.snapshot && !ignoring_errors(update)) return;
+    position.id = backend.can_attach() ? kept.session.id() : "";
+    run.session = kept.session;
+  }
+
+  /// It needs neither the agents nor the sandbox.
+  durable::Cursor decide(const std::string& name) {
+    catch_up();
+    if (const auto text = journal_.blobs().find(decision_kind, name)) {
+      RunState state(std::move(run_));
+      apply_decision(state, from_versioned<SentDecision>(*text, "a decision"));
+      run_ = std::move(state.data());
+    }
+    if (!std::holds_alternative<step::AwaitApproval>(next_step(run_))) run_.at.status = RunStatus::running;
+    return journal_.commit(run_);
+  }
+
+  durable::Cursor end_early(durable::Cursor from, durable::Ending ending) {
+    const bool late = ending == durable::Ending::timeout;
+    const Failure failure = late ? Failure::timeout : Failure::cancelled;
+    try {
+      // The store may have steps that the engine has not heard of.
+      while (from.next != durable::Next::nothing) {
+        auto result = journal_.open(from);
+        if (!result) break;
+        from = std::move(*result);
+      }
+      if (from.next == durable::Next::nothing) return from;
+      catch_up();
+    } catch (const DamagedStoreError&) {
+      // A run that no worker can read can still be ended.
+      from.failure = failure;
+      return StepJournal::after(from);
+    }
+    answer_started_calls();
+    fail(failure, late ? "the run passed its deadline" : "cancelled");
+    return journal_.commit(run_);
+  }
+
+  /// Without the agents, it cannot tell a command from a host tool that may have used the sandbox, so it records both.
+  void answer_started_calls() {
+    for_each_run(run_, [&](RunData& run) {
+      for (Call& call : run.calls) {
+        if (call.progress.stage != Stage::started) continue;
+        const ToolCall& made = run.call(call);
+        if (run.at.sandbox && call.progress.repeat != Repeat::always) {
+          run_.audit.push_back({unix_ms(), audit::Command{made.id, made.name, made.arguments, true}});
+        }
+        const std::string text = "The run was ended during this call, so its outcome is unknown.";
+        finish_call(run, call, {.text = with_output_so_far(text, call.progress.output.value_or("")), .failed = true});
+      }
+    });
+  }
+
+  void fail(Failure failure, std::string why) {
+    run_.at.status = RunStatus::failed;
+    run_.at.failure = failure;
+    run_.at.error = std::move(why);
+  }
+
+  std::stop_source stop_;
+  StepJournal journal_;
+  RunData run_;  // unless the driver has it
+  std::optional<Kept> kept_;
+  RunOptions options_;
+  std::optional<Setup> setup_;
+  std::optional<Driver> driver_;
+};
+
+}  // namespace paddock::detail

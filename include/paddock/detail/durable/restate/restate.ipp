@@ -1,0 +1,141 @@
+#pragma once
+
+#include <paddock/durable/restate.hpp>
+
+#include <cctype>
+#include <chrono>
+#include <utility>
+
+#include <paddock/detail/durable/patience.hpp>
+#include <paddock/detail/durable/restate/endpoint.hpp>
+#include <paddock/detail/io/quoter.hpp>
+
+namespace paddock {
+namespace detail::restate {
+
+/// The server's own words in a response.
+inline std::string message_in(const HttpResponse& response) {
+  const Json body = Json::parse(utf8_head(response.body, 16 * limits::kib), nullptr, false);
+  const std::string_view message = string_member(body, "message");
+  return Quoter()(message.empty() ? response.body : message);
+}
+
+[[noreturn]] inline void refuse(const HttpResponse& response) {
+  const std::string message =
+      concat({"Restate answered ", std::to_string(response.status), ": ", message_in(response)});
+  // Until the first worker has been registered, the workflow is not found.
+  const bool may_pass = response.status == httplib::NotFound_404 || response.status == httplib::TooManyRequests_429 ||
+                        response.status >= httplib::InternalServerError_500;
+  if (may_pass) throw durable::EngineUnavailableError(message);
+  throw durable::EngineError(message);
+}
+
+}  // namespace detail::restate
+
+namespace durable {
+
+PADDOCK_INLINE Restate::Restate(RestateOptions options)
+    : options_(std::move(options)), ingress_(detail::Url::parse(options_.ingress, "Restate's ingress"), options_.http) {
+  if (!detail::is_tool_name(options_.service) || !std::isalpha(static_cast<unsigned char>(options_.service[0]))) {
+    throw UserError("the service's name must be a letter, then up to 63 letters, digits, '_' or '-'");
+  }
+  if (options_.inactivity_timeout < std::chrono::seconds(1) || options_.retention_time < std::chrono::seconds(1)) {
+    throw UserError("inactivity_timeout and retention_time must be at least a second");
+  }
+  (void)detail::restate::Identity(options_.identity_keys);
+  if (!options_.admin.empty()) admin_.emplace(detail::Url::parse(options_.admin, "Restate's admin API"), options_.http);
+}
+
+PADDOCK_INLINE detail::HttpResponse Restate::ask(const detail::HttpClient& server, std::string_view method,
+                                                 const std::string& path, std::string_view body,
+                                                 const std::stop_token& stop) const {
+  detail::HttpRequest request{.method = method, .path = path, .stop = stop, .repeatable = method == "GET"};
+  if (!body.empty()) {
+    request.body = {body};
+    request.headers.emplace_back("Content-Type", "application/json");
+  }
+  if (!options_.token.empty()) request.headers.emplace_back("Authorization", "Bearer " + options_.token.reveal());
+  try {
+    return server.send(request);
+  } catch (const HttpError& error) {
+    const std::string message = detail::concat({"Restate cannot be reached: ", error.what()});
+    if (error.kind() == HttpError::Kind::untrusted) throw EngineError(message);
+    throw EngineUnavailableError(message);
+  }
+}
+
+/// Has the server call a handler, and does not wait for that.
+PADDOCK_INLINE Json Restate::send(const std::string& run, std::string_view handler, std::string_view body,
+                                  const std::stop_token& stop) const {
+  const auto path = detail::concat({"/", options_.service, "/", detail::checked_run_id(run), "/", handler, "/send"});
+  const auto response = ask(ingress_, "POST", path, body, stop);
+  if (!response.ok()) detail::restate::refuse(response);
+  try {
+    return detail::parse_json(response.body);
+  } catch (const JsonError&) {
+    throw EngineError("what answers at the ingress is not Restate");
+  }
+}
+
+PADDOCK_INLINE bool Restate::start(const Cursor& first, const std::stop_token& stop) {
+  return detail::string_member(send(first.run, "run", first.to_json(), stop), "status") == "Accepted";
+}
+
+PADDOCK_INLINE void Restate::decide(const std::string& run, const std::string& decision, std::int64_t taken,
+                                    const std::stop_token& stop) {
+  send(run, "decide", detail::to_versioned(detail::restate::QueuedDecision{decision, taken}), stop);
+}
+
+PADDOCK_INLINE void Restate::cancel(const std::string& run, const std::stop_token& stop) {
+  send(run, "cancel", "null", stop);
+}
+
+PADDOCK_INLINE std::optional<EngineRun> Restate::find(const std::string& run, const std::stop_token& stop) {
+  namespace restate = detail::restate;
+  constexpr int not_ready = 470;
+  const auto path =
+      detail::concat({"/restate/workflow/", options_.service, "/", detail::checked_run_id(run), "/output"});
+  const auto response = ask(ingress_, "GET", path, {}, stop);
+  if (response.ok()) return EngineRun{.open = false, .last = Cursor::from_json(response.body)};
+  if (response.status == not_ready) return EngineRun{};
+  const bool its_own = !response.header("x-restate-error-source").empty();  // rather than a proxy's
+  if (response.status == detail::httplib::NotFound_404 && its_own) return std::nullopt;
+  if (std::cmp_equal(response.status, restate::cancelled_status) ||
+      std::cmp_equal(response.status, restate::failed_status)) {
+    return EngineRun{.open = false, .reason = restate::message_in(response)};
+  }
+  restate::refuse(response);
+}
+
+/// Registers the workers' address. Doing so again changes nothing.
+PADDOCK_INLINE void Restate::enrol(const Worker& worker, const std::stop_token& stop) const {
+  const std::string own = "http://" + detail::Url{.host = options_.host, .port = options_.port}.endpoint();
+  const std::string body = detail::dump_json(
+      {{"uri", options_.address.empty() ? own : options_.address}, {"use_http_11", true}, {"force", false}});
+  const auto post = [&] {
+    const auto response = ask(*admin_, "POST", "/deployments", body, stop);
+    if (!response.ok()) detail::restate::refuse(response);
+  };
+  std::string reported;
+  detail::patiently<EngineError>(detail::longest_wait, stop, post, [&](const EngineError& error) {
+    if (std::exchange(reported, error.what()) == error.what()) return;
+    worker.report("registering will be tried again: " + reported);
+  });
+}
+
+PADDOCK_INLINE void Restate::serve(Worker& worker, const std::stop_token& stop) {
+  const bool loopback = options_.host == "localhost" || options_.host == "::1" || options_.host == "127.0.0.1";
+  if (!loopback && options_.identity_keys.empty() && !options_.trust_network) {
+    throw UserError("whoever reaches the worker could drive its runs: set identity_keys, or trust_network");
+  }
+  const detail::restate::Endpoint endpoint(options_, worker, replayed_bytes_);
+  try {
+    if (admin_) enrol(worker, stop);
+  } catch (const CancelledError&) {
+    return;
+  }
+  while (sleep_for(detail::longest_wait, stop)) continue;
+}
+
+}  // namespace durable
+}  // namespace paddock

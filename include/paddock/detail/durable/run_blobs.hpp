@@ -1,0 +1,173 @@
+#pragma once
+
+#include <atomic>
+#include <functional>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <span>
+#include <stop_token>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include <paddock/detail/durable/patience.hpp>
+#include <paddock/detail/durable/versioned.hpp>
+#include <paddock/detail/store/envelope.hpp>
+#include <paddock/durable/store.hpp>
+#include <paddock/sandbox/snapshots.hpp>
+
+namespace paddock::detail {
+
+/// One run's part of the shared store: its records, and a snapshot store of its own.
+///
+/// Runs share no data. So no call lists or indexes more than one run, however many the store holds; and as a run's part
+/// is only ever removed whole, it needs no lock or pin.
+class RunBlobs final : public SnapshotStore, public std::enable_shared_from_this<RunBlobs> {
+ public:
+  /// Once `stop` is triggered, every call throws CancelledError.
+  RunBlobs(const durable::Store& store, std::string_view run_id, std::stop_token stop)
+      : shared_(store.shared_), key_(name_of(run_id)), stop_(std::move(stop)) {
+    if (const Secret& key = shared_->options.key; !key.empty()) {
+      envelope_.key = hkdf_sha256(key.reveal(), key_, "paddock durable records");
+    }
+  }
+
+  /// Whether a call has failed or been stopped, so that the store may lack what it was given.
+  [[nodiscard]] bool broken() const { return broken_ || stop_.stop_requested(); }
+
+  [[nodiscard]] Snapshots snapshots() { return Snapshots(shared_from_this(), shared_->options); }
+
+  /// `check` is called before each attempt, and may throw.
+  void write(const std::string& name, std::string_view record, const std::function<void()>& check = {}) {
+    (void)format();
+    const std::string stored = envelope_.wrap(record);
+    call([&] {
+      if (check) check();
+      shared_->blobs->put(place_of(name), stored);
+    });
+  }
+
+  [[nodiscard]] std::optional<std::string> read(const std::string& name) {
+    (void)format();
+    const auto stored = get(name, 0, to_the_end);
+    return stored ? std::optional(envelope_.unwrap(*stored, place_of(name))) : std::nullopt;
+  }
+
+  /// Stores a record under a name that its content fixes, which no late writer can then spoil.
+  std::string add(std::string_view kind, std::string_view record) {
+    std::string name = name_of(record);
+    write(concat({kind, name}), record);
+    return name;
+  }
+
+  [[nodiscard]] std::optional<std::string> find(std::string_view kind, const std::string& name) {
+    if (!is_record_name(name)) return std::nullopt;
+    auto record = read(concat({kind, name}));
+    if (record && name_of(*record) != name) throw DamagedStoreError(place_of(concat({kind, name})) + " is altered");
+    return record;
+  }
+
+  /// Removes all of the run's part.
+  void erase() {
+    for (const std::string_view kind : {packs, std::string_view()}) {
+      std::vector<std::string> names;
+      for (Blob& blob : list(kind)) names.push_back(std::move(blob.name));
+      remove(names);
+    }
+  }
+
+  [[nodiscard]] std::string location() const override { return shared_->blobs->location(); }
+
+  void put(const std::string& name, std::string_view bytes) override {
+    call([&] { shared_->blobs->put(place_of(name), bytes); });
+  }
+
+  std::optional<std::string> get(const std::string& name, std::uint64_t offset, std::uint64_t size) override {
+    if (name == "format") return format();
+    // A new generation has the next snapshot index the packs afresh, and store a catalogue of them. Without one, each
+    // move of a long run would read from all of its packs.
+    if (name == "generation") return many_packs_ ? "many" : "few";
+    return call([&] {
+      if (name.starts_with(packs)) read_ahead();
+      return shared_->blobs->get(place_of(name), offset, size);
+    });
+  }
+
+  std::vector<Blob> list(std::string_view prefix) override {
+    const std::string place = place_of(prefix);
+    auto blobs = call([&] { return shared_->blobs->list(place); });
+    for (Blob& blob : blobs) blob.name.replace(0, place.size(), prefix);
+    constexpr std::size_t few_packs = 128;
+    if (prefix == packs && blobs.size() > few_packs) many_packs_ = true;
+    return blobs;
+  }
+
+  void remove(std::span<const std::string> names) override {
+    std::vector<std::string> places;
+    for (const std::string& name : names) places.push_back(place_of(name));
+    call([&] { shared_->blobs->remove(places); });
+  }
+
+  [[nodiscard]] Hold lock(Sharing sharing, const std::stop_token& /*stop*/) override {
+    if (sharing == Sharing::exclusive) throw UserError("a durable run's snapshots go only with it: use Client::remove");
+    const std::scoped_lock guard(mutex_);
+    auto use = use_.lock();
+    if (!use) use_ = use = std::make_shared<Hold>();
+    return use;
+  }
+
+  [[nodiscard]] Hold pin(std::string_view /*snapshot_id*/) override { return nullptr; }
+  [[nodiscard]] bool pinned(std::string_view /*snapshot_id*/) override { return true; }
+
+ private:
+  static constexpr std::string_view packs = "pack-";
+
+  static std::string name_of(std::string_view content) { return sha256(content).hex().substr(0, record_name_digits); }
+
+  /// A pack's name keeps its start, by which stores know what they may cache.
+  [[nodiscard]] std::string place_of(std::string_view name) const {
+    return name.starts_with(packs) ? concat({packs, key_, "-", name.substr(packs.size())})
+                                   : concat({"run-", key_, "-", name});
+  }
+
+  template <class Action>
+  std::invoke_result_t<Action> call(const Action& action) {
+    try {
+      throw_if_stopped(stop_);
+      return patiently<StoreUnavailableError>(shared_->retry_time, stop_, action);
+    } catch (...) {
+      broken_ = true;
+      throw;
+    }
+  }
+
+  /// The first call sets a new store up, or checks the key and the version of one that exists.
+  std::string format() {
+    if (const std::scoped_lock guard(shared_->mutex); shared_->format) return *shared_->format;
+    auto text = call([&] {
+      (void)Snapshots(shared_->blobs, shared_->options);
+      return shared_->blobs->get("format", 0, limits::mib).value_or("");
+    });
+    const std::scoped_lock guard(shared_->mutex);
+    return shared_->format.emplace(std::move(text));
+  }
+
+  /// A remote store caches packs only while it is locked. Taking a snapshot reads none, and so is spared the lock.
+  void read_ahead() {
+    const std::scoped_lock guard(mutex_);
+    if (const auto use = use_.lock(); use && !*use) *use = shared_->blobs->lock(Sharing::shared, stop_);
+  }
+
+  std::shared_ptr<durable::Store::Shared> shared_;
+  std::string key_;
+  std::stop_token stop_;
+  Envelope envelope_{"PDKDRUN"};
+  std::atomic<bool> broken_ = false;
+  std::atomic<bool> many_packs_ = false;
+  std::mutex mutex_;
+  std::weak_ptr<Hold> use_;
+};
+
+}  // namespace paddock::detail

@@ -1,0 +1,103 @@
+#pragma once
+
+#include <paddock/durable/worker.hpp>
+
+#include <semaphore.h>
+
+#include <csignal>
+#include <iostream>
+#include <thread>
+
+#include <paddock/detail/durable/residents.hpp>
+
+namespace paddock::detail {
+
+/// The message of the exception being handled, and whether it is sure not to quote a model, a tool or the input.
+inline std::pair<std::string, bool> current_trouble() {
+  try {
+    throw;
+  } catch (const durable::StepError& error) {
+    return {error.what(), true};
+  } catch (const StoreUnavailableError& error) {
+    return {error.what(), true};
+  } catch (const DamagedStoreError& error) {
+    return {error.what(), true};
+  } catch (const std::exception& error) {
+    return {error.what(), false};
+  } catch (...) {
+    return {"a callback threw what is no std::exception", false};
+  }
+}
+
+}  // namespace paddock::detail
+
+namespace paddock::durable {
+
+PADDOCK_INLINE Worker::Worker(Store store, WorkerOptions options)
+    : store_(std::move(store)), options_(std::move(options)) {
+  if (options_.concurrency == 0 || options_.attempts < 1) {
+    throw UserError("a worker's concurrency and attempts must be at least 1");
+  }
+  residents_ = std::make_unique<detail::Residents>(store_, options_);
+}
+
+PADDOCK_INLINE Worker::~Worker() = default;
+
+PADDOCK_INLINE void Worker::add(std::span<const AgentSpec> team, const detail::Host& host, Prepare prepare,
+                                detail::ContextRef context) {
+  detail::check_team(team, host.backend ? std::optional(host.backend->features()) : std::nullopt);
+  crews_.push_back({{team.begin(), team.end()}, host, std::move(prepare), context});
+}
+
+PADDOCK_INLINE Cursor Worker::step(const Task& task, const std::stop_token& stop) {
+  if (task.from.next == Next::nothing) return task.from;
+  try {
+    auto lease = residents_->take(task.from.run, task.ending == Ending::none, stop);
+    const std::stop_callback link(stop, [&] { lease->stop(); });
+    Cursor result = lease->step(task, crews_);
+    if (result.next != Next::nothing) lease.keep();
+    return result;
+  } catch (...) {
+    const std::string step = detail::concat({"the run ", task.from.run, " at '", task.from.name, "'"});
+    if (stop.stop_requested() || residents_->draining()) throw StepError(step + " was left for another worker");
+    const auto [why, fit_for_engine] = detail::current_trouble();
+    const std::string trouble = detail::concat({step, " will be tried again: ", detail::without_keys(why)});
+    report(trouble);
+    throw StepError(fit_for_engine ? trouble : step + " failed, and will be tried again. The worker's log says why");
+  }
+}
+
+PADDOCK_INLINE void Worker::drain() { residents_->drain(); }
+
+PADDOCK_INLINE void Worker::ask_to_stop(const std::string& run, const std::stop_token& stop) const {
+  detail::RunBlobs(store_, run, stop).write("stop", "");
+}
+
+PADDOCK_INLINE bool Worker::asked_to_stop(const std::string& run, const std::stop_token& stop) const {
+  return detail::RunBlobs(store_, run, stop).read("stop").has_value();
+}
+
+PADDOCK_INLINE void Worker::report(std::string_view trouble) const {
+  if (options_.on_trouble) return options_.on_trouble(trouble);
+  std::cerr << detail::concat({"paddock: ", printable(trouble), "\n"});
+}
+
+PADDOCK_INLINE std::stop_token stop_on_signals() {
+  static sem_t signalled;  // one of the few things that a handler may touch
+  static const std::stop_token token = [] {
+    ::sem_init(&signalled, 0, 0);
+    struct sigaction action{};
+    action.sa_handler = [](int) { ::sem_post(&signalled); };
+    action.sa_flags = static_cast<int>(SA_RESETHAND | SA_RESTART);
+    for (const int signal : {SIGTERM, SIGINT}) ::sigaction(signal, &action, nullptr);
+    std::stop_source source;
+    std::thread([source]() mutable {
+      while (::sem_wait(&signalled) != 0) continue;
+      source.request_stop();
+    }).detach();
+    return source.get_token();
+  }();
+  return token;
+}
+
+}  // namespace paddock::durable

@@ -1,0 +1,32 @@
+#pragma once
+
+#include <paddock/detail/engine/setup.hpp>
+
+namespace paddock::detail {
+
+PADDOCK_INLINE std::string new_run_id();
+
+/// Sorted, as a run records them.
+PADDOCK_INLINE std::vector<std::string> names_of(std::span<const AgentSpec> team);
+
+/// These throw UserError for a set-up that cannot work, or that does not fit the run.
+PADDOCK_INLINE void check_setup(const Setup& setup);
+PADDOCK_INLINE RunData new_run(const Setup& setup, const Input& input);
+PADDOCK_INLINE RunData resumed_run(const Setup& setup, RunData run);
+
+/// Drives a run until it completes or pauses. What it throws after the set-up is checked carries the run.
+PADDOCK_INLINE RunState drive(const Setup& setup, Origin origin);
+
+/// Drives a run inside the tool call `call`, or goes on with the one that the call began earlier, and returns it
+/// complete. It shares the outer run's context, usage, trace and journal; and, without a `host` of its own, its model
+/// and sandbox. If it pauses, so does the outer run.
+PADDOCK_INLINE RunState drive_nested(ToolContext& call, std::span<const AgentSpec> team, const Host* host,
+                                     RunOptions options, const Input& input);
+
+PADDOCK_INLINE std::vector<SessionState> discard_run(const Host& host, const RunData& run);
+
+}  // namespace paddock::detail
+
+#ifndef PADDOCK_COMPILED
+#include <paddock/detail/engine/drive.ipp>
+#endif

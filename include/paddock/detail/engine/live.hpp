@@ -1,0 +1,38 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <string>
+
+#include <paddock/detail/engine/setup.hpp>
+
+namespace paddock::detail {
+
+/// What a live model may use of its run, until the call that was given it returns.
+struct LiveRun {
+  RunData& data;
+  std::uint64_t agent_span;
+  std::function<void(const Usage&, const std::string& model)> charge;  ///< Throws BudgetError.
+};
+
+/// A model that holds the conversation itself and replies when it likes, as one that speaks does. Its run takes no
+/// input, and is given only the replies that hold calls.
+class LiveModel {
+ public:
+  virtual ~LiveModel() = default;
+
+  /// Takes on the instructions, tools and settings of `briefing`, and waits for calls. A message completes the run.
+  virtual ModelResponse await_calls(const LiveRun& run, const ModelRequest& briefing) = 0;
+  /// Waits until it has decided a pending approval in the run's data. Returns false to pause the run instead.
+  virtual bool await_decision(const LiveRun& run) = 0;
+};
+
+/// Throws UserError for a bad set-up.
+PADDOCK_INLINE RunData new_live_run(const Setup& setup);
+PADDOCK_INLINE RunState drive_live(const Setup& setup, RunData run, LiveModel& model);
+
+}  // namespace paddock::detail
+
+#ifndef PADDOCK_COMPILED
+#include <paddock/detail/engine/drive.ipp>
+#endif

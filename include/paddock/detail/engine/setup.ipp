@@ -1,0 +1,13 @@
+#pragma once
+
+#include <paddock/detail/engine/setup.hpp>
+
+namespace paddock::detail {
+
+PADDOCK_INLINE Host::Host(AnyModel default_model) : model(std::move(default_model)) {}
+PADDOCK_DEFINE_VALUE(Host);
+
+PADDOCK_INLINE void Host::use(AnySandboxClient client) { backend = std::move(client); }
+PADDOCK_INLINE void Host::use(const ManifestSpec& spec) { manifest = spec; }
+
+}  // namespace paddock::detail

@@ -1,0 +1,79 @@
+#pragma once
+
+#include <algorithm>
+#include <map>
+#include <string>
+#include <string_view>
+#include <utility>
+
+#include <paddock/core/secret.hpp>
+#include <paddock/core/text.hpp>
+#include <paddock/detail/io/backoff.hpp>
+#include <paddock/detail/io/crypto.hpp>
+#include <paddock/detail/io/quoter.hpp>
+#include <paddock/exporters/limits.hpp>
+#include <paddock/net/http.hpp>
+#include <paddock/tracing/span.hpp>
+
+namespace paddock::detail {
+
+/// Services take 32 hexadecimal digits, so an id of another form is hashed.
+inline std::string hex_trace_id(const TraceInfo& trace) {
+  const bool fits = trace.id.size() == 32 && trace.id.find_first_not_of("0123456789abcdef") == std::string::npos;
+  return fits ? trace.id : sha256(trace.id).hex().substr(0, 32);
+}
+
+/// A service that takes batches of spans over HTTP.
+class TraceEndpoint {
+ public:
+  using Headers = std::map<std::string, Secret>;
+
+  /// Where services differ.
+  struct Protocol {
+    std::string_view content_type;
+    bool (*is_transient)(int status);
+    std::string_view (*reason_in)(const HttpResponse& refusal);
+  };
+
+  TraceEndpoint(Url url, Headers headers, const HttpOptions& options, Protocol protocol)
+      : client_(std::move(url), options), headers_(std::move(headers)), protocol_(protocol) {}
+
+  /// Returns the body of the response. Throws Error once it gives up.
+  [[nodiscard]] std::string post(std::string_view body, const std::stop_token& stop) const {
+    constexpr Duration first_wait(750);
+    HttpRequest request{.body = {body}, .stop = stop, .repeatable = true};
+    for (const auto& [name, value] : headers_) request.headers.emplace_back(name, ascii::trim(value.reveal()));
+    request.headers.emplace_back("Content-Type", protocol_.content_type);
+
+    for (int attempt = 1;; ++attempt) {
+      const bool last = attempt == limits::export_attempts;
+      Duration asked{};
+      try {
+        HttpResponse response = client_.send(request);
+        if (response.ok()) return std::move(response.body);
+        asked = response.retry_after().value_or(asked);
+        if (last || !protocol_.is_transient(response.status) || asked > limits::export_wait_time) {
+          throw Error(answer(concat({"status ", std::to_string(response.status)}), protocol_.reason_in(response)));
+        }
+      } catch (const HttpError& error) {
+        if (last || error.kind() == HttpError::Kind::untrusted || error.kind() == HttpError::Kind::malformed) throw;
+      }
+      if (!sleep_for(std::max(asked, backoff_time(attempt, first_wait, limits::export_wait_time)), stop))
+        throw CancelledError();
+    }
+  }
+
+  /// A message that quotes the server's `words`, less any credential that it echoed.
+  [[nodiscard]] std::string answer(std::string_view what, std::string_view words) const {
+    Quoter quote(client_.url(), {});
+    for (const auto& [name, value] : headers_) quote.hide(value.reveal());
+    return concat({client_.url().endpoint(), " answered with ", what, ": ", quote(words)});
+  }
+
+ private:
+  HttpClient client_;
+  Headers headers_;
+  Protocol protocol_;
+};
+
+}  // namespace paddock::detail

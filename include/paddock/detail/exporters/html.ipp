@@ -1,0 +1,257 @@
+#pragma once
+
+#include <paddock/exporters/html.hpp>
+
+#include <algorithm>
+#include <chrono>
+#include <tuple>
+#include <unordered_map>
+#include <utility>
+#include <vector>
+
+#include <paddock/detail/exporters/html_items.hpp>
+#include <paddock/detail/exporters/html_style.hpp>
+#include <paddock/detail/io/crypto.hpp>
+#include <paddock/detail/tracing/describe.hpp>
+
+namespace paddock {
+namespace detail::html {
+
+using Seconds = std::chrono::duration<double>;
+
+struct Row {
+  const Span* span;
+  std::size_t depth;
+};
+
+/// Each span after its parent, and siblings as they started. A span whose parent was lost stands at the top level.
+inline std::vector<Row> in_tree_order(const Trace& trace) {
+  std::vector<const Span*> by_start;
+  std::unordered_map<std::uint64_t, std::vector<const Span*>> children;
+  for (const Span& span : trace.spans) {
+    by_start.push_back(&span);
+    children.try_emplace(span.id);
+  }
+  // Roots go first. Any span that they do not lead to is in a cycle.
+  std::ranges::sort(by_start, {},
+                    [&](const Span* span) { return std::tuple(children.contains(span->parent), span->start, span); });
+  for (const Span* span : by_start) {
+    if (const auto parent = children.find(span->parent); parent != children.end()) parent->second.push_back(span);
+  }
+
+  std::vector<Row> rows;
+  std::vector<bool> shown(trace.spans.size());
+  for (const Span* root : by_start) {
+    for (std::vector<Row> pending{{root, 0}}; !pending.empty();) {
+      const Row row = pending.back();
+      pending.pop_back();
+      auto is_shown = shown[static_cast<std::size_t>(row.span - trace.spans.data())];
+      if (is_shown) continue;
+      is_shown = true;
+      rows.push_back(row);
+      const auto below = std::exchange(children[row.span->id], {});
+      for (std::size_t i = below.size(); i-- > 0;) pending.push_back({below[i], row.depth + 1});
+    }
+  }
+  return rows;
+}
+
+inline std::string grouped(std::int64_t number) {
+  std::string text = std::to_string(number);
+  for (auto at = std::ssize(text) - 3; at > (number < 0 ? 1 : 0); at -= 3) text.insert(text.begin() + at, ',');
+  return text;
+}
+
+/// Empty for an empty value.
+inline std::string fact(std::string_view name_text, std::string_view value_text) {
+  if (value_text.empty()) return {};
+  return element("div", "", element("dt", "", escape(name_text)) + element("dd", "", escape(value_text)));
+}
+
+inline std::string facts_of(const Span& span) {
+  std::string markup = fact("started", iso_time(span.start).substr(11, 12) + " UTC");
+  if (const Usage* usage = span_usage(span.data)) {
+    for (const auto& [name, count] : {std::pair{"input tokens", usage->input_tokens},
+                                      {"cached", usage->cached_tokens},
+                                      {"output tokens", usage->output_tokens},
+                                      {"reasoning", usage->reasoning_tokens}}) {
+      if (count != 0) markup += fact(name, grouped(count));
+    }
+  }
+  markup += std::visit(
+      Overloaded{[](const ModelSpan& model) { return fact("response", model.response_id); },
+                 [](const ToolSpan& tool) { return fact("call", tool.call_id) + fact("sandbox", tool.sandbox_id); },
+                 [](const SandboxSpan& box) { return fact("backend", box.backend) + fact("sandbox", box.sandbox_id); },
+                 [](const auto&) { return std::string(); }},
+      span.data);
+  return element("dl", "facts", markup);
+}
+
+inline const ToolCall* call_of(const Span& span) {
+  const auto* tool = std::get_if<ToolSpan>(&span.data);
+  return tool != nullptr && tool->call ? tool->call->as<ToolCall>() : nullptr;
+}
+
+inline std::string sides_of(const Span& span) {
+  std::string input;
+  std::string output;
+  if (const auto* model = std::get_if<ModelSpan>(&span.data)) {
+    for (const Item& item : model->input) input += item_markup(item);
+    for (const Item& item : model->output) output += item_markup(item);
+  } else if (const auto* tool = std::get_if<ToolSpan>(&span.data)) {
+    if (const ToolCall* call = call_of(span)) input = figure("", call_markup(*call));
+    if (const auto* result = tool->result ? tool->result->as<ToolResult>() : nullptr) {
+      output = figure("", content_markup(*result));
+    }
+  }
+  const auto side = [](std::string_view title, const std::string& markup) {
+    return markup.empty() ? markup : element("section", "", element("h2", "", title) + markup);
+  };
+  return element("div", "sides", side("Input", input) + side("Output", output));
+}
+
+/// A few words on what happened, for a row that is closed.
+inline std::string preview_of(const Span& span) {
+  if (span.error) return *span.error;
+  if (const auto* sandbox = std::get_if<SandboxSpan>(&span.data)) return sandbox->backend;
+  std::string text;
+  const auto add = [&](std::string_view part) { text += concat({text.empty() ? "" : ", ", part}); };
+  if (const auto* model = std::get_if<ModelSpan>(&span.data)) {
+    for (const Item& item : model->output) {
+      if (const auto* message = item.as<Message>()) add(message->text + message->refusal);
+      if (const auto* call = item.as<ToolCall>()) add("calls " + call->name);
+    }
+  } else if (const ToolCall* call = call_of(span)) {
+    each_line(patch_of(*call), [&](std::string_view line) {
+      if (names_file(line)) add(line.substr(line.find(": ") + 2));
+    });
+    if (text.empty()) text = string_member(arguments_of(*call), "cmd");
+    if (text.empty()) text = readable_arguments(*call);
+  }
+  return text;
+}
+
+inline bool is_tripped(const Span& span) {
+  const auto* guardrail = std::get_if<GuardrailSpan>(&span.data);
+  return guardrail != nullptr && guardrail->tripped;
+}
+
+class Page {
+ public:
+  explicit Page(const Trace& trace) : trace_(trace), rows_(in_tree_order(trace)) {
+    if (trace.spans.empty()) return;
+    start_ = std::ranges::min_element(trace.spans, {}, &Span::start)->start;
+    length_ = std::ranges::max_element(trace.spans, {}, &Span::end)->end - start_;
+  }
+
+  [[nodiscard]] std::string markup() const {
+    const std::string title = escape(trace_.info.workflow.empty() ? "Trace" : trace_.info.workflow);
+    std::string page =
+        concat({R"(<!doctype html><html lang="en"><head><meta charset="utf-8">)",
+                R"(<meta http-equiv="Content-Security-Policy" content="default-src 'none'; img-src data:; )",
+                "base-uri 'none'; form-action 'none'; style-src 'sha256-", to_base64(sha256(style).view()), R"('">)",
+                R"(<meta name="viewport" content="width=device-width, initial-scale=1">)", element("title", "", title),
+                element("style", "", style), "</head><body>\n", heading(title), totals(), "\n<main>", axis(), "\n"});
+    for (const Row& row : rows_) page += row_markup(row);
+    const std::string lost = trace_.dropped == 0 ? "" : std::to_string(trace_.dropped) + " more were not kept. ";
+    page += concat({"</main><footer>", grouped(std::ssize(rows_)), " spans. ", lost,
+                    "A model call's input is what was new since the call before it.</footer></body></html>\n"});
+    return page;
+  }
+
+ private:
+  [[nodiscard]] std::string heading(std::string_view title_markup) const {
+    // A run that was resumed has a span for each part, and the last tells how it ended.
+    std::string status = element("span", "tag run", "unfinished");
+    for (const auto& [span, depth] : rows_) {
+      if (depth > 0 || !std::holds_alternative<RunSpan>(span->data)) continue;
+      status = span->error ? element("span", "tag bad", "failed") : "";
+    }
+    std::string facts = fact("trace", trace_.info.id) + fact("group", trace_.info.group_id);
+    if (!rows_.empty()) facts += fact("started", iso_time(start_).substr(0, 19).replace(10, 1, " ") + " UTC");
+    for (const auto& [key, value] : trace_.info.metadata) facts += fact(key, value);
+    return element("header", "",
+                   element("h1", "", element("bdi", "", title_markup) + status) + element("dl", "facts", facts));
+  }
+
+  [[nodiscard]] std::string totals() const {
+    std::int64_t models = 0;
+    std::int64_t tools = 0;
+    std::int64_t errors = 0;
+    std::uint64_t input = 0;  // unsigned, since a stored trace may hold any number
+    std::uint64_t output = 0;
+    for (const Span& span : trace_.spans) {
+      if (span.error) ++errors;
+      if (std::holds_alternative<ToolSpan>(span.data)) ++tools;
+      if (const auto* model = std::get_if<ModelSpan>(&span.data)) {
+        ++models;
+        input += static_cast<std::uint64_t>(model->usage.input_tokens);
+        output += static_cast<std::uint64_t>(model->usage.output_tokens);
+      }
+    }
+    return element(
+        "dl", "totals",
+        concat({fact("Duration", duration_text(length_)), fact("Model calls", grouped(models)),
+                fact("Tool calls", grouped(tools)), fact("Input tokens", grouped(static_cast<std::int64_t>(input))),
+                fact("Output tokens", grouped(static_cast<std::int64_t>(output))),
+                fact("Failed spans", grouped(errors))}));
+  }
+
+  [[nodiscard]] std::string axis() const {
+    const std::string ticks = concat({element("span", "", "0"), element("span", "middle", duration_text(length_ / 2)),
+                                      element("span", "", duration_text(length_))});
+    return element("div", "axis",
+                   concat({element("span", "", "Span"), element("span", "number tokens", "Tokens in / out"),
+                           element("span", "number", "Time"), element("span", "", ticks)}));
+  }
+
+  // SVG takes its geometry from attributes, which the policy allows where it forbids inline styles.
+  [[nodiscard]] std::string bar(const Span& span, std::string_view hue) const {
+    constexpr double thinnest = 0.008;
+    const auto share = [&](Seconds time) { return length_.count() > 0 ? time / length_ : 0.0; };
+    const auto percent = [](double part) {
+      const auto tenths = static_cast<int>(part * 1000);
+      return concat({std::to_string(tenths / 10), ".", std::to_string(tenths % 10), "%"});
+    };
+    const double width = std::clamp(share(span.end - span.start), thinnest, 1.0);
+    const double left = std::clamp(share(span.start - start_), 0.0, 1 - width);
+    return concat({R"(<svg aria-hidden="true" class=")", hue, R"("><rect rx="2" height="100%" x=")", percent(left),
+                   R"(" width=")", percent(width), R"("/></svg>)"});
+  }
+
+  [[nodiscard]] std::string row_markup(const Row& row) const {
+    const Span& span = *row.span;
+    const std::string_view kind = span_kind(span.data);
+    const bool bad = span.error || is_tripped(span);
+
+    std::string title;
+    for (std::size_t i = 0; i < std::min(row.depth, limits::page_indent_levels); ++i) title += "<i></i>";
+    title += element("span", "arrow", "") + element("span", concat({"tag ", kind}), kind);
+    title += element("bdi", "name", escape(span_name(trace_.info, span.data)));
+    if (bad) title += element("span", "tag bad", span.error ? "failed" : "tripped");
+    title += element("bdi", "preview", escape(utf8_head(preview_of(span), limits::span_label_bytes)));
+
+    const Usage* usage = span_usage(span.data);
+    const std::string tokens =
+        usage != nullptr ? grouped(usage->input_tokens) + " / " + grouped(usage->output_tokens) : "";
+    const std::string summary =
+        concat({element("span", "title", title), element("span", "number tokens", tokens),
+                element("span", "number", duration_text(span.end - span.start)), bar(span, bad ? "bad" : kind)});
+    const std::string error = span.error ? element("pre", "bad", escape(*span.error)) : "";
+    const ToolCall* call = call_of(span);
+    const bool open = call != nullptr && !patch_of(*call).empty();
+    return concat({open ? "<details open>" : "<details>", element("summary", "", summary),
+                   element("div", "detail", concat({error, sides_of(span), facts_of(span)})), "</details>\n"});
+  }
+
+  const Trace& trace_;
+  std::vector<Row> rows_;
+  Span::Time start_{};
+  Seconds length_{};
+};
+
+}  // namespace detail::html
+
+PADDOCK_INLINE std::string to_html(const Trace& trace) { return detail::html::Page(trace).markup(); }
+
+}  // namespace paddock

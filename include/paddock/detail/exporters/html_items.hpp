@@ -1,0 +1,155 @@
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <span>
+#include <string>
+#include <string_view>
+
+#include <paddock/core/error.hpp>
+#include <paddock/core/item.hpp>
+#include <paddock/core/text.hpp>
+#include <paddock/detail/exporters/abridged.hpp>
+#include <paddock/exporters/limits.hpp>
+
+// Items as pieces of the trace page. A parameter named `text` is escaped; one named `markup` already was.
+namespace paddock::detail::html {
+
+inline std::string escape(std::string_view text) {
+  std::string markup;
+  for (const char c : printable(abridge(text, limits::page_text_bytes))) {
+    switch (c) {
+      case '&':
+        markup += "&amp;";
+        break;
+      case '<':
+        markup += "&lt;";
+        break;
+      case '>':
+        markup += "&gt;";
+        break;
+      case '"':
+        markup += "&quot;";
+        break;
+      default:
+        markup += c;
+    }
+  }
+  return markup;
+}
+
+inline std::string element(std::string_view tag, std::string_view classes, std::string_view markup) {
+  const std::string attribute = classes.empty() ? "" : concat({" class=\"", classes, "\""});
+  // A browser drops a newline that directly follows <pre>.
+  return concat({"<", tag, attribute, tag == "pre" ? ">\n" : ">", markup, "</", tag, ">"});
+}
+
+inline std::string figure(std::string_view caption_text, std::string_view markup) {
+  const std::string caption = caption_text.empty() ? "" : element("figcaption", "", escape(caption_text));
+  return element("figure", "", concat({caption, markup}));
+}
+
+inline std::string preformatted(std::string_view text) { return element("pre", "", escape(text)); }
+
+template <class Visit>
+void each_line(std::string_view text, Visit visit) {
+  while (!text.empty()) {
+    const auto line = text.substr(0, text.find('\n'));
+    visit(line.substr(0, line.size() - (line.ends_with('\r') ? 1 : 0)));
+    text.remove_prefix(std::min(line.size() + 1, text.size()));
+  }
+}
+
+inline bool names_file(std::string_view patch_line) {
+  return patch_line.starts_with("*** ") && patch_line.find(": ") != std::string_view::npos;
+}
+
+inline std::string coloured_patch(std::string_view text) {
+  std::string markup;
+  each_line(abridge(text, limits::page_text_bytes), [&](std::string_view line) {
+    std::string_view kind;
+    if (line.starts_with("*** ")) kind = names_file(line) ? "file" : "frame";
+    if (line.starts_with("@@")) kind = "hunk";
+    if (line.starts_with('+')) kind = "added";
+    if (line.starts_with('-')) kind = "removed";
+    markup += element("span", kind, escape(line));
+  });
+  return element("pre", "", markup);
+}
+
+/// Null unless they are a JSON object, which a model's arguments need not be.
+inline Json arguments_of(const ToolCall& call) {
+  try {
+    Json arguments = call.form == CallForm::function ? parse_json(call.arguments) : Json();
+    return arguments.is_object() ? arguments : Json();
+  } catch (const JsonError&) {
+    return {};
+  }
+}
+
+/// Empty for a call that is not a patch.
+inline std::string patch_of(const ToolCall& call) {
+  if (call.name != "apply_patch") return {};
+  return call.form == CallForm::custom ? call.arguments : std::string(string_member(arguments_of(call), "patch"));
+}
+
+/// A line for each argument, so that a command reads as it was typed.
+inline std::string readable_arguments(const ToolCall& call) {
+  const Json arguments = arguments_of(call);
+  if (arguments.empty()) return call.arguments;
+  std::string text;
+  for (const auto& argument : arguments.items()) {
+    const Json& value = argument.value();
+    text += concat({text.empty() ? "" : "\n", argument.key(), ": ",
+                    value.is_string() ? value.get<std::string>() : dump_json(value)});
+  }
+  return text;
+}
+
+inline std::string call_markup(const ToolCall& call) {
+  const std::string patch = patch_of(call);
+  return patch.empty() ? preformatted(readable_arguments(call)) : coloured_patch(patch);
+}
+
+inline std::string attachments_markup(std::span<const Attachment> attachments) {
+  constexpr std::array pictures{"data:image/png;base64,", "data:image/jpeg;base64,", "data:image/gif;base64,",
+                                "data:image/webp;base64,"};
+  const auto is_plain = [](char c) { return c > ' ' && c < '\x7f' && c != '"' && c != '&' && c != '<'; };
+  std::string markup;
+  for (const Attachment& attachment : attachments) {
+    const std::string_view url = attachment.url;
+    if (url.size() <= limits::page_image_bytes && std::ranges::all_of(url, is_plain) &&
+        std::ranges::any_of(pictures, [&](std::string_view start) { return url.starts_with(start); })) {
+      markup += concat({R"(<img alt="An attached image" src=")", url, "\">"});
+    } else {
+      markup += preformatted(attachment_note(attachment));
+    }
+  }
+  return markup;
+}
+
+template <class Content>
+std::string content_markup(const Content& content) {
+  const bool only_attachments = content.text.empty() && !content.attachments.empty();
+  return (only_attachments ? "" : preformatted(content.text)) + attachments_markup(content.attachments);
+}
+
+inline std::string item_markup(const Item& item) {
+  return std::visit(
+      Overloaded{[](const Message& message) {
+                   return message.refusal.empty() ? figure(role_name(message.role), content_markup(message))
+                                                  : figure("refusal", preformatted(message.refusal));
+                 },
+                 [](const ToolCall& call) { return figure("call " + call.name, call_markup(call)); },
+                 [](const ToolResult& result) { return figure("result of " + result.call_id, content_markup(result)); },
+                 [](const Reasoning& reasoning) {
+                   return figure("reasoning",
+                                 preformatted(reasoning.text.empty() ? "[not disclosed]" : reasoning.text));
+                 },
+                 [&](const Opaque& opaque) {
+                   return figure(opaque.type, preformatted(abridge(item.json(), limits::page_opaque_bytes)));
+                 }},
+      item.body());
+}
+
+}  // namespace paddock::detail::html

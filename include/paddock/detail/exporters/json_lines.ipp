@@ -1,0 +1,56 @@
+#pragma once
+
+#include <paddock/exporters/json_lines.hpp>
+
+#include <fcntl.h>
+#include <sys/file.h>
+#include <unistd.h>
+
+#include <cerrno>
+#include <string>
+#include <system_error>
+#include <tuple>
+
+#include <paddock/core/text.hpp>
+#include <paddock/detail/platform/fd.hpp>
+#include <paddock/tracing/trace_json.hpp>
+
+namespace paddock {
+namespace detail {
+
+[[noreturn]] inline void fail_trace_log(const std::filesystem::path& file, int error) {
+  throw UserError(concat({"cannot write traces to '", file.string(), "': ", std::generic_category().message(error)}));
+}
+
+inline Fd open_trace_log(const std::filesystem::path& file) {
+  Fd log(::open(file.c_str(), O_RDWR | O_APPEND | O_CREAT | O_CLOEXEC, S_IRUSR | S_IWUSR));
+  if (!log) fail_trace_log(file, errno);
+  return log;
+}
+
+/// Adds all of `lines` or, where the disk is full, none. It opens the file anew, so that the file can be rotated.
+inline void append_to_trace_log(const std::filesystem::path& file, std::string lines) {
+  const Fd log = open_trace_log(file);
+  while (::flock(log.get(), LOCK_EX) != 0 && errno == EINTR) continue;
+  const off_t end = ::lseek(log.get(), 0, SEEK_END);
+  if (char last = 0; end > 0 && ::pread(log.get(), &last, 1, end - 1) == 1 && last != '\n') lines.insert(0, "\n");
+  const int error = write_all(log, lines) ? 0 : errno;
+  if (error != 0) std::ignore = ::ftruncate(log.get(), end);
+  ::flock(log.get(), LOCK_UN);  // closing is not enough while a forked child has the descriptor
+  if (error != 0) fail_trace_log(file, error);
+}
+
+}  // namespace detail
+
+PADDOCK_INLINE std::shared_ptr<Exporter> json_lines_exporter(const std::filesystem::path& file,
+                                                             const ExportOptions& options) {
+  detail::open_trace_log(file);
+  auto send = [path = std::filesystem::absolute(file)](std::span<const ExportedSpan> batch, const std::stop_token&) {
+    std::string lines;
+    for (const auto& [trace, span] : batch) lines.append(to_json(Trace{*trace, {span}})).push_back('\n');
+    detail::append_to_trace_log(path, std::move(lines));
+  };
+  return std::make_shared<Exporter>(std::move(send), options);
+}
+
+}  // namespace paddock

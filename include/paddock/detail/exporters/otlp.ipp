@@ -1,0 +1,136 @@
+#pragma once
+
+#include <paddock/exporters/otlp.hpp>
+
+#include <optional>
+#include <tuple>
+#include <utility>
+
+#include <paddock/detail/exporters/endpoint.hpp>
+#include <paddock/detail/exporters/otlp_encoding.hpp>
+#include <paddock/detail/io/ascii.hpp>
+
+namespace paddock {
+namespace detail::otlp {
+
+struct Variable {
+  explicit Variable(std::string variable) : name(std::move(variable)), value(ascii::variable(name.c_str())) {}
+
+  /// An exporter's setting for traces, else the one for all signals.
+  static Variable of_exporter(const std::string& setting) {
+    Variable specific("OTEL_EXPORTER_OTLP_TRACES_" + setting);
+    return specific.value.empty() ? Variable("OTEL_EXPORTER_OTLP_" + setting) : specific;
+  }
+
+  // The value is not quoted, since it may be a credential.
+  [[noreturn]] void refuse(std::string_view wanted) const { throw UserError(concat({name, " must be ", wanted})); }
+
+  [[nodiscard]] bool is(std::string_view word) const { return ascii::same_ignoring_case(value, word); }
+
+  [[nodiscard]] std::optional<std::uint32_t> number() const {
+    const auto parsed = ascii::number<std::uint32_t>(value);
+    if (!parsed && !value.empty()) refuse("a whole number");
+    return parsed;
+  }
+
+  [[nodiscard]] std::map<std::string, std::string> pairs() const {
+    std::map<std::string, std::string> found;
+    for (std::string_view rest = value; !rest.empty();) {
+      std::string_view pair = ascii::trim(ascii::take_until(rest, ","));
+      if (pair.empty()) continue;
+      if (!ascii::contains(pair, "=") || pair.starts_with('=')) refuse("a list like key=value,key=value");
+      const std::string key = percent_decoded(ascii::take_until(pair, "="));
+      found[key] = percent_decoded(pair);
+    }
+    return found;
+  }
+
+  [[nodiscard]] std::string percent_decoded(std::string_view text) const {
+    const auto decoded = percent_decode(ascii::trim(text));
+    if (!decoded) refuse("percent-encoded, with %25 for a percent sign");
+    return *decoded;
+  }
+
+  std::string name;
+  std::string value;
+};
+
+/// A refusal is a google.rpc.Status, unless it comes from a gateway.
+inline std::string_view reason_in(const HttpResponse& refusal) {
+  if (!ascii::contains(refusal.header("content-type"), "protobuf")) return refusal.body;
+  try {
+    return protobuf::Reader(refusal.body).bytes(RefusalField::message);
+  } catch (const Error&) {
+    return refusal.body;
+  }
+}
+
+inline constexpr TraceEndpoint::Protocol protocol{
+    .content_type = "application/x-protobuf",
+    .is_transient = [](int status) { return status == 429 || (status >= 502 && status <= 504); },
+    .reason_in = reason_in};
+
+inline void check_response(const TraceEndpoint& endpoint, std::string_view body) {
+  std::uint64_t rejected = 0;
+  std::string_view reason;
+  try {
+    // A message may come in parts, which merge.
+    for (const auto& partial : protobuf::Reader(body).messages(ResponseField::partial_success)) {
+      if (partial.has(PartialSuccessField::rejected_spans))
+        rejected = partial.number(PartialSuccessField::rejected_spans);
+      if (partial.has(PartialSuccessField::error_message)) reason = partial.bytes(PartialSuccessField::error_message);
+    }
+  } catch (const Error&) {
+    return;  // some receivers say yes in JSON or plain text
+  }
+  if (rejected > 0) throw PartialExportError(endpoint.answer("a partial success", reason), rejected);
+}
+
+}  // namespace detail::otlp
+
+PADDOCK_INLINE OtlpOptions OtlpOptions::from_env() {
+  using detail::otlp::Variable;
+  OtlpOptions options;
+  if (Variable("OTEL_SDK_DISABLED").is("true") || Variable("OTEL_TRACES_EXPORTER").is("none")) {
+    options.queue.max_queued_spans = 0;
+    return options;  // the other variables may be meant for another program
+  }
+  if (const auto protocol = Variable::of_exporter("PROTOCOL"); !protocol.value.empty()) {
+    if (!protocol.is("http/protobuf")) protocol.refuse("http/protobuf, which a collector takes on port 4318");
+  }
+  if (const auto endpoint = Variable::of_exporter("ENDPOINT"); !endpoint.value.empty()) {
+    std::ignore = detail::Url::parse(endpoint.value, endpoint.name);
+    options.url = endpoint.value;
+    if (endpoint.name == "OTEL_EXPORTER_OTLP_ENDPOINT") {
+      const std::size_t end = std::min(options.url.find('?'), options.url.size());
+      options.url.insert(end, options.url[end - 1] == '/' ? "v1/traces" : "/v1/traces");
+    }
+  }
+  for (const auto& [name, value] : Variable::of_exporter("HEADERS").pairs()) options.headers[name] = value;
+  if (const auto timeout = Variable::of_exporter("TIMEOUT").number()) {
+    options.http.timeout = *timeout == 0 ? HttpOptions().timeout : Duration(*timeout);
+  }
+  options.http.ca_file = Variable::of_exporter("CERTIFICATE").value;
+  options.http.certificate_file = Variable::of_exporter("CLIENT_CERTIFICATE").value;
+  options.http.key_file = Variable::of_exporter("CLIENT_KEY").value;
+
+  options.resource = Variable("OTEL_RESOURCE_ATTRIBUTES").pairs();
+  if (const auto name = options.resource.extract("service.name")) options.service_name = name.mapped();
+  if (const Variable name("OTEL_SERVICE_NAME"); !name.value.empty()) options.service_name = name.value;
+
+  if (const auto delay = Variable("OTEL_BSP_SCHEDULE_DELAY").number()) options.queue.batch_time = Duration(*delay);
+  if (const auto spans = Variable("OTEL_BSP_MAX_QUEUE_SIZE").number()) options.queue.max_queued_spans = *spans;
+  return options;
+}
+
+PADDOCK_INLINE std::shared_ptr<Exporter> otlp_exporter(const OtlpOptions& options) {
+  using namespace detail;
+  const TraceEndpoint endpoint(Url::parse(options.url, "the OTLP URL"), options.headers, options.http, otlp::protocol);
+  auto send = [endpoint, options](std::span<const ExportedSpan> batch, const std::stop_token& stop) {
+    const auto request = otlp::encode_request(batch, options);
+    otlp::check_response(endpoint, endpoint.post(request.str(), stop));
+  };
+  return std::make_shared<Exporter>(std::move(send), options.queue);
+}
+
+}  // namespace paddock

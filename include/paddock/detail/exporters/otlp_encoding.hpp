@@ -1,0 +1,223 @@
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+#include <span>
+#include <string>
+#include <string_view>
+
+#include <paddock/detail/exporters/abridged.hpp>
+#include <paddock/detail/exporters/endpoint.hpp>
+#include <paddock/detail/io/protobuf.hpp>
+#include <paddock/detail/tracing/describe.hpp>
+#include <paddock/exporters/otlp.hpp>
+
+// Spans as opentelemetry-proto's trace/v1 messages, under version 1.41 of the semantic conventions.
+namespace paddock::detail::otlp {
+
+using protobuf::Writer;
+
+// Field numbers, by message.
+// clang-format off
+struct RequestField { enum : std::uint8_t { resource_spans = 1 }; };
+struct ResponseField { enum : std::uint8_t { partial_success = 1 }; };
+struct PartialSuccessField { enum : std::uint8_t { rejected_spans = 1, error_message = 2 }; };
+struct RefusalField { enum : std::uint8_t { message = 2 }; };
+struct ResourceSpansField { enum : std::uint8_t { resource = 1, scope_spans = 2 }; };
+struct ResourceField { enum : std::uint8_t { attributes = 1 }; };
+struct ScopeSpansField { enum : std::uint8_t { scope = 1, spans = 2, schema_url = 3 }; };
+struct ScopeField { enum : std::uint8_t { name = 1, version = 2 }; };
+struct SpanField { enum : std::uint8_t { trace_id = 1, span_id = 2, parent_span_id = 4, name = 5, kind = 6, start = 7,
+                                         end = 8, attributes = 9, status = 15 }; };
+struct StatusField { enum : std::uint8_t { message = 2, code = 3 }; };
+struct KeyValueField { enum : std::uint8_t { key = 1, value = 2 }; };
+struct ValueField { enum : std::uint8_t { text = 1, flag = 2, integer = 3 }; };
+// clang-format on
+
+inline constexpr std::uint64_t internal_kind = 1;
+inline constexpr std::uint64_t client_kind = 3;
+inline constexpr std::uint64_t error_status = 2;
+
+inline std::string field_text(std::string_view text) { return to_utf8(abridge(text, limits::exported_field_bytes)); }
+
+/// Adds attributes to a span or a resource.
+struct Attributes {
+  Writer& owner;
+  std::uint32_t field;
+
+  void add(std::string_view key, const Writer& value) const {
+    owner.message(field, Writer().bytes(KeyValueField::key, field_text(key)).message(KeyValueField::value, value));
+  }
+  void text(std::string_view key, std::string_view value) const {
+    if (!value.empty()) add(key, Writer().bytes(ValueField::text, field_text(value)));
+  }
+  void integer(std::string_view key, std::int64_t value) const {
+    add(key, Writer().varint(ValueField::integer, static_cast<std::uint64_t>(value)));
+  }
+  void usage(std::string_view prefix, const Usage& counts) const {
+    integer(concat({prefix, "input_tokens"}), counts.input_tokens);
+    integer(concat({prefix, "output_tokens"}), counts.output_tokens);
+    integer(concat({prefix, "cache_read.input_tokens"}), counts.cached_tokens);
+    integer(concat({prefix, "cache_creation.input_tokens"}), counts.cache_write_tokens);
+    integer(concat({prefix, "reasoning.output_tokens"}), counts.reasoning_tokens);
+  }
+};
+
+inline Json message_part(const Item& item) {
+  return std::visit(
+      Overloaded{
+          [](const Message& message) -> Json {
+            return {{"type", "text"}, {"content", message.text + message.refusal}};
+          },
+          [](const ToolCall& call) -> Json {
+            return {{"type", "tool_call"}, {"id", call.id}, {"name", call.name}, {"arguments", call.arguments}};
+          },
+          [](const ToolResult& result) -> Json {
+            return {{"type", "tool_call_response"}, {"id", result.call_id}, {"response", result.text}};
+          },
+          [](const Reasoning& reasoning) -> Json { return {{"type", "reasoning"}, {"content", reasoning.text}}; },
+          [](const Opaque& opaque) -> Json { return {{"type", opaque.type}}; }},
+      item.body());
+}
+
+inline Json input_messages(std::span<const Item> items) {
+  Json messages = Json::array();
+  for (const Item& item : items) {
+    std::string_view role = item.as<ToolResult>() != nullptr ? "tool" : "assistant";
+    if (const auto* message = item.as<Message>()) role = role_name(message->role);
+    const bool same_reply = role == "assistant" && !messages.empty() && string_member(messages.back(), "role") == role;
+    if (!same_reply) messages.push_back({{"role", role}});
+    messages.back()["parts"].push_back(message_part(item));
+  }
+  return messages;
+}
+
+/// A reply is one message, however many items it has.
+inline Json output_messages(std::span<const Item> items) {
+  Json reply{{"role", "assistant"}, {"parts", Json::array()}, {"finish_reason", "stop"}};
+  for (const Item& item : items) {
+    reply["parts"].push_back(message_part(item));
+    if (item.as<ToolCall>() != nullptr) reply["finish_reason"] = "tool_call";
+  }
+  return Json::array({std::move(reply)});
+}
+
+/// Writes the attributes of one kind of span, and returns the name of its operation.
+struct Conventions {
+  Attributes attributes;
+  const TraceInfo& trace;
+  std::string_view provider;
+  bool failed;
+
+  [[nodiscard]] std::string_view operation(std::string_view name) const {
+    attributes.text("gen_ai.operation.name", name);
+    return name;
+  }
+
+  std::string_view operator()(const RunSpan& run) const {
+    attributes.text("gen_ai.workflow.name", trace.workflow);
+    attributes.usage("paddock.usage.", run.usage);  // receivers add up gen_ai.usage, and would count it twice
+    for (const auto& [key, value] : trace.metadata) attributes.text("paddock.metadata." + key, value);
+    return operation("invoke_workflow");
+  }
+
+  std::string_view operator()(const AgentSpan& agent) const {
+    attributes.text("gen_ai.provider.name", provider);
+    attributes.text("gen_ai.agent.name", agent.name);
+    return operation("invoke_agent");
+  }
+
+  std::string_view operator()(const ModelSpan& model) const {
+    attributes.text("gen_ai.provider.name", provider);
+    attributes.text("gen_ai.request.model", model.model);
+    attributes.text("gen_ai.response.id", model.response_id);
+    if (!failed) attributes.text("gen_ai.response.model", model.model);
+    if (model.usage != Usage()) attributes.usage("gen_ai.usage.", model.usage);  // unknown, rather than none
+    if (!model.input.empty()) {
+      attributes.text("gen_ai.input.messages", dump_json(render_abridged(model.input, input_messages)));
+    }
+    if (!model.output.empty()) {
+      attributes.text("gen_ai.output.messages", dump_json(render_abridged(model.output, output_messages)));
+    }
+    return operation("chat");
+  }
+
+  std::string_view operator()(const ToolSpan& tool) const {
+    attributes.text("gen_ai.tool.name", tool.name);
+    attributes.text("gen_ai.tool.type", "function");
+    attributes.text("gen_ai.tool.call.id", tool.call_id);
+    if (tool.call) attributes.text("gen_ai.tool.call.arguments", tool_text(*tool.call));
+    if (tool.result) attributes.text("gen_ai.tool.call.result", tool_text(*tool.result));
+    attributes.text("paddock.sandbox.id", tool.sandbox_id);
+    return operation("execute_tool");
+  }
+
+  std::string_view operator()(const HandoffSpan& handoff) const {
+    attributes.text("paddock.handoff.from", handoff.from);
+    attributes.text("paddock.handoff.to", handoff.to);
+    return "handoff";
+  }
+
+  std::string_view operator()(const GuardrailSpan& guardrail) const {
+    attributes.text("paddock.guardrail.name", guardrail.name);
+    attributes.add("paddock.guardrail.tripped", Writer().varint(ValueField::flag, guardrail.tripped ? 1 : 0));
+    return "guardrail";
+  }
+
+  std::string_view operator()(const SandboxSpan& sandbox) const {
+    attributes.text("paddock.sandbox.operation", sandbox.operation);
+    attributes.text("paddock.sandbox.backend", sandbox.backend);
+    attributes.text("paddock.sandbox.id", sandbox.sandbox_id);
+    return "sandbox";
+  }
+};
+
+inline Writer encode_span(const TraceInfo& trace, const Span& span, std::string_view provider) {
+  const auto id_bytes = [](std::uint64_t id) { return from_hex(span_id_text(id)).value(); };
+  Writer out;
+  const Attributes attributes{out, SpanField::attributes};
+  const std::string_view operation =
+      std::visit(Conventions{attributes, trace, provider, span.error.has_value()}, span.data);
+  const std::string name = span_name(trace, span.data);
+  attributes.text("gen_ai.conversation.id", trace.group_id);
+  out.bytes(SpanField::trace_id, from_hex(hex_trace_id(trace)).value())
+      .bytes(SpanField::span_id, id_bytes(span.id))
+      .bytes(SpanField::name, field_text(concat({operation, name.empty() ? "" : " ", name})))
+      .varint(SpanField::kind, std::holds_alternative<ModelSpan>(span.data) ? client_kind : internal_kind)
+      .fixed64(SpanField::start, static_cast<std::uint64_t>(unix_nanoseconds(span.start)))
+      .fixed64(SpanField::end, static_cast<std::uint64_t>(unix_nanoseconds(span.end)));
+  if (span.parent != 0) out.bytes(SpanField::parent_span_id, id_bytes(span.parent));
+  if (span.error) {
+    attributes.text("error.type", "_OTHER");
+    out.message(SpanField::status,
+                Writer().bytes(StatusField::message, field_text(*span.error)).varint(StatusField::code, error_status));
+  }
+  return out;
+}
+
+inline Writer encode_resource(const OtlpOptions& options) {
+  auto all = options.resource;
+  all.insert({{"service.name", options.service_name},
+              {"telemetry.sdk.name", "paddock"},
+              {"telemetry.sdk.language", "cpp"},
+              {"telemetry.sdk.version", std::string(version)}});
+  Writer resource;
+  for (const auto& [key, value] : all) Attributes{resource, ResourceField::attributes}.text(key, value);
+  return resource;
+}
+
+inline Writer encode_request(std::span<const ExportedSpan> batch, const OtlpOptions& options) {
+  Writer spans;
+  spans.message(ScopeSpansField::scope, Writer().bytes(ScopeField::name, "paddock").bytes(ScopeField::version, version))
+      .bytes(ScopeSpansField::schema_url, "https://opentelemetry.io/schemas/1.41.0");
+  for (const auto& [trace, span] : batch) {
+    spans.message(ScopeSpansField::spans, encode_span(*trace, span, options.provider));
+  }
+  Writer request;
+  request.message(RequestField::resource_spans, Writer()
+                                                    .message(ResourceSpansField::resource, encode_resource(options))
+                                                    .message(ResourceSpansField::scope_spans, spans));
+  return request;
+}
+
+}  // namespace paddock::detail::otlp

@@ -1,0 +1,242 @@
+#pragma once
+
+#include <paddock/net/http.hpp>
+
+#include <algorithm>
+#include <charconv>
+#include <cstdint>
+#include <ctime>
+#include <mutex>
+#include <vector>
+
+#include <paddock/core/text.hpp>
+#include <paddock/detail/io/ascii.hpp>
+#include <paddock/detail/io/http/connection.hpp>
+#include <paddock/detail/io/http/exchange.hpp>
+#include <paddock/detail/io/http/proxy.hpp>
+
+namespace paddock::detail {
+
+PADDOCK_INLINE Duration wait_of_milliseconds(double milliseconds) {
+  constexpr double year = 365.0 * 24 * 3600 * 1000;
+  return std::chrono::ceil<Duration>(std::chrono::duration<double, std::milli>(std::clamp(milliseconds, 0.0, year)));
+}
+
+PADDOCK_INLINE void check_response_size(std::size_t bytes, std::size_t limit) {
+  if (bytes <= limit) return;
+  throw HttpError(HttpError::Kind::malformed,
+                  concat({"the response is larger than the limit of ", std::to_string(limit), " bytes"}));
+}
+
+PADDOCK_INLINE std::string_view HttpResponse::header(std::string_view name) const {
+  for (const auto& [key, value] : headers) {
+    if (ascii::same_ignoring_case(key, name)) return value;
+  }
+  return {};
+}
+
+PADDOCK_INLINE std::optional<Duration> HttpResponse::retry_after() const {
+  for (const auto& [name, unit] : {std::pair{"retry-after-ms", 1.0}, std::pair{"retry-after", 1000.0}}) {
+    const std::string_view text = header(name);
+    double count = 0;
+    const auto parsed = std::from_chars(text.data(), text.data() + text.size(), count);
+    if (parsed.ec == std::errc{} && count >= 0) return wait_of_milliseconds(count * unit);
+  }
+  const std::string text(header("retry-after"));
+  for (const char* form : {"%a, %d %b %Y %T GMT", "%A, %d-%b-%y %T GMT", "%a %b %d %T %Y"}) {
+    std::tm date{};
+    if (::strptime(text.c_str(), form, &date) == nullptr) continue;
+    return wait_of_milliseconds(std::difftime(::timegm(&date), std::time(nullptr)) * 1000);
+  }
+  return std::nullopt;
+}
+
+PADDOCK_INLINE std::string basic_authorization(const Secret& credentials) {
+  const std::string& pair = credentials.reveal();
+  return "Basic " + to_base64(ascii::contains(pair, ":") ? pair : pair + ":");
+}
+
+inline void check_request_line(const HttpRequest& request) {
+  const auto breaks_line = [](unsigned char c) { return c <= ' ' || c == 0x7f; };
+  if (std::ranges::any_of(request.method, breaks_line) || std::ranges::any_of(request.path, breaks_line)) {
+    throw UserError("an HTTP method or path holds a space or a control character");
+  }
+}
+
+inline void check_http_header(const std::string& name, const std::string& value) {
+  if (!ascii::is_token(name)) throw UserError("an HTTP header has a name that is not one word");
+  if (std::ranges::any_of(value, [](unsigned char c) { return (c < ' ' && c != '\t') || c == 0x7f; })) {
+    throw UserError(concat({"the HTTP header ", name, " holds a line break or a control character"}));
+  }
+  if (ascii::same_ignoring_case(name, "transfer-encoding") || ascii::same_ignoring_case(name, "expect")) {
+    throw UserError(concat({"the HTTP header ", name, " cannot be set"}));
+  }
+}
+
+class HttpClient::Pool {
+ public:
+  Pool(Url base, HttpOptions options) : url_(std::move(base)), options_(std::move(options)) {
+    if (!options_.unix_socket.empty()) return;
+    if (!options_.proxy) {
+      proxy_ = proxy_from_environment(url_);
+    } else if (!options_.proxy->empty()) {
+      proxy_ = parse_proxy(*options_.proxy, "the proxy");
+    }
+  }
+
+  [[nodiscard]] const Url& url() const { return url_; }
+
+  HttpResponse send(const HttpRequest& request) {
+    throw_if_stopped(request.stop);
+    check_request_line(request);
+    const Way way = way_of(request);
+    const bool pooled = url_.tls || way != Way::tunnel;
+    const HttpHeaders headers = headers_for(request, way);
+    const Patience patience = Patience{.idle = options_.idle_timeout, .stop = request.stop}.within(options_.timeout);
+    for (std::unique_ptr<NetConnection> connection = pooled ? take_idle() : nullptr;; connection.reset()) {
+      const bool reused = connection != nullptr;
+      if (!reused) connection = open(way, patience.within(options_.connect_timeout));
+      HttpExchange exchange(*connection, request, options_, patience);
+      try {
+        HttpResponse response = exchange.run(target_for(request.path, way), headers);
+        if (pooled && exchange.keeps_connection()) keep(std::move(connection));
+        if (exchange.upgraded()) response.upgraded = std::move(connection);
+        return response;
+      } catch (const HttpError& error) {
+        throw_if_stopped(request.stop);
+        const bool stale = reused && error.kind() == HttpError::Kind::broken && !exchange.heard_server();
+        if (!stale || !request.repeatable) {
+          throw HttpError(error.kind(), concat({"the request to ", route(), " failed: ", error.what()}));
+        }
+      }
+    }
+  }
+
+ private:
+  struct Idle {
+    std::unique_ptr<NetConnection> connection;
+    Patience::Clock::time_point expiry;
+  };
+
+  enum class Way : std::uint8_t { direct, proxy, tunnel };
+
+  /// A plain request goes to the proxy itself. One over TLS, or one that changes protocol, goes through a tunnel, and
+  /// must not carry the proxy's password.
+  [[nodiscard]] Way way_of(const HttpRequest& request) const {
+    if (!proxy_) return Way::direct;
+    const auto upgrades = [](const auto& header) { return ascii::same_ignoring_case(header.first, "upgrade"); };
+    return url_.tls || std::ranges::any_of(request.headers, upgrades) ? Way::tunnel : Way::proxy;
+  }
+
+  [[nodiscard]] std::string route() const {
+    if (!options_.unix_socket.empty()) return options_.unix_socket.native();
+    return proxy_ ? concat({url_.endpoint(), " through the proxy ", proxy_->endpoint()}) : url_.endpoint();
+  }
+
+  [[nodiscard]] std::string target_for(std::string_view path, Way way) const {
+    std::string target = way == Way::proxy ? "http://" + url_.authority() : "";
+    std::string_view base = url_.path;
+    if (base.ends_with('/') && path.starts_with('/')) base.remove_suffix(1);
+    target.append(base.empty() && !path.starts_with('/') ? "/" : base).append(path);
+    if (!url_.query.empty()) target.append(ascii::contains(path, "?") ? "&" : "?").append(url_.query);
+    return target;
+  }
+
+  [[nodiscard]] HttpHeaders headers_for(const HttpRequest& request, Way way) const {
+    HttpHeaders headers;
+    const auto set = [&](std::string_view name, std::string_view value) {
+      for (auto& [key, earlier] : headers) {
+        if (!ascii::same_ignoring_case(key, name)) continue;
+        earlier = value;
+        return;
+      }
+      headers.emplace_back(name, value);
+    };
+    set("Accept", "*/*");
+    set("Host", url_.authority());
+    set("User-Agent", concat({"paddock/", version}));
+    set("Accept-Encoding", "identity");
+    if (!url_.credentials.empty()) set("Authorization", basic_authorization(url_.credentials));
+    if (way == Way::proxy && !proxy_->credentials.empty()) {
+      set("Proxy-Authorization", basic_authorization(proxy_->credentials));
+    }
+    for (const auto& [name, value] : request.headers) {
+      check_http_header(name, value);
+      set(name, ascii::trim(value));
+    }
+    std::size_t length = 0;
+    for (const std::string_view piece : request.body) length += piece.size();
+    request.body_source ? set("Transfer-Encoding", "chunked") : set("Content-Length", std::to_string(length));
+    return headers;
+  }
+
+  std::unique_ptr<NetConnection> open(Way way, const Patience& patience) {
+    const TlsTrust* const trusted = url_.tls ? &trust() : nullptr;
+    try {
+      auto connection = std::make_unique<NetConnection>(options_.unix_socket.empty()
+                                                            ? StreamSocket::connect(proxy_ ? *proxy_ : url_, patience)
+                                                            : StreamSocket::connect(options_.unix_socket, patience));
+      if (way == Way::tunnel) open_tunnel(*connection, patience);
+      if (trusted != nullptr) connection->start_tls(*trusted, url_.host, patience);
+      return connection;
+    } catch (const HttpError& error) {
+      throw_if_stopped(patience.stop);
+      throw HttpError(error.kind() == HttpError::Kind::untrusted ? error.kind() : HttpError::Kind::unreachable,
+                      concat({"cannot connect to ", route(), ": ", error.what()}));
+    }
+  }
+
+  void open_tunnel(NetConnection& connection, const Patience& patience) const {
+    const HttpResponse response = request_tunnel(connection, *proxy_, url_.endpoint(), options_, patience);
+    if (response.ok()) return;
+    throw HttpError(response.status / 100 == 4 ? HttpError::Kind::untrusted : HttpError::Kind::unreachable,
+                    "the proxy refused the tunnel with status " + std::to_string(response.status));
+  }
+
+  const TlsTrust& trust() {
+    const std::scoped_lock lock(trust_mutex_);
+    if (!trust_) {
+      TlsTrust loaded(options_.ca_file);
+      if (!options_.certificate_file.empty()) loaded.present(options_.certificate_file, options_.key_file);
+      trust_ = std::move(loaded);
+    }
+    return *trust_;
+  }
+
+  std::unique_ptr<NetConnection> take_idle() {
+    while (true) {
+      std::unique_lock lock(idle_mutex_);
+      const auto now = Patience::Clock::now();
+      while (!idle_.empty() && idle_.front().expiry < now) idle_.erase(idle_.begin());
+      if (idle_.empty()) return nullptr;
+      std::unique_ptr<NetConnection> connection = std::move(idle_.back().connection);
+      idle_.pop_back();
+      lock.unlock();
+      if (connection->reusable()) return connection;
+    }
+  }
+
+  void keep(std::unique_ptr<NetConnection> connection) {
+    const std::scoped_lock lock(idle_mutex_);
+    if (idle_.size() < limits::http_idle_connections) {
+      idle_.push_back({std::move(connection), Patience::Clock::now() + limits::http_idle_time});
+    }
+  }
+
+  const Url url_;
+  const HttpOptions options_;
+  std::optional<Url> proxy_;
+  std::mutex trust_mutex_;
+  std::optional<TlsTrust> trust_;
+  std::mutex idle_mutex_;
+  std::vector<Idle> idle_;  // the most recently used last
+};
+
+PADDOCK_INLINE HttpClient::HttpClient(Url base, HttpOptions options)
+    : pool_(std::make_shared<Pool>(std::move(base), std::move(options))) {}
+
+PADDOCK_INLINE HttpResponse HttpClient::send(const HttpRequest& request) const { return pool_->send(request); }
+
+PADDOCK_INLINE const Url& HttpClient::url() const { return pool_->url(); }
+
+}  // namespace paddock::detail

@@ -1,0 +1,42 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include <paddock/core/config.hpp>
+#include <paddock/core/error.hpp>
+#include <paddock/core/secret.hpp>
+
+namespace paddock::detail {
+
+/// `text` with every byte escaped but letters, digits, `-._~` and those in `kept`.
+PADDOCK_INLINE std::string percent_encode(std::string_view text, std::string_view kept = {});
+
+/// None if a percent sign is not followed by two hexadecimal digits.
+PADDOCK_INLINE std::optional<std::string> percent_decode(std::string_view text);
+
+/// An http or https URL.
+struct Url {
+  bool tls = false;
+  Secret credentials{};  ///< `user:password`, decoded.
+  std::string host{};    ///< In lower case; an IPv6 address has no brackets.
+  std::uint16_t port = 0;
+  std::string path{};
+  std::string query{};  ///< Without the `?`.
+
+  /// Throws UserError, which calls the text `what` and does not quote it: a URL may hold a password.
+  [[nodiscard]] static PADDOCK_INLINE Url parse(std::string_view text, std::string_view what = "the URL");
+
+  /// `host:port`, which is safe to show.
+  [[nodiscard]] PADDOCK_INLINE std::string endpoint() const;
+  /// As in a Host header: without the port where it is the scheme's own.
+  [[nodiscard]] PADDOCK_INLINE std::string authority() const;
+};
+
+}  // namespace paddock::detail
+
+#ifndef PADDOCK_COMPILED
+#include <paddock/detail/io/http/url.ipp>
+#endif

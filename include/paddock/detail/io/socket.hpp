@@ -1,0 +1,73 @@
+#pragma once
+
+#include <chrono>
+#include <cstddef>
+#include <filesystem>
+#include <span>
+#include <stop_token>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include <paddock/core/config.hpp>
+#include <paddock/core/stop.hpp>
+#include <paddock/detail/io/http/url.hpp>
+
+namespace paddock::detail {
+
+/// How long network calls may block. Past it they throw HttpError, or CancelledError.
+struct Patience {
+  using Clock = std::chrono::steady_clock;
+
+  Clock::time_point deadline = Clock::time_point::max();
+  Duration idle = Duration::max();  ///< The longest single wait.
+  std::stop_token stop{};
+
+  /// The same, but over within `time` from now.
+  [[nodiscard]] PADDOCK_INLINE Patience within(Duration time) const;
+  [[nodiscard]] PADDOCK_INLINE Duration time_left() const;
+};
+
+/// A connected stream socket. It is closed on exec, and never raises SIGPIPE. One thread may send while another
+/// receives.
+class StreamSocket {
+ public:
+  [[nodiscard]] static PADDOCK_INLINE StreamSocket connect(const Url& url, const Patience& patience);
+  [[nodiscard]] static PADDOCK_INLINE StreamSocket connect(const std::filesystem::path& path, const Patience& patience);
+  /// Another handle on a connected socket, which stops blocking.
+  [[nodiscard]] static PADDOCK_INLINE StreamSocket duplicate(int descriptor);
+
+  /// The addresses that `connect` would try, in their usual spelling. There is at least one.
+  [[nodiscard]] static PADDOCK_INLINE std::vector<std::string> addresses_of(const std::string& host,
+                                                                            const Patience& patience);
+
+  StreamSocket(StreamSocket&& other) noexcept : fd_(std::exchange(other.fd_, -1)) {}
+  StreamSocket& operator=(StreamSocket&&) = delete;
+  PADDOCK_INLINE ~StreamSocket();
+
+  /// Sends all the pieces, in one system call where the kernel has room.
+  PADDOCK_INLINE void send(std::span<const std::string_view> pieces, const Patience& patience);
+  /// Tells the peer that no more will be sent.
+  PADDOCK_INLINE void end_sending() const;
+  /// Waits for bytes and returns their number, which is 0 once the peer has closed.
+  [[nodiscard]] PADDOCK_INLINE std::size_t receive(std::span<char> buffer, const Patience& patience);
+  /// Whether the peer has neither closed nor sent anything.
+  [[nodiscard]] PADDOCK_INLINE bool quiet() const;
+
+  [[nodiscard]] int descriptor() const { return fd_; }
+
+ private:
+  StreamSocket() : fd_(-1) {}
+  PADDOCK_INLINE explicit StreamSocket(int family);
+  PADDOCK_INLINE void connect_to(const void* address, std::size_t size, const Patience& patience);
+  PADDOCK_INLINE void wait_for(short events, const Patience& patience);
+
+  int fd_;
+};
+
+}  // namespace paddock::detail
+
+#ifndef PADDOCK_COMPILED
+#include <paddock/detail/io/socket.ipp>
+#endif

@@ -1,0 +1,164 @@
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+#include <mutex>
+#include <optional>
+#include <string>
+#include <utility>
+
+#include <paddock/detail/mcp/authorizer.hpp>
+#include <paddock/detail/mcp/channel.hpp>
+
+namespace paddock::detail::mcp {
+
+inline bool is_event_stream(const HttpResponse& head) {
+  return ascii::lower(head.header("content-type")).starts_with("text/event-stream");
+}
+
+/// HTTP requests to an MCP server, with its credentials. They never leave its origin.
+class Link {
+ public:
+  Link(McpHttp address, const McpOptions& options)
+      : address_(std::move(address)),
+        url_(Url::parse(address_.url, "the MCP server's URL")),
+        client_(Url{url_.tls, url_.credentials, url_.host, url_.port}, tuned(address_.http, options)) {
+    if (address_.oauth) authorizer_.emplace(address_, options.connect_timeout);
+  }
+
+  [[nodiscard]] const McpHttp& address() const { return address_; }
+  [[nodiscard]] Authorizer* authorizer() { return authorizer_ ? &*authorizer_ : nullptr; }
+  [[nodiscard]] Secret token() const { return authorizer_ ? authorizer_->token() : address_.bearer_token; }
+
+  [[nodiscard]] Url url() const {
+    const std::scoped_lock lock(mutex_);
+    return url_;
+  }
+
+  /// Sends to the server's URL, unless the request has a path. Throws Fault unless the status is 2xx.
+  /// While the response comes, `reached` is the URL that gives it.
+  HttpResponse send(HttpRequest request, Url* reached = nullptr) {
+    const Secret bearer = token();
+    HttpHeaders headers;
+    for (const auto& [name, value] : address_.headers) headers.emplace_back(name, value.reveal());
+    if (!bearer.empty()) headers.emplace_back("Authorization", concat({"Bearer ", ascii::trim(bearer.reveal())}));
+    request.headers.insert(request.headers.begin(), headers.begin(), headers.end());
+
+    // Only what takes the server's messages can say that the server has moved.
+    bool moves = request.path.empty() && request.method == "POST";
+    Url at = request.path.empty() ? url() : with_target(url(), request.path);
+    for (std::size_t redirects = 0;; ++redirects) {
+      const std::string target = target_of(at);
+      request.path = target;
+      if (reached != nullptr) *reached = at;
+      HttpResponse response = send_once(request);
+      if (response.ok()) {
+        const std::scoped_lock lock(mutex_);
+        if (moves && redirects > 0) url_ = at;
+        return response;
+      }
+      if (response.status != 307 && response.status != 308) throw rejection(response, bearer);
+      const auto next = target_within(at, response.header("location"));
+      if (!next || redirects == limits::mcp_redirects) {
+        throw unsent(Fault(Kind::unreachable, {"redirects to another origin, or too often. Give its final URL"}));
+      }
+      at = with_target(std::move(at), *next);
+      moves = moves && response.status == 308;
+    }
+  }
+
+  /// Does `work` on a thread of its own, and tells the request of its failure.
+  template <class Work>
+  static std::jthread in_background(Mailbox& mailbox, RequestId id, Work work) {
+    return std::jthread([&mailbox, id, work = std::move(work)](const std::stop_token& stop) {
+      try {
+        work(stop);
+      } catch (const Fault& fault) {
+        mailbox.fail(id, fault);
+      } catch (const std::exception& error) {
+        mailbox.fail(id, Fault(Kind::lost, {"was lost: ", error.what()}));
+      }
+    });
+  }
+
+  /// Sends a message that has no answer.
+  void post(std::string_view path, const Json& message, HttpHeaders headers, Duration limit,
+            const std::stop_token& stop) {
+    const std::string text = dump_json(message);
+    headers.emplace_back("Content-Type", "application/json");
+    headers.emplace_back("Accept", "application/json, text/event-stream");
+    const StopScope timer(stop, limit);
+    try {
+      send({.path = path,
+            .headers = std::move(headers),
+            .body = {text},
+            .on_body = [](const HttpResponse&, std::string_view) { return false; },
+            .stop = timer.token(),
+            .repeatable = true});
+    } catch (const CancelledError&) {
+      throw_if_stopped(stop);
+      throw Fault(Kind::timeout, {"did not take a message within ", std::to_string(limit.count()), " ms"});
+    }
+  }
+
+ private:
+  /// Requests have deadlines of their own, and a stream may last as long as its session.
+  static HttpOptions tuned(HttpOptions http, const McpOptions& options) {
+    http.timeout = longest_wait;
+    http.idle_timeout = std::max({http.idle_timeout, options.timeout, options.max_time});
+    http.max_response_bytes = options.max_message_bytes;
+    http.max_stream_bytes = SIZE_MAX;
+    return http;
+  }
+
+  static Url with_target(Url url, std::string_view target) {
+    url.path = ascii::take_until(target, "?");
+    url.query = target;
+    return url;
+  }
+
+  [[nodiscard]] HttpResponse send_once(const HttpRequest& request) const {
+    try {
+      return client_.send(request);
+    } catch (const HttpError& error) {
+      if (error.kind() == HttpError::Kind::malformed) throw Fault(Kind::malformed, {"is unusable: ", error.what()});
+      if (error.kind() == HttpError::Kind::broken || error.kind() == HttpError::Kind::timeout) {
+        throw Fault(Kind::lost, {"was lost: ", error.what()});
+      }
+      throw unsent(Fault(Kind::unreachable, {"cannot be reached: ", error.what()}));
+    } catch (const UserError& error) {
+      throw unsent(Fault(Kind::unreachable, {"cannot be asked: ", error.what()}));
+    }
+  }
+
+  static Json error_in(const std::string& body) {
+    try {
+      return member(parse_json(body), "error");
+    } catch (const JsonError&) {
+      return nullptr;
+    }
+  }
+
+  static Fault rejection(const HttpResponse& response, const Secret& bearer) {
+    const Json error = error_in(response.body);
+    Fault fault = error.is_object() ? refusal(error)
+                                    : Fault(Kind::refused, {"answered with status ", std::to_string(response.status),
+                                                            response.body.empty() ? "" : ": ", quote(response.body)});
+    fault.status = response.status;
+    if (fault.status != 401 && fault.status != 403) return fault;
+    fault.kind = Kind::unauthorized;
+    fault.token = bearer;
+    for (const auto& [name, value] : response.headers) {
+      if (ascii::same_ignoring_case(name, "www-authenticate")) fault.challenge += value + ", ";
+    }
+    return unsent(std::move(fault));
+  }
+
+  const McpHttp address_;
+  mutable std::mutex mutex_;
+  Url url_;  // as last moved for good
+  HttpClient client_;
+  std::optional<Authorizer> authorizer_;
+};
+
+}  // namespace paddock::detail::mcp

@@ -1,0 +1,152 @@
+#pragma once
+
+#include <algorithm>
+#include <chrono>
+#include <memory>
+#include <mutex>
+#include <set>
+#include <sstream>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include <paddock/agent/json_tool.hpp>
+#include <paddock/detail/mcp/client.hpp>
+#include <paddock/detail/mcp/render.hpp>
+#include <paddock/mcp/policy.hpp>
+
+namespace paddock::detail::mcp {
+
+inline bool passes(const McpPolicy& policy, const std::string& tool) {
+  return (!policy.allow || std::ranges::count(*policy.allow, tool) != 0) && std::ranges::count(policy.block, tool) == 0;
+}
+
+inline ToolOptions<Json> options_for(const McpPolicy& policy, const McpTool& tool) {
+  ToolOptions<Json> options;
+  const auto apply = [&](const McpToolOptions& given) {
+    if (given.needs_approval) options.needs_approval = *given.needs_approval;
+    if (given.timeout) options.timeout = given.timeout;
+    if (given.concurrent) options.concurrent = *given.concurrent;
+    if (given.idempotent) options.effect = *given.idempotent ? Effect::idempotent : Effect::unknown;
+    if (given.errors_end_run) options.errors_end_run = *given.errors_end_run;
+    options.guardrails.insert(options.guardrails.end(), given.guardrails.begin(), given.guardrails.end());
+  };
+  apply(policy.all_tools);
+  if (policy.ask_about && policy.ask_about(tool)) options.needs_approval = true;
+  if (const auto own = policy.per_tool.find(tool.name); own != policy.per_tool.end()) apply(own->second);
+  return options;
+}
+
+inline std::string describe(const McpProgress& progress) {
+  if (!progress.message.empty()) return progress.message;
+  std::ostringstream text;
+  text << progress.done;
+  if (progress.total) text << '/' << *progress.total;
+  return text.str();
+}
+
+/// A server's tools as an agent gets them. Many runs may use it at once.
+class Offer {
+ public:
+  Offer(std::shared_ptr<Client> client, McpPolicy policy) : client_(std::move(client)), policy_(std::move(policy)) {}
+
+  std::vector<ToolSpec> list(RunContext& run) {
+    std::vector<ToolSpec> specs;
+    const auto tools = current(run);
+    if (!tools) return specs;
+    for (const McpTool& tool : tools->usable) {
+      if (passes(policy_, tool.name)) specs.push_back(lower({tools, &tool}));
+    }
+    return specs;
+  }
+
+ private:
+  /// While a server fails, the agent keeps the tools that it had, and a turn does not wait for it each time.
+  std::shared_ptr<const ToolList> current(RunContext& run) {
+    std::unique_lock lock(mutex_);
+    if (Clock::now() < resting_until_ && (last_ || resting_run_ == run.run_id())) return last_;
+    lock.unlock();
+    try {
+      auto tools = client_->reporting([&] { return std::make_shared<const ToolList>(client_->tools(run.stop())); });
+      for (const std::string& remark : remarks_on(*tools)) run.warn(remark);
+      lock.lock();
+      return last_ = std::move(tools);
+    } catch (const McpError& error) {
+      return carry_on(run, error);
+    } catch (const UserError& error) {  // its program did not start
+      return carry_on(run, error);
+    }
+  }
+
+  /// Throws the current exception again if the run cannot do without the server.
+  std::shared_ptr<const ToolList> carry_on(RunContext& run, const Error& error) {
+    constexpr std::chrono::seconds rest(30);
+    std::unique_lock lock(mutex_);
+    if (!last_ && !policy_.optional) throw;
+    resting_until_ = after(rest);
+    resting_run_ = run.run_id();
+    auto known = last_;
+    lock.unlock();
+    run.warn(error.what());
+    return known;
+  }
+
+  /// What is new since the last list. A name that the server lacks is often a typing slip, and may leave a tool open.
+  std::vector<std::string> remarks_on(const ToolList& tools) {
+    std::set<std::string> remarks;
+    const std::string server = "the MCP server '" + client_->name() + "'";
+    std::set<std::string> unknown(policy_.block.begin(), policy_.block.end());
+    if (policy_.allow) unknown.insert(policy_.allow->begin(), policy_.allow->end());
+    for (const auto& [name, options] : policy_.per_tool) unknown.insert(name);
+    for (const McpTool& tool : tools.usable) unknown.erase(tool.name);
+    for (const auto& [name, why] : tools.unusable) {
+      unknown.erase(name);
+      if (passes(policy_, name))
+        remarks.insert(concat({"the tool '", quote(name), "' of ", server, " is left out: ", why}));
+    }
+    for (const std::string& name : unknown)
+      remarks.insert(concat({server, " has no tool '", name, "', which its policy names"}));
+
+    std::vector<std::string> news;
+    const std::scoped_lock lock(mutex_);
+    std::ranges::set_difference(remarks, remarked_, std::back_inserter(news));
+    remarked_ = std::move(remarks);
+    return news;
+  }
+
+  [[nodiscard]] ToolSpec lower(const std::shared_ptr<const McpTool>& tool) const {
+    ToolOptions<Json> options = options_for(policy_, *tool);
+    if (policy_.filter)
+      options.is_enabled = [filter = policy_.filter, tool](RunContext& run) { return filter(run, *tool); };
+
+    // Model APIs want these two, which MCP does not.
+    Json schema = tool->input_schema;
+    schema["type"] = "object";
+    if (!member(schema, "properties").is_object()) schema["properties"] = Json::object();
+
+    auto invoke = [client = client_, tool, timeout = options.timeout, idempotent = options.effect == Effect::idempotent,
+                   throws = options.errors_end_run](const Json& arguments, ToolContext& call) {
+      if (!arguments.is_object()) throw ArgumentsError("they must be a JSON object");
+      const McpCallOptions how{[&](const McpProgress& progress) { call.progress(client->masked(describe(progress))); },
+                               timeout, idempotent, call.stop()};
+      ToolOutput output = render(client->reporting([&] { return client->call(tool->name, arguments, how); }));
+      output.text = client->masked(std::move(output.text));
+      if (output.failed && throws) throw McpError(Kind::refused, quote(output.text));
+      return output;
+    };
+    return json_tool({tool->name, client_->masked(tool->description.empty() ? tool->title : tool->description),
+                      std::move(schema), false},
+                     std::move(invoke), std::move(options));
+  }
+
+  const std::shared_ptr<Client> client_;
+  const McpPolicy policy_;
+
+  std::mutex mutex_;
+  std::shared_ptr<const ToolList> last_;
+  Clock::time_point resting_until_;
+  std::string resting_run_;
+  std::set<std::string> remarked_;
+};
+
+}  // namespace paddock::detail::mcp

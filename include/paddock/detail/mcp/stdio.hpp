@@ -1,0 +1,171 @@
+#pragma once
+
+#include <poll.h>
+#include <pthread.h>
+#include <sys/eventfd.h>
+#include <unistd.h>
+
+#include <array>
+#include <cerrno>
+#include <csignal>
+#include <deque>
+#include <mutex>
+#include <string>
+#include <thread>
+
+#include <paddock/detail/io/line_splitter.hpp>
+#include <paddock/detail/mcp/channel.hpp>
+#include <paddock/detail/mcp/lines.hpp>
+#include <paddock/detail/mcp/program.hpp>
+
+namespace paddock::detail::mcp {
+
+/// One thread moves all bytes and never blocks on a pipe, so a server that floods or stops reading holds up nobody.
+class StdioChannel final : public Channel {
+ public:
+  StdioChannel(const McpStdio& plan, std::size_t limit, Mailbox& mailbox)
+      : mailbox_(mailbox), on_stderr_(plan.on_stderr), limit_(limit), program_(plan), lines_(limit) {}
+
+  [[nodiscard]] Transport transport() const override { return Transport::stdio; }
+
+  [[nodiscard]] std::jthread start(Outgoing request) override {
+    enqueue(std::move(request.text));
+    return {};
+  }
+
+  void post(const Json& message, Duration /*limit*/, const std::stop_token& /*stop*/) override {
+    std::unique_lock lock(mutex_);
+    if (unwritten_bytes_ > limit_) throw Fault(Kind::timeout, {"does not read its input"});
+    lock.unlock();
+    enqueue(dump_json(message));
+  }
+
+  [[nodiscard]] std::string remark() const override {
+    const std::scoped_lock lock(mutex_);
+    const std::string masked = strict_masker()(last_words_);
+    const auto tail = ascii::trim(utf8_tail(masked, limits::mcp_quoted_bytes));
+    return tail.empty() ? "" : ". It last printed: " + printable(tail);
+  }
+
+ private:
+  void wake() const { ::eventfd_write(wakeup_.get(), 1); }
+
+  void enqueue(std::string text) {
+    const std::scoped_lock lock(mutex_);
+    unwritten_bytes_ += unwritten_.emplace_back(std::move(text += '\n')).size();
+    wake();
+  }
+
+  void serve(const std::stop_token& stop) {
+    sigset_t broken_pipe{};
+    ::sigemptyset(&broken_pipe);
+    ::sigaddset(&broken_pipe, SIGPIPE);
+    ::pthread_sigmask(SIG_BLOCK, &broken_pipe, nullptr);
+    const std::stop_callback waker(stop, [this] { wake(); });
+    try {
+      while (!stop.stop_requested() && move_bytes()) continue;
+      write_input();
+      mailbox_.retire(Fault(Kind::lost, {"has ended"}));
+      const auto code = program_.end();
+      read_errors();
+      mailbox_.close(Fault(Kind::lost, {code ? "exited with code " + std::to_string(*code) : "hung up", remark()}));
+      return;
+    } catch (const Fault& fault) {
+      mailbox_.close(fault);
+    } catch (const std::exception& error) {
+      mailbox_.close(Fault(Kind::lost, {"was stopped: ", error.what()}));
+    }
+    program_.output() = Fd();
+    if (program_.exit()) program_.end();
+  }
+
+  /// Returns false once the server has no more to say.
+  bool move_bytes() {
+    std::unique_lock lock(mutex_);
+    std::array<pollfd, 5> watched{{{program_.output().get(), POLLIN, 0},
+                                   {program_.errors().get(), POLLIN, 0},
+                                   {unwritten_.empty() ? -1 : program_.input().get(), POLLOUT, 0},
+                                   {wakeup_.get(), POLLIN, 0},
+                                   {program_.exit().get(), POLLIN, 0}}};
+    lock.unlock();
+    os_check(TEMP_FAILURE_RETRY(::poll(watched.data(), watched.size(), -1)), "cannot wait for the server");
+    const auto& [output, errors, input, wakeup, exit] = watched;
+    if (eventfd_t count = 0; wakeup.revents != 0) ::eventfd_read(wakeup.fd, &count);
+    if (input.revents != 0) write_input();
+    if (errors.revents != 0) read_errors();
+    const std::string_view bytes = read_from(program_.output());
+    const auto on_line = [this](std::string_view line) { take_line(line); };
+    lines_.feed(bytes, on_line);
+    if (program_.output() && (exit.revents == 0 || !bytes.empty())) return true;
+    lines_.feed("\n", on_line);
+    return false;
+  }
+
+  /// Closes the pipe at its end.
+  std::string_view read_from(Fd& pipe) {
+    const ssize_t got = pipe ? ::read(pipe.get(), buffer_.data(), buffer_.size()) : 0;
+    if (got == 0) pipe = Fd();
+    return {buffer_.data(), got > 0 ? static_cast<std::size_t>(got) : 0};
+  }
+
+  void write_input() {
+    const std::scoped_lock lock(mutex_);
+    while (!unwritten_.empty()) {
+      const std::string_view rest = std::string_view(unwritten_.front()).substr(written_);
+      const ssize_t sent = ::write(program_.input().get(), rest.data(), rest.size());
+      if (sent < 0 && errno != EPIPE) return;
+      // A server that has closed its input may still have last words, which are worth more than this error.
+      written_ += sent < 0 ? rest.size() : static_cast<std::size_t>(sent);
+      if (written_ < unwritten_.front().size()) return;
+      unwritten_bytes_ -= std::exchange(written_, 0);
+      unwritten_.pop_front();
+    }
+  }
+
+  void read_errors() {
+    const std::string_view bytes = read_from(program_.errors());
+    remember(bytes);
+    if (on_stderr_ && !bytes.empty()) on_stderr_(bytes);
+  }
+
+  void remember(std::string_view words) {
+    constexpr std::size_t kept = 16 * limits::kib;  // more than is quoted, so that a secret at the cut is masked whole
+    const std::scoped_lock lock(mutex_);
+    last_words_ += words.substr(words.size() - std::min(words.size(), kept));
+    if (last_words_.size() > 2 * kept) last_words_.erase(0, last_words_.size() - kept);
+  }
+
+  void take_line(std::string_view line) {
+    if (line.size() > limit_) throw oversized(limit_);
+    try {
+      if (auto message = message_on(line)) {
+        for (const Json& reply : mailbox_.deliver(std::move(*message))) try_post(reply);
+      } else if (!line.empty()) {
+        remember(line);
+        remember("\n");
+      }
+    } catch (const Fault& fault) {
+      mailbox_.fail_all(fault);  // there is no telling whose answer it was
+    }
+  }
+
+  Mailbox& mailbox_;
+  std::function<void(std::string_view)> on_stderr_;
+  std::size_t limit_;
+  Fd wakeup_{os_check(::eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK), "cannot make an eventfd")};
+
+  // The thread's own.
+  Program program_;
+  LineSplitter lines_;
+  std::array<char, 64 * limits::kib> buffer_{};
+
+  mutable std::mutex mutex_;
+  std::deque<std::string> unwritten_;
+  std::size_t unwritten_bytes_ = 0;
+  std::size_t written_ = 0;  // of the first
+  std::string last_words_;
+
+  std::jthread thread_{[this](const std::stop_token& stop) { serve(stop); }};
+};
+
+}  // namespace paddock::detail::mcp

@@ -1,0 +1,113 @@
+#pragma once
+
+#include <memory>
+#include <span>
+#include <string>
+#include <string_view>
+
+#include <paddock/detail/models/reply_reader.hpp>
+#include <paddock/detail/models/request_body.hpp>
+
+namespace paddock::detail {
+
+inline void declare_chat_tool(std::string& out, const ToolDefinition& tool, const Quirks& /*quirks*/) {
+  append_function_members(out.append(R"({"type":"function","function":{)"), tool);
+  out += "}}";
+}
+
+inline Json choose_chat_tool(const ToolDefinition& tool, const Quirks& /*quirks*/) {
+  return {{"type", "function"}, {"function", {{"name", tool.name}}}};
+}
+
+inline Json chat_content_part(const Attachment& attachment) {
+  if (attachment.kind == Attachment::Kind::image && !attachment.url.empty()) {
+    return {{"type", "image_url"}, {"image_url", {{"url", attachment.url}}}};
+  }
+  if (attachment.url.empty()) return {{"type", "file"}, {"file", {{"file_id", attachment.file_id}}}};
+  if (!attachment.url.starts_with("data:")) {
+    throw UserError("Chat Completions takes no file by URL; attach its bytes with Attachment::file");
+  }
+  return {{"type", "file"}, {"file", {{"filename", attachment.filename}, {"file_data", attachment.url}}}};
+}
+
+/// Every server knows the role "system", and few know "developer".
+inline void write_chat_message(std::string& out, const Message& message) {
+  out += message.role == Role::user ? R"({"role":"user","content":)" : R"({"role":"system","content":)";
+  if (message.attachments.empty()) {
+    append_quoted(out, message.text);
+  } else {
+    Json parts = Json::array();
+    if (!message.text.empty()) parts.push_back({{"type", "text"}, {"text", message.text}});
+    for (const Attachment& attachment : message.attachments) parts.push_back(chat_content_part(attachment));
+    out += dump_json(parts);
+  }
+  out += '}';
+}
+
+inline std::string chat_signature_member(const Item& item) {
+  const Json& signature = member(item.extra(), chat_signature_key);
+  return signature.is_null() ? std::string() : concat({",\"", chat_signature_key, "\":", dump_json(signature)});
+}
+
+/// A reply is one message here, however many items it has. Reasoning goes back under the name that it came with.
+inline void write_chat_reply(std::span<const Item> reply, std::string& list) {
+  std::string text;
+  std::string calls;
+  std::string signature;
+  std::string reasoning;
+  for (const Item& item : reply) {
+    if (const auto* message = item.as<Message>()) {
+      text.append(text.empty() ? "" : "\n\n").append(message->text).append(message->refusal);
+      signature = chat_signature_member(item);
+    } else if (const auto* call = item.as<ToolCall>()) {
+      if (call->form == CallForm::approval) continue;  // like all else that a hosted tool did
+      next_element(calls) += concat({R"({"id":)", json_string(call->id), R"(,"type":"function","function":{"name":)",
+                                     json_string(call->name), R"(,"arguments":)", json_string(call->arguments), "}",
+                                     chat_signature_member(item), "}"});
+    } else if (const auto* thought = item.as<Reasoning>()) {
+      const std::string_view field = string_member(item.extra(), chat_reasoning_key);
+      if (!field.empty()) reasoning = concat({",", json_string(field), ":", json_string(thought->text)});
+    } else if (item.as<Opaque>()->type == "compaction") {
+      throw UserError("a Responses server has compacted this history, and Chat Completions cannot read the result");
+    }
+  }
+  if (text.empty() && calls.empty()) return;
+  next_element(list) += concat({R"({"role":"assistant","content":)", text.empty() ? "null" : json_string(text),
+                                reasoning, signature, enclosed(R"(,"tool_calls":[)", calls, "]"), "}"});
+}
+
+inline void write_chat_passage(std::span<const Item> passage, std::string& list) {
+  if (speaker_of(passage.front()) == Speaker::model) return write_chat_reply(passage, list);
+  for (const Item& item : passage) {
+    if (const auto* result = item.as<ToolResult>()) {
+      if (result->form == CallForm::approval) continue;
+      append_quoted(next_element(list).append(R"({"role":"tool","tool_call_id":)"), result->call_id);
+      append_quoted(list.append(R"(,"content":)"), result->text);
+      list += '}';
+    } else {
+      write_chat_message(next_element(list), *item.as<Message>());
+    }
+  }
+}
+
+inline RequestBody write_chat_request(const Question& question) {
+  const ModelRequest& request = question.request;
+  const ModelSettings& settings = request.settings;
+  RequestBody body = begin_request(question, {declare_chat_tool, choose_chat_tool});
+  if (request.stream && !question.quirks.no_stream_options)
+    body.add_json("stream_options", R"({"include_usage":true})");
+  body.add(question.quirks.old_max_tokens ? "max_tokens" : "max_completion_tokens", settings.max_output_tokens);
+  // Here, unlike on Responses, nothing is stored unasked.
+  if (settings.store == true || !question.quirks.no_store_field) body.add("store", settings.store);
+  if (settings.reasoning_effort) body.add_text("reasoning_effort", wire_name(*settings.reasoning_effort));
+  if (settings.verbosity) body.add_text("verbosity", wire_name(*settings.verbosity));
+  if (question.sends_schema()) add_response_format(body, request);
+
+  const Message instructions{.role = Role::system, .text = question.instructions()};
+  std::string first;
+  if (!instructions.text.empty()) write_chat_message(first, instructions);
+  body.finish("messages", first, std::make_unique<Transcript>(request, question.quirks, write_chat_passage));
+  return body;
+}
+
+}  // namespace paddock::detail

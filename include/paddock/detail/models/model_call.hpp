@@ -1,0 +1,229 @@
+#pragma once
+
+#include <algorithm>
+#include <concepts>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <utility>
+
+#include <paddock/detail/io/backoff.hpp>
+#include <paddock/detail/io/quoter.hpp>
+#include <paddock/detail/models/reply_reader.hpp>
+#include <paddock/detail/models/request_body.hpp>
+#include <paddock/detail/models/server_fault.hpp>
+#include <paddock/detail/models/server_options.hpp>
+
+namespace paddock::detail {
+
+struct WireFormat {
+  std::string_view name;
+  std::string_view path;
+  Quirks quirks{};  ///< What the format lacks on every server.
+  RequestBody (*write)(const Question& question);
+  std::unique_ptr<ReplyReader> (*make_reader)(DeltaSink deltas);
+};
+
+/// What never changes about a model server.
+struct ModelEndpoint {
+  WireFormat format;
+  ModelOptions options;
+  HttpClient http;
+
+  /// `quirks` with those of a kind of server added, but for what the options settle.
+  [[nodiscard]] Quirks assuming(ServerKind server, const Quirks& quirks) const {
+    Quirks all = with_quirks_of(server, quirks);
+    if (options.custom_tools) all.no_custom_tools = format.quirks.no_custom_tools || !*options.custom_tools;
+    all.schema_silences_tools = options.schema_after_tools.value_or(all.schema_silences_tools);
+    return all;
+  }
+};
+
+/// Gets one reply, in as many attempts as that takes. `question.quirks` gains what the attempts reveal.
+class ModelCall {
+ public:
+  ModelCall(const ModelEndpoint& endpoint, Question& question)
+      : endpoint_(endpoint), question_(question), request_(question.request), body_(endpoint.format.write(question)) {}
+
+  ModelResponse run() {
+    while (true) {
+      headers_ = headers();
+      try {
+        if (auto response = attempt()) return std::move(*response);
+      } catch (const ServerFault& fault) {
+        if (fault.status == 429 || !adapt_to(with_quirks_in(fault, question_.quirks))) recover_from(fault);
+      } catch (const HttpError& error) {
+        if (in_callback_) throw;
+        recover_from(error);
+      } catch (const JsonError& error) {
+        if (in_callback_) throw;
+        const bool cut = std::string_view(error.what()).ends_with("ends too soon");
+        retry_or_throw(
+            MalformedReplyError(concat({"the reply from ", server(), " is malformed: ", quote(error.what())})),
+            cut && repeatable());
+      }
+    }
+  }
+
+ private:
+  /// Gives nothing if the response shows that the question must be put differently.
+  std::optional<ModelResponse> attempt() {
+    const DeltaSink deltas = delta_sink();
+    std::unique_ptr<ReplyReader> reader;
+    std::optional<SseParser> events;
+    std::string whole;
+    bool ended = false;
+    bool rephrased = false;
+    const SseParser::Handler on_event = [&](const SseEvent& event) { ended = ended || reader->read_event(event); };
+    const auto on_body = [&](const HttpResponse& head, std::string_view bytes) {
+      if (!reader) {
+        rephrased = recognise(head);
+        if (rephrased) return false;
+        if (is_event_stream(head, bytes)) events.emplace();
+        reader = endpoint_.format.make_reader(events ? deltas : nullptr);
+      }
+      if (events) {
+        events->feed(bytes, on_event);
+      } else {
+        check_response_size(whole.size() + bytes.size(), endpoint_.options.http.max_response_bytes);
+        whole += bytes;
+      }
+      return !ended;
+    };
+    const HttpResponse response = endpoint_.http.send({.path = endpoint_.format.path,
+                                                       .headers = headers_,
+                                                       .body = body_.pieces(),
+                                                       .on_body = std::ref(on_body),
+                                                       .stop = request_.stop,
+                                                       .repeatable = repeatable()});
+    if (rephrased || (!response.ok() && recognise(response))) return std::nullopt;
+    if (!response.ok()) throw read_fault(response);
+    if (!reader) throw unfinished_reply();
+    if (events) {
+      events->feed("\n\n", on_event);  // Not every server ends its last event.
+      return reader->end_stream();
+    }
+    ModelResponse reply = reader->read_body(parse_json(whole));
+    if (deltas) {
+      for (const Item& item : reply.items) replay_deltas(item, deltas);
+    }
+    return reply;
+  }
+
+  /// Servers and gateways do not always stream when asked, or label a stream as one.
+  [[nodiscard]] bool is_event_stream(const HttpResponse& head, std::string_view start) const {
+    const std::string type = ascii::lower(head.header("content-type"));
+    if (ascii::contains(type, "event-stream")) return true;
+    return request_.stream && !start.starts_with('{') && !ascii::contains(type, "json") &&
+           !ascii::contains(type, "html");
+  }
+
+  DeltaSink delta_sink() {
+    if (!request_.stream || !request_.on_event) return nullptr;
+    return [this](ModelEvent event) {
+      // Text that comes before the schema applies may be a draft, which nobody should see.
+      if (question_.defers_schema() && std::holds_alternative<TextDelta>(event)) return;
+      in_callback_ = true;
+      request_.on_event(std::move(event));
+      in_callback_ = false;
+    };
+  }
+
+  [[nodiscard]] HttpHeaders headers() const {
+    HttpHeaders all{{"Content-Type", "application/json"},
+                    {"Accept", request_.stream ? "text/event-stream" : "application/json"}};
+    add_server_headers(all, endpoint_.options, current_key(endpoint_.options));
+    all.insert(all.end(), request_.settings.extra_headers.begin(), request_.settings.extra_headers.end());
+    return all;
+  }
+
+  /// llama.cpp drops what it does not understand without a word, so its name is the only warning.
+  bool recognise(const HttpResponse& head) {
+    if (endpoint_.options.server != ServerKind::automatic || head.header("server") != "llama.cpp") return false;
+    const Quirks quirks = endpoint_.assuming(ServerKind::llama_cpp, question_.quirks);
+    const bool changed = adapt_to(quirks);
+    question_.quirks = quirks;
+    return changed;
+  }
+
+  /// Takes on `quirks` if they change the request, and returns whether they do.
+  bool adapt_to(const Quirks& quirks) {
+    if (quirks == question_.quirks) return false;
+    RequestBody body = endpoint_.format.write({request_, question_.model, quirks});
+    if (body.pieces() == body_.pieces()) return false;
+    question_.quirks = quirks;
+    body_ = std::move(body);
+    return true;
+  }
+
+  /// A stored conversation may have taken the input of an attempt that broke, and must not take it twice. Nor
+  /// may the server make a hosted call twice on one approval.
+  [[nodiscard]] bool repeatable() const {
+    const auto items = request_.input.items();
+    for (auto item = items.rbegin(); item != items.rend() && !is_model_output(*item); ++item) {
+      if (const auto* result = item->as<ToolResult>(); result != nullptr && result->approved) return false;
+    }
+    return request_.conversation_id.empty();
+  }
+
+  void recover_from(const HttpError& error) {
+    const std::string message = quote(error.what());
+    switch (error.kind()) {
+      case HttpError::Kind::unreachable:
+        return retry_or_throw(ModelConnectionError(message), true);
+      case HttpError::Kind::broken:
+        return retry_or_throw(ModelConnectionError(message), repeatable());
+      case HttpError::Kind::timeout:
+        // Each attempt may take many minutes, so a stall gets one more chance and no others.
+        return retry_or_throw(ModelTimeoutError(message), repeatable() && !std::exchange(stalled_, true));
+      case HttpError::Kind::untrusted:
+        throw ModelConnectionError(message);
+      case HttpError::Kind::malformed:
+        throw MalformedReplyError(message);
+    }
+  }
+
+  void recover_from(const ServerFault& fault) {
+    std::string message = concat({server(), " answered ", std::to_string(fault.status), ": ", quote(fault.message)});
+    if (!fault.request_id.empty()) message += concat({" (request ", quote(fault.request_id), ")"});
+    if (fault.is_context_length()) throw ContextLengthError(message, fault.status, quote(fault.code));
+    if (fault.status == 404 && !fault.mentions({"model", " id "})) {
+      message += concat({" (is the base URL right, and does the server have the ", endpoint_.format.name, " API?)"});
+    }
+    if (fault.status / 100 == 3) message += " (redirects are not followed: give the final address as the base URL)";
+    const Duration wait = fault.wait.value_or(Duration::zero());
+    const bool too_long = wait > endpoint_.options.retry.max_requested_wait_time;
+    if (too_long) message += concat({" (it asks for a wait of ", std::to_string(wait.count() / 1000), " s)"});
+    if (fault.after_acceptance && !repeatable()) throw LateServerError(message, fault.status, quote(fault.code));
+    retry_or_throw(ModelServerError(message, fault.status, quote(fault.code)), fault.is_passing() && !too_long, wait);
+  }
+
+  template <std::derived_from<ModelError> E>
+  void retry_or_throw(E error, bool may_retry, Duration least_wait = {}) {
+    const RetryPolicy& policy = endpoint_.options.retry;
+    if (!may_retry || retries_ >= policy.max_retries) throw E(std::move(error));
+    const Duration delay =
+        std::max(least_wait, backoff_time(++retries_, policy.first_backoff_time, policy.max_backoff_time));
+    if (request_.on_event) request_.on_event(Retrying{.attempt = retries_, .delay = delay, .reason = error.what()});
+    if (!sleep_for(delay, request_.stop)) throw CancelledError();
+  }
+
+  [[nodiscard]] std::string server() const { return "the model server at " + endpoint_.http.url().endpoint(); }
+
+  [[nodiscard]] std::string quote(std::string_view words) const {
+    return Quoter(endpoint_.http.url(), headers_)(words);
+  }
+
+  const ModelEndpoint& endpoint_;
+  Question& question_;
+  const ModelRequest& request_;
+  RequestBody body_;
+  HttpHeaders headers_;
+  int retries_ = 0;
+  bool stalled_ = false;
+  bool in_callback_ = false;  // What the caller's own callback throws is no fault of the server.
+};
+
+}  // namespace paddock::detail

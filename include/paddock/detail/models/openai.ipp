@@ -1,0 +1,64 @@
+#pragma once
+
+#include <paddock/models/openai.hpp>
+
+#include <utility>
+
+#include <paddock/detail/models/chat_reply.hpp>
+#include <paddock/detail/models/chat_request.hpp>
+#include <paddock/detail/models/client.hpp>
+#include <paddock/detail/models/responses_reply.hpp>
+#include <paddock/detail/models/responses_request.hpp>
+#include <paddock/detail/models/server_options.hpp>
+
+namespace paddock {
+namespace detail {
+
+template <class Reader>
+std::unique_ptr<ReplyReader> make_reply_reader(DeltaSink deltas) {
+  return std::make_unique<Reader>(std::move(deltas));
+}
+
+inline constexpr WireFormat responses_format{.name = "Responses",
+                                             .path = "/responses",
+                                             .write = write_responses_request,
+                                             .make_reader = make_reply_reader<ResponsesReader>};
+
+inline constexpr WireFormat chat_format{.name = "Chat Completions",
+                                        .path = "/chat/completions",
+                                        .quirks = {.no_custom_tools = true,
+                                                   .no_hosted_tools = true,
+                                                   .no_stored_state = true,
+                                                   .no_compaction = true,
+                                                   .text_only_results = true,
+                                                   .parses_arguments = true},
+                                        .write = write_chat_request,
+                                        .make_reader = make_reply_reader<ChatReader>};
+
+}  // namespace detail
+
+PADDOCK_INLINE OpenAI::OpenAI(ModelOptions options)
+    : client_(std::make_shared<detail::ModelClient>(detail::responses_format, std::move(options))) {}
+
+PADDOCK_INLINE OpenAI OpenAI::from_env(ModelOptions options) {
+  return OpenAI(detail::with_openai_variables(std::move(options)));
+}
+
+PADDOCK_INLINE ModelResponse OpenAI::respond(const ModelRequest& request) const { return client_->respond(request); }
+
+PADDOCK_INLINE ModelTraits OpenAI::traits() const { return client_->traits(); }
+
+PADDOCK_INLINE ChatCompletions::ChatCompletions(ModelOptions options)
+    : client_(std::make_shared<detail::ModelClient>(detail::chat_format, std::move(options))) {}
+
+PADDOCK_INLINE ChatCompletions ChatCompletions::from_env(ModelOptions options) {
+  return ChatCompletions(detail::with_openai_variables(std::move(options)));
+}
+
+PADDOCK_INLINE ModelResponse ChatCompletions::respond(const ModelRequest& request) const {
+  return client_->respond(request);
+}
+
+PADDOCK_INLINE ModelTraits ChatCompletions::traits() const { return client_->traits(); }
+
+}  // namespace paddock

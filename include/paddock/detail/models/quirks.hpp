@@ -1,0 +1,87 @@
+#pragma once
+
+#include <string_view>
+
+#include <paddock/detail/io/http/url.hpp>
+#include <paddock/detail/models/server_fault.hpp>
+#include <paddock/models/options.hpp>
+
+namespace paddock::detail {
+
+/// The ways in which a server differs from OpenAI's Responses API.
+struct Quirks {
+  bool no_custom_tools = false;
+  bool no_hosted_tools = false;
+  bool no_stored_state = false;  ///< It keeps no responses, conversations or prompts.
+  bool no_compaction = false;
+  bool text_only_results = false;
+  bool parses_arguments = false;  ///< It refuses a history in which a call's arguments are not JSON.
+  bool no_images = false;
+  bool no_encrypted_reasoning = false;
+  bool no_cache_key = false;
+  bool no_store_field = false;  ///< Its Chat Completions endpoint refuses even `store: false`.
+  bool no_stream_options = false;
+  bool no_tool_choice = false;
+  bool no_named_tool_choice = false;
+  bool old_max_tokens = false;
+  bool chat_response_format = false;  ///< Its Responses endpoint takes a schema as Chat Completions does.
+  bool ignores_schema = false;
+  bool schema_silences_tools = false;
+  bool hides_token_limit = false;  ///< It calls a reply complete though the limit cut it.
+
+  [[nodiscard]] bool rewrites_history() const {
+    return no_custom_tools || text_only_results || parses_arguments || no_images;
+  }
+  bool operator==(const Quirks&) const = default;
+};
+
+inline ServerKind server_at(const Url& url) {
+  constexpr int ollama_port = 11434;
+  const auto under = [&](std::string_view domain) { return ("." + url.host).ends_with(domain); };
+  if (under(".openai.com")) return ServerKind::openai;
+  // Other hosts under azure.com are customers' own machines, whose servers take a bearer token.
+  for (const std::string_view service : {".openai", ".cognitiveservices", ".services.ai"}) {
+    for (const std::string_view cloud : {".azure.com", ".azure.us", ".azure.cn"}) {
+      if (under(concat({service, cloud}))) return ServerKind::azure;
+    }
+  }
+  if (under(".generativelanguage.googleapis.com")) return ServerKind::gemini;
+  if (under(".anthropic.com")) return ServerKind::anthropic;
+  if (under(".ollama.com") || url.port == ollama_port) return ServerKind::ollama;
+  return ServerKind::automatic;
+}
+
+inline Quirks with_quirks_of(ServerKind server, Quirks quirks) {
+  const auto set = [](auto&... flags) { ((flags = true), ...); };
+  if (server == ServerKind::llama_cpp || server == ServerKind::vllm || server == ServerKind::ollama) {
+    set(quirks.no_custom_tools, quirks.no_compaction, quirks.text_only_results, quirks.parses_arguments,
+        quirks.no_encrypted_reasoning, quirks.schema_silences_tools);
+  }
+  if (server == ServerKind::llama_cpp || server == ServerKind::ollama) {
+    set(quirks.no_hosted_tools, quirks.no_stored_state, quirks.no_named_tool_choice, quirks.hides_token_limit);
+  }
+  if (server == ServerKind::llama_cpp) set(quirks.chat_response_format);
+  if (server == ServerKind::ollama) set(quirks.no_tool_choice, quirks.old_max_tokens);
+  if (server == ServerKind::gemini) set(quirks.schema_silences_tools, quirks.no_cache_key, quirks.no_store_field);
+  if (server == ServerKind::anthropic) set(quirks.ignores_schema);
+  return quirks;
+}
+
+/// Adds each quirk that a server's refusal hints at.
+inline Quirks with_quirks_in(const ServerFault& fault, Quirks quirks) {
+  if (fault.is_context_length()) return quirks;
+  quirks.no_compaction |= fault.mentions({"context_management", "compact_threshold"});
+  quirks.no_custom_tools |= fault.mentions(
+      {"'custom'", "\"custom\"", "`custom`", "type: custom", "type custom", "custom tools", "must be 'function'"});
+  quirks.no_encrypted_reasoning |= fault.parameter == "include" || fault.mentions({"reasoning.encrypted_content"});
+  quirks.no_store_field |=
+      fault.parameter == "store" || fault.mentions({"'store'", "\"store\"", "`store`", "store: ", ": store"});
+  quirks.no_cache_key |= fault.mentions({"prompt_cache_key"});
+  quirks.no_stream_options |= fault.mentions({"stream_options"});
+  quirks.old_max_tokens |= fault.mentions({"max_completion_tokens"});
+  quirks.no_images |= fault.mentions({"image input is not supported", "does not support image",
+                                      "not a multimodal model", "image_url is only supported"});
+  return quirks;
+}
+
+}  // namespace paddock::detail

@@ -1,0 +1,233 @@
+#pragma once
+
+// What the two wire formats share in writing a request.
+
+#include <array>
+#include <cstddef>
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include <paddock/agent/model.hpp>
+#include <paddock/core/text.hpp>
+#include <paddock/detail/models/quirks.hpp>
+#include <paddock/detail/models/transcript.hpp>
+
+namespace paddock::detail {
+
+/// A request as a given model on a given server is to be asked it.
+struct Question {
+  const ModelRequest& request;
+  std::string_view model;
+  Quirks quirks;
+
+  [[nodiscard]] ToolChoice::Mode choice() const {
+    return request.settings.tool_choice ? request.settings.tool_choice->mode : ToolChoice::Mode::automatic;
+  }
+
+  /// Whether the output schema waits for a second request. A stored conversation would take the input twice.
+  [[nodiscard]] bool defers_schema() const {
+    // What a hosted tool finds comes in the same reply as the answer, and would be lost with the draft.
+    const auto hosted = [](const ToolDefinition* tool) { return std::holds_alternative<HostedInput>(tool->input); };
+    return quirks.schema_silences_tools && !request.output_schema.empty() && !request.tools.empty() &&
+           choice() != ToolChoice::Mode::none && request.conversation_id.empty() &&
+           std::ranges::none_of(request.tools, hosted);
+  }
+
+  [[nodiscard]] bool sends_schema() const { return !request.output_schema.empty() && !defers_schema(); }
+
+  /// A server that ignores the schema, or only constrains tokens by it, does not show it to the model.
+  [[nodiscard]] std::string instructions() const {
+    if (request.output_schema.empty() || !(quirks.ignores_schema || quirks.schema_silences_tools)) {
+      return std::string(request.instructions);
+    }
+    return concat({request.instructions, request.instructions.empty() ? "" : "\n\n",
+                   "Give your final answer as JSON that fits this schema, with nothing around it:\n",
+                   request.output_schema});
+  }
+
+  /// A server that cannot be told which tool to call, or to call none, is offered only what it may call.
+  [[nodiscard]] bool offers(const ToolDefinition& tool) const {
+    if (choice() == ToolChoice::Mode::none) return !quirks.no_tool_choice;
+    return choice() != ToolChoice::Mode::named || !quirks.no_named_tool_choice ||
+           tool.name == request.settings.tool_choice->name;
+  }
+};
+
+/// A request's JSON, in pieces, so that the history is sent from where it lies.
+class RequestBody {
+ public:
+  explicit RequestBody(const ModelSettings& settings) : settings_(&settings) {
+    constexpr std::size_t usual_bytes = 1024;
+    head_.reserve(usual_bytes);
+    head_ += '{';
+  }
+
+  /// Adds a field whose value is JSON text, unless that is empty or the settings replace the field.
+  void add_json(std::string_view key, std::string_view json) {
+    if (!json.empty() && begin_field(key)) head_ += json;
+  }
+  void add_text(std::string_view key, std::string_view text) {
+    if (!text.empty() && begin_field(key)) append_quoted(head_, text);
+  }
+  template <class T>
+  void add(std::string_view key, const std::optional<T>& value) {
+    if (value) add_json(key, dump_json(*value));
+  }
+
+  /// Ends the body with the settings' own fields, then the list `key`: the element `first`, if any, and `history`.
+  void finish(std::string_view key, std::string_view first, std::string_view history) {
+    for (const auto& [name, value] : settings_->extra_body) write_key(name).append(dump_json(value));
+    if (!begin_field(key)) return;
+    head_.append("[").append(first).append(first.empty() || history.empty() ? "" : ",");
+    history_ = history;
+    tail_ = "]}";
+  }
+  void finish(std::string_view key, std::string_view first, std::unique_ptr<Transcript> transcript) {
+    transcript_ = std::move(transcript);
+    finish(key, first, transcript_->text());
+  }
+
+  [[nodiscard]] std::vector<std::string_view> pieces() const { return {head_, history_, tail_}; }
+
+ private:
+  std::string& write_key(std::string_view key) {
+    append_quoted(head_.append(head_.size() > 1 ? "," : ""), key);
+    return head_ += ':';
+  }
+
+  bool begin_field(std::string_view key) {
+    if (!settings_->extra_body.empty() && settings_->extra_body.contains(std::string(key))) return false;
+    write_key(key);
+    return true;
+  }
+
+  const ModelSettings* settings_;
+  std::string head_;
+  std::unique_ptr<Transcript> transcript_;
+  std::string_view history_;
+  std::string_view tail_ = "}";
+};
+
+inline std::string json_string(std::string_view text) {
+  std::string json;
+  append_quoted(json, text);
+  return json;
+}
+
+/// `list` between brackets, or nothing if it is empty.
+inline std::string enclosed(std::string_view open, std::string_view list, std::string_view close) {
+  return list.empty() ? std::string() : concat({open, list, close});
+}
+
+inline std::string_view wire_name(ReasoningEffort effort) {
+  constexpr std::array<std::string_view, 7> names{"none", "minimal", "low", "medium", "high", "xhigh", "max"};
+  return names.at(static_cast<std::size_t>(effort));
+}
+
+inline std::string_view wire_name(ReasoningSummary summary) {
+  constexpr std::array<std::string_view, 3> names{"auto", "concise", "detailed"};
+  return names.at(static_cast<std::size_t>(summary));
+}
+
+inline std::string_view wire_name(Verbosity verbosity) {
+  constexpr std::array<std::string_view, 3> names{"low", "medium", "high"};
+  return names.at(static_cast<std::size_t>(verbosity));
+}
+
+inline void append_name_and_description(std::string& out, const ToolDefinition& tool) {
+  append_quoted(out.append(R"("name":)"), tool.name);
+  append_quoted(out.append(R"(,"description":)"), tool.description);
+}
+
+/// The members that declare a function. A tool of free text becomes a function of one string.
+inline void append_function_members(std::string& out, const ToolDefinition& tool) {
+  append_name_and_description(out, tool);
+  out += R"(,"parameters":)";
+  const auto* function = std::get_if<FunctionInput>(&tool.input);
+  if (function == nullptr) {
+    const std::string parameter = json_string(std::get<TextInput>(tool.input).parameter);
+    out += concat({R"({"type":"object","properties":{)", parameter, R"(:{"type":"string"}},"required":[)", parameter,
+                   R"(],"additionalProperties":false})"});
+  } else if (function->schema.empty()) {
+    out += R"({"type":"object","properties":{},"required":[],"additionalProperties":false})";
+  } else {
+    out += function->schema;
+  }
+  out += function == nullptr || function->strict ? R"(,"strict":true)" : R"(,"strict":false)";
+}
+
+inline std::string output_schema_members(const ModelRequest& request) {
+  return concat({R"("name":"final_output","strict":true,"schema":)", request.output_schema});
+}
+
+inline void add_response_format(RequestBody& body, const ModelRequest& request) {
+  body.add_json("response_format",
+                concat({R"({"type":"json_schema","json_schema":{)", output_schema_members(request), "}}"}));
+}
+
+/// How a format declares a tool, and how it names the one that must be called.
+struct ToolSyntax {
+  void (*declare)(std::string& out, const ToolDefinition& tool, const Quirks& quirks);
+  Json (*choose)(const ToolDefinition& tool, const Quirks& quirks);
+};
+
+inline void add_tool_choice(RequestBody& body, const Question& question, const ToolSyntax& syntax) {
+  const auto& choice = question.request.settings.tool_choice;
+  if (!choice || question.quirks.no_tool_choice) return;
+  if (choice->mode == ToolChoice::Mode::named && !question.quirks.no_named_tool_choice) {
+    const ToolDefinition& tool = *find_tool_definition(question.request, choice->name);
+    body.add_json("tool_choice", dump_json(syntax.choose(tool, question.quirks)));
+  } else {
+    constexpr std::array<std::string_view, 4> names{"auto", "none", "required", "required"};
+    body.add_text("tool_choice", names.at(static_cast<std::size_t>(choice->mode)));
+  }
+}
+
+inline void add_tools(RequestBody& body, const Question& question, const ToolSyntax& syntax) {
+  const ModelRequest& request = question.request;
+  if (request.tools.empty()) return;  // Servers refuse the other fields without tools.
+  if (question.choice() == ToolChoice::Mode::named &&
+      find_tool_definition(request, request.settings.tool_choice->name) == nullptr) {
+    throw UserError(concat({"tool_choice names '", request.settings.tool_choice->name, "', which is not on offer"}));
+  }
+  std::string list;
+  for (const ToolDefinition* tool : request.tools) {
+    if (question.quirks.no_hosted_tools && std::holds_alternative<HostedInput>(tool->input)) {
+      throw UserError(concat({"the hosted tool '", tool->name, "' needs a Responses server that runs such tools"}));
+    }
+    if (question.offers(*tool)) syntax.declare(next_element(list), *tool, question.quirks);
+  }
+  if (list.empty()) return;
+  body.add_json("tools", enclosed("[", list, "]"));
+  body.add("parallel_tool_calls", request.settings.parallel_tool_calls);
+  add_tool_choice(body, question, syntax);
+}
+
+/// A body with the fields that both formats have.
+inline RequestBody begin_request(const Question& question, const ToolSyntax& syntax) {
+  const ModelRequest& request = question.request;
+  if (question.quirks.no_stored_state) {
+    const auto refuse = [](std::string_view what) {
+      throw UserError(concat({what, " needs a Responses server that stores state, and this one stores none"}));
+    };
+    if (!request.previous_response_id.empty()) refuse("previous_response_id");
+    if (!request.conversation_id.empty()) refuse("conversation_id");
+    if (request.prompt != nullptr) refuse("a stored prompt");
+  }
+  const ModelSettings& settings = request.settings;
+  RequestBody body(settings);
+  body.add_text("model", question.model);
+  if (request.stream) body.add_json("stream", "true");
+  body.add("temperature", settings.temperature);
+  body.add("top_p", settings.top_p);
+  if (!question.quirks.no_cache_key) body.add("prompt_cache_key", settings.prompt_cache_key);
+  if (!settings.metadata.empty()) body.add_json("metadata", dump_json(settings.metadata));
+  add_tools(body, question, syntax);
+  return body;
+}
+
+}  // namespace paddock::detail

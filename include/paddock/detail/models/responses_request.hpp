@@ -1,0 +1,101 @@
+#pragma once
+
+#include <algorithm>
+#include <memory>
+#include <span>
+#include <string>
+
+#include <paddock/detail/models/request_body.hpp>
+
+namespace paddock::detail {
+
+inline bool is_custom_tool(const ToolDefinition& tool, const Quirks& quirks) {
+  return std::holds_alternative<TextInput>(tool.input) && !quirks.no_custom_tools;
+}
+
+inline void declare_responses_tool(std::string& out, const ToolDefinition& tool, const Quirks& quirks) {
+  if (const auto* hosted = std::get_if<HostedInput>(&tool.input)) {
+    out += hosted->declaration;
+    return;
+  }
+  if (is_custom_tool(tool, quirks)) {
+    append_name_and_description(out.append(R"({"type":"custom",)"), tool);
+    if (const std::string& grammar = std::get<TextInput>(tool.input).lark_grammar; !grammar.empty()) {
+      append_quoted(out.append(R"(,"format":{"type":"grammar","syntax":"lark","definition":)"), grammar);
+      out += '}';
+    }
+  } else {
+    append_function_members(out.append(R"({"type":"function",)"), tool);
+  }
+  out += '}';
+}
+
+inline Json choose_responses_tool(const ToolDefinition& tool, const Quirks& quirks) {
+  const auto* hosted = std::get_if<HostedInput>(&tool.input);
+  if (hosted == nullptr) return {{"type", is_custom_tool(tool, quirks) ? "custom" : "function"}, {"name", tool.name}};
+  // Only some hosted tools can be chosen by their type, but this form covers all.
+  const Json declaration = parse_json(hosted->declaration);
+  Json allowed{{"type", member(declaration, "type")}};
+  if (declaration.contains("server_label")) allowed["server_label"] = declaration["server_label"];
+  return {{"type", "allowed_tools"}, {"mode", "required"}, {"tools", Json::array({allowed})}};
+}
+
+inline void write_responses_passage(std::span<const Item> passage, std::string& list) {
+  for (const Item& item : passage) {
+    if (item.replayable()) next_element(list) += item.json();
+  }
+}
+
+inline void add_responses_output(RequestBody& body, const Question& question) {
+  const ModelSettings& settings = question.request.settings;
+  std::string reasoning;
+  if (settings.reasoning_effort) reasoning = R"("effort":)" + json_string(wire_name(*settings.reasoning_effort));
+  if (settings.reasoning_summary) {
+    next_element(reasoning) += R"("summary":)" + json_string(wire_name(*settings.reasoning_summary));
+  }
+  body.add_json("reasoning", enclosed("{", reasoning, "}"));
+
+  std::string text;
+  if (settings.verbosity) text = R"("verbosity":)" + json_string(wire_name(*settings.verbosity));
+  if (question.sends_schema()) {
+    next_element(text) += concat({R"("format":{"type":"json_schema",)", output_schema_members(question.request), "}"});
+    if (question.quirks.chat_response_format) add_response_format(body, question.request);
+  }
+  body.add_json("text", enclosed("{", text, "}"));
+  body.add("max_output_tokens", settings.max_output_tokens);
+}
+
+inline void add_responses_state(RequestBody& body, const Question& question) {
+  const ModelRequest& request = question.request;
+  body.add("store", request.settings.store);
+  body.add_text("previous_response_id", request.previous_response_id);
+  body.add_text("conversation", request.conversation_id);
+  if (const Prompt* prompt = request.prompt) {
+    Json reference{{"id", prompt->id}, {"variables", prompt->variables}};
+    if (prompt->version) reference["version"] = *prompt->version;
+    body.add_json("prompt", dump_json(reference));
+  }
+  if (request.settings.store == false && !question.quirks.no_encrypted_reasoning) {
+    body.add_json("include", R"(["reasoning.encrypted_content"])");
+  }
+  if (request.settings.compact_threshold && !question.quirks.no_compaction) {
+    constexpr std::int64_t least_accepted = 1000;
+    const std::string threshold = std::to_string(std::max(*request.settings.compact_threshold, least_accepted));
+    body.add_json("context_management", concat({R"([{"type":"compaction","compact_threshold":)", threshold, "}]"}));
+  }
+}
+
+inline RequestBody write_responses_request(const Question& question) {
+  RequestBody body = begin_request(question, {declare_responses_tool, choose_responses_tool});
+  body.add_text("instructions", question.instructions());
+  add_responses_output(body, question);
+  add_responses_state(body, question);
+  if (question.quirks.rewrites_history()) {
+    body.finish("input", {}, std::make_unique<Transcript>(question.request, question.quirks, write_responses_passage));
+  } else {
+    body.finish("input", {}, question.request.input.wire());
+  }
+  return body;
+}
+
+}  // namespace paddock::detail

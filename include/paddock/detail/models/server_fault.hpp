@@ -1,0 +1,131 @@
+#pragma once
+
+#include <algorithm>
+#include <charconv>
+#include <chrono>
+#include <cstdint>
+#include <exception>
+#include <initializer_list>
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include <paddock/agent/model_error.hpp>
+#include <paddock/core/json.hpp>
+#include <paddock/core/stop.hpp>
+#include <paddock/core/text.hpp>
+#include <paddock/detail/io/ascii.hpp>
+#include <paddock/net/http.hpp>
+
+namespace paddock::detail {
+
+/// Whether a request that met this status may succeed later.
+constexpr bool is_passing_status(int status) {
+  return status == 408 || status == 409 || status == 429 || (status >= 500 && status != 501);
+}
+
+/// The server failed after it had accepted the request, so a stored conversation may hold the input.
+struct LateServerError : ModelServerError {
+  using ModelServerError::ModelServerError;
+};
+
+/// An error as a model server words it, in a response or within a stream. It is not yet redacted.
+struct ServerFault : std::exception {
+  int status = 0;                 ///< For an error within a stream, the status that it would have had.
+  bool after_acceptance = false;  ///< It came with a success status.
+  std::string code;
+  std::string message;
+  std::string parameter;
+  std::string request_id;  ///< What a provider needs in order to look into it.
+  std::optional<Duration> wait;
+  std::optional<bool> should_retry;
+
+  /// Whether the message or the parameter holds one of these lower-case phrases.
+  [[nodiscard]] bool mentions(std::initializer_list<std::string_view> phrases) const {
+    const std::string text = ascii::lower(concat({message, " ", parameter}));
+    return std::ranges::any_of(phrases, [&](std::string_view phrase) { return ascii::contains(text, phrase); });
+  }
+
+  [[nodiscard]] bool is_context_length() const {
+    if (code == "context_length_exceeded" || code == "exceed_context_size_error") return true;
+    return status != 429 && mentions({"context length", "context window", "context size", "maximum model length",
+                                      "prompt is too long", "exceeds the maximum number of tokens"});
+  }
+
+  [[nodiscard]] bool is_passing() const {
+    if (is_context_length() || code == "insufficient_quota") return false;
+    return should_retry.value_or(is_passing_status(status) || code == "conversation_locked");
+  }
+};
+
+/// The wait that a message asks for, as in "try again in 1m30s" or "retry after 4 seconds".
+inline std::optional<Duration> wait_in_message(std::string_view message) {
+  const std::string lowered = ascii::lower(message);
+  for (const std::string_view lead : {"try again in ", "try again after ", "retry in ", "retry after "}) {
+    const auto at = lowered.find(lead);
+    if (at == std::string::npos) continue;
+    std::string_view rest = std::string_view(lowered).substr(at + lead.size());
+    std::optional<double> milliseconds;
+    while (!rest.empty() && rest.front() >= '0' && rest.front() <= '9') {
+      double count = 0;
+      const auto* end = std::from_chars(rest.data(), rest.data() + rest.size(), count).ptr;
+      rest = ascii::trim(rest.substr(static_cast<std::size_t>(end - rest.data())));
+      const std::string_view unit = rest.substr(0, rest.find_first_not_of("abcdefghijklmnopqrstuvwxyz"));
+      const double scale = unit == "ms" || unit.starts_with("milli") ? 1
+                           : unit.starts_with('m')                   ? 60'000
+                           : unit.starts_with('h')                   ? 3'600'000
+                                                                     : 1'000;
+      milliseconds = milliseconds.value_or(0) + count * scale;
+      rest = ascii::trim(rest.substr(unit.size()));
+    }
+    if (milliseconds) return wait_of_milliseconds(*milliseconds);
+  }
+  return std::nullopt;
+}
+
+inline int status_implied_by(const ServerFault& fault, const Json& code) {
+  if (code.is_number_integer() && code >= 400 && code < 600) return code.get<int>();
+  if (ascii::contains(fault.code, "rate_limit") || fault.mentions({"rate limit", "too many requests"})) return 429;
+  const auto has = [&](std::string_view part) { return ascii::contains(fault.code, part); };
+  return fault.code.empty() || has("server") || has("overloaded") || has("timeout") || has("unavailable") ? 500 : 400;
+}
+
+/// Reads any of the shapes in which servers send an error. `status` is 0 for one that came with a success status.
+inline ServerFault read_fault(const Json& body, int status = 0) {
+  const Json& outer = body.is_array() && !body.empty() ? body.front() : body;
+  const Json& error = member(outer, "error").is_null() ? outer : member(outer, "error");
+  ServerFault fault;
+  fault.message = error.is_string() ? error.get<std::string>() : std::string(string_member(error, "message"));
+  if (fault.message.empty()) fault.message = string_member(error, "detail");
+  if (fault.message.empty()) fault.message = dump_json(error);
+  fault.parameter = string_member(error, "param");
+  for (const std::string_view key : {"code", "status", "type"}) {
+    if (fault.code.empty() && string_member(error, key) != "error") fault.code = string_member(error, key);
+  }
+  fault.status = status != 0 ? status : status_implied_by(fault, member(error, "code"));
+  fault.after_acceptance = status == 0;
+  fault.wait = wait_in_message(fault.message);
+  return fault;
+}
+
+/// The same for text that may not be JSON, as from a gateway.
+inline ServerFault read_fault_text(std::string_view text, int status = 0) {
+  Json body;
+  try {
+    body = parse_json(text);
+  } catch (const JsonError&) {
+    body = ascii::trim(text).empty() ? "it gave no reason" : ascii::trim(text);
+  }
+  return read_fault(body, status);
+}
+
+inline ServerFault read_fault(const HttpResponse& response) {
+  ServerFault fault = read_fault_text(response.body, response.status);
+  fault.request_id = response.header("x-request-id");
+  if (const auto wait = response.retry_after()) fault.wait = wait;
+  const std::string_view advice = response.header("x-should-retry");
+  if (advice == "true" || advice == "false") fault.should_retry = advice == "true";
+  return fault;
+}
+
+}  // namespace paddock::detail

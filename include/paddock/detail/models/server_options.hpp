@@ -1,0 +1,52 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+#include <utility>
+
+#include <paddock/core/text.hpp>
+#include <paddock/detail/io/ascii.hpp>
+#include <paddock/detail/models/quirks.hpp>
+#include <paddock/models/options.hpp>
+
+// How ModelOptions lead to a server, for text and for realtime sessions alike.
+namespace paddock::detail {
+
+inline ModelOptions with_openai_variables(ModelOptions options) {
+  if (options.api_key.empty()) options.api_key = ascii::variable("OPENAI_API_KEY");
+  if (options.model.empty()) options.model = ascii::variable("OPENAI_DEFAULT_MODEL");
+  if (options.base_url.empty()) {
+    options.base_url = ascii::variable("OPENAI_BASE_URL");
+    if (!options.base_url.empty()) static_cast<void>(Url::parse(options.base_url, "OPENAI_BASE_URL"));
+  }
+  for (const auto& [variable, header] :
+       {std::pair{"OPENAI_ORG_ID", "OpenAI-Organization"}, std::pair{"OPENAI_PROJECT_ID", "OpenAI-Project"}}) {
+    if (std::string id = ascii::variable(variable); !id.empty()) options.headers.try_emplace(header, std::move(id));
+  }
+  return options;
+}
+
+/// Settles the base URL, the key and the kind of server. Throws UserError if they are unfit.
+inline ModelOptions with_server_settled(ModelOptions options) {
+  options.api_key = std::string(ascii::trim(options.api_key.reveal()));
+  if (options.base_url.empty() && options.api_key.empty() && !options.token) {
+    throw UserError("there is no API key: set OPENAI_API_KEY, or set OPENAI_BASE_URL to a server that needs none");
+  }
+  if (options.base_url.empty()) options.base_url = "https://api.openai.com/v1";
+  const Url url = Url::parse(options.base_url, "the base URL");
+  if (options.server == ServerKind::automatic) options.server = server_at(url);
+  return options;
+}
+
+inline Secret current_key(const ModelOptions& options) { return options.token ? options.token() : options.api_key; }
+
+/// Adds the header for `key`, and then the options' own.
+inline void add_server_headers(HttpHeaders& headers, const ModelOptions& options, const Secret& key) {
+  if (const std::string_view text = ascii::trim(key.reveal()); !text.empty()) {
+    const bool azure = options.server == ServerKind::azure && !options.token;
+    headers.emplace_back(azure ? "api-key" : "Authorization", concat({azure ? "" : "Bearer ", text}));
+  }
+  headers.insert(headers.end(), options.headers.begin(), options.headers.end());
+}
+
+}  // namespace paddock::detail

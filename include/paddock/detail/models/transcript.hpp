@@ -1,0 +1,140 @@
+#pragma once
+
+// History for servers that cannot take `History::wire()` as it is.
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <span>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include <paddock/agent/model.hpp>
+#include <paddock/core/text.hpp>
+#include <paddock/detail/models/quirks.hpp>
+
+namespace paddock::detail {
+
+/// Who an item is from. A passage is a run of items from one speaker.
+enum class Speaker : std::uint8_t { caller, model, tool };
+
+inline Speaker speaker_of(const Item& item) {
+  if (item.as<ToolResult>() != nullptr) return Speaker::tool;
+  return is_model_output(item) ? Speaker::model : Speaker::caller;
+}
+
+/// Starts the next element of a JSON list whose brackets are written elsewhere.
+inline std::string& next_element(std::string& list) { return list.append(list.empty() ? "" : ","); }
+
+inline const ToolDefinition* find_tool_definition(const ModelRequest& request, std::string_view name) {
+  const auto found = std::ranges::find(request.tools, name, &ToolDefinition::name);
+  return found != request.tools.end() ? *found : nullptr;
+}
+
+inline Item adapt_call(const Item& item, const ToolCall& call, const ModelRequest& request, const Quirks& quirks) {
+  const auto wrapped_as = [&](const std::string& parameter) {
+    return Item(ToolCall{call.id, call.name, dump_json({{parameter, call.arguments}})}).with_extra(item.extra());
+  };
+  if (call.form == CallForm::function) {
+    const bool passes =
+        !quirks.parses_arguments || (ascii::trim(call.arguments).starts_with('{') && Json::accept(call.arguments));
+    return passes ? item : wrapped_as("malformed_arguments");
+  }
+  if (!quirks.no_custom_tools || call.form == CallForm::approval) return item;
+  const ToolDefinition* tool = find_tool_definition(request, call.name);
+  const auto* text = tool != nullptr ? std::get_if<TextInput>(&tool->input) : nullptr;
+  return wrapped_as(text != nullptr ? text->parameter : TextInput{}.parameter);
+}
+
+/// Attachments that a result may not carry are added to `moved`.
+inline Item adapt_result(const Item& item, const ToolResult& result, const Quirks& quirks,
+                         std::vector<Attachment>& moved) {
+  const bool strips = !result.attachments.empty() && (quirks.text_only_results || quirks.no_images);
+  const CallForm form = quirks.no_custom_tools && result.form == CallForm::custom ? CallForm::function : result.form;
+  if (!strips && form == result.form) return item;
+  ToolResult adapted = result;
+  adapted.form = form;
+  if (!strips) return adapted;
+  for (Attachment& attachment : std::exchange(adapted.attachments, {})) {
+    const bool unseen = quirks.no_images && attachment.kind == Attachment::Kind::image;
+    adapted.text.append(adapted.text.empty() ? "" : "\n")
+        .append(unseen ? "[An image was left out: this model cannot see images.]"
+                       : "[An attachment follows in the next message.]");
+    if (!unseen) moved.push_back(std::move(attachment));
+  }
+  return adapted;
+}
+
+/// Appends the elements for a passage to a list.
+using PassageWriter = void (*)(std::span<const Item> passage, std::string& list);
+
+/// A request's history, adapted to a server and serialised. A run calls its model from one thread, so each thread
+/// keeps its last transcript, and a turn writes only the passages that are new.
+class Transcript {
+ public:
+  Transcript(const ModelRequest& request, const Quirks& quirks, PassageWriter write)
+      : kept_(std::exchange(spare(), {})) {
+    const auto items = request.input.items();
+    const bool goes_on =
+        kept_.write == write && kept_.quirks == quirks && kept_.items.size() < items.size() &&
+        std::ranges::equal(kept_.items, items.first(kept_.items.size()), &Item::is) &&
+        (kept_.items.empty() || speaker_of(kept_.items.back()) != speaker_of(items[kept_.items.size()]));
+    if (!goes_on) kept_ = {.write = write, .quirks = quirks};
+    kept_.text.resize(kept_.settled_bytes);
+
+    for (auto start = items.begin() + std::ssize(kept_.items); start != items.end();) {
+      const auto end =
+          std::find_if(start, items.end(), [&](const Item& item) { return speaker_of(item) != speaker_of(*start); });
+      append({start, end}, request);
+      if (end != items.end()) {  // The last passage may yet grow.
+        kept_.items.insert(kept_.items.end(), start, end);
+        kept_.settled_bytes = kept_.text.size();
+      }
+      start = end;
+    }
+  }
+  ~Transcript() { spare() = std::move(kept_); }
+  Transcript(const Transcript&) = delete;
+  Transcript& operator=(const Transcript&) = delete;
+
+  [[nodiscard]] std::string_view text() const { return kept_.text; }
+
+ private:
+  struct Kept {
+    PassageWriter write = nullptr;
+    Quirks quirks{};
+    std::vector<Item> items{};  // those that the first `settled_bytes` of `text` stand for
+    std::size_t settled_bytes = 0;
+    std::string text{};
+  };
+
+  static Kept& spare() {
+    thread_local Kept kept;
+    return kept;
+  }
+
+  void append(std::span<const Item> passage, const ModelRequest& request) {
+    std::vector<Item> adapted;
+    std::vector<Attachment> moved;
+    for (const Item& item : passage) {
+      if (const auto* call = item.as<ToolCall>()) {
+        adapted.push_back(adapt_call(item, *call, request, kept_.quirks));
+      } else if (const auto* result = item.as<ToolResult>()) {
+        adapted.push_back(adapt_result(item, *result, kept_.quirks, moved));
+      } else {
+        adapted.push_back(item);
+      }
+    }
+    if (!moved.empty()) {
+      adapted.emplace_back(
+          Message{.text = "The tools above returned these attachments.", .attachments = std::move(moved)});
+    }
+    kept_.write(adapted, kept_.text);
+  }
+
+  Kept kept_;
+};
+
+}  // namespace paddock::detail

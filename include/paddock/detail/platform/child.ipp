@@ -1,0 +1,86 @@
+#pragma once
+
+#include <paddock/detail/platform/child.hpp>
+
+#include <poll.h>
+#include <sys/resource.h>
+#include <sys/syscall.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <cerrno>
+#include <csignal>
+#include <system_error>
+#include <thread>
+
+#include <paddock/detail/platform/process_ids.hpp>
+
+namespace paddock::detail {
+
+PADDOCK_INLINE Fd open_process(int pid) { return Fd(static_cast<int>(::syscall(SYS_pidfd_open, pid, 0))); }
+
+PADDOCK_INLINE void kill_process(const Fd& process) {
+  ::syscall(SYS_pidfd_send_signal, process.get(), SIGKILL, nullptr, 0);
+}
+
+PADDOCK_INLINE bool await_exit(const Fd& process, int milliseconds) {
+  pollfd watched{process.get(), POLLIN, 0};
+  return TEMP_FAILURE_RETRY(::poll(&watched, 1, milliseconds)) > 0;
+}
+
+PADDOCK_INLINE Child::Child(int pid) : pid_(pid), handle_(open_process(pid)) {
+  if (handle_) return;
+  const int error = errno;
+  if (error != ESRCH) ::kill(pid, SIGKILL);
+  TEMP_FAILURE_RETRY(::waitpid(pid, nullptr, __WALL));
+  throw std::system_error(error, std::generic_category(), "cannot watch a process");
+}
+
+PADDOCK_INLINE Child::~Child() {
+  if (!handle_) return;
+  kill_process(handle_);
+  wait();
+}
+
+PADDOCK_INLINE void Child::signal_group(int signal) const {
+  if (handle_) ::kill(-pid_, signal);
+}
+
+PADDOCK_INLINE std::optional<int> Child::wait() {
+  const Fd handle = std::move(handle_);
+  constexpr int by_pidfd = 3;  // P_PIDFD, which glibc names only since 2.36
+  siginfo_t info{};
+  rusage used{};
+  if (TEMP_FAILURE_RETRY(::syscall(SYS_waitid, by_pidfd, handle.get(), &info, WEXITED | __WALL, &used)) != 0) {
+    return std::nullopt;
+  }
+  cpu_time_ = std::chrono::seconds(used.ru_utime.tv_sec + used.ru_stime.tv_sec) +
+              std::chrono::microseconds(used.ru_utime.tv_usec + used.ru_stime.tv_usec);
+  return info.si_code == CLD_EXITED ? info.si_status : 128 + info.si_status;
+}
+
+PADDOCK_INLINE bool has_mark(int pid, std::uint64_t first, std::uint64_t last) {
+  rlimit64 limit{};
+  return ::prlimit64(pid, RLIMIT_LOCKS, nullptr, &limit) == 0 && limit.rlim_cur >= first && limit.rlim_cur <= last;
+}
+
+PADDOCK_INLINE void kill_marked(std::uint64_t first, std::uint64_t last) {
+  const auto marked = [&](int pid) { return has_mark(pid, first, last); };
+  // A process that is stuck in the kernel dies when it gets out, and runs no more code of its own.
+  const auto patience = std::chrono::steady_clock::now() + std::chrono::seconds(5);
+  for (;;) {
+    bool alive = false;
+    for_each_process_id(open_proc(), [&](int pid) {
+      if (pid == ::getpid() || !marked(pid)) return;
+      // Looking again, with the process held, rules out a reused pid.
+      const Fd process = open_process(pid);
+      if (!process || !marked(pid) || await_exit(process, 0)) return;
+      kill_process(process);
+      alive = true;
+    });
+    if (!alive || std::chrono::steady_clock::now() > patience) return;
+    std::this_thread::sleep_for(std::chrono::microseconds(500));
+  }
+}
+
+}  // namespace paddock::detail

@@ -1,0 +1,128 @@
+#pragma once
+
+#include <paddock/detail/platform/fd.hpp>
+
+#include <dirent.h>
+#include <fcntl.h>
+#include <linux/openat2.h>
+#include <sys/stat.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include <array>
+#include <cerrno>
+#include <cstdio>
+#include <memory>
+#include <system_error>
+
+#include <paddock/core/text.hpp>
+
+namespace paddock::detail {
+
+PADDOCK_INLINE Fd::~Fd() {
+  if (fd_ < 0) return;
+  const int error = errno;
+  ::close(fd_);
+  errno = error;
+}
+
+PADDOCK_INLINE int os_check(long result, std::string_view what) {
+  if (result >= 0) return static_cast<int>(result);
+  const int error = errno;
+  throw std::system_error(error, std::generic_category(), std::string(what));
+}
+
+PADDOCK_INLINE Pipe make_pipe() {
+  std::array<int, 2> ends{};
+  os_check(::pipe2(ends.data(), O_CLOEXEC), "cannot make a pipe");
+  return {Fd(ends[0]), Fd(ends[1])};
+}
+
+inline Fd open_resolving(const Fd& folder, const char* path, int flags, unsigned rules) {
+  open_how how{.flags = static_cast<unsigned>(flags | O_CLOEXEC), .mode = 0, .resolve = rules};
+  return Fd(static_cast<int>(::syscall(SYS_openat2, folder.get(), path, &how, sizeof how)));
+}
+
+PADDOCK_INLINE Fd open_beneath(const Fd& folder, const char* path, int flags) {
+  return open_resolving(folder, path, flags, RESOLVE_BENEATH | RESOLVE_NO_SYMLINKS);
+}
+
+PADDOCK_INLINE bool for_each_name(const Fd& folder, const std::function<void(const char*)>& visit) {
+  using Buffer = std::array<char, 16384>;
+  const auto buffer = std::make_unique_for_overwrite<Buffer>();
+  for (;;) {
+    const auto filled = ::getdents64(folder.get(), buffer->data(), buffer->size());
+    if (filled <= 0) return filled == 0 || errno == ENOENT;  // the folder was removed meanwhile
+    for (ssize_t at = 0; at < filled;) {
+      const auto* entry = reinterpret_cast<const dirent64*>(buffer->data() + at);
+      at += entry->d_reclen;
+      const std::string_view name = entry->d_name;
+      if (name != "." && name != "..") visit(entry->d_name);
+    }
+  }
+}
+
+PADDOCK_INLINE bool write_all(const Fd& file, std::string_view bytes) {
+  while (!bytes.empty()) {
+    const auto written = TEMP_FAILURE_RETRY(::write(file.get(), bytes.data(), bytes.size()));
+    if (written < 0) return false;
+    bytes.remove_prefix(static_cast<std::size_t>(written));
+  }
+  return true;
+}
+
+PADDOCK_INLINE std::string read_all(const Fd& file) {
+  std::string bytes;
+  std::array<char, 4096> buffer{};
+  for (;;) {
+    const auto count = TEMP_FAILURE_RETRY(::read(file.get(), buffer.data(), buffer.size()));
+    if (count <= 0) return bytes;
+    bytes.append(buffer.data(), static_cast<std::size_t>(count));
+  }
+}
+
+/// Empties a tree with a bounded number of descriptors: a folder that lies too deep moves to the top, for a later pass.
+class TreeRemover {
+ public:
+  bool remove(const Fd& parent, const char* name) {
+    remove(parent, name, nullptr, 0);
+    errno = first_error_;
+    return first_error_ == 0;
+  }
+
+ private:
+  static constexpr int deepest = 32;
+
+  void note(bool succeeded) {
+    if (!succeeded && errno != ENOENT && first_error_ == 0) first_error_ = errno;
+  }
+
+  void remove(const Fd& parent, const char* name, const Fd* top, int depth) {
+    if (::unlinkat(parent.get(), name, 0) == 0) return;
+    if (errno != EISDIR) return note(false);
+    if (::unlinkat(parent.get(), name, AT_REMOVEDIR) == 0) return;
+
+    const Fd handle = open_resolving(parent, name, O_PATH | O_DIRECTORY, RESOLVE_NO_SYMLINKS | RESOLVE_NO_XDEV);
+    if (!handle) return note(false);
+    ::chmod(handle.proc_path().c_str(), S_IRWXU);
+    if (top != nullptr && depth > deepest) {
+      moved_ = true;
+      return note(::renameat(parent.get(), name, top->get(), random_hex(24).c_str()) == 0);
+    }
+    do {
+      const Fd folder = open_beneath(handle, ".", O_RDONLY);
+      const auto remove_child = [&](const char* child) {
+        remove(folder, child, top != nullptr ? top : &folder, depth + 1);
+      };
+      note(folder && for_each_name(folder, remove_child));
+    } while (top == nullptr && std::exchange(moved_, false) && first_error_ == 0);
+    note(::unlinkat(parent.get(), name, AT_REMOVEDIR) == 0);
+  }
+
+  int first_error_ = 0;
+  bool moved_ = false;
+};
+
+PADDOCK_INLINE bool remove_tree(const Fd& folder, const char* name) { return TreeRemover().remove(folder, name); }
+
+}  // namespace paddock::detail

@@ -1,0 +1,131 @@
+#pragma once
+
+#include <paddock/detail/platform/mount.hpp>
+
+#include <fcntl.h>
+#include <sched.h>
+#include <sys/mount.h>
+#include <sys/stat.h>
+#include <sys/statvfs.h>
+#include <sys/syscall.h>
+#include <sys/sysmacros.h>
+#include <unistd.h>
+
+#include <paddock/core/text.hpp>
+#include <paddock/detail/platform/launch.hpp>
+
+namespace paddock::detail {
+
+// From <linux/mount.h>, which cannot be included beside some versions of <sys/mount.h>.
+namespace mount_abi {
+inline constexpr unsigned clone = 0x1, recursive = 0x8000, both_by_handle = 0x4 | 0x40;
+inline constexpr unsigned close_on_exec = 0x1, set_string = 1, create = 6;
+inline constexpr std::uint64_t read_only = 0x1, no_suid = 0x2, no_devices = 0x4, id_mapped = 0x100000;
+
+struct Attributes {
+  std::uint64_t set = 0;
+  std::uint64_t clear = 0;
+  std::uint64_t propagation = 0;
+  std::uint64_t user_namespace = 0;
+};
+
+inline long set_all(const Fd& mount, Attributes attributes) {
+  return ::syscall(SYS_mount_setattr, mount.get(), "", AT_EMPTY_PATH | recursive, &attributes, sizeof attributes);
+}
+
+inline Fd clone_tree(const Fd& source) {
+  constexpr unsigned flags = clone | recursive | AT_EMPTY_PATH | O_CLOEXEC;
+  return Fd(os_check(::syscall(SYS_open_tree, source.get(), "", flags), "cannot clone a mount"));
+}
+}  // namespace mount_abi
+
+PADDOCK_INLINE std::optional<MountedFile> describe_mounted(const Fd& file) {
+  struct statx status{};
+  if (!file || ::statx(file.get(), "", AT_EMPTY_PATH, STATX_BASIC_STATS | STATX_MNT_ID, &status) != 0) {
+    return std::nullopt;
+  }
+  return MountedFile{.mount = status.stx_mnt_id,
+                     .device = makedev(status.stx_dev_major, status.stx_dev_minor),
+                     .inode = status.stx_ino,
+                     .is_folder = S_ISDIR(status.stx_mode),
+                     .is_mount_root = (status.stx_attributes & STATX_ATTR_MOUNT_ROOT) != 0,
+                     .is_deleted = status.stx_nlink == 0};
+}
+
+PADDOCK_INLINE bool is_read_only(const Fd& file) {
+  struct statvfs mount{};
+  os_check(::fstatvfs(file.get(), &mount), "cannot examine a mount");
+  return (mount.f_flag & ST_RDONLY) != 0;
+}
+
+PADDOCK_INLINE Fd open_root() { return Fd(os_check(::open("/", O_PATH | O_CLOEXEC), "cannot open the root folder")); }
+
+PADDOCK_INLINE Fd clone_mount(const Fd& source, bool writable) {
+  namespace abi = mount_abi;
+  Fd mount = abi::clone_tree(source);
+  const std::uint64_t set = abi::no_suid | abi::no_devices | (writable ? 0 : abi::read_only);
+  os_check(abi::set_all(mount, {.set = set, .propagation = MS_PRIVATE}), "cannot restrict a mount");
+  return mount;
+}
+
+PADDOCK_INLINE void share_mounts(const Fd& mount) {
+  os_check(mount_abi::set_all(mount, {.propagation = MS_SHARED}), "cannot share a mount");
+}
+
+PADDOCK_INLINE Fd mirror_mount(const Fd& source) {
+  Fd mount = mount_abi::clone_tree(source);
+  os_check(mount_abi::set_all(mount, {.propagation = MS_SLAVE}), "cannot mirror a mount");
+  return mount;
+}
+
+PADDOCK_INLINE Fd make_memory_mount() {
+  namespace abi = mount_abi;
+  constexpr const char* what = "cannot make a folder in memory";
+  const Fd system(os_check(::syscall(SYS_fsopen, "tmpfs", abi::close_on_exec), what));
+  os_check(::syscall(SYS_fsconfig, system.get(), abi::set_string, "mode", "0755", 0), what);
+  os_check(::syscall(SYS_fsconfig, system.get(), abi::create, nullptr, nullptr, 0), what);
+  return Fd(os_check(::syscall(SYS_fsmount, system.get(), abi::close_on_exec, abi::no_suid | abi::no_devices), what));
+}
+
+PADDOCK_INLINE void detach_mount(const Fd& mount) {
+  os_check(::fchdir(mount.get()), "cannot enter a mount");
+  os_check(::umount2(".", MNT_DETACH), "cannot detach a mount");
+}
+
+PADDOCK_INLINE bool map_mount_owner(const Fd& mount, std::uint32_t user, std::uint32_t group, std::uint32_t shown_as) {
+  // The kernel takes the mapping from a user namespace, and only a process can make one.
+  const Child holder = run_apart([] {}, CLONE_NEWUSER);
+  const auto map = [&](std::uint32_t id) { return concat({std::to_string(id), " ", std::to_string(shown_as), " 1"}); };
+  write_process_file(holder.pid(), "uid_map", map(user));
+  write_process_file(holder.pid(), "gid_map", map(group));
+  const std::string path = concat({"/proc/", std::to_string(holder.pid()), "/ns/user"});
+  const Fd mapping(os_check(::open(path.c_str(), O_RDONLY | O_CLOEXEC), "cannot open a user namespace"));
+  const auto handle = static_cast<std::uint64_t>(mapping.get());
+  return mount_abi::set_all(mount, {.set = mount_abi::id_mapped, .user_namespace = handle}) == 0;
+}
+
+PADDOCK_INLINE void make_mount_writable(const Fd& mount) {
+  mount_abi::Attributes attributes{.clear = mount_abi::read_only};
+  os_check(::syscall(SYS_mount_setattr, mount.get(), "", AT_EMPTY_PATH, &attributes, sizeof attributes),
+           "cannot make a mount writable");
+}
+
+PADDOCK_INLINE void attach_mount(const Fd& mount, const Fd& target) {
+  os_check(::syscall(SYS_move_mount, mount.get(), "", target.get(), "", mount_abi::both_by_handle),
+           "cannot attach a mount");
+}
+
+PADDOCK_INLINE void make_mount_read_only(const char* path) {
+  mount_abi::Attributes attributes{.set = mount_abi::read_only};
+  os_check(::syscall(SYS_mount_setattr, AT_FDCWD, path, 0, &attributes, sizeof attributes),
+           "cannot make a mount read-only");
+}
+
+PADDOCK_INLINE void write_process_file(int pid, std::string_view name, std::string_view text) {
+  const std::string what = concat({"cannot write a process's ", name});
+  const std::string path = concat({"/proc/", std::to_string(pid), "/", name});
+  const Fd file(os_check(::open(path.c_str(), O_WRONLY | O_CLOEXEC), what));
+  os_check(::write(file.get(), text.data(), text.size()), what);
+}
+
+}  // namespace paddock::detail

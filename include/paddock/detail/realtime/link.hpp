@@ -1,0 +1,412 @@
+#pragma once
+
+// Only .ipp files include this.
+
+#include <algorithm>
+#include <climits>
+#include <condition_variable>
+#include <deque>
+#include <exception>
+#include <functional>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <thread>
+#include <utility>
+#include <vector>
+
+#include <paddock/detail/engine/live.hpp>
+#include <paddock/detail/realtime/connect.hpp>
+#include <paddock/detail/realtime/dialogue.hpp>
+#include <paddock/detail/realtime/outcome.hpp>
+#include <paddock/detail/realtime/speech_checker.hpp>
+#include <paddock/detail/realtime/wire.hpp>
+#include <paddock/run/error.hpp>
+
+namespace paddock::detail::realtime {
+
+/// Joins a Dialogue to its socket, its agents and the application.
+///
+/// Four threads meet at one mutex, and none holds it while it waits for the network or calls the application: one
+/// receives, one sends, one asks the output guardrails, and one drives an ordinary run, for which this is the model. So
+/// tools, approvals and handoffs are the driver's, and no audio waits for them.
+class Link final : public LiveModel {
+ public:
+  Link(ModelOptions server, AnyModel text_model, std::vector<AgentSpec> team, RealtimeOptions options,
+       ContextRef context)
+      : server_(std::move(server)),
+        key_(current_key(server_)),
+        quote_(Url::parse(server_.base_url), socket_headers(server_, key_)),
+        options_(std::move(options)),
+        team_(std::move(team)),
+        host_{std::move(text_model)},
+        run_options_{.max_turns = INT_MAX,
+                     .budget = options_.budget,
+                     .stop = stop_work_.get_token(),
+                     .on_event = [this](const Event& event) { take_event(event); },
+                     .hooks = options_.hooks,
+                     .tool_guardrails = options_.tool_guardrails,
+                     .tracing = options_.tracing},
+        setup_{team_, host_, run_options_, context},
+        first_(new_live_run(setup_)),
+        recorder_(options_.tracing, first_.at.trace_id, team_.front().name),
+        dialogue_(options_, quote_) {
+    for (AgentSpec& agent : team_) {
+      auto& all = guardrails_[agent.name] = options_.output_guardrails;
+      for (auto& own : std::exchange(agent.output_guardrails, {})) all.push_back(std::move(own));
+    }
+  }
+  Link(const Link&) = delete;
+  Link& operator=(const Link&) = delete;
+  ~Link() override { end(nullptr); }
+
+  /// Returns once the server has taken the first agent's settings.
+  void connect() {
+    socket_ = open_socket(server_, key_, quote_, options_.stop);
+    driver_ = std::jthread([this] { drive_all(); });
+    on_stop_.emplace(options_.stop, [this] { end(std::make_exception_ptr(CancelledError())); });
+    Lock lock(mutex_);
+    changed_.wait(lock, [&] { return ended_ || dialogue_.briefed(); });
+    changed_.wait_for(lock, std::min(server_.http.connect_timeout, longest_wait),
+                      [&] { return ended_ || dialogue_.ready(); });
+    if (dialogue_.ready()) return;
+    lock.unlock();
+    end(std::make_exception_ptr(ModelTimeoutError("the realtime server did not take the session's settings in time")));
+    while (next()) continue;
+  }
+
+  bool change(const std::function<void(Dialogue&)>& work) {
+    Lock lock(mutex_);
+    return apply(lock, work);
+  }
+
+  bool change_with_room(const std::function<void(Dialogue&)>& work) {
+    Lock lock(mutex_);
+    changed_.wait(lock, [&] { return ended_ || dialogue_.unsent().bytes() < limits::realtime_unsent_bytes; });
+    return apply(lock, work);
+  }
+
+  /// A decision is tried on a copy of the run at once, so that a bad one is refused even while the driver is busy.
+  bool decide(const std::function<void(RunState&)>& decision) {
+    return change([&](Dialogue&) {
+      decision(undecided_);
+      decisions_.push_back(decision);
+    });
+  }
+
+  void close() {
+    end(nullptr);
+    const Lock lock(mutex_);
+    dialogue_.drop_unread_audio();
+  }
+
+  std::optional<RealtimeEvent> next() {
+    Lock lock(mutex_);
+    changed_.wait(lock, [&] { return result_ || !dialogue_.unread().empty(); });
+    if (dialogue_.unread().empty()) {
+      if (failure_) std::rethrow_exception(failure_);
+      return std::nullopt;
+    }
+    changed_.notify_all();
+    return dialogue_.take_unread(Clock::now());
+  }
+
+  RunState result() const {
+    return locked([&] { return *result_; });
+  }
+  std::vector<Item> history() const {
+    return locked([&] { return dialogue_.history(); });
+  }
+  std::string agent() const {
+    return locked([&] { return dialogue_.agent(); });
+  }
+  std::vector<PendingApproval> pending() const {
+    return locked([&] { return ended_ ? std::vector<PendingApproval>() : undecided_.pending(); });
+  }
+  Usage usage() const {
+    return locked([&] {
+      Usage total = charged_;
+      for (const auto& [model, usage] : uncharged_) total += usage;
+      return total;
+    });
+  }
+
+ private:
+  using Lock = std::unique_lock<std::mutex>;
+
+  template <class Read>
+  std::invoke_result_t<const Read&> locked(const Read& read) const {
+    const Lock lock(mutex_);
+    return read();
+  }
+
+  /// May let go of the lock.
+  bool apply(Lock& lock, const std::function<void(Dialogue&)>& work) {
+    if (ended_) return false;
+    work(dialogue_);
+    dialogue_.settle();
+    changed_.notify_all();
+    if (!dialogue_.finished()) return true;
+    lock.unlock();
+    end(nullptr);
+    return true;
+  }
+
+  /// The first call decides how the session ends. A driver that is idle is not cancelled, so its run completes.
+  void end(std::exception_ptr failure) {
+    Lock lock(mutex_);
+    if (std::exchange(ended_, true)) return;
+    failure_ = std::move(failure);
+    const bool working = !driver_waits_;
+    changed_.notify_all();
+    lock.unlock();
+    stop_helpers_.request_stop();
+    if (working) stop_work_.request_stop();
+  }
+
+  /// Ends the session with what `work` throws. That becomes an `Else` unless it is an Error.
+  template <class Else, class Work>
+  void guarded(const Work& work) {
+    try {
+      work();
+    } catch (const Error&) {
+      end(std::current_exception());
+    } catch (const std::exception& error) {
+      end(std::make_exception_ptr(Else(without_keys(error.what()))));
+    } catch (...) {
+      end(std::make_exception_ptr(Else("a callback threw what is no std::exception")));
+    }
+  }
+
+  void wait_for_reader(Lock& lock) {
+    changed_.wait(lock, [&] { return ended_ || dialogue_.unread().bytes() < limits::realtime_unread_bytes; });
+  }
+
+  void show(RealtimeEvent event) {
+    Lock lock(mutex_);
+    wait_for_reader(lock);
+    if (dialogue_.unread().bytes() < limits::realtime_unread_bytes) dialogue_.show(std::move(event));
+    changed_.notify_all();
+  }
+
+  // The socket.
+
+  Json receive_event() {
+    try {
+      if (const auto message = socket_->receive(stop_helpers_.get_token())) return parse_json(message->data);
+    } catch (const HttpError& error) {
+      std::rethrow_exception(as_model_error(error));
+    } catch (const JsonError& error) {
+      throw MalformedReplyError("the realtime server sent a malformed event: " + quote_(error.what()));
+    }
+    const WebSocketClose why = socket_->closure().value_or(WebSocketClose());
+    const std::string said = locked([&] { return dialogue_.last_error(); });
+    throw ModelConnectionError(concat({"the realtime server closed the session with the code ",
+                                       std::to_string(why.code), why.reason.empty() ? "" : ": ", quote_(why.reason),
+                                       said.empty() ? "" : ". Its last error was: ", said}));
+  }
+
+  void receive_all() {
+    guarded<MalformedReplyError>([&] {
+      while (true) {
+        const Json event = receive_event();
+        std::optional<Span> span;
+        Lock lock(mutex_);
+        wait_for_reader(lock);
+        apply(lock, [&](Dialogue& dialogue) {
+          if (auto reply = dialogue.hear(event, Clock::now())) span = take_reply(std::move(*reply));
+        });
+        lock = {};
+        if (span) recorder_.end(std::move(*span));
+      }
+    });
+    Lock lock(mutex_);
+    changed_.wait_for(lock, WebSocketOptions().close_timeout, [&] { return sent_all_; });
+    lock.unlock();
+    socket_->close();
+  }
+
+  Span take_reply(Reply reply) {
+    uncharged_[server_.model] += reply.usage;
+    if (!reply.calls.empty()) calls_.push_back({std::move(reply.calls), reply.usage, reply.id, server_.model});
+    ModelSpan data{server_.model, std::move(reply.id), reply.usage};
+    if (recorder_.keeps_content()) {
+      data.input = std::move(reply.input);
+      data.output = std::move(reply.output);
+    }
+    Span span = recorder_.begin(agent_spans_[reply.agent], std::move(data));
+    span.start -= std::chrono::duration_cast<Span::Time::duration>(Clock::now() - reply.began);
+    span.error = std::move(reply.failure);
+    return span;
+  }
+
+  void send_all() {
+    for (Lock lock(mutex_); !sent_all_; changed_.notify_all()) {
+      changed_.wait(lock, [&] { return ended_ || !dialogue_.unsent().empty(); });
+      sent_all_ = dialogue_.unsent().empty();
+      if (sent_all_) continue;
+      const std::string event = dialogue_.take_unsent();
+      lock.unlock();
+      guarded<ModelConnectionError>([&] {
+        try {
+          socket_->send_text(event);
+        } catch (const HttpError&) {
+          return;  // the receiver reports it, after the events that came first
+        }
+      });
+      lock.lock();
+    }
+  }
+
+  // Output guardrails.
+
+  void check_all() {
+    const SpeechChecker::Session session{
+        setup_,
+        recorder_,
+        first_.at.id,
+        [this] { return usage(); },
+        [this](const Usage& used, const std::string& model) { locked([&] { uncharged_[model] += used; }); },
+        [this](std::string message) { show(Warning{std::move(message)}); }};
+    while (true) {
+      Lock lock(mutex_);
+      changed_.wait(lock, [&] { return ended_ || (dialogue_.briefed() && dialogue_.has_check()); });
+      if (ended_) return;
+      const std::optional<Check> check = dialogue_.take_check();
+      const std::uint64_t span = check ? agent_spans_[check->agent] : 0;
+      lock.unlock();
+      std::optional<GuardrailTripped> trip;
+      if (const AgentSpec* agent = check ? find_agent(team_, check->agent) : nullptr) {
+        trip = SpeechChecker(session, *agent, span, stop_helpers_.get_token())
+                   .objection(guardrails_.at(agent->name), *check);
+      }
+      change([&](Dialogue& dialogue) { dialogue.end_check(std::move(trip), Clock::now()); });
+    }
+  }
+
+  // The run.
+
+  void take_event(const Event& event) {
+    if (const auto* added = std::get_if<ItemAdded>(&event)) {
+      if (added->item.as<Message>() != nullptr) return;  // only ends the run
+      // Even after the end, so that history keeps what a tool did.
+      if (added->item.as<ToolResult>() != nullptr) locked([&] { dialogue_.add(added->item); });
+    }
+    std::visit(
+        [this](const auto& held) {
+          if constexpr (std::is_constructible_v<RealtimeEvent, decltype(held)>) show(held);
+        },
+        event);
+  }
+
+  /// Keeps the budget while the driver has nothing to do. Returns false at the session's end, or throws its failure.
+  bool idle_until(const LiveRun& run, Lock& lock, const std::function<bool()>& awaited) {
+    while (true) {
+      for (auto& [model, usage] : uncharged_) {
+        // A reply that was cancelled at once has no tokens, which a budget would take for a server that tells none.
+        if (usage.total_tokens() == 0) continue;
+        charged_ += usage;
+        run.charge(std::exchange(usage, {}), model);
+      }
+      charged_ = run.data.at.usage;
+      if (failure_) std::rethrow_exception(failure_);
+      if (ended_ || awaited()) return !ended_;
+      driver_waits_ = true;
+      changed_.wait(lock);
+      driver_waits_ = false;
+    }
+  }
+
+  ModelResponse await_calls(const LiveRun& run, const ModelRequest& briefing) override {
+    Json fields = agent_fields(briefing);
+    Lock lock(mutex_);
+    agent_spans_[run.data.at.agent] = run.agent_span;
+    // The budget comes before the reply that follows tool results.
+    idle_until(run, lock, [] { return true; });
+    driver_waits_ = true;
+    apply(lock, [&](Dialogue& dialogue) { dialogue.brief(run.data.at.agent, std::move(fields)); });
+    if (!lock.owns_lock()) lock.lock();
+    driver_waits_ = false;
+    if (!idle_until(run, lock, [&] { return !calls_.empty(); })) return {.usage = {}, .model = server_.model};
+    ModelResponse response = std::move(calls_.front());
+    calls_.pop_front();
+    return response;
+  }
+
+  bool await_decision(const LiveRun& run) override {
+    Lock lock(mutex_);
+    RunState state(run.data);
+    if (decisions_.empty()) {
+      const std::vector<PendingApproval> known = std::exchange(undecided_, state).pending();
+      for (PendingApproval& call : state.pending()) {
+        if (std::ranges::count(known, call.id, &PendingApproval::id) == 0)
+          dialogue_.show(ApprovalNeeded{std::move(call)});
+      }
+      changed_.notify_all();
+    }
+    if (!idle_until(run, lock, [&] { return !decisions_.empty(); })) return false;
+    state = RunState(run.data);
+    for (const auto& decision : std::exchange(decisions_, {})) decision(state);
+    run.data = std::move(state.data());
+    return true;
+  }
+
+  void drive_all() {
+    RunState state(first_);
+    {
+      std::vector<std::jthread> helpers;
+      guarded<CallbackError>([&] {
+        helpers.emplace_back([this] { receive_all(); });
+        helpers.emplace_back([this] { send_all(); });
+        helpers.emplace_back([this] { guarded<CallbackError>([&] { check_all(); }); });
+        try {
+          state = drive_live(setup_, first_, *this);
+        } catch (const Error& error) {
+          if (error.state() != nullptr) state = *error.state();
+          throw;
+        }
+      });
+      end(nullptr);
+    }
+    const Lock lock(mutex_);
+    for (const auto& [model, usage] : std::exchange(uncharged_, {})) state.data().at.usage += usage;
+    charged_ = state.usage();
+    result_ = whole_state(state, dialogue_.history(), recorder_.take(), failure_);
+    changed_.notify_all();
+  }
+
+  const ModelOptions server_;
+  const Secret key_;
+  const Quoter quote_;
+  const RealtimeOptions options_;
+  std::vector<AgentSpec> team_;
+  std::map<std::string, std::vector<OutputGuardrail<>>> guardrails_;  // by agent
+  std::stop_source stop_work_;
+  std::stop_source stop_helpers_;
+  const Host host_;
+  const RunOptions run_options_;
+  const Setup setup_;
+  const RunData first_;
+  Recorder recorder_;  // of replies and output guardrails; the driver has its own
+  std::unique_ptr<WebSocket> socket_;
+
+  mutable std::mutex mutex_;
+  std::condition_variable changed_;
+  Dialogue dialogue_;
+  std::deque<ModelResponse> calls_;
+  RunState undecided_;
+  std::vector<std::function<void(RunState&)>> decisions_;
+  std::map<std::string, std::uint64_t> agent_spans_;
+  Usage charged_;
+  std::map<std::string, Usage> uncharged_;  // by model
+  bool driver_waits_ = false;
+  bool sent_all_ = false;
+  bool ended_ = false;
+  std::exception_ptr failure_;
+  std::optional<RunState> result_;
+
+  std::jthread driver_;
+  std::optional<std::stop_callback<std::function<void()>>> on_stop_;
+};
+
+}  // namespace paddock::detail::realtime

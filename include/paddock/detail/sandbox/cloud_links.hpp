@@ -1,0 +1,90 @@
+#pragma once
+
+#include <exception>
+#include <memory>
+#include <mutex>
+#include <string>
+#include <vector>
+
+#include <paddock/detail/sandbox/cloud_storage.hpp>
+#include <paddock/sandbox/manifest_spec.hpp>
+
+namespace paddock::detail {
+
+/// What a sandbox's flushes have not carried to the cloud, as sentences. It only grows.
+struct CloudNotices {
+  static constexpr bool outlives_stop = true;
+
+  [[nodiscard]] std::vector<std::string> all() {
+    const std::lock_guard lock(mutex);
+    return sentences;
+  }
+
+  std::mutex mutex;
+  std::vector<std::string> sentences;
+};
+
+/// The cloud mounts of one sandbox. Thread-safe.
+class CloudLinks {
+ public:
+  /// Starts them, and makes `manifest` one that a backend understands: each becomes a host mount, or goes.
+  CloudLinks(ManifestSpec& manifest, std::string_view sandbox_id, const std::stop_token& stop) {
+    for (Entry& entry : manifest.entries) {
+      auto* mount = std::get_if<source::Mount>(&entry.source);
+      if (mount == nullptr || !mount->cloud) continue;
+      links_.push_back(mount->cloud->link(entry, manifest, sandbox_id, stop));
+      if (mount->writable) writable_.push_back(links_.back().get());
+      if (mount->copied) {
+        entry.source = source::Dir{};
+      } else {
+        *mount = {.host = links_.back()->host(), .writable = mount->writable, .from_cloud = true};
+      }
+    }
+  }
+
+  void begin(SessionDriver& sandbox, std::shared_ptr<CloudNotices> notices, const std::stop_token& stop) {
+    notices_ = std::move(notices);
+    for (const auto& link : links_) link->begin(sandbox, stop);
+    begun_ = true;
+  }
+
+  /// Tries each, and then throws the first error.
+  void flush(SessionDriver& sandbox, CloudLink::Commands commands, const std::stop_token& stop = {}) {
+    const std::lock_guard lock(mutex_);
+    std::exception_ptr failure;
+    for (CloudLink* link : writable_) {
+      try {
+        link->flush(sandbox, commands, stop);
+      } catch (...) {
+        if (!failure) failure = std::current_exception();
+      }
+      for (std::string& notice : link->take_notices()) {
+        const std::lock_guard noting(notices_->mutex);
+        notices_->sentences.push_back(std::move(notice));
+      }
+    }
+    if (failure) std::rethrow_exception(failure);
+  }
+
+  /// The last flush, once no command can write any more.
+  void finish(SessionDriver& sandbox) {
+    if (!begun_ || writable_.empty()) return;
+    ignoring_errors([&] { sandbox.stop(); });  // a mount can be flushed even if its sandbox is lost
+    flush(sandbox, CloudLink::Commands::stopped);
+  }
+
+  void close() {
+    const std::lock_guard lock(mutex_);
+    writable_.clear();
+    links_.clear();
+  }
+
+ private:
+  std::mutex mutex_;
+  std::vector<std::unique_ptr<CloudLink>> links_;
+  std::vector<CloudLink*> writable_;
+  std::shared_ptr<CloudNotices> notices_;
+  bool begun_ = false;
+};
+
+}  // namespace paddock::detail

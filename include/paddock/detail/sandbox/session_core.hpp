@@ -1,0 +1,62 @@
+#pragma once
+
+#include <paddock/sandbox/session.hpp>
+
+#include <atomic>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <utility>
+
+#include <paddock/detail/sandbox/cloud_links.hpp>
+
+namespace paddock::detail {
+
+/// What all views of one sandbox share.
+struct SessionCore {
+  using Locals = std::map<std::type_index, std::shared_ptr<void>>;
+  using Hook = std::pair<std::string, std::function<void(const Session&)>>;
+
+  SessionCore(const AnySandboxClient& client, std::unique_ptr<SessionDriver> sandbox, ManifestSpec spec,
+              std::unique_ptr<CloudLinks> links)
+      : backend(client.name()),
+        features(client.features()),
+        manifest(std::move(spec)),
+        clouds(std::move(links)),
+        driver(std::move(sandbox)),
+        paths(*driver, manifest),
+        rights(rights_by_user(manifest)) {}
+
+  void drop(Locals& locals) {
+    Locals dropped;  // outlives the lock, since a destructor may call the session
+    const std::lock_guard lock(mutex);
+    dropped.swap(locals);
+  }
+
+  std::optional<Hook> take_hook() {
+    const std::lock_guard lock(mutex);
+    if (hooks.empty()) return std::nullopt;
+    Hook first = std::move(hooks.front());
+    hooks.erase(hooks.begin());
+    return first;
+  }
+
+  const std::string backend;
+  const Feature features;
+  const ManifestSpec manifest;
+  const std::unique_ptr<CloudLinks> clouds;
+  const std::unique_ptr<SessionDriver> driver;
+  const SessionPaths paths;
+  const std::map<std::string, Rights> rights;
+  PathPolicy given_policy;  // without what protects mounted repositories
+
+  std::recursive_mutex closing;  // a hook may call close
+  std::atomic<bool> closed = false;
+
+  std::mutex mutex;
+  Locals until_stop;
+  Locals until_close;
+  std::vector<Hook> hooks;
+};
+
+}  // namespace paddock::detail

@@ -1,0 +1,388 @@
+#pragma once
+
+#include <paddock/detail/store/objects.hpp>
+
+#include <array>
+#include <cstdint>
+
+#include <boost/endian/conversion.hpp>
+
+#include <paddock/core/stop.hpp>
+#include <paddock/detail/io/protobuf.hpp>
+#include <paddock/detail/store/envelope.hpp>
+#include <paddock/detail/store/meter.hpp>
+#include <paddock/sandbox/error.hpp>
+#include <paddock/sandbox/limits.hpp>
+
+namespace paddock::detail {
+namespace pack {
+
+inline constexpr std::string_view prefix = "pack-";
+inline constexpr std::string_view index_magic = "PDKPACK";
+inline constexpr std::string_view catalogue_magic = "PDKCATL";
+inline constexpr std::size_t target_bytes = 8 * limits::mib;
+inline constexpr std::size_t largest_index_bytes = 256 * limits::mib;
+inline constexpr std::size_t length_bytes = 4;
+inline constexpr std::size_t row_bytes = digest_bytes + length_bytes;
+
+/// Stands for the size of a pack whose index could not be read. It is tried again, since another writer may mend it.
+inline constexpr std::uint64_t unreadable = 0;
+
+// The last byte of a stored object.
+inline constexpr char plain = 0;
+inline constexpr char zstd_frame = 1;
+
+/// An empty blob of this name, followed by an offset, says that the pack's object there is damaged. It shares the
+/// packs' prefix so that one listing finds both.
+inline constexpr std::string_view damage_infix = "-damaged-";
+
+inline void append_length(std::string& out, std::size_t length) {
+  out.resize(out.size() + length_bytes);
+  auto* end = reinterpret_cast<unsigned char*>(out.data() + out.size());
+  boost::endian::store_little_u32(end - length_bytes, static_cast<std::uint32_t>(length));
+}
+
+inline std::uint32_t length_at(std::string_view bytes) {
+  return boost::endian::load_little_u32(reinterpret_cast<const unsigned char*>(bytes.data()));
+}
+
+/// Whether a sample's bytes are spread as those of noise are. Images, archives and git's objects look so, and trying to
+/// compress them costs as much as hashing them.
+inline bool looks_random(std::string_view bytes) {
+  constexpr std::size_t samples = 1024;
+  if (bytes.size() < 4 * samples) return false;
+  std::array<std::uint16_t, 256> seen{};
+  std::size_t equal_pairs = 0;
+  const std::size_t stride = bytes.size() / samples;
+  for (std::size_t i = 0; i < samples; ++i) {
+    // An even stride could meet only the lowest byte of each number in an array.
+    equal_pairs += seen[static_cast<unsigned char>(bytes[i * stride + i % stride])]++;
+  }
+  // Noise gives 2,046, give or take 45. With a tenth of text in it, it gives more.
+  return equal_pairs > 1850 && equal_pairs < 2250;
+}
+
+}  // namespace pack
+
+PADDOCK_INLINE std::string ObjectStore::encode(const Digest& digest, std::string_view bytes) const {
+  const bool may_shrink = compression_.compress != nullptr && !pack::looks_random(bytes);
+  std::string stored = may_shrink ? compression_.compress(bytes) : "";
+  const bool shrank = !stored.empty() && stored.size() < bytes.size();
+  stored.reserve(bytes.size() + 1);
+  if (!shrank) stored = bytes;
+  stored += shrank ? pack::zstd_frame : pack::plain;
+  return key_ ? seal(*key_, stored, digest.view()) : stored;
+}
+
+PADDOCK_INLINE std::optional<std::string> ObjectStore::decode(const Digest& digest, std::string stored,
+                                                              std::size_t max_bytes) const {
+  auto bytes = key_ ? unseal(*key_, stored, digest.view()) : std::move(stored);
+  if (!bytes || bytes->empty()) return std::nullopt;
+  const char coding = bytes->back();
+  bytes->pop_back();
+  if (coding == pack::zstd_frame) {
+    if (compression_.decompress == nullptr) {
+      throw StoreError(concat({blobs_->location(), " is compressed; open it with .compression = paddock::zstd"}));
+    }
+    bytes = compression_.decompress(*bytes, max_bytes);
+  }
+  const bool intact = bytes && (coding == pack::plain || coding == pack::zstd_frame) && sha256(*bytes) == digest;
+  return intact ? std::move(bytes) : std::nullopt;
+}
+
+PADDOCK_INLINE std::string ObjectStore::read_index(const SnapshotStore::Blob& pack) const {
+  const auto read_back = [&](std::uint64_t from_end, std::uint64_t size) {
+    const bool fits = from_end <= pack.size && size <= pack::largest_index_bytes;
+    auto bytes = fits ? blobs_->get(pack.name, pack.size - from_end, size) : std::nullopt;
+    if (!bytes || bytes->size() != size) throw DamagedStoreError(pack.name + " is cut short or altered");
+    return std::move(*bytes);
+  };
+  // Most indexes fit in the first read.
+  const auto guess = std::clamp<std::uint64_t>(pack.size, pack::length_bytes, 16 * limits::kib);
+  std::string end = read_back(guess, guess);
+  const std::uint64_t size = pack::length_at(std::string_view(end).substr(guess - pack::length_bytes));
+  const std::uint64_t from_end = size + pack::length_bytes;
+  end = from_end <= guess ? end.substr(guess - from_end, size) : read_back(from_end, size);
+  return Envelope{pack::index_magic, key_}.unwrap(end, pack.name);
+}
+
+PADDOCK_INLINE void ObjectStore::add_pack(const SnapshotStore::Blob& pack, std::string_view index) {
+  const std::string* name = &packs_.insert_or_assign(pack.name, pack.size).first->first;
+  for (std::uint32_t offset = 0; index.size() >= pack::row_bytes; index.remove_prefix(pack::row_bytes)) {
+    const Place place{name, offset, pack::length_at(index.substr(digest_bytes))};
+    if (place.size <= 2 * limits::stored_object_bytes) places_.emplace(digest_at(index), place);
+    offset += place.size;
+  }
+}
+
+PADDOCK_INLINE void ObjectStore::load_new_packs(bool may_write) {
+  constexpr std::size_t most_uncatalogued = 128;
+  const Envelope envelope{pack::catalogue_magic, key_};
+  auto packs = blobs_->list(pack::prefix);
+  for (const auto& blob : packs) {
+    const auto infix = blob.name.find(pack::damage_infix);
+    if (infix != std::string::npos && is_digest_name(std::string_view(blob.name).substr(0, infix), pack::prefix)) {
+      damage_marks_.insert(blob.name);
+    }
+  }
+  std::erase_if(packs, [&](const auto& blob) {
+    const auto known = packs_.find(blob.name);
+    return (known != packs_.end() && known->second != pack::unreadable) || !is_digest_name(blob.name, pack::prefix);
+  });
+
+  // The catalogue only saves reads, so one that is missing, stale or damaged does no harm.
+  std::string catalogue;
+  std::unordered_map<std::string_view, protobuf::Reader> catalogued;
+  ignoring_errors([&] {
+    if (packs.size() <= most_uncatalogued) return;
+    catalogue = envelope.unwrap(blobs_->get("catalogue", 0, limits::tree_listing_bytes).value_or(""), "the catalogue");
+    for (const auto& row : protobuf::Reader(catalogue).messages(1)) catalogued.emplace(row.bytes(1), row);
+  });
+  const auto is_uncatalogued = [&](const auto& blob) { return !catalogued.contains(blob.name); };
+  const bool rewrites = may_write && std::cmp_greater(std::ranges::count_if(packs, is_uncatalogued), most_uncatalogued);
+
+  constexpr std::size_t packs_per_thread = 4;
+  std::vector<std::optional<std::string>> indexes(packs.size());
+  std::mutex fault_mutex;
+  const auto load = [&](std::size_t at) {
+    try {
+      const auto row = catalogued.find(packs[at].name);
+      const bool known = row != catalogued.end() && row->second.number(2) == packs[at].size;
+      indexes[at] = known ? std::string(row->second.bytes(3)) : read_index(packs[at]);
+    } catch (const DamagedStoreError& error) {
+      const std::lock_guard lock(fault_mutex);
+      last_fault_ = error.what();  // only the snapshots that need this pack are lost
+    }
+  };
+  for_each_at_once(packs.size(), load, std::clamp<std::size_t>(packs.size() / packs_per_thread, 1, 16));
+
+  protobuf::Writer rewritten;
+  for (std::size_t at = 0; at < packs.size(); ++at) {
+    const auto& [name, size] = packs[at];
+    const auto index = std::exchange(indexes[at], std::nullopt);
+    add_pack({name, index ? size : pack::unreadable}, index.value_or(""));
+    if (rewrites && index) rewritten.message(1, protobuf::Writer().bytes(1, name).varint(2, size).bytes(3, *index));
+  }
+  if (rewrites) ignoring_errors([&] { blobs_->put("catalogue", envelope.wrap(rewritten.str())); });
+}
+
+PADDOCK_INLINE void ObjectStore::reload(bool may_write) {
+  const std::lock_guard lock(mutex_);
+  places_.clear();
+  packs_.clear();
+  damage_marks_.clear();
+  last_fault_.clear();
+  load_new_packs(may_write);
+}
+
+PADDOCK_INLINE bool ObjectStore::is_marked(const Place& place) const {
+  return !damage_marks_.empty() &&
+         damage_marks_.contains(concat({*place.pack, pack::damage_infix, std::to_string(place.offset)}));
+}
+
+PADDOCK_INLINE std::vector<std::string> ObjectStore::marks_of(const std::string& pack) const {
+  std::vector<std::string> marks;
+  for (auto mark = damage_marks_.lower_bound(pack); mark != damage_marks_.end() && mark->starts_with(pack); ++mark) {
+    marks.push_back(*mark);
+  }
+  return marks;
+}
+
+PADDOCK_INLINE bool ObjectStore::has(const Digest& digest) const {
+  const std::shared_lock lock(mutex_);
+  const auto [first, end] = places_.equal_range(digest);
+  return std::any_of(first, end, [&](const auto& copy) { return !is_marked(copy.second); });
+}
+
+// A marked copy is still read, since the pack may have been put back from a backup.
+PADDOCK_INLINE std::optional<std::string> ObjectStore::try_get(const Digest& digest) {
+  for (;;) {
+    std::shared_lock reading(mutex_);
+    const auto found = places_.find(digest);
+    if (found == places_.end()) return std::nullopt;
+    const Place place = found->second;
+    const std::string name = *place.pack;
+    reading.unlock();
+
+    auto stored = blobs_->get(name, place.offset, place.size);
+    const bool exists = stored.has_value();
+    if (auto bytes = exists ? decode(digest, std::move(*stored), limits::stored_object_bytes) : std::nullopt)
+      return bytes;
+
+    // Forgetting this copy lets another be tried, and makes the next snapshot store a good one.
+    std::unique_lock writing(mutex_);
+    last_fault_ = name + (exists ? " is cut short or altered" : " is missing");
+    for (auto [copy, end] = places_.equal_range(digest); copy != end;) {
+      copy = *copy->second.pack == name ? places_.erase(copy) : std::next(copy);
+    }
+    const std::string mark = concat({name, pack::damage_infix, std::to_string(place.offset)});
+    if (!exists || !damage_marks_.insert(mark).second) continue;
+    writing.unlock();
+    // Without the generation, other processes list the packs again. A store that is read-only takes neither step.
+    ignoring_errors([&] {
+      blobs_->put(mark, "");
+      blobs_->remove(std::array{std::string("generation")});
+    });
+  }
+}
+
+PADDOCK_INLINE std::string ObjectStore::get(const Digest& digest) {
+  if (auto bytes = try_get(digest)) return std::move(*bytes);
+  std::unique_lock lock(mutex_);
+  load_new_packs(false);  // another process may have stored it
+  lock.unlock();
+  if (auto bytes = try_get(digest)) return std::move(*bytes);
+  // Other processes may still count on a pack that has gone, or whose index has been damaged since they read it.
+  ignoring_errors([&] { blobs_->remove(std::array{std::string("generation")}); });
+  lock.lock();
+  throw DamagedStoreError(concat(
+      {"the data in ", blobs_->location(), " is damaged: ", last_fault_.empty() ? "a pack is missing" : last_fault_}));
+}
+
+PADDOCK_INLINE std::string ObjectStore::put_pack(std::string& objects, std::string_view index) {
+  const std::string trailer = Envelope{pack::index_magic, key_}.wrap(index);
+  objects += trailer;
+  pack::append_length(objects, trailer.size());
+  SnapshotStore::Blob blob{concat({pack::prefix, sha256(trailer).hex()}), objects.size()};
+  blobs_->put(blob.name, objects);
+  std::unique_lock lock(mutex_);
+  add_pack(blob, index);
+  // It has replaced a damaged pack of the same objects.
+  const auto marks = marks_of(blob.name);
+  for (const auto& mark : marks) damage_marks_.erase(mark);
+  lock.unlock();
+  if (!marks.empty()) blobs_->remove(marks);
+  return std::move(blob.name);
+}
+
+/// The marks go last, so that no damaged pack is ever without them.
+PADDOCK_INLINE void ObjectStore::remove_packs(std::vector<std::string> names) {
+  std::vector<std::string> marks;
+  {
+    const std::lock_guard lock(mutex_);
+    const std::set<std::string_view> removed(names.begin(), names.end());
+    std::erase_if(places_, [&](const auto& copy) { return removed.contains(*copy.second.pack); });
+    for (const auto& name : names) packs_.erase(name);
+    for (const auto& mark : damage_marks_) {
+      if (!packs_.contains(mark.substr(0, mark.find(pack::damage_infix)))) marks.push_back(mark);
+    }
+    for (const auto& mark : marks) damage_marks_.erase(mark);
+  }
+  blobs_->remove(names);
+  if (!marks.empty()) blobs_->remove(marks);
+}
+
+PADDOCK_INLINE void ObjectStore::keep_only(const DigestSet& live, const std::stop_token& stop) {
+  struct Use {
+    std::map<std::uint32_t, Digest> live_by_offset;
+    std::uint64_t live_bytes = 0;
+    bool wasteful = false;
+  };
+  std::map<std::string, Use> uses;
+  {
+    const std::shared_lock lock(mutex_);
+    for (const auto& [name, size] : packs_) uses[name].wasteful = size < pack::target_bytes / 8;
+    for (const auto& [digest, place] : places_) {
+      Use& use = uses[*place.pack];
+      if (live.contains(digest)) {
+        use.live_by_offset.emplace(place.offset, digest);
+        use.live_bytes += place.size;
+      }
+      if (!live.contains(digest) || places_.count(digest) > 1) use.wasteful = true;
+    }
+  }
+
+  // Packs that need no copying go first, and the rest go as they are copied, so that a full disk can be freed.
+  std::vector<std::string> spent{"catalogue"};
+  std::vector<std::string> wasteful;
+  for (const auto& [name, use] : uses) {
+    if (use.live_by_offset.empty()) spent.push_back(name);
+    if (!use.live_by_offset.empty() && use.wasteful) wasteful.push_back(name);
+  }
+  remove_packs(std::exchange(spent, {}));
+
+  std::set<std::string> done;
+  DigestSet copied;
+  std::set<std::string> written;
+  const auto copy_in_batches_of = [&](std::uint64_t batch_bytes) {
+    ObjectWriter writer(*this);
+    const auto remove_spent = [&] {
+      writer.flush();
+      copied.merge(std::exchange(writer.added_, {}));
+      written.merge(writer.packs_);
+      done.insert(spent.begin(), spent.end());
+      std::erase_if(spent, [&](const auto& name) { return written.contains(name); });  // it came out the same
+      remove_packs(std::exchange(spent, {}));
+      writer.stored_bytes_ = 0;
+    };
+    try {
+      for (const std::string& name : wasteful) {
+        if (done.contains(name)) continue;
+        throw_if_stopped(stop);
+        for (const auto& [offset, digest] : uses.at(name).live_by_offset) {
+          if (!copied.contains(digest) && writer.added_.insert(digest).second) writer.append(digest, get(digest));
+        }
+        spent.push_back(name);
+        if (writer.stored_bytes() >= batch_bytes) remove_spent();
+      }
+      remove_spent();
+      return true;
+    } catch (const StoreFullError&) {
+      // The unfinished batch's copies go, and its packs stay.
+      spent.clear();
+      std::erase_if(writer.packs_, [&](const auto& name) { return uses.contains(name) || written.contains(name); });
+      remove_packs({writer.packs_.begin(), writer.packs_.end()});
+      return false;
+    }
+  };
+  if (copy_in_batches_of(4 * pack::target_bytes)) return;
+  // One at a time, and those that need the least room first, since each makes room for the next.
+  std::ranges::sort(wasteful, {}, [&](const std::string& name) { return uses.at(name).live_bytes; });
+  copy_in_batches_of(0);
+}
+
+PADDOCK_INLINE bool ObjectWriter::has(const Digest& digest) const {
+  if (store_.has(digest)) return true;
+  const std::lock_guard lock(mutex_);
+  return added_.contains(digest);
+}
+
+PADDOCK_INLINE void ObjectWriter::add(const Digest& digest, std::string_view bytes) {
+  if (store_.has(digest)) return;
+  if (const std::lock_guard lock(mutex_); !added_.insert(digest).second) return;
+  append(digest, bytes);
+}
+
+PADDOCK_INLINE void ObjectWriter::append(const Digest& digest, std::string_view bytes) {
+  const std::string stored = store_.encode(digest, bytes);
+  std::unique_lock lock(mutex_);
+  // Growing by steps would fault in twice as many pages.
+  if (objects_.size() > part_bytes) objects_.reserve(pack::target_bytes + 2 * part_bytes);
+  objects_ += stored;
+  index_ += digest.view();
+  pack::append_length(index_, stored.size());
+  if (objects_.size() + index_.size() >= pack::target_bytes) store_pack(lock);
+}
+
+PADDOCK_INLINE void ObjectWriter::flush() {
+  std::unique_lock lock(mutex_);
+  if (!index_.empty()) store_pack(lock);
+}
+
+// Other threads fill the next pack while this one is written. Buffers are reused, since new pages cost more than a
+// copy.
+PADDOCK_INLINE void ObjectWriter::store_pack(std::unique_lock<std::mutex>& lock) {
+  if (spare_buffers_.empty()) spare_buffers_.emplace_back();
+  std::string objects = std::exchange(objects_, std::move(spare_buffers_.back()));
+  spare_buffers_.pop_back();
+  const std::string index = std::exchange(index_, {});
+  lock.unlock();
+  std::string name = store_.put_pack(objects, index);
+  lock.lock();
+  packs_.insert(std::move(name));
+  stored_bytes_ += objects.size();
+  objects.clear();
+  spare_buffers_.push_back(std::move(objects));
+}
+
+}  // namespace paddock::detail

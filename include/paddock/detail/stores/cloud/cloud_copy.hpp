@@ -1,0 +1,378 @@
+#pragma once
+
+#include <chrono>
+#include <map>
+#include <optional>
+#include <set>
+#include <string>
+#include <vector>
+
+#include <paddock/detail/sandbox/cloud_storage.hpp>
+#include <paddock/detail/store/folder_store.hpp>
+#include <paddock/detail/store/tree.hpp>
+#include <paddock/detail/stores/cloud/copy_record.hpp>
+#include <paddock/detail/stores/cloud/rclone.hpp>
+#include <paddock/detail/workspace/path_unlocker.hpp>
+#include <paddock/detail/workspace/scratch_folder.hpp>
+#include <paddock/sandbox/manifest_spec.hpp>
+
+namespace paddock::detail::cloud {
+
+/// A copy in the workspace, which goes in and out through the backend's file calls. Only what has changed goes out,
+/// and an object is removed only while it holds what came in or went out, so others' work in the bucket is safe.
+/// While the copy's own folder is missing, nothing is removed.
+class Copy final : public CloudLink {
+ public:
+  Copy(WorkFolder folder, Rclone rclone, const Entry& entry, PathPolicy policy, bool is_new)
+      : folder_(std::move(folder)),
+        rclone_(std::move(rclone)),
+        path_(entry.path),
+        policy_(std::move(policy)),
+        writable_(std::get<source::Mount>(entry.source).writable),
+        is_new_(is_new) {}
+
+  [[nodiscard]] std::filesystem::path host() const override { return {}; }
+
+  void begin(SessionDriver& sandbox, const std::stop_token& stop) override {
+    folder_.belong_to(sandbox.identity().id);
+    if (const auto stored = records(sandbox).get(record_name(), 0, limits::tree_listing_bytes)) {
+      record_ = decode_record(*stored);
+      distrust_stamps();  // nobody knows what the last harness's commands had mapped
+      return;
+    }
+    if (is_new_ || !sandbox.stat(path_)) {
+      copy_in(sandbox, stop);
+    } else if (writable_) {
+      compare_with_cloud(sandbox, stop);
+    }
+  }
+
+  void flush(SessionDriver& sandbox, Commands commands, const std::stop_token& stop) override {
+    bool is_there = false;
+    Survey found;
+    CopyRecord now;
+    try {
+      PathUnlocker unlocker;
+      is_there = open_folder(sandbox, unlocker);
+      if (is_there) found = survey(sandbox, unlocker);
+      if (is_there && std::exchange(epoch_, found.untimed.epoch) != found.untimed.epoch) distrust_stamps();
+      now = is_there ? stage(sandbox, found, unsent(), unlocker, stop) : record_;
+    } catch (const SandboxUnavailableError&) {
+      throw;
+    } catch (const SandboxError& error) {
+      refuse(sandbox, commands, error.what());
+    }
+    note_uncarried(found, commands);
+    upload(sandbox, std::move(now), stop);
+    if (!found.unreadable.empty()) {
+      refuse(sandbox, commands, concat({found.fault, " (", std::to_string(found.unreadable.size()), " left out)"}));
+    }
+    if (!is_there && commands == Commands::stopped && !std::exchange(told_of_loss_, true)) {
+      throw CloudError(
+          CloudError::Kind::upload,
+          concat({"the folder '", printable(path_), "' is gone, so its last changes are not in ", rclone_.shown()}));
+    }
+  }
+
+  std::vector<std::string> take_notices() override { return std::exchange(notices_, {}); }
+
+ private:
+  struct Survey {
+    std::map<std::string, FileInfo> entries;  // all but the folders
+    std::vector<std::string> unreadable;
+    std::string fault;
+    std::set<std::string> empty_folders;
+    UntimedWrites untimed;
+  };
+
+  [[nodiscard]] std::filesystem::path unsent() const { return folder_.path() / "unsent"; }
+
+  void distrust_stamps() {
+    for (auto& [name, file] : record_) file.stamp.clear();
+  }
+
+  /// Returns whether the copy's folder is there.
+  bool open_folder(SessionDriver& sandbox, PathUnlocker& unlocker) const {
+    std::string step = ".";
+    for (std::string_view rest = path_; !rest.empty();) {
+      step = join_path(step, pop_name(rest));
+      const auto folder = sandbox.stat(step);
+      if (!folder || folder->kind != FileKind::directory) return false;
+      unlocker.add(step, folder->kind, folder->mode);
+      unlocker.unlock(sandbox);
+    }
+    return true;
+  }
+
+  /// Empty for what can be an object.
+  static std::string_view why_uncarried(const FileInfo& entry) {
+    if (entry.kind == FileKind::symlink) return "it is a symbolic link";
+    if (entry.kind != FileKind::file) return "it is a FIFO, a socket or a device";
+    if (entry.size > limits::tree_bytes) return "it is too large";
+    return entry.hole_bytes > limits::transferred_hole_bytes ? "its holes would be stored as zeros" : "";
+  }
+
+  /// Each is given once, and only the first few name their path.
+  void notify(const std::string& name, std::string_view outcome, std::string_view reason) {
+    constexpr std::size_t most_named = 20;
+    std::string notice =
+        concat({"'", printable(abridge(join_path(path_, name), 200)), "' ", outcome, ", since ", reason});
+    if (given_notices_.size() >= most_named && !given_notices_.contains(notice)) {
+      notice = concat({"more in '", printable(path_), "' ", outcome, ", since ", reason});
+    }
+    if (given_notices_.insert(notice).second) notices_.push_back(std::move(notice));
+  }
+
+  void note_uncarried(const Survey& found, Commands commands) {
+    constexpr std::string_view outcome = "is not uploaded to cloud storage";
+    for (const auto& [name, entry] : found.entries) {
+      if (const auto reason = why_uncarried(entry); !reason.empty()) notify(name, outcome, reason);
+    }
+    if (commands == Commands::running) return;  // a folder may yet be filled
+    for (const std::string& name : found.empty_folders) notify(name, outcome, "it is an empty folder");
+  }
+
+  /// The sandbox has the only copy of something, so it must outlast its closing.
+  [[noreturn]] void refuse(SessionDriver& sandbox, Commands commands, std::string_view reason) const {
+    const bool kept = commands == Commands::stopped && ignoring_errors([&] { sandbox.keep(true); });
+    throw CloudError(CloudError::Kind::upload,
+                     concat({"cannot upload everything to ", rclone_.shown(), ": ", reason,
+                             kept ? concat({". The sandbox ", sandbox.identity().id, " is kept"}) : ""}));
+  }
+
+  void upload(const SessionDriver& sandbox, CopyRecord now, const std::stop_token& stop) {
+    // If this fails midway, nobody knows which version of these the cloud has.
+    const std::vector<std::string> files = files_in(unsent());
+    for (const std::string& name : files) {
+      if (!now.contains(name)) continue;
+      CopiedFile doubtful{.candidates = record_[name].candidates};
+      for (const Digest& version : {record_[name].content, now[name].content}) {
+        if (!doubtful.may_be(version)) doubtful.candidates.push_back(version);
+      }
+      record_[name] = std::move(doubtful);
+    }
+    if (!files.empty()) save(sandbox, record_);
+    try {
+      if (!files.empty()) rclone_.run("upload to", {"copy", "--no-check-dest", "unsent", rclone_.target()}, stop);
+      remove_missing(now, stop);
+    } catch (const CloudError& error) {
+      throw CloudError(CloudError::Kind::upload,
+                       concat({error.what(), ". The data is kept in '", printable(unsent().native()), "'"}));
+    }
+    std::filesystem::remove_all(unsent());
+    if (now != record_) save(sandbox, std::move(now));
+  }
+
+  static FolderStore records(const SessionDriver& sandbox) {
+    return {sandbox.identity().private_folder / "cloud", FolderStore::Sync::never};
+  }
+
+  [[nodiscard]] std::string record_name() const { return "copy-" + sha256(folder_.purpose()).hex(); }
+
+  void save(const SessionDriver& sandbox, CopyRecord record) {
+    records(sandbox).put(record_name(), encode_record(record));
+    record_ = std::move(record);
+  }
+
+  /// A file that was written within the last ticks of a clock could be written again and keep its times.
+  static std::string stamp_of(const FileInfo& file, const UntimedWrites& untimed) {
+    const auto settled = std::chrono::system_clock::now().time_since_epoch() - std::chrono::seconds(3);
+    if (std::chrono::nanoseconds(file.mtime_ns) > settled || untimed.may_reach(file.inode)) return "";
+    return concat({std::to_string(file.size), " ", std::to_string(file.mtime_ns), " ", std::to_string(file.ctime_ns)});
+  }
+
+  [[nodiscard]] Survey survey(SessionDriver& sandbox, PathUnlocker& unlocker) const {
+    Survey found = list(sandbox, unlocker);
+    for (std::size_t depth = 0; depth < limits::path_depth && unlocker.unlock(sandbox); ++depth)
+      found = list(sandbox, unlocker);
+    return found;
+  }
+
+  [[nodiscard]] Survey list(SessionDriver& sandbox, PathUnlocker& unlocker) const {
+    Survey found;
+    TreeBudget budget;
+    found.untimed = sandbox.scan(path_, [&](const FileInfo& info) {
+      const std::string name(relative_path(info.path, path_));
+      found.empty_folders.erase(std::string(parent_path(name)));
+      if (!policy_.can_write(info.path)) return false;
+      budget.add({.path = info.path, .size = why_uncarried(info).empty() ? info.size : 0});
+      if (info.kind != FileKind::directory) {
+        found.entries.emplace(name, info);
+      } else if (!info.unlistable && name != ".paddock-cloud") {  // an earlier release made that in each copy
+        found.empty_folders.insert(name);
+      }
+      if (!info.unlistable) return true;
+      unlocker.add(info.path, info.kind, info.mode);
+      found.unreadable.push_back(name);
+      found.fault = concat({"cannot list '", printable(info.path), "'"});
+      return false;
+    });
+    return found;
+  }
+
+  /// Leaves the changed files in `folder`, and gives the record that holds once they are uploaded.
+  CopyRecord stage(SessionDriver& sandbox, Survey& found, const std::filesystem::path& folder, PathUnlocker& unlocker,
+                   const std::stop_token& stop) const {
+    std::filesystem::create_directory(folder);
+    const HostFolder staging(folder);
+    CopyRecord now;
+    for (const auto& [name, file] : record_) {
+      // A link in a file's place leaves the object alone too.
+      const auto hides = [&path = name](const std::string& outer) { return is_within(path, outer); };
+      if (found.entries.contains(name) || std::ranges::any_of(found.unreadable, hides)) {
+        now.emplace(name, file);
+      } else if (staging.stat(name)) {
+        staging.remove(name, true);
+      }
+    }
+    std::vector<std::string> doubtful;
+    for (const auto& [name, info] : found.entries) {
+      const auto known = now.find(name);
+      const bool same =
+          known != now.end() && !known->second.stamp.empty() && known->second.stamp == stamp_of(info, found.untimed);
+      if (same || !why_uncarried(info).empty()) continue;
+      doubtful.push_back(info.path);
+      unlocker.add(info.path, info.kind, info.mode);
+    }
+    unlocker.unlock(sandbox);
+    std::size_t done = 0;
+    const auto reader = [&](std::size_t /*index*/, const FileInfo& info, const ByteSource& content) {
+      const std::string name(relative_path(doubtful[done], path_));
+      const std::string stamp = stamp_of(found.entries.at(name), found.untimed);
+      Digest digest;
+      const NewEntry copy{.path = name, .mtime_ns = info.mtime_ns, .content = [&](const ByteSink& sink) {
+                            digest = pour(content, sink, stop);
+                          }};
+      staging.remove(name, true);
+      staging.write({&copy, 1});
+      if (now.contains(name) && now[name].content == digest) staging.remove(name, false);
+      now[name] = {digest, stamp};
+      ++done;
+    };
+    while (done < doubtful.size()) {
+      try {
+        sandbox.read(std::span(doubtful).subspan(done), reader);
+      } catch (const SandboxUnavailableError&) {
+        throw;
+      } catch (const FileNotFoundError&) {
+        ++done;  // a command has removed it meanwhile, which the next flush will see
+      } catch (const SandboxError& error) {
+        found.unreadable.emplace_back(relative_path(doubtful.at(done++), path_));
+        found.fault = error.what();
+      }
+    }
+    return now;
+  }
+
+  /// Gives the hash of what passed. `sink` may be null.
+  static Digest pour(const ByteSource& content, const ByteSink& sink, const std::stop_token& stop) {
+    Sha256 hasher;
+    content([&](std::string_view bytes) {
+      throw_if_stopped(stop);
+      hasher.update(bytes);
+      if (sink) sink(bytes);
+    });
+    return hasher.finish();
+  }
+
+  void fetch(const std::filesystem::path& into, const std::stop_token& stop) const {
+    std::filesystem::create_directory(into);
+    rclone_.run("copy from",
+                {"copy", "--use-server-modtime", "--max-transfer=" + std::to_string(limits::tree_bytes) + "B",
+                 rclone_.target(), into},
+                stop);
+  }
+
+  /// For a sandbox that another machine made. Only what is the same on both sides counts as uploaded.
+  void compare_with_cloud(SessionDriver& sandbox, const std::stop_token& stop) {
+    const ScratchFolder download(folder_.path());
+    fetch(download.path(), stop);
+    const std::vector<std::string> names = files_in(download.path());
+    PathUnlocker unlocker;
+    open_folder(sandbox, unlocker);
+    Survey found = survey(sandbox, unlocker);
+    HostFolder(download.path()).read(names, [&](std::size_t index, const FileInfo&, const ByteSource& content) {
+      if (found.entries.contains(names[index])) record_[names[index]].content = pour(content, {}, stop);
+    });
+    const ScratchFolder different(folder_.path());
+    CopyRecord same = stage(sandbox, found, different.path(), unlocker, stop);
+    for (const std::string& name : files_in(different.path())) same.erase(name);
+    for (const std::string& name : found.unreadable) same.erase(name);
+    save(sandbox, std::move(same));
+  }
+
+  void copy_in(SessionDriver& sandbox, const std::stop_token& stop) {
+    const ScratchFolder download(folder_.path());
+    fetch(download.path(), stop);
+    const HostFolder files(download.path(), path_);
+    CopyRecord record;
+    TreeBudget budget;
+    std::vector<NewEntry> entries{{.path = path_, .kind = NewEntry::Kind::directory}};
+    files.walk(path_, [&](const FileInfo& info) {
+      if (!policy_.can_read(info.path)) return false;
+      budget.add(to_tree_entry(info));
+      if (info.kind != FileKind::file) return true;
+      const auto send = [&, path = info.path](const ByteSink& sink) {
+        files.read({&path, 1}, [&](std::size_t, const FileInfo&, const ByteSource& content) {
+          const Digest digest = pour(content, sink, stop);
+          if (policy_.can_write(path)) record[std::string(relative_path(path, path_))].content = digest;
+        });
+      };
+      entries.push_back({.path = info.path, .mtime_ns = info.mtime_ns, .size = info.size, .content = send});
+      return true;
+    });
+    sandbox.write(entries);
+    PathUnlocker unlocker;
+    const Survey found = survey(sandbox, unlocker);
+    epoch_ = found.untimed.epoch;
+    for (const auto& [name, info] : found.entries) record[name].stamp = stamp_of(info, found.untimed);
+    save(sandbox, std::move(record));
+  }
+
+  /// For `--files-from-raw`. rclone has its own spelling of odd names, so it lists empty files of those names for
+  /// itself.
+  [[nodiscard]] Fd list_for_rclone(const std::vector<NewEntry>& files, const std::stop_token& stop) const {
+    const ScratchFolder names(folder_.path());
+    std::filesystem::create_directory(names.path());
+    HostFolder(names.path()).write(files);
+    return rclone_.output_of("remove from", {"lsf", "--recursive", "--files-only", names.path()}, stop);
+  }
+
+  /// Services differ in the hashes and times that they give, so the objects are read to see that they are still ours.
+  void remove_missing(const CopyRecord& now, const std::stop_token& stop) {
+    std::vector<NewEntry> gone;
+    for (const auto& [name, file] : record_) {
+      if (!now.contains(name) && policy_.can_write(join_path(path_, name))) gone.push_back({.path = name});
+    }
+    if (gone.empty()) return;
+    const ScratchFolder download(folder_.path());
+    std::filesystem::create_directory(download.path());
+    rclone_.run("remove from", {"copy", "--files-from-raw=-", "--no-traverse", rclone_.target(), download.path()}, stop,
+                list_for_rclone(gone, stop));
+    const std::vector<std::string> names = files_in(download.path());
+    std::vector<NewEntry> ours;
+    HostFolder(download.path()).read(names, [&](std::size_t index, const FileInfo&, const ByteSource& content) {
+      const auto known = record_.find(names[index]);
+      if (known == record_.end() || now.contains(known->first)) return;
+      if (known->second.may_be(pour(content, {}, stop))) return ours.push_back({.path = known->first});
+      notify(known->first, "is not removed from cloud storage", "someone else has changed it there");
+    });
+    if (ours.empty()) return;
+    rclone_.run("remove from", {"delete", "--files-from-raw=-", "--no-traverse", rclone_.target()}, stop,
+                list_for_rclone(ours, stop));
+  }
+
+  WorkFolder folder_;
+  Rclone rclone_;
+  std::string path_;
+  PathPolicy policy_;
+  bool writable_;
+  bool is_new_;  // the sandbox
+  CopyRecord record_;
+  std::uint64_t epoch_ = 0;  // of the last survey's UntimedWrites
+  std::set<std::string> given_notices_;
+  std::vector<std::string> notices_;
+  bool told_of_loss_ = false;
+};
+
+}  // namespace paddock::detail::cloud

@@ -1,0 +1,152 @@
+#pragma once
+
+#include <fcntl.h>
+#include <sys/file.h>
+#include <sys/mount.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <cerrno>
+#include <filesystem>
+#include <string>
+#include <system_error>
+#include <vector>
+
+#include <paddock/core/stop.hpp>
+#include <paddock/core/text.hpp>
+#include <paddock/detail/io/ascii.hpp>
+#include <paddock/detail/io/crypto.hpp>
+#include <paddock/detail/platform/fd.hpp>
+#include <paddock/detail/workspace/host_folder.hpp>
+#include <paddock/stores/cloud_options.hpp>
+
+namespace paddock::detail::cloud {
+
+inline Fd open_folder(const std::filesystem::path& path) {
+  return Fd(::open(path.c_str(), O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC));
+}
+
+inline std::string text_of_file(const std::filesystem::path& path) {
+  return read_all(Fd(::open(path.c_str(), O_RDONLY | O_CLOEXEC)));
+}
+
+/// The files beneath a folder, which may be absent, or change meanwhile.
+inline std::vector<std::string> files_in(const std::filesystem::path& folder) {
+  std::vector<std::string> files;
+  if (!std::filesystem::exists(folder)) return files;
+  HostFolder(folder).walk(".", [&](const FileInfo& info) {
+    if (info.kind == FileKind::file) files.push_back(info.path);
+    return true;
+  });
+  return files;
+}
+
+/// The files of a work folder that are not in the cloud yet. rclone marks them on disk, so this holds after a crash.
+inline std::vector<std::string> unsent_in(const std::filesystem::path& folder) {
+  std::vector<std::string> files = files_in(folder / "cache/vfsMeta");
+  std::erase_if(files, [&](const std::string& file) {
+    return ascii::contains(text_of_file(folder / "cache/vfsMeta" / file), "\"Dirty\": false");
+  });
+  std::ranges::move(files_in(folder / "unsent"), std::back_inserter(files));
+  return files;
+}
+
+/// One link's private folder on this machine, locked while the object or a process that was given `lock()` lives.
+/// It is deleted at the end, or after a crash by the next one, unless it holds files that are not uploaded.
+class WorkFolder {
+ public:
+  /// Takes over the folder that this sandbox left with the same `purpose`, if there is one.
+  WorkFolder(const std::filesystem::path& parent, std::string purpose, std::string_view sandbox_id,
+             const std::stop_token& stop)
+      : purpose_(std::move(purpose)) {
+    const std::filesystem::path base = private_base(parent);
+    // After a crash, the last owner's rclone needs a moment to go.
+    for (int waits = 0; !claim(base, sandbox_id); ++waits) {
+      if (waits == 100) throw SandboxBusyError(concat({"the sandbox ", sandbox_id, " is open in another process"}));
+      if (!sleep_for(Duration(50), stop)) throw CancelledError();
+    }
+  }
+
+  WorkFolder(WorkFolder&&) noexcept = default;
+  WorkFolder& operator=(WorkFolder&&) = delete;
+
+  ~WorkFolder() {
+    if (!lock_) return;
+    remove_if_spent(path_);
+    ::flock(lock_.get(), LOCK_UN);
+  }
+
+  [[nodiscard]] const std::filesystem::path& path() const { return path_; }
+  [[nodiscard]] const Fd& lock() const { return lock_; }
+
+  /// Tells this link from the sandbox's others.
+  [[nodiscard]] const std::string& purpose() const { return purpose_; }
+
+  void belong_to(std::string_view sandbox_id) const {
+    const Fd file(::openat(lock_.get(), "owner", O_WRONLY | O_CREAT | O_CLOEXEC, 0600));
+    if (!file || !write_all(file, owner(sandbox_id))) refuse(path_, std::generic_category().message(errno));
+  }
+
+ private:
+  [[noreturn]] static void refuse(const std::filesystem::path& path, std::string_view reason) {
+    throw CloudError(CloudError::Kind::other, concat({"cannot keep cloud mounts in '", printable(path.native()), "': ",
+                                                      reason, ". Choose another place with `folder` or TMPDIR"}));
+  }
+
+  static std::filesystem::path private_base(const std::filesystem::path& parent) {
+    const std::string temporary = ascii::variable("TMPDIR");
+    const std::filesystem::path outer = !parent.empty() ? parent.native() : temporary.empty() ? "/tmp" : temporary;
+    const auto base = std::filesystem::absolute(outer) / ("paddock-mounts-" + std::to_string(::geteuid()));
+    std::error_code error;
+    std::filesystem::create_directories(outer, error);
+    struct stat status{};
+    if ((::mkdir(base.c_str(), 0700) != 0 && errno != EEXIST) || ::lstat(base.c_str(), &status) != 0) {
+      refuse(base, std::generic_category().message(errno));
+    }
+    if (!S_ISDIR(status.st_mode) || status.st_uid != ::geteuid() || (status.st_mode & (S_IRWXG | S_IRWXO)) != 0) {
+      refuse(base, "it is not a folder of this user's alone");
+    }
+    return std::filesystem::canonical(base);
+  }
+
+  static void remove_if_spent(const std::filesystem::path& path) {
+    ::umount2((path / "mount").c_str(), MNT_DETACH | UMOUNT_NOFOLLOW);  // in case rclone's shell was killed too
+    ignoring_errors([&] {
+      if (unsent_in(path).empty()) remove_tree(open_folder(path.parent_path()), path.filename().c_str());
+    });
+  }
+
+  [[nodiscard]] std::string owner(std::string_view sandbox_id) const {
+    return "1 " + sha256(concat({purpose_, "\n", sandbox_id})).hex();
+  }
+
+  /// Sweeps on the way. False if this sandbox's folder is in use.
+  bool claim(const std::filesystem::path& base, std::string_view sandbox_id) {
+    const Fd all = open_folder(base);
+    if (!all || TEMP_FAILURE_RETRY(::flock(all.get(), LOCK_EX)) != 0) refuse(base, "it cannot be locked");
+    bool busy = false;
+    for_each_name(all, [&](const char* name) {
+      Fd folder = open_folder(base / name);
+      const bool ours = !sandbox_id.empty() && text_of_file(base / name / "owner") == owner(sandbox_id);
+      if (!folder || ::flock(folder.get(), LOCK_EX | LOCK_NB) != 0) {
+        busy = busy || ours;
+      } else if (ours && !lock_) {
+        path_ = base / name;
+        lock_ = std::move(folder);
+      } else {
+        remove_if_spent(base / name);
+      }
+    });
+    if (lock_ || busy) return static_cast<bool>(lock_);
+    path_ = base / random_hex(24);
+    if (::mkdir(path_.c_str(), 0700) == 0) lock_ = open_folder(path_);
+    if (!lock_ || ::flock(lock_.get(), LOCK_EX) != 0) refuse(base, std::generic_category().message(errno));
+    return true;
+  }
+
+  std::string purpose_;
+  std::filesystem::path path_;
+  Fd lock_;
+};
+
+}  // namespace paddock::detail::cloud

@@ -1,0 +1,56 @@
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+#include <map>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include <paddock/detail/io/protobuf.hpp>
+#include <paddock/detail/store/envelope.hpp>
+
+namespace paddock::detail::cloud {
+
+/// A file of a copy, as it last came from the cloud or went there.
+struct CopiedFile {
+  Digest content{};
+  /// While the file's size and times give this text, it has that content. Empty if they cannot be trusted to.
+  std::string stamp{};
+  /// After an upload that may have failed, `content` is zero, and the object has one of these if it is still ours.
+  std::vector<Digest> candidates{};
+
+  [[nodiscard]] bool may_be(const Digest& digest) const {
+    return digest == content || std::ranges::count(candidates, digest) > 0;
+  }
+
+  bool operator==(const CopiedFile&) const = default;
+};
+
+/// By path within the copy. See docs/formats.md.
+using CopyRecord = std::map<std::string, CopiedFile>;
+
+inline constexpr Envelope copy_envelope{"PDKCOPY"};
+
+inline std::string encode_record(const CopyRecord& record) {
+  protobuf::Writer message;
+  for (const auto& [path, file] : record) {
+    protobuf::Writer row;
+    row.bytes(1, path).bytes(2, file.content.view()).bytes(3, file.stamp);
+    if (!file.candidates.empty()) row.bytes(4, join_digests(file.candidates));
+    message.message(1, row);
+  }
+  return copy_envelope.wrap(message.str());
+}
+
+inline CopyRecord decode_record(std::string_view bytes) {
+  const std::string body = copy_envelope.unwrap(bytes, "the record of a cloud copy");
+  CopyRecord record;
+  for (const auto& row : protobuf::Reader(body).messages(1)) {
+    record.emplace(row.bytes(1),
+                   CopiedFile{digest_at(row.bytes(2)), std::string(row.bytes(3)), split_digests(row.bytes(4))});
+  }
+  return record;
+}
+
+}  // namespace paddock::detail::cloud

@@ -1,0 +1,74 @@
+#pragma once
+
+#include <fcntl.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <filesystem>
+#include <optional>
+#include <stop_token>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include <paddock/detail/workspace/credentials/credential_names.hpp>
+#include <paddock/detail/workspace/git/tracked_files.hpp>
+#include <paddock/detail/workspace/host_folder.hpp>
+#include <paddock/sandbox/manifest_spec.hpp>
+
+namespace paddock::detail {
+
+inline bool is_revealed(const ManifestSpec& manifest, std::string_view path) {
+  return std::ranges::any_of(manifest.revealed, [&](const std::string& subtree) { return is_within(path, subtree); });
+}
+
+/// Decides which entries of one host folder are credential files. Its paths start at that folder. It remembers what git
+/// tracks, so it is for one pass.
+class CredentialFinder {
+ public:
+  /// `real` is the folder's path without links.
+  CredentialFinder(std::filesystem::path real, std::stop_token stop, TrackedFiles::IsAgents is_agents = {})
+      : real_(std::move(real)), top_name_(real_.filename()), tracked_(std::move(stop), std::move(is_agents)) {}
+
+  [[nodiscard]] CredentialName name_of(std::string_view path) const { return credential_name(path, top_name_); }
+  [[nodiscard]] bool is_tracked(const std::string& path) { return tracked_.has(real_ / path); }
+
+  /// What must be withheld because of one entry: nothing, the file itself, or for a symlink the link, the file of this
+  /// folder that it leads to, or both.
+  [[nodiscard]] std::vector<std::string> withheld_for(const FileInfo& info) {
+    const CredentialName name = name_of(info.path);
+    if (name == CredentialName::none) return {};
+    if (info.kind == FileKind::file) {
+      if (info.size == 0 || is_tracked(info.path) || !has_credential(name, real_ / info.path)) return {};
+      return {info.path};
+    }
+    if (info.kind != FileKind::symlink) return {};
+    const auto target = real_path_or_empty(real_ / info.path);
+    std::error_code missing;
+    if (!is_regular_file(target, missing) || is_example_name(target.native())) return {};
+    const bool is_inside = is_within(target.native(), real_.native());
+    if ((is_inside && tracked_.has(target)) || !has_credential(name, target)) return {};
+    std::vector<std::string> paths;
+    if (!is_tracked(info.path)) paths.push_back(info.path);
+    if (is_inside) paths.push_back(target.lexically_relative(real_));
+    return paths;
+  }
+
+ private:
+  /// A file that cannot be read, or is too long to be sure of, may hold one.
+  static bool has_credential(CredentialName name, const std::filesystem::path& path) {
+    const Fd file(::open(path.c_str(), O_RDONLY | O_NONBLOCK | O_NOCTTY | O_NOFOLLOW | O_CLOEXEC));
+    std::string head(name == CredentialName::certain ? 1 : limits::credential_file_bytes, '\0');
+    const auto count = file ? TEMP_FAILURE_RETRY(::read(file.get(), head.data(), head.size())) : -1;
+    if (count < 0) return true;
+    const bool is_cut = std::cmp_equal(count, head.size());
+    head.resize(static_cast<std::size_t>(count));
+    return holds_credential(name, head) || (is_cut && name == CredentialName::token_settings);
+  }
+
+  std::filesystem::path real_;
+  std::string top_name_;
+  TrackedFiles tracked_;
+};
+
+}  // namespace paddock::detail

@@ -1,0 +1,107 @@
+#pragma once
+
+#include <paddock/detail/workspace/credentials/maskers.hpp>
+
+#include <unistd.h>
+
+#include <algorithm>
+#include <filesystem>
+#include <fstream>
+#include <mutex>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include <paddock/core/limits.hpp>
+#include <paddock/core/secret.hpp>
+#include <paddock/detail/io/ascii.hpp>
+#include <paddock/detail/io/value_forms.hpp>
+
+namespace paddock::detail {
+
+inline std::span<char* const> process_variables() {
+  std::size_t count = 0;
+  while (environ != nullptr && environ[count] != nullptr) ++count;
+  return {environ, count};
+}
+
+PADDOCK_INLINE std::shared_ptr<const Masker> manifest_masker(const ManifestSpec& manifest) {
+  if (manifest.environment.empty() && manifest.secrets.empty()) return nullptr;
+  auto masker = std::make_shared<Masker>();
+  for (const auto& [name, value] : manifest.environment) masker->hide_variable(name, value);
+  for (const BoundSecret& bound : manifest.secrets) masker->hide_named(bound.name, bound.value.reveal());
+  return masker->empty() ? nullptr : masker;
+}
+
+PADDOCK_INLINE std::shared_ptr<const Masker> environment_masker() {
+  struct Known {
+    std::mutex mutex;
+    std::vector<char*> variables;  // setenv gives each new value a new address, so these tell of any change
+    std::shared_ptr<const Masker> masker;
+  };
+  static auto* const known = new Known;  // a run on another thread may outlive static objects
+  const auto variables = process_variables();
+  const std::lock_guard lock(known->mutex);
+  if (known->masker && std::ranges::equal(variables, known->variables)) return known->masker;
+  auto masker = std::make_shared<Masker>();
+  for (std::string_view value : variables) {
+    const std::string_view name = ascii::take_until(value, "=");
+    masker->hide_variable(name, value);
+  }
+  known->variables.assign(variables.begin(), variables.end());
+  return known->masker = std::move(masker);
+}
+
+PADDOCK_INLINE std::shared_ptr<const Masker> whole_masker(const ManifestSpec& manifest) {
+  auto masker = std::make_shared<Masker>();
+  masker->add(manifest_masker(manifest));
+  masker->add(environment_masker());
+  masker->add(live_masker());
+  return masker;
+}
+
+inline std::string small_entry_content(const Entry& entry) {
+  constexpr std::size_t largest = 16 * limits::kib;  // a larger file is data, not a credential
+  std::string content;
+  if (const auto* file = std::get_if<source::File>(&entry.source)) content = file->content.substr(0, largest + 1);
+  std::error_code error;
+  if (const auto* file = std::get_if<source::LocalFile>(&entry.source);
+      file != nullptr && is_regular_file(file->host, error)) {
+    content.resize(largest + 1);
+    std::ifstream stream(file->host, std::ios::binary);
+    content.resize(static_cast<std::size_t>(stream.read(content.data(), std::ssize(content)).gcount()));
+  }
+  return content.size() <= largest ? content : std::string();
+}
+
+/// Each line, its last word, and what follows its first '=' or ':', so that a value is masked when it is used alone.
+inline void hide_values_in_file(std::string_view content, Masker& masker) {
+  const auto hide = [&](std::string_view text) { masker.hide_strictly(value_forms::trimmed(text, " \t\r\"',;{}")); };
+  while (!content.empty()) {
+    const std::string_view line = ascii::trim(ascii::take_until(content, "\n"));
+    hide(line);
+    hide(line.substr(line.rfind(' ') + 1));
+    hide(line.substr(line.find_first_of("=:") + 1));
+  }
+}
+
+PADDOCK_INLINE Masker strict_masker(const ManifestSpec& manifest) {
+  Masker masker;
+  masker.add(manifest_masker(manifest));
+  masker.add(environment_masker());
+  hide_live_secrets_strictly(masker);
+  for (const auto& [name, value] : manifest.environment) {
+    if (names_credential(name) || !value.starts_with('/')) masker.hide_strictly(value);
+  }
+  for (std::string_view value : process_variables()) {
+    const std::string_view name = ascii::take_until(value, "=");
+    if (names_credential(name) && !is_distinctive(value)) masker.hide_strictly(value);
+  }
+  for (const Entry& entry : manifest.entries) {
+    if (entry.options.ephemeral) hide_values_in_file(small_entry_content(entry), masker);
+  }
+  return masker;
+}
+
+}  // namespace paddock::detail

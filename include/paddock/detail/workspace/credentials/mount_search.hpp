@@ -1,0 +1,194 @@
+#pragma once
+
+#include <dirent.h>
+#include <fcntl.h>
+
+#include <cstdint>
+#include <filesystem>
+#include <functional>
+#include <map>
+#include <optional>
+#include <set>
+#include <string>
+#include <tuple>
+#include <utility>
+#include <vector>
+
+#include <paddock/detail/platform/folder_watch.hpp>
+#include <paddock/detail/store/tree.hpp>
+#include <paddock/detail/workspace/credentials/credential_finder.hpp>
+
+namespace paddock::detail {
+
+/// Whose the changes in a mounted folder are since the last look at it.
+enum class ChangeAuthor : std::uint8_t {
+  user,
+  agent,
+  undecided,  ///< A command is running. They are withheld for now, and the next look says.
+};
+
+/// Keeps track of the credential files in one mounted folder, which both its owner and the agent change. Its paths
+/// start at that folder.
+class MountSearch {
+ public:
+  /// `is_exempt` says which paths are never withheld. `real` has no links in it.
+  MountSearch(std::filesystem::path real, bool writable, std::function<bool(const std::string&)> is_exempt)
+      : real_(std::move(real)),
+        is_exempt_(std::move(is_exempt)),
+        folder_(real_),
+        watch_({.max_folders = limits::watched_folders, .opens_shut_folders = writable}) {
+    watch_.add_root(Fd(os_check(::fcntl(folder_.handle().get(), F_DUPFD_CLOEXEC, 0), "cannot open a mounted folder")));
+  }
+  MountSearch(const MountSearch&) = delete;
+  MountSearch& operator=(const MountSearch&) = delete;
+
+  void look(ChangeAuthor author, const std::stop_token& stop) {
+    CredentialFinder search(real_, stop, [this](const std::filesystem::path& top) { return is_new_repository(top); });
+    watch_.visit_new([&](const FolderWatch::Place& place, unsigned char type) {
+      const std::string& path = place.path;
+      const auto name = base_name(path);
+      if (name == ".git") return git_entries_.insert(path), false;
+      if (type == DT_DIR) return throw_if_stopped(stop), !is_package_folder(name);
+      if (search.name_of(path) != CredentialName::none && !is_exempt_(path)) files_.try_emplace(path);
+      return false;
+    });
+    if (!first_git_entries_) first_git_entries_ = git_entries_;
+    std::set<Stamp> withheld_before;
+    for (const auto& entry : files_) {
+      if (entry.second.state == State::withheld) withheld_before.insert(entry.second.stamp);
+    }
+    std::vector<std::string> targets;
+    for (auto next = files_.begin(); next != files_.end();) {
+      const bool exists = update(next->first, next->second, author, search, withheld_before, targets);
+      next = exists ? std::next(next) : files_.erase(next);
+    }
+    for (const std::string& path : targets) withhold_too(path);
+    find_hard_links(search);
+  }
+
+  [[nodiscard]] std::vector<std::string> withheld() const {
+    std::vector<std::string> paths;
+    for (const auto& [path, file] : files_) {
+      if (file.state == State::withheld || file.state == State::undecided) paths.push_back(path);
+    }
+    return paths;
+  }
+
+  /// The agent's own, with their sizes and times.
+  [[nodiscard]] Tree own() const {
+    Tree own;
+    for (const auto& [path, file] : files_) {
+      if (file.state != State::own) continue;
+      own.push_back({.path = path, .mtime_ns = file.stamp.mtime_ns, .size = file.stamp.size});
+    }
+    return own;
+  }
+
+  /// Takes a file for the agent's own if it still has the size and the time that it had in an earlier session.
+  void adopt(const std::string& path, const TreeEntry& earlier) {
+    const auto found = files_.find(path);
+    if (found == files_.end()) return;
+    File& file = found->second;
+    if (file.stamp.size == earlier.size && file.stamp.mtime_ns == earlier.mtime_ns) file.state = State::own;
+  }
+
+  /// Every `.git` that it has seen.
+  [[nodiscard]] const std::set<std::string>& git_entries() const { return git_entries_; }
+
+ private:
+  enum class State : std::uint8_t { unseen, open, own, undecided, withheld };
+
+  struct Stamp {
+    std::uint64_t device = 0;
+    std::uint64_t inode = 0;
+    std::uint64_t size = 0;
+    std::int64_t mtime_ns = 0;
+    auto operator<=>(const Stamp&) const = default;
+  };
+
+  struct File {
+    State state = State::unseen;
+    Stamp stamp{};
+    std::uint64_t links = 1;
+    std::uint64_t links_searched = 1;
+  };
+
+  static Stamp stamp_of(const FileInfo& info) { return {info.device, info.inode, info.size, info.mtime_ns}; }
+
+  /// Only those that were there at the start are kept from commands.
+  [[nodiscard]] bool is_new_repository(const std::filesystem::path& top) const {
+    return first_git_entries_ && host::within(top, real_) &&
+           !first_git_entries_->contains((top / ".git").lexically_relative(real_));
+  }
+
+  /// Returns whether the file is still there. `targets` gets the files that it is a link to.
+  bool update(const std::string& path, File& file, ChangeAuthor author, CredentialFinder& search,
+              const std::set<Stamp>& withheld_before, std::vector<std::string>& targets) const {
+    std::optional<FileInfo> info;
+    try {
+      info = folder_.stat(path);
+    } catch (const PathError&) {
+      return false;  // a link has taken the place of its folder
+    } catch (const SandboxError&) {
+      // Its folder is shut, and a command could open that again.
+      if (file.state != State::unseen) return true;
+      file.state = author == ChangeAuthor::agent ? State::own : search.is_tracked(path) ? State::open : State::withheld;
+      return true;
+    }
+    if (!info || (info->kind != FileKind::file && info->kind != FileKind::symlink)) return false;
+    const bool is_same = std::exchange(file.stamp, stamp_of(*info)) == stamp_of(*info);
+    file.links = info->links;
+    if (!is_same) file.links_searched = 1;
+    // The agent can neither replace nor move a withheld file, so the user has.
+    if (withheld_before.contains(file.stamp)) file.state = State::withheld;
+    const bool is_link = info->kind == FileKind::symlink;  // what it leads to may have changed
+    if (file.state == State::withheld && !is_link) return true;
+    if (is_same && (file.state == State::own || (file.state == State::open && !is_link))) return true;
+    if (author == ChangeAuthor::agent && file.state != State::withheld) {
+      if (!is_same || file.state == State::undecided) file.state = State::own;
+      return true;
+    }
+    const auto found = search.withheld_for(*info);
+    if (file.state != State::withheld) file.state = State::open;
+    for (const std::string& one : found) {
+      if (one != path) {
+        targets.push_back(one);
+      } else if (file.state != State::withheld) {
+        file.state = author == ChangeAuthor::user ? State::withheld : State::undecided;
+      }
+    }
+    return true;
+  }
+
+  void withhold_too(const std::string& path) {
+    if (is_exempt_(path)) return;
+    File& file = files_[path];
+    if (file.state != State::own) file.state = State::withheld;
+  }
+
+  /// Only a walk can find a file's other names, so it is made only when a withheld file has gained one.
+  void find_hard_links(CredentialFinder& search) {
+    std::set<Stamp> linked;
+    for (auto& entry : files_) {
+      File& file = entry.second;
+      if (file.state == State::withheld && file.links > file.links_searched) linked.insert(file.stamp);
+    }
+    if (linked.empty()) return;
+    folder_.walk(".", [&](const FileInfo& info) {
+      if (linked.contains(stamp_of(info)) && !is_exempt_(info.path) && !search.is_tracked(info.path)) {
+        files_[info.path] = {State::withheld, stamp_of(info), info.links, info.links};
+      }
+      return info.name() != ".git" && path_fault(info.path) == PathFault::none;
+    });
+  }
+
+  std::filesystem::path real_;
+  std::function<bool(const std::string&)> is_exempt_;
+  HostFolder folder_;
+  FolderWatch watch_;
+  std::map<std::string, File, PathOrder> files_;  // those with a credential's name, and those that such a name leads to
+  std::set<std::string> git_entries_;
+  std::optional<std::set<std::string>> first_git_entries_;
+};
+
+}  // namespace paddock::detail

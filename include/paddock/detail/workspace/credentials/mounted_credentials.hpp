@@ -1,0 +1,54 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <stop_token>
+#include <string>
+#include <vector>
+
+#include <paddock/core/config.hpp>
+#include <paddock/detail/store/tree.hpp>
+#include <paddock/sandbox/session.hpp>
+
+// Withholds the credential files of mounted folders. A file that appears while the agent is at work is its own, and
+// any other is the user's. Without a mount, these calls do nothing.
+namespace paddock::detail {
+
+class MountedCredentials;
+
+/// Searches the mounts of a checked manifest that has its git folders. It denies each other `.git` that could hold a
+/// copy of a credential file. Null without mounts.
+PADDOCK_INLINE std::shared_ptr<MountedCredentials> plan_mounted_credentials(ManifestSpec& manifest,
+                                                                            const std::stop_token& stop);
+
+/// Gives the plan to the session that was opened with that manifest. Throws if its backend cannot cover the files.
+PADDOCK_INLINE void begin_mounted_credentials(const Session& session, std::shared_ptr<MountedCredentials> plan);
+
+/// Looks for new ones, and returns all that are withheld, in order.
+PADDOCK_INLINE std::vector<std::string> withheld_in_mounts(const Session& session);
+
+/// A note for the end of a tool's output, on those that commands are kept from and that the model does not know of.
+/// Empty if there are none.
+PADDOCK_INLINE std::string news_of_withheld(const Session& session);
+
+/// Takes all that has changed so far for the user's.
+PADDOCK_INLINE void note_users_changes(const Session& session);
+
+/// Does that, and has the backend cover what is withheld. What changes from then until the returned function is called
+/// is the agent's. That function throws nothing, and is null without mounts.
+[[nodiscard]] PADDOCK_INLINE std::function<void()> begin_agents_changes(const Session& session);
+
+/// Runs `change`, a file call, as the agent's.
+PADDOCK_INLINE void change_as_agent(const Session& session, const std::function<void()>& change);
+
+/// A snapshot holds no withheld file, so those that it has, and that have not changed since, are the agent's own.
+PADDOCK_INLINE void adopt_own_credentials(const Session& session, const Tree& snapshot);
+
+/// Throws PathError if `access` to a driver's path would reach a withheld file.
+PADDOCK_INLINE void check_not_withheld(const Session& session, const std::string& path, Access access);
+
+}  // namespace paddock::detail
+
+#ifndef PADDOCK_COMPILED
+#include <paddock/detail/workspace/credentials/mounted_credentials.ipp>
+#endif

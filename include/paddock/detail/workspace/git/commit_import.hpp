@@ -1,0 +1,220 @@
+#pragma once
+
+#include <filesystem>
+#include <map>
+#include <set>
+#include <string>
+#include <vector>
+
+#include <paddock/detail/workspace/git/scratch_repository.hpp>
+#include <paddock/detail/workspace/git/tracked_files.hpp>
+#include <paddock/detail/workspace/scratch_folder.hpp>
+#include <paddock/sandbox/change.hpp>
+
+namespace paddock::detail {
+
+/// Brings commits from a sandbox into a host repository. The sandbox's objects are untrusted: they go into a scratch
+/// repository with settings of our own, then as a pack through git's strict checks into a second one, and only then to
+/// the host. Every call throws GitError.
+class CommitImport {
+ public:
+  /// The new commits up to one tip, checked.
+  struct Checked {
+    std::string commit{};  ///< As the host will know it.
+    std::vector<std::string> subjects{};
+    Fd pack{};  ///< Until the next call of `check`.
+    std::set<std::string, std::less<>> commits{};
+  };
+
+  CommitImport(HostRepository host, const std::filesystem::path& scratch_parent, const std::stop_token& stop)
+      : host_(std::move(host)),
+        scratch_(scratch_parent),
+        format_(format_settings(host_, stop)),
+        reader_(host_.reader(stop)),
+        untrusted_(make_scratch_repository(scratch_.path() / "untrusted", host_, format_, stop)),
+        checked_(make_scratch_repository(scratch_.path() / "checked", host_, format_, stop)) {
+    std::filesystem::permissions(scratch_.path(), std::filesystem::perms::owner_all);
+  }
+
+  /// Where a file of the sandbox's git folder is to be put. Empty unless it holds objects, under a name that the host
+  /// lacks.
+  [[nodiscard]] std::filesystem::path place_for(std::string_view path) const {
+    const auto name = base_name(path);
+    const auto folder = parent_path(path);
+    const bool is_pack = folder == "objects/pack" && (name.ends_with(".pack") || name.ends_with(".idx"));
+    const bool is_loose = parent_path(folder) == "objects" && is_commit_id(concat({base_name(folder), name}));
+    const bool is_new = (is_pack || is_loose) && real_path_or_empty(host_.common_dir / path).empty();
+    return is_new ? scratch_.path() / "untrusted" / path : std::filesystem::path();
+  }
+
+  /// Says where the sandbox began: its refs, and for a subfolder the text of its `git_history_file`.
+  void start_from(const GitRefs& start, std::string_view history) {
+    std::set<std::string> ids;
+    for (const auto& ref : start) ids.insert(ref.second);
+    old_ = commits_among(untrusted_, ids);
+    for (const auto& [host_commit, own] : parse_refs(history)) {
+      if (is_commit_id(host_commit)) grafted_[own] = {host_commit, host_commit};
+    }
+    if (host_.is_subfolder()) {
+      ids = {reader_.attempt({"rev-parse", "--quiet", "--verify", "HEAD"}).line()};
+      for (const auto& graft : grafted_) ids.insert(graft.second.commit);
+    }
+    old_on_host_ = commits_among(reader_, ids);
+  }
+
+  /// The host's name for a commit that the sandbox began with.
+  [[nodiscard]] std::string on_host(const std::string& commit) const {
+    const auto found = grafted_.find(commit);
+    return found == grafted_.end() ? commit : found->second.commit;
+  }
+
+  /// The empty files that checked commits add, by their paths from the top of the host's repository.
+  [[nodiscard]] std::vector<std::string> added_empty_files(const Checked& checked) const {
+    std::string commits;
+    for (const std::string& id : checked.commits) commits += id + '\n';
+    const std::string listed =
+        checked_
+            .run({"diff-tree", "--stdin", "--no-commit-id", "--root", "-r", "-z", "--diff-filter=A"}, {.text = commits})
+            .out;
+    const auto records = split_records(listed, '\0');  // the modes and ids, and then the path
+    std::vector<std::string> paths;
+    for (std::size_t index = 0; index + 1 < records.size(); index += 2) {
+      if (names_empty_blob(records[index])) paths.emplace_back(records[index + 1]);
+    }
+    return paths;
+  }
+
+  /// Empty if `tip` leads to no commit that is new. Those of earlier calls count as new only with `repeats`.
+  [[nodiscard]] std::optional<Checked> check(const std::string& tip, bool repeats) {
+    const auto peeled = commits_among(untrusted_, {tip});
+    if (peeled.empty()) throw GitError("it names no commit that git can read");
+    std::string commit = *peeled.begin();
+    const std::string limit = "--max-count=" + std::to_string(limits::agent_commits + 1);
+    const std::string listed = untrusted_
+                                   .run({"rev-list", "--topo-order", limit, "--stdin"},
+                                        {.text = range(commit, old_) + (repeats ? "" : range("", earlier_tips_))})
+                                   .out;
+    const auto commits = split_records(listed);
+    if (commits.empty()) return std::nullopt;
+    if (commits.size() > limits::agent_commits) {
+      throw GitError(concat({"it has more than ", std::to_string(limits::agent_commits), " new commits"}));
+    }
+    const std::string own_tip = commit;
+    if (host_.is_subfolder()) {
+      for (const auto id : std::views::reverse(commits)) graft(std::string(id));
+      commit = on_host(commit);
+    }
+    Checked made = verify(commit);
+    earlier_tips_.insert(own_tip);
+    return made;
+  }
+
+ private:
+  /// A commit of a subfolder, as one of the whole repository.
+  struct Graft {
+    std::string commit{};
+    std::string surroundings{};  ///< The host's commit that gives the other folders. Empty for a root commit.
+  };
+
+  static std::string range(const std::string& tip, const std::set<std::string>& without) {
+    std::string lines = tip.empty() ? "" : tip + '\n';
+    for (const auto& id : without) lines += concat({"^", id, "\n"});
+    return lines;
+  }
+
+  /// The commits that those of `ids` lead to that the repository has.
+  static std::set<std::string> commits_among(const Git& git, const std::set<std::string>& ids) {
+    std::string questions;
+    for (const auto& id : ids) questions += id.empty() ? "" : id + "^{commit}\n";
+    const std::string answers = git.run({"cat-file", "--batch-check=%(objectname)"}, {.text = questions}).out;
+    std::set<std::string> commits;
+    for (const auto answer : split_records(answers)) {
+      if (is_commit_id(answer)) commits.emplace(answer);
+    }
+    return commits;
+  }
+
+  [[nodiscard]] Checked verify(const std::string& commit) const {
+    constexpr int most_subjects = 10;
+    Checked made{.commit = commit, .pack = create_file(scratch_.path() / "pack")};
+    const std::string revisions = range(commit, old_on_host_);
+    untrusted_.run({"pack-objects", "--quiet", "--revs", "--stdout"}, {.text = revisions, .output = &made.pack});
+    checked_.run({"index-pack", "--stdin", "--strict", "--max-input-size=" + std::to_string(limits::agent_pack_bytes)},
+                 {.input = &made.pack});
+    checked_.run({"rev-list", "--objects", "--quiet", "--stdin"}, {.text = revisions});
+    const std::string listed = checked_.run({"rev-list", "--stdin"}, {.text = revisions}).out;
+    for (const auto id : split_records(listed)) made.commits.emplace(id);
+    const std::string log = checked_
+                                .run({"rev-list", "--max-count=" + std::to_string(most_subjects), "--topo-order",
+                                      "--format=.%<(200,trunc)%s", "--stdin"},
+                                     {.text = revisions})
+                                .out;
+    for (const auto line : split_records(log)) {
+      if (line.starts_with('.')) made.subjects.push_back(to_utf8(ascii::trim(line.substr(1))));
+    }
+    return made;
+  }
+
+  /// The id of `outer`, a tree of the host or nothing, with `tree` at the path `way`. The host's own git lists its
+  /// trees, since a pack from the sandbox could claim to hold them.
+  [[nodiscard]] std::string tree_with(const std::string& outer, std::string_view way, const std::string& tree) const {
+    if (way.empty()) return tree;
+    const auto name = ascii::take_until(way, "/");
+    const std::string listed = outer.empty() ? "" : reader_.run({"ls-tree", "-z", "--full-tree", outer}).out;
+    std::string entries;
+    std::string inner;
+    for (const auto entry : split_records(listed, '\0')) {
+      const auto tab = entry.find('\t');
+      if (entry.substr(tab + 1) != name) {
+        entries += concat({entry, {"\0", 1}});
+      } else if (constexpr std::string_view start = "040000 tree "; entry.starts_with(start)) {
+        inner = entry.substr(start.size(), tab - start.size());
+      }
+    }
+    entries += concat({"040000 tree ", tree_with(inner, way, tree), "\t", name, {"\0", 1}});
+    return untrusted_.run({"mktree", "-z", "--missing"}, {.text = entries}).line();
+  }
+
+  /// Its parents have been grafted. A signature would no longer hold, and is dropped.
+  void graft(const std::string& commit) {
+    if (grafted_.contains(commit)) return;
+    const std::string text = untrusted_.run({"cat-file", "commit", commit}).out;
+    const std::size_t message = std::min(text.find("\n\n"), text.size());
+    std::string tree;
+    std::string headers;
+    std::optional<std::string> surroundings;
+    for (const auto line : split_records(std::string_view(text).substr(0, message))) {
+      std::string_view value = line;
+      const auto field = ascii::take_until(value, " ");
+      if (field == "tree" && is_commit_id(value)) tree = value;
+      if (field == "author" || field == "committer" || field == "encoding") headers += concat({"\n", line});
+      if (field != "parent") continue;
+      const auto parent = grafted_.find(std::string(value));
+      if (parent == grafted_.end()) throw GitError("a commit has a parent that is not of this folder's history");
+      headers += "\nparent " + parent->second.commit;
+      if (!surroundings) surroundings = parent->second.surroundings;
+    }
+    // A folder that the host has never committed begins a history of its own, which belongs on top of the host's.
+    if (!surroundings && old_.empty() && !old_on_host_.empty()) {
+      surroundings = *old_on_host_.begin();
+      headers.insert(0, "\nparent " + *surroundings);
+    }
+    const std::string whole = concat({"tree ", tree_with(surroundings.value_or(""), host_.subfolder, tree), headers,
+                                      std::string_view(text).substr(message)});
+    grafted_[commit] = {untrusted_.run({"hash-object", "-w", "-t", "commit", "--stdin"}, {.text = whole}).line(),
+                        surroundings.value_or("")};
+  }
+
+  HostRepository host_;
+  ScratchFolder scratch_;
+  GitSettings format_;
+  Git reader_;
+  Git untrusted_;
+  Git checked_;
+  std::set<std::string> old_;          ///< The commits that the sandbox began with.
+  std::set<std::string> old_on_host_;  ///< The host's that stand for them.
+  std::set<std::string> earlier_tips_;
+  std::map<std::string, Graft> grafted_;
+};
+
+}  // namespace paddock::detail

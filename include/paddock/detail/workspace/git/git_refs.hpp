@@ -1,0 +1,80 @@
+#pragma once
+
+#include <algorithm>
+#include <map>
+#include <string>
+#include <string_view>
+
+#include <paddock/core/text.hpp>
+#include <paddock/detail/io/ascii.hpp>
+#include <paddock/detail/workspace/git/git_process.hpp>
+
+namespace paddock::detail {
+
+/// In a sandbox's git folder: its refs when it was made, in the form of `format_refs`.
+inline constexpr std::string_view git_start_file = "paddock/start";
+
+/// There too: what `HostRepository::state` gave at that time.
+inline constexpr std::string_view git_state_file = "paddock/state";
+
+/// In that of a subfolder: a line for each of its first commits, with its id and the id of the host's that it stands
+/// for.
+inline constexpr std::string_view git_history_file = "paddock/history";
+
+/// Object ids by the whole names of refs. `HEAD` is among them, and so is each stash, as `refs/stash/ID`.
+using GitRefs = std::map<std::string, std::string, std::less<>>;
+
+inline bool is_commit_id(std::string_view text, std::size_t fewest_digits = 40) {
+  return text.size() >= fewest_digits && text.size() <= 64 &&
+         text.find_first_not_of("0123456789abcdefABCDEF") == std::string_view::npos;
+}
+
+/// Reads lines of an id, a space and a name, as in `packed-refs`. It passes over any other line.
+inline GitRefs parse_refs(std::string_view text) {
+  GitRefs refs;
+  for (auto line : split_records(text)) {
+    const auto id = ascii::take_until(line, " ");
+    if (is_commit_id(id) && !line.empty()) refs.insert_or_assign(std::string(line), id);
+  }
+  return refs;
+}
+
+inline std::string format_refs(const GitRefs& refs) {
+  std::string text;
+  for (const auto& [name, id] : refs) text += concat({id, " ", name, "\n"});
+  return text;
+}
+
+/// Puts the stashes in the place of `refs/stash`, which names only the newest. `log` is that ref's log.
+inline void add_stashes(GitRefs& refs, std::string_view log) {
+  const auto newest = refs.extract("refs/stash");
+  if (newest) refs["refs/stash/" + newest.mapped()] = newest.mapped();
+  for (auto line : split_records(log)) {
+    ascii::take_until(line, " ");
+    if (const auto id = ascii::take_until(line, " "); is_commit_id(id)) refs[concat({"refs/stash/", id})] = id;
+  }
+}
+
+inline std::string ref_or_empty(const GitRefs& refs, std::string_view name) {
+  const auto found = refs.find(name);
+  return found == refs.end() ? std::string() : found->second;
+}
+
+/// `name`, which is untrusted, as the end of a branch's name that git, shells and terminals all take as plain text.
+inline std::string safe_branch_name(std::string_view name) {
+  constexpr std::size_t most_bytes = 100;
+  const std::string text = to_utf8(utf8_head(name, most_bytes));
+  const bool is_printable = printable(text) == text;
+  std::string safe;
+  for (const char c : text) {
+    const bool starts_part = safe.empty() || safe.back() == '/';
+    const bool is_letter = is_word_char(c) || (is_printable && static_cast<unsigned char>(c) >= 0x80);
+    const bool is_mark = (c == '/' || c == '-' || c == '.') && !starts_part && safe.back() != '.';
+    if (c == '/' && safe.ends_with(".lock")) safe += '_';
+    safe += is_letter || is_mark ? c : '_';
+  }
+  if (safe.empty() || safe.ends_with('/') || safe.ends_with('.') || safe.ends_with(".lock")) safe += '_';
+  return safe;
+}
+
+}  // namespace paddock::detail

@@ -1,0 +1,123 @@
+#pragma once
+
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <filesystem>
+#include <optional>
+#include <string>
+
+#include <paddock/detail/io/crypto.hpp>
+#include <paddock/detail/platform/small_files.hpp>
+#include <paddock/detail/workspace/git/git_process.hpp>
+#include <paddock/detail/workspace/git/git_refs.hpp>
+#include <paddock/sandbox/path.hpp>
+
+// Finds the repository of a host folder.
+namespace paddock::detail {
+
+/// All its paths are without links.
+struct HostRepository {
+  std::filesystem::path top{};         ///< Of its working tree.
+  std::filesystem::path git_dir{};     ///< Has that tree's HEAD and index.
+  std::filesystem::path common_dir{};  ///< Has the objects and the branches. It differs for a linked worktree.
+  std::string subfolder = ".";         ///< The project's folder, from `top`.
+
+  [[nodiscard]] bool is_subfolder() const { return subfolder != "."; }
+  [[nodiscard]] std::filesystem::path folder() const { return is_subfolder() ? top / subfolder : top; }
+
+  /// Git for reading. It is told where the repository is, so it reads one that belongs to another user too.
+  [[nodiscard]] Git reader(const std::stop_token& stop) const {
+    Git git = Git::offline(folder(), stop);
+    git.set_variable("GIT_DIR", git_dir);
+    git.set_variable("GIT_WORK_TREE", top);
+    return git;
+  }
+
+  /// Empty before the first commit.
+  [[nodiscard]] std::string head(const std::stop_token& stop) const {
+    return reader(stop).attempt({"rev-parse", "--quiet", "--verify", "HEAD"}).line();
+  }
+
+  /// A digest that changes with HEAD, the branches other than paddock's, and the stashes.
+  [[nodiscard]] std::string state(const std::stop_token& stop) const {
+    const std::string listed =
+        reader(stop)
+            .attempt({"for-each-ref", "--format=%(refname) %(objectname)%(HEAD)", "refs/heads", "refs/stash"})
+            .out;
+    std::string state = head(stop);
+    for (const auto line : split_records(listed)) {
+      if (!line.starts_with("refs/heads/paddock") || line.ends_with('*')) state += line;
+    }
+    return sha256(state).hex();
+  }
+};
+
+/// The repository whose `.git` is in `folder`: a git folder, a link to one, or a file that names one. It runs no
+/// program.
+inline std::optional<HostRepository> repository_at(const std::filesystem::path& folder) {
+  constexpr std::string_view label = "gitdir: ";
+  HostRepository found{.top = real_path_or_empty(folder), .git_dir = real_path_or_empty(folder / ".git")};
+  if (const std::string text = read_small_file(found.git_dir); text.starts_with(label)) {
+    found.git_dir = real_path_or_empty(found.top / ascii::trim(std::string_view(text).substr(label.size())));
+  }
+  if (found.git_dir.empty() || real_path_or_empty(found.git_dir / "HEAD").empty()) return std::nullopt;
+  found.common_dir = real_path_or_empty(found.git_dir / ascii::trim(read_small_file(found.git_dir / "commondir")));
+  if (found.common_dir.empty() || real_path_or_empty(found.common_dir / "objects").empty()) return std::nullopt;
+  return found;
+}
+
+/// Whether `folder` has a `.git` other than an empty folder, which git passes over.
+inline bool has_git_entry(const std::filesystem::path& folder) {
+  std::error_code error;
+  const auto status = std::filesystem::symlink_status(folder / ".git", error);
+  return exists(status) && !(is_directory(status) && std::filesystem::is_empty(folder / ".git", error));
+}
+
+/// The repository of which `folder` is the top or a subfolder. As git does, it stays on one file system, below
+/// GIT_CEILING_DIRECTORIES, and out of other users' repositories. A folder that its repository ignores has none. Throws
+/// GitError.
+inline std::optional<HostRepository> repository_of(const std::filesystem::path& folder, const std::stop_token& stop) {
+  if (has_git_entry(folder)) return repository_at(folder);
+  const auto real = real_path_or_empty(folder);
+  const std::string ceilings = ascii::variable("GIT_CEILING_DIRECTORIES");
+  struct stat own{};
+  if (::stat(real.c_str(), &own) != 0) return std::nullopt;
+  for (auto top = real; top.has_relative_path();) {
+    top = top.parent_path();
+    const auto is_top = [&](std::string_view ceiling) { return real_path_or_empty(ceiling) == top; };
+    if (std::ranges::any_of(split_records(ceilings, ':'), is_top)) break;
+    if (!has_git_entry(top)) continue;
+    struct stat outer{};
+    auto found = repository_at(top);
+    if (!found || ::lstat((top / ".git").c_str(), &outer) != 0 || outer.st_dev != own.st_dev ||
+        (outer.st_uid != own.st_uid && outer.st_uid != ::geteuid()) ||
+        is_within(real.native(), found->common_dir.native())) {
+      break;
+    }
+    found->subfolder = real.lexically_relative(top);
+    const Git git = found->reader(stop);
+    if (git.attempt({"check-ignore", "--quiet", "--", "."}).ok) break;
+    return found;
+  }
+  return std::nullopt;
+}
+
+/// A `.git` further down came with the project, and could name any repository of the user's. So it counts only if its
+/// git folder lies in the project or in `outer`, or is a worktree's that names it in turn.
+inline std::optional<HostRepository> nested_repository_at(const std::filesystem::path& folder,
+                                                          const std::filesystem::path& project,
+                                                          const std::optional<HostRepository>& outer) {
+  auto found = repository_at(folder);
+  if (!found) return found;
+  const auto objects = real_path_or_empty(found->common_dir / "objects");
+  const auto named = found->git_dir / ascii::trim(read_small_file(found->git_dir / "gitdir"));
+  const bool is_worktree = is_within(found->git_dir.native(), (found->common_dir / "worktrees").native()) &&
+                           real_path_or_empty(named) == found->top / ".git";
+  const bool belongs = is_worktree || is_within(objects.native(), real_path_or_empty(project).native()) ||
+                       (outer && is_within(objects.native(), outer->common_dir.native()));
+  return belongs ? found : std::nullopt;
+}
+
+}  // namespace paddock::detail

@@ -1,0 +1,46 @@
+#pragma once
+
+#include <filesystem>
+#include <memory>
+#include <stop_token>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include <paddock/core/config.hpp>
+#include <paddock/detail/store/tree.hpp>
+#include <paddock/sandbox/session.hpp>
+
+// Keeps the repositories in mounted folders out of a sandbox's reach. Commands work in git folders of the sandbox's
+// own, and cannot change the hooks and settings that the user's git would run.
+namespace paddock::detail {
+
+class MountedGit;
+
+/// Finds the repositories, and adds their git folders and protected paths to a checked manifest. Null without mounts.
+PADDOCK_INLINE std::shared_ptr<MountedGit> plan_mounted_git(ManifestSpec& manifest, const std::stop_token& stop);
+
+/// Gives the plan to the session that was opened with that manifest, and fills those git folders that are empty.
+PADDOCK_INLINE void begin_mounted_git(const Session& session, std::shared_ptr<MountedGit> plan,
+                                      const std::stop_token& stop);
+
+[[nodiscard]] PADDOCK_INLINE bool has_mounted_git(const Session& session);
+
+/// Sets aside what git could run in repositories that commands have made, and warns of it. With `seen`, a listing of
+/// the workspace, it looks only if that shows such a repository. Returns whether it changed anything.
+PADDOCK_INLINE bool disarm_new_repositories(const Session& session, const Tree* seen = nullptr);
+
+/// The same for a mounted root whose sandbox was lost. `before` is the workspace at its start. Returns the warnings.
+PADDOCK_INLINE std::vector<std::string> disarm_new_repositories(const ManifestSpec& manifest, const Tree& before);
+
+/// Does that, and gives the host's repositories the agent's commits, as branches under `paddock/NAME/`.
+PADDOCK_INLINE void settle_mounted_git(const Session& session, std::string_view name);
+
+/// The git folders of a session's mounts, listed afresh.
+PADDOCK_INLINE Tree list_mounted_git_folders(const Session& session);
+
+}  // namespace paddock::detail
+
+#ifndef PADDOCK_COMPILED
+#include <paddock/detail/workspace/git/mounted_git.ipp>
+#endif

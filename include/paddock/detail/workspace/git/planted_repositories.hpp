@@ -1,0 +1,154 @@
+#pragma once
+
+#include <fcntl.h>
+#include <sys/stat.h>
+
+#include <functional>
+#include <set>
+#include <string>
+#include <vector>
+
+#include <paddock/detail/workspace/git/git_settings.hpp>
+#include <paddock/detail/workspace/git/tracked_files.hpp>
+#include <paddock/detail/workspace/host_folder.hpp>
+#include <paddock/sandbox/path.hpp>
+
+// No mount can keep a command from making a new repository in the user's own folder, with hooks and settings that the
+// user's git would run. So those are found afterwards, and set aside.
+namespace paddock::detail {
+
+/// Says whether a path named `.git` or `HEAD` was the user's own.
+using IsUsersOwn = std::function<bool(const std::string&)>;
+
+inline bool is_named_git(std::string_view path) { return ascii::same_ignoring_case(base_name(path), ".git"); }
+
+/// Whether git would take the folder that holds `path` for a repository.
+inline bool is_head_of_repository(const HostFolder& host, const std::string& path) {
+  const auto has = [&](std::string_view name) { return host.stat(join_path(parent_path(path), name)).has_value(); };
+  return base_name(path) == "HEAD" && (has("objects") || has("commondir"));
+}
+
+class PlantedRepositories {
+ public:
+  PlantedRepositories(const HostFolder& host, IsUsersOwn is_users_own)
+      : host_(host), is_users_own_(std::move(is_users_own)) {}
+
+  struct Disarmed {
+    std::vector<std::string> set_aside{};
+    bool has_new_marks = false;
+  };
+
+  /// Renames all that git could run in them, and marks each, so that no later sandbox takes its index for the user's.
+  Disarmed disarm() && {
+    search(".");
+    return {std::move(set_aside_), has_new_marks_};
+  }
+
+  /// Renames one file, and returns its path.
+  std::vector<std::string> disarm_file(const std::string& path) && {
+    set_aside(path);
+    return std::move(set_aside_);
+  }
+
+  static constexpr std::string_view suffix = ".disabled";
+
+ private:
+  /// Runs `action` while the folder's owner has every right in it. A command may have taken those away.
+  void unlocked(const std::string& folder, const std::function<void()>& action) const {
+    const Fd opened = host_.open(folder, O_PATH | O_DIRECTORY);
+    struct stat status{};
+    const bool changed = opened && ::fstat(opened.get(), &status) == 0 && (status.st_mode & S_IRWXU) != S_IRWXU &&
+                         ::chmod(opened.proc_path().c_str(), status.st_mode | S_IRWXU) == 0;
+    action();
+    if (changed) ::chmod(opened.proc_path().c_str(), status.st_mode);
+  }
+
+  void search(const std::string& top) {
+    std::vector<FileInfo> found;
+    std::vector<std::string> shut;
+    const auto visit = [&](const FileInfo& info) {
+      if (path_fault(info.path) != PathFault::none) return false;
+      const bool is_git = is_named_git(info.path);
+      if ((is_git || info.name() == "HEAD") && is_users_own_(info.path)) return false;
+      if (is_git || info.name() == "HEAD") found.push_back(info);
+      if (info.unlistable) shut.push_back(info.path);
+      return true;
+    };
+    unlocked(top, [&] {
+      // What stays shut is another user's, and no command could write there either.
+      if (!host_.open(top, O_RDONLY | O_DIRECTORY) || !host_.open(join_path(top, "."), O_PATH)) return;
+      host_.walk(top, visit);
+      for (const std::string& folder : shut) search(folder);
+      for (const FileInfo& info : found) ignoring_errors([&] { disarm(info); });
+    });
+  }
+
+  void disarm(const FileInfo& info) {
+    const std::string folder(parent_path(info.path));
+    if (is_named_git(info.path)) {
+      if (info.kind != FileKind::directory) return set_aside(info.path);
+      return unlocked(info.path, [&] {
+        for (const std::string& path : dangers_in(info.path)) set_aside(path);
+        const NewEntry mark{.path = join_path(info.path, agents_repository_mark)};
+        if (!host_.stat(join_path(info.path, "index")) || host_.stat(mark.path)) return;
+        host_.write({&mark, 1});
+        has_new_marks_ = true;
+      });
+    }
+    // The names in a bare repository, such as `config`, may be the project's own too. Without HEAD it is only a folder.
+    if (!is_named_git(folder) && is_head_of_repository(host_, info.path) && !dangers_in(folder).empty()) {
+      set_aside(info.path);
+    }
+  }
+
+  /// What could make git run a program, or bring other files of the host into a later sandbox.
+  [[nodiscard]] std::set<std::string> dangers_in(const std::string& git_folder) const {
+    std::set<std::string> dangers;
+    host_.walk(git_folder, [&](const FileInfo& info) {
+      const auto name = relative_path(info.path, git_folder);
+      const bool is_plain = (info.kind == FileKind::file || info.kind == FileKind::directory) && !info.unlistable;
+      if (name.ends_with(suffix)) return false;
+      if (!is_plain || name == "commondir" || name == "config.worktree" || name == "objects/info/alternates" ||
+          name == "rebase-merge" || (parent_path(name) == "hooks" && !name.ends_with(".sample")) ||
+          (name == "config" && !harmless_settings(info.path).second)) {
+        dangers.insert(info.path);
+        return false;
+      }
+      return true;
+    });
+    return dangers;
+  }
+
+  /// Those of a configuration file, and whether that is all of them.
+  [[nodiscard]] std::pair<GitSettings, bool> harmless_settings(const std::string& path) const {
+    GitSettings settings;
+    const bool is_read = ignoring_errors([&] {
+      std::string text;
+      host_.read({&path, 1}, [&](std::size_t, const FileInfo& info, const ByteSource& content) {
+        if (info.size > limits::ignore_file_bytes) throw_file_error("read", path, EFBIG);
+        content([&](std::string_view bytes) { text += bytes; });
+      });
+      settings = read_git_settings(Git::offline("/", {}), {"--no-includes", "--file", "-"}, text);
+    });
+    const auto dropped = std::erase_if(settings, std::not_fn(is_harmless));
+    return {std::move(settings), is_read && dropped == 0};
+  }
+
+  /// A configuration's harmless settings stay, so that the repository still works.
+  void set_aside(const std::string& path) {
+    const std::string kept = base_name(path) == "config" ? format_git_settings(harmless_settings(path).first) : "";
+    std::string name = concat({path, suffix});
+    if (host_.stat(name)) name = concat({path, "-", random_hex(8), suffix});
+    unlocked(std::string(parent_path(path)), [&] { host_.rename(path, name); });
+    set_aside_.push_back(path);
+    const NewEntry file{.path = path, .size = kept.size(), .content = [&](const ByteSink& sink) { sink(kept); }};
+    if (!kept.empty()) host_.write({&file, 1});
+  }
+
+  const HostFolder& host_;
+  IsUsersOwn is_users_own_;
+  std::vector<std::string> set_aside_;
+  bool has_new_marks_ = false;
+};
+
+}  // namespace paddock::detail

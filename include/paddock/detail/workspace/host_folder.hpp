@@ -1,0 +1,54 @@
+#pragma once
+
+#include <filesystem>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+
+#include <paddock/core/config.hpp>
+#include <paddock/detail/platform/fd.hpp>
+#include <paddock/sandbox/driver.hpp>
+
+namespace paddock::detail {
+
+/// Throws the SandboxError that fits an errno, as in "cannot read 'a': Permission denied".
+[[noreturn]] PADDOCK_INLINE void throw_file_error(std::string_view verb, std::string_view path, int error);
+
+/// `SessionDriver`'s file calls on a folder of this machine whose content is untrusted and may change at any moment.
+/// Every entry is reached from the folder's handle, through no symlink. What root makes belongs to the folder's owner.
+/// Many threads may call it at once.
+class HostFolder {
+ public:
+  /// Calls name the folder itself `at`, and what it holds `at/...`.
+  PADDOCK_INLINE explicit HostFolder(const std::filesystem::path& folder, std::string at = ".");
+
+  [[nodiscard]] const Fd& handle() const { return root_; }
+
+  [[nodiscard]] PADDOCK_INLINE std::optional<FileInfo> stat(const std::string& path) const;
+  PADDOCK_INLINE void walk(const std::string& folder, const SessionDriver::Visitor& visit) const;
+  PADDOCK_INLINE void read(std::span<const std::string> paths, const SessionDriver::Reader& reader) const;
+  PADDOCK_INLINE void write(std::span<const NewEntry> entries) const;
+  PADDOCK_INLINE bool remove(const std::string& path, bool recursive) const;  // NOLINT(*-use-nodiscard)
+  PADDOCK_INLINE void rename(const std::string& from, const std::string& to) const;
+
+  /// As `open_beneath`.
+  [[nodiscard]] PADDOCK_INLINE Fd open(std::string_view path, int flags) const;
+
+ private:
+  class Writer;
+
+  /// The folder that holds `path`, and its name there.
+  [[nodiscard]] PADDOCK_INLINE Fd open_parent(const std::string& path) const;
+  [[nodiscard]] PADDOCK_INLINE const char* leaf(const std::string& path) const;
+
+  Fd root_;
+  std::string at_;
+};
+
+}  // namespace paddock::detail
+
+#ifndef PADDOCK_COMPILED
+#include <paddock/detail/workspace/host_folder.ipp>
+#include <paddock/detail/workspace/host_folder_writer.ipp>
+#endif

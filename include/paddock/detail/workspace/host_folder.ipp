@@ -1,0 +1,138 @@
+#pragma once
+
+#include <paddock/detail/workspace/host_folder.hpp>
+
+#include <fcntl.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <system_error>
+
+#include <paddock/detail/workspace/host_entry.hpp>
+
+namespace paddock::detail {
+
+PADDOCK_INLINE void throw_file_error(std::string_view verb, std::string_view path, int error) {
+  const std::string start = concat({"cannot ", verb, " '", printable(abridge(path, 300)), "': "});
+  if (error == ELOOP) throw PathError(start + "it is a symbolic link, or lies beyond one");
+  if (error == ENOENT) throw FileNotFoundError(start + "no such file or folder");
+  throw SandboxError(start + std::generic_category().message(error));
+}
+
+/// `info.path` is the folder's path with a slash, or empty for the root.
+inline void walk_host_folder(const Fd& folder, FileInfo& info, const SessionDriver::Visitor& visit, std::size_t depth) {
+  if (depth > limits::walk_depth) {
+    throw SandboxError(concat({"the folder '", printable(abridge(info.path, 200)), "' is more than ",
+                               std::to_string(limits::walk_depth), " deep"}));
+  }
+  const std::size_t prefix = info.path.size();
+  const bool listed = for_each_name(folder, [&](const char* name) {
+    info.path.replace(prefix, std::string::npos, name);
+    if (!describe_host_entry(folder, name, info)) {
+      if (errno == ENOENT) return;
+      throw_file_error("examine", info.path, errno);
+    }
+    Fd inner;
+    if (info.kind == FileKind::directory) {
+      inner = open_beneath(folder, concat({name, "/."}).c_str(), O_RDONLY);  // the dot asks for search permission too
+      if (!inner && (errno == ENOENT || errno == ENOTDIR || errno == ELOOP)) return;
+      if (!inner && errno != EACCES) throw_file_error("list", info.path, errno);
+      info.unlistable = !inner;
+    }
+    if (!visit(info) || !inner) return;
+    info.path += '/';
+    walk_host_folder(inner, info, visit, depth + 1);
+  });
+  if (!listed && errno != ENOENT) throw_file_error("list", std::string_view(info.path).substr(0, prefix), errno);
+}
+
+PADDOCK_INLINE HostFolder::HostFolder(const std::filesystem::path& folder, std::string at)
+    : root_(::open(folder.c_str(), O_PATH | O_DIRECTORY | O_CLOEXEC)), at_(std::move(at)) {
+  if (!root_) throw_file_error("open the folder", folder.native(), errno);
+}
+
+PADDOCK_INLINE const char* HostFolder::leaf(const std::string& path) const {
+  if (path == at_) return ".";
+  const auto name = base_name(path);
+  if (name.empty() || name == "." || name == ".." || path.find('\0') != std::string::npos) {
+    refuse_path(path, "is not a normal one");
+  }
+  return path.c_str() + (path.size() - name.size());
+}
+
+PADDOCK_INLINE Fd HostFolder::open(std::string_view path, int flags) const {
+  if (path.starts_with('/') != at_.starts_with('/') || !is_within(path, at_) || path.find('\0') != std::string::npos) {
+    refuse_path(path, "is outside the workspace");
+  }
+  if (path == at_ && (flags & O_PATH) != 0) return Fd(::fcntl(root_.get(), F_DUPFD_CLOEXEC, 0));
+  const auto inner = at_ == "/" && path != at_ ? path.substr(1) : relative_path(path, at_);
+  Fd opened = open_beneath(root_, std::string(inner).c_str(), flags);
+  if (!opened && errno == EXDEV) {
+    refuse_path(path, "is outside the workspace");
+  }
+  return opened;
+}
+
+PADDOCK_INLINE Fd HostFolder::open_parent(const std::string& path) const {
+  return open(path == at_ ? std::string_view(at_) : host_parent(path), O_PATH | O_DIRECTORY);
+}
+
+PADDOCK_INLINE std::optional<FileInfo> HostFolder::stat(const std::string& path) const {
+  FileInfo info{.path = path};
+  const Fd entry = open(path, O_PATH | O_NOFOLLOW);
+  if (entry && describe_host_entry(entry, "", info)) return info;
+  if (errno == ENOENT || errno == ENOTDIR) return std::nullopt;
+  throw_file_error("examine", path, errno);
+}
+
+PADDOCK_INLINE void HostFolder::walk(const std::string& folder, const SessionDriver::Visitor& visit) const {
+  const Fd opened = open(folder, O_RDONLY | O_DIRECTORY);
+  if (!opened) throw_file_error("list", folder, errno);
+  FileInfo info{.path = folder == "." ? "" : folder + '/'};
+  walk_host_folder(opened, info, visit, 0);
+}
+
+PADDOCK_INLINE void HostFolder::read(std::span<const std::string> paths, const SessionDriver::Reader& reader) const {
+  constexpr std::uint64_t piece_bytes = 256 * limits::kib;
+  std::string buffer;
+  FileInfo info;
+  for (std::size_t index = 0; index < paths.size(); ++index) {
+    info.path = paths[index];
+    const Fd file = open(info.path, O_RDONLY | O_NONBLOCK | O_NOCTTY);  // a FIFO would block
+    if (!file || !describe_host_entry(file, "", info)) throw_file_error("read", info.path, errno);
+    if (info.kind == FileKind::directory) throw_file_error("read", info.path, EISDIR);
+    if (info.kind != FileKind::file) {
+      throw SandboxError(concat({"cannot read '", printable(info.path), "': it is not a regular file"}));
+    }
+    reader(index, info, [&](const ByteSink& sink) {
+      for (std::uint64_t at = 0; at < info.size;) {
+        const Extent data = info.hole_bytes > 0 ? next_data(file, at, info.size) : Extent{at, info.size};
+        give_hole(data.begin - at, sink);
+        for (at = data.begin; at < data.end;) {
+          const std::size_t wanted = std::min(data.end - at, piece_bytes);
+          buffer.resize(std::max(buffer.size(), wanted));
+          const auto count = TEMP_FAILURE_RETRY(::pread(file.get(), buffer.data(), wanted, static_cast<off_t>(at)));
+          if (count < 0) throw_file_error("read", info.path, errno);
+          if (count == 0) return;
+          at += static_cast<std::uint64_t>(count);
+          sink({buffer.data(), static_cast<std::size_t>(count)});
+        }
+      }
+    });
+  }
+}
+
+PADDOCK_INLINE bool HostFolder::remove(const std::string& path, bool recursive) const {
+  if (path == at_) throw_file_error("remove", path, EBUSY);
+  const Fd folder = open_parent(path);
+  const char* name = leaf(path);
+  if (folder && ::unlinkat(folder.get(), name, 0) == 0) return true;
+  if (errno == ENOENT || errno == ENOTDIR) return false;
+  if (errno == EISDIR && (recursive ? remove_tree(folder, name) : ::unlinkat(folder.get(), name, AT_REMOVEDIR) == 0)) {
+    return true;
+  }
+  throw_file_error("remove", path, errno);
+}
+
+}  // namespace paddock::detail

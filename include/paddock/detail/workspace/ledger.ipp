@@ -1,0 +1,160 @@
+#pragma once
+
+#include <paddock/detail/workspace/ledger.hpp>
+
+#include <paddock/detail/store/envelope.hpp>
+#include <paddock/detail/store/folder_store.hpp>
+#include <paddock/detail/workspace/credentials/mounted_credentials.hpp>
+#include <paddock/detail/workspace/ignore.hpp>
+
+namespace paddock::detail {
+namespace stored_notes {
+
+inline constexpr Envelope envelope{"PDKNOTE"};
+
+enum Field : std::uint8_t { baseline = 1, applied, reserved, ephemeral, added, revisions, gaps, withheld };
+
+inline std::string encode(const WorkspaceNotes& notes) {
+  protobuf::Writer message;
+  message.bytes(baseline, join_digests(notes.baseline));
+  for (const auto& entry : notes.applied) message.message(applied, encode_entry(entry, entry.path));
+  encode_subtrees(message, reserved, notes.reserved);
+  encode_subtrees(message, ephemeral, notes.ephemeral);
+  encode_subtrees(message, added, notes.added);
+  encode_subtrees(message, withheld, notes.withheld);
+  for (const auto& [path, commit] : notes.revisions) {
+    message.message(revisions, protobuf::Writer().bytes(1, path).bytes(2, commit));
+  }
+  encode_gaps(message, gaps, notes.gaps);
+  return envelope.wrap(message.str());
+}
+
+inline WorkspaceNotes decode(std::string_view bytes) {
+  const std::string body = envelope.unwrap(bytes, "the record of the sandbox's baseline");
+  const protobuf::Reader message(body);
+  WorkspaceNotes notes;
+  notes.baseline = split_digests(message.bytes(baseline));
+  for (const auto& entry : message.messages(applied)) notes.applied.push_back(decode_entry(entry));
+  notes.reserved = decode_subtrees(message, reserved);
+  notes.ephemeral = decode_subtrees(message, ephemeral);
+  notes.added = decode_subtrees(message, added);
+  notes.withheld = decode_subtrees(message, withheld);
+  for (const auto& row : message.messages(revisions)) notes.revisions.emplace(row.bytes(1), row.bytes(2));
+  notes.gaps = decode_gaps(message, gaps);
+  return notes;
+}
+
+}  // namespace stored_notes
+
+PADDOCK_INLINE Subtrees left_out_by(const ManifestSpec& manifest) {
+  Subtrees left_out;
+  for (const auto& entry : manifest.entries) {
+    const bool is_inner_mount = std::holds_alternative<source::Mount>(entry.source) && entry.path != ".";
+    if (entry.options.ephemeral || is_inner_mount) left_out.add(entry.path);
+  }
+  for (const auto& subtree : manifest.policy.denied) left_out.add(subtree);
+  return left_out;
+}
+
+PADDOCK_INLINE Subtrees unchangeable_by(const ManifestSpec& manifest) {
+  Subtrees unchangeable = left_out_by(manifest);
+  for (const auto& subtree : manifest.policy.read_only) unchangeable.add(subtree);
+  if (const auto* mount = root_mount(manifest); mount != nullptr && !mount->writable) unchangeable.add(".");
+  return unchangeable;
+}
+
+PADDOCK_INLINE const source::Mount* root_mount(const ManifestSpec& manifest) {
+  const bool has_root = !manifest.entries.empty() && manifest.entries.front().path == ".";
+  return has_root ? std::get_if<source::Mount>(&manifest.entries.front().source) : nullptr;
+}
+
+PADDOCK_INLINE bool belongs_in_baseline(const TreeEntry& entry) {
+  return !is_in_git_folder(parent_path(entry.path)) || GitIgnores::reads(entry);
+}
+
+PADDOCK_INLINE Ledger::Ledger(const Session& session)
+    : session_(session), state_(session.local<State>()), lock_(state_->mutex) {
+  if (state_->objects) return;
+  state_->blobs = std::make_shared<FolderStore>(private_folder() / "baseline", FolderStore::Sync::never);
+  auto objects = std::make_unique<ObjectStore>(state_->blobs);
+  if (const auto stored = state_->blobs->get("notes", 0, SnapshotStore::to_the_end)) {
+    state_->notes = stored_notes::decode(*stored);
+    objects->reload();
+  }
+  state_->objects = std::move(objects);
+}
+
+PADDOCK_INLINE void Ledger::save(WorkspaceNotes notes) {
+  state_->blobs->put("notes", stored_notes::encode(notes));
+  state_->notes = std::move(notes);
+}
+
+PADDOCK_INLINE Subtrees Ledger::left_out() const {
+  Subtrees left_out = left_out_by(session_.manifest()).add(notes().ephemeral);
+  for (std::string& path : withheld_in_mounts(session_)) left_out.add(std::move(path));
+  // A copy lacks what a denied link leads to, but a mounted folder has it.
+  if (root_mount(session_.manifest()) != nullptr && !session_.manifest().policy.denied.empty()) {
+    Protection protection = SessionPaths(session_.driver(), session_.manifest()).protection();
+    for (std::string& path : protection.targets.denied) left_out.add(std::move(path));
+  }
+  return left_out;
+}
+
+PADDOCK_INLINE void Ledger::walk(const std::stop_token& stop) {
+  // The user may put a credential file into a mounted folder during the walk.
+  for (Subtrees unseen = left_out();;) {
+    survey().walk(session_, unseen, unlocker_, stop);
+    const auto is_unseen = [&](const std::string& path) { return unseen.hold(path); };
+    if (std::ranges::all_of(withheld_in_mounts(session_), is_unseen)) break;
+    unseen = left_out();
+  }
+  const auto is_filled = [&](const Gap& gap) { return survey().has_leaf(gap.path); };
+  if (std::ranges::none_of(notes().gaps, is_filled)) return;
+  WorkspaceNotes updated = notes();
+  std::erase_if(updated.gaps, is_filled);
+  save(std::move(updated));
+}
+
+PADDOCK_INLINE std::vector<Gap> Ledger::gaps() const {
+  std::vector<Gap> gaps = survey().gaps();
+  gaps.insert(gaps.end(), notes().gaps.begin(), notes().gaps.end());
+  return gaps;
+}
+
+PADDOCK_INLINE void Ledger::hash(const Survey::Selector& selected, const TransferOptions& options) {
+  survey().read(session_, selected, {}, unlocker_, options);
+}
+
+PADDOCK_INLINE void Ledger::capture(const Survey::Selector& selected, ObjectWriter& writer,
+                                    const TransferOptions& options, const SnapshotStore* store) {
+  // What the harness uploaded to a remote sandbox need not be downloaded again.
+  const bool is_remote = !session_.host_path();
+  const std::function obtain = [&](const Digest& part) {
+    if (writer.has(part)) return true;
+    if (!is_remote || !baseline_objects().has(part)) return false;
+    throw_if_stopped(options.stop);
+    writer.add(part, baseline_objects().get(part));
+    return true;
+  };
+  const auto must_read = [&](const TreeEntry& file) {
+    return selected(file) && (file.is_unread() || !all_parts(file, obtain));
+  };
+  const Survey::Destination destination{writer.sink(),
+                                        [&] { return store != nullptr ? store->free_bytes() : std::nullopt; },
+                                        [&](const Digest& part) { return writer.has(part); }};
+  survey().read(session_, must_read, destination, unlocker_, options);
+}
+
+PADDOCK_INLINE Tree Ledger::baseline() const { return load_tree(notes().baseline, baseline_objects().contents()); }
+
+PADDOCK_INLINE Listing Ledger::store_baseline(Tree tree, ObjectWriter& writer) {
+  std::erase_if(tree, [](const TreeEntry& entry) { return !entry.is_folder() && !belongs_in_baseline(entry); });
+  for (auto& entry : tree) {
+    if (entry.is_hard_link()) entry.target.clear();
+  }
+  Listing listing = store_tree(tree, writer.sink());
+  writer.flush();
+  return listing;
+}
+
+}  // namespace paddock::detail

@@ -1,0 +1,155 @@
+#pragma once
+
+#include <paddock/detail/workspace/materialise.hpp>
+
+#include <mutex>
+
+#include <paddock/detail/workspace/copy_plan.hpp>
+#include <paddock/detail/workspace/credentials/mounted_credentials.hpp>
+#include <paddock/detail/workspace/credentials/stand_ins.hpp>
+#include <paddock/detail/workspace/session_warnings.hpp>
+#include <paddock/detail/workspace/tree_writer.hpp>
+
+namespace paddock::detail {
+
+/// Gives exactly the size that was listed, which a backend may have announced. A log that has grown since is cut.
+/// Returns false if a copied folder's file has gone, shrunk or become unreadable: zeros then stand in for the rest.
+inline bool stream_origin(const CopyPlan::Origin& origin, std::uint64_t size, const ByteSink& sink) {
+  if (origin.host.empty()) return sink(origin.content), true;
+  bool is_writing = false;
+  const auto reader = [&](std::size_t, const FileInfo&, const ByteSource& content) {
+    content([&](std::string_view bytes) {
+      bytes = bytes.substr(0, size);
+      size -= bytes.size();
+      is_writing = true;
+      sink(bytes);
+      is_writing = false;
+    });
+  };
+  if (!origin.folder) {
+    const std::string name = origin.host.filename();
+    HostFolder(origin.host.parent_path()).read({&name, 1}, reader);
+    if (size == 0) return true;
+    throw SandboxError(concat({"'", printable(origin.host.native()), "' shrank while it was being copied"}));
+  }
+  try {
+    origin.folder->read({&origin.host.native(), 1}, reader);
+    if (size == 0) return true;
+  } catch (const SandboxError&) {
+    if (is_writing) throw;
+  }
+  for (const std::string zeros(std::min<std::uint64_t>(size, part_bytes), '\0'); size > 0;) {
+    const auto piece = std::string_view(zeros).substr(0, size);
+    size -= piece.size();
+    sink(piece);
+  }
+  return false;
+}
+
+/// Writes the items, and returns them with their content's digests. Those that failed stay in the plan.
+inline Tree write_items(const Session& session, CopyPlan& plan, const ContentKeeper& keeper,
+                        const TransferOptions& options) {
+  Tree tree;
+  std::vector<const CopyPlan::Origin*> origins;
+  for (auto& [path, item] : plan.items) {
+    tree.push_back(item.entry);
+    origins.push_back(&item.origin);
+  }
+  std::mutex mutex;
+  std::set<std::string> failed;
+  const auto stream = [&](std::size_t index, const ByteSink& sink) {
+    TreeEntry& file = tree[index];
+    const ObjectSink keep = keeper ? keeper(file) : nullptr;
+    PartHasher hasher(keep);
+    const bool is_whole = stream_origin(*origins[index], file.size, [&](std::string_view bytes) {
+      hasher.update(bytes);
+      sink(bytes);
+    });
+    hasher.finish(file);
+    if (is_whole) return;
+    const std::lock_guard lock(mutex);
+    failed.insert(file.path);
+  };
+  write_tree(destination_in(session), tree, stream, Progress::Step::copying, options);
+  if (!failed.empty()) std::erase_if(tree, [&](const TreeEntry& entry) { return failed.contains(entry.path); });
+  std::erase_if(plan.items, [&](const auto& item) { return !failed.contains(item.first); });
+  return tree;
+}
+
+PADDOCK_INLINE Tree write_copies(const Session& session, CopyPlan& plan, const ContentKeeper& keeper,
+                                 const TransferOptions& options) {
+  const auto skip = [&](const std::string& path, const CopyPlan::Origin& origin) {
+    session.driver().remove(path, false);
+    plan.skipped.push_back(
+        {*origin.folder_path / origin.host, "it was removed, changed or unreadable during the copy"});
+  };
+  Tree tree = write_items(session, plan, keeper, options);
+  // An editor or a build may have been writing the others, so they get a second chance.
+  for (auto next = plan.items.begin(); next != plan.items.end();) {
+    TreeEntry& entry = next->second.entry;
+    const CopyPlan::Origin& origin = next->second.origin;
+    std::optional<FileInfo> now;
+    ignoring_errors([&] { now = origin.folder->stat(origin.host); });
+    if (now && now->kind == FileKind::file) {
+      now->path = next->first;
+      entry = to_tree_entry(*now);
+      ++next;
+    } else {
+      skip(next->first, origin);
+      next = plan.items.erase(next);
+    }
+  }
+  if (!plan.items.empty()) tree = overlay(std::move(tree), write_items(session, plan, keeper, {options.stop}));
+  for (const auto& [path, item] : plan.items) skip(path, item.origin);
+
+  constexpr std::size_t most_named = 5;
+  for (const auto& [path, reason] : std::span(plan.skipped).first(std::min(plan.skipped.size(), most_named))) {
+    plan.warnings.push_back(concat({"the copy leaves out '", printable(path), "', since ", reason}));
+  }
+  if (plan.skipped.size() > most_named) {
+    plan.warnings.push_back(
+        concat({"it leaves out ", std::to_string(plan.skipped.size() - most_named), " more paths"}));
+  }
+  for (std::string& warning : plan.warnings) add_warning(session, std::move(warning));
+  return tree;
+}
+
+PADDOCK_INLINE Materialised materialise(const Ledger& ledger, std::span<const Entry> entries, ObjectWriter& baseline,
+                                        const TransferOptions& options) {
+  const Session& session = ledger.session();
+  CopyPlan plan(session, options.stop);
+  for (const auto& entry : entries) plan.add(entry);
+  const Subtrees left_out = ledger.left_out();
+  const auto keeper = [&](const TreeEntry& file) {
+    const bool kept = !left_out.hold(file.path) && (!session.host_path() || belongs_in_baseline(file));
+    return kept ? baseline.sink() : nullptr;
+  };
+  std::vector<std::string> withheld = plan.stand_ins();
+  Tree tree;
+  // Under a mounted root, the harness's own entries must not pass for the user's credentials.
+  const auto write = [&] { tree = write_copies(session, plan, keeper, options); };
+  root_mount(session.manifest()) != nullptr && !plan.items.empty() ? change_as_agent(session, write) : write();
+  keep_stand_ins_out_of_commits(session, withheld);
+  warn_of_withheld(session, withheld);
+  std::erase_if(tree, [&](const TreeEntry& entry) { return entry.path == "." || left_out.hold(entry.path); });
+  return {std::move(tree), std::move(plan.revisions), std::move(withheld)};
+}
+
+PADDOCK_INLINE Tree overlay(Tree tree, const Tree& entries) {
+  std::map<std::string, TreeEntry, PathOrder> merged;
+  for (auto& entry : tree)
+    merged.emplace_hint(merged.end(), std::string(entry.path), TreeEntry{})->second = std::move(entry);
+  for (const auto& entry : entries) {
+    for (auto folder = parent_path(entry.path); folder != "."; folder = parent_path(folder)) {
+      TreeEntry& outer = merged[std::string(folder)];
+      if (!outer.is_folder()) outer = {.path = std::string(folder), .kind = FileKind::directory, .mode = 0755};
+    }
+    if (!entry.is_folder()) erase_beneath(merged, entry.path);
+    merged[entry.path] = entry;
+  }
+  tree.clear();
+  for (auto& [path, entry] : merged) tree.push_back(std::move(entry));
+  return tree;
+}
+
+}  // namespace paddock::detail

@@ -1,0 +1,202 @@
+#pragma once
+
+#include <filesystem>
+#include <map>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include <paddock/detail/store/envelope.hpp>
+#include <paddock/detail/store/folder_store.hpp>
+#include <paddock/detail/store/objects.hpp>
+#include <paddock/detail/store/tree_codec.hpp>
+#include <paddock/detail/workspace/ignore.hpp>
+#include <paddock/sandbox/change.hpp>
+#include <paddock/sandbox/path.hpp>
+
+namespace paddock::detail {
+
+/// What is at a path. Empty if nothing is.
+using PathState = std::optional<TreeEntry>;
+
+inline const TreeEntry* entry_of(const PathState& state) { return state ? &*state : nullptr; }
+inline PathState state_of(const TreeEntry* entry) { return entry != nullptr ? PathState(*entry) : std::nullopt; }
+
+/// One change to the host, at a path of the workspace.
+struct HostEdit {
+  std::string path{};
+  PathState before{};
+  PathState after{};
+  PathState base{};       ///< The base of the next merge before the edit.
+  PathState next_base{};  ///< And after it.
+};
+
+/// What `apply` and `undo` have done to the host for one workspace, with all the content that they replaced and wrote.
+/// It names no host path. See docs/formats.md.
+class ApplyLog {
+ public:
+  enum class Phase : std::uint8_t { idle, applying, undoing };
+  enum class Access : std::uint8_t { read, write };
+
+  /// What one call of `apply` did, less what has been undone.
+  struct Operation {
+    std::map<std::string, HostEdit, PathOrder> edits{};
+    std::vector<Branch> branches{};
+  };
+
+  /// For each path, the workspace's version that the host has last taken. It is the base of the next merge.
+  std::map<std::string, PathState, PathOrder> applied;
+  std::vector<Operation> operations;
+  Phase phase = Phase::idle;      ///< Of the last operation, if a call was cut off.
+  std::vector<HostEdit> pending;  ///< What that call may or may not have done.
+  std::string mounted_snapshot;   ///< The snapshot of a mounted folder that all this is about.
+
+  /// With an empty `folder`, or to read, it stores nothing. To write, it waits for any other writer.
+  ApplyLog(const std::filesystem::path& folder, Access access, const std::stop_token& stop) {
+    if (folder.empty()) return;
+    blobs_ = std::make_shared<FolderStore>(folder, FolderStore::Sync::always);
+    objects_ = std::make_unique<ObjectStore>(blobs_);
+    if (access == Access::write) {
+      lock_ = blobs_->lock(SnapshotStore::Sharing::exclusive, stop);
+      blobs_->remove_drafts();
+      writer_ = std::make_unique<ObjectWriter>(*objects_);
+    }
+    stored_ = blobs_->get("log", 0, SnapshotStore::to_the_end).value_or("");
+    if (stored_.empty()) return;
+    decode(envelope.unwrap(stored_, concat({"the record of applied changes in ", blobs_->location()})));
+    objects_->reload();
+  }
+
+  [[nodiscard]] bool is_new() const { return stored_.empty(); }
+
+  /// Null if it stores nothing.
+  [[nodiscard]] ObjectSink sink() const { return writer_ ? writer_->sink() : nullptr; }
+
+  /// Stores the parts of a file that it lacks.
+  void keep(const PathState& state, const Contents& contents) const {
+    if (!writer_ || !state) return;
+    for (const Digest& part : state->parts) {
+      if (!writer_->has(part)) writer_->add(part, contents(part));
+    }
+  }
+
+  /// Its own content, and then that of `others`, which may be null.
+  [[nodiscard]] Contents contents_before(Contents others) const {
+    return [this, others = std::move(others)](const Digest& part) {
+      if (objects_ && objects_->has(part)) return objects_->get(part);
+      if (!others) throw DamagedStoreError("the record of applied changes lacks a file's content");
+      return others(part);
+    };
+  }
+
+  /// Returns once all of it is synced.
+  void save() {
+    if (!writer_) return;
+    writer_->flush();
+    std::string bytes = envelope.wrap(encode());
+    if (bytes != stored_) blobs_->put("log", bytes);
+    stored_ = std::move(bytes);
+  }
+
+  /// Notes that a pending edit has left `result` on the host. That is its `after`, or nothing if it got only halfway.
+  void note_done(const HostEdit& edit, const PathState& result) {
+    const bool is_whole = result.has_value() == edit.after.has_value();
+    applied[edit.path] = is_whole ? edit.next_base : result;
+    auto& edits = operations.back().edits;
+    if (phase == Phase::undoing && is_whole) {
+      edits.erase(edit.path);
+    } else {
+      edits.try_emplace(edit.path, edit).first->second.after = result;
+    }
+  }
+
+ private:
+  static constexpr Envelope envelope{"PDKAPLY"};
+
+  enum Field : std::uint8_t { applied_field = 1, operations_field, phase_field, pending_field, snapshot_field };
+
+  static protobuf::Writer encode_state(const PathState& state, std::string_view path) {
+    return encode_entry(state.value_or(TreeEntry{.kind = FileKind::other}), path);
+  }
+
+  /// The record could have been changed, so a path is checked as any other from outside.
+  static std::pair<std::string, PathState> decode_state(const protobuf::Reader& message) {
+    TreeEntry entry = decode_entry(message);
+    if (path_fault(entry.path) != PathFault::none || normal_path(entry.path) != entry.path || entry.path == "." ||
+        is_in_git_folder(entry.path)) {
+      throw DamagedStoreError("the record of applied changes has a path that is not in the workspace");
+    }
+    return {entry.path, entry.kind == FileKind::other ? std::nullopt : PathState(entry)};
+  }
+
+  static protobuf::Writer encode_edit(const HostEdit& edit) {
+    protobuf::Writer message;
+    for (std::uint32_t field = 0; const PathState* state : {&edit.before, &edit.after, &edit.base, &edit.next_base}) {
+      message.message(++field, encode_state(*state, edit.path));
+    }
+    return message;
+  }
+
+  static HostEdit decode_edit(const protobuf::Reader& message) {
+    HostEdit edit;
+    for (std::uint32_t field = 0; PathState * state : {&edit.before, &edit.after, &edit.base, &edit.next_base}) {
+      std::tie(edit.path, *state) = decode_state(message.message(++field));
+    }
+    return edit;
+  }
+
+  [[nodiscard]] std::string encode() const {
+    protobuf::Writer message;
+    for (const auto& [path, state] : applied) message.message(applied_field, encode_state(state, path));
+    for (const Operation& operation : operations) {
+      protobuf::Writer one;
+      for (const auto& edit : operation.edits) one.message(1, encode_edit(edit.second));
+      for (const Branch& branch : operation.branches) {
+        one.message(2, protobuf::Writer()
+                           .bytes(1, branch.repository)
+                           .bytes(2, branch.name)
+                           .bytes(3, branch.commit)
+                           .bytes(4, branch.previous_commit));
+      }
+      message.message(operations_field, one);
+    }
+    message.varint(phase_field, static_cast<std::uint64_t>(phase));
+    for (const HostEdit& edit : pending) message.message(pending_field, encode_edit(edit));
+    return message.bytes(snapshot_field, mounted_snapshot).str();
+  }
+
+  void decode(const std::string& body) {
+    const protobuf::Reader message(body);
+    for (const auto& state : message.messages(applied_field)) applied.insert(decode_state(state));
+    for (const auto& one : message.messages(operations_field)) {
+      Operation& operation = operations.emplace_back();
+      for (const auto& stored : one.messages(1)) {
+        const HostEdit edit = decode_edit(stored);
+        operation.edits.emplace(edit.path, edit);
+      }
+      for (const auto& branch : one.messages(2)) {
+        operation.branches.push_back({.repository = std::string(branch.bytes(1)),
+                                      .name = std::string(branch.bytes(2)),
+                                      .commit = std::string(branch.bytes(3)),
+                                      .previous_commit = std::string(branch.bytes(4))});
+      }
+    }
+    for (const auto& edit : message.messages(pending_field)) pending.push_back(decode_edit(edit));
+    const auto number = message.number(phase_field);
+    if (number > static_cast<std::uint64_t>(Phase::undoing) ||
+        (operations.empty() && (number != 0 || !pending.empty()))) {
+      throw DamagedStoreError("the parts of the record of applied changes do not agree");
+    }
+    phase = static_cast<Phase>(number);
+    mounted_snapshot = message.bytes(snapshot_field);
+  }
+
+  std::shared_ptr<FolderStore> blobs_;
+  SnapshotStore::Hold lock_;
+  std::unique_ptr<ObjectStore> objects_;
+  std::unique_ptr<ObjectWriter> writer_;
+  std::string stored_;
+};
+
+}  // namespace paddock::detail

@@ -1,0 +1,183 @@
+#pragma once
+
+#include <paddock/detail/workspace/merge/comparison.hpp>
+
+#include <algorithm>
+#include <ranges>
+
+#include <paddock/detail/workspace/credentials/credential_names.hpp>
+#include <paddock/detail/workspace/ignore.hpp>
+#include <paddock/detail/workspace/merge/moves.hpp>
+#include <paddock/sandbox/path.hpp>
+
+namespace paddock::detail {
+
+PADDOCK_INLINE Change Difference::change() const {
+  using Kind = Change::Kind;
+  return {path(), before == nullptr ? Kind::added : after == nullptr ? Kind::removed : Kind::modified, entry().kind};
+}
+
+PADDOCK_INLINE Comparison::Comparison(Tree before, Tree after, Contents contents, ChangeFilter filter)
+    : before_(std::move(before)), after_(std::move(after)), contents_(std::move(contents)), filter_(std::move(filter)) {
+  filter_.folder = normal_path(filter_.folder);
+  const std::vector<LeftOut> uncompared = mind_gaps();
+  zip_trees(before_, after_, [&](const TreeEntry* a, const TreeEntry* b) {
+    const Difference difference{a, b};
+    const bool same = same_content(a, b) && (!a->is_file() || a->mode == b->mode);
+    const std::string& path = difference.path();
+    // A folder that a command makes anew loses these bits to the sandbox's umask.
+    constexpr std::uint32_t masked = 02022;
+    if (same && a->is_folder() && a->mode != b->mode && (a->mode & ~masked) != b->mode && covers(path)) {
+      left_out_.push_back({path, LeftOut::Reason::kept, "only the folder's mode changed"});
+    }
+    if (same || drop_stand_in(difference)) return;
+    if (covers(path)) return differences_.push_back(difference);
+    if (is_within(path, filter_.folder) && filter_.read_only.hold(path) && !is_in_git_folder(path)) {
+      leave_out(difference, path, LeftOut::Reason::read_only);
+    }
+  });
+  drop_ignored();
+  drop_needless_folders();
+  left_out_.insert(left_out_.end(), uncompared.begin(), uncompared.end());
+}
+
+/// Keeps what either tree lacks from passing for added or removed. Returns the places that a person should know of.
+PADDOCK_INLINE std::vector<LeftOut> Comparison::mind_gaps() {
+  std::map<std::string, std::string, PathOrder> reasons;
+  Subtrees unknown;
+  const auto mind = [&](const Gap& gap, Subtrees& incomplete) {
+    (gap.kind == Gap::Kind::whole ? unknown : incomplete).add(gap.path);
+    const bool matters = gap.kind != Gap::Kind::special || find_entry(before_, gap.path) != nullptr;
+    if (matters && !filter_.hidden.hold(gap.path) && !is_in_git_folder(gap.path)) reasons.emplace(gap.path, gap.reason);
+  };
+  for (const Gap& gap : filter_.gaps_after) mind(gap, incomplete_after_);
+  for (const Gap& gap : filter_.gaps_before) {
+    if (gap.kind != Gap::Kind::special) mind(gap, incomplete_before_);
+  }
+  for (const auto& path : filter_.unstored) reasons.emplace(path, "the snapshot does not hold it");
+  filter_.hidden.add(unknown);
+
+  std::vector<LeftOut> uncompared;
+  for (const auto& [path, reason] : reasons) {
+    if (is_within(path, filter_.folder) || is_within(filter_.folder, path)) {
+      uncompared.push_back({path, LeftOut::Reason::unreadable, reason});
+    }
+  }
+  return uncompared;
+}
+
+PADDOCK_INLINE bool Comparison::covers(std::string_view path) const {
+  const auto is_unknown = [&](const Subtrees& incomplete, const Tree& tree) {
+    return incomplete.hold(path) && find_entry(tree, path) == nullptr;
+  };
+  return path != filter_.folder && is_within(path, filter_.folder) && !filter_.hidden.hold(path) &&
+         !is_in_git_folder(path) && !is_unknown(incomplete_after_, after_) && !is_unknown(incomplete_before_, before_);
+}
+
+/// Returns whether the difference is a stand-in that the agent has filled, moved or copied.
+PADDOCK_INLINE bool Comparison::drop_stand_in(const Difference& difference) {
+  const TreeEntry* now = difference.after;
+  if (now == nullptr || filter_.withheld.begin() == filter_.withheld.end()) return false;
+  const bool is_empty = now->is_file() && now->size == 0;
+  if (!filter_.withheld.hold(now->path)) {
+    const auto is_namesake = [&](const std::string& path) { return base_name(path) == base_name(now->path); };
+    return difference.before == nullptr && is_empty &&
+           (credential_name(now->path) != CredentialName::none || std::ranges::any_of(filter_.withheld, is_namesake));
+  }
+  if (!is_empty && is_within(now->path, filter_.folder) && !filter_.withheld.hold(parent_path(now->path))) {
+    left_out_.push_back({now->path, LeftOut::Reason::kept, "on the host it is a credential file, which is withheld"});
+  }
+  return true;
+}
+
+PADDOCK_INLINE void Comparison::leave_out(const Difference& difference, std::string_view top, LeftOut::Reason reason) {
+  const auto& [a, b] = difference;
+  const bool seems_untouched =
+      a != nullptr && b != nullptr && b->is_unread() && a->size == b->size && a->mtime_ns == b->mtime_ns;
+  if (seems_untouched || !is_listed(difference)) return;
+  if (!left_out_.empty() && left_out_.back().path == top) {
+    ++left_out_.back().changes;
+    return;
+  }
+  const bool is_ignored = reason == LeftOut::Reason::ignored;
+  left_out_.push_back({std::string(top), reason, is_ignored ? "git ignores it" : "it is read-only for the agent"});
+}
+
+/// Fills in the moves, and returns the ignored paths that files moved to. The argument has a row for each difference.
+PADDOCK_INLINE Subtrees Comparison::follow_moves(const std::vector<std::string_view>& ignored_parts) {
+  FileList removed;
+  FileList added;
+  FileList ignored;
+  for (std::size_t index = 0; index < differences_.size(); ++index) {
+    const auto& [a, b] = differences_[index];
+    const bool was_file = a != nullptr && !a->is_folder();
+    const bool is_file = b != nullptr && !b->is_folder();
+    if (was_file && !is_file && ignored_parts[index].empty()) removed.push_back(a);
+    if (is_file && (!was_file || !ignored_parts[index].empty()))
+      (ignored_parts[index].empty() ? added : ignored).push_back(b);
+  }
+  if (removed.empty()) return {};
+  possible_moves_ = possible_move_targets(removed, ignored);
+  if (!filter_.finds_moves) return {};
+  find_moves(removed, added, {}, moves_);
+  std::map<std::string, std::string> into_ignored;
+  find_moves(removed, possible_moves_, contents_, into_ignored);
+  Subtrees targets;
+  for (const auto& move : into_ignored) targets.add(move.second);
+  moves_.merge(into_ignored);
+  return targets;
+}
+
+// What was there at the start is judged by the rules of that time, so that a new rule cannot hide an edit.
+PADDOCK_INLINE void Comparison::drop_ignored() {
+  GitIgnores at_start(before_, contents_);
+  GitIgnores at_end(after_, contents_);
+  std::vector<std::string_view> parts(differences_.size());
+  for (std::size_t index = 0; index < parts.size() && !filter_.include_ignored; ++index) {
+    const Difference& difference = differences_[index];
+    const auto& path = difference.path();
+    GitIgnores& rules = difference.before != nullptr ? at_start : at_end;
+    const auto part = rules.ignored_part(path, difference.entry().is_folder());
+    if (!part.empty() && !at_start.tracked(path) && !at_end.tracked(path)) parts[index] = part;
+  }
+  const Subtrees move_targets = follow_moves(parts);
+  std::vector<Difference> kept;
+  for (std::size_t index = 0; index < parts.size(); ++index) {
+    if (parts[index].empty() || move_targets.lie_in(differences_[index].path())) {
+      kept.push_back(differences_[index]);
+    } else {
+      leave_out(differences_[index], parts[index], LeftOut::Reason::ignored);
+    }
+  }
+  differences_ = std::move(kept);
+}
+
+// A folder that came or went matters if it is empty, or if something in it matters.
+PADDOCK_INLINE void Comparison::drop_needless_folders() {
+  std::vector<Difference> kept;
+  for (const auto& next : std::views::reverse(differences_)) {
+    const bool leads_on = !kept.empty() && is_within(kept.back().path(), next.path());
+    if (leads_on || is_listed(next)) kept.push_back(next);
+  }
+  differences_.assign(kept.rbegin(), kept.rend());
+}
+
+PADDOCK_INLINE bool Comparison::is_listed(const Difference& difference) const {
+  const TreeEntry& entry = difference.entry();
+  if (!entry.is_folder() || (difference.before != nullptr && difference.after != nullptr)) return true;
+  const Tree& tree = difference.after != nullptr ? after_ : before_;
+  const bool has_content = &entry != &tree.back() && is_within(std::next(&entry)->path, entry.path);
+  return !has_content && !filter_.hidden.lie_in(entry.path);
+}
+
+PADDOCK_INLINE std::vector<Change> Comparison::changes() const {
+  std::vector<Change> changes;
+  for (const auto& difference : differences_) {
+    if (!is_listed(difference)) continue;
+    changes.push_back(difference.change());
+    changes.back().path = relative_path(difference.path(), filter_.folder);
+  }
+  return changes;
+}
+
+}  // namespace paddock::detail

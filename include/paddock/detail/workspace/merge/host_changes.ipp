@@ -1,0 +1,435 @@
+#pragma once
+
+#include <paddock/detail/workspace/merge/host_changes.hpp>
+
+#include <paddock/detail/workspace/copy_plan.hpp>
+#include <paddock/detail/workspace/credentials/mounted_credentials.hpp>
+#include <paddock/detail/workspace/credentials/stand_ins.hpp>
+#include <paddock/detail/workspace/git/agent_commits.hpp>
+#include <paddock/detail/workspace/git/mounted_git.hpp>
+#include <paddock/detail/workspace/materialise.hpp>
+#include <paddock/detail/workspace/merge/host_writer.hpp>
+#include <paddock/detail/workspace/roll_back.hpp>
+#include <paddock/detail/workspace/session_warnings.hpp>
+#include <paddock/detail/workspace/snapshot_reader.hpp>
+
+namespace paddock::detail {
+
+using PathStates = std::map<std::string, PathState, PathOrder>;
+
+PADDOCK_INLINE std::string HostChanges::describe() const {
+  const auto list = [](const std::vector<std::string>& paths) {
+    constexpr std::size_t most_listed = 50;
+    std::string text;
+    for (const auto& path : std::span(paths).first(std::min(paths.size(), most_listed))) {
+      text += concat({"\n- ", printable(to_utf8(path))});
+    }
+    return paths.size() > most_listed ? concat({text, "\n- and ", std::to_string(paths.size() - most_listed), " more"})
+                                      : text;
+  };
+  std::string text;
+  if (!taken.empty()) {
+    text +=
+        "\nThe user added, changed or removed these files. The workspace has those edits now, so read a file again "
+        "before you change it:" +
+        list(taken);
+  }
+  if (!conflicts.empty()) {
+    text +=
+        "\nThe user's edits to these files overlap yours, and are not in the workspace. Your changes to them cannot "
+        "be applied as they are, so say that in your answer:" +
+        list(conflicts);
+  }
+  if (ignored > 0) text += concat({"\n", std::to_string(ignored), " files that git ignores have changed too."});
+  if (history_renewed)
+    text += "\nThe user's repository has moved on, and the workspace's now has the same HEAD and branches.";
+  return text.empty() ? text : concat({"[From the harness, not the user. While you were stopped:", text, "]"});
+}
+
+/// Whether two states differ in their content or their execute bit.
+inline bool differ_to_git(const TreeEntry* a, const TreeEntry* b) {
+  return !same_content(a, b) || (a != nullptr && a->is_file() && ((a->mode ^ b->mode) & 0100U) != 0);
+}
+
+/// `tree` with each of `states` at its path. A folder stays while anything in it does.
+inline Tree with_states(Tree tree, const PathStates& states) {
+  Tree kept;
+  for (TreeEntry& entry : std::views::reverse(tree)) {
+    const auto state = states.find(entry.path);
+    const bool has_content = !kept.empty() && is_within(kept.back().path, entry.path);
+    if (state == states.end() || state->second || has_content) kept.push_back(std::move(entry));
+  }
+  std::ranges::reverse(kept);
+  Tree changed;
+  for (const auto& [path, state] : states) {
+    if (state) changed.emplace_back(*state).path = path;
+  }
+  return overlay(std::move(kept), changed);
+}
+
+/// `ours` with the change from `base` to `theirs`. Empty if they overlap.
+inline std::optional<PathState> merge_states(const TreeEntry* base, const TreeEntry* ours, const TreeEntry* theirs,
+                                             const Contents& contents, ObjectWriter& writer) {
+  if (same_content(ours, theirs) && (base == nullptr || theirs == nullptr || base->mode == theirs->mode)) {
+    return state_of(ours);
+  }
+  PathState merged = state_of(same_content(ours, base) ? theirs : ours);
+  if (!same_content(ours, base) && !same_content(theirs, base) && !same_content(ours, theirs)) {
+    const auto text_of = [&](const TreeEntry* entry) {
+      return [&contents, entry] { return read_entry(*entry, contents); };
+    };
+    MergeResult result = MergeFailure{};
+    ignoring_errors([&] { result = merge_files({base, ours, theirs}, text_of(base), text_of(ours), text_of(theirs)); });
+    if (std::holds_alternative<MergeFailure>(result)) return std::nullopt;
+    merged = entry_with_content(*ours, std::get<std::string>(result), writer.sink());
+  }
+  if (merged && base != nullptr && ours != nullptr && theirs != nullptr && ours->kind == theirs->kind) {
+    merged->mode = base->mode == theirs->mode ? ours->mode : theirs->mode;
+  }
+  return merged;
+}
+
+/// Sorts a path into the list that the model is told.
+inline void note_taken(HostChanges& changes, GitIgnores& rules, const std::string& path, bool is_folder) {
+  if (is_folder) return;
+  if (rules.ignored_part(path, false).empty() || rules.tracked(path)) return changes.taken.push_back(path);
+  ++changes.ignored;
+}
+
+/// One call of `merge_host_changes`.
+class HostMerge {
+ public:
+  HostMerge(const Session& session, const std::filesystem::path& record, const TransferOptions& options)
+      : options_(options),
+        ledger_(session),
+        places_(session.manifest()),
+        log_(exists(ledger_.apply_record(record)) ? ledger_.apply_record(record) : "", ApplyLog::Access::write,
+             options.stop),
+        notes_(ledger_.notes()),
+        baseline_(ledger_.baseline()),
+        writer_(ledger_.baseline_objects()),
+        contents_(log_.contents_before(ledger_.baseline_objects().contents())),
+        rules_(baseline_, contents_) {
+    settle_pending_edits(log_, places_, false);
+    for (const TreeEntry& entry : log_.is_new() ? std::span(notes_.applied) : std::span<TreeEntry>()) {
+      log_.applied.emplace(entry.path, entry.kind == FileKind::other ? std::nullopt : PathState(entry));
+    }
+  }
+
+  HostChanges run() {
+    HostChanges changes = merge(changed_on_host());
+    add_stand_ins();
+    return changes;
+  }
+
+ private:
+  HostChanges merge(PathStates on_host) {
+    if (on_host.empty()) return {};
+    ledger_.walk(options_.stop);
+    ledger_.capture([&](const TreeEntry& file) { return on_host.contains(file.path); }, writer_, options_);
+    writer_.flush();
+    workspace_ = ledger_.survey().tree();
+
+    const Subtrees unreadable = ledger_.survey().unreadable();
+    PathStates wanted;
+    for (const auto& [path, state] : on_host) {
+      const auto merged = unreadable.hold(path) ? std::nullopt
+                                                : merge_states(base_of(path), find_entry(workspace_, path),
+                                                               entry_of(state), contents_, writer_);
+      if (merged) wanted.emplace(path, *merged);
+    }
+    writer_.flush();
+    write(wanted);
+
+    std::erase_if(on_host, [&](const auto& entry) {
+      const auto& [path, state] = entry;
+      const bool is_folder = state ? state->is_folder() : base_of(path)->is_folder();
+      const auto merged = wanted.find(path);
+      if (merged == wanted.end()) {
+        if (!is_ignored(path)) changes_.conflicts.push_back(path);
+      } else if (differ_to_git(entry_of(merged->second), find_entry(workspace_, path))) {
+        note_taken(changes_, rules_, path, is_folder);
+      }
+      return merged == wanted.end();
+    });
+    for (const auto& entry : on_host) log_.applied.erase(entry.first);
+    std::erase_if(notes_.applied, [&](const TreeEntry& entry) { return on_host.contains(entry.path); });
+    log_.save();
+    notes_.baseline = Ledger::store_baseline(with_states(baseline_, on_host), writer_);
+    ledger_.save(notes_);
+    changes_.baseline_moved = !on_host.empty();
+    return std::move(changes_);
+  }
+
+  /// For the credential files that are new on the host. Where the agent has a file of its own, that stays.
+  void add_stand_ins() {
+    const Session& session = ledger_.session();
+    std::erase_if(new_credentials_, [&](const std::string& path) {
+      bool is_written = false;
+      ignoring_errors([&] {
+        if (session.driver().stat(path)) return;
+        const NewEntry empty{.path = path, .mode = 0600};
+        session.driver().write({&empty, 1});
+        is_written = true;
+      });
+      return !is_written;
+    });
+    if (new_credentials_.empty()) return;
+    notes_.add_withheld(new_credentials_);
+    ledger_.save(notes_);
+    keep_stand_ins_out_of_commits(session, new_credentials_);
+    warn_of_withheld(session, new_credentials_);
+  }
+
+  [[nodiscard]] bool is_ignored(const std::string& path) {
+    return !rules_.ignored_part(path, false).empty() && !rules_.tracked(path);
+  }
+
+  [[nodiscard]] const TreeEntry* base_of(const std::string& path) const {
+    const auto applied = log_.applied.find(path);
+    return applied != log_.applied.end() ? entry_of(applied->second) : find_entry(baseline_, path);
+  }
+
+  /// What the host has at each path where that is not the base of the next merge. It stores their content.
+  PathStates changed_on_host() {
+    const Session& session = ledger_.session();
+    Subtrees unseen = ledger_.left_out().add(notes_.reserved).add(notes_.added);
+    CopyPlan listing(session, options_.stop, CopyPlan::GitFolders::left_out);
+    for (const Entry& entry : session.manifest().entries) {
+      if (!std::holds_alternative<source::LocalDir>(entry.source) &&
+          !std::holds_alternative<source::LocalFile>(entry.source)) {
+        continue;
+      }
+      try {
+        listing.add(entry);
+      } catch (const SandboxError&) {
+        unseen.add(entry.path);  // the run may have moved to another machine
+      }
+    }
+    std::ranges::copy_if(listing.stand_ins(), std::back_inserter(new_credentials_),
+                         [&](const std::string& path) { return !unseen.hold(path) && base_of(path) == nullptr; });
+    for (const std::string& path : listing.stand_ins()) unseen.add(path);
+    std::set<std::string_view, PathOrder> paths;
+    for (const auto& item : listing.items) paths.insert(item.first);
+    for (const TreeEntry& entry : baseline_) paths.insert(entry.path);
+    for (const auto& entry : log_.applied) paths.insert(entry.first);
+
+    PathStates changed;
+    for (const std::string_view view : paths) {
+      throw_if_stopped(options_.stop);
+      const std::string path(view);
+      const auto listed = listing.items.find(path);
+      const TreeEntry* seen = listed == listing.items.end() ? nullptr : &listed->second.entry;
+      const TreeEntry* base = base_of(path);
+      const bool seems_same = seen != nullptr && base != nullptr && seen->is_file() && base->is_file() &&
+                              seen->size == base->size && seen->mtime_ns == base->mtime_ns && seen->mode == base->mode;
+      if (seems_same || unseen.hold(path) || is_in_git_folder(path)) continue;
+      ignoring_errors([&] {
+        const auto place = places_.find(path, seen);
+        if (!place) return;
+        const auto outer = changed.find(parent_path(path));
+        const bool lost_its_folder = outer != changed.end() && !(outer->second && outer->second->is_folder());
+        const auto info = lost_its_folder ? std::nullopt : place->folder->stat(place->path);
+        if (info.has_value() != (seen != nullptr)) return;  // it is excluded or unreadable, not removed
+        PathState now = info ? PathState(read_host_entry(*place, *info, writer_.sink())) : std::nullopt;
+        if (now) now->path = path;
+        if (differ_to_git(entry_of(now), base)) changed.emplace(path, std::move(now));
+      });
+    }
+    return changed;
+  }
+
+  /// A product of the host's own build must look older than the agent's edits, or the next build would pass them over.
+  [[nodiscard]] std::int64_t time_before_edits() {
+    std::int64_t earliest = INT64_MAX;
+    zip_trees(baseline_, workspace_, [&](const TreeEntry* before, const TreeEntry* now) {
+      if (now == nullptr || !now->is_file() || (before != nullptr && before->mtime_ns == now->mtime_ns)) return;
+      if (!is_in_git_folder(now->path) && !is_ignored(now->path)) earliest = std::min(earliest, now->mtime_ns - 1);
+    });
+    return earliest;
+  }
+
+  /// It takes a path off `wanted` if the workspace's own files are in the way.
+  void write(PathStates& wanted) {
+    SessionDriver& driver = ledger_.session().driver();
+    std::set<std::string> removed;
+    std::set<std::string> blocked;
+    for (const auto& entry : std::views::reverse(wanted)) {
+      const TreeEntry* now = find_entry(workspace_, entry.first);
+      if (now == nullptr || (entry.second && entry.second->is_folder() == now->is_folder())) continue;
+      const bool is_gone = ignoring_errors([&] { driver.remove(entry.first, false); });
+      if (is_gone || entry.second || !now->is_folder()) (is_gone ? removed : blocked).insert(entry.first);
+    }
+    std::erase_if(wanted, [&](const auto& entry) {
+      for (auto folder = parent_path(entry.first); entry.second && folder != "."; folder = parent_path(folder)) {
+        const TreeEntry* outer = find_entry(workspace_, folder);
+        if (outer != nullptr && !outer->is_folder() && !removed.contains(outer->path)) return true;
+      }
+      return blocked.contains(entry.first);
+    });
+
+    const std::int64_t before_edits = time_before_edits();
+    std::vector<NewEntry> entries;
+    for (const auto& [path, state] : wanted) {
+      if (!state || !differ_to_git(&*state, find_entry(workspace_, path))) continue;
+      NewEntry& made = entries.emplace_back(NewEntry{.path = path, .mode = state->mode, .size = state->size});
+      if (state->is_file()) {
+        if (is_ignored(path)) made.mtime_ns = std::min(state->mtime_ns, before_edits);
+        made.content = [this, file = &*state](const ByteSink& sink) { stream_file(*file, contents_, sink); };
+      } else {
+        made.kind = state->is_folder() ? NewEntry::Kind::directory : NewEntry::Kind::symlink;
+        made.target = state->target;
+      }
+    }
+    if (!entries.empty()) driver.write(entries);
+  }
+
+  const TransferOptions& options_;
+  Ledger ledger_;
+  HostPlaces places_;
+  ApplyLog log_;
+  WorkspaceNotes notes_;
+  Tree baseline_;
+  Tree workspace_;
+  ObjectWriter writer_;
+  Contents contents_;
+  GitIgnores rules_;
+  HostChanges changes_;
+  std::vector<std::string> new_credentials_;
+};
+
+PADDOCK_INLINE HostChanges merge_host_changes(const Session& session, const std::filesystem::path& record,
+                                              const TransferOptions& options) {
+  return HostMerge(session, record, options).run();
+}
+
+PADDOCK_INLINE HostChanges note_host_changes(const Session& session, const Snapshots& snapshots, std::string_view last,
+                                             bool was_cut_off, const TransferOptions& options) {
+  const Snapshot now = snapshots.take(session, options);
+  Ledger ledger(session);
+  const SnapshotReader reader(repository_in(snapshots), options.stop);
+  const Comparison edits = reader.compare(last, now.id, {.include_ignored = true, .finds_moves = false});
+  if (was_cut_off) {
+    if (const auto changed = edits.changes(); !changed.empty()) {
+      const std::string more =
+          changed.size() == 1 ? "" : concat({" and ", std::to_string(changed.size() - 1), " more"});
+      add_warning(session,
+                  concat({"'", printable(changed.front().path), "'", more, " changed after a command was cut off. ",
+                          "That counts as the command's work, so an undo would take it back, even if it was yours"}));
+    }
+    return {};
+  }
+  ObjectStore& own = ledger.baseline_objects();
+  const Contents contents = [&](const Digest& part) { return own.has(part) ? own.get(part) : reader.contents(part); };
+  const Tree baseline = ledger.baseline();
+  GitIgnores rules(baseline, contents);
+  ObjectWriter writer(own);
+  HostChanges changes;
+  PathStates states;
+  for (const Difference& edit : edits.differences()) {
+    note_taken(changes, rules, edit.path(), edit.entry().is_folder());
+    auto merged = merge_states(edit.before, find_entry(baseline, edit.path()), edit.after, contents, writer);
+    // Where the user has edited the agent's own lines, the whole file is theirs now, so that no `undo` takes it.
+    if (!merged) merged = state_of(edit.after);
+    for (const Digest& part : *merged ? std::span((*merged)->parts) : std::span<const Digest>()) {
+      if (!writer.has(part)) writer.add(part, contents(part));
+    }
+    states.emplace(edit.path(), *merged);
+  }
+  // The user's new repositories are part of the baseline too, so that no crash makes them look like the agent's.
+  for (const TreeEntry& entry : edits.after()) {
+    if (base_name(entry.path) == ".git" && find_entry(edits.before(), entry.path) == nullptr) {
+      states.emplace(entry.path, TreeEntry{.kind = FileKind::directory, .mode = 0755});
+    }
+  }
+  if (states.empty()) return changes;
+  WorkspaceNotes notes = ledger.notes();
+  notes.baseline = Ledger::store_baseline(with_states(baseline, states), writer);
+  ledger.save(std::move(notes));
+  changes.baseline_moved = true;
+  return changes;
+}
+
+/// The credential files that the copied and mounted host folders have now.
+inline std::set<std::string, PathOrder> credentials_on_host(const Session& session, const std::stop_token& stop) {
+  CopyPlan listing(session, stop, CopyPlan::GitFolders::left_out);
+  for (const Entry& entry : session.manifest().entries) {
+    const auto* dir = std::get_if<source::LocalDir>(&entry.source);
+    if (dir != nullptr && host::is_folder(dir->host)) listing.add(entry);
+  }
+  for (std::string& path : withheld_in_mounts(session)) listing.withheld.insert(std::move(path));
+  return std::move(listing.withheld);
+}
+
+PADDOCK_INLINE bool renew_git_folders(const Session& session, const std::string& name,
+                                      const std::filesystem::path& record, const TransferOptions& options) {
+  Ledger ledger(session);
+  ledger.walk(options.stop);
+  const Tree tree = overlay(ledger.survey().tree(), list_mounted_git_folders(session));
+  bool renewed = false;
+  const DeliveryOptions delivery{
+      .name = name, .dry_run = true, .scratch = ledger.private_folder(), .stop = options.stop};
+  for (const auto& stale :
+       stale_git_folders(WorkspaceFiles::live(tree, session.driver()), session.manifest(), delivery)) {
+    CopyPlan plan(session, options.stop);
+    plan.withheld = credentials_on_host(session, options.stop);
+    for (const Entry& entry : session.manifest().entries) {
+      if (is_within(stale.project, entry.path)) plan.use_exclusions(entry);
+    }
+    if (!plan.add_git_folder(stale.project, stale.host)) continue;
+    // The new folder could not give the host those commits again, so `undo` must leave their branches.
+    if (const auto kept = ledger.apply_record(record); exists(kept)) {
+      ApplyLog log(kept, ApplyLog::Access::write, options.stop);
+      for (auto& operation : log.operations) {
+        std::erase_if(operation.branches, [&](const Branch& branch) { return branch.repository == stale.project; });
+      }
+      log.save();
+    }
+    const std::string folder = join_path(stale.project, ".git");
+    for (const TreeEntry& entry : tree) {
+      if (parent_path(entry.path) == folder) session.driver().remove(entry.path, true);
+    }
+    write_copies(session, plan, {}, options);
+    std::vector<std::string> stand_ins = withheld_in_mounts(session);
+    stand_ins.insert(stand_ins.end(), ledger.notes().withheld.begin(), ledger.notes().withheld.end());
+    keep_stand_ins_out_of_commits(session, stand_ins);
+    renewed = true;
+  }
+  return renewed;
+}
+
+PADDOCK_INLINE Snapshot store_baseline_snapshot(const Session& session, const Snapshots& snapshots,
+                                                std::string_view earlier, const std::stop_token& stop) {
+  const Ledger ledger(session);
+  Repository& repository = repository_in(snapshots);
+  const auto use = repository.use(Repository::Purpose::write, stop);
+  const SnapshotRecord old = repository.load(earlier);
+  Tree git_folders = load_tree(old.root, repository.objects().contents());
+  const Tree baseline = ledger.baseline();
+  std::erase_if(git_folders, [&](TreeEntry& entry) {
+    if (entry.is_hard_link()) entry.target.clear();
+    const TreeEntry* folder = find_entry(baseline, parent_path(entry.path));
+    return !entry.is_file() || !is_in_git_folder(entry.path) || folder == nullptr || !folder->is_folder();
+  });
+  const Tree tree = overlay(baseline, git_folders);
+  ObjectWriter writer(repository.objects());
+  for (const TreeEntry& entry : tree) {
+    for (const Digest& part : entry.parts) {
+      if (!writer.has(part)) writer.add(part, ledger.baseline_objects().get(part));
+    }
+  }
+  SnapshotRecord record = store_snapshot(tree, old.reserved, old.absent, writer);
+  record.withheld = old.withheld;
+  const std::string id = repository.id_of(record);
+  repository.save(record);
+  return {.id = id, .new_bytes = writer.stored_bytes(), .pin = repository.store().pin(id)};
+}
+
+PADDOCK_INLINE std::vector<std::string> disarm_after_crash(const ManifestSpec& manifest, const Snapshots& snapshots,
+                                                           std::string_view first, const std::stop_token& stop) {
+  const ManifestSpec checked = manifest.checked();
+  if (root_mount(checked) == nullptr) return {};
+  return disarm_new_repositories(checked, SnapshotReader(repository_in(snapshots), stop).load(first).tree);
+}
+
+}  // namespace paddock::detail
