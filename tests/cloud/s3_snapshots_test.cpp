@@ -5,6 +5,7 @@
 #include <catch2/generators/catch_generators.hpp>
 
 #include <paddock/backends/isolated.hpp>
+#include <paddock/detail/io/timer.hpp>
 #include <paddock/sandbox/limits.hpp>
 #include <paddock/stores/limits.hpp>
 #include <paddock/stores/s3_snapshots.hpp>

@@ -7,8 +7,8 @@ TEST_CASE("a key is masked whole, even if it begins with another, and a placehol
   const pd::Secret shortest = std::string(pd::limits::min_masked_key_bytes, 'k');
   const pd::Secret longer = shortest.reveal() + "-and-more";
   const pd::Secret placeholder = std::string(pd::limits::min_masked_key_bytes - 1, 'p');
-  CHECK(pd::detail::without_keys(longer.reveal() + " " + shortest.reveal()) == "[redacted] [redacted]");
-  CHECK(pd::detail::without_keys(placeholder.reveal()) == placeholder.reveal());
+  CHECK(pd::detail::redact_secrets(longer.reveal() + " " + shortest.reveal()) == "[redacted] [redacted]");
+  CHECK(pd::detail::redact_secrets(placeholder.reveal()) == placeholder.reveal());
 }
 
 TEST_CASE("what one manifest masks is not masked in other runs") {
@@ -17,5 +17,5 @@ TEST_CASE("what one manifest masks is not masked in other runs") {
   manifest.environment["INDEX"] = address;
   const pd::detail::Masker redact = pd::detail::strict_masker(manifest);
   CHECK(redact(address) == "[redacted]");
-  CHECK(pd::detail::without_keys(address) == address);
+  CHECK(pd::detail::redact_secrets(address) == address);
 }

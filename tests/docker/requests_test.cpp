@@ -2,7 +2,7 @@
 
 #include <yaml-cpp/yaml.h>
 
-#include <paddock/detail/io/ascii.hpp>
+#include <paddock/detail/core/ascii.hpp>
 #include <paddock/sandbox/workspace.hpp>
 
 #include "harness.hpp"

@@ -12,7 +12,7 @@
 #include <thread>
 #include <vector>
 
-#include <paddock/detail/io/ascii.hpp>
+#include <paddock/detail/core/ascii.hpp>
 #include <paddock/detail/platform/fd.hpp>
 
 #include "support/docker_engine.hpp"

@@ -3,6 +3,7 @@
 
 #include <paddock/detail/durable/restate/identity.hpp>
 #include <paddock/detail/durable/restate/workflow.hpp>
+#include <paddock/detail/io/timer.hpp>
 
 #include "bench.hpp"
 #include "fleet.hpp"

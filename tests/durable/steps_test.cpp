@@ -5,6 +5,7 @@
 #include <set>
 
 #include <paddock/detail/durable/recent_decisions.hpp>
+#include <paddock/detail/io/timer.hpp>
 
 #include "bench.hpp"
 #include "support/local_service.hpp"

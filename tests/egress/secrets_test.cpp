@@ -7,7 +7,7 @@
 #include <sstream>
 
 #include <paddock/core/text.hpp>
-#include <paddock/detail/io/ascii.hpp>
+#include <paddock/detail/core/ascii.hpp>
 #include <paddock/detail/io/http/url.hpp>
 #include <paddock/net/limits.hpp>
 

@@ -3,7 +3,7 @@
 #include <cstring>
 #include <random>
 
-#include <paddock/detail/io/ascii.hpp>
+#include <paddock/detail/core/ascii.hpp>
 #include <paddock/stores/local_snapshots.hpp>
 
 #include "stand_in.hpp"

@@ -1,4 +1,4 @@
-#include <paddock/detail/io/masker.hpp>
+#include <paddock/detail/core/masker.hpp>
 
 #include <random>
 

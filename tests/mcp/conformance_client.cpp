@@ -1,7 +1,7 @@
 // The client that the official conformance suite runs. It lists a server's tools and calls each.
 #include <iostream>
 
-#include <paddock/detail/io/ascii.hpp>
+#include <paddock/detail/core/ascii.hpp>
 #include <paddock/mcp/server.hpp>
 
 namespace pd = paddock;

@@ -2,6 +2,7 @@
 #include <future>
 #include <thread>
 
+#include <paddock/detail/io/timer.hpp>
 #include <paddock/sandbox/error.hpp>
 
 #include "servers.hpp"

@@ -1,6 +1,6 @@
 #include <catch2/generators/catch_generators.hpp>
 
-#include <paddock/detail/io/ascii.hpp>
+#include <paddock/detail/core/ascii.hpp>
 
 #include "program/user.hpp"
 

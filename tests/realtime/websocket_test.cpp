@@ -8,6 +8,7 @@
 
 #include <paddock/core/json.hpp>
 #include <paddock/core/text.hpp>
+#include <paddock/detail/io/timer.hpp>
 
 #include "realtime/node_server.hpp"
 #include "support/loopback_server.hpp"

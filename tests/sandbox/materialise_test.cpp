@@ -2,6 +2,7 @@
 
 #include <catch2/generators/catch_generators_range.hpp>
 
+#include <paddock/detail/io/timer.hpp>
 #include <paddock/detail/workspace/git/git_process.hpp>
 
 #include "support/local_service.hpp"

@@ -6,6 +6,7 @@
 #include <fstream>
 #include <future>
 
+#include <paddock/detail/io/timer.hpp>
 #include "snapshots/fixture.hpp"
 #include "support/local_service.hpp"
 

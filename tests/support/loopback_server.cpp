@@ -13,7 +13,7 @@
 #include <system_error>
 
 #include <paddock/core/text.hpp>
-#include <paddock/detail/io/ascii.hpp>
+#include <paddock/detail/core/ascii.hpp>
 
 namespace support {
 

@@ -22,7 +22,7 @@ PADDOCK_INLINE std::shared_ptr<const Masker> live_masker();
 PADDOCK_INLINE void hide_live_secrets_strictly(Masker& masker);
 
 /// `text` after `live_masker`.
-PADDOCK_INLINE std::string without_keys(std::string text);
+PADDOCK_INLINE std::string redact_secrets(std::string text);
 
 }  // namespace detail
 

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <atomic>
 #include <chrono>
 #include <optional>
 #include <stop_token>
@@ -27,26 +26,10 @@ inline void throw_if_stopped(const std::stop_token& stop) {
   if (stop.stop_requested()) throw CancelledError();
 }
 
-/// A stop token that fires with its parent, on request, or when a time limit passes.
-class StopScope {
- public:
-  PADDOCK_INLINE explicit StopScope(const std::stop_token& parent, std::optional<Duration> limit = std::nullopt);
-
-  [[nodiscard]] std::stop_token token() const { return source_.get_token(); }
-  [[nodiscard]] bool expired() const { return expired_; }
-  void request_stop() { source_.request_stop(); }
-
- private:
-  struct Forward {
-    std::stop_source* source;
-    void operator()() const { source->request_stop(); }
-  };
-
-  std::stop_source source_;
-  std::atomic<bool> expired_{false};
-  std::stop_callback<Forward> link_;
-  std::jthread timer_;
-};
+/// Waits for `time`. Throws CancelledError if `stop` is triggered first.
+inline void sleep_or_throw(Duration time, const std::stop_token& stop) {
+  if (!sleep_for(time, stop)) throw CancelledError();
+}
 
 }  // namespace detail
 }  // namespace paddock

@@ -12,7 +12,7 @@
 #include <paddock/core/name.hpp>
 #include <paddock/core/text.hpp>
 #include <paddock/detail/capabilities/text.hpp>
-#include <paddock/detail/io/ascii.hpp>
+#include <paddock/detail/core/ascii.hpp>
 
 namespace paddock::detail {
 

@@ -9,7 +9,7 @@
 #include <paddock/capabilities/patch.hpp>
 #include <paddock/core/text.hpp>
 #include <paddock/detail/capabilities/text.hpp>
-#include <paddock/detail/io/masker.hpp>
+#include <paddock/detail/core/masker.hpp>
 
 namespace paddock::detail {
 

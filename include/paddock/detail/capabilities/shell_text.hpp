@@ -7,7 +7,7 @@
 #include <utility>
 
 #include <paddock/detail/capabilities/plain_text.hpp>
-#include <paddock/detail/io/masker.hpp>
+#include <paddock/detail/core/masker.hpp>
 
 namespace paddock::detail {
 

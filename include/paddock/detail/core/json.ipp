@@ -36,8 +36,8 @@ PADDOCK_INLINE Json parse_json(std::string_view text) {
     return Json::parse(text.data(), text.data() + text.size());
   } catch (const Json::parse_error& error) {
     // The library's own message quotes the input, which may be long or secret.
-    throw JsonError(error.byte > text.size() ? "not valid JSON: it ends too soon"
-                                             : "not valid JSON: error at byte " + std::to_string(error.byte));
+    if (error.byte > text.size()) throw TruncatedJsonError();
+    throw JsonError("not valid JSON: error at byte " + std::to_string(error.byte));
   } catch (const Json::out_of_range&) {
     throw JsonError("not valid JSON: a number is out of range");
   }

@@ -6,7 +6,7 @@
 #include <map>
 #include <mutex>
 
-#include <paddock/detail/io/masker.hpp>
+#include <paddock/detail/core/masker.hpp>
 
 namespace paddock {
 namespace detail {
@@ -69,7 +69,7 @@ PADDOCK_INLINE void hide_live_secrets_strictly(Masker& masker) {
   }
 }
 
-PADDOCK_INLINE std::string without_keys(std::string text) { return (*live_masker())(std::move(text)); }
+PADDOCK_INLINE std::string redact_secrets(std::string text) { return (*live_masker())(std::move(text)); }
 
 }  // namespace detail
 

@@ -16,14 +16,4 @@ PADDOCK_INLINE bool sleep_for(Duration time, const std::stop_token& stop) {
   return !stop.stop_requested();
 }
 
-PADDOCK_INLINE detail::StopScope::StopScope(const std::stop_token& parent, std::optional<Duration> limit)
-    : link_(parent, Forward{&source_}) {
-  if (!limit) return;
-  timer_ = std::jthread([this, time = *limit](const std::stop_token& dismissed) {
-    if (!sleep_for(time, dismissed)) return;
-    expired_ = true;
-    source_.request_stop();
-  });
-}
-
 }  // namespace paddock

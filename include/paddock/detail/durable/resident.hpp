@@ -94,7 +94,7 @@ class Resident {
         run_ = concluded->state()->data();
         driver_.reset();
       } else {
-        fail(Failure::error, without_keys(error.what()));
+        fail(Failure::error, redact_secrets(error.what()));
       }
     }
     if (journal_.broken()) throw durable::StepError("the step was stopped, or the store failed during it");

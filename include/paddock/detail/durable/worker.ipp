@@ -61,7 +61,7 @@ PADDOCK_INLINE Cursor Worker::step(const Task& task, const std::stop_token& stop
     const std::string step = detail::concat({"the run ", task.from.run, " at '", task.from.name, "'"});
     if (stop.stop_requested() || residents_->draining()) throw StepError(step + " was left for another worker");
     const auto [why, fit_for_engine] = detail::current_trouble();
-    const std::string trouble = detail::concat({step, " will be tried again: ", detail::without_keys(why)});
+    const std::string trouble = detail::concat({step, " will be tried again: ", detail::redact_secrets(why)});
     report(trouble);
     throw StepError(fit_for_engine ? trouble : step + " failed, and will be tried again. The worker's log says why");
   }

@@ -19,6 +19,7 @@
 #include <paddock/detail/engine/run_masker.hpp>
 #include <paddock/detail/engine/sandbox_claim.hpp>
 #include <paddock/detail/engine/setup.hpp>
+#include <paddock/detail/io/timer.hpp>
 #include <paddock/run/error.hpp>
 #include <paddock/run/limits.hpp>
 

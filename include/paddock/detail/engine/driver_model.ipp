@@ -8,6 +8,7 @@
 
 #include <paddock/detail/engine/answers.hpp>
 #include <paddock/detail/engine/live.hpp>
+#include <paddock/detail/io/timer.hpp>
 
 namespace paddock::detail {
 

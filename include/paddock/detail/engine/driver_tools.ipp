@@ -11,6 +11,7 @@
 #include <paddock/detail/engine/approvals.hpp>
 #include <paddock/detail/engine/checkpoint_news.hpp>
 #include <paddock/detail/engine/workspaces.hpp>
+#include <paddock/detail/io/timer.hpp>
 #include <paddock/detail/workspace/credentials/maskers.hpp>
 
 namespace paddock::detail {

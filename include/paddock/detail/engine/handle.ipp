@@ -10,6 +10,7 @@
 #include <thread>
 
 #include <paddock/detail/engine/drive.hpp>
+#include <paddock/detail/io/timer.hpp>
 #include <paddock/run/limits.hpp>
 
 namespace paddock::detail {

@@ -5,8 +5,8 @@
 #include <string_view>
 
 #include <paddock/core/item.hpp>
+#include <paddock/detail/core/masker.hpp>
 #include <paddock/detail/engine/setup.hpp>
-#include <paddock/detail/io/masker.hpp>
 #include <paddock/run/data.hpp>
 
 namespace paddock::detail {

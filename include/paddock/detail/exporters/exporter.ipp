@@ -120,7 +120,7 @@ class Exporter::Queue {
     lock.unlock();
     auto [failed, error] = try_send(batch, stop);
     batch.clear();
-    if (failed > 0) error = detail::without_keys(std::move(error));
+    if (failed > 0) error = detail::redact_secrets(std::move(error));
     if (failed > 0 && !failing_ && options_.warn && !stop.stop_requested()) {
       std::cerr << "paddock: spans were not exported: " + printable(error) + "\n";
     }

@@ -6,9 +6,9 @@
 #include <tuple>
 #include <utility>
 
+#include <paddock/detail/core/ascii.hpp>
 #include <paddock/detail/exporters/endpoint.hpp>
 #include <paddock/detail/exporters/otlp_encoding.hpp>
-#include <paddock/detail/io/ascii.hpp>
 
 namespace paddock {
 namespace detail::otlp {

@@ -9,6 +9,7 @@
 #include <string_view>
 
 #include <paddock/core/config.hpp>
+#include <paddock/detail/core/encoding.hpp>
 
 // Hashes and encryption. All of it may be used from many threads, and throws Error if OpenSSL itself fails.
 namespace paddock::detail {
@@ -18,7 +19,7 @@ struct Digest {
   std::array<char, 32> bytes{};
 
   [[nodiscard]] std::string_view view() const { return {bytes.data(), bytes.size()}; }
-  [[nodiscard]] PADDOCK_INLINE std::string hex() const;
+  [[nodiscard]] std::string hex() const { return to_hex(view()); }
   auto operator<=>(const Digest&) const = default;
 };
 
@@ -43,9 +44,6 @@ PADDOCK_INLINE Digest hkdf_sha256(std::string_view secret, std::string_view salt
 
 /// Undoes `to_base64`. Empty if `text` is not padded base64.
 PADDOCK_INLINE std::optional<std::string> from_base64(std::string_view text);
-
-/// Empty if `text` is not pairs of hexadecimal digits.
-PADDOCK_INLINE std::optional<std::string> from_hex(const std::string& text);
 
 /// Bytes that are fit for keys.
 PADDOCK_INLINE std::string random_bytes(std::size_t count);

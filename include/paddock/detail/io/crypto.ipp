@@ -97,16 +97,6 @@ class Gcm {
 
 }  // namespace openssl
 
-PADDOCK_INLINE std::string Digest::hex() const {
-  constexpr std::string_view digits = "0123456789abcdef";
-  std::string text;
-  for (const char byte : bytes) {
-    const auto value = static_cast<unsigned char>(byte);
-    text.append({digits[value >> 4U], digits[value & 0xFU]});
-  }
-  return text;
-}
-
 PADDOCK_INLINE Sha256::Sha256()
     : context_(openssl::require(EVP_MD_CTX_new(), "hash"),
                [](void* context) { EVP_MD_CTX_free(static_cast<EVP_MD_CTX*>(context)); }) {
@@ -159,15 +149,6 @@ PADDOCK_INLINE std::optional<std::string> from_base64(std::string_view text) {
   const int size = EVP_DecodeBlock(openssl::output(bytes.data()), openssl::input(text), static_cast<int>(text.size()));
   if (std::cmp_not_equal(size, bytes.size())) return std::nullopt;
   bytes.resize(bytes.size() - padding);
-  return bytes;
-}
-
-PADDOCK_INLINE std::optional<std::string> from_hex(const std::string& text) {
-  std::string bytes(text.size() / 2, '\0');
-  if (text.size() % 2 != 0 || text.find_first_not_of("0123456789abcdefABCDEF") != std::string::npos)
-    return std::nullopt;
-  openssl::require(OPENSSL_hexstr2buf_ex(openssl::output(bytes.data()), bytes.size(), nullptr, text.c_str(), '\0'),
-                   "read hex");
   return bytes;
 }
 

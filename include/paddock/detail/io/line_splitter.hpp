@@ -7,7 +7,7 @@
 #include <string_view>
 #include <utility>
 
-#include <paddock/detail/io/ascii.hpp>
+#include <paddock/detail/core/ascii.hpp>
 
 namespace paddock::detail {
 

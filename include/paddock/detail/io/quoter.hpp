@@ -7,8 +7,8 @@
 
 #include <paddock/core/secret.hpp>
 #include <paddock/core/text.hpp>
-#include <paddock/detail/io/ascii.hpp>
-#include <paddock/detail/io/masker.hpp>
+#include <paddock/detail/core/ascii.hpp>
+#include <paddock/detail/core/masker.hpp>
 #include <paddock/net/http.hpp>
 
 namespace paddock::detail {

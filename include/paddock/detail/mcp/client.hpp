@@ -11,6 +11,7 @@
 #include <type_traits>
 #include <utility>
 
+#include <paddock/detail/io/timer.hpp>
 #include <paddock/detail/mcp/dialer.hpp>
 #include <paddock/detail/mcp/lists.hpp>
 

@@ -6,7 +6,8 @@
 #include <string_view>
 #include <utility>
 
-#include <paddock/detail/io/value_forms.hpp>
+#include <paddock/detail/core/ascii.hpp>
+#include <paddock/detail/core/value_forms.hpp>
 #include <paddock/detail/workspace/credentials/maskers.hpp>
 
 namespace paddock {
@@ -27,7 +28,7 @@ inline std::vector<CommandValue> credential_values_in(const std::vector<std::str
     found.push_back({place, value});
   };
   for (const std::string& word : command) {
-    for (const std::string_view piece : value_forms::split(word, " \t\r\n\"'{},;&?")) {
+    for (const std::string_view piece : ascii::split(word, " \t\r\n\"'{},;&?")) {
       if (piece == "Bearer" || piece == "Basic" || piece == "$") {
         name = piece == "$" ? std::string_view() : piece;  // `${TOKEN}` has come apart
         continue;

@@ -7,7 +7,7 @@
 #include <utility>
 #include <vector>
 
-#include <paddock/detail/io/masker.hpp>
+#include <paddock/detail/core/masker.hpp>
 #include <paddock/detail/mcp/connection.hpp>
 #include <paddock/detail/mcp/legacy_sse.hpp>
 #include <paddock/detail/mcp/stdio.hpp>

@@ -15,7 +15,7 @@
 #include <paddock/core/json.hpp>
 #include <paddock/core/name.hpp>
 #include <paddock/core/text.hpp>
-#include <paddock/detail/io/ascii.hpp>
+#include <paddock/detail/core/ascii.hpp>
 #include <paddock/net/http.hpp>
 
 namespace paddock::detail::mcp {

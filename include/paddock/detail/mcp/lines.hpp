@@ -5,7 +5,7 @@
 #include <optional>
 #include <string_view>
 
-#include <paddock/detail/io/ascii.hpp>
+#include <paddock/detail/core/ascii.hpp>
 #include <paddock/detail/mcp/fault.hpp>
 
 namespace paddock::detail::mcp {

@@ -7,6 +7,7 @@
 #include <string>
 #include <utility>
 
+#include <paddock/detail/io/timer.hpp>
 #include <paddock/detail/mcp/authorizer.hpp>
 #include <paddock/detail/mcp/channel.hpp>
 

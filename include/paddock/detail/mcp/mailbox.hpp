@@ -14,7 +14,7 @@
 #include <variant>
 #include <vector>
 
-#include <paddock/detail/io/ascii.hpp>
+#include <paddock/detail/core/ascii.hpp>
 #include <paddock/detail/mcp/decode.hpp>
 
 namespace paddock::detail::mcp {

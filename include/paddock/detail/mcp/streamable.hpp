@@ -8,6 +8,7 @@
 #include <utility>
 
 #include <paddock/detail/io/http/sse.hpp>
+#include <paddock/detail/io/timer.hpp>
 #include <paddock/detail/mcp/link.hpp>
 
 namespace paddock::detail::mcp {

@@ -8,7 +8,7 @@
 #include <utility>
 
 #include <paddock/agent/model.hpp>
-#include <paddock/detail/io/ascii.hpp>
+#include <paddock/detail/core/ascii.hpp>
 #include <paddock/detail/io/http/sse.hpp>
 #include <paddock/detail/models/deltas.hpp>
 #include <paddock/net/error.hpp>

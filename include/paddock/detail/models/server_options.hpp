@@ -5,7 +5,7 @@
 #include <utility>
 
 #include <paddock/core/text.hpp>
-#include <paddock/detail/io/ascii.hpp>
+#include <paddock/detail/core/ascii.hpp>
 #include <paddock/detail/models/quirks.hpp>
 #include <paddock/models/options.hpp>
 

@@ -13,7 +13,7 @@
 #include <thread>
 
 #include <paddock/core/text.hpp>
-#include <paddock/detail/io/ascii.hpp>
+#include <paddock/detail/core/ascii.hpp>
 #include <paddock/sandbox/error.hpp>
 #include <paddock/sandbox/path.hpp>
 

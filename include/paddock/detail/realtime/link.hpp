@@ -172,7 +172,7 @@ class Link final : public LiveModel {
     } catch (const Error&) {
       end(std::current_exception());
     } catch (const std::exception& error) {
-      end(std::make_exception_ptr(Else(without_keys(error.what()))));
+      end(std::make_exception_ptr(Else(redact_secrets(error.what()))));
     } catch (...) {
       end(std::make_exception_ptr(Else("a callback threw what is no std::exception")));
     }

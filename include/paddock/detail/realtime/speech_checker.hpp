@@ -10,6 +10,7 @@
 
 #include <paddock/detail/engine/answers.hpp>
 #include <paddock/detail/engine/setup.hpp>
+#include <paddock/detail/io/timer.hpp>
 #include <paddock/detail/realtime/dialogue.hpp>
 
 namespace paddock::detail::realtime {
@@ -40,7 +41,7 @@ class SpeechChecker final : public RunServices {
         span.tripped = verdict.kind != Verdict::Kind::allow;
       });
       if (verdict.kind == Verdict::Kind::allow) continue;
-      return GuardrailTripped{check.item_id, guardrail.name, without_keys(std::move(verdict.message))};
+      return GuardrailTripped{check.item_id, guardrail.name, redact_secrets(std::move(verdict.message))};
     }
     return std::nullopt;
   }
@@ -59,7 +60,7 @@ class SpeechChecker final : public RunServices {
   }
   [[nodiscard]] const ModelSettings& settings() const override { return agent_->options.settings; }
   [[nodiscard]] const TraceOptions& tracing() const override { return session_->recorder.options(); }
-  void warn(std::string message) override { session_->warn(without_keys(std::move(message))); }
+  void warn(std::string message) override { session_->warn(redact_secrets(std::move(message))); }
   void report(ToolNews /*kind*/, std::string_view /*call_id*/, std::string_view /*text*/) override {}
 
   ModelResponse ask(const ModelRequest& request) override {

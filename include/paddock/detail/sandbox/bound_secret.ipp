@@ -6,7 +6,7 @@
 
 #include <paddock/core/error.hpp>
 #include <paddock/core/text.hpp>
-#include <paddock/detail/io/ascii.hpp>
+#include <paddock/detail/core/ascii.hpp>
 #include <paddock/detail/io/crypto.hpp>
 #include <paddock/detail/sandbox/url_paths.hpp>
 #include <paddock/sandbox/limits.hpp>

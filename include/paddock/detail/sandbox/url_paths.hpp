@@ -5,22 +5,12 @@
 #include <string_view>
 #include <utility>
 
-#include <paddock/detail/io/ascii.hpp>
+#include <paddock/detail/core/ascii.hpp>
+#include <paddock/detail/core/encoding.hpp>
 #include <paddock/detail/io/http/url.hpp>
 
 // Whether the path of a URL lies under a prefix, however the server reads it.
 namespace paddock::detail {
-
-/// Decodes the valid escapes and keeps the rest, as many servers do.
-inline std::string percent_decode_leniently(std::string_view text) {
-  std::string decoded;
-  while (!text.empty()) {
-    const auto byte = text.front() == '%' ? percent_decode(text.substr(0, 3)) : std::nullopt;
-    decoded += byte ? byte->front() : text.front();
-    text.remove_prefix(byte ? 3 : 1);
-  }
-  return decoded;
-}
 
 /// Whether no server could read `path` as climbing to a parent. Servers differ: some decode more than once, take a
 /// backslash for a slash, drop what follows a ';' or a space, or accept an overlong UTF-8 form of a dot.

@@ -4,6 +4,7 @@
 
 #include <paddock/core/json.hpp>
 #include <paddock/core/stop.hpp>
+#include <paddock/detail/io/timer.hpp>
 #include <paddock/detail/store/envelope.hpp>
 #include <paddock/sandbox/limits.hpp>
 

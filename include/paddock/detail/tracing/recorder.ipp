@@ -8,7 +8,7 @@
 #include <paddock/core/limits.hpp>
 #include <paddock/core/secret.hpp>
 #include <paddock/core/text.hpp>
-#include <paddock/detail/io/masker.hpp>
+#include <paddock/detail/core/masker.hpp>
 
 namespace paddock::detail {
 

@@ -11,7 +11,7 @@
 #include <string>
 #include <vector>
 
-#include <paddock/detail/io/ascii.hpp>
+#include <paddock/detail/core/ascii.hpp>
 #include <paddock/detail/workspace/credentials/credential_finder.hpp>
 #include <paddock/detail/workspace/git/git_folder.hpp>
 #include <paddock/detail/workspace/git/git_source.hpp>

@@ -14,7 +14,7 @@
 #include <vector>
 
 #include <paddock/core/limits.hpp>
-#include <paddock/detail/io/ascii.hpp>
+#include <paddock/detail/core/ascii.hpp>
 #include <paddock/detail/platform/fd.hpp>
 #include <paddock/sandbox/path.hpp>
 

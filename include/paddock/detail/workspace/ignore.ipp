@@ -9,7 +9,7 @@
 #include <filesystem>
 #include <ranges>
 
-#include <paddock/detail/io/ascii.hpp>
+#include <paddock/detail/core/ascii.hpp>
 #include <paddock/detail/workspace/git/git_index.hpp>
 #include <paddock/sandbox/path.hpp>
 

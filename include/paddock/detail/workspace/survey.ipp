@@ -8,7 +8,7 @@
 
 #include <paddock/detail/store/meter.hpp>
 
-#include <paddock/detail/io/ascii.hpp>
+#include <paddock/detail/core/ascii.hpp>
 
 namespace paddock::detail {
 

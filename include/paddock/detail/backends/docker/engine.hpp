@@ -12,7 +12,7 @@
 #include <paddock/backends/docker/options.hpp>
 #include <paddock/core/json.hpp>
 #include <paddock/detail/backends/docker/channel.hpp>
-#include <paddock/detail/io/ascii.hpp>
+#include <paddock/detail/core/ascii.hpp>
 #include <paddock/net/http.hpp>
 
 namespace paddock::detail::docker {

@@ -8,7 +8,7 @@
 #include <vector>
 
 #include <paddock/detail/backends/docker/accounts.hpp>
-#include <paddock/detail/io/ascii.hpp>
+#include <paddock/detail/core/ascii.hpp>
 #include <paddock/detail/io/tar.hpp>
 #include <paddock/detail/workspace/outside_files.hpp>
 #include <paddock/detail/workspace/scratch_folder.hpp>

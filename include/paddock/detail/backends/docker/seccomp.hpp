@@ -13,7 +13,7 @@
 #include <utility>
 
 #include <paddock/core/json.hpp>
-#include <paddock/detail/io/ascii.hpp>
+#include <paddock/detail/core/ascii.hpp>
 
 // An engine cannot add a rule to its own seccomp profile, only replace it. So this is a whole one, for commands that
 // can write to the host.

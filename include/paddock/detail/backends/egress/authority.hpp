@@ -13,7 +13,7 @@
 #include <openssl/x509v3.h>
 
 #include <paddock/core/text.hpp>
-#include <paddock/detail/io/ascii.hpp>
+#include <paddock/detail/core/ascii.hpp>
 #include <paddock/sandbox/error.hpp>
 
 namespace paddock::detail {

@@ -4,7 +4,7 @@
 #include <string>
 #include <string_view>
 
-#include <paddock/detail/io/ascii.hpp>
+#include <paddock/detail/core/ascii.hpp>
 
 namespace paddock::detail {
 

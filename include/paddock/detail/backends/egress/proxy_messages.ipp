@@ -8,7 +8,7 @@
 #include <paddock/backends/limits.hpp>
 #include <paddock/core/text.hpp>
 #include <paddock/detail/backends/egress/hop_headers.hpp>
-#include <paddock/detail/io/ascii.hpp>
+#include <paddock/detail/core/ascii.hpp>
 
 namespace paddock::detail {
 

@@ -13,8 +13,8 @@
 
 #include <paddock/detail/backends/egress/framing.hpp>
 #include <paddock/detail/backends/egress/steady_mask.hpp>
+#include <paddock/detail/core/value_forms.hpp>
 #include <paddock/detail/io/crypto.hpp>
-#include <paddock/detail/io/value_forms.hpp>
 #include <paddock/detail/sandbox/url_paths.hpp>
 #include <paddock/sandbox/bound_secret.hpp>
 

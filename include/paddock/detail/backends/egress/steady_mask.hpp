@@ -7,7 +7,7 @@
 #include <string_view>
 #include <utility>
 
-#include <paddock/detail/io/masker.hpp>
+#include <paddock/detail/core/masker.hpp>
 
 namespace paddock::detail {
 

@@ -7,7 +7,7 @@
 
 #include <paddock/backends/limits.hpp>
 #include <paddock/core/text.hpp>
-#include <paddock/detail/io/ascii.hpp>
+#include <paddock/detail/core/ascii.hpp>
 #include <paddock/detail/platform/small_files.hpp>
 
 // How the programs of a sandbox with secrets come to trust its proxy.

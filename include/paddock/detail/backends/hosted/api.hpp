@@ -14,9 +14,10 @@
 #include <paddock/core/json.hpp>
 #include <paddock/detail/backends/hosted/backend.hpp>
 #include <paddock/detail/backends/hosted/retry.hpp>
-#include <paddock/detail/io/ascii.hpp>
+#include <paddock/detail/core/ascii.hpp>
 #include <paddock/detail/io/http/websocket.hpp>
 #include <paddock/detail/io/quoter.hpp>
+#include <paddock/detail/io/timer.hpp>
 
 namespace paddock::detail::hosted {
 

@@ -8,7 +8,7 @@
 
 #include <paddock/backends/hosted/error.hpp>
 #include <paddock/core/text.hpp>
-#include <paddock/detail/io/ascii.hpp>
+#include <paddock/detail/core/ascii.hpp>
 #include <paddock/detail/io/crypto.hpp>
 #include <paddock/detail/io/line_splitter.hpp>
 

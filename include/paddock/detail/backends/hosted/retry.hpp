@@ -13,7 +13,7 @@
 #include <paddock/backends/hosted/limits.hpp>
 #include <paddock/backends/hosted/options.hpp>
 #include <paddock/core/text.hpp>
-#include <paddock/detail/io/ascii.hpp>
+#include <paddock/detail/core/ascii.hpp>
 #include <paddock/detail/io/backoff.hpp>
 
 namespace paddock::detail::hosted {

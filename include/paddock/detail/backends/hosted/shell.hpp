@@ -13,7 +13,8 @@
 #include <paddock/detail/backends/hosted/frames.hpp>
 #include <paddock/detail/backends/hosted/retry.hpp>
 #include <paddock/detail/backends/remote/script_text.hpp>
-#include <paddock/detail/io/ascii.hpp>
+#include <paddock/detail/core/ascii.hpp>
+#include <paddock/detail/io/timer.hpp>
 
 // Shell scripts in a hosted sandbox. Providers carry only text, so any other bytes go as base64 or as files.
 namespace paddock::detail::hosted {

@@ -10,6 +10,7 @@
 #include <vector>
 
 #include <paddock/detail/backends/modal/account.hpp>
+#include <paddock/detail/io/timer.hpp>
 
 namespace paddock {
 namespace detail::modal {

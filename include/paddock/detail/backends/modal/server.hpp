@@ -11,7 +11,7 @@
 
 #include <paddock/detail/backends/hosted/retry.hpp>
 #include <paddock/detail/backends/modal/messages.hpp>
-#include <paddock/detail/io/ascii.hpp>
+#include <paddock/detail/core/ascii.hpp>
 #include <paddock/detail/io/grpc/grpc.hpp>
 #include <paddock/detail/io/quoter.hpp>
 #include <paddock/net/http.hpp>

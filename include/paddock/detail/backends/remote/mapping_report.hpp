@@ -5,7 +5,7 @@
 #include <string>
 #include <string_view>
 
-#include <paddock/detail/io/ascii.hpp>
+#include <paddock/detail/core/ascii.hpp>
 #include <paddock/sandbox/driver.hpp>
 
 namespace paddock::detail {

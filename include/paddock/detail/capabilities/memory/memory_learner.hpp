@@ -14,7 +14,7 @@
 #include <paddock/detail/capabilities/memory/memory_prompts.hpp>
 #include <paddock/detail/capabilities/memory/memory_store.hpp>
 #include <paddock/detail/capabilities/memory/rollout.hpp>
-#include <paddock/detail/io/ascii.hpp>
+#include <paddock/detail/core/ascii.hpp>
 #include <paddock/schema/codec.hpp>
 
 namespace paddock::detail {

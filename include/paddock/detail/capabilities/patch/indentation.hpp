@@ -15,7 +15,7 @@
 
 #include <paddock/core/text.hpp>
 #include <paddock/detail/capabilities/text.hpp>
-#include <paddock/detail/io/ascii.hpp>
+#include <paddock/detail/core/ascii.hpp>
 
 // Keeps a file's indentation where a patch was written with another.
 namespace paddock::detail::indentation {

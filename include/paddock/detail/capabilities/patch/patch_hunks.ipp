@@ -15,7 +15,7 @@
 #include <paddock/detail/capabilities/patch/indentation.hpp>
 #include <paddock/detail/capabilities/patch/line_index.hpp>
 #include <paddock/detail/capabilities/text.hpp>
-#include <paddock/detail/io/ascii.hpp>
+#include <paddock/detail/core/ascii.hpp>
 
 namespace paddock::detail {
 

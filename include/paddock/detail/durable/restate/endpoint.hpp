@@ -157,7 +157,7 @@ class Endpoint {
       invocation.end(invocation.has_output() ? OutputCommand() : output());
     } catch (const Invocation::Suspended&) {  // NOLINT(bugprone-empty-catch): the server has been told
     } catch (const std::exception& error) {
-      const std::string why = without_keys(to_utf8(error.what()));
+      const std::string why = redact_secrets(to_utf8(error.what()));
       if (dynamic_cast<const durable::StepError*>(&error) == nullptr && !abandoned.stop_requested())
         worker_.report(why);
       send(Frame::of(Retry{httplib::InternalServerError_500, why, draining_ ? std::optional(1U) : std::nullopt}));

@@ -12,6 +12,7 @@
 
 #include <paddock/detail/durable/restate/invocation.hpp>
 #include <paddock/detail/durable/versioned.hpp>
+#include <paddock/detail/io/timer.hpp>
 #include <paddock/durable/worker.hpp>
 
 // The handlers of the workflow. Open runs replay them, so the order of their commands is a stored format.

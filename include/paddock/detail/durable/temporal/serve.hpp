@@ -8,6 +8,7 @@
 
 #include <paddock/detail/durable/temporal/steps.hpp>
 #include <paddock/detail/durable/temporal/workflow_tasks.hpp>
+#include <paddock/detail/io/timer.hpp>
 
 namespace paddock::detail::temporal {
 

@@ -14,8 +14,8 @@
 #include <utility>
 
 #include <paddock/core/text.hpp>
+#include <paddock/detail/core/ascii.hpp>
 #include <paddock/detail/durable/temporal/requests.hpp>
-#include <paddock/detail/io/ascii.hpp>
 #include <paddock/detail/io/grpc/grpc.hpp>
 #include <paddock/durable/error.hpp>
 #include <paddock/durable/temporal/options.hpp>

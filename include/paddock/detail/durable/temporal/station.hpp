@@ -28,7 +28,7 @@ struct Hands {
 };
 
 inline api::Failure failure_of(const std::exception& error, std::string type) {
-  return {abridge(without_keys(to_utf8(error.what())), limits::grpc_error_bytes),
+  return {abridge(redact_secrets(to_utf8(error.what())), limits::grpc_error_bytes),
           api::ApplicationFailure{.type = std::move(type)}};
 }
 

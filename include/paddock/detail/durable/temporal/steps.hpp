@@ -18,6 +18,7 @@
 
 #include <paddock/detail/durable/temporal/station.hpp>
 #include <paddock/detail/durable/temporal/workflow.hpp>
+#include <paddock/detail/io/timer.hpp>
 
 namespace paddock::detail::temporal {
 

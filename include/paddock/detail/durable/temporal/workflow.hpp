@@ -14,8 +14,8 @@
 
 #include <paddock/core/json.hpp>
 #include <paddock/core/text.hpp>
+#include <paddock/detail/core/ascii.hpp>
 #include <paddock/detail/durable/temporal/history.hpp>
-#include <paddock/detail/io/ascii.hpp>
 #include <paddock/durable/cursor.hpp>
 #include <paddock/durable/error.hpp>
 #include <paddock/durable/temporal/options.hpp>

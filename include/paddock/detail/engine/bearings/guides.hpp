@@ -12,9 +12,9 @@
 #include <vector>
 
 #include <paddock/agent/context.hpp>
+#include <paddock/detail/core/ascii.hpp>
 #include <paddock/detail/engine/bearings/guide_text.hpp>
 #include <paddock/detail/engine/bearings/workspace_view.hpp>
-#include <paddock/detail/io/ascii.hpp>
 #include <paddock/detail/workspace/ignore.hpp>
 #include <paddock/detail/workspace/ledger.hpp>
 

@@ -7,8 +7,8 @@
 #include <string_view>
 #include <vector>
 
+#include <paddock/detail/core/ascii.hpp>
 #include <paddock/detail/engine/bearings/workspace_view.hpp>
-#include <paddock/detail/io/ascii.hpp>
 
 // The one command that asks a sandbox for its programs and for the state of its repositories.
 namespace paddock::detail::bearings {

@@ -24,7 +24,7 @@
 
 #include <paddock/core/secret.hpp>
 #include <paddock/core/text.hpp>
-#include <paddock/detail/io/ascii.hpp>
+#include <paddock/detail/core/ascii.hpp>
 #include <paddock/detail/io/http/proxy.hpp>
 
 // gRPC's C interface, which ties a program to no C++ ABI and no release of Abseil or protobuf.
@@ -278,7 +278,7 @@ class GrpcChannel::Call {
 
   [[nodiscard]] GrpcError failure(GrpcError::Code code, std::string_view reason) const {
     const std::string_view name = request_.method.substr(request_.method.rfind('/') + 1);
-    const std::string quoted = abridge(without_keys(to_utf8(reason)), limits::grpc_error_bytes);
+    const std::string quoted = abridge(redact_secrets(to_utf8(reason)), limits::grpc_error_bytes);
     return {code,
             concat({name, " at ", link_.server().endpoint(), " failed (",
                     libgrpc::code_names.at(static_cast<std::size_t>(code) - 1), "): ", quoted}),

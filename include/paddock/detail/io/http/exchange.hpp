@@ -11,7 +11,7 @@
 #include <vector>
 
 #include <paddock/core/text.hpp>
-#include <paddock/detail/io/ascii.hpp>
+#include <paddock/detail/core/ascii.hpp>
 #include <paddock/detail/io/http/connection.hpp>
 #include <paddock/detail/io/http/message_parser.hpp>
 #include <paddock/net/http.hpp>

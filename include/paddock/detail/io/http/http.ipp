@@ -10,7 +10,7 @@
 #include <vector>
 
 #include <paddock/core/text.hpp>
-#include <paddock/detail/io/ascii.hpp>
+#include <paddock/detail/core/ascii.hpp>
 #include <paddock/detail/io/http/connection.hpp>
 #include <paddock/detail/io/http/exchange.hpp>
 #include <paddock/detail/io/http/proxy.hpp>

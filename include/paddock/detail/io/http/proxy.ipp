@@ -9,7 +9,7 @@
 #include <string>
 
 #include <paddock/core/text.hpp>
-#include <paddock/detail/io/ascii.hpp>
+#include <paddock/detail/core/ascii.hpp>
 
 namespace paddock::detail {
 

@@ -8,14 +8,9 @@
 #include <paddock/core/config.hpp>
 #include <paddock/core/error.hpp>
 #include <paddock/core/secret.hpp>
+#include <paddock/detail/core/encoding.hpp>
 
 namespace paddock::detail {
-
-/// `text` with every byte escaped but letters, digits, `-._~` and those in `kept`.
-PADDOCK_INLINE std::string percent_encode(std::string_view text, std::string_view kept = {});
-
-/// None if a percent sign is not followed by two hexadecimal digits.
-PADDOCK_INLINE std::optional<std::string> percent_decode(std::string_view text);
 
 /// An http or https URL.
 struct Url {

@@ -3,40 +3,13 @@
 #include <paddock/detail/io/http/url.hpp>
 
 #include <algorithm>
-#include <charconv>
 
-#include <paddock/core/name.hpp>
 #include <paddock/core/text.hpp>
-#include <paddock/detail/io/ascii.hpp>
+#include <paddock/detail/core/ascii.hpp>
 
 namespace paddock::detail {
 
 constexpr std::uint16_t usual_http_port(bool tls) { return tls ? 443 : 80; }
-
-PADDOCK_INLINE std::string percent_encode(std::string_view text, std::string_view kept) {
-  constexpr std::string_view digits = "0123456789ABCDEF";
-  std::string encoded;
-  for (const char& c : text) {
-    const auto byte = static_cast<unsigned char>(c);
-    if (is_word_char(c) || ascii::contains("-.~", {&c, 1}) || ascii::contains(kept, {&c, 1})) {
-      encoded += c;
-    } else {
-      encoded += {'%', digits[byte / 16U], digits[byte % 16U]};
-    }
-  }
-  return encoded;
-}
-
-PADDOCK_INLINE std::optional<std::string> percent_decode(std::string_view text) {
-  std::string decoded;
-  for (std::size_t mark = 0; (mark = text.find('%')) != std::string_view::npos; text.remove_prefix(mark + 3)) {
-    const std::string_view digits = text.substr(mark + 1, 2);
-    unsigned byte = 0;
-    if (std::from_chars(digits.begin(), digits.end(), byte, 16).ptr - digits.begin() != 2) return std::nullopt;
-    decoded.append(text.substr(0, mark)) += static_cast<char>(byte);
-  }
-  return decoded.append(text);
-}
 
 PADDOCK_INLINE Url Url::parse(std::string_view text, std::string_view what) {
   const auto refuse = [&](std::string_view fault) { return UserError(concat({what, " ", fault})); };

@@ -16,7 +16,7 @@
 #include <boost/beast/websocket/stream.hpp>
 
 #include <paddock/core/text.hpp>
-#include <paddock/detail/io/ascii.hpp>
+#include <paddock/detail/core/ascii.hpp>
 #include <paddock/detail/io/http/connection.hpp>
 
 // Beast speaks the protocol to memory. HttpClient makes the connection, and two threads move its bytes, so callers only

@@ -14,7 +14,7 @@
 
 #include <paddock/core/stop.hpp>
 #include <paddock/core/text.hpp>
-#include <paddock/detail/io/ascii.hpp>
+#include <paddock/detail/core/ascii.hpp>
 #include <paddock/detail/io/crypto.hpp>
 #include <paddock/detail/platform/fd.hpp>
 #include <paddock/detail/workspace/host_folder.hpp>

@@ -154,7 +154,7 @@ class Rclone {
 
   /// The end of its log, fit to be shown.
   [[nodiscard]] std::string last_words(RcloneProcess& process) const {
-    std::string log = without_keys(process.take_log());
+    std::string log = redact_secrets(process.take_log());
     for (const auto& [name, secret] : remote_.secrets) log = secret.redact(std::move(log));
     // rclone quotes URLs, in which the parts of a SAS token come in another order.
     for (auto at = log.find("sig="); at != std::string::npos; at = log.find("sig=", at + 1)) {

@@ -5,7 +5,7 @@
 #include <algorithm>
 
 #include <paddock/core/text.hpp>
-#include <paddock/detail/io/ascii.hpp>
+#include <paddock/detail/core/ascii.hpp>
 #include <paddock/detail/io/http/url.hpp>
 #include <paddock/stores/limits.hpp>
 

@@ -140,7 +140,7 @@ class Client {
   }
 
   /// A service may echo what it was sent.
-  static std::string shown(const std::string& text) { return printable(abridge(without_keys(text), 400)); }
+  static std::string shown(const std::string& text) { return printable(abridge(redact_secrets(text), 400)); }
 
   static std::string quote(const HttpResponse& response) {
     const std::string code = text_of(response.body, "Code");

@@ -11,6 +11,7 @@
 #include <thread>
 #include <vector>
 
+#include <paddock/detail/io/timer.hpp>
 #include <paddock/detail/stores/s3/s3_client.hpp>
 #include <paddock/sandbox/error.hpp>
 

@@ -11,7 +11,7 @@
 #include <string_view>
 
 #include <paddock/core/text.hpp>
-#include <paddock/detail/io/ascii.hpp>
+#include <paddock/detail/core/ascii.hpp>
 #include <paddock/net/http.hpp>
 #include <paddock/stores/s3_bucket.hpp>
 

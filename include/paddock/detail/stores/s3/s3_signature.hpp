@@ -7,7 +7,7 @@
 #include <string_view>
 
 #include <paddock/core/text.hpp>
-#include <paddock/detail/io/ascii.hpp>
+#include <paddock/detail/core/ascii.hpp>
 #include <paddock/detail/io/crypto.hpp>
 #include <paddock/detail/io/http/url.hpp>
 #include <paddock/stores/s3_bucket.hpp>

@@ -6,7 +6,7 @@
 #include <string>
 #include <string_view>
 
-#include <paddock/detail/io/ascii.hpp>
+#include <paddock/detail/core/ascii.hpp>
 #include <paddock/sandbox/path.hpp>
 
 // The well-known names of credential files, in any letter case. docs/credential-files.md lists them.

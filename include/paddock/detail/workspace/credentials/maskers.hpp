@@ -3,7 +3,7 @@
 #include <memory>
 
 #include <paddock/core/config.hpp>
-#include <paddock/detail/io/masker.hpp>
+#include <paddock/detail/core/masker.hpp>
 #include <paddock/sandbox/manifest_spec.hpp>
 
 // Which values are hidden from a model and from the record of a run.

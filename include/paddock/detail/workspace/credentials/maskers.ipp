@@ -15,8 +15,7 @@
 
 #include <paddock/core/limits.hpp>
 #include <paddock/core/secret.hpp>
-#include <paddock/detail/io/ascii.hpp>
-#include <paddock/detail/io/value_forms.hpp>
+#include <paddock/detail/core/ascii.hpp>
 
 namespace paddock::detail {
 
@@ -77,7 +76,7 @@ inline std::string small_entry_content(const Entry& entry) {
 
 /// Each line, its last word, and what follows its first '=' or ':', so that a value is masked when it is used alone.
 inline void hide_values_in_file(std::string_view content, Masker& masker) {
-  const auto hide = [&](std::string_view text) { masker.hide_strictly(value_forms::trimmed(text, " \t\r\"',;{}")); };
+  const auto hide = [&](std::string_view text) { masker.hide_strictly(ascii::trim(text, " \t\r\"',;{}")); };
   while (!content.empty()) {
     const std::string_view line = ascii::trim(ascii::take_until(content, "\n"));
     hide(line);

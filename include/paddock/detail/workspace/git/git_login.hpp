@@ -3,6 +3,7 @@
 #include <string>
 #include <string_view>
 
+#include <paddock/detail/core/encoding.hpp>
 #include <paddock/detail/sandbox/git_url.hpp>
 #include <paddock/detail/sandbox/url_paths.hpp>
 #include <paddock/detail/workspace/git/git_process.hpp>

@@ -9,7 +9,7 @@
 
 #include <paddock/core/stop.hpp>
 #include <paddock/core/text.hpp>
-#include <paddock/detail/io/ascii.hpp>
+#include <paddock/detail/core/ascii.hpp>
 #include <paddock/detail/platform/program_output.hpp>
 #include <paddock/sandbox/error.hpp>
 #include <paddock/sandbox/limits.hpp>

@@ -6,7 +6,7 @@
 #include <string_view>
 
 #include <paddock/core/text.hpp>
-#include <paddock/detail/io/ascii.hpp>
+#include <paddock/detail/core/ascii.hpp>
 #include <paddock/detail/workspace/git/git_process.hpp>
 
 namespace paddock::detail {

@@ -2,7 +2,7 @@
 
 #include <paddock/detail/workspace/git/git_source.hpp>
 
-#include <paddock/detail/io/masker.hpp>
+#include <paddock/detail/core/masker.hpp>
 #include <paddock/detail/sandbox/git_url.hpp>
 #include <paddock/detail/workspace/git/git_login.hpp>
 #include <paddock/detail/workspace/git/git_process.hpp>

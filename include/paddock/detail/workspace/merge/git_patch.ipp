@@ -6,7 +6,7 @@
 
 #include <boost/algorithm/hex.hpp>
 
-#include <paddock/detail/io/ascii.hpp>
+#include <paddock/detail/core/ascii.hpp>
 #include <paddock/detail/workspace/merge/line_diff.hpp>
 #include <paddock/sandbox/path.hpp>
 

@@ -145,5 +145,5 @@ class MaskedStream {
 }  // namespace paddock::detail
 
 #ifndef PADDOCK_COMPILED
-#include <paddock/detail/io/masker.ipp>
+#include <paddock/detail/core/masker.ipp>
 #endif

@@ -7,13 +7,19 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include <paddock/core/name.hpp>
 
 // Text of protocols and variables, which no locale may affect.
 namespace paddock::detail::ascii {
 
-constexpr char lower(char c) { return c >= 'A' && c <= 'Z' ? static_cast<char>(c - 'A' + 'a') : c; }
+constexpr bool is_digit(char c) { return c >= '0' && c <= '9'; }
+constexpr bool is_lower(char c) { return c >= 'a' && c <= 'z'; }
+constexpr bool is_upper(char c) { return c >= 'A' && c <= 'Z'; }
+constexpr bool is_letter(char c) { return is_lower(c) || is_upper(c); }
+
+constexpr char lower(char c) { return is_upper(c) ? static_cast<char>(c - 'A' + 'a') : c; }
 
 inline std::string lower(std::string_view text) {
   std::string lowered(text);
@@ -36,8 +42,7 @@ constexpr bool contains(std::string_view text, std::string_view part) {
   return text.find(part) != std::string_view::npos;
 }
 
-constexpr std::string_view trim(std::string_view text) {
-  constexpr std::string_view space = " \t\r\n";
+constexpr std::string_view trim(std::string_view text, std::string_view space = " \t\r\n") {
   text.remove_prefix(std::min(text.find_first_not_of(space), text.size()));
   return text.substr(0, text.find_last_not_of(space) + 1);
 }
@@ -47,6 +52,15 @@ constexpr std::string_view take_until(std::string_view& text, std::string_view s
   const std::string_view taken = text.substr(0, text.find_first_of(separators));
   text.remove_prefix(std::min(taken.size() + 1, text.size()));
   return taken;
+}
+
+/// The parts of `text` between any of `separators`, without the empty ones.
+inline std::vector<std::string_view> split(std::string_view text, std::string_view separators) {
+  std::vector<std::string_view> parts;
+  while (!text.empty()) {
+    if (const std::string_view part = take_until(text, separators); !part.empty()) parts.push_back(part);
+  }
+  return parts;
 }
 
 /// The whole number that all of `text` spells.

@@ -1,6 +1,6 @@
 #pragma once
 
-#include <paddock/detail/io/masker.hpp>
+#include <paddock/detail/core/masker.hpp>
 
 #include <algorithm>
 #include <cstring>
@@ -8,7 +8,10 @@
 
 #include <paddock/core/limits.hpp>
 #include <paddock/core/name.hpp>
-#include <paddock/detail/io/value_forms.hpp>
+#include <paddock/core/text.hpp>
+#include <paddock/detail/core/ascii.hpp>
+#include <paddock/detail/core/encoding.hpp>
+#include <paddock/detail/core/value_forms.hpp>
 
 namespace paddock::detail {
 
@@ -50,8 +53,7 @@ PADDOCK_INLINE bool looks_like_token(std::string_view value) {
   constexpr std::size_t least_bytes = 20;
   const auto is_token_char = [](char c) { return is_word_char(c) || c == '-' || c == '.'; };
   if (value.size() < least_bytes || !std::ranges::all_of(value, is_token_char)) return false;
-  if (std::ranges::none_of(value, value_forms::is_digit) && std::ranges::none_of(value, value_forms::is_upper))
-    return false;
+  if (std::ranges::none_of(value, ascii::is_digit) && std::ranges::none_of(value, ascii::is_upper)) return false;
   return std::ranges::any_of(
       std::initializer_list<std::string_view>{"ghp_", "gho_", "ghs_", "ghu_", "github_pat_", "glpat-", "sk-",
                                               "sk_live_", "rk_live_", "xoxb-", "xoxp-", "AKIA", "ASIA", "AIza", "eyJ",
@@ -61,8 +63,8 @@ PADDOCK_INLINE bool looks_like_token(std::string_view value) {
 
 PADDOCK_INLINE bool is_distinctive(std::string_view value) {
   if (value.size() >= limits::min_masked_key_bytes) return true;
-  return value.size() >= limits::min_masked_mixed_bytes && std::ranges::any_of(value, value_forms::is_digit) &&
-         std::ranges::any_of(value, value_forms::is_letter);
+  return value.size() >= limits::min_masked_mixed_bytes && std::ranges::any_of(value, ascii::is_digit) &&
+         std::ranges::any_of(value, ascii::is_letter);
 }
 
 PADDOCK_INLINE void Masker::keep(Pattern pattern) {
@@ -83,15 +85,15 @@ PADDOCK_INLINE void Masker::hide(std::string_view value, std::string_view name) 
 }
 
 PADDOCK_INLINE void Masker::hide_named(std::string_view name, std::string_view value) {
-  value = value_forms::trimmed(value);
+  value = ascii::trim(value);
   if (is_distinctive(value)) {
     hide(value, name);
     // A key of several lines is also printed a line at a time, or with other line ends.
-    for (const std::string_view line : value_forms::split(value, "\r\n")) {
+    for (const std::string_view line : ascii::split(value, "\r\n")) {
       if (line.size() >= 20 && line.find(' ') == std::string_view::npos) keep({std::string(line), std::string(name)});
     }
     // What follows the scheme in "Bearer ..." is used alone.
-    const auto words = value_forms::split(value, " ");
+    const auto words = ascii::split(value, " ");
     if (words.size() == 2 && words[1].size() >= 16) hide(words[1], name);
     return;
   }
@@ -108,9 +110,8 @@ PADDOCK_INLINE void Masker::hide_named(std::string_view name, std::string_view v
 
 PADDOCK_INLINE void Masker::hide_strictly(std::string_view value) {
   constexpr std::size_t least_bytes = 6;
-  value = value_forms::trimmed(value);
-  const bool is_plain =
-      std::ranges::all_of(value, value_forms::is_letter) || std::ranges::all_of(value, value_forms::is_digit);
+  value = ascii::trim(value);
+  const bool is_plain = std::ranges::all_of(value, ascii::is_letter) || std::ranges::all_of(value, ascii::is_digit);
   if (!is_distinctive(value) && (value.size() < least_bytes || is_plain)) return;
   hide(value);
   hide(value_forms::json_escaped(value, false));
@@ -135,8 +136,7 @@ PADDOCK_INLINE void Masker::hide_in_urls(std::string_view name, std::string_view
       const std::string_view authority = pair.substr(0, slash);
       if (authority.find('@') != std::string_view::npos) {
         pair = authority.substr(0, authority.rfind('@'));
-      } else if (std::ranges::all_of(authority.substr(std::min(authority.find(':'), slash - 1) + 1),
-                                     value_forms::is_digit)) {
+      } else if (std::ranges::all_of(authority.substr(std::min(authority.find(':'), slash - 1) + 1), ascii::is_digit)) {
         continue;
       }
     }
@@ -146,7 +146,7 @@ PADDOCK_INLINE void Masker::hide_in_urls(std::string_view name, std::string_view
     if (colon == std::string_view::npos) continue;
     const std::string_view password = pair.substr(colon + 1);
     keep({.text = concat({"/", pair, "@"}), .name = std::string(name), .before = colon + 2, .after = 1});
-    for (const std::string& form : {std::string(password), value_forms::percent_decoded(password)}) {
+    for (const std::string& form : {std::string(password), percent_decode_leniently(password)}) {
       if (is_distinctive(form)) hide(form, name);
     }
   }
@@ -155,15 +155,15 @@ PADDOCK_INLINE void Masker::hide_in_urls(std::string_view name, std::string_view
 /// The values in `?token=...&x=1`, `Server=db;Password=...` and `-Ddb.password=...`.
 PADDOCK_INLINE void Masker::hide_in_settings(std::string_view name, std::string_view text) {
   if (text.find('=') == std::string_view::npos) return;
-  for (const std::string_view setting : value_forms::split(text, "?&;, \t\r\n")) {
+  for (const std::string_view setting : ascii::split(text, "?&;, \t\r\n")) {
     const auto sign = setting.find('=');
     if (sign == std::string_view::npos) continue;
     const std::string_view key = setting.substr(0, sign);
-    const std::string_view value = value_forms::trimmed(setting.substr(sign + 1), "\"'");
+    const std::string_view value = ascii::trim(setting.substr(sign + 1), "\"'");
     if (!(names_credential(key) || key == "Pwd" || key == "pwd") || value_forms::is_path(value)) continue;
     if (is_distinctive(value)) {
       hide(value, name);
-      hide(value_forms::percent_decoded(value), name);
+      hide(percent_decode_leniently(value), name);
     } else if (!value.empty()) {
       const auto before = static_cast<std::size_t>(value.data() - setting.data());
       keep({.text = std::string(setting.substr(0, before + value.size())),
