@@ -1,0 +1,3 @@
+#pragma once
+
+#include <paddock/detail/core/ascii.hpp>
