@@ -92,7 +92,8 @@ configure_release() { [[ -f build/flags.rsp ]] || cmake --preset release; }
 
 warnings=(-Wall -Wextra -Wpedantic -Wshadow -Wconversion -Werror)
 
-headers() { find include -name '*.hpp' -printf '%P\n' | sort; }
+# All headers but src.hpp and its like, which are for one file of a program in the compiled mode.
+headers() { find include -name '*.hpp' -not -path 'include/paddock/src*' -printf '%P\n' | sort; }
 
 # run_stage STAGE: runs it, and writes its line of the summary to a file in $reports.
 run_stage() (

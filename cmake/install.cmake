@@ -5,7 +5,7 @@ set(CMAKE_INSTALL_DEFAULT_COMPONENT_NAME headers)
 list(TRANSFORM paddock_components PREPEND paddock_ OUTPUT_VARIABLE components)
 install(DIRECTORY include/paddock TYPE INCLUDE)
 install(FILES LICENSE TYPE DOC)
-install(TARGETS paddock_paddock ${components} EXPORT paddock-targets)
+install(TARGETS paddock_paddock paddock_precompiled ${components} EXPORT paddock-targets)
 install(EXPORT paddock-targets NAMESPACE paddock:: DESTINATION ${destination})
 
 # These are installed if they have been built, so that installing the headers needs no build.

@@ -47,9 +47,9 @@ endfunction()
 
 # A unity build is a build from scratch, so it precompiles paddock's own headers too. In any other build, that would
 # recompile everything after each edit.
-set(paddock_precompiled <filesystem> <iostream> <thread> <nlohmann/json.hpp>)
-if(CMAKE_UNITY_BUILD AND EXISTS ${PROJECT_SOURCE_DIR}/include/paddock/paddock.hpp)
-  list(APPEND paddock_precompiled <paddock/paddock.hpp>)
+set(paddock_common_headers <filesystem> <iostream> <thread> <nlohmann/json.hpp>)
+if(CMAKE_UNITY_BUILD)
+  list(APPEND paddock_common_headers <paddock/paddock.hpp>)
 endif()
 
 # Leaves a target unoptimised, for programs whose work is done in paddock::compiled. Such targets share one precompiled
@@ -58,7 +58,7 @@ file(CONFIGURE OUTPUT precompiled.cpp CONTENT "")
 add_library(paddock_precompiled_header OBJECT EXCLUDE_FROM_ALL ${PROJECT_BINARY_DIR}/precompiled.cpp)
 target_link_libraries(paddock_precompiled_header PRIVATE paddock_everything)
 target_compile_options(paddock_precompiled_header PRIVATE $<$<CONFIG:Release>:-O0>)
-target_precompile_headers(paddock_precompiled_header PRIVATE ${paddock_precompiled})
+target_precompile_headers(paddock_precompiled_header PRIVATE ${paddock_common_headers})
 function(paddock_compile_quickly target)
   target_compile_options(${target} PRIVATE $<$<CONFIG:Release>:-O0>)
   target_precompile_headers(${target} REUSE_FROM paddock_precompiled_header)

@@ -12,7 +12,7 @@ target_include_directories(test_support PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
 target_compile_definitions(test_support PUBLIC PADDOCK_SOURCE_DIR="${PROJECT_SOURCE_DIR}"
                            PADDOCK_BINARY_DIR="${PROJECT_BINARY_DIR}" PADDOCK_SHARED_DIR="${PADDOCK_SHARED_DIR}")
 target_link_libraries(test_support PUBLIC paddock_everything paddock::needs::catch2)
-target_precompile_headers(test_support PRIVATE support/precompiled.hpp ${paddock_precompiled})
+target_precompile_headers(test_support PRIVATE support/precompiled.hpp ${paddock_common_headers})
 if(CMAKE_DISABLE_PRECOMPILE_HEADERS)
   # Tests may rely on what that header includes.
   target_compile_options(test_support PUBLIC -include${CMAKE_CURRENT_SOURCE_DIR}/support/precompiled.hpp)

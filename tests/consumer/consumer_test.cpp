@@ -105,7 +105,20 @@ class Consumer {
     INFO(configured.output);
     REQUIRE(configured.succeeded);
     require({PADDOCK_CMAKE, "--build", "build", "--parallel", "2"});
+    run_quick_start();
+  }
 
+  /// Makes a program in build/ with one compiler command, and without CMake.
+  [[nodiscard]] Outcome compile(const std::string& program, Words arguments) const {
+    fs::create_directory(home_ / "build");
+    return run({PADDOCK_CXX, "@" PADDOCK_BINARY_DIR "/flags.rsp", "@" PADDOCK_BINARY_DIR "/tests/consumer/paths.rsp",
+                "-Wall", "-Wextra", "-Werror", "-o", "build/" + program},
+               arguments);
+  }
+
+  [[nodiscard]] bool has(const fs::path& built) const { return fs::exists(home_ / "build" / built); }
+
+  void run_quick_start() const {
     support::write_file(home_ / "project/answer.txt", "forty-one\n");
     const support::LoopbackServer model(serve_scripted_model);
     const Outcome ran = run({"env", "OPENAI_API_KEY=test", "OPENAI_BASE_URL=" + model.url() + "/v1",
@@ -117,7 +130,6 @@ class Consumer {
     CHECK(support::read_file(home_ / "project/answer.txt") == "forty-two\n");
   }
 
- private:
   [[nodiscard]] Outcome run(Words command, Words more = {}) const {
     std::string line = "cd " + shell_word(home_.string()) + " && GIT_CONFIG_GLOBAL=/dev/null";
     for (const Words& words : {command, more}) {
@@ -127,6 +139,7 @@ class Consumer {
     return {succeeded, support::read_file(home_ / "log")};
   }
 
+ private:
   void require(Words command) const {
     const Outcome outcome = run(command);
     INFO(outcome.output);
@@ -148,6 +161,37 @@ TEST_CASE("the quick start runs header-only after an install", "[consumer][long]
 TEST_CASE("the quick start runs on the installed paddock::compiled and components", "[consumer]") {
   const Consumer consumer;
   consumer.check_quick_start({consumer.installed(), "-DCOMPONENTS=compiled;sqlite;redis;zstd;yaml"});
+}
+
+TEST_CASE("paddock::precompiled precompiles the umbrella header", "[consumer]") {
+  const Consumer consumer;
+  consumer.check_quick_start({consumer.installed(), "-DCOMPONENTS=compiled;precompiled"});
+  const std::string header = "CMakeFiles/quickstart.dir/cmake_pch.hxx";
+  CHECK((consumer.has(header + ".gch") || consumer.has(header + ".pch")));
+}
+
+TEST_CASE("the quick start builds with src.hpp and one compiler command", "[consumer]") {
+  const Consumer consumer;
+  const Outcome built = consumer.compile(
+      "quickstart", {"-DPADDOCK_COMPILED", "app/quickstart.cpp", "app/definitions.cpp", "-lssl", "-lcrypto"});
+  INFO(built.output);
+  REQUIRE(built.succeeded);
+  consumer.run_quick_start();
+}
+
+TEST_CASE("src.hpp names the macro that it needs", "[consumer]") {
+  const Outcome built = Consumer().compile("definitions.i", {"-E", "app/definitions.cpp"});
+  CHECK_FALSE(built.succeeded);
+  CHECK_THAT(built.output, support::contains("needs -DPADDOCK_COMPILED"));
+}
+
+TEST_CASE("components build with their own src headers, in one file", "[consumer][long]") {
+  const Consumer consumer;
+  const Outcome built = consumer.compile(
+      "bucket", {"-DPADDOCK_COMPILED", "app/bucket.cpp", "app/components.cpp", "-larchive", "-lssl", "-lcrypto"});
+  INFO(built.output);
+  REQUIRE(built.succeeded);
+  CHECK(consumer.run({"build/bucket"}).succeeded);
 }
 
 TEST_CASE("through FetchContent, paddock::compiled has only the named parts", "[consumer]") {

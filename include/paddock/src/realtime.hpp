@@ -1,0 +1,12 @@
+#pragma once
+
+// All of <paddock/src.hpp>, and the definitions of the component `realtime`.
+
+#include <paddock/src.hpp>
+
+#include <paddock/detail/io/http/websocket.ipp>
+#include <paddock/detail/realtime/dialogue.ipp>
+#include <paddock/detail/realtime/dialogue_server.ipp>
+#include <paddock/detail/realtime/runner.ipp>
+#include <paddock/detail/realtime/session.ipp>
+#include <paddock/detail/realtime/wire.ipp>

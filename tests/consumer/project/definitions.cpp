@@ -1,0 +1,2 @@
+// The one file that holds the library in a build without CMake.
+#include <paddock/src.hpp>
