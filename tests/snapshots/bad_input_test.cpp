@@ -253,7 +253,7 @@ TEST_CASE("trees have limits on bytes, entries and paths") {
   shell(f.session, "truncate -s 121G sparse; for f in a b c d; do truncate -s 103G $f; done; truncate -s 104G e");
   pd::detail::Ledger ledger(f.session);
   ledger.walk({});
-  CHECK(ledger.survey().oversized() == pd::detail::Subtrees().add("e").add("sparse"));
+  CHECK(ledger.tracker().oversized() == pd::detail::Subtrees().add("e").add("sparse"));
 
   const auto fill = [](const pd::detail::TreeEntry& entry, std::uint64_t count) {
     pd::detail::TreeBudget budget;

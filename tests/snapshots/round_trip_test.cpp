@@ -135,6 +135,18 @@ TEST_CASE("what cannot be read is reported, and never taken for removed") {
         "M open");
 }
 
+TEST_CASE("an unreadable file is recognised by the error's type, and not by its text") {
+  const Fixture f;
+  const auto take = [&](const auto& error) {
+    const auto session = pd::open_sandbox(support::Remote{.before_read = [&](auto&) { throw error; }});
+    session.write("a", "x");
+    return f.snapshots.take(session);
+  };
+  CHECK(take(pd::FilePermissionError("no")).skipped ==
+        std::vector<pd::Skipped>{{"a", "its permissions do not let it be read"}});
+  CHECK_ERROR(take(pd::SandboxError("the service says: Permission denied")), pd::SandboxError, "the service says");
+}
+
 TEST_CASE("a failing backend fails the snapshot, and a path past the limits is reported") {
   const Fixture f;
   const auto failing =

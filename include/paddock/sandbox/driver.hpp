@@ -188,7 +188,8 @@ class SessionDriver {
   /// Visits all that is beneath the folder, mounts included: a folder before what it holds, otherwise in any order.
   virtual void walk(const std::string& folder, const Visitor& visit) = 0;
 
-  /// Reads regular files, in order. Throws FileNotFoundError at one that is missing.
+  /// Reads regular files, in order. Throws FileNotFoundError at one that is missing, and FilePermissionError at one
+  /// that it may not read. A snapshot skips such a file, but fails on other errors.
   virtual void read(std::span<const std::string> paths, const Reader& reader) = 0;
 
   /// Makes the entries in order, with any missing parents. An entry replaces a file or symlink in one step, and a

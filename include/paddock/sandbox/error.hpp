@@ -36,6 +36,11 @@ struct FileNotFoundError : SandboxError {
   using SandboxError::SandboxError;
 };
 
+/// The mode or the owner of a file or a folder forbids the access.
+struct FilePermissionError : SandboxError {
+  using SandboxError::SandboxError;
+};
+
 namespace detail {
 
 /// For clean-up in a destructor, where there is nobody to tell. Returns whether `action` succeeded.

@@ -20,7 +20,6 @@
 
 namespace paddock {
 namespace detail {
-class CloudLinks;
 struct SessionCore;
 
 template <class T>
@@ -126,8 +125,8 @@ class Session {
   [[nodiscard]] PADDOCK_INLINE std::string resolve(std::string_view path, Access access = Access::read,
                                                    Symlinks last = Symlinks::follow) const;
 
-  /// This sandbox's own `T`, made on first use. `stop` drops it, unless `T::outlives_stop` is true. `T` does its own
-  /// locking, and must not hold a Session, which would keep the sandbox open.
+  /// A capability's own `T` for this sandbox, made on first use. `stop` drops it, unless `T::outlives_stop` is true.
+  /// `T` does its own locking, and must not hold a Session, which would keep the sandbox open.
   template <std::default_initializable T>
   [[nodiscard]] std::shared_ptr<T> local() const {
     const auto make = []() -> std::shared_ptr<void> { return std::make_shared<T>(); };
@@ -166,10 +165,12 @@ class Session {
   bool operator==(const Session&) const = default;
 
  private:
+  friend struct detail::SessionCore;
+
   explicit Session(std::shared_ptr<detail::SessionCore> core) : core_(std::move(core)) {}
-  static PADDOCK_INLINE Session adopt(const AnySandboxClient& client, std::unique_ptr<SessionDriver> driver,
-                                      ManifestSpec manifest, std::unique_ptr<detail::CloudLinks> clouds,
-                                      const std::stop_token& stop);
+  /// Attaches to `saved`, or makes a new sandbox if that is null. `manifest` has been checked.
+  static PADDOCK_INLINE Session open(const AnySandboxClient& client, ManifestSpec manifest, const SessionState* saved,
+                                     const std::stop_token& stop);
   [[nodiscard]] PADDOCK_INLINE std::shared_ptr<void> local(std::type_index type, std::shared_ptr<void> (*make)(),
                                                            bool outlives_stop) const;
 
@@ -181,6 +182,5 @@ class Session {
 }  // namespace paddock
 
 #ifndef PADDOCK_COMPILED
-#include <paddock/detail/sandbox/session.ipp>
-#include <paddock/detail/sandbox/session_files.ipp>
+#include <paddock/detail/session/session.ipp>
 #endif

@@ -9,7 +9,7 @@
 #include <vector>
 
 #include <paddock/core/text.hpp>
-#include <paddock/detail/sandbox/cloud_links.hpp>
+#include <paddock/detail/workspace/workspace_state.hpp>
 #include <paddock/sandbox/session.hpp>
 #include <paddock/sandbox/transfer.hpp>
 
@@ -35,7 +35,7 @@ class CheckpointNews {
 
   /// Lines for the end of a tool's output. A command chooses the paths, so they are left out unless `names_paths`.
   std::string take_for_model(const Session& session, bool names_paths) {
-    const std::vector<std::string> notices = session.local<CloudNotices>()->all();
+    const std::vector<std::string> notices = workspace_of(session)->warnings.cloud_notices();
     const std::lock_guard lock(mutex_);
     std::string text;
     if (!untold_.empty()) {

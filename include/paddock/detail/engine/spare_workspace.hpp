@@ -10,16 +10,17 @@ inline constexpr const char* spare_workspace_hook = "paddock: keep the workspace
 inline void keep_only_if_edited(const Session& session) {
   // A mounted folder has its edits itself.
   if (root_mount(session.manifest()) == nullptr) {
-    session.before_close(spare_workspace_hook, [snapshotted = Ledger(session).survey().tree()](const Session& closing) {
-      bool is_same = false;
-      ignoring_errors([&] {
-        Ledger ledger(closing);
-        ledger.walk({});
-        ledger.hash([](const TreeEntry& file) { return file.is_unread(); }, {});
-        is_same = ledger.survey().tree() == snapshotted && ledger.survey().skipped().empty();
-      });
-      if (!is_same) closing.persist();
-    });
+    session.before_close(spare_workspace_hook,
+                         [snapshotted = Ledger(session).tracker().tree()](const Session& closing) {
+                           bool is_same = false;
+                           ignoring_errors([&] {
+                             Ledger ledger(closing);
+                             ledger.walk({});
+                             ledger.hash([](const TreeEntry& file) { return file.is_unread(); }, {});
+                             is_same = ledger.tracker().tree() == snapshotted && ledger.tracker().skipped().empty();
+                           });
+                           if (!is_same) closing.persist();
+                         });
   }
   session.release();
 }

@@ -17,6 +17,7 @@ PADDOCK_INLINE void throw_file_error(std::string_view verb, std::string_view pat
   const std::string start = concat({"cannot ", verb, " '", printable(abridge(path, 300)), "': "});
   if (error == ELOOP) throw PathError(start + "it is a symbolic link, or lies beyond one");
   if (error == ENOENT) throw FileNotFoundError(start + "no such file or folder");
+  if (error == EACCES) throw FilePermissionError(start + std::generic_category().message(error));
   throw SandboxError(start + std::generic_category().message(error));
 }
 

@@ -1,37 +1,16 @@
 #pragma once
 
-#include <map>
 #include <memory>
 #include <mutex>
-#include <optional>
-#include <span>
-#include <string>
+#include <vector>
 
 #include <paddock/core/config.hpp>
 #include <paddock/detail/store/objects.hpp>
 #include <paddock/detail/store/tree_codec.hpp>
-#include <paddock/detail/workspace/survey.hpp>
+#include <paddock/detail/workspace/workspace_state.hpp>
 #include <paddock/sandbox/session.hpp>
 
 namespace paddock::detail {
-
-/// What the harness knows about a workspace beyond its manifest. It is kept in the sandbox's private folder.
-struct WorkspaceNotes {
-  Listing baseline;
-  /// The version of each path that `apply` last took. An entry of kind `other` means that it removed the path.
-  Tree applied;
-  Subtrees reserved;
-  Subtrees ephemeral;
-  Subtrees added;  ///< Entries that are not the manifest's.
-  std::map<std::string, std::string> revisions;
-  std::vector<Gap> gaps;  ///< What the workspace lacks only because the snapshot that it came from did.
-  Subtrees withheld;      ///< The stand-ins for credential files. They are reserved too.
-
-  void add_withheld(std::span<const std::string> paths) {
-    for (const std::string& path : paths) withheld.add(path);
-    reserved.add(withheld);
-  }
-};
 
 /// The paths of a manifest that no tree holds: mounts other than the root, and ephemeral and denied subtrees.
 PADDOCK_INLINE Subtrees left_out_by(const ManifestSpec& manifest);
@@ -45,16 +24,9 @@ PADDOCK_INLINE const source::Mount* root_mount(const ManifestSpec& manifest);
 /// Whether a diff may need the entry's content.
 PADDOCK_INLINE bool belongs_in_baseline(const TreeEntry& entry);
 
-/// Sole use of what the harness keeps about one sandbox's files, for as long as it lives.
+/// Locks one sandbox's baseline and change tracker for as long as it lives, and gives access to them.
 class Ledger {
  public:
-  /// The session's latest snapshot, which garbage collection must spare.
-  struct Latest {
-    std::string id;
-    std::string generation;
-    SnapshotStore::Hold pin;
-  };
-
   PADDOCK_INLINE explicit Ledger(const Session& session);
 
   [[nodiscard]] const Session& session() const { return session_; }
@@ -65,26 +37,26 @@ class Ledger {
   [[nodiscard]] std::filesystem::path apply_record(const std::filesystem::path& given) const {
     return given.empty() ? private_folder() / "applied" : given;
   }
-  [[nodiscard]] Survey& survey() const { return state_->survey; }
-  [[nodiscard]] Latest& latest_snapshot() const { return state_->latest; }
+  [[nodiscard]] ChangeTracker& tracker() const { return state_->tracker; }
+  [[nodiscard]] LatestSnapshot& latest_snapshot() const { return state_->latest; }
 
   [[nodiscard]] const WorkspaceNotes& notes() const { return state_->notes; }
   PADDOCK_INLINE void save(WorkspaceNotes notes);
 
   [[nodiscard]] PADDOCK_INLINE Subtrees left_out() const;
 
-  /// Brings the survey up to date.
+  /// Brings the tracker up to date.
   PADDOCK_INLINE void walk(const std::stop_token& stop);
 
   /// Makes sure that `writer`'s store has all of each selected file. With `store`, which is that store, it skips the
   /// files that there is no room for.
-  PADDOCK_INLINE void capture(const Survey::Selector& selected, ObjectWriter& writer, const TransferOptions& options,
-                              const SnapshotStore* store = nullptr);
+  PADDOCK_INLINE void capture(const ChangeTracker::Selector& selected, ObjectWriter& writer,
+                              const TransferOptions& options, const SnapshotStore* store = nullptr);
 
   /// Finds the digests of the selected files, and stores nothing.
-  PADDOCK_INLINE void hash(const Survey::Selector& selected, const TransferOptions& options);
+  PADDOCK_INLINE void hash(const ChangeTracker::Selector& selected, const TransferOptions& options);
 
-  /// Those of the survey, and those that the workspace has inherited.
+  /// Those of the tracker, and those that the workspace has inherited.
   [[nodiscard]] PADDOCK_INLINE std::vector<Gap> gaps() const;
 
   /// What it has had to open stays open for as long as the ledger lives.
@@ -97,19 +69,8 @@ class Ledger {
   [[nodiscard]] static PADDOCK_INLINE Listing store_baseline(Tree tree, ObjectWriter& writer);
 
  private:
-  struct State {
-    static constexpr bool outlives_stop = true;
-
-    std::mutex mutex;
-    std::shared_ptr<SnapshotStore> blobs;
-    std::unique_ptr<ObjectStore> objects;
-    WorkspaceNotes notes;
-    Survey survey;
-    Latest latest;
-  };
-
   const Session& session_;
-  std::shared_ptr<State> state_;
+  std::shared_ptr<LedgerState> state_;
   std::lock_guard<std::mutex> lock_;
   PathUnlocker unlocker_;
 };

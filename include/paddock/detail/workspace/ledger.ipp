@@ -72,8 +72,13 @@ PADDOCK_INLINE bool belongs_in_baseline(const TreeEntry& entry) {
   return !is_in_git_folder(parent_path(entry.path)) || GitIgnores::reads(entry);
 }
 
+inline std::shared_ptr<LedgerState> ledger_state_of(const Session& session) {
+  const auto workspace = workspace_of(session);
+  return {workspace, &workspace->ledger};
+}
+
 PADDOCK_INLINE Ledger::Ledger(const Session& session)
-    : session_(session), state_(session.local<State>()), lock_(state_->mutex) {
+    : session_(session), state_(ledger_state_of(session)), lock_(state_->mutex) {
   if (state_->objects) return;
   state_->blobs = std::make_shared<FolderStore>(private_folder() / "baseline", FolderStore::Sync::never);
   auto objects = std::make_unique<ObjectStore>(state_->blobs);
@@ -103,12 +108,12 @@ PADDOCK_INLINE Subtrees Ledger::left_out() const {
 PADDOCK_INLINE void Ledger::walk(const std::stop_token& stop) {
   // The user may put a credential file into a mounted folder during the walk.
   for (Subtrees unseen = left_out();;) {
-    survey().walk(session_, unseen, unlocker_, stop);
+    tracker().refresh(session_.driver(), unseen, unlocker_, stop);
     const auto is_unseen = [&](const std::string& path) { return unseen.hold(path); };
     if (std::ranges::all_of(withheld_in_mounts(session_), is_unseen)) break;
     unseen = left_out();
   }
-  const auto is_filled = [&](const Gap& gap) { return survey().has_leaf(gap.path); };
+  const auto is_filled = [&](const Gap& gap) { return tracker().has_leaf(gap.path); };
   if (std::ranges::none_of(notes().gaps, is_filled)) return;
   WorkspaceNotes updated = notes();
   std::erase_if(updated.gaps, is_filled);
@@ -116,16 +121,16 @@ PADDOCK_INLINE void Ledger::walk(const std::stop_token& stop) {
 }
 
 PADDOCK_INLINE std::vector<Gap> Ledger::gaps() const {
-  std::vector<Gap> gaps = survey().gaps();
+  std::vector<Gap> gaps = tracker().gaps();
   gaps.insert(gaps.end(), notes().gaps.begin(), notes().gaps.end());
   return gaps;
 }
 
-PADDOCK_INLINE void Ledger::hash(const Survey::Selector& selected, const TransferOptions& options) {
-  survey().read(session_, selected, {}, unlocker_, options);
+PADDOCK_INLINE void Ledger::hash(const ChangeTracker::Selector& selected, const TransferOptions& options) {
+  tracker().read(session_.driver(), selected, {}, unlocker_, options);
 }
 
-PADDOCK_INLINE void Ledger::capture(const Survey::Selector& selected, ObjectWriter& writer,
+PADDOCK_INLINE void Ledger::capture(const ChangeTracker::Selector& selected, ObjectWriter& writer,
                                     const TransferOptions& options, const SnapshotStore* store) {
   // What the harness uploaded to a remote sandbox need not be downloaded again.
   const bool is_remote = !session_.host_path();
@@ -139,10 +144,10 @@ PADDOCK_INLINE void Ledger::capture(const Survey::Selector& selected, ObjectWrit
   const auto must_read = [&](const TreeEntry& file) {
     return selected(file) && (file.is_unread() || !all_parts(file, obtain));
   };
-  const Survey::Destination destination{writer.sink(),
-                                        [&] { return store != nullptr ? store->free_bytes() : std::nullopt; },
-                                        [&](const Digest& part) { return writer.has(part); }};
-  survey().read(session_, must_read, destination, unlocker_, options);
+  const ChangeTracker::Destination destination{writer.sink(),
+                                               [&] { return store != nullptr ? store->free_bytes() : std::nullopt; },
+                                               [&](const Digest& part) { return writer.has(part); }};
+  tracker().read(session_.driver(), must_read, destination, unlocker_, options);
 }
 
 PADDOCK_INLINE Tree Ledger::baseline() const { return load_tree(notes().baseline, baseline_objects().contents()); }

@@ -7,8 +7,8 @@
 #include <paddock/detail/workspace/copy_plan.hpp>
 #include <paddock/detail/workspace/credentials/mounted_credentials.hpp>
 #include <paddock/detail/workspace/credentials/stand_ins.hpp>
-#include <paddock/detail/workspace/session_warnings.hpp>
 #include <paddock/detail/workspace/tree_writer.hpp>
+#include <paddock/detail/workspace/workspace_state.hpp>
 
 namespace paddock::detail {
 

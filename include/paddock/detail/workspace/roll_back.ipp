@@ -69,8 +69,8 @@ PADDOCK_INLINE void roll_back(Ledger& ledger, const Tree& wanted, const Subtrees
     return then != nullptr && then->size == file.size && then->mtime_ns == file.mtime_ns;
   };
   ledger.hash(may_match, options);
-  Tree current = ledger.survey().tree();
-  for (const std::string& path : ledger.survey().oversized()) {  // as unread files, which match nothing
+  Tree current = ledger.tracker().tree();
+  for (const std::string& path : ledger.tracker().oversized()) {  // as unread files, which match nothing
     current.insert(std::ranges::lower_bound(current, path, PathOrder{}, &TreeEntry::path), {.path = path, .size = 1});
   }
   prune(current, untouched);

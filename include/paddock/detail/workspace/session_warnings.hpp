@@ -6,25 +6,53 @@
 #include <utility>
 #include <vector>
 
-#include <paddock/sandbox/session.hpp>
-
 namespace paddock::detail {
 
-/// What the user has yet to be told about a sandbox's files. Each is told once.
-struct SessionWarnings {
-  static constexpr bool outlives_stop = true;
+/// What the user and the model have to be told about a sandbox's files. Thread-safe.
+class SessionWarnings {
+ public:
+  /// Ignores a warning that has been added before.
+  void add(std::string warning) {
+    const std::lock_guard lock(mutex_);
+    if (seen_.insert(warning).second) pending_.push_back(std::move(warning));
+  }
 
-  std::mutex mutex;
-  std::set<std::string> seen;
-  std::vector<std::string> pending;
-  std::set<std::string> withheld;             ///< The credential files that a warning has named.
-  std::set<std::string> withheld_from_model;  ///< Those that the model has been told of.
+  /// The warnings that have been added since the last call.
+  std::vector<std::string> take() {
+    const std::lock_guard lock(mutex_);
+    return std::exchange(pending_, {});
+  }
+
+  /// These return the withheld files that no earlier call has returned.
+  std::vector<std::string> new_to_user(std::vector<std::string> paths) { return unseen(std::move(paths), told_user_); }
+  std::vector<std::string> new_to_model(std::vector<std::string> paths) {
+    return unseen(std::move(paths), told_model_);
+  }
+
+  void add_cloud_notice(std::string notice) {
+    const std::lock_guard lock(mutex_);
+    cloud_notices_.push_back(std::move(notice));
+  }
+
+  /// What flushes have not uploaded to cloud storage, as sentences. The list only grows.
+  [[nodiscard]] std::vector<std::string> cloud_notices() const {
+    const std::lock_guard lock(mutex_);
+    return cloud_notices_;
+  }
+
+ private:
+  std::vector<std::string> unseen(std::vector<std::string> paths, std::set<std::string>& told) const {
+    const std::lock_guard lock(mutex_);
+    std::erase_if(paths, [&](const std::string& path) { return !told.insert(path).second; });
+    return paths;
+  }
+
+  mutable std::mutex mutex_;
+  std::set<std::string> seen_;
+  std::vector<std::string> pending_;
+  std::set<std::string> told_user_;
+  std::set<std::string> told_model_;
+  std::vector<std::string> cloud_notices_;
 };
-
-inline void add_warning(const Session& session, std::string message) {
-  const auto warnings = session.local<SessionWarnings>();
-  const std::lock_guard lock(warnings->mutex);
-  if (warnings->seen.insert(message).second) warnings->pending.push_back(std::move(message));
-}
 
 }  // namespace paddock::detail

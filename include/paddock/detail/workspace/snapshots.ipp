@@ -90,7 +90,7 @@ inline void restore(Ledger& ledger, Tree& tree, const Contents& contents, Object
   };
   write_tree(destination_in(ledger.session()), tree, stream, Progress::Step::restoring, options);
   ledger.walk(options.stop);
-  ledger.survey().trust(tree);
+  ledger.tracker().trust(tree);
 }
 
 /// The notes of a workspace whose baseline is `start`, and whose files are those of `snapshot`.
@@ -136,11 +136,11 @@ PADDOCK_INLINE Snapshot Snapshots::take(const Session& session, const TransferOp
   const auto read_all_files = [&] {
     ledger.walk(options.stop);
     ledger.capture([](const detail::TreeEntry&) { return true; }, writer, options, &repository_->store());
-    return ledger.survey().tree();
+    return ledger.tracker().tree();
   };
   detail::Tree tree = read_all_files();
   if (detail::disarm_new_repositories(session, &tree)) tree = read_all_files();
-  const auto absent = ledger.left_out().add(ledger.survey().unreadable());
+  const auto absent = ledger.left_out().add(ledger.tracker().unreadable());
   auto record = detail::store_snapshot(tree, ledger.notes().reserved, absent, writer, ledger.gaps());
   record.withheld = ledger.notes().withheld;
 
@@ -150,7 +150,7 @@ PADDOCK_INLINE Snapshot Snapshots::take(const Session& session, const TransferOp
     repository_->save(record);
     latest = {id, use.generation, repository_->store().pin(id)};
   }
-  return {std::move(id), writer.stored_bytes(), ledger.survey().skipped(), latest.pin};
+  return {std::move(id), writer.stored_bytes(), ledger.tracker().skipped(), latest.pin};
 }
 
 PADDOCK_INLINE Session Snapshots::open(const AnySandboxClient& client, std::string_view id,

@@ -4,7 +4,6 @@
 
 #include <algorithm>
 
-#include <paddock/detail/sandbox/cloud_links.hpp>
 #include <paddock/detail/store/folder_store.hpp>
 #include <paddock/detail/workspace/credentials/credential_search.hpp>
 #include <paddock/detail/workspace/credentials/mounted_credentials.hpp>
@@ -16,7 +15,7 @@
 #include <paddock/detail/workspace/merge/git_patch.hpp>
 #include <paddock/detail/workspace/merge/write_back.hpp>
 #include <paddock/detail/workspace/scratch_folder.hpp>
-#include <paddock/detail/workspace/session_warnings.hpp>
+#include <paddock/detail/workspace/workspace_state.hpp>
 
 namespace paddock {
 namespace detail {
@@ -68,7 +67,7 @@ class LiveComparison {
   const Comparison& operator*() const { return *comparison_; }
 
  private:
-  void copy(const Survey::Selector& selected, const TransferOptions& options) {
+  void copy(const ChangeTracker::Selector& selected, const TransferOptions& options) {
     ObjectWriter writer(copies_);
     const std::function in_baseline = [&](const Digest& part) { return ledger_.baseline_objects().has(part); };
     const auto is_needed = [&](const TreeEntry& file) {
@@ -83,7 +82,7 @@ class LiveComparison {
       return copies_.has(part) ? copies_.get(part) : ledger_.baseline_objects().get(part);
     };
     filter_.gaps_after = ledger_.gaps();
-    comparison_.emplace(baseline, ledger_.survey().tree(), contents, filter_);
+    comparison_.emplace(baseline, ledger_.tracker().tree(), contents, filter_);
   }
 
   Ledger& ledger_;
@@ -133,10 +132,10 @@ PADDOCK_INLINE Session open_sandbox(const AnySandboxClient& client, const Manife
   detail::WorkspaceNotes notes;
   if (!detail::unchangeable_by(session.manifest()).hold(".")) {
     ledger.walk(options.stop);
-    ledger.survey().trust(written.tree);
+    ledger.tracker().trust(written.tree);
     ledger.capture([](const auto& file) { return file.is_unread() && detail::belongs_in_baseline(file); }, writer,
                    options);
-    notes.baseline = detail::Ledger::store_baseline(ledger.survey().tree(), writer);
+    notes.baseline = detail::Ledger::store_baseline(ledger.tracker().tree(), writer);
   }
   notes.revisions = std::move(written.revisions);
   notes.add_withheld(written.withheld);
@@ -232,7 +231,7 @@ PADDOCK_INLINE ApplyReport apply(const Session& session, const ApplyOptions& opt
   const auto files = detail::WorkspaceFiles::live(tree, session.driver());
   ApplyReport report = detail::write_back({*live, files, notes.added, {}, ledger.private_folder()}, session.manifest(),
                                           notes.applied, whole);
-  report.skipped = ledger.survey().skipped();
+  report.skipped = ledger.tracker().skipped();
   ledger.save(std::move(notes));
   return report;
 }
@@ -261,11 +260,9 @@ PADDOCK_INLINE std::vector<std::string> take_warnings(const Session& session) {
   for (const std::string& warning : session.driver().identity().warnings) detail::add_warning(session, warning);
   // A mount that cannot be searched fails the next command.
   detail::ignoring_errors([&] { detail::warn_of_withheld(session, detail::withheld_in_mounts(session)); });
-  for (std::string& notice : session.local<detail::CloudNotices>()->all())
-    detail::add_warning(session, std::move(notice));
-  const auto warnings = session.local<detail::SessionWarnings>();
-  const std::lock_guard lock(warnings->mutex);
-  return std::exchange(warnings->pending, {});
+  const auto workspace = detail::workspace_of(session);
+  for (std::string& notice : workspace->warnings.cloud_notices()) workspace->warnings.add(std::move(notice));
+  return workspace->warnings.take();
 }
 
 }  // namespace paddock

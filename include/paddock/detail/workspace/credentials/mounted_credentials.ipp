@@ -126,14 +126,8 @@ class MountedCredentials {
   std::string saved_;
 };
 
-struct MountedCredentialsOfSession {
-  static constexpr bool outlives_stop = true;
-
-  std::shared_ptr<MountedCredentials> plan;
-};
-
 inline std::shared_ptr<MountedCredentials> mounted_credentials(const Session& session) {
-  return has(session.features(), Feature::mounts) ? session.local<MountedCredentialsOfSession>()->plan : nullptr;
+  return has(session.features(), Feature::mounts) ? workspace_of(session)->mounted_credentials : nullptr;
 }
 
 inline void give_backend_withheld(const Session& session, const std::vector<std::string>& paths) {
@@ -155,7 +149,7 @@ PADDOCK_INLINE void begin_mounted_credentials(const Session& session, std::share
   if (!plan) return;
   plan->keep_own_in(session.driver().identity().private_folder / "own-credential-files");
   give_backend_withheld(session, plan->look(ChangeAuthor::user));
-  session.local<MountedCredentialsOfSession>()->plan = std::move(plan);
+  workspace_of(session)->mounted_credentials = std::move(plan);
 }
 
 PADDOCK_INLINE std::vector<std::string> withheld_in_mounts(const Session& session) {

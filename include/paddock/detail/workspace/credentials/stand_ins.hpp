@@ -9,7 +9,8 @@
 #include <vector>
 
 #include <paddock/detail/workspace/git/git_refs.hpp>
-#include <paddock/detail/workspace/session_warnings.hpp>
+#include <paddock/detail/workspace/workspace_state.hpp>
+#include <paddock/sandbox/session.hpp>
 
 // A withheld file has an empty stand-in in the sandbox, so that programs which look for it still start.
 namespace paddock::detail {
@@ -133,21 +134,12 @@ inline std::string describe_withheld(std::span<const std::string> paths) {
 
 /// Those of `paths` that the model has not been told of. It counts as told from now on.
 inline std::vector<std::string> new_to_model(const Session& session, std::vector<std::string> paths) {
-  if (paths.empty()) return paths;
-  const auto warnings = session.local<SessionWarnings>();
-  const std::lock_guard lock(warnings->mutex);
-  std::erase_if(paths, [&](const std::string& path) { return !warnings->withheld_from_model.insert(path).second; });
-  return paths;
+  return workspace_of(session)->warnings.new_to_model(std::move(paths));
 }
 
 /// Tells the user of those that this session has not named yet.
 inline void warn_of_withheld(const Session& session, std::vector<std::string> paths) {
-  if (paths.empty()) return;
-  {
-    const auto warnings = session.local<SessionWarnings>();
-    const std::lock_guard lock(warnings->mutex);
-    std::erase_if(paths, [&](const std::string& path) { return !warnings->withheld.insert(path).second; });
-  }
+  paths = workspace_of(session)->warnings.new_to_user(std::move(paths));
   if (paths.empty()) return;
   const bool is_one = paths.size() == 1;
   add_warning(session,

@@ -11,7 +11,7 @@
 #include <paddock/detail/workspace/git/agent_commits.hpp>
 #include <paddock/detail/workspace/git/planted_repositories.hpp>
 #include <paddock/detail/workspace/materialise.hpp>
-#include <paddock/detail/workspace/session_warnings.hpp>
+#include <paddock/detail/workspace/workspace_state.hpp>
 
 namespace paddock::detail {
 
@@ -223,12 +223,6 @@ class MountedGit {
   std::vector<std::filesystem::path> placeholders_;  // each before its folder
 };
 
-struct MountedGitOfSession {
-  static constexpr bool outlives_stop = true;
-
-  std::shared_ptr<MountedGit> plan;
-};
-
 PADDOCK_INLINE std::shared_ptr<MountedGit> plan_mounted_git(ManifestSpec& manifest, const std::stop_token& stop) {
   manifest.git_folders.clear();
   auto plan = std::make_shared<MountedGit>(manifest, stop);
@@ -248,11 +242,11 @@ PADDOCK_INLINE void begin_mounted_git(const Session& session, std::shared_ptr<Mo
          : copies.warn_about_git(folder, "its .git is damaged or leads nowhere");
   }
   write_copies(session, copies, {}, {stop});
-  session.local<MountedGitOfSession>()->plan = std::move(plan);
+  workspace_of(session)->mounted_git = std::move(plan);
 }
 
 PADDOCK_INLINE bool has_mounted_git(const Session& session) {
-  return !session.closed() && session.local<MountedGitOfSession>()->plan != nullptr;
+  return !session.closed() && workspace_of(session)->mounted_git != nullptr;
 }
 
 inline std::vector<std::string> disarm_warnings(const std::filesystem::path& folder, std::vector<std::string> paths) {
@@ -269,7 +263,7 @@ inline PlantedRepositories::Disarmed disarm_mount(const std::filesystem::path& f
 }
 
 PADDOCK_INLINE bool disarm_new_repositories(const Session& session, const Tree* seen) {
-  const auto plan = session.local<MountedGitOfSession>()->plan;
+  const auto plan = workspace_of(session)->mounted_git;
   if (!plan) return false;
   const std::lock_guard lock(plan->mutex);
   bool changed = false;
@@ -302,7 +296,7 @@ PADDOCK_INLINE std::vector<std::string> disarm_new_repositories(const ManifestSp
 }
 
 PADDOCK_INLINE Tree list_mounted_git_folders(const Session& session) {
-  const auto plan = session.local<MountedGitOfSession>()->plan;
+  const auto plan = workspace_of(session)->mounted_git;
   Tree tree;
   TreeBudget budget;
   for (const auto& repository : plan ? std::span(plan->repositories) : std::span<MountedGit::Repository>()) {
@@ -322,7 +316,7 @@ PADDOCK_INLINE void settle_mounted_git(const Session& session, std::string_view 
   if (!has_mounted_git(session)) return;
   disarm_new_repositories(session);
   const Tree tree = list_mounted_git_folders(session);
-  const auto plan = session.local<MountedGitOfSession>()->plan;
+  const auto plan = workspace_of(session)->mounted_git;
   const std::lock_guard lock(plan->mutex);
   const DeliveryOptions options{.name = std::string(name), .scratch = session.driver().identity().private_folder};
   const auto files = WorkspaceFiles::live(tree, session.driver());

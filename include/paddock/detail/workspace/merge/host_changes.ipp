@@ -10,8 +10,8 @@
 #include <paddock/detail/workspace/materialise.hpp>
 #include <paddock/detail/workspace/merge/host_writer.hpp>
 #include <paddock/detail/workspace/roll_back.hpp>
-#include <paddock/detail/workspace/session_warnings.hpp>
 #include <paddock/detail/workspace/snapshot_reader.hpp>
+#include <paddock/detail/workspace/workspace_state.hpp>
 
 namespace paddock::detail {
 
@@ -128,9 +128,9 @@ class HostMerge {
     ledger_.walk(options_.stop);
     ledger_.capture([&](const TreeEntry& file) { return on_host.contains(file.path); }, writer_, options_);
     writer_.flush();
-    workspace_ = ledger_.survey().tree();
+    workspace_ = ledger_.tracker().tree();
 
-    const Subtrees unreadable = ledger_.survey().unreadable();
+    const Subtrees unreadable = ledger_.tracker().unreadable();
     PathStates wanted;
     for (const auto& [path, state] : on_host) {
       const auto merged = unreadable.hold(path) ? std::nullopt
@@ -365,7 +365,7 @@ PADDOCK_INLINE bool renew_git_folders(const Session& session, const std::string&
                                       const std::filesystem::path& record, const TransferOptions& options) {
   Ledger ledger(session);
   ledger.walk(options.stop);
-  const Tree tree = overlay(ledger.survey().tree(), list_mounted_git_folders(session));
+  const Tree tree = overlay(ledger.tracker().tree(), list_mounted_git_folders(session));
   bool renewed = false;
   const DeliveryOptions delivery{
       .name = name, .dry_run = true, .scratch = ledger.private_folder(), .stop = options.stop};

@@ -7,22 +7,10 @@
 #include <vector>
 
 #include <paddock/detail/sandbox/cloud_storage.hpp>
+#include <paddock/detail/workspace/session_warnings.hpp>
 #include <paddock/sandbox/manifest_spec.hpp>
 
 namespace paddock::detail {
-
-/// What a sandbox's flushes have not carried to the cloud, as sentences. It only grows.
-struct CloudNotices {
-  static constexpr bool outlives_stop = true;
-
-  [[nodiscard]] std::vector<std::string> all() {
-    const std::lock_guard lock(mutex);
-    return sentences;
-  }
-
-  std::mutex mutex;
-  std::vector<std::string> sentences;
-};
 
 /// The cloud mounts of one sandbox. Thread-safe.
 class CloudLinks {
@@ -42,14 +30,14 @@ class CloudLinks {
     }
   }
 
-  void begin(SessionDriver& sandbox, std::shared_ptr<CloudNotices> notices, const std::stop_token& stop) {
-    notices_ = std::move(notices);
+  void begin(SessionDriver& sandbox, const std::stop_token& stop) {
     for (const auto& link : links_) link->begin(sandbox, stop);
     begun_ = true;
   }
 
   /// Tries each, and then throws the first error.
-  void flush(SessionDriver& sandbox, CloudLink::Commands commands, const std::stop_token& stop = {}) {
+  void flush(SessionDriver& sandbox, SessionWarnings& warnings, CloudLink::Commands commands,
+             const std::stop_token& stop = {}) {
     const std::lock_guard lock(mutex_);
     std::exception_ptr failure;
     for (CloudLink* link : writable_) {
@@ -58,19 +46,16 @@ class CloudLinks {
       } catch (...) {
         if (!failure) failure = std::current_exception();
       }
-      for (std::string& notice : link->take_notices()) {
-        const std::lock_guard noting(notices_->mutex);
-        notices_->sentences.push_back(std::move(notice));
-      }
+      for (std::string& notice : link->take_notices()) warnings.add_cloud_notice(std::move(notice));
     }
     if (failure) std::rethrow_exception(failure);
   }
 
   /// The last flush, once no command can write any more.
-  void finish(SessionDriver& sandbox) {
+  void finish(SessionDriver& sandbox, SessionWarnings& warnings) {
     if (!begun_ || writable_.empty()) return;
     ignoring_errors([&] { sandbox.stop(); });  // a mount can be flushed even if its sandbox is lost
-    flush(sandbox, CloudLink::Commands::stopped);
+    flush(sandbox, warnings, CloudLink::Commands::stopped);
   }
 
   void close() {
@@ -83,7 +68,6 @@ class CloudLinks {
   std::mutex mutex_;
   std::vector<std::unique_ptr<CloudLink>> links_;
   std::vector<CloudLink*> writable_;
-  std::shared_ptr<CloudNotices> notices_;
   bool begun_ = false;
 };
 

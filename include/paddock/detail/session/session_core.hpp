@@ -8,12 +8,14 @@
 #include <mutex>
 #include <utility>
 
-#include <paddock/detail/sandbox/cloud_links.hpp>
+#include <paddock/detail/session/cloud_links.hpp>
+#include <paddock/detail/workspace/workspace_state.hpp>
 
 namespace paddock::detail {
 
 /// What all views of one sandbox share.
 struct SessionCore {
+  /// What capabilities keep with `Session::local`.
   using Locals = std::map<std::type_index, std::shared_ptr<void>>;
   using Hook = std::pair<std::string, std::function<void(const Session&)>>;
 
@@ -27,10 +29,20 @@ struct SessionCore {
         paths(*driver, manifest),
         rights(rights_by_user(manifest)) {}
 
-  void drop(Locals& locals) {
-    Locals dropped;  // outlives the lock, since a destructor may call the session
+  static SessionCore& of(const Session& session) { return *session.core_; }
+
+  std::shared_ptr<WorkspaceState> share_workspace() {
     const std::lock_guard lock(mutex);
-    dropped.swap(locals);
+    if (!workspace) workspace = std::make_shared<WorkspaceState>();
+    return workspace;
+  }
+
+  /// Empties a member that `mutex` guards.
+  template <class Member>
+  void drop(Member& member) {
+    Member dropped;  // outlives the lock, since a destructor may call the session
+    const std::lock_guard lock(mutex);
+    dropped.swap(member);
   }
 
   std::optional<Hook> take_hook() {
@@ -54,6 +66,7 @@ struct SessionCore {
   std::atomic<bool> closed = false;
 
   std::mutex mutex;
+  std::shared_ptr<WorkspaceState> workspace;
   Locals until_stop;
   Locals until_close;
   std::vector<Hook> hooks;

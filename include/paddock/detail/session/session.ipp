@@ -3,54 +3,20 @@
 #include <paddock/sandbox/session.hpp>
 
 #include <algorithm>
+#include <cerrno>
 #include <exception>
-#include <map>
+#include <iterator>
 #include <mutex>
-#include <tuple>
 #include <utility>
 
-#include <paddock/detail/sandbox/session_core.hpp>
+#include <paddock/detail/session/copy_out.hpp>
+#include <paddock/detail/session/open_sessions.hpp>
+#include <paddock/detail/session/session_core.hpp>
 #include <paddock/detail/workspace/credentials/mounted_credentials.hpp>
 #include <paddock/detail/workspace/git/mounted_git.hpp>
 
 namespace paddock {
 namespace detail {
-
-/// The persisted sandboxes that this process has open.
-class OpenSessions {
- public:
-  static void add(const std::shared_ptr<SessionCore>& core) {
-    const std::lock_guard lock(mutex);
-    std::erase_if(cores, [](const auto& entry) { return entry.second.expired(); });
-    cores[{core->backend, core->driver->identity().id}] = core;
-  }
-
-  static std::shared_ptr<SessionCore> find(const SessionState& state) {
-    const std::lock_guard lock(mutex);
-    const auto found = cores.find({state.backend, state.id});
-    return found == cores.end() ? nullptr : found->second.lock();
-  }
-
- private:
-  static inline std::mutex mutex;
-  static inline std::map<std::pair<std::string, std::string>, std::weak_ptr<SessionCore>> cores;
-};
-
-/// What a manifest lets commands reach, in a form that compares.
-inline auto manifest_reach(const ManifestSpec& manifest) {
-  std::vector<std::tuple<std::string, std::string, bool>> areas;
-  for (const auto& entry : manifest.entries) {
-    const auto* mount = std::get_if<source::Mount>(&entry.source);
-    if (mount == nullptr) continue;
-    areas.emplace_back(entry.path, mount->cloud ? mount->cloud->location() : mount->host.native(), mount->writable);
-  }
-  for (const auto& grant : manifest.grants) areas.emplace_back("", grant.path, grant.writable);
-  std::vector<std::tuple<std::string, std::string_view, std::string>> secrets;
-  secrets.reserve(manifest.secrets.size());
-  for (const auto& bound : manifest.secrets)
-    secrets.emplace_back(bound.name, bound.value.reveal(), describe_binding(bound));
-  return std::tuple(areas, manifest.revealed, secrets, manifest.ports, manifest.toolchains.empty());
-}
 
 inline ManifestSpec checked_for_backend(const ManifestSpec& manifest, const AnySandboxClient& client) {
   ManifestSpec checked = manifest.checked();
@@ -84,36 +50,38 @@ inline void check_command(const Command& command) {
   }
 }
 
+PADDOCK_INLINE std::shared_ptr<WorkspaceState> workspace_of(const Session& session) {
+  return SessionCore::of(session).share_workspace();
+}
+
 }  // namespace detail
 
-PADDOCK_INLINE Session Session::adopt(const AnySandboxClient& client, std::unique_ptr<SessionDriver> driver,
-                                      ManifestSpec manifest, std::unique_ptr<detail::CloudLinks> clouds,
-                                      const std::stop_token& stop) {
+PADDOCK_INLINE Session Session::open(const AnySandboxClient& client, ManifestSpec manifest, const SessionState* saved,
+                                     const std::stop_token& stop) {
+  PathPolicy given = manifest.policy;
+  auto repositories = detail::plan_mounted_git(manifest, stop);
+  auto credentials = detail::plan_mounted_credentials(manifest, stop);
+  ManifestSpec lowered = manifest;
+  auto clouds = std::make_unique<detail::CloudLinks>(lowered, saved != nullptr ? saved->id : "", stop);
+  auto driver = saved != nullptr ? client.attach(saved->id, lowered, stop) : client.create(lowered, stop);
+
   const auto close_and_delete = [](detail::SessionCore* core) {
     const std::unique_ptr<detail::SessionCore> owner(core);
     detail::ignoring_errors([&] { Session({std::shared_ptr<void>(), core}).close(); });
   };
   auto core = std::make_unique<detail::SessionCore>(client, std::move(driver), std::move(manifest), std::move(clouds));
+  core->given_policy = std::move(given);
   Session session({core.release(), close_and_delete});
-  session.core_->clouds->begin(session.driver(), session.local<detail::CloudNotices>(), stop);
+  session.core_->clouds->begin(session.driver(), stop);
+  detail::begin_mounted_credentials(session, std::move(credentials));
+  detail::begin_mounted_git(session, std::move(repositories), stop);
   return session;
 }
 
 PADDOCK_INLINE Session Session::create(const AnySandboxClient& client, const ManifestSpec& manifest,
                                        const std::stop_token& stop) {
   detail::throw_if_stopped(stop);
-  ManifestSpec checked = detail::checked_for_backend(manifest, client);
-  PathPolicy given = checked.policy;
-  auto repositories = detail::plan_mounted_git(checked, stop);
-  auto credentials = detail::plan_mounted_credentials(checked, stop);
-  ManifestSpec lowered = checked;
-  auto clouds = std::make_unique<detail::CloudLinks>(lowered, "", stop);
-  auto driver = client.create(lowered, stop);
-  Session session = adopt(client, std::move(driver), std::move(checked), std::move(clouds), stop);
-  session.core_->given_policy = std::move(given);
-  detail::begin_mounted_credentials(session, std::move(credentials));
-  detail::begin_mounted_git(session, std::move(repositories), stop);
-  return session;
+  return open(client, detail::checked_for_backend(manifest, client), nullptr, stop);
 }
 
 PADDOCK_INLINE Session Session::attach(const AnySandboxClient& client, const SessionState& state,
@@ -124,30 +92,11 @@ PADDOCK_INLINE Session Session::attach(const AnySandboxClient& client, const Ses
                                            printable(detail::abridge(state.backend, 64)), "', not ", client.name()}));
   }
   ManifestSpec checked = detail::checked_for_backend(manifest, client);
-  if (auto open = detail::OpenSessions::find(state); open && !open->closed) {
-    if (!client.would_give(open->driver->identity(), detail::hosts_of(checked.secrets))) {
-      throw SandboxBusyError("the sandbox " + state.id +
-                             " is open with another network policy or other limits; close it first");
-    }
-    if (detail::manifest_reach(open->manifest) == detail::manifest_reach(checked) &&
-        (open->given_policy == checked.policy || open->manifest.policy == checked.policy) &&
-        open->rights == detail::rights_by_user(checked)) {
-      return Session(std::move(open));
-    }
-    throw SandboxBusyError(
-        "the sandbox " + state.id +
-        " is open with other mounts, grants or policy, or other users, ports or secrets; close it first");
+  if (auto core = detail::OpenSessions::find(state); core && !core->closed) {
+    detail::require_same_settings(*core, client, checked);
+    return Session(std::move(core));
   }
-  PathPolicy given = checked.policy;
-  auto repositories = detail::plan_mounted_git(checked, stop);
-  auto credentials = detail::plan_mounted_credentials(checked, stop);
-  ManifestSpec lowered = checked;
-  auto clouds = std::make_unique<detail::CloudLinks>(lowered, state.id, stop);
-  auto driver = client.attach(state.id, lowered, stop);
-  Session session = adopt(client, std::move(driver), std::move(checked), std::move(clouds), stop);
-  session.core_->given_policy = std::move(given);
-  detail::begin_mounted_credentials(session, std::move(credentials));
-  detail::begin_mounted_git(session, std::move(repositories), stop);
+  Session session = open(client, std::move(checked), &state, stop);
   detail::OpenSessions::add(session.core_);
   return session;
 }
@@ -247,6 +196,116 @@ PADDOCK_INLINE ExecResult Session::exec(std::string_view script, const std::stop
   return exec(Command::shell(std::string(script)), stop);
 }
 
+PADDOCK_INLINE std::string Session::resolve(std::string_view path, Access access, Symlinks last) const {
+  (void)driver();
+  std::string resolved = core_->paths.resolve(cwd_, path, access, last, core_->rights.at(user_));
+  detail::check_not_withheld(*this, resolved, access);
+  if (access != Access::remove || resolved.starts_with('/')) return resolved;
+  for (const auto& [name, rights] : core_->rights) {
+    for (const auto& change : rights.changes()) {
+      if (detail::is_within(change.first, resolved))
+        detail::refuse_path(path, "cannot be removed: another user's rights depend on it");
+    }
+  }
+  return resolved;
+}
+
+PADDOCK_INLINE std::string Session::read(std::string_view path, std::size_t max_bytes) const {
+  (void)driver();
+  const std::string file = core_->paths.resolve(cwd_, path, Access::read, Symlinks::follow, core_->rights.at(user_));
+  std::string bytes;
+  if (std::ranges::count(detail::withheld_in_mounts(*this), file) != 0) return bytes;  // as commands find it
+  const auto check = [&](std::uint64_t size) {
+    if (size <= max_bytes) return;
+    throw SandboxError(detail::concat({"cannot read '", printable(file), "': it has ", std::to_string(size),
+                                       " bytes, more than the limit of ", std::to_string(max_bytes)}));
+  };
+  driver().read({&file, 1}, [&](std::size_t, const FileInfo& info, const ByteSource& content) {
+    check(info.size);
+    bytes.reserve(info.size);
+    content([&](std::string_view piece) {
+      check(bytes.size() + piece.size());
+      bytes += piece;
+    });
+  });
+  return bytes;
+}
+
+PADDOCK_INLINE void Session::write(std::string_view path, std::string_view bytes,
+                                   std::optional<std::uint32_t> mode) const {
+  constexpr std::uint32_t owner_writes = 0200;
+  const NewEntry file{
+      .path = resolve(path, Access::write), .mode = mode, .size = bytes.size(), .content = [&](const ByteSink& sink) {
+        sink(bytes);
+      }};
+  const ResourceLimits& given = resource_limits();
+  for (const auto& [limit, most] :
+       {std::pair(Limit::file_bytes, given.file_bytes), {Limit::disk_bytes, given.disk_bytes}}) {
+    if (bytes.size() <= most.value_or(bytes.size())) continue;
+    throw SandboxError(detail::concat(
+        {"cannot write '", printable(file.path), "': the sandbox has a limit of ", given.describe(limit)}));
+  }
+  // Replacing needs only the folder's permission, but a command could not write here.
+  if (const auto old = driver().stat(file.path); old && (old->mode & owner_writes) == 0) {
+    detail::throw_file_error("write", file.path, EACCES);
+  }
+  detail::change_as_agent(*this, [&] { driver().write({&file, 1}); });
+}
+
+PADDOCK_INLINE std::optional<FileInfo> Session::stat(std::string_view path, Symlinks last) const {
+  SessionDriver& files = driver();
+  return files.stat(core_->paths.resolve(cwd_, path, Access::read, last, core_->rights.at(user_)));
+}
+
+PADDOCK_INLINE std::vector<FileInfo> Session::list(std::string_view folder) const {
+  const std::string resolved = resolve(folder);
+  const PathPolicy policy = core_->paths.policy(core_->paths.protection());
+  std::vector<FileInfo> entries;
+  driver().walk(resolved, [&](const FileInfo& info) {
+    if (resolved.starts_with('/') || policy.can_read(info.path)) entries.push_back(info);
+    return false;
+  });
+  std::ranges::sort(entries, {}, &FileInfo::path);
+  return entries;
+}
+
+PADDOCK_INLINE void Session::make_dir(std::string_view path) const {
+  if (const auto old = stat(path)) {
+    if (old->kind == FileKind::directory) return;
+    detail::throw_file_error("make the folder", old->path, EEXIST);
+  }
+  const NewEntry folder{.path = resolve(path, Access::write), .kind = NewEntry::Kind::directory};
+  driver().write({&folder, 1});
+}
+
+PADDOCK_INLINE void Session::remove(std::string_view path) const {
+  if (!driver().remove(resolve(path, Access::remove, Symlinks::no_follow), false)) {
+    detail::throw_file_error("remove", path, ENOENT);
+  }
+}
+
+PADDOCK_INLINE bool Session::remove_all(std::string_view path) const {
+  return driver().remove(resolve(path, Access::remove, Symlinks::no_follow), true);
+}
+
+PADDOCK_INLINE void Session::rename(std::string_view from, std::string_view to) const {
+  const std::string origin = resolve(from, Access::remove, Symlinks::no_follow);
+  const std::string destination = resolve(to, Access::remove, Symlinks::no_follow);
+  detail::change_as_agent(*this, [&] { driver().rename(origin, destination); });
+}
+
+PADDOCK_INLINE void Session::copy_out(std::string_view path, const std::filesystem::path& destination) const {
+  const auto top = driver().stat(resolve(path));
+  if (!top) detail::throw_file_error("copy", path, ENOENT);
+  if (top->kind != FileKind::directory) return detail::copy_file_out(driver(), *top, destination);
+  PathPolicy policy = core_->paths.policy(core_->paths.protection());
+  std::ranges::move(detail::withheld_in_mounts(*this), std::back_inserter(policy.denied));
+  detail::copy_folder_out(driver(), top->path, destination, [&](const std::string& inner) {
+    return inner.starts_with('/') ||
+           (policy.can_read(inner) && core_->rights.at(user_).at(inner) != detail::Right::none);
+  });
+}
+
 PADDOCK_INLINE std::shared_ptr<void> Session::local(std::type_index type, std::shared_ptr<void> (*make)(),
                                                     bool outlives_stop) const {
   const std::lock_guard lock(core_->mutex);
@@ -267,7 +326,7 @@ PADDOCK_INLINE void Session::before_close(std::string key, std::function<void(co
 }
 
 PADDOCK_INLINE void Session::flush(const std::stop_token& stop) const {
-  core_->clouds->flush(*core_->driver, detail::CloudLink::Commands::running, stop);
+  core_->clouds->flush(*core_->driver, core_->share_workspace()->warnings, detail::CloudLink::Commands::running, stop);
 }
 
 PADDOCK_INLINE void Session::stop() const {
@@ -275,7 +334,7 @@ PADDOCK_INLINE void Session::stop() const {
   detail::ignoring_errors([&] { detail::note_users_changes(*this); });
   if (!closed()) core_->driver->stop();
   core_->drop(core_->until_stop);
-  core_->clouds->flush(*core_->driver, detail::CloudLink::Commands::stopped);
+  core_->clouds->flush(*core_->driver, core_->share_workspace()->warnings, detail::CloudLink::Commands::stopped);
 }
 
 PADDOCK_INLINE SessionState Session::persist() const {
@@ -302,12 +361,13 @@ PADDOCK_INLINE void Session::close() const {
     attempt([&] { detail::settle_mounted_git(*this, std::string_view(id()).substr(0, 12)); });
   }
   if (!core_->closed.exchange(true)) {
-    attempt([&] { core_->clouds->finish(*core_->driver); });
+    attempt([&] { core_->clouds->finish(*core_->driver, core_->share_workspace()->warnings); });
     attempt([&] { core_->driver->close(); });
     core_->clouds->close();
   }
   core_->drop(core_->until_stop);
   core_->drop(core_->until_close);
+  core_->drop(core_->workspace);
   if (failure) std::rethrow_exception(failure);
 }
 

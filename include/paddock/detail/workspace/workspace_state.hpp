@@ -1,0 +1,77 @@
+#pragma once
+
+#include <map>
+#include <memory>
+#include <mutex>
+#include <span>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include <paddock/core/config.hpp>
+#include <paddock/detail/store/objects.hpp>
+#include <paddock/detail/store/tree_codec.hpp>
+#include <paddock/detail/workspace/change_tracker.hpp>
+#include <paddock/detail/workspace/session_warnings.hpp>
+
+namespace paddock {
+class Session;
+}
+
+namespace paddock::detail {
+
+class MountedCredentials;
+class MountedGit;
+
+/// What the harness knows about a workspace beyond its manifest. It is kept in the sandbox's private folder.
+struct WorkspaceNotes {
+  Listing baseline;
+  /// The version of each path that `apply` last took. An entry of kind `other` means that it removed the path.
+  Tree applied;
+  Subtrees reserved;
+  Subtrees ephemeral;
+  Subtrees added;  ///< Entries that are not the manifest's.
+  std::map<std::string, std::string> revisions;
+  std::vector<Gap> gaps;  ///< What the workspace lacks only because the snapshot that it came from did.
+  Subtrees withheld;      ///< The stand-ins for credential files. They are reserved too.
+
+  void add_withheld(std::span<const std::string> paths) {
+    for (const std::string& path : paths) withheld.add(path);
+    reserved.add(withheld);
+  }
+};
+
+/// A session's latest snapshot, which garbage collection must spare.
+struct LatestSnapshot {
+  std::string id;
+  std::string generation;
+  SnapshotStore::Hold pin;
+};
+
+/// What a Ledger locks.
+struct LedgerState {
+  std::mutex mutex;
+  std::shared_ptr<SnapshotStore> blobs;
+  std::unique_ptr<ObjectStore> objects;
+  WorkspaceNotes notes;
+  ChangeTracker tracker;
+  LatestSnapshot latest;
+};
+
+/// All that the harness keeps in memory about one sandbox's files. The session owns it until it closes.
+struct WorkspaceState {
+  LedgerState ledger;
+  SessionWarnings warnings;
+  // These are set while the session opens, and are null unless a host folder is mounted.
+  std::shared_ptr<MountedGit> mounted_git;
+  std::shared_ptr<MountedCredentials> mounted_credentials;
+};
+
+/// Never null. It is shared, since another thread may close the session meanwhile. The session's code defines this.
+PADDOCK_INLINE std::shared_ptr<WorkspaceState> workspace_of(const Session& session);
+
+inline void add_warning(const Session& session, std::string message) {
+  workspace_of(session)->warnings.add(std::move(message));
+}
+
+}  // namespace paddock::detail
