@@ -3,6 +3,7 @@
 
 #include <paddock/capabilities/limits.hpp>
 #include <paddock/capabilities/patch.hpp>
+#include <paddock/detail/capabilities/patch/file_patcher.hpp>
 #include <paddock/detail/capabilities/patch/line_index.hpp>
 
 #include "support/support.hpp"

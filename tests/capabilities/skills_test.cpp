@@ -88,14 +88,14 @@ TEST_CASE("a SKILL.md as people save it reads like a clean one") {
                                     "---\nname: \"release\"\ndescription: |-\n  Cut a\n  release.\n...\n",
                                     "---\nlicense: MIT\ndescription: Cut a\n  release.\nmetadata:\n  name: other\n  "
                                     "tags: [a, b]\nname: release\n---\n---\n");
-  const auto heading = pd::detail::read_skill_heading(text);
+  const auto heading = pd::detail::read_skill_metadata(text);
   CHECK(heading.name == "release");
   CHECK(heading.description == "Cut a release.");
 }
 
 TEST_CASE("a bare description may hold a colon, and YAML that is valid keeps its meaning") {
   const auto description = [](const std::string& value) {
-    return pd::detail::read_skill_heading("---\r\ndescription: " + value + "\r\nname: x\r\n---\r\n").description;
+    return pd::detail::read_skill_metadata("---\r\ndescription: " + value + "\r\nname: x\r\n---\r\n").description;
   };
   CHECK(description(R"(Use when: asked for "a\b", as in #12)") == R"(Use when: asked for "a\b", as in #12)");
   CHECK(description("'Use when: asked'") == "Use when: asked");
@@ -117,7 +117,7 @@ TEST_CASE("front matter that is not quite YAML is read as it was meant") {
       {"description:\n  Use when:\n  asked\n# why", "Use when: asked"},
       {"short: &text Shared.\ndescription: *text", "Shared."},
   }));
-  const auto heading = pd::detail::read_skill_heading("---\n" + written + "\nNAME: x\n---\n");
+  const auto heading = pd::detail::read_skill_metadata("---\n" + written + "\nNAME: x\n---\n");
   CHECK(heading.description == meant);
   CHECK(heading.name == "x");
   CHECK(heading.warning.empty());

@@ -5,7 +5,8 @@
 
 #include <paddock/capabilities/patch.hpp>
 #include <paddock/detail/backends/egress/proxy_messages.hpp>
-#include <paddock/detail/capabilities/text.hpp>
+#include <paddock/detail/capabilities/patch/file_patcher.hpp>
+#include <paddock/detail/core/lines.hpp>
 #include <paddock/detail/io/http/sse.hpp>
 
 #include "fuzz/targets.hpp"

@@ -11,16 +11,17 @@ namespace paddock {
 
 /// Keeps a long run inside the model's context window.
 ///
-/// A server that can compact is asked to. On any other, paddock shortens old tool output and, if that is not enough,
-/// has the model summarise the older turns. The task and the latest turns stay. Only what the model sees is changed:
-/// the run's record and the conversation store keep everything.
+/// If the server can compact a conversation, paddock asks it to. Otherwise paddock shortens old tool output and, if
+/// that is not enough, has the model summarise the older turns. The task and the latest turns are kept. Only the
+/// model's input changes: the run's record and the conversation store keep everything.
 struct Compaction {
   static constexpr Name capability = "Compaction";
 
-  /// Tokens in a request. Unset, it is 90% of the window of a model that paddock knows, and 240,000 for any other.
+  /// The request size, in tokens, above which the history is compacted. The default is 90% of the context window for a
+  /// model that paddock knows, and 240,000 for any other.
   std::optional<std::int64_t> threshold{};
-  bool on_server = true;       ///< False keeps compaction in the library, where the summary can be read.
-  std::string extra_prompt{};  ///< More guidance on what a summary must keep.
+  bool on_server = true;       ///< If false, paddock always compacts by itself, so the summary is readable.
+  std::string extra_prompt{};  ///< Extra instructions on what a summary must keep.
 
   PADDOCK_INLINE void before_model(RunContext& run, Turn& turn) const;
   PADDOCK_INLINE void on_overflow(RunContext& run, Turn& turn) const;

@@ -2,7 +2,6 @@
 
 #include <array>
 #include <string>
-#include <string_view>
 #include <tuple>
 
 #include <paddock/agent/capability.hpp>
@@ -22,14 +21,14 @@ struct Filesystem {
     static constexpr std::array descriptions{Description{"path", "The image file."}};
   };
 
-  /// An approval predicate sees each path as it resolves: from the workspace's root, with symlinks followed.
+  /// An approval predicate receives resolved paths: they are relative to the workspace's root, with symlinks followed.
   ToolOptions<Patch> apply_patch{};
   ToolOptions<Image> view_image{};
 
   [[nodiscard]] PADDOCK_INLINE std::tuple<Tool<"view_image">, Tool<"apply_patch">> tools() const;
 };
 
-/// Applies all of `patch` or none of it, and returns a line for each change. Throws PatchError.
+/// Applies `patch` atomically, and returns a report with one line for each change. Throws PatchError.
 PADDOCK_INLINE std::string apply_patch(const Session& sandbox, const Patch& patch);
 
 }  // namespace paddock

@@ -12,11 +12,12 @@
 
 namespace paddock {
 
-/// For the learning that happens when a session of the caller's closes, after its runs have returned.
+/// Options for the learning that happens when the caller closes its own session, after the runs in it have returned.
 struct LearnAtClose {
   bool enabled = true;
   std::stop_token stop{};
-  std::function<void(const LearnResult&)> on_done{};  ///< Also after a failure, with what was spent.
+  /// Called when learning ends, even if it failed, so that the caller learns the usage.
+  std::function<void(const LearnResult&)> on_done{};
 };
 
 namespace detail {
@@ -32,8 +33,8 @@ PADDOCK_INLINE void learn_memory(const MemorySpec& memory, const Session& sandbo
 
 /// Lets later runs start with what earlier ones learned.
 ///
-/// Each run is recorded. When the sandbox closes, a model draws lessons from each conversation and then merges them
-/// into MEMORY.md and a short summary, which goes into the instructions of later runs.
+/// Each run is recorded. When the sandbox closes, a model extracts lessons from each conversation and merges them into
+/// MEMORY.md and a short summary. The summary is added to the instructions of later runs.
 template <MemoryMode Mode = MemoryMode::all>
 struct Memory {
   static_assert(has(Mode, MemoryMode::read) || Mode == MemoryMode::generate,
@@ -44,14 +45,14 @@ struct Memory {
                                    std::conditional_t<has(Mode, MemoryMode::read), Needs<"Shell">, Needs<>>>;
 
   MemoryLayout layout{};
-  /// A host folder that keeps the memory for any number of sandboxes and processes. Without one, the memory lives in
-  /// the workspace, and lasts through the same session or a snapshot.
+  /// A folder on the host that stores the memory. Any number of sandboxes and processes may share it. If it is empty,
+  /// the memory is stored in the workspace, and lasts only through the same session or a snapshot of it.
   std::filesystem::path folder{};
-  ModelSettings settings{};    ///< For learning, over those of the agent; a cheaper model, say.
-  std::string extra_prompt{};  ///< What is worth remembering in this application.
+  ModelSettings settings{};    ///< Overrides the agent's settings for learning, as with a cheaper model.
+  std::string extra_prompt{};  ///< Tells the model what is worth remembering in this application.
   LearnAtClose at_close{};
 
-  /// Learns now from every rollout that is waiting. Throws MemoryError, ModelError or CancelledError.
+  /// Learns from every rollout that has not been read yet. Throws MemoryError, ModelError or CancelledError.
   // NOLINTNEXTLINE(modernize-use-nodiscard)
   LearnResult learn(const Session& sandbox, const AnyModel& model, const LearnOptions& options = {}) const
     requires(has(Mode, MemoryMode::generate))

@@ -13,11 +13,11 @@
 
 namespace paddock {
 
-/// What an agent does with memory. Combine them with `|`.
+/// The ways in which an agent uses memory. Combine them with `|`.
 enum class MemoryMode : std::uint8_t {
-  read = 1U << 0U,      ///< Gets the summary, and searches the rest. Needs Shell.
-  update = 1U << 1U,    ///< Corrects MEMORY.md as it works. Needs `read` and Filesystem.
-  generate = 1U << 2U,  ///< Its runs are recorded, and lessons are drawn from them.
+  read = 1U << 0U,      ///< The agent gets the summary and can search the rest. This needs Shell.
+  update = 1U << 1U,    ///< The agent corrects MEMORY.md as it works. This needs `read` and Filesystem.
+  generate = 1U << 2U,  ///< The agent's runs are recorded, and lessons are extracted from them.
   all = read | update | generate,
 };
 
@@ -27,34 +27,34 @@ constexpr MemoryMode operator|(MemoryMode a, MemoryMode b) {
 
 constexpr bool has(MemoryMode mode, MemoryMode wanted) { return (mode | wanted) == mode; }
 
-/// Two folders, from the workspace's root. Agents with the same layout share a memory.
+/// The two folders of a memory, relative to the workspace's root. Agents with the same layout share a memory.
 struct MemoryLayout {
   std::string memories = "memories";
-  std::string sessions = "sessions";  ///< The rollouts: a record of each conversation.
+  std::string sessions = "sessions";  ///< Holds the rollouts. A rollout is the record of one conversation.
 
   bool operator==(const MemoryLayout&) const = default;
 };
 
-/// Learning failed. The earlier memory is whole, and the rollouts wait for the next attempt.
+/// Learning failed. The existing memory is intact, and the next attempt reads the same rollouts again.
 struct MemoryError : Error {
   using Error::Error;
 };
 
-/// For learning outside a run.
+/// Options for `Memory::learn`, which works outside a run.
 struct LearnOptions {
   std::stop_token stop{};
   TraceOptions tracing{};
 };
 
 struct LearnResult {
-  std::size_t conversations = 0;  ///< How many were read.
+  std::size_t conversations = 0;  ///< The number of conversations that the model read.
   Usage usage{};
   Trace trace{};
 };
 
 namespace detail {
 
-/// A Memory in lowered form.
+/// The settings of a `Memory<Mode>`, for the code that is not a template.
 struct MemorySpec {
   MemoryMode mode = MemoryMode::all;
   MemoryLayout layout{};

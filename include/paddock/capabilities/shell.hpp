@@ -52,13 +52,13 @@ struct Shell {
         Description{"max_output_tokens", "Keep only this much of the output's head and tail."}};
   };
 
-  /// If any command needs approval, so does naming a program other than a common shell as `shell`.
+  /// If an approval rule is set, a call whose `shell` is not sh, bash, dash or zsh always needs approval.
   ToolOptions<Exec> exec_command{};
-  /// If any command needs approval and this sets no rule of its own, so does typing anything but Ctrl-C.
+  /// If `exec_command` has an approval rule and this has none, all input except Ctrl-C needs approval.
   ToolOptions<Input> write_stdin{};
-  /// After this long a command is killed with all its descendants, even one that is running in the background.
+  /// After this time a command and all its descendants are killed, even if it runs in the background.
   Duration command_timeout = limits::command_time;
-  /// The most output that one call gives the model.
+  /// The maximum amount of output that one call returns to the model.
   std::size_t max_output_tokens = limits::command_output_tokens;
 
   [[nodiscard]] PADDOCK_INLINE std::tuple<Tool<"exec_command">, Tool<"write_stdin">> tools() const;

@@ -14,21 +14,21 @@
 #include <paddock/detail/capabilities/workspace_copy.hpp>
 #include <paddock/run/state.hpp>
 
-// Needs yaml-cpp: link paddock::yaml.
+// This header needs yaml-cpp, so link paddock::yaml.
 namespace paddock {
 
-/// A skill that is written in the program.
+/// A skill that is defined in the program's code.
 struct Skill {
   std::string name{};
-  std::string description{};  ///< When to use it. This and the name are all that the model sees at first.
+  std::string description{};  ///< Says when to use the skill. At first the model sees only this and the name.
   std::string body{};         ///< The instructions, in Markdown.
-  /// More files by path, such as "scripts/check.sh". One that starts with `#!` is executable.
+  /// Additional files, by relative path, such as "scripts/check.sh". A file that starts with `#!` is made executable.
   std::map<std::string, std::string> files{};
 };
 
-/// Gives an agent procedures that it reads only when it needs them. Each is a folder with a SKILL.md.
+/// Gives an agent procedures that it reads only when it needs them. Each skill is a folder with a SKILL.md file.
 ///
-/// The sources may be combined. A skill that cannot be read is named in a warning, and the others still load.
+/// `list`, `folder` and `git` can be combined. A skill that cannot be read causes a warning, and the others still load.
 struct Skills {
   static constexpr Name capability = "Skills";
   using needs = Needs<"Shell">;
@@ -41,10 +41,10 @@ struct Skills {
   };
 
   std::vector<Skill> list{};
-  std::filesystem::path folder{};  ///< On the host: a folder of skills, or one skill.
+  std::filesystem::path folder{};  ///< A folder on the host that contains skills, or that is itself a skill.
   std::optional<source::GitRepo> git{};
-  bool on_demand = false;        ///< Copy a skill when the model calls `load_skill`, rather than all at the start.
-  std::string path = ".agents";  ///< Where the copies go, from the workspace's root.
+  bool on_demand = false;        ///< If true, a skill is copied only when the model calls `load_skill`.
+  std::string path = ".agents";  ///< The folder for the copies, relative to the workspace's root.
   ToolOptions<Load> load_skill{};
 
   [[nodiscard]] auto tools() const {
@@ -54,9 +54,9 @@ struct Skills {
     const auto load = [skills = *this](const Load& args, ToolContext& call) {
       const auto catalog = skills.catalog(call);
       const auto& [name, skill] = catalog.find(args.skill_name);
-      return Json{{"status", skill.copy_for(call) ? "loaded" : "already_loaded"},
+      return Json{{"status", skill.install(call) ? "loaded" : "already_loaded"},
                   {"skill_name", name},
-                  {"path", shown_path(skill, call)}};
+                  {"path", path_for_model(skill, call)}};
     };
     return std::tuple(tool<"load_skill">("Copies a skill into the workspace, so that you can read it.", load, options));
   }
@@ -66,8 +66,8 @@ struct Skills {
     for (const auto& warning : known.warnings()) run.warn(warning);
     if (on_demand) return;
     for (const auto& named : known.skills()) {
-      if (const auto fault = detail::try_copying([&] { named.second.copy_for(run); })) {
-        run.warn(detail::concat({"the skill ", named.first, " is left out: ", *fault}));
+      if (const auto problem = detail::try_copying([&] { named.second.install(run); })) {
+        run.warn(detail::concat({"the skill ", named.first, " is left out: ", *problem}));
       }
     }
   }
@@ -77,7 +77,7 @@ struct Skills {
     std::string listed;
     for (const auto& [name, skill] : known.skills()) {
       if (!on_demand && !detail::root_of(run).stat(skill.path + "/SKILL.md")) continue;
-      listed += detail::concat({"\n- ", name, ": ", skill.description, " (file: ", shown_path(skill, run), ")"});
+      listed += detail::concat({"\n- ", name, ": ", skill.description, " (file: ", path_for_model(skill, run), ")"});
     }
     if (listed.empty()) return {};
     return detail::concat(
@@ -92,20 +92,21 @@ struct Skills {
   void after_run(RunContext& run, const RunState& state) const {
     if (state.paused() || !detail::must_leave_no_copies(run, path)) return;
     const auto known = catalog(run);
-    for (const auto& [name, skill] : known.skills()) skill.leave(run);
+    for (const auto& [name, skill] : known.skills()) skill.release(run);
   }
 
  private:
-  static std::string shown_path(const detail::KnownSkill& skill, const RunContext& run) {
+  static std::string path_for_model(const detail::CatalogSkill& skill, const RunContext& run) {
     return run.sandbox().cwd() == "." ? skill.path : run.sandbox().root() + "/" + skill.path;
   }
 
   [[nodiscard]] detail::SkillCatalog catalog(const RunContext& run) const {
     if (list.empty() && folder.empty() && !git) throw UserError("Skills needs a list, a folder or a git repository");
-    detail::SkillCatalog known(detail::root_of(run).resolve(normal_path(path)));  // .agents is often a link
+    // The path is resolved because .agents is often a symlink.
+    detail::SkillCatalog known(detail::root_of(run).resolve(normal_path(path)));
     for (const Skill& skill : list) {
       auto files = skill.files;
-      // A JSON string is a YAML one too.
+      // A JSON string is also a valid YAML string.
       files["SKILL.md"] =
           detail::concat({"---\nname: ", detail::dump_json(skill.name),
                           "\ndescription: ", detail::dump_json(skill.description), "\n---\n", skill.body});

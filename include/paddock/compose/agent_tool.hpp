@@ -11,23 +11,24 @@
 
 namespace paddock {
 
-/// The arguments of an agent used as a tool, unless another struct is chosen.
+/// The default arguments of an agent that is used as a tool.
 struct AgentInput {
   std::string input;
 };
 
 template <class Args = AgentInput>
 struct AgentToolOptions {
-  /// Of the nested run: its turn limit, settings, events and sandbox. The outer run's budget and stop token apply too.
+  /// The options of the nested run, such as its turn limit, settings, events and sandbox. The outer run's budget and
+  /// stop token also apply.
   RunOptions run{};
-  /// What the outer model gets, in place of the final output. It can read the nested run's files.
+  /// Computes the result that the outer model gets instead of the final output. It can read the nested run's files.
   std::function<std::string(const RunState&)> output{};
-  ToolOptions<Args> tool{};  ///< Its `effect` is unused: the nested run recovers by its own steps.
+  ToolOptions<Args> tool{};  ///< Its `effect` is ignored, because the nested run handles its own recovery.
 };
 
 namespace detail {
 
-/// The one context that all of an agent's tools accept, or void if none wants any.
+/// The context type that all of an agent's tools accept, or void if no tool takes a context.
 template <class Context, class... Tools>
 struct CommonContext : std::type_identity<Context> {};
 template <class Context, class Next, class... Tools>
@@ -62,8 +63,8 @@ ToolSpec lower_agent_tool(const A& agents, std::string description, std::optiona
 
 }  // namespace detail
 
-/// An agent or a team as a tool. It sees only the call's input, and uses the outer run's model and live sandbox.
-/// Its usage counts in the outer run, and its approvals surface there.
+/// Makes a tool from an agent or a team. The nested run sees only the call's input, and uses the outer run's model and
+/// sandbox. Its usage is added to the outer run, and its requests for approval appear there.
 template <Name ToolName, class Args = AgentInput, Runnable A>
 [[nodiscard]] Tool<ToolName, detail::ContextOf<A>, detail::Cast<A>::need> as_tool(
     const A& agents, std::string description, std::type_identity_t<AgentToolOptions<Args>> options = {}) {
@@ -71,7 +72,7 @@ template <Name ToolName, class Args = AgentInput, Runnable A>
   return {detail::lower_agent_tool<ToolName>(agents, std::move(description), std::nullopt, std::move(options))};
 }
 
-/// The same with a runner of its own, whose model, backend and manifest it uses. Each call gets a new sandbox.
+/// Like the overload above, but uses the model, backend and manifest of `runner`. Each call gets a new sandbox.
 template <Name ToolName, class Args = AgentInput, Runnable A, class Backend>
 [[nodiscard]] Tool<ToolName, detail::ContextOf<A>> as_tool(const A& agents, std::string description,
                                                            const Runner<Backend>& runner,

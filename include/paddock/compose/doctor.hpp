@@ -29,14 +29,14 @@ struct Finding {
   };
   enum class Status : std::uint8_t {
     ok,
-    warning,  ///< A run works, but lacks something.
+    warning,  ///< Runs work, but a feature is missing.
     failed,   ///< No run can work.
   };
 
   Subject subject = Subject::sandbox;
   Status status = Status::ok;
   std::string detail{};
-  std::string remedy{};  ///< Empty if the status is `ok`. It may have several lines.
+  std::string remedy{};  ///< Says how to fix the problem, on one or more lines. It is empty if the status is `ok`.
 };
 
 struct DiagnoseOptions {
@@ -44,13 +44,14 @@ struct DiagnoseOptions {
   ToolchainOptions toolchains{};
   /// If set, toolchains are checked for this project.
   std::filesystem::path project{};
-  /// Makes the model, or throws an Error that says why it cannot. By default, `OpenAI::from_env`.
+  /// Creates the model, or throws an Error that explains why it cannot. The default is `OpenAI::from_env`.
   std::function<AnyModel()> model{};
   std::stop_token stop{};
 };
 
-/// Checks whether this machine can run an agent on Isolated, by starting a sandbox. It gives at least one finding for
-/// each subject, in their order. It contacts no server, and no finding holds a secret. Throws CancelledError.
+/// Checks whether this machine can run an agent on the Isolated backend, by starting a sandbox. Returns at least one
+/// finding for each subject, in the order of `Subject`. It contacts no server, and findings contain no secrets. Throws
+/// CancelledError.
 [[nodiscard]] PADDOCK_INLINE std::vector<Finding> diagnose(const DiagnoseOptions& options = {});
 
 }  // namespace paddock

@@ -7,7 +7,7 @@
 
 namespace paddock {
 
-/// Writes a line for each span as it ends, without inputs and outputs. `out` must outlive the exporter.
+/// Writes one line for each span when it ends, without inputs and outputs. `out` must outlive the exporter.
 [[nodiscard]] PADDOCK_INLINE std::shared_ptr<Exporter> console_exporter(std::ostream& out = std::cerr,
                                                                         const ExportOptions& options = {
                                                                             .batch_time = {}});

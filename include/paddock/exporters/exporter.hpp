@@ -23,34 +23,36 @@ struct ExportedSpan {
 };
 
 struct ExportOptions {
-  std::size_t max_queued_spans = limits::export_queue_spans;  ///< Past either bound, new spans are dropped.
+  std::size_t max_queued_spans = limits::export_queue_spans;  ///< New spans are dropped above either limit.
   std::size_t max_queued_bytes = limits::export_queue_bytes;
   Duration batch_time = std::chrono::seconds(1);        ///< How long a span waits for others to fill its batch.
   Duration shutdown_timeout = std::chrono::seconds(5);  ///< How long the destructor waits for what is left.
-  bool warn = true;                                     ///< Write a line to standard error when export begins to fail.
+  /// Whether to warn on standard error when exports start to fail.
+  bool warn = true;
 };
 
-/// Each span that an exporter was given is in one of these counts.
+/// Every span that an exporter has received is in exactly one of these counts.
 struct ExportStats {
   std::size_t exported = 0;
-  std::size_t waiting = 0;  ///< Queued, or being sent.
-  std::size_t dropped = 0;  ///< The queue was full.
-  std::size_t failed = 0;   ///< The destination could not be reached, or refused them.
+  std::size_t waiting = 0;  ///< These are queued or being sent.
+  std::size_t dropped = 0;  ///< These arrived while the queue was full.
+  std::size_t failed = 0;   ///< The destination was unreachable or rejected these.
   std::string last_error{};
 };
 
-/// Thrown by an exporter's function when only some of a batch was refused.
+/// An exporter's `Send` function throws this when only part of a batch was rejected.
 struct PartialExportError : Error {
   PartialExportError(const std::string& message, std::size_t refused_spans) : Error(message), refused(refused_spans) {}
   std::size_t refused;
 };
 
-/// Takes spans from any number of runs, and sends them on in batches from a thread of its own.
-/// It never makes a run wait or fail.
+/// Receives spans from any number of runs, and sends them in batches on its own thread. It never blocks a run or makes
+/// one fail.
 class Exporter final : public SpanSink {
  public:
-  /// Called with one batch at a time, in order. It throws to report failure, and is not called with that batch again.
-  /// It should return soon after `stop` is triggered. If it does not, it outlives the exporter.
+  /// Called on the exporter's thread with one batch at a time, in order. It throws to report a failure, and the batch
+  /// is not retried. It should return soon after `stop` is requested; otherwise its thread is detached and outlives the
+  /// exporter.
   using Send = std::function<void(std::span<const ExportedSpan> batch, const std::stop_token& stop)>;
 
   PADDOCK_INLINE explicit Exporter(Send send, const ExportOptions& options = {});
@@ -62,7 +64,7 @@ class Exporter final : public SpanSink {
 
   PADDOCK_INLINE void on_span(const std::shared_ptr<const TraceInfo>& trace, const Span& span) noexcept override;
 
-  /// Waits until each span given so far was sent or has failed. Returns false if `timeout` passed first.
+  /// Waits until every span received so far has been sent or has failed. Returns false if `timeout` passes first.
   PADDOCK_INLINE bool flush(Duration timeout = std::chrono::seconds(30));
 
   [[nodiscard]] PADDOCK_INLINE ExportStats stats() const;

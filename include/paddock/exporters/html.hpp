@@ -7,8 +7,8 @@
 
 namespace paddock {
 
-/// One self-contained page: a timeline with each call's input, output, tokens and patch.
-/// It holds no script and loads nothing, and its content security policy forbids both.
+/// Renders a trace as one self-contained page: a timeline with each call's input, output, tokens and patch. The page
+/// contains no scripts and loads nothing, and its content security policy forbids both.
 [[nodiscard]] PADDOCK_INLINE std::string to_html(const Trace& trace);
 
 }  // namespace paddock

@@ -7,8 +7,9 @@
 
 namespace paddock {
 
-/// Appends a line to `file` for each span, in full. `traces_from_json_lines` reads them back.
-/// A new file is for its owner alone, and processes may share one. Throws UserError if it cannot be opened.
+/// Appends each span to `file` as one line of JSON, without truncation. `traces_from_json_lines` reads the file back. A
+/// new file is accessible only to its owner. Several processes may write to the same file. Throws UserError if the file
+/// cannot be opened.
 [[nodiscard]] PADDOCK_INLINE std::shared_ptr<Exporter> json_lines_exporter(const std::filesystem::path& file,
                                                                            const ExportOptions& options = {});
 

@@ -18,12 +18,12 @@ struct OpenAIExportOptions {
   HttpOptions http{.timeout = std::chrono::seconds(60)};
   ExportOptions queue{};
 
-  /// Reads OPENAI_API_KEY, OPENAI_ORG_ID and OPENAI_PROJECT_ID. Throws UserError if OPENAI_BASE_URL names another
-  /// server, since the key is then likely to be that server's.
+  /// Reads OPENAI_API_KEY, OPENAI_ORG_ID and OPENAI_PROJECT_ID. Throws UserError if OPENAI_BASE_URL points to another
+  /// provider, because the key then probably belongs to that provider and must not be sent to OpenAI.
   [[nodiscard]] static PADDOCK_INLINE OpenAIExportOptions from_env();
 };
 
-/// Uploads traces to OpenAI's dashboard. Throws UserError without a key.
+/// Uploads traces to OpenAI's dashboard. Throws UserError if there is no API key.
 [[nodiscard]] PADDOCK_INLINE std::shared_ptr<Exporter> openai_exporter(
     const OpenAIExportOptions& options = OpenAIExportOptions::from_env());
 

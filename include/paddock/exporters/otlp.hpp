@@ -15,16 +15,17 @@ struct OtlpOptions {
   std::string url = "http://localhost:4318/v1/traces";
   std::map<std::string, Secret> headers{};
   std::string service_name = "paddock";
-  std::map<std::string, std::string> resource{};  ///< Further attributes of the service.
+  std::map<std::string, std::string> resource{};  ///< Additional resource attributes of the service.
   std::string provider = "openai";                ///< The `gen_ai.provider.name` of agent and model spans.
   HttpOptions http{.timeout = std::chrono::seconds(10)};
   ExportOptions queue{};
 
-  /// The defaults, changed by the standard OTEL_ variables. Throws UserError, which names the variable, for a bad one.
+  /// Returns the defaults, overridden by the standard OTEL_ environment variables. If a variable is invalid, it throws
+  /// a UserError that names the variable.
   [[nodiscard]] static PADDOCK_INLINE OtlpOptions from_env();
 };
 
-/// Sends spans to an OpenTelemetry receiver, as protobuf over HTTP, under the GenAI semantic conventions.
+/// Sends spans to an OpenTelemetry receiver as protobuf over HTTP, following the GenAI semantic conventions.
 [[nodiscard]] PADDOCK_INLINE std::shared_ptr<Exporter> otlp_exporter(
     const OtlpOptions& options = OtlpOptions::from_env());
 

@@ -12,7 +12,8 @@
 
 namespace paddock {
 
-/// The values of an enum. Those from 0 to 127 are found unaided; list any other enum's in a specialisation:
+/// The values of an enum. Enumerators from 0 to 127 are found automatically. For an enum with any other value, list all
+/// of them in a specialisation:
 ///
 ///     template <> inline constexpr auto paddock::enum_values<Status> = std::array{Status::ok, Status::gone};
 template <class E>
@@ -20,7 +21,8 @@ inline constexpr auto enum_values = nullptr;
 
 namespace detail {
 
-/// The enumerator's own name, or nothing if `Value` has none: compilers then print a cast and a number.
+/// Returns the enumerator's unqualified name. If `Value` has no name, compilers print a cast and a number instead, and
+/// the result is empty.
 template <auto Value>
 constexpr auto enumerator_name() {
   std::string_view text = __PRETTY_FUNCTION__;
@@ -35,7 +37,7 @@ struct Enumerator {
   std::string_view name;
 };
 
-// A scan cannot see an enumerator outside its range, but the compiler can: it checks this switch for completeness.
+// The scan cannot find an enumerator outside its range, but the compiler can: -Wswitch reports it as an unhandled case.
 #pragma GCC diagnostic push
 #pragma GCC diagnostic error "-Wswitch"
 #pragma GCC diagnostic ignored "-Wpedantic"
@@ -84,18 +86,18 @@ constexpr auto find_enumerators(std::index_sequence<I...> /*candidates*/) {
 template <class E>
 inline constexpr auto enumerators = find_enumerators<E>(enum_candidates<E>());
 
-/// Whether `E` has any enumerator. Fails to compile if a scan has missed one.
+/// Whether `E` has any enumerator. It fails to compile if the scan has missed one.
 template <class E>
 constexpr bool has_enumerators() {
   constexpr auto& found = enumerators<E>;
   if constexpr (!found.empty() && std::is_null_pointer_v<decltype(enum_values<E>)>) {
-    // Naming the function has it compiled at the end of the file, which keeps the error's backtrace short.
+    // Taking the address defers instantiation to the end of the file, which keeps the error's backtrace short.
     [[maybe_unused]] constexpr auto check = &list_this_enum_in_enum_values<E, found.front().value, found.back().value>;
   }
   return !found.empty();
 }
 
-/// The name of `value`, or nothing.
+/// Returns the name of `value`, or an empty string if it has none.
 template <class E>
 constexpr std::string_view enum_name(E value) {
   for (const auto& enumerator : enumerators<E>) {

@@ -22,7 +22,7 @@
 
 namespace paddock {
 
-/// What the model is told about one field. A struct lists these in a static member:
+/// Describes one field to the model. A struct lists its descriptions in a static member:
 ///
 ///     static constexpr pd::Description descriptions[] = {{"order", "The order's id"}};
 struct Description {
@@ -47,7 +47,7 @@ concept Integer = std::is_integral_v<T> && !std::is_same_v<T, bool> && !Characte
 template <class T>
 concept HanaStruct = static_cast<bool>(boost::hana::Struct<T>::value);
 
-/// A struct whose fields can be listed. `std::array` is an aggregate too, but no record.
+/// A struct whose fields can be enumerated. Tuple-like aggregates, such as `std::array`, are excluded.
 template <class T>
 concept Record = std::is_class_v<T> && std::is_default_constructible_v<T> &&
                  (HanaStruct<T> || (std::is_aggregate_v<T> && !requires { std::tuple_size<T>::value; }));

@@ -14,7 +14,8 @@
 namespace paddock {
 namespace detail {
 
-// Why a type has no schema. Each names the culprit in its arguments and fires when it is instantiated.
+// Each of these structs is one reason why a type has no schema. Instantiating it fails with a message, and the compiler
+// shows the offending type as its template argument.
 
 template <class T>
 struct type_has_no_schema {
@@ -47,7 +48,7 @@ struct variant_cases_look_alike {
 };
 
 template <class A, class B>
-constexpr bool look_alike() {
+constexpr bool have_same_fields() {
   if constexpr (Record<A> && Record<B> && !std::is_same_v<A, B>) {
     return std::is_same_v<decltype(field_types<A>(field_indices<A>())), decltype(field_types<B>(field_indices<B>()))> &&
            std::ranges::equal(field_names<A>, field_names<B>);
@@ -56,7 +57,7 @@ constexpr bool look_alike() {
 }
 
 template <class Case, class... Cases>
-inline constexpr bool has_twin = (look_alike<Case, Cases>() || ...);
+inline constexpr bool has_identical_case = (have_same_fields<Case, Cases>() || ...);
 
 template <class T, class... Outer>
 constexpr auto schema_fault();
@@ -67,12 +68,12 @@ template <class Fault, class... Rest>
 struct FirstFault<Fault, Rest...>
     : std::conditional_t<std::is_void_v<Fault>, FirstFault<Rest...>, std::type_identity<Fault>> {};
 
-/// One of the structs above, or void if `T`, found inside the records `Outer`, has a schema.
+/// The struct above that explains why `T` has no schema, or void if it has one. `Outer` are the types that contain `T`.
 template <class T, class... Outer>
 using SchemaFault = typename decltype(schema_fault<T, Outer...>())::type;
 
 template <Record T>
-constexpr bool descriptions_fit() {
+constexpr bool descriptions_are_valid() {
   if constexpr (requires { Description(T::descriptions[0]); }) {
     return std::ranges::all_of(T::descriptions, [](const Description& description) {
       return std::ranges::count(field_names<T>, description.field) == 1;
@@ -100,14 +101,14 @@ constexpr auto schema_fault() {
     return schema_fault<typename T::value_type, Outer..., T>();
   } else if constexpr (is_instance<T, std::variant>) {
     return []<class... Cases>(std::variant<Cases...>*) {
-      return FirstFault<SchemaFault<Cases, Outer..., T>...,
-                        std::conditional_t<has_twin<Cases, Cases...>, variant_cases_look_alike<T>, void>...>();
+      return FirstFault<SchemaFault<Cases, Outer..., T>..., std::conditional_t<has_identical_case<Cases, Cases...>,
+                                                                               variant_cases_look_alike<T>, void>...>();
     }(static_cast<T*>(nullptr));
   } else if constexpr ((std::is_same_v<T, Outer> || ...)) {
     return RecursionFault<T, Outer...>();
   } else if constexpr (Record<T>) {
     return []<std::size_t... I>(std::index_sequence<I...>) {
-      return FirstFault<std::conditional_t<descriptions_fit<T>(), void, description_names_no_field_of<T>>,
+      return FirstFault<std::conditional_t<descriptions_are_valid<T>(), void, description_names_no_field_of<T>>,
                         SchemaFault<FieldType<I, T>, Outer..., T>...>();
     }(field_indices<T>());
   } else {
@@ -115,7 +116,7 @@ constexpr auto schema_fault() {
   }
 }
 
-/// Counts characters when it has no buffer, so that one function both sizes and writes a schema.
+/// Without a buffer it only counts characters, so the same function can measure a schema and then write it.
 struct SchemaWriter {
   char* buffer = nullptr;
   std::size_t size = 0;
@@ -164,7 +165,7 @@ constexpr void write_schema(SchemaWriter& out, std::string_view description) {
   const bool refers_to_root = std::is_same_v<T, Root> && out.size != 0;
   out << "{";
   if (refers_to_root) {
-    out << R"("$ref":"#"})";  // strict mode allows nothing beside a reference
+    out << R"("$ref":"#"})";  // Strict mode allows no other keyword beside a reference.
     return;
   }
   if constexpr (std::is_same_v<T, bool>) {
@@ -211,11 +212,12 @@ inline constexpr auto schema_text = [] {
 
 }  // namespace detail
 
-/// A type that can be a tool's arguments, a field of them, or an agent's output.
+/// A type that can be used as a tool's arguments, as a field of them, or as an agent's output.
 template <class T>
 concept HasSchema = std::is_void_v<detail::SchemaFault<T>>;
 
-/// The strict JSON schema of `T`: objects are closed, every field is required, and an optional one may be null.
+/// The strict JSON schema of `T`. Objects allow no additional properties, every field is required, and an optional
+/// field may be null.
 template <HasSchema T>
 inline constexpr std::string_view schema{detail::schema_text<T>.data(), detail::schema_text<T>.size()};
 

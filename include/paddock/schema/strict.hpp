@@ -5,8 +5,9 @@
 
 namespace paddock {
 
-/// A hand-written schema in the form of a generated one: objects closed, every property required, `oneOf` as `anyOf`.
-/// Throws UserError, naming the place, for what strict mode cannot express, such as an open map.
+/// Converts a hand-written schema to strict form: objects allow no additional properties, every property is required,
+/// and `oneOf` becomes `anyOf`. If strict mode cannot express the schema, as with a map of arbitrary keys, it throws a
+/// UserError that gives the location.
 [[nodiscard]] PADDOCK_INLINE Json strict_schema(Json schema);
 
 }  // namespace paddock

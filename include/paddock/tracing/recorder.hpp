@@ -19,29 +19,29 @@ namespace paddock {
 struct TraceOptions {
   bool enabled = true;
   bool sensitive_data = true;  ///< Whether spans hold inputs, outputs and the text of errors.
-  std::string workflow{};      ///< The first agent's name by default.
-  std::string group_id{};      ///< Ties together the traces of one conversation.
+  std::string workflow{};      ///< The default is the name of the first agent.
+  std::string group_id{};      ///< Links the traces of one conversation.
   std::map<std::string, std::string> metadata{};
-  std::vector<std::shared_ptr<SpanSink>> exporters{};  ///< Without any, the trace stays in the result.
+  std::vector<std::shared_ptr<SpanSink>> exporters{};  ///< If there are none, the trace is only in the result.
 };
 
 namespace detail {
 
 class Masker;
 
-/// Collects the spans of one trace, from any thread.
+/// Collects the spans of one trace. It may be called from any thread.
 class Recorder {
  public:
   PADDOCK_INLINE Recorder(const TraceOptions& options, std::string id, const std::string& default_workflow);
 
   [[nodiscard]] const TraceOptions& options() const { return *options_; }
   [[nodiscard]] bool keeps_content() const { return options_->enabled && options_->sensitive_data; }
-  /// Errors are masked with this too, besides the live secrets.
+  /// Adds a masker for error messages. The values of all live `Secret` objects are always masked.
   PADDOCK_INLINE void mask_with(std::shared_ptr<const Masker> masker);
   [[nodiscard]] PADDOCK_INLINE Span begin(std::uint64_t parent, SpanData&& data);
   PADDOCK_INLINE void end(Span&& span);
 
-  /// Calls `work(span, data)` inside a new span. What it throws marks the span as failed.
+  /// Calls `work(span, data)` inside a new span. If it throws a std::exception, the span is marked as failed.
   template <class Data, class Work>
   auto within(std::uint64_t parent, Data data, Work&& work) {
     struct Open {

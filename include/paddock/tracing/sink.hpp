@@ -6,7 +6,7 @@
 
 namespace paddock {
 
-/// Receives each span as it ends, on the thread that ended it. It must not block.
+/// Receives each span when it ends, on the thread that ended it. `on_span` must not block.
 class SpanSink {
  public:
   virtual ~SpanSink() = default;

@@ -23,7 +23,7 @@ struct ModelSpan {
   std::string model{};
   std::string response_id{};
   Usage usage{};
-  std::vector<Item> input{};  ///< Only what is new since the run's previous model call.
+  std::vector<Item> input{};  ///< Only the items added since the run's previous model call.
   std::vector<Item> output{};
 };
 struct ToolSpan {
@@ -48,21 +48,21 @@ struct SandboxSpan {
 };
 using SpanData = std::variant<RunSpan, AgentSpan, ModelSpan, ToolSpan, HandoffSpan, GuardrailSpan, SandboxSpan>;
 
-/// One finished piece of a run.
+/// One finished operation of a run, such as a model call or a tool call.
 struct Span {
   using Time = std::chrono::system_clock::time_point;
 
-  std::uint64_t id = 0;      ///< Never 0.
-  std::uint64_t parent = 0;  ///< 0 for the run's own span.
+  std::uint64_t id = 0;      ///< This is never 0.
+  std::uint64_t parent = 0;  ///< This is 0 for the run's root span.
   Time start{};
   Time end{};
   SpanData data{};
   std::optional<std::string> error{};
 };
 
-/// What the spans of one trace have in common.
+/// The data that all spans of one trace share.
 struct TraceInfo {
-  std::string id{};  ///< 32 hexadecimal digits.
+  std::string id{};  ///< It has 32 hexadecimal digits.
   std::string workflow{};
   std::string group_id{};
   std::map<std::string, std::string> metadata{};
@@ -70,8 +70,8 @@ struct TraceInfo {
 
 struct Trace {
   TraceInfo info{};
-  std::vector<Span> spans{};  ///< In the order in which they ended.
-  std::size_t dropped = 0;    ///< Spans past `limits::spans_per_trace`.
+  std::vector<Span> spans{};  ///< The spans, in the order in which they ended.
+  std::size_t dropped = 0;    ///< The number of spans dropped above `limits::spans_per_trace`.
 };
 
 }  // namespace paddock

@@ -9,15 +9,15 @@
 
 namespace paddock {
 
-/// The whole trace as one JSON text.
+/// Serialises a whole trace as JSON.
 PADDOCK_INLINE std::string to_json(const Trace& trace);
 
-/// Reads what `to_json` wrote. Throws JsonError if it is malformed, or of a newer version.
+/// Parses the output of `to_json`. Throws JsonError if it is malformed or has a newer version.
 PADDOCK_INLINE Trace trace_from_json(std::string_view text);
 
-/// Reads what `json_lines_exporter` wrote, and gives the traces in the order of their first lines.
-/// A line that is still being written is left out, and one that a crash tore counts as a dropped span. Throws
-/// JsonError, with the line's number, for any other fault.
+/// Parses the output of `json_lines_exporter`, and returns the traces in the order of their first lines. An incomplete
+/// last line is ignored, because it may still be being written. An earlier line that a crash cut short counts as a
+/// dropped span. Any other problem throws a JsonError that gives the line number.
 PADDOCK_INLINE std::vector<Trace> traces_from_json_lines(std::string_view text);
 
 }  // namespace paddock

@@ -14,7 +14,7 @@ namespace paddock {
 namespace detail {
 
 constexpr std::int64_t default_compact_threshold(std::string_view model) {
-  // The first prefix that fits wins.
+  // The first matching prefix is used, so longer names come first.
   constexpr auto windows = std::to_array<std::pair<std::string_view, std::int64_t>>({
       {"gpt-5.4-mini", 400'000},
       {"gpt-5.4-nano", 400'000},
@@ -39,12 +39,12 @@ constexpr std::int64_t default_compact_threshold(std::string_view model) {
 }  // namespace detail
 
 PADDOCK_INLINE void Compaction::before_model(RunContext& run, Turn& turn) const {
-  constexpr std::int64_t least_on_server = 1000;  // the Responses API refuses less
+  constexpr std::int64_t min_server_threshold = 1000;  // The Responses API rejects a lower threshold.
   const std::int64_t tokens =
       threshold ? *threshold
                 : detail::default_compact_threshold(turn.settings.model ? *turn.settings.model : turn.model.name);
   if (tokens <= 0) throw UserError("Compaction's threshold must be a positive number of tokens");
-  const bool by_server = on_server && turn.model.server_compaction && tokens >= least_on_server;
+  const bool by_server = on_server && turn.model.server_compaction && tokens >= min_server_threshold;
   if (by_server && !turn.settings.compact_threshold) turn.settings.compact_threshold = tokens;
   if (turn.server_keeps_history) return;
 
@@ -54,9 +54,9 @@ PADDOCK_INLINE void Compaction::before_model(RunContext& run, Turn& turn) const 
     turn.new_history.emplace(compacted - 1, items.end());
     return;
   }
-  // Many servers accept the setting and ignore it. Well past the threshold, the library steps in.
+  // Many servers accept the setting but ignore it, so paddock compacts by itself once a request is 25% too large.
   const auto limit = static_cast<std::size_t>(by_server ? *turn.settings.compact_threshold : tokens);
-  if (detail::request_tokens(turn) <= limit + (by_server ? limit / 4 : 0)) return;
+  if (detail::estimate_request_tokens(turn) <= limit + (by_server ? limit / 4 : 0)) return;
   if (auto history = detail::Compactor(run, turn, extra_prompt).fit(limit)) turn.new_history = std::move(history);
 }
 

@@ -18,7 +18,7 @@ Carry over all that still holds from an earlier summary. Keep what was checked a
 
 inline constexpr std::string_view summary_heading = "Summary of my earlier turns, which were removed to save space:\n";
 
-inline constexpr std::string_view carry_on =
+inline constexpr std::string_view resume_notice =
     "[Automatic notice] The conversation was compacted, and the summary may have gaps. Re-read the task. Look at the "
     "diff of your changes, and rerun the tests before you rely on earlier results. Then go on from where you were.";
 

@@ -14,8 +14,10 @@
 #include <paddock/agent/guardrail.hpp>
 #include <paddock/agent/turn.hpp>
 #include <paddock/detail/capabilities/compaction_prompts.hpp>
-#include <paddock/detail/capabilities/text.hpp>
+#include <paddock/detail/capabilities/tokens.hpp>
 #include <paddock/detail/capabilities/transcript.hpp>
+#include <paddock/detail/core/lines.hpp>
+#include <paddock/detail/core/ranges.hpp>
 
 namespace paddock::detail {
 
@@ -24,7 +26,8 @@ inline bool is_compaction_item(const Item& item) {
   return opaque != nullptr && opaque->type == "compaction";
 }
 
-/// Bytes of text that cost about as much as `items`. An image costs far less than its encoding suggests.
+/// Returns the weight of `items`: the number of bytes of text that would cost about as many tokens. An attachment has a
+/// fixed weight, because an image costs far less than the size of its encoding suggests.
 inline std::size_t weight_of(std::span<const Item> items) {
   constexpr std::size_t attachment_weight = 1'500 * bytes_per_token;
   const auto weigh = [](const auto* body) {
@@ -40,7 +43,7 @@ inline std::size_t weight_of(std::span<const Item> items) {
   return total;
 }
 
-/// The weight of what every request repeats.
+/// Returns the weight of the instructions and tool definitions, which every request repeats.
 inline std::size_t preamble_weight(const Turn& turn) {
   std::size_t total = turn.instructions.size();
   for (const ToolDefinition* tool : turn.tools) {
@@ -50,15 +53,15 @@ inline std::size_t preamble_weight(const Turn& turn) {
   return total;
 }
 
-/// The size of the request that `turn` would make: what the server last counted, and an estimate of the rest.
-inline std::size_t request_tokens(const Turn& turn) {
+/// Estimates the tokens in the request for `turn`: the server's last count, plus an estimate for the newer items.
+inline std::size_t estimate_request_tokens(const Turn& turn) {
   const auto items = turn.history.items();
   if (turn.reported.tokens <= 0) return tokens_in(preamble_weight(turn) + weight_of(items));
   return static_cast<std::size_t>(turn.reported.tokens) +
          tokens_in(weight_of(items.subspan(std::min(turn.reported.items, items.size()))));
 }
 
-/// Rewrites one history so that it has room to grow. Sizes are weights, as `weight_of` gives them.
+/// Shortens one history so that it has room to grow. All sizes are weights, as `weight_of` defines them.
 class Compactor {
  public:
   Compactor(RunContext& run, const Turn& turn, std::string_view extra_prompt)
@@ -67,72 +70,75 @@ class Compactor {
         items_(turn.history.items()),
         extra_prompt_(extra_prompt),
         task_(task_messages()),
-        briefs_(earlier_briefs()) {}
+        original_requests_(find_original_requests()) {}
 
-  /// A history of about half of `tokens`, or nothing if it cannot be made smaller.
+  /// Returns a history of about half of `tokens`, or nothing if the history cannot be made smaller.
   std::optional<std::vector<Item>> fit(std::size_t tokens) {
-    // Servers count code, logs and other scripts very differently, so their count sets the rate of exchange.
+    // Bytes per token vary widely between code, logs and languages, so the ratio comes from the server's own count.
     const std::size_t weight = preamble_weight(turn_) + weight_of(items_);
-    const double per_token = static_cast<double>(weight) / static_cast<double>(request_tokens(turn_) + 1);
+    const double per_token = static_cast<double>(weight) / static_cast<double>(estimate_request_tokens(turn_) + 1);
     auto budget = static_cast<std::size_t>(per_token * static_cast<double>(tokens));
-    // Where the task and the instructions fill the budget, the agent still needs room to work.
+    // The agent needs room to work even if the task and the instructions fill the whole budget.
     budget = std::max(budget, fixed_weight() + budget / 4);
     return weight > budget ? shrink(budget, turn_start(items_.size())) : std::nullopt;
   }
 
-  /// The same, after the server refused the request. The window is unknown, but what came before the last turn fitted.
+  /// Like `fit`, for a request that the server rejected as too long. The size of the context window is unknown, but
+  /// everything before the last turn is known to have fitted.
   std::optional<std::vector<Item>> fit_after_overflow() {
     constexpr std::size_t likely_to_fit = 16'000 * bytes_per_token;
     const std::size_t last = turn_start(items_.size());
     const std::size_t fitted = preamble_weight(turn_) + weight_of(items_.first(last));
     const std::size_t refused = fitted + weight_of(items_.subspan(last));
     const std::size_t budget = std::min(refused * 3 / 4, std::max(fitted, std::min(refused / 4, likely_to_fit)));
-    const bool last_can_fit = weight_of(with_results_cut(items_.subspan(last), old_result_bytes)) <= budget;
+    const bool last_can_fit = weight_of(truncate_results(items_.subspan(last), old_result_bytes)) <= budget;
     auto smaller = last_can_fit ? shrink(budget, last) : std::nullopt;
-    // Arguments cannot be cut, so a last turn that is too large by itself can only be summarised.
+    // A call's arguments cannot be truncated, so a last turn that is too large by itself must be summarised.
     if (!smaller) smaller = shrink(budget, items_.size());
-    if (smaller || briefs_.empty()) return smaller;
-    briefs_.clear();
+    if (smaller || original_requests_.empty()) return smaller;
+    original_requests_.clear();
     return shrink(budget, last);
   }
 
  private:
   using Items = std::span<const Item>;
 
-  static constexpr std::size_t least_room = 1024;
+  static constexpr std::size_t min_room = 1024;
   static constexpr std::size_t old_result_bytes = 320;
 
-  static bool is_given(const Item& item) {
+  /// Whether the item is a message from the caller, as opposed to the model or paddock itself.
+  static bool is_input_message(const Item& item) {
     const auto* message = item.as<Message>();
-    return message != nullptr && message->role != Role::assistant && message->text != compaction_prompts::carry_on &&
-           !message->text.starts_with(rejection_heading);
+    return message != nullptr && message->role != Role::assistant &&
+           message->text != compaction_prompts::resume_notice && !message->text.starts_with(rejection_heading);
   }
 
-  static bool is_own_note(const Item& item) {
+  static bool is_compaction_note(const Item& item) {
     const auto* message = item.as<Message>();
-    return message != nullptr && (message->text == compaction_prompts::carry_on ||
+    return message != nullptr && (message->text == compaction_prompts::resume_notice ||
                                   message->text.starts_with(compaction_prompts::summary_heading));
   }
 
-  /// The caller may pass a whole conversation. Its last stretch of messages is the task.
+  /// The run's input may be a whole conversation. The task is the last consecutive group of input messages in it.
   [[nodiscard]] Items task_messages() const {
-    const auto end = std::find_if(turn_.task.rbegin(), turn_.task.rend(), is_given);
-    return {std::find_if_not(end, turn_.task.rend(), is_given).base(), end.base()};
+    const auto end = std::find_if(turn_.task.rbegin(), turn_.task.rend(), is_input_message);
+    return {std::find_if_not(end, turn_.task.rend(), is_input_message).base(), end.base()};
   }
 
-  /// The task may be no more than "go on". What it refers to is the user's first message, or the last long one.
-  [[nodiscard]] std::set<std::size_t> earlier_briefs() const {
+  /// The task may be as short as "go on". The original request is then likely to be the user's first message or last
+  /// long message, so this returns the indexes of both.
+  [[nodiscard]] std::set<std::size_t> find_original_requests() const {
     constexpr std::size_t long_message = 400;
     std::vector<std::size_t> found;
-    for (std::size_t i = 0; i < items_.size(); ++i) {
-      if (!is_given(items_[i]) || items_[i].as<Message>()->role != Role::user) continue;
-      if (std::ranges::count(task_, items_[i].json(), &Item::json) > 0) continue;
-      if (found.empty() || items_[i].json().size() >= long_message) found.push_back(i);
+    for (const auto& [i, item] : ranges::views::enumerate(items_)) {
+      if (!is_input_message(item) || item.as<Message>()->role != Role::user) continue;
+      if (std::ranges::count(task_, item.json(), &Item::json) > 0) continue;
+      if (found.empty() || item.json().size() >= long_message) found.push_back(i);
     }
     return found.empty() ? std::set<std::size_t>() : std::set{found.front(), found.back()};
   }
 
-  /// Where the turn that ends at `end` begins. A turn is one reply with its results, or one message from outside.
+  /// Returns the start of the turn that ends at `end`. A turn is one reply with its tool results, or one input message.
   [[nodiscard]] std::size_t turn_start(std::size_t end) const {
     const auto is_reply = [&](const Item& item) {
       const auto* message = item.as<Message>();
@@ -144,25 +150,26 @@ class Compactor {
     return start == end && end > 0 ? end - 1 : start;
   }
 
+  /// Returns the weight of the parts that compaction never removes.
   [[nodiscard]] std::size_t fixed_weight() const {
     std::size_t total = preamble_weight(turn_) + weight_of(task_);
-    for (const std::size_t i : briefs_) total += weight_of(items_.subspan(i, 1));
+    for (const std::size_t i : original_requests_) total += weight_of(items_.subspan(i, 1));
     return total;
   }
 
-  /// What follows `split` is kept, with as many turns before it as there is room for.
+  /// Keeps the items from `split` on, and as many earlier turns as fit. Older items are truncated or summarised.
   std::optional<std::vector<Item>> shrink(std::size_t budget, std::size_t split) {
-    const std::size_t room = std::max(budget, fixed_weight() + least_room) - fixed_weight();
-    if (split < items_.size() && is_own_note(items_[split])) split = items_.size();
+    const std::size_t room = std::max(budget, fixed_weight() + min_room) - fixed_weight();
+    if (split < items_.size() && is_compaction_note(items_[split])) split = items_.size();
     for (std::size_t kept = weight_of(items_.subspan(split)); split > 0 && split < items_.size();) {
       const std::size_t start = turn_start(split);
       kept += weight_of(items_.subspan(start, split - start));
-      if (kept > room / 4 || is_own_note(items_[start])) break;
+      if (kept > room / 4 || is_compaction_note(items_[start])) break;
       split = start;
     }
     const Items old = items_.first(split);
-    const auto latest = with_results_within(items_.subspan(split), room * 3 / 5);
-    auto history = with_results_cut(old, old_result_bytes);
+    const auto latest = fit_results(items_.subspan(split), room * 3 / 5);
+    auto history = truncate_results(old, old_result_bytes);
     if (preamble_weight(turn_) + weight_of(history) > fixed_weight() + room / 4) {
       if (auto summarised = summarise(old, room)) history = std::move(*summarised);
     }
@@ -171,7 +178,7 @@ class Compactor {
     return history;
   }
 
-  static std::vector<Item> with_results_cut(Items items, std::size_t cap) {
+  static std::vector<Item> truncate_results(Items items, std::size_t cap) {
     std::vector<Item> cut;
     for (const Item& item : items) {
       cut.push_back(item);
@@ -184,68 +191,68 @@ class Compactor {
     return cut;
   }
 
-  static std::vector<Item> with_results_within(Items items, std::size_t total) {
+  static std::vector<Item> fit_results(Items items, std::size_t total) {
     std::vector<std::size_t> sizes;
     for (const Item& item : items) {
       if (item.as<ToolResult>() != nullptr) sizes.push_back(weight_of({&item, 1}));
     }
-    return with_results_cut(items, std::max(fair_cap(std::move(sizes), total), old_result_bytes));
+    return truncate_results(items, std::max(max_size_per_part(std::move(sizes), total), old_result_bytes));
   }
 
-  /// Which of `old` stay word for word: the task, the briefs and standing instructions, then as many of the user's
-  /// other messages as fit in `room`, newest first.
-  [[nodiscard]] std::vector<bool> pinned(Items old, std::size_t room) const {
-    std::vector<bool> pins(old.size());
+  /// Marks the items of `old` that are kept verbatim: the task, the original requests and the system instructions, and
+  /// then as many of the user's other messages as fit in `room`, newest first.
+  [[nodiscard]] std::vector<bool> items_to_keep(Items old, std::size_t room) const {
+    std::vector<bool> keep(old.size());
     std::vector<std::size_t> others;
     auto task = task_.rbegin();
     for (std::size_t i = items_.size(); i-- > 0;) {
       const bool in_task = task != task_.rend() && items_[i].json() == task->json();
       if (in_task) ++task;
       if (i >= old.size()) continue;
-      pins[i] = in_task || briefs_.contains(i) || is_compaction_item(old[i]) ||
-                (is_given(old[i]) && old[i].as<Message>()->role != Role::user);
-      if (!pins[i] && is_given(old[i])) others.push_back(i);
+      keep[i] = in_task || original_requests_.contains(i) || is_compaction_item(old[i]) ||
+                (is_input_message(old[i]) && old[i].as<Message>()->role != Role::user);
+      if (!keep[i] && is_input_message(old[i])) others.push_back(i);
     }
     for (const std::size_t i : others) {
       const std::size_t weight = weight_of(old.subspan(i, 1));
-      pins[i] = weight <= room;
-      if (pins[i]) room -= weight;
+      keep[i] = weight <= room;
+      if (keep[i]) room -= weight;
     }
-    return pins;
+    return keep;
   }
 
-  /// What stands for `old`, or nothing if a summary would save no room.
+  /// Returns the items that replace `old`, or nothing if a summary would not save space.
   std::optional<std::vector<Item>> summarise(Items old, std::size_t room) {
-    constexpr std::size_t longest_summary = 6'000 * bytes_per_token;
-    const auto pins = pinned(old, room / 8);
+    constexpr std::size_t max_summary_bytes = 6'000 * bytes_per_token;
+    const auto keep = items_to_keep(old, room / 8);
     std::vector<Item> kept;
     std::string earlier;
     std::vector<std::string> entries;
     std::size_t saved = 0;
-    for (std::size_t i = 0; i < old.size(); ++i) {
-      if (is_own_note(old[i])) {
-        if (old[i].as<Message>()->role == Role::assistant) earlier = old[i].as<Message>()->text;
+    for (const auto& [i, item] : ranges::views::enumerate(old)) {
+      if (is_compaction_note(item)) {
+        if (item.as<Message>()->role == Role::assistant) earlier = item.as<Message>()->text;
         continue;
       }
-      if (auto entry = transcript_entry(old[i]); !entry.empty()) entries.push_back(std::move(entry));
-      if (pins[i]) kept.push_back(old[i]);
-      if (!pins[i]) saved += weight_of(old.subspan(i, 1));
+      if (auto entry = transcript_entry(item); !entry.empty()) entries.push_back(std::move(entry));
+      if (keep[i]) kept.push_back(item);
+      if (!keep[i]) saved += weight_of({&item, 1});
     }
-    const std::size_t length = std::clamp(room / 6, least_room / 2, longest_summary);
-    if (saved < compaction_prompts::carry_on.size() * 2 && earlier.size() < length * 2) return std::nullopt;
+    const std::size_t length = std::clamp(room / 6, min_room / 2, max_summary_bytes);
+    if (saved < compaction_prompts::resume_notice.size() * 2 && earlier.size() < length * 2) return std::nullopt;
 
     std::string summary = ask_for_summary(earlier, entries, room * 3 / 4, length);
     if (lines::trim(summary).empty()) {
       run_.warn("the model gave no summary, so compaction kept extracts of the older turns instead");
-      summary = concat({abridge(earlier, length / 2), "\n", join_within(entries, length / 2)});
+      summary = concat({abridge(earlier, length / 2), "\n", join_abridged(entries, length / 2)});
     }
     kept.emplace_back(
         Message{Role::assistant, concat({compaction_prompts::summary_heading, abridge(summary, length)})});
-    kept.emplace_back(Message{Role::user, std::string(compaction_prompts::carry_on)});
+    kept.emplace_back(Message{Role::user, std::string(compaction_prompts::resume_notice)});
     return kept;
   }
 
-  /// The turns go as plain text, so that the request declares no tools and can be cut to any size.
+  /// The turns are sent as plain text, so that the request needs no tool definitions and can be truncated anywhere.
   std::string ask_for_summary(std::string_view earlier, std::span<const std::string> entries, std::size_t bytes,
                               std::size_t length) {
     constexpr std::size_t bytes_per_word = 8;
@@ -258,15 +265,15 @@ class Compactor {
       History input;
       input.push_back(
           Message{.text = concat({"<task>\n", task, "</task>\n<transcript>\n", abridge(earlier, bytes), "\n",
-                                  join_within(entries, bytes), "</transcript>\nWrite the summary."})});
+                                  join_abridged(entries, bytes), "</transcript>\nWrite the summary."})});
       try {
         const ModelResponse response = run_.ask({.input = input, .settings = settings, .instructions = instructions});
-        // A summary that was cut short lacks the latest work.
-        return response.stop_reason == StopReason::complete ? text_of(response) : std::string();
+        // A truncated summary would lack the latest work, so it is discarded.
+        return response.stop_reason == StopReason::complete ? answer_text(response) : std::string();
       } catch (const NoAnswerError&) {
         return {};
       } catch (const ContextLengthError&) {
-        if (bytes < least_room) return {};
+        if (bytes < min_room) return {};
       }
     }
   }
@@ -276,7 +283,7 @@ class Compactor {
   Items items_;
   std::string_view extra_prompt_;
   Items task_;
-  std::set<std::size_t> briefs_;
+  std::set<std::size_t> original_requests_;
 };
 
 }  // namespace paddock::detail

@@ -2,10 +2,13 @@
 
 #include <paddock/capabilities/filesystem.hpp>
 
+#include <string_view>
 #include <utility>
+#include <vector>
 
 #include <paddock/detail/capabilities/patch/patch_plan.hpp>
 #include <paddock/detail/core/image_format.hpp>
+#include <paddock/detail/core/ranges.hpp>
 #include <paddock/sandbox/session.hpp>
 
 namespace paddock {
@@ -57,9 +60,9 @@ inline bool patch_needs_approval(const Approval<Patch>& ask, RunContext& run, co
       if (auto& to = operation.move_to) to = run.sandbox().resolve(*to, Access::write, Symlinks::no_follow);
     }
   } catch (const PatchError&) {
-    return false;  // it cannot apply, and the model is told why
+    return false;  // The call will fail without changing anything, and the model will be told why.
   } catch (const PathError&) {
-    return true;  // it may resolve by the time that it runs
+    return true;  // The path may be valid by the time the call runs.
   }
   return ask(run, patch);
 }
@@ -68,26 +71,27 @@ inline bool patch_needs_approval(const Approval<Patch>& ask, RunContext& run, co
 
 PADDOCK_INLINE std::string apply_patch(const Session& sandbox, const Patch& patch) {
   detail::PatchPlan plan(sandbox);
-  detail::FileChanges changes(sandbox);
-  std::string report;
-  std::string place;
+  detail::FileTransaction changes(sandbox);
+  std::vector<std::string> report;
+  std::string error_prefix;
   try {
     for (const auto& operation : patch.operations) {
-      place = operation.path + ": ";
-      report.append(report.empty() ? "" : "\n").append(plan.add(operation));
+      error_prefix = operation.path + ": ";
+      report.push_back(plan.add(operation));
     }
-    place.clear();
-    plan.carry_out(changes);
+    error_prefix.clear();
+    plan.execute(changes);
   } catch (const SandboxUnavailableError&) {
-    changes.undo();
+    changes.roll_back();
     throw;
   } catch (const std::exception& error) {
-    const std::string stuck = changes.undo();
+    const std::string not_restored = changes.roll_back();
     throw PatchError(detail::concat(
-        {place, error.what(), stuck.empty() ? "\nNo file was changed." : "\nThese could not be put back: ", stuck}));
+        {error_prefix, error.what(),
+         not_restored.empty() ? "\nNo file was changed." : "\nThese could not be put back: ", not_restored}));
   }
-  changes.keep();
-  return report;
+  changes.commit();
+  return detail::join_texts(report, "\n");
 }
 
 PADDOCK_INLINE std::tuple<Tool<"view_image">, Tool<"apply_patch">> Filesystem::tools() const {

@@ -11,16 +11,16 @@
 #include <paddock/core/json.hpp>
 #include <paddock/core/name.hpp>
 #include <paddock/core/text.hpp>
-#include <paddock/detail/capabilities/text.hpp>
 #include <paddock/detail/core/ascii.hpp>
+#include <paddock/detail/core/lines.hpp>
 
 namespace paddock::detail {
 
-/// People write a skill's front matter as lines of `key: text`, which is often not YAML, or means something else in
-/// it. This rewrites such lines as the YAML that was meant. Every line keeps its number.
+/// People often write a skill's front matter as `key: text` lines that are invalid YAML, or that YAML reads
+/// differently. This class rewrites such lines as the YAML that was intended, and preserves line numbers.
 class FrontMatterRepair {
  public:
-  /// Each line of `written` ends in LF.
+  /// Each line of `written` must end in LF.
   explicit FrontMatterRepair(std::string_view written) {
     std::string entry;
     for (const auto line : lines::split(written)) {
@@ -37,7 +37,7 @@ class FrontMatterRepair {
   [[nodiscard]] const std::string& warning() const { return warning_; }
 
  private:
-  /// Empty unless the line starts an entry of the outermost map.
+  /// Returns the key if the line starts a top-level entry, and otherwise an empty string.
   static std::string_view key_of(std::string_view line) {
     const std::size_t colon = line.find(':');
     if (colon == std::string_view::npos || !is_word_char(line.front())) return {};
@@ -54,23 +54,24 @@ class FrontMatterRepair {
     }
   }
 
-  /// `entry` is a key's line and those that continue it, or what precedes the first key.
+  /// `entry` is a key's line with its continuation lines, or the text before the first key.
   void add(std::string entry) {
     const std::string key = ascii::lower(key_of(entry));
     const auto line_count = static_cast<std::size_t>(std::ranges::count(entry, '\n'));
     if (key == "name" || key == "description" || key == "disable-model-invocation") {
       entry.replace(0, key.size(), key);
     } else if (!key.empty() && !is_yaml_map(entry)) {
-      entry.assign(line_count, '\n');  // nothing reads this key
+      entry.assign(line_count, '\n');  // paddock does not use this key, so its syntax error is ignored.
     }
-    if (const auto text = key == "description" ? bare_text(entry) : std::nullopt) {
+    if (const auto text = key == "description" ? literal_value(entry) : std::nullopt) {
       entry = concat({key, ": ", dump_json(*text), std::string(line_count, '\n')});
     }
     yaml_ += entry;
   }
 
-  /// The value as it is written, unless it is meant as YAML: quoted, a block, a list, an alias or nothing.
-  std::optional<std::string> bare_text(const std::string& entry) {
+  /// Returns the value as literal text, or nothing if it is meant as YAML: a quoted string, a block, a list, an alias
+  /// or null.
+  std::optional<std::string> literal_value(const std::string& entry) {
     const std::string_view value = lines::trim(std::string_view(entry).substr(entry.find(':') + 1));
     const bool is_quoted = value.find_first_of("\"'") == 0;
     const bool is_block =
@@ -85,7 +86,7 @@ class FrontMatterRepair {
       ++number;
       const std::string line = concat({" ", lines::trim(whole), " "});
       if (whole.starts_with('#') && !text.empty()) continue;
-      const std::size_t comment = line.find(" # ");  // "#12" is text
+      const std::size_t comment = line.find(" # ");  // The space is required, because "#12" is ordinary text.
       if (comment != std::string::npos && comment > 0) {
         warning_ = concat({"line ", std::to_string(number), " has ' # ', which starts a comment. If the rest of it ",
                            "belongs to the description, put that in quotes"});

@@ -8,32 +8,32 @@
 #include <utility>
 
 #include <paddock/core/text.hpp>
-#include <paddock/detail/capabilities/text.hpp>
+#include <paddock/detail/capabilities/tokens.hpp>
 
 namespace paddock::detail {
 
-/// The head and the tail of output of any length.
+/// Keeps the beginning and the end of output of any length, in bounded memory.
 class OutputWindow {
  public:
   struct Text {
     std::string text;
-    std::optional<std::size_t> original_tokens;  ///< Set if some was left out.
+    std::optional<std::size_t> original_tokens;  ///< Set only if the output was truncated.
   };
 
-  explicit OutputWindow(std::size_t most_tokens) : keep_(most_tokens * bytes_per_token) {}
+  explicit OutputWindow(std::size_t max_tokens) : max_bytes_(max_tokens * bytes_per_token) {}
 
   void append(std::string_view bytes) {
     if (bytes.empty()) return;
     bytes_ += bytes.size();
     newlines_ += static_cast<std::size_t>(std::ranges::count(bytes, '\n'));
     ends_line_ = bytes.back() == '\n';
-    if (!has_gap_) head_.append(bytes.substr(0, keep_ - head_.size()));
-    if (tail_.size() > 2 * keep_) tail_.erase(0, tail_.size() - keep_);
-    if (bytes.size() >= keep_) tail_.clear();
-    tail_.append(bytes.substr(bytes.size() - std::min(bytes.size(), keep_)));
+    if (!has_gap_) head_.append(bytes.substr(0, max_bytes_ - head_.size()));
+    if (tail_.size() > 2 * max_bytes_) tail_.erase(0, tail_.size() - max_bytes_);
+    if (bytes.size() >= max_bytes_) tail_.clear();
+    tail_.append(bytes.substr(bytes.size() - std::min(bytes.size(), max_bytes_)));
   }
 
-  /// Counts output that was lost. The head ends before it, and the tail starts after it.
+  /// Accounts for output that was dropped. The head ends before the gap, and the tail starts after it.
   void skip(std::size_t bytes, std::size_t newlines) {
     bytes_ += bytes;
     newlines_ += newlines;
@@ -41,15 +41,15 @@ class OutputWindow {
     tail_.clear();
   }
 
-  /// UTF-8 that fits the window.
+  /// Returns valid UTF-8 within the token limit.
   [[nodiscard]] Text text() const {
     std::string head = to_utf8(head_);
-    if (!has_gap_ && bytes_ <= keep_ && head.size() <= keep_) return {std::move(head), std::nullopt};
-    return {cut(head, keep_), tokens_in(bytes_)};
+    if (!has_gap_ && bytes_ <= max_bytes_ && head.size() <= max_bytes_) return {std::move(head), std::nullopt};
+    return {truncated(head, max_bytes_), tokens_in(bytes_)};
   }
 
  private:
-  [[nodiscard]] std::string cut(std::string_view head, std::size_t budget) const {
+  [[nodiscard]] std::string truncated(std::string_view head, std::size_t budget) const {
     const auto marker = [](std::size_t bytes) {
       return concat({"…", std::to_string(tokens_in(bytes)), " tokens truncated…"});
     };
@@ -65,7 +65,7 @@ class OutputWindow {
     return concat({count, head, marker(whole - std::min(whole, head.size() + tail.size())), tail});
   }
 
-  std::size_t keep_;
+  std::size_t max_bytes_;
   std::string head_;
   std::string tail_;
   std::size_t bytes_ = 0;

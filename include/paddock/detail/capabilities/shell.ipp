@@ -8,15 +8,19 @@
 #include <functional>
 #include <memory>
 #include <mutex>
+#include <optional>
+#include <string>
 #include <string_view>
 #include <utility>
 #include <vector>
 
-#include <paddock/detail/capabilities/limit_notes.hpp>
 #include <paddock/detail/capabilities/live_commands.hpp>
 #include <paddock/detail/capabilities/output_window.hpp>
 #include <paddock/detail/capabilities/shell_command.hpp>
+#include <paddock/detail/capabilities/tokens.hpp>
+#include <paddock/detail/core/lines.hpp>
 #include <paddock/detail/workspace/credentials/maskers.hpp>
+#include <paddock/sandbox/driver.hpp>
 #include <paddock/sandbox/session.hpp>
 
 namespace paddock {
@@ -29,16 +33,35 @@ inline constexpr std::string_view patch_refusal =
     "with the text from '*** Begin Patch' to '*** End Patch' as its input. If you have no such tool, edit the files "
     "with ordinary commands.";
 
-/// One call of a shell tool, from its start to the frame that the model reads.
+/// Returns the notes that follow a command's output. They report the limit that the command hit, and any process that
+/// the sandbox has stopped since the last result, including background ones.
+inline std::string limit_notes(SessionDriver& sandbox, std::optional<Limit> hit) {
+  std::vector<Overrun> overruns;
+  // The output is still useful if the sandbox has closed, so errors are ignored.
+  ignoring_errors([&] { overruns = sandbox.take_overruns(); });
+  std::string notes;
+  for (const Overrun& overrun : overruns) notes += concat({"\n[", overrun.describe(), "]"});
+  if (!hit || std::ranges::count(overruns, *hit, &Overrun::limit) != 0) return notes;
+
+  std::string bound = sandbox.identity().limits.describe(*hit);
+  if (bound.empty()) bound = sandbox.identity().default_limits.describe(*hit);
+  return concat({notes, "\n[The command ran into the sandbox's limit",
+                 !bound.empty()              ? " of "
+                 : *hit == Limit::disk_bytes ? " on disk space"
+                                             : "",
+                 bound, *hit == Limit::memory_bytes ? ". Use less at once, as with fewer parallel jobs]" : "]"});
+}
+
+/// One call of a shell tool. It collects the command's output and formats the result for the model.
 class ShellCall {
  public:
-  ShellCall(ToolContext& call, std::optional<std::uint32_t> asked_tokens, std::size_t most_tokens)
-      : call_(call), window_(std::clamp<std::size_t>(asked_tokens.value_or(most_tokens), 1, most_tokens)) {}
+  ShellCall(ToolContext& call, std::optional<std::uint32_t> asked_tokens, std::size_t max_tokens)
+      : call_(call), window_(std::clamp<std::size_t>(asked_tokens.value_or(max_tokens), 1, max_tokens)) {}
 
   /// Collects output until the command ends or `time` passes. Returns whether it ended.
   bool watch(ShellProcess& shell, Duration time) {
     try {
-      follow(shell, Clock::now() + time);
+      read_until(shell, Clock::now() + time);
     } catch (const Error&) {
       ignoring_errors([&] { collect(shell, shell.process.wait(Duration::zero()).out); });
       flush(shell);
@@ -50,21 +73,21 @@ class ShellCall {
   }
 
   [[nodiscard]] ToolOutput ended() const {
-    ToolOutput output = frame(last_.timed_out ? "Process timed out and was killed"
-                                              : "Process exited with code " + std::to_string(*last_.exit_code),
-                              last_.exit_code, last_.timed_out);
+    ToolOutput output = format_result(last_.timed_out ? "Process timed out and was killed"
+                                                      : "Process exited with code " + std::to_string(*last_.exit_code),
+                                      last_.exit_code, last_.timed_out);
     output.text += limit_notes(call_.sandbox().driver(), last_.limit);
     return output;
   }
 
   [[nodiscard]] ToolOutput running(int id) const {
-    ToolOutput output = frame("Process running with session ID " + std::to_string(id), std::nullopt, false);
+    ToolOutput output = format_result("Process running with session ID " + std::to_string(id), std::nullopt, false);
     output.text += limit_notes(call_.sandbox().driver(), std::nullopt);
     return output;
   }
 
   [[nodiscard]] ToolOutput refused(std::string_view reason) const {
-    ToolOutput output = frame("Process exited with code 1", std::nullopt, true);
+    ToolOutput output = format_result("Process exited with code 1", std::nullopt, true);
     output.text += reason;
     return output;
   }
@@ -72,33 +95,33 @@ class ShellCall {
  private:
   using Clock = std::chrono::steady_clock;
 
-  /// Output that has waited for `gap` is noted, in case the harness dies. The gap grows, so that a command which prints
-  /// for an hour does not fill the journal.
-  void follow(ShellProcess& shell, Clock::time_point end) {
-    constexpr Duration longest_gap = std::chrono::seconds(30);
+  /// Output is saved to the journal `gap` after it arrives, in case this process dies. The gap grows, so that a command
+  /// that prints for an hour does not fill the journal.
+  void read_until(ShellProcess& shell, Clock::time_point end) {
+    constexpr Duration max_gap = std::chrono::seconds(30);
     Duration gap(300);
     auto due = Clock::time_point::max();
     do {
       const auto left = std::max(std::chrono::ceil<Duration>(std::min(end, due) - Clock::now()), Duration::zero());
-      // Once nothing more is streamed, there is no reason to wake for each piece.
+      // Once the streaming limit is reached, there is no need to wake up for each chunk.
       const bool wakes = streamed_ < limits::streamed_output_bytes || due == Clock::time_point::max();
       last_ = wakes ? shell.process.read(left, call_.stop()) : shell.process.wait(left, call_.stop());
       collect(shell, last_.out);
       const auto now = Clock::now();
       if (!last_.out.empty()) due = std::min(due, now + gap);
       if (last_.exit_code || now < due || now >= end) continue;
-      note_output(shell);
-      gap = std::min(gap + gap / 4, longest_gap);
+      save_partial_output(shell);
+      gap = std::min(gap + gap / 4, max_gap);
       due = Clock::time_point::max();
     } while (!last_.exit_code && Clock::now() < end);
   }
 
-  /// It works on copies, since the lines that are held back may yet be redrawn.
-  void note_output(ShellProcess& shell) {
+  /// Flushes copies of the buffers, because the command may still redraw the buffered lines.
+  void save_partial_output(ShellProcess& shell) {
     OutputWindow so_far = window_;
     {
       const std::lock_guard lock(shell.text_mutex);
-      so_far.append(ShellText(shell.for_model).flush(false));
+      so_far.append(OutputFilter(shell.for_model).flush(false));
     }
     call_.output_so_far(so_far.text().text);
   }
@@ -131,7 +154,7 @@ class ShellCall {
     if (streamed_ >= limits::streamed_output_bytes) call_.command_output("\n[further output is not shown]\n");
   }
 
-  [[nodiscard]] ToolOutput frame(std::string_view status, std::optional<int> exit_code, bool failed) const {
+  [[nodiscard]] ToolOutput format_result(std::string_view status, std::optional<int> exit_code, bool failed) const {
     std::array<char, 32> buffer{};
     const double seconds = std::chrono::duration<double>(Clock::now() - start_).count();
     const char* end =
@@ -153,24 +176,24 @@ class ShellCall {
 
 struct ShellTools {
   Duration command_timeout;
-  std::size_t most_tokens;
-  std::function<bool(RunContext&)> offers_input;
+  std::size_t max_tokens;
+  std::function<bool(RunContext&)> is_stdin_enabled;
 
   [[nodiscard]] ToolOutput exec(const Shell::Exec& args, ToolContext& context) const {
     if (lines::trim(args.cmd).empty()) throw ArgumentsError("cmd must not be empty");
-    ShellCall call(context, args.max_output_tokens, most_tokens);
+    ShellCall call(context, args.max_output_tokens, max_tokens);
     if (is_patch_for_shell(args.cmd)) return call.refused(patch_refusal);
     const Session& sandbox = context.sandbox();
-    const bool can_yield = offers_input(context);
+    const bool can_yield = is_stdin_enabled(context);
     const bool terminal = can_yield && args.tty.value_or(false);
     const bool is_offline = sandbox.network().mode() == Network::Mode::none;
     Command command{.argv = shell_argv(args.shell.value_or(""), args.login.value_or(false), is_offline, args.cmd),
                     .cwd = args.workdir.value_or(""),
                     .merge_output = true,
                     .timeout = command_timeout};
-    command.max_output_bytes = std::max(command.max_output_bytes, 4 * most_tokens * bytes_per_token);
+    command.max_output_bytes = std::max(command.max_output_bytes, 4 * max_tokens * bytes_per_token);
     if (terminal) command.terminal = Terminal{};
-    // Where nobody can come back to a command, the time that the model will wait is all that it has.
+    // Without write_stdin the model cannot return to the command, so its waiting time becomes the time-out.
     if (!can_yield && args.yield_time_ms) command.timeout = std::min(command_timeout, Duration(*args.yield_time_ms));
 
     const auto process =
@@ -188,7 +211,7 @@ struct ShellTools {
   }
 
   [[nodiscard]] ToolOutput write(const Shell::Input& args, ToolContext& context) const {
-    ShellCall call(context, args.max_output_tokens, most_tokens);
+    ShellCall call(context, args.max_output_tokens, max_tokens);
     const auto commands = context.sandbox().local<LiveCommands>();
     const auto command = commands->use(args.session_id);
     if (!command) {
@@ -207,7 +230,7 @@ struct ShellTools {
     if (!call.watch(*command->shell, time_to_wait(args.yield_time_ms, Duration(chars.empty() ? 5000 : 250)))) {
       return call.running(command->id);
     }
-    commands->forget(command->id);
+    commands->remove(command->id);
     return call.ended();
   }
 };
@@ -227,17 +250,17 @@ PADDOCK_INLINE std::tuple<Tool<"exec_command">, Tool<"write_stdin">> Shell::tool
   }
   if (!exec_command.needs_approval.never()) {
     exec_options.needs_approval = [ask = exec_command.needs_approval](RunContext& run, const Exec& args) {
-      if (detail::is_patch_for_shell(args.cmd)) return false;  // it will not run
+      if (detail::is_patch_for_shell(args.cmd)) return false;  // The call is refused anyway.
       return !detail::is_common_shell(args.shell.value_or("")) || ask(run, args);
     };
-    // A command can be typed a letter at a time, so no predicate on commands can judge input.
+    // A command can be typed one letter at a time, so the predicate for commands cannot be applied to input.
     if (write_stdin.needs_approval.never()) {
       input_options.needs_approval = [](const Input& args) {
         return args.chars && args.chars->find_first_not_of(detail::control_c) != std::string::npos;
       };
     }
   }
-  // What a command prints after its first wait arrives through write_stdin, and must pass the same checks.
+  // Later output of a command arrives through write_stdin, so it must pass the same guardrails.
   for (const ToolGuardrail& guardrail : exec_command.guardrails) {
     if (guardrail.after && std::ranges::count(write_stdin.guardrails, guardrail.name, &ToolGuardrail::name) == 0) {
       input_options.guardrails.push_back({.name = guardrail.name, .after = guardrail.after});

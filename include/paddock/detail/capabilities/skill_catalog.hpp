@@ -19,39 +19,39 @@
 
 namespace paddock::detail {
 
-/// A skill that can be put in a sandbox.
-struct KnownSkill {
+/// A skill that has been validated and can be copied into a sandbox.
+struct CatalogSkill {
   std::string description;
-  std::string path;  ///< Its folder in the workspace.
+  std::string path;  ///< The skill's folder in the workspace.
   std::vector<Entry> entries;
 
-  /// Puts the skill in the workspace, unless the project has a folder there. Returns whether it copied anything.
-  bool copy_for(const RunContext& run) const {  // NOLINT(*-use-nodiscard)
+  /// Copies the skill into the workspace, unless the project has its own version. Returns whether it copied anything.
+  bool install(const RunContext& run) const {  // NOLINT(*-use-nodiscard)
     const Session root = root_of(run);
-    if (root.stat(path, Symlinks::no_follow) && !root.stat(users())) {
+    if (root.stat(path, Symlinks::no_follow) && !root.stat(users_folder())) {
       if (root.stat(path + "/SKILL.md")) return false;
       throw SandboxError("the project has a folder " + path + " of its own");
     }
     reserve_path(root, path, {.ephemeral = true});
-    if (root.stat(user(run))) return false;
-    root.make_dir(users());
+    if (root.stat(user_file(run))) return false;
+    root.make_dir(users_folder());
     add_entries(root, entries, {.stop = run.stop()});
-    root.write(user(run), "");
+    root.write(user_file(run), "");
     return true;
   }
 
-  /// Runs that mount one project share a copy, so the last to leave removes it.
-  void leave(const RunContext& run) const {
+  /// Runs that mount the same project share one copy, so only the last run to release it removes it.
+  void release(const RunContext& run) const {
     const Session root = root_of(run);
-    if (!root.stat(user(run))) return;
-    root.remove(user(run));
-    if (root.list(users()).empty()) remove_copy(root, path);
+    if (!root.stat(user_file(run))) return;
+    root.remove(user_file(run));
+    if (root.list(users_folder()).empty()) remove_copy(root, path);
   }
 
-  /// This folder also tells paddock's copy from the project's own files.
-  [[nodiscard]] std::string users() const { return path + "/.paddock-copy"; }
-  [[nodiscard]] std::string user(const RunContext& run) const {
-    return join_path(users(), run.owns_sandbox() ? run.run_id() : std::string_view(run.sandbox().id()));
+  /// Holds one file for each user of the copy. It also distinguishes paddock's copy from the project's own files.
+  [[nodiscard]] std::string users_folder() const { return path + "/.paddock-copy"; }
+  [[nodiscard]] std::string user_file(const RunContext& run) const {
+    return join_path(users_folder(), run.owns_sandbox() ? run.run_id() : std::string_view(run.sandbox().id()));
   }
 };
 
@@ -60,14 +60,14 @@ class SkillCatalog {
  public:
   explicit SkillCatalog(std::string_view path) : path_(normal_path(path)) {}
 
-  [[nodiscard]] const std::map<std::string, KnownSkill>& skills() const { return skills_; }
+  [[nodiscard]] const std::map<std::string, CatalogSkill>& skills() const { return skills_; }
   [[nodiscard]] const std::vector<std::string>& warnings() const { return warnings_; }
 
-  /// `files` includes SKILL.md. A mistake here is the program's, so it throws UserError.
+  /// `files` must include SKILL.md. An invalid skill is a mistake in the program, so it throws UserError.
   void add_files(const std::string& folder, const std::map<std::string, std::string>& files) {
     try {
       if (path_fault(folder) != PathFault::none || folder == "." || folder.find('/') != std::string::npos) {
-        throw SkillError("its name cannot name a folder");
+        throw SkillError("its name is not a valid folder name");
       }
       std::vector<Entry> entries;
       for (const auto& [name, content] : files) {
@@ -80,11 +80,12 @@ class SkillCatalog {
     }
   }
 
-  /// Adds each folder in `folder`, or `folder` itself if it is a skill. No link may lead out of `bounds`.
-  void add_folder(const std::filesystem::path& folder, const std::filesystem::path& bounds = "/") {
+  /// Adds each subfolder of `folder`, or `folder` itself if it is a skill. Symlinks must stay inside `allowed_root`.
+  void add_folder(const std::filesystem::path& folder, const std::filesystem::path& allowed_root = "/") {
     namespace fs = std::filesystem;
     std::error_code error;
-    if (!fs::is_directory(folder, error)) throw UserError("there is no folder of skills at '" + folder.string() + "'");
+    if (!fs::is_directory(folder, error))
+      throw UserError("the skills folder '" + folder.string() + "' is not a directory");
     std::vector<fs::path> folders;
     if (fs::exists(folder / "SKILL.md", error)) {
       folders.push_back(fs::canonical(folder));
@@ -98,13 +99,13 @@ class SkillCatalog {
     for (const auto& skill : folders) {
       const std::string name = skill.filename();
       try {
-        const std::string text = read_skill_file(skill, bounds);
+        const std::string text = read_skill_file(skill, allowed_root);
         std::vector<Entry> entries{local_dir(join_path(path_, name), fs::canonical(skill), {.exclude = {".git"}})};
-        // A link to it would dangle in the sandbox.
+        // A symlink would dangle in the sandbox, so the file's content is copied instead.
         if (fs::is_symlink(skill / "SKILL.md")) entries.push_back(file(concat({path_, "/", name, "/SKILL.md"}), text));
         add(name, text, std::move(entries));
-      } catch (const SkillError& fault) {
-        warnings_.push_back(concat({"the skill ", printable(name), "/SKILL.md is left out: ", fault.what()}));
+      } catch (const SkillError& problem) {
+        warnings_.push_back(concat({"the skill ", printable(name), "/SKILL.md is left out: ", problem.what()}));
       }
     }
   }
@@ -118,15 +119,15 @@ class SkillCatalog {
       const fs::path fetching = cache / ("fetching-" + random_hex(16));
       fs::create_directories(fetching / "skill");
       fetch_git(repository, fetching / "skill", stop);
-      std::error_code lost_the_race;
-      fs::rename(fetching, checkout, lost_the_race);
+      std::error_code already_fetched;
+      fs::rename(fetching, checkout, already_fetched);
     }
     add_folder(checkout / "skill" / (repository.subpath.empty() ? "." : normal_path(repository.subpath)),
                fs::canonical(checkout));
   }
 
-  /// By its name, else by its folder's.
-  [[nodiscard]] const std::pair<const std::string, KnownSkill>& find(const std::string& name) const {
+  /// Finds a skill by its name or, failing that, by the name of its folder. Throws SkillError.
+  [[nodiscard]] const std::pair<const std::string, CatalogSkill>& find(const std::string& name) const {
     auto found = skills_.find(name);
     if (found == skills_.end()) {
       found = std::ranges::find_if(skills_, [&](const auto& skill) { return base_name(skill.second.path) == name; });
@@ -136,12 +137,13 @@ class SkillCatalog {
   }
 
  private:
-  static std::string read_skill_file(const std::filesystem::path& skill, const std::filesystem::path& bounds) {
+  static std::string read_skill_file(const std::filesystem::path& skill, const std::filesystem::path& allowed_root) {
     namespace fs = std::filesystem;
     std::error_code error;
     const fs::path file = fs::canonical(skill / "SKILL.md", error);
     if (error || !fs::is_regular_file(file)) throw SkillError("there is no such file");
-    if (!is_within(file.native(), bounds.native()) || !is_within(fs::canonical(skill).native(), bounds.native())) {
+    if (!is_within(file.native(), allowed_root.native()) ||
+        !is_within(fs::canonical(skill).native(), allowed_root.native())) {
       throw SkillError("it is a link that leaves the repository");
     }
     if (fs::file_size(file) > limits::skill_file_bytes) {
@@ -156,7 +158,7 @@ class SkillCatalog {
     if (printable(folder) != folder || folder.find('\n') != std::string::npos) {
       throw SkillError("its folder's name is not printable text");
     }
-    auto [name, description, warning] = read_skill_heading(text);
+    auto [name, description, warning] = read_skill_metadata(text);
     if (name.empty()) name = folder;
     if (skills_.size() == limits::skills)
       throw UserError("there are more than " + std::to_string(limits::skills) + " skills");
@@ -170,7 +172,7 @@ class SkillCatalog {
   }
 
   std::string path_;
-  std::map<std::string, KnownSkill> skills_;
+  std::map<std::string, CatalogSkill> skills_;
   std::vector<std::string> warnings_;
 };
 

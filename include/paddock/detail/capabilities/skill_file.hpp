@@ -9,28 +9,28 @@
 #include <paddock/core/error.hpp>
 #include <paddock/core/text.hpp>
 #include <paddock/detail/capabilities/front_matter_repair.hpp>
-#include <paddock/detail/capabilities/text.hpp>
+#include <paddock/detail/core/lines.hpp>
 
 namespace paddock::detail {
 
-/// One skill cannot be used. The others still are.
+/// One skill is invalid. The other skills can still be used.
 struct SkillError : Error {
   using Error::Error;
 };
 
-/// What the model is told of a skill. Either may be empty.
-struct SkillHeading {
+/// The name and the description from a skill's front matter. Either may be empty.
+struct SkillMetadata {
   std::string name;
   std::string description;
-  std::string warning;  ///< Set if the description may not be all that was meant.
+  std::string warning;  ///< Set if a comment may have cut the description short.
 };
 
-/// What stands between the two `---` lines, after a blank line for each line before it, so that YAML's line numbers
-/// are the file's.
+/// Returns the text between the two `---` lines. Each line before it becomes a blank line, so that line numbers in YAML
+/// errors match the file.
 inline std::string front_matter(std::string_view file) {
   std::string yaml;
   bool open = false;
-  for (const auto line : lines::split(lines::without_mark(file))) {
+  for (const auto line : lines::split(lines::without_bom(file))) {
     const auto text = lines::trim_end(line);
     if (open && (text == "---" || text == "...")) return yaml;
     yaml.append(open ? lines::without_ending(line) : "").push_back('\n');
@@ -47,7 +47,7 @@ inline std::string front_matter(std::string_view file) {
   return {};
 }
 
-/// A value on one line, so that it cannot pass for more of the prompt.
+/// Returns a field's value collapsed to one line, so that it cannot pose as another part of the prompt.
 inline std::string skill_field(const YAML::Node& matter, const char* key, std::size_t max_bytes) {
   const YAML::Node node = matter[key];
   if (!node || node.IsNull()) return {};
@@ -62,12 +62,12 @@ inline std::string skill_field(const YAML::Node& matter, const char* key, std::s
   return value;
 }
 
-inline SkillHeading read_skill_heading(std::string_view file) {
+inline SkillMetadata read_skill_metadata(std::string_view file) {
   if (file.find('\0') != std::string_view::npos) throw SkillError("it is not UTF-8. Save it as UTF-8");
-  if (lines::trim(lines::without_mark(file)).empty()) throw SkillError("it is empty");
+  if (lines::trim(lines::without_bom(file)).empty()) throw SkillError("it is empty");
   const std::string written = front_matter(file);
   if (to_utf8(written) != written) throw SkillError("it is not UTF-8. Save it as UTF-8");
-  // YAML forbids them, but yaml-cpp would drop the value without a word.
+  // YAML forbids control characters, but yaml-cpp would silently drop the value.
   if (printable(written) != written) throw SkillError("its front matter holds a control character");
   const FrontMatterRepair repair(written);
   const std::string& yaml = repair.yaml();

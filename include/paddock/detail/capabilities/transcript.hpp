@@ -14,8 +14,8 @@
 
 namespace paddock::detail {
 
-/// The largest cap on each of `sizes` that brings their sum within `total`. Small ones are left whole.
-inline std::size_t fair_cap(std::vector<std::size_t> sizes, std::size_t total) {
+/// Returns the largest limit that, applied to each of `sizes`, brings their sum within `total`.
+inline std::size_t max_size_per_part(std::vector<std::size_t> sizes, std::size_t total) {
   std::ranges::sort(sizes);
   for (std::size_t i = 0; i < sizes.size(); ++i) {
     const std::size_t share = total / (sizes.size() - i);
@@ -25,18 +25,19 @@ inline std::size_t fair_cap(std::vector<std::size_t> sizes, std::size_t total) {
   return std::string::npos;
 }
 
-/// `parts` joined within `max_bytes`. The longest lose their middles first, and only then does the whole.
-inline std::string join_within(std::span<const std::string> parts, std::size_t max_bytes) {
-  constexpr std::size_t least_part_bytes = 160;
+/// Joins `parts` as lines, within `max_bytes`. The longest parts are shortened first. If that is not enough, the middle
+/// of the joined text is removed.
+inline std::string join_abridged(std::span<const std::string> parts, std::size_t max_bytes) {
+  constexpr std::size_t min_part_bytes = 160;
   std::vector<std::size_t> sizes;
   for (const auto& part : parts) sizes.push_back(part.size() + 1);
-  const std::size_t cap = std::max(fair_cap(std::move(sizes), max_bytes), least_part_bytes);
+  const std::size_t cap = std::max(max_size_per_part(std::move(sizes), max_bytes), min_part_bytes);
   std::string joined;
   for (const auto& part : parts) joined.append(abridge(part, cap - 1)).push_back('\n');
   return abridge(joined, max_bytes);
 }
 
-/// An item as a model reads it in a transcript. Empty for reasoning and for what only a server understands.
+/// Formats an item for a transcript that a model will read. Returns an empty string for reasoning and opaque items.
 inline std::string transcript_entry(const Item& item) {
   const auto note = [](const auto& body) { return body.attachments.empty() ? "" : " (with attachments)"; };
   if (const auto* message = item.as<Message>()) {
@@ -47,7 +48,7 @@ inline std::string transcript_entry(const Item& item) {
   return {};
 }
 
-/// An agent's settings, fit for a single question without tools.
+/// Returns an agent's settings, adapted for a single request without tools.
 inline ModelSettings without_tool_settings(ModelSettings settings) {
   settings.tool_choice.reset();
   settings.parallel_tool_calls.reset();
@@ -55,7 +56,7 @@ inline ModelSettings without_tool_settings(ModelSettings settings) {
   return settings;
 }
 
-inline std::string text_of(const ModelResponse& response) {
+inline std::string answer_text(const ModelResponse& response) {
   const Message* answer = find_answer(response.items);
   return answer != nullptr ? answer->text : std::string();
 }

@@ -9,6 +9,7 @@
 
 #include <paddock/detail/backends/isolated/bubblewrap.hpp>
 #include <paddock/detail/backends/isolated/isolated_bounds.hpp>
+#include <paddock/detail/core/ranges.hpp>
 #include <paddock/detail/platform/program_output.hpp>
 #include <paddock/detail/platform/user_namespaces.hpp>
 #include <paddock/detail/workspace/credentials/maskers.hpp>
@@ -52,7 +53,7 @@ class Diagnosis {
     return status == Status::ok;
   }
 
-  /// Returns why a command cannot run.
+  /// Runs a command in a new sandbox. Returns the error, or nothing if it worked.
   [[nodiscard]] std::optional<std::string> try_sandbox(const IsolatedOptions& sandbox,
                                                        const ManifestSpec& manifest) const {
     try {
@@ -65,8 +66,8 @@ class Diagnosis {
     }
   }
 
-  /// The first program of that name on the user's PATH.
-  [[nodiscard]] std::filesystem::path on_path(std::string_view program) const {
+  /// Returns the first program of that name on the user's PATH, or an empty path.
+  [[nodiscard]] std::filesystem::path find_on_path(std::string_view program) const {
     const auto& variables = options_.toolchains.environment;
     for (const auto& folder : host::search_folders(variables.contains("PATH") ? variables.at("PATH") : "")) {
       if (host::present(folder / program)) return folder / program;
@@ -81,16 +82,17 @@ class Diagnosis {
   bool check_user_namespaces() {
     const auto error = sandbox_error_ ? user_namespace_error() : std::nullopt;
     if (!error || apparmor_restricts_user_namespaces()) {
-      return add(Subject::user_namespaces, Status::ok, "The kernel has them.");
+      return add(Subject::user_namespaces, Status::ok, "The kernel supports user namespaces.");
     }
-    return add(Subject::user_namespaces, Status::failed, concat({"This process cannot create one: ", *error, "."}),
+    return add(Subject::user_namespaces, Status::failed,
+               concat({"This process cannot create a user namespace: ", *error, "."}),
                std::string(user_namespace_remedy));
   }
 
   bool check_apparmor() {
     const auto programs = bubblewrap_candidates(options_.sandbox.bubblewrap);
-    const bool is_named = sandbox_error_ && ascii::contains(*sandbox_error_, apparmor_profile_file);
-    if (is_named && !programs.empty()) {
+    const bool is_blamed = sandbox_error_ && ascii::contains(*sandbox_error_, apparmor_profile_file);
+    if (is_blamed && !programs.empty()) {
       return add(Subject::apparmor, Status::failed, "It keeps programs without a profile from using user namespaces.",
                  apparmor_remedy(programs.front()));
     }
@@ -101,15 +103,15 @@ class Diagnosis {
   }
 
   bool check_bubblewrap() {
-    std::string found;
+    std::vector<std::string> found;
     for (const std::string& program : bubblewrap_candidates(options_.sandbox.bubblewrap)) {
       const std::string version = version_of(program);
-      if (!version.empty()) found += concat({found.empty() ? "" : "; then ", version, " at ", program});
+      if (!version.empty()) found.push_back(concat({version, " at ", program}));
     }
     if (found.empty() && sandbox_error_) {
       return add(Subject::bubblewrap, Status::failed, "No bwrap program runs.", std::string(bubblewrap_install_remedy));
     }
-    return add(Subject::bubblewrap, Status::ok, found.empty() ? "It runs." : found + ".");
+    return add(Subject::bubblewrap, Status::ok, found.empty() ? "It runs." : join_texts(found, "; then ") + ".");
   }
 
   void check_sandbox(bool has_prerequisites) {
@@ -119,24 +121,24 @@ class Diagnosis {
       add(Subject::sandbox, Status::failed, "An isolated sandbox does not work.", *sandbox_error_);
     } else {
       add(Subject::sandbox, Status::failed, sandbox_error_->substr(0, sandbox_error_->find(". ")) + ".",
-          "Mend what failed above.");
+          "Fix the failures above.");
     }
   }
 
-  /// Returns whether a sandbox can have one.
+  /// Returns whether a sandbox can have its own cgroup.
   bool check_cgroups() {
     IsolatedOptions limited = options_.sandbox;
     limited.limits = {.memory_bytes = 256 * limits::mib, .processes = 256};
     if (sandbox_error_) {
-      return add(Subject::cgroups, Status::warning, "They were not checked.", "Make the sandbox work first.");
+      return add(Subject::cgroups, Status::warning, "Cgroups were not checked.", "Make the sandbox work first.");
     }
     std::optional<std::string> error = try_sandbox(limited, {});
     if (!error && !Session::create(Isolated(limited), {}, options_.stop).driver().identity().memory_is_watched) {
-      return add(Subject::cgroups, Status::ok, "The kernel holds the limits that you set on memory and processes.");
+      return add(Subject::cgroups, Status::ok, "The kernel enforces the limits that you set on memory and processes.");
     }
     return add(Subject::cgroups, Status::warning,
-               "There is none to write to. A watchdog bounds memory, and a command can pass the bound for a moment.",
-               error.value_or("For a strict bound, start the program with `systemd-run --user --scope`, or set "
+               "No cgroup is writable. A watchdog limits memory, so a command can briefly exceed the limit.",
+               error.value_or("For a strict limit, start the program with `systemd-run --user --scope`, or set "
                               "Delegate=yes in its service, or use Docker."));
   }
 
@@ -145,25 +147,25 @@ class Diagnosis {
     const ResourceLimits& given = options_.sandbox.limits;
     if (given.memory_bytes) bounds.memory_bytes = given.memory_bytes;
     if (given.processes) bounds.processes = given.processes;
-    const bool is_backed =
+    const bool has_fallback_cgroup =
         has_cgroup && !given.processes && IsolatedBounds::may_make_cgroup_unasked(options_.sandbox.cgroup);
-    const char* holder = has_cgroup && given.memory_bytes ? "a cgroup"
-                         : is_backed                      ? "a watchdog and then a cgroup"
-                                                          : "a watchdog";
+    const char* enforcer = has_cgroup && given.memory_bytes ? "a cgroup"
+                           : has_fallback_cgroup            ? "a watchdog and then a cgroup"
+                                                            : "a watchdog";
     add(Subject::bounds, Status::ok,
-        concat({"Commands get ", bounds.describe(Limit::memory_bytes), ", held by ", holder, ", and ",
+        concat({"Commands get ", bounds.describe(Limit::memory_bytes), ", held by ", enforcer, ", and ",
                 bounds.describe(Limit::processes), ". A watchdog stops one that fills the disk."}));
   }
 
   void check_git() {
-    const std::string program = on_path("git");
+    const std::string program = find_on_path("git");
     const std::string version = program.empty() ? "" : version_of(program);
     std::string_view rest =
         std::string_view(version).substr(std::min(version.find_first_of("0123456789"), version.size()));
-    const int first = ascii::number<int>(ascii::take_until(rest, ".")).value_or(0);
-    const int second = ascii::number<int>(ascii::take_until(rest, ".- ")).value_or(0);
+    const int major_version = ascii::number<int>(ascii::take_until(rest, ".")).value_or(0);
+    const int minor_version = ascii::number<int>(ascii::take_until(rest, ".- ")).value_or(0);
     const std::string found = version.empty() ? "No git program runs." : concat({version, " at ", program, "."});
-    if (std::pair(first, second) >= std::pair(2, 31)) {
+    if (std::pair(major_version, minor_version) >= std::pair(2, 31)) {
       add(Subject::git, Status::ok, found);
     } else {
       add(Subject::git, Status::warning, found + " An agent's commits cannot be brought back.",
@@ -181,7 +183,7 @@ class Diagnosis {
     if (!found.environment.contains("PATH")) return;
     const auto shown = host::search_folders(found.environment.at("PATH"));
     for (const char* tool : {"python3", "node", "cargo", "go", "java"}) {
-      const std::filesystem::path folder = on_path(tool).parent_path();
+      const std::filesystem::path folder = find_on_path(tool).parent_path();
       if (folder.empty() || std::ranges::count(shown, folder) + std::ranges::count(shown, host::real(folder)) > 0) {
         continue;
       }
@@ -195,7 +197,7 @@ class Diagnosis {
     try {
       const AnyModel model = options_.model ? options_.model() : AnyModel(OpenAI::from_env());
       add(Subject::model, Status::ok,
-          concat({"The settings for ", model.traits().name, " are complete. No server was asked."}));
+          concat({"The settings for ", model.traits().name, " are complete. No server was contacted."}));
     } catch (const Error& error) {
       add(Subject::model, Status::failed, "The settings are not usable.", strict_masker()(error.what()));
     }

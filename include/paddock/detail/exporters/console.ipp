@@ -18,9 +18,7 @@ inline std::string console_line(const TraceInfo& trace, const Span& span) {
   if (const Usage* usage = span_usage(span.data)) {
     line += concat({", ", std::to_string(usage->input_tokens), " in, ", std::to_string(usage->output_tokens), " out"});
   }
-  if (const auto* guardrail = std::get_if<GuardrailSpan>(&span.data); guardrail != nullptr && guardrail->tripped) {
-    line += ", tripped";
-  }
+  if (is_tripped_guardrail(span)) line += ", tripped";
   if (span.error) line += concat({", failed: ", abridge(*span.error, limits::quoted_error_bytes)});
   std::ranges::replace(line, '\n', ' ');
   return printable(line) + '\n';

@@ -9,6 +9,7 @@
 #include <utility>
 #include <vector>
 
+#include <paddock/detail/core/lines.hpp>
 #include <paddock/detail/exporters/html_items.hpp>
 #include <paddock/detail/exporters/html_style.hpp>
 #include <paddock/detail/io/crypto.hpp>
@@ -24,7 +25,7 @@ struct Row {
   std::size_t depth;
 };
 
-/// Each span after its parent, and siblings as they started. A span whose parent was lost stands at the top level.
+/// Orders spans depth first, with siblings by start time. A span whose parent is missing is shown at the top level.
 inline std::vector<Row> in_tree_order(const Trace& trace) {
   std::vector<const Span*> by_start;
   std::unordered_map<std::uint64_t, std::vector<const Span*>> children;
@@ -32,7 +33,7 @@ inline std::vector<Row> in_tree_order(const Trace& trace) {
     by_start.push_back(&span);
     children.try_emplace(span.id);
   }
-  // Roots go first. Any span that they do not lead to is in a cycle.
+  // Roots are sorted first. Any span that cannot be reached from a root is part of a cycle.
   std::ranges::sort(by_start, {},
                     [&](const Span* span) { return std::tuple(children.contains(span->parent), span->start, span); });
   for (const Span* span : by_start) {
@@ -56,33 +57,34 @@ inline std::vector<Row> in_tree_order(const Trace& trace) {
   return rows;
 }
 
-inline std::string grouped(std::int64_t number) {
+inline std::string with_thousands_separators(std::int64_t number) {
   std::string text = std::to_string(number);
   for (auto at = std::ssize(text) - 3; at > (number < 0 ? 1 : 0); at -= 3) text.insert(text.begin() + at, ',');
   return text;
 }
 
-/// Empty for an empty value.
-inline std::string fact(std::string_view name_text, std::string_view value_text) {
+/// Returns a name and value for a description list, or an empty string if the value is empty.
+inline std::string property(std::string_view name_text, std::string_view value_text) {
   if (value_text.empty()) return {};
   return element("div", "", element("dt", "", escape(name_text)) + element("dd", "", escape(value_text)));
 }
 
-inline std::string facts_of(const Span& span) {
-  std::string markup = fact("started", iso_time(span.start).substr(11, 12) + " UTC");
+inline std::string properties_markup(const Span& span) {
+  std::string markup = property("started", iso_time(span.start).substr(11, 12) + " UTC");
   if (const Usage* usage = span_usage(span.data)) {
     for (const auto& [name, count] : {std::pair{"input tokens", usage->input_tokens},
                                       {"cached", usage->cached_tokens},
                                       {"output tokens", usage->output_tokens},
                                       {"reasoning", usage->reasoning_tokens}}) {
-      if (count != 0) markup += fact(name, grouped(count));
+      if (count != 0) markup += property(name, with_thousands_separators(count));
     }
   }
   markup += std::visit(
-      Overloaded{[](const ModelSpan& model) { return fact("response", model.response_id); },
-                 [](const ToolSpan& tool) { return fact("call", tool.call_id) + fact("sandbox", tool.sandbox_id); },
-                 [](const SandboxSpan& box) { return fact("backend", box.backend) + fact("sandbox", box.sandbox_id); },
-                 [](const auto&) { return std::string(); }},
+      Overloaded{
+          [](const ModelSpan& model) { return property("response", model.response_id); },
+          [](const ToolSpan& tool) { return property("call", tool.call_id) + property("sandbox", tool.sandbox_id); },
+          [](const SandboxSpan& box) { return property("backend", box.backend) + property("sandbox", box.sandbox_id); },
+          [](const auto&) { return std::string(); }},
       span.data);
   return element("dl", "facts", markup);
 }
@@ -92,7 +94,7 @@ inline const ToolCall* call_of(const Span& span) {
   return tool != nullptr && tool->call ? tool->call->as<ToolCall>() : nullptr;
 }
 
-inline std::string sides_of(const Span& span) {
+inline std::string input_output_markup(const Span& span) {
   std::string input;
   std::string output;
   if (const auto* model = std::get_if<ModelSpan>(&span.data)) {
@@ -110,7 +112,7 @@ inline std::string sides_of(const Span& span) {
   return element("div", "sides", side("Input", input) + side("Output", output));
 }
 
-/// A few words on what happened, for a row that is closed.
+/// Returns the short description that a collapsed row shows.
 inline std::string preview_of(const Span& span) {
   if (span.error) return *span.error;
   if (const auto* sandbox = std::get_if<SandboxSpan>(&span.data)) return sandbox->backend;
@@ -122,18 +124,14 @@ inline std::string preview_of(const Span& span) {
       if (const auto* call = item.as<ToolCall>()) add("calls " + call->name);
     }
   } else if (const ToolCall* call = call_of(span)) {
-    each_line(patch_of(*call), [&](std::string_view line) {
-      if (names_file(line)) add(line.substr(line.find(": ") + 2));
-    });
+    const std::string patch = patch_of(*call);
+    for (const auto line : lines::split(patch)) {
+      if (is_file_header(line)) add(lines::without_ending(line).substr(line.find(": ") + 2));
+    }
     if (text.empty()) text = string_member(arguments_of(*call), "cmd");
     if (text.empty()) text = readable_arguments(*call);
   }
   return text;
-}
-
-inline bool is_tripped(const Span& span) {
-  const auto* guardrail = std::get_if<GuardrailSpan>(&span.data);
-  return guardrail != nullptr && guardrail->tripped;
 }
 
 class Page {
@@ -154,22 +152,22 @@ class Page {
                 element("style", "", style), "</head><body>\n", heading(title), totals(), "\n<main>", axis(), "\n"});
     for (const Row& row : rows_) page += row_markup(row);
     const std::string lost = trace_.dropped == 0 ? "" : std::to_string(trace_.dropped) + " more were not kept. ";
-    page += concat({"</main><footer>", grouped(std::ssize(rows_)), " spans. ", lost,
+    page += concat({"</main><footer>", with_thousands_separators(std::ssize(rows_)), " spans. ", lost,
                     "A model call's input is what was new since the call before it.</footer></body></html>\n"});
     return page;
   }
 
  private:
   [[nodiscard]] std::string heading(std::string_view title_markup) const {
-    // A run that was resumed has a span for each part, and the last tells how it ended.
+    // A resumed run has one span for each part, and the last one says how the run ended.
     std::string status = element("span", "tag run", "unfinished");
     for (const auto& [span, depth] : rows_) {
       if (depth > 0 || !std::holds_alternative<RunSpan>(span->data)) continue;
       status = span->error ? element("span", "tag bad", "failed") : "";
     }
-    std::string facts = fact("trace", trace_.info.id) + fact("group", trace_.info.group_id);
-    if (!rows_.empty()) facts += fact("started", iso_time(start_).substr(0, 19).replace(10, 1, " ") + " UTC");
-    for (const auto& [key, value] : trace_.info.metadata) facts += fact(key, value);
+    std::string facts = property("trace", trace_.info.id) + property("group", trace_.info.group_id);
+    if (!rows_.empty()) facts += property("started", iso_time(start_).substr(0, 19).replace(10, 1, " ") + " UTC");
+    for (const auto& [key, value] : trace_.info.metadata) facts += property(key, value);
     return element("header", "",
                    element("h1", "", element("bdi", "", title_markup) + status) + element("dl", "facts", facts));
   }
@@ -178,7 +176,7 @@ class Page {
     std::int64_t models = 0;
     std::int64_t tools = 0;
     std::int64_t errors = 0;
-    std::uint64_t input = 0;  // unsigned, since a stored trace may hold any number
+    std::uint64_t input = 0;  // A stored trace may hold any number, and unsigned overflow is well defined.
     std::uint64_t output = 0;
     for (const Span& span : trace_.spans) {
       if (span.error) ++errors;
@@ -189,12 +187,13 @@ class Page {
         output += static_cast<std::uint64_t>(model->usage.output_tokens);
       }
     }
-    return element(
-        "dl", "totals",
-        concat({fact("Duration", duration_text(length_)), fact("Model calls", grouped(models)),
-                fact("Tool calls", grouped(tools)), fact("Input tokens", grouped(static_cast<std::int64_t>(input))),
-                fact("Output tokens", grouped(static_cast<std::int64_t>(output))),
-                fact("Failed spans", grouped(errors))}));
+    return element("dl", "totals",
+                   concat({property("Duration", duration_text(length_)),
+                           property("Model calls", with_thousands_separators(models)),
+                           property("Tool calls", with_thousands_separators(tools)),
+                           property("Input tokens", with_thousands_separators(static_cast<std::int64_t>(input))),
+                           property("Output tokens", with_thousands_separators(static_cast<std::int64_t>(output))),
+                           property("Failed spans", with_thousands_separators(errors))}));
   }
 
   [[nodiscard]] std::string axis() const {
@@ -205,15 +204,15 @@ class Page {
                            element("span", "number", "Time"), element("span", "", ticks)}));
   }
 
-  // SVG takes its geometry from attributes, which the policy allows where it forbids inline styles.
+  // The bar is SVG because its geometry is set by attributes, and the content security policy forbids inline styles.
   [[nodiscard]] std::string bar(const Span& span, std::string_view hue) const {
-    constexpr double thinnest = 0.008;
+    constexpr double min_width = 0.008;
     const auto share = [&](Seconds time) { return length_.count() > 0 ? time / length_ : 0.0; };
     const auto percent = [](double part) {
       const auto tenths = static_cast<int>(part * 1000);
       return concat({std::to_string(tenths / 10), ".", std::to_string(tenths % 10), "%"});
     };
-    const double width = std::clamp(share(span.end - span.start), thinnest, 1.0);
+    const double width = std::clamp(share(span.end - span.start), min_width, 1.0);
     const double left = std::clamp(share(span.start - start_), 0.0, 1 - width);
     return concat({R"(<svg aria-hidden="true" class=")", hue, R"("><rect rx="2" height="100%" x=")", percent(left),
                    R"(" width=")", percent(width), R"("/></svg>)"});
@@ -222,7 +221,7 @@ class Page {
   [[nodiscard]] std::string row_markup(const Row& row) const {
     const Span& span = *row.span;
     const std::string_view kind = span_kind(span.data);
-    const bool bad = span.error || is_tripped(span);
+    const bool bad = span.error || is_tripped_guardrail(span);
 
     std::string title;
     for (std::size_t i = 0; i < std::min(row.depth, limits::page_indent_levels); ++i) title += "<i></i>";
@@ -232,8 +231,9 @@ class Page {
     title += element("bdi", "preview", escape(utf8_head(preview_of(span), limits::span_label_bytes)));
 
     const Usage* usage = span_usage(span.data);
-    const std::string tokens =
-        usage != nullptr ? grouped(usage->input_tokens) + " / " + grouped(usage->output_tokens) : "";
+    const std::string tokens = usage != nullptr ? with_thousands_separators(usage->input_tokens) + " / " +
+                                                      with_thousands_separators(usage->output_tokens)
+                                                : "";
     const std::string summary =
         concat({element("span", "title", title), element("span", "number tokens", tokens),
                 element("span", "number", duration_text(span.end - span.start)), bar(span, bad ? "bad" : kind)});
@@ -241,7 +241,8 @@ class Page {
     const ToolCall* call = call_of(span);
     const bool open = call != nullptr && !patch_of(*call).empty();
     return concat({open ? "<details open>" : "<details>", element("summary", "", summary),
-                   element("div", "detail", concat({error, sides_of(span), facts_of(span)})), "</details>\n"});
+                   element("div", "detail", concat({error, input_output_markup(span), properties_markup(span)})),
+                   "</details>\n"});
   }
 
   const Trace& trace_;

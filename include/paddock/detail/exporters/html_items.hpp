@@ -9,31 +9,19 @@
 #include <paddock/core/error.hpp>
 #include <paddock/core/item.hpp>
 #include <paddock/core/text.hpp>
+#include <paddock/detail/core/lines.hpp>
 #include <paddock/detail/exporters/abridged.hpp>
 #include <paddock/exporters/limits.hpp>
 
-// Items as pieces of the trace page. A parameter named `text` is escaped; one named `markup` already was.
+// Renders items for the trace page. A parameter named `text` still needs escaping; one named `markup` is HTML.
 namespace paddock::detail::html {
 
 inline std::string escape(std::string_view text) {
+  constexpr auto entities = std::to_array<std::string_view>({"&amp;", "&lt;", "&gt;", "&quot;"});
   std::string markup;
   for (const char c : printable(abridge(text, limits::page_text_bytes))) {
-    switch (c) {
-      case '&':
-        markup += "&amp;";
-        break;
-      case '<':
-        markup += "&lt;";
-        break;
-      case '>':
-        markup += "&gt;";
-        break;
-      case '"':
-        markup += "&quot;";
-        break;
-      default:
-        markup += c;
-    }
+    const std::size_t special = std::string_view("&<>\"").find(c);
+    markup += special < entities.size() ? entities[special] : std::string_view(&c, 1);
   }
   return markup;
 }
@@ -51,33 +39,25 @@ inline std::string figure(std::string_view caption_text, std::string_view markup
 
 inline std::string preformatted(std::string_view text) { return element("pre", "", escape(text)); }
 
-template <class Visit>
-void each_line(std::string_view text, Visit visit) {
-  while (!text.empty()) {
-    const auto line = text.substr(0, text.find('\n'));
-    visit(line.substr(0, line.size() - (line.ends_with('\r') ? 1 : 0)));
-    text.remove_prefix(std::min(line.size() + 1, text.size()));
-  }
-}
-
-inline bool names_file(std::string_view patch_line) {
+inline bool is_file_header(std::string_view patch_line) {
   return patch_line.starts_with("*** ") && patch_line.find(": ") != std::string_view::npos;
 }
 
 inline std::string coloured_patch(std::string_view text) {
   std::string markup;
-  each_line(abridge(text, limits::page_text_bytes), [&](std::string_view line) {
+  const std::string patch = abridge(text, limits::page_text_bytes);
+  for (const auto line : lines::split(patch)) {
     std::string_view kind;
-    if (line.starts_with("*** ")) kind = names_file(line) ? "file" : "frame";
+    if (line.starts_with("*** ")) kind = is_file_header(line) ? "file" : "frame";
     if (line.starts_with("@@")) kind = "hunk";
     if (line.starts_with('+')) kind = "added";
     if (line.starts_with('-')) kind = "removed";
-    markup += element("span", kind, escape(line));
-  });
+    markup += element("span", kind, escape(lines::without_ending(line)));
+  }
   return element("pre", "", markup);
 }
 
-/// Null unless they are a JSON object, which a model's arguments need not be.
+/// Returns the parsed arguments, or null if the model did not send a JSON object.
 inline Json arguments_of(const ToolCall& call) {
   try {
     Json arguments = call.form == CallForm::function ? parse_json(call.arguments) : Json();
@@ -87,13 +67,13 @@ inline Json arguments_of(const ToolCall& call) {
   }
 }
 
-/// Empty for a call that is not a patch.
+/// Returns the patch of an `apply_patch` call, or an empty string for any other call.
 inline std::string patch_of(const ToolCall& call) {
   if (call.name != "apply_patch") return {};
   return call.form == CallForm::custom ? call.arguments : std::string(string_member(arguments_of(call), "patch"));
 }
 
-/// A line for each argument, so that a command reads as it was typed.
+/// Formats each argument on its own line without JSON escapes, so that a command appears as it was typed.
 inline std::string readable_arguments(const ToolCall& call) {
   const Json arguments = arguments_of(call);
   if (arguments.empty()) return call.arguments;
@@ -114,15 +94,15 @@ inline std::string call_markup(const ToolCall& call) {
 inline std::string attachments_markup(std::span<const Attachment> attachments) {
   constexpr std::array pictures{"data:image/png;base64,", "data:image/jpeg;base64,", "data:image/gif;base64,",
                                 "data:image/webp;base64,"};
-  const auto is_plain = [](char c) { return c > ' ' && c < '\x7f' && c != '"' && c != '&' && c != '<'; };
+  const auto is_safe_in_attribute = [](char c) { return c > ' ' && c < '\x7f' && c != '"' && c != '&' && c != '<'; };
   std::string markup;
   for (const Attachment& attachment : attachments) {
     const std::string_view url = attachment.url;
-    if (url.size() <= limits::page_image_bytes && std::ranges::all_of(url, is_plain) &&
+    if (url.size() <= limits::page_image_bytes && std::ranges::all_of(url, is_safe_in_attribute) &&
         std::ranges::any_of(pictures, [&](std::string_view start) { return url.starts_with(start); })) {
       markup += concat({R"(<img alt="An attached image" src=")", url, "\">"});
     } else {
-      markup += preformatted(attachment_note(attachment));
+      markup += preformatted(attachment_placeholder(attachment));
     }
   }
   return markup;

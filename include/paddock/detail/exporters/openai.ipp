@@ -30,7 +30,7 @@ inline Json usage_json(const Usage& usage) {
             {"reasoning_tokens", usage.reasoning_tokens}}}};
 }
 
-/// The `span_data` of each kind of span.
+/// A visitor that builds the `span_data` object for each kind of span.
 struct SpanDataJson {
   const std::string& name;
 
@@ -95,30 +95,32 @@ inline constexpr TraceEndpoint::Protocol protocol{
     .is_transient = [](int status) { return status >= 500; },
     .reason_in = [](const HttpResponse& refusal) -> std::string_view { return refusal.body; }};
 
-/// Sends each trace's own record ahead of its first span.
+/// Uploads batches of spans. The record of a trace is sent before its first span.
 class Uploader {
  public:
   explicit Uploader(TraceEndpoint endpoint) : endpoint_(std::move(endpoint)) {}
 
   void operator()(std::span<const ExportedSpan> batch, const std::stop_token& stop) {
     Json records = Json::array();
-    std::set<std::string> introduced;
+    std::set<std::string> new_traces;
     for (const auto& [trace, span] : batch) {
-      if (!open_.contains(trace->id) && introduced.insert(trace->id).second) records.push_back(trace_record(*trace));
+      if (!open_traces_.contains(trace->id) && new_traces.insert(trace->id).second)
+        records.push_back(trace_record(*trace));
       records.push_back(span_record(*trace, span));
     }
     std::ignore = endpoint_.post(dump_json({{"data", std::move(records)}}), stop);
 
-    if (open_.size() > limits::export_queue_spans) open_.clear();  // of runs whose last spans were dropped
-    open_.merge(introduced);
+    // A trace whose last span was dropped would otherwise stay in the set for ever.
+    if (open_traces_.size() > limits::export_queue_spans) open_traces_.clear();
+    open_traces_.merge(new_traces);
     for (const auto& [trace, span] : batch) {
-      if (span.parent == 0) open_.erase(trace->id);
+      if (span.parent == 0) open_traces_.erase(trace->id);
     }
   }
 
  private:
   TraceEndpoint endpoint_;
-  std::set<std::string> open_;  // traces that the service knows, and that have not ended
+  std::set<std::string> open_traces_;  // The traces that have been sent to the service and have not ended.
 };
 
 }  // namespace detail::ingest

@@ -13,16 +13,17 @@
 namespace paddock {
 namespace detail::otlp {
 
-struct Variable {
-  explicit Variable(std::string variable) : name(std::move(variable)), value(ascii::variable(name.c_str())) {}
+struct EnvironmentVariable {
+  explicit EnvironmentVariable(std::string variable)
+      : name(std::move(variable)), value(ascii::variable(name.c_str())) {}
 
-  /// An exporter's setting for traces, else the one for all signals.
-  static Variable of_exporter(const std::string& setting) {
-    Variable specific("OTEL_EXPORTER_OTLP_TRACES_" + setting);
-    return specific.value.empty() ? Variable("OTEL_EXPORTER_OTLP_" + setting) : specific;
+  /// Returns the exporter's variable for traces if it is set, and otherwise the one for all signals.
+  static EnvironmentVariable of_exporter(const std::string& setting) {
+    EnvironmentVariable specific("OTEL_EXPORTER_OTLP_TRACES_" + setting);
+    return specific.value.empty() ? EnvironmentVariable("OTEL_EXPORTER_OTLP_" + setting) : specific;
   }
 
-  // The value is not quoted, since it may be a credential.
+  // The message omits the value, because it may be a credential.
   [[noreturn]] void refuse(std::string_view wanted) const { throw UserError(concat({name, " must be ", wanted})); }
 
   [[nodiscard]] bool is(std::string_view word) const { return ascii::same_ignoring_case(value, word); }
@@ -55,7 +56,7 @@ struct Variable {
   std::string value;
 };
 
-/// A refusal is a google.rpc.Status, unless it comes from a gateway.
+/// The body of an error response is a google.rpc.Status, unless a gateway sent it.
 inline std::string_view reason_in(const HttpResponse& refusal) {
   if (!ascii::contains(refusal.header("content-type"), "protobuf")) return refusal.body;
   try {
@@ -74,14 +75,14 @@ inline void check_response(const TraceEndpoint& endpoint, std::string_view body)
   std::uint64_t rejected = 0;
   std::string_view reason;
   try {
-    // A message may come in parts, which merge.
+    // Protobuf allows a message field to be repeated, and the parts are then merged.
     for (const auto& partial : protobuf::Reader(body).messages(ResponseField::partial_success)) {
       if (partial.has(PartialSuccessField::rejected_spans))
         rejected = partial.number(PartialSuccessField::rejected_spans);
       if (partial.has(PartialSuccessField::error_message)) reason = partial.bytes(PartialSuccessField::error_message);
     }
   } catch (const Error&) {
-    return;  // some receivers say yes in JSON or plain text
+    return;  // Some receivers report success in JSON or plain text.
   }
   if (rejected > 0) throw PartialExportError(endpoint.answer("a partial success", reason), rejected);
 }
@@ -89,16 +90,16 @@ inline void check_response(const TraceEndpoint& endpoint, std::string_view body)
 }  // namespace detail::otlp
 
 PADDOCK_INLINE OtlpOptions OtlpOptions::from_env() {
-  using detail::otlp::Variable;
+  using detail::otlp::EnvironmentVariable;
   OtlpOptions options;
-  if (Variable("OTEL_SDK_DISABLED").is("true") || Variable("OTEL_TRACES_EXPORTER").is("none")) {
+  if (EnvironmentVariable("OTEL_SDK_DISABLED").is("true") || EnvironmentVariable("OTEL_TRACES_EXPORTER").is("none")) {
     options.queue.max_queued_spans = 0;
-    return options;  // the other variables may be meant for another program
+    return options;  // The other variables may be meant for another program, so they are not checked.
   }
-  if (const auto protocol = Variable::of_exporter("PROTOCOL"); !protocol.value.empty()) {
+  if (const auto protocol = EnvironmentVariable::of_exporter("PROTOCOL"); !protocol.value.empty()) {
     if (!protocol.is("http/protobuf")) protocol.refuse("http/protobuf, which a collector takes on port 4318");
   }
-  if (const auto endpoint = Variable::of_exporter("ENDPOINT"); !endpoint.value.empty()) {
+  if (const auto endpoint = EnvironmentVariable::of_exporter("ENDPOINT"); !endpoint.value.empty()) {
     std::ignore = detail::Url::parse(endpoint.value, endpoint.name);
     options.url = endpoint.value;
     if (endpoint.name == "OTEL_EXPORTER_OTLP_ENDPOINT") {
@@ -106,20 +107,22 @@ PADDOCK_INLINE OtlpOptions OtlpOptions::from_env() {
       options.url.insert(end, options.url[end - 1] == '/' ? "v1/traces" : "/v1/traces");
     }
   }
-  for (const auto& [name, value] : Variable::of_exporter("HEADERS").pairs()) options.headers[name] = value;
-  if (const auto timeout = Variable::of_exporter("TIMEOUT").number()) {
+  for (const auto& [name, value] : EnvironmentVariable::of_exporter("HEADERS").pairs()) options.headers[name] = value;
+  if (const auto timeout = EnvironmentVariable::of_exporter("TIMEOUT").number()) {
     options.http.timeout = *timeout == 0 ? HttpOptions().timeout : Duration(*timeout);
   }
-  options.http.ca_file = Variable::of_exporter("CERTIFICATE").value;
-  options.http.certificate_file = Variable::of_exporter("CLIENT_CERTIFICATE").value;
-  options.http.key_file = Variable::of_exporter("CLIENT_KEY").value;
+  options.http.ca_file = EnvironmentVariable::of_exporter("CERTIFICATE").value;
+  options.http.certificate_file = EnvironmentVariable::of_exporter("CLIENT_CERTIFICATE").value;
+  options.http.key_file = EnvironmentVariable::of_exporter("CLIENT_KEY").value;
 
-  options.resource = Variable("OTEL_RESOURCE_ATTRIBUTES").pairs();
+  options.resource = EnvironmentVariable("OTEL_RESOURCE_ATTRIBUTES").pairs();
   if (const auto name = options.resource.extract("service.name")) options.service_name = name.mapped();
-  if (const Variable name("OTEL_SERVICE_NAME"); !name.value.empty()) options.service_name = name.value;
+  if (const EnvironmentVariable name("OTEL_SERVICE_NAME"); !name.value.empty()) options.service_name = name.value;
 
-  if (const auto delay = Variable("OTEL_BSP_SCHEDULE_DELAY").number()) options.queue.batch_time = Duration(*delay);
-  if (const auto spans = Variable("OTEL_BSP_MAX_QUEUE_SIZE").number()) options.queue.max_queued_spans = *spans;
+  if (const auto delay = EnvironmentVariable("OTEL_BSP_SCHEDULE_DELAY").number())
+    options.queue.batch_time = Duration(*delay);
+  if (const auto spans = EnvironmentVariable("OTEL_BSP_MAX_QUEUE_SIZE").number())
+    options.queue.max_queued_spans = *spans;
   return options;
 }
 

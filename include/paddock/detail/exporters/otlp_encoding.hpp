@@ -12,26 +12,58 @@
 #include <paddock/detail/tracing/describe.hpp>
 #include <paddock/exporters/otlp.hpp>
 
-// Spans as opentelemetry-proto's trace/v1 messages, under version 1.41 of the semantic conventions.
+// Encodes spans as opentelemetry-proto's trace/v1 messages, following version 1.41 of the semantic conventions.
 namespace paddock::detail::otlp {
 
 using protobuf::Writer;
 
-// Field numbers, by message.
-// clang-format off
-struct RequestField { enum : std::uint8_t { resource_spans = 1 }; };
-struct ResponseField { enum : std::uint8_t { partial_success = 1 }; };
-struct PartialSuccessField { enum : std::uint8_t { rejected_spans = 1, error_message = 2 }; };
-struct RefusalField { enum : std::uint8_t { message = 2 }; };
-struct ResourceSpansField { enum : std::uint8_t { resource = 1, scope_spans = 2 }; };
-struct ResourceField { enum : std::uint8_t { attributes = 1 }; };
-struct ScopeSpansField { enum : std::uint8_t { scope = 1, spans = 2, schema_url = 3 }; };
-struct ScopeField { enum : std::uint8_t { name = 1, version = 2 }; };
-struct SpanField { enum : std::uint8_t { trace_id = 1, span_id = 2, parent_span_id = 4, name = 5, kind = 6, start = 7,
-                                         end = 8, attributes = 9, status = 15 }; };
-struct StatusField { enum : std::uint8_t { message = 2, code = 3 }; };
-struct KeyValueField { enum : std::uint8_t { key = 1, value = 2 }; };
-struct ValueField { enum : std::uint8_t { text = 1, flag = 2, integer = 3 }; };
+// These are the field numbers of each protobuf message.
+struct RequestField {
+  enum : std::uint8_t { resource_spans = 1 };
+};
+struct ResponseField {
+  enum : std::uint8_t { partial_success = 1 };
+};
+struct PartialSuccessField {
+  enum : std::uint8_t { rejected_spans = 1, error_message = 2 };
+};
+struct RefusalField {
+  enum : std::uint8_t { message = 2 };
+};
+struct ResourceSpansField {
+  enum : std::uint8_t { resource = 1, scope_spans = 2 };
+};
+struct ResourceField {
+  enum : std::uint8_t { attributes = 1 };
+};
+struct ScopeSpansField {
+  enum : std::uint8_t { scope = 1, spans = 2, schema_url = 3 };
+};
+struct ScopeField {
+  enum : std::uint8_t { name = 1, version = 2 };
+};
+struct SpanField {
+  enum : std::uint8_t {
+    trace_id = 1,
+    span_id = 2,
+    parent_span_id = 4,
+    name = 5,
+    kind = 6,
+    start = 7,
+    end = 8,
+    attributes = 9,
+    status = 15
+  };
+};
+struct StatusField {
+  enum : std::uint8_t { message = 2, code = 3 };
+};
+struct KeyValueField {
+  enum : std::uint8_t { key = 1, value = 2 };
+};
+struct ValueField {
+  enum : std::uint8_t { text = 1, flag = 2, integer = 3 };
+};
 // clang-format on
 
 inline constexpr std::uint64_t internal_kind = 1;
@@ -102,8 +134,8 @@ inline Json output_messages(std::span<const Item> items) {
   return Json::array({std::move(reply)});
 }
 
-/// Writes the attributes of one kind of span, and returns the name of its operation.
-struct Conventions {
+/// A visitor that writes the attributes for each kind of span, and returns the name of its operation.
+struct SpanAttributeWriter {
   Attributes attributes;
   const TraceInfo& trace;
   std::string_view provider;
@@ -116,7 +148,8 @@ struct Conventions {
 
   std::string_view operator()(const RunSpan& run) const {
     attributes.text("gen_ai.workflow.name", trace.workflow);
-    attributes.usage("paddock.usage.", run.usage);  // receivers add up gen_ai.usage, and would count it twice
+    // Receivers sum gen_ai.usage over all spans, so that prefix would count these tokens twice.
+    attributes.usage("paddock.usage.", run.usage);
     for (const auto& [key, value] : trace.metadata) attributes.text("paddock.metadata." + key, value);
     return operation("invoke_workflow");
   }
@@ -132,7 +165,8 @@ struct Conventions {
     attributes.text("gen_ai.request.model", model.model);
     attributes.text("gen_ai.response.id", model.response_id);
     if (!failed) attributes.text("gen_ai.response.model", model.model);
-    if (model.usage != Usage()) attributes.usage("gen_ai.usage.", model.usage);  // unknown, rather than none
+    // All zeros mean that the usage is unknown, so it is omitted.
+    if (model.usage != Usage()) attributes.usage("gen_ai.usage.", model.usage);
     if (!model.input.empty()) {
       attributes.text("gen_ai.input.messages", dump_json(render_abridged(model.input, input_messages)));
     }
@@ -177,7 +211,7 @@ inline Writer encode_span(const TraceInfo& trace, const Span& span, std::string_
   Writer out;
   const Attributes attributes{out, SpanField::attributes};
   const std::string_view operation =
-      std::visit(Conventions{attributes, trace, provider, span.error.has_value()}, span.data);
+      std::visit(SpanAttributeWriter{attributes, trace, provider, span.error.has_value()}, span.data);
   const std::string name = span_name(trace, span.data);
   attributes.text("gen_ai.conversation.id", trace.group_id);
   out.bytes(SpanField::trace_id, from_hex(hex_trace_id(trace)).value())

@@ -14,11 +14,11 @@
 namespace paddock {
 namespace detail {
 
-class SchemaTightener {
+class StrictSchemaConverter {
  public:
-  explicit SchemaTightener(Json original) : original_(std::move(original)) {}
+  explicit StrictSchemaConverter(Json original) : original_(std::move(original)) {}
 
-  void tighten(Json& node, const std::string& at, std::size_t depth) {
+  void convert(Json& node, const std::string& at, std::size_t depth) {
     if (depth > limits::schema_depth) refuse(at, "it is nested deeper than " + std::to_string(limits::schema_depth));
     if (++nodes_ > limits::schema_nodes) refuse(at, "it has over " + std::to_string(limits::schema_nodes) + " nodes");
     if (!node.is_object()) refuse(at, "a schema must be an object");
@@ -32,13 +32,13 @@ class SchemaTightener {
       if (node.contains("anyOf")) refuse(at, "it has both oneOf and anyOf");
       node["anyOf"] = take(node, "oneOf");
     }
-    if (is_object_schema(node) || (node.empty() && depth == 0)) close_object(node, at);
-    refuse_inexpressible(node, at);
-    if (node.contains("items")) tighten(node["items"], at + "/items", depth + 1);
+    if (is_object_schema(node) || (node.empty() && depth == 0)) make_object_strict(node, at);
+    check_supported(node, at);
+    if (node.contains("items")) convert(node["items"], at + "/items", depth + 1);
     for (const char* key : {"properties", "anyOf", "$defs", "definitions"}) {
       if (!node.contains(key)) continue;
       for (const auto& child : node[key].items()) {
-        tighten(child.value(), concat({at, "/", key, "/", child.key()}), depth + 1);
+        convert(child.value(), concat({at, "/", key, "/", child.key()}), depth + 1);
       }
     }
   }
@@ -54,7 +54,7 @@ class SchemaTightener {
     return value;
   }
 
-  /// A `type` is one name or a list of them.
+  /// The `type` keyword holds either one name or a list of names.
   static bool has_type(const Json& node, const char* name) {
     const Json& type = member(node, "type");
     return std::find(type.begin(), type.end(), name) != type.end();
@@ -62,7 +62,7 @@ class SchemaTightener {
 
   static bool is_object_schema(const Json& node) { return node.contains("properties") || has_type(node, "object"); }
 
-  static void refuse_inexpressible(const Json& node, const std::string& at) {
+  static void check_supported(const Json& node, const std::string& at) {
     for (const char* key : {"not", "if", "then", "else", "dependentRequired", "dependentSchemas"}) {
       if (node.contains(key)) refuse(at, concat({"strict mode has no '", key, "'"}));
     }
@@ -73,7 +73,7 @@ class SchemaTightener {
     refuse(at, "it allows any value");
   }
 
-  static void close_object(Json& node, const std::string& at) {
+  static void make_object_strict(Json& node, const std::string& at) {
     if (node.value("additionalProperties", Json(false)) != false || node.contains("patternProperties")) {
       refuse(at, "it is an open map. List its properties, or send the schema as non-strict");
     }
@@ -92,7 +92,7 @@ class SchemaTightener {
       if (*node.emplace(entry.key(), entry.value()).first == entry.value()) continue;
       refuse(at, "allOf and its parent disagree on " + entry.key());
     }
-    tighten(node, at, depth + 1);
+    convert(node, at, depth + 1);
   }
 
   [[nodiscard]] const Json& resolve(const Json& reference, const std::string& at) const {
@@ -105,7 +105,7 @@ class SchemaTightener {
     refuse(at, dump_json(reference) + " refers to another document");
   }
 
-  /// Strict mode allows nothing beside a reference.
+  /// Strict mode allows no other keyword beside a reference, so the target is copied into the node.
   void inline_reference(Json& node, const Json& target, const std::string& at, std::size_t depth) {
     node.erase("$ref");
     for (const auto& sibling : node.items()) {
@@ -115,7 +115,7 @@ class SchemaTightener {
       refuse(at, "it has " + key + " beside a reference");
     }
     for (const auto& entry : target.items()) node.emplace(entry.key(), entry.value());
-    tighten(node, at, depth + 1);
+    convert(node, at, depth + 1);
   }
 
   Json original_;
@@ -125,9 +125,9 @@ class SchemaTightener {
 }  // namespace detail
 
 PADDOCK_INLINE Json strict_schema(Json schema) {
-  detail::SchemaTightener(schema).tighten(schema, "#", 0);
+  detail::StrictSchemaConverter(schema).convert(schema, "#", 0);
   if (detail::member(schema, "type") != "object" || schema.contains("anyOf")) {
-    detail::SchemaTightener::refuse("#", "the root must be one object");
+    detail::StrictSchemaConverter::refuse("#", "the root must be one object");
   }
   return schema;
 }

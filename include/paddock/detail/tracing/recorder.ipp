@@ -12,7 +12,8 @@
 
 namespace paddock::detail {
 
-/// Random, since a resumed run adds spans to its earlier trace; and far from wrapping round to 0.
+/// The first id is random, because a resumed run adds spans to its earlier trace. The leading 1 keeps later ids from
+/// overflowing to 0.
 inline std::uint64_t first_span_id() {
   constexpr int hexadecimal = 16;
   return std::stoull("1" + random_hex(hexadecimal - 1), nullptr, hexadecimal);
@@ -48,7 +49,7 @@ PADDOCK_INLINE Span Recorder::begin(std::uint64_t parent, SpanData&& data) {
 
 PADDOCK_INLINE void Recorder::end(Span&& span) {
   if (!options_->enabled) return;
-  span.end = std::max(span.start, std::chrono::system_clock::now());  // the clock may be set back
+  span.end = std::max(span.start, std::chrono::system_clock::now());  // The system clock may have been set back.
   if (span.error) {
     Masker masker;
     masker.add(live_masker());
@@ -59,7 +60,7 @@ PADDOCK_INLINE void Recorder::end(Span&& span) {
   for (const auto& exporter : options_->exporters) exporter->on_span(info_, span);
 
   const std::scoped_lock lock(mutex_);
-  // The root ends last, and holds the rest together.
+  // The root span is always kept: it ends last, and all other spans descend from it.
   if (trace_.spans.size() < limits::spans_per_trace || span.parent == 0) {
     trace_.spans.push_back(std::move(span));
   } else {

@@ -10,8 +10,13 @@
 #include <type_traits>
 #include <utility>
 
+#include <boost/pfr/core.hpp>
+#include <boost/pfr/core_name.hpp>
+
 #include <paddock/core/error.hpp>
 #include <paddock/core/text.hpp>
+#include <paddock/detail/core/lines.hpp>
+#include <paddock/detail/core/ranges.hpp>
 #include <paddock/detail/tracing/describe.hpp>
 
 namespace paddock {
@@ -20,33 +25,17 @@ namespace detail::trace_json {
 inline constexpr std::string_view format = "paddock.trace";
 inline constexpr int version = 1;
 
-/// Shows `field` each member of `record` with its key, for writing and reading alike.
+/// Calls `field(key, member)` for each member of `record`, for both writing and reading. The keys are the members' own
+/// names, so renaming or adding a member changes the stored format.
 template <class Record, class Field>
 void each_field(Record& record, Field field) {
   using T = std::remove_const_t<Record>;
-  if constexpr (std::same_as<T, TraceInfo>) {
-    field("id", record.id), field("workflow", record.workflow), field("group_id", record.group_id);
-    field("metadata", record.metadata);
-  } else if constexpr (std::same_as<T, Usage>) {
-    field("requests", record.requests), field("input_tokens", record.input_tokens);
-    field("output_tokens", record.output_tokens), field("cached_tokens", record.cached_tokens);
-    field("cache_write_tokens", record.cache_write_tokens), field("reasoning_tokens", record.reasoning_tokens);
-  } else if constexpr (std::same_as<T, RunSpan>) {
-    field("usage", record.usage);
-  } else if constexpr (std::same_as<T, AgentSpan>) {
-    field("name", record.name);
-  } else if constexpr (std::same_as<T, ModelSpan>) {
-    field("model", record.model), field("response_id", record.response_id);
-    field("usage", record.usage), field("input", record.input), field("output", record.output);
-  } else if constexpr (std::same_as<T, ToolSpan>) {
+  if constexpr (std::same_as<T, ToolSpan>) {  // Its keys are stored in another order than that of its members.
     field("name", record.name), field("call_id", record.call_id), field("sandbox_id", record.sandbox_id);
     field("call", record.call), field("result", record.result);
-  } else if constexpr (std::same_as<T, HandoffSpan>) {
-    field("from", record.from), field("to", record.to);
-  } else if constexpr (std::same_as<T, GuardrailSpan>) {
-    field("name", record.name), field("tripped", record.tripped);
   } else {
-    field("operation", record.operation), field("backend", record.backend), field("sandbox_id", record.sandbox_id);
+    constexpr auto keys = boost::pfr::names_as_array<T>();
+    boost::pfr::for_each_field(record, [&](auto& value, std::size_t index) { field(keys[index], value); });
   }
 }
 
@@ -106,7 +95,7 @@ inline void expect(bool holds, std::string_view key, std::string_view what) {
 template <class T>
 T read(const Json& json, std::string_view key);
 
-/// A member that is absent or null keeps its default.
+/// Returns a function that reads one member of `object`. A member that is absent or null keeps its default value.
 inline auto field_reader(const Json& object) {
   return [&object]<class T>(std::string_view key, T& value) {
     if (const Json& found = member(object, key); !found.is_null()) value = read<T>(found, key);
@@ -213,20 +202,18 @@ PADDOCK_INLINE Trace trace_from_json(std::string_view text) {
 PADDOCK_INLINE std::vector<Trace> traces_from_json_lines(std::string_view text) {
   std::vector<Trace> traces;
   std::map<std::string, std::size_t> positions;
-  if (text.starts_with("\xEF\xBB\xBF")) text.remove_prefix(3);
-  for (std::size_t number = 1; !text.empty(); ++number) {
-    const auto line = text.substr(0, text.find('\n'));
-    text.remove_prefix(std::min(line.size() + 1, text.size()));
-    if (line.find_first_not_of(" \t\r") == std::string_view::npos) continue;
+  const auto all = detail::lines::split(detail::lines::without_bom(text));
+  for (const auto& [index, line] : ranges::views::enumerate(all)) {
+    if (line.find_first_not_of(" \t\r\n") == std::string_view::npos) continue;
     if (line.starts_with('{') && !Json::accept(line)) {
-      if (!traces.empty() && !text.empty()) ++traces.back().dropped;
+      if (!traces.empty() && index + 1 < all.size()) ++traces.back().dropped;
       continue;
     }
     Trace part;
     try {
-      part = trace_from_json(line);
+      part = trace_from_json(detail::lines::without_ending(line));
     } catch (const JsonError& error) {
-      throw JsonError(detail::concat({"line ", std::to_string(number), ": ", error.what()}));
+      throw JsonError(detail::concat({"line ", std::to_string(index + 1), ": ", error.what()}));
     }
     const auto [position, is_new] = positions.try_emplace(part.info.id, traces.size());
     if (is_new) traces.push_back({.info = std::move(part.info)});

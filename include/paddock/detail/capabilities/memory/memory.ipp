@@ -4,18 +4,20 @@
 
 #include <algorithm>
 #include <array>
-#include <exception>
+#include <functional>
 #include <mutex>
 #include <utility>
 #include <vector>
 
 #include <paddock/detail/capabilities/memory/memory_copy.hpp>
 #include <paddock/detail/capabilities/memory/memory_learner.hpp>
+#include <paddock/detail/capabilities/tokens.hpp>
+#include <paddock/detail/core/lines.hpp>
 #include <paddock/sandbox/workspace.hpp>
 
 namespace paddock::detail {
 
-/// The memories that one sandbox has seen.
+/// Records the memories used in one sandbox, to detect two that share a folder.
 class MemoriesInUse {
  public:
   void add(const MemoryLayout& layout, const std::filesystem::path& folder) {
@@ -37,7 +39,7 @@ class MemoriesInUse {
 
 inline constexpr std::string_view memory_marker = ".paddock-memory";
 
-/// Whether `folder` is marked as a memory's, or holds nothing but a memory's files, as the reference SDK leaves it.
+/// Whether `folder` has paddock's marker file, or contains only memory files. The reference SDK writes no marker.
 inline bool is_memory_folder(const MemoryStore& store, const std::string& folder) {
   constexpr auto known = std::to_array<std::string_view>(
       {MemoryStore::index_file, MemoryStore::summary_file, "raw_memories.md", "phase_two_selection.json",
@@ -52,13 +54,13 @@ inline bool is_memory_folder(const MemoryStore& store, const std::string& folder
   });
 }
 
-/// Memory's folders are left out of diffs, so one that is really the project's would hide the agent's work.
+/// Memory folders are excluded from diffs, so using one of the project's own folders would hide the agent's work.
 inline void claim_memory_folders(const MemoryStore& store, bool writes) {
   const std::array folders{store.layout().sessions, store.layout().memories};
   for (const auto& folder : folders) {
     if (is_memory_folder(store, folder)) continue;
-    throw UserError(concat(
-        {"the workspace's folder '", folder, "' holds other files than a memory's. Give Memory another layout"}));
+    throw UserError(concat({"the workspace's folder '", folder,
+                            "' holds other files, which are not part of a memory. Give Memory another layout"}));
   }
   for (const auto& folder : folders) {
     reserve_path(store.sandbox(), store.sandbox().resolve(folder));
@@ -73,9 +75,9 @@ PADDOCK_INLINE void start_memory(const MemorySpec& memory, RunContext& run) {
   if (memory.folder.empty()) return claim_memory_folders(store, memory.mode != MemoryMode::read);
   if (!has(memory.mode, MemoryMode::read)) return;
   const MemoryCopy copy(store, run);
-  if (has(memory.mode, MemoryMode::update)) copy.send_edits();
-  if (const auto fault = try_copying([&] { copy.refresh(); })) {
-    run.warn("the agent gets only the summary of its memory, since the rest cannot be copied: " + *fault);
+  if (has(memory.mode, MemoryMode::update)) copy.push_edits();
+  if (const auto problem = try_copying([&] { copy.refresh(); })) {
+    run.warn("the agent gets only the summary of its memory, since the rest cannot be copied: " + *problem);
   }
 }
 
@@ -86,19 +88,20 @@ PADDOCK_INLINE std::string memory_instructions(const MemorySpec& memory, RunCont
   try {
     file = store.read(store.memory_path(MemoryStore::summary_file));
   } catch (const MemoryError& error) {
-    run.warn(concat({"the run goes without memory: ", error.what()}));
+    run.warn(concat({"the run continues without memory: ", error.what()}));
   }
-  const auto summary = lines::trim(lines::without_mark(file));
+  const auto summary = lines::trim(lines::without_bom(file));
   if (summary.empty()) return {};
-  std::string searching;
+  std::string search_instructions;
   const MemoryCopy copy(store, run);
   if (memory.folder.empty() || copy.exists()) {
-    searching = concat({"\n\n", memory_prompts::search, " ",
-                        has(memory.mode, MemoryMode::update) ? memory_prompts::update : memory_prompts::read_only,
-                        "\n\nMemory folder: ", store.sandbox().root(), "/",
-                        memory.folder.empty() ? store.layout().memories : copy.folder()});
+    search_instructions =
+        concat({"\n\n", memory_prompts::search, " ",
+                has(memory.mode, MemoryMode::update) ? memory_prompts::update : memory_prompts::read_only,
+                "\n\nMemory folder: ", store.sandbox().root(), "/",
+                memory.folder.empty() ? store.layout().memories : copy.folder()});
   }
-  return concat({memory_prompts::read, searching, "\n<memory_summary>\n",
+  return concat({memory_prompts::read, search_instructions, "\n<memory_summary>\n",
                  abridge(summary, limits::memory_summary_tokens * bytes_per_token), "\n</memory_summary>"});
 }
 
@@ -119,10 +122,10 @@ PADDOCK_INLINE void learn_memory(const MemorySpec& memory, const Session& sandbo
     });
   };
   recorder.within(0, RunSpan{}, [&](Span& root, RunSpan& span) {
-    const auto ask_again = [&](const ModelRequest& request) {
+    const auto ask_with_retries = [&](const ModelRequest& request) {
       return ask_until_answered(request, std::bind_front(ask, root.id));
     };
-    MemoryLearner(store, memory, ask_again, options.stop).learn(result.conversations);
+    MemoryLearner(store, memory, ask_with_retries, options.stop).learn(result.conversations);
     span.usage = result.usage;
   });
   result.trace = recorder.take();
@@ -133,41 +136,40 @@ inline void learn_when_closed(MemorySpec memory, const LearnAtClose& at_close, R
   run.sandbox().before_close(key, [memory = std::move(memory), model = run.model(), on_done = at_close.on_done,
                                    options = LearnOptions{at_close.stop, run.tracing()}](const Session& sandbox) {
     LearnResult result;
-    std::exception_ptr failure;
     try {
       learn_memory(memory, sandbox, model, options, result);
     } catch (...) {
-      failure = std::current_exception();
+      if (on_done) on_done(result);
+      throw;
     }
     if (on_done) on_done(result);
-    if (failure) std::rethrow_exception(failure);
   });
 }
 
 inline void learn_in_run(const MemorySpec& memory, const MemoryStore& store, RunContext& run, const RunState& state) {
   if (state.paused()) return;
-  // After any other failure the caller wants control back, or the model cannot be asked.
+  // After any other failure, either the caller wants control back or the model is unavailable.
   if (state.failure() != Failure::none && state.failure() != Failure::max_turns) {
-    return run.warn("memory has not learned from this run, since it failed. Its rollout waits for the next one");
+    return run.warn("memory has not learned from this run, because the run failed. Its rollout waits for the next run");
   }
   try {
     std::size_t read = 0;
     MemoryLearner(store, memory, [&](const ModelRequest& request) { return run.ask(request); }, run.stop()).learn(read);
   } catch (const Error& error) {
-    run.warn(concat({"memory has not learned all it could, and what is left waits for the next run: ", error.what()}));
+    run.warn(concat({"memory did not finish learning, and the rest waits for the next run: ", error.what()}));
   }
 }
 
 PADDOCK_INLINE void finish_memory(const MemorySpec& memory, const LearnAtClose& at_close, RunContext& run,
                                   const RunState& state) {
   const MemoryStore store(run.sandbox(), memory.layout, memory.folder);
-  // Input that a guardrail has not passed is stored nowhere.
+  // Input that has not passed the guardrails must not be stored.
   const bool generates = has(memory.mode, MemoryMode::generate) && state.data().at.input_checked;
   if (generates) record_rollout(store, rollout_id(run.conversation_key()), state);
   if (!memory.folder.empty()) {
     const MemoryCopy copy(store, run);
-    if (has(memory.mode, MemoryMode::update)) copy.send_edits();
-    copy.leave();
+    if (has(memory.mode, MemoryMode::update)) copy.push_edits();
+    copy.remove_if_temporary();
   }
   if (!generates) return;
 

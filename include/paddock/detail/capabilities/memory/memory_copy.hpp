@@ -12,15 +12,15 @@
 
 namespace paddock::detail {
 
-/// A sandbox's copy of a memory that is kept on the host. The sandbox never sees the host folder itself.
+/// A sandbox's copy of a memory that is stored on the host. The sandbox never sees the host folder itself.
 class MemoryCopy {
  public:
   MemoryCopy(const MemoryStore& host, const RunContext& run)
       : host_(host),
-        passing_(must_leave_no_copies(run, host.layout().memories)),
-        // Other runs may have the same project mounted, so there each has a folder of its own.
+        is_temporary_(must_leave_no_copies(run, host.layout().memories)),
+        // Other runs may have mounted the same project, so each run gets its own folder there.
         copy_(host.sandbox(),
-              {passing_ ? host.memory_path(concat({".paddock-", run.run_id()})) : host.layout().memories,
+              {is_temporary_ ? host.memory_path(concat({".paddock-", run.run_id()})) : host.layout().memories,
                host.layout().sessions},
               {}),
         index_(copy_.memory_path(MemoryStore::index_file)),
@@ -29,7 +29,7 @@ class MemoryCopy {
   [[nodiscard]] const std::string& folder() const { return copy_.layout().memories; }
   [[nodiscard]] bool exists() const { return copy_.stat(base_).has_value(); }
 
-  /// Brings the copy up to date, but for a MEMORY.md with edits that have not gone to the host.
+  /// Updates the copy from the host. MEMORY.md is skipped if it has edits that have not been pushed yet.
   void refresh() const {
     const auto lock = copy_.lock_files();
     if (!exists()) {
@@ -49,8 +49,8 @@ class MemoryCopy {
     copy_.write(base_, index);
   }
 
-  /// Takes the agent's edits of MEMORY.md to the host.
-  void send_edits() const {
+  /// Merges the agent's edits of MEMORY.md into the host's file.
+  void push_edits() const {
     const auto lock = copy_.lock_files();
     if (!exists() || !copy_.stat(index_)) return;
     const std::string base = copy_.read(base_);
@@ -60,9 +60,9 @@ class MemoryCopy {
     copy_.write(base_, edited);
   }
 
-  /// At the end of a run.
-  void leave() const {
-    if (passing_ && exists()) remove_copy(copy_.sandbox(), copy_.sandbox().resolve(folder()));
+  /// Called at the end of a run.
+  void remove_if_temporary() const {
+    if (is_temporary_ && exists()) remove_copy(copy_.sandbox(), copy_.sandbox().resolve(folder()));
   }
 
  private:
@@ -85,10 +85,10 @@ class MemoryCopy {
   }
 
   const MemoryStore& host_;
-  bool passing_;  // whether it goes when the run ends
+  bool is_temporary_;  // Whether the copy is removed when the run ends.
   MemoryStore copy_;
   std::string index_;
-  std::string base_;  // MEMORY.md as it was copied, which tells the agent's edits from other runs'
+  std::string base_;  // The path of MEMORY.md as it was copied, which is the base for merging the agent's edits.
 };
 
 }  // namespace paddock::detail

@@ -14,7 +14,10 @@
 #include <paddock/detail/capabilities/memory/memory_prompts.hpp>
 #include <paddock/detail/capabilities/memory/memory_store.hpp>
 #include <paddock/detail/capabilities/memory/rollout.hpp>
+#include <paddock/detail/capabilities/tokens.hpp>
 #include <paddock/detail/core/ascii.hpp>
+#include <paddock/detail/core/lines.hpp>
+#include <paddock/detail/core/ranges.hpp>
 #include <paddock/schema/codec.hpp>
 
 namespace paddock::detail {
@@ -34,7 +37,7 @@ struct MemoryRevision {
   std::string summary;
 };
 
-/// How far learning has come. It is written after the files that it describes, so a crash only repeats work.
+/// Records the progress of learning. It is written after the files that it describes, so a crash only repeats work.
 struct MemoryProgress {
   static constexpr int newest_version = 1;
   struct Conversation {
@@ -46,7 +49,7 @@ struct MemoryProgress {
   std::vector<Conversation> conversations;
 };
 
-/// The value of a `name: value` line at the top of a raw memory.
+/// Returns the value of a `name: value` line at the top of a note, which is a file in raw_memories/.
 inline std::string_view note_header(std::string_view note, std::string_view name) {
   for (const auto line : lines::split(note)) {
     if (lines::trim(line).empty()) break;
@@ -55,7 +58,8 @@ inline std::string_view note_header(std::string_view note, std::string_view name
   return {};
 }
 
-/// The two phases: lessons from each conversation, and then those lessons into MEMORY.md and the summary.
+/// Learns in two phases. The first extracts a note from each conversation. The second merges the notes into MEMORY.md
+/// and the summary.
 class MemoryLearner {
  public:
   using Ask = std::function<ModelResponse(const ModelRequest&)>;
@@ -67,13 +71,13 @@ class MemoryLearner {
         stop_(std::move(stop)),
         redact_(strict_masker(store.sandbox().manifest())) {}
 
-  /// Counts in `read` the conversations that a model has read.
+  /// Adds the number of conversations that the model has read to `read`, which stays valid if this throws.
   void learn(std::size_t& read) {
     const auto lock = store_.lock_learning(stop_);
     load_progress();
     const auto rollouts = store_.list(store_.layout().sessions);
     std::size_t tried = 0;
-    // Newest first, so that old ones that always fail cannot hold up the rest.
+    // The newest go first, so that old rollouts that always fail cannot block the rest.
     for (auto file = rollouts.rbegin(); file != rollouts.rend() && failures_ < limits::learning_failures; ++file) {
       const std::string id = id_of(*file, ".jsonl");
       if (id.empty() || (progress_.contains(id) && progress_[id].bytes_read == file->size)) continue;
@@ -82,7 +86,7 @@ class MemoryLearner {
             concat({"one pass reads at most ", std::to_string(limits::conversations_per_learning), " conversations"});
         break;
       }
-      attempt(store_.rollout_path(id), [&] { read += extract(id) ? 1U : 0U; });
+      record_failure_of(store_.rollout_path(id), [&] { read += extract(id) ? 1U : 0U; });
     }
     consolidate();
     prune(rollouts);
@@ -90,8 +94,8 @@ class MemoryLearner {
   }
 
  private:
-  /// What fails for one conversation is reported at the end, and does not stop the others.
-  void attempt(std::string_view subject, const std::function<void()>& work) {
+  /// Runs `work`. A failure is reported at the end, so that it does not stop the other conversations.
+  void record_failure_of(std::string_view subject, const std::function<void()>& work) {
     try {
       work();
     } catch (const MemoryError& error) {
@@ -117,11 +121,18 @@ class MemoryLearner {
     return store_.memory_path(concat({"raw_memories/", id, ".md"}));
   }
 
+  /// Returns the ids of the conversations that have a note, oldest first.
+  [[nodiscard]] std::vector<std::string> note_ids() const {
+    const auto files = store_.list(store_.memory_path("raw_memories"));
+    return files | ranges::views::transform([](const FileInfo& file) { return id_of(file, ".md"); }) |
+           ranges::views::filter([](const std::string& id) { return !id.empty(); }) | ranges::to<std::vector>;
+  }
+
   [[nodiscard]] Json read_json(std::string_view name) const {
     try {
       return parse_json(store_.read(store_.memory_path(name), limits::rollout_bytes));
     } catch (const JsonError&) {
-      return {};  // all that these files say can be worked out again
+      return {};  // Everything in these files can be computed again.
     }
   }
 
@@ -135,26 +146,23 @@ class MemoryLearner {
       const Json& bytes = member(entry, "bytes_read");
       if (is_rollout_id(id) && bytes.is_number_unsigned()) progress_[id] = {id, bytes, member(entry, "merged") == true};
     }
-    // Notes that the reference SDK wrote are merged if its last selection names them.
+    // A note written by the reference SDK counts as merged if that SDK's last selection lists it.
     const Json selection = read_json("phase_two_selection.json");
     std::set<std::string_view> selected;
     for (const Json& entry : member(selection, "selected")) selected.insert(string_member(entry, "rollout_id"));
-    for (const auto& file : store_.list(store_.memory_path("raw_memories"))) {
-      const std::string id = id_of(file, ".md");
-      if (!id.empty()) progress_.try_emplace(id, MemoryProgress::Conversation{id, 0, selected.contains(id)});
-    }
+    for (const auto& id : note_ids())
+      progress_.try_emplace(id, MemoryProgress::Conversation{id, 0, selected.contains(id)});
   }
 
   void save_progress() const {
-    MemoryProgress saved;
-    for (const auto& [id, conversation] : progress_) saved.conversations.push_back(conversation);
+    const MemoryProgress saved{.conversations = progress_ | ranges::views::values | ranges::to<std::vector>};
     store_.write(store_.memory_path("progress.json"), paddock::encode(saved) + "\n");
   }
 
-  /// Asks with as much of the input as the model's window takes. `input` gives at most about so many bytes.
+  /// Asks the model, and halves the input until it fits the context window. `input(n)` returns about n bytes at most.
   template <class Answer>
   Answer ask(std::string_view prompt, const std::function<std::string(std::size_t)>& input) {
-    constexpr std::size_t least_bytes = 1024;
+    constexpr std::size_t min_bytes = 1024;
     const std::string instructions = concat({prompt, "\n\n", memory_.extra_prompt});
     for (std::size_t bytes = limits::memory_request_tokens * bytes_per_token;;) {
       throw_if_stopped(stop_);
@@ -168,17 +176,17 @@ class MemoryLearner {
                                              .output_schema = schema<Answer>,
                                              .stop = stop_});
         if (response.stop_reason != StopReason::complete) throw MemoryError("the model's answer was cut short");
-        return paddock::decode<Answer>(text_of(response));
+        return paddock::decode<Answer>(answer_text(response));
       } catch (const JsonError& error) {
         throw MemoryError(concat({"the model's answer does not fit: ", redact_(error.what())}));
       } catch (const NoAnswerError& error) {
         throw MemoryError(error.what());
       } catch (const ContextLengthError&) {
         bytes = std::min(bytes, text.size()) / 2;
-        if (bytes < least_bytes) throw MemoryError("the model's context window is too small");
+        if (bytes < min_bytes) throw MemoryError("the model's context window is too small");
       } catch (const ModelServerError& error) {
         if (error.status() != 400 && error.status() != 413 && error.status() != 422) throw;
-        throw MemoryError(error.what());  // it is this request that the server refuses
+        throw MemoryError(error.what());  // The server rejects only this request, so others may succeed.
       }
     }
   }
@@ -187,7 +195,7 @@ class MemoryLearner {
     return abridge(redact_(std::string(lines::trim(text))), limits::memory_note_bytes);
   }
 
-  /// Returns whether it took a model.
+  /// Returns whether the model was called.
   bool extract(const std::string& id) {
     const std::string file = store_.read(store_.rollout_path(id), 2 * limits::rollout_bytes);
     const Rollout rollout(file);
@@ -201,29 +209,30 @@ class MemoryLearner {
 
   void write_notes(const std::string& id, const Rollout& rollout, std::string_view old_note) {
     const auto answer = ask<MemoryExtract>(memory_prompts::extract, [&](std::size_t bytes) {
-      return concat({"<record>\n", join_within(rollout.entries, bytes), "</record>"});
+      return concat({"<record>\n", join_abridged(rollout.entries, bytes), "</record>"});
     });
     const std::string lessons = clean(answer.raw_memory);
     if (lessons.empty()) return;
 
     progress_[id].id = id;
     progress_[id].merged = false;
-    save_progress();  // or a crash could leave a new note that counts as merged
-    const std::string account = concat({"rollout_summaries/", id, "_", slug_of(redact_(answer.rollout_slug)), ".md"});
+    save_progress();  // Otherwise a crash could leave a new note that counts as merged.
+    const std::string summary_file =
+        concat({"rollout_summaries/", id, "_", slug_of(redact_(answer.rollout_slug)), ".md"});
     const std::string source =
         concat({"rollout_id: ", id, "\nupdated_at: ", rollout.updated_at, "\nrollout_path: ", store_.rollout_path(id)});
     const std::string state = concat({"\nterminal_state: ", rollout.terminal_state, "\n\n"});
-    const auto lock = store_.lock_files();  // a sandbox may be copying the accounts
-    store_.write(store_.memory_path(account), concat({source, state, clean(answer.rollout_summary), "\n"}));
-    store_.write(note_path(id), concat({source, "\nrollout_summary_file: ", account, state, lessons, "\n"}));
-    if (note_header(old_note, "rollout_summary_file") != account) remove_account(id, old_note);
+    const auto lock = store_.lock_files();  // A sandbox may be copying the rollout summaries.
+    store_.write(store_.memory_path(summary_file), concat({source, state, clean(answer.rollout_summary), "\n"}));
+    store_.write(note_path(id), concat({source, "\nrollout_summary_file: ", summary_file, state, lessons, "\n"}));
+    if (note_header(old_note, "rollout_summary_file") != summary_file) remove_rollout_summary(id, old_note);
   }
 
-  /// A note may come from the workspace, so it cannot name just any file.
-  void remove_account(const std::string& id, std::string_view note) const {
-    const auto account = note_header(note, "rollout_summary_file");
-    if (parent_path(account) == "rollout_summaries" && base_name(account).starts_with(id + "_")) {
-      store_.remove(store_.memory_path(account));
+  /// The note may come from the workspace and is untrusted, so the path in it is checked.
+  void remove_rollout_summary(const std::string& id, std::string_view note) const {
+    const auto summary_file = note_header(note, "rollout_summary_file");
+    if (parent_path(summary_file) == "rollout_summaries" && base_name(summary_file).starts_with(id + "_")) {
+      store_.remove(store_.memory_path(summary_file));
     }
   }
 
@@ -237,7 +246,7 @@ class MemoryLearner {
       const std::string id = id_of(*file, ".jsonl");
       const auto now = progress_.contains(id) ? store_.stat(file->path) : std::nullopt;
       if (!now || !progress_[id].merged || progress_[id].bytes_read != now->size) continue;
-      remove_account(id, store_.read(note_path(id)));
+      remove_rollout_summary(id, store_.read(note_path(id)));
       store_.remove(note_path(id));
       store_.remove(file->path);
       progress_.erase(id);
@@ -247,22 +256,19 @@ class MemoryLearner {
   }
 
   void consolidate() {
-    std::vector<std::string> notes;  // oldest first
+    std::vector<std::string> notes = note_ids();
     std::vector<std::string> waiting;
-    for (const auto& file : store_.list(store_.memory_path("raw_memories"))) {
-      const std::string id = id_of(file, ".md");
-      if (id.empty()) continue;
-      notes.push_back(id);
+    for (const auto& id : notes) {
       if (!progress_.try_emplace(id, MemoryProgress::Conversation{id}).first->second.merged) waiting.push_back(id);
     }
     if (waiting.empty()) return;
     failures_ = 0;
     for (std::span<const std::string> rest = waiting; !rest.empty() && failures_ < limits::learning_failures;) {
-      // After a failure the notes go one at a time, to get past one that is always refused.
+      // After a failure the notes are merged one at a time, to get past one that is always rejected.
       const auto batch = failures_ == 0 ? rest : rest.first(1);
       std::size_t done = batch.size() == 1 ? 1 : 0;
-      attempt(MemoryStore::index_file, [&] {
-        done = merge_some(batch);
+      record_failure_of(MemoryStore::index_file, [&] {
+        done = merge_batch(batch);
         for (const auto& id : batch.first(done)) progress_[id].merged = true;
         save_progress();
       });
@@ -272,8 +278,8 @@ class MemoryLearner {
     write_selection(std::span(notes).last(std::min(notes.size(), limits::conversations_per_learning)));
   }
 
-  /// Merges as many of the first notes as one request holds, and returns how many.
-  std::size_t merge_some(std::span<const std::string> ids) {
+  /// Merges as many of the leading notes as fit in one request, and returns their number.
+  std::size_t merge_batch(std::span<const std::string> ids) {
     const std::string index = store_.read(store_.memory_path(MemoryStore::index_file));
     const std::string summary = store_.read(store_.memory_path(MemoryStore::summary_file));
     MemoryTopics topics(index);
@@ -303,7 +309,8 @@ class MemoryLearner {
       std::string title = clean(topic.title);
       std::ranges::replace(title, '\n', ' ');
       title.erase(0, title.find_first_not_of("# "));
-      const bool extend = !unseen.insert(title).second;  // a title that comes twice is extended too
+      // A topic is extended if its text was not shown, or if the answer repeats its title.
+      const bool extend = !unseen.insert(title).second;
       topics.set(title, concat({extend ? topics.notes(title) : "", "\n", redact_(topic.text)}));
     }
     store_.merge_index(index, topics.text());
@@ -311,7 +318,7 @@ class MemoryLearner {
     return count;
   }
 
-  /// For the reference SDK, which consolidates from these two files.
+  /// Writes the two files from which the reference SDK consolidates, so that it can use this memory too.
   void write_selection(std::span<const std::string> ids) const {
     std::string joined;
     Json selected = Json::array();

@@ -5,23 +5,24 @@
 #include <set>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 #include <paddock/core/text.hpp>
-#include <paddock/detail/capabilities/text.hpp>
+#include <paddock/detail/core/lines.hpp>
 
 namespace paddock::detail {
 
-/// MEMORY.md, split at its top-level headings. What precedes the first has an empty title.
+/// MEMORY.md, split into topics at its top-level headings. The text before the first heading has an empty title.
 class MemoryTopics {
  public:
   explicit MemoryTopics(std::string_view markdown) {
-    std::string* notes = &slot("");
+    std::string* notes = &find_or_add("");
     bool in_code = false;
-    for (const auto line : lines::split(lines::without_mark(markdown))) {
+    for (const auto line : lines::split(lines::without_bom(markdown))) {
       if (lines::trim(line).starts_with("```")) in_code = !in_code;
       if (!in_code && line.starts_with("# ")) {
-        notes = &slot(lines::trim(line.substr(2)));
+        notes = &find_or_add(lines::trim(line.substr(2)));
       } else {
         notes->append(lines::without_ending(line)).push_back('\n');
       }
@@ -30,13 +31,13 @@ class MemoryTopics {
 
   [[nodiscard]] const std::vector<std::string>& titles() const { return titles_; }
 
-  /// Empty if there is no such topic.
+  /// Returns the topic's text, which is empty if there is no such topic.
   [[nodiscard]] std::string_view notes(std::string_view title) const {
     const auto topic = notes_.find(title);
     return topic != notes_.end() ? lines::trim(topic->second) : std::string_view();
   }
 
-  void set(std::string_view title, std::string notes) { slot(title) = std::move(notes); }
+  void set(std::string_view title, std::string notes) { find_or_add(title) = std::move(notes); }
 
   [[nodiscard]] std::string section(std::string_view title) const {
     if (notes(title).empty()) return {};
@@ -50,7 +51,8 @@ class MemoryTopics {
     return all;
   }
 
-  /// Makes the changes that lead from `base` to `edited`. Where this has changed too, neither side loses a line.
+  /// A three-way merge: applies the changes from `base` to `edited`. If both sides changed a topic, the lines that
+  /// either added are kept.
   void merge(const MemoryTopics& base, const MemoryTopics& edited) {
     for (const auto* side : {&edited, &base}) {
       for (const auto& title : side->titles_) merge(title, base.notes(title), edited.notes(title));
@@ -58,7 +60,7 @@ class MemoryTopics {
   }
 
  private:
-  std::string& slot(std::string_view title) {
+  std::string& find_or_add(std::string_view title) {
     const auto [topic, is_new] = notes_.try_emplace(std::string(title));
     if (is_new) titles_.emplace_back(title);
     return topic->second;

@@ -11,6 +11,8 @@
 #include <paddock/agent/guardrail.hpp>
 #include <paddock/detail/capabilities/memory/memory_store.hpp>
 #include <paddock/detail/capabilities/transcript.hpp>
+#include <paddock/detail/core/lines.hpp>
+#include <paddock/detail/core/ranges.hpp>
 #include <paddock/detail/tracing/describe.hpp>
 #include <paddock/detail/workspace/credentials/maskers.hpp>
 #include <paddock/run/state.hpp>
@@ -23,7 +25,7 @@ inline bool is_rollout_id(std::string_view id) {
          std::ranges::all_of(id, allowed);
 }
 
-/// A conversation's key may be any text. One that cannot name a file is hashed.
+/// A conversation's key may be any text, so a key that is not a safe file name is hashed.
 inline std::string rollout_id(const std::string& key) { return is_rollout_id(key) ? key : sha256(key).hex(); }
 
 inline std::string_view terminal_state(const RunState& state) {
@@ -34,21 +36,19 @@ inline std::string_view terminal_state(const RunState& state) {
   return state.failure() == Failure::guardrail ? "guardrail_tripped" : "failed";
 }
 
-/// The items that a rollout keeps, as JSON arrays: what the caller gave first, and all that followed.
+/// Returns the items of a rollout as two JSON arrays: the caller's initial input, and everything that followed.
 inline std::pair<std::string, std::string> rollout_items(std::span<const Item> items, const Masker& redact) {
-  constexpr std::size_t least_bytes = 160;
+  constexpr std::size_t min_bytes = 160;
   std::vector<std::size_t> sizes;
   for (const Item& item : items) sizes.push_back(item.json().size());
-  const std::size_t cap = std::max(fair_cap(std::move(sizes), limits::rollout_run_bytes), least_bytes);
-  // Masking comes first, since a cut could leave half a secret.
+  const std::size_t cap = std::max(max_size_per_part(std::move(sizes), limits::rollout_run_bytes), min_bytes);
+  // Masking comes first, because truncation could leave half of a secret.
   const auto clean = [&](const std::string& text) { return abridge(redact(text), cap); };
 
-  std::string input;
-  std::string generated;
+  std::vector<std::string> input;
+  std::vector<std::string> generated;
+  const auto add = [](std::vector<std::string>& list, const Item& kept) { list.emplace_back(kept.json()); };
   for (const Item& item : items) {
-    const auto add = [](std::string& list, const Item& kept) {
-      list.append(list.empty() ? "" : ",").append(kept.json());
-    };
     if (const auto* message = item.as<Message>()) {
       if (message->role != Role::user && message->role != Role::assistant) continue;
       if (message->role == Role::user && message->text.starts_with(rejection_heading)) continue;
@@ -60,10 +60,10 @@ inline std::pair<std::string, std::string> rollout_items(std::span<const Item> i
       add(generated, ToolResult{redact(result->call_id), clean(result->text), {}, result->form});
     }
   }
-  return {"[" + input + "]", "[" + generated + "]"};
+  return {concat({"[", join_texts(input, ","), "]"}), concat({"[", join_texts(generated, ","), "]"})};
 }
 
-/// Adds a line for the run to its conversation's file, in place of any from before the run was resumed.
+/// Appends a line for the run to its conversation's file. It replaces any line from before the run was resumed.
 inline void record_rollout(const MemoryStore& store, const std::string& id, const RunState& state) {
   const Masker redact = strict_masker(store.sandbox().manifest());
   const auto [input, generated] = rollout_items(state.items(), redact);
@@ -83,7 +83,7 @@ inline void record_rollout(const MemoryStore& store, const std::string& id, cons
   const auto lock = store.lock_files();
   const std::string before = store.read(store.rollout_path(id), 2 * limits::rollout_bytes);
   const auto earlier = lines::split(before);
-  // Another agent of the run may share this memory.
+  // Another agent of the run may share this memory, and may have written the line already.
   if (std::ranges::any_of(earlier, [&](std::string_view old) { return old.starts_with(line); })) return;
   line += iso_time(std::chrono::system_clock::now()) + "\"}\n";
   std::string after;
@@ -94,18 +94,18 @@ inline void record_rollout(const MemoryStore& store, const std::string& id, cons
     if (fits && !old.starts_with(start)) after.append(lines::without_ending(old)).push_back('\n');
   }
   after += line;
-  if (after.size() == before.size()) after += '\n';  // a change of size is what marks the file as waiting
+  if (after.size() == before.size()) after += '\n';  // The learner detects new content by a change in size.
   store.write(store.rollout_path(id), after);
 }
 
-/// A conversation's file, as either SDK writes it, made ready for a model to read.
+/// Parses a conversation's file, written by paddock or by the reference SDK, into entries for a model to read.
 struct Rollout {
   std::string updated_at;
   std::string terminal_state;
   std::vector<std::string> entries;
 
   explicit Rollout(std::string_view file) {
-    for (const auto line : lines::split(lines::without_mark(file))) {
+    for (const auto line : lines::split(lines::without_bom(file))) {
       if (lines::trim(line).empty()) continue;
       try {
         add(parse_json(line));

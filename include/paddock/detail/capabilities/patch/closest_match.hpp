@@ -10,32 +10,31 @@
 #include <vector>
 
 #include <paddock/core/text.hpp>
-#include <paddock/detail/capabilities/confusables.hpp>
+#include <paddock/detail/capabilities/patch/confusables.hpp>
 #include <paddock/detail/capabilities/patch/line_index.hpp>
-#include <paddock/detail/capabilities/text.hpp>
+#include <paddock/detail/core/lines.hpp>
 
-// Tells a model where the lines of a hunk that does not fit were probably meant to go.
+// Finds where a hunk that does not match was probably meant to go, for the error that the model receives.
 namespace paddock::detail {
 
-/// Measures lines against one that is not empty.
+/// Scores how similar lines are to one given line, which must not be empty.
 class LineSimilarity {
  public:
-  explicit LineSimilarity(std::string_view sought) : sought_(sought) {
-    for (std::size_t i = 1; i < sought.size(); ++i) pairs_.set(pair_at(sought, i));
+  explicit LineSimilarity(std::string_view target) : target_(target) {
+    for (std::size_t i = 1; i < target.size(); ++i) pairs_.set(pair_at(target, i));
   }
 
-  /// From 0 to 1. Shared ends find a line with one typo, and shared pairs of letters find one with several.
-  [[nodiscard]] float of(std::string_view line) const {
-    const std::size_t shorter = std::min(line.size(), sought_.size());
-    std::size_t head = 0;
-    while (head < shorter && line[head] == sought_[head]) ++head;
-    std::size_t ends = head;
-    while (ends < shorter && line[line.size() - 1 - (ends - head)] == sought_[sought_.size() - 1 - (ends - head)]) {
-      ++ends;
-    }
+  /// Returns a score from 0 to 1. A common prefix and suffix detect a line with one typo, and common character pairs
+  /// detect a line with several.
+  [[nodiscard]] float score(std::string_view line) const {
+    const std::size_t shorter = std::min(line.size(), target_.size());
+    const auto prefix = std::ranges::mismatch(line, target_).in1 - line.begin();
+    const auto suffix =
+        std::mismatch(line.rbegin(), line.rend(), target_.rbegin(), target_.rend()).first - line.rbegin();
+    const std::size_t ends = std::min(static_cast<std::size_t>(prefix + suffix), shorter);
     std::size_t pairs = 0;
     for (std::size_t i = 1; i < line.size() && pairs < shorter; ++i) pairs += pairs_[pair_at(line, i)] ? 1U : 0U;
-    return static_cast<float>(ends + pairs) / static_cast<float>(2 * std::max(line.size(), sought_.size()));
+    return static_cast<float>(ends + pairs) / static_cast<float>(2 * std::max(line.size(), target_.size()));
   }
 
  private:
@@ -43,43 +42,43 @@ class LineSimilarity {
     return std::size_t{static_cast<unsigned char>(text[i - 1])} << 8U | static_cast<unsigned char>(text[i]);
   }
 
-  std::string_view sought_;
+  std::string_view target_;
   std::bitset<65'536> pairs_;
 };
 
-/// The start of the stretch of `file` that is most like `expected`, if any is. Of equal ones, it prefers the first at
-/// or after `from`.
+/// Returns the start of the range in `file` that is most similar to `expected`, or nothing if none is similar. On a
+/// tie, it prefers the first range at or after `from`.
 inline std::optional<std::size_t> closest_match(LineIndex::Lines file, LineIndex::Lines expected,
                                                 const LineIndex& index, std::size_t from) {
-  constexpr std::size_t most_lines = 64;
-  constexpr std::size_t most_scans = 4;
-  constexpr std::size_t full_weight_bytes = 40;  // a lone brace says less about the place than a whole statement
-  constexpr float least_share = 0.15F;
+  constexpr std::size_t max_lines = 64;
+  constexpr std::size_t max_scans = 4;
+  constexpr std::size_t full_weight_bytes = 40;  // Short lines, such as a lone brace, say little about the position.
+  constexpr float min_share = 0.15F;
   std::vector<float> scores(file.size());
   float total = 0;
   std::size_t scans = 0;
-  for (std::size_t i = 0; i < std::min(expected.size(), most_lines); ++i) {
-    const std::string_view sought = lines::trim(expected[i]);
-    const auto& places = index.places(expected[i]);
-    if (sought.empty() || (places.empty() && ++scans > most_scans)) continue;
-    const auto weight = static_cast<float>(std::min(sought.size(), full_weight_bytes));
+  for (std::size_t i = 0; i < std::min(expected.size(), max_lines); ++i) {
+    const std::string_view target = lines::trim(expected[i]);
+    const auto& positions = index.positions(expected[i]);
+    if (target.empty() || (positions.empty() && ++scans > max_scans)) continue;
+    const auto weight = static_cast<float>(std::min(target.size(), full_weight_bytes));
     total += weight;
-    for (const std::size_t place : places) {
-      if (place >= i) scores[place - i] += weight;
+    for (const std::size_t position : positions) {
+      if (position >= i) scores[position - i] += weight;
     }
-    if (!places.empty()) continue;
-    const LineSimilarity similarity(sought);
+    if (!positions.empty()) continue;
+    const LineSimilarity similarity(target);
     for (std::size_t line = i; line < file.size(); ++line) {
-      scores[line - i] += weight * similarity.of(lines::trim(file[line]));
+      scores[line - i] += weight * similarity.score(lines::trim(file[line]));
     }
   }
   auto best = std::ranges::max_element(scores);
-  if (*best <= least_share * total) return std::nullopt;
+  if (*best <= min_share * total) return std::nullopt;
   const auto later = std::find(scores.begin() + static_cast<std::ptrdiff_t>(from), scores.end(), *best);
   return static_cast<std::size_t>((later != scores.end() ? later : best) - scores.begin());
 }
 
-/// A sentence on where two lines that do not look the same first differ.
+/// Returns a sentence that describes the first difference between two lines.
 inline std::string describe_difference(std::string_view in_file, std::string_view in_hunk) {
   constexpr std::size_t shown_bytes = 20;
   const std::string_view whole = in_file;
@@ -92,8 +91,8 @@ inline std::string describe_difference(std::string_view in_file, std::string_vie
   }
   const std::string_view same = utf8_tail(whole.substr(0, whole.size() - in_file.size()), shown_bytes);
   return concat({same.empty() ? "At the start of that line" : concat({"After '", same, "'"}), ", the file has ",
-                 confusables::name_of_first(in_file), " where the hunk has ", confusables::name_of_first(in_hunk),
-                 "."});
+                 confusables::describe_first_character(in_file), " where the hunk has ",
+                 confusables::describe_first_character(in_hunk), "."});
 }
 
 }  // namespace paddock::detail

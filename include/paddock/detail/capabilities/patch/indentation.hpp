@@ -14,10 +14,10 @@
 #include <vector>
 
 #include <paddock/core/text.hpp>
-#include <paddock/detail/capabilities/text.hpp>
 #include <paddock/detail/core/ascii.hpp>
+#include <paddock/detail/core/lines.hpp>
 
-// Keeps a file's indentation where a patch was written with another.
+// Preserves a file's indentation when a patch was written with a different one.
 namespace paddock::detail::indentation {
 
 constexpr std::string_view of(std::string_view line) { return line.substr(0, line.find_first_not_of(" \t")); }
@@ -32,8 +32,8 @@ inline std::string describe(std::string_view indent) {
   return indent.empty() ? "nothing" : concat({tabs, tabs.empty() || spaces.empty() ? "" : " and ", spaces});
 }
 
-/// Learns how a hunk's indentation relates to the file's from the lines that they share, and indents added lines alike.
-class Translation {
+/// Infers from their common lines how a hunk's indentation maps to the file's, and applies that to added lines.
+class Mapping {
  public:
   void learn(std::string_view in_hunk, std::string_view in_file, bool is_removed) {
     if (lines::trim(in_hunk).empty()) return;
@@ -45,35 +45,35 @@ class Translation {
     pairs_.insert(pair);
   }
 
-  /// The file's indentation for an added line that has `indent`. Empty if there is more than one fair reading, or none.
+  /// Returns the file's indentation for an added line that has `indent`, or nothing unless there is exactly one answer.
   [[nodiscard]] std::optional<std::string> apply(std::string_view indent) {
-    const bool only_context_is_sloppy = !removes_loosely_ && (removes_exactly_ || lacks_only_markers_);
-    if (!example_ || only_context_is_sloppy) return std::string(indent);
-    if (pairs_.size() > most_pairs) return std::nullopt;
-    std::set<std::string> readings;
+    const bool only_context_differs = !removes_loosely_ && (removes_exactly_ || lacks_only_markers_);
+    if (!example_ || only_context_differs) return std::string(indent);
+    if (pairs_.size() > max_pairs) return std::nullopt;
+    std::set<std::string> candidates;
     for (const auto& [in_hunk, in_file] : pairs_) {
-      if (in_hunk == indent) readings.emplace(in_file);
+      if (in_hunk == indent) candidates.emplace(in_file);
     }
-    if (readings.empty()) {
-      if (!rules_) rules_ = fitting_rules();
-      for (const Rule& rule : *rules_) readings.insert(rule(indent));
-      if (std::ranges::count(pairs_, indent, &Pair::second) != 0) readings.emplace(indent);
+    if (candidates.empty()) {
+      if (!rules_) rules_ = matching_rules();
+      for (const Rule& rule : *rules_) candidates.insert(rule(indent));
+      if (std::ranges::count(pairs_, indent, &Pair::second) != 0) candidates.emplace(indent);
     }
-    return readings.size() == 1 ? std::optional(*readings.begin()) : std::nullopt;
+    return candidates.size() == 1 ? std::optional(*candidates.begin()) : std::nullopt;
   }
 
-  /// How the two differ. Only for a hunk whose indentation does.
+  /// Describes how the hunk's indentation differs from the file's. Call it only if they do differ.
   [[nodiscard]] std::string difference() const {
     return concat({"it indents with ", describe(example_->first), " where the file has ", describe(example_->second)});
   }
 
  private:
-  using Pair = std::pair<std::string_view, std::string_view>;  // in the hunk, and in the file
+  using Pair = std::pair<std::string_view, std::string_view>;  // A line's indentation in the hunk and in the file.
   using Rule = std::function<std::string(std::string_view)>;
 
-  static constexpr std::size_t most_pairs = 64;
+  static constexpr std::size_t max_pairs = 64;
 
-  /// Replaces each `from` at the start of an indent.
+  /// Returns a rule that replaces each leading `from` with `to`.
   static Rule replacing(std::string from, std::string to) {
     return [from = std::move(from), to = std::move(to)](std::string_view indent) {
       std::string result;
@@ -82,8 +82,8 @@ class Translation {
     };
   }
 
-  /// The usual slips that explain every shared line: other units of indentation, or a block that is shifted as a whole.
-  [[nodiscard]] std::vector<Rule> fitting_rules() const {
+  /// Returns the common mistakes that would explain every pair: a different indentation unit, or a uniform shift.
+  [[nodiscard]] std::vector<Rule> matching_rules() const {
     std::vector<Rule> rules{replacing("  ", "    "), replacing("    ", "  ")};
     for (const char* spaces : {"  ", "   ", "    ", "        "}) {
       rules.push_back(replacing(spaces, "\t"));
@@ -110,12 +110,12 @@ class Translation {
   std::optional<std::vector<Rule>> rules_;
   bool removes_exactly_ = false;
   bool removes_loosely_ = false;
-  bool lacks_only_markers_ = true;  // as when context lines are copied without the space before them
+  bool lacks_only_markers_ = true;  // The model only omitted the space that marks a context line.
 };
 
 enum class Style : std::uint8_t { none, tabs, spaces };
 
-/// One space is alignment, as in a block comment.
+/// A single leading space is alignment, as in a block comment, and does not count as indentation.
 constexpr Style style_of(std::string_view line) {
   if (lines::trim(line).empty()) return Style::none;
   if (line.starts_with('\t')) return Style::tabs;
@@ -124,8 +124,8 @@ constexpr Style style_of(std::string_view line) {
 
 constexpr std::string_view name_of(Style style) { return style == Style::tabs ? "tabs" : "spaces"; }
 
-/// The style of most indented lines.
-inline Style usual_style(std::span<const std::string_view> file) {
+/// Returns the style that most indented lines use.
+inline Style dominant_style(std::span<const std::string_view> file) {
   const auto lead = std::ranges::count(file, Style::tabs, style_of) - std::ranges::count(file, Style::spaces, style_of);
   if (lead == 0) return Style::none;
   return lead > 0 ? Style::tabs : Style::spaces;

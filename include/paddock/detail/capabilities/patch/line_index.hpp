@@ -12,38 +12,42 @@
 
 namespace paddock::detail {
 
-/// Finds runs of lines in a file, comparing what `key` leaves of each line. Only lines that will be asked for are kept.
+/// Finds sequences of lines in a file. Lines are equal if `key` maps them to the same text. Only `wanted` lines are
+/// indexed, and only they may be searched for.
 class LineIndex {
  public:
   using Key = std::function<std::string_view(std::string_view)>;
   using Lines = std::span<const std::string_view>;
 
   LineIndex(Lines file, Lines wanted, Key key) : key_(std::move(key)) {
-    for (const auto line : wanted) places_[key_(line)];
+    for (const auto line : wanted) positions_[key_(line)];
     file_.reserve(file.size());
     for (const auto line : file) {
-      const auto entry = places_.find(key_(line));
-      if (entry != places_.end()) entry->second.push_back(file_.size());
-      file_.push_back(entry != places_.end() ? &entry->second : nullptr);
+      const auto entry = positions_.find(key_(line));
+      if (entry != positions_.end()) entry->second.push_back(file_.size());
+      file_.push_back(entry != positions_.end() ? &entry->second : nullptr);
     }
   }
   LineIndex(const LineIndex&) = delete;
   LineIndex& operator=(const LineIndex&) = delete;
 
-  /// Where a wanted line occurs, in order.
-  [[nodiscard]] const std::vector<std::size_t>& places(std::string_view line) const { return places_.at(key_(line)); }
-
-  [[nodiscard]] std::optional<std::size_t> next(std::string_view line, std::size_t from) const {
-    return first_from(places(line), from);
+  /// Returns the positions of a wanted line, in ascending order.
+  [[nodiscard]] const std::vector<std::size_t>& positions(std::string_view line) const {
+    return positions_.at(key_(line));
   }
 
-  /// The first place at or after `from` where all of `run` stands. Adds the lines that it looked at to `steps`.
+  [[nodiscard]] std::optional<std::size_t> next(std::string_view line, std::size_t from) const {
+    return first_from(positions(line), from);
+  }
+
+  /// Returns the first position at or after `from` where `run` occurs. Adds the number of lines examined to `steps`.
   ///
-  /// This is Knuth-Morris-Pratt, which jumps ahead to the run's rarest line whenever it has no partial match.
+  /// This is the Knuth-Morris-Pratt algorithm, except that without a partial match it skips ahead to the next
+  /// occurrence of the run's rarest line.
   [[nodiscard]] std::optional<std::size_t> find(Lines run, std::size_t from, std::size_t& steps) const {
     if (run.empty()) return from;
     std::vector<Id> pattern;
-    for (const auto line : run) pattern.push_back(&places(line));
+    for (const auto line : run) pattern.push_back(&positions(line));
     const auto rarest = std::ranges::min_element(pattern, {}, [](Id id) { return id->size(); });
     const auto lead = static_cast<std::size_t>(rarest - pattern.begin());
 
@@ -67,15 +71,15 @@ class LineIndex {
   }
 
  private:
-  using Id = const std::vector<std::size_t>*;  // equal lines share one list of places
+  using Id = const std::vector<std::size_t>*;  // Equal lines share one list of positions, so its address is an id.
 
-  static std::optional<std::size_t> first_from(const std::vector<std::size_t>& places, std::size_t from) {
-    const auto place = std::ranges::lower_bound(places, from);
-    return place != places.end() ? std::optional(*place) : std::nullopt;
+  static std::optional<std::size_t> first_from(const std::vector<std::size_t>& positions, std::size_t from) {
+    const auto position = std::ranges::lower_bound(positions, from);
+    return position != positions.end() ? std::optional(*position) : std::nullopt;
   }
 
   Key key_;
-  std::unordered_map<std::string_view, std::vector<std::size_t>> places_;
+  std::unordered_map<std::string_view, std::vector<std::size_t>> positions_;
   std::vector<Id> file_;
 };
 

@@ -11,18 +11,20 @@
 
 #include <paddock/capabilities/limits.hpp>
 #include <paddock/capabilities/patch.hpp>
-#include <paddock/detail/capabilities/file_changes.hpp>
-#include <paddock/detail/capabilities/masked_file.hpp>
+#include <paddock/detail/capabilities/patch/file_patcher.hpp>
+#include <paddock/detail/capabilities/patch/file_transaction.hpp>
+#include <paddock/detail/capabilities/patch/masked_file.hpp>
 #include <paddock/detail/workspace/credentials/maskers.hpp>
 
 namespace paddock::detail {
 
-/// Works out a whole patch in memory, each section seeing the earlier ones, before any file is touched.
+/// Computes the result of a whole patch in memory before any file is changed. Each section sees the effects of the
+/// earlier ones.
 class PatchPlan {
  public:
   explicit PatchPlan(const Session& sandbox) : sandbox_(sandbox), root_(sandbox.in(sandbox.root())) {}
 
-  /// Returns the lines that tell the model of it.
+  /// Plans one operation, and returns the lines that report it to the model.
   std::string add(const Patch::Operation& operation) {
     using Kind = Patch::Operation::Kind;
     const std::string path = sandbox_.resolve(operation.path, Access::write, Symlinks::no_follow);
@@ -35,7 +37,7 @@ class PatchPlan {
     }
     if (operation.kind == Kind::remove) {
       if (Node deleted = take(path); deleted.mode) deleted_[path] = std::move(deleted);
-      steps_.emplace_back([path](FileChanges& changes) { changes.remove(path); });
+      steps_.emplace_back([path](FileTransaction& changes) { changes.remove(path); });
       return "Deleted " + operation.path;
     }
     const std::string notes = operation.hunks.empty() ? "" : update(path, operation);
@@ -45,20 +47,20 @@ class PatchPlan {
     Node moved = take(path);
     if (node(to)) throw PatchError(concat({"it cannot move to ", *operation.move_to, ", which exists already"}));
     nodes_[to] = std::move(moved);
-    if (to != path) steps_.emplace_back([path, to](FileChanges& changes) { changes.rename(path, to); });
+    if (to != path) steps_.emplace_back([path, to](FileTransaction& changes) { changes.rename(path, to); });
     return concat({"Updated ", operation.path, "\nMoved ", operation.path, " to ", *operation.move_to, notes});
   }
 
-  void carry_out(FileChanges& changes) {
+  void execute(FileTransaction& changes) {
     for (auto& step : steps_) step(changes);
   }
 
  private:
   struct Node {
     FileKind kind = FileKind::file;
-    std::string origin{};                  ///< Where it is in the sandbox now.
-    std::optional<std::string> content{};  ///< Set once the patch has changed it.
-    std::optional<std::uint32_t> mode{};   ///< Of a regular file, unless it is a new one's default.
+    std::string origin{};                  ///< The file's path in the sandbox before the patch.
+    std::optional<std::string> content{};  ///< Set once the patch has changed the file.
+    std::optional<std::uint32_t> mode{};   ///< Set for a regular file, unless it is new and gets the default.
   };
 
   std::optional<Node>& node(const std::string& path) {
@@ -84,22 +86,24 @@ class PatchPlan {
     return taken;
   }
 
+  [[nodiscard]] std::string content_of(const Node& file) const {
+    return file.content ? *file.content : root_.read(file.origin, limits::patched_file_bytes);
+  }
+
   [[nodiscard]] std::string added_content(const std::string& path, const Patch::Operation& operation) const {
     const auto replaced = deleted_.find(path);
     if (replaced == deleted_.end() || !mentions_mask(operation)) return operation.content;
-    const Node& file = replaced->second;
-    const std::string before = file.content ? *file.content : root_.read(file.origin, limits::patched_file_bytes);
-    return MaskedFile(before, *whole_masker(sandbox_.manifest())).unmasked(operation.content);
+    return MaskedFile(content_of(replaced->second), *whole_masker(sandbox_.manifest())).unmasked(operation.content);
   }
 
-  /// Returns the notes for the model, each after a newline.
+  /// Returns the notes for the model, each preceded by a newline.
   std::string update(std::string path, const Patch::Operation& operation) {
     if (existing(path).kind == FileKind::symlink && existing(path).origin == path) {
       path = sandbox_.resolve(operation.path, Access::write);
     }
     const Node& file = existing(path);
     if (file.kind != FileKind::file) throw PatchError("it is not a regular file");
-    std::string before = file.content ? *file.content : root_.read(file.origin, limits::patched_file_bytes);
+    std::string before = content_of(file);
     bytes_ += before.size();
     if (bytes_ > limits::patched_bytes) {
       throw PatchError(concat({"one patch may edit at most ", std::to_string(limits::patched_bytes / limits::mib),
@@ -118,16 +122,18 @@ class PatchPlan {
   void write(const std::string& path, std::string content, std::optional<std::string> before,
              std::optional<std::uint32_t> mode) {
     nodes_[path] = Node{.content = content, .mode = mode};
-    if (before) mode.reset();  // a file that is replaced keeps its own
-    steps_.emplace_back([path, mode, content = std::move(content), before = std::move(before)](
-                            FileChanges& changes) mutable { changes.write(path, content, std::move(before), mode); });
+    if (before) mode.reset();  // An existing file keeps its mode.
+    steps_.emplace_back(
+        [path, mode, content = std::move(content), before = std::move(before)](FileTransaction& changes) mutable {
+          changes.write(path, content, std::move(before), mode);
+        });
   }
 
   Session sandbox_;
-  Session root_;  // for resolved paths
+  Session root_;  // Resolved paths are relative to the root, so they are used with this session.
   std::map<std::string, std::optional<Node>> nodes_;
-  std::map<std::string, Node> deleted_;  // models rewrite a file by deleting and adding it
-  std::vector<std::function<void(FileChanges&)>> steps_;
+  std::map<std::string, Node> deleted_;  // Models rewrite a file by deleting it and adding it again.
+  std::vector<std::function<void(FileTransaction&)>> steps_;
   std::size_t bytes_ = 0;
 };
 

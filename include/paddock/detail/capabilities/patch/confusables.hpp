@@ -14,10 +14,10 @@
 
 #include <paddock/core/text.hpp>
 
-// Characters that a reader cannot tell apart, or that models replace when they copy text.
+// Normalises characters that look alike, and those that models tend to replace when they copy text.
 namespace paddock::detail::confusables {
 
-/// Removes and returns the first UTF-8 character of a text that is not empty.
+/// Removes and returns the first UTF-8 character of `text`, which must not be empty.
 constexpr std::string_view pop_character(std::string_view& text) {
   const int length = std::countl_one(static_cast<unsigned char>(text.front()));
   const std::string_view character = text.substr(0, static_cast<std::size_t>(std::clamp(length, 1, 4)));
@@ -25,7 +25,7 @@ constexpr std::string_view pop_character(std::string_view& text) {
   return character;
 }
 
-/// Each of `characters` is read as `plain`.
+/// Each of `characters` is treated as `plain`.
 struct Variants {
   std::string_view plain{};
   std::string_view characters{};
@@ -39,7 +39,7 @@ inline constexpr std::array variants{
     Variants{" ", "\u00A0\u2000\u2001\u2002\u2003\u2004\u2005\u2006\u2007\u2008\u2009\u200A\u202F\u205F\u3000"},
     Variants{"", "\u00AD\u200B\u200C\u200D\u2060\uFE0E\uFE0F\uFEFF"}};
 
-/// Each of `composed` is the letter at the same place in `letters`, followed by `mark`.
+/// Each character of `composed` decomposes into the character at the same position in `letters`, followed by `mark`.
 struct Accented {
   std::string_view mark{};
   std::string_view composed{};
@@ -83,7 +83,7 @@ constexpr bool is_ascii(std::string_view text) {
   return std::ranges::all_of(text, [](unsigned char c) { return c < 0x80; });
 }
 
-/// One form for all texts that look the same.
+/// Returns a normal form, which is equal for all texts that look the same.
 inline std::string fold(std::string_view text) {
   const auto& table = replacements();
   std::string folded;
@@ -95,9 +95,10 @@ inline std::string fold(std::string_view text) {
   return folded;
 }
 
-/// Someone has copied `original` as `typed`, and changed that to `edited`. Returns `edited` with the characters of
-/// `original` at either end, as far as the change leaves those alone.
-inline std::string keep_spelling(std::string_view original, std::string_view typed, std::string_view edited) {
+/// A model has copied the line `original` as `typed`, and then changed it to `edited`. Returns `edited`, but with the
+/// characters of `original` in the prefix and the suffix that the change did not touch.
+inline std::string restore_original_characters(std::string_view original, std::string_view typed,
+                                               std::string_view edited) {
   if (original == typed || fold(original) != fold(typed)) return std::string(edited);
   const auto characters_of = [](std::string_view text) {
     std::vector<std::string_view> characters;
@@ -114,7 +115,7 @@ inline std::string keep_spelling(std::string_view original, std::string_view typ
   for (const auto character : std::span(before.begin(), start.in1)) head += fold(character).size();
   for (const auto character : std::span(end.first.base(), before.end())) tail += fold(character).size();
 
-  // A character of the original that the change cuts through is written in its plain form.
+  // If the change starts or ends inside a character of the original, the normal form of that character is used.
   const std::size_t tail_start = fold(typed).size() - tail;
   std::string front;
   std::string back;
@@ -135,8 +136,8 @@ inline std::string keep_spelling(std::string_view original, std::string_view typ
   return front + back;
 }
 
-/// The first character of `text`, in words that show it even if it is invisible.
-inline std::string name_of_first(std::string_view text) {
+/// Describes the first character of `text` in words, so that even an invisible one can be identified.
+inline std::string describe_first_character(std::string_view text) {
   if (text.empty()) return "the end of the line";
   if (text.front() == ' ') return "a space";
   if (text.front() == '\t') return "a tab";

@@ -7,14 +7,14 @@
 
 #include <paddock/capabilities/limits.hpp>
 #include <paddock/core/text.hpp>
-#include <paddock/detail/capabilities/text.hpp>
+#include <paddock/detail/core/lines.hpp>
 
 namespace paddock {
 namespace detail {
 
 class PatchParser {
  public:
-  explicit PatchParser(std::string_view text) : lines_(lines::split(lines::trim_end(lines::without_mark(text)))) {}
+  explicit PatchParser(std::string_view text) : lines_(lines::split(lines::trim_end(lines::without_bom(text)))) {}
 
   Patch parse() {
     skip_blank_lines();
@@ -93,7 +93,7 @@ class PatchParser {
     return content;
   }
 
-  /// Blank lines that lead to a marker are padding. Any others are context for a hunk that has no '@@'.
+  /// Blank lines before a marker are padding. Other blank lines are context for a hunk that has no '@@' line.
   void skip_lines_between_hunks() {
     const std::size_t start = at_;
     skip_blank_lines();
@@ -118,22 +118,14 @@ class PatchParser {
   [[nodiscard]] Patch::Line hunk_line() const {
     using Kind = Patch::Line::Kind;
     if (line().empty()) return {};
-    std::string text(line().substr(1));
-    switch (line().front()) {
-      case ' ':
-        return {Kind::context, std::move(text)};
-      case '-':
-        return {Kind::removed, std::move(text)};
-      case '+':
-        return {Kind::added, std::move(text)};
-      default:
-        fail("each line of a hunk must start with a space, '-' or '+'");
-    }
+    const char sign = line().front();
+    if (sign != ' ' && sign != '-' && sign != '+') fail("each line of a hunk must start with a space, '-' or '+'");
+    return {sign == ' ' ? Kind::context : sign == '-' ? Kind::removed : Kind::added, std::string(line().substr(1))};
   }
 
   static constexpr std::string_view end_of_file = "*** End of File";
 
-  std::vector<std::string_view> lines_;  // the last is the End Patch line, which stops every loop
+  std::vector<std::string_view> lines_;  // The last one is the End Patch line, which ends every loop.
   std::size_t at_ = 0;
 };
 

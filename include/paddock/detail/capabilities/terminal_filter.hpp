@@ -12,16 +12,16 @@
 
 namespace paddock::detail {
 
-/// Turns output that was written for a terminal into plain text. Escape sequences go, and of a line that is drawn
-/// several times only the last state stays. The output may come in any pieces.
+/// Converts terminal output to plain text. It removes escape sequences, and keeps only the final state of a line that
+/// is redrawn. The output may arrive in chunks that are split anywhere.
 ///
-/// Unlike on a terminal, writing in the middle of a line discards the rest of it, so that no remains of a longer
-/// state are left behind a shorter one.
-class PlainText {
+/// Unlike on a terminal, writing in the middle of a line discards the rest of the line, so that a short update does not
+/// leave the end of a longer one behind.
+class TerminalFilter {
  public:
-  /// It holds back the unfinished line and `held_lines` before it, which a command could still redraw. A command that
-  /// moves further up makes it hold more from then on.
-  explicit PlainText(std::size_t held_lines) : held_lines_(held_lines) {}
+  /// Buffers the unfinished line and the `held_lines` before it, which a command could still redraw. If a command moves
+  /// the cursor further up, more lines are buffered from then on.
+  explicit TerminalFilter(std::size_t held_lines) : held_lines_(held_lines) {}
 
   /// Returns the text that can no longer change.
   [[nodiscard]] std::string add(std::string_view bytes) {
@@ -41,7 +41,7 @@ class PlainText {
     return std::exchange(released_, {});
   }
 
-  /// Returns all that is held back. An escape sequence that is under way goes on in the next piece.
+  /// Returns all buffered text. An incomplete escape sequence continues in the next chunk.
   [[nodiscard]] std::string flush() {
     const bool has_returned = !text_.empty() && !text_.ends_with('\n') && cursor_ <= line_start(text_.size());
     release(text_.size());
@@ -49,10 +49,10 @@ class PlainText {
     return std::exchange(released_, {});
   }
 
-  /// As `flush`, where the output that follows is missing.
+  /// Like `flush`, for when the output that follows has been dropped.
   [[nodiscard]] std::string flush_before_gap() {
     std::string rest = flush();
-    *this = PlainText(held_lines_);
+    *this = TerminalFilter(held_lines_);
     return rest;
   }
 
@@ -60,19 +60,19 @@ class PlainText {
   enum class State : std::uint8_t { text, escape, escape_intermediate, control_sequence, control_string };
 
   static constexpr char escape = '\x1B';
-  static constexpr std::size_t largest_parameter = 9999;
+  static constexpr std::size_t max_parameter = 9999;
 
   static constexpr bool is_control(char c) {
     return c == escape || c == '\r' || c == '\b' || c == '\a' || c == '\x0E' || c == '\x0F';
   }
 
-  /// Follows the grammar of ECMA-48. Returns false for a byte that breaks a sequence off, and must be read again.
+  /// Parses one byte, following ECMA-48. Returns false if the byte aborts a sequence and must be parsed again.
   bool step(char c) {
     const State state = std::exchange(state_, State::text);
     if (state == State::text) {
-      obey_control(c);
+      handle_control(c);
     } else if (state == State::control_string) {
-      // A title or a link has no newline, so stray bytes cannot hide more than a line.
+      // Titles and links contain no newline. Ending the string there keeps stray bytes from hiding more than a line.
       if (c == '\n' || c == escape) return false;
       if (c != '\a') state_ = state;
     } else if (c < ' ' || c > '~') {
@@ -87,7 +87,7 @@ class PlainText {
     return true;
   }
 
-  void obey_control(char c) {
+  void handle_control(char c) {
     if (c == escape) state_ = State::escape;
     if (c == '\r') return_to_line_start();
     if (c == '\b') move_left(1);
@@ -106,13 +106,13 @@ class PlainText {
   }
 
   void continue_sequence(char c) {
-    if (c >= '@') return obey_sequence(c, std::max<std::size_t>(parameter_, 1));
+    if (c >= '@') return handle_sequence(c, std::max<std::size_t>(parameter_, 1));
     state_ = State::control_sequence;
     past_parameter_ |= c < '0' || c > '9';
-    if (!past_parameter_) parameter_ = std::min(parameter_ * 10 + static_cast<std::size_t>(c - '0'), largest_parameter);
+    if (!past_parameter_) parameter_ = std::min(parameter_ * 10 + static_cast<std::size_t>(c - '0'), max_parameter);
   }
 
-  void obey_sequence(char final_byte, std::size_t count) {
+  void handle_sequence(char final_byte, std::size_t count) {
     switch (final_byte) {
       case 'A':
       case 'F':
@@ -129,11 +129,11 @@ class PlainText {
         return move_right(count - 1);
       case 'H':
       case 'd':
-      case 'f':  // A place on the screen is unknown here, so what is drawn there gets a line of its own.
+      case 'f':  // Screen positions are not tracked, so text at one starts a new line.
         cursor_ = text_.size();
         if (!text_.empty() && !text_.ends_with('\n')) write("\n");
         return;
-      case 'J':  // Clearing the whole screen must not lose what a command has said.
+      case 'J':  // Clearing the whole screen must not discard the command's earlier output.
         if (parameter_ == 0) text_.resize(cursor_);
         return;
       case 'K':
@@ -170,7 +170,7 @@ class PlainText {
     }
   }
 
-  /// Past the end of the line, one space keeps the words apart.
+  /// Moving past the end of the line writes one space, which keeps words apart.
   void move_right(std::size_t count) {
     for (const std::size_t end = line_end(); count > 0 && cursor_ < end;) {
       ++cursor_;
@@ -180,13 +180,13 @@ class PlainText {
   }
 
   void move_up(std::size_t count) {
-    rise_ += count;
-    held_lines_ = std::min(std::max(held_lines_, rise_), limits::redrawn_lines);
+    lines_moved_up_ += count;
+    held_lines_ = std::min(std::max(held_lines_, lines_moved_up_), limits::redrawn_lines);
     for (return_to_line_start(); count > 0 && cursor_ > 0; --count) cursor_ = line_start(cursor_ - 1);
   }
 
   void move_down(std::size_t count) {
-    rise_ = 0;
+    lines_moved_up_ = 0;
     for (; count > 0 && line_end() < text_.size(); --count) cursor_ = line_end() + 1;
   }
 
@@ -204,18 +204,18 @@ class PlainText {
     released_.append(text_, 0, bytes);
     text_.erase(0, bytes);
     cursor_ -= std::min(cursor_, bytes);
-    rise_ = 0;
+    lines_moved_up_ = 0;
   }
 
   std::size_t held_lines_;
-  std::string text_;  // what is held back
+  std::string text_;  // The buffered text.
   std::size_t cursor_ = 0;
-  std::size_t rise_ = 0;  // how many lines the cursor has just gone up
+  std::size_t lines_moved_up_ = 0;  // The number of lines that the cursor has just moved up.
   std::string released_;
   bool released_mid_line_ = false;
-  bool redraws_released_line_ = false;  // so the next text needs a line of its own
+  bool redraws_released_line_ = false;  // If set, the next text must start a new line.
   State state_ = State::text;
-  std::size_t parameter_ = 0;  // the first of a control sequence
+  std::size_t parameter_ = 0;  // The first parameter of the current control sequence.
   bool past_parameter_ = false;
 };
 

@@ -2,16 +2,16 @@
 
 #include <catch2/generators/catch_generators.hpp>
 
-#include <paddock/detail/capabilities/plain_text.hpp>
+#include <paddock/detail/capabilities/terminal_filter.hpp>
 
 #include "support/support.hpp"
 
-namespace plain_text_test {
+namespace terminal_filter_test {
 
-using pd::detail::PlainText;
+using pd::detail::TerminalFilter;
 
 std::string plain(std::string_view output, std::size_t piece_bytes) {
-  PlainText filter(pd::limits::redrawn_lines);
+  TerminalFilter filter(pd::limits::redrawn_lines);
   std::string text;
   for (std::size_t at = 0; at < output.size(); at += piece_bytes) text += filter.add(output.substr(at, piece_bytes));
   return text + filter.flush();
@@ -37,7 +37,7 @@ TEST_CASE("escape codes go, and an overwritten line stays once") {
 }
 
 TEST_CASE("a line is given out when it ends, unless the command redraws several") {
-  PlainText filter(0);
+  TerminalFilter filter(0);
   CHECK(filter.add("a 1\nb") == "a 1\n");
   CHECK(filter.add(" 1\n") == "b 1\n");
   for (int i = 0; i < 3; ++i) CHECK(filter.add("\033[2Aa 2\nb 2\n").empty());
@@ -45,7 +45,7 @@ TEST_CASE("a line is given out when it ends, unless the command redraws several"
 }
 
 TEST_CASE("a line that was given out unfinished is continued, or drawn again on a new line") {
-  PlainText filter(0);
+  TerminalFilter filter(0);
   const auto call = [&](std::string_view output) {
     const std::string text = filter.add(output);
     return text + filter.flush();
@@ -58,7 +58,7 @@ TEST_CASE("a line that was given out unfinished is continued, or drawn again on 
 }
 
 TEST_CASE("little is held back, however long a line or a sequence is") {
-  PlainText filter(pd::limits::redrawn_lines);
+  TerminalFilter filter(pd::limits::redrawn_lines);
   const std::string many(8 * pd::limits::redrawn_bytes, '1');
   CHECK(filter.add(many).size() == many.size() - pd::limits::redrawn_bytes);
   CHECK(filter.add("\033[" + many + "m\033]" + many + "\a").empty());
@@ -80,4 +80,4 @@ TEST_CASE("any output gives the same text in any pieces, and it is valid and has
   }
 }
 
-}  // namespace plain_text_test
+}  // namespace terminal_filter_test
