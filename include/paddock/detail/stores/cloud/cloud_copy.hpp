@@ -1,18 +1,19 @@
 #pragma once
 
-#include <chrono>
+#include <algorithm>
+#include <cstdint>
 #include <map>
-#include <optional>
 #include <set>
 #include <string>
 #include <vector>
 
+#include <paddock/detail/core/ranges.hpp>
 #include <paddock/detail/sandbox/cloud_storage.hpp>
 #include <paddock/detail/store/folder_store.hpp>
 #include <paddock/detail/store/tree.hpp>
 #include <paddock/detail/stores/cloud/copy_record.hpp>
 #include <paddock/detail/stores/cloud/rclone.hpp>
-#include <paddock/detail/workspace/path_unlocker.hpp>
+#include <paddock/detail/workspace/change_tracker.hpp>
 #include <paddock/detail/workspace/scratch_folder.hpp>
 #include <paddock/sandbox/manifest_spec.hpp>
 
@@ -29,7 +30,8 @@ class Copy final : public CloudLink {
         path_(entry.path),
         policy_(std::move(policy)),
         writable_(std::get<source::Mount>(entry.source).writable),
-        is_new_(is_new) {}
+        is_new_(is_new),
+        tracker_({.folder = entry.path, .skips_deep_paths = false, .trusts_old_mtimes = true}) {}
 
   [[nodiscard]] std::filesystem::path host() const override { return {}; }
 
@@ -37,7 +39,7 @@ class Copy final : public CloudLink {
     folder_.belong_to(sandbox.identity().id);
     if (const auto stored = records(sandbox).get(record_name(), 0, limits::tree_listing_bytes)) {
       record_ = decode_record(*stored);
-      distrust_stamps();  // nobody knows what the last harness's commands had mapped
+      for (auto& [name, file] : record_) file.stamp.clear();
       return;
     }
     if (is_new_ || !sandbox.stat(path_)) {
@@ -49,20 +51,19 @@ class Copy final : public CloudLink {
 
   void flush(SessionDriver& sandbox, Commands commands, const std::stop_token& stop) override {
     bool is_there = false;
-    Survey found;
+    Scan found;
     CopyRecord now;
     try {
       PathUnlocker unlocker;
       is_there = open_folder(sandbox, unlocker);
-      if (is_there) found = survey(sandbox, unlocker);
-      if (is_there && std::exchange(epoch_, found.untimed.epoch) != found.untimed.epoch) distrust_stamps();
+      if (is_there) found = scan(sandbox, unlocker, stop);
       now = is_there ? stage(sandbox, found, unsent(), unlocker, stop) : record_;
     } catch (const SandboxUnavailableError&) {
       throw;
     } catch (const SandboxError& error) {
       refuse(sandbox, commands, error.what());
     }
-    note_uncarried(found, commands);
+    note_what_is_not_uploaded(found, commands);
     upload(sandbox, std::move(now), stop);
     if (!found.unreadable.empty()) {
       refuse(sandbox, commands, concat({found.fault, " (", std::to_string(found.unreadable.size()), " left out)"}));
@@ -77,19 +78,20 @@ class Copy final : public CloudLink {
   std::vector<std::string> take_notices() override { return std::exchange(notices_, {}); }
 
  private:
-  struct Survey {
-    std::map<std::string, FileInfo> entries;  // all but the folders
+  /// What the tracker has found, by path within the copy.
+  struct Scan {
+    struct Leaf {
+      const TreeEntry* entry;  // valid until the tracker's next refresh
+      std::uint64_t version;
+    };
+
+    std::map<std::string, Leaf> entries;  // all but the folders
     std::vector<std::string> unreadable;
     std::string fault;
     std::set<std::string> empty_folders;
-    UntimedWrites untimed;
   };
 
   [[nodiscard]] std::filesystem::path unsent() const { return folder_.path() / "unsent"; }
-
-  void distrust_stamps() {
-    for (auto& [name, file] : record_) file.stamp.clear();
-  }
 
   /// Returns whether the copy's folder is there.
   bool open_folder(SessionDriver& sandbox, PathUnlocker& unlocker) const {
@@ -105,7 +107,7 @@ class Copy final : public CloudLink {
   }
 
   /// Empty for what can be an object.
-  static std::string_view why_uncarried(const FileInfo& entry) {
+  static std::string_view why_not_uploaded(const TreeEntry& entry) {
     if (entry.kind == FileKind::symlink) return "it is a symbolic link";
     if (entry.kind != FileKind::file) return "it is a FIFO, a socket or a device";
     if (entry.size > limits::tree_bytes) return "it is too large";
@@ -123,10 +125,10 @@ class Copy final : public CloudLink {
     if (given_notices_.insert(notice).second) notices_.push_back(std::move(notice));
   }
 
-  void note_uncarried(const Survey& found, Commands commands) {
+  void note_what_is_not_uploaded(const Scan& found, Commands commands) {
     constexpr std::string_view outcome = "is not uploaded to cloud storage";
-    for (const auto& [name, entry] : found.entries) {
-      if (const auto reason = why_uncarried(entry); !reason.empty()) notify(name, outcome, reason);
+    for (const auto& [name, leaf] : found.entries) {
+      if (const auto reason = why_not_uploaded(*leaf.entry); !reason.empty()) notify(name, outcome, reason);
     }
     if (commands == Commands::running) return;  // a folder may yet be filled
     for (const std::string& name : found.empty_folders) notify(name, outcome, "it is an empty folder");
@@ -174,44 +176,34 @@ class Copy final : public CloudLink {
     record_ = std::move(record);
   }
 
-  /// A file that was written within the last ticks of a clock could be written again and keep its times.
-  static std::string stamp_of(const FileInfo& file, const UntimedWrites& untimed) {
-    const auto settled = std::chrono::system_clock::now().time_since_epoch() - std::chrono::seconds(3);
-    if (std::chrono::nanoseconds(file.mtime_ns) > settled || untimed.may_reach(file.inode)) return "";
-    return concat({std::to_string(file.size), " ", std::to_string(file.mtime_ns), " ", std::to_string(file.ctime_ns)});
-  }
-
-  [[nodiscard]] Survey survey(SessionDriver& sandbox, PathUnlocker& unlocker) const {
-    Survey found = list(sandbox, unlocker);
-    for (std::size_t depth = 0; depth < limits::path_depth && unlocker.unlock(sandbox); ++depth)
-      found = list(sandbox, unlocker);
-    return found;
-  }
-
-  [[nodiscard]] Survey list(SessionDriver& sandbox, PathUnlocker& unlocker) const {
-    Survey found;
+  [[nodiscard]] Scan scan(SessionDriver& sandbox, PathUnlocker& unlocker, const std::stop_token& stop) {
+    Subtrees unchangeable;
+    for (const std::string& path : ranges::views::concat(policy_.read_only, policy_.denied)) unchangeable.add(path);
+    tracker_.refresh(sandbox, unchangeable, unlocker, stop);
+    Scan found;
     TreeBudget budget;
-    found.untimed = sandbox.scan(path_, [&](const FileInfo& info) {
-      const std::string name(relative_path(info.path, path_));
+    tracker_.for_each([&](const TreeEntry& entry, std::uint64_t version) {
+      const std::string name(relative_path(entry.path, path_));
       found.empty_folders.erase(std::string(parent_path(name)));
-      if (!policy_.can_write(info.path)) return false;
-      budget.add({.path = info.path, .size = why_uncarried(info).empty() ? info.size : 0});
-      if (info.kind != FileKind::directory) {
-        found.entries.emplace(name, info);
-      } else if (!info.unlistable && name != ".paddock-cloud") {  // an earlier release made that in each copy
+      budget.add({.path = entry.path, .size = why_not_uploaded(entry).empty() ? entry.size : 0});
+      if (!entry.is_folder()) {
+        found.entries.emplace(name, Scan::Leaf{&entry, version});
+      } else if (!unchangeable.lie_in(entry.path) && name != ".paddock-cloud") {  // an earlier release made that one
         found.empty_folders.insert(name);
       }
-      if (!info.unlistable) return true;
-      unlocker.add(info.path, info.kind, info.mode);
-      found.unreadable.push_back(name);
-      found.fault = concat({"cannot list '", printable(info.path), "'"});
-      return false;
     });
+    for (const Gap& gap : tracker_.gaps()) {
+      const std::string name(is_within(gap.path, path_) ? relative_path(gap.path, path_) : ".");
+      if (found.entries.contains(name)) continue;  // `why_not_uploaded` decides about all but folders
+      found.empty_folders.erase(name);
+      found.unreadable.push_back(name);
+      found.fault = concat({"cannot list '", printable(gap.path), "'"});
+    }
     return found;
   }
 
   /// Leaves the changed files in `folder`, and gives the record that holds once they are uploaded.
-  CopyRecord stage(SessionDriver& sandbox, Survey& found, const std::filesystem::path& folder, PathUnlocker& unlocker,
+  CopyRecord stage(SessionDriver& sandbox, Scan& found, const std::filesystem::path& folder, PathUnlocker& unlocker,
                    const std::stop_token& stop) const {
     std::filesystem::create_directory(folder);
     const HostFolder staging(folder);
@@ -226,19 +218,17 @@ class Copy final : public CloudLink {
       }
     }
     std::vector<std::string> doubtful;
-    for (const auto& [name, info] : found.entries) {
+    for (const auto& [name, leaf] : found.entries) {
       const auto known = now.find(name);
-      const bool same =
-          known != now.end() && !known->second.stamp.empty() && known->second.stamp == stamp_of(info, found.untimed);
-      if (same || !why_uncarried(info).empty()) continue;
-      doubtful.push_back(info.path);
-      unlocker.add(info.path, info.kind, info.mode);
+      if ((known != now.end() && known->second.version == leaf.version) || !why_not_uploaded(*leaf.entry).empty())
+        continue;
+      doubtful.push_back(leaf.entry->path);
+      unlocker.add(leaf.entry->path, FileKind::file, leaf.entry->mode);
     }
     unlocker.unlock(sandbox);
     std::size_t done = 0;
     const auto reader = [&](std::size_t /*index*/, const FileInfo& info, const ByteSource& content) {
       const std::string name(relative_path(doubtful[done], path_));
-      const std::string stamp = stamp_of(found.entries.at(name), found.untimed);
       Digest digest;
       const NewEntry copy{.path = name, .mtime_ns = info.mtime_ns, .content = [&](const ByteSink& sink) {
                             digest = pour(content, sink, stop);
@@ -246,7 +236,7 @@ class Copy final : public CloudLink {
       staging.remove(name, true);
       staging.write({&copy, 1});
       if (now.contains(name) && now[name].content == digest) staging.remove(name, false);
-      now[name] = {digest, stamp};
+      now[name] = {.content = digest, .version = found.entries.at(name).version};
       ++done;
     };
     while (done < doubtful.size()) {
@@ -290,7 +280,7 @@ class Copy final : public CloudLink {
     const std::vector<std::string> names = files_in(download.path());
     PathUnlocker unlocker;
     open_folder(sandbox, unlocker);
-    Survey found = survey(sandbox, unlocker);
+    Scan found = scan(sandbox, unlocker, stop);
     HostFolder(download.path()).read(names, [&](std::size_t index, const FileInfo&, const ByteSource& content) {
       if (found.entries.contains(names[index])) record_[names[index]].content = pour(content, {}, stop);
     });
@@ -323,9 +313,8 @@ class Copy final : public CloudLink {
     });
     sandbox.write(entries);
     PathUnlocker unlocker;
-    const Survey found = survey(sandbox, unlocker);
-    epoch_ = found.untimed.epoch;
-    for (const auto& [name, info] : found.entries) record[name].stamp = stamp_of(info, found.untimed);
+    const Scan found = scan(sandbox, unlocker, stop);
+    for (const auto& [name, leaf] : found.entries) record[name].version = leaf.version;
     save(sandbox, std::move(record));
   }
 
@@ -369,7 +358,7 @@ class Copy final : public CloudLink {
   bool writable_;
   bool is_new_;  // the sandbox
   CopyRecord record_;
-  std::uint64_t epoch_ = 0;  // of the last survey's UntimedWrites
+  ChangeTracker tracker_;
   std::set<std::string> given_notices_;
   std::vector<std::string> notices_;
   bool told_of_loss_ = false;

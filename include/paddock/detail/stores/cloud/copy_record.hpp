@@ -15,10 +15,12 @@ namespace paddock::detail::cloud {
 /// A file of a copy, as it last came from the cloud or went there.
 struct CopiedFile {
   Digest content{};
-  /// While the file's size and times give this text, it has that content. Empty if they cannot be trusted to.
+  /// The size and times that earlier releases stored. They are never trusted: a command may have had the file mapped.
   std::string stamp{};
   /// After an upload that may have failed, `content` is zero, and the object has one of these if it is still ours.
   std::vector<Digest> candidates{};
+  /// The ChangeTracker's version of the file when it had `content`. It is not stored, so a new process reads each file.
+  std::uint64_t version = 0;
 
   [[nodiscard]] bool may_be(const Digest& digest) const {
     return digest == content || std::ranges::count(candidates, digest) > 0;
