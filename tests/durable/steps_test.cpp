@@ -6,6 +6,7 @@
 
 #include <paddock/detail/durable/recent_decisions.hpp>
 #include <paddock/detail/io/timer.hpp>
+#include <paddock/detail/store/no_snapshot_store.hpp>
 
 #include "bench.hpp"
 #include "support/local_service.hpp"

@@ -3,6 +3,7 @@
 #include <random>
 
 #include <paddock/backends/unix_local.hpp>
+#include <paddock/detail/workspace/workspace_state.hpp>
 
 #include "support/support.hpp"
 
@@ -165,6 +166,16 @@ TEST_CASE("Local storage is per sandbox and type, and stop drops it") {
   session.stop();
   CHECK(session.local<Passing>()->value == 0);
   CHECK(session.local<Lasting>()->value == 2);
+}
+
+TEST_CASE("All views of a sandbox share its workspace, which outlasts stop and is released by close") {
+  const auto session = pd::Session::create(pd::UnixLocal{});
+  const std::weak_ptr workspace = pd::detail::workspace_of(session);
+  session.stop();
+  CHECK(pd::detail::workspace_of(session.in("a")) == workspace.lock());
+  CHECK(pd::detail::workspace_of(pd::Session::create(pd::UnixLocal{})) != workspace.lock());
+  session.close();
+  CHECK(workspace.expired());
 }
 
 TEST_CASE("Hooks run once, in order, on a sandbox that still works") {

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <span>
 #include <string>
 #include <utility>
 #include <vector>
@@ -37,18 +36,6 @@ inline BoundSecret secret(std::string name, Secret value, std::vector<std::strin
   return {std::move(name), std::move(value), std::move(hosts), std::move(scope)};
 }
 
-namespace detail {
-
-/// The hosts of all of `secrets`.
-PADDOCK_INLINE std::vector<HostRule> hosts_of(std::span<const BoundSecret> secrets);
-
-/// Gives each part its usual spelling. Throws UserError, which never quotes the value.
-PADDOCK_INLINE void check_secret(BoundSecret& bound);
-
-/// Where the secret may go, as in `api.example.com:443 (only GET; only under /v1)`.
-PADDOCK_INLINE std::string describe_binding(const BoundSecret& bound);
-
-}  // namespace detail
 }  // namespace paddock
 
 #ifndef PADDOCK_COMPILED

@@ -9,6 +9,7 @@
 #include <utility>
 
 #include <paddock/core/text.hpp>
+#include <paddock/detail/sandbox/sandbox_folders.hpp>
 
 namespace paddock::detail {
 
@@ -35,10 +36,8 @@ inline std::optional<std::string> sandbox_folder_at(const std::string& host, con
                                                     std::string_view root) {
   if (host == "/") return host;
   if (is_within(host, root)) return std::string(root);
-  for (const char* whole :
-       {"/.paddock", "/bin", "/dev", "/etc", "/lib", "/lib32", "/lib64", "/libx32", "/proc", "/sbin", "/sys",
-        "/usr/bin", "/usr/lib", "/usr/lib32", "/usr/lib64", "/usr/libx32", "/usr/sbin"}) {
-    if (is_within(host, whole) || is_within(whole, host)) return whole;
+  for (const std::string_view whole : sandbox_system_folders) {
+    if (is_within(host, whole) || is_within(whole, host)) return std::string(whole);
   }
   // A project may lie inside one of these.
   std::vector<std::string> tops{"/tmp",
@@ -49,8 +48,8 @@ inline std::optional<std::string> sandbox_folder_at(const std::string& host, con
                                 "/usr/local/lib",
                                 "/usr/local/sbin",
                                 "/usr/share",
-                                concat({"/home/", default_user})};
-  for (const std::string& user : manifest.users) tops.push_back("/home/" + user);
+                                sandbox_home(default_user)};
+  for (const std::string& user : manifest.users) tops.push_back(sandbox_home(user));
   const auto hidden = std::ranges::find_if(tops, [&](const std::string& top) { return is_within(top, host); });
   return hidden == tops.end() ? std::nullopt : std::optional(*hidden);
 }

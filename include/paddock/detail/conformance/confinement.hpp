@@ -4,6 +4,7 @@
 #include <string>
 
 #include <paddock/detail/conformance/trial.hpp>
+#include <paddock/detail/sandbox/permissions.hpp>
 #include <paddock/sandbox/workspace.hpp>
 
 namespace paddock::detail::conformance {

@@ -2,14 +2,7 @@
 
 #include <paddock/sandbox/bound_secret.hpp>
 
-#include <algorithm>
-
-#include <paddock/core/error.hpp>
-#include <paddock/core/text.hpp>
-#include <paddock/detail/core/ascii.hpp>
 #include <paddock/detail/io/crypto.hpp>
-#include <paddock/detail/sandbox/url_paths.hpp>
-#include <paddock/sandbox/limits.hpp>
 
 namespace paddock {
 
@@ -18,87 +11,4 @@ PADDOCK_INLINE std::string BoundSecret::placeholder() const {
   return "paddock-placeholder-" + detail::sha256(name).hex().substr(0, 16);
 }
 
-namespace detail {
-
-[[noreturn]] inline void refuse_secret(const BoundSecret& bound, std::string_view reason) {
-  throw UserError(concat({"the secret ", bound.name, " ", reason}));
-}
-
-inline void check_secret_value(BoundSecret& bound) {
-  // A value that was read from a file often ends in a line break.
-  const std::string_view value = ascii::trim(bound.value.reveal());
-  if (value.empty()) refuse_secret(bound, "is empty");
-  if (value.size() < limits::min_secret_bytes) {
-    refuse_secret(bound, concat({"is shorter than ", std::to_string(limits::min_secret_bytes),
-                                 " bytes, so masking it would damage ordinary responses"}));
-  }
-  if (value.size() > limits::secret_bytes) {
-    refuse_secret(bound, concat({"is longer than ", std::to_string(limits::secret_bytes), " bytes"}));
-  }
-  if (std::ranges::any_of(value, [](unsigned char c) { return c < ' ' || c == 0x7f; })) {
-    refuse_secret(bound, "holds a line break or a control character, which no HTTP header can carry");
-  }
-  if (value.size() != bound.value.reveal().size()) bound.value = std::string(value);
-}
-
-inline void check_secret_scope(BoundSecret& bound) {
-  for (std::string& method : bound.scope.methods) {
-    if (!ascii::is_token(method)) {
-      refuse_secret(bound, concat({"has the method '", printable(abridge(method, 100)), "', which is not one word"}));
-    }
-    for (char& c : method) c = c >= 'a' && c <= 'z' ? static_cast<char>(c - 'a' + 'A') : c;
-  }
-  for (const std::string& path : bound.scope.paths) {
-    const bool is_ascii = std::ranges::all_of(path, [](unsigned char c) { return c > ' ' && c < 0x7f; });
-    if (is_ascii && path.find_first_of("?#*") == std::string::npos && is_plain_url_path(path)) continue;
-    refuse_secret(bound, concat({"has the path '", printable(abridge(path, 100)),
-                                 "'. Write a prefix as a URL has it, such as /repos/me, with no query, wildcard or "
-                                 "dot segment"}));
-  }
-}
-
-PADDOCK_INLINE void check_secret(BoundSecret& bound) {
-  const std::string& name = bound.name;
-  // The name is not quoted, since it may be a value that was put there by mistake.
-  if (name.empty() || (name.front() >= '0' && name.front() <= '9') || !std::ranges::all_of(name, is_word_char)) {
-    throw UserError("a secret's name must be that of a variable: letters, digits and '_', with no digit first");
-  }
-  check_secret_value(bound);
-  if (bound.hosts.empty()) refuse_secret(bound, "is bound to no host");
-  if (std::max({bound.hosts.size(), bound.scope.methods.size(), bound.scope.paths.size()}) > limits::secret_rules) {
-    refuse_secret(bound, concat({"has more than ", std::to_string(limits::secret_rules), " hosts, methods or paths"}));
-  }
-  for (std::string& host : bound.hosts) {
-    if (ascii::contains(host, bound.value.reveal())) refuse_secret(bound, "has its own value in place of a host");
-    if (ascii::trim(host) == "*") refuse_secret(bound, "cannot be bound to every host; name those that may have it");
-    try {
-      host = HostRule::parse(host).text();
-    } catch (const UserError& error) {
-      refuse_secret(bound, concat({"has a bad host: ", error.what()}));
-    }
-  }
-  check_secret_scope(bound);
-}
-
-PADDOCK_INLINE std::vector<HostRule> hosts_of(std::span<const BoundSecret> secrets) {
-  std::vector<HostRule> rules;
-  for (const BoundSecret& bound : secrets) {
-    for (const std::string& host : bound.hosts) rules.push_back(HostRule::parse(host));
-  }
-  return rules;
-}
-
-PADDOCK_INLINE std::string describe_binding(const BoundSecret& bound) {
-  const auto listed = [](const std::vector<std::string>& words) {
-    std::string text;
-    for (const std::string& word : words) text.append(text.empty() ? "" : ", ").append(word);
-    return text;
-  };
-  const auto& [methods, paths] = bound.scope;
-  if (methods.empty() && paths.empty()) return listed(bound.hosts);
-  return concat({listed(bound.hosts), " (", methods.empty() ? "" : "only ", listed(methods),
-                 methods.empty() || paths.empty() ? "" : "; ", paths.empty() ? "" : "only under ", listed(paths), ")"});
-}
-
-}  // namespace detail
 }  // namespace paddock

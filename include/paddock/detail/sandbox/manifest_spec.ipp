@@ -6,6 +6,7 @@
 #include <paddock/detail/io/crypto.hpp>
 #include <paddock/detail/sandbox/cloud_storage.hpp>
 #include <paddock/detail/sandbox/git_url.hpp>
+#include <paddock/detail/sandbox/secret_checks.hpp>
 #include <paddock/sandbox/manifest_spec.hpp>
 
 namespace paddock {

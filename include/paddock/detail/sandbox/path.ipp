@@ -30,19 +30,9 @@ inline std::string path_fault_text(PathFault fault) {
   return {};
 }
 
-PADDOCK_INLINE void refuse_path(std::string_view path, std::string_view reason) {
-  constexpr std::size_t shown_bytes = 300;
-  throw PathError(concat({"the path '", printable(abridge(path, shown_bytes)), "' ", reason}));
-}
-
 inline const std::string* subtree_holding(const std::vector<std::string>& subtrees, std::string_view path) {
   const auto found = std::ranges::find_if(subtrees, [&](const auto& subtree) { return is_within(path, subtree); });
   return found == subtrees.end() ? nullptr : &*found;
-}
-
-PADDOCK_INLINE std::string join_path(std::string_view folder, std::string_view name) {
-  if (folder == ".") return std::string(name);
-  return name == "." ? std::string(folder) : concat({folder, "/", name});
 }
 
 }  // namespace detail

@@ -1,6 +1,6 @@
 #pragma once
 
-#include <paddock/sandbox/session_paths.hpp>
+#include <paddock/detail/sandbox/session_paths.hpp>
 
 #include <algorithm>
 

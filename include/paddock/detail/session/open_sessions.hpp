@@ -9,6 +9,7 @@
 #include <utility>
 #include <vector>
 
+#include <paddock/detail/sandbox/secret_checks.hpp>
 #include <paddock/detail/session/session_core.hpp>
 
 namespace paddock::detail {

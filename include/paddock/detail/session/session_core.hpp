@@ -8,6 +8,7 @@
 #include <mutex>
 #include <utility>
 
+#include <paddock/detail/sandbox/session_paths.hpp>
 #include <paddock/detail/session/cloud_links.hpp>
 #include <paddock/detail/workspace/workspace_state.hpp>
 

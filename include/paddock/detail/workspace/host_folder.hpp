@@ -50,5 +50,4 @@ class HostFolder {
 
 #ifndef PADDOCK_COMPILED
 #include <paddock/detail/workspace/host_folder.ipp>
-#include <paddock/detail/workspace/host_folder_writer.ipp>
 #endif

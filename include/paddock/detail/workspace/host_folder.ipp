@@ -7,9 +7,11 @@
 
 #include <algorithm>
 #include <cerrno>
+#include <cstdio>
 #include <system_error>
 
 #include <paddock/detail/workspace/host_entry.hpp>
+#include <paddock/detail/workspace/host_folder_writer.hpp>
 
 namespace paddock::detail {
 
@@ -134,6 +136,24 @@ PADDOCK_INLINE bool HostFolder::remove(const std::string& path, bool recursive) 
     return true;
   }
   throw_file_error("remove", path, errno);
+}
+
+PADDOCK_INLINE void HostFolder::write(std::span<const NewEntry> entries) const {
+  Writer writer(*this);
+  for (const auto& entry : entries) writer.add(entry);
+  writer.finish();
+}
+
+PADDOCK_INLINE void HostFolder::rename(const std::string& from, const std::string& to) const {
+  if (!stat(from)) throw_file_error("move", from, ENOENT);
+  if (from == at_ || to == at_) throw_file_error("move", from, EBUSY);
+  Writer writer(*this);
+  const Fd& destination = writer.parent(to);
+  const Fd origin = open_parent(from);
+  if (!origin || ::renameat(origin.get(), leaf(from), destination.get(), leaf(to)) != 0) {
+    const int error = errno;
+    throw_file_error(concat({"move '", printable(from), "' to"}), to, error);
+  }
 }
 
 }  // namespace paddock::detail

@@ -2,6 +2,7 @@
 
 #include <paddock/detail/workspace/ledger.hpp>
 
+#include <paddock/detail/sandbox/session_paths.hpp>
 #include <paddock/detail/store/envelope.hpp>
 #include <paddock/detail/store/folder_store.hpp>
 #include <paddock/detail/workspace/credentials/mounted_credentials.hpp>

@@ -2,6 +2,7 @@
 
 #include <paddock/sandbox/snapshots.hpp>
 
+#include <paddock/detail/store/no_snapshot_store.hpp>
 #include <paddock/detail/store/repository.hpp>
 #include <paddock/detail/workspace/credentials/credential_search.hpp>
 #include <paddock/detail/workspace/credentials/mounted_credentials.hpp>

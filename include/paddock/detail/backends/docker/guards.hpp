@@ -18,6 +18,7 @@
 #include <paddock/detail/backends/placeholders.hpp>
 #include <paddock/detail/platform/mount.hpp>
 #include <paddock/detail/sandbox/permissions.hpp>
+#include <paddock/detail/sandbox/session_paths.hpp>
 
 namespace paddock::detail::docker {
 

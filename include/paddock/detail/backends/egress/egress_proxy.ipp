@@ -13,6 +13,7 @@
 #include <paddock/detail/backends/egress/public_address.hpp>
 #include <paddock/detail/backends/egress/secret_gateway.hpp>
 #include <paddock/detail/backends/egress/trust_files.hpp>
+#include <paddock/detail/sandbox/secret_checks.hpp>
 #include <paddock/net/error.hpp>
 #include <paddock/sandbox/error.hpp>
 #include <paddock/sandbox/limits.hpp>

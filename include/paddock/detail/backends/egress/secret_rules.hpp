@@ -15,6 +15,7 @@
 #include <paddock/detail/backends/egress/steady_mask.hpp>
 #include <paddock/detail/core/value_forms.hpp>
 #include <paddock/detail/io/crypto.hpp>
+#include <paddock/detail/sandbox/secret_checks.hpp>
 #include <paddock/detail/sandbox/url_paths.hpp>
 #include <paddock/sandbox/bound_secret.hpp>
 

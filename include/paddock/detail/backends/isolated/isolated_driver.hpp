@@ -24,6 +24,7 @@
 #include <paddock/detail/backends/placeholders.hpp>
 #include <paddock/detail/platform/process_ids.hpp>
 #include <paddock/detail/platform/syscall_filter.hpp>
+#include <paddock/detail/sandbox/session_paths.hpp>
 #include <paddock/detail/workspace/outside_files.hpp>
 
 namespace paddock::detail {

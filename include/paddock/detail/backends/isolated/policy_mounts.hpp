@@ -8,7 +8,7 @@
 #include <string_view>
 
 #include <paddock/core/config.hpp>
-#include <paddock/sandbox/session_paths.hpp>
+#include <paddock/detail/sandbox/session_paths.hpp>
 
 // A path policy as mounts, so that it holds for commands.
 namespace paddock::detail {

@@ -10,7 +10,7 @@
 
 #include <paddock/detail/backends/isolated/isolated_view.hpp>
 #include <paddock/detail/platform/mount.hpp>
-#include <paddock/sandbox/session_paths.hpp>
+#include <paddock/detail/sandbox/session_paths.hpp>
 
 // The mounts that keep isolated commands from the credential files of mounted folders.
 namespace paddock::detail {

@@ -5,8 +5,6 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <filesystem>
-#include <fstream>
 #include <mutex>
 #include <span>
 #include <string>
@@ -16,6 +14,7 @@
 #include <paddock/core/limits.hpp>
 #include <paddock/core/secret.hpp>
 #include <paddock/detail/core/ascii.hpp>
+#include <paddock/detail/platform/small_files.hpp>
 
 namespace paddock::detail {
 
@@ -62,16 +61,9 @@ PADDOCK_INLINE std::shared_ptr<const Masker> whole_masker(const ManifestSpec& ma
 
 inline std::string small_entry_content(const Entry& entry) {
   constexpr std::size_t largest = 16 * limits::kib;  // a larger file is data, not a credential
-  std::string content;
-  if (const auto* file = std::get_if<source::File>(&entry.source)) content = file->content.substr(0, largest + 1);
-  std::error_code error;
-  if (const auto* file = std::get_if<source::LocalFile>(&entry.source);
-      file != nullptr && is_regular_file(file->host, error)) {
-    content.resize(largest + 1);
-    std::ifstream stream(file->host, std::ios::binary);
-    content.resize(static_cast<std::size_t>(stream.read(content.data(), std::ssize(content)).gcount()));
-  }
-  return content.size() <= largest ? content : std::string();
+  if (const auto* local = std::get_if<source::LocalFile>(&entry.source)) return read_small_file(local->host, largest);
+  const auto* file = std::get_if<source::File>(&entry.source);
+  return file != nullptr && file->content.size() <= largest ? file->content : std::string();
 }
 
 /// Each line, its last word, and what follows its first '=' or ':', so that a value is masked when it is used alone.

@@ -15,6 +15,7 @@
 #include <vector>
 
 #include <paddock/core/text.hpp>
+#include <paddock/detail/sandbox/sandbox_folders.hpp>
 #include <paddock/detail/workspace/host_files.hpp>
 #include <paddock/sandbox/toolchains.hpp>
 
@@ -151,7 +152,7 @@ class ToolchainPlan {
         const auto overlaps = [&](const Path& path) { return host::overlap(path, other); };
         const bool is_taken = is_visible(other) || std::ranges::any_of(granted_, overlaps) ||
                               std::ranges::any_of(spec.paths, overlaps, &ToolchainPath::path) ||
-                              lies_in_any(other, {"/proc", "/dev", "/sys", "/etc", "/workspace", "/home/agent"});
+                              is_sandbox_folder(other);
         if (!is_taken && may_use(other)) add(other, toolchain::Link{project});
       }
     }
@@ -186,6 +187,12 @@ class ToolchainPlan {
  private:
   static bool lies_in_any(const Path& path, const std::vector<Path>& folders) {
     return std::ranges::any_of(folders, [&](const Path& folder) { return host::within(path, folder); });
+  }
+
+  static bool is_sandbox_folder(const Path& path) {
+    const auto holds_it = [&](std::string_view folder) { return is_within(path.native(), folder); };
+    return holds_it(sandbox_workspace) || holds_it(sandbox_home(default_user)) ||
+           std::ranges::any_of(sandbox_system_folders, holds_it);
   }
 
   [[nodiscard]] bool is_shared(const Path& real) const {

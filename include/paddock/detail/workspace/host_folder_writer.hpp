@@ -169,22 +169,4 @@ class HostFolder::Writer {
   std::vector<const NewEntry*> folders_;
 };
 
-PADDOCK_INLINE void HostFolder::write(std::span<const NewEntry> entries) const {
-  Writer writer(*this);
-  for (const auto& entry : entries) writer.add(entry);
-  writer.finish();
-}
-
-PADDOCK_INLINE void HostFolder::rename(const std::string& from, const std::string& to) const {
-  if (!stat(from)) throw_file_error("move", from, ENOENT);
-  if (from == at_ || to == at_) throw_file_error("move", from, EBUSY);
-  Writer writer(*this);
-  const Fd& destination = writer.parent(to);
-  const Fd origin = open_parent(from);
-  if (!origin || ::renameat(origin.get(), leaf(from), destination.get(), leaf(to)) != 0) {
-    const int error = errno;
-    throw_file_error(concat({"move '", printable(from), "' to"}), to, error);
-  }
-}
-
 }  // namespace paddock::detail

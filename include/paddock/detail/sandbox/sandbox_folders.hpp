@@ -1,0 +1,19 @@
+#pragma once
+
+#include <array>
+#include <string>
+#include <string_view>
+
+// The folders that a confined sandbox has of its own, by the paths at which commands see them.
+namespace paddock::detail {
+
+inline constexpr std::string_view sandbox_workspace = "/workspace";
+
+inline std::string sandbox_home(std::string_view user) { return std::string("/home/").append(user); }
+
+/// No folder of the user's may be shown in or over one of these.
+inline constexpr auto sandbox_system_folders = std::to_array<std::string_view>(
+    {"/.paddock", "/bin", "/dev", "/etc", "/lib", "/lib32", "/lib64", "/libx32", "/proc", "/sbin", "/sys", "/usr/bin",
+     "/usr/lib", "/usr/lib32", "/usr/lib64", "/usr/libx32", "/usr/sbin"});
+
+}  // namespace paddock::detail
