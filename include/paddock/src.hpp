@@ -45,6 +45,7 @@
 #include <paddock/detail/core/history.ipp>
 #include <paddock/detail/core/item.ipp>
 #include <paddock/detail/core/json.ipp>
+#include <paddock/detail/core/masker.ipp>
 #include <paddock/detail/core/secret.ipp>
 #include <paddock/detail/core/stop.ipp>
 #include <paddock/detail/core/text.ipp>
@@ -80,7 +81,6 @@
 #include <paddock/detail/io/http/proxy.ipp>
 #include <paddock/detail/io/http/sse.ipp>
 #include <paddock/detail/io/http/url.ipp>
-#include <paddock/detail/io/masker.ipp>
 #include <paddock/detail/io/socket.ipp>
 #include <paddock/detail/models/fallback.ipp>
 #include <paddock/detail/models/openai.ipp>

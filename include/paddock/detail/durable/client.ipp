@@ -8,6 +8,7 @@
 
 #include <paddock/detail/durable/recent_decisions.hpp>
 #include <paddock/detail/durable/resident.hpp>
+#include <paddock/detail/durable/retries.hpp>
 
 namespace paddock {
 namespace detail {
@@ -36,7 +37,7 @@ class Client::Reader {
 
   /// Returns once the state has changed.
   void await_change() {
-    for (detail::Pauses pauses;; pauses.wait(stop_)) {
+    for (detail::Backoff backoff(detail::durable_retries(), stop_);; backoff.wait()) {
       if (read_store()) return;
       if (Clock::now() - asked_ > std::chrono::seconds(2) && ask_engine()) return;
     }
@@ -96,7 +97,8 @@ PADDOCK_INLINE Client::Client(std::shared_ptr<Engine> engine, Store store, Durat
 }
 
 PADDOCK_INLINE std::optional<EngineRun> Client::find(const std::string& id, const std::stop_token& stop) const {
-  return detail::patiently<EngineUnavailableError>(retry_time_, stop, [&] { return engine_->find(id, stop); });
+  return detail::retry<EngineUnavailableError>(detail::durable_retries(retry_time_), stop,
+                                               [&] { return engine_->find(id, stop); });
 }
 
 PADDOCK_INLINE bool Client::start(const std::string& id, const std::string& agent, const Input& input,
@@ -124,8 +126,8 @@ PADDOCK_INLINE bool Client::start(const std::string& id, const std::string& agen
   if (options.timeout) {
     first.deadline_unix_ms = now + std::clamp(*options.timeout, Duration(0), detail::longest_wait).count();
   }
-  return detail::patiently<EngineUnavailableError>(retry_time_, options.stop,
-                                                   [&] { return engine_->start(first, options.stop); });
+  return detail::retry<EngineUnavailableError>(detail::durable_retries(retry_time_), options.stop,
+                                               [&] { return engine_->start(first, options.stop); });
 }
 
 PADDOCK_INLINE std::optional<Cursor> Client::unfinished(const std::string& id, const std::stop_token& stop) const {
@@ -136,8 +138,8 @@ PADDOCK_INLINE std::optional<Cursor> Client::unfinished(const std::string& id, c
 
 PADDOCK_INLINE bool Client::revive(const std::string& id, const std::stop_token& stop) const {
   const auto cursor = unfinished(id, stop);
-  return cursor &&
-         detail::patiently<EngineUnavailableError>(retry_time_, stop, [&] { return engine_->start(*cursor, stop); });
+  return cursor && detail::retry<EngineUnavailableError>(detail::durable_retries(retry_time_), stop,
+                                                         [&] { return engine_->start(*cursor, stop); });
 }
 
 PADDOCK_INLINE RunState Client::status(const std::string& id, const std::stop_token& stop) const {
@@ -174,8 +176,8 @@ PADDOCK_INLINE void Client::decide(const std::string& id, std::string_view appro
   decision.question = detail::digest_of(*call);
   detail::apply_decision(reader.state, decision);  // so that edited arguments are refused here, not by a worker
   const std::string name = reader.blobs().add(detail::decision_kind, detail::to_versioned(decision));
-  detail::patiently<EngineUnavailableError>(retry_time_, stop,
-                                            [&] { engine_->decide(id, name, reader.cursor.decisions, stop); });
+  detail::retry<EngineUnavailableError>(detail::durable_retries(retry_time_), stop,
+                                        [&] { engine_->decide(id, name, reader.cursor.decisions, stop); });
   decided_->add(reader.state.data().at.trace_id + decision.question);
 }
 
@@ -193,7 +195,8 @@ PADDOCK_INLINE void Client::reject(const std::string& id, std::string_view appro
 PADDOCK_INLINE void Client::cancel(const std::string& id, const std::stop_token& stop) const {
   const auto run = find(detail::checked_run_id(id), stop);
   if (run && run->open) {
-    return detail::patiently<EngineUnavailableError>(retry_time_, stop, [&] { engine_->cancel(id, stop); });
+    return detail::retry<EngineUnavailableError>(detail::durable_retries(retry_time_), stop,
+                                                 [&] { engine_->cancel(id, stop); });
   }
   if (const auto cursor = unfinished(id, stop)) {  // no worker will be asked to record the end
     detail::Resident resident(store_, id, {});

@@ -12,7 +12,7 @@
 #include <utility>
 #include <vector>
 
-#include <paddock/detail/durable/patience.hpp>
+#include <paddock/detail/durable/retries.hpp>
 #include <paddock/detail/durable/versioned.hpp>
 #include <paddock/detail/store/envelope.hpp>
 #include <paddock/durable/store.hpp>
@@ -136,7 +136,7 @@ class RunBlobs final : public SnapshotStore, public std::enable_shared_from_this
   std::invoke_result_t<Action> call(const Action& action) {
     try {
       throw_if_stopped(stop_);
-      return patiently<StoreUnavailableError>(shared_->retry_time, stop_, action);
+      return retry<StoreUnavailableError>(durable_retries(shared_->retry_time), stop_, action);
     } catch (...) {
       broken_ = true;
       throw;

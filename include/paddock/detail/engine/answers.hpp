@@ -9,7 +9,7 @@
 
 #include <paddock/agent/model.hpp>
 #include <paddock/core/text.hpp>
-#include <paddock/detail/io/backoff.hpp>
+#include <paddock/detail/io/retry.hpp>
 #include <paddock/run/limits.hpp>
 
 // What counts as a model's answer, and how a reply without one is asked for again.
@@ -65,10 +65,11 @@ class ReplyRetries {
     ++count_;
     // An overloaded server needs time. A model that said nothing does not.
     const bool overloaded = response.stop_reason == StopReason::interrupted;
-    const Duration delay = overloaded ? backoff_time(count_, limits::reply_backoff_time, longest_wait) : Duration();
+    const Duration pause = backoff_.next_pause().value_or(Duration());
+    const Duration delay = overloaded ? pause : Duration();
     if (!overloaded) ++silences_;
     if (on_event) on_event(Retrying{.attempt = count_, .delay = delay, .reason = why});
-    if (overloaded && !sleep_for(delay, stop)) throw CancelledError();
+    if (overloaded) sleep_or_throw(delay, stop);
   }
 
   /// What to add to the instructions. The first retry is the same request, which a prompt cache holds. A model that is
@@ -78,6 +79,7 @@ class ReplyRetries {
   }
 
  private:
+  Backoff backoff_{RetryLimits{.first_pause = limits::reply_backoff_time, .longest_pause = longest_wait}};
   int count_ = 0;
   int silences_ = 0;
 };

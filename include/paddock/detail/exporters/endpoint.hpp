@@ -1,6 +1,5 @@
 #pragma once
 
-#include <algorithm>
 #include <map>
 #include <string>
 #include <string_view>
@@ -8,9 +7,9 @@
 
 #include <paddock/core/secret.hpp>
 #include <paddock/core/text.hpp>
-#include <paddock/detail/io/backoff.hpp>
 #include <paddock/detail/io/crypto.hpp>
 #include <paddock/detail/io/quoter.hpp>
+#include <paddock/detail/io/retry.hpp>
 #include <paddock/exporters/limits.hpp>
 #include <paddock/net/http.hpp>
 #include <paddock/tracing/span.hpp>
@@ -40,27 +39,13 @@ class TraceEndpoint {
 
   /// Returns the body of the response. Throws Error once it gives up.
   [[nodiscard]] std::string post(std::string_view body, const std::stop_token& stop) const {
-    constexpr Duration first_wait(750);
+    constexpr RetryLimits retries{
+        .attempts = limits::export_attempts, .first_pause = Duration(750), .longest_pause = limits::export_wait_time};
     HttpRequest request{.body = {body}, .stop = stop, .repeatable = true};
     for (const auto& [name, value] : headers_) request.headers.emplace_back(name, ascii::trim(value.reveal()));
     request.headers.emplace_back("Content-Type", protocol_.content_type);
 
-    for (int attempt = 1;; ++attempt) {
-      const bool last = attempt == limits::export_attempts;
-      Duration asked{};
-      try {
-        HttpResponse response = client_.send(request);
-        if (response.ok()) return std::move(response.body);
-        asked = response.retry_after().value_or(asked);
-        if (last || !protocol_.is_transient(response.status) || asked > limits::export_wait_time) {
-          throw Error(answer(concat({"status ", std::to_string(response.status)}), protocol_.reason_in(response)));
-        }
-      } catch (const HttpError& error) {
-        if (last || error.kind() == HttpError::Kind::untrusted || error.kind() == HttpError::Kind::malformed) throw;
-      }
-      if (!sleep_for(std::max(asked, backoff_time(attempt, first_wait, limits::export_wait_time)), stop))
-        throw CancelledError();
-    }
+    return retry<Retryable<Error>>(retries, stop, [&] { return attempt(request); });
   }
 
   /// A message that quotes the server's `words`, less any credential that it echoed.
@@ -71,6 +56,18 @@ class TraceEndpoint {
   }
 
  private:
+  [[nodiscard]] std::string attempt(const HttpRequest& request) const try {
+    HttpResponse response = client_.send(request);
+    if (response.ok()) return std::move(response.body);
+    const std::string message =
+        answer(concat({"status ", std::to_string(response.status)}), protocol_.reason_in(response));
+    if (protocol_.is_transient(response.status)) throw Retryable<Error>(message, response.retry_after());
+    throw Error(message);
+  } catch (const HttpError& error) {
+    if (error.kind() == HttpError::Kind::untrusted || error.kind() == HttpError::Kind::malformed) throw;
+    throw Retryable<Error>(error.what());
+  }
+
   HttpClient client_;
   Headers headers_;
   Protocol protocol_;

@@ -13,6 +13,7 @@
 #include <thread>
 #include <utility>
 
+#include <paddock/detail/io/retry.hpp>
 #include <paddock/detail/mcp/channel.hpp>
 #include <paddock/detail/mcp/elicit.hpp>
 
@@ -310,15 +311,15 @@ class Connection {
     const auto since = mailbox_.edition({});
     auto fresh = std::make_unique<Listener>();
     fresh->thread = std::jthread([this, self = fresh.get(), filter = std::move(filter)](const std::stop_token& ended) {
-      constexpr Duration first_pause(250);
-      constexpr Duration longest_pause(30'000);
-      for (Duration pause = first_pause;; pause = std::min(2 * pause, longest_pause)) {
-        const auto lasting = after(longest_pause);
+      constexpr RetryLimits retries{.first_pause = Duration(250), .longest_pause = Duration(30'000)};
+      for (Backoff backoff(retries);;) {
+        const auto lasting = after(retries.longest_pause);
         const bool again = listen_once(*self, filter, ended);
         if (ended.stop_requested()) return;
         mailbox_.set_listening(false);
-        if (Clock::now() > lasting) pause = first_pause;
-        if (!again || mailbox_.closed() || !sleep_for(pause, ended)) return;
+        if (Clock::now() > lasting) backoff = Backoff(retries);
+        if (!again || mailbox_.closed() || !sleep_for(backoff.next_pause().value_or(retries.longest_pause), ended))
+          return;
       }
     });
     mailbox_.await_listening(since, opening_time, stop);

@@ -39,8 +39,9 @@ struct Fault : Error {
   int code = 0;
   std::string data;  ///< Of a JSON-RPC error, as JSON.
   int status = 0;
-  std::string challenge;  ///< The WWW-Authenticate header,
-  Secret token;           ///< and the token that drew it.
+  bool unknown_session = false;  ///< Whether the answer says that the server does not know the session.
+  std::string challenge;         ///< The WWW-Authenticate header,
+  Secret token;                  ///< and the token that drew it.
 };
 
 inline Fault unsent(Fault fault) {

@@ -7,6 +7,7 @@
 #include <string>
 #include <utility>
 
+#include <paddock/detail/core/ascii.hpp>
 #include <paddock/detail/io/timer.hpp>
 #include <paddock/detail/mcp/authorizer.hpp>
 #include <paddock/detail/mcp/channel.hpp>
@@ -146,6 +147,9 @@ class Link {
                                     : Fault(Kind::refused, {"answered with status ", std::to_string(response.status),
                                                             response.body.empty() ? "" : ": ", quote(response.body)});
     fault.status = response.status;
+    // The protocol says 404, but many servers say 400, and then only their words tell.
+    fault.unknown_session =
+        fault.status == 404 || (fault.status == 400 && ascii::contains(ascii::lower(response.body), "session id"));
     if (fault.status != 401 && fault.status != 403) return fault;
     fault.kind = Kind::unauthorized;
     fault.token = bearer;

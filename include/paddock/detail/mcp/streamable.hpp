@@ -76,11 +76,9 @@ class StreamableChannel final : public Channel {
     return sleep_for(own_stream_.retry.value_or(Duration(0)), stop);
   }
 
-  /// The protocol says 404, but many servers say 400.
   [[nodiscard]] bool has_forgotten_session(const Fault& fault) const {
     const std::scoped_lock lock(mutex_);
-    return !session_.empty() &&
-           (fault.status == 404 || (fault.status == 400 && ascii::contains(ascii::lower(fault.what()), "session id")));
+    return !session_.empty() && fault.unknown_session;
   }
 
   [[nodiscard]] HttpHeaders session_headers() const {

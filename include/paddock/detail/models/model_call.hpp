@@ -3,14 +3,15 @@
 #include <algorithm>
 #include <concepts>
 #include <functional>
+#include <limits>
 #include <memory>
 #include <optional>
 #include <string>
 #include <string_view>
 #include <utility>
 
-#include <paddock/detail/io/backoff.hpp>
 #include <paddock/detail/io/quoter.hpp>
+#include <paddock/detail/io/retry.hpp>
 #include <paddock/detail/models/reply_reader.hpp>
 #include <paddock/detail/models/request_body.hpp>
 #include <paddock/detail/models/server_fault.hpp>
@@ -45,7 +46,11 @@ struct ModelEndpoint {
 class ModelCall {
  public:
   ModelCall(const ModelEndpoint& endpoint, Question& question)
-      : endpoint_(endpoint), question_(question), request_(question.request), body_(endpoint.format.write(question)) {}
+      : endpoint_(endpoint),
+        question_(question),
+        request_(question.request),
+        body_(endpoint.format.write(question)),
+        backoff_(limits_of(endpoint.options.retry), request_.stop) {}
 
   ModelResponse run() {
     while (true) {
@@ -59,7 +64,7 @@ class ModelCall {
         recover_from(error);
       } catch (const JsonError& error) {
         if (in_callback_) throw;
-        const bool cut = std::string_view(error.what()).ends_with("ends too soon");
+        const bool cut = dynamic_cast<const TruncatedJsonError*>(&error) != nullptr;
         retry_or_throw(
             MalformedReplyError(concat({"the reply from ", server(), " is malformed: ", quote(error.what())})),
             cut && repeatable());
@@ -68,6 +73,13 @@ class ModelCall {
   }
 
  private:
+  static RetryLimits limits_of(const RetryPolicy& policy) {
+    return {.attempts = std::min(policy.max_retries, std::numeric_limits<int>::max() - 1) + 1,
+            .first_pause = policy.first_backoff_time,
+            .longest_pause = policy.max_backoff_time,
+            .longest_requested_wait = policy.max_requested_wait_time};
+  }
+
   /// Gives nothing if the response shows that the question must be put differently.
   std::optional<ModelResponse> attempt() {
     const DeltaSink deltas = delta_sink();
@@ -193,21 +205,20 @@ class ModelCall {
       message += concat({" (is the base URL right, and does the server have the ", endpoint_.format.name, " API?)"});
     }
     if (fault.status / 100 == 3) message += " (redirects are not followed: give the final address as the base URL)";
-    const Duration wait = fault.wait.value_or(Duration::zero());
-    const bool too_long = wait > endpoint_.options.retry.max_requested_wait_time;
-    if (too_long) message += concat({" (it asks for a wait of ", std::to_string(wait.count() / 1000), " s)"});
+    if (fault.wait > endpoint_.options.retry.max_requested_wait_time) {
+      message += concat({" (it asks for a wait of ", std::to_string(fault.wait->count() / 1000), " s)"});
+    }
     if (fault.after_acceptance && !repeatable()) throw LateServerError(message, fault.status, quote(fault.code));
-    retry_or_throw(ModelServerError(message, fault.status, quote(fault.code)), fault.is_passing() && !too_long, wait);
+    retry_or_throw(ModelServerError(message, fault.status, quote(fault.code)), fault.is_passing(), fault.wait);
   }
 
   template <std::derived_from<ModelError> E>
-  void retry_or_throw(E error, bool may_retry, Duration least_wait = {}) {
-    const RetryPolicy& policy = endpoint_.options.retry;
-    if (!may_retry || retries_ >= policy.max_retries) throw E(std::move(error));
-    const Duration delay =
-        std::max(least_wait, backoff_time(++retries_, policy.first_backoff_time, policy.max_backoff_time));
-    if (request_.on_event) request_.on_event(Retrying{.attempt = retries_, .delay = delay, .reason = error.what()});
-    if (!sleep_for(delay, request_.stop)) throw CancelledError();
+  void retry_or_throw(E error, bool may_retry, std::optional<Duration> requested_wait = {}) {
+    const auto announce = [&](Duration delay) {
+      if (!request_.on_event) return;
+      request_.on_event(Retrying{.attempt = backoff_.failures(), .delay = delay, .reason = error.what()});
+    };
+    if (!may_retry || !backoff_.wait(requested_wait, announce)) throw E(std::move(error));
   }
 
   [[nodiscard]] std::string server() const { return "the model server at " + endpoint_.http.url().endpoint(); }
@@ -221,7 +232,7 @@ class ModelCall {
   const ModelRequest& request_;
   RequestBody body_;
   HttpHeaders headers_;
-  int retries_ = 0;
+  Backoff backoff_;
   bool stalled_ = false;
   bool in_callback_ = false;  // What the caller's own callback throws is no fault of the server.
 };

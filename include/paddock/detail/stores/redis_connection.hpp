@@ -14,7 +14,6 @@
 #include <string>
 #include <string_view>
 #include <system_error>
-#include <thread>
 #include <utility>
 #include <vector>
 
@@ -22,6 +21,7 @@
 #include <paddock/core/secret.hpp>
 #include <paddock/core/stop.hpp>
 #include <paddock/core/text.hpp>
+#include <paddock/detail/io/retry.hpp>
 
 namespace paddock {
 
@@ -56,17 +56,19 @@ class RedisConnection {
 
   /// A command whose reply is lost is sent again, so it must be safe to repeat.
   Reply call(const Command& command) {
-    // The first failure is most often an idle connection that the server has closed.
-    constexpr std::array pauses{Duration(0), Duration(500)};
-    for (std::size_t attempt = 0;; ++attempt) {
-      try {
-        if (!context_) connect();
-        return exchange(command);
-      } catch (const Unavailable& error) {
-        context_.reset();
-        if (attempt == pauses.size()) fail(error.what());
-        std::this_thread::sleep_for(pauses.at(attempt));
-      }
+    bool first = true;
+    const auto attempt = [&] {
+      if (!std::exchange(first, false) || !context_) connect();
+      return exchange(command);
+    };
+    // The first failure is most often an idle connection that the server has closed, so its retry comes at once.
+    // The second waits for at least half a second.
+    constexpr RetryLimits retries{
+        .attempts = 3, .first_pause = Duration(1), .longest_pause = Duration(700), .growth = 700};
+    try {
+      return retry<Unavailable>(retries, {}, attempt);
+    } catch (const Unavailable& error) {
+      fail(error.what());
     }
   }
 

@@ -14,7 +14,7 @@
 #include <paddock/backends/hosted/options.hpp>
 #include <paddock/core/text.hpp>
 #include <paddock/detail/core/ascii.hpp>
-#include <paddock/detail/io/backoff.hpp>
+#include <paddock/detail/io/retry.hpp>
 
 namespace paddock::detail::hosted {
 
@@ -27,20 +27,15 @@ inline bool speaks_of_quota(std::string_view words) {
   return !says("rate limit") && std::ranges::any_of(signs, says);
 }
 
-/// Calls `action` again after each HostedError of one of the `passing` kinds, up to `options.attempts` times in all.
+/// Calls `action` again after each HostedError of one of the `transient` kinds, up to `options.attempts` times in all.
 template <std::invocable Action>
-auto retrying(const HostedOptions& options, std::initializer_list<Fault> passing, const std::stop_token& stop,
+auto retrying(const HostedOptions& options, std::initializer_list<Fault> transient, const std::stop_token& stop,
               const Action& action) {
-  constexpr Duration longest = limits::hosted_retry_time;
-  for (int attempt = 1;; ++attempt) {
-    try {
-      return action();
-    } catch (const HostedError& error) {
-      const Duration wait = error.retry_after().value_or(backoff_time(attempt, options.first_backoff_time, longest));
-      if (attempt >= options.attempts || std::ranges::count(passing, error.kind()) == 0 || wait > longest) throw;
-      if (!sleep_for(wait, stop)) throw CancelledError();
-    }
-  }
+  const RetryLimits retries{.attempts = options.attempts,
+                            .first_pause = options.first_backoff_time,
+                            .longest_pause = limits::hosted_retry_time};
+  return retry<HostedError>(retries, stop, action,
+                            [&](const HostedError& error) { return std::ranges::count(transient, error.kind()) != 0; });
 }
 
 /// Makes one request. It goes again if the provider cannot have acted on it, or if it is `repeatable`.
@@ -63,14 +58,11 @@ auto once_started(const Action& action) {
 /// Asks less and less often until `holds`. Past `options.start_timeout` it throws "WHAT within N s".
 template <std::predicate Condition>
 void poll(const HostedOptions& options, std::string_view what, const std::stop_token& stop, const Condition& holds) {
-  using std::chrono::steady_clock;
-  const auto end = steady_clock::now() + std::min(options.start_timeout, longest_wait);
-  for (Duration pause{100}; !holds(); pause = std::min(2 * pause, Duration(2000))) {
-    if (steady_clock::now() >= end) {
-      const auto seconds = std::chrono::ceil<std::chrono::seconds>(options.start_timeout).count();
-      throw HostedError(Fault::refused, concat({what, " within ", std::to_string(seconds), " s"}));
-    }
-    if (!sleep_for(pause, stop)) throw CancelledError();
+  Backoff backoff({.time = options.start_timeout, .first_pause = Duration(100), .longest_pause = Duration(2000)}, stop);
+  while (!holds()) {
+    if (backoff.wait()) continue;
+    const auto seconds = std::chrono::ceil<std::chrono::seconds>(options.start_timeout).count();
+    throw HostedError(Fault::refused, concat({what, " within ", std::to_string(seconds), " s"}));
   }
 }
 

@@ -6,8 +6,8 @@
 #include <chrono>
 #include <utility>
 
-#include <paddock/detail/durable/patience.hpp>
 #include <paddock/detail/durable/restate/endpoint.hpp>
+#include <paddock/detail/durable/retries.hpp>
 #include <paddock/detail/io/quoter.hpp>
 
 namespace paddock {
@@ -117,9 +117,10 @@ PADDOCK_INLINE void Restate::enrol(const Worker& worker, const std::stop_token& 
     if (!response.ok()) detail::restate::refuse(response);
   };
   std::string reported;
-  detail::patiently<EngineError>(detail::longest_wait, stop, post, [&](const EngineError& error) {
-    if (std::exchange(reported, error.what()) == error.what()) return;
-    worker.report("registering will be tried again: " + reported);
+  detail::retry<EngineError>(detail::durable_retries(), stop, post, [&](const EngineError& error) {
+    const bool is_news = std::exchange(reported, error.what()) != error.what();
+    if (is_news && !stop.stop_requested()) worker.report("registering will be tried again: " + reported);
+    return true;
   });
 }
 

@@ -27,6 +27,11 @@ struct GoneError : durable::EngineError {
   using EngineError::EngineError;
 };
 
+/// A signal or a cancellation came while the workflow was closing.
+struct UnhandledCommandError : durable::EngineError {
+  using EngineError::EngineError;
+};
+
 struct DuplicateError : durable::EngineError {
   using EngineError::EngineError;
 };
@@ -113,6 +118,8 @@ class Service {
       const bool no_namespace = ascii::contains(error.details(), "NamespaceNotFoundFailure");
       if (error.code() == Code::not_found && !no_namespace) throw GoneError(text);
       if (error.code() == Code::already_exists) throw DuplicateError(text);
+      // The server gives this cause no code of its own, only its name.
+      if (ascii::contains(error.what(), "UnhandledCommand")) throw UnhandledCommandError(text);
       throw durable::EngineError(text);
     }
   }

@@ -13,7 +13,7 @@
 #include <paddock/core/secret.hpp>
 #include <paddock/core/stop.hpp>
 #include <paddock/core/text.hpp>
-#include <paddock/detail/durable/patience.hpp>
+#include <paddock/detail/durable/retries.hpp>
 #include <paddock/detail/durable/temporal/service.hpp>
 #include <paddock/durable/cursor.hpp>
 
@@ -52,7 +52,10 @@ class Station {
   /// Calls `action` until it throws no `Fault`, with back-off. Throws CancelledError if `stop` comes first.
   template <class Fault = durable::EngineUnavailableError>
   auto persist(const std::stop_token& stop, const auto& action) {
-    return patiently<Fault>(longest_wait, stop, action, [this](const Fault& fault) { report_outage(fault.what()); });
+    return retry<Fault>(durable_retries(), stop, action, [&](const Fault& fault) {
+      if (!stop.stop_requested()) report_outage(fault.what());
+      return true;
+    });
   }
 
   /// Gives each task of `queue` to `take`, until `stop`. `before` may hold the next poll back.

@@ -59,10 +59,8 @@ class WorkflowTasks {
       return decide(task);
     } catch (const GoneError&) {
       return {};  // It timed out, and is another's by now.
-    } catch (const durable::EngineError& error) {
-      // A signal or a cancellation came while the workflow was closing. The next task has it.
-      if (ascii::contains(error.what(), "UnhandledCommand")) return {};
-      throw;
+    } catch (const UnhandledCommandError&) {
+      return {};  // The next task has the signal or the cancellation.
     }
   }
 

@@ -10,7 +10,7 @@
 #include <vector>
 
 #include <paddock/core/stop.hpp>
-#include <paddock/detail/io/backoff.hpp>
+#include <paddock/detail/io/retry.hpp>
 #include <paddock/detail/stores/s3/s3_reply.hpp>
 #include <paddock/detail/stores/s3/s3_signature.hpp>
 #include <paddock/net/http.hpp>
@@ -170,28 +170,26 @@ class Client {
     return response;
   }
 
-  /// The first response that is no passing fault.
+  /// The first response that is not a transient fault.
   [[nodiscard]] HttpResponse send(const Message& message, const Call& call) const {
-    constexpr Duration longest_pause = std::chrono::seconds(10);
-    for (int attempts = 1;; ++attempts) {
+    using Unavailable = Retryable<StoreUnavailableError>;
+    const auto unavailable = [&](std::string_view fault) { return concat({location(), " is unavailable: ", fault}); };
+    const RetryLimits retries{.attempts = options_.attempts,
+                              .first_pause = options_.first_backoff_time,
+                              .longest_pause = std::chrono::seconds(10)};
+    return retry<Unavailable>(retries, call.stop, [&] {
       if (call.before_attempt) call.before_attempt();
-      std::string fault;
-      Duration asked{0};
       try {
         HttpResponse response = attempt(message, call.stop);
         if (response.ok() || !may_pass(response)) return response;
-        fault = shown(quote(response));
-        asked = response.retry_after().value_or(asked);
+        throw Unavailable(unavailable(shown(quote(response))), response.retry_after());
       } catch (const HttpError& error) {
-        fault = error.what();
-        const std::string lasting = concat({"cannot reach ", location(), ": ", fault});
+        const std::string lasting = concat({"cannot reach ", location(), ": ", error.what()});
         if (error.kind() == HttpError::Kind::untrusted) throw BucketError(BucketError::Kind::untrusted, lasting);
         if (error.kind() == HttpError::Kind::malformed) throw BucketError(BucketError::Kind::other, lasting);
+        throw Unavailable(unavailable(error.what()));
       }
-      if (attempts >= options_.attempts) throw StoreUnavailableError(concat({location(), " is unavailable: ", fault}));
-      const Duration pause = backoff_time(attempts, options_.first_backoff_time, longest_pause);
-      if (!sleep_for(std::clamp(asked, pause, longest_pause), call.stop)) throw CancelledError();
-    }
+    });
   }
 
   S3Bucket bucket_;

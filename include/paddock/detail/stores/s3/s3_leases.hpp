@@ -11,6 +11,7 @@
 #include <thread>
 #include <vector>
 
+#include <paddock/detail/io/retry.hpp>
 #include <paddock/detail/io/timer.hpp>
 #include <paddock/detail/stores/s3/s3_client.hpp>
 #include <paddock/sandbox/error.hpp>
@@ -38,12 +39,12 @@ class Leases : public std::enable_shared_from_this<Leases> {
   }
 
   [[nodiscard]] Hold share(const std::stop_token& stop) {
-    for (Backoff backoff;; backoff.wait(stop)) {
+    for (Backoff backoff(lock_polling, stop);; backoff.wait()) {
       if (Hold hold = join()) return hold;
       const std::lock_guard entering(entering_);
       if (Hold hold = join()) return hold;
       if (locked([&] { return collectors_ > 0; })) continue;
-      if (backoff.waits > 0 && !others(exclusive_prefix).empty()) continue;
+      if (backoff.failures() > 0 && !others(exclusive_prefix).empty()) continue;
       Hold hold = enter(shared_prefix);
       if (!hold || !others(exclusive_prefix).empty()) continue;
       locked([&] { joinable_ = true; });
@@ -55,7 +56,7 @@ class Leases : public std::enable_shared_from_this<Leases> {
     locked([&] { ++collectors_; });
     const Hold waiting(this, [this](const void* /*unused*/) { locked([&] { --collectors_; }); });
     Hold hold;
-    for (Backoff backoff;; backoff.wait(stop)) {
+    for (Backoff backoff(lock_polling, stop);; backoff.wait()) {
       if (!hold) hold = enter(exclusive_prefix);
       if (!hold) continue;
       const std::set<std::string> rivals = others(exclusive_prefix);
@@ -113,13 +114,7 @@ class Leases : public std::enable_shared_from_this<Leases> {
   static constexpr std::string_view shared_prefix = "lease-shared-";
   static constexpr std::string_view exclusive_prefix = "lease-exclusive-";
   static constexpr std::string_view pins_prefix = "lease-pins-";
-
-  struct Backoff {
-    void wait(const std::stop_token& stop) {
-      if (!sleep_for(backoff_time(++waits, Duration(10), Duration(500)), stop)) throw CancelledError();
-    }
-    int waits = 0;
-  };
+  static constexpr RetryLimits lock_polling{.first_pause = Duration(10), .longest_pause = Duration(500)};
 
   /// Unlike the steady clock, it runs while the machine is suspended.
   static Duration now() {
