@@ -5,6 +5,7 @@
 #include <string_view>
 
 #include <paddock/core/name.hpp>
+#include <paddock/detail/core/encoding.hpp>
 #include <paddock/run/error.hpp>
 #include <paddock/schema/codec.hpp>
 
@@ -14,9 +15,7 @@ inline constexpr int durable_version = 1;
 inline constexpr std::size_t record_name_digits = 32;
 
 /// Whether `name` can be that of a record which is named after its content.
-inline bool is_record_name(std::string_view name) {
-  return name.size() == record_name_digits && name.find_first_not_of("0123456789abcdef") == std::string_view::npos;
-}
+inline bool is_record_name(std::string_view name) { return name.size() == record_name_digits && is_lower_hex(name); }
 
 inline std::string checked_run_id(std::string id) {
   if (!is_tool_name(id)) throw UserError("a run's id must be 1 to 64 letters, digits, '_' or '-'");

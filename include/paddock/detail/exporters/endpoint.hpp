@@ -7,6 +7,7 @@
 
 #include <paddock/core/secret.hpp>
 #include <paddock/core/text.hpp>
+#include <paddock/detail/core/encoding.hpp>
 #include <paddock/detail/io/crypto.hpp>
 #include <paddock/detail/io/quoter.hpp>
 #include <paddock/detail/io/retry.hpp>
@@ -18,7 +19,7 @@ namespace paddock::detail {
 
 /// Services take 32 hexadecimal digits, so an id of another form is hashed.
 inline std::string hex_trace_id(const TraceInfo& trace) {
-  const bool fits = trace.id.size() == 32 && trace.id.find_first_not_of("0123456789abcdef") == std::string::npos;
+  const bool fits = trace.id.size() == 32 && is_lower_hex(trace.id);
   return fits ? trace.id : sha256(trace.id).hex().substr(0, 32);
 }
 

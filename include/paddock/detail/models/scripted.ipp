@@ -146,7 +146,7 @@ PADDOCK_INLINE ModelResponse ScriptedModel::respond(const ModelRequest& request)
     for (const Item& item : reply.response.items) detail::replay_deltas(item, request.on_event);
   }
   while (reply.hangs) {
-    if (!sleep_for(std::chrono::hours(1), request.stop)) throw CancelledError();
+    detail::sleep_or_throw(std::chrono::hours(1), request.stop);
   }
   if (reply.error) std::rethrow_exception(reply.error);
   if (reply.response.id.empty()) reply.response.id = detail::scripted_id("resp_");

@@ -50,7 +50,7 @@ inline bool set(const Fd& file, short type, off_t byte) {
 inline bool wait(const Fd& file, short type, off_t byte, const std::stop_token& stop) {
   while (!set(file, type, byte)) {
     if (errno != EAGAIN && errno != EACCES) return false;
-    if (!sleep_for(Duration(2), stop)) throw CancelledError();
+    sleep_or_throw(Duration(2), stop);
   }
   return true;
 }

@@ -4,6 +4,7 @@
 
 #include <paddock/core/json.hpp>
 #include <paddock/core/stop.hpp>
+#include <paddock/detail/core/encoding.hpp>
 #include <paddock/detail/io/timer.hpp>
 #include <paddock/detail/store/envelope.hpp>
 #include <paddock/sandbox/limits.hpp>
@@ -169,7 +170,7 @@ PADDOCK_INLINE Repository::Stored Repository::read(const std::string& id) const 
 PADDOCK_INLINE SnapshotRecord Repository::load(std::string_view id) const {
   if (is_digest_name(id, "")) return read(std::string(id)).record;
   const std::string shown = concat({"'", printable(abridge(id, 100)), "'"});
-  if (id.size() < stored_snapshot::shortest_id || id.find_first_not_of("0123456789abcdef") != std::string_view::npos) {
+  if (id.size() < stored_snapshot::shortest_id || !detail::is_lower_hex(id)) {
     throw SnapshotNotFoundError(shown + " is no snapshot id, which has 6 to 64 hexadecimal digits");
   }
   const auto matches = ids(id);

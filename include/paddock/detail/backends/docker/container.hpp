@@ -10,12 +10,12 @@
 #include <optional>
 #include <string>
 #include <string_view>
-#include <thread>
 #include <utility>
 #include <vector>
 
 #include <paddock/backends/docker/limits.hpp>
 #include <paddock/detail/backends/docker/engine.hpp>
+#include <paddock/detail/io/retry.hpp>
 
 namespace paddock::detail::docker {
 
@@ -72,17 +72,7 @@ inline void remove_container(const Engine& engine, const std::string& id) {
 /// wrong about a container, and refuse a request. A refusal changes nothing, and only a success tells the true state.
 template <std::invocable Request>
 auto despite_late_pause_reports(const Request& request) {
-  for (const auto end = Patience{}.within(limits::docker_pause_time);;) {
-    try {
-      return request();
-    } catch (const SandboxUnavailableError& error) {
-      // The last is the runtime's, when processes fork faster than it can stop them.
-      const auto said = [&](std::string_view phrase) { return ascii::contains(error.what(), phrase); };
-      const bool passes = said("is paused") || said("already paused") || said("not paused") || said("unable to freeze");
-      if (!passes || end.time_left() <= Duration::zero()) throw;
-    }
-    std::this_thread::sleep_for(std::chrono::milliseconds(10));
-  }
+  return retry<PauseStateError>({.time = limits::docker_pause_time, .first_pause = Duration(10)}, {}, request);
 }
 
 struct ContainerSpec {
@@ -172,7 +162,7 @@ class Container {
       const auto first = started.channel.peek(idle);
       if (first && !first->is_error && first->bytes.starts_with("Container ") &&
           ascii::contains(first->bytes, "is paused")) {
-        engine_->fail(concat({"cannot start a process: ", ascii::trim(first->bytes)}));
+        engine_->refuse("start a process", ascii::trim(first->bytes));
       }
       return started;
     });
@@ -180,13 +170,13 @@ class Container {
 
   /// The status of a process whose output has ended. Empty if it went with the container.
   [[nodiscard]] std::optional<int> exit_code(const Exec& exec) const {
-    for (const auto end = Patience{}.within(engine_->idle_timeout()); end.time_left() > Duration::zero();) {
+    Backoff backoff({.time = engine_->idle_timeout(), .first_pause = Duration(20)});
+    do {
       const auto response = engine_->send("GET", concat({"/exec/", exec.id, "/json"}));
       if (removed_ || response.status == not_found || response.status == conflict) return std::nullopt;
       const Json state = engine_->expect(response, "tell how a command ended");
       if (member(state, "ExitCode").is_number()) return static_cast<int>(number_member(state, "ExitCode"));
-      std::this_thread::sleep_for(std::chrono::milliseconds(20));
-    }
+    } while (backoff.wait());
     engine_->fail("lost the connection to a command");
   }
 

@@ -104,7 +104,7 @@ class Docker::Client {
       const auto owner = std::ranges::find_if(containers, is_owner);
       if (owner == containers.end()) return;
       if (owner->abandoned) return remove_container(*engine_, owner->id);
-      if (!sleep_for(std::chrono::milliseconds(100), stop)) throw CancelledError();
+      detail::sleep_or_throw(std::chrono::milliseconds(100), stop);
     }
   }
 

@@ -85,6 +85,15 @@ inline std::int64_t number_member(const Json& object, std::string_view key) {
   return value.is_number_integer() ? value.get<std::int64_t>() : 0;
 }
 
+/// The engine refused a request because of whether the container is paused.
+struct PauseStateError : SandboxUnavailableError {
+  using SandboxUnavailableError::SandboxUnavailableError;
+};
+
+struct NotPausedError : PauseStateError {
+  using PauseStateError::PauseStateError;
+};
+
 /// A client of the Engine API. Thread-safe. Failures are SandboxUnavailableErrors.
 class Engine {
  public:
@@ -137,7 +146,7 @@ class Engine {
 
   /// The body of a response that must be a success. `action` completes "the engine cannot".
   Json expect(const HttpResponse& response, std::string_view action) const {  // NOLINT(*-use-nodiscard)
-    if (!response.ok()) fail(concat({"cannot ", action, ": ", reason(response)}));
+    if (!response.ok()) refuse(action, reason(response));
     try {
       return response.body.empty() ? Json() : parse_json(response.body);
     } catch (const JsonError&) {
@@ -148,12 +157,20 @@ class Engine {
   /// Takes over the connection of a request that attaches to a process.
   [[nodiscard]] Channel attach(std::string_view path, const Json& body, bool terminal) const {
     HttpResponse response = send("POST", path, body, {{"Connection", "Upgrade"}, {"Upgrade", "tcp"}});
-    if (!response.upgraded) fail("cannot attach to a process: " + reason(response));
+    if (!response.upgraded) refuse("attach to a process", reason(response));
     return {std::move(response.upgraded), terminal};
   }
 
-  [[noreturn]] void fail(std::string_view fault) const {
-    throw SandboxUnavailableError(printable(concat({"the Docker engine at ", shown(), " ", fault})));
+  [[noreturn]] void fail(std::string_view fault) const { throw SandboxUnavailableError(describe(fault)); }
+
+  /// Throws the engine's refusal. Those about pausing have no status of their own, so only its `words` tell.
+  [[noreturn]] void refuse(std::string_view action, std::string_view words) const {
+    const std::string message = describe(concat({"cannot ", action, ": ", words}));
+    const auto says = [&](std::string_view phrase) { return ascii::contains(words, phrase); };
+    if (says("not paused")) throw NotPausedError(message);
+    // The last is the runtime's, when processes fork faster than it can stop them.
+    if (says("is paused") || says("already paused") || says("unable to freeze")) throw PauseStateError(message);
+    throw SandboxUnavailableError(message);
   }
 
   static std::string reason(const HttpResponse& response) {
@@ -164,6 +181,10 @@ class Engine {
   }
 
  private:
+  [[nodiscard]] std::string describe(std::string_view fault) const {
+    return printable(concat({"the Docker engine at ", shown(), " ", fault}));
+  }
+
   [[nodiscard]] HttpResponse send_as_is(const HttpRequest& request) const {
     try {
       return http_.send(request);

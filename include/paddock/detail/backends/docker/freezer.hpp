@@ -99,8 +99,8 @@ class Freezer {
     } catch (const ContainerGoneError&) {
       container->remove();  // waits for a removal that is under way
       watched.container.reset();
-    } catch (const SandboxUnavailableError& error) {
-      if (paused || !ascii::contains(error.what(), "not paused")) throw;
+    } catch (const NotPausedError&) {
+      if (paused) throw;
       watched.paused = false;  // someone else has resumed it
     }
   }

@@ -11,6 +11,7 @@
 #include <vector>
 
 #include <paddock/detail/backends/docker/container.hpp>
+#include <paddock/detail/core/encoding.hpp>
 
 // What sandboxes leave in an engine. A sandbox is open while its `files` container exists, and kept while it has a
 // `kept` volume, which is empty.
@@ -20,9 +21,7 @@ inline constexpr const char* files_role = "files";
 inline constexpr const char* kept_role = "kept";
 inline constexpr std::array<const char*, 2> volume_roles{"workspace", "private"};
 
-inline bool is_id(std::string_view id) {
-  return id.size() == 24 && id.find_first_not_of("0123456789abcdef") == std::string_view::npos;
-}
+inline bool is_id(std::string_view id) { return id.size() == 24 && is_lower_hex(id); }
 
 /// Empty unless the sandbox is kept.
 inline std::optional<std::string> kept_format(const Engine& engine, const std::string& sandbox) {

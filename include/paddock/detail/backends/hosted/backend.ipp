@@ -8,6 +8,7 @@
 #include <utility>
 
 #include <paddock/detail/backends/hosted/driver.hpp>
+#include <paddock/detail/core/encoding.hpp>
 
 namespace paddock::detail::hosted {
 
@@ -122,9 +123,7 @@ PADDOCK_INLINE std::unique_ptr<SessionDriver> Backend::attach(std::string_view i
   };
   std::string_view remote = id;
   const std::string tag(ascii::take_until(remote, "-"));
-  if (!is_plain_id(remote) || tag.size() != folder_digits + terms_digits ||
-      tag.find_first_not_of("0123456789abcdef") != std::string::npos)
-    throw gone();
+  if (!is_plain_id(remote) || tag.size() != folder_digits + terms_digits || !detail::is_lower_hex(tag)) throw gone();
 
   if (!tag.ends_with(terms_of(network_, options_.root))) {
     throw UserError(concat({"the sandbox ", id, " on ", name_,

@@ -14,6 +14,7 @@
 
 #include <paddock/core/text.hpp>
 #include <paddock/detail/backends/placeholders.hpp>
+#include <paddock/detail/core/encoding.hpp>
 #include <paddock/detail/platform/cgroups.hpp>
 #include <paddock/detail/platform/launch.hpp>
 #include <paddock/sandbox/error.hpp>
@@ -24,9 +25,7 @@ inline constexpr std::size_t sandbox_id_digits = 24;
 inline constexpr const char* sandbox_kept_file = "kept";
 inline constexpr std::uint64_t marks_per_sandbox = std::uint64_t{1} << 22U;
 
-inline bool is_sandbox_id(std::string_view id) {
-  return id.size() == sandbox_id_digits && id.find_first_not_of("0123456789abcdef") == std::string_view::npos;
-}
+inline bool is_sandbox_id(std::string_view id) { return id.size() == sandbox_id_digits && is_lower_hex(id); }
 
 [[noreturn]] inline void refuse_sandbox_folder(const std::filesystem::path& path, std::string_view reason) {
   throw SandboxUnavailableError(concat({"cannot keep sandboxes in '", printable(path.native()), "': ", reason,

@@ -31,7 +31,7 @@ class MemoryLock {
     if (!fd_) throw_file_error("open", file.native(), errno);
     while (::flock(fd_.get(), LOCK_EX | LOCK_NB) != 0) {
       if (errno != EWOULDBLOCK) throw_file_error("lock", file.native(), errno);
-      if (!sleep_for(Duration(10), stop)) throw CancelledError();
+      sleep_or_throw(Duration(10), stop);
     }
   }
   MemoryLock(const MemoryLock&) = delete;

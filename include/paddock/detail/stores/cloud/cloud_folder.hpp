@@ -63,7 +63,7 @@ class WorkFolder {
     // After a crash, the last owner's rclone needs a moment to go.
     for (int waits = 0; !claim(base, sandbox_id); ++waits) {
       if (waits == 100) throw SandboxBusyError(concat({"the sandbox ", sandbox_id, " is open in another process"}));
-      if (!sleep_for(Duration(50), stop)) throw CancelledError();
+      sleep_or_throw(Duration(50), stop);
     }
   }
 

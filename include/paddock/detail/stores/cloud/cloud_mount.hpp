@@ -65,7 +65,7 @@ class Mount final : public CloudLink {
       } else if (!admits) {
         break;
       }
-      if (!sleep_for(pause, stop)) throw CancelledError();
+      sleep_or_throw(pause, stop);
       std::erase_if(awaited, [now = unsent()](const std::string& file) { return !now.contains(file); });
     }
     still_open_ = std::move(awaited);

@@ -11,6 +11,7 @@
 #include <string>
 #include <vector>
 
+#include <paddock/detail/core/masker.hpp>
 #include <paddock/detail/platform/launch.hpp>
 #include <paddock/detail/stores/cloud/cloud_folder.hpp>
 #include <paddock/stores/limits.hpp>
@@ -158,7 +159,7 @@ class Rclone {
     for (const auto& [name, secret] : remote_.secrets) log = secret.redact(std::move(log));
     // rclone quotes URLs, in which the parts of a SAS token come in another order.
     for (auto at = log.find("sig="); at != std::string::npos; at = log.find("sig=", at + 1)) {
-      log.replace(at + 4, log.find_first_of("&\" \n", at) - at - 4, "[redacted]");
+      log.replace(at + 4, log.find_first_of("&\" \n", at) - at - 4, mask_mark);
     }
     std::ranges::replace(log, '\n', ' ');
     return printable(utf8_tail(ascii::trim(log), 900));

@@ -7,15 +7,17 @@
 #include <paddock/detail/workspace/git/git_login.hpp>
 #include <paddock/detail/workspace/git/git_process.hpp>
 #include <paddock/detail/workspace/git/git_refs.hpp>
+#include <utility>
 
 namespace paddock::detail {
 
 /// The credentials of `url` appear in neither part of the message.
 [[noreturn]] inline void refuse_fetch(const std::string& url, std::string reason) {
   std::string_view credentials = url.starts_with("ssh://") ? "" : git_url_credentials(url);
-  const std::string query = url.substr(std::min(url.find('?'), url.size()));
-  while (!credentials.empty()) reason = Secret(std::string(ascii::take_until(credentials, ":/@"))).redact(reason);
-  reason = Secret(query).redact(reason);
+  Masker mask;
+  mask.hide(url.substr(std::min(url.find('?'), url.size())));
+  while (!credentials.empty()) mask.hide(ascii::take_until(credentials, ":/@"));
+  reason = mask(std::move(reason));
   throw SandboxError(concat({"cannot fetch the repository '", printable(public_git_url(url)),
                              "': ", printable(abridge(ascii::trim(reason), 2 * limits::kib))}));
 }
