@@ -6,9 +6,8 @@
 #include <random>
 #include <stop_token>
 
-#include <catch2/catch_test_macros.hpp>
+#include "support/support.hpp"
 
-namespace pd = paddock;
 using pd::detail::Backoff;
 using pd::detail::retry;
 using pd::detail::RetryLimits;

@@ -10,9 +10,8 @@
 #include <memory>
 #include <vector>
 
-#include <catch2/catch_test_macros.hpp>
+#include "support/support.hpp"
 
-namespace pd = paddock;
 using pd::detail::StopScope;
 using pd::detail::Timer;
 using namespace std::chrono_literals;
