@@ -76,7 +76,7 @@ struct Skills {
     const auto known = catalog(run);
     std::string listed;
     for (const auto& [name, skill] : known.skills()) {
-      if (!on_demand && !detail::root_of(run).stat(skill.path + "/SKILL.md")) continue;
+      if (!on_demand && !detail::root_session(run).stat(skill.path + "/SKILL.md")) continue;
       listed += detail::concat({"\n- ", name, ": ", skill.description, " (file: ", path_for_model(skill, run), ")"});
     }
     if (listed.empty()) return {};
@@ -90,7 +90,7 @@ struct Skills {
   }
 
   void after_run(RunContext& run, const RunState& state) const {
-    if (state.paused() || !detail::must_leave_no_copies(run, path)) return;
+    if (state.paused() || !detail::must_remove_copies(run, path)) return;
     const auto known = catalog(run);
     for (const auto& [name, skill] : known.skills()) skill.release(run);
   }
@@ -103,7 +103,7 @@ struct Skills {
   [[nodiscard]] detail::SkillCatalog catalog(const RunContext& run) const {
     if (list.empty() && folder.empty() && !git) throw UserError("Skills needs a list, a folder or a git repository");
     // The path is resolved because .agents is often a symlink.
-    detail::SkillCatalog known(detail::root_of(run).resolve(normal_path(path)));
+    detail::SkillCatalog known(detail::root_session(run).resolve(normal_path(path)));
     for (const Skill& skill : list) {
       auto files = skill.files;
       // A JSON string is also a valid YAML string.

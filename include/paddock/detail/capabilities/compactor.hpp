@@ -192,11 +192,8 @@ class Compactor {
   }
 
   static std::vector<Item> fit_results(Items items, std::size_t total) {
-    std::vector<std::size_t> sizes;
-    for (const Item& item : items) {
-      if (item.as<ToolResult>() != nullptr) sizes.push_back(weight_of({&item, 1}));
-    }
-    return truncate_results(items, std::max(max_size_per_part(std::move(sizes), total), old_result_bytes));
+    const auto size_of = [](const Item& item) { return item.as<ToolResult>() != nullptr ? weight_of({&item, 1}) : 0; };
+    return truncate_results(items, std::max(max_size_per_part(items, size_of, total), old_result_bytes));
   }
 
   /// Marks the items of `old` that are kept verbatim: the task, the original requests and the system instructions, and

@@ -245,9 +245,8 @@ PADDOCK_INLINE std::tuple<Tool<"exec_command">, Tool<"write_stdin">> Shell::tool
   }
   auto exec_options = exec_command;
   auto input_options = write_stdin;
-  for (Effect* effect : {&exec_options.effect, &input_options.effect}) {
-    if (*effect == Effect::unknown) *effect = Effect::workspace;
-  }
+  if (exec_options.effect == Effect::unknown) exec_options.effect = Effect::workspace;
+  if (input_options.effect == Effect::unknown) input_options.effect = Effect::workspace;
   if (!exec_command.needs_approval.never()) {
     exec_options.needs_approval = [ask = exec_command.needs_approval](RunContext& run, const Exec& args) {
       if (detail::is_patch_for_shell(args.cmd)) return false;  // The call is refused anyway.

@@ -27,7 +27,7 @@ struct CatalogSkill {
 
   /// Copies the skill into the workspace, unless the project has its own version. Returns whether it copied anything.
   bool install(const RunContext& run) const {  // NOLINT(*-use-nodiscard)
-    const Session root = root_of(run);
+    const Session root = root_session(run);
     if (root.stat(path, Symlinks::no_follow) && !root.stat(users_folder())) {
       if (root.stat(path + "/SKILL.md")) return false;
       throw SandboxError("the project has a folder " + path + " of its own");
@@ -42,7 +42,7 @@ struct CatalogSkill {
 
   /// Runs that mount the same project share one copy, so only the last run to release it removes it.
   void release(const RunContext& run) const {
-    const Session root = root_of(run);
+    const Session root = root_session(run);
     if (!root.stat(user_file(run))) return;
     root.remove(user_file(run));
     if (root.list(users_folder()).empty()) remove_copy(root, path);

@@ -10,12 +10,15 @@
 #include <paddock/agent/model.hpp>
 #include <paddock/core/item.hpp>
 #include <paddock/core/text.hpp>
+#include <paddock/detail/core/ranges.hpp>
 #include <paddock/detail/engine/answers.hpp>
 
 namespace paddock::detail {
 
-/// Returns the largest limit that, applied to each of `sizes`, brings their sum within `total`.
-inline std::size_t max_size_per_part(std::vector<std::size_t> sizes, std::size_t total) {
+/// Returns the largest limit that, applied to each of `parts`, brings the sum of their sizes within `total`.
+template <class Parts, class SizeOf>
+std::size_t max_size_per_part(const Parts& parts, SizeOf size_of, std::size_t total) {
+  auto sizes = parts | ranges::views::transform(size_of) | ranges::to<std::vector<std::size_t>>;
   std::ranges::sort(sizes);
   for (std::size_t i = 0; i < sizes.size(); ++i) {
     const std::size_t share = total / (sizes.size() - i);
@@ -29,9 +32,8 @@ inline std::size_t max_size_per_part(std::vector<std::size_t> sizes, std::size_t
 /// of the joined text is removed.
 inline std::string join_abridged(std::span<const std::string> parts, std::size_t max_bytes) {
   constexpr std::size_t min_part_bytes = 160;
-  std::vector<std::size_t> sizes;
-  for (const auto& part : parts) sizes.push_back(part.size() + 1);
-  const std::size_t cap = std::max(max_size_per_part(std::move(sizes), max_bytes), min_part_bytes);
+  const auto size_of = [](const std::string& part) { return part.size() + 1; };
+  const std::size_t cap = std::max(max_size_per_part(parts, size_of, max_bytes), min_part_bytes);
   std::string joined;
   for (const auto& part : parts) joined.append(abridge(part, cap - 1)).push_back('\n');
   return abridge(joined, max_bytes);

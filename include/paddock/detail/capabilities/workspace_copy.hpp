@@ -9,20 +9,21 @@
 #include <paddock/agent/context.hpp>
 #include <paddock/sandbox/session.hpp>
 
-// What capabilities share in putting copies of the harness's files in a workspace.
+// Helpers for capabilities that copy files from the host into a workspace.
 namespace paddock::detail {
 
-/// As the default user, since the agent's own may only be able to read.
-inline Session root_of(const RunContext& run) { return run.sandbox().as(default_user).in(run.sandbox().root()); }
+/// Returns a session at the workspace's root. It runs as the default user, because the agent's user may be read-only.
+inline Session root_session(const RunContext& run) { return run.sandbox().as(default_user).in(run.sandbox().root()); }
 
-/// Whether `path` lies in a mounted folder of the user's, where a run that owns its sandbox must leave nothing behind.
-inline bool must_leave_no_copies(const RunContext& run, std::string_view path) {
+/// Whether copies at `path` must be removed when the run ends. They must if the run owns its sandbox and `path` is
+/// inside a mounted folder, which belongs to the user.
+inline bool must_remove_copies(const RunContext& run, std::string_view path) {
   return run.owns_sandbox() && std::ranges::any_of(run.sandbox().manifest().entries, [&](const Entry& entry) {
            return std::holds_alternative<source::Mount>(entry.source) && is_within(path, entry.path);
          });
 }
 
-/// Calls `copy`. Returns why the workspace would not take the files, as a read-only one will not.
+/// Calls `copy`. Returns the error message if the workspace rejects the files, for example because it is read-only.
 template <class Copy>
 std::optional<std::string> try_copying(const Copy& copy) {
   try {
@@ -35,7 +36,7 @@ std::optional<std::string> try_copying(const Copy& copy) {
   }
 }
 
-/// Removes `folder`, and the folders above it that this leaves empty. `folder` is resolved.
+/// Removes `folder`, and any parent folders that become empty. `folder` must be a resolved path.
 inline void remove_copy(const Session& root, std::string_view folder) {
   root.remove_all(folder);
   for (folder = parent_path(folder); folder != "."; folder = parent_path(folder)) {

@@ -17,10 +17,11 @@
 namespace paddock {
 namespace detail {
 
-/// About how much memory a queued span keeps alive.
+/// Estimates how much memory a queued span keeps alive.
 inline std::size_t span_bytes(const Span& span) {
   std::size_t bytes = sizeof(ExportedSpan) + (span.error ? span.error->size() : 0);
-  const auto add = [&](const Item& item) { bytes += 2 * item.json().size(); };  // its JSON, and its body
+  // An item holds both its JSON and its parsed body.
+  const auto add = [&](const Item& item) { bytes += 2 * item.json().size(); };
   if (const auto* model = std::get_if<ModelSpan>(&span.data)) {
     bytes += model->model.size() + model->response_id.size();
     std::ranges::for_each(model->input, add);
@@ -35,7 +36,7 @@ inline std::size_t span_bytes(const Span& span) {
 
 }  // namespace detail
 
-/// All that the worker touches, so that a worker which is stuck can be left behind.
+/// Holds all the state that the worker thread uses. The thread shares ownership, so it can be detached if it hangs.
 class Exporter::Queue {
  public:
   Queue(Send send, const ExportOptions& options) : send_(std::move(send)), options_(options) {
@@ -64,9 +65,9 @@ class Exporter::Queue {
 
   bool flush(Duration timeout) {
     std::unique_lock lock(mutex_);
-    const std::size_t goal = flush_goal_ = settled() + stats_.waiting;
+    const std::size_t goal = flush_goal_ = finished_spans() + stats_.waiting;
     work_.notify_one();
-    return progress_.wait_for(lock, std::min(timeout, detail::longest_wait), [&] { return settled() >= goal; });
+    return progress_.wait_for(lock, std::min(timeout, detail::longest_wait), [&] { return finished_spans() >= goal; });
   }
 
   [[nodiscard]] ExportStats stats() {
@@ -74,8 +75,8 @@ class Exporter::Queue {
     return stats_;
   }
 
-  void serve(const std::stop_token& stop) {
-    // A closed pipe or socket is then an error rather than the end of the process.
+  void run_worker(const std::stop_token& stop) {
+    // With SIGPIPE blocked, writing to a closed pipe or socket fails instead of killing the process.
     sigset_t broken_pipe{};
     sigemptyset(&broken_pipe);
     sigaddset(&broken_pipe, SIGPIPE);
@@ -92,16 +93,16 @@ class Exporter::Queue {
     progress_.notify_all();
   }
 
-  bool ends_within(Duration timeout) {
+  bool wait_for_worker(Duration timeout) {
     std::unique_lock lock(mutex_);
     return progress_.wait_for(lock, timeout, [&] { return ended_; });
   }
 
  private:
-  [[nodiscard]] std::size_t settled() const { return stats_.exported + stats_.failed; }
+  [[nodiscard]] std::size_t finished_spans() const { return stats_.exported + stats_.failed; }
 
   [[nodiscard]] bool is_due() const {
-    return settled() < flush_goal_ ||
+    return finished_spans() < flush_goal_ ||
            spans_.size() >= std::min(limits::export_batch_spans, options_.max_queued_spans / 2) ||
            bytes_ >= std::min(limits::export_batch_bytes, options_.max_queued_bytes / 2);
   }
@@ -134,7 +135,7 @@ class Exporter::Queue {
     if (failed > 0) stats_.last_error = std::move(error);
   }
 
-  /// How many spans failed, and why.
+  /// Sends a batch, and returns the number of spans that failed and the error message.
   std::pair<std::size_t, std::string> try_send(std::span<const ExportedSpan> batch, const std::stop_token& stop) {
     try {
       send_(batch, stop);
@@ -150,13 +151,13 @@ class Exporter::Queue {
 
   Send send_;
   ExportOptions options_;
-  bool failing_ = false;  // the worker's own
+  bool failing_ = false;  // Only the worker thread uses this.
 
   std::mutex mutex_;
   std::condition_variable_any work_;
   std::condition_variable progress_;
   std::deque<ExportedSpan> spans_;
-  std::size_t bytes_ = 0;  // of all waiting spans
+  std::size_t bytes_ = 0;  // The total size of the waiting spans.
   std::size_t flush_goal_ = 0;
   ExportStats stats_;
   bool ended_ = false;
@@ -164,12 +165,12 @@ class Exporter::Queue {
 
 PADDOCK_INLINE Exporter::Exporter(Send send, const ExportOptions& options)
     : queue_(std::make_shared<Queue>(std::move(send), options)),
-      worker_([queue = queue_](const std::stop_token& stop) { queue->serve(stop); }) {}
+      worker_([queue = queue_](const std::stop_token& stop) { queue->run_worker(stop); }) {}
 
 PADDOCK_INLINE Exporter::~Exporter() {
   queue_->flush(queue_->options().shutdown_timeout);
   worker_.request_stop();
-  if (!queue_->ends_within(std::chrono::seconds(1))) worker_.detach();
+  if (!queue_->wait_for_worker(std::chrono::seconds(1))) worker_.detach();
 }
 
 PADDOCK_INLINE void Exporter::on_span(const std::shared_ptr<const TraceInfo>& trace, const Span& span) noexcept {

@@ -57,33 +57,33 @@ inline std::vector<Row> in_tree_order(const Trace& trace) {
   return rows;
 }
 
-inline std::string with_thousands_separators(std::int64_t number) {
+inline std::string format_count(std::int64_t number) {
   std::string text = std::to_string(number);
   for (auto at = std::ssize(text) - 3; at > (number < 0 ? 1 : 0); at -= 3) text.insert(text.begin() + at, ',');
   return text;
 }
 
 /// Returns a name and value for a description list, or an empty string if the value is empty.
-inline std::string property(std::string_view name_text, std::string_view value_text) {
+inline std::string field(std::string_view name_text, std::string_view value_text) {
   if (value_text.empty()) return {};
   return element("div", "", element("dt", "", escape(name_text)) + element("dd", "", escape(value_text)));
 }
 
-inline std::string properties_markup(const Span& span) {
-  std::string markup = property("started", iso_time(span.start).substr(11, 12) + " UTC");
+inline std::string fields_markup(const Span& span) {
+  std::string markup = field("started", iso_time(span.start).substr(11, 12) + " UTC");
   if (const Usage* usage = span_usage(span.data)) {
     for (const auto& [name, count] : {std::pair{"input tokens", usage->input_tokens},
                                       {"cached", usage->cached_tokens},
                                       {"output tokens", usage->output_tokens},
                                       {"reasoning", usage->reasoning_tokens}}) {
-      if (count != 0) markup += property(name, with_thousands_separators(count));
+      if (count != 0) markup += field(name, format_count(count));
     }
   }
   markup += std::visit(
       Overloaded{
-          [](const ModelSpan& model) { return property("response", model.response_id); },
-          [](const ToolSpan& tool) { return property("call", tool.call_id) + property("sandbox", tool.sandbox_id); },
-          [](const SandboxSpan& box) { return property("backend", box.backend) + property("sandbox", box.sandbox_id); },
+          [](const ModelSpan& model) { return field("response", model.response_id); },
+          [](const ToolSpan& tool) { return field("call", tool.call_id) + field("sandbox", tool.sandbox_id); },
+          [](const SandboxSpan& box) { return field("backend", box.backend) + field("sandbox", box.sandbox_id); },
           [](const auto&) { return std::string(); }},
       span.data);
   return element("dl", "facts", markup);
@@ -152,7 +152,7 @@ class Page {
                 element("style", "", style), "</head><body>\n", heading(title), totals(), "\n<main>", axis(), "\n"});
     for (const Row& row : rows_) page += row_markup(row);
     const std::string lost = trace_.dropped == 0 ? "" : std::to_string(trace_.dropped) + " more were not kept. ";
-    page += concat({"</main><footer>", with_thousands_separators(std::ssize(rows_)), " spans. ", lost,
+    page += concat({"</main><footer>", format_count(std::ssize(rows_)), " spans. ", lost,
                     "A model call's input is what was new since the call before it.</footer></body></html>\n"});
     return page;
   }
@@ -165,9 +165,9 @@ class Page {
       if (depth > 0 || !std::holds_alternative<RunSpan>(span->data)) continue;
       status = span->error ? element("span", "tag bad", "failed") : "";
     }
-    std::string facts = property("trace", trace_.info.id) + property("group", trace_.info.group_id);
-    if (!rows_.empty()) facts += property("started", iso_time(start_).substr(0, 19).replace(10, 1, " ") + " UTC");
-    for (const auto& [key, value] : trace_.info.metadata) facts += property(key, value);
+    std::string facts = field("trace", trace_.info.id) + field("group", trace_.info.group_id);
+    if (!rows_.empty()) facts += field("started", iso_time(start_).substr(0, 19).replace(10, 1, " ") + " UTC");
+    for (const auto& [key, value] : trace_.info.metadata) facts += field(key, value);
     return element("header", "",
                    element("h1", "", element("bdi", "", title_markup) + status) + element("dl", "facts", facts));
   }
@@ -188,12 +188,11 @@ class Page {
       }
     }
     return element("dl", "totals",
-                   concat({property("Duration", duration_text(length_)),
-                           property("Model calls", with_thousands_separators(models)),
-                           property("Tool calls", with_thousands_separators(tools)),
-                           property("Input tokens", with_thousands_separators(static_cast<std::int64_t>(input))),
-                           property("Output tokens", with_thousands_separators(static_cast<std::int64_t>(output))),
-                           property("Failed spans", with_thousands_separators(errors))}));
+                   concat({field("Duration", duration_text(length_)), field("Model calls", format_count(models)),
+                           field("Tool calls", format_count(tools)),
+                           field("Input tokens", format_count(static_cast<std::int64_t>(input))),
+                           field("Output tokens", format_count(static_cast<std::int64_t>(output))),
+                           field("Failed spans", format_count(errors))}));
   }
 
   [[nodiscard]] std::string axis() const {
@@ -231,9 +230,8 @@ class Page {
     title += element("bdi", "preview", escape(utf8_head(preview_of(span), limits::span_label_bytes)));
 
     const Usage* usage = span_usage(span.data);
-    const std::string tokens = usage != nullptr ? with_thousands_separators(usage->input_tokens) + " / " +
-                                                      with_thousands_separators(usage->output_tokens)
-                                                : "";
+    const std::string tokens =
+        usage != nullptr ? format_count(usage->input_tokens) + " / " + format_count(usage->output_tokens) : "";
     const std::string summary =
         concat({element("span", "title", title), element("span", "number tokens", tokens),
                 element("span", "number", duration_text(span.end - span.start)), bar(span, bad ? "bad" : kind)});
@@ -241,7 +239,7 @@ class Page {
     const ToolCall* call = call_of(span);
     const bool open = call != nullptr && !patch_of(*call).empty();
     return concat({open ? "<details open>" : "<details>", element("summary", "", summary),
-                   element("div", "detail", concat({error, input_output_markup(span), properties_markup(span)})),
+                   element("div", "detail", concat({error, input_output_markup(span), fields_markup(span)})),
                    "</details>\n"});
   }
 

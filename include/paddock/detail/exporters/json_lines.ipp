@@ -28,7 +28,8 @@ inline Fd open_trace_log(const std::filesystem::path& file) {
   return log;
 }
 
-/// Adds all of `lines` or, where the disk is full, none. It opens the file anew, so that the file can be rotated.
+/// Appends all of `lines`, or none of them if the disk is full. The file is opened each time, so that it can be
+/// rotated.
 inline void append_to_trace_log(const std::filesystem::path& file, std::string lines) {
   const Fd log = open_trace_log(file);
   while (::flock(log.get(), LOCK_EX) != 0 && errno == EINTR) continue;
@@ -36,7 +37,7 @@ inline void append_to_trace_log(const std::filesystem::path& file, std::string l
   if (char last = 0; end > 0 && ::pread(log.get(), &last, 1, end - 1) == 1 && last != '\n') lines.insert(0, "\n");
   const int error = write_all(log, lines) ? 0 : errno;
   if (error != 0) std::ignore = ::ftruncate(log.get(), end);
-  ::flock(log.get(), LOCK_UN);  // closing is not enough while a forked child has the descriptor
+  ::flock(log.get(), LOCK_UN);  // Closing would not release the lock while a forked child still has the descriptor.
   if (error != 0) fail_trace_log(file, error);
 }
 

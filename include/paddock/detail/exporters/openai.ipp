@@ -96,31 +96,27 @@ inline constexpr TraceEndpoint::Protocol protocol{
     .reason_in = [](const HttpResponse& refusal) -> std::string_view { return refusal.body; }};
 
 /// Uploads batches of spans. The record of a trace is sent before its first span.
-class Uploader {
- public:
-  explicit Uploader(TraceEndpoint endpoint) : endpoint_(std::move(endpoint)) {}
+struct Uploader {
+  TraceEndpoint endpoint;
+  std::set<std::string> open_traces{};  ///< The traces that have been sent to the service and have not ended.
 
   void operator()(std::span<const ExportedSpan> batch, const std::stop_token& stop) {
     Json records = Json::array();
     std::set<std::string> new_traces;
     for (const auto& [trace, span] : batch) {
-      if (!open_traces_.contains(trace->id) && new_traces.insert(trace->id).second)
+      if (!open_traces.contains(trace->id) && new_traces.insert(trace->id).second)
         records.push_back(trace_record(*trace));
       records.push_back(span_record(*trace, span));
     }
-    std::ignore = endpoint_.post(dump_json({{"data", std::move(records)}}), stop);
+    std::ignore = endpoint.post(dump_json({{"data", std::move(records)}}), stop);
 
     // A trace whose last span was dropped would otherwise stay in the set for ever.
-    if (open_traces_.size() > limits::export_queue_spans) open_traces_.clear();
-    open_traces_.merge(new_traces);
+    if (open_traces.size() > limits::export_queue_spans) open_traces.clear();
+    open_traces.merge(new_traces);
     for (const auto& [trace, span] : batch) {
-      if (span.parent == 0) open_traces_.erase(trace->id);
+      if (span.parent == 0) open_traces.erase(trace->id);
     }
   }
-
- private:
-  TraceEndpoint endpoint_;
-  std::set<std::string> open_traces_;  // The traces that have been sent to the service and have not ended.
 };
 
 }  // namespace detail::ingest
@@ -144,8 +140,8 @@ PADDOCK_INLINE std::shared_ptr<Exporter> openai_exporter(const OpenAIExportOptio
   TraceEndpoint::Headers headers{{"Authorization", "Bearer " + options.api_key.reveal()}, {"OpenAI-Beta", "traces=v1"}};
   if (!options.organization.empty()) headers["OpenAI-Organization"] = options.organization;
   if (!options.project.empty()) headers["OpenAI-Project"] = options.project;
-  ingest::Uploader uploader({Url::parse(options.url, "the URL of OpenAI's trace ingest"), std::move(headers),
-                             options.http, ingest::protocol});
+  ingest::Uploader uploader{{Url::parse(options.url, "the URL of OpenAI's trace ingest"), std::move(headers),
+                             options.http, ingest::protocol}};
   return std::make_shared<Exporter>(std::move(uploader), options.queue);
 }
 

@@ -13,14 +13,13 @@
 namespace paddock {
 namespace detail::otlp {
 
-struct EnvironmentVariable {
-  explicit EnvironmentVariable(std::string variable)
-      : name(std::move(variable)), value(ascii::variable(name.c_str())) {}
+struct EnvVar {
+  explicit EnvVar(std::string variable) : name(std::move(variable)), value(ascii::variable(name.c_str())) {}
 
   /// Returns the exporter's variable for traces if it is set, and otherwise the one for all signals.
-  static EnvironmentVariable of_exporter(const std::string& setting) {
-    EnvironmentVariable specific("OTEL_EXPORTER_OTLP_TRACES_" + setting);
-    return specific.value.empty() ? EnvironmentVariable("OTEL_EXPORTER_OTLP_" + setting) : specific;
+  static EnvVar of_exporter(const std::string& setting) {
+    EnvVar specific("OTEL_EXPORTER_OTLP_TRACES_" + setting);
+    return specific.value.empty() ? EnvVar("OTEL_EXPORTER_OTLP_" + setting) : specific;
   }
 
   // The message omits the value, because it may be a credential.
@@ -90,16 +89,16 @@ inline void check_response(const TraceEndpoint& endpoint, std::string_view body)
 }  // namespace detail::otlp
 
 PADDOCK_INLINE OtlpOptions OtlpOptions::from_env() {
-  using detail::otlp::EnvironmentVariable;
+  using detail::otlp::EnvVar;
   OtlpOptions options;
-  if (EnvironmentVariable("OTEL_SDK_DISABLED").is("true") || EnvironmentVariable("OTEL_TRACES_EXPORTER").is("none")) {
+  if (EnvVar("OTEL_SDK_DISABLED").is("true") || EnvVar("OTEL_TRACES_EXPORTER").is("none")) {
     options.queue.max_queued_spans = 0;
     return options;  // The other variables may be meant for another program, so they are not checked.
   }
-  if (const auto protocol = EnvironmentVariable::of_exporter("PROTOCOL"); !protocol.value.empty()) {
+  if (const auto protocol = EnvVar::of_exporter("PROTOCOL"); !protocol.value.empty()) {
     if (!protocol.is("http/protobuf")) protocol.refuse("http/protobuf, which a collector takes on port 4318");
   }
-  if (const auto endpoint = EnvironmentVariable::of_exporter("ENDPOINT"); !endpoint.value.empty()) {
+  if (const auto endpoint = EnvVar::of_exporter("ENDPOINT"); !endpoint.value.empty()) {
     std::ignore = detail::Url::parse(endpoint.value, endpoint.name);
     options.url = endpoint.value;
     if (endpoint.name == "OTEL_EXPORTER_OTLP_ENDPOINT") {
@@ -107,22 +106,20 @@ PADDOCK_INLINE OtlpOptions OtlpOptions::from_env() {
       options.url.insert(end, options.url[end - 1] == '/' ? "v1/traces" : "/v1/traces");
     }
   }
-  for (const auto& [name, value] : EnvironmentVariable::of_exporter("HEADERS").pairs()) options.headers[name] = value;
-  if (const auto timeout = EnvironmentVariable::of_exporter("TIMEOUT").number()) {
+  for (const auto& [name, value] : EnvVar::of_exporter("HEADERS").pairs()) options.headers[name] = value;
+  if (const auto timeout = EnvVar::of_exporter("TIMEOUT").number()) {
     options.http.timeout = *timeout == 0 ? HttpOptions().timeout : Duration(*timeout);
   }
-  options.http.ca_file = EnvironmentVariable::of_exporter("CERTIFICATE").value;
-  options.http.certificate_file = EnvironmentVariable::of_exporter("CLIENT_CERTIFICATE").value;
-  options.http.key_file = EnvironmentVariable::of_exporter("CLIENT_KEY").value;
+  options.http.ca_file = EnvVar::of_exporter("CERTIFICATE").value;
+  options.http.certificate_file = EnvVar::of_exporter("CLIENT_CERTIFICATE").value;
+  options.http.key_file = EnvVar::of_exporter("CLIENT_KEY").value;
 
-  options.resource = EnvironmentVariable("OTEL_RESOURCE_ATTRIBUTES").pairs();
+  options.resource = EnvVar("OTEL_RESOURCE_ATTRIBUTES").pairs();
   if (const auto name = options.resource.extract("service.name")) options.service_name = name.mapped();
-  if (const EnvironmentVariable name("OTEL_SERVICE_NAME"); !name.value.empty()) options.service_name = name.value;
+  if (const EnvVar name("OTEL_SERVICE_NAME"); !name.value.empty()) options.service_name = name.value;
 
-  if (const auto delay = EnvironmentVariable("OTEL_BSP_SCHEDULE_DELAY").number())
-    options.queue.batch_time = Duration(*delay);
-  if (const auto spans = EnvironmentVariable("OTEL_BSP_MAX_QUEUE_SIZE").number())
-    options.queue.max_queued_spans = *spans;
+  if (const auto delay = EnvVar("OTEL_BSP_SCHEDULE_DELAY").number()) options.queue.batch_time = Duration(*delay);
+  if (const auto spans = EnvVar("OTEL_BSP_MAX_QUEUE_SIZE").number()) options.queue.max_queued_spans = *spans;
   return options;
 }
 

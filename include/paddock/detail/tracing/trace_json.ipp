@@ -30,7 +30,7 @@ inline constexpr int version = 1;
 template <class Record, class Field>
 void each_field(Record& record, Field field) {
   using T = std::remove_const_t<Record>;
-  if constexpr (std::same_as<T, ToolSpan>) {  // Its keys are stored in another order than that of its members.
+  if constexpr (std::same_as<T, ToolSpan>) {  // The stored order of its keys differs from that of its members.
     field("name", record.name), field("call_id", record.call_id), field("sandbox_id", record.sandbox_id);
     field("call", record.call), field("result", record.result);
   } else {

@@ -17,7 +17,7 @@ class MemoryCopy {
  public:
   MemoryCopy(const MemoryStore& host, const RunContext& run)
       : host_(host),
-        is_temporary_(must_leave_no_copies(run, host.layout().memories)),
+        is_temporary_(must_remove_copies(run, host.layout().memories)),
         // Other runs may have mounted the same project, so each run gets its own folder there.
         copy_(host.sandbox(),
               {is_temporary_ ? host.memory_path(concat({".paddock-", run.run_id()})) : host.layout().memories,

@@ -10,6 +10,7 @@
 
 #include <paddock/core/text.hpp>
 #include <paddock/detail/core/lines.hpp>
+#include <paddock/detail/core/ranges.hpp>
 
 namespace paddock::detail {
 
@@ -67,9 +68,8 @@ class MemoryTopics {
   }
 
   static std::set<std::string_view> line_set(std::string_view text) {
-    std::set<std::string_view> set;
-    for (const auto line : lines::split(text)) set.insert(lines::trim(line));
-    return set;
+    const auto all = lines::split(text);
+    return all | ranges::views::transform(lines::trim) | ranges::to<std::set>;
   }
 
   void merge(std::string_view title, std::string_view base, std::string_view edited) {

@@ -39,9 +39,8 @@ inline std::string_view terminal_state(const RunState& state) {
 /// Returns the items of a rollout as two JSON arrays: the caller's initial input, and everything that followed.
 inline std::pair<std::string, std::string> rollout_items(std::span<const Item> items, const Masker& redact) {
   constexpr std::size_t min_bytes = 160;
-  std::vector<std::size_t> sizes;
-  for (const Item& item : items) sizes.push_back(item.json().size());
-  const std::size_t cap = std::max(max_size_per_part(std::move(sizes), limits::rollout_run_bytes), min_bytes);
+  const auto size_of = [](const Item& item) { return item.json().size(); };
+  const std::size_t cap = std::max(max_size_per_part(items, size_of, limits::rollout_run_bytes), min_bytes);
   // Masking comes first, because truncation could leave half of a secret.
   const auto clean = [&](const std::string& text) { return abridge(redact(text), cap); };
 

@@ -81,15 +81,11 @@ inline std::optional<std::size_t> closest_match(LineIndex::Lines file, LineIndex
 /// Returns a sentence that describes the first difference between two lines.
 inline std::string describe_difference(std::string_view in_file, std::string_view in_hunk) {
   constexpr std::size_t shown_bytes = 20;
-  const std::string_view whole = in_file;
-  while (!in_file.empty() && !in_hunk.empty()) {
-    std::string_view file_rest = in_file;
-    std::string_view hunk_rest = in_hunk;
-    if (confusables::pop_character(file_rest) != confusables::pop_character(hunk_rest)) break;
-    in_file = file_rest;
-    in_hunk = hunk_rest;
-  }
-  const std::string_view same = utf8_tail(whole.substr(0, whole.size() - in_file.size()), shown_bytes);
+  const auto common_bytes = static_cast<std::size_t>(std::ranges::mismatch(in_file, in_hunk).in1 - in_file.begin());
+  const std::string_view prefix = utf8_head(in_hunk, common_bytes);
+  in_file.remove_prefix(prefix.size());
+  in_hunk.remove_prefix(prefix.size());
+  const std::string_view same = utf8_tail(prefix, shown_bytes);
   return concat({same.empty() ? "At the start of that line" : concat({"After '", same, "'"}), ", the file has ",
                  confusables::describe_first_character(in_file), " where the hunk has ",
                  confusables::describe_first_character(in_hunk), "."});

@@ -13,6 +13,7 @@
 #include <vector>
 
 #include <paddock/core/text.hpp>
+#include <paddock/detail/core/encoding.hpp>
 
 // Normalises characters that look alike, and those that models tend to replace when they copy text.
 namespace paddock::detail::confusables {
@@ -149,7 +150,7 @@ inline std::string describe_first_character(std::string_view text) {
       static_cast<unsigned char>(character.front()) & (character.size() == 1 ? 0x7FU : 0x7FU >> character.size());
   for (const char c : character.substr(1)) code = code << 6U | (static_cast<unsigned char>(c) & 0x3FU);
   std::string digits;
-  for (; code != 0 || digits.size() < 4; code >>= 4U) digits.insert(0, 1, "0123456789ABCDEF"[code & 0xFU]);
+  for (; code != 0 || digits.size() < 4; code >>= 4U) digits.insert(0, 1, upper_hex_digits[code & 0xFU]);
   return concat({"'", printable(character), "' (U+", digits, ")"});
 }
 

@@ -7,6 +7,7 @@
 #include <boost/algorithm/hex.hpp>
 
 #include <paddock/detail/core/ascii.hpp>
+#include <paddock/detail/core/lines.hpp>
 #include <paddock/detail/workspace/merge/line_diff.hpp>
 #include <paddock/sandbox/path.hpp>
 
@@ -173,7 +174,7 @@ PADDOCK_INLINE std::vector<ChangeSize> change_sizes(const Comparison& comparison
     const std::string before = text_of(difference.before);
     const std::string after = text_of(difference.after);
     if (size.binary) continue;
-    for (const auto& [begin, end] : line_diff::edits(line_diff::split(before), line_diff::split(after))) {
+    for (const auto& [begin, end] : line_diff::edits(lines::split(before), lines::split(after))) {
       size.removed_lines += end.a - begin.a;
       size.added_lines += end.b - begin.b;
     }

@@ -25,8 +25,6 @@ struct Edit {
   Point end{};
 };
 
-PADDOCK_INLINE Lines split(std::string_view text);
-
 /// The edits that turn `a` into `b`, in order. Where several lists are equally short it picks the one that git does, so
 /// that merges agree. Time is near linear: where texts differ widely, the edits may be longer than the shortest
 /// possible.

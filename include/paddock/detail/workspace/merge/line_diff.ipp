@@ -10,18 +10,10 @@
 #include <unordered_map>
 
 #include <paddock/core/text.hpp>
+#include <paddock/detail/core/lines.hpp>
 
 namespace paddock::detail {
 namespace line_diff {
-
-PADDOCK_INLINE Lines split(std::string_view text) {
-  Lines lines;
-  while (!text.empty()) {
-    lines.push_back(text.substr(0, std::min(text.find('\n'), text.size() - 1) + 1));
-    text.remove_prefix(lines.back().size());
-  }
-  return lines;
-}
 
 /// Equal lines have equal numbers.
 using Numbers = std::vector<std::uint32_t>;
@@ -293,8 +285,8 @@ inline void append_hunk(std::string& out, const Lines& a, const Lines& b, std::s
 }  // namespace line_diff
 
 PADDOCK_INLINE std::string unified_hunks(std::string_view before, std::string_view after) {
-  const auto a = line_diff::split(before);
-  const auto b = line_diff::split(after);
+  const auto a = lines::split(before);
+  const auto b = lines::split(after);
   const auto edits = line_diff::edits(a, b);
   std::string out;
   for (std::size_t first = 0, next = 1; first < edits.size(); ++next) {

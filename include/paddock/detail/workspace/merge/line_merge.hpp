@@ -11,6 +11,7 @@
 #include <boost/algorithm/string/replace.hpp>
 
 #include <paddock/core/text.hpp>
+#include <paddock/detail/core/lines.hpp>
 #include <paddock/detail/store/tree.hpp>
 #include <paddock/detail/workspace/merge/line_diff.hpp>
 #include <paddock/sandbox/limits.hpp>
@@ -70,9 +71,9 @@ inline std::string marked(std::string_view ours, std::string_view theirs) {
 
 inline MergeResult merge_lines(std::string_view base_text, std::string_view our_text, std::string_view their_text,
                                Overlaps overlaps) {
-  const auto base = line_diff::split(base_text);
-  const auto ours = line_diff::split(our_text);
-  const auto theirs = line_diff::split(their_text);
+  const auto base = lines::split(base_text);
+  const auto ours = lines::split(our_text);
+  const auto theirs = lines::split(their_text);
   std::vector<Replacement> all;
   for (const auto* side : {&ours, &theirs}) {
     for (const auto& [begin, end] : line_diff::edits(base, *side)) {
@@ -106,7 +107,7 @@ inline MergeResult merge_lines(std::string_view base_text, std::string_view our_
 }
 
 inline bool has_only_crlf(std::string_view text) {
-  const auto lines = line_diff::split(text);
+  const auto lines = lines::split(text);
   const auto is_bare = [](std::string_view line) { return line.ends_with('\n') && !line.ends_with("\r\n"); };
   return text.find('\n') != std::string_view::npos && std::ranges::none_of(lines, is_bare);
 }

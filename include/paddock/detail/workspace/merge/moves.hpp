@@ -10,6 +10,7 @@
 #include <unordered_map>
 #include <vector>
 
+#include <paddock/detail/core/lines.hpp>
 #include <paddock/detail/store/tree.hpp>
 #include <paddock/detail/workspace/merge/line_diff.hpp>
 #include <paddock/sandbox/path.hpp>
@@ -49,8 +50,8 @@ inline FileList possible_move_targets(const FileList& removed, const FileList& a
 
 /// Whether two texts share at least half of the lines of the longer.
 inline bool share_most_lines(std::string_view a, std::string_view b) {
-  const auto first = line_diff::split(a);
-  const auto second = line_diff::split(b);
+  const auto first = lines::split(a);
+  const auto second = lines::split(b);
   std::unordered_map<std::string_view, std::ptrdiff_t> counts;
   for (const auto line : first) ++counts[line];
   const auto shared = std::ranges::count_if(second, [&](std::string_view line) { return counts[line]-- > 0; });
