@@ -9,7 +9,7 @@ namespace paddock {
 
 struct RunState;
 
-/// The base of all that paddock throws. No message holds a secret.
+/// The base class of every exception that paddock throws. No message holds a secret.
 class Error : public std::runtime_error {
  public:
   explicit Error(const std::string& message) : std::runtime_error(message) {}
@@ -37,7 +37,7 @@ struct CancelledError : Error {
   explicit CancelledError(const std::string& message = "cancelled") : Error(message) {}
 };
 
-/// A store of conversations, runs or snapshots failed, or holds what cannot be read.
+/// A store of conversations, runs or snapshots failed, or holds data that cannot be read.
 struct StoreError : Error {
   using Error::Error;
 };

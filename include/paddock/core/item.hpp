@@ -38,7 +38,7 @@ struct ToolResult {
   std::string call_id{};
   std::string text{};
   std::vector<Attachment> attachments{};
-  CallForm form = CallForm::function;  ///< That of the call it answers.
+  CallForm form = CallForm::function;  ///< The form of the call that it answers.
   bool approved = false;               ///< The answer to an `approval`. If it is no, `text` says why.
 };
 
@@ -47,7 +47,7 @@ struct Reasoning {
   std::string text{};
 };
 
-/// An item that only the server interprets: a compaction, a hosted tool's call, a type yet to be invented.
+/// An item that only the server interprets: a compaction, a hosted tool's call, or an unknown type.
 struct Opaque {
   std::string type{};
 };
@@ -79,7 +79,7 @@ class Item {
   /// False for reasoning that no Responses server produced: one would refuse it.
   [[nodiscard]] bool replayable() const { return data_->replayable; }
 
-  /// What another wire format needs back with this item, such as a thought signature. Null if nothing.
+  /// Data that another wire format must send back with this item, such as a thought signature. It may be null.
   [[nodiscard]] const Json& extra() const { return data_->extra; }
   [[nodiscard]] PADDOCK_INLINE Item with_extra(Json extra) const;
 

@@ -18,10 +18,10 @@ PADDOCK_INLINE std::shared_ptr<const std::string> hold_secret(std::string value)
 /// Hides every Secret that exists now. Servers that need no key are given words such as "unused", which are left alone.
 PADDOCK_INLINE std::shared_ptr<const Masker> live_masker();
 
-/// As `live_masker`, with the shorter ones that `Masker::hide_strictly` takes.
+/// Adds every live Secret to `masker`, including the short ones that only `Masker::hide_strictly` accepts.
 PADDOCK_INLINE void hide_live_secrets_strictly(Masker& masker);
 
-/// `text` after `live_masker`.
+/// `text` with every live Secret masked.
 PADDOCK_INLINE std::string redact_secrets(std::string text);
 
 }  // namespace detail

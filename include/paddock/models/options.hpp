@@ -28,17 +28,17 @@ struct RetryPolicy {
 struct ModelOptions {
   std::string base_url{};  ///< OpenAI's if empty. A query, such as Azure's `?api-version=`, is kept.
   Secret api_key{};
-  std::string model{};  ///< Asked where the settings name none.
+  std::string model{};  ///< The model to use if the settings name none.
   ServerKind server = ServerKind::automatic;
   std::map<std::string, std::string> headers{};
-  /// Gives a bearer token that expires, in place of `api_key`. Called before each attempt, from any thread.
+  /// Returns a short-lived bearer token to use instead of `api_key`. Called before each attempt, from any thread.
   std::function<Secret()> token{};
   RetryPolicy retry{};
   HttpOptions http{};
   /// Whether a tool of free text is a `custom` tool on Responses, or a function. Unset, it depends on the server.
   std::optional<bool> custom_tools{};
-  /// Whether an output schema is held back while the model may call tools, and the answer then asked for under it.
-  /// That suits servers on which a schema silences tools. Unset, it depends on the server.
+  /// Whether to leave out the output schema while the model may call tools, and then ask again with it for the answer.
+  /// Some servers never call a tool if there is a schema. If unset, it depends on the server.
   std::optional<bool> schema_after_tools{};
 };
 

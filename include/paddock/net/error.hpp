@@ -7,7 +7,7 @@
 
 namespace paddock {
 
-/// An HTTP exchange gave no whole response. A response with an error status is not one of these.
+/// An HTTP request did not get a complete response. A response with an error status is not an HttpError.
 class HttpError : public Error {
  public:
   enum class Kind : std::uint8_t {

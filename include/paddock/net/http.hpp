@@ -23,7 +23,7 @@ namespace paddock {
 /// How a server is reached. Times and sizes apply to each request.
 struct HttpOptions {
   Duration connect_timeout = std::chrono::seconds(10);  ///< For the name, the connection, the proxy and TLS together.
-  Duration idle_timeout = std::chrono::minutes(10);     ///< For each silence of the server.
+  Duration idle_timeout = std::chrono::minutes(10);     ///< The longest that the server may be silent.
   Duration timeout = std::chrono::hours(1);             ///< For the whole request.
   std::size_t max_response_bytes = limits::http_response_bytes;
   std::size_t max_stream_bytes = limits::http_stream_bytes;
@@ -63,7 +63,7 @@ struct HttpResponse {
   [[nodiscard]] PADDOCK_INLINE std::optional<Duration> retry_after() const;
 };
 
-/// It borrows its text from the caller.
+/// A request. Its views must stay valid until `send` returns.
 struct HttpRequest {
   std::string_view method = "POST";
   std::string_view path{};  ///< Follows the base URL's path. Percent-encoded already; it may end in a query.

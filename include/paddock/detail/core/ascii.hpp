@@ -11,7 +11,7 @@
 
 #include <paddock/core/name.hpp>
 
-// Text of protocols and variables, which no locale may affect.
+// Helpers for the text of protocols and environment variables. They ignore the locale.
 namespace paddock::detail::ascii {
 
 constexpr bool is_digit(char c) { return c >= '0' && c <= '9'; }
@@ -25,6 +25,12 @@ inline std::string lower(std::string_view text) {
   std::string lowered(text);
   for (char& c : lowered) c = lower(c);
   return lowered;
+}
+
+inline std::string upper(std::string_view text) {
+  std::string raised(text);
+  for (char& c : raised) c = is_lower(c) ? static_cast<char>(c - 'a' + 'A') : c;
+  return raised;
 }
 
 constexpr bool same_ignoring_case(std::string_view a, std::string_view b) {
@@ -63,7 +69,7 @@ inline std::vector<std::string_view> split(std::string_view text, std::string_vi
   return parts;
 }
 
-/// The whole number that all of `text` spells.
+/// Parses an integer. None unless all of `text` is one that fits in `T`.
 template <std::integral T>
 std::optional<T> number(std::string_view text) {
   T value{};

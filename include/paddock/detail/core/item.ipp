@@ -2,6 +2,7 @@
 
 #include <paddock/core/item.hpp>
 
+#include <algorithm>
 #include <array>
 #include <utility>
 
@@ -110,12 +111,11 @@ inline Message read_message(const Json& item) {
   Message message = read_content(member(item, "content"));
   message.commentary = string_member(item, "phase") == "commentary";
   const std::string role = required_string(item, "role");
-  for (std::size_t i = 0; i < role_names.size(); ++i) {
-    if (role_names.at(i) != role) continue;
-    message.role = static_cast<Role>(i);
-    return message;
-  }
-  throw JsonError(concat({"a message has the unknown role '", utf8_head(role, 64), "'"}));
+  const auto found = std::ranges::find(role_names, role);
+  if (found == role_names.end())
+    throw JsonError(concat({"a message has the unknown role '", utf8_head(role, 64), "'"}));
+  message.role = static_cast<Role>(found - role_names.begin());
+  return message;
 }
 
 inline Item::Body read_item(const Json& item) {

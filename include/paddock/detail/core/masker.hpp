@@ -11,7 +11,7 @@
 
 namespace paddock::detail {
 
-/// What stands in the place of a hidden value.
+/// The text that replaces a hidden value.
 inline constexpr std::string_view mask_mark = "[redacted]";
 
 /// Whether a variable, a header or a parameter of this name holds a credential, as `FORGE_TOKEN` and `x-api-key` do.
@@ -20,22 +20,22 @@ PADDOCK_INLINE bool names_credential(std::string_view name);
 /// Whether `value` begins as the tokens of a well-known service do, such as `ghp_`.
 PADDOCK_INLINE bool looks_like_token(std::string_view value);
 
-/// Whether `value` is so unlike an ordinary word or number that it can be hidden wherever it stands.
+/// Whether `value` is so unlike an ordinary word or number that it can be hidden wherever it occurs.
 PADDOCK_INLINE bool is_distinctive(std::string_view value);
 
 /// Hides values in text. Values that overlap are hidden together, so no part of either shows. Once it is filled, any
 /// number of threads may use it.
 class Masker {
  public:
-  /// Hides `value` wherever it stands, however short it is. A distinctive one is also hidden in its JSON-escaped,
+  /// Hides `value` wherever it occurs, however short it is. A distinctive one is also hidden in its JSON-escaped,
   /// percent-encoded and base64 forms. `name` is only for `found_in`.
   PADDOCK_INLINE void hide(std::string_view value, std::string_view name = {});
 
   /// As `hide`, but a value that is not distinctive is hidden only after its name, as in `NAME=value`.
   PADDOCK_INLINE void hide_named(std::string_view name, std::string_view value);
 
-  /// As `hide`, unless `value` is a mere word or number or has under six bytes. It is for text in which a harmless word
-  /// is no great loss, such as an error.
+  /// As `hide`, unless `value` is a mere word or number or has under six bytes. Use it for text such as an error
+  /// message, where masking a harmless word does little damage.
   PADDOCK_INLINE void hide_strictly(std::string_view value);
 
   /// Hides the credentials in a variable: all of its value if `name` is that of a credential or the value looks like a
@@ -47,7 +47,7 @@ class Masker {
 
   [[nodiscard]] bool empty() const { return reach_ == 0; }
 
-  /// `text` with `mask_mark` in the place of each value.
+  /// `text` with each value replaced by `mask_mark`.
   [[nodiscard]] PADDOCK_INLINE std::string operator()(std::string text) const;
 
   [[nodiscard]] PADDOCK_INLINE bool finds(std::string_view text) const;
@@ -64,7 +64,7 @@ class Masker {
   struct Pattern {
     std::string text;
     std::string name;
-    std::size_t before = 0;  ///< So many bytes at the start of `text` only tell where the value is, and stay.
+    std::size_t before = 0;  ///< This many bytes at the start of `text` locate the value, and are not hidden.
     std::size_t after = 0;   ///< The same, at its end.
     bool ends_word = false;  ///< Whether no letter or digit may follow.
   };
@@ -80,11 +80,11 @@ class Masker {
     for (const auto& part : parts_) part->for_each_pattern(visit);
   }
 
-  PADDOCK_INLINE void keep(Pattern pattern);
+  PADDOCK_INLINE void add_pattern(Pattern pattern);
   PADDOCK_INLINE void hide_in_urls(std::string_view name, std::string_view text);
   PADDOCK_INLINE void hide_in_settings(std::string_view name, std::string_view text);
 
-  /// Where `pattern` next stands in `text`, at or after `from`. Unless `is_whole`, more text may follow.
+  /// Where `pattern` next occurs in `text`, at or after `from`. Unless `is_whole`, more text may follow.
   [[nodiscard]] static PADDOCK_INLINE std::size_t find(const Pattern& pattern, std::string_view text, std::size_t from,
                                                        bool is_whole);
 
@@ -116,20 +116,20 @@ class MaskedStream {
   /// Takes the next piece, and returns what can now be passed on.
   [[nodiscard]] PADDOCK_INLINE std::string add(std::string_view bytes);
 
-  /// For when the source is silent: returns what is held back, if it is too little to give a value away. Should it be
-  /// the beginning of one after all, the rest is still hidden.
+  /// Call it when the source is idle. Returns what is held back, if that is too short to reveal a value. If it turns
+  /// out to be the beginning of one, the rest is still hidden.
   [[nodiscard]] PADDOCK_INLINE std::string pause();
 
-  /// For when bytes are missing before the next piece: returns what is held back. The parts of values on both sides of
-  /// the cut are hidden.
+  /// Call it when bytes are missing before the next piece. Returns what is held back. The parts of values on both sides
+  /// of the cut are hidden.
   [[nodiscard]] PADDOCK_INLINE std::string cut();
 
   /// Ends the text, and returns what is held back. The next piece begins another text.
   [[nodiscard]] PADDOCK_INLINE std::string finish();
 
  private:
-  /// A part of a value that is shorter than this is more likely to be ordinary text, and tells nothing.
-  static constexpr std::size_t telling_bytes = 4;
+  /// A part of a value that is shorter than this is more likely to be ordinary text, and reveals nothing.
+  static constexpr std::size_t min_revealing_bytes = 4;
 
   /// Passes on what lies before `end`, and the whole of each span that begins there.
   PADDOCK_INLINE std::string release(const std::vector<Masker::Span>& spans, std::size_t end);

@@ -22,7 +22,7 @@ PADDOCK_INLINE bool names_credential(std::string_view name) {
     return std::ranges::find(list, word) != list.end();
   };
   if (std::ranges::count(words, "WEBHOOK") != 0 && is_one_of(words.back(), {"WEBHOOK", "URL"})) return true;
-  // These tell of a credential without being one, as in SSH_AUTH_SOCK, TOKEN_URL and PASSWORD_MIN_LENGTH.
+  // These names describe a credential but do not hold one, as in SSH_AUTH_SOCK, TOKEN_URL and PASSWORD_MIN_LENGTH.
   if (is_one_of(words.back(),
                 {"FILE",   "PATH",   "DIR",  "SOCK",    "URL",      "URI",  "ENDPOINT", "HOST",   "DOMAIN",
                  "PORT",   "REGION", "NAME", "USER",    "USERNAME", "TYPE", "MODE",     "METHOD", "PREFIX",
@@ -67,7 +67,7 @@ PADDOCK_INLINE bool is_distinctive(std::string_view value) {
          std::ranges::any_of(value, ascii::is_letter);
 }
 
-PADDOCK_INLINE void Masker::keep(Pattern pattern) {
+PADDOCK_INLINE void Masker::add_pattern(Pattern pattern) {
   if (pattern.text.size() == pattern.before + pattern.after) return;
   for (Pattern& known : patterns_) {
     if (known.text != pattern.text || known.before != pattern.before || known.after != pattern.after) continue;
@@ -79,9 +79,9 @@ PADDOCK_INLINE void Masker::keep(Pattern pattern) {
 }
 
 PADDOCK_INLINE void Masker::hide(std::string_view value, std::string_view name) {
-  keep({std::string(value), std::string(name)});
+  add_pattern({std::string(value), std::string(name)});
   if (!is_distinctive(value)) return;
-  for (std::string& form : value_forms::encodings_of(value)) keep({std::move(form), std::string(name)});
+  for (std::string& form : value_forms::encodings_of(value)) add_pattern({std::move(form), std::string(name)});
 }
 
 PADDOCK_INLINE void Masker::hide_named(std::string_view name, std::string_view value) {
@@ -90,7 +90,8 @@ PADDOCK_INLINE void Masker::hide_named(std::string_view name, std::string_view v
     hide(value, name);
     // A key of several lines is also printed a line at a time, or with other line ends.
     for (const std::string_view line : ascii::split(value, "\r\n")) {
-      if (line.size() >= 20 && line.find(' ') == std::string_view::npos) keep({std::string(line), std::string(name)});
+      if (line.size() >= 20 && line.find(' ') == std::string_view::npos)
+        add_pattern({std::string(line), std::string(name)});
     }
     // What follows the scheme in "Bearer ..." is used alone.
     const auto words = ascii::split(value, " ");
@@ -101,10 +102,10 @@ PADDOCK_INLINE void Masker::hide_named(std::string_view name, std::string_view v
   // As shells, YAML, JSON, Python and Node print a variable.
   for (const std::string_view sign : {"=", "=\"", "='", " = ", " = \"", " = '", ": ", ": \"", ": '", "\":\"", "\": \"",
                                       "': '", "=\\\"", R"(\":\")", R"(\": \")"}) {
-    keep({.text = concat({name, sign, value}),
-          .name = std::string(name),
-          .before = name.size() + sign.size(),
-          .ends_word = true});
+    add_pattern({.text = concat({name, sign, value}),
+                 .name = std::string(name),
+                 .before = name.size() + sign.size(),
+                 .ends_word = true});
   }
 }
 
@@ -145,7 +146,7 @@ PADDOCK_INLINE void Masker::hide_in_urls(std::string_view name, std::string_view
     if (user.size() >= 20) hide(user, name);
     if (colon == std::string_view::npos) continue;
     const std::string_view password = pair.substr(colon + 1);
-    keep({.text = concat({"/", pair, "@"}), .name = std::string(name), .before = colon + 2, .after = 1});
+    add_pattern({.text = concat({"/", pair, "@"}), .name = std::string(name), .before = colon + 2, .after = 1});
     for (const std::string& form : {std::string(password), percent_decode_leniently(password)}) {
       if (is_distinctive(form)) hide(form, name);
     }
@@ -166,10 +167,10 @@ PADDOCK_INLINE void Masker::hide_in_settings(std::string_view name, std::string_
       hide(percent_decode_leniently(value), name);
     } else if (!value.empty()) {
       const auto before = static_cast<std::size_t>(value.data() - setting.data());
-      keep({.text = std::string(setting.substr(0, before + value.size())),
-            .name = std::string(name),
-            .before = before,
-            .ends_word = true});
+      add_pattern({.text = std::string(setting.substr(0, before + value.size())),
+                   .name = std::string(name),
+                   .before = before,
+                   .ends_word = true});
     }
   }
 }
@@ -291,25 +292,26 @@ PADDOCK_INLINE std::string MaskedStream::add(std::string_view bytes) {
   recent_.append(bytes);
   std::string out;
   if (std::exchange(after_cut_, false)) {
-    if (const std::size_t size = masker_->leftover_in(recent_); size >= telling_bytes) out = release({{0, size}}, size);
+    if (const std::size_t size = masker_->leftover_in(recent_); size >= min_revealing_bytes)
+      out = release({{0, size}}, size);
   }
   std::string rest = release(masker_->spans(recent_, false), masker_->undecided_from(recent_));
   out = out.empty() ? std::move(rest) : out + rest;
   // A value that has not been passed on may have its name in what has.
-  const std::size_t needless = passed_ - std::min(passed_, masker_->reach());
-  recent_.erase(0, needless);
-  passed_ -= needless;
+  const std::size_t obsolete = passed_ - std::min(passed_, masker_->reach());
+  recent_.erase(0, obsolete);
+  passed_ -= obsolete;
   return out;
 }
 
 PADDOCK_INLINE std::string MaskedStream::pause() {
-  if (recent_.size() - masker_->undecided_from(recent_) >= telling_bytes) return {};
+  if (recent_.size() - masker_->undecided_from(recent_) >= min_revealing_bytes) return {};
   return release(masker_->spans(recent_, true), recent_.size());
 }
 
 PADDOCK_INLINE std::string MaskedStream::cut() {
   std::string out;
-  if (const std::size_t from = masker_->undecided_from(recent_); recent_.size() - from >= telling_bytes) {
+  if (const std::size_t from = masker_->undecided_from(recent_); recent_.size() - from >= min_revealing_bytes) {
     out = release({{from, recent_.size()}}, recent_.size());
   }
   out += finish();

@@ -10,11 +10,10 @@
 #include <system_error>
 
 #include <paddock/core/json.hpp>
+#include <paddock/detail/core/encoding.hpp>
 
 namespace paddock {
 namespace detail {
-
-inline constexpr std::string_view hex_digits = "0123456789abcdef";
 
 constexpr bool continues_character(char c) { return (static_cast<unsigned char>(c) & 0xC0U) == 0x80U; }
 
@@ -76,7 +75,7 @@ PADDOCK_INLINE std::string random_hex(std::size_t digits) {
   if (::getrandom(id.data(), id.size(), 0) != static_cast<ssize_t>(id.size())) {
     throw std::system_error(errno, std::generic_category(), "getrandom");
   }
-  for (char& c : id) c = hex_digits[static_cast<unsigned char>(c) & 0xFU];
+  for (char& c : id) c = lower_hex_digits[static_cast<unsigned char>(c) & 0xFU];
   return id;
 }
 
@@ -86,7 +85,7 @@ PADDOCK_INLINE std::string printable(std::string_view text) {
   const std::string valid = detail::to_utf8(text);
   std::string shown;
   const auto escape = [&](unsigned char code, std::string_view prefix = "\\x") {
-    shown.append(prefix).append(1, detail::hex_digits[code >> 4U]).push_back(detail::hex_digits[code & 0xFU]);
+    shown.append(prefix) += detail::to_hex(std::string(1, static_cast<char>(code)));
   };
   for (std::size_t i = 0; i < valid.size(); ++i) {
     const auto c = static_cast<unsigned char>(valid[i]);

@@ -20,10 +20,10 @@ namespace paddock::detail::value_forms {
 inline std::vector<std::string> words_of(std::string_view name) {
   std::vector<std::string> words;
   char last = '\0';
-  for (const char c : name) {
+  for (const char& c : name) {
     if (ascii::is_letter(c)) {
       if (!ascii::is_letter(last) || (ascii::is_lower(last) && ascii::is_upper(c))) words.emplace_back();
-      words.back().push_back(ascii::is_lower(c) ? static_cast<char>(c - 'a' + 'A') : c);
+      words.back() += ascii::upper({&c, 1});
     }
     last = c;
   }
@@ -42,7 +42,7 @@ inline bool is_path(std::string_view value) {
   return value.find('.') != std::string_view::npos || (top.size() >= 3 && std::ranges::all_of(top, ascii::is_lower));
 }
 
-/// Some encoders write the signs of HTML by their codes. These are `coded`.
+/// Some encoders write HTML's special characters as Unicode escapes. `coded` lists those to write that way.
 inline std::string json_escaped(std::string_view value, bool with_slashes, std::string_view coded = {},
                                 std::string_view digits = lower_hex_digits) {
   constexpr std::string_view special = "\"\\\n\r\t\b\f/";
@@ -96,7 +96,7 @@ inline void add_base64_forms(std::string_view value, std::vector<std::string>& f
   }
 }
 
-/// Some of them may be equal to each other, or to `value`.
+/// The escaped and encoded forms of `value`. Some may be equal to each other, or to `value`.
 inline std::vector<std::string> encodings_of(std::string_view value) {
   std::vector<std::string> forms;
   if (!std::ranges::all_of(value, [](char c) { return is_word_char(c) || c == '-' || c == '.'; })) {

@@ -13,7 +13,8 @@
 
 namespace paddock::detail {
 
-/// Makes a server's words fit for a message: short, safe to print, and without the credentials that it was sent.
+/// Prepares a server's text for an error message: shortens it, makes it safe to print, and masks the credentials that
+/// the server was sent.
 class Quoter {
  public:
   Quoter() = default;
@@ -32,7 +33,7 @@ class Quoter {
     hide(basic_authorization(url.credentials));
   }
 
-  /// Hides each word of a header's value, but for a scheme such as "Bearer".
+  /// Hides each word of a header's value, except for a scheme such as "Bearer".
   void hide(std::string_view value) {
     value = ascii::trim(value);
     const std::size_t space = value.find(' ');
@@ -56,8 +57,8 @@ class Quoter {
 
   void hide_if_credential(std::string_view name, std::string_view value) {
     const std::string lowered = ascii::lower(name);
-    for (const std::string_view sign : {"auth", "key", "token", "secret", "password", "cookie", "sig"}) {
-      if (ascii::contains(lowered, sign)) return hide(value);
+    for (const std::string_view keyword : {"auth", "key", "token", "secret", "password", "cookie", "sig"}) {
+      if (ascii::contains(lowered, keyword)) return hide(value);
     }
   }
 

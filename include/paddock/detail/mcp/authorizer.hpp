@@ -66,7 +66,8 @@ class Authorizer {
     if (grant_.access_token.reveal() != refused.token.reveal()) return true;  // another request has renewed it
 
     auto challenge = bearer_challenge(refused.challenge);
-    const std::vector<std::string> demanded = words_of(challenge["scope"]);
+    const std::vector<std::string_view> words = ascii::split(challenge["scope"], " ");
+    const std::vector<std::string> demanded(words.begin(), words.end());
     McpGrant grant = grant_;
     const bool expired = refused.status == 401;
     if (expired ? tried.granted : challenge["error"] != "insufficient_scope" || !add_to(grant.scopes, demanded)) {
@@ -95,13 +96,6 @@ class Authorizer {
 
  private:
   using Form = std::multimap<std::string, std::string>;
-
-  static std::vector<std::string> words_of(std::string_view text) {
-    std::vector<std::string> words;
-    while (!text.empty()) words.emplace_back(ascii::take_until(text, " "));
-    std::erase(words, "");
-    return words;
-  }
 
   /// Returns whether any was new.
   static bool add_to(std::vector<std::string>& scopes, const std::vector<std::string>& more) {

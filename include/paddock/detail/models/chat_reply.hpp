@@ -62,7 +62,7 @@ class ChatReader final : public ReplyReader {
 
     const std::string_view reason = string_member(choices.front(), "finish_reason");
     if (reason == "error" || reason == "abort") throw unfinished_reply();
-    if (!reason.empty() && response_.stop_reason == StopReason::complete) note_ending(response_, reason);
+    if (!reason.empty() && response_.stop_reason == StopReason::complete) set_stop_reason(response_, reason);
     finished_ = finished_ || !reason.empty();
   }
 

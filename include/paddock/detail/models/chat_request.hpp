@@ -76,9 +76,9 @@ inline void write_chat_reply(std::span<const Item> reply, std::string& list) {
                                 reasoning, signature, enclosed(R"(,"tool_calls":[)", calls, "]"), "}"});
 }
 
-inline void write_chat_passage(std::span<const Item> passage, std::string& list) {
-  if (speaker_of(passage.front()) == Speaker::model) return write_chat_reply(passage, list);
-  for (const Item& item : passage) {
+inline void write_chat_group(std::span<const Item> group, std::string& list) {
+  if (speaker_of(group.front()) == Speaker::model) return write_chat_reply(group, list);
+  for (const Item& item : group) {
     if (const auto* result = item.as<ToolResult>()) {
       if (result->form == CallForm::approval) continue;
       append_quoted(next_element(list).append(R"({"role":"tool","tool_call_id":)"), result->call_id);
@@ -90,23 +90,22 @@ inline void write_chat_passage(std::span<const Item> passage, std::string& list)
   }
 }
 
-inline RequestBody write_chat_request(const Question& question) {
-  const ModelRequest& request = question.request;
+inline RequestBody write_chat_request(const WireRequest& wire) {
+  const ModelRequest& request = wire.request;
   const ModelSettings& settings = request.settings;
-  RequestBody body = begin_request(question, {declare_chat_tool, choose_chat_tool});
-  if (request.stream && !question.quirks.no_stream_options)
-    body.add_json("stream_options", R"({"include_usage":true})");
-  body.add(question.quirks.old_max_tokens ? "max_tokens" : "max_completion_tokens", settings.max_output_tokens);
-  // Here, unlike on Responses, nothing is stored unasked.
-  if (settings.store == true || !question.quirks.no_store_field) body.add("store", settings.store);
+  RequestBody body = begin_request(wire, {declare_chat_tool, choose_chat_tool});
+  if (request.stream && !wire.quirks.no_stream_options) body.add_json("stream_options", R"({"include_usage":true})");
+  body.add(wire.quirks.old_max_tokens ? "max_tokens" : "max_completion_tokens", settings.max_output_tokens);
+  // Unlike Responses, Chat Completions stores nothing by default.
+  if (settings.store == true || !wire.quirks.no_store_field) body.add("store", settings.store);
   if (settings.reasoning_effort) body.add_text("reasoning_effort", wire_name(*settings.reasoning_effort));
   if (settings.verbosity) body.add_text("verbosity", wire_name(*settings.verbosity));
-  if (question.sends_schema()) add_response_format(body, request);
+  if (wire.sends_schema()) add_response_format(body, request);
 
-  const Message instructions{.role = Role::system, .text = question.instructions()};
+  const Message instructions{.role = Role::system, .text = wire.instructions()};
   std::string first;
   if (!instructions.text.empty()) write_chat_message(first, instructions);
-  body.finish("messages", first, std::make_unique<Transcript>(request, question.quirks, write_chat_passage));
+  body.finish("messages", first, std::make_unique<Transcript>(request, wire.quirks, write_chat_group));
   return body;
 }
 

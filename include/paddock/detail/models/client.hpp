@@ -12,21 +12,21 @@
 
 namespace paddock::detail {
 
-/// A model server, and what has been learnt about each of its models.
+/// A model server, and what has been learned about each of its models.
 class ModelClient {
  public:
   ModelClient(const WireFormat& format, ModelOptions options)
       : model_is_named_(!options.model.empty()),
         endpoint_(make_endpoint(format, std::move(options))),
-        first_quirks_(endpoint_.assuming(endpoint_.options.server, format.quirks)) {}
+        first_quirks_(endpoint_.quirks_for(endpoint_.options.server, format.quirks)) {}
 
   ModelResponse respond(const ModelRequest& request) {
     const std::string& name = request.settings.model ? *request.settings.model : endpoint_.options.model;
     // A stored prompt names its own model, which the built-in default must not override.
-    const bool leaves_choice = request.prompt != nullptr && !request.settings.model && !model_is_named_;
-    Question question{request, leaves_choice ? std::string_view() : name, quirks_of(name)};
-    ModelResponse response = ask(question, name);
-    if (!question.defers_schema()) return response;
+    const bool omits_model = request.prompt != nullptr && !request.settings.model && !model_is_named_;
+    WireRequest wire{request, omits_model ? std::string_view() : name, quirks_of(name)};
+    ModelResponse response = ask(wire, name);
+    if (!wire.defers_schema()) return response;
 
     if (!is_draft_answer(response)) {
       for (const Item& item : response.items) {
@@ -36,7 +36,7 @@ class ModelClient {
     }
     ModelRequest without_tools = request;
     without_tools.tools = {};
-    Question last{without_tools, question.model, question.quirks};
+    WireRequest last{without_tools, wire.model, wire.quirks};
     ModelResponse answer = ask(last, name);
     answer.usage += response.usage;
     return answer;
@@ -49,7 +49,7 @@ class ModelClient {
 
  private:
   static ModelEndpoint make_endpoint(const WireFormat& format, ModelOptions options) {
-    options = with_server_settled(std::move(options));
+    options = with_server_resolved(std::move(options));
     if (options.model.empty()) options.model = "gpt-5.6-luna";
     HttpClient http(options.base_url, options.http);
     return {format, std::move(options), std::move(http)};
@@ -63,16 +63,16 @@ class ModelClient {
     return response.stop_reason == StopReason::complete && std::ranges::none_of(response.items, calls_or_refuses);
   }
 
-  ModelResponse ask(Question& question, const std::string& name) {
-    const Quirks before = question.quirks;
-    ModelResponse response = ModelCall(endpoint_, question).run();
-    // Only a guess that led to an answer is remembered.
-    if (question.quirks != before) {
+  ModelResponse ask(WireRequest& wire, const std::string& name) {
+    const Quirks before = wire.quirks;
+    ModelResponse response = ModelCall(endpoint_, wire).run();
+    // Quirks are remembered only once a request with them has succeeded.
+    if (wire.quirks != before) {
       const std::scoped_lock lock(mutex_);
-      learnt_[name] = question.quirks;
+      learned_[name] = wire.quirks;
     }
-    const auto& limit = question.request.settings.max_output_tokens;
-    if (question.quirks.hides_token_limit && limit && response.usage.output_tokens >= *limit) {
+    const auto& limit = wire.request.settings.max_output_tokens;
+    if (wire.quirks.hides_token_limit && limit && response.usage.output_tokens >= *limit) {
       response.stop_reason = StopReason::token_limit;
     }
     if (response.model.empty()) response.model = name;
@@ -81,15 +81,15 @@ class ModelClient {
 
   [[nodiscard]] Quirks quirks_of(const std::string& name) const {
     const std::scoped_lock lock(mutex_);
-    const auto found = learnt_.find(name);
-    return found != learnt_.end() ? found->second : first_quirks_;
+    const auto found = learned_.find(name);
+    return found != learned_.end() ? found->second : first_quirks_;
   }
 
   const bool model_is_named_;
   const ModelEndpoint endpoint_;
   const Quirks first_quirks_;
   mutable std::mutex mutex_;
-  std::map<std::string, Quirks> learnt_;
+  std::map<std::string, Quirks> learned_;
 };
 
 }  // namespace paddock::detail

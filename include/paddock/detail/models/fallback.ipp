@@ -23,7 +23,7 @@ inline ModelRequest with_settings(const ModelRequest& request, const ModelSettin
 PADDOCK_INLINE bool is_outage(const ModelError& error) {
   if (dynamic_cast<const ContextLengthError*>(&error) != nullptr) return false;
   if (const auto* refusal = dynamic_cast<const ModelServerError*>(&error)) {
-    return detail::is_passing_status(refusal->status());
+    return detail::is_transient_status(refusal->status());
   }
   return dynamic_cast<const ModelConnectionError*>(&error) != nullptr ||
          dynamic_cast<const NoAnswerError*>(&error) != nullptr ||

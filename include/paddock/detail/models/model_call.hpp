@@ -23,33 +23,33 @@ struct WireFormat {
   std::string_view name;
   std::string_view path;
   Quirks quirks{};  ///< What the format lacks on every server.
-  RequestBody (*write)(const Question& question);
+  RequestBody (*write)(const WireRequest& wire);
   std::unique_ptr<ReplyReader> (*make_reader)(DeltaSink deltas);
 };
 
-/// What never changes about a model server.
+/// The fixed settings of a model server.
 struct ModelEndpoint {
   WireFormat format;
   ModelOptions options;
   HttpClient http;
 
-  /// `quirks` with those of a kind of server added, but for what the options settle.
-  [[nodiscard]] Quirks assuming(ServerKind server, const Quirks& quirks) const {
+  /// Adds the known quirks of `server` to `quirks`, except where the options override them.
+  [[nodiscard]] Quirks quirks_for(ServerKind server, const Quirks& quirks) const {
     Quirks all = with_quirks_of(server, quirks);
     if (options.custom_tools) all.no_custom_tools = format.quirks.no_custom_tools || !*options.custom_tools;
-    all.schema_silences_tools = options.schema_after_tools.value_or(all.schema_silences_tools);
+    all.schema_disables_tools = options.schema_after_tools.value_or(all.schema_disables_tools);
     return all;
   }
 };
 
-/// Gets one reply, in as many attempts as that takes. `question.quirks` gains what the attempts reveal.
+/// Gets one reply, in as many attempts as that takes. `wire.quirks` gains what the attempts reveal.
 class ModelCall {
  public:
-  ModelCall(const ModelEndpoint& endpoint, Question& question)
+  ModelCall(const ModelEndpoint& endpoint, WireRequest& wire)
       : endpoint_(endpoint),
-        question_(question),
-        request_(question.request),
-        body_(endpoint.format.write(question)),
+        wire_(wire),
+        request_(wire.request),
+        body_(endpoint.format.write(wire)),
         backoff_(limits_of(endpoint.options.retry), request_.stop) {}
 
   ModelResponse run() {
@@ -58,7 +58,7 @@ class ModelCall {
       try {
         if (auto response = attempt()) return std::move(*response);
       } catch (const ServerFault& fault) {
-        if (fault.status == 429 || !adapt_to(with_quirks_in(fault, question_.quirks))) recover_from(fault);
+        if (fault.status == 429 || !adapt_to(with_quirks_in(fault, wire_.quirks))) recover_from(fault);
       } catch (const HttpError& error) {
         if (in_callback_) throw;
         recover_from(error);
@@ -80,19 +80,19 @@ class ModelCall {
             .longest_requested_wait = policy.max_requested_wait_time};
   }
 
-  /// Gives nothing if the response shows that the question must be put differently.
+  /// Returns nothing if the response shows that the request must be rewritten for this server.
   std::optional<ModelResponse> attempt() {
     const DeltaSink deltas = delta_sink();
     std::unique_ptr<ReplyReader> reader;
     std::optional<SseParser> events;
     std::string whole;
     bool ended = false;
-    bool rephrased = false;
+    bool rewritten = false;
     const SseParser::Handler on_event = [&](const SseEvent& event) { ended = ended || reader->read_event(event); };
     const auto on_body = [&](const HttpResponse& head, std::string_view bytes) {
       if (!reader) {
-        rephrased = recognise(head);
-        if (rephrased) return false;
+        rewritten = detect_llama_cpp(head);
+        if (rewritten) return false;
         if (is_event_stream(head, bytes)) events.emplace();
         reader = endpoint_.format.make_reader(events ? deltas : nullptr);
       }
@@ -110,7 +110,7 @@ class ModelCall {
                                                        .on_body = std::ref(on_body),
                                                        .stop = request_.stop,
                                                        .repeatable = repeatable()});
-    if (rephrased || (!response.ok() && recognise(response))) return std::nullopt;
+    if (rewritten || (!response.ok() && detect_llama_cpp(response))) return std::nullopt;
     if (!response.ok()) throw read_fault(response);
     if (!reader) throw unfinished_reply();
     if (events) {
@@ -136,7 +136,7 @@ class ModelCall {
     if (!request_.stream || !request_.on_event) return nullptr;
     return [this](ModelEvent event) {
       // Text that comes before the schema applies may be a draft, which nobody should see.
-      if (question_.defers_schema() && std::holds_alternative<TextDelta>(event)) return;
+      if (wire_.defers_schema() && std::holds_alternative<TextDelta>(event)) return;
       in_callback_ = true;
       request_.on_event(std::move(event));
       in_callback_ = false;
@@ -151,21 +151,22 @@ class ModelCall {
     return all;
   }
 
-  /// llama.cpp drops what it does not understand without a word, so its name is the only warning.
-  bool recognise(const HttpResponse& head) {
+  /// llama.cpp silently ignores what it does not understand, so its Server header is the only warning.
+  /// Returns whether the request had to be rewritten.
+  bool detect_llama_cpp(const HttpResponse& head) {
     if (endpoint_.options.server != ServerKind::automatic || head.header("server") != "llama.cpp") return false;
-    const Quirks quirks = endpoint_.assuming(ServerKind::llama_cpp, question_.quirks);
+    const Quirks quirks = endpoint_.quirks_for(ServerKind::llama_cpp, wire_.quirks);
     const bool changed = adapt_to(quirks);
-    question_.quirks = quirks;
+    wire_.quirks = quirks;
     return changed;
   }
 
-  /// Takes on `quirks` if they change the request, and returns whether they do.
+  /// Adopts `quirks` if they change the request, and returns whether they do.
   bool adapt_to(const Quirks& quirks) {
-    if (quirks == question_.quirks) return false;
-    RequestBody body = endpoint_.format.write({request_, question_.model, quirks});
+    if (quirks == wire_.quirks) return false;
+    RequestBody body = endpoint_.format.write({request_, wire_.model, quirks});
     if (body.pieces() == body_.pieces()) return false;
-    question_.quirks = quirks;
+    wire_.quirks = quirks;
     body_ = std::move(body);
     return true;
   }
@@ -209,7 +210,7 @@ class ModelCall {
       message += concat({" (it asks for a wait of ", std::to_string(fault.wait->count() / 1000), " s)"});
     }
     if (fault.after_acceptance && !repeatable()) throw LateServerError(message, fault.status, quote(fault.code));
-    retry_or_throw(ModelServerError(message, fault.status, quote(fault.code)), fault.is_passing(), fault.wait);
+    retry_or_throw(ModelServerError(message, fault.status, quote(fault.code)), fault.is_transient(), fault.wait);
   }
 
   template <std::derived_from<ModelError> E>
@@ -228,13 +229,13 @@ class ModelCall {
   }
 
   const ModelEndpoint& endpoint_;
-  Question& question_;
+  WireRequest& wire_;
   const ModelRequest& request_;
   RequestBody body_;
   HttpHeaders headers_;
   Backoff backoff_;
   bool stalled_ = false;
-  bool in_callback_ = false;  // What the caller's own callback throws is no fault of the server.
+  bool in_callback_ = false;  // An exception from the caller's callback is not a server error.
 };
 
 }  // namespace paddock::detail

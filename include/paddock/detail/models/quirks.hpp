@@ -26,7 +26,7 @@ struct Quirks {
   bool old_max_tokens = false;
   bool chat_response_format = false;  ///< Its Responses endpoint takes a schema as Chat Completions does.
   bool ignores_schema = false;
-  bool schema_silences_tools = false;
+  bool schema_disables_tools = false;
   bool hides_token_limit = false;  ///< It calls a reply complete though the limit cut it.
 
   [[nodiscard]] bool rewrites_history() const {
@@ -55,14 +55,14 @@ inline Quirks with_quirks_of(ServerKind server, Quirks quirks) {
   const auto set = [](auto&... flags) { ((flags = true), ...); };
   if (server == ServerKind::llama_cpp || server == ServerKind::vllm || server == ServerKind::ollama) {
     set(quirks.no_custom_tools, quirks.no_compaction, quirks.text_only_results, quirks.parses_arguments,
-        quirks.no_encrypted_reasoning, quirks.schema_silences_tools);
+        quirks.no_encrypted_reasoning, quirks.schema_disables_tools);
   }
   if (server == ServerKind::llama_cpp || server == ServerKind::ollama) {
     set(quirks.no_hosted_tools, quirks.no_stored_state, quirks.no_named_tool_choice, quirks.hides_token_limit);
   }
   if (server == ServerKind::llama_cpp) set(quirks.chat_response_format);
   if (server == ServerKind::ollama) set(quirks.no_tool_choice, quirks.old_max_tokens);
-  if (server == ServerKind::gemini) set(quirks.schema_silences_tools, quirks.no_cache_key, quirks.no_store_field);
+  if (server == ServerKind::gemini) set(quirks.schema_disables_tools, quirks.no_cache_key, quirks.no_store_field);
   if (server == ServerKind::anthropic) set(quirks.ignores_schema);
   return quirks;
 }

@@ -20,7 +20,7 @@ inline constexpr std::string_view chat_signature_key = "extra_content";
 inline constexpr std::string_view chat_reasoning_key = "chat_field";
 
 /// Builds one reply from a whole body or from a stream. It throws ServerFault for an error that the reply reports,
-/// JsonError for a malformed one, and HttpError for one that is not whole.
+/// JsonError for a malformed one, and HttpError for an incomplete one.
 class ReplyReader {
  public:
   /// `deltas` may be empty.
@@ -29,7 +29,7 @@ class ReplyReader {
 
   virtual ModelResponse read_body(Json body) = 0;
 
-  /// Returns true once the stream has said all.
+  /// Returns true once the stream is complete.
   virtual bool read_event(const SseEvent& event) = 0;
   virtual ModelResponse end_stream() = 0;
 
@@ -45,9 +45,9 @@ class ReplyReader {
 
 inline HttpError unfinished_reply() { return {HttpError::Kind::broken, "the model's reply ended before it was whole"}; }
 
-/// Sets how `response` ended from the server's word for it. Gateways pass on the words of the servers behind them. A
-/// word that is not known never counts as a normal ending.
-inline void note_ending(ModelResponse& response, std::string_view reason) {
+/// Sets the stop reason from the server's finish reason. Gateways pass on the names that other servers use. An unknown
+/// name never counts as a normal ending.
+inline void set_stop_reason(ModelResponse& response, std::string_view reason) {
   const std::string word = ascii::lower(reason.substr(0, reason.find(':')));  // Gemini adds a detail after a colon
   const auto is_any = [&](std::initializer_list<std::string_view> words) {
     return std::ranges::count(words, word) != 0;
@@ -71,7 +71,7 @@ inline std::int64_t token_count(const Json& object, std::string_view key) {
   return count.is_number() ? static_cast<std::int64_t>(std::clamp(count.get<double>(), 0.0, 1e12)) : 0;
 }
 
-/// Both formats lay usage out alike, but for their words for `input` and `output`.
+/// Both formats report usage in the same shape, but with different names for `input` and `output`.
 inline Usage read_usage(const Json& usage, const std::string& input, const std::string& output) {
   const Json& input_details = member(usage, input + "_details");
   const std::int64_t input_tokens = token_count(usage, input);

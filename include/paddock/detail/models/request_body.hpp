@@ -1,6 +1,6 @@
 #pragma once
 
-// What the two wire formats share in writing a request.
+// The parts of writing a request that both wire formats share.
 
 #include <array>
 #include <cstddef>
@@ -18,8 +18,8 @@
 
 namespace paddock::detail {
 
-/// A request as a given model on a given server is to be asked it.
-struct Question {
+/// A request, with the model that it goes to and the quirks of the server.
+struct WireRequest {
   const ModelRequest& request;
   std::string_view model;
   Quirks quirks;
@@ -32,7 +32,7 @@ struct Question {
   [[nodiscard]] bool defers_schema() const {
     // What a hosted tool finds comes in the same reply as the answer, and would be lost with the draft.
     const auto hosted = [](const ToolDefinition* tool) { return std::holds_alternative<HostedInput>(tool->input); };
-    return quirks.schema_silences_tools && !request.output_schema.empty() && !request.tools.empty() &&
+    return quirks.schema_disables_tools && !request.output_schema.empty() && !request.tools.empty() &&
            choice() != ToolChoice::Mode::none && request.conversation_id.empty() &&
            std::ranges::none_of(request.tools, hosted);
   }
@@ -41,7 +41,7 @@ struct Question {
 
   /// A server that ignores the schema, or only constrains tokens by it, does not show it to the model.
   [[nodiscard]] std::string instructions() const {
-    if (request.output_schema.empty() || !(quirks.ignores_schema || quirks.schema_silences_tools)) {
+    if (request.output_schema.empty() || !(quirks.ignores_schema || quirks.schema_disables_tools)) {
       return std::string(request.instructions);
     }
     return concat({request.instructions, request.instructions.empty() ? "" : "\n\n",
@@ -57,7 +57,7 @@ struct Question {
   }
 };
 
-/// A request's JSON, in pieces, so that the history is sent from where it lies.
+/// A request's JSON, in pieces, so that the history is sent without being copied.
 class RequestBody {
  public:
   explicit RequestBody(const ModelSettings& settings) : settings_(&settings) {
@@ -175,42 +175,42 @@ struct ToolSyntax {
   Json (*choose)(const ToolDefinition& tool, const Quirks& quirks);
 };
 
-inline void add_tool_choice(RequestBody& body, const Question& question, const ToolSyntax& syntax) {
-  const auto& choice = question.request.settings.tool_choice;
-  if (!choice || question.quirks.no_tool_choice) return;
-  if (choice->mode == ToolChoice::Mode::named && !question.quirks.no_named_tool_choice) {
-    const ToolDefinition& tool = *find_tool_definition(question.request, choice->name);
-    body.add_json("tool_choice", dump_json(syntax.choose(tool, question.quirks)));
+inline void add_tool_choice(RequestBody& body, const WireRequest& wire, const ToolSyntax& syntax) {
+  const auto& choice = wire.request.settings.tool_choice;
+  if (!choice || wire.quirks.no_tool_choice) return;
+  if (choice->mode == ToolChoice::Mode::named && !wire.quirks.no_named_tool_choice) {
+    const ToolDefinition& tool = *find_tool_definition(wire.request, choice->name);
+    body.add_json("tool_choice", dump_json(syntax.choose(tool, wire.quirks)));
   } else {
     constexpr std::array<std::string_view, 4> names{"auto", "none", "required", "required"};
     body.add_text("tool_choice", names.at(static_cast<std::size_t>(choice->mode)));
   }
 }
 
-inline void add_tools(RequestBody& body, const Question& question, const ToolSyntax& syntax) {
-  const ModelRequest& request = question.request;
+inline void add_tools(RequestBody& body, const WireRequest& wire, const ToolSyntax& syntax) {
+  const ModelRequest& request = wire.request;
   if (request.tools.empty()) return;  // Servers refuse the other fields without tools.
-  if (question.choice() == ToolChoice::Mode::named &&
+  if (wire.choice() == ToolChoice::Mode::named &&
       find_tool_definition(request, request.settings.tool_choice->name) == nullptr) {
     throw UserError(concat({"tool_choice names '", request.settings.tool_choice->name, "', which is not on offer"}));
   }
   std::string list;
   for (const ToolDefinition* tool : request.tools) {
-    if (question.quirks.no_hosted_tools && std::holds_alternative<HostedInput>(tool->input)) {
+    if (wire.quirks.no_hosted_tools && std::holds_alternative<HostedInput>(tool->input)) {
       throw UserError(concat({"the hosted tool '", tool->name, "' needs a Responses server that runs such tools"}));
     }
-    if (question.offers(*tool)) syntax.declare(next_element(list), *tool, question.quirks);
+    if (wire.offers(*tool)) syntax.declare(next_element(list), *tool, wire.quirks);
   }
   if (list.empty()) return;
   body.add_json("tools", enclosed("[", list, "]"));
   body.add("parallel_tool_calls", request.settings.parallel_tool_calls);
-  add_tool_choice(body, question, syntax);
+  add_tool_choice(body, wire, syntax);
 }
 
 /// A body with the fields that both formats have.
-inline RequestBody begin_request(const Question& question, const ToolSyntax& syntax) {
-  const ModelRequest& request = question.request;
-  if (question.quirks.no_stored_state) {
+inline RequestBody begin_request(const WireRequest& wire, const ToolSyntax& syntax) {
+  const ModelRequest& request = wire.request;
+  if (wire.quirks.no_stored_state) {
     const auto refuse = [](std::string_view what) {
       throw UserError(concat({what, " needs a Responses server that stores state, and this one stores none"}));
     };
@@ -220,13 +220,13 @@ inline RequestBody begin_request(const Question& question, const ToolSyntax& syn
   }
   const ModelSettings& settings = request.settings;
   RequestBody body(settings);
-  body.add_text("model", question.model);
+  body.add_text("model", wire.model);
   if (request.stream) body.add_json("stream", "true");
   body.add("temperature", settings.temperature);
   body.add("top_p", settings.top_p);
-  if (!question.quirks.no_cache_key) body.add("prompt_cache_key", settings.prompt_cache_key);
+  if (!wire.quirks.no_cache_key) body.add("prompt_cache_key", settings.prompt_cache_key);
   if (!settings.metadata.empty()) body.add_json("metadata", dump_json(settings.metadata));
-  add_tools(body, question, syntax);
+  add_tools(body, wire, syntax);
   return body;
 }
 

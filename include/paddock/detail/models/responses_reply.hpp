@@ -31,7 +31,7 @@ class ResponsesReader final : public ReplyReader {
                            .model = std::string(string_member(body, "model"))};
     if (status == "incomplete") {
       const std::string_view reason = string_member(member(body, "incomplete_details"), "reason");
-      note_ending(response, reason.empty() ? "max_output_tokens" : reason);
+      set_stop_reason(response, reason.empty() ? "max_output_tokens" : reason);
       if (response.stop_reason == StopReason::complete) response.stop_reason = StopReason::interrupted;
     }
     // Some streams give the items only one by one, and some only here.

@@ -40,14 +40,14 @@ inline Json choose_responses_tool(const ToolDefinition& tool, const Quirks& quir
   return {{"type", "allowed_tools"}, {"mode", "required"}, {"tools", Json::array({allowed})}};
 }
 
-inline void write_responses_passage(std::span<const Item> passage, std::string& list) {
-  for (const Item& item : passage) {
+inline void write_responses_group(std::span<const Item> group, std::string& list) {
+  for (const Item& item : group) {
     if (item.replayable()) next_element(list) += item.json();
   }
 }
 
-inline void add_responses_output(RequestBody& body, const Question& question) {
-  const ModelSettings& settings = question.request.settings;
+inline void add_responses_output(RequestBody& body, const WireRequest& wire) {
+  const ModelSettings& settings = wire.request.settings;
   std::string reasoning;
   if (settings.reasoning_effort) reasoning = R"("effort":)" + json_string(wire_name(*settings.reasoning_effort));
   if (settings.reasoning_summary) {
@@ -57,16 +57,16 @@ inline void add_responses_output(RequestBody& body, const Question& question) {
 
   std::string text;
   if (settings.verbosity) text = R"("verbosity":)" + json_string(wire_name(*settings.verbosity));
-  if (question.sends_schema()) {
-    next_element(text) += concat({R"("format":{"type":"json_schema",)", output_schema_members(question.request), "}"});
-    if (question.quirks.chat_response_format) add_response_format(body, question.request);
+  if (wire.sends_schema()) {
+    next_element(text) += concat({R"("format":{"type":"json_schema",)", output_schema_members(wire.request), "}"});
+    if (wire.quirks.chat_response_format) add_response_format(body, wire.request);
   }
   body.add_json("text", enclosed("{", text, "}"));
   body.add("max_output_tokens", settings.max_output_tokens);
 }
 
-inline void add_responses_state(RequestBody& body, const Question& question) {
-  const ModelRequest& request = question.request;
+inline void add_responses_state(RequestBody& body, const WireRequest& wire) {
+  const ModelRequest& request = wire.request;
   body.add("store", request.settings.store);
   body.add_text("previous_response_id", request.previous_response_id);
   body.add_text("conversation", request.conversation_id);
@@ -75,25 +75,25 @@ inline void add_responses_state(RequestBody& body, const Question& question) {
     if (prompt->version) reference["version"] = *prompt->version;
     body.add_json("prompt", dump_json(reference));
   }
-  if (request.settings.store == false && !question.quirks.no_encrypted_reasoning) {
+  if (request.settings.store == false && !wire.quirks.no_encrypted_reasoning) {
     body.add_json("include", R"(["reasoning.encrypted_content"])");
   }
-  if (request.settings.compact_threshold && !question.quirks.no_compaction) {
+  if (request.settings.compact_threshold && !wire.quirks.no_compaction) {
     constexpr std::int64_t least_accepted = 1000;
     const std::string threshold = std::to_string(std::max(*request.settings.compact_threshold, least_accepted));
     body.add_json("context_management", concat({R"([{"type":"compaction","compact_threshold":)", threshold, "}]"}));
   }
 }
 
-inline RequestBody write_responses_request(const Question& question) {
-  RequestBody body = begin_request(question, {declare_responses_tool, choose_responses_tool});
-  body.add_text("instructions", question.instructions());
-  add_responses_output(body, question);
-  add_responses_state(body, question);
-  if (question.quirks.rewrites_history()) {
-    body.finish("input", {}, std::make_unique<Transcript>(question.request, question.quirks, write_responses_passage));
+inline RequestBody write_responses_request(const WireRequest& wire) {
+  RequestBody body = begin_request(wire, {declare_responses_tool, choose_responses_tool});
+  body.add_text("instructions", wire.instructions());
+  add_responses_output(body, wire);
+  add_responses_state(body, wire);
+  if (wire.quirks.rewrites_history()) {
+    body.finish("input", {}, std::make_unique<Transcript>(wire.request, wire.quirks, write_responses_group));
   } else {
-    body.finish("input", {}, question.request.input.wire());
+    body.finish("input", {}, wire.request.input.wire());
   }
   return body;
 }

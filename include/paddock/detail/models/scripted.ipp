@@ -8,6 +8,7 @@
 #include <string_view>
 
 #include <paddock/core/text.hpp>
+#include <paddock/detail/core/ranges.hpp>
 #include <paddock/detail/models/deltas.hpp>
 
 namespace paddock {
@@ -90,10 +91,7 @@ PADDOCK_INLINE Reply custom_call(std::string tool, std::string input, std::strin
 }  // namespace script
 
 PADDOCK_INLINE std::vector<std::string> RecordedRequest::tool_names() const {
-  std::vector<std::string> names;
-  names.reserve(tools.size());
-  for (const ToolDefinition& tool : tools) names.push_back(tool.name);
-  return names;
+  return tools | ranges::views::transform(&ToolDefinition::name) | ranges::to<std::vector<std::string>>();
 }
 
 PADDOCK_INLINE std::vector<std::string> RecordedRequest::tool_results() const {
@@ -145,9 +143,7 @@ PADDOCK_INLINE ModelResponse ScriptedModel::respond(const ModelRequest& request)
   if (request.stream && request.on_event) {
     for (const Item& item : reply.response.items) detail::replay_deltas(item, request.on_event);
   }
-  while (reply.hangs) {
-    detail::sleep_or_throw(std::chrono::hours(1), request.stop);
-  }
+  while (reply.hangs) detail::sleep_or_throw(std::chrono::hours(1), request.stop);
   if (reply.error) std::rethrow_exception(reply.error);
   if (reply.response.id.empty()) reply.response.id = detail::scripted_id("resp_");
   if (reply.response.model.empty()) reply.response.model = request.settings.model.value_or(traits().name);

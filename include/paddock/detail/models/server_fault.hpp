@@ -19,8 +19,8 @@
 
 namespace paddock::detail {
 
-/// Whether a request that met this status may succeed later.
-constexpr bool is_passing_status(int status) {
+/// Whether a request that got this status may succeed later.
+constexpr bool is_transient_status(int status) {
   return status == 408 || status == 409 || status == 429 || (status >= 500 && status != 501);
 }
 
@@ -29,14 +29,14 @@ struct LateServerError : ModelServerError {
   using ModelServerError::ModelServerError;
 };
 
-/// An error as a model server words it, in a response or within a stream. It is not yet redacted.
+/// An error that a model server reported, in a response or within a stream. It is not yet redacted.
 struct ServerFault : std::exception {
   int status = 0;                 ///< For an error within a stream, the status that it would have had.
   bool after_acceptance = false;  ///< It came with a success status.
   std::string code;
   std::string message;
   std::string parameter;
-  std::string request_id;  ///< What a provider needs in order to look into it.
+  std::string request_id;  ///< For the provider's support staff.
   std::optional<Duration> wait;
   std::optional<bool> should_retry;
 
@@ -52,9 +52,9 @@ struct ServerFault : std::exception {
                                       "prompt is too long", "exceeds the maximum number of tokens"});
   }
 
-  [[nodiscard]] bool is_passing() const {
+  [[nodiscard]] bool is_transient() const {
     if (is_context_length() || code == "insufficient_quota") return false;
-    return should_retry.value_or(is_passing_status(status) || code == "conversation_locked");
+    return should_retry.value_or(is_transient_status(status) || code == "conversation_locked");
   }
 };
 
@@ -66,7 +66,7 @@ inline std::optional<Duration> wait_in_message(std::string_view message) {
     if (at == std::string::npos) continue;
     std::string_view rest = std::string_view(lowered).substr(at + lead.size());
     std::optional<double> milliseconds;
-    while (!rest.empty() && rest.front() >= '0' && rest.front() <= '9') {
+    while (!rest.empty() && ascii::is_digit(rest.front())) {
       double count = 0;
       const auto* end = std::from_chars(rest.data(), rest.data() + rest.size(), count).ptr;
       rest = ascii::trim(rest.substr(static_cast<std::size_t>(end - rest.data())));

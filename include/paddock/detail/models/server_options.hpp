@@ -9,7 +9,7 @@
 #include <paddock/detail/models/quirks.hpp>
 #include <paddock/models/options.hpp>
 
-// How ModelOptions lead to a server, for text and for realtime sessions alike.
+// Finds the server and its headers from ModelOptions, for both text and realtime sessions.
 namespace paddock::detail {
 
 inline ModelOptions with_openai_variables(ModelOptions options) {
@@ -26,8 +26,8 @@ inline ModelOptions with_openai_variables(ModelOptions options) {
   return options;
 }
 
-/// Settles the base URL, the key and the kind of server. Throws UserError if they are unfit.
-inline ModelOptions with_server_settled(ModelOptions options) {
+/// Fills in the base URL, the key and the kind of server. Throws UserError if they are invalid.
+inline ModelOptions with_server_resolved(ModelOptions options) {
   options.api_key = std::string(ascii::trim(options.api_key.reveal()));
   if (options.base_url.empty() && options.api_key.empty() && !options.token) {
     throw UserError("there is no API key: set OPENAI_API_KEY, or set OPENAI_BASE_URL to a server that needs none");

@@ -17,7 +17,7 @@
 
 namespace paddock::detail {
 
-/// Who an item is from. A passage is a run of items from one speaker.
+/// Who an item is from. A group is a sequence of consecutive items from one speaker.
 enum class Speaker : std::uint8_t { caller, model, tool };
 
 inline Speaker speaker_of(const Item& item) {
@@ -67,62 +67,62 @@ inline Item adapt_result(const Item& item, const ToolResult& result, const Quirk
   return adapted;
 }
 
-/// Appends the elements for a passage to a list.
-using PassageWriter = void (*)(std::span<const Item> passage, std::string& list);
+/// Appends the elements for a group to a list.
+using GroupWriter = void (*)(std::span<const Item> group, std::string& list);
 
 /// A request's history, adapted to a server and serialised. A run calls its model from one thread, so each thread
-/// keeps its last transcript, and a turn writes only the passages that are new.
+/// caches its last transcript, and a turn writes only the groups that are new.
 class Transcript {
  public:
-  Transcript(const ModelRequest& request, const Quirks& quirks, PassageWriter write)
-      : kept_(std::exchange(spare(), {})) {
+  Transcript(const ModelRequest& request, const Quirks& quirks, GroupWriter write)
+      : cache_(std::exchange(thread_cache(), {})) {
     const auto items = request.input.items();
-    const bool goes_on =
-        kept_.write == write && kept_.quirks == quirks && kept_.items.size() < items.size() &&
-        std::ranges::equal(kept_.items, items.first(kept_.items.size()), &Item::is) &&
-        (kept_.items.empty() || speaker_of(kept_.items.back()) != speaker_of(items[kept_.items.size()]));
-    if (!goes_on) kept_ = {.write = write, .quirks = quirks};
-    kept_.text.resize(kept_.settled_bytes);
+    const bool extends_cache =
+        cache_.write == write && cache_.quirks == quirks && cache_.items.size() < items.size() &&
+        std::ranges::equal(cache_.items, items.first(cache_.items.size()), &Item::is) &&
+        (cache_.items.empty() || speaker_of(cache_.items.back()) != speaker_of(items[cache_.items.size()]));
+    if (!extends_cache) cache_ = {.write = write, .quirks = quirks};
+    cache_.text.resize(cache_.stable_bytes);
 
-    for (auto start = items.begin() + std::ssize(kept_.items); start != items.end();) {
+    for (auto start = items.begin() + std::ssize(cache_.items); start != items.end();) {
       const auto end =
           std::find_if(start, items.end(), [&](const Item& item) { return speaker_of(item) != speaker_of(*start); });
       append({start, end}, request);
-      if (end != items.end()) {  // The last passage may yet grow.
-        kept_.items.insert(kept_.items.end(), start, end);
-        kept_.settled_bytes = kept_.text.size();
+      if (end != items.end()) {  // The last group may still grow.
+        cache_.items.insert(cache_.items.end(), start, end);
+        cache_.stable_bytes = cache_.text.size();
       }
       start = end;
     }
   }
-  ~Transcript() { spare() = std::move(kept_); }
+  ~Transcript() { thread_cache() = std::move(cache_); }
   Transcript(const Transcript&) = delete;
   Transcript& operator=(const Transcript&) = delete;
 
-  [[nodiscard]] std::string_view text() const { return kept_.text; }
+  [[nodiscard]] std::string_view text() const { return cache_.text; }
 
  private:
-  struct Kept {
-    PassageWriter write = nullptr;
+  struct Cache {
+    GroupWriter write = nullptr;
     Quirks quirks{};
-    std::vector<Item> items{};  // those that the first `settled_bytes` of `text` stand for
-    std::size_t settled_bytes = 0;
+    std::vector<Item> items{};  // those that the first `stable_bytes` of `text` stand for
+    std::size_t stable_bytes = 0;
     std::string text{};
   };
 
-  static Kept& spare() {
-    thread_local Kept kept;
-    return kept;
+  static Cache& thread_cache() {
+    thread_local Cache cache;
+    return cache;
   }
 
-  void append(std::span<const Item> passage, const ModelRequest& request) {
+  void append(std::span<const Item> group, const ModelRequest& request) {
     std::vector<Item> adapted;
     std::vector<Attachment> moved;
-    for (const Item& item : passage) {
+    for (const Item& item : group) {
       if (const auto* call = item.as<ToolCall>()) {
-        adapted.push_back(adapt_call(item, *call, request, kept_.quirks));
+        adapted.push_back(adapt_call(item, *call, request, cache_.quirks));
       } else if (const auto* result = item.as<ToolResult>()) {
-        adapted.push_back(adapt_result(item, *result, kept_.quirks, moved));
+        adapted.push_back(adapt_result(item, *result, cache_.quirks, moved));
       } else {
         adapted.push_back(item);
       }
@@ -131,10 +131,10 @@ class Transcript {
       adapted.emplace_back(
           Message{.text = "The tools above returned these attachments.", .attachments = std::move(moved)});
     }
-    kept_.write(adapted, kept_.text);
+    cache_.write(adapted, cache_.text);
   }
 
-  Kept kept_;
+  Cache cache_;
 };
 
 }  // namespace paddock::detail

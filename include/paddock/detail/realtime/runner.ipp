@@ -40,7 +40,7 @@ inline void check_agent(const AgentSpec& agent) {
 }  // namespace detail::realtime
 
 PADDOCK_INLINE RealtimeRunner::RealtimeRunner(ModelOptions options)
-    : server_(detail::with_server_settled(detail::realtime::with_http_scheme(std::move(options)))),
+    : server_(detail::with_server_resolved(detail::realtime::with_http_scheme(std::move(options)))),
       text_model_(detail::realtime::text_model_beside(server_)) {
   if (server_.model.empty()) server_.model = "gpt-realtime-2.1";
   const auto fits_query = [](char c) { return detail::is_word_char(c) || detail::ascii::contains("-.:/@", {&c, 1}); };

@@ -43,7 +43,7 @@ inline void check_secret_scope(BoundSecret& bound) {
     if (!ascii::is_token(method)) {
       refuse_secret(bound, concat({"has the method '", printable(abridge(method, 100)), "', which is not one word"}));
     }
-    for (char& c : method) c = c >= 'a' && c <= 'z' ? static_cast<char>(c - 'a' + 'A') : c;
+    method = ascii::upper(method);
   }
   for (const std::string& path : bound.scope.paths) {
     const bool is_ascii = std::ranges::all_of(path, [](unsigned char c) { return c > ' ' && c < 0x7f; });
@@ -58,7 +58,7 @@ inline void check_secret_scope(BoundSecret& bound) {
 inline void check_secret(BoundSecret& bound) {
   const std::string& name = bound.name;
   // The name is not quoted, since it may be a value that was put there by mistake.
-  if (name.empty() || (name.front() >= '0' && name.front() <= '9') || !std::ranges::all_of(name, is_word_char)) {
+  if (name.empty() || ascii::is_digit(name.front()) || !std::ranges::all_of(name, is_word_char)) {
     throw UserError("a secret's name must be that of a variable: letters, digits and '_', with no digit first");
   }
   check_secret_value(bound);

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include <paddock/core/text.hpp>
+#include <paddock/detail/core/encoding.hpp>
 #include <paddock/detail/io/crypto.hpp>
 #include <paddock/sandbox/snapshot_store.hpp>
 
@@ -36,7 +37,7 @@ inline std::vector<Digest> split_digests(std::string_view bytes) {
 /// Whether `name` is `prefix` and a digest in hexadecimal. Other files in a store's folder are not ours to touch.
 inline bool is_digest_name(std::string_view name, std::string_view prefix) {
   return name.starts_with(prefix) && name.size() == prefix.size() + 2 * digest_bytes &&
-         name.find_first_not_of("0123456789abcdef", prefix.size()) == std::string_view::npos;
+         is_lower_hex(name.substr(prefix.size()));
 }
 
 [[noreturn]] inline void throw_newer_format(std::string_view what, std::uint64_t found, std::uint64_t known) {

@@ -15,9 +15,7 @@ namespace paddock::detail::docker {
 
 /// A name that passes needs no escaping in a path or a query.
 inline void check_image_name(std::string_view image) {
-  const auto alphanumeric = [](char c) {
-    return (ascii::lower(c) >= 'a' && ascii::lower(c) <= 'z') || (c >= '0' && c <= '9');
-  };
+  const auto alphanumeric = [](char c) { return ascii::is_letter(c) || ascii::is_digit(c); };
   const auto allowed = [&](char c) { return alphanumeric(c) || ascii::contains("._-/:@", {&c, 1}); };
   if (image.empty() || !alphanumeric(image.front()) || ascii::contains(image, "..") ||
       !std::ranges::all_of(image, allowed)) {

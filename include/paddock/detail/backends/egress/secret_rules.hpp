@@ -123,9 +123,7 @@ class SecretRules {
       for (const std::string& form : value_forms::encodings_of(value)) masker.hide(form);
     }
     // Servers change the case of some headers that they echo.
-    std::string upper = value;
-    for (char& c : upper) c = c >= 'a' && c <= 'z' ? static_cast<char>(c - 'a' + 'A') : c;
-    masker.hide(upper);
+    masker.hide(ascii::upper(value));
     masker.hide(ascii::lower(value));
   }
 

@@ -18,8 +18,8 @@
 #include <paddock/detail/capabilities/patch/closest_match.hpp>
 #include <paddock/detail/capabilities/patch/confusables.hpp>
 #include <paddock/detail/capabilities/patch/line_index.hpp>
+#include <paddock/detail/core/ascii.hpp>
 #include <paddock/detail/core/lines.hpp>
-#include <paddock/detail/io/ascii.hpp>
 
 namespace paddock::detail {
 

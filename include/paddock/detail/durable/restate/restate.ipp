@@ -2,10 +2,10 @@
 
 #include <paddock/durable/restate.hpp>
 
-#include <cctype>
 #include <chrono>
 #include <utility>
 
+#include <paddock/detail/core/ascii.hpp>
 #include <paddock/detail/durable/restate/endpoint.hpp>
 #include <paddock/detail/durable/retries.hpp>
 #include <paddock/detail/io/quoter.hpp>
@@ -36,7 +36,7 @@ namespace durable {
 
 PADDOCK_INLINE Restate::Restate(RestateOptions options)
     : options_(std::move(options)), ingress_(detail::Url::parse(options_.ingress, "Restate's ingress"), options_.http) {
-  if (!detail::is_tool_name(options_.service) || !std::isalpha(static_cast<unsigned char>(options_.service[0]))) {
+  if (!detail::is_tool_name(options_.service) || !detail::ascii::is_letter(options_.service[0])) {
     throw UserError("the service's name must be a letter, then up to 63 letters, digits, '_' or '-'");
   }
   if (options_.inactivity_timeout < std::chrono::seconds(1) || options_.retention_time < std::chrono::seconds(1)) {
