@@ -10,6 +10,7 @@
 #include <unistd.h>
 
 #include <array>
+#include <bit>
 #include <cerrno>
 #include <cstdio>
 #include <memory>
@@ -32,6 +33,23 @@ PADDOCK_INLINE int os_check(long result, std::string_view what) {
   throw std::system_error(error, std::generic_category(), std::string(what));
 }
 
+PADDOCK_INLINE Fd os_check(Fd file, std::string_view what) {
+  os_check(file.get(), what);
+  return file;
+}
+
+PADDOCK_INLINE void os_require(bool succeeded, std::string_view what) { os_check(succeeded ? 0 : -1, what); }
+
+PADDOCK_INLINE int system_flags(Open flags) {
+  constexpr std::array by_bit{O_WRONLY, O_RDWR,  O_PATH, O_DIRECTORY, O_NOFOLLOW, O_NONBLOCK,
+                              O_NOCTTY, O_CREAT, O_EXCL, O_TRUNC,     O_APPEND,   O_TMPFILE};
+  int result = O_CLOEXEC;
+  for (auto bits = static_cast<unsigned>(flags); bits != 0; bits &= bits - 1) {
+    result |= by_bit[static_cast<std::size_t>(std::countr_zero(bits))];
+  }
+  return result;
+}
+
 PADDOCK_INLINE Pipe make_pipe() {
   std::array<int, 2> ends{};
   os_check(::pipe2(ends.data(), O_CLOEXEC), "cannot make a pipe");
@@ -41,6 +59,10 @@ PADDOCK_INLINE Pipe make_pipe() {
 inline Fd open_resolving(const Fd& folder, const char* path, int flags, unsigned rules) {
   open_how how{.flags = static_cast<unsigned>(flags | O_CLOEXEC), .mode = 0, .resolve = rules};
   return Fd(static_cast<int>(::syscall(SYS_openat2, folder.get(), path, &how, sizeof how)));
+}
+
+PADDOCK_INLINE Fd open_beneath(const Fd& folder, const char* path, Open flags) {
+  return open_resolving(folder, path, system_flags(flags), RESOLVE_BENEATH | RESOLVE_NO_SYMLINKS);
 }
 
 PADDOCK_INLINE Fd open_beneath(const Fd& folder, const char* path, int flags) {
@@ -110,7 +132,7 @@ class TreeRemover {
       return note(::renameat(parent.get(), name, top->get(), random_hex(24).c_str()) == 0);
     }
     do {
-      const Fd folder = open_beneath(handle, ".", O_RDONLY);
+      const Fd folder = open_beneath(handle, ".", Open::read);
       const auto remove_child = [&](const char* child) {
         remove(folder, child, top != nullptr ? top : &folder, depth + 1);
       };

@@ -1,0 +1,68 @@
+#pragma once
+
+#include <paddock/detail/platform/streams.hpp>
+
+#include <poll.h>
+#include <sys/eventfd.h>
+#include <sys/ioctl.h>
+#include <termios.h>
+
+#include <array>
+#include <cerrno>
+#include <cstddef>
+#include <string_view>
+#include <utility>
+
+#include <paddock/detail/platform/files.hpp>
+
+namespace paddock::detail::os {
+
+PADDOCK_INLINE Polled poll(std::span<PollItem> items, int milliseconds) {
+  std::array<pollfd, 8> watched{};
+  for (std::size_t i = 0; i < items.size(); ++i) {
+    watched.at(i) = {items[i].descriptor, static_cast<short>(items[i].for_writing ? POLLOUT : POLLIN), 0};
+  }
+  const int count = ::poll(watched.data(), items.size(), milliseconds);
+  for (std::size_t i = 0; i < items.size(); ++i) {
+    items[i].ready = watched[i].revents != 0;
+    items[i].hung_up = (watched[i].revents & POLLHUP) != 0;
+  }
+  if (count < 0) return errno == EINTR ? Polled::interrupted : Polled::failed;
+  return count > 0 ? Polled::ready : Polled::timed_out;
+}
+
+PADDOCK_INLINE Polled poll_through_signals(std::span<PollItem> items, int milliseconds) {
+  for (;;) {
+    if (const Polled result = poll(items, milliseconds); result != Polled::interrupted) return result;
+  }
+}
+
+PADDOCK_INLINE Fd make_event() {
+  return os_check(Fd(::eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)), "cannot make an eventfd");
+}
+
+PADDOCK_INLINE void set_event(const Fd& event) { ::eventfd_write(event.get(), 1); }
+
+PADDOCK_INLINE void clear_event(const Fd& event) {
+  eventfd_t count = 0;
+  ::eventfd_read(event.get(), &count);
+}
+
+PADDOCK_INLINE PseudoTerminal open_pseudo_terminal(const Fd* root, std::uint16_t rows, std::uint16_t columns) {
+  constexpr std::string_view what = "cannot open a terminal";
+  constexpr Open flags = Open::read_write | Open::no_terminal;
+  Fd controller =
+      os_check(root != nullptr ? open_beneath(*root, "dev/pts/ptmx", flags) : open("/dev/ptmx", flags), what);
+  const int locked = 0;
+  os_check(::ioctl(controller.get(), TIOCSPTLCK, &locked), what);
+  Fd device(os_check(::ioctl(controller.get(), TIOCGPTPEER, system_flags(flags)), what));
+  const winsize window{rows, columns, 0, 0};
+  os_check(::ioctl(device.get(), TIOCSWINSZ, &window), what);
+  termios settings{};
+  os_check(::tcgetattr(device.get(), &settings), what);
+  settings.c_iflag |= IUTF8;
+  os_check(::tcsetattr(device.get(), TCSANOW, &settings), what);
+  return {std::move(controller), std::move(device)};
+}
+
+}  // namespace paddock::detail::os
