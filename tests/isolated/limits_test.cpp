@@ -13,6 +13,7 @@ using harness::count_entries;
 using harness::run;
 using pd::Limit;
 using pd::detail::CgroupFolder;
+using pd::detail::Controller;
 using pd::detail::find_cgroup;
 using pd::limits::mib;
 using support::contains;
@@ -162,18 +163,18 @@ TEST_CASE("Cgroups are removed at the end, and after a crash", "[cgroup]") {
 
 TEST_CASE("A process's cgroup is found in either version, and inside a container") {
   const std::string unified = "30 1 0:26 / /sys/fs/cgroup rw shared:4 - cgroup2 cgroup2 rw,nsdelegate\n";
-  CHECK(find_cgroup(Limit::memory_bytes, "0::/user.slice/a:b.scope\n", unified) ==
+  CHECK(find_cgroup(Controller::memory, "0::/user.slice/a:b.scope\n", unified) ==
         CgroupFolder{"/sys/fs/cgroup/user.slice/a:b.scope", true});
-  CHECK(find_cgroup(Limit::processes, "0::/\n", unified) == CgroupFolder{"/sys/fs/cgroup", true});
-  CHECK(!find_cgroup(Limit::memory_bytes, "0::/../outside\n", unified));
-  CHECK(!find_cgroup(Limit::memory_bytes, "0::/\n", "22 1 8:1 / / rw - ext4 /dev/sda1 rw\n"));
+  CHECK(find_cgroup(Controller::processes, "0::/\n", unified) == CgroupFolder{"/sys/fs/cgroup", true});
+  CHECK(!find_cgroup(Controller::memory, "0::/../outside\n", unified));
+  CHECK(!find_cgroup(Controller::memory, "0::/\n", "22 1 8:1 / / rw - ext4 /dev/sda1 rw\n"));
   const std::string hybrid = unified +
                              "31 1 0:27 /docker/1 /cg/pids rw - cgroup cgroup rw,pids\n"
                              "32 1 0:28 /docker/1 /cg/both rw - cgroup cgroup rw,cpu,memory\n";
   const char* membership = "0::/x\n4:cpu,memory:/docker/1/job\n3:pids:/docker/2\n";
-  CHECK(find_cgroup(Limit::memory_bytes, membership, hybrid) == CgroupFolder{"/cg/both/job", false});
-  CHECK(!find_cgroup(Limit::processes, membership, hybrid));
-  CHECK(find_cgroup(Limit::processes, R"(0::/a\x2db.scope/job)",
+  CHECK(find_cgroup(Controller::memory, membership, hybrid) == CgroupFolder{"/cg/both/job", false});
+  CHECK(!find_cgroup(Controller::processes, membership, hybrid));
+  CHECK(find_cgroup(Controller::processes, R"(0::/a\x2db.scope/job)",
                     R"(30 1 0:26 /a\134x2db.scope /my\040cg\040 rw - cgroup2 cgroup2 rw)") ==
         CgroupFolder{"/my cg /job", true});
 }
@@ -186,10 +187,10 @@ TEST_CASE("The files of cgroup version 2 are read and written") {
   write_file(folder / "cgroup.type", "domain\n");
   write_file(folder / "cgroup.controllers", "cpu memory\n");
   write_file(folder / "cgroup.procs", "12\n");
-  CHECK(!pd::detail::enable_cgroup_controller(folder.path(), Limit::memory_bytes));
+  CHECK(!pd::detail::enable_cgroup_controller(folder.path(), Controller::memory));
   write_file(folder / "cgroup.procs", "");
-  CHECK(!pd::detail::enable_cgroup_controller(folder.path(), Limit::processes));
-  CHECK(pd::detail::enable_cgroup_controller(folder.path(), Limit::memory_bytes));
+  CHECK(!pd::detail::enable_cgroup_controller(folder.path(), Controller::processes));
+  CHECK(pd::detail::enable_cgroup_controller(folder.path(), Controller::memory));
   CHECK(read_file(folder / "cgroup.subtree_control") == "+memory");
 
   write_file(folder / "memory.events", "low 0\nhigh 0\nmax 90\noom 3\noom_kill 2\noom_group_kill 0\n");

@@ -48,13 +48,13 @@ TEST_CASE("Only processes with a mark in the range are killed") {
 TEST_CASE("What runs apart shares memory and exceptions, but not the working folder") {
   const auto before = std::filesystem::current_path();
   std::string seen;
-  pd::detail::run_apart([&] {
+  pd::detail::run_in_child([&] {
     std::filesystem::current_path("/usr");
     seen = std::filesystem::current_path();
   });
   CHECK(seen == "/usr");
   CHECK(std::filesystem::current_path() == before);
-  CHECK_ERROR(pd::detail::run_apart([] { throw std::runtime_error("inside"); }), std::runtime_error, "inside");
+  CHECK_ERROR(pd::detail::run_in_child([] { throw std::runtime_error("inside"); }), std::runtime_error, "inside");
 }
 
 TEST_CASE("A tree is removed however deep, and nothing that its links lead to") {

@@ -94,7 +94,7 @@ int error_for(const seccomp_data& call, unsigned set_id) {
 
 TEST_CASE("The seccomp program gives each call the verdict that the manual states") {
   const bool under_root = GENERATE(false, true);
-  const std::string filter = pd::detail::syscall_filter(under_root);
+  const std::string filter = pd::detail::syscall_filter(under_root).value();
   constexpr std::array<std::uint64_t, 9> values{0,       CLONE_NEWUSER, AF_VSOCK,  RLIMIT_LOCKS,           S_ISUID,
                                                 S_ISGID, O_CREAT,       O_TMPFILE, std::uint64_t{1} << 32U};
   std::mt19937 random(1);

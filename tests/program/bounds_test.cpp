@@ -19,7 +19,7 @@ TEST_CASE("the flags --max-memory and --max-disk stop a command, on a follow-up 
 
 TEST_CASE("the default bound on memory follows the program's own cgroup", "[no-sanitizer]") {
   support::require_program("python3");
-  const auto own = pd::detail::find_cgroup(pd::Limit::memory_bytes, read_file("/proc/self/cgroup"),
+  const auto own = pd::detail::find_cgroup(pd::detail::Controller::memory, read_file("/proc/self/cgroup"),
                                            read_file("/proc/self/mountinfo"));
   if (!own || own->unified || ::access(own->path.c_str(), W_OK) != 0) SKIP("it needs a memory cgroup of version 1");
   const ModelServer server{exec("python3 -c 'import time; x = b\"x\" * (260 << 20); time.sleep(100)'"),

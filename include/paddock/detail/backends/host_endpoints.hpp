@@ -1,7 +1,5 @@
 #pragma once
 
-#include <fcntl.h>
-
 #include <algorithm>
 #include <cerrno>
 #include <cstddef>
@@ -21,6 +19,7 @@
 
 #include <paddock/backends/limits.hpp>
 #include <paddock/detail/platform/endpoint_index.hpp>
+#include <paddock/detail/platform/files.hpp>
 #include <paddock/detail/platform/mount.hpp>
 #include <paddock/detail/platform/small_files.hpp>
 #include <paddock/detail/platform/unix_sockets.hpp>
@@ -148,13 +147,12 @@ class HostEndpoints : public std::enable_shared_from_this<HostEndpoints> {
     std::optional<std::multimap<EndpointId, std::uint64_t>> open_fifos{};  // the mounts through which each is open
   };
 
-  static Fd open_top(const SharedFolder& folder) {
-    return Fd(::open(folder.host.c_str(), O_PATH | O_DIRECTORY | O_CLOEXEC));
-  }
+  static Fd open_top(const SharedFolder& folder) { return os::open(folder.host, Open::path | Open::directory); }
 
   [[nodiscard]] Fd open(const Place& place) const {
     const SharedFolder& folder = folders_[place.root];
-    return folder.walked ? index_.open(place) : open_beneath(open_top(folder), place.path.c_str(), O_PATH | O_NOFOLLOW);
+    return folder.walked ? index_.open(place)
+                         : open_beneath(open_top(folder), place.path.c_str(), Open::path | Open::no_follow);
   }
 
   [[nodiscard]] std::string host_path(const Place& place) const {

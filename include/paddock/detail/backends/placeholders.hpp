@@ -1,10 +1,5 @@
 #pragma once
 
-#include <fcntl.h>
-#include <sys/file.h>
-#include <sys/stat.h>
-#include <unistd.h>
-
 #include <algorithm>
 #include <cerrno>
 #include <chrono>
@@ -18,7 +13,8 @@
 #include <string>
 #include <thread>
 
-#include <paddock/detail/platform/fd.hpp>
+#include <paddock/detail/platform/files.hpp>
+#include <paddock/detail/platform/this_process.hpp>
 #include <paddock/detail/workspace/host_folder.hpp>
 #include <paddock/sandbox/path.hpp>
 
@@ -48,11 +44,11 @@ class Placeholders {
     const std::string name(base_name(path));
     const std::lock_guard lock(mutex_);
     for (int attempt = 0; attempt < attempts; ++attempt) {
-      struct stat status{};
-      const bool exists = ::fstatat(parent.get(), name.c_str(), &status, AT_SYMLINK_NOFOLLOW) == 0;
-      if (exists && (!is_marked(status) || holds(path, status))) return true;
+      const auto status = os::link_status({parent, name});
+      const bool exists = status.has_value();
+      if (exists && (!is_marked(*status) || holds(path, *status))) return true;
       if (!exists) record(host);
-      if (!exists && ::mkdirat(parent.get(), name.c_str(), mode) != 0) {
+      if (!exists && !os::make_folder({parent, name}, mode)) {
         if (errno == EEXIST) continue;
         // Where the harness may not make it, a command may not either.
         if (errno == EACCES || errno == EPERM || errno == EROFS) return false;
@@ -62,7 +58,7 @@ class Placeholders {
       if (!folder && errno == ENOENT) continue;
       if (!folder || (exists && !is_empty(folder))) return true;
       if (!exists) set_up(folder, parent, mode);
-      const bool being_removed = ::flock(folder.get(), LOCK_SH | LOCK_NB) != 0 && errno == EWOULDBLOCK;
+      const bool being_removed = !os::try_lock(folder, os::Lock::shared) && errno == EWOULDBLOCK;
       if (!being_removed && is_entry(parent, name, folder)) {
         record(host);
         held_[path] = {std::move(folder), mode};
@@ -94,14 +90,14 @@ class Placeholders {
     const std::lock_guard lock(mutex_);
     for (const auto& [path, held] : std::views::reverse(held_)) remove_if_unused(held.folder, path);
     held_.clear();
-    if (!recorded_.empty()) ::unlink(record_.c_str());
+    if (!recorded_.empty()) os::unlink(record_);
     recorded_.clear();
   }
 
   /// Removes those that a dead process has listed in a sandbox's folder, unless another sandbox holds them.
   static void remove_recorded(const std::filesystem::path& sandbox_folder) {
     const auto record = record_in(sandbox_folder);
-    const Fd file(::open(record.c_str(), O_RDONLY | O_CLOEXEC));
+    const Fd file = os::open(record);
     if (!file) return;
     const std::string saved = read_all(file);
     std::set<std::string, std::greater<>> inner_first;
@@ -110,24 +106,24 @@ class Placeholders {
       inner_first.insert(sandbox_folder / "workspace" / saved.substr(from, end - from));
     }
     for (const std::string& host : inner_first) {
-      if (const Fd folder = open_host(host, O_RDONLY | O_DIRECTORY)) remove_if_unused(folder, host);
+      if (const Fd folder = open_host(host, Open::directory)) remove_if_unused(folder, host);
     }
-    ::unlink(record.c_str());
+    os::unlink(record);
   }
 
   /// Whether some sandbox holds the folder.
   static bool is_in_use(const std::string& host) {
-    const Fd folder = open_host(host, O_RDONLY | O_DIRECTORY);
+    const Fd folder = open_host(host, Open::directory);
     if (!folder) return false;
-    const bool in_use = ::flock(folder.get(), LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK;
-    ::flock(folder.get(), LOCK_UN);
+    const bool in_use = !os::try_lock(folder) && errno == EWOULDBLOCK;
+    os::unlock(folder);
     return in_use;
   }
 
   /// Opens an absolute path through no symlink.
-  static Fd open_host(const std::string& host, int flags) {
+  static Fd open_host(const std::string& host, Open flags) {
     if (!host.starts_with('/')) return {};
-    return open_beneath(Fd(::open("/", O_PATH | O_CLOEXEC)), ("." + host).c_str(), flags);
+    return open_beneath(os::open("/", Open::path), ("." + host).c_str(), flags);
   }
 
   /// `folder` has just been opened for reading.
@@ -143,55 +139,53 @@ class Placeholders {
   };
 
   static std::filesystem::path record_in(const std::filesystem::path& folder) { return folder / "placeholders"; }
-  static bool is_marked(const struct stat& status) {
-    return S_ISDIR(status.st_mode) && (status.st_mode & (S_ISVTX | S_IWGRP | S_IWOTH)) == S_ISVTX;
+  static bool is_marked(const os::FileStatus& status) {
+    return status.is_folder() &&
+           (status.mode & (perms::sticky | perms::group_write | perms::others_write)) == perms::sticky;
   }
 
   static Fd open_folder(const Fd& parent, const std::string& name) {
-    return open_beneath(parent, name.c_str(), O_RDONLY | O_DIRECTORY);
+    return open_beneath(parent, name.c_str(), Open::directory);
   }
 
-  static bool is_same(const Fd& folder, const struct stat& other) {
-    struct stat status{};
-    return ::fstat(folder.get(), &status) == 0 && status.st_dev == other.st_dev && status.st_ino == other.st_ino;
+  static bool is_same(const Fd& folder, const os::FileStatus& other) {
+    const auto status = os::status(folder);
+    return status && status->id() == other.id();
   }
 
   static bool is_entry(const Fd& parent, const std::string& name, const Fd& folder) {
-    struct stat status{};
-    return ::fstatat(parent.get(), name.c_str(), &status, AT_SYMLINK_NOFOLLOW) == 0 && is_same(folder, status);
+    const auto status = os::link_status({parent, name});
+    return status && is_same(folder, *status);
   }
 
   /// Not every file system has owners and modes, and the folder is of use without them.
   static void set_up(const Fd& folder, const Fd& parent, std::uint32_t mode) {
-    struct stat owner{};
-    if (::geteuid() == 0 && ::fstat(parent.get(), &owner) == 0) {
-      [[maybe_unused]] const int result = ::fchown(folder.get(), owner.st_uid, owner.st_gid);
-    }
-    if (mode != parent_mode) ::fchmod(folder.get(), mode);
+    if (const auto owner = os::user_id() == 0 ? os::status(parent) : std::nullopt)
+      os::set_owner(folder, owner->user, owner->group);
+    if (mode != parent_mode) os::set_mode(folder, mode);
   }
 
   static void remove_if_unused(const Fd& folder, std::string_view path) {
     const std::string name(base_name(path));
-    const Fd parent(::openat(folder.get(), "..", O_PATH | O_CLOEXEC));
-    ::flock(folder.get(), LOCK_UN);
-    const bool in_use = ::flock(folder.get(), LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK;
-    if (!in_use && is_entry(parent, name, folder) && ::unlinkat(parent.get(), name.c_str(), AT_REMOVEDIR) != 0) {
+    const Fd parent = os::open({folder, ".."}, Open::path);
+    os::unlock(folder);
+    const bool in_use = !os::try_lock(folder) && errno == EWOULDBLOCK;
+    if (!in_use && is_entry(parent, name, folder) && !os::remove_folder({parent, name})) {
       // Somebody has filled it, so it is an ordinary folder from now on.
-      struct stat status{};
-      const bool filled = errno == ENOTEMPTY && ::fstat(folder.get(), &status) == 0;
-      if (filled && (status.st_mode & ALLPERMS) == git_mode) ::fchmod(folder.get(), parent_mode);
+      const auto status = errno == ENOTEMPTY ? os::status(folder) : std::nullopt;
+      if (status && status->mode == git_mode) os::set_mode(folder, parent_mode);
     }
-    ::flock(folder.get(), LOCK_UN);  // closing is not enough while a starting child has a copy
+    os::unlock(folder);  // closing is not enough while a starting child has a copy
   }
 
-  [[nodiscard]] bool holds(const std::string& path, const struct stat& status) const {
+  [[nodiscard]] bool holds(const std::string& path, const os::FileStatus& status) const {
     const auto found = held_.find(path);
     return found != held_.end() && is_same(found->second.folder, status);
   }
 
   void record(const std::string& host) {
     if (!recorded_.insert(host).second) return;
-    write_all(Fd(::open(record_.c_str(), O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0600)), host + '\0');
+    write_all(os::open(record_, Open::write | Open::create | Open::append), host + '\0');
   }
 
   const std::filesystem::path record_;

@@ -45,6 +45,8 @@ PADDOCK_INLINE void kill_process(const Fd& process);
 /// Whether the process has exited, or does within the time. A negative time has no end.
 PADDOCK_INLINE bool await_exit(const Fd& process, int milliseconds);
 
+/// The `Launch::mark` that a process carries. 0 if it has ended, or is another user's.
+PADDOCK_INLINE std::uint64_t mark_of_process(int pid);
 /// Whether the process's `Launch::mark` is from `first` to `last`.
 PADDOCK_INLINE bool has_mark(int pid, std::uint64_t first, std::uint64_t last);
 

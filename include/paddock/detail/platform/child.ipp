@@ -59,15 +59,20 @@ PADDOCK_INLINE std::optional<int> Child::wait() {
   return info.si_code == CLD_EXITED ? info.si_status : 128 + info.si_status;
 }
 
-PADDOCK_INLINE bool has_mark(int pid, std::uint64_t first, std::uint64_t last) {
+PADDOCK_INLINE std::uint64_t mark_of_process(int pid) {
   rlimit64 limit{};
-  return ::prlimit64(pid, RLIMIT_LOCKS, nullptr, &limit) == 0 && limit.rlim_cur >= first && limit.rlim_cur <= last;
+  return ::prlimit64(pid, RLIMIT_LOCKS, nullptr, &limit) == 0 ? limit.rlim_cur : 0;
+}
+
+PADDOCK_INLINE bool has_mark(int pid, std::uint64_t first, std::uint64_t last) {
+  const std::uint64_t mark = mark_of_process(pid);
+  return mark != 0 && mark >= first && mark <= last;
 }
 
 PADDOCK_INLINE void kill_marked(std::uint64_t first, std::uint64_t last) {
   const auto marked = [&](int pid) { return has_mark(pid, first, last); };
   // A process that is stuck in the kernel dies when it gets out, and runs no more code of its own.
-  const auto patience = std::chrono::steady_clock::now() + std::chrono::seconds(5);
+  const auto deadline = std::chrono::steady_clock::now() + std::chrono::seconds(5);
   for (;;) {
     bool alive = false;
     for_each_process_id(open_proc(), [&](int pid) {
@@ -78,7 +83,7 @@ PADDOCK_INLINE void kill_marked(std::uint64_t first, std::uint64_t last) {
       kill_process(process);
       alive = true;
     });
-    if (!alive || std::chrono::steady_clock::now() > patience) return;
+    if (!alive || std::chrono::steady_clock::now() > deadline) return;
     std::this_thread::sleep_for(std::chrono::microseconds(500));
   }
 }

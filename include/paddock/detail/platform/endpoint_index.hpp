@@ -1,6 +1,5 @@
 #pragma once
 
-#include <dirent.h>
 #include <fcntl.h>
 #include <sys/stat.h>
 #include <sys/sysmacros.h>
@@ -14,7 +13,7 @@
 #include <set>
 #include <utility>
 
-#include <paddock/detail/platform/fd.hpp>
+#include <paddock/detail/platform/files.hpp>
 #include <paddock/detail/platform/folder_watch.hpp>
 
 // An endpoint is a Unix socket's file or a FIFO: an entry that leads to a process, even on a read-only mount.
@@ -60,8 +59,9 @@ class EndpointIndex {
 
   void update() {
     std::set<Place> places = std::exchange(shut_, {});
-    watch_.visit_new([&](const Place& place, unsigned char type) {
-      if (type == DT_SOCK || type == DT_FIFO || type == DT_UNKNOWN) places.insert(place);
+    watch_.visit_new([&](const Place& place, os::FileType type) {
+      using enum os::FileType;
+      if (type == socket || type == fifo || type == unknown) places.insert(place);
       return true;
     });
     for (const auto& known : endpoints_) places.insert(known.first);

@@ -70,6 +70,7 @@ struct FileStatus {
   [[nodiscard]] std::uint64_t disk_bytes() const { return blocks * 512; }
 };
 
+/// If `file` could not be opened, it makes no call, and errno still says why.
 PADDOCK_INLINE std::optional<FileStatus> status(const Fd& file);
 PADDOCK_INLINE std::optional<FileStatus> status(At at);
 PADDOCK_INLINE std::optional<FileStatus> link_status(At at);
@@ -113,7 +114,7 @@ PADDOCK_INLINE std::optional<std::size_t> read_at(const Fd& file, std::span<char
 PADDOCK_INLINE std::optional<std::size_t> write(const Fd& file, std::string_view bytes);
 PADDOCK_INLINE std::optional<std::size_t> write_at(const Fd& file, std::string_view bytes, std::uint64_t offset);
 
-enum class From : std::uint8_t { start, here, end };
+enum class From : std::uint8_t { start, here, end, next_data, next_hole };
 
 /// Gives the new position.
 PADDOCK_INLINE std::optional<std::uint64_t> seek(const Fd& file, From origin, std::uint64_t offset = 0);

@@ -3,7 +3,6 @@
 #include <paddock/detail/platform/files.hpp>
 
 #include <fcntl.h>
-#include <linux/magic.h>
 #include <sys/file.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
@@ -63,7 +62,9 @@ PADDOCK_INLINE FileType type_in_mode(std::uint32_t mode) {
   return (mode & S_IFMT) == 0 ? FileType::unknown : FileType::device;
 }
 
-PADDOCK_INLINE std::optional<FileStatus> status(const Fd& file) { return status_at(file.get(), "", AT_EMPTY_PATH); }
+PADDOCK_INLINE std::optional<FileStatus> status(const Fd& file) {
+  return file ? status_at(file.get(), "", AT_EMPTY_PATH) : std::nullopt;
+}
 
 PADDOCK_INLINE std::optional<FileStatus> status(At at) { return status_at(at.folder, at.name, 0); }
 
@@ -159,7 +160,7 @@ PADDOCK_INLINE std::optional<std::size_t> write_at(const Fd& file, std::string_v
 }
 
 PADDOCK_INLINE std::optional<std::uint64_t> seek(const Fd& file, From origin, std::uint64_t offset) {
-  constexpr std::array origins{SEEK_SET, SEEK_CUR, SEEK_END};
+  constexpr std::array origins{SEEK_SET, SEEK_CUR, SEEK_END, SEEK_DATA, SEEK_HOLE};
   return count_or_failure(::lseek(file.get(), static_cast<off_t>(offset), origins[static_cast<std::size_t>(origin)]));
 }
 

@@ -1,10 +1,8 @@
 #pragma once
 
 #include <dirent.h>
-#include <fcntl.h>
 #include <linux/magic.h>
 #include <sys/inotify.h>
-#include <sys/stat.h>
 #include <sys/statfs.h>
 #include <unistd.h>
 
@@ -25,7 +23,7 @@
 #include <vector>
 
 #include <paddock/core/text.hpp>
-#include <paddock/detail/platform/fd.hpp>
+#include <paddock/detail/platform/files.hpp>
 
 namespace paddock::detail {
 
@@ -54,8 +52,8 @@ class FolderWatch {
     bool opens_shut_folders = false;
   };
 
-  /// `type` is as in a `dirent`, and is never DT_UNKNOWN for a folder. For one, it returns whether to look inside.
-  using Visitor = std::function<bool(const Place& place, unsigned char type)>;
+  /// `type` may be unknown, but never for a folder. For one, it returns whether to look inside.
+  using Visitor = std::function<bool(const Place& place, os::FileType type)>;
 
   explicit FolderWatch(Options options) : options_(options) {}
 
@@ -65,7 +63,7 @@ class FolderWatch {
     roots_.push_back(std::move(folder));
   }
 
-  [[nodiscard]] Fd open(const Place& place, int flags = O_PATH | O_NOFOLLOW) const {
+  [[nodiscard]] Fd open(const Place& place, Open flags = Open::path | Open::no_follow) const {
     return open_beneath(roots_[place.root], place.path.c_str(), flags);
   }
 
@@ -124,7 +122,8 @@ class FolderWatch {
         const bool is_folder = (event->mask & IN_ISDIR) != 0;
         for (const Place& folder : watched->second) {
           Place place = folder / name;
-          if (visit(place, is_folder ? DT_DIR : DT_UNKNOWN) && is_folder) folders.insert(std::move(place));
+          if (visit(place, is_folder ? os::FileType::directory : os::FileType::unknown) && is_folder)
+            folders.insert(std::move(place));
         }
       }
     }
@@ -138,7 +137,7 @@ class FolderWatch {
       return true;
     }
     const Place inside{place.root, place.path + "/."};  // the dot asks for search permission too
-    const Fd folder = open(inside, O_RDONLY);
+    const Fd folder = open(inside, Open::read);
     if (!folder && errno == EACCES) return false;
     if (!folder) {
       note_failure(place);
@@ -153,13 +152,10 @@ class FolderWatch {
 
   /// One that stays shut is tried again at each call, since its mode may change.
   void enter_shut(const Place& place, const Visitor& visit) {
-    const Fd folder = options_.opens_shut_folders ? open(place, O_PATH | O_DIRECTORY) : Fd();
-    struct stat status{};
-    if (folder && ::fstat(folder.get(), &status) == 0 &&
-        ::chmod(folder.proc_path().c_str(), (status.st_mode & ALLPERMS) | S_IRUSR | S_IXUSR) == 0) {
-      const auto shut_again = [mode = status.st_mode & ALLPERMS](const Fd* opened) {
-        ::chmod(opened->proc_path().c_str(), mode);
-      };
+    const Fd folder = options_.opens_shut_folders ? open(place, Open::path | Open::directory) : Fd();
+    const auto status = os::status(folder);
+    if (status && os::set_mode(folder.proc_path(), status->mode | perms::owner_read | perms::owner_search)) {
+      const auto shut_again = [mode = status->mode](const Fd* opened) { os::set_mode(opened->proc_path(), mode); };
       const std::unique_ptr<const Fd, decltype(shut_again)> guard(&folder, shut_again);
       Queue inner;
       const bool is_entered = enter(place, inner, visit);
@@ -199,10 +195,9 @@ class FolderWatch {
   [[nodiscard]] bool may_lead_to(const Place& place, const Fd& folder) const {
     const Fd other = open(place);
     if (!other) return errno == EACCES;
-    struct stat there{};
-    struct stat here{};
-    return ::fstat(other.get(), &there) == 0 && ::fstat(folder.get(), &here) == 0 && there.st_dev == here.st_dev &&
-           there.st_ino == here.st_ino;
+    const auto there = os::status(other);
+    const auto here = os::status(folder);
+    return there && here && there->id() == here->id();
   }
 
   /// The listing gives each entry's type, so a file costs no system call.
@@ -216,13 +211,11 @@ class FolderWatch {
         at += entry->d_reclen;
         const std::string_view name = entry->d_name;
         if (name == "." || name == "..") continue;
-        unsigned char type = entry->d_type;
-        struct stat status{};
-        if (type == DT_UNKNOWN && ::fstatat(folder.get(), entry->d_name, &status, AT_SYMLINK_NOFOLLOW) == 0) {
-          type = static_cast<unsigned char>(IFTODT(status.st_mode));
-        }
+        os::FileType type = os::type_in_mode(static_cast<std::uint32_t>(DTTOIF(entry->d_type)));
+        if (type == os::FileType::unknown)
+          type = os::link_status({folder, entry->d_name}).value_or(os::FileStatus()).type;
         inner.path.replace(prefix, std::string::npos, name);
-        if (visit(inner, type) && type == DT_DIR) queue.push_back(inner);
+        if (visit(inner, type) && type == os::FileType::directory) queue.push_back(inner);
       }
     }
     if (filled < 0) note_failure(place);

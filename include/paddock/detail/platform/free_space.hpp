@@ -1,21 +1,21 @@
 #pragma once
 
-#include <sys/statvfs.h>
-
 #include <cerrno>
 #include <cstdint>
 #include <filesystem>
 #include <optional>
 
+#include <paddock/detail/platform/files.hpp>
+
 namespace paddock::detail {
 
 /// What an ordinary user can still write in a folder, which need not exist yet. Empty if its file system does not say.
 inline std::optional<std::uint64_t> free_bytes_in(const std::filesystem::path& folder) {
-  struct statvfs status{};
-  if (::statvfs(folder.c_str(), &status) != 0) {
+  const auto disk = os::disk_space(folder);
+  if (!disk) {
     return errno == ENOENT && folder.has_relative_path() ? free_bytes_in(folder.parent_path()) : std::nullopt;
   }
-  return status.f_blocks == 0 ? std::nullopt : std::optional<std::uint64_t>(status.f_bavail * status.f_frsize);
+  return disk->total_bytes == 0 ? std::nullopt : std::optional(disk->free_bytes);
 }
 
 }  // namespace paddock::detail

@@ -1,7 +1,5 @@
 #pragma once
 
-#include <unistd.h>
-
 #include <algorithm>
 #include <array>
 #include <cerrno>
@@ -10,7 +8,7 @@
 #include <string_view>
 
 #include <paddock/core/limits.hpp>
-#include <paddock/detail/platform/fd.hpp>
+#include <paddock/detail/platform/files.hpp>
 
 // A hole of a sparse file travels as a view of one shared block of zeros. Any sink can take that for the bytes that it
 // is, and one that knows of holes tells it by its address, without reading it.
@@ -55,11 +53,11 @@ struct Extent {
 
 /// The first run of data from `offset` on, in a file of `size` bytes. Where the file system cannot tell, all is data.
 inline Extent next_data(const Fd& file, std::uint64_t offset, std::uint64_t size) {
-  const auto within = [&](off_t place) { return std::clamp(static_cast<std::uint64_t>(place), offset, size); };
-  const off_t begin = ::lseek(file.get(), static_cast<off_t>(offset), SEEK_DATA);
-  if (begin < 0) return {errno == ENXIO ? size : offset, size};
-  const off_t end = ::lseek(file.get(), begin, SEEK_HOLE);
-  return {within(begin), end > begin ? within(end) : size};
+  const auto within = [&](std::uint64_t place) { return std::clamp(place, offset, size); };
+  const auto begin = os::seek(file, os::From::next_data, offset);
+  if (!begin) return {errno == ENXIO ? size : offset, size};
+  const auto end = os::seek(file, os::From::next_hole, *begin);
+  return {within(*begin), end > begin ? within(*end) : size};
 }
 
 /// Fills a new file, and leaves holes as holes. Its calls return false, with errno set, on failure.
@@ -68,20 +66,18 @@ class SparseWriter {
   explicit SparseWriter(const Fd& file) : file_(file) {}
 
   [[nodiscard]] bool write(std::string_view piece) {
-    const auto start = static_cast<off_t>(size_);
+    const std::uint64_t start = size_;
     size_ += piece.size();
     if (is_hole(piece)) {
       ends_in_hole_ = true;
       return true;
     }
     if (piece.empty()) return true;
-    if (std::exchange(ends_in_hole_, false) && ::lseek(file_.get(), start, SEEK_SET) < 0) return false;
+    if (std::exchange(ends_in_hole_, false) && !os::seek(file_, os::From::start, start)) return false;
     return write_all(file_, piece);
   }
 
-  [[nodiscard]] bool finish() const {
-    return !ends_in_hole_ || ::ftruncate(file_.get(), static_cast<off_t>(size_)) == 0;
-  }
+  [[nodiscard]] bool finish() const { return !ends_in_hole_ || os::resize(file_, size_); }
 
  private:
   const Fd& file_;

@@ -73,7 +73,7 @@ PADDOCK_INLINE Child launch(const Launch& plan);
 
 /// Calls `action` in a process that shares this one's memory and descriptors while the calling thread waits, so that it
 /// can change namespaces, as a thread cannot. Rethrows what it throws. Returns the process, exited but not yet reaped.
-PADDOCK_INLINE Child run_apart(const std::function<void()>& action, int clone_flags = 0);
+PADDOCK_INLINE Child run_in_child(const std::function<void()>& action, int clone_flags = 0);
 
 }  // namespace paddock::detail
 

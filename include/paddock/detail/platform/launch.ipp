@@ -54,16 +54,16 @@ class SignalsBlocked {
 };
 
 /// While any of these lives, nothing can trace this process's memory or dump it to a core file.
-class MemoryShielded {
+class UndumpableGuard {
  public:
-  MemoryShielded() {
+  UndumpableGuard() {
     const std::lock_guard lock(mutex);
     if (count++ == 0) was_dumpable = ::prctl(PR_GET_DUMPABLE) == 1;
     ::prctl(PR_SET_DUMPABLE, 0UL);
   }
-  MemoryShielded(const MemoryShielded&) = delete;
-  MemoryShielded& operator=(const MemoryShielded&) = delete;
-  ~MemoryShielded() {
+  UndumpableGuard(const UndumpableGuard&) = delete;
+  UndumpableGuard& operator=(const UndumpableGuard&) = delete;
+  ~UndumpableGuard() {
     const std::lock_guard lock(mutex);
     if (--count == 0 && was_dumpable) ::prctl(PR_SET_DUMPABLE, 1UL);
   }
@@ -102,8 +102,8 @@ class Launcher {
   Child run() {
     int first = -1;
     {
-      std::optional<MemoryShielded> shielded;
-      if (plan_.confinement) shielded.emplace();
+      std::optional<UndumpableGuard> undumpable;
+      if (plan_.confinement) undumpable.emplace();
       const SignalsBlocked blocked;
       first = paddock_clone(&start, stacks_.data() + stack_bytes, CLONE_VM | CLONE_VFORK | SIGCHLD, this);
       if (first < 0) failed(Step::prepare, "cannot start a process");
@@ -324,14 +324,14 @@ PADDOCK_INLINE Child launch(const Launch& plan) {
   return std::move(child).value();
 }
 
-PADDOCK_INLINE Child run_apart(const std::function<void()>& action, int clone_flags) {
-  struct Errand {
+PADDOCK_INLINE Child run_in_child(const std::function<void()>& action, int clone_flags) {
+  struct Call {
     const std::function<void()>& action;
     std::exception_ptr failure{};
     bool returned = false;
   } call{action};
   const auto run = [](void* argument) {
-    auto& shared = *static_cast<Errand*>(argument);
+    auto& shared = *static_cast<Call*>(argument);
     try {
       shared.action();
     } catch (...) {

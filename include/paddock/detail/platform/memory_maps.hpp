@@ -1,8 +1,6 @@
 #pragma once
 
-#include <fcntl.h>
 #include <linux/magic.h>
-#include <sys/resource.h>
 #include <sys/statfs.h>
 
 #include <cerrno>
@@ -10,6 +8,7 @@
 #include <optional>
 #include <string>
 
+#include <paddock/detail/platform/child.hpp>
 #include <paddock/detail/platform/fd.hpp>
 
 // What Linux says about files that are mapped into memory.
@@ -20,6 +19,11 @@ inline bool is_memory_file_system(std::uint64_t magic) {
   return magic == TMPFS_MAGIC || magic == RAMFS_MAGIC || magic == HUGETLBFS_MAGIC;
 }
 
+/// On these, `stat` and a process's `maps` give a file the same device.
+inline bool has_one_device_number(std::uint64_t magic) {
+  return magic == TMPFS_MAGIC || magic == EXT4_SUPER_MAGIC || magic == XFS_SUPER_MAGIC || magic == BTRFS_SUPER_MAGIC;
+}
+
 inline bool is_on_memory_file_system(const Fd& file) {
   struct statfs system{};
   return ::fstatfs(file.get(), &system) == 0 && is_memory_file_system(static_cast<std::uint32_t>(system.f_type));
@@ -28,7 +32,7 @@ inline bool is_on_memory_file_system(const Fd& file) {
 /// The text of a process's `maps`, which is empty if it has ended. Nothing if this process may not read it.
 inline std::optional<std::string> read_memory_map(const Fd& proc, int pid) {
   const auto read = [&](const std::string& folder) -> std::optional<std::string> {
-    const Fd maps = open_beneath(proc, (folder + "/maps").c_str(), O_RDONLY);
+    const Fd maps = open_beneath(proc, (folder + "/maps").c_str(), Open::read);
     if (!maps && errno != ENOENT && errno != ESRCH) return std::nullopt;
     return read_all(maps);
   };
@@ -36,16 +40,10 @@ inline std::optional<std::string> read_memory_map(const Fd& proc, int pid) {
   if (text != "") return text;
   // Its first thread may have ended before the others.
   const std::string threads = std::to_string(pid) + "/task/";
-  for_each_name(open_beneath(proc, threads.c_str(), O_RDONLY | O_DIRECTORY), [&](const char* thread) {
+  for_each_name(open_beneath(proc, threads.c_str(), Open::directory), [&](const char* thread) {
     if (text == "") text = read(threads + thread);
   });
   return text;
-}
-
-/// The `Launch::mark` that a process carries. 0 if it has ended, or is another user's.
-inline std::uint64_t mark_of_process(int pid) {
-  rlimit64 limit{};
-  return ::prlimit64(pid, RLIMIT_LOCKS, nullptr, &limit) == 0 ? limit.rlim_cur : 0;
 }
 
 }  // namespace paddock::detail

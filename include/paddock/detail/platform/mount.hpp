@@ -64,6 +64,26 @@ PADDOCK_INLINE void attach_mount(const Fd& mount, const Fd& target);
 /// Leaves the mounts beneath it as they are.
 PADDOCK_INLINE void make_mount_read_only(const char* path);
 
+/// Gives a mounted file system other options, and takes set-user-id bits and devices from it. These three return false,
+/// with errno set, on failure.
+PADDOCK_INLINE bool remount(const char* path, const char* options, bool allows_programs);
+PADDOCK_INLINE bool mount_overlay(const char* path, const char* options);
+/// Unmounts even what is in use. It does not follow a symlink at the end.
+PADDOCK_INLINE bool unmount(const char* path);
+
+enum class Namespaces : std::uint8_t { user = 1, mount = 2, network = 4 };
+
+constexpr Namespaces operator|(Namespaces a, Namespaces b) {
+  return static_cast<Namespaces>(static_cast<unsigned>(a) | static_cast<unsigned>(b));
+}
+
+/// Moves the caller into namespaces of `process`. These three are for a process that `run_in_child` has made.
+PADDOCK_INLINE void enter_namespaces(const Fd& process, Namespaces namespaces);
+/// Gives the caller a mount namespace of its own.
+PADDOCK_INLINE void unshare_mounts();
+/// Gives the caller a table of descriptors of its own, with only the standard three.
+PADDOCK_INLINE void unshare_descriptors();
+
 /// Writes a file of /proc/PID, such as "uid_map".
 PADDOCK_INLINE void write_process_file(int pid, std::string_view name, std::string_view text);
 

@@ -3,6 +3,7 @@
 #include <paddock/detail/platform/mount.hpp>
 
 #include <fcntl.h>
+#include <linux/close_range.h>
 #include <sched.h>
 #include <sys/mount.h>
 #include <sys/stat.h>
@@ -94,7 +95,7 @@ PADDOCK_INLINE void detach_mount(const Fd& mount) {
 
 PADDOCK_INLINE bool map_mount_owner(const Fd& mount, std::uint32_t user, std::uint32_t group, std::uint32_t shown_as) {
   // The kernel takes the mapping from a user namespace, and only a process can make one.
-  const Child holder = run_apart([] {}, CLONE_NEWUSER);
+  const Child holder = run_in_child([] {}, CLONE_NEWUSER);
   const auto map = [&](std::uint32_t id) { return concat({std::to_string(id), " ", std::to_string(shown_as), " 1"}); };
   write_process_file(holder.pid(), "uid_map", map(user));
   write_process_file(holder.pid(), "gid_map", map(group));
@@ -119,6 +120,30 @@ PADDOCK_INLINE void make_mount_read_only(const char* path) {
   mount_abi::Attributes attributes{.set = mount_abi::read_only};
   os_check(::syscall(SYS_mount_setattr, AT_FDCWD, path, 0, &attributes, sizeof attributes),
            "cannot make a mount read-only");
+}
+
+PADDOCK_INLINE bool remount(const char* path, const char* options, bool allows_programs) {
+  constexpr unsigned long flags = MS_REMOUNT | MS_NOSUID | MS_NODEV;
+  return ::mount(nullptr, path, nullptr, allows_programs ? flags : flags | MS_NOEXEC, options) == 0;
+}
+
+PADDOCK_INLINE bool mount_overlay(const char* path, const char* options) {
+  return ::mount("overlay", path, "overlay", MS_NOSUID | MS_NODEV, options) == 0;
+}
+
+PADDOCK_INLINE bool unmount(const char* path) { return ::umount2(path, MNT_DETACH | UMOUNT_NOFOLLOW) == 0; }
+
+PADDOCK_INLINE void enter_namespaces(const Fd& process, Namespaces namespaces) {
+  const auto flag = [&](Namespaces one, int value) { return (namespaces | one) == namespaces ? value : 0; };
+  const int flags = flag(Namespaces::user, CLONE_NEWUSER) | flag(Namespaces::mount, CLONE_NEWNS) |
+                    flag(Namespaces::network, CLONE_NEWNET);
+  os_check(::setns(process.get(), flags), "cannot enter the sandbox");
+}
+
+PADDOCK_INLINE void unshare_mounts() { os_check(::unshare(CLONE_NEWNS), "cannot copy the host's mounts"); }
+
+PADDOCK_INLINE void unshare_descriptors() {
+  os_check(::syscall(SYS_close_range, 3, ~0U, CLOSE_RANGE_UNSHARE), "cannot close descriptors");
 }
 
 PADDOCK_INLINE void write_process_file(int pid, std::string_view name, std::string_view text) {

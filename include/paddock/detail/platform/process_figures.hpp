@@ -1,7 +1,5 @@
 #pragma once
 
-#include <fcntl.h>
-
 #include <algorithm>
 #include <array>
 #include <charconv>
@@ -11,15 +9,9 @@
 #include <string_view>
 
 #include <paddock/core/limits.hpp>
-#include <paddock/detail/platform/fd.hpp>
 
 // The text of the files in /proc and in cgroups that say what is being used.
 namespace paddock::detail {
-
-/// Empty if the file cannot be read, as when its process has ended.
-inline std::string read_figures(const Fd& folder, const char* name) {
-  return read_all(Fd(::openat(folder.get(), name, O_RDONLY | O_CLOEXEC)));
-}
 
 /// Takes the number that follows any blanks off `text`. Empty if there is another word there, which goes too.
 inline std::optional<std::uint64_t> take_figure(std::string_view& text) {

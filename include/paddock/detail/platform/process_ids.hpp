@@ -1,17 +1,15 @@
 #pragma once
 
-#include <fcntl.h>
-
 #include <charconv>
 #include <concepts>
 #include <string_view>
 
-#include <paddock/detail/platform/fd.hpp>
+#include <paddock/detail/platform/files.hpp>
 
 namespace paddock::detail {
 
 /// The /proc that this process sees. A sandbox with a pid namespace has another, which lists only its own processes.
-inline Fd open_proc() { return Fd(::open("/proc", O_RDONLY | O_DIRECTORY | O_CLOEXEC)); }
+inline Fd open_proc() { return os::open("/proc", Open::directory); }
 
 /// Calls `visit` with the id of each process in `proc`. The process may have ended by then.
 template <std::invocable<int> Visit>

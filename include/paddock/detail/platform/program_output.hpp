@@ -1,8 +1,5 @@
 #pragma once
 
-#include <sys/mman.h>
-#include <unistd.h>
-
 #include <chrono>
 #include <csignal>
 #include <optional>
@@ -11,6 +8,7 @@
 #include <system_error>
 
 #include <paddock/core/stop.hpp>
+#include <paddock/detail/platform/files.hpp>
 #include <paddock/detail/platform/launch.hpp>
 
 // Runs a program of the host to its end.
@@ -36,13 +34,13 @@ struct ProgramResult {
 /// LaunchError.
 inline std::optional<ProgramResult> run_program(Launch plan, const ProgramStreams& streams, Duration time,
                                                 const std::stop_token& stop) {
-  const auto memory_file = [] { return Fd(os_check(::memfd_create("stream", MFD_CLOEXEC), "cannot capture output")); };
+  const auto memory_file = [] { return os_check(os::make_memory_file("stream"), "cannot capture output"); };
   const Fd text = memory_file();
   const Fd out = memory_file();
   const Fd errors = memory_file();
-  os_check(write_all(text, streams.text) ? 0 : -1, "cannot give a program its input");
+  os_require(write_all(text, streams.text), "cannot give a program its input");
   const Fd& input = streams.input != nullptr ? *streams.input : text;
-  ::lseek(input.get(), 0, SEEK_SET);
+  os::seek(input, os::From::start);
   plan.descriptors = {input.get(), streams.output != nullptr ? streams.output->get() : out.get(), errors.get()};
   Child child = launch(plan);
   const auto deadline = std::chrono::steady_clock::now() + time;
@@ -52,7 +50,7 @@ inline std::optional<ProgramResult> run_program(Launch plan, const ProgramStream
     throw_if_stopped(stop);
     return std::nullopt;
   }
-  for (const Fd* file : {&out, &errors}) ::lseek(file->get(), 0, SEEK_SET);
+  for (const Fd* file : {&out, &errors}) os::seek(*file, os::From::start);
   return ProgramResult{child.wait() == 0, read_all(out), read_all(errors)};
 }
 

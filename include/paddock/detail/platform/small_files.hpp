@@ -1,8 +1,5 @@
 #pragma once
 
-#include <fcntl.h>
-#include <sys/stat.h>
-
 #include <cstdint>
 #include <filesystem>
 #include <string>
@@ -10,29 +7,27 @@
 
 #include <paddock/core/limits.hpp>
 #include <paddock/core/text.hpp>
-#include <paddock/detail/platform/fd.hpp>
+#include <paddock/detail/platform/files.hpp>
 
 // Whole files of the host, by path. They follow links, so they are not for a workspace.
 namespace paddock::detail {
 
 /// Empty unless `path` is a regular file of at most `max_bytes`.
 inline std::string read_small_file(const std::filesystem::path& path, std::uint64_t max_bytes = 256 * limits::kib) {
-  const Fd file(::open(path.c_str(), O_RDONLY | O_NONBLOCK | O_NOCTTY | O_CLOEXEC));
-  struct stat status{};
-  const bool fits = file && ::fstat(file.get(), &status) == 0 && S_ISREG(status.st_mode) &&
-                    static_cast<std::uint64_t>(status.st_size) <= max_bytes;
-  return fits ? read_all(file) : std::string();
+  const Fd file = os::open(path, Open::no_block | Open::no_terminal);
+  const auto status = os::status(file);
+  return status && status->is_file() && status->size <= max_bytes ? read_all(file) : std::string();
 }
 
 /// Makes or empties a file in a folder of the harness's own, with its parents. Throws std::system_error.
 inline Fd create_file(const std::filesystem::path& path) {
   std::filesystem::create_directories(path.parent_path());
-  return Fd(os_check(::open(path.c_str(), O_RDWR | O_CREAT | O_TRUNC | O_CLOEXEC, 0644),
-                     concat({"cannot make '", printable(path.native()), "'"})));
+  return os_check(os::open(path, Open::read_write | Open::create | Open::truncate, 0644),
+                  concat({"cannot make '", printable(path.native()), "'"}));
 }
 
 inline void write_small_file(const std::filesystem::path& path, std::string_view bytes) {
-  os_check(write_all(create_file(path), bytes) ? 0 : -1, concat({"cannot write '", printable(path.native()), "'"}));
+  os_require(write_all(create_file(path), bytes), concat({"cannot write '", printable(path.native()), "'"}));
 }
 
 /// `path` without links. Empty if it does not exist.

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <pthread.h>
 #include <sys/prctl.h>
 #include <sys/syscall.h>
 #include <unistd.h>
@@ -17,6 +16,7 @@
 #include <utility>
 
 #include <paddock/detail/platform/fd.hpp>
+#include <paddock/detail/platform/this_process.hpp>
 
 namespace paddock::detail {
 
@@ -73,9 +73,7 @@ class SocketFence {
   }
 
   void serve(const std::stop_token& stop) {
-    sigset_t all;
-    ::sigfillset(&all);
-    ::pthread_sigmask(SIG_BLOCK, &all, nullptr);  // the program's handlers must not run in the domain
+    os::block_all_signals();  // the program's handlers must not run in the domain
     for (std::unique_lock lock(mutex_); changed_.wait(lock, stop, [&] { return action_ != nullptr; });) {
       try {
         (*action_)();

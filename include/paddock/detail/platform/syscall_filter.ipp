@@ -20,8 +20,6 @@
 #include <span>
 #include <vector>
 
-#include <paddock/sandbox/error.hpp>
-
 namespace paddock::detail {
 
 /// Builds a program that allows whatever call has no rule. Jumps only go forward, so it is built from its end.
@@ -100,14 +98,14 @@ class SyscallRules {
   std::vector<Route> routes_;
 };
 
-PADDOCK_INLINE std::string syscall_filter(bool refuse_set_group_id) {
+PADDOCK_INLINE std::optional<std::string> syscall_filter(bool refuse_set_group_id) {
 #if defined(__x86_64__) && defined(__LP64__)
   constexpr std::uint32_t architecture = AUDIT_ARCH_X86_64;
 #elif defined(__AARCH64EL__)
   constexpr std::uint32_t architecture = AUDIT_ARCH_AARCH64;
 #else
   constexpr std::uint32_t architecture = 0;
-  throw SandboxUnavailableError("Isolated runs only on x86-64 and AArch64; choose another backend");
+  return std::nullopt;
 #endif
   using JumpTarget = SyscallRules::Place;
   SyscallRules rules;

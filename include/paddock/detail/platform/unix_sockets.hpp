@@ -1,9 +1,6 @@
 #pragma once
 
-#include <fcntl.h>
 #include <sys/socket.h>
-#include <sys/un.h>
-#include <unistd.h>
 
 #include <algorithm>
 #include <array>
@@ -15,8 +12,9 @@
 #include <string_view>
 #include <vector>
 
-#include <paddock/detail/platform/fd.hpp>
+#include <paddock/detail/platform/files.hpp>
 #include <paddock/detail/platform/process_ids.hpp>
+#include <paddock/detail/platform/sockets.hpp>
 
 // What Linux tells about Unix sockets, and about who has a file open.
 namespace paddock::detail {
@@ -45,19 +43,12 @@ inline std::vector<BoundSocket> parse_bound_sockets(std::string_view table) {
   return sockets;
 }
 
-/// `table` is a path beneath `proc`.
-inline std::vector<BoundSocket> read_bound_sockets(const Fd& proc, const char* table) {
-  return parse_bound_sockets(read_all(Fd(::openat(proc.get(), table, O_RDONLY | O_CLOEXEC))));
-}
-
 /// Whether no socket is bound to this file any more, in which case none can ever be. A server does not notice the
 /// question: a datagram socket makes no connection.
 inline bool is_abandoned_socket(const Fd& file) {
   const Fd probe(::socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0));
-  sockaddr_un address{.sun_family = AF_UNIX, .sun_path = {}};
-  file.proc_path().copy(static_cast<char*>(address.sun_path), sizeof address.sun_path - 1);
-  return probe && ::connect(probe.get(), reinterpret_cast<const sockaddr*>(&address), sizeof address) != 0 &&
-         errno == ECONNREFUSED;
+  const auto address = os::local_address(file.proc_path());
+  return probe && address && !os::connect(probe, *address) && errno == ECONNREFUSED;
 }
 
 /// Calls `visit` for each descriptor of each process in `proc` that this one may inspect, with the process's `fd`
@@ -65,12 +56,11 @@ inline bool is_abandoned_socket(const Fd& file) {
 inline void for_each_open_file(const Fd& proc,
                                const std::function<void(const Fd&, const char*, std::string_view)>& visit) {
   for_each_process_id(proc, [&](int pid) {
-    const Fd folder(::openat(proc.get(), (std::to_string(pid) + "/fd").c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
+    const Fd folder = os::open({proc, std::to_string(pid) + "/fd"}, Open::directory);
     if (!folder) return;
     for_each_name(folder, [&](const char* name) {
       std::array<char, 4096> target;
-      const auto size = ::readlinkat(folder.get(), name, target.data(), target.size());
-      if (size > 0) visit(folder, name, {target.data(), static_cast<std::size_t>(size)});
+      if (const auto text = os::read_link({folder, name}, target)) visit(folder, name, *text);
     });
   });
 }

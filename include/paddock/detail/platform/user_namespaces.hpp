@@ -1,8 +1,6 @@
 #pragma once
 
-#include <fcntl.h>
 #include <sched.h>
-#include <unistd.h>
 
 #include <filesystem>
 #include <optional>
@@ -11,7 +9,9 @@
 #include <system_error>
 
 #include <paddock/core/text.hpp>
+#include <paddock/detail/platform/files.hpp>
 #include <paddock/detail/platform/launch.hpp>
+#include <paddock/detail/platform/this_process.hpp>
 
 // What can keep a process from using user namespaces, and the remedies.
 namespace paddock::detail {
@@ -26,7 +26,7 @@ inline constexpr std::string_view apparmor_profile_file = "/etc/apparmor.d/paddo
 /// Why this process cannot create one.
 inline std::optional<std::string> user_namespace_error() {
   try {
-    run_apart([] {}, CLONE_NEWUSER);
+    run_in_child([] {}, CLONE_NEWUSER);
     return std::nullopt;
   } catch (const std::system_error& error) {
     return error.code().message();
@@ -35,8 +35,7 @@ inline std::optional<std::string> user_namespace_error() {
 
 /// Ubuntu does so since 24.04, for every user but root.
 inline bool apparmor_restricts_user_namespaces() {
-  const Fd setting(::open("/proc/sys/kernel/apparmor_restrict_unprivileged_userns", O_RDONLY | O_CLOEXEC));
-  return ::geteuid() != 0 && setting && read_all(setting).starts_with('1');
+  return os::user_id() != 0 && os::read_file("/proc/sys/kernel/apparmor_restrict_unprivileged_userns").starts_with('1');
 }
 
 /// A profile that restricts nothing, and lets one program use user namespaces.

@@ -1,8 +1,5 @@
 #pragma once
 
-#include <sys/statvfs.h>
-#include <unistd.h>
-
 #include <algorithm>
 #include <cstdint>
 #include <filesystem>
@@ -12,6 +9,7 @@
 
 #include <paddock/detail/backends/bounds/default_bounds.hpp>
 #include <paddock/detail/platform/cgroups.hpp>
+#include <paddock/detail/platform/files.hpp>
 #include <paddock/detail/platform/process_figures.hpp>
 #include <paddock/detail/platform/small_files.hpp>
 
@@ -24,9 +22,9 @@ inline Room parse_memory_room(std::string_view text) {
 
 /// Empty for a file system that does not tell its size.
 inline std::optional<Room> disk_room_of(const Fd& file) {
-  struct statvfs disk{};
-  if (::fstatvfs(file.get(), &disk) != 0 || disk.f_blocks == 0) return std::nullopt;
-  return disk_room({disk.f_bavail * disk.f_frsize, disk.f_blocks * disk.f_frsize}, disk.f_favail, disk.f_files);
+  const auto disk = os::disk_space(file);
+  if (!disk || disk->total_bytes == 0) return std::nullopt;
+  return disk_room({disk->free_bytes, disk->total_bytes}, disk->free_inodes, disk->total_inodes);
 }
 
 /// The machine that the harness runs on, as far as its cgroups let it use it. The size is read once.
@@ -63,11 +61,11 @@ class ThisMachine {
                                 figure_in("/proc/sys/kernel/threads-max").value_or(UINT64_MAX))} {
     const std::string membership = read_small_file("/proc/self/cgroup");
     const std::string mounts = read_small_file("/proc/self/mountinfo");
-    if (const auto own = find_cgroup(Limit::memory_bytes, membership, mounts)) {
-      nests_cgroups_ = !own->unified || ::access((own->path / "cgroup.type").c_str(), F_OK) != 0;
+    if (const auto own = find_cgroup(Controller::memory, membership, mounts)) {
+      nests_cgroups_ = !own->unified || !os::exists(own->path / "cgroup.type");
       tightest_ = tighten(size_.memory_bytes, *own, own->unified ? "memory.max" : "memory.limit_in_bytes");
     }
-    if (const auto own = find_cgroup(Limit::processes, membership, mounts)) tighten(size_.tasks, *own, "pids.max");
+    if (const auto own = find_cgroup(Controller::processes, membership, mounts)) tighten(size_.tasks, *own, "pids.max");
   }
 
   static std::optional<std::uint64_t> figure_in(const std::filesystem::path& file) {

@@ -1,24 +1,20 @@
 #pragma once
 
-#include <fcntl.h>
-#include <pthread.h>
-#include <sys/stat.h>
-#include <unistd.h>
-
 #include <algorithm>
 #include <chrono>
 #include <condition_variable>
-#include <csignal>
+#include <cstdint>
 #include <filesystem>
 #include <map>
 #include <memory>
 #include <mutex>
 #include <optional>
 #include <thread>
-#include <tuple>
 
 #include <paddock/core/stop.hpp>
 #include <paddock/detail/backends/bounds/this_machine.hpp>
+#include <paddock/detail/platform/files.hpp>
+#include <paddock/detail/platform/this_process.hpp>
 
 namespace paddock::detail {
 
@@ -38,7 +34,7 @@ class Watchdog {
     static std::weak_ptr<Watchdog> current;
     const std::lock_guard lock(mutex);
     auto watchdog = current.lock();
-    if (!watchdog || watchdog->process_ != ::getpid()) current = watchdog = std::make_shared<Watchdog>();
+    if (!watchdog || watchdog->process_ != os::process_id()) current = watchdog = std::make_shared<Watchdog>();
     return watchdog;
   }
 
@@ -72,20 +68,20 @@ class Watchdog {
   /// Sets space aside on the file system of `folder`, in a file without a name. One call can fill a disk between two
   /// looks, and the harness then needs this space to record what happened.
   void hold_ballast(const std::filesystem::path& folder) {
-    struct stat status{};
-    if (::stat(folder.c_str(), &status) != 0) return;
+    const auto status = os::status(folder);
+    if (!status) return;
     const std::lock_guard lock(mutex_);
-    if (ballast_.contains(status.st_dev)) return;
-    const Fd& file = ballast_[status.st_dev] = Fd(::open(folder.c_str(), O_TMPFILE | O_WRONLY | O_CLOEXEC, 0600));
+    if (ballast_.contains(status->device)) return;
+    const Fd& file = ballast_[status->device] = os::open(folder, Open::unnamed | Open::write);
     const Room room = disk_room_of(file).value_or(Room());
     const auto bytes = std::min({limits::ballast_bytes, disk_reserve(room.total_bytes) / 4, room.free_bytes / 2});
-    ::fallocate(file.get(), 0, 0, static_cast<off_t>(bytes));
+    os::allocate(file, bytes);
   }
 
   void release_ballast() {
     const std::lock_guard lock(mutex_);
     // Closing is not enough while a starting child has a copy.
-    for (const auto& held : ballast_) std::ignore = ::ftruncate(held.second.get(), 0);
+    for (const auto& held : ballast_) os::resize(held.second, 0);
     ballast_.clear();
   }
 
@@ -101,10 +97,8 @@ class Watchdog {
   }
 
   void run() {
-    sigset_t all;
-    ::sigfillset(&all);
-    ::pthread_sigmask(SIG_BLOCK, &all, nullptr);
-    ::pthread_setname_np(::pthread_self(), "paddock-watch");
+    os::block_all_signals();
+    os::name_thread("paddock-watch");
     std::unique_lock lock(mutex_);
     while (!due_.empty()) {
       const auto [next, time] = *std::ranges::min_element(due_, {}, [](const auto& entry) { return entry.second; });
@@ -123,12 +117,12 @@ class Watchdog {
     running_ = false;
   }
 
-  const pid_t process_ = ::getpid();
+  const int process_ = os::process_id();
   std::mutex mutex_;
   std::condition_variable changed_;
   std::map<Watched*, Clock::time_point> due_;
   Watched* looking_at_ = nullptr;
-  std::map<dev_t, Fd> ballast_;
+  std::map<std::uint64_t, Fd> ballast_;
   bool running_ = false;
   std::thread thread_;
 };

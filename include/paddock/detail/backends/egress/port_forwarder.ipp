@@ -5,6 +5,7 @@
 #include <system_error>
 
 #include <paddock/core/text.hpp>
+#include <paddock/detail/platform/sockets.hpp>
 #include <paddock/sandbox/error.hpp>
 
 namespace paddock::detail {
@@ -22,8 +23,8 @@ PADDOCK_INLINE PortAddress PortForwarder::expose(std::uint16_t port) {
   Exposed& exposed = exposed_[port];
   try {
     if (!exposed.acceptor.joinable()) {
-      Fd listener = listen_on_loopback(0);
-      exposed.outside = port_of_socket(listener);
+      Fd listener = os::listen_on_loopback(0);
+      exposed.outside = os::port_of(listener);
       exposed.acceptor =
           accept_connections(std::move(listener), [this, forward](Fd client) { connections_.start(client, forward); });
     }

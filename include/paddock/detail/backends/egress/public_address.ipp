@@ -1,8 +1,7 @@
 #pragma once
 
 #include <paddock/detail/backends/egress/public_address.hpp>
-
-#include <arpa/inet.h>
+#include <paddock/detail/platform/sockets.hpp>
 
 #include <algorithm>
 #include <array>
@@ -59,11 +58,12 @@ inline bool is_public_ipv6(const std::array<std::uint32_t, 4>& words) {
 }
 
 PADDOCK_INLINE bool is_public_address(const std::string& address) {
+  const bool is_ipv6 = address.find(':') != std::string::npos;
+  const auto bytes = os::parse_ip(is_ipv6 ? os::Family::ipv6 : os::Family::ipv4, address);
+  if (!bytes) return false;
   std::array<std::uint32_t, 4> words{};
-  if (::inet_pton(AF_INET, address.c_str(), words.data()) == 1) return is_public_ipv4(ntohl(words[0]));
-  if (::inet_pton(AF_INET6, address.c_str(), words.data()) != 1) return false;
-  for (auto& word : words) word = ntohl(word);
-  return is_public_ipv6(words);
+  for (std::size_t i = 0; i < bytes->size(); ++i) words[i / 4] = words[i / 4] << 8U | (*bytes)[i];
+  return is_ipv6 ? is_public_ipv6(words) : is_public_ipv4(words[0]);
 }
 
 }  // namespace paddock::detail

@@ -22,10 +22,6 @@ namespace paddock::detail {
 /// throws. Many threads may call it at once.
 using Dial = std::function<Fd(std::uint16_t port)>;
 
-/// A TCP socket that listens on 127.0.0.1 of the caller's network namespace. Port 0 means any that is free.
-PADDOCK_INLINE Fd listen_on_loopback(std::uint16_t port);
-PADDOCK_INLINE std::uint16_t port_of_socket(const Fd& socket);
-
 /// Gives each connection of `listener` to `take`, which must not block, until the thread is stopped.
 PADDOCK_INLINE std::jthread accept_connections(Fd listener, std::function<void(Fd)> take);
 

@@ -2,11 +2,6 @@
 
 #include <paddock/detail/backends/egress/relay.hpp>
 
-#include <netinet/in.h>
-#include <netinet/tcp.h>
-#include <poll.h>
-#include <sys/socket.h>
-
 #include <algorithm>
 #include <array>
 #include <cerrno>
@@ -14,33 +9,17 @@
 #include <utility>
 
 #include <paddock/backends/limits.hpp>
+#include <paddock/detail/platform/sockets.hpp>
+#include <paddock/detail/platform/streams.hpp>
 #include <paddock/sandbox/error.hpp>
 
 namespace paddock::detail {
 
-PADDOCK_INLINE Fd listen_on_loopback(std::uint16_t port) {
-  constexpr std::string_view what = "cannot listen on the loopback address";
-  Fd listener(os_check(::socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0), what));
-  const int on = 1;
-  ::setsockopt(listener.get(), IPPROTO_TCP, TCP_NODELAY, &on, sizeof on);  // its connections inherit this
-  const sockaddr_in address{AF_INET, htons(port), {htonl(INADDR_LOOPBACK)}, {}};
-  os_check(::bind(listener.get(), reinterpret_cast<const sockaddr*>(&address), sizeof address), what);
-  os_check(::listen(listener.get(), SOMAXCONN), what);
-  return listener;
-}
-
-PADDOCK_INLINE std::uint16_t port_of_socket(const Fd& socket) {
-  sockaddr_in address{};
-  socklen_t size = sizeof address;
-  os_check(::getsockname(socket.get(), reinterpret_cast<sockaddr*>(&address), &size), "cannot examine a socket");
-  return ntohs(address.sin_port);
-}
-
 PADDOCK_INLINE std::jthread accept_connections(Fd listener, std::function<void(Fd)> take) {
   return std::jthread([listener = std::move(listener), take = std::move(take)](const std::stop_token& stop) {
-    const std::stop_callback wake(stop, [&] { ::shutdown(listener.get(), SHUT_RDWR); });
+    const std::stop_callback wake(stop, [&] { os::shut_down(listener.get()); });
     while (!stop.stop_requested()) {
-      if (Fd connection{::accept4(listener.get(), nullptr, nullptr, SOCK_CLOEXEC)}) {
+      if (Fd connection = os::accept(listener)) {
         ignoring_errors([&] { take(std::move(connection)); });
       } else if (errno != EINTR && errno != ECONNABORTED) {
         sleep_for(Duration(50), stop);  // out of descriptors, most likely
@@ -56,30 +35,29 @@ class RelayPump {
 
   [[nodiscard]] bool ended() const { return read_all_ && flow_.unsent.empty(); }
 
-  [[nodiscard]] pollfd awaited() const {
-    if (!flow_.unsent.empty()) return {to_, POLLOUT, 0};
-    return {read_all_ ? -1 : from_, POLLIN, 0};
+  [[nodiscard]] os::PollItem awaited() const {
+    if (!flow_.unsent.empty()) return {to_, true};
+    return {read_all_ ? -1 : from_};
   }
 
   /// Returns false if the sender has failed.
   bool move() {
     if (flow_.unsent.empty()) {
       std::array<char, 65536> buffer;
-      const auto count = ::recv(from_, buffer.data(), buffer.size(), 0);
-      if (count < 0) return errno == EAGAIN;
-      const std::string_view piece(buffer.data(), static_cast<std::size_t>(count));
+      const auto count = os::receive(from_, buffer);
+      if (!count) return errno == EAGAIN;
+      const std::string_view piece(buffer.data(), *count);
       read_all_ = piece.empty();
       flow_.unsent = flow_.filter ? flow_.filter(piece) : std::string(piece);
     }
-    const auto sent = flow_.unsent.empty() ? 0 : ::send(to_, flow_.unsent.data(), flow_.unsent.size(), MSG_NOSIGNAL);
-    if (sent >= 0) {
-      flow_.unsent.erase(0, static_cast<std::size_t>(sent));
+    if (const auto sent = flow_.unsent.empty() ? std::optional<std::size_t>(0) : os::send(to_, flow_.unsent)) {
+      flow_.unsent.erase(0, *sent);
     } else if (errno != EAGAIN) {
       // The receiver has gone, but what it said first, such as why it refuses an upload, must still get through.
       flow_.unsent.clear();
       read_all_ = true;
     }
-    if (ended()) ::shutdown(to_, SHUT_WR);
+    if (ended()) os::end_sending(to_);
     return true;
   }
 
@@ -93,17 +71,16 @@ class RelayPump {
 PADDOCK_INLINE void relay_sockets(const StreamSocket& client, const StreamSocket& server, const Patience& patience,
                                   RelayFlow to_server, RelayFlow to_client) {
   const std::stop_callback wake(patience.stop, [&] {
-    for (const StreamSocket* socket : {&client, &server}) ::shutdown(socket->descriptor(), SHUT_RDWR);
+    for (const StreamSocket* socket : {&client, &server}) os::shut_down(socket->descriptor());
   });
   std::array pumps{RelayPump(client.descriptor(), server.descriptor(), std::move(to_server)),
                    RelayPump(server.descriptor(), client.descriptor(), std::move(to_client))};
   const int idle_ms = patience.idle.count() > INT_MAX ? -1 : static_cast<int>(patience.idle.count());
   while (!patience.stop.stop_requested() && !std::ranges::all_of(pumps, &RelayPump::ended)) {
     std::array watched{pumps[0].awaited(), pumps[1].awaited()};
-    const int ready = ::poll(watched.data(), watched.size(), idle_ms);
-    if (ready == 0 || (ready < 0 && errno != EINTR)) return;
+    if (os::poll_through_signals(watched, idle_ms) != os::Polled::ready) return;
     for (std::size_t i = 0; i < pumps.size(); ++i) {
-      if (watched[i].revents != 0 && !pumps[i].move()) return;
+      if (watched[i].ready && !pumps[i].move()) return;
     }
   }
 }

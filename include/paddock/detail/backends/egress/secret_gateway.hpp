@@ -1,7 +1,5 @@
 #pragma once
 
-#include <sys/socket.h>
-
 #include <array>
 #include <atomic>
 #include <exception>
@@ -16,6 +14,7 @@
 #include <paddock/detail/backends/egress/authority.hpp>
 #include <paddock/detail/backends/egress/route.hpp>
 #include <paddock/detail/backends/egress/secret_rules.hpp>
+#include <paddock/detail/platform/sockets.hpp>
 
 namespace paddock::detail {
 
@@ -77,7 +76,7 @@ class SecretConversation {
     if (!bytes.empty()) to.send(std::array{bytes}, patience_);
   }
 
-  static void hang_up(const NetConnection& connection) { ::shutdown(connection.socket().descriptor(), SHUT_RDWR); }
+  static void hang_up(const NetConnection& connection) { os::shut_down(connection.socket().descriptor()); }
 
   void accept_tls() try {
     client_.accept_tls(gateway_.authority.server_for(route_.target.host), patience_.within(setup_time_));

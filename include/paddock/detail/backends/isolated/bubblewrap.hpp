@@ -12,6 +12,7 @@
 
 #include <paddock/core/config.hpp>
 #include <paddock/detail/platform/launch.hpp>
+#include <paddock/detail/platform/mount.hpp>
 
 namespace paddock::detail {
 
@@ -57,8 +58,8 @@ class Bubblewrap {
   [[nodiscard]] const Fd& init() const { return init_; }
   [[nodiscard]] const Fd& root() const { return root_; }
 
-  /// Moves the calling process, which `run_apart` made, into the namespaces that the CLONE_NEW* flags name.
-  PADDOCK_INLINE void enter(int namespaces) const;
+  /// Moves the calling process, which `run_in_child` made, into some of its namespaces.
+  void enter(Namespaces namespaces) const { enter_namespaces(init_, namespaces); }
 
  private:
   /// Takes a step with the current program. If that fails, it moves on to the next and returns false. After the last,

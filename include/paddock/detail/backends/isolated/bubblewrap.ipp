@@ -2,12 +2,6 @@
 
 #include <paddock/detail/backends/isolated/bubblewrap.hpp>
 
-#include <fcntl.h>
-#include <poll.h>
-#include <sched.h>
-#include <sys/socket.h>
-#include <unistd.h>
-
 #include <algorithm>
 #include <cerrno>
 #include <csignal>
@@ -16,7 +10,11 @@
 #include <paddock/backends/limits.hpp>
 #include <paddock/core/json.hpp>
 #include <paddock/core/text.hpp>
+#include <paddock/detail/platform/files.hpp>
 #include <paddock/detail/platform/mount.hpp>
+#include <paddock/detail/platform/sockets.hpp>
+#include <paddock/detail/platform/streams.hpp>
+#include <paddock/detail/platform/this_process.hpp>
 #include <paddock/detail/platform/user_namespaces.hpp>
 #include <paddock/sandbox/error.hpp>
 
@@ -51,7 +49,7 @@ PADDOCK_INLINE std::vector<std::string> bubblewrap_candidates(const std::filesys
   std::vector<std::string> programs;
   for (const std::string& path : paths) {
     // Not a relative folder of the PATH: the program may have been started in one that nobody trusts.
-    if (!path.starts_with('/') || ::access(path.c_str(), X_OK) != 0) continue;
+    if (!path.starts_with('/') || !os::can_execute(path)) continue;
     const auto is_same = [&](const std::string& other) {
       std::error_code missing;
       return std::filesystem::equivalent(path, other, missing);
@@ -89,14 +87,14 @@ inline std::string await_bubblewrap(const Fd& from, char last) {
   constexpr std::size_t most = 4096;
   std::string text;
   while (text.find(last) == std::string::npos && text.size() < most) {
-    pollfd watched{from.get(), POLLIN, 0};
-    if (TEMP_FAILURE_RETRY(::poll(&watched, 1, static_cast<int>(limits::isolated_start_time.count()))) <= 0) {
+    std::array watched{os::PollItem{from.get()}};
+    if (os::poll_through_signals(watched, static_cast<int>(limits::isolated_start_time.count())) != os::Polled::ready) {
       refuse_isolation("bubblewrap gave no answer within a minute", "See whether `bwrap --ro-bind / / true` works.");
     }
     std::array<char, most> buffer{};
-    const auto count = TEMP_FAILURE_RETRY(::read(from.get(), buffer.data(), buffer.size()));
-    if (count <= 0) break;
-    text.append(buffer.data(), static_cast<std::size_t>(count));
+    const std::size_t count = os::read(from, buffer).value_or(0);
+    if (count == 0) break;
+    text.append(buffer.data(), count);
   }
   return text;
 }
@@ -113,9 +111,9 @@ inline void map_sandbox_users(int pid, std::optional<std::uint32_t> host_user) {
     const std::string user = concat({std::to_string(sandbox_user), " ", std::to_string(host_user.value_or(own)), " 1"});
     return host_user ? concat({"0 ", std::to_string(own), " 1\n", user}) : user;
   };
-  write_process_file(pid, "uid_map", map(::geteuid()));
+  write_process_file(pid, "uid_map", map(os::user_id()));
   if (!host_user) write_process_file(pid, "setgroups", "deny");
-  write_process_file(pid, "gid_map", map(::getegid()));
+  write_process_file(pid, "gid_map", map(os::group_id()));
 }
 
 PADDOCK_INLINE Bubblewrap::Bubblewrap(const std::filesystem::path& program, std::optional<std::uint32_t> host_user,
@@ -145,10 +143,8 @@ PADDOCK_INLINE bool Bubblewrap::attempt(const std::function<void()>& step) {
 }
 
 PADDOCK_INLINE void Bubblewrap::start() {
-  std::array<int, 2> ends{};
-  os_check(::socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()), "cannot make a socket");
-  lifeline_ = Fd(ends[0]);
-  Fd theirs(ends[1]);
+  auto [ours, theirs] = os::make_socket_pair();
+  lifeline_ = std::move(ours);
   Pipe info = make_pipe();
   const std::string& path = programs_.front();
   try {
@@ -175,7 +171,7 @@ PADDOCK_INLINE void Bubblewrap::start() {
 
   // The first byte lets bubblewrap go on.
   constexpr std::array<char, 2> bytes{'\n', bubblewrap_echo};
-  ::send(lifeline_.get(), bytes.data(), bytes.size(), MSG_NOSIGNAL);
+  os::send(lifeline_.get(), {bytes.data(), bytes.size()});
 }
 
 PADDOCK_INLINE void Bubblewrap::await_ready() {
@@ -189,7 +185,7 @@ PADDOCK_INLINE void Bubblewrap::open_root() {
   if (said.find(bubblewrap_echo) == std::string::npos)
     refuse_with_bubblewrap_output(std::move(said), programs_.front());
   const std::string root = concat({"/proc/", std::to_string(init_pid_), "/root"});
-  root_ = Fd(os_check(::open(root.c_str(), O_PATH | O_DIRECTORY | O_CLOEXEC), "cannot open the sandbox's root"));
+  root_ = os_check(os::open(root, Open::path | Open::directory), "cannot open the sandbox's root");
 }
 
 PADDOCK_INLINE void Bubblewrap::end() {
@@ -204,10 +200,6 @@ PADDOCK_INLINE void Bubblewrap::end() {
   }
   monitor_.reset();
   init_ = Fd();
-}
-
-PADDOCK_INLINE void Bubblewrap::enter(int namespaces) const {
-  os_check(::setns(init_.get(), namespaces), "cannot enter the sandbox");
 }
 
 }  // namespace paddock::detail

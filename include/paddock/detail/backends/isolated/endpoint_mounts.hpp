@@ -1,8 +1,5 @@
 #pragma once
 
-#include <fcntl.h>
-#include <sched.h>
-
 #include <algorithm>
 #include <cerrno>
 #include <filesystem>
@@ -21,6 +18,7 @@
 #include <paddock/detail/backends/isolated/bubblewrap.hpp>
 #include <paddock/detail/backends/isolated/isolated_view.hpp>
 #include <paddock/detail/backends/isolated/toolchain_mounts.hpp>
+#include <paddock/detail/platform/files.hpp>
 #include <paddock/detail/platform/mount.hpp>
 #include <paddock/detail/platform/socket_fence.hpp>
 
@@ -81,7 +79,7 @@ class EndpointMounts {
     const std::vector<HostEndpoint> found = endpoints_->find([&] { return own_sockets(all); });
     const auto open = [&](const Fd& root, const HostEndpoint& endpoint) {
       const auto path = (isolated_home(user) / shown_at_[endpoint.folder] / endpoint.path).lexically_normal();
-      return open_beneath(root, path.relative_path().c_str(), O_PATH | O_NOFOLLOW);
+      return open_beneath(root, path.relative_path().c_str(), Open::path | Open::no_follow);
     };
     const auto shows = [](const Fd& entry, const HostEndpoint& endpoint) {
       const auto file = describe_endpoint(entry);
@@ -92,10 +90,10 @@ class EndpointMounts {
       return entry ? shows(entry, endpoint) : errno == EACCES;
     };
     if (std::ranges::none_of(found, may_show)) return;
-    run_apart([&] {
-      sandbox.enter(CLONE_NEWUSER | CLONE_NEWNS);
+    run_in_child([&] {
+      sandbox.enter(Namespaces::user | Namespaces::mount);
       const Fd root = open_root();
-      const Fd cover(::open(denied_file, O_PATH | O_CLOEXEC));
+      const Fd cover = os::open(denied_file, Open::path);
       for (const HostEndpoint& endpoint : found) {
         const Fd entry = open(root, endpoint);
         try {
@@ -112,12 +110,12 @@ class EndpointMounts {
     namespace_files_.clear();
     for (const std::string_view kind : {"user", "mnt", "pid", "ipc", "uts", "cgroup", "net"}) {
       if (kind == "net" && host_network_) continue;
-      const int file = ::openat(sandbox.root().get(), concat({"proc/1/ns/", kind}).c_str(), O_RDONLY | O_CLOEXEC);
-      namespace_files_.emplace_back(os_check(file, "cannot open the sandbox's namespaces"));
+      Fd file = os::open({sandbox.root(), concat({"proc/1/ns/", kind})});
+      namespace_files_.push_back(os_check(std::move(file), "cannot open the sandbox's namespaces"));
     }
     std::vector<Fd> granted;
     for (const std::string& path : granted_at_) {
-      Fd file = open_beneath(sandbox.root(), path.c_str() + 1, O_PATH);
+      Fd file = open_beneath(sandbox.root(), path.c_str() + 1, Open::path);
       if (describe_endpoint(file)) granted.push_back(std::move(file));
     }
     fence_.emplace(sandbox.root(), granted);
@@ -126,12 +124,12 @@ class EndpointMounts {
   [[nodiscard]] std::vector<BoundSocket> own_sockets(std::span<const Bubblewrap* const> all) const {
     std::vector<BoundSocket> sockets;
     for (const Bubblewrap* sandbox : all) {
-      const Fd proc = open_beneath(sandbox->root(), "proc", O_RDONLY | O_DIRECTORY);
+      const Fd proc = open_beneath(sandbox->root(), "proc", Open::directory);
       std::set<std::string> held;
       if (host_network_) {
         for_each_open_file(proc, [&](const Fd&, const char*, std::string_view target) { held.emplace(target); });
       }
-      for (BoundSocket& socket : read_bound_sockets(proc, "1/net/unix")) {
+      for (BoundSocket& socket : parse_bound_sockets(os::read_file({proc, "1/net/unix"}))) {
         if (host_network_ && !held.contains(concat({"socket:[", std::to_string(socket.inode), "]"}))) continue;
         sockets.push_back(std::move(socket));
       }

@@ -2,13 +2,12 @@
 
 #include <paddock/detail/backends/isolated/git_mounts.hpp>
 
-#include <fcntl.h>
-
 #include <cerrno>
 #include <string>
 
 #include <paddock/core/text.hpp>
 #include <paddock/detail/backends/isolated/isolated_view.hpp>
+#include <paddock/detail/platform/fd.hpp>
 #include <paddock/detail/platform/mount.hpp>
 
 namespace paddock::detail {
@@ -38,7 +37,7 @@ PADDOCK_INLINE void mount_git_folders(const OwnGitFolders& folders, const PathPo
 
   const Fd root = open_root();
   const auto open_entry = [&](std::string_view folder, std::string_view name) {
-    return open_beneath(root, join_path(folder.substr(1), name).c_str(), O_PATH | O_NOFOLLOW);
+    return open_beneath(root, join_path(folder.substr(1), name).c_str(), Open::path | Open::no_follow);
   };
   for (const OwnGitFolder& folder : folders.all()) {
     const Fd target = open_entry(isolated_root, folder.path);

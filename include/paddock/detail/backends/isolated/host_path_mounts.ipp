@@ -2,10 +2,6 @@
 
 #include <paddock/detail/backends/isolated/host_path_mounts.hpp>
 
-#include <fcntl.h>
-#include <sys/stat.h>
-#include <unistd.h>
-
 #include <algorithm>
 #include <cerrno>
 #include <cstdio>
@@ -15,12 +11,13 @@
 #include <paddock/core/text.hpp>
 #include <paddock/detail/backends/host_paths.hpp>
 #include <paddock/detail/backends/isolated/isolated_view.hpp>
+#include <paddock/detail/platform/files.hpp>
 
 namespace paddock::detail {
 
 /// Empty unless it is a folder that is reached through no symlink.
 inline Fd open_sandbox_directory(const Fd& root, std::string_view absolute) {
-  return open_beneath(root, concat({".", absolute}).c_str(), O_PATH | O_DIRECTORY);
+  return open_beneath(root, concat({".", absolute}).c_str(), Open::path | Open::directory);
 }
 
 inline Fd open_binding_source(const Fd& root, const HostPath& folder) {
@@ -38,12 +35,12 @@ inline void add_to_read_only_folder(const Fd& root, const std::string& path, con
   attach_mount(make_memory_mount(), original);
   const Fd copy = open_sandbox_directory(root, path);
   std::filesystem::create_directories(missing);
-  for_each_name(open_beneath(original, ".", O_RDONLY), [&](const char* name) {
-    const Fd entry = open_beneath(original, name, O_PATH | O_NOFOLLOW);
+  for_each_name(open_beneath(original, ".", Open::read), [&](const char* name) {
+    const Fd entry = open_beneath(original, name, Open::path | Open::no_follow);
     const auto found = describe_mounted(entry);
     if (!found || is_within(missing, join_path(path, name))) return;
-    os_check(found->is_folder ? ::mkdirat(copy.get(), name, 0755) : ::mknodat(copy.get(), name, S_IFREG, 0), what);
-    attach_mount(clone_mount(entry, false), open_beneath(copy, name, O_PATH));
+    os_require(found->is_folder ? os::make_folder({copy, name}, 0755) : os::make_empty_file({copy, name}, 0), what);
+    attach_mount(clone_mount(entry, false), open_beneath(copy, name, Open::path));
   });
   make_mount_read_only(path.c_str());
 }
@@ -76,10 +73,10 @@ inline void make_way_to(const Fd& root, const std::string& host, std::string_vie
     const bool commands_own_it = is_in(home) || is_in("/tmp") || is_in("/var/tmp");
     if (!is_in("/") && !commands_own_it) return;
     // The home folder outlasts a stop, so an earlier command may have left a link or a file here.
-    if (is_in(home)) (void)::renameat(parent.get(), name.c_str(), parent.get(), ("displaced-" + random_hex(8)).c_str());
-    os_check(::mkdirat(parent.get(), name.c_str(), 0755), what);
+    if (is_in(home)) os::rename({parent, name}, {parent, "displaced-" + random_hex(8)});
+    os_require(os::make_folder({parent, name}, 0755), what);
     if (owner && commands_own_it) {
-      os_check(::fchownat(parent.get(), name.c_str(), *owner, *owner, AT_SYMLINK_NOFOLLOW), what);
+      os_require(os::set_link_owner({parent, name}, *owner, *owner), what);
     }
   }
 }

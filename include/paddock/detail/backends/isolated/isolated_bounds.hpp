@@ -8,11 +8,11 @@
 #include <utility>
 #include <vector>
 
+#include <paddock/detail/backends/bounds/sandbox_cgroups.hpp>
 #include <paddock/detail/backends/bounds/sandbox_watch.hpp>
 #include <paddock/detail/backends/bounds/writable_areas.hpp>
 #include <paddock/detail/backends/isolated/isolated_probe.hpp>
 #include <paddock/detail/backends/local/local_driver.hpp>
-#include <paddock/detail/platform/cgroups.hpp>
 
 namespace paddock::detail {
 

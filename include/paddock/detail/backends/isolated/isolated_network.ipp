@@ -1,23 +1,16 @@
 #pragma once
 
 #include <paddock/detail/backends/isolated/isolated_network.hpp>
-
-#include <netinet/in.h>
-#include <netinet/tcp.h>
-#include <sched.h>
-#include <sys/socket.h>
+#include <paddock/detail/platform/sockets.hpp>
 
 #include <array>
 
 namespace paddock::detail {
 
-template <class Address>
-bool connect_on_loopback(const Fd& socket, const Address& address) {
-  const timeval patience{5, 0};  // it waits only while the server's backlog is full
-  const int on = 1;
-  ::setsockopt(socket.get(), SOL_SOCKET, SO_SNDTIMEO, &patience, sizeof patience);
-  ::setsockopt(socket.get(), IPPROTO_TCP, TCP_NODELAY, &on, sizeof on);
-  return ::connect(socket.get(), reinterpret_cast<const sockaddr*>(&address), sizeof address) == 0;
+inline bool connect_on_loopback(const Fd& socket, os::Family family, std::uint16_t port) {
+  os::set_send_timeout(socket, 5);  // it waits only while the server's backlog is full
+  os::set_no_delay(socket);
+  return os::connect(socket, os::loopback_address(family, port));
 }
 
 PADDOCK_INLINE IsolatedNetwork::IsolatedNetwork(const EgressPlan& plan)
@@ -28,9 +21,9 @@ PADDOCK_INLINE IsolatedNetwork::IsolatedNetwork(const EgressPlan& plan)
 PADDOCK_INLINE void IsolatedNetwork::connect(const std::string& user, const Bubblewrap& namespaces) {
   if (mode_ == Network::Mode::allowlist) {
     Fd listener;
-    run_apart([&] {
-      namespaces.enter(CLONE_NEWUSER | CLONE_NEWNET);
-      listener = listen_on_loopback(egress_port);
+    run_in_child([&] {
+      namespaces.enter(Namespaces::user | Namespaces::network);
+      listener = os::listen_on_loopback(egress_port);
     });
     const Dial inside = [this, user](std::uint16_t port) { return dial(port, user); };
     acceptors_.push_back(accept_connections(std::move(listener),
@@ -63,17 +56,16 @@ PADDOCK_INLINE Fd IsolatedNetwork::dial(std::uint16_t port, const std::optional<
     for (const auto& entry : by_user_) {
       if (user && entry.first != *user) continue;
       auto& made = sockets.emplace_back();
-      run_apart([&] {
-        entry.second->enter(CLONE_NEWUSER | CLONE_NEWNET);
-        made[0] = Fd(::socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0));
-        made[1] = Fd(::socket(AF_INET6, SOCK_STREAM | SOCK_CLOEXEC, 0));
+      run_in_child([&] {
+        entry.second->enter(Namespaces::user | Namespaces::network);
+        made[0] = os::make_socket(os::Family::ipv4, os::Blocking::yes);
+        made[1] = os::make_socket(os::Family::ipv6, os::Blocking::yes);
       });
     }
   }
   for (auto& [four, six] : sockets) {
-    if (connect_on_loopback(four, sockaddr_in{AF_INET, htons(port), {htonl(INADDR_LOOPBACK)}, {}}))
-      return std::move(four);
-    if (connect_on_loopback(six, sockaddr_in6{AF_INET6, htons(port), 0, in6addr_loopback, 0})) return std::move(six);
+    if (connect_on_loopback(four, os::Family::ipv4, port)) return std::move(four);
+    if (connect_on_loopback(six, os::Family::ipv6, port)) return std::move(six);
   }
   return {};
 }

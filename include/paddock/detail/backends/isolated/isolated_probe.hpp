@@ -1,28 +1,25 @@
 #pragma once
 
-#include <fcntl.h>
-#include <sys/stat.h>
-#include <sys/statvfs.h>
-#include <unistd.h>
-
 #include <algorithm>
 #include <array>
+#include <cstdint>
 #include <filesystem>
 #include <functional>
 #include <mutex>
 #include <optional>
 #include <set>
 #include <string>
-#include <tuple>
 #include <utility>
 #include <vector>
 
+#include <paddock/detail/backends/bounds/sandbox_cgroups.hpp>
 #include <paddock/detail/backends/bounds/this_machine.hpp>
 #include <paddock/detail/backends/bounds/usage_probe.hpp>
 #include <paddock/detail/backends/local/sandbox_folder.hpp>
-#include <paddock/detail/platform/cgroups.hpp>
 #include <paddock/detail/platform/child.hpp>
+#include <paddock/detail/platform/files.hpp>
 #include <paddock/detail/platform/process_ids.hpp>
+#include <paddock/detail/platform/this_process.hpp>
 #include <paddock/sandbox/error.hpp>
 
 namespace paddock::detail {
@@ -34,42 +31,38 @@ class BlockCount {
 
   /// Counts a file that a walk may or may not find later. Returns its bytes if it has lately changed. Blocks past its
   /// end are new in any case, since `fallocate` may change the size and the time only when it is done.
-  std::uint64_t add_open_file(const struct stat& file) {
-    if (!is_first_sight(file)) return 0;
-    return add(file, excess_over(block_bytes(file), static_cast<std::uint64_t>(file.st_size)));
+  std::uint64_t add_open_file(const os::FileStatus& file) {
+    if (!is_new(file)) return 0;
+    return add(file, excess_over(file.disk_bytes(), file.size));
   }
 
   /// Makes walks leave the entry out.
-  void skip(const struct stat& entry) { is_first_sight(entry); }
+  void skip(const os::FileStatus& entry) { is_new(entry); }
 
   /// Follows no link, and stays on one file system.
-  void add_folder(const Fd& parent, const char* name, dev_t device, std::size_t depth = 0) {
-    const Fd folder(::openat(parent.get(), name, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC));
+  void add_folder(const Fd& parent, const char* name, std::uint64_t device, std::size_t depth = 0) {
+    const Fd folder = os::open({parent, name}, Open::directory | Open::no_follow);
     if (!folder || depth > limits::walk_depth) return;
     std::vector<std::string> inner;
     for_each_name(folder, [&](const char* child) {
-      struct stat entry{};
-      if (::fstatat(folder.get(), child, &entry, AT_SYMLINK_NOFOLLOW) != 0 || entry.st_dev != device) return;
-      const bool has_other_names = !S_ISDIR(entry.st_mode) && entry.st_nlink > 1;
-      if (has_other_names ? !is_first_sight(entry) : seen_.contains({entry.st_dev, entry.st_ino})) return;
-      add(entry);
-      if (S_ISDIR(entry.st_mode)) inner.emplace_back(child);
+      const auto entry = os::link_status({folder, child});
+      if (!entry || entry->device != device) return;
+      const bool has_other_names = !entry->is_folder() && entry->links > 1;
+      if (has_other_names ? !is_new(*entry) : seen_.contains(entry->id())) return;
+      add(*entry);
+      if (entry->is_folder()) inner.emplace_back(child);
     });
     for (const std::string& child : inner) add_folder(folder, child.c_str(), device, depth + 1);
   }
 
  private:
-  bool is_first_sight(const struct stat& entry) { return seen_.emplace(entry.st_dev, entry.st_ino).second; }
+  bool is_new(const os::FileStatus& entry) { return seen_.insert(entry.id()).second; }
 
-  static std::uint64_t block_bytes(const struct stat& entry) {
-    return static_cast<std::uint64_t>(entry.st_blocks) * S_BLKSIZE;
-  }
-
-  std::uint64_t add(const struct stat& entry, std::uint64_t surely_new_bytes = 0) {
-    const auto bytes = std::max(block_bytes(entry), least_entry_bytes);
-    const auto changed = std::chrono::seconds(entry.st_ctim.tv_sec) + std::chrono::nanoseconds(entry.st_ctim.tv_nsec);
+  std::uint64_t add(const os::FileStatus& entry, std::uint64_t surely_new_bytes = 0) {
+    const auto bytes = std::max(entry.disk_bytes(), least_entry_bytes);
+    const auto changed = std::chrono::seconds(entry.changed.tv_sec) + std::chrono::nanoseconds(entry.changed.tv_nsec);
     const std::uint64_t new_bytes = changed >= since_.time_since_epoch() ? bytes : surely_new_bytes;
-    auto& device = usage_.devices[entry.st_dev];
+    auto& device = usage_.devices[entry.device];
     device.bytes += bytes;
     device.new_bytes += new_bytes;
     return new_bytes;
@@ -77,7 +70,7 @@ class BlockCount {
 
   DiskUsage& usage_;
   const std::chrono::system_clock::time_point since_;
-  std::set<std::pair<dev_t, ino_t>> seen_;
+  std::set<os::FileId> seen_;
 };
 
 /// Reads an isolated sandbox's usage from its own /proc, which lists nothing else, and from its folders on the host.
@@ -120,8 +113,8 @@ class IsolatedProbe final : public UsageProbe {
   std::map<std::uint64_t, Room> disk_rooms() override {
     std::map<std::uint64_t, Room> rooms;
     for (const auto& [handle, status] : places()) {
-      if (rooms.contains(status.st_dev)) continue;
-      if (const auto room = disk_room_of(*handle)) rooms.emplace(status.st_dev, *room);
+      if (rooms.contains(status.device)) continue;
+      if (const auto room = disk_room_of(*handle)) rooms.emplace(status.device, *room);
     }
     return rooms;
   }
@@ -129,7 +122,7 @@ class IsolatedProbe final : public UsageProbe {
   std::optional<std::uint64_t> estimate_memory(bool /*has_command*/) override {
     std::optional<std::uint64_t> resident;
     for_each_process([&](const Fd&, const ProcessFigures& process) {
-      resident = resident.value_or(0) + process.resident_pages * page_bytes();
+      resident = resident.value_or(0) + process.resident_pages * os::page_bytes();
     });
     if (!resident) return std::nullopt;
     if (cgroup_bytes_ && *resident > std::min(limits::cgroup_entry_bytes, *cgroup_bytes_ / 4)) move_into_cgroup();
@@ -138,21 +131,21 @@ class IsolatedProbe final : public UsageProbe {
 
   MemoryUsage measure_memory() override {
     MemoryUsage usage{.file_bytes = bytes_in_memory_folders()};
-    std::set<ino_t> seen;
+    std::set<std::uint64_t> seen;
     for_each_process([&](const Fd& folder, const ProcessFigures& process) {
       const auto mark = mark_of(folder);
       if (!mark) return;
-      const Fd rollup(::openat(folder.get(), "smaps_rollup", O_RDONLY | O_CLOEXEC));
+      const Fd rollup = os::open({folder, "smaps_rollup"});
       MemoryShare share = parse_memory_share(process, read_all(rollup));
-      if (!rollup) share.anonymous_bytes = process.resident_pages * page_bytes();
+      if (!rollup) share.anonymous_bytes = process.resident_pages * os::page_bytes();
       // A file from memfd_create is in no folder, and need not be mapped.
       std::uint64_t unnamed = 0;
-      for_each_open_file(folder, [&](const Fd& descriptors, const char* number, const struct stat& file) {
+      for_each_open_file(folder, [&](const Fd& descriptors, const char* number, const os::FileStatus& file) {
         constexpr std::string_view kind = "/memfd:";
         std::array<char, kind.size()> start{};
-        if (file.st_nlink != 0 || ::readlinkat(descriptors.get(), number, start.data(), start.size()) < 0) return;
-        if (!std::ranges::equal(start, kind) || !seen.insert(file.st_ino).second) return;
-        unnamed += static_cast<std::uint64_t>(file.st_blocks) * S_BLKSIZE;
+        if (file.links != 0 || os::read_link({descriptors, number}, start) != kind || !seen.insert(file.inode).second)
+          return;
+        unnamed += file.disk_bytes();
       });
       usage.file_bytes += unnamed;
       share.shared_bytes = std::max(share.shared_bytes, unnamed);
@@ -167,65 +160,55 @@ class IsolatedProbe final : public UsageProbe {
     // Each place is walked by itself, even where one holds another.
     for (const auto& place : places()) {
       count.skip(place.second);
-      usage.devices.try_emplace(place.second.st_dev);
+      usage.devices.try_emplace(place.second.device);
     }
-    if (struct stat own{}; ::stat(folder_.private_folder().c_str(), &own) == 0) count.skip(own);
+    if (const auto own = os::status(folder_.private_folder())) count.skip(*own);
 
     for_each_process([&](const Fd& folder, const ProcessFigures& process) {
       const auto mark = mark_of(folder);
       if (!mark) return;
       // This comes first, so that what is written during a measurement is evidence at the next.
       CommandUsage& command = usage.commands[*mark];
-      command.written_bytes += labelled_figure(read_figures(folder, "io"), "wchar:").value_or(0);
+      command.written_bytes += labelled_figure(os::read_file({folder, "io"}), "wchar:").value_or(0);
       std::uint64_t open_bytes = 0;
-      for_each_open_file(folder, [&](const Fd& descriptors, const char* number, const struct stat& file) {
-        struct stat link{};
-        if (!usage.devices.contains(file.st_dev)) return;
-        if (::fstatat(descriptors.get(), number, &link, AT_SYMLINK_NOFOLLOW) != 0) return;
-        if ((link.st_mode & S_IWUSR) != 0 || file.st_nlink == 0) open_bytes += count.add_open_file(file);
+      for_each_open_file(folder, [&](const Fd& descriptors, const char* number, const os::FileStatus& file) {
+        if (!usage.devices.contains(file.device)) return;
+        const auto link = os::link_status({descriptors, number});
+        if (!link) return;
+        if ((link->mode & perms::owner_write) != 0 || file.links == 0) open_bytes += count.add_open_file(file);
       });
       command.open_bytes += open_bytes;
       command.add_process(process, open_bytes);
     });
-    for (const auto& [handle, status] : places()) count.add_folder(*handle, ".", status.st_dev);
+    for (const auto& [handle, status] : places()) count.add_folder(*handle, ".", status.device);
     return usage;
   }
 
   void stop(std::uint64_t mark) override { kill_marked(mark, mark); }
 
  private:
-  static std::uint64_t page_bytes() { return static_cast<std::uint64_t>(::sysconf(_SC_PAGESIZE)); }
-
-  static Fd open_folder(const Fd& parent, const char* name) {
-    return Fd(::openat(parent.get(), name, O_RDONLY | O_DIRECTORY | O_CLOEXEC));
-  }
+  static Fd open_folder(const Fd& parent, const char* name) { return os::open({parent, name}, Open::directory); }
 
   static std::optional<std::uint64_t> mark_of(const Fd& process) {
-    return labelled_figure(read_figures(process, "limits"), "Max file locks");
+    return labelled_figure(os::read_file({process, "limits"}), "Max file locks");
   }
 
   template <class Visit>
   static void for_each_open_file(const Fd& process, const Visit& visit) {
     const Fd descriptors = open_folder(process, "fd");
     for_each_name(descriptors, [&](const char* number) {
-      struct stat file{};
-      if (::fstatat(descriptors.get(), number, &file, 0) == 0 && S_ISREG(file.st_mode)) {
-        visit(descriptors, number, file);
-      }
+      if (const auto file = os::status({descriptors, number}); file && file->is_file())
+        visit(descriptors, number, *file);
     });
   }
 
-  const std::vector<std::pair<const Fd*, struct stat>>& places() {
+  const std::vector<std::pair<const Fd*, os::FileStatus>>& places() {
     if (!places_.empty()) return places_;
     writable_.push_back(&folder_.handle());
     for (const Fd* handle : writable_) {
-      struct stat status{};
-      const auto is_same = [&](const auto& place) {
-        return place.second.st_dev == status.st_dev && place.second.st_ino == status.st_ino;
-      };
-      if (::fstat(handle->get(), &status) == 0 && std::ranges::none_of(places_, is_same)) {
-        places_.emplace_back(handle, status);
-      }
+      const auto status = os::status(*handle);
+      const auto is_same = [&](const auto& place) { return place.second.id() == status->id(); };
+      if (status && std::ranges::none_of(places_, is_same)) places_.emplace_back(handle, *status);
     }
     return places_;
   }
@@ -234,12 +217,12 @@ class IsolatedProbe final : public UsageProbe {
   void for_each_process(const Visit& visit) {
     const std::lock_guard lock(mutex_);
     for (const Fd* root : roots_) {
-      const Fd proc = open_beneath(*root, "proc", O_RDONLY | O_DIRECTORY);
+      const Fd proc = open_beneath(*root, "proc", Open::directory);
       os_check(proc.get(), "cannot list the sandbox's processes");
       for_each_process_id(proc, [&](int pid) {
         if (pid == 1) return;
         const Fd folder = open_folder(proc, std::to_string(pid).c_str());
-        const auto process = parse_process_figures(read_figures(folder, "stat"));
+        const auto process = parse_process_figures(os::read_file({folder, "stat"}));
         // Until a command executes, its memory is the harness's.
         if (process && !process->has_ended && (process->has_executed || process->parent != 0)) visit(folder, *process);
       });
@@ -251,21 +234,19 @@ class IsolatedProbe final : public UsageProbe {
     std::uint64_t bytes = 0;
     for (const Fd* root : roots_) {
       for (const char* name : {"tmp", "dev"}) {
-        const Fd folder = open_beneath(*root, name, O_PATH | O_DIRECTORY);
+        const Fd folder = open_beneath(*root, name, Open::path | Open::directory);
         // A grant of the host's /tmp covers the sandbox's own, and is far larger or holds what is not the sandbox's.
-        struct statvfs files{};
-        if (::fstatvfs(folder.get(), &files) != 0 || !is_own_memory_folder(folder, name)) continue;
-        bytes += (files.f_blocks - files.f_bfree) * files.f_frsize;
+        if (const auto files = os::disk_space(folder); files && is_own_memory_folder(folder, name))
+          bytes += files->used_bytes;
       }
     }
     return bytes;
   }
 
   static bool is_own_memory_folder(const Fd& folder, const char* name) {
-    struct stat inside{};
-    struct stat outside{};
-    return ::fstat(folder.get(), &inside) == 0 &&
-           (::stat(concat({"/", name}).c_str(), &outside) != 0 || inside.st_dev != outside.st_dev);
+    const auto inside = os::status(folder);
+    const auto outside = os::status(concat({"/", name}));
+    return inside && (!outside || inside->device != outside->device);
   }
 
   /// Children that start later are born there. What a process took before it was moved stays outside the count.
@@ -278,7 +259,7 @@ class IsolatedProbe final : public UsageProbe {
       }
       since_cgroup_was_made_ = cgroup_->watch();
     }
-    const int entrance = cgroup_->entrances().at(0);
+
     const Fd proc = open_proc();
     std::set<int> inside;
     for_each_process_id(proc, [&](int pid) {
@@ -286,11 +267,10 @@ class IsolatedProbe final : public UsageProbe {
       if (moved_.contains(pid)) return void(inside.insert(pid));
       // One that has not executed may share the harness's memory, and would take the harness with it if it is killed.
       const Fd folder = open_folder(proc, std::to_string(pid).c_str());
-      const auto process = parse_process_figures(read_figures(folder, "stat"));
-      const auto starts = [&] { return process->parent == static_cast<std::uint64_t>(::getpid()); };
+      const auto process = parse_process_figures(os::read_file({folder, "stat"}));
+      const auto starts = [&] { return process->parent == static_cast<std::uint64_t>(os::process_id()); };
       if (!process || (!process->has_executed && starts())) return;
-      for_each_name(open_folder(folder, "task"),
-                    [&](std::string_view thread) { std::ignore = ::write(entrance, thread.data(), thread.size()); });
+      for_each_name(open_folder(folder, "task"), [&](std::string_view thread) { cgroup_->add_thread(thread); });
       inside.insert(pid);
     });
     moved_ = std::move(inside);
@@ -298,7 +278,7 @@ class IsolatedProbe final : public UsageProbe {
 
   const SandboxFolder& folder_;
   std::vector<const Fd*> writable_;
-  std::vector<std::pair<const Fd*, struct stat>> places_;
+  std::vector<std::pair<const Fd*, os::FileStatus>> places_;
 
   std::mutex mutex_;
   std::vector<const Fd*> roots_;

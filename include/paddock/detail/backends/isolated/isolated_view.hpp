@@ -50,8 +50,8 @@ struct ViewOptions {
 /// the rest read-only. It prepares the mounts while bubblewrap starts, and then awaits that. Throws std::system_error,
 /// or SandboxUnavailableError. Git folders are mounted only under `git_folders_root`, and host paths get only their
 /// mount points.
-PADDOCK_INLINE void furnish(Bubblewrap& sandbox, std::span<const Area> areas, const SandboxFolder& folder,
-                            const ViewOptions& options);
+PADDOCK_INLINE void build_mounts(Bubblewrap& sandbox, std::span<const Area> areas, const SandboxFolder& folder,
+                                 const ViewOptions& options);
 
 }  // namespace paddock::detail
 

@@ -2,14 +2,6 @@
 
 #include <paddock/detail/backends/isolated/isolated_view.hpp>
 
-#include <fcntl.h>
-#include <linux/close_range.h>
-#include <sched.h>
-#include <sys/mount.h>
-#include <sys/stat.h>
-#include <sys/syscall.h>
-#include <unistd.h>
-
 #include <algorithm>
 #include <optional>
 #include <vector>
@@ -19,13 +11,15 @@
 #include <paddock/detail/backends/isolated/host_path_mounts.hpp>
 #include <paddock/detail/backends/isolated/system_settings.hpp>
 #include <paddock/detail/backends/isolated/toolchain_mounts.hpp>
+#include <paddock/detail/platform/files.hpp>
 #include <paddock/detail/platform/mount.hpp>
+#include <paddock/detail/platform/this_process.hpp>
 
 namespace paddock::detail {
 
-class Furnisher {
+class MountBuilder {
  public:
-  Furnisher(Bubblewrap& sandbox, const ViewOptions& options)
+  MountBuilder(Bubblewrap& sandbox, const ViewOptions& options)
       : sandbox_(sandbox), options_(options), host_user_(options.host_user) {}
 
   void run(std::span<const Area> all_areas, const SandboxFolder& folder) {
@@ -39,7 +33,7 @@ class Furnisher {
     std::filesystem::path home = folder.home();
     if (options_.user != default_user) std::filesystem::create_directory(home += concat({"-", options_.user}));
     const auto from_host_etc = [&](const char* path) {
-      return options_.host_network ? read_all(Fd(::open(path, O_RDONLY | O_CLOEXEC))) : std::string();
+      return options_.host_network ? os::read_file(path) : std::string();
     };
     const std::string hosts = from_host_etc("/etc/hosts");
     const std::string name_servers = from_host_etc("/etc/resolv.conf");
@@ -54,27 +48,27 @@ class Furnisher {
     const bool from_host = host_user_ && ignoring_errors(clone_all);
     if (from_host && options_.toolchains != nullptr) options_.toolchains->map_owners(*host_user_);
     if (host_user_) {
-      os_check(::chown(home.c_str(), *host_user_, *host_user_), "cannot hand over the home folder");
+      os_require(os::set_owner(home, *host_user_, *host_user_), "cannot hand over the home folder");
       for (const Area* area : areas) hand_over(*area, area->host.parent_path() == folder.path(), from_host);
     }
 
     sandbox_.await_ready();
-    run_apart([&] {
-      sandbox_.enter(CLONE_NEWUSER | CLONE_NEWNS);
+    run_in_child([&] {
+      sandbox_.enter(Namespaces::user | Namespaces::mount);
       // A process that another thread starts would copy a descriptor that writes, and so keep the root writable.
-      os_check(::syscall(SYS_close_range, 3, ~0U, CLOSE_RANGE_UNSHARE), "cannot close descriptors");
-      ::umask(022);
+      unshare_descriptors();
+      os::set_umask(022);
       write_own_files();
       write_network_files(hosts, name_servers);
     });
-    run_apart([&] {
-      sandbox_.enter(CLONE_NEWUSER);
+    run_in_child([&] {
+      sandbox_.enter(Namespaces::user);
       if (!from_host) {
-        os_check(::unshare(CLONE_NEWNS), "cannot copy the host's mounts");  // only a mount of one's own can be cloned
+        unshare_mounts();  // only a mount of one's own can be cloned
         clone_all();
       }
-      sandbox_.enter(CLONE_NEWNS);
-      ::umask(022);
+      sandbox_.enter(Namespaces::mount);
+      os::set_umask(022);
       restrict_mounts();
       if (uses_var_tmp()) attach_mount(clone_mount(open("/tmp"), true), open("/var/tmp"));
       for (const auto& piece : pieces_) {
@@ -97,13 +91,13 @@ class Furnisher {
 
   static Fd open(const std::filesystem::path& path) {
     const std::string what = concat({"cannot open '", printable(path.native()), "'"});
-    return Fd(os_check(::open(path.c_str(), O_PATH | O_CLOEXEC), what));
+    return os_check(os::open(path, Open::path), what);
   }
 
-  static struct stat status_of(const Fd& file) {
-    struct stat status{};
-    os_check(::fstat(file.get(), &status), "cannot examine a mount");
-    return status;
+  static os::FileStatus status_of(const Fd& file) {
+    const auto status = os::status(file);
+    os_require(status.has_value(), "cannot examine a mount");
+    return *status;
   }
 
   /// The folder that holds the git folders, each with its gitfile.
@@ -134,8 +128,8 @@ class Furnisher {
     Fd source = open(area.is_file ? area.host.parent_path() : area.host);
     const auto now = status_of(source);
     const auto before = status_of(area.folder.handle());
-    if (area.is_file) source = open_beneath(source, area.host.filename().c_str(), O_PATH);
-    if (!source || now.st_dev != before.st_dev || now.st_ino != before.st_ino) {
+    if (area.is_file) source = open_beneath(source, area.host.filename().c_str(), Open::path);
+    if (!source || now.id() != before.id()) {
       throw SandboxUnavailableError(concat({"'", printable(area.host.native()), "' has been moved or replaced"}));
     }
     const std::string at = options_.git_folders != nullptr ? options_.git_folders->relocate(area.path) : area.path;
@@ -146,19 +140,19 @@ class Furnisher {
   void hand_over(const Area& area, bool is_own, bool can_map) const {
     const std::uint32_t user = *host_user_;
     const auto owner = status_of(open(area.host));
-    if (owner.st_uid != user && can_map) {
+    if (owner.user != user && can_map) {
       const Piece& piece = *std::ranges::find(pieces_, &area, &Piece::area);
-      if (map_mount_owner(piece.mount, owner.st_uid, owner.st_gid, user)) return;
+      if (map_mount_owner(piece.mount, owner.user, owner.group, user)) return;
     }
     if (is_own) {
       const auto give = [&](const FileInfo& info) {
-        const Fd entry = area.folder.open(info.path, O_PATH | O_NOFOLLOW);
-        os_check(::fchownat(entry.get(), "", user, user, AT_EMPTY_PATH), "cannot hand over the workspace");
+        const Fd entry = area.folder.open(info.path, Open::path | Open::no_follow);
+        os_require(os::set_owner(entry, user, user), "cannot hand over the workspace");
         return true;
       };
       give({.path = area.path});
       area.folder.walk(area.path, give);
-    } else if (area.writable && owner.st_uid != user && (owner.st_mode & S_IWOTH) == 0) {
+    } else if (area.writable && owner.user != user && (owner.mode & perms::others_write) == 0) {
       throw SandboxUnavailableError(
           concat({"cannot make '", printable(area.host.native()),
                   "' writable in the sandbox: commands never run as root, and ",
@@ -167,12 +161,12 @@ class Furnisher {
     }
   }
 
-  static void make_file(const char* path, mode_t mode, std::string_view text) {
-    const Fd file(os_check(::open(path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode), "cannot make a file"));
-    os_check(write_all(file, text) ? 0 : -1, "cannot write a file");
+  static void make_file(const char* path, std::uint32_t mode, std::string_view text) {
+    const Fd file = os_check(os::open(path, Open::write | Open::create | Open::exclusive, mode), "cannot make a file");
+    os_require(write_all(file, text), "cannot write a file");
   }
 
-  static const char* login_shell() { return ::access("/bin/bash", X_OK) == 0 ? "/bin/bash" : "/bin/sh"; }
+  static const char* login_shell() { return os::can_execute("/bin/bash") ? "/bin/bash" : "/bin/sh"; }
 
   void write_own_files() const {
     const std::string id = std::to_string(sandbox_user);
@@ -197,8 +191,8 @@ class Furnisher {
     std::filesystem::create_directory(std::filesystem::path(denied_file).parent_path());
     make_file(denied_file, 0, "");
     make_file(withheld_file, 0444, "");
-    os_check(::mkdir(denied_folder, 0), "cannot make a folder");
-    os_check(::mkdir(empty_folder, 0555), "cannot make a folder");
+    os_require(os::make_folder(denied_folder, 0), "cannot make a folder");
+    os_require(os::make_folder(empty_folder, 0555), "cannot make a folder");
   }
 
   void write_network_files(std::string_view hosts, std::string_view name_servers) const {
@@ -218,29 +212,29 @@ class Furnisher {
     // An entry takes about 1 KiB of the kernel's memory, which the size does not count.
     const auto entries =
         std::clamp<std::uint64_t>(options_.tmp_bytes / (2 * limits::kib), 64, limits::isolated_tmp_entries);
-    constexpr unsigned long remount = MS_REMOUNT | MS_NOSUID | MS_NODEV;
+
     const std::string size =
         concat({"size=", std::to_string(options_.tmp_bytes), ",nr_inodes=", std::to_string(entries)});
     for (const char* in_memory : {"/tmp", "/dev"}) {
-      os_check(::mount(nullptr, in_memory, nullptr, remount, size.c_str()), "cannot limit a folder in memory");
+      os_require(remount(in_memory, size.c_str(), true), "cannot limit a folder in memory");
     }
 
     // A command shares the harness's memory until it executes, and /proc would show the harness's arguments.
-    os_check(::mount(nullptr, "/proc", nullptr, remount | MS_NOEXEC, "hidepid=ptraceable"), "cannot restrict /proc");
-    if (::access("/proc/keys", F_OK) == 0) attach_mount(clone_mount(open(denied_file), false), open("/proc/keys"));
+    os_require(remount("/proc", "hidepid=ptraceable", false), "cannot restrict /proc");
+    if (os::exists("/proc/keys")) attach_mount(clone_mount(open(denied_file), false), open("/proc/keys"));
   }
 
   static void attach(const Piece& piece) {
     // What lies in the workspace is untrusted, and its mount points have been made already.
     if (piece.area != nullptr && piece.area->path != "." && !piece.area->path.starts_with('/')) {
-      const Fd point = open_beneath(open_root(), piece.at.relative_path().c_str(), O_PATH | O_DIRECTORY);
+      const Fd point = open_beneath(open_root(), piece.at.relative_path().c_str(), Open::path | Open::directory);
       os_check(point.get(), "cannot open a mount point");
       return attach_mount(piece.mount, point);
     }
     if (!std::filesystem::exists(piece.at)) {
-      const bool is_folder = S_ISDIR(status_of(piece.mount).st_mode);
+      const bool is_folder = status_of(piece.mount).is_folder();
       std::filesystem::create_directories(is_folder ? piece.at : piece.at.parent_path());
-      if (!is_folder) os_check(::mknod(piece.at.c_str(), S_IFREG, 0), "cannot make a mount point");
+      if (!is_folder) os_require(os::make_empty_file(piece.at, 0), "cannot make a mount point");
     }
     attach_mount(piece.mount, open(piece.at));
   }
@@ -251,9 +245,9 @@ class Furnisher {
   std::vector<Piece> pieces_;
 };
 
-PADDOCK_INLINE void furnish(Bubblewrap& sandbox, std::span<const Area> areas, const SandboxFolder& folder,
-                            const ViewOptions& options) {
-  Furnisher(sandbox, options).run(areas, folder);
+PADDOCK_INLINE void build_mounts(Bubblewrap& sandbox, std::span<const Area> areas, const SandboxFolder& folder,
+                                 const ViewOptions& options) {
+  MountBuilder(sandbox, options).run(areas, folder);
 }
 
 }  // namespace paddock::detail

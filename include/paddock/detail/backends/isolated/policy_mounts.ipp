@@ -2,12 +2,11 @@
 
 #include <paddock/detail/backends/isolated/policy_mounts.hpp>
 
-#include <fcntl.h>
-
 #include <algorithm>
 #include <cerrno>
 
 #include <paddock/detail/backends/isolated/isolated_view.hpp>
+#include <paddock/detail/platform/files.hpp>
 #include <paddock/detail/platform/mount.hpp>
 
 namespace paddock::detail {
@@ -48,7 +47,7 @@ inline void mount_guard(const Fd& root, std::string_view folder, const std::stri
     if (!found) os_check(-1, concat({"cannot protect '", printable(path), "'"}));
     return *found;
   };
-  const Fd target = open_beneath(root, join_path(folder.substr(1), path).c_str(), O_PATH | O_NOFOLLOW);
+  const Fd target = open_beneath(root, join_path(folder.substr(1), path).c_str(), Open::path | Open::no_follow);
   if (!target && errno == EACCES && guard == Guard::pinned) return;  // commands have fewer rights still
   const MountedFile found = examine(target);
 
@@ -58,7 +57,7 @@ inline void mount_guard(const Fd& root, std::string_view folder, const std::stri
     if (guard == Guard::writable) make_mount_writable(clone);
     return attach_mount(clone, target);
   }
-  const Fd cover(::open(found.is_folder ? denied_folder : denied_file, O_PATH | O_CLOEXEC));
+  const Fd cover = os::open(found.is_folder ? denied_folder : denied_file, Open::path);
   if (!examine(cover).is_same_file(found)) attach_mount(clone_mount(cover, false), target);
 }
 

@@ -1,19 +1,15 @@
 #pragma once
 
-#include <fcntl.h>
-#include <fnmatch.h>
-#include <glob.h>
-#include <unistd.h>
-
 #include <array>
 #include <filesystem>
-#include <span>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 #include <paddock/core/text.hpp>
-#include <paddock/detail/platform/fd.hpp>
+#include <paddock/detail/platform/files.hpp>
+#include <paddock/detail/platform/patterns.hpp>
 
 namespace paddock::detail {
 
@@ -36,26 +32,16 @@ inline constexpr auto shown_etc_patterns = std::to_array<std::string_view>(
      // Documents and images
      "ImageMagick-*", "X11/rgb.txt", "fonts", "ghostscript", "groff", "papersize", "texmf", "xml"});
 
-/// Appends the existing paths that match.
-inline void add_matching_paths(const std::string& pattern, std::vector<std::filesystem::path>& paths) {
-  glob_t found{};
-  if (::glob(pattern.c_str(), GLOB_NOSORT, nullptr, &found) == 0) {
-    for (const char* path : std::span(found.gl_pathv, found.gl_pathc)) {
-      if (::access(path, F_OK) == 0) paths.emplace_back(path);
-    }
-  }
-  ::globfree(&found);
-}
-
 /// The parts of the host's /etc that commands see. None holds a credential or names a user.
 inline std::vector<std::filesystem::path> shown_etc_paths() {
   std::vector<std::filesystem::path> paths;
-  for_each_name(Fd(::open("/etc", O_RDONLY | O_DIRECTORY | O_CLOEXEC)), [&](const char* name) {
+  for_each_name(os::open("/etc", Open::directory), [&](const char* name) {
     for (const std::string_view pattern : shown_etc_patterns) {
       if (pattern.front() != *name) continue;  // no pattern starts with a wildcard
       const std::string top(pattern.substr(0, pattern.find('/')));
-      if (::fnmatch(top.c_str(), name, 0) == 0) {
-        add_matching_paths(concat({"/etc/", name, pattern.substr(top.size())}), paths);
+      if (!os::glob_matches(top, name)) continue;
+      for (auto& path : os::glob(concat({"/etc/", name, pattern.substr(top.size())}))) {
+        if (os::exists(path)) paths.push_back(std::move(path));
       }
     }
   });

@@ -1,10 +1,5 @@
 #pragma once
 
-#include <fcntl.h>
-#include <sys/mount.h>
-#include <sys/stat.h>
-#include <unistd.h>
-
 #include <algorithm>
 #include <array>
 #include <cerrno>
@@ -20,6 +15,7 @@
 #include <paddock/core/text.hpp>
 #include <paddock/detail/backends/isolated/isolated_view.hpp>
 #include <paddock/detail/io/crypto.hpp>
+#include <paddock/detail/platform/files.hpp>
 #include <paddock/detail/platform/mount.hpp>
 #include <paddock/sandbox/toolchain_spec.hpp>
 
@@ -57,7 +53,7 @@ class ToolchainMounts {
     const Fd root = open("/");
     for (Item& item : items_) {
       const auto* host = host_of(*item.shown);
-      const Fd source = host != nullptr ? open_beneath(root, host->relative_path().c_str(), O_PATH) : Fd();
+      const Fd source = host != nullptr ? open_beneath(root, host->relative_path().c_str(), Open::path) : Fd();
       item.mount = source ? clone_mount(source, false) : Fd();
     }
   }
@@ -65,9 +61,9 @@ class ToolchainMounts {
   /// Under root, commands are another user, who must be able to read each as its owner would.
   void map_owners(std::uint32_t host_user) const {
     for (const Item& item : items_) {
-      struct stat owner{};
-      if (!item.mount || ::fstat(item.mount.get(), &owner) != 0 || owner.st_uid == host_user) continue;
-      map_mount_owner(item.mount, owner.st_uid, owner.st_gid, host_user);
+      const auto owner = os::status(item.mount);
+      if (!owner || owner->user == host_user) continue;
+      map_mount_owner(item.mount, owner->user, owner->group, host_user);
     }
   }
 
@@ -78,7 +74,7 @@ class ToolchainMounts {
     for (const Item& item : items_) {
       std::visit([&](const auto& source) { place(item, source); }, item.shown->source);
     }
-    os_check(::umount2(denied_folder, MNT_DETACH), "cannot hide the toolchains' store");
+    os_require(unmount(denied_folder), "cannot hide the toolchains' store");
   }
 
  private:
@@ -89,11 +85,11 @@ class ToolchainMounts {
   };
 
   static Fd open(const std::filesystem::path& path) {
-    return Fd(os_check(::open(path.c_str(), O_PATH | O_CLOEXEC), "cannot open a toolchain's folder"));
+    return os_check(os::open(path, Open::path), "cannot open a toolchain's folder");
   }
 
   static void give_to_commands(const Fd& folder, const char* name) {
-    os_check(::fchownat(folder.get(), name, sandbox_user, sandbox_user, AT_SYMLINK_NOFOLLOW), "cannot chown");
+    os_require(os::set_link_owner({folder, name}, sandbox_user, sandbox_user), "cannot chown");
   }
 
   /// Makes what is missing. It follows no link, since commands own some of the folders. Empty if one is in the way.
@@ -101,17 +97,17 @@ class ToolchainMounts {
     Fd folder = open("/");
     for (auto next = pop_name(path); folder && !next.empty(); next = pop_name(path)) {
       const std::string name(next);
-      if (::mkdirat(folder.get(), name.c_str(), 0755) == 0) give_to_commands(folder, name.c_str());
-      folder = open_beneath(folder, name.c_str(), O_PATH | O_DIRECTORY);
+      if (os::make_folder({folder, name}, 0755)) give_to_commands(folder, name.c_str());
+      folder = open_beneath(folder, name.c_str(), Open::path | Open::directory);
     }
     return folder;
   }
 
   /// Does nothing if the name is taken.
   static void make_file(const Fd& folder, const std::string& name, std::string_view content) {
-    const Fd file(::openat(folder.get(), name.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0644));
+    const Fd file = os::open({folder, name}, Open::write | Open::create | Open::exclusive, 0644);
     if (!file) return;
-    os_check(write_all(file, content) ? 0 : -1, "cannot write a toolchain's file");
+    os_require(write_all(file, content), "cannot write a toolchain's file");
     give_to_commands(folder, name.c_str());
   }
 
@@ -121,10 +117,8 @@ class ToolchainMounts {
 
   /// Does nothing unless a file is there.
   static void mount_file(const Fd& mount, const std::string& at) {
-    const Fd point = open_beneath(open("/"), at.c_str() + 1, O_PATH);
-    if (struct stat status{}; point && ::fstat(point.get(), &status) == 0 && S_ISREG(status.st_mode)) {
-      attach_mount(mount, point);
-    }
+    const Fd point = open_beneath(open("/"), at.c_str() + 1, Open::path);
+    if (const auto status = os::status(point); status && status->is_file()) attach_mount(mount, point);
   }
 
   /// A folder of the store that belongs to one item.
@@ -137,9 +131,9 @@ class ToolchainMounts {
   }
 
   static void place(const Item& item, const toolchain::ReadOnly& /*source*/) {
-    struct stat status{};
-    if (!item.mount || ::fstat(item.mount.get(), &status) != 0) return;
-    if (S_ISDIR(status.st_mode)) return mount_folder(item.mount, item.at);
+    const auto status = os::status(item.mount);
+    if (!status) return;
+    if (status->is_folder()) return mount_folder(item.mount, item.at);
     make_file(make_folders(parent_path(item.at)), std::string(base_name(item.at)), "");
     mount_file(item.mount, item.at);
   }
@@ -150,8 +144,8 @@ class ToolchainMounts {
 
   static void place(const Item& item, const toolchain::Link& link) {
     const Fd folder = make_folders(parent_path(item.at));
-    const int result = ::symlinkat(link.target.c_str(), folder.get(), std::string(base_name(item.at)).c_str());
-    os_check(folder && errno != EEXIST && errno != EROFS ? result : 0, "cannot make a toolchain's link");
+    const bool made = os::make_symlink(link.target.c_str(), {folder, std::string(base_name(item.at))});
+    os_require(made || !folder || errno == EEXIST || errno == EROFS, "cannot make a toolchain's link");
   }
 
   static void place(const Item& item, const toolchain::Text& text) {
@@ -174,7 +168,7 @@ class ToolchainMounts {
     const std::string options = concat({"userxattr,volatile,lowerdir=", lower, ",upperdir=", stored(item, "upper"),
                                         ",workdir=", stored(item, "work")});
     const std::string merged = stored(item, "merged");
-    if (::mount("overlay", merged.c_str(), "overlay", MS_NOSUID | MS_NODEV, options.c_str()) == 0) {
+    if (mount_overlay(merged.c_str(), options.c_str())) {
       mount_folder(clone_mount(open(merged), true), item.at);
     } else if (online_ && cache.holds_downloads) {
       place(item, toolchain::Scratch{});

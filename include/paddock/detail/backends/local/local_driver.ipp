@@ -2,17 +2,15 @@
 
 #include <paddock/detail/backends/local/local_driver.hpp>
 
-#include <fcntl.h>
-#include <sys/stat.h>
-#include <unistd.h>
-
 #include <algorithm>
 #include <cerrno>
 
 #include <paddock/detail/backends/host_paths.hpp>
 #include <paddock/detail/backends/remote/mapping_report.hpp>
+#include <paddock/detail/platform/files.hpp>
 #include <paddock/detail/platform/memory_maps.hpp>
 #include <paddock/detail/platform/process_ids.hpp>
+#include <paddock/detail/platform/this_process.hpp>
 
 namespace paddock::detail {
 
@@ -85,15 +83,14 @@ inline Fd rewrite_in_place(const Area& area, const NewEntry& entry) {
   if (entry.kind != NewEntry::Kind::file) throw_file_error("replace", entry.path, EBUSY);
   const auto there = area.folder.stat(name_in_area(area, entry.path));
   if (there && there->kind != FileKind::file) throw_file_error("replace", entry.path, EBUSY);
-  Fd file = area.folder.open(name_in_area(area, entry.path), O_WRONLY | O_NONBLOCK);
+  Fd file = area.folder.open(name_in_area(area, entry.path), Open::write | Open::no_block);
   if (!file) throw_file_error("write", entry.path, errno);
 
   // The old content is touched only once the new is whole and has its room.
   std::string bytes;
   if (entry.content) entry.content([&](std::string_view piece) { bytes += piece; });
-  const auto size = static_cast<off_t>(bytes.size());
-  const bool has_room = size == 0 || ::fallocate(file.get(), FALLOC_FL_KEEP_SIZE, 0, size) == 0 || errno == EOPNOTSUPP;
-  if (!has_room || !write_all(file, bytes) || ::ftruncate(file.get(), size) != 0) {
+  const bool has_room = bytes.empty() || os::reserve(file, bytes.size()) || errno == EOPNOTSUPP;
+  if (!has_room || !write_all(file, bytes) || !os::resize(file, bytes.size())) {
     throw_file_error("write", entry.path, errno);
   }
   return file;
@@ -101,11 +98,10 @@ inline Fd rewrite_in_place(const Area& area, const NewEntry& entry) {
 
 /// After `chmod 000 .`, no command could start and mend that. Returns whether it had to.
 inline bool reopen_workspace(const Area& root) {
-  constexpr mode_t needed = S_IRUSR | S_IXUSR;
-  struct stat status{};
-  if (!root.writable || ::fstat(root.folder.handle().get(), &status) != 0 || (status.st_mode & needed) == needed)
-    return false;
-  return ::chmod(root.folder.handle().proc_path().c_str(), (status.st_mode & ALLPERMS) | S_IRWXU) == 0;
+  constexpr std::uint32_t needed = perms::owner_read | perms::owner_search;
+  const auto status = root.writable ? os::status(root.folder.handle()) : std::nullopt;
+  if (!status || (status->mode & needed) == needed) return false;
+  return os::set_mode(root.folder.handle().proc_path(), status->mode | perms::owner_all);
 }
 
 PADDOCK_INLINE LocalDriver::LocalDriver(SandboxFolder folder, const ManifestSpec& manifest, std::string root,
@@ -199,7 +195,7 @@ PADDOCK_INLINE void LocalDriver::for_each_process(const ProcessVisitor& visit) {
   const std::uint64_t first = folder_->mark(0);
   const std::uint64_t last = folder_->mark(UINT64_MAX);
   for_each_process_id(proc, [&](int pid) {
-    if (const std::uint64_t mark = mark_of_process(pid); mark >= first && mark <= last) visit(proc, pid);
+    if (has_mark(pid, first, last)) visit(proc, pid);
   });
 }
 
@@ -222,16 +218,15 @@ PADDOCK_INLINE UntimedWrites LocalDriver::scan(const std::string& folder, const 
 }
 
 PADDOCK_INLINE bool LocalDriver::change_modes(std::span<const ModeChange> changes) {
-  if (::geteuid() == 0) return false;
+  if (os::user_id() == 0) return false;
   const auto all = areas();
   bool changed = false;
   for (const auto& [path, from, to] : changes) {
     const Area& area = area_of(*all, path);
     if (!area.is_git_folder && !area.is_own) continue;
-    const Fd entry = area.folder.open(path, O_PATH);
-    struct stat status{};
-    if (!entry || ::fstat(entry.get(), &status) != 0 || (status.st_mode & ALLPERMS) != from) continue;
-    if (::chmod(entry.proc_path().c_str(), to) == 0) changed = true;
+    const Fd entry = area.folder.open(path, Open::path);
+    if (const auto status = os::status(entry); !status || status->mode != from) continue;
+    if (os::set_mode(entry.proc_path(), to)) changed = true;
   }
   return changed;
 }
@@ -276,10 +271,11 @@ PADDOCK_INLINE void LocalDriver::write(std::span<const NewEntry> entries) {
 PADDOCK_INLINE bool LocalDriver::rewrite(const NewEntry& entry) {
   if (entry.kind != NewEntry::Kind::file || entry.mtime_ns || entry.size > limits::file_read_bytes) return false;
   const auto there = LocalDriver::stat(entry.path);
-  if (!there || there->kind != FileKind::file || there->links != 1 || (there->mode & S_IWUSR) == 0) return false;
+  if (!there || there->kind != FileKind::file || there->links != 1 || (there->mode & perms::owner_write) == 0)
+    return false;
   const auto all = areas();
   const Fd file = rewrite_in_place(writable_area(&area_of(*all, entry.path), entry.path), entry);
-  if (entry.mode && ::fchmod(file.get(), *entry.mode & ACCESSPERMS) != 0) throw_file_error("write", entry.path, errno);
+  if (entry.mode && !os::set_mode(file, *entry.mode & perms::access)) throw_file_error("write", entry.path, errno);
   return true;
 }
 

@@ -2,44 +2,17 @@
 
 #include <paddock/detail/backends/local/local_process.hpp>
 
-#include <fcntl.h>
-#include <poll.h>
-#include <pthread.h>
-#include <sys/eventfd.h>
-#include <sys/ioctl.h>
-#include <termios.h>
-#include <unistd.h>
-
 #include <algorithm>
 #include <cerrno>
 #include <climits>
 #include <csignal>
 
+#include <paddock/detail/platform/files.hpp>
+#include <paddock/detail/platform/streams.hpp>
+#include <paddock/detail/platform/this_process.hpp>
 #include <paddock/detail/workspace/host_folder.hpp>
 
 namespace paddock::detail {
-
-struct PseudoTerminal {
-  Fd controller;
-  Fd device;
-};
-
-inline PseudoTerminal open_pseudo_terminal(const Fd* root, Terminal size) {
-  constexpr std::string_view what = "cannot open a terminal";
-  constexpr int flags = O_RDWR | O_NOCTTY | O_CLOEXEC;
-  Fd controller = root != nullptr ? open_beneath(*root, "dev/pts/ptmx", flags) : Fd(::open("/dev/ptmx", flags));
-  const int locked = 0;
-  os_check(::ioctl(os_check(controller.get(), what), TIOCSPTLCK, &locked), what);
-  Fd device(os_check(::ioctl(controller.get(), TIOCGPTPEER, flags), what));
-
-  const winsize window{size.rows, size.columns, 0, 0};
-  os_check(::ioctl(device.get(), TIOCSWINSZ, &window), what);
-  termios settings{};
-  os_check(::tcgetattr(device.get(), &settings), what);
-  settings.c_iflag |= IUTF8;
-  os_check(::tcsetattr(device.get(), TCSANOW, &settings), what);
-  return {std::move(controller), std::move(device)};
-}
 
 PADDOCK_INLINE LocalProcess::LocalProcess(const Command& command, const LaunchSite& site, std::uint64_t mark,
                                           std::shared_ptr<ProcessListener> listener)
@@ -77,17 +50,17 @@ PADDOCK_INLINE LocalProcess::LocalProcess(const Command& command, const LaunchSi
 PADDOCK_INLINE LocalProcess::~LocalProcess() { shut_down(); }
 
 PADDOCK_INLINE void LocalProcess::start(const Command& command, const LaunchSite& site) {
-  wakeup_ = Fd(os_check(::eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK), "cannot make an eventfd"));
+  wakeup_ = os::make_event();
 
   // A command that opens /dev/stdout needs permission on the pipe itself.
   const auto hand_over = [&](Fd fd) {
-    if (site.host_user) os_check(::fchown(fd.get(), *site.host_user, *site.host_user), "cannot hand over a pipe");
+    if (site.host_user) os_require(os::set_owner(fd, *site.host_user, *site.host_user), "cannot hand over a pipe");
     return fd;
   };
   std::array<Fd, 3> theirs;
   if (command.terminal) {
-    auto [controller, device] = open_pseudo_terminal(site.root, *command.terminal);
-    input_ = Fd(os_check(::fcntl(controller.get(), F_DUPFD_CLOEXEC, 0), "cannot open a terminal"));
+    auto [controller, device] = os::open_pseudo_terminal(site.root, command.terminal->rows, command.terminal->columns);
+    input_ = os_check(os::duplicate(controller.get()), "cannot open a terminal");
     output_[0] = std::move(controller);
     theirs[0] = hand_over(std::move(device));
   } else {
@@ -96,7 +69,7 @@ PADDOCK_INLINE void LocalProcess::start(const Command& command, const LaunchSite
       input_ = std::move(writer);
       theirs[0] = hand_over(std::move(reader));
     } else {
-      theirs[0] = Fd(os_check(::open("/dev/null", O_RDONLY | O_CLOEXEC), "cannot open /dev/null"));
+      theirs[0] = os_check(os::open("/dev/null"), "cannot open /dev/null");
     }
     for (std::size_t stream = 0; stream < (command.merge_output ? 1U : 2U); ++stream) {
       auto [reader, writer] = make_pipe();
@@ -105,7 +78,7 @@ PADDOCK_INLINE void LocalProcess::start(const Command& command, const LaunchSite
     }
   }
   for (const Fd* ours : {&input_, &output_.front(), &output_.back()}) {
-    if (*ours) os_check(::fcntl(ours->get(), F_SETFL, O_NONBLOCK), "cannot set up a pipe");
+    if (*ours) os_require(os::set_nonblocking(*ours), "cannot set up a pipe");
   }
 
   std::vector<int> descriptors;
@@ -121,9 +94,7 @@ PADDOCK_INLINE void LocalProcess::start(const Command& command, const LaunchSite
 }
 
 PADDOCK_INLINE void LocalProcess::pump() {
-  sigset_t all;
-  ::sigfillset(&all);
-  ::pthread_sigmask(SIG_BLOCK, &all, nullptr);  // SIGPIPE above all
+  os::block_all_signals();  // SIGPIPE above all
   try {
     while (pump_once()) continue;
   } catch (...) {
@@ -140,17 +111,14 @@ PADDOCK_INLINE void LocalProcess::pump() {
 }
 
 PADDOCK_INLINE bool LocalProcess::pump_once() {
-  std::array<pollfd, 5> watched{{{output_[0].get(), POLLIN, 0},
-                                 {output_[1].get(), POLLIN, 0},
-                                 {child_->handle().get(), POLLIN, 0},
-                                 {wakeup_.get(), POLLIN, 0},
-                                 {-1, POLLOUT, 0}}};
+  std::array<os::PollItem, 5> watched{
+      {{output_[0].get()}, {output_[1].get()}, {child_->handle().get()}, {wakeup_.get()}, {-1, true}}};
   auto& [out, err, exit, wakeup, input] = watched;
   {
     const std::lock_guard lock(mutex_);
     if (exited_ && (shutting_down_ || (!output_[0] && !output_[1]))) return false;
     if (exited_ || (unsent_.empty() && input_ends_)) input_ = Fd();
-    if (!unsent_.empty()) input.fd = input_.get();
+    if (!unsent_.empty()) input.descriptor = input_.get();
   }
 
   int milliseconds = -1;
@@ -158,15 +126,15 @@ PADDOCK_INLINE bool LocalProcess::pump_once() {
     const auto left = std::chrono::ceil<Duration>(*deadline_ - std::chrono::steady_clock::now()).count();
     milliseconds = static_cast<int>(std::clamp<Duration::rep>(left, 0, INT_MAX));
   }
-  if (::poll(watched.data(), watched.size(), milliseconds) < 0 && errno != EINTR) os_check(-1, "cannot poll a command");
+  os_require(os::poll(watched, milliseconds) != os::Polled::failed, "cannot poll a command");
 
-  if (eventfd_t count = 0; wakeup.revents != 0) ::eventfd_read(wakeup.fd, &count);
-  const std::size_t moved = (out.revents != 0 ? forward_output(0) : 0) + (err.revents != 0 ? forward_output(1) : 0);
+  if (wakeup.ready) os::clear_event(wakeup_);
+  const std::size_t moved = (out.ready ? forward_output(0) : 0) + (err.ready ? forward_output(1) : 0);
   // Output that nobody reads is drained at a few megabytes a second, so that `yes &` cannot occupy the harness.
-  if (constexpr int pause_ms = 10; !listener_ && moved > 0) ::poll(&wakeup, 1, pause_ms);
-  if (input.revents != 0) forward_input();
-  if (terminal_ && (input.revents & POLLHUP) != 0) input_ = Fd();
-  if (exit.revents != 0) {
+  if (constexpr int pause_ms = 10; !listener_ && moved > 0) os::poll({&wakeup, 1}, pause_ms);
+  if (input.ready) forward_input();
+  if (terminal_ && input.hung_up) input_ = Fd();
+  if (exit.ready) {
     report_exit();
   } else if (milliseconds == 0) {
     deadline_.reset();
@@ -180,19 +148,19 @@ PADDOCK_INLINE std::size_t LocalProcess::forward_output(std::size_t stream) {
   Fd& from = output_[stream];
   if (!from) return 0;
   std::array<char, 65536> buffer;
-  const auto count = ::read(from.get(), buffer.data(), buffer.size());
-  if (count == 0 || (count < 0 && errno != EAGAIN)) from = Fd();  // a terminal ends with EIO
-  if (count <= 0) return 0;
-  const std::string_view bytes(buffer.data(), static_cast<std::size_t>(count));
+  const auto count = os::read(from, buffer);
+  if (count ? *count == 0 : errno != EAGAIN) from = Fd();  // a terminal ends with EIO
+  if (count.value_or(0) == 0) return 0;
+  const std::string_view bytes(buffer.data(), *count);
   if (listener_) listener_->on_output(static_cast<ProcessListener::Stream>(stream), bytes);
   return bytes.size();
 }
 
 PADDOCK_INLINE void LocalProcess::forward_input() {
   const std::lock_guard lock(mutex_);
-  const auto count = ::write(input_.get(), unsent_.data() + sent_, unsent_.size() - sent_);
-  if (count < 0 && errno == EAGAIN) return;
-  sent_ = count < 0 ? unsent_.size() : sent_ + static_cast<std::size_t>(count);  // nobody reads it any more
+  const auto count = os::write(input_, std::string_view(unsent_).substr(sent_));
+  if (!count && errno == EAGAIN) return;
+  sent_ = count ? sent_ + *count : unsent_.size();  // nobody reads it any more
   if (2 * sent_ >= unsent_.size()) unsent_.erase(0, std::exchange(sent_, 0));
 }
 
@@ -222,7 +190,7 @@ PADDOCK_INLINE std::optional<Limit> LocalProcess::limit_behind(int exit_code) co
 }
 
 PADDOCK_INLINE void LocalProcess::wake() const {
-  if (wakeup_) ::eventfd_write(wakeup_.get(), 1);
+  if (wakeup_) os::set_event(wakeup_);
 }
 
 PADDOCK_INLINE void LocalProcess::write(std::string_view bytes) {

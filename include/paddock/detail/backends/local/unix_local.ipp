@@ -6,6 +6,7 @@
 #include <utility>
 
 #include <paddock/detail/backends/local/local_driver.hpp>
+#include <paddock/detail/platform/this_process.hpp>
 #include <paddock/detail/workspace/outside_files.hpp>
 
 namespace paddock {
@@ -45,7 +46,7 @@ class UnixLocalDriver final : public LocalDriver, public OutsideFiles {
     std::vector<std::string> lines;
     if (!started_) return lines;
     if (!may_be_slow) return std::nullopt;
-    const auto is_ours = [&](int pid) { return pid != ::getpid() && folder().has_marked(pid); };
+    const auto is_ours = [&](int pid) { return pid != os::process_id() && folder().has_marked(pid); };
     add_command_lines(open_proc(), is_ours, most, lines);
     return lines;
   }

@@ -1,8 +1,5 @@
 #pragma once
 
-#include <dirent.h>
-#include <fcntl.h>
-
 #include <cstdint>
 #include <filesystem>
 #include <functional>
@@ -10,10 +7,10 @@
 #include <optional>
 #include <set>
 #include <string>
-#include <tuple>
 #include <utility>
 #include <vector>
 
+#include <paddock/detail/platform/files.hpp>
 #include <paddock/detail/platform/folder_watch.hpp>
 #include <paddock/detail/store/tree.hpp>
 #include <paddock/detail/workspace/credentials/credential_finder.hpp>
@@ -37,18 +34,18 @@ class MountSearch {
         is_exempt_(std::move(is_exempt)),
         folder_(real_),
         watch_({.max_folders = limits::watched_folders, .opens_shut_folders = writable}) {
-    watch_.add_root(Fd(os_check(::fcntl(folder_.handle().get(), F_DUPFD_CLOEXEC, 0), "cannot open a mounted folder")));
+    watch_.add_root(os_check(os::duplicate(folder_.handle().get()), "cannot open a mounted folder"));
   }
   MountSearch(const MountSearch&) = delete;
   MountSearch& operator=(const MountSearch&) = delete;
 
   void look(ChangeAuthor author, const std::stop_token& stop) {
     CredentialFinder search(real_, stop, [this](const std::filesystem::path& top) { return is_new_repository(top); });
-    watch_.visit_new([&](const FolderWatch::Place& place, unsigned char type) {
+    watch_.visit_new([&](const FolderWatch::Place& place, os::FileType type) {
       const std::string& path = place.path;
       const auto name = base_name(path);
       if (name == ".git") return git_entries_.insert(path), false;
-      if (type == DT_DIR) return throw_if_stopped(stop), !is_package_folder(name);
+      if (type == os::FileType::directory) return throw_if_stopped(stop), !is_package_folder(name);
       if (search.name_of(path) != CredentialName::none && !is_exempt_(path)) files_.try_emplace(path);
       return false;
     });
