@@ -4,6 +4,7 @@
 #include <paddock/detail/backends/bounds/default_bounds.hpp>
 #include <paddock/detail/backends/bounds/sandbox_watch.hpp>
 #include <paddock/detail/backends/isolated/isolated_probe.hpp>
+#include <paddock/detail/platform/files.hpp>
 
 #include "support/support.hpp"
 
@@ -202,10 +203,8 @@ TEST_CASE("What others took while a sandbox had no process does not count agains
 }
 
 TEST_CASE("Blocks that are being allocated count as new before the file's time shows it") {
-  const auto new_bytes = [](off_t size) {
-    struct stat file{};
-    file.st_blocks = 8 * mib / S_BLKSIZE;
-    file.st_size = size;
+  const auto new_bytes = [](std::uint64_t size) {
+    const detail::os::FileStatus file{.size = size, .blocks = 8 * mib / 512};
     detail::DiskUsage usage;
     return detail::BlockCount(usage, std::chrono::system_clock::now()).add_open_file(file);
   };

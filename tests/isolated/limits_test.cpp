@@ -195,7 +195,7 @@ TEST_CASE("The files of cgroup version 2 are read and written") {
 
   write_file(folder / "memory.events", "low 0\nhigh 0\nmax 90\noom 3\noom_kill 2\noom_group_kill 0\n");
   write_file(folder / "pids.events", "max 5\n");
-  for (const auto& [limit, count] : {std::pair(Limit::memory_bytes, 2U), {Limit::processes, 5U}}) {
+  for (const auto& [limit, count] : {std::pair(Controller::memory, 2U), {Controller::processes, 5U}}) {
     CHECK(count_cgroup_events(set_cgroup_limit(CgroupFolder{folder.path(), true}, limit, 1000 + count), limit) ==
           count);
   }

@@ -1,8 +1,5 @@
 #pragma once
 
-#include <fcntl.h>
-#include <sys/stat.h>
-
 #include <algorithm>
 #include <cerrno>
 #include <cstdint>
@@ -20,7 +17,7 @@
 #include <vector>
 
 #include <paddock/detail/io/crypto.hpp>
-#include <paddock/detail/platform/fd.hpp>
+#include <paddock/detail/platform/files.hpp>
 #include <paddock/detail/stores/disk_reserve.hpp>
 #include <paddock/detail/stores/run_roster.hpp>
 #include <paddock/detail/stores/sqlite.hpp>
@@ -44,36 +41,28 @@ namespace detail {
 class RunLock {
  public:
   RunLock(const std::filesystem::path& file, std::string_view run_id)
-      : path_(file), file_(::open(file.c_str(), O_RDWR | O_CREAT | O_CLOEXEC, S_IRUSR | S_IWUSR)) {
+      : path_(file), file_(os::open(file, Open::read_write | Open::create)) {
     if (!file_) fail();
     const Digest digest = sha256(run_id);
     for (const char part : digest.view().substr(0, 7)) byte_ = byte_ * 256 + static_cast<unsigned char>(part);
   }
   RunLock(const RunLock&) = delete;
   RunLock& operator=(const RunLock&) = delete;
-  ~RunLock() { control(F_OFD_SETLK, F_UNLCK); }  // closing is not enough while a starting child has a copy
+  ~RunLock() { os::unlock_byte(file_, byte_); }  // closing is not enough while a starting child has a copy
 
   [[nodiscard]] bool try_lock() const {
-    if (control(F_OFD_SETLK, F_WRLCK)) return true;
+    if (os::try_lock_byte(file_, byte_, os::Lock::exclusive)) return true;
     if (errno != EAGAIN && errno != EACCES) fail();
     return false;
   }
 
   [[nodiscard]] bool held_by_another() const {
-    const auto found = control(F_OFD_GETLK, F_WRLCK);
+    const auto found = os::is_byte_locked(file_, byte_);
     if (!found) fail();
-    return *found != F_UNLCK;
+    return *found;
   }
 
  private:
-  std::optional<short> control(int command, short type) const {
-    struct flock range{};
-    range.l_type = type;
-    range.l_start = byte_;
-    range.l_len = 1;
-    return ::fcntl(file_.get(), command, &range) == 0 ? std::optional(range.l_type) : std::nullopt;
-  }
-
   [[noreturn]] void fail() const {
     const std::string reason = std::generic_category().message(errno);
     throw StoreError(concat({"cannot lock '", printable(path_.native()), "': ", reason}));
@@ -81,7 +70,7 @@ class RunLock {
 
   std::filesystem::path path_;
   Fd file_;
-  off_t byte_ = 0;
+  std::uint64_t byte_ = 0;
 };
 
 class LocalRunStore final : public RunStore, public std::enable_shared_from_this<LocalRunStore> {
@@ -282,7 +271,7 @@ class LocalRunStore final : public RunStore, public std::enable_shared_from_this
   const auto place = (std::filesystem::absolute(folder) / "").parent_path();
   std::error_code error;
   std::filesystem::create_directories(place.parent_path(), error);
-  if (!error && ::mkdir(place.c_str(), S_IRWXU) != 0 && errno != EEXIST) error.assign(errno, std::generic_category());
+  if (!error && !detail::os::make_folder(place, 0700) && errno != EEXIST) error.assign(errno, std::generic_category());
   if (error) throw StoreError(detail::concat({"cannot make '", printable(place.native()), "': ", error.message()}));
   return std::make_shared<detail::LocalRunStore>(place, options);
 }

@@ -1,8 +1,5 @@
 #pragma once
 
-#include <netinet/in.h>
-#include <sys/socket.h>
-
 #include <array>
 #include <atomic>
 #include <cstdint>
@@ -11,6 +8,7 @@
 
 #include <paddock/detail/conformance/trial.hpp>
 #include <paddock/detail/platform/fd.hpp>
+#include <paddock/detail/platform/sockets.hpp>
 #include <paddock/net/http.hpp>
 
 namespace paddock::detail::conformance {
@@ -19,20 +17,13 @@ namespace paddock::detail::conformance {
 class HostServer {
  public:
   HostServer() {
-    sockaddr_in address{AF_INET, 0, {htonl(INADDR_LOOPBACK)}, {}};
-    auto* generic = reinterpret_cast<sockaddr*>(&address);
-    socklen_t size = sizeof address;
-    expect(::bind(listener_.get(), generic, size) == 0 && ::listen(listener_.get(), SOMAXCONN) == 0 &&
-               ::getsockname(listener_.get(), generic, &size) == 0,
-           "to listen on the loopback address");
-    port_ = ntohs(address.sin_port);
     thread_ = std::jthread([this] {
-      while (const Fd client{::accept4(listener_.get(), nullptr, nullptr, SOCK_CLOEXEC)}) answer(client);
+      while (const Fd client = os::accept(listener_)) answer(client);
     });
   }
   HostServer(const HostServer&) = delete;
   HostServer& operator=(const HostServer&) = delete;
-  ~HostServer() { ::shutdown(listener_.get(), SHUT_RDWR); }
+  ~HostServer() { os::shut_down(listener_.get()); }
 
   [[nodiscard]] HostPort address() const { return {"127.0.0.1", port_}; }
   [[nodiscard]] bool was_reached() const { return reached_; }
@@ -42,12 +33,12 @@ class HostServer {
     reached_ = true;
     constexpr std::string_view response = "HTTP/1.0 200 OK\r\nContent-Length: 4\r\n\r\nhost";
     std::array<char, 4096> request{};
-    ::recv(client.get(), request.data(), request.size(), 0);
-    ::send(client.get(), response.data(), response.size(), MSG_NOSIGNAL);
+    os::receive(client.get(), request);
+    os::send(client.get(), response);
   }
 
-  Fd listener_{::socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0)};
-  std::uint16_t port_ = 0;
+  Fd listener_ = os::listen_on_loopback(0);
+  std::uint16_t port_ = os::port_of(listener_);
   std::atomic<bool> reached_ = false;
   std::jthread thread_;
 };

@@ -2,13 +2,11 @@
 
 #include <paddock/durable/worker.hpp>
 
-#include <semaphore.h>
-
-#include <csignal>
 #include <iostream>
 #include <thread>
 
 #include <paddock/detail/durable/residents.hpp>
+#include <paddock/detail/platform/this_process.hpp>
 
 namespace paddock::detail {
 
@@ -83,20 +81,7 @@ PADDOCK_INLINE void Worker::report(std::string_view trouble) const {
 }
 
 PADDOCK_INLINE std::stop_token stop_on_signals() {
-  static sem_t signalled;  // one of the few things that a handler may touch
-  static const std::stop_token token = [] {
-    ::sem_init(&signalled, 0, 0);
-    struct sigaction action{};
-    action.sa_handler = [](int) { ::sem_post(&signalled); };
-    action.sa_flags = static_cast<int>(SA_RESETHAND | SA_RESTART);
-    for (const int signal : {SIGTERM, SIGINT}) ::sigaction(signal, &action, nullptr);
-    std::stop_source source;
-    std::thread([source]() mutable {
-      while (::sem_wait(&signalled) != 0) continue;
-      source.request_stop();
-    }).detach();
-    return source.get_token();
-  }();
+  static const std::stop_token token = os::catch_termination();
   return token;
 }
 

@@ -2,9 +2,6 @@
 
 #include <paddock/detail/engine/outside.hpp>
 
-#include <fcntl.h>
-#include <unistd.h>
-
 #include <algorithm>
 #include <chrono>
 #include <filesystem>
@@ -15,6 +12,7 @@
 #include <vector>
 
 #include <paddock/detail/engine/outside_scan.hpp>
+#include <paddock/detail/platform/files.hpp>
 #include <paddock/detail/store/folder_store.hpp>
 #include <paddock/detail/workspace/credentials/credential_names.hpp>
 #include <paddock/detail/workspace/credentials/maskers.hpp>
@@ -233,8 +231,8 @@ inline void write_folder(const Session& session, const OutsideFolder& folder, Tr
              Progress::Step::restoring, {.stop = stop});
   if (!folder.owner) return;
   for (const TreeEntry& entry : tree) {
-    const Fd made = folder.files.open(entry.path, O_PATH | O_NOFOLLOW);
-    if (!made || ::fchownat(made.get(), "", *folder.owner, *folder.owner, AT_EMPTY_PATH) != 0) {
+    const Fd made = folder.files.open(entry.path, Open::path | Open::no_follow);
+    if (!made || !os::set_owner(made, *folder.owner, *folder.owner)) {
       throw_file_error("hand over", entry.path, errno);
     }
   }

@@ -13,6 +13,8 @@
 #include <paddock/core/config.hpp>
 #include <paddock/core/stop.hpp>
 #include <paddock/detail/io/http/url.hpp>
+#include <paddock/detail/platform/fd.hpp>
+#include <paddock/detail/platform/sockets.hpp>
 
 namespace paddock::detail {
 
@@ -42,10 +44,6 @@ class StreamSocket {
   [[nodiscard]] static PADDOCK_INLINE std::vector<std::string> addresses_of(const std::string& host,
                                                                             const Patience& patience);
 
-  StreamSocket(StreamSocket&& other) noexcept : fd_(std::exchange(other.fd_, -1)) {}
-  StreamSocket& operator=(StreamSocket&&) = delete;
-  PADDOCK_INLINE ~StreamSocket();
-
   /// Sends all the pieces, in one system call where the kernel has room.
   PADDOCK_INLINE void send(std::span<const std::string_view> pieces, const Patience& patience);
   /// Tells the peer that no more will be sent.
@@ -55,15 +53,14 @@ class StreamSocket {
   /// Whether the peer has neither closed nor sent anything.
   [[nodiscard]] PADDOCK_INLINE bool quiet() const;
 
-  [[nodiscard]] int descriptor() const { return fd_; }
+  [[nodiscard]] int descriptor() const { return fd_.get(); }
 
  private:
-  StreamSocket() : fd_(-1) {}
-  PADDOCK_INLINE explicit StreamSocket(int family);
-  PADDOCK_INLINE void connect_to(const void* address, std::size_t size, const Patience& patience);
-  PADDOCK_INLINE void wait_for(short events, const Patience& patience);
+  explicit StreamSocket(Fd fd) : fd_(std::move(fd)) {}
+  static PADDOCK_INLINE StreamSocket connect_to(const os::SocketAddress& address, const Patience& patience);
+  PADDOCK_INLINE void wait_for(bool for_writing, const Patience& patience);
 
-  int fd_;
+  Fd fd_;
 };
 
 }  // namespace paddock::detail

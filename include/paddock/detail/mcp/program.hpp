@@ -1,7 +1,5 @@
 #pragma once
 
-#include <fcntl.h>
-
 #include <csignal>
 #include <cstdlib>
 #include <map>
@@ -10,6 +8,7 @@
 #include <system_error>
 
 #include <paddock/detail/mcp/fault.hpp>
+#include <paddock/detail/platform/files.hpp>
 #include <paddock/detail/platform/launch.hpp>
 #include <paddock/mcp/options.hpp>
 
@@ -24,7 +23,7 @@ class Program {
   /// Throws UserError if it cannot be started.
   explicit Program(const McpStdio& plan) try : watchdog_(start_watchdog()), child_(start(plan)) {
     write_all(lifeline_.writer, std::to_string(child_.pid()) + "\n");
-    for (const Fd* end : {&input_.writer, &output_.reader, &errors_.reader}) ::fcntl(end->get(), F_SETFL, O_NONBLOCK);
+    for (const Fd* end : {&input_.writer, &output_.reader, &errors_.reader}) os::set_nonblocking(*end);
     for (Fd* end : {&input_.reader, &output_.writer, &errors_.writer}) *end = Fd();
   } catch (const std::system_error& error) {
     throw UserError(concat({"the MCP server's program '", plan.command.front(), "' did not start: ", error.what()}));
@@ -56,7 +55,7 @@ class Program {
 
  private:
   Child start_watchdog() const {
-    const Fd null(os_check(::open("/dev/null", O_WRONLY | O_CLOEXEC), "cannot open /dev/null"));
+    const Fd null = os_check(os::open("/dev/null", Open::write), "cannot open /dev/null");
     return launch(
         {.argv = {"/bin/sh", "-c", "read group || exit; read _; kill -TERM -$group && sleep 1 && kill -KILL -$group"},
          .env = {{"PATH", "/usr/bin:/bin"}},

@@ -1,13 +1,7 @@
 #pragma once
 
-#include <poll.h>
-#include <pthread.h>
-#include <sys/eventfd.h>
-#include <unistd.h>
-
 #include <array>
 #include <cerrno>
-#include <csignal>
 #include <deque>
 #include <mutex>
 #include <string>
@@ -17,6 +11,9 @@
 #include <paddock/detail/mcp/channel.hpp>
 #include <paddock/detail/mcp/lines.hpp>
 #include <paddock/detail/mcp/program.hpp>
+#include <paddock/detail/platform/files.hpp>
+#include <paddock/detail/platform/streams.hpp>
+#include <paddock/detail/platform/this_process.hpp>
 
 namespace paddock::detail::mcp {
 
@@ -48,7 +45,7 @@ class StdioChannel final : public Channel {
   }
 
  private:
-  void wake() const { ::eventfd_write(wakeup_.get(), 1); }
+  void wake() const { os::set_event(wakeup_); }
 
   void enqueue(std::string text) {
     const std::scoped_lock lock(mutex_);
@@ -57,10 +54,7 @@ class StdioChannel final : public Channel {
   }
 
   void serve(const std::stop_token& stop) {
-    sigset_t broken_pipe{};
-    ::sigemptyset(&broken_pipe);
-    ::sigaddset(&broken_pipe, SIGPIPE);
-    ::pthread_sigmask(SIG_BLOCK, &broken_pipe, nullptr);
+    os::block_sigpipe();
     const std::stop_callback waker(stop, [this] { wake(); });
     try {
       while (!stop.stop_requested() && move_bytes()) continue;
@@ -82,40 +76,40 @@ class StdioChannel final : public Channel {
   /// Returns false once the server has no more to say.
   bool move_bytes() {
     std::unique_lock lock(mutex_);
-    std::array<pollfd, 5> watched{{{program_.output().get(), POLLIN, 0},
-                                   {program_.errors().get(), POLLIN, 0},
-                                   {unwritten_.empty() ? -1 : program_.input().get(), POLLOUT, 0},
-                                   {wakeup_.get(), POLLIN, 0},
-                                   {program_.exit().get(), POLLIN, 0}}};
+    std::array<os::PollItem, 5> watched{{{program_.output().get()},
+                                         {program_.errors().get()},
+                                         {unwritten_.empty() ? -1 : program_.input().get(), true},
+                                         {wakeup_.get()},
+                                         {program_.exit().get()}}};
     lock.unlock();
-    os_check(TEMP_FAILURE_RETRY(::poll(watched.data(), watched.size(), -1)), "cannot wait for the server");
+    os_require(os::poll_through_signals(watched, -1) != os::Polled::failed, "cannot wait for the server");
     const auto& [output, errors, input, wakeup, exit] = watched;
-    if (eventfd_t count = 0; wakeup.revents != 0) ::eventfd_read(wakeup.fd, &count);
-    if (input.revents != 0) write_input();
-    if (errors.revents != 0) read_errors();
+    if (wakeup.ready) os::clear_event(wakeup_);
+    if (input.ready) write_input();
+    if (errors.ready) read_errors();
     const std::string_view bytes = read_from(program_.output());
     const auto on_line = [this](std::string_view line) { take_line(line); };
     lines_.feed(bytes, on_line);
-    if (program_.output() && (exit.revents == 0 || !bytes.empty())) return true;
+    if (program_.output() && (!exit.ready || !bytes.empty())) return true;
     lines_.feed("\n", on_line);
     return false;
   }
 
   /// Closes the pipe at its end.
   std::string_view read_from(Fd& pipe) {
-    const ssize_t got = pipe ? ::read(pipe.get(), buffer_.data(), buffer_.size()) : 0;
-    if (got == 0) pipe = Fd();
-    return {buffer_.data(), got > 0 ? static_cast<std::size_t>(got) : 0};
+    const auto got = pipe ? os::read(pipe, buffer_) : std::nullopt;
+    if (got == 0U) pipe = Fd();
+    return {buffer_.data(), got.value_or(0)};
   }
 
   void write_input() {
     const std::scoped_lock lock(mutex_);
     while (!unwritten_.empty()) {
       const std::string_view rest = std::string_view(unwritten_.front()).substr(written_);
-      const ssize_t sent = ::write(program_.input().get(), rest.data(), rest.size());
-      if (sent < 0 && errno != EPIPE) return;
+      const auto sent = os::write(program_.input(), rest);
+      if (!sent && errno != EPIPE) return;
       // A server that has closed its input may still have last words, which are worth more than this error.
-      written_ += sent < 0 ? rest.size() : static_cast<std::size_t>(sent);
+      written_ += sent.value_or(rest.size());
       if (written_ < unwritten_.front().size()) return;
       unwritten_bytes_ -= std::exchange(written_, 0);
       unwritten_.pop_front();
@@ -152,7 +146,7 @@ class StdioChannel final : public Channel {
   Mailbox& mailbox_;
   std::function<void(std::string_view)> on_stderr_;
   std::size_t limit_;
-  Fd wakeup_{os_check(::eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK), "cannot make an eventfd")};
+  Fd wakeup_ = os::make_event();
 
   // The thread's own.
   Program program_;

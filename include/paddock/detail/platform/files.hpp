@@ -74,6 +74,9 @@ struct FileStatus {
 PADDOCK_INLINE std::optional<FileStatus> status(const Fd& file);
 PADDOCK_INLINE std::optional<FileStatus> status(At at);
 PADDOCK_INLINE std::optional<FileStatus> link_status(At at);
+
+inline constexpr std::size_t longest_path = 4096;
+
 /// The target of a symlink, cut to the size of `buffer`.
 PADDOCK_INLINE std::optional<std::string_view> read_link(At at, std::span<char> buffer);
 

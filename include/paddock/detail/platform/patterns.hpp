@@ -12,10 +12,10 @@
 namespace paddock::detail::os {
 
 /// Compares bytes, as git does, whatever the program's locale is.
-inline bool glob_matches(const std::string& pattern, const char* name) {
+inline bool glob_matches(const std::string& pattern, const std::string& name) {
   static auto* const bytewise = ::newlocale(LC_ALL_MASK, "C", nullptr);
   auto* const own = ::uselocale(bytewise);
-  const bool matches = ::fnmatch(pattern.c_str(), name, 0) == 0;
+  const bool matches = ::fnmatch(pattern.c_str(), name.c_str(), 0) == 0;
   ::uselocale(own);
   return matches;
 }

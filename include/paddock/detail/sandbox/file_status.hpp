@@ -1,10 +1,9 @@
 #pragma once
 
-#include <sys/stat.h>
-
 #include <algorithm>
 #include <cstdint>
 
+#include <paddock/detail/platform/files.hpp>
 #include <paddock/sandbox/driver.hpp>
 
 // From what `stat` tells, on the host or in a sandbox, to the members of a FileInfo.
@@ -18,10 +17,10 @@ inline std::int64_t file_time_ns(std::int64_t seconds, std::int64_t nanoseconds)
   return std::clamp(seconds, -latest, latest) * ns_per_second + nanoseconds;
 }
 
-inline FileKind file_kind_of(mode_t mode) {
-  if (S_ISREG(mode)) return FileKind::file;
-  if (S_ISDIR(mode)) return FileKind::directory;
-  return S_ISLNK(mode) ? FileKind::symlink : FileKind::other;
+inline FileKind file_kind_of(os::FileType type) {
+  if (type == os::FileType::file) return FileKind::file;
+  if (type == os::FileType::directory) return FileKind::directory;
+  return type == os::FileType::symlink ? FileKind::symlink : FileKind::other;
 }
 
 }  // namespace paddock::detail

@@ -2,24 +2,21 @@
 
 #include <paddock/sandbox/network.hpp>
 
-#include <arpa/inet.h>
-
 #include <algorithm>
 #include <array>
 
 #include <paddock/core/error.hpp>
 #include <paddock/core/text.hpp>
 #include <paddock/detail/core/ascii.hpp>
+#include <paddock/detail/platform/sockets.hpp>
 #include <paddock/sandbox/limits.hpp>
 
 namespace paddock {
 namespace detail {
 
-inline std::optional<std::string> usual_address(int family, const std::string& text) {
-  in6_addr address{};
-  std::array<char, INET6_ADDRSTRLEN> spelled{};
-  if (text.find('\0') != std::string::npos || ::inet_pton(family, text.c_str(), &address) != 1) return std::nullopt;
-  return ::inet_ntop(family, &address, spelled.data(), spelled.size());
+inline std::optional<std::string> usual_address(os::Family family, const std::string& text) {
+  const auto address = text.find('\0') == std::string::npos ? os::parse_ip(family, text) : std::nullopt;
+  return address ? std::optional(os::format_ip(family, *address)) : std::nullopt;
 }
 
 /// A resolver would take a name that ends in a number, such as `0x7f.1`, for an address.
@@ -36,7 +33,7 @@ inline bool is_host_name(std::string_view name) {
 }
 
 inline std::optional<HostRule> read_host_rule(std::string_view text) {
-  if (auto bare = usual_address(AF_INET6, std::string(text))) return HostRule{.host = *std::move(bare)};
+  if (auto bare = usual_address(os::Family::ipv6, std::string(text))) return HostRule{.host = *std::move(bare)};
   HostRule rule{.wildcard = text.starts_with("*.")};
   if (rule.wildcard) text.remove_prefix(2);
   if (const auto colon = text.rfind(':'); colon != std::string_view::npos && !text.ends_with(']')) {
@@ -45,8 +42,8 @@ inline std::optional<HostRule> read_host_rule(std::string_view text) {
     text = text.substr(0, colon);
   }
   const bool bracketed = text.starts_with('[') && text.ends_with(']');
-  if (auto address = bracketed ? usual_address(AF_INET6, std::string(text.substr(1, text.size() - 2)))
-                               : usual_address(AF_INET, std::string(text))) {
+  if (auto address = bracketed ? usual_address(os::Family::ipv6, std::string(text.substr(1, text.size() - 2)))
+                               : usual_address(os::Family::ipv4, std::string(text))) {
     rule.host = *std::move(address);
     return rule.wildcard ? std::nullopt : std::optional(rule);
   }

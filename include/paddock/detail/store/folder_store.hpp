@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <filesystem>
 #include <memory>
 
@@ -36,7 +37,7 @@ class FolderStore : public SnapshotStore {
   [[noreturn]] PADDOCK_INLINE void fail(std::string_view verb, std::string_view name) const;
   PADDOCK_INLINE void make_folder(const std::filesystem::path& folder) const;
   PADDOCK_INLINE void sync_folder(const std::filesystem::path& folder) const;
-  [[nodiscard]] PADDOCK_INLINE Fd create(const std::string& name, int flags) const;
+  [[nodiscard]] PADDOCK_INLINE Fd create(const std::string& name, Open flags) const;
 
   std::filesystem::path folder_;
   Sync sync_;

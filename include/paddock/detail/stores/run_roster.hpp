@@ -1,9 +1,5 @@
 #pragma once
 
-#include <fcntl.h>
-#include <sys/stat.h>
-#include <unistd.h>
-
 #include <algorithm>
 #include <atomic>
 #include <cerrno>
@@ -21,7 +17,7 @@
 #include <paddock/core/error.hpp>
 #include <paddock/core/text.hpp>
 #include <paddock/detail/io/crypto.hpp>
-#include <paddock/detail/platform/fd.hpp>
+#include <paddock/detail/platform/files.hpp>
 
 namespace paddock::detail {
 
@@ -41,16 +37,16 @@ class RunRoster {
 
     void count_entry() {
       ++entries_;
-      write(0);
+      write(Open::write);
     }
 
    private:
     friend class RunRoster;
 
-    void write(int flags) {
-      if (!file_) file_ = Fd(::open(path_.c_str(), O_WRONLY | O_CREAT | O_CLOEXEC | flags, S_IRUSR | S_IWUSR));
+    void write(Open flags) {
+      if (!file_) file_ = os::open(path_, Open::create | flags);
       const std::string text = concat({std::to_string(entries_), "\n", id_});
-      if (file_ && ::pwrite(file_.get(), text.data(), text.size(), 0) < 0) file_ = Fd();
+      if (file_ && !os::write_at(file_, text, 0)) file_ = Fd();
     }
 
     std::filesystem::path path_;
@@ -61,12 +57,12 @@ class RunRoster {
 
   explicit RunRoster(std::filesystem::path folder) : folder_(std::move(folder)) {}
 
-  [[nodiscard]] bool exists() const { return ::access(folder_.c_str(), F_OK) == 0; }
-  void make_folder() const { ::mkdir(folder_.c_str(), S_IRWXU); }
+  [[nodiscard]] bool exists() const { return os::exists(folder_); }
+  void make_folder() const { os::make_folder(folder_, perms::owner_all); }
 
   /// Does nothing if the run is known.
   void add(std::string_view run_id, std::uint64_t entries) const {
-    if (entries > 0) Page(file_of(run_id), run_id, entries).write(O_EXCL);
+    if (entries > 0) Page(file_of(run_id), run_id, entries).write(Open::write | Open::exclusive);
   }
 
   /// For the run's owner. If entries have been lost, that stays on record although the run goes on.
@@ -87,16 +83,13 @@ class RunRoster {
   /// For runs of which only snapshots are left. If it cannot be written, it holds for as long as the object lives.
   void note_unnamed_loss(std::string_view newest_snapshot) {
     make_folder();
-    const Fd file(::open(unnamed_file().c_str(), O_WRONLY | O_CREAT | O_CLOEXEC, S_IRUSR | S_IWUSR));
+    const Fd file = os::open(unnamed_file(), Open::write | Open::create);
     has_unrecorded_loss_ = !file;
     if (file) write_all(file, newest_snapshot);
   }
 
   /// The snapshot that `note_unnamed_loss` was given. Empty if there is no such loss.
-  [[nodiscard]] std::string unnamed_loss() const {
-    const Fd file(::open(unnamed_file().c_str(), O_RDONLY | O_CLOEXEC));
-    return file ? read_all(file) : "";
-  }
+  [[nodiscard]] std::string unnamed_loss() const { return os::read_file(unnamed_file()); }
 
   void clear_unnamed_loss() const { unlink(unnamed_file()); }
 
@@ -133,12 +126,12 @@ class RunRoster {
   }
 
   static void unlink(const std::filesystem::path& file) {
-    if (::unlink(file.c_str()) != 0 && errno != ENOENT) fail(file);
+    if (!os::unlink(file) && errno != ENOENT) fail(file);
   }
 
   /// A file that is missing, or that a full disk or a power cut has left empty, counts nothing.
   static Record read(const std::filesystem::path& file) {
-    const Fd opened(::open(file.c_str(), O_RDONLY | O_CLOEXEC));
+    const Fd opened = os::open(file);
     if (!opened && errno != ENOENT) fail(file);
     const std::string text = opened ? read_all(opened) : "";
     const auto line = text.find('\n');
@@ -157,7 +150,7 @@ class RunRoster {
 
   [[nodiscard]] std::vector<std::pair<std::filesystem::path, Record>> lost_records(const Counter& count) const {
     std::vector<std::pair<std::filesystem::path, Record>> found;
-    const Fd folder(::open(folder_.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
+    const Fd folder = os::open(folder_, Open::directory);
     if (!folder && errno == ENOENT) return found;
     const auto check = [&](std::string_view name) {
       const auto file = folder_ / name;

@@ -1,8 +1,6 @@
 #pragma once
 
 #include <sqlite3.h>
-#include <sys/stat.h>
-#include <sys/statvfs.h>
 
 #include <algorithm>
 #include <cerrno>
@@ -18,6 +16,7 @@
 #include <paddock/core/error.hpp>
 #include <paddock/core/stop.hpp>
 #include <paddock/core/text.hpp>
+#include <paddock/detail/platform/files.hpp>
 
 // Needs the CMake component `sqlite`. Every failure is a StoreError that names the file.
 namespace paddock::detail::sqlite {
@@ -36,9 +35,8 @@ inline bool lacks_room(sqlite3* connection) {
   const int status = sqlite3_errcode(connection);
   if (status != SQLITE_IOERR && status != SQLITE_CANTOPEN) return status == SQLITE_FULL;
   if (const int error = sqlite3_system_errno(connection); error == ENOSPC || error == EDQUOT) return true;
-  struct statvfs disk{};
-  return ::statvfs(sqlite3_db_filename(connection, "main"), &disk) == 0 && disk.f_blocks > 0 &&
-         (disk.f_bavail * disk.f_frsize < side_file_bytes || (disk.f_files > 0 && disk.f_favail == 0));
+  const auto disk = os::disk_space(sqlite3_db_filename(connection, "main"));
+  return disk && disk->total_bytes > 0 && (disk->free_bytes < side_file_bytes || disk->is_out_of_inodes());
 }
 
 [[noreturn]] inline void fail(sqlite3* connection) {
@@ -113,7 +111,7 @@ class Database {
     if (file.empty() || file == ":memory:") fail(file.string(), "a file's name is needed");
     file_ = (file.is_absolute() ? file : "." / file).string();  // so that it is never read as a URI
     // Not open(): closing any descriptor of a file drops the locks that this process's connections hold on it.
-    if (::mknod(file_.c_str(), S_IFREG | S_IRUSR | S_IWUSR, 0) != 0 && errno != EEXIST) {
+    if (!os::make_empty_file(file_, 0600) && errno != EEXIST) {
       if (errno == ENOSPC || errno == EDQUOT) fail_as_full(file_);
       fail(file_, std::generic_category().message(errno));
     }

@@ -1,8 +1,7 @@
 #pragma once
 
-#include <fcntl.h>
-
 #include <cerrno>
+#include <cstdint>
 #include <deque>
 #include <functional>
 #include <map>
@@ -12,6 +11,7 @@
 #include <vector>
 
 #include <paddock/detail/core/ascii.hpp>
+#include <paddock/detail/platform/fd.hpp>
 #include <paddock/detail/workspace/credentials/credential_finder.hpp>
 #include <paddock/detail/workspace/git/git_folder.hpp>
 #include <paddock/detail/workspace/git/git_source.hpp>
@@ -358,7 +358,7 @@ class CopyPlan {
     const std::filesystem::path* folder_path = &folders_.find(source.host)->first;
     const auto is_unreadable = [&](const FileInfo& info) {
       const bool may_be = info.kind == FileKind::file && (info.mode & 0444U) != 0444U;
-      return info.unlistable || (may_be && !folder->open(info.path, O_RDONLY | O_NONBLOCK) && errno == EACCES);
+      return info.unlistable || (may_be && !folder->open(info.path, Open::no_block) && errno == EACCES);
     };
     const auto visit = [&](const FileInfo& info) {
       throw_if_stopped(stop_);
@@ -377,7 +377,7 @@ class CopyPlan {
       Origin origin{.folder = folder, .host = info.path, .folder_path = folder_path};
       if (is_git_config(entry)) {
         if (entry.size > limits::file_read_bytes) throw_file_error("read", (source.host / info.path).native(), EFBIG);
-        const Fd file = folder->open(info.path, O_RDONLY | O_NONBLOCK);
+        const Fd file = folder->open(info.path, Open::no_block);
         if (!file) throw_file_error("read", (source.host / info.path).native(), errno);
         origin = {.content = git_configs_.emplace_back(without_git_credentials(read_all(file)))};
         entry.size = origin.content.size();

@@ -1,9 +1,5 @@
 #pragma once
 
-#include <fcntl.h>
-#include <sys/stat.h>
-#include <unistd.h>
-
 #include <algorithm>
 #include <cstddef>
 #include <filesystem>
@@ -15,7 +11,7 @@
 
 #include <paddock/core/limits.hpp>
 #include <paddock/detail/core/ascii.hpp>
-#include <paddock/detail/platform/fd.hpp>
+#include <paddock/detail/platform/files.hpp>
 #include <paddock/sandbox/path.hpp>
 
 // Looks at the host's files, where whatever is missing or unreadable counts as absent.
@@ -25,7 +21,7 @@ namespace fs = std::filesystem;
 
 inline constexpr std::size_t settings_bytes = 256 * limits::kib;
 
-inline bool present(const fs::path& path) { return ::access(path.c_str(), F_OK) == 0; }
+inline bool present(const fs::path& path) { return os::exists(path); }
 
 inline bool is_folder(const fs::path& path) {
   std::error_code missing;
@@ -53,11 +49,11 @@ inline bool overlap(const fs::path& one, const fs::path& other) { return within(
 
 /// The start of a regular file, without a byte order mark. It never waits, as reading a named pipe would.
 inline std::string settings_text(const fs::path& path) {
-  struct stat status{};
-  if (::stat(path.c_str(), &status) != 0 || !S_ISREG(status.st_mode)) return {};
-  const Fd file(::open(path.c_str(), O_RDONLY | O_NONBLOCK | O_CLOEXEC));
-  std::string text(std::min(static_cast<std::size_t>(status.st_size), settings_bytes), '\0');
-  text.resize(static_cast<std::size_t>(std::max<ssize_t>(::read(file.get(), text.data(), text.size()), 0)));
+  const auto status = os::status(path);
+  if (!status || !status->is_file()) return {};
+  const Fd file = os::open(path, Open::no_block);
+  std::string text(std::min<std::size_t>(status->size, settings_bytes), '\0');
+  text.resize(os::read(file, text).value_or(0));
   return text.starts_with("\xEF\xBB\xBF") ? text.substr(3) : text;
 }
 
@@ -75,8 +71,7 @@ inline std::string setting(std::string_view text, std::string_view name) {
 /// Sorted.
 inline std::vector<std::string> names_in(const fs::path& folder) {
   std::vector<std::string> names;
-  for_each_name(Fd(::open(folder.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC)),
-                [&](const char* name) { names.emplace_back(name); });
+  for_each_name(os::open(folder, Open::directory), [&](const char* name) { names.emplace_back(name); });
   std::ranges::sort(names);
   return names;
 }

@@ -2,14 +2,12 @@
 
 #include <paddock/detail/workspace/ignore.hpp>
 
-#include <fnmatch.h>
-
 #include <algorithm>
-#include <clocale>
 #include <filesystem>
 #include <ranges>
 
 #include <paddock/detail/core/ascii.hpp>
+#include <paddock/detail/platform/patterns.hpp>
 #include <paddock/detail/workspace/git/git_index.hpp>
 #include <paddock/sandbox/path.hpp>
 
@@ -19,15 +17,6 @@ inline std::vector<std::string> split_names(std::string_view path) {
   std::vector<std::string> names;
   for (auto name = pop_name(path); !name.empty(); name = pop_name(path)) names.emplace_back(name);
   return names;
-}
-
-/// Git compares bytes, whatever the program's locale is.
-inline bool glob_matches(const std::string& glob, const std::string& name) {
-  static auto* const bytewise = ::newlocale(LC_ALL_MASK, "C", nullptr);
-  auto* const own = ::uselocale(bytewise);
-  const bool matches = ::fnmatch(glob.c_str(), name.c_str(), 0) == 0;
-  ::uselocale(own);
-  return matches;
 }
 
 /// To git, a bracket that is never closed matches nothing. `fnmatch` would take it for itself.
@@ -73,7 +62,7 @@ inline bool globs_match(const std::vector<std::string>& globs, const std::vector
   while (name < names.size()) {
     if (glob < globs.size() && globs[glob] == "**") {
       retry = {++glob, name};
-    } else if (glob < globs.size() && glob_matches(globs[glob], names[name])) {
+    } else if (glob < globs.size() && os::glob_matches(globs[glob], names[name])) {
       ++glob;
       ++name;
     } else if (retry) {

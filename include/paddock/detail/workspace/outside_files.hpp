@@ -1,7 +1,5 @@
 #pragma once
 
-#include <fcntl.h>
-
 #include <algorithm>
 #include <array>
 #include <cstdint>
@@ -11,6 +9,7 @@
 #include <string_view>
 #include <vector>
 
+#include <paddock/detail/platform/files.hpp>
 #include <paddock/detail/platform/process_ids.hpp>
 #include <paddock/detail/workspace/host_folder.hpp>
 
@@ -64,7 +63,7 @@ inline void add_command_lines(const Fd& proc, const std::function<bool(int pid)>
   for_each_process_id(proc, [&](int pid) {
     if (lines.size() >= most || !wanted(pid)) return;
     const std::string file = std::to_string(pid) + "/cmdline";
-    std::string line = read_all(Fd(::openat(proc.get(), file.c_str(), O_RDONLY | O_CLOEXEC)));
+    std::string line = os::read_file({proc, file});
     while (line.ends_with('\0')) line.pop_back();
     std::ranges::replace(line, '\0', ' ');
     // A process that has exited has none.

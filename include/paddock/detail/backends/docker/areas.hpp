@@ -1,7 +1,5 @@
 #pragma once
 
-#include <sys/stat.h>
-
 #include <algorithm>
 #include <string>
 #include <string_view>
@@ -12,6 +10,7 @@
 #include <paddock/detail/backends/docker/file_view.hpp>
 #include <paddock/detail/backends/git_folders.hpp>
 #include <paddock/detail/backends/local/local_driver.hpp>
+#include <paddock/detail/platform/files.hpp>
 
 namespace paddock::detail::docker {
 
@@ -33,7 +32,7 @@ class Areas {
     bool writable = true;
     bool is_file = false;
     bool is_volume = false;
-    std::pair<dev_t, ino_t> identity{};
+    os::FileId identity{};
   };
 
   /// Throws UserError for a mount or grant that cannot be given.
@@ -162,9 +161,8 @@ class Areas {
   }
 
  private:
-  static std::pair<dev_t, ino_t> identity_of(const std::string& source) {
-    struct stat status{};
-    return ::lstat(source.c_str(), &status) == 0 ? std::pair(status.st_dev, status.st_ino) : std::pair<dev_t, ino_t>();
+  static os::FileId identity_of(const std::string& source) {
+    return os::link_status(source).value_or(os::FileStatus()).id();
   }
 
   void check_not_nested(const Area& inner) const {

@@ -1,9 +1,5 @@
 #pragma once
 
-#include <fcntl.h>
-#include <sys/stat.h>
-#include <unistd.h>
-
 #include <algorithm>
 #include <cerrno>
 #include <filesystem>
@@ -18,6 +14,7 @@
 #include <paddock/backends/docker/limits.hpp>
 #include <paddock/detail/backends/docker/areas.hpp>
 #include <paddock/detail/backends/host_endpoints.hpp>
+#include <paddock/detail/platform/files.hpp>
 
 namespace paddock::detail::docker {
 
@@ -81,13 +78,14 @@ class EndpointCovers {
   bool forget_removed() {
     const auto is_removed = [&](const HostEndpoint& endpoint) {
       const SharedFolder& folder = endpoints_->folders()[endpoint.folder];
-      const Fd top(::open(folder.host.c_str(), O_PATH | O_CLOEXEC));
-      const Fd parent = open_beneath(top, std::string(parent_path(endpoint.path)).c_str(), O_PATH | O_DIRECTORY);
+      const Fd top = os::open(folder.host, Open::path);
+      const Fd parent =
+          open_beneath(top, std::string(parent_path(endpoint.path)).c_str(), Open::path | Open::directory);
       const std::string name(base_name(endpoint.path));
-      struct stat status{};
-      if (!parent || ::fstatat(parent.get(), name.c_str(), &status, AT_SYMLINK_NOFOLLOW) != 0) return errno == ENOENT;
-      const bool is_mount_point = folder.writable && S_ISREG(status.st_mode) && status.st_size == 0;
-      return is_mount_point && ::unlinkat(parent.get(), name.c_str(), 0) == 0;
+      const auto status = parent ? os::link_status({parent, name}) : std::nullopt;
+      if (!status) return errno == ENOENT;
+      const bool is_mount_point = folder.writable && status->is_file() && status->size == 0;
+      return is_mount_point && os::unlink({parent, name});
     };
     return std::erase_if(covered_, is_removed) != 0;
   }

@@ -1,7 +1,5 @@
 #pragma once
 
-#include <sys/stat.h>
-
 #include <cerrno>
 #include <cstdint>
 #include <map>
@@ -12,6 +10,7 @@
 #include <vector>
 
 #include <paddock/detail/backends/docker/areas.hpp>
+#include <paddock/detail/platform/files.hpp>
 
 namespace paddock::detail::docker {
 
@@ -29,7 +28,9 @@ class HostRights {
 
   HostRights(FileView& files, const Areas& areas, Owner owner) : files_(files), areas_(areas), owner_(owner) {}
 
-  [[nodiscard]] bool can_list(const Status& folder) const { return allows(folder, S_IROTH | S_IXOTH); }
+  [[nodiscard]] bool can_list(const Status& folder) const {
+    return allows(folder, perms::others_read | perms::others_search);
+  }
 
   void check(std::string_view verb, std::span<const std::string> paths, Use use) const {
     std::vector<std::string> on_host;
@@ -44,7 +45,7 @@ class HostRights {
         const auto status = found.find(step);
         if (status == found.end()) break;
         (step == path ? entry : parent) = &status->second;
-        if (parent != nullptr && !allows(*parent, S_IXOTH)) throw_file_error(verb, path, EACCES);
+        if (parent != nullptr && !allows(*parent, perms::others_search)) throw_file_error(verb, path, EACCES);
       }
       if (!permits(use, parent, entry)) throw_file_error(verb, path, EACCES);
     }
@@ -54,8 +55,8 @@ class HostRights {
   void check_emptying(const std::string& top) const {
     if (areas_.holding(top).is_volume) return;
     const auto check_folder = [&](const Status& folder) {
-      const bool shut = folder.user != owner_.user && (folder.mode & S_ISVTX) != 0;
-      if (shut || !allows(folder, S_IRWXO)) throw_file_error("remove", folder.path, EACCES);
+      const bool shut = folder.user != owner_.user && (folder.mode & perms::sticky) != 0;
+      if (shut || !allows(folder, perms::others_all)) throw_file_error("remove", folder.path, EACCES);
       return true;
     };
     const auto status = files_.stat(top);
@@ -74,13 +75,13 @@ class HostRights {
   /// `parent` is the nearest folder above that exists. Either may be null.
   [[nodiscard]] bool permits(Use use, const Status* parent, const Status* entry) const {
     const bool is_folder = entry != nullptr && entry->kind == FileKind::directory;
-    if (use == Use::read) return entry == nullptr || allows(*entry, S_IROTH);
+    if (use == Use::read) return entry == nullptr || allows(*entry, perms::others_read);
     if (use == Use::list) return !is_folder || can_list(*entry);
-    if (use != Use::unlink && is_folder) return use == Use::make || allows(*entry, S_IWOTH);
-    if (use != Use::unlink && entry != nullptr && !allows(*entry, S_IWOTH)) return false;
+    if (use != Use::unlink && is_folder) return use == Use::make || allows(*entry, perms::others_write);
+    if (use != Use::unlink && entry != nullptr && !allows(*entry, perms::others_write)) return false;
     if (parent == nullptr || parent->user == owner_.user) return true;
     const bool is_anothers = entry != nullptr && entry->user != owner_.user;
-    return allows(*parent, S_IWOTH) && (!is_anothers || (parent->mode & S_ISVTX) == 0);
+    return allows(*parent, perms::others_write) && (!is_anothers || (parent->mode & perms::sticky) == 0);
   }
 
   /// From the top of its area to `path` itself.

@@ -10,6 +10,7 @@
 #include <paddock/detail/backends/docker/accounts.hpp>
 #include <paddock/detail/core/ascii.hpp>
 #include <paddock/detail/io/tar.hpp>
+#include <paddock/detail/platform/fd.hpp>
 #include <paddock/detail/workspace/outside_files.hpp>
 #include <paddock/detail/workspace/scratch_folder.hpp>
 #include <paddock/sandbox/process.hpp>
@@ -97,7 +98,7 @@ inline void read_outside_of(SessionDriver& driver, const std::string& user, cons
     throw SandboxError(damage.what());
   }
   for (const std::string& path : {home, std::string("/tmp")}) {
-    const Fd opened = copy.open(path.substr(1), O_PATH | O_DIRECTORY);  // the archive may have put a link there
+    const Fd opened = copy.open(path.substr(1), Open::path | Open::directory);  // the archive may have put a link there
     if (!opened) throw_file_error("open", path, errno);
     OutsideFolder folder{user, path == home, path, HostFolder(opened.proc_path())};
     for (std::string_view notes = packed.err.head; !notes.empty();) {

@@ -1,7 +1,5 @@
 #pragma once
 
-#include <sys/socket.h>
-
 #include <array>
 #include <atomic>
 #include <cstdint>
@@ -18,6 +16,7 @@
 #include <paddock/detail/backends/egress/egress_proxy.hpp>
 #include <paddock/detail/backends/egress/port_forwarder.hpp>
 #include <paddock/detail/io/line_splitter.hpp>
+#include <paddock/detail/platform/sockets.hpp>
 
 // Connections between a sandbox's loopback address and the harness. Each travels as the standard streams of a process,
 // so the sandbox needs no route, and the engine may be anywhere.
@@ -154,12 +153,6 @@ class Relay {
   }
 
  private:
-  static std::pair<Fd, Fd> socket_pair() {
-    std::array<int, 2> ends{};
-    os_check(::socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()), "cannot make a pair of sockets");
-    return {Fd(ends[0]), Fd(ends[1])};
-  }
-
   [[nodiscard]] Channel start_carrying(std::string_view script, std::uint64_t number) const {
     return container_
         .exec({.argv = {"/bin/sh", "-c", std::string(script), "sh", std::string(carrying_script),
@@ -172,7 +165,7 @@ class Relay {
       const auto carrier =
           std::make_shared<Carrier>(start_carrying(dialling_script, port), limits::docker_half_close_time);
       if (!carrier->await_start(container_.engine().idle_timeout())) return Fd();
-      auto [near, far] = socket_pair();
+      auto [near, far] = os::make_socket_pair();
       const auto carry = [carrier](StreamSocket& socket, const std::stop_token& stop) { carrier->run(socket, stop); };
       return inbound_.start(far, carry) ? std::move(near) : Fd();
     };
@@ -201,7 +194,7 @@ class Relay {
 
   /// While too many are open, further connections wait.
   void answer(std::uint64_t call, const std::stop_token& stop) {
-    auto [near, far] = socket_pair();
+    auto [near, far] = os::make_socket_pair();
     const auto carry = [this, call](StreamSocket& socket, const std::stop_token& dismissed) {
       Carrier(start_carrying(answering_script, call), Duration::zero()).run(socket, dismissed);
     };

@@ -1,12 +1,9 @@
 #pragma once
 
-#include <linux/magic.h>
-#include <sys/stat.h>
-#include <sys/statfs.h>
-
 #include <algorithm>
 #include <array>
 #include <cerrno>
+#include <cstdint>
 #include <filesystem>
 #include <map>
 #include <memory>
@@ -24,6 +21,7 @@
 #include <paddock/detail/backends/docker/inventory.hpp>
 #include <paddock/detail/backends/docker/resources.hpp>
 #include <paddock/detail/backends/docker/trust_script.hpp>
+#include <paddock/detail/platform/files.hpp>
 
 namespace paddock::detail::docker {
 
@@ -213,9 +211,10 @@ class Workspace {
       for (const auto& area : areas_.all()) {
         const auto status = area.is_volume || area.writable != writable ? std::nullopt : files_.stat(area.path);
         if (!status) continue;
-        const std::uint32_t to_use = status->kind == FileKind::other ? S_IWOTH : S_IROTH;  // a socket or a FIFO
+        const std::uint32_t to_use =
+            status->kind == FileKind::other ? perms::others_write : perms::others_read;  // a socket or a FIFO
         const bool needs_owner =
-            writable ? status->user != 0 || (status->mode & S_IWOTH) == 0 : (status->mode & to_use) == 0;
+            writable ? status->user != 0 || (status->mode & perms::others_write) == 0 : (status->mode & to_use) == 0;
         if (needs_owner) return {status->user, status->group};
       }
     }
@@ -224,11 +223,9 @@ class Workspace {
 
   /// An engine with mounts of its own would give commands the empty folder beneath a cloud mount, and lose their work.
   void check_engine_sees(const Areas::Area& area) {
-    struct statfs system{};
-    struct stat here{};
-    if (::statfs(area.source.c_str(), &system) != 0 || system.f_type != FUSE_SUPER_MAGIC) return;
+    if (!os::is_on_fuse(area.source)) return;
     const auto there = files_.stat(area.path);
-    if (::stat(area.source.c_str(), &here) == 0 && there && there->device == here.st_dev) return;
+    if (const auto here = os::status(area.source); here && there && there->device == here->device) return;
     container_.engine().fail(concat({"does not see the FUSE mount for '", area.path,
                                      "', since it does not share this process's mounts. Use cloud_copy or local_dir"}));
   }

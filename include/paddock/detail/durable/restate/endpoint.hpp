@@ -1,7 +1,5 @@
 #pragma once
 
-#include <sys/socket.h>
-
 #include <atomic>
 #include <chrono>
 #include <cstdint>
@@ -17,6 +15,7 @@
 #include <paddock/detail/durable/restate/httplib.hpp>
 #include <paddock/detail/durable/restate/identity.hpp>
 #include <paddock/detail/durable/restate/workflow.hpp>
+#include <paddock/detail/platform/sockets.hpp>
 #include <paddock/durable/restate_options.hpp>
 
 namespace paddock::detail::restate {
@@ -79,7 +78,7 @@ class Endpoint {
     if (!server_.bind_to_port(options.host, options.port)) {
       throw UserError(concat({"cannot listen on ", printable(options.host), ", port ", std::to_string(options.port)}));
     }
-    ::listen(listener, SOMAXCONN);  // cpp-httplib's own backlog is 5
+    os::listen(listener);  // cpp-httplib's own backlog is 5
     thread_ = std::jthread([this] { server_.listen_after_bind(); });
     server_.wait_until_ready();
   }

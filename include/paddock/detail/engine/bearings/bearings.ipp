@@ -13,15 +13,14 @@
 
 #include <paddock/detail/engine/bearings/guides.hpp>
 #include <paddock/detail/engine/bearings/probe.hpp>
+#include <paddock/detail/platform/this_process.hpp>
 
 namespace paddock::detail {
 namespace bearings {
 
 /// In the harness's time zone, which is the user's.
 inline std::string today() {
-  const std::time_t now = std::time(nullptr);
-  std::tm parts{};
-  if (::localtime_r(&now, &parts) == nullptr) parts = {};
+  const std::tm parts = os::local_date(std::time(nullptr));
   std::array<char, 32> text{};
   const std::size_t length = std::strftime(text.data(), text.size(), "%Y-%m-%d", &parts);
   return {text.data(), length};

@@ -14,6 +14,7 @@
 #include <paddock/detail/io/http/connection.hpp>
 #include <paddock/detail/io/http/exchange.hpp>
 #include <paddock/detail/io/http/proxy.hpp>
+#include <paddock/detail/platform/this_process.hpp>
 
 namespace paddock::detail {
 
@@ -44,9 +45,9 @@ PADDOCK_INLINE std::optional<Duration> HttpResponse::retry_after() const {
   }
   const std::string text(header("retry-after"));
   for (const char* form : {"%a, %d %b %Y %T GMT", "%A, %d-%b-%y %T GMT", "%a %b %d %T %Y"}) {
-    std::tm date{};
-    if (::strptime(text.c_str(), form, &date) == nullptr) continue;
-    return wait_of_milliseconds(std::difftime(::timegm(&date), std::time(nullptr)) * 1000);
+    const auto date = os::parse_utc_date(text, form);
+    if (!date) continue;
+    return wait_of_milliseconds(std::difftime(*date, std::time(nullptr)) * 1000);
   }
   return std::nullopt;
 }

@@ -2,26 +2,23 @@
 
 #include <paddock/detail/io/http/proxy.hpp>
 
-#include <arpa/inet.h>
-
 #include <array>
 #include <bitset>
 #include <string>
 
 #include <paddock/core/text.hpp>
 #include <paddock/detail/core/ascii.hpp>
+#include <paddock/detail/platform/sockets.hpp>
 
 namespace paddock::detail {
 
 /// An IP address as a string of binary digits, 32 or 128 of them. Empty for anything else.
 inline std::string ip_address_bits(std::string_view text) {
   const bool ipv6 = ascii::contains(text, ":");
-  std::array<unsigned char, sizeof(in6_addr)> bytes{};
-  if (::inet_pton(ipv6 ? AF_INET6 : AF_INET, std::string(text).c_str(), bytes.data()) != 1) return {};
+  const auto bytes = os::parse_ip(ipv6 ? os::Family::ipv6 : os::Family::ipv4, std::string(text));
+  if (!bytes) return {};
   std::string bits;
-  for (std::size_t i = 0; i < (ipv6 ? sizeof(in6_addr) : sizeof(in_addr)); ++i) {
-    bits += std::bitset<8>(bytes.at(i)).to_string();
-  }
+  for (std::size_t i = 0; i < (ipv6 ? 16U : 4U); ++i) bits += std::bitset<8>(bytes->at(i)).to_string();
   return bits;
 }
 

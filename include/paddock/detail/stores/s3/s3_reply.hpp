@@ -12,6 +12,7 @@
 
 #include <paddock/core/text.hpp>
 #include <paddock/detail/core/ascii.hpp>
+#include <paddock/detail/platform/this_process.hpp>
 #include <paddock/net/http.hpp>
 #include <paddock/stores/s3_bucket.hpp>
 
@@ -51,7 +52,7 @@ inline std::optional<std::time_t> time_in(std::string_view text, const char* for
   stream.imbue(std::locale::classic());
   std::tm parts{};
   if (text.empty() || !(stream >> std::get_time(&parts, format))) return std::nullopt;
-  return ::timegm(&parts);
+  return os::time_of_utc_date(parts);
 }
 
 /// The service's clock.

@@ -10,6 +10,7 @@
 #include <paddock/detail/core/ascii.hpp>
 #include <paddock/detail/io/crypto.hpp>
 #include <paddock/detail/io/http/url.hpp>
+#include <paddock/detail/platform/this_process.hpp>
 #include <paddock/stores/s3_bucket.hpp>
 
 // AWS Signature Version 4, as S3 uses it.
@@ -35,10 +36,9 @@ struct Message {
 /// The message's headers, and those that sign it.
 inline Fields signed_headers(const Message& message, const S3Credentials& credentials, std::string_view region,
                              std::time_t now) {
-  std::tm parts{};
+  const std::tm parts = os::utc_date(now);
   std::array<char, 32> buffer{};
-  const std::string time(buffer.data(),
-                         std::strftime(buffer.data(), buffer.size(), "%Y%m%dT%H%M%SZ", ::gmtime_r(&now, &parts)));
+  const std::string time(buffer.data(), std::strftime(buffer.data(), buffer.size(), "%Y%m%dT%H%M%SZ", &parts));
   const std::string body_hash = sha256(message.body).hex();
   Fields headers = message.headers;
   headers["x-amz-date"] = time;

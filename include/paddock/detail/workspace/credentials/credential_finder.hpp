@@ -1,8 +1,5 @@
 #pragma once
 
-#include <fcntl.h>
-#include <unistd.h>
-
 #include <algorithm>
 #include <filesystem>
 #include <optional>
@@ -11,6 +8,7 @@
 #include <utility>
 #include <vector>
 
+#include <paddock/detail/platform/files.hpp>
 #include <paddock/detail/workspace/credentials/credential_names.hpp>
 #include <paddock/detail/workspace/git/tracked_files.hpp>
 #include <paddock/detail/workspace/host_folder.hpp>
@@ -57,12 +55,12 @@ class CredentialFinder {
  private:
   /// A file that cannot be read, or is too long to be sure of, may hold one.
   static bool has_credential(CredentialName name, const std::filesystem::path& path) {
-    const Fd file(::open(path.c_str(), O_RDONLY | O_NONBLOCK | O_NOCTTY | O_NOFOLLOW | O_CLOEXEC));
+    const Fd file = os::open(path, Open::no_block | Open::no_terminal | Open::no_follow);
     std::string head(name == CredentialName::certain ? 1 : limits::credential_file_bytes, '\0');
-    const auto count = file ? TEMP_FAILURE_RETRY(::read(file.get(), head.data(), head.size())) : -1;
-    if (count < 0) return true;
-    const bool is_cut = std::cmp_equal(count, head.size());
-    head.resize(static_cast<std::size_t>(count));
+    const auto count = file ? os::read(file, head) : std::nullopt;
+    if (!count) return true;
+    const bool is_cut = *count == head.size();
+    head.resize(*count);
     return holds_credential(name, head) || (is_cut && name == CredentialName::token_settings);
   }
 

@@ -1,7 +1,5 @@
 #pragma once
 
-#include <unistd.h>
-
 #include <filesystem>
 #include <map>
 #include <string>
@@ -11,6 +9,7 @@
 #include <paddock/core/text.hpp>
 #include <paddock/detail/core/ascii.hpp>
 #include <paddock/detail/platform/program_output.hpp>
+#include <paddock/detail/platform/this_process.hpp>
 #include <paddock/sandbox/error.hpp>
 #include <paddock/sandbox/limits.hpp>
 
@@ -36,8 +35,7 @@ class Git {
   /// `time` is for each command.
   Git(std::filesystem::path folder, std::stop_token stop, Duration time = limits::command_time)
       : folder_(std::move(folder)), stop_(std::move(stop)), time_(time) {
-    for (char** variable = environ; *variable != nullptr; ++variable) {
-      std::string_view value = *variable;
+    for (std::string_view value : os::environment()) {
       const auto name = ascii::take_until(value, "=");
       env_.emplace(name, value);
     }

@@ -1,15 +1,14 @@
 #pragma once
 
-#include <sys/stat.h>
-#include <unistd.h>
-
 #include <algorithm>
 #include <filesystem>
 #include <optional>
 #include <string>
 
 #include <paddock/detail/io/crypto.hpp>
+#include <paddock/detail/platform/files.hpp>
 #include <paddock/detail/platform/small_files.hpp>
+#include <paddock/detail/platform/this_process.hpp>
 #include <paddock/detail/workspace/git/git_process.hpp>
 #include <paddock/detail/workspace/git/git_refs.hpp>
 #include <paddock/sandbox/path.hpp>
@@ -82,17 +81,17 @@ inline std::optional<HostRepository> repository_of(const std::filesystem::path& 
   if (has_git_entry(folder)) return repository_at(folder);
   const auto real = real_path_or_empty(folder);
   const std::string ceilings = ascii::variable("GIT_CEILING_DIRECTORIES");
-  struct stat own{};
-  if (::stat(real.c_str(), &own) != 0) return std::nullopt;
+  const auto own = os::status(real);
+  if (!own) return std::nullopt;
   for (auto top = real; top.has_relative_path();) {
     top = top.parent_path();
     const auto is_top = [&](std::string_view ceiling) { return real_path_or_empty(ceiling) == top; };
     if (std::ranges::any_of(split_records(ceilings, ':'), is_top)) break;
     if (!has_git_entry(top)) continue;
-    struct stat outer{};
+
     auto found = repository_at(top);
-    if (!found || ::lstat((top / ".git").c_str(), &outer) != 0 || outer.st_dev != own.st_dev ||
-        (outer.st_uid != own.st_uid && outer.st_uid != ::geteuid()) ||
+    const auto outer = found ? os::link_status(top / ".git") : std::nullopt;
+    if (!outer || outer->device != own->device || (outer->user != own->user && outer->user != os::user_id()) ||
         is_within(real.native(), found->common_dir.native())) {
       break;
     }

@@ -1,13 +1,11 @@
 #pragma once
 
-#include <fcntl.h>
-#include <sys/stat.h>
-
 #include <functional>
 #include <set>
 #include <string>
 #include <vector>
 
+#include <paddock/detail/platform/files.hpp>
 #include <paddock/detail/workspace/git/git_settings.hpp>
 #include <paddock/detail/workspace/git/tracked_files.hpp>
 #include <paddock/detail/workspace/host_folder.hpp>
@@ -55,12 +53,12 @@ class PlantedRepositories {
  private:
   /// Runs `action` while the folder's owner has every right in it. A command may have taken those away.
   void unlocked(const std::string& folder, const std::function<void()>& action) const {
-    const Fd opened = host_.open(folder, O_PATH | O_DIRECTORY);
-    struct stat status{};
-    const bool changed = opened && ::fstat(opened.get(), &status) == 0 && (status.st_mode & S_IRWXU) != S_IRWXU &&
-                         ::chmod(opened.proc_path().c_str(), status.st_mode | S_IRWXU) == 0;
+    const Fd opened = host_.open(folder, Open::path | Open::directory);
+    const auto status = os::status(opened);
+    const bool changed = status && (status->mode & perms::owner_all) != perms::owner_all &&
+                         os::set_mode(opened.proc_path(), status->mode | perms::owner_all);
     action();
-    if (changed) ::chmod(opened.proc_path().c_str(), status.st_mode);
+    if (changed) os::set_mode(opened.proc_path(), status->mode);
   }
 
   void search(const std::string& top) {
@@ -76,7 +74,7 @@ class PlantedRepositories {
     };
     unlocked(top, [&] {
       // What stays shut is another user's, and no command could write there either.
-      if (!host_.open(top, O_RDONLY | O_DIRECTORY) || !host_.open(join_path(top, "."), O_PATH)) return;
+      if (!host_.open(top, Open::directory) || !host_.open(join_path(top, "."), Open::path)) return;
       host_.walk(top, visit);
       for (const std::string& folder : shut) search(folder);
       for (const FileInfo& info : found) ignoring_errors([&] { disarm(info); });

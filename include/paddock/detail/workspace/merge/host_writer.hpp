@@ -1,12 +1,11 @@
 #pragma once
 
-#include <fcntl.h>
-#include <unistd.h>
-
+#include <cstdint>
 #include <set>
 #include <string>
 #include <vector>
 
+#include <paddock/detail/platform/files.hpp>
 #include <paddock/detail/store/meter.hpp>
 #include <paddock/detail/workspace/merge/merge_plan.hpp>
 
@@ -87,8 +86,8 @@ class HostWriter {
   static void sync(const std::vector<HostPlace>& places) {
     for_each_at_once(places.size(), [&](std::size_t index) {
       const auto& [folder, path] = places[index];
-      const Fd opened = folder->open(path, O_RDONLY | O_NONBLOCK);
-      if (opened && ::fsync(opened.get()) != 0 && errno != EINVAL) throw_file_error("sync", path, errno);
+      const Fd opened = folder->open(path, Open::no_block);
+      if (opened && !os::sync(opened) && errno != EINVAL) throw_file_error("sync", path, errno);
     });
   }
 

@@ -1,14 +1,13 @@
 #pragma once
 
-#include <fcntl.h>
-#include <unistd.h>
-
+#include <cstdint>
 #include <map>
 #include <optional>
 #include <ranges>
 #include <string>
 #include <vector>
 
+#include <paddock/detail/platform/files.hpp>
 #include <paddock/detail/workspace/host_places.hpp>
 #include <paddock/detail/workspace/merge/apply_log.hpp>
 #include <paddock/detail/workspace/merge/line_merge.hpp>
@@ -229,8 +228,8 @@ class MergePlan {
   /// Found out midway, it would leave a move with its source removed and its target unwritten.
   [[nodiscard]] bool may_write(const PlannedEdit& edit) const {
     if (locked.contains({edit.place.folder, edit.nearest_folder})) return true;
-    const Fd folder = edit.place.folder->open(edit.nearest_folder, O_PATH | O_DIRECTORY);
-    return folder && ::faccessat(folder.get(), ".", W_OK | X_OK, AT_EACCESS) == 0;
+    const Fd folder = edit.place.folder->open(edit.nearest_folder, Open::path | Open::directory);
+    return folder && os::can_change_folder(folder);
   }
 
   template <std::invocable<const PlannedEdit&> Fault>

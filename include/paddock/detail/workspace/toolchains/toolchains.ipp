@@ -2,8 +2,7 @@
 
 #include <paddock/sandbox/toolchains.hpp>
 
-#include <unistd.h>
-
+#include <paddock/detail/platform/this_process.hpp>
 #include <paddock/detail/workspace/toolchains/shell_settings.hpp>
 #include <paddock/detail/workspace/toolchains/toolchain_search.hpp>
 
@@ -11,8 +10,7 @@ namespace paddock {
 
 PADDOCK_INLINE std::map<std::string, std::string> toolchain_environment() {
   std::map<std::string, std::string> variables;
-  for (char** variable = environ; *variable != nullptr; ++variable) {
-    std::string_view value = *variable;
+  for (std::string_view value : os::environment()) {
     const std::string_view name = detail::ascii::take_until(value, "=");
     value = detail::ascii::trim(value);
     if (!value.empty() && detail::is_shell_setting(name)) variables.emplace(name, value);
