@@ -33,7 +33,7 @@ class HostFolder {
   PADDOCK_INLINE void rename(const std::string& from, const std::string& to) const;
 
   /// As `open_beneath`.
-  [[nodiscard]] PADDOCK_INLINE Fd open(std::string_view path, int flags) const;
+  [[nodiscard]] PADDOCK_INLINE Fd open(std::string_view path, Open flags) const;
 
  private:
   class Writer;

@@ -2,14 +2,12 @@
 
 #include <paddock/detail/workspace/host_folder.hpp>
 
-#include <fcntl.h>
-#include <unistd.h>
-
 #include <algorithm>
 #include <cerrno>
 #include <cstdio>
 #include <system_error>
 
+#include <paddock/detail/platform/files.hpp>
 #include <paddock/detail/workspace/host_entry.hpp>
 #include <paddock/detail/workspace/host_folder_writer.hpp>
 
@@ -38,7 +36,7 @@ inline void walk_host_folder(const Fd& folder, FileInfo& info, const SessionDriv
     }
     Fd inner;
     if (info.kind == FileKind::directory) {
-      inner = open_beneath(folder, concat({name, "/."}).c_str(), O_RDONLY);  // the dot asks for search permission too
+      inner = open_beneath(folder, concat({name, "/."}).c_str(), Open::read);  // the dot asks for search permission too
       if (!inner && (errno == ENOENT || errno == ENOTDIR || errno == ELOOP)) return;
       if (!inner && errno != EACCES) throw_file_error("list", info.path, errno);
       info.unlistable = !inner;
@@ -51,7 +49,7 @@ inline void walk_host_folder(const Fd& folder, FileInfo& info, const SessionDriv
 }
 
 PADDOCK_INLINE HostFolder::HostFolder(const std::filesystem::path& folder, std::string at)
-    : root_(::open(folder.c_str(), O_PATH | O_DIRECTORY | O_CLOEXEC)), at_(std::move(at)) {
+    : root_(os::open(folder, Open::path | Open::directory)), at_(std::move(at)) {
   if (!root_) throw_file_error("open the folder", folder.native(), errno);
 }
 
@@ -64,11 +62,11 @@ PADDOCK_INLINE const char* HostFolder::leaf(const std::string& path) const {
   return path.c_str() + (path.size() - name.size());
 }
 
-PADDOCK_INLINE Fd HostFolder::open(std::string_view path, int flags) const {
+PADDOCK_INLINE Fd HostFolder::open(std::string_view path, Open flags) const {
   if (path.starts_with('/') != at_.starts_with('/') || !is_within(path, at_) || path.find('\0') != std::string::npos) {
     refuse_path(path, "is outside the workspace");
   }
-  if (path == at_ && (flags & O_PATH) != 0) return Fd(::fcntl(root_.get(), F_DUPFD_CLOEXEC, 0));
+  if (path == at_ && has_flag(flags, Open::path)) return os::duplicate(root_.get());
   const auto inner = at_ == "/" && path != at_ ? path.substr(1) : relative_path(path, at_);
   Fd opened = open_beneath(root_, std::string(inner).c_str(), flags);
   if (!opened && errno == EXDEV) {
@@ -78,19 +76,19 @@ PADDOCK_INLINE Fd HostFolder::open(std::string_view path, int flags) const {
 }
 
 PADDOCK_INLINE Fd HostFolder::open_parent(const std::string& path) const {
-  return open(path == at_ ? std::string_view(at_) : host_parent(path), O_PATH | O_DIRECTORY);
+  return open(path == at_ ? std::string_view(at_) : host_parent(path), Open::path | Open::directory);
 }
 
 PADDOCK_INLINE std::optional<FileInfo> HostFolder::stat(const std::string& path) const {
   FileInfo info{.path = path};
-  const Fd entry = open(path, O_PATH | O_NOFOLLOW);
+  const Fd entry = open(path, Open::path | Open::no_follow);
   if (entry && describe_host_entry(entry, "", info)) return info;
   if (errno == ENOENT || errno == ENOTDIR) return std::nullopt;
   throw_file_error("examine", path, errno);
 }
 
 PADDOCK_INLINE void HostFolder::walk(const std::string& folder, const SessionDriver::Visitor& visit) const {
-  const Fd opened = open(folder, O_RDONLY | O_DIRECTORY);
+  const Fd opened = open(folder, Open::directory);
   if (!opened) throw_file_error("list", folder, errno);
   FileInfo info{.path = folder == "." ? "" : folder + '/'};
   walk_host_folder(opened, info, visit, 0);
@@ -102,7 +100,7 @@ PADDOCK_INLINE void HostFolder::read(std::span<const std::string> paths, const S
   FileInfo info;
   for (std::size_t index = 0; index < paths.size(); ++index) {
     info.path = paths[index];
-    const Fd file = open(info.path, O_RDONLY | O_NONBLOCK | O_NOCTTY);  // a FIFO would block
+    const Fd file = open(info.path, Open::no_block | Open::no_terminal);  // a FIFO would block
     if (!file || !describe_host_entry(file, "", info)) throw_file_error("read", info.path, errno);
     if (info.kind == FileKind::directory) throw_file_error("read", info.path, EISDIR);
     if (info.kind != FileKind::file) {
@@ -115,11 +113,11 @@ PADDOCK_INLINE void HostFolder::read(std::span<const std::string> paths, const S
         for (at = data.begin; at < data.end;) {
           const std::size_t wanted = std::min(data.end - at, piece_bytes);
           buffer.resize(std::max(buffer.size(), wanted));
-          const auto count = TEMP_FAILURE_RETRY(::pread(file.get(), buffer.data(), wanted, static_cast<off_t>(at)));
-          if (count < 0) throw_file_error("read", info.path, errno);
-          if (count == 0) return;
-          at += static_cast<std::uint64_t>(count);
-          sink({buffer.data(), static_cast<std::size_t>(count)});
+          const auto count = os::read_at(file, {buffer.data(), wanted}, at);
+          if (!count) throw_file_error("read", info.path, errno);
+          if (*count == 0) return;
+          at += *count;
+          sink({buffer.data(), *count});
         }
       }
     });
@@ -130,9 +128,9 @@ PADDOCK_INLINE bool HostFolder::remove(const std::string& path, bool recursive) 
   if (path == at_) throw_file_error("remove", path, EBUSY);
   const Fd folder = open_parent(path);
   const char* name = leaf(path);
-  if (folder && ::unlinkat(folder.get(), name, 0) == 0) return true;
+  if (folder && os::unlink({folder, name})) return true;
   if (errno == ENOENT || errno == ENOTDIR) return false;
-  if (errno == EISDIR && (recursive ? remove_tree(folder, name) : ::unlinkat(folder.get(), name, AT_REMOVEDIR) == 0)) {
+  if (errno == EISDIR && (recursive ? remove_tree(folder, name) : os::remove_folder({folder, name}))) {
     return true;
   }
   throw_file_error("remove", path, errno);
@@ -150,7 +148,7 @@ PADDOCK_INLINE void HostFolder::rename(const std::string& from, const std::strin
   Writer writer(*this);
   const Fd& destination = writer.parent(to);
   const Fd origin = open_parent(from);
-  if (!origin || ::renameat(origin.get(), leaf(from), destination.get(), leaf(to)) != 0) {
+  if (!origin || !os::rename({origin, leaf(from)}, {destination, leaf(to)})) {
     const int error = errno;
     throw_file_error(concat({"move '", printable(from), "' to"}), to, error);
   }

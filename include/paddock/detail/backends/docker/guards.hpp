@@ -1,7 +1,5 @@
 #pragma once
 
-#include <fcntl.h>
-
 #include <algorithm>
 #include <cstdint>
 #include <filesystem>
@@ -16,6 +14,7 @@
 #include <paddock/detail/backends/docker/workspace.hpp>
 #include <paddock/detail/backends/isolated/policy_mounts.hpp>
 #include <paddock/detail/backends/placeholders.hpp>
+#include <paddock/detail/platform/fd.hpp>
 #include <paddock/detail/platform/mount.hpp>
 #include <paddock/detail/sandbox/permissions.hpp>
 #include <paddock/detail/sandbox/session_paths.hpp>
@@ -106,7 +105,9 @@ class GuardPlan {
   }
 
  private:
-  static Fd open_host_entry(const std::string& host) { return Placeholders::open_host(host, O_PATH | O_NOFOLLOW); }
+  static Fd open_host_entry(const std::string& host) {
+    return Placeholders::open_host(host, Open::path | Open::no_follow);
+  }
 
   /// Empty if a volume holds it.
   [[nodiscard]] std::optional<std::string> host_name(const std::string& stored) const {
@@ -131,7 +132,7 @@ class GuardPlan {
 
   /// With this process's own rights. Returns whether anything is at `host` now.
   bool hold(const std::string& path, const std::string& host, std::uint32_t mode) {
-    const Fd parent = Placeholders::open_host(std::filesystem::path(host).parent_path(), O_PATH | O_DIRECTORY);
+    const Fd parent = Placeholders::open_host(std::filesystem::path(host).parent_path(), Open::path | Open::directory);
     return parent && held_.hold(parent, path, host, mode);
   }
 

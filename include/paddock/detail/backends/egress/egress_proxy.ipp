@@ -2,8 +2,6 @@
 
 #include <paddock/detail/backends/egress/egress_proxy.hpp>
 
-#include <sys/socket.h>
-
 #include <algorithm>
 #include <array>
 #include <utility>
@@ -13,6 +11,7 @@
 #include <paddock/detail/backends/egress/public_address.hpp>
 #include <paddock/detail/backends/egress/secret_gateway.hpp>
 #include <paddock/detail/backends/egress/trust_files.hpp>
+#include <paddock/detail/platform/sockets.hpp>
 #include <paddock/detail/sandbox/secret_checks.hpp>
 #include <paddock/net/error.hpp>
 #include <paddock/sandbox/error.hpp>
@@ -95,8 +94,7 @@ PADDOCK_INLINE void EgressProxy::serve(Fd client, const Dial& inside) {
   };
   if (connections_.start(client, work)) return;
   const ProxyAnswer busy("503 Service Unavailable", "The sandbox has too many connections open through its proxy.");
-  const std::string_view text = busy.what();
-  ::send(client.get(), text.data(), text.size(), MSG_NOSIGNAL | MSG_DONTWAIT);
+  os::send_without_waiting(client.get(), busy.what());
 }
 
 PADDOCK_INLINE void EgressProxy::converse(StreamSocket& client, const Dial& inside, const std::stop_token& stop) {

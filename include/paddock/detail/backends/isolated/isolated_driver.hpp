@@ -2,12 +2,8 @@
 
 #include <paddock/backends/isolated.hpp>
 
-#include <fcntl.h>
-#include <sched.h>
-#include <sys/stat.h>
-#include <unistd.h>
-
 #include <algorithm>
+#include <cstdint>
 #include <map>
 
 #include <paddock/backends/limits.hpp>
@@ -22,17 +18,21 @@
 #include <paddock/detail/backends/isolated/toolchain_mounts.hpp>
 #include <paddock/detail/backends/isolated/withheld_mounts.hpp>
 #include <paddock/detail/backends/placeholders.hpp>
+#include <paddock/detail/platform/files.hpp>
 #include <paddock/detail/platform/process_ids.hpp>
 #include <paddock/detail/platform/syscall_filter.hpp>
+#include <paddock/detail/platform/this_process.hpp>
 #include <paddock/detail/sandbox/session_paths.hpp>
 #include <paddock/detail/workspace/outside_files.hpp>
 
 namespace paddock::detail {
 
 /// Root of a user namespace that does not own the system's files is an ordinary user.
-inline bool owns_the_system() {
-  struct stat status{};
-  return ::geteuid() == 0 && (::stat("/usr", &status) != 0 || status.st_uid == 0);
+inline bool owns_the_system() { return os::user_id() == 0 && os::status("/usr").value_or(os::FileStatus()).user == 0; }
+
+inline std::string required_syscall_filter(bool refuse_set_group_id) {
+  if (auto filter = syscall_filter(refuse_set_group_id)) return *std::move(filter);
+  throw SandboxUnavailableError("Isolated runs only on x86-64 and AArch64; choose another backend");
 }
 
 inline std::map<std::string, std::string> isolated_environment(const EgressPlan& egress, const ToolchainSpec& tools) {
@@ -54,7 +54,7 @@ class IsolatedDriver final : public LocalDriver, public OutsideFiles {
                     options.host_paths),
         program_(options.bubblewrap),
         host_user_(owns_the_system() ? std::optional(options.unprivileged_user) : std::nullopt),
-        filter_(syscall_filter(host_user_.has_value())),
+        filter_(required_syscall_filter(host_user_.has_value())),
         rules_{.policy = manifest.policy, .groups = manifest.groups, .toolchains = manifest.toolchains},
         placeholders_(folder().path()),
         bounds_(std::in_place, options.limits, options.cgroup, manifest, folder(), areas()),
@@ -134,7 +134,7 @@ class IsolatedDriver final : public LocalDriver, public OutsideFiles {
     std::vector<std::string> lines;
     for (const auto& [user, resident] : residents_) {
       if (!resident.namespaces) continue;
-      const Fd proc = open_beneath(resident.namespaces->root(), "proc", O_RDONLY | O_DIRECTORY);
+      const Fd proc = open_beneath(resident.namespaces->root(), "proc", Open::directory);
       if (proc) add_command_lines(proc, [](int pid) { return pid != 1; }, most, lines);
     }
     return lines;
@@ -157,12 +157,12 @@ class IsolatedDriver final : public LocalDriver, public OutsideFiles {
     if (starts && !resident.namespaces) start(user);
     if (!is_home) {
       if (!resident.namespaces) return std::nullopt;
-      const Fd tmp = open_beneath(resident.namespaces->root(), "tmp", O_PATH | O_DIRECTORY);
+      const Fd tmp = open_beneath(resident.namespaces->root(), "tmp", Open::path | Open::directory);
       if (!tmp) throw_file_error("open", "/tmp", errno);
       return OutsideFolder{user, false, "/tmp", HostFolder(tmp.proc_path()), host_user_};
     }
     const std::string home = concat({folder().home().native(), user.empty() ? "" : "-", user});
-    if (!user.empty() && ::access(home.c_str(), F_OK) != 0) return std::nullopt;
+    if (!user.empty() && !os::exists(home)) return std::nullopt;
     return OutsideFolder{user, true, isolated_home(user.empty() ? default_user : user), HostFolder(home), host_user_};
   }
 
@@ -172,7 +172,7 @@ class IsolatedDriver final : public LocalDriver, public OutsideFiles {
     if (placeholders_.protects(info.path)) return true;
     const auto all = areas();
     return !info.path.starts_with('/') && !rules_.policy.can_write(info.path) &&
-           Placeholders::is_empty(area_of(*all, info.path).folder.open(info.path, O_RDONLY | O_DIRECTORY));
+           Placeholders::is_empty(area_of(*all, info.path).folder.open(info.path, Open::directory));
   }
 
   [[nodiscard]] bool has_own_rights(const std::string& path) const {
@@ -215,7 +215,7 @@ class IsolatedDriver final : public LocalDriver, public OutsideFiles {
     // When every user's /tmp and /dev/shm are full, a command must still have the memory to empty them.
     view.tmp_bytes = std::min(view.tmp_bytes, bounds_->memory_bytes().value_or(UINT64_MAX) / (4 * residents_.size()));
     try {
-      furnish(*sandbox, *all, folder(), view);
+      build_mounts(*sandbox, *all, folder(), view);
       network_.connect(user, *sandbox);
     } catch (const std::system_error& error) {
       throw SandboxUnavailableError(concat({"cannot set up an isolated sandbox: ", error.what()}));
@@ -227,7 +227,7 @@ class IsolatedDriver final : public LocalDriver, public OutsideFiles {
 
   /// Returns whether anything is at `path` now. `area` holds its parent.
   bool hold_placeholder(const Area& area, const std::string& path, std::uint32_t mode) {
-    const Fd parent = area.folder.open(parent_path(path), O_PATH | O_DIRECTORY);
+    const Fd parent = area.folder.open(parent_path(path), Open::path | Open::directory);
     const std::string host = area.host / relative_path(path, area.path);
     return parent && placeholders_.hold(parent, path, host, mode);
   }
@@ -294,10 +294,10 @@ class IsolatedDriver final : public LocalDriver, public OutsideFiles {
 
   /// Before each command, since a file that is replaced from outside loses its mount.
   void apply_policy(Resident& resident, const std::vector<std::string>& withheld) {
-    run_apart([&] {
+    run_in_child([&] {
       // An ordinary user needs the namespace's capabilities to look into a folder that a command has shut.
-      if (!host_user_) resident.namespaces->enter(CLONE_NEWUSER);
-      ::umask(022);
+      if (!host_user_) resident.namespaces->enter(Namespaces::user);
+      os::set_umask(022);
       Protection protection = SessionPaths(*this, rules_).protection();
       // A writable mount stays writable beneath a read-only one, unless it is guarded itself.
       const PathPolicy targets = protection.targets;
@@ -313,7 +313,7 @@ class IsolatedDriver final : public LocalDriver, public OutsideFiles {
       Guards guards = plan_guards(
           protection, [&](const std::string& path) { return stat_for_guard(path); },
           [&](const std::string& path, bool is_protected) { return make_missing(path, is_protected); }, writable);
-      resident.namespaces->enter(host_user_ ? CLONE_NEWUSER | CLONE_NEWNS : CLONE_NEWNS);
+      resident.namespaces->enter(host_user_ ? Namespaces::user | Namespaces::mount : Namespaces::mount);
       cover_withheld(covered);
       mount_git_folders(git_folders(), protection.targets, guards);
       mount_guards(guards, isolated_root);
@@ -329,8 +329,8 @@ class IsolatedDriver final : public LocalDriver, public OutsideFiles {
       return apply_policy(resident, withheld);
     }
     if (resident.host_paths->is_current(resident.namespaces->root())) return;
-    run_apart([&] {
-      resident.namespaces->enter(CLONE_NEWUSER | CLONE_NEWNS);
+    run_in_child([&] {
+      resident.namespaces->enter(Namespaces::user | Namespaces::mount);
       resident.host_paths->refresh();
     });
   }
@@ -390,7 +390,7 @@ class IsolatedDriver final : public LocalDriver, public OutsideFiles {
   void for_each_process(const ProcessVisitor& visit) override {
     for (const auto& [user, resident] : residents_) {
       if (!resident.namespaces) continue;
-      const Fd proc = open_beneath(resident.namespaces->root(), "proc", O_RDONLY | O_DIRECTORY);
+      const Fd proc = open_beneath(resident.namespaces->root(), "proc", Open::directory);
       if (!proc) return LocalDriver::for_each_process(visit);
       for_each_process_id(proc, [&](int pid) {
         if (pid != 1) visit(proc, pid);

@@ -1,7 +1,5 @@
 #pragma once
 
-#include <fcntl.h>
-
 #include <cerrno>
 #include <concepts>
 #include <span>
@@ -9,6 +7,7 @@
 #include <vector>
 
 #include <paddock/detail/backends/isolated/isolated_view.hpp>
+#include <paddock/detail/platform/files.hpp>
 #include <paddock/detail/platform/mount.hpp>
 #include <paddock/detail/sandbox/session_paths.hpp>
 
@@ -32,10 +31,11 @@ std::vector<std::string> pin_withheld(std::span<const std::string> withheld, Pro
 inline void cover_withheld(std::span<const std::string> paths) {
   if (paths.empty()) return;
   const Fd root = open_root();
-  const Fd cover(os_check(::open(withheld_file, O_PATH | O_CLOEXEC), "cannot open the stand-in for credential files"));
+  const Fd cover = os_check(os::open(withheld_file, Open::path), "cannot open the stand-in for credential files");
   const auto wanted = describe_mounted(cover);
   for (const std::string& path : paths) {
-    const Fd target = open_beneath(root, join_path(isolated_root.substr(1), path).c_str(), O_PATH | O_NOFOLLOW);
+    const Fd target =
+        open_beneath(root, join_path(isolated_root.substr(1), path).c_str(), Open::path | Open::no_follow);
     const auto found = describe_mounted(target);
     if (!found && errno == ENOENT) continue;
     if (!found) os_check(-1, concat({"cannot withhold '", printable(path), "'"}));

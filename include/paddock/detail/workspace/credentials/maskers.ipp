@@ -2,8 +2,6 @@
 
 #include <paddock/detail/workspace/credentials/maskers.hpp>
 
-#include <unistd.h>
-
 #include <algorithm>
 #include <mutex>
 #include <span>
@@ -15,14 +13,9 @@
 #include <paddock/core/secret.hpp>
 #include <paddock/detail/core/ascii.hpp>
 #include <paddock/detail/platform/small_files.hpp>
+#include <paddock/detail/platform/this_process.hpp>
 
 namespace paddock::detail {
-
-inline std::span<char* const> process_variables() {
-  std::size_t count = 0;
-  while (environ != nullptr && environ[count] != nullptr) ++count;
-  return {environ, count};
-}
 
 PADDOCK_INLINE std::shared_ptr<const Masker> manifest_masker(const ManifestSpec& manifest) {
   if (manifest.environment.empty() && manifest.secrets.empty()) return nullptr;
@@ -39,7 +32,7 @@ PADDOCK_INLINE std::shared_ptr<const Masker> environment_masker() {
     std::shared_ptr<const Masker> masker;
   };
   static auto* const known = new Known;  // a run on another thread may outlive static objects
-  const auto variables = process_variables();
+  const auto variables = os::environment();
   const std::lock_guard lock(known->mutex);
   if (known->masker && std::ranges::equal(variables, known->variables)) return known->masker;
   auto masker = std::make_shared<Masker>();
@@ -85,7 +78,7 @@ PADDOCK_INLINE Masker strict_masker(const ManifestSpec& manifest) {
   for (const auto& [name, value] : manifest.environment) {
     if (names_credential(name) || !value.starts_with('/')) masker.hide_strictly(value);
   }
-  for (std::string_view value : process_variables()) {
+  for (std::string_view value : os::environment()) {
     const std::string_view name = ascii::take_until(value, "=");
     if (names_credential(name) && !is_distinctive(value)) masker.hide_strictly(value);
   }
