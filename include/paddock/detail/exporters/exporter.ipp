@@ -4,7 +4,6 @@
 
 #include <algorithm>
 #include <condition_variable>
-#include <csignal>
 #include <deque>
 #include <iostream>
 #include <mutex>
@@ -13,6 +12,7 @@
 
 #include <paddock/core/secret.hpp>
 #include <paddock/core/text.hpp>
+#include <paddock/detail/platform/this_process.hpp>
 
 namespace paddock {
 namespace detail {
@@ -77,10 +77,7 @@ class Exporter::Queue {
 
   void run_worker(const std::stop_token& stop) {
     // With SIGPIPE blocked, writing to a closed pipe or socket fails instead of killing the process.
-    sigset_t broken_pipe{};
-    sigemptyset(&broken_pipe);
-    sigaddset(&broken_pipe, SIGPIPE);
-    pthread_sigmask(SIG_BLOCK, &broken_pipe, nullptr);
+    os::block_sigpipe();
 
     std::unique_lock lock(mutex_);
     while (work_.wait(lock, stop, [&] { return !spans_.empty(); })) {

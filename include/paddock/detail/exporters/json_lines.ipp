@@ -2,17 +2,12 @@
 
 #include <paddock/exporters/json_lines.hpp>
 
-#include <fcntl.h>
-#include <sys/file.h>
-#include <unistd.h>
-
 #include <cerrno>
 #include <string>
 #include <system_error>
-#include <tuple>
 
 #include <paddock/core/text.hpp>
-#include <paddock/detail/platform/fd.hpp>
+#include <paddock/detail/platform/files.hpp>
 #include <paddock/tracing/trace_json.hpp>
 
 namespace paddock {
@@ -23,7 +18,7 @@ namespace detail {
 }
 
 inline Fd open_trace_log(const std::filesystem::path& file) {
-  Fd log(::open(file.c_str(), O_RDWR | O_APPEND | O_CREAT | O_CLOEXEC, S_IRUSR | S_IWUSR));
+  Fd log = os::open(file, Open::read_write | Open::append | Open::create);
   if (!log) fail_trace_log(file, errno);
   return log;
 }
@@ -32,12 +27,12 @@ inline Fd open_trace_log(const std::filesystem::path& file) {
 /// rotated.
 inline void append_to_trace_log(const std::filesystem::path& file, std::string lines) {
   const Fd log = open_trace_log(file);
-  while (::flock(log.get(), LOCK_EX) != 0 && errno == EINTR) continue;
-  const off_t end = ::lseek(log.get(), 0, SEEK_END);
-  if (char last = 0; end > 0 && ::pread(log.get(), &last, 1, end - 1) == 1 && last != '\n') lines.insert(0, "\n");
+  os::lock(log);
+  const auto end = os::seek(log, os::From::end);
+  if (char last = 0; end > 0U && os::read_at(log, {&last, 1}, *end - 1) == 1U && last != '\n') lines.insert(0, "\n");
   const int error = write_all(log, lines) ? 0 : errno;
-  if (error != 0) std::ignore = ::ftruncate(log.get(), end);
-  ::flock(log.get(), LOCK_UN);  // Closing would not release the lock while a forked child still has the descriptor.
+  if (error != 0 && end) os::resize(log, *end);
+  os::unlock(log);  // Closing would not release the lock while a forked child still has the descriptor.
   if (error != 0) fail_trace_log(file, error);
 }
 

@@ -1,9 +1,6 @@
 #pragma once
 
-#include <fcntl.h>
 #include <hiredis/hiredis.h>
-#include <sys/socket.h>
-#include <sys/time.h>
 
 #include <array>
 #include <cerrno>
@@ -22,6 +19,8 @@
 #include <paddock/core/stop.hpp>
 #include <paddock/core/text.hpp>
 #include <paddock/detail/io/retry.hpp>
+#include <paddock/detail/platform/files.hpp>
+#include <paddock/detail/platform/sockets.hpp>
 
 namespace paddock {
 
@@ -95,7 +94,7 @@ class RedisConnection {
                                            : redisConnectUnixWithTimeout(options_.socket.c_str(), timeout));
     if (!context_) throw std::bad_alloc();
     if (context_->err != 0 || redisSetTimeout(context_.get(), timeout) != REDIS_OK) throw Unavailable(context_->errstr);
-    ::fcntl(context_->fd, F_SETFD, FD_CLOEXEC);
+    os::set_close_on_exec(context_->fd);
     if (!options_.user.empty()) {
       exchange({"AUTH", options_.user, options_.password.reveal()});
     } else if (!options_.password.empty()) {
@@ -117,9 +116,9 @@ class RedisConnection {
     if (size < 0) throw std::bad_alloc();
     const std::unique_ptr<char, decltype(&redisFreeCommand)> owner(formatted, redisFreeCommand);
     for (std::string_view rest(formatted, static_cast<std::size_t>(size)); !rest.empty();) {
-      const auto sent = ::send(context_->fd, rest.data(), rest.size(), MSG_NOSIGNAL);
-      if (sent < 0 && errno != EINTR) broken(std::generic_category().message(errno));
-      if (sent > 0) rest.remove_prefix(static_cast<std::size_t>(sent));
+      const auto sent = os::send(context_->fd, rest);
+      if (!sent && errno != EINTR) broken(std::generic_category().message(errno));
+      rest.remove_prefix(sent.value_or(0));
     }
   }
 

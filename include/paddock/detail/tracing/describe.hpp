@@ -12,6 +12,7 @@
 #include <variant>
 
 #include <paddock/core/text.hpp>
+#include <paddock/detail/platform/this_process.hpp>
 #include <paddock/tracing/limits.hpp>
 #include <paddock/tracing/span.hpp>
 
@@ -63,9 +64,7 @@ inline std::int64_t unix_nanoseconds(Span::Time time) {
 /// Formats a time like "2026-01-31T09:05:00.250000Z".
 inline std::string iso_time(Span::Time time) {
   const auto second = std::chrono::floor<std::chrono::seconds>(time);
-  const std::time_t since_epoch = std::chrono::system_clock::to_time_t(second);
-  std::tm fields{};
-  if (::gmtime_r(&since_epoch, &fields) == nullptr) fields = {};
+  const std::tm fields = os::utc_date(std::chrono::system_clock::to_time_t(second));
   std::string text(32, '\0');
   text.resize(std::strftime(text.data(), text.size(), "%FT%T.", &fields));
   return text + zero_padded(static_cast<std::uint64_t>((time - second) / std::chrono::microseconds(1)), 6, 10) + "Z";

@@ -2,15 +2,14 @@
 
 #include <paddock/detail/workspace/host_folder.hpp>
 
-#include <fcntl.h>
-#include <sys/stat.h>
-#include <unistd.h>
-
 #include <algorithm>
 #include <cerrno>
+#include <cstdint>
 #include <cstdio>
 #include <vector>
 
+#include <paddock/detail/platform/files.hpp>
+#include <paddock/detail/platform/this_process.hpp>
 #include <paddock/detail/workspace/host_entry.hpp>
 
 namespace paddock::detail {
@@ -19,10 +18,8 @@ namespace paddock::detail {
 class HostFolder::Writer {
  public:
   explicit Writer(const HostFolder& host) : host_(host) {
-    struct stat status{};
-    if (::geteuid() == 0 && ::fstat(host.root_.get(), &status) == 0 && status.st_uid != 0) {
-      owner_ = {status.st_uid, status.st_gid};
-    }
+    const auto status = os::user_id() == 0 ? os::status(host.root_) : std::nullopt;
+    if (status && status->user != 0) owner_ = {status->user, status->group};
   }
 
   void add(const NewEntry& entry) {
@@ -39,9 +36,9 @@ class HostFolder::Writer {
     const std::string draft = ".paddock-" + random_hex(16);
     const bool inherits = !entry.mode && exists && old.kind == FileKind::file;
     require(make(entry, folder, draft.c_str(), inherits ? old.mode : entry.mode));
-    const int error = ::renameat(folder.get(), draft.c_str(), folder.get(), name) == 0 ? 0 : errno;
+    const int error = os::rename({folder, draft}, {folder, name}) ? 0 : errno;
     // Renaming one hard link onto another of the same file leaves both.
-    if (error != 0 || entry.kind == NewEntry::Kind::hard_link) ::unlinkat(folder.get(), draft.c_str(), 0);
+    if (error != 0 || entry.kind == NewEntry::Kind::hard_link) os::unlink({folder, draft});
     if (error != 0) fail(error);
   }
 
@@ -52,11 +49,11 @@ class HostFolder::Writer {
     });
     for (const NewEntry* entry : folders_) {
       path_ = &entry->path;
-      const Fd folder = host_.open(entry->path, O_PATH | O_DIRECTORY);
+      const Fd folder = host_.open(entry->path, Open::path | Open::directory);
       require(static_cast<bool>(folder));
       const std::string self = folder.proc_path();
-      if (entry->mode) require(::chmod(self.c_str(), *entry->mode & ALLPERMS) == 0);
-      if (entry->mtime_ns) require(::utimensat(AT_FDCWD, self.c_str(), only_mtime(*entry->mtime_ns).data(), 0) == 0);
+      if (entry->mode) require(os::set_mode(self, *entry->mode & perms::all));
+      if (entry->mtime_ns) require(os::set_mtime(self, *entry->mtime_ns));
     }
   }
 
@@ -81,11 +78,11 @@ class HostFolder::Writer {
     if (!owner_) return;
     const auto [user, group] = *owner_;
     // Root cannot do this on every file system, and the entry is of use all the same.
-    if (::fchownat(folder.get(), name, user, group, AT_SYMLINK_NOFOLLOW | AT_EMPTY_PATH) != 0) require(errno == EPERM);
+    if (!os::set_link_owner({folder, name}, user, group)) require(errno == EPERM);
   }
 
   [[nodiscard]] bool make_folder(const Fd& folder, const char* name) const {
-    if (::mkdirat(folder.get(), name, 0755) == 0) {
+    if (os::make_folder({folder, name}, 0755)) {
       set_owner(folder, name);
       return true;
     }
@@ -94,12 +91,12 @@ class HostFolder::Writer {
   }
 
   [[nodiscard]] Fd open_or_make(std::string_view path) const {
-    Fd folder = host_.open(path, O_PATH | O_DIRECTORY);
+    Fd folder = host_.open(path, Open::path | Open::directory);
     if (!folder && errno == ENOENT && path != host_.at_) {
       const Fd outer = open_or_make(host_parent(path));
       const std::string name(base_name(path));
       (void)make_folder(outer, name.c_str());
-      folder = open_beneath(outer, name.c_str(), O_PATH | O_DIRECTORY);
+      folder = open_beneath(outer, name.c_str(), Open::path | Open::directory);
     }
     require(static_cast<bool>(folder));
     return folder;
@@ -111,14 +108,14 @@ class HostFolder::Writer {
     const char* name = host_.leaf(entry.path);
     if (entry.path != host_.at_ && make_folder(folder, name)) return;
 
-    const Fd existing = host_.open(entry.path, O_PATH | O_NOFOLLOW);
+    const Fd existing = host_.open(entry.path, Open::path | Open::no_follow);
     FileInfo old;
     require(existing && describe_host_entry(existing, "", old));
     if (old.kind != FileKind::directory) {
-      require(::unlinkat(folder.get(), name, 0) == 0);
+      require(os::unlink({folder, name}));
       (void)make_folder(folder, name);
-    } else if (entry.mode && (old.mode & S_IRWXU) != S_IRWXU) {
-      require(::chmod(existing.proc_path().c_str(), old.mode | S_IRWXU) == 0);  // until `finish`
+    } else if (entry.mode && (old.mode & perms::owner_all) != perms::owner_all) {
+      require(os::set_mode(existing.proc_path(), old.mode | perms::owner_all));  // until `finish`
     }
   }
 
@@ -132,17 +129,17 @@ class HostFolder::Writer {
   }
 
   bool make_file(const NewEntry& entry, const Fd& folder, const char* name, std::uint32_t mode) const {
-    const Fd file(::openat(folder.get(), name, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600));
+    const Fd file = os::open({folder, name}, Open::write | Open::create | Open::exclusive);
     if (!file) return false;
     try {
       SparseWriter writer(file);
       if (entry.content) entry.content([&](std::string_view bytes) { require(writer.write(bytes)); });
       require(writer.finish());
       set_owner(file, "");
-      require(::fchmod(file.get(), mode & (ACCESSPERMS | S_ISVTX)) == 0);
-      if (entry.mtime_ns) require(::futimens(file.get(), only_mtime(*entry.mtime_ns).data()) == 0);
+      require(os::set_mode(file, mode & (perms::access | perms::sticky)));
+      if (entry.mtime_ns) require(os::set_mtime(file, *entry.mtime_ns));
     } catch (...) {
-      ::unlinkat(folder.get(), name, 0);
+      os::unlink({folder, name});
       throw;
     }
     return true;
@@ -150,20 +147,19 @@ class HostFolder::Writer {
 
   bool make_symlink(const NewEntry& entry, const Fd& folder, const char* name) const {
     if (entry.target.empty() || entry.target.find('\0') != std::string::npos) fail(EINVAL);
-    if (::symlinkat(entry.target.c_str(), folder.get(), name) != 0) return false;
+    if (!os::make_symlink(entry.target.c_str(), {folder, name})) return false;
     set_owner(folder, name);
-    return !entry.mtime_ns ||
-           ::utimensat(folder.get(), name, only_mtime(*entry.mtime_ns).data(), AT_SYMLINK_NOFOLLOW) == 0;
+    return !entry.mtime_ns || os::set_link_mtime({folder, name}, *entry.mtime_ns);
   }
 
   bool make_hard_link(const NewEntry& entry, const Fd& folder, const char* name) const {
     const Fd from = host_.open_parent(entry.target);
-    return from && ::linkat(from.get(), host_.leaf(entry.target), folder.get(), name, 0) == 0;
+    return from && os::make_hard_link({from, host_.leaf(entry.target)}, {folder, name});
   }
 
   const HostFolder& host_;
   const std::string* path_ = nullptr;  // for errors
-  std::optional<std::pair<uid_t, gid_t>> owner_;
+  std::optional<std::pair<std::uint32_t, std::uint32_t>> owner_;
   Fd parent_;
   std::string parent_path_;
   std::vector<const NewEntry*> folders_;

@@ -1,7 +1,5 @@
 #pragma once
 
-#include <sys/resource.h>
-
 #include <atomic>
 #include <chrono>
 #include <concepts>
@@ -16,6 +14,7 @@
 #include <paddock/backends/docker/limits.hpp>
 #include <paddock/detail/backends/docker/engine.hpp>
 #include <paddock/detail/io/retry.hpp>
+#include <paddock/detail/platform/this_process.hpp>
 
 namespace paddock::detail::docker {
 
@@ -209,10 +208,11 @@ class Container {
 
   /// Podman would raise these two to about a million, and fails where it may not.
   static void keep_own_rlimits(Json& host) {
-    for (const auto& [name, resource] : {std::pair("nofile", RLIMIT_NOFILE), std::pair("nproc", RLIMIT_NPROC)}) {
-      rlimit own{};
-      if (::getrlimit(resource, &own) != 0 || own.rlim_max == RLIM_INFINITY) continue;
-      host["Ulimits"].push_back({{"Name", name}, {"Soft", own.rlim_max}, {"Hard", own.rlim_max}});
+    for (const auto& [name, resource] :
+         {std::pair("nofile", os::Resource::open_files), std::pair("nproc", os::Resource::processes)}) {
+      const auto own = os::limit_on(resource);
+      if (!own || own->hard == UINT64_MAX) continue;
+      host["Ulimits"].push_back({{"Name", name}, {"Soft", own->hard}, {"Hard", own->hard}});
     }
   }
 

@@ -2,11 +2,6 @@
 
 #include <paddock/detail/backends/local/sandbox_folder.hpp>
 
-#include <fcntl.h>
-#include <sys/file.h>
-#include <sys/stat.h>
-#include <unistd.h>
-
 #include <cerrno>
 #include <charconv>
 #include <chrono>
@@ -16,7 +11,9 @@
 #include <paddock/detail/backends/placeholders.hpp>
 #include <paddock/detail/core/encoding.hpp>
 #include <paddock/detail/platform/cgroups.hpp>
+#include <paddock/detail/platform/files.hpp>
 #include <paddock/detail/platform/launch.hpp>
+#include <paddock/detail/platform/this_process.hpp>
 #include <paddock/sandbox/error.hpp>
 
 namespace paddock::detail {
@@ -37,11 +34,10 @@ inline bool is_sandbox_id(std::string_view id) { return id.size() == sandbox_id_
 }
 
 inline Fd open_sandbox_folder(const std::filesystem::path& path) {
-  return Fd(::open(path.c_str(), O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC));
+  return os::open(path, Open::directory | Open::no_follow);
 }
 
-inline bool try_lock_sandbox(const Fd& folder) { return ::flock(folder.get(), LOCK_EX | LOCK_NB) == 0; }
-inline bool is_sandbox_kept(const Fd& folder) { return ::faccessat(folder.get(), sandbox_kept_file, F_OK, 0) == 0; }
+inline bool is_sandbox_kept(const Fd& folder) { return os::exists({folder, sandbox_kept_file}); }
 
 PADDOCK_INLINE SandboxFolder::SandboxFolder(std::filesystem::path path, std::string id, Fd locked, bool kept)
     : path_(std::move(path)), id_(std::move(id)), locked_(std::move(locked)), kept_(kept) {}
@@ -52,13 +48,13 @@ PADDOCK_INLINE SandboxFolder::~SandboxFolder() {
   ignoring_errors([&] { Placeholders::remove_recorded(path_); });
   // Whatever resists is left for a later sweep.
   if (!kept_) ignoring_errors([&] { remove_tree(open_sandbox_folder(path_.parent_path()), path_.filename().c_str()); });
-  ::flock(locked_.get(), LOCK_UN);  // closing is not enough while a starting child has a copy
+  os::unlock(locked_);  // closing is not enough while a starting child has a copy
 }
 
 PADDOCK_INLINE void SandboxFolder::keep(bool kept) {
   if (kept == kept_) return;
-  const bool done = kept ? static_cast<bool>(Fd(::openat(locked_.get(), sandbox_kept_file, O_CREAT | O_CLOEXEC, 0600)))
-                         : ::unlinkat(locked_.get(), sandbox_kept_file, 0) == 0;
+  const bool done = kept ? static_cast<bool>(os::open({locked_, sandbox_kept_file}, Open::create))
+                         : os::unlink({locked_, sandbox_kept_file});
   if (!done) refuse_sandbox_folder(path_.parent_path(), errno);
   kept_ = kept;
 }
@@ -79,7 +75,7 @@ PADDOCK_INLINE void SandboxFolder::kill_all_marked() const { kill_marked(mark(0)
 inline std::filesystem::path default_sandbox_base() {
   const char* temporary = std::getenv("TMPDIR");
   return std::filesystem::path(temporary != nullptr && *temporary != '\0' ? temporary : "/tmp") /
-         ("paddock-" + std::to_string(::geteuid()));
+         ("paddock-" + std::to_string(os::user_id()));
 }
 
 PADDOCK_INLINE SandboxFolders::SandboxFolders(const std::filesystem::path& base, std::string_view backend)
@@ -91,14 +87,14 @@ PADDOCK_INLINE SandboxFolders::SandboxFolders(const std::filesystem::path& base,
 PADDOCK_INLINE std::filesystem::path SandboxFolders::open_base() const {
   std::error_code error;
   if (!is_default_) std::filesystem::create_directories((base_ / "").parent_path().parent_path(), error);
-  if (::mkdir(base_.c_str(), 0700) != 0 && errno != EEXIST) refuse_sandbox_folder(base_, errno);
+  if (!os::make_folder(base_, 0700) && errno != EEXIST) refuse_sandbox_folder(base_, errno);
 
   // Anyone can make a name under /tmp, so the default must be no link and wholly private.
-  struct stat status{};
-  if ((is_default_ ? ::lstat : ::stat)(base_.c_str(), &status) != 0) refuse_sandbox_folder(base_, errno);
-  if (!S_ISDIR(status.st_mode)) refuse_sandbox_folder(base_, "it is not a folder");
-  if (status.st_uid != ::geteuid()) refuse_sandbox_folder(base_, "it belongs to another user");
-  if ((status.st_mode & (is_default_ ? S_IRWXG | S_IRWXO : S_IWOTH)) != 0) {
+  const auto status = is_default_ ? os::link_status(base_) : os::status(base_);
+  if (!status) refuse_sandbox_folder(base_, errno);
+  if (!status->is_folder()) refuse_sandbox_folder(base_, "it is not a folder");
+  if (status->user != os::user_id()) refuse_sandbox_folder(base_, "it belongs to another user");
+  if ((status->mode & (is_default_ ? perms::group_all | perms::others_all : perms::others_write)) != 0) {
     refuse_sandbox_folder(base_, "it is open to other users");
   }
   auto canonical = std::filesystem::canonical(base_, error);
@@ -113,7 +109,7 @@ PADDOCK_INLINE std::size_t SandboxFolders::sweep() const {
     if (!name.starts_with(prefix_) || !is_sandbox_id(name.substr(prefix_.size()))) return;
     Fd folder = open_sandbox_folder(base / name);
     // Locking a kept one, however briefly, would make it look busy.
-    if (!folder || is_sandbox_kept(folder) || !try_lock_sandbox(folder) || is_sandbox_kept(folder)) return;
+    if (!folder || is_sandbox_kept(folder) || !os::try_lock(folder) || is_sandbox_kept(folder)) return;
     SandboxFolder(base / name, std::string(name.substr(prefix_.size())), std::move(folder), false).kill_all_marked();
     ++swept;
   });
@@ -129,15 +125,15 @@ PADDOCK_INLINE SandboxFolder SandboxFolders::create() const {
   for (;;) {
     std::string id = random_hex(sandbox_id_digits);
     const auto path = base / (prefix_ + id);
-    if (::mkdir(path.c_str(), 0700) != 0) refuse_sandbox_folder(base, errno);
+    if (!os::make_folder(path, 0700)) refuse_sandbox_folder(base, errno);
     Fd locked = open_sandbox_folder(path);
-    if (!locked || !try_lock_sandbox(locked) || ::access(path.c_str(), F_OK) != 0) {
+    if (!locked || !os::try_lock(locked) || !os::exists(path)) {
       if (errno == ENOENT || errno == EWOULDBLOCK) continue;  // another process's sweep came first
       refuse_sandbox_folder(base, errno);
     }
     SandboxFolder folder(path, std::move(id), std::move(locked), false);
     for (const auto& part : {folder.workspace(), folder.home(), folder.private_folder()}) {
-      if (::mkdir(part.c_str(), 0755) != 0) refuse_sandbox_folder(base, errno);
+      if (!os::make_folder(part, 0755)) refuse_sandbox_folder(base, errno);
     }
     return folder;
   }
@@ -148,7 +144,7 @@ PADDOCK_INLINE SandboxFolder SandboxFolders::attach(std::string_view id) const {
   const auto path = open_base() / concat({prefix_, id});
   Fd locked = open_sandbox_folder(path);
   if (!locked && errno != ENOENT) refuse_sandbox_folder(base_, errno);
-  if (locked && !try_lock_sandbox(locked)) {
+  if (locked && !os::try_lock(locked)) {
     throw SandboxBusyError(concat({"the sandbox ", id, " is open in another session or process"}));
   }
   if (!locked || !is_sandbox_kept(locked)) {

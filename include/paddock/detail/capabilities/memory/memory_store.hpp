@@ -1,8 +1,5 @@
 #pragma once
 
-#include <fcntl.h>
-#include <sys/file.h>
-
 #include <algorithm>
 #include <cerrno>
 #include <filesystem>
@@ -17,7 +14,7 @@
 #include <paddock/capabilities/memory_options.hpp>
 #include <paddock/detail/capabilities/memory/memory_topics.hpp>
 #include <paddock/detail/io/crypto.hpp>
-#include <paddock/detail/platform/fd.hpp>
+#include <paddock/detail/platform/files.hpp>
 #include <paddock/detail/workspace/host_folder.hpp>
 #include <paddock/sandbox/session.hpp>
 
@@ -27,16 +24,15 @@ namespace paddock::detail {
 class MemoryLock {
  public:
   MemoryLock(const std::filesystem::path& file, const std::stop_token& stop)
-      : fd_(::open(file.c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0600)) {
+      : fd_(os::open(file, Open::read_write | Open::create)) {
     if (!fd_) throw_file_error("open", file.native(), errno);
-    while (::flock(fd_.get(), LOCK_EX | LOCK_NB) != 0) {
-      if (errno != EWOULDBLOCK) throw_file_error("lock", file.native(), errno);
-      sleep_or_throw(Duration(10), stop);
+    if (!os::wait_for_lock([&] { return os::try_lock(fd_); }, Duration(10), stop)) {
+      throw_file_error("lock", file.native(), errno);
     }
   }
   MemoryLock(const MemoryLock&) = delete;
   MemoryLock& operator=(const MemoryLock&) = delete;
-  ~MemoryLock() { ::flock(fd_.get(), LOCK_UN); }  // closing is not enough while a forked child has the descriptor
+  ~MemoryLock() { os::unlock(fd_); }  // closing is not enough while a forked child has the descriptor
 
  private:
   Fd fd_;

@@ -1,7 +1,5 @@
 #pragma once
 
-#include <unistd.h>
-
 #include <array>
 #include <atomic>
 #include <chrono>
@@ -17,6 +15,7 @@
 #include <paddock/detail/core/ascii.hpp>
 #include <paddock/detail/durable/temporal/requests.hpp>
 #include <paddock/detail/io/grpc/grpc.hpp>
+#include <paddock/detail/platform/this_process.hpp>
 #include <paddock/durable/error.hpp>
 #include <paddock/durable/temporal/options.hpp>
 
@@ -38,9 +37,7 @@ struct DuplicateError : durable::EngineError {
 
 /// `pid@host`, as Temporal's own SDKs name a process.
 inline std::string process_identity() {
-  std::array<char, 256> host{};
-  ::gethostname(host.data(), host.size() - 1);
-  return concat({std::to_string(::getpid()), "@", to_utf8(host.data())});
+  return concat({std::to_string(os::process_id()), "@", to_utf8(os::host_name())});
 }
 
 /// One namespace of one server.

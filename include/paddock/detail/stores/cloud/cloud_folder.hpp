@@ -1,11 +1,5 @@
 #pragma once
 
-#include <fcntl.h>
-#include <sys/file.h>
-#include <sys/mount.h>
-#include <sys/stat.h>
-#include <unistd.h>
-
 #include <cerrno>
 #include <filesystem>
 #include <string>
@@ -16,19 +10,15 @@
 #include <paddock/core/text.hpp>
 #include <paddock/detail/core/ascii.hpp>
 #include <paddock/detail/io/crypto.hpp>
-#include <paddock/detail/platform/fd.hpp>
+#include <paddock/detail/platform/files.hpp>
+#include <paddock/detail/platform/mount.hpp>
+#include <paddock/detail/platform/this_process.hpp>
 #include <paddock/detail/workspace/host_folder.hpp>
 #include <paddock/stores/cloud_options.hpp>
 
 namespace paddock::detail::cloud {
 
-inline Fd open_folder(const std::filesystem::path& path) {
-  return Fd(::open(path.c_str(), O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC));
-}
-
-inline std::string text_of_file(const std::filesystem::path& path) {
-  return read_all(Fd(::open(path.c_str(), O_RDONLY | O_CLOEXEC)));
-}
+inline Fd open_folder(const std::filesystem::path& path) { return os::open(path, Open::directory | Open::no_follow); }
 
 /// The files beneath a folder, which may be absent, or change meanwhile.
 inline std::vector<std::string> files_in(const std::filesystem::path& folder) {
@@ -45,7 +35,7 @@ inline std::vector<std::string> files_in(const std::filesystem::path& folder) {
 inline std::vector<std::string> unsent_in(const std::filesystem::path& folder) {
   std::vector<std::string> files = files_in(folder / "cache/vfsMeta");
   std::erase_if(files, [&](const std::string& file) {
-    return ascii::contains(text_of_file(folder / "cache/vfsMeta" / file), "\"Dirty\": false");
+    return ascii::contains(os::read_file(folder / "cache/vfsMeta" / file), "\"Dirty\": false");
   });
   std::ranges::move(files_in(folder / "unsent"), std::back_inserter(files));
   return files;
@@ -73,7 +63,7 @@ class WorkFolder {
   ~WorkFolder() {
     if (!lock_) return;
     remove_if_spent(path_);
-    ::flock(lock_.get(), LOCK_UN);
+    os::unlock(lock_);
   }
 
   [[nodiscard]] const std::filesystem::path& path() const { return path_; }
@@ -83,7 +73,7 @@ class WorkFolder {
   [[nodiscard]] const std::string& purpose() const { return purpose_; }
 
   void belong_to(std::string_view sandbox_id) const {
-    const Fd file(::openat(lock_.get(), "owner", O_WRONLY | O_CREAT | O_CLOEXEC, 0600));
+    const Fd file = os::open({lock_, "owner"}, Open::write | Open::create);
     if (!file || !write_all(file, owner(sandbox_id))) refuse(path_, std::generic_category().message(errno));
   }
 
@@ -96,21 +86,20 @@ class WorkFolder {
   static std::filesystem::path private_base(const std::filesystem::path& parent) {
     const std::string temporary = ascii::variable("TMPDIR");
     const std::filesystem::path outer = !parent.empty() ? parent.native() : temporary.empty() ? "/tmp" : temporary;
-    const auto base = std::filesystem::absolute(outer) / ("paddock-mounts-" + std::to_string(::geteuid()));
+    const auto base = std::filesystem::absolute(outer) / ("paddock-mounts-" + std::to_string(os::user_id()));
     std::error_code error;
     std::filesystem::create_directories(outer, error);
-    struct stat status{};
-    if ((::mkdir(base.c_str(), 0700) != 0 && errno != EEXIST) || ::lstat(base.c_str(), &status) != 0) {
-      refuse(base, std::generic_category().message(errno));
-    }
-    if (!S_ISDIR(status.st_mode) || status.st_uid != ::geteuid() || (status.st_mode & (S_IRWXG | S_IRWXO)) != 0) {
+    const auto status = os::make_folder(base, 0700) || errno == EEXIST ? os::link_status(base) : std::nullopt;
+    if (!status) refuse(base, std::generic_category().message(errno));
+    if (!status->is_folder() || status->user != os::user_id() ||
+        (status->mode & (perms::group_all | perms::others_all)) != 0) {
       refuse(base, "it is not a folder of this user's alone");
     }
     return std::filesystem::canonical(base);
   }
 
   static void remove_if_spent(const std::filesystem::path& path) {
-    ::umount2((path / "mount").c_str(), MNT_DETACH | UMOUNT_NOFOLLOW);  // in case rclone's shell was killed too
+    unmount((path / "mount").c_str());  // in case rclone's shell was killed too
     ignoring_errors([&] {
       if (unsent_in(path).empty()) remove_tree(open_folder(path.parent_path()), path.filename().c_str());
     });
@@ -123,12 +112,12 @@ class WorkFolder {
   /// Sweeps on the way. False if this sandbox's folder is in use.
   bool claim(const std::filesystem::path& base, std::string_view sandbox_id) {
     const Fd all = open_folder(base);
-    if (!all || TEMP_FAILURE_RETRY(::flock(all.get(), LOCK_EX)) != 0) refuse(base, "it cannot be locked");
+    if (!all || !os::lock(all)) refuse(base, "it cannot be locked");
     bool busy = false;
     for_each_name(all, [&](const char* name) {
       Fd folder = open_folder(base / name);
-      const bool ours = !sandbox_id.empty() && text_of_file(base / name / "owner") == owner(sandbox_id);
-      if (!folder || ::flock(folder.get(), LOCK_EX | LOCK_NB) != 0) {
+      const bool ours = !sandbox_id.empty() && os::read_file(base / name / "owner") == owner(sandbox_id);
+      if (!folder || !os::try_lock(folder)) {
         busy = busy || ours;
       } else if (ours && !lock_) {
         path_ = base / name;
@@ -139,8 +128,8 @@ class WorkFolder {
     });
     if (lock_ || busy) return static_cast<bool>(lock_);
     path_ = base / random_hex(24);
-    if (::mkdir(path_.c_str(), 0700) == 0) lock_ = open_folder(path_);
-    if (!lock_ || ::flock(lock_.get(), LOCK_EX) != 0) refuse(base, std::generic_category().message(errno));
+    if (os::make_folder(path_, 0700)) lock_ = open_folder(path_);
+    if (!lock_ || !os::lock(lock_)) refuse(base, std::generic_category().message(errno));
     return true;
   }
 

@@ -8,6 +8,8 @@
 #include <string>
 
 #include <paddock/core/json.hpp>
+#include <paddock/detail/platform/files.hpp>
+#include <paddock/detail/platform/this_process.hpp>
 #include <paddock/detail/sandbox/cloud_storage.hpp>
 #include <paddock/detail/stores/cloud/rclone.hpp>
 #include <paddock/net/http.hpp>
@@ -77,24 +79,23 @@ class Mount final : public CloudLink {
       return CloudError(CloudError::Kind::no_fuse, concat({"cannot mount ", rclone_.shown(), ": ", reason,
                                                            ". Use cloud_copy, which needs no FUSE"}));
     };
-    if (!Fd(::open("/dev/fuse", O_RDWR | O_CLOEXEC))) {
+    if (!os::open("/dev/fuse", Open::read_write)) {
       throw refuse_for("/dev/fuse cannot be opened: " + std::generic_category().message(errno));
     }
     if (std::ranges::none_of(program_candidates("fusermount3", ascii::variable("PATH")),
-                             [](const std::string& file) { return ::access(file.c_str(), X_OK) == 0; })) {
+                             [](const std::string& file) { return os::can_execute(file); })) {
       throw refuse_for("fusermount3, of the package fuse3, is not on the PATH");
     }
   }
 
   static bool may_admit_others() {
-    return ::geteuid() == 0 || ascii::contains("\n" + text_of_file("/etc/fuse.conf"), "\nuser_allow_other");
+    return os::user_id() == 0 || ascii::contains("\n" + os::read_file("/etc/fuse.conf"), "\nuser_allow_other");
   }
 
   [[nodiscard]] bool is_mounted() const {
-    struct stat inner{};
-    struct stat outer{};
-    return ::stat(host().c_str(), &inner) == 0 && ::fstat(folder_.lock().get(), &outer) == 0 &&
-           inner.st_dev != outer.st_dev;
+    const auto inner = os::status(host());
+    const auto outer = os::status(folder_.lock());
+    return inner && outer && inner->device != outer->device;
   }
 
   void start(bool writable, const std::stop_token& stop) {

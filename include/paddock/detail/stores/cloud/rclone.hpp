@@ -1,9 +1,5 @@
 #pragma once
 
-#include <fcntl.h>
-#include <sys/mman.h>
-#include <unistd.h>
-
 #include <algorithm>
 #include <csignal>
 #include <memory>
@@ -12,6 +8,7 @@
 #include <vector>
 
 #include <paddock/detail/core/masker.hpp>
+#include <paddock/detail/platform/files.hpp>
 #include <paddock/detail/platform/launch.hpp>
 #include <paddock/detail/stores/cloud/cloud_folder.hpp>
 #include <paddock/stores/limits.hpp>
@@ -45,9 +42,9 @@ class RcloneProcess {
 
   /// What it has reported since the last call.
   std::string take_log() {
-    std::string text(static_cast<std::size_t>(std::max<off_t>(::lseek(log_.get(), 0, SEEK_CUR), 0)), '\0');
-    text.resize(static_cast<std::size_t>(std::max<ssize_t>(::pread(log_.get(), text.data(), text.size(), 0), 0)));
-    ::lseek(log_.get(), 0, SEEK_SET);
+    std::string text(os::seek(log_, os::From::here).value_or(0), '\0');
+    text.resize(os::read_at(log_, text, 0).value_or(0));
+    os::seek(log_, os::From::start);
     return text;
   }
 
@@ -62,10 +59,7 @@ exit $code)";
 
   /// Commands can make rclone report errors without end.
   static Fd bounded_log() {
-    Fd log(os_check(::memfd_create("rclone", MFD_CLOEXEC | MFD_ALLOW_SEALING), "cannot capture its output"));
-    os_check(::ftruncate(log.get(), limits::rclone_log_bytes), "cannot capture its output");
-    os_check(::fcntl(log.get(), F_ADD_SEALS, F_SEAL_GROW), "cannot capture its output");
-    return log;
+    return os_check(os::make_memory_file("rclone", limits::rclone_log_bytes), "cannot capture its output");
   }
 
   Fd log_;
@@ -87,8 +81,8 @@ class Rclone {
   [[nodiscard]] std::unique_ptr<RcloneProcess> start(const std::vector<std::string>& arguments, const Fd& input = {},
                                                      const Fd& output = {}) const {
     try {
-      const Fd nothing(os_check(::open("/dev/null", O_RDWR | O_CLOEXEC), "cannot open /dev/null"));
-      const Fd lock(os_check(::fcntl(lock_, F_DUPFD_CLOEXEC, 0), "cannot pass a lock"));
+      const Fd nothing = os_check(os::open("/dev/null", Open::read_write), "cannot open /dev/null");
+      const Fd lock = os_check(os::duplicate(lock_), "cannot pass a lock");
       return std::make_unique<RcloneProcess>(plan(arguments), input ? input : nothing, output ? output : nothing, lock);
     } catch (const std::system_error& error) {
       throw CloudError(CloudError::Kind::other, concat({"cannot start rclone: ", error.what()}));
@@ -106,10 +100,10 @@ class Rclone {
   /// The same, and gives its output as a file to read from the start.
   [[nodiscard]] Fd output_of(std::string_view verb, const std::vector<std::string>& arguments,
                              const std::stop_token& stop) const {
-    Fd output(::memfd_create("rclone", MFD_CLOEXEC));
+    Fd output = os::make_memory_file("rclone");
     if (!output) throw CloudError(CloudError::Kind::other, "cannot capture the output of rclone");
     run(verb, arguments, stop, {}, output);
-    ::lseek(output.get(), 0, SEEK_SET);
+    os::seek(output, os::From::start);
     return output;
   }
 

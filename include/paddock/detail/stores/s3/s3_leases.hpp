@@ -13,6 +13,7 @@
 
 #include <paddock/detail/io/retry.hpp>
 #include <paddock/detail/io/timer.hpp>
+#include <paddock/detail/platform/this_process.hpp>
 #include <paddock/detail/stores/s3/s3_client.hpp>
 #include <paddock/sandbox/error.hpp>
 
@@ -117,11 +118,7 @@ class Leases : public std::enable_shared_from_this<Leases> {
   static constexpr RetryLimits lock_polling{.first_pause = Duration(10), .longest_pause = Duration(500)};
 
   /// Unlike the steady clock, it runs while the machine is suspended.
-  static Duration now() {
-    std::timespec time{};
-    (void)::clock_gettime(CLOCK_BOOTTIME, &time);
-    return std::chrono::seconds(time.tv_sec) + std::chrono::floor<Duration>(std::chrono::nanoseconds(time.tv_nsec));
-  }
+  static Duration now() { return std::chrono::floor<Duration>(os::time_since_boot()); }
 
   template <std::invocable Action>
   std::invoke_result_t<Action> locked(const Action& action) {
