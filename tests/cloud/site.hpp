@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 
+#include <cstdint>
 #include <fstream>
 #include <iterator>
 #include <string>
@@ -10,6 +11,7 @@
 #include <catch2/generators/catch_generators.hpp>
 
 #include <paddock/backends/isolated.hpp>
+#include <paddock/detail/platform/files.hpp>
 #include <paddock/detail/stores/cloud/cloud_folder.hpp>
 #include <paddock/stores/cloud.hpp>
 
@@ -20,7 +22,9 @@ namespace cloud_test {
 
 namespace fs = std::filesystem;
 using pd::detail::cloud::files_in;
-using pd::detail::cloud::text_of_file;
+
+inline std::string text_of_file(const std::filesystem::path& path) { return pd::detail::os::read_file(path); }
+
 using support::contains;
 using support::shell;
 

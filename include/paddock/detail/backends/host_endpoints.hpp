@@ -160,7 +160,7 @@ class HostEndpoints : public std::enable_shared_from_this<HostEndpoints> {
   }
 
   static const std::vector<BoundSocket>& listed(Survey& survey) {
-    if (!survey.listed) survey.listed = read_bound_sockets(open_proc(), "net/unix");
+    if (!survey.listed) survey.listed = parse_bound_sockets(os::read_file({open_proc(), "net/unix"}));
     return *survey.listed;
   }
 

@@ -81,7 +81,7 @@ PADDOCK_INLINE void Worker::report(std::string_view trouble) const {
 }
 
 PADDOCK_INLINE std::stop_token stop_on_signals() {
-  static const std::stop_token token = os::catch_termination();
+  static const std::stop_token token = detail::os::catch_termination();
   return token;
 }
 

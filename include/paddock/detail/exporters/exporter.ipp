@@ -77,7 +77,7 @@ class Exporter::Queue {
 
   void run_worker(const std::stop_token& stop) {
     // With SIGPIPE blocked, writing to a closed pipe or socket fails instead of killing the process.
-    os::block_sigpipe();
+    detail::os::block_sigpipe();
 
     std::unique_lock lock(mutex_);
     while (work_.wait(lock, stop, [&] { return !spans_.empty(); })) {

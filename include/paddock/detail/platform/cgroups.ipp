@@ -39,6 +39,10 @@ inline void write_cgroup_file(const std::filesystem::path& file, std::string_vie
   os_require(write_all(open_cgroup_file(file, Open::write), text), what);
 }
 
+inline bool try_write_cgroup_file(const std::filesystem::path& file, std::string_view text) {
+  return write_all(os::open(file, Open::write), text);
+}
+
 /// Takes a path off a line of mountinfo, which writes a space or a backslash as three octal digits after a backslash.
 inline std::string take_mount_path(std::string_view& line) {
   std::string_view field = ascii::take_until(line, " ");
@@ -88,7 +92,7 @@ PADDOCK_INLINE bool enable_cgroup_controller(const std::filesystem::path& parent
   const bool is_root = !os::exists(parent / "cgroup.type");
   if (!is_root && !os::read_file(parent / "cgroup.procs").empty()) return false;
   return lists_word(os::read_file(parent / "cgroup.controllers"), name) &&
-         ignoring_errors([&] { write_cgroup_file(control, concat({"+", name})); });
+         try_write_cgroup_file(control, concat({"+", name}));
 }
 
 PADDOCK_INLINE Fd set_cgroup_limit(const CgroupFolder& folder, Controller controller, std::uint64_t most) {
@@ -152,7 +156,7 @@ inline bool vacate_delegated_cgroup(const std::filesystem::path& own, Controller
     const std::string processes = os::read_file(own / "cgroup.procs");
     for (std::string_view rest = processes; !rest.empty();) {
       const std::string_view pid = ascii::take_until(rest, "\n");
-      ignoring_errors([&] { write_cgroup_file(leaf / "cgroup.procs", pid); });
+      try_write_cgroup_file(leaf / "cgroup.procs", pid);
     }
     if (enable_cgroup_controller(own, controller)) return true;
   }

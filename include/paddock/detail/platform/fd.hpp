@@ -79,7 +79,6 @@ PADDOCK_INLINE int system_flags(Open flags);
 /// Opens `path` without leaving `folder` or following any symlink. On failure it is empty, and errno says why: ELOOP
 /// for a symlink.
 PADDOCK_INLINE Fd open_beneath(const Fd& folder, const char* path, Open flags);
-PADDOCK_INLINE Fd open_beneath(const Fd& folder, const char* path, int flags);
 
 /// Calls `visit` with each name in a newly opened folder. Returns false, with errno set, if it cannot be read.
 PADDOCK_INLINE bool for_each_name(const Fd& folder, const std::function<void(const char*)>& visit);

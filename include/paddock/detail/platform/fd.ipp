@@ -65,10 +65,6 @@ PADDOCK_INLINE Fd open_beneath(const Fd& folder, const char* path, Open flags) {
   return open_resolving(folder, path, system_flags(flags), RESOLVE_BENEATH | RESOLVE_NO_SYMLINKS);
 }
 
-PADDOCK_INLINE Fd open_beneath(const Fd& folder, const char* path, int flags) {
-  return open_resolving(folder, path, flags, RESOLVE_BENEATH | RESOLVE_NO_SYMLINKS);
-}
-
 PADDOCK_INLINE bool for_each_name(const Fd& folder, const std::function<void(const char*)>& visit) {
   using Buffer = std::array<char, 16384>;
   const auto buffer = std::make_unique_for_overwrite<Buffer>();

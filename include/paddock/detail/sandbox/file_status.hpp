@@ -23,4 +23,7 @@ inline FileKind file_kind_of(os::FileType type) {
   return type == os::FileType::symlink ? FileKind::symlink : FileKind::other;
 }
 
+/// For a whole mode, such as `stat` prints.
+inline FileKind file_kind_of(std::uint32_t mode) { return file_kind_of(os::type_in_mode(mode)); }
+
 }  // namespace paddock::detail

@@ -10,7 +10,7 @@ namespace paddock {
 
 PADDOCK_INLINE std::map<std::string, std::string> toolchain_environment() {
   std::map<std::string, std::string> variables;
-  for (std::string_view value : os::environment()) {
+  for (std::string_view value : detail::os::environment()) {
     const std::string_view name = detail::ascii::take_until(value, "=");
     value = detail::ascii::trim(value);
     if (!value.empty() && detail::is_shell_setting(name)) variables.emplace(name, value);
