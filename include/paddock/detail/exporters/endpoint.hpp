@@ -17,18 +17,18 @@
 
 namespace paddock::detail {
 
-/// Services take 32 hexadecimal digits, so an id of another form is hashed.
+/// Trace services require an id of 32 hexadecimal digits, so any other id is hashed.
 inline std::string hex_trace_id(const TraceInfo& trace) {
   const bool fits = trace.id.size() == 32 && is_lower_hex(trace.id);
   return fits ? trace.id : sha256(trace.id).hex().substr(0, 32);
 }
 
-/// A service that takes batches of spans over HTTP.
+/// A client for a service that accepts batches of spans over HTTP.
 class TraceEndpoint {
  public:
   using Headers = std::map<std::string, Secret>;
 
-  /// Where services differ.
+  /// The details that differ between services.
   struct Protocol {
     std::string_view content_type;
     bool (*is_transient)(int status);
@@ -38,7 +38,7 @@ class TraceEndpoint {
   TraceEndpoint(Url url, Headers headers, const HttpOptions& options, Protocol protocol)
       : client_(std::move(url), options), headers_(std::move(headers)), protocol_(protocol) {}
 
-  /// Returns the body of the response. Throws Error once it gives up.
+  /// Posts `body`, retrying transient failures, and returns the response's body. Throws Error if it gives up.
   [[nodiscard]] std::string post(std::string_view body, const std::stop_token& stop) const {
     constexpr RetryLimits retries{
         .attempts = limits::export_attempts, .first_pause = Duration(750), .longest_pause = limits::export_wait_time};
@@ -49,7 +49,7 @@ class TraceEndpoint {
     return retry<Retryable<Error>>(retries, stop, [&] { return attempt(request); });
   }
 
-  /// A message that quotes the server's `words`, less any credential that it echoed.
+  /// Formats an error message that quotes the server's `words`, with any credential that it echoed masked.
   [[nodiscard]] std::string answer(std::string_view what, std::string_view words) const {
     Quoter quote(client_.url(), {});
     for (const auto& [name, value] : headers_) quote.hide(value.reveal());

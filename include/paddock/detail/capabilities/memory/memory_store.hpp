@@ -20,7 +20,7 @@
 
 namespace paddock::detail {
 
-/// Excludes other threads and processes, and is released if its process dies.
+/// An exclusive file lock between threads and processes. The kernel releases it if the process dies.
 class MemoryLock {
  public:
   MemoryLock(const std::filesystem::path& file, const std::stop_token& stop)
@@ -32,7 +32,8 @@ class MemoryLock {
   }
   MemoryLock(const MemoryLock&) = delete;
   MemoryLock& operator=(const MemoryLock&) = delete;
-  ~MemoryLock() { os::unlock(fd_); }  // closing is not enough while a forked child has the descriptor
+  // Closing would not release the lock while a forked child still has the descriptor.
+  ~MemoryLock() { os::unlock(fd_); }
 
  private:
   Fd fd_;
@@ -46,7 +47,8 @@ inline MemoryLayout checked_layout(const MemoryLayout& layout) {
   return checked;
 }
 
-/// The files of one memory, in the workspace or in a host folder. Each write replaces a file in one step.
+/// Reads and writes the files of one memory, in the workspace or in a host folder. Each write replaces a file
+/// atomically.
 class MemoryStore {
  public:
   static constexpr std::string_view index_file = "MEMORY.md";
@@ -72,16 +74,16 @@ class MemoryStore {
     return concat({layout_.sessions, "/", id, ".jsonl"});
   }
 
-  /// Held for a moment, to change a file that others change too.
+  /// Locks the shared files. Hold this lock only briefly.
   [[nodiscard]] MemoryLock lock_files() const { return {lock_path("files"), {}}; }
-  /// Held while a model works.
+  /// Ensures that only one learner runs at a time. This lock is held during model calls.
   [[nodiscard]] MemoryLock lock_learning(const std::stop_token& stop) const { return {lock_path("learning"), stop}; }
 
   [[nodiscard]] std::optional<FileInfo> stat(const std::string& path) const {
     return host_ ? host_->stat(path) : root_.stat(path);
   }
 
-  /// Empty if there is no such file.
+  /// Returns the file's content, or an empty string if there is no such file.
   [[nodiscard]] std::string read(const std::string& path, std::size_t max_bytes = limits::memory_index_bytes) const {
     const auto info = stat(path);
     if (!info) return {};
@@ -105,7 +107,7 @@ class MemoryStore {
 
   void remove(const std::string& path) const { host_ ? host_->remove(path, false) : root_.remove_all(path); }
 
-  /// What a folder holds, oldest first.
+  /// Lists a folder's entries, oldest first.
   [[nodiscard]] std::vector<FileInfo> list(const std::string& folder) const {
     std::vector<FileInfo> entries;
     if (!stat(folder)) return entries;
@@ -121,7 +123,7 @@ class MemoryStore {
     return entries;
   }
 
-  /// Changes MEMORY.md as `edited` changes `base`, keeping whatever has been written to it since.
+  /// Applies the changes from `base` to `edited` to MEMORY.md, and keeps whatever others have written to it since.
   void merge_index(std::string_view base, const std::string& edited) const {
     const auto lock = lock_files();
     const std::string current = read(memory_path(index_file));
