@@ -122,13 +122,13 @@ TEST_CASE("An exposed port in Docker answers after the application's last byte, 
   run(session,
       "nc -ll -p 8080 -e sh -c 'read -r word; sleep 1; echo got $word; sleep 600' &"
       "until netstat -ltn | grep -q 8080; do sleep 0.1; done");
-  const pd::detail::Patience patience{.idle = 6 * pd::limits::docker_half_close_time};
-  auto socket = pd::detail::StreamSocket::connect(pd::detail::Url::parse(session.port(8080).url()), patience);
-  socket.send(std::array{std::string_view("word\n")}, patience);
+  const pd::detail::Deadline deadline{.idle = 6 * pd::limits::docker_half_close_time};
+  auto socket = pd::detail::StreamSocket::connect(pd::detail::Url::parse(session.port(8080).url()), deadline);
+  socket.send(std::array{std::string_view("word\n")}, deadline);
   socket.end_sending();
   std::string answer;
   std::array<char, 64> buffer{};
-  while (const auto count = socket.receive(buffer, patience)) answer.append(buffer.data(), count);
+  while (const auto count = socket.receive(buffer, deadline)) answer.append(buffer.data(), count);
   CHECK(answer == "got word\n");
 }
 

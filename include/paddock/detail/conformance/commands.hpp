@@ -72,9 +72,9 @@ inline void timeout_kills_tree(const AnySandboxClient& client) {
   const Sleepers sleepers;
   Command command = sleepers.command(scattered_tree);
   ExecResult result;
-  for (Duration limit{200}; result.out.empty() && limit < patience; limit *= 4) {
+  for (Duration limit{200}; result.out.empty() && limit < max_wait; limit *= 4) {
     command.timeout = limit;
-    result = session.spawn(command).wait(limit + patience);
+    result = session.spawn(command).wait(limit + max_wait);
     expect(result.timed_out && result.exit_code && !result.ok(), "a time-out");
   }
   expect_same(result.out.head, "started\n");
@@ -97,7 +97,7 @@ inline void cancellation_kills_tree(const AnySandboxClient& client) {
   Process process = start();
   std::stop_source stop;
   const std::jthread canceller([&] { stop.request_stop(); });
-  expect_error<CancelledError>([&] { process.wait(patience, stop.get_token()); }, "CancelledError");
+  expect_error<CancelledError>([&] { process.wait(max_wait, stop.get_token()); }, "CancelledError");
   expect(sleepers.count(session) == 0, "no descendant to survive cancellation");
 
   start();
@@ -109,7 +109,7 @@ inline void background_lives_until_stop(const AnySandboxClient& client) {
   const Sleepers sleepers;
   // It writes more than a pipe holds, after its command has finished.
   const char* server = "(until [ -e go ]; do sleep 0.02; done; head -c 300000 /dev/zero && : > done && sleep $NAP) &";
-  expect(session.spawn(sleepers.command(server)).wait(patience).ok(), "the command to finish before its child");
+  expect(session.spawn(sleepers.command(server)).wait(max_wait).ok(), "the command to finish before its child");
 
   Command other = Command::shell("sleep 600");
   other.timeout = Duration(20);
@@ -119,7 +119,7 @@ inline void background_lives_until_stop(const AnySandboxClient& client) {
 
   Process running = session.spawn(Command::shell("sleep 600"));
   session.stop();
-  expect(running.wait(patience).exit_code.has_value(), "stop to end a running command");
+  expect(running.wait(max_wait).exit_code.has_value(), "stop to end a running command");
   expect(sleepers.count(session) == 0, "stop to end background processes");
   expect_same(run(session, "ls"), "done\ngo\n");
 }
@@ -146,12 +146,12 @@ inline void interactive_pipes(const AnySandboxClient& client) {
   cat.write("\251");
   expect_same(read_until(cat, "é"), "é");
   cat.close_input();
-  expect(cat.wait(patience).ok(), "cat to exit at the end of its input");
+  expect(cat.wait(max_wait).ok(), "cat to exit at the end of its input");
 
   Process waiting = session.spawn({.argv = {"cat"}, .input = "ready", .interactive = true});
   read_until(waiting, "ready");
   waiting.interrupt();
-  expect(waiting.wait(patience).exit_code == 130, "an interrupt to give 130");
+  expect(waiting.wait(max_wait).exit_code == 130, "an interrupt to give 130");
 }
 
 inline void terminals(const AnySandboxClient& client) {
@@ -165,7 +165,7 @@ inline void terminals(const AnySandboxClient& client) {
   process.write("echoed\n");
   read_until(process, "echoed\r\nechoed");
   process.interrupt();
-  expect(process.wait(patience).exit_code == 130, "Ctrl-C to give 130");
+  expect(process.wait(max_wait).exit_code == 130, "Ctrl-C to give 130");
 
   command.argv.back() = "head -c 100000 /dev/zero; echo last";
   expect(session.exec(command).out.size() == 100'006, "all that was written before the exit");

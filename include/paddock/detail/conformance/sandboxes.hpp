@@ -28,7 +28,7 @@ inline void closing(const AnySandboxClient& client) {
   Process running = session.spawn(Command::shell("sleep 600"));
   session.close();
   session.close();
-  expect(running.wait(patience).exit_code.has_value(), "close to end a running command");
+  expect(running.wait(max_wait).exit_code.has_value(), "close to end a running command");
   expect(!std::filesystem::exists(private_folder), "close to delete the private folder");
   expect_error<SandboxUnavailableError>([&] { session.exec("true"); }, "no command after close");
   run(other, "true");

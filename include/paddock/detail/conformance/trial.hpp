@@ -31,7 +31,7 @@ struct Check {
 using Place = std::source_location;
 
 /// Long enough for a slow service on a loaded machine. No check that passes waits it out.
-inline constexpr Duration patience = std::chrono::seconds(60);
+inline constexpr Duration max_wait = std::chrono::seconds(60);
 
 inline void expect(bool holds, std::string_view expectation, Place place = Place::current()) {
   if (holds) return;
@@ -57,7 +57,7 @@ void expect_error(Action action, std::string_view expectation, Place place = Pla
 
 template <std::predicate Condition>
 void expect_soon(Condition holds, std::string_view expectation, Place place = Place::current()) {
-  const auto deadline = std::chrono::steady_clock::now() + patience;
+  const auto deadline = std::chrono::steady_clock::now() + max_wait;
   while (!holds()) {
     expect(std::chrono::steady_clock::now() < deadline, expectation, place);
     std::this_thread::sleep_for(std::chrono::milliseconds(10));
@@ -75,7 +75,7 @@ inline std::string run(const Session& session, std::string_view script, Place pl
 inline std::string read_until(Process& process, std::string_view text, Place place = Place::current()) {
   std::string all;
   while (all.find(text) == std::string::npos) {
-    const auto result = process.read(patience);
+    const auto result = process.read(max_wait);
     expect(!result.out.empty(), concat({"'", text, "' in the output '", printable(all), "'"}), place);
     all += result.out.head;
   }

@@ -25,7 +25,7 @@ namespace paddock::detail {
 inline HttpError socket_error(HttpError::Kind kind, int code) { return {kind, std::generic_category().message(code)}; }
 
 /// Looking up a name cannot be interrupted, so it runs on a thread that the caller may abandon.
-inline std::vector<os::SocketAddress> resolve_host(const Url& url, const Patience& patience) {
+inline std::vector<os::SocketAddress> resolve_host(const Url& url, const Deadline& deadline) {
   if (auto numeric = os::look_up_host(url.host, url.port, true); !numeric.addresses.empty()) {
     return std::move(numeric.addresses);
   }
@@ -43,8 +43,8 @@ inline std::vector<os::SocketAddress> resolve_host(const Url& url, const Patienc
   }).detach();
 
   std::unique_lock lock(shared->mutex);
-  shared->finished.wait_for(lock, patience.stop, patience.time_left(), [&] { return shared->result.has_value(); });
-  throw_if_stopped(patience.stop);
+  shared->finished.wait_for(lock, deadline.stop, deadline.time_left(), [&] { return shared->result.has_value(); });
+  throw_if_stopped(deadline.stop);
   if (!shared->result) throw HttpError(HttpError::Kind::unreachable, "looking up the name timed out");
   if (shared->result->addresses.empty()) throw HttpError(HttpError::Kind::unreachable, shared->result->error);
   return shared->result->addresses;
@@ -53,31 +53,31 @@ inline std::vector<os::SocketAddress> resolve_host(const Url& url, const Patienc
 // Times are cut to what poll accepts, about 24 days, which also keeps sums of them from overflowing.
 inline constexpr Duration longest_socket_wait{INT_MAX};
 
-PADDOCK_INLINE Patience Patience::within(Duration time) const {
-  return {std::min(deadline, Clock::now() + std::min(time, longest_socket_wait)), idle, stop};
+PADDOCK_INLINE Deadline Deadline::within(Duration time) const {
+  return {std::min(end, Clock::now() + std::min(time, longest_socket_wait)), idle, stop};
 }
 
-PADDOCK_INLINE Duration Patience::time_left() const {
-  return std::clamp(std::chrono::ceil<Duration>(deadline - Clock::now()), Duration::zero(), longest_socket_wait);
+PADDOCK_INLINE Duration Deadline::time_left() const {
+  return std::clamp(std::chrono::ceil<Duration>(end - Clock::now()), Duration::zero(), longest_socket_wait);
 }
 
-PADDOCK_INLINE StreamSocket StreamSocket::connect(const Url& url, const Patience& patience) {
-  const auto addresses = resolve_host(url, patience);
+PADDOCK_INLINE StreamSocket StreamSocket::connect(const Url& url, const Deadline& deadline) {
+  const auto addresses = resolve_host(url, deadline);
   for (std::size_t index = 0;; ++index) {
     const bool last = index + 1 == addresses.size();
     try {
       // An address that swallows packets must leave time for the others.
-      return connect_to(addresses[index], last ? patience : patience.within(patience.time_left() / 2));
+      return connect_to(addresses[index], last ? deadline : deadline.within(deadline.time_left() / 2));
     } catch (const HttpError&) {
       if (last) throw;
     }
   }
 }
 
-PADDOCK_INLINE StreamSocket StreamSocket::connect(const std::filesystem::path& path, const Patience& patience) {
+PADDOCK_INLINE StreamSocket StreamSocket::connect(const std::filesystem::path& path, const Deadline& deadline) {
   const auto address = os::local_address(path.native());
   if (!address) throw socket_error(HttpError::Kind::unreachable, ENAMETOOLONG);
-  return connect_to(*address, patience);
+  return connect_to(*address, deadline);
 }
 
 PADDOCK_INLINE StreamSocket StreamSocket::duplicate(int descriptor) {
@@ -86,9 +86,9 @@ PADDOCK_INLINE StreamSocket StreamSocket::duplicate(int descriptor) {
   return StreamSocket(std::move(copy));
 }
 
-PADDOCK_INLINE std::vector<std::string> StreamSocket::addresses_of(const std::string& host, const Patience& patience) {
+PADDOCK_INLINE std::vector<std::string> StreamSocket::addresses_of(const std::string& host, const Deadline& deadline) {
   std::vector<std::string> addresses;
-  for (const os::SocketAddress& address : resolve_host({.host = host}, patience)) {
+  for (const os::SocketAddress& address : resolve_host({.host = host}, deadline)) {
     auto text = os::numeric_host(address);
     if (!text) throw socket_error(HttpError::Kind::unreachable, EAFNOSUPPORT);
     addresses.push_back(*std::move(text));
@@ -96,7 +96,7 @@ PADDOCK_INLINE std::vector<std::string> StreamSocket::addresses_of(const std::st
   return addresses;
 }
 
-PADDOCK_INLINE StreamSocket StreamSocket::connect_to(const os::SocketAddress& address, const Patience& patience) {
+PADDOCK_INLINE StreamSocket StreamSocket::connect_to(const os::SocketAddress& address, const Deadline& deadline) {
   StreamSocket socket(os::make_socket(address.family, os::Blocking::no));
   if (!socket.fd_) throw socket_error(HttpError::Kind::unreachable, errno);
   if (address.family != os::Family::local) {
@@ -107,46 +107,46 @@ PADDOCK_INLINE StreamSocket StreamSocket::connect_to(const os::SocketAddress& ad
   }
   int code = os::connect(socket.fd_, address) ? 0 : errno;
   if (code == EINPROGRESS) {
-    socket.wait_for(true, patience);
+    socket.wait_for(true, deadline);
     code = os::connect_error(socket.fd_);
   }
   if (code != 0) throw socket_error(HttpError::Kind::unreachable, code);
   return socket;
 }
 
-PADDOCK_INLINE void StreamSocket::wait_for(bool for_writing, const Patience& patience) {
+PADDOCK_INLINE void StreamSocket::wait_for(bool for_writing, const Deadline& deadline) {
   // Shutting a socket down wakes poll, even during connect, and takes no second descriptor.
-  const std::stop_callback wake(patience.stop, [fd = fd_.get()] { os::shut_down(fd); });
-  const Patience wait = patience.within(patience.idle);
+  const std::stop_callback wake(deadline.stop, [fd = fd_.get()] { os::shut_down(fd); });
+  const Deadline wait = deadline.within(deadline.idle);
   for (Duration left = wait.time_left(); left > Duration::zero(); left = wait.time_left()) {
     os::PollItem entry{fd_.get(), for_writing};
     if (os::poll({&entry, 1}, static_cast<int>(left.count())) == os::Polled::failed)
       throw socket_error(HttpError::Kind::broken, errno);
-    throw_if_stopped(patience.stop);
+    throw_if_stopped(deadline.stop);
     if (entry.ready) return;
   }
-  if (wait.deadline == patience.deadline) throw HttpError(HttpError::Kind::timeout, "timed out");
+  if (wait.end == deadline.end) throw HttpError(HttpError::Kind::timeout, "timed out");
   throw HttpError(HttpError::Kind::timeout,
-                  concat({"timed out after ", std::to_string(patience.idle.count()), " ms of silence"}));
+                  concat({"timed out after ", std::to_string(deadline.idle.count()), " ms of silence"}));
 }
 
-PADDOCK_INLINE void StreamSocket::send(std::span<const std::string_view> pieces, const Patience& patience) {
+PADDOCK_INLINE void StreamSocket::send(std::span<const std::string_view> pieces, const Deadline& deadline) {
   std::size_t total = 0;
   for (const std::string_view piece : pieces) total += piece.size();
   for (std::size_t sent = 0; sent < total;) {
-    throw_if_stopped(patience.stop);
+    throw_if_stopped(deadline.stop);
     const auto count = os::send(fd_.get(), pieces, sent);
     if (!count && errno != EAGAIN) throw socket_error(HttpError::Kind::broken, errno);
     sent += count.value_or(0);
-    if (sent < total) wait_for(true, patience);
+    if (sent < total) wait_for(true, deadline);
   }
 }
 
 PADDOCK_INLINE void StreamSocket::end_sending() const { os::end_sending(fd_.get()); }
 
-PADDOCK_INLINE std::size_t StreamSocket::receive(std::span<char> buffer, const Patience& patience) {
+PADDOCK_INLINE std::size_t StreamSocket::receive(std::span<char> buffer, const Deadline& deadline) {
   while (true) {
-    wait_for(false, patience);
+    wait_for(false, deadline);
     if (const auto count = os::receive(fd_.get(), buffer)) return *count;
     if (errno != EAGAIN) throw socket_error(HttpError::Kind::broken, errno);
   }

@@ -196,7 +196,7 @@ class Authorizer {
     if (grant.refresh_token.empty()) return false;
     const OAuthReply reply = request_token(
         authority, grant, {{"grant_type", "refresh_token"}, {"refresh_token", grant.refresh_token.reveal()}}, stop);
-    if (reply.may_pass()) throw oauth_fault({"the token was not refreshed: ", reply.complaint()});
+    if (reply.is_transient()) throw oauth_fault({"the token was not refreshed: ", reply.complaint()});
     if (string_member(reply.body, "error") == "invalid_client") grant.client_id.clear();
     return reply.ok();
   }

@@ -183,20 +183,20 @@ class Connection {
   }
 
   Json await(Mailbox::Ticket& ticket, const Question& question, const std::stop_token& stop) {
-    const Duration patience = question.timeout.value_or(options_.timeout);
-    const Duration longest = std::max(patience, options_.max_time);
+    const Duration time_limit = question.timeout.value_or(options_.timeout);
+    const Duration longest = std::max(time_limit, options_.max_time);
     const auto in = [&](Duration time) { return mailbox_.now() + std::min(time, longest_wait); };
     for (auto end = in(longest);;) {
-      auto letter = ticket.take(std::min(in(patience), end), stop);
+      auto letter = ticket.take(std::min(in(time_limit), end), stop);
       if (!letter) {
-        const Duration passed = mailbox_.now() >= end ? longest : patience;
+        const Duration passed = mailbox_.now() >= end ? longest : time_limit;
         throw Fault(Kind::timeout, {"did not answer ", question.method, " within ", std::to_string(passed.count()),
                                     " ms", channel_->remark()});
       }
       if (auto* response = std::get_if<Mailbox::Response>(&*letter)) return std::move(response->message);
       if (const auto* fault = std::get_if<Fault>(&*letter)) throw Fault(*fault);
       if (const auto* progress = std::get_if<McpProgress>(&*letter)) {
-        if (question.method != "tools/call") end = std::min(end, in(patience));  // none was asked for
+        if (question.method != "tools/call") end = std::min(end, in(time_limit));  // none was asked for
         if (question.on_progress) question.on_progress(*progress);
       } else {
         const auto& elicitation = std::get<Mailbox::Elicitation>(*letter);

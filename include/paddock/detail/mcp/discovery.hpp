@@ -25,7 +25,7 @@ struct OAuthReply {
 
   [[nodiscard]] bool ok() const { return status / 100 == 2 && body.is_object(); }
   /// Such an answer says nothing of the document or the token that was asked for.
-  [[nodiscard]] bool may_pass() const { return status >= 500 || status == 408 || status == 429; }
+  [[nodiscard]] bool is_transient() const { return status >= 500 || status == 408 || status == 429; }
   [[nodiscard]] std::string complaint() const {
     const auto description = string_member(body, "error_description");
     return concat({"status ", std::to_string(status), body.contains("error") ? ", " : "",
@@ -75,7 +75,7 @@ class OAuthWeb {
     for (const std::string& url : urls) {
       OAuthReply reply = send(checked(url), {.method = "GET", .stop = stop});
       if (reply.ok()) return std::move(reply.body);
-      if (reply.may_pass()) throw oauth_fault({quote(url), " answered with ", reply.complaint()});
+      if (reply.is_transient()) throw oauth_fault({quote(url), " answered with ", reply.complaint()});
     }
     return nullptr;
   }

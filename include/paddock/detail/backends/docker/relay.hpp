@@ -65,8 +65,8 @@ class Carrier {
   Carrier(Channel channel, Duration grace) : channel_(std::move(channel)), grace_(grace) {}
 
   /// Returns whether the script has reached its peer.
-  bool await_start(Duration patience) {
-    const auto piece = channel_.read(patience);
+  bool await_start(Duration time_limit) {
+    const auto piece = channel_.read(time_limit);
     if (piece) (piece->is_error ? count_ : early_) = piece->bytes;
     return piece.has_value();
   }

@@ -67,8 +67,8 @@ class EgressProxy {
  private:
   PADDOCK_INLINE void converse(StreamSocket& client, const Dial& inside, const std::stop_token& stop);
   PADDOCK_INLINE void relay(const ProxyRequest& request, const std::string& early, const StreamSocket& client,
-                            const Dial& inside, const Patience& patience);
-  PADDOCK_INLINE EgressRoute route_to(const ProxyRequest& request, const Patience& patience);
+                            const Dial& inside, const Deadline& deadline);
+  PADDOCK_INLINE EgressRoute route_to(const ProxyRequest& request, const Deadline& deadline);
   [[nodiscard]] PADDOCK_INLINE bool is_listed(const HostPort& target);
   PADDOCK_INLINE void report(const Refusal& refusal);
 

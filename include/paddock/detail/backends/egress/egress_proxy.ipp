@@ -20,11 +20,11 @@
 namespace paddock::detail {
 
 /// Leaves in `bytes` what came after the head.
-inline ProxyRequest receive_proxy_request(StreamSocket& client, std::string& bytes, const Patience& patience) {
+inline ProxyRequest receive_proxy_request(StreamSocket& client, std::string& bytes, const Deadline& deadline) {
   std::optional<std::size_t> size;
   while (!size && bytes.size() <= limits::proxy_head_bytes) {
     std::array<char, 16384> buffer;
-    const std::size_t count = client.receive(buffer, patience);
+    const std::size_t count = client.receive(buffer, deadline);
     if (count == 0) throw ProxyAnswer("400 Bad Request", "The request is cut short.");
     bytes.append(buffer.data(), count);
     size = http_head_size(bytes, bytes.size() - count);
@@ -98,22 +98,22 @@ PADDOCK_INLINE void EgressProxy::serve(Fd client, const Dial& inside) {
 }
 
 PADDOCK_INLINE void EgressProxy::converse(StreamSocket& client, const Dial& inside, const std::stop_token& stop) {
-  const Patience patience{.idle = times_.idle, .stop = stop};
+  const Deadline deadline{.idle = times_.idle, .stop = stop};
   std::optional<NetConnection> opened;  // for a host with a secret, whose answers may need TLS
   std::string last_words;
   try {
     std::string early;
-    const ProxyRequest request = receive_proxy_request(client, early, patience.within(times_.setup));
-    if (!gateway_ || !gateway_->rules.covers(request.target)) return relay(request, early, client, inside, patience);
+    const ProxyRequest request = receive_proxy_request(client, early, deadline.within(times_.setup));
+    if (!gateway_ || !gateway_->rules.covers(request.target)) return relay(request, early, client, inside, deadline);
     opened.emplace(StreamSocket::duplicate(client.descriptor()), request.forwarded + early);
-    SecretConversation conversation(*gateway_, *opened, route_to(request, patience.within(times_.setup)), patience,
+    SecretConversation conversation(*gateway_, *opened, route_to(request, deadline.within(times_.setup)), deadline,
                                     times_.setup);
     request.forwarded.empty() ? conversation.serve_tunnel() : conversation.serve_request();
   } catch (const ProxyAnswer& answer) {
     if (answer.refusal) report(*answer.refusal);
     last_words = answer.what();
   }
-  const Patience parting = patience.within(times_.setup);
+  const Deadline parting = deadline.within(times_.setup);
   const std::array pieces{std::string_view(last_words)};
   opened ? opened->send(pieces, parting) : client.send(pieces, parting);
   if (opened) opened->end_sending(parting);
@@ -123,9 +123,9 @@ PADDOCK_INLINE void EgressProxy::converse(StreamSocket& client, const Dial& insi
 }
 
 PADDOCK_INLINE void EgressProxy::relay(const ProxyRequest& request, const std::string& early,
-                                       const StreamSocket& client, const Dial& inside, const Patience& patience) {
+                                       const StreamSocket& client, const Dial& inside, const Deadline& deadline) {
   const bool is_tunnel = request.forwarded.empty();
-  const Patience setup = patience.within(times_.setup);
+  const Deadline setup = deadline.within(times_.setup);
   RelayFlow to_server{.unsent = request.forwarded + early};
   std::optional<NetConnection> server;
   Masker hidden;
@@ -161,10 +161,10 @@ PADDOCK_INLINE void EgressProxy::relay(const ProxyRequest& request, const std::s
   }
   // An answer of the proxy's own must not land in the middle of the server's.
   ignoring_errors(
-      [&] { relay_sockets(client, server->socket(), patience, std::move(to_server), std::move(to_client)); });
+      [&] { relay_sockets(client, server->socket(), deadline, std::move(to_server), std::move(to_client)); });
 }
 
-PADDOCK_INLINE EgressRoute EgressProxy::route_to(const ProxyRequest& request, const Patience& patience) {
+PADDOCK_INLINE EgressRoute EgressProxy::route_to(const ProxyRequest& request, const Deadline& deadline) {
   const HostPort& target = request.target;
   EgressRoute route{.target = target};
   try {
@@ -176,7 +176,7 @@ PADDOCK_INLINE EgressRoute EgressProxy::route_to(const ProxyRequest& request, co
   try {
     // A name server that never answers must leave time for the upstream proxy.
     route.addresses =
-        StreamSocket::addresses_of(target.host, route.by_name ? patience.within(times_.setup / 6) : patience);
+        StreamSocket::addresses_of(target.host, route.by_name ? deadline.within(times_.setup / 6) : deadline);
   } catch (const HttpError& error) {
     if (route.by_name) return route;
     throw ProxyAnswer::unreachable(

@@ -33,8 +33,8 @@ struct RelayFlow {
 };
 
 /// Moves bytes both ways, and passes on the end of each direction. Returns when both have ended, either socket fails,
-/// nothing has moved for `patience.idle`, or it is stopped.
-PADDOCK_INLINE void relay_sockets(const StreamSocket& client, const StreamSocket& server, const Patience& patience,
+/// nothing has moved for `deadline.idle`, or it is stopped.
+PADDOCK_INLINE void relay_sockets(const StreamSocket& client, const StreamSocket& server, const Deadline& deadline,
                                   RelayFlow to_server = {}, RelayFlow to_client = {});
 
 /// A thread for each connection, up to `limits::relayed_connections`. Thread-safe.

@@ -68,15 +68,15 @@ class RelayPump {
   bool read_all_ = false;
 };
 
-PADDOCK_INLINE void relay_sockets(const StreamSocket& client, const StreamSocket& server, const Patience& patience,
+PADDOCK_INLINE void relay_sockets(const StreamSocket& client, const StreamSocket& server, const Deadline& deadline,
                                   RelayFlow to_server, RelayFlow to_client) {
-  const std::stop_callback wake(patience.stop, [&] {
+  const std::stop_callback wake(deadline.stop, [&] {
     for (const StreamSocket* socket : {&client, &server}) os::shut_down(socket->descriptor());
   });
   std::array pumps{RelayPump(client.descriptor(), server.descriptor(), std::move(to_server)),
                    RelayPump(server.descriptor(), client.descriptor(), std::move(to_client))};
-  const int idle_ms = patience.idle.count() > INT_MAX ? -1 : static_cast<int>(patience.idle.count());
-  while (!patience.stop.stop_requested() && !std::ranges::all_of(pumps, &RelayPump::ended)) {
+  const int idle_ms = deadline.idle.count() > INT_MAX ? -1 : static_cast<int>(deadline.idle.count());
+  while (!deadline.stop.stop_requested() && !std::ranges::all_of(pumps, &RelayPump::ended)) {
     std::array watched{pumps[0].awaited(), pumps[1].awaited()};
     if (os::poll_through_signals(watched, idle_ms) != os::Polled::ready) return;
     for (std::size_t i = 0; i < pumps.size(); ++i) {

@@ -40,33 +40,33 @@ struct EgressRoute {
   }
 
   /// A connection to the host itself, through any upstream proxy. Throws ProxyAnswer.
-  [[nodiscard]] NetConnection open(const Patience& patience) const try {
-    if (upstream && by_name) return open_at(target.host, patience);
+  [[nodiscard]] NetConnection open(const Deadline& deadline) const try {
+    if (upstream && by_name) return open_at(target.host, deadline);
     for (const std::string& address : std::span(addresses).first(addresses.size() - 1)) {
       try {
-        return open_at(address, patience.within(patience.time_left() / 2));
+        return open_at(address, deadline.within(deadline.time_left() / 2));
       } catch (const HttpError&) {
         continue;
       }
     }
-    return open_at(addresses.back(), patience);
+    return open_at(addresses.back(), deadline);
   } catch (const HttpError& error) {
     throw ProxyAnswer::unreachable(target, error.what());
   }
 
   /// A connection to the upstream proxy. Throws ProxyAnswer.
-  [[nodiscard]] NetConnection open_upstream(const Patience& patience) const try {
-    return NetConnection(StreamSocket::connect(*upstream, patience));
+  [[nodiscard]] NetConnection open_upstream(const Deadline& deadline) const try {
+    return NetConnection(StreamSocket::connect(*upstream, deadline));
   } catch (const HttpError& error) {
     throw ProxyAnswer::unreachable(target, concat({"the user's upstream proxy cannot be reached: ", error.what()}));
   }
 
  private:
-  [[nodiscard]] NetConnection open_at(const std::string& host, const Patience& patience) const {
+  [[nodiscard]] NetConnection open_at(const std::string& host, const Deadline& deadline) const {
     const Url place{.host = host, .port = target.port};
-    if (!upstream) return NetConnection(StreamSocket::connect(place, patience));
-    NetConnection connection = open_upstream(patience);
-    const HttpResponse response = request_tunnel(connection, *upstream, place.endpoint(), {}, patience);
+    if (!upstream) return NetConnection(StreamSocket::connect(place, deadline));
+    NetConnection connection = open_upstream(deadline);
+    const HttpResponse response = request_tunnel(connection, *upstream, place.endpoint(), {}, deadline);
     if (response.ok()) return connection;
     const bool may_want_name = !by_name && response.status == 403;
     throw HttpError(

@@ -32,12 +32,12 @@ struct SecretGateway {
 /// bodies pass a piece at a time.
 class SecretConversation {
  public:
-  SecretConversation(const SecretGateway& gateway, NetConnection& client, EgressRoute route, Patience patience,
+  SecretConversation(const SecretGateway& gateway, NetConnection& client, EgressRoute route, Deadline deadline,
                      Duration setup_time)
       : gateway_(gateway),
         client_(client),
         route_(std::move(route)),
-        patience_(std::move(patience)),
+        deadline_(std::move(deadline)),
         setup_time_(setup_time) {}
 
   /// Answers a CONNECT, and serves what comes through the tunnel, with or without TLS.
@@ -50,7 +50,7 @@ class SecretConversation {
     }
     send(client_, "HTTP/1.1 200 Connection established\r\n\r\n");
     constexpr std::string_view handshake_record = "\x16";
-    const std::string_view first = client_.read(1, patience_);
+    const std::string_view first = client_.read(1, deadline_);
     client_.put_back(first.size());
     tls_ = first == handshake_record;
     if (tls_) accept_tls();
@@ -73,13 +73,13 @@ class SecretConversation {
   }
 
   void send(NetConnection& to, std::string_view bytes) const {
-    if (!bytes.empty()) to.send(std::array{bytes}, patience_);
+    if (!bytes.empty()) to.send(std::array{bytes}, deadline_);
   }
 
   static void hang_up(const NetConnection& connection) { os::shut_down(connection.socket().descriptor()); }
 
   void accept_tls() try {
-    client_.accept_tls(gateway_.authority.server_for(route_.target.host), patience_.within(setup_time_));
+    client_.accept_tls(gateway_.authority.server_for(route_.target.host), deadline_.within(setup_time_));
   } catch (const HttpError& error) {
     refuse("400 Bad Request", Refusal::Reason::untrusted_proxy,
            concat({"the program gave up its TLS handshake with the proxy (", error.what(),
@@ -88,12 +88,12 @@ class SecretConversation {
   }
 
   void connect() {
-    const Patience patience = patience_.within(setup_time_);
+    const Deadline deadline = deadline_.within(setup_time_);
     // Even a proxy on this machine may pass a request on to another.
     if (!tls_ && route_.is_loopback()) route_.upstream.reset();
-    server_.emplace(route_.open(patience));
+    server_.emplace(route_.open(deadline));
     try {
-      if (tls_) server_->start_tls(gateway_.trust, route_.target.host, patience);
+      if (tls_) server_->start_tls(gateway_.trust, route_.target.host, deadline);
     } catch (const HttpError& error) {
       if (error.kind() != HttpError::Kind::untrusted) throw ProxyAnswer::unreachable(route_.target, error.what());
       refuse(
@@ -111,7 +111,7 @@ class SecretConversation {
     HttpFeed feed(client_);
     try {
       while (!parser.is_header_done()) {
-        if (!feed.advance(parser, patience_, [](std::string_view) {})) return false;
+        if (!feed.advance(parser, deadline_, [](std::string_view) {})) return false;
       }
     } catch (const HttpError& error) {
       if (error.kind() != HttpError::Kind::malformed) throw;
@@ -147,7 +147,7 @@ class SecretConversation {
   }
 
   bool server_answers() try {
-    const std::size_t count = server_->read(1, patience_).size();
+    const std::size_t count = server_->read(1, deadline_).size();
     server_->put_back(count);
     return count > 0;
   } catch (const HttpError& error) {
@@ -189,7 +189,7 @@ class SecretConversation {
       if (server_reads) upload_moved_ = true;
     };
     while (!parser.is_done()) {
-      if (!feed.advance(parser, patience_, [&](std::string_view body) { pass(framing.piece(body)); })) {
+      if (!feed.advance(parser, deadline_, [&](std::string_view body) { pass(framing.piece(body)); })) {
         throw HttpError(HttpError::Kind::broken, "the request is cut short");
       }
     }
@@ -200,7 +200,7 @@ class SecretConversation {
   bool advance_response(HttpFeed& feed, HttpResponseParser& parser, std::string& body) {
     for (;;) {
       try {
-        return feed.advance(parser, patience_, [&](std::string_view bytes) { body = bytes; });
+        return feed.advance(parser, deadline_, [&](std::string_view bytes) { body = bytes; });
       } catch (const HttpError& error) {
         if (error.kind() != HttpError::Kind::timeout || !upload_moved_.exchange(false)) throw;
       }
@@ -251,7 +251,7 @@ class SecretConversation {
   const SecretGateway& gateway_;
   NetConnection& client_;
   EgressRoute route_;
-  const Patience patience_;
+  const Deadline deadline_;
   const Duration setup_time_;
   bool tls_ = false;
   std::optional<NetConnection> server_;

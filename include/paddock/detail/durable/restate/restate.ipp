@@ -24,9 +24,10 @@ inline std::string message_in(const HttpResponse& response) {
   const std::string message =
       concat({"Restate answered ", std::to_string(response.status), ": ", message_in(response)});
   // Until the first worker has been registered, the workflow is not found.
-  const bool may_pass = response.status == httplib::NotFound_404 || response.status == httplib::TooManyRequests_429 ||
-                        response.status >= httplib::InternalServerError_500;
-  if (may_pass) throw durable::EngineUnavailableError(message);
+  const bool is_transient = response.status == httplib::NotFound_404 ||
+                            response.status == httplib::TooManyRequests_429 ||
+                            response.status >= httplib::InternalServerError_500;
+  if (is_transient) throw durable::EngineUnavailableError(message);
   throw durable::EngineError(message);
 }
 

@@ -62,12 +62,12 @@ class Station {
   template <class Poll>
   void poll(const api::TaskQueue& queue, const std::stop_token& stop, const auto& before, const auto& take) {
     // The server answers an idle poll after a minute.
-    constexpr std::chrono::seconds patience(70);
+    constexpr std::chrono::seconds time_limit(70);
     try {
       while (!stop.stop_requested()) {
         persist<std::exception>(stop, [&] {
           before();
-          auto task = service_.call(Poll{.task_queue = queue}, stop, patience);
+          auto task = service_.call(Poll{.task_queue = queue}, stop, time_limit);
           if (!task.task_token.empty()) take(std::move(task));
         });
       }

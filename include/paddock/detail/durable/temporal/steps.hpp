@@ -68,8 +68,8 @@ class Steps {
 
   /// Waits for the steps under way, and a little for the server to take their results.
   ~Steps() {
-    const StopScope patience({}, std::chrono::seconds(5));
-    const std::stop_callback link(patience.token(), [this] { giving_up_.request_stop(); });
+    const StopScope time_limit({}, std::chrono::seconds(5));
+    const std::stop_callback link(time_limit.token(), [this] { giving_up_.request_stop(); });
     threads_.clear();
   }
 

@@ -42,16 +42,16 @@ class NetConnection {
         received_(std::make_unique<std::string>(std::move(received))),
         unread_(*received_) {}
 
-  /// Shakes hands, and checks that the peer's certificate is trusted and names `host`.
-  PADDOCK_INLINE void start_tls(const TlsTrust& trust, const std::string& host, const Patience& patience);
-  /// Shakes hands as the server. `tls` has its certificate and key.
-  PADDOCK_INLINE void accept_tls(std::shared_ptr<ssl_st> tls, const Patience& patience);
+  /// Performs the TLS handshake, and checks that the peer's certificate is trusted and names `host`.
+  PADDOCK_INLINE void start_tls(const TlsTrust& trust, const std::string& host, const Deadline& deadline);
+  /// Performs the TLS handshake as the server. `tls` has its certificate and key.
+  PADDOCK_INLINE void accept_tls(std::shared_ptr<ssl_st> tls, const Deadline& deadline);
 
-  PADDOCK_INLINE void send(std::span<const std::string_view> pieces, const Patience& patience);
+  PADDOCK_INLINE void send(std::span<const std::string_view> pieces, const Deadline& deadline);
   /// Tells the peer that no more will be sent. Reading goes on.
-  PADDOCK_INLINE void end_sending(const Patience& patience);
+  PADDOCK_INLINE void end_sending(const Deadline& deadline);
   /// Up to `most` bytes, valid until the next call. Empty once the peer has closed.
-  [[nodiscard]] PADDOCK_INLINE std::string_view read(std::size_t most, const Patience& patience);
+  [[nodiscard]] PADDOCK_INLINE std::string_view read(std::size_t most, const Deadline& deadline);
   /// Leaves the last `count` bytes of the latest read for the next one.
   void put_back(std::size_t count) { unread_ = {unread_.data() - count, unread_.size() + count}; }
   /// Whether the connection is open with nothing unread, and so fit for another request.
@@ -64,10 +64,10 @@ class NetConnection {
   static constexpr std::size_t buffer_bytes = 16 * limits::kib;
 
   PADDOCK_INLINE void adopt(std::shared_ptr<ssl_st> tls);
-  PADDOCK_INLINE bool shake_hands(const Patience& patience);
-  PADDOCK_INLINE std::size_t decrypt(const Patience& patience);
-  PADDOCK_INLINE void send_records(const Patience& patience);
-  PADDOCK_INLINE bool receive_records(const Patience& patience);
+  PADDOCK_INLINE bool handshake(const Deadline& deadline);
+  PADDOCK_INLINE std::size_t decrypt(const Deadline& deadline);
+  PADDOCK_INLINE void send_records(const Deadline& deadline);
+  PADDOCK_INLINE bool receive_records(const Deadline& deadline);
   [[nodiscard]] std::span<char> buffer() const { return {buffer_.get(), buffer_bytes}; }
 
   StreamSocket socket_;

@@ -49,7 +49,7 @@ PADDOCK_INLINE void TlsTrust::present(const std::filesystem::path& certificate_f
   }
 }
 
-PADDOCK_INLINE void NetConnection::start_tls(const TlsTrust& trust, const std::string& host, const Patience& patience) {
+PADDOCK_INLINE void NetConnection::start_tls(const TlsTrust& trust, const std::string& host, const Deadline& deadline) {
   if (!unread_.empty()) throw HttpError(HttpError::Kind::untrusted, "bytes arrived before the TLS handshake");
   adopt({::SSL_new(trust.context_.get()), ::SSL_free});
   SSL* const tls = tls_.get();
@@ -64,7 +64,7 @@ PADDOCK_INLINE void NetConnection::start_tls(const TlsTrust& trust, const std::s
   }
 
   ::SSL_set_connect_state(tls);
-  if (shake_hands(patience)) return;
+  if (handshake(deadline)) return;
   const std::string reason = take_tls_error();
   const long verdict = ::SSL_get_verify_result(tls);
   if (verdict == X509_V_OK) throw HttpError(HttpError::Kind::untrusted, "the TLS handshake failed: " + reason);
@@ -73,15 +73,15 @@ PADDOCK_INLINE void NetConnection::start_tls(const TlsTrust& trust, const std::s
                           "); a private authority goes in ca_file or SSL_CERT_FILE"}));
 }
 
-PADDOCK_INLINE void NetConnection::accept_tls(std::shared_ptr<ssl_st> tls, const Patience& patience) {
+PADDOCK_INLINE void NetConnection::accept_tls(std::shared_ptr<ssl_st> tls, const Deadline& deadline) {
   adopt(std::move(tls));
   const auto count = static_cast<int>(unread_.size());
   if (count > 0 && ::BIO_write(::SSL_get_rbio(tls_.get()), unread_.data(), count) != count) throw std::bad_alloc();
   unread_ = {};
   ::SSL_set_accept_state(tls_.get());
-  if (shake_hands(patience)) return;
+  if (handshake(deadline)) return;
   const std::string reason = take_tls_error();
-  send_records(patience);  // the alert, which tells the client why
+  send_records(deadline);  // the alert, which tells the client why
   throw HttpError(HttpError::Kind::untrusted, reason);
 }
 
@@ -93,35 +93,35 @@ PADDOCK_INLINE void NetConnection::adopt(std::shared_ptr<ssl_st> tls) {
 }
 
 /// Returns false if TLS itself fails, and leaves the reason in OpenSSL's queue.
-PADDOCK_INLINE bool NetConnection::shake_hands(const Patience& patience) {
+PADDOCK_INLINE bool NetConnection::handshake(const Deadline& deadline) {
   while (true) {
     ::ERR_clear_error();
     const int state = ::SSL_get_error(tls_.get(), ::SSL_do_handshake(tls_.get()));
     if (state != SSL_ERROR_NONE && state != SSL_ERROR_WANT_READ) return false;
-    send_records(patience);
+    send_records(deadline);
     if (state == SSL_ERROR_NONE) return true;
-    if (!receive_records(patience)) throw HttpError(HttpError::Kind::broken, "closed during the TLS handshake");
+    if (!receive_records(deadline)) throw HttpError(HttpError::Kind::broken, "closed during the TLS handshake");
   }
 }
 
-PADDOCK_INLINE void NetConnection::send_records(const Patience& patience) {
+PADDOCK_INLINE void NetConnection::send_records(const Deadline& deadline) {
   std::unique_lock lock(*tls_mutex_);
   BIO* const outgoing = ::SSL_get_wbio(tls_.get());
   std::string records(::BIO_ctrl_pending(outgoing), '\0');
   ::BIO_read(outgoing, records.data(), static_cast<int>(records.size()));
   lock.unlock();
-  socket_.send(std::array{std::string_view(records)}, patience);
+  socket_.send(std::array{std::string_view(records)}, deadline);
 }
 
-PADDOCK_INLINE bool NetConnection::receive_records(const Patience& patience) {
-  const auto count = static_cast<int>(socket_.receive(buffer(), patience));
+PADDOCK_INLINE bool NetConnection::receive_records(const Deadline& deadline) {
+  const auto count = static_cast<int>(socket_.receive(buffer(), deadline));
   const std::scoped_lock lock(*tls_mutex_);
   if (count > 0 && ::BIO_write(::SSL_get_rbio(tls_.get()), buffer_.get(), count) != count) throw std::bad_alloc();
   return count > 0;
 }
 
-PADDOCK_INLINE void NetConnection::send(std::span<const std::string_view> pieces, const Patience& patience) {
-  if (!tls_) return socket_.send(pieces, patience);
+PADDOCK_INLINE void NetConnection::send(std::span<const std::string_view> pieces, const Deadline& deadline) {
+  if (!tls_) return socket_.send(pieces, deadline);
   constexpr std::size_t batch_bytes = 2 * buffer_bytes;
   for (std::string_view piece : pieces) {
     for (std::size_t written = 0; !piece.empty(); piece.remove_prefix(written)) {
@@ -131,22 +131,22 @@ PADDOCK_INLINE void NetConnection::send(std::span<const std::string_view> pieces
       }
       const bool full = ::BIO_ctrl_pending(::SSL_get_wbio(tls_.get())) >= batch_bytes;
       lock.unlock();
-      if (full) send_records(patience);
+      if (full) send_records(deadline);
     }
   }
-  send_records(patience);
+  send_records(deadline);
 }
 
-PADDOCK_INLINE void NetConnection::end_sending(const Patience& patience) {
+PADDOCK_INLINE void NetConnection::end_sending(const Deadline& deadline) {
   if (!tls_) return socket_.end_sending();
   {
     const std::scoped_lock lock(*tls_mutex_);
     ::SSL_shutdown(tls_.get());
   }
-  send_records(patience);
+  send_records(deadline);
 }
 
-PADDOCK_INLINE std::size_t NetConnection::decrypt(const Patience& patience) {
+PADDOCK_INLINE std::size_t NetConnection::decrypt(const Deadline& deadline) {
   while (true) {
     ::ERR_clear_error();
     std::size_t count = 0;
@@ -155,12 +155,12 @@ PADDOCK_INLINE std::size_t NetConnection::decrypt(const Patience& patience) {
     lock.unlock();
     if (state == SSL_ERROR_NONE || state == SSL_ERROR_ZERO_RETURN) return count;
     if (state != SSL_ERROR_WANT_READ) throw HttpError(HttpError::Kind::broken, "TLS failed: " + take_tls_error());
-    if (!receive_records(patience)) return 0;
+    if (!receive_records(deadline)) return 0;
   }
 }
 
-PADDOCK_INLINE std::string_view NetConnection::read(std::size_t most, const Patience& patience) {
-  if (unread_.empty()) unread_ = {buffer_.get(), tls_ ? decrypt(patience) : socket_.receive(buffer(), patience)};
+PADDOCK_INLINE std::string_view NetConnection::read(std::size_t most, const Deadline& deadline) {
+  if (unread_.empty()) unread_ = {buffer_.get(), tls_ ? decrypt(deadline) : socket_.receive(buffer(), deadline)};
   const std::string_view bytes = unread_.substr(0, most);
   unread_.remove_prefix(bytes.size());
   return bytes;

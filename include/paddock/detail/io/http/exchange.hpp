@@ -21,12 +21,12 @@ namespace paddock::detail {
 /// One HTTP/1.1 request and its response on a NetConnection.
 class HttpExchange {
  public:
-  HttpExchange(NetConnection& connection, const HttpRequest& request, const HttpOptions& options, Patience patience)
+  HttpExchange(NetConnection& connection, const HttpRequest& request, const HttpOptions& options, Deadline deadline)
       : connection_(connection),
         feed_(connection),
         request_(request),
         options_(options),
-        patience_(std::move(patience)) {}
+        deadline_(std::move(deadline)) {}
 
   /// `target` and `headers` are sent as they are.
   HttpResponse run(std::string_view target, const HttpHeaders& headers) {
@@ -38,13 +38,13 @@ class HttpExchange {
         }
       }
     } catch (const HttpError&) {
-      if (!satisfied_) throw;
+      if (!has_enough_) throw;
     }
     return std::move(response_);
   }
 
   [[nodiscard]] bool keeps_connection() const { return keeps_connection_; }
-  [[nodiscard]] bool heard_server() const { return feed_.heard_peer(); }
+  [[nodiscard]] bool got_response_bytes() const { return feed_.got_bytes(); }
   [[nodiscard]] bool upgraded() const { return response_.status == 101; }
 
  private:
@@ -57,7 +57,7 @@ class HttpExchange {
     std::vector<std::string_view> pieces{head.append("\r\n")};
     for (const std::string_view piece : request_.body) pieces.push_back(piece);
     try {
-      connection_.send(pieces, patience_);
+      connection_.send(pieces, deadline_);
       if (request_.body_source) send_chunks();
     } catch (const HttpError& error) {
       // A server may refuse a request and close without reading it all. Its reason is still there to be read.
@@ -70,7 +70,7 @@ class HttpExchange {
     const auto send = [this](std::string_view bytes) {
       std::array<char, 2 * sizeof(std::size_t)> digits{};
       const std::string_view size(digits.data(), std::to_chars(digits.begin(), digits.end(), bytes.size(), 16).ptr);
-      connection_.send(std::array<std::string_view, 4>{size, "\r\n", bytes, "\r\n"}, patience_);
+      connection_.send(std::array<std::string_view, 4>{size, "\r\n", bytes, "\r\n"}, deadline_);
     };
     request_.body_source([&](std::string_view bytes) {
       if (!bytes.empty()) send(bytes);
@@ -107,7 +107,7 @@ class HttpExchange {
   }
 
   bool advance(HttpResponseParser& parser) {
-    return feed_.advance(parser, patience_, [this](std::string_view body) { take_body(body); });
+    return feed_.advance(parser, deadline_, [this](std::string_view body) { take_body(body); });
   }
 
   [[nodiscard]] bool streams() const { return request_.on_body && response_.ok(); }
@@ -120,10 +120,10 @@ class HttpExchange {
     check_size(body_bytes_ += bytes.size());
     if (!streams()) {
       response_.body += bytes;
-    } else if (!satisfied_ && !request_.on_body(response_, bytes)) {
+    } else if (!has_enough_ && !request_.on_body(response_, bytes)) {
       // The end of the response is usually just behind, and reading it saves the connection.
-      satisfied_ = true;
-      patience_ = patience_.within(std::chrono::milliseconds(50));
+      has_enough_ = true;
+      deadline_ = deadline_.within(std::chrono::milliseconds(50));
     }
   }
 
@@ -131,22 +131,22 @@ class HttpExchange {
   HttpFeed feed_;
   const HttpRequest& request_;
   const HttpOptions& options_;
-  Patience patience_;
+  Deadline deadline_;
   HttpResponse response_;
   std::size_t body_bytes_ = 0;
   bool send_failed_ = false;
   bool may_upgrade_ = false;
-  bool satisfied_ = false;
+  bool has_enough_ = false;
   bool keeps_connection_ = false;
 };
 
 /// Asks `proxy`, which `connection` leads to, for a tunnel to `endpoint`. There is one if the response is `ok`.
 inline HttpResponse request_tunnel(NetConnection& connection, const Url& proxy, const std::string& endpoint,
-                                   const HttpOptions& options, const Patience& patience) {
+                                   const HttpOptions& options, const Deadline& deadline) {
   HttpHeaders headers{{"Host", endpoint}};
   if (!proxy.credentials.empty()) headers.emplace_back("Proxy-Authorization", basic_authorization(proxy.credentials));
   const HttpRequest request{.method = "CONNECT"};
-  return HttpExchange(connection, request, options, patience).run(endpoint, headers);
+  return HttpExchange(connection, request, options, deadline).run(endpoint, headers);
 }
 
 }  // namespace paddock::detail

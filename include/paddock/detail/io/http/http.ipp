@@ -93,11 +93,11 @@ class HttpClient::Pool {
     const Way way = way_of(request);
     const bool pooled = url_.tls || way != Way::tunnel;
     const HttpHeaders headers = headers_for(request, way);
-    const Patience patience = Patience{.idle = options_.idle_timeout, .stop = request.stop}.within(options_.timeout);
+    const Deadline deadline = Deadline{.idle = options_.idle_timeout, .stop = request.stop}.within(options_.timeout);
     for (std::unique_ptr<NetConnection> connection = pooled ? take_idle() : nullptr;; connection.reset()) {
       const bool reused = connection != nullptr;
-      if (!reused) connection = open(way, patience.within(options_.connect_timeout));
-      HttpExchange exchange(*connection, request, options_, patience);
+      if (!reused) connection = open(way, deadline.within(options_.connect_timeout));
+      HttpExchange exchange(*connection, request, options_, deadline);
       try {
         HttpResponse response = exchange.run(target_for(request.path, way), headers);
         if (pooled && exchange.keeps_connection()) keep(std::move(connection));
@@ -105,7 +105,7 @@ class HttpClient::Pool {
         return response;
       } catch (const HttpError& error) {
         throw_if_stopped(request.stop);
-        const bool stale = reused && error.kind() == HttpError::Kind::broken && !exchange.heard_server();
+        const bool stale = reused && error.kind() == HttpError::Kind::broken && !exchange.got_response_bytes();
         if (!stale || !request.repeatable) {
           throw HttpError(error.kind(), concat({"the request to ", route(), " failed: ", error.what()}));
         }
@@ -116,7 +116,7 @@ class HttpClient::Pool {
  private:
   struct Idle {
     std::unique_ptr<NetConnection> connection;
-    Patience::Clock::time_point expiry;
+    Deadline::Clock::time_point expiry;
   };
 
   enum class Way : std::uint8_t { direct, proxy, tunnel };
@@ -171,24 +171,24 @@ class HttpClient::Pool {
     return headers;
   }
 
-  std::unique_ptr<NetConnection> open(Way way, const Patience& patience) {
+  std::unique_ptr<NetConnection> open(Way way, const Deadline& deadline) {
     const TlsTrust* const trusted = url_.tls ? &trust() : nullptr;
     try {
       auto connection = std::make_unique<NetConnection>(options_.unix_socket.empty()
-                                                            ? StreamSocket::connect(proxy_ ? *proxy_ : url_, patience)
-                                                            : StreamSocket::connect(options_.unix_socket, patience));
-      if (way == Way::tunnel) open_tunnel(*connection, patience);
-      if (trusted != nullptr) connection->start_tls(*trusted, url_.host, patience);
+                                                            ? StreamSocket::connect(proxy_ ? *proxy_ : url_, deadline)
+                                                            : StreamSocket::connect(options_.unix_socket, deadline));
+      if (way == Way::tunnel) open_tunnel(*connection, deadline);
+      if (trusted != nullptr) connection->start_tls(*trusted, url_.host, deadline);
       return connection;
     } catch (const HttpError& error) {
-      throw_if_stopped(patience.stop);
+      throw_if_stopped(deadline.stop);
       throw HttpError(error.kind() == HttpError::Kind::untrusted ? error.kind() : HttpError::Kind::unreachable,
                       concat({"cannot connect to ", route(), ": ", error.what()}));
     }
   }
 
-  void open_tunnel(NetConnection& connection, const Patience& patience) const {
-    const HttpResponse response = request_tunnel(connection, *proxy_, url_.endpoint(), options_, patience);
+  void open_tunnel(NetConnection& connection, const Deadline& deadline) const {
+    const HttpResponse response = request_tunnel(connection, *proxy_, url_.endpoint(), options_, deadline);
     if (response.ok()) return;
     throw HttpError(response.status / 100 == 4 ? HttpError::Kind::untrusted : HttpError::Kind::unreachable,
                     "the proxy refused the tunnel with status " + std::to_string(response.status));
@@ -207,7 +207,7 @@ class HttpClient::Pool {
   std::unique_ptr<NetConnection> take_idle() {
     while (true) {
       std::unique_lock lock(idle_mutex_);
-      const auto now = Patience::Clock::now();
+      const auto now = Deadline::Clock::now();
       while (!idle_.empty() && idle_.front().expiry < now) idle_.erase(idle_.begin());
       if (idle_.empty()) return nullptr;
       std::unique_ptr<NetConnection> connection = std::move(idle_.back().connection);
@@ -220,7 +220,7 @@ class HttpClient::Pool {
   void keep(std::unique_ptr<NetConnection> connection) {
     const std::scoped_lock lock(idle_mutex_);
     if (idle_.size() < limits::http_idle_connections) {
-      idle_.push_back({std::move(connection), Patience::Clock::now() + limits::http_idle_time});
+      idle_.push_back({std::move(connection), Deadline::Clock::now() + limits::http_idle_time});
     }
   }
 

@@ -121,10 +121,10 @@ class HttpFeed {
 
   /// Gives the parser what the connection has, and puts back what it leaves. Returns false once the peer has closed.
   template <class Head, std::invocable<std::string_view> TakeBody>
-  bool advance(HttpMessageParser<Head>& parser, const Patience& patience, const TakeBody& take_body) {
-    const std::string_view bytes = connection_.read(SIZE_MAX, patience);
+  bool advance(HttpMessageParser<Head>& parser, const Deadline& deadline, const TakeBody& take_body) {
+    const std::string_view bytes = connection_.read(SIZE_MAX, deadline);
     if (bytes.empty()) return false;
-    heard_peer_ = true;
+    got_bytes_ = true;
     const std::string_view input = partial_.empty() ? bytes : partial_.append(bytes);
     const auto [used, body] = parser.step(input);
     if (!body.empty()) take_body(body);
@@ -141,12 +141,12 @@ class HttpFeed {
     return true;
   }
 
-  [[nodiscard]] bool heard_peer() const { return heard_peer_; }
+  [[nodiscard]] bool got_bytes() const { return got_bytes_; }
 
  private:
   NetConnection& connection_;
   std::string partial_;  // the start of a line whose end has not come
-  bool heard_peer_ = false;
+  bool got_bytes_ = false;
 };
 
 }  // namespace paddock::detail

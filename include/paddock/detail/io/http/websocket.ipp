@@ -65,7 +65,7 @@ class WebSocket::Impl {
  public:
   Impl(Url url, WebSocketOptions options, const std::stop_token& stop)
       : options_(std::move(options)), name_("the WebSocket to " + url.endpoint()) {
-    shake_hands(HttpClient(std::move(url), options_.http), stop);
+    handshake(HttpClient(std::move(url), options_.http), stop);
     stream_.auto_fragment(false);
     stream_.read_message_max(options_.max_message_bytes);
     writer_ = std::jthread([this, connection = connection_] { write_all(*connection); });
@@ -141,7 +141,7 @@ class WebSocket::Impl {
   std::size_t backlog() { return unsent().size() + sending_bytes_; }
   bool open() const { return !closing_ && !read_ended_ && !failure_; }
   bool readable() const { return !inbox_.empty() || closing_ || read_ended_; }
-  Patience patience() const { return {.idle = options_.http.idle_timeout, .stop = hang_up_.get_token()}; }
+  Deadline deadline() const { return {.idle = options_.http.idle_timeout, .stop = hang_up_.get_token()}; }
 
   std::string too_large() const {
     return concat({"a message is larger than the limit of ", std::to_string(options_.max_message_bytes), " bytes"});
@@ -193,7 +193,7 @@ class WebSocket::Impl {
     return head + "\r\n";
   }
 
-  void shake_hands(const HttpClient& client, const std::stop_token& stop) {
+  void handshake(const HttpClient& client, const std::stop_token& stop) {
     namespace websocket = boost::beast::websocket;
     std::string head;
     std::string_view unread;
@@ -235,7 +235,7 @@ class WebSocket::Impl {
     });
     if (write_ended_) unsent().clear();
     lock.unlock();
-    const std::string_view bytes = connection_->read(most, patience());
+    const std::string_view bytes = connection_->read(most, deadline());
     lock.lock();
     if (bytes.empty()) throw HttpError(HttpError::Kind::broken, "the connection was dropped");
     return bytes;
@@ -297,19 +297,19 @@ class WebSocket::Impl {
 
   void write_frames(std::unique_lock<std::mutex>& lock, NetConnection& connection) {
     const Duration interval = std::min(options_.ping_time, longest_wait);
-    auto next_ping = Patience::Clock::now() + interval;
+    auto next_ping = Deadline::Clock::now() + interval;
     for (bool last = false; !last && !hang_up_.stop_requested();) {
       changed_.wait_until(lock, hang_up_.get_token(), next_ping, [&] { return !unsent().empty() || !open(); });
-      if (open() && Patience::Clock::now() >= next_ping) {
+      if (open() && Deadline::Clock::now() >= next_ping) {
         stream_.ping({});
-        next_ping = Patience::Clock::now() + interval;
+        next_ping = Deadline::Clock::now() + interval;
       }
       last = !open();
       std::string frames = std::exchange(unsent(), {});
       if (unsent_before_close_) frames.resize(*unsent_before_close_);
       sending_bytes_ = frames.size();
       lock.unlock();
-      connection.send(std::array{std::string_view(frames)}, patience());
+      connection.send(std::array{std::string_view(frames)}, deadline());
       lock.lock();
       sending_bytes_ = 0;
       changed_.notify_all();

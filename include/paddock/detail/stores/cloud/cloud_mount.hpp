@@ -51,7 +51,7 @@ class Mount final : public CloudLink {
     std::set<std::string> awaited = unsent();
     const bool stopped = commands == Commands::stopped;
     const Duration while_running(std::ranges::includes(still_open_, awaited) ? 100 : 2000);
-    const Duration patience = stopped ? bounds_.queue_time : while_running;
+    const Duration time_limit = stopped ? bounds_.queue_time : while_running;
     const auto began = Clock::now();
     auto last_busy = began;
     std::map<std::int64_t, std::int64_t> earlier_tries;  // of each upload that is awaited
@@ -59,10 +59,10 @@ class Mount final : public CloudLink {
     for (Duration pause(10); !awaited.empty(); pause = std::min(2 * pause, Duration(200))) {
       if (process_->wait(0)) refuse("rclone has ended", awaited.size());
       if (Clock::now() - began > bounds_.max_time) refuse("it takes too long", awaited.size());
-      const bool admits = stopped || Clock::now() - began <= patience;
+      const bool admits = stopped || Clock::now() - began <= time_limit;
       if (urge(earlier_tries, admits, awaited.size())) {
         last_busy = Clock::now();
-      } else if (stopped && Clock::now() - last_busy > patience) {
+      } else if (stopped && Clock::now() - last_busy > time_limit) {
         refuse("rclone has not queued them", awaited.size());
       } else if (!admits) {
         break;

@@ -174,7 +174,7 @@ class Rclone {
       if (std::string value = ascii::variable(name); !value.empty()) plan.env[name] = std::move(value);
     }
     const auto set = [&](std::string name, const std::string& value) {
-      for (char& c : name) c = c >= 'a' && c <= 'z' ? static_cast<char>(c - 'a' + 'A') : c;
+      name = ascii::upper(name);
       if (!value.empty()) plan.env["RCLONE_CONFIG_CLOUD_" + name] = value;
     };
     for (const auto& [name, value] : remote_.settings) set(name, value);

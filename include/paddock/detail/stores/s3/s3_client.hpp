@@ -181,7 +181,7 @@ class Client {
       if (call.before_attempt) call.before_attempt();
       try {
         HttpResponse response = attempt(message, call.stop);
-        if (response.ok() || !may_pass(response)) return response;
+        if (response.ok() || !is_transient(response)) return response;
         throw Unavailable(unavailable(shown(quote(response))), response.retry_after());
       } catch (const HttpError& error) {
         const std::string lasting = concat({"cannot reach ", location(), ": ", error.what()});

@@ -60,7 +60,7 @@ inline std::optional<std::time_t> date_of(const HttpResponse& response) {
   return time_in(response.header("date"), "%a, %d %b %Y %H:%M:%S");
 }
 
-inline bool may_pass(const HttpResponse& response) {
+inline bool is_transient(const HttpResponse& response) {
   const std::string code = text_of(response.body, "Code");
   return response.status == 408 || response.status == 429 || (response.status >= 500 && response.status != 501) ||
          code == "RequestTimeout" || code == "OperationAborted" || code == "IncompleteBody" ||

@@ -22,11 +22,7 @@ struct GitError : SandboxError {
 
 /// The non-empty pieces of `text` between separators.
 inline std::vector<std::string_view> split_records(std::string_view text, char separator = '\n') {
-  std::vector<std::string_view> records;
-  while (!text.empty()) {
-    if (const auto record = ascii::take_until(text, {&separator, 1}); !record.empty()) records.push_back(record);
-  }
-  return records;
+  return ascii::split(text, {&separator, 1});
 }
 
 /// Runs the host's git in one folder, with the user's own configuration, but with no hook, monitor or clean-up.
