@@ -75,7 +75,7 @@ bool check_docker_stream(std::string_view bytes) {
 }
 
 bool check_notes(std::string_view bytes) {
-  using pd::detail::script_text::NoteScanner;
+  using pd::detail::remote::NoteScanner;
   const Seen seen = however_cut(bytes, [&](const Pour& pour) {
     Seen found;
     std::string again;

@@ -23,7 +23,7 @@ TEST_CASE("Notes come out of a stream however it is split", "[hosted]") {
       expected += is_note ? '<' + std::to_string(part) + '>' : decoy;
     }
     std::string got;
-    pd::detail::script_text::NoteScanner scanner(token);
+    pd::detail::remote::NoteScanner scanner(token);
     for (std::string_view rest = stream; !rest.empty();) {
       const auto piece = rest.substr(0, 1 + random() % 30);
       scanner.feed(piece);

@@ -12,7 +12,7 @@
 #include <paddock/sandbox/driver.hpp>
 #include <paddock/sandbox/network.hpp>
 
-// What a hosted provider implements. All else is in `Backend`.
+// The interface that a hosted provider implements. Everything else is in `Backend`.
 namespace paddock::detail::hosted {
 
 struct Order {
@@ -44,26 +44,26 @@ class Machine {
   /// and has the order's tag.
   virtual bool resume(const std::string& id, const std::stop_token& stop) = 0;
 
-  /// Keeps the files at the least cost. Where the provider has no way, it does nothing.
+  /// Keeps the files at the lowest cost. It does nothing if the provider cannot pause.
   virtual void pause() = 0;
 
   /// Deletes the sandbox if it exists. Without an id, it looks for the tag.
   virtual void destroy() = 0;
 
-  /// Whether it still runs. Asked after a refusal.
+  /// Whether the sandbox still runs. This is asked after a request has been refused.
   virtual bool alive(const std::stop_token& stop) = 0;
 
   /// Whether the provider puts a fresh sandbox in the place of one that has expired, and does not say so.
   [[nodiscard]] virtual bool hides_expiry() const { return false; }
 
-  /// Puts off its expiry by the `time` that has passed since the last call, or to a whole lifetime from now.
+  /// Postpones the expiry by the `time` that has passed since the last call, or to a whole lifetime from now.
   virtual void keep_alive(Duration time) = 0;
 
   /// Runs a command with no input, and gives its standard output, which is ASCII, to `sink` as it comes. Returns at the
   /// command's end. Its exit status and standard error are of no interest.
   virtual void stream(const std::string& command, const ByteSink& sink, const std::stop_token& stop) = 0;
 
-  /// The same, for less than 100 KiB of output. Override it where that takes fewer requests.
+  /// Like `stream`, for less than 100 KiB of output. Override it where that takes fewer requests.
   virtual std::string run(const std::string& command, std::string_view /*input*/, const std::stop_token& stop) {
     std::string output;
     stream(command, collecting(output), stop);
@@ -81,11 +81,12 @@ class Machine {
   /// The folder that `upload` and `download` use. Commands must be able to remove files from it.
   [[nodiscard]] virtual std::string scratch() const { return "/var/tmp"; }
 
-  /// A whole file of little more than `limits::hosted_part_bytes`. No character of `path` needs escaping.
+  /// These transfer a whole file, which may be slightly larger than `limits::hosted_part_bytes`. No character of `path`
+  /// needs escaping.
   virtual void upload(const std::string& path, std::string_view bytes) = 0;
   virtual std::string download(const std::string& path) = 0;
 
-  /// For one of the order's ports. Calls do not overlap.
+  /// The address of one of the order's ports. This is never called concurrently.
   virtual PortAddress address(std::uint16_t port) = 0;
 
  protected:

@@ -11,10 +11,10 @@ namespace paddock {
 
 /// The options that all hosted backends share.
 struct HostedOptions {
-  /// How long a sandbox outlives its last sign of life, which an open session gives three times as often. It bounds
-  /// what a crashed process costs.
+  /// How long a sandbox lives after its last keep-alive request, which an open session sends three times as often. It
+  /// limits what a crashed process costs.
   Duration lifetime = std::chrono::minutes(10);
-  /// For a sandbox to start, pause or resume, and for a command to start.
+  /// The time limit for a sandbox to start, pause or resume, and for a command to start.
   Duration start_timeout = std::chrono::minutes(5);
   /// How often a request is tried in all, where that is safe, and the first wait, which then doubles.
   int attempts = 5;

@@ -66,7 +66,7 @@ class Channel {
   std::string_view unread_;  // in the connection's buffer, as the last is
 };
 
-using script_text::NoteScanner;
-using script_text::word;
+using remote::NoteScanner;
+using remote::word;
 
 }  // namespace paddock::detail::docker

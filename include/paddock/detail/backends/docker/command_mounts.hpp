@@ -137,7 +137,7 @@ class CommandMounts {
   }
 
   void add_host_path(const HostPath& folder) {
-    for (const std::string& step : script_files::way_to(folder.host)) {
+    for (const std::string& step : remote::parent_folders(folder.host)) {
       if (const Areas::Area* grant = areas_.find(step)) {
         if (grant->writable) add(areas_.mount(*grant, step, step, true));
       } else if (const auto way = private_way(user_, step)) {

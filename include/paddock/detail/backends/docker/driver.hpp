@@ -101,9 +101,7 @@ class Driver final : public SessionDriver, public OutsideFiles {
     if (!process->started() && plan_.resources.is_crowded(*container)) refuse_for_crowding(*container);
     std::vector<std::shared_ptr<ContainerProcess>> finished;  // outlives the lock, since a destructor waits for threads
     const std::lock_guard lock(mutex_);
-    const auto rest = std::ranges::partition(processes_, [](const auto& other) { return !other->done(); });
-    std::ranges::move(rest, std::back_inserter(finished));
-    processes_.erase(rest.begin(), rest.end());
+    finished = remote::take_finished(processes_);
     return processes_.emplace_back(std::move(process));
   }
 
@@ -137,12 +135,9 @@ class Driver final : public SessionDriver, public OutsideFiles {
 
   void write(std::span<const NewEntry> entries) override {
     const auto hold = freeze();
-    if (std::ranges::any_of(entries, SparseUpload::suits)) {
-      const auto run = [&](const std::string& script, const std::string& path) {
-        const auto outcome = workspace_.files().shells().run(script);
-        if (!outcome.ok) throw_tool_error("write", path, outcome.output);
-      };
-      return SparseUpload(*this, [](std::string_view path) { return word(viewed(path)); }, run).write(entries);
+    if (std::ranges::any_of(entries, remote::SparseUpload::is_sparse)) {
+      const auto run = [&](const auto& script, const auto& path) { workspace_.files().run(script, "write", path); };
+      return remote::SparseUpload(*this, [](std::string_view path) { return word(viewed(path)); }, run).write(entries);
     }
     for (const NewEntry& entry : entries) before_changing(entry.path, entry.kind != NewEntry::Kind::directory);
     workspace_.write(entries);

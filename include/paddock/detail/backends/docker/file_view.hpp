@@ -4,12 +4,13 @@
 #include <cerrno>
 #include <charconv>
 #include <climits>
+#include <cstdint>
 #include <functional>
-#include <map>
 #include <optional>
 #include <span>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 #include <paddock/detail/backends/docker/shell.hpp>
@@ -43,8 +44,8 @@ enter() {
 }
 kinds() {
   for p; do
-    if [ -L "$p" ]; then printf L; elif [ -d "$p" ]; then printf D; elif [ -f "$p" ]; then printf F
-    elif [ -e "$p" ]; then printf O; else printf N; fi
+    if [ -L "$p" ]; then printf l; elif [ -d "$p" ]; then printf d; elif [ -f "$p" ]; then printf f
+    elif [ -e "$p" ]; then printf o; else printf n; fi
   done
 }
 find_gnu_tar() {
@@ -78,8 +79,7 @@ list() {
 }
 )sh";
 
-using script_files::throw_tool_error;
-using script_files::way_to;
+using remote::throw_tool_error;
 
 /// Calls `action` on parts of `paths` that are short enough for one command line.
 template <class Action>
@@ -93,67 +93,42 @@ void in_batches(std::span<const std::string> paths, const Action& action) {
   }
 }
 
-inline std::string words(std::span<const std::string> paths, std::string_view after_each = {}) {
+inline std::string words(std::span<const std::string> paths) {
   std::string all;
-  for (const auto& path : paths) all.append(word(viewed(path))).append(after_each);
+  for (const auto& path : paths) all += word(viewed(path));
   return all;
 }
 
-/// What some paths, and the folders that lead to them, were at one moment.
-class Layout {
- public:
-  enum class Kind : char { none = 'N', file = 'F', folder = 'D', link = 'L', other = 'O' };
-
-  Layout(Shells& shells, std::span<const std::string> paths) {
-    for (const auto& path : paths) {
-      kinds_.try_emplace(path);
-      for (auto& folder : way_to(path)) kinds_.try_emplace(std::move(folder));
-    }
-    std::vector<std::string> all;
-    all.reserve(kinds_.size());
-    for (const auto& known : kinds_) all.push_back(known.first);
-    in_batches(all, [&](std::span<const std::string> batch) {
-      const std::string letters = shells.run("kinds" + words(batch)).output;
-      if (letters.size() != batch.size()) throw_tool_error("examine", batch.front(), letters);
-      // Nothing lies beyond a link.
-      for (std::size_t i = 0; i < batch.size(); ++i)
-        kinds_[batch[i]] = obstacle(batch[i]) == 0 ? Kind{letters[i]} : Kind::none;
-    });
-  }
-
-  Kind& operator[](const std::string& path) { return kinds_.at(path); }
-
-  /// The errno of a call that meets something other than a folder on the way to `path`, or 0.
-  [[nodiscard]] int obstacle(const std::string& path) const {
-    for (const auto& folder : way_to(path)) {
-      const Kind kind = kinds_.at(folder);
-      if (kind != Kind::folder) return kind == Kind::link ? ELOOP : kind == Kind::none ? ENOENT : ENOTDIR;
-    }
-    return 0;
-  }
-
-  /// As `obstacle`, for a call that needs `path` itself to be of this kind.
-  [[nodiscard]] int fault(const std::string& path, Kind wanted) const {
-    if (const int error = obstacle(path)) return error;
-    const Kind kind = kinds_.at(path);
-    if (kind == wanted) return 0;
-    if (kind == Kind::none || kind == Kind::link) return kind == Kind::none ? ENOENT : ELOOP;
-    return wanted == Kind::folder ? ENOTDIR : kind == Kind::folder ? EISDIR : EINVAL;
-  }
-
- private:
-  std::map<std::string, Kind> kinds_;
-};
-
-/// The calls that only look at a sandbox's files. Paths are a driver's. Thread-safe.
+/// The operations that only read a sandbox's files. Paths are those of `SessionDriver`. Thread-safe.
 class FileView {
  public:
   explicit FileView(const Container& container) : container_(container), shells_(container, file_functions) {}
 
   [[nodiscard]] const Container& container() const { return container_; }
-  [[nodiscard]] Shells& shells() { return shells_; }
+  [[nodiscard]] ShellPool& shells() { return shells_; }
 
-  /// For the end of another script. It prints a line with the type and the device of the workspace's file system.
+  /// Runs a script, and returns its output. The verb and the path are for the error if it fails.
+  std::string run(std::string_view script, std::string_view verb, std::string_view path) {
+    auto outcome = shells_.run(script);
+    if (!outcome.ok) throw_tool_error(verb, path, outcome.output);
+    return std::move(outcome.output);
+  }
+
+  /// Fills in only the kinds of the entries, which takes no process in the container.
+  remote::PathTable examine(std::span<const std::string> paths) {
+    remote::PathTable table;
+    const auto all = remote::with_parent_folders(paths);
+    in_batches(std::vector(all.begin(), all.end()), [&](std::span<const std::string> batch) {
+      const std::string letters = shells_.run("kinds" + words(batch)).output;
+      if (letters.size() != batch.size()) throw_tool_error("examine", batch.front(), letters);
+      for (std::size_t i = 0; i < batch.size(); ++i) {
+        if (letters[i] != 'n') table.add({{.path = batch[i], .kind = remote::kind_from_letter(letters[i])}});
+      }
+    });
+    return table;
+  }
+
+  /// Append this to another script. It prints a line with the type and the device of the workspace's file system.
   static std::string file_system_script() {
     return concat(
         {"\necho; echo $(stat -f -c %t ", workspace_view, " 2>/dev/null) $(stat -c %d ", workspace_view, ")"});
@@ -183,33 +158,26 @@ class FileView {
                                              word(concat({"./", base_name(full)})), "; else paddock_note gone; fi"}));
     auto found = take_entries(*shell, path);
     finish(*shell);
-    if (!found && Layout(shells_, {&path, 1}).obstacle(path) == ELOOP) throw_file_error("examine", path, ELOOP);
+    if (!found && examine({&path, 1}).parent_error(path) == ELOOP) throw_file_error("examine", path, ELOOP);
     if (!found || found->empty()) return std::nullopt;
     found->front().path = path;
     return std::move(found->front());
   }
 
   std::optional<FileInfo> first_symlink(const std::string& path) {
-    Layout layout(shells_, {&path, 1});
-    auto steps = way_to(path);
-    steps.push_back(path);
-    const auto link =
-        std::ranges::find(steps, Layout::Kind::link, [&](const std::string& step) { return layout[step]; });
-    const auto status = link == steps.end() ? std::nullopt : stat(*link);
+    const auto table = examine({&path, 1});
+    const Status* link = table.first_symlink(path);
+    const auto status = link == nullptr ? std::nullopt : stat(link->path);
     return status && status->kind == FileKind::symlink ? std::optional<FileInfo>(status) : std::nullopt;
   }
 
   /// Safe while commands run. It goes level by level, so that the visitor can keep it out of a folder.
   void walk(const std::string& top, const SessionDriver::Visitor& visit,
             const std::function<bool(const Status&)>& can_list) {
-    if (const int error = Layout(shells_, {&top, 1}).fault(top, Layout::Kind::folder))
-      throw_file_error("list", top, error);
+    examine({&top, 1}).require("list", top, FileKind::directory);
     std::vector<std::string> level{top};
     for (std::size_t depth = 0; !level.empty(); ++depth) {
-      if (depth > limits::walk_depth) {
-        throw SandboxError(concat({"the folder '", printable(abridge(level.front(), 200)), "' is more than ",
-                                   std::to_string(limits::walk_depth), " deep"}));
-      }
+      if (depth > limits::walk_depth) remote::throw_too_deep(level.front());
       std::vector<std::string> next;
       in_batches(level, [&](std::span<const std::string> folders) {
         const auto shell = shells_.begin(concat({"for folder in", words(folders), "; do list \"$folder\"; done"}));
@@ -227,13 +195,12 @@ class FileView {
     }
   }
 
-  /// Of entries that exist. It may follow a link on the way, unless commands are paused.
+  /// The entries must exist. Unless commands are paused, this may follow a symlink in a parent folder.
   std::vector<Status> stat_all(std::span<const std::string> paths) {
     std::vector<Status> all;
     in_batches(paths, [&](std::span<const std::string> batch) {
-      const auto outcome = shells_.run("stat -c \"$fields\"" + words(batch));
-      if (!outcome.ok) throw_tool_error("examine", batch.front(), outcome.output);
-      std::string_view text = outcome.output;
+      const std::string output = run("stat -c \"$fields\"" + words(batch), "examine", batch.front());
+      std::string_view text = output;
       for (const auto& path : batch) all.emplace_back(take_status(text)).path = path;
     });
     return all;
@@ -242,23 +209,23 @@ class FileView {
   /// Commands must be paused.
   void read(std::span<const std::string> paths, const SessionDriver::Reader& reader) {
     std::size_t index = 0;
+    const FileSink next_file = [&](const Status& file, const ByteSource& content) { reader(index++, file, content); };
     in_batches(paths, [&](std::span<const std::string> batch) {
-      const Layout layout(shells_, batch);
-      const auto fault = [&](const std::string& path) { return layout.fault(path, Layout::Kind::file); };
-      const auto bad = std::ranges::find_if(batch, fault);
-      if (bad != batch.begin()) read_batch({batch.begin(), bad}, index, reader);
-      if (bad == batch.end()) return;
-      if (fault(*bad) == EINVAL) throw_tool_error("read", *bad, "it is not a regular file");
-      throw_file_error("read", *bad, fault(*bad));
+      const auto table = examine(batch);
+      const auto bad = std::ranges::find_if_not(batch, [&](const auto& path) { return table.is_readable_file(path); });
+      read_batch(stat_all({batch.begin(), bad}), next_file);
+      if (bad != batch.end()) table.require("read", *bad, FileKind::file);
     });
   }
 
  private:
+  using FileSink = std::function<void(const Status&, const ByteSource&)>;
+
   static void finish(Shell& shell) {
     while (shell.busy()) shell.read([](std::string_view) {});
   }
 
-  /// What one `describe` printed, with names for paths. Empty if the folder was not there.
+  /// Reads the output of one `describe`. The paths are plain names. Returns nothing if the folder does not exist.
   static std::optional<std::vector<Status>> take_entries(Shell& shell, std::string_view path) {
     std::string records;
     std::string links;
@@ -269,19 +236,15 @@ class FileView {
     return parse_entries(records, links);
   }
 
-  void read_batch(std::span<const std::string> paths, std::size_t& index, const SessionDriver::Reader& reader) {
-    const auto statuses = stat_all(paths);
+  void read_batch(std::span<const Status> statuses, const FileSink& reader) {
     const auto is_sparse = [&](const Status& file) {
       return file.hole_bytes >= 16 * limits::mib && file.device == exact_device_;
     };
     for (auto next = statuses.begin(); next != statuses.end();) {
       const auto sparse = std::find_if(next, statuses.end(), is_sparse);
-      const std::span<const Status> dense(next, sparse);
-      if (!dense.empty())
-        read_dense(paths.subspan(static_cast<std::size_t>(next - statuses.begin()), dense.size()), dense, index,
-                   reader);
+      if (next != sparse) read_dense({next, sparse}, reader);
       if (sparse == statuses.end()) return;
-      reader(index++, *sparse, [&](const ByteSink& sink) { read_sparse(*sparse, sink); });
+      reader(*sparse, [&](const ByteSink& sink) { read_sparse(*sparse, sink); });
       next = sparse + 1;
     }
   }
@@ -293,9 +256,7 @@ class FileView {
       if (file.hole_bytes > limits::transferred_hole_bytes) {
         throw OversizedFileError(file.path, "its holes are too large to read without GNU tar in the image");
       }
-      std::size_t index = 0;
-      return read_dense({&file.path, 1}, {&file, 1}, index,
-                        [&](std::size_t, const FileInfo&, const ByteSource& content) { content(sink); });
+      return read_dense({&file, 1}, [&](const Status&, const ByteSource& content) { content(sink); });
     }
     const auto shell = shells_.begin(
         concat({"find_gnu_tar && $tar -cPf - --sparse --format=gnu", word(viewed(file.path)), " 2>/dev/null"}));
@@ -312,10 +273,10 @@ class FileView {
   }
 
   /// One `cat` prints all the files, and after each a file that holds a note.
-  void read_dense(std::span<const std::string> paths, std::span<const Status> statuses, std::size_t& index,
-                  const SessionDriver::Reader& reader) {
-    const auto shell = shells_.begin(
-        concat({"gap=/dev/shm/$$; paddock_note next >$gap && cat", words(paths, " $gap"), " 2>/dev/null; rm -f $gap"}));
+  void read_dense(std::span<const Status> statuses, const FileSink& reader) {
+    std::string script = "gap=/dev/shm/$$; paddock_note next >$gap && cat";
+    for (const Status& status : statuses) script += word(viewed(status.path)) + " $gap";
+    const auto shell = shells_.begin(script + " 2>/dev/null; rm -f $gap");
     for (const Status& status : statuses) {
       bool taken = false;
       const ByteSource content = [&](const ByteSink& sink) {
@@ -328,16 +289,16 @@ class FileView {
         });
         if (note != "next" || left != 0) throw_tool_error("read", status.path, "it is unreadable, or has just shrunk");
       };
-      reader(index++, status, content);
+      reader(status, content);
       if (!taken) content([](std::string_view) {});
     }
     finish(*shell);
   }
 
   const Container& container_;
-  Shells shells_;
+  ShellPool shells_;
   bool in_memory_ = false;
-  std::optional<std::uint64_t> exact_device_;  // the workspace's, if a count of blocks there tells of holes for sure
+  std::optional<std::uint64_t> exact_device_;  // The workspace's device, if its block counts reliably show holes.
 };
 
 }  // namespace paddock::detail::docker

@@ -12,7 +12,8 @@
 
 // The Engine API cannot kill a command, and ties its end to the end of its output. These scripts make up for that.
 //
-// A command and all its descendants carry a mark: their limit on file locks, which Linux hands down and never enforces.
+// A command and all its descendants carry a mark: their limit on file locks, which is inherited and which Linux
+// never enforces.
 namespace paddock::detail::docker {
 
 /// Defines `paddock_run`, which notes when the command starts, which limit it met and, on each stream, how it ended.
@@ -64,8 +65,9 @@ inline std::string escaped_bytes(std::string_view text) {
   return escaped + 'x';
 }
 
-/// `command`, whose `cwd` is absolute, inside the script that reports on it. No text of the command's is in the script.
-inline ExecSpec wrapped(const Command& command, const NoteScanner& notes, std::uint64_t mark) {
+/// Wraps `command`, whose `cwd` must be absolute, in the script that reports on it. The command's own text goes in the
+/// arguments, never in the script.
+inline ExecSpec command_spec(const Command& command, const NoteScanner& notes, std::uint64_t mark) {
   ExecSpec spec{.argv = {"/bin/sh", "-c", "", "sh", command.cwd},
                 .input = command.interactive || !command.input.empty(),
                 .terminal = command.terminal.has_value()};
@@ -90,10 +92,11 @@ inline ExecSpec wrapped(const Command& command, const NoteScanner& notes, std::u
     script += concat({name, "=$(printf %b \"$", name, "\"); ", name, "=${", name, "%x}\n"});
   }
 
-  // After `chmod 000 .`, no command could start and mend that.
+  // After `chmod 000 .`, no command could start and repair that.
   script += "[ -x /workspace ] || command -p chmod u+rwx /workspace 2>/dev/null\n";
-  script += R"(cd -P "$1" 2>/dev/null || { [ -e "$1" ] && paddock_note shut || paddock_note missing; exit; }; shift)"
-            "\n";
+  script +=
+      R"(cd -P "$1" 2>/dev/null || { [ -e "$1" ] && paddock_note inaccessible || paddock_note missing; exit; }; shift)"
+      "\n";
   if (command.terminal) {
     script += concat({"command -p stty iutf8 cols ", std::to_string(command.terminal->columns), " rows ",
                       std::to_string(command.terminal->rows), " 2>/dev/null; paddock_run \"$@\""});
@@ -107,9 +110,9 @@ inline ExecSpec wrapped(const Command& command, const NoteScanner& notes, std::u
   return spec;
 }
 
-/// Signals every marked process; with KILL, until none is left. It starts no process, since there may be no room for
-/// one.
-inline ExecSpec signalling(std::uint64_t mark, std::string_view signal) {
+/// Signals every marked process, and repeats KILL until none is left. The script starts no other process, because the
+/// container may be at its limit.
+inline ExecSpec signal_spec(std::uint64_t mark, std::string_view signal) {
   constexpr const char* script = R"sh(
 again=yes
 while [ "$again" ]; do

@@ -31,15 +31,11 @@ class Shell {
   /// Gives the output up to the next note to `sink`, and returns the note.
   std::string read(const ByteSink& sink) {
     for (;;) {
-      if (const auto segment = scanner_.next()) {
-        if (!segment->bytes.empty()) sink(segment->bytes);
-        if (!segment->note) continue;
-        busy_ = !ascii::number<int>(*segment->note);
-        return std::string(*segment->note);
-      }
-      const auto piece = channel_.read(engine_.idle_timeout());
-      if (!piece) lost();
-      if (!piece->is_error) scanner_.feed(piece->bytes);
+      const auto [bytes, note] = next_segment();
+      if (!bytes.empty()) sink(bytes);
+      if (!note) continue;
+      busy_ = !ascii::number<int>(*note);
+      return std::string(*note);
     }
   }
 
@@ -50,14 +46,9 @@ class Shell {
   /// The next piece of the output of a script that makes no notes. Empty at its end.
   std::string read_piece() {
     while (busy_) {
-      if (const auto segment = scanner_.next()) {
-        busy_ = !segment->note;
-        if (!segment->bytes.empty()) return std::string(segment->bytes);
-        continue;
-      }
-      const auto piece = channel_.read(engine_.idle_timeout());
-      if (!piece) lost();
-      if (!piece->is_error) scanner_.feed(piece->bytes);
+      const auto [bytes, note] = next_segment();
+      busy_ = !note;
+      if (!bytes.empty()) return std::string(bytes);
     }
     return {};
   }
@@ -65,11 +56,20 @@ class Shell {
   [[nodiscard]] bool busy() const { return busy_; }
 
  private:
-  void send(std::string_view text) {
-    if (!channel_.send(text, engine_.idle_timeout())) lost();
+  NoteScanner::Segment next_segment() {
+    for (;;) {
+      if (const auto segment = scanner_.next()) return *segment;
+      const auto piece = channel_.read(engine_.idle_timeout());
+      if (!piece) throw_disconnected();
+      if (!piece->is_error) scanner_.feed(piece->bytes);
+    }
   }
 
-  [[noreturn]] void lost() {
+  void send(std::string_view text) {
+    if (!channel_.send(text, engine_.idle_timeout())) throw_disconnected();
+  }
+
+  [[noreturn]] void throw_disconnected() {
     busy_ = true;
     engine_.fail("has stopped, or has stopped the sandbox's container");
   }
@@ -81,31 +81,31 @@ class Shell {
 };
 
 /// Lends shells to any number of threads. One that is returned in the middle of a script is dropped.
-class Shells {
+class ShellPool {
  public:
-  struct GiveBack {
-    Shells* lender;
+  struct ReturnToPool {
+    ShellPool* pool;
     void operator()(Shell* shell) const {
       std::unique_ptr<Shell> owned(shell);
-      const std::lock_guard lock(lender->mutex_);
-      if (!shell->busy() && lender->idle_.size() < most_idle) lender->idle_.push_back(std::move(owned));
+      const std::lock_guard lock(pool->mutex_);
+      if (!shell->busy() && pool->idle_.size() < max_idle) pool->idle_.push_back(std::move(owned));
     }
   };
-  using Loan = std::unique_ptr<Shell, GiveBack>;
+  using Lease = std::unique_ptr<Shell, ReturnToPool>;
 
   struct Outcome {
     bool ok = false;
     std::string output{};
   };
 
-  Shells(const Container& container, std::string_view prelude) : container_(container), prelude_(prelude) {
-    idle_.reserve(most_idle);
+  ShellPool(const Container& container, std::string_view prelude) : container_(container), prelude_(prelude) {
+    idle_.reserve(max_idle);
   }
 
-  [[nodiscard]] Loan begin(std::string_view script) {
-    Loan loan(take().release(), GiveBack{this});
-    loan->begin(script);
-    return loan;
+  [[nodiscard]] Lease begin(std::string_view script) {
+    Lease lease(take().release(), ReturnToPool{this});
+    lease->begin(script);
+    return lease;
   }
 
   Outcome run(std::string_view script) {
@@ -115,7 +115,7 @@ class Shells {
   }
 
  private:
-  static constexpr std::size_t most_idle = 4;
+  static constexpr std::size_t max_idle = 4;
 
   std::unique_ptr<Shell> take() {
     if (const std::lock_guard lock(mutex_); !idle_.empty()) {

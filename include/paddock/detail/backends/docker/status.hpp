@@ -1,7 +1,5 @@
 #pragma once
 
-#include <sys/stat.h>
-
 #include <array>
 #include <charconv>
 #include <cstdint>
@@ -10,16 +8,13 @@
 #include <utility>
 #include <vector>
 
-#include <paddock/detail/backends/remote/script_files.hpp>
+#include <paddock/detail/backends/remote/path_table.hpp>
 #include <paddock/detail/platform/holes.hpp>
 
 // Reads what `file_functions` print about files.
 namespace paddock::detail::docker {
 
-struct Status : FileInfo {
-  std::uint32_t user = 0;
-  std::uint32_t group = 0;
-};
+using remote::Status;
 
 /// Takes one entry's `$fields`, and the character after them.
 inline Status take_status(std::string_view& text) {
@@ -28,7 +23,7 @@ inline Status take_status(std::string_view& text) {
   // Seconds since 1970, then a date, a time of day with a fraction, and a zone.
   const auto time = [&] {
     const std::array shown{field(), field(), field(), field()};
-    return script_files::nanoseconds_of(shown[0], shown[2].substr(shown[2].find('.') + 1));
+    return remote::parse_file_time(shown[0], shown[2].substr(shown[2].find('.') + 1));
   };
   std::uint32_t mode = 0;
   const std::string_view hex = field();
@@ -36,7 +31,7 @@ inline Status take_status(std::string_view& text) {
 
   Status status;
   status.kind = file_kind_of(mode);
-  status.mode = mode & ALLPERMS;
+  status.mode = mode & 07777U;
   std::string_view size_and_blocks = field();
   status.size = ascii::number<std::uint64_t>(ascii::take_until(size_and_blocks, ":")).value_or(0);
   status.hole_bytes =
@@ -48,7 +43,7 @@ inline Status take_status(std::string_view& text) {
   return status;
 }
 
-/// The two parts of what `describe` prints. Each path is a name in the folder, whatever the image's tools have said.
+/// Parses the two parts that `describe` prints. The image's tools are not trusted, so only plain file names are kept.
 inline std::vector<Status> parse_entries(std::string_view records, std::string_view links) {
   const auto take_name = [](std::string_view& text) {
     ascii::take_until(text, "/");
@@ -66,7 +61,7 @@ inline std::vector<Status> parse_entries(std::string_view records, std::string_v
     status.path = name;
     if (status.kind == FileKind::symlink) status.target = targets[name];
     const bool was_just_replaced = status.kind == FileKind::symlink && status.target.empty();
-    if (!was_just_replaced && script_files::is_name(status.path)) entries.push_back(std::move(status));
+    if (!was_just_replaced && remote::is_file_name(status.path)) entries.push_back(std::move(status));
   }
   return entries;
 }

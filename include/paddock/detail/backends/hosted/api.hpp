@@ -2,19 +2,26 @@
 
 #include <algorithm>
 #include <chrono>
+#include <concepts>
 #include <cstdint>
+#include <functional>
 #include <limits>
 #include <map>
 #include <memory>
 #include <optional>
+#include <stop_token>
 #include <string>
 #include <string_view>
+#include <type_traits>
 #include <utility>
+#include <vector>
 
 #include <paddock/core/json.hpp>
 #include <paddock/detail/backends/hosted/backend.hpp>
 #include <paddock/detail/backends/hosted/retry.hpp>
 #include <paddock/detail/core/ascii.hpp>
+#include <paddock/detail/io/crypto.hpp>
+#include <paddock/detail/io/http/sse.hpp>
 #include <paddock/detail/io/http/websocket.hpp>
 #include <paddock/detail/io/quoter.hpp>
 #include <paddock/detail/io/timer.hpp>
@@ -28,13 +35,13 @@ struct Call {
   Json json{};  ///< The body, unless it is null.
   std::vector<std::string_view> bytes{};
   HttpHeaders headers{};
-  /// Whether it may go again when its answer is lost. GET, PUT and DELETE always may, unless they stream.
+  /// Whether it may be sent again if its answer is lost. GET, PUT and DELETE always may, unless they stream.
   bool repeatable = false;
   /// Receives the body as it arrives, for as long as that takes.
   ByteSink stream{};
   std::stop_token stop{};
   /// Whether `stop` ends only the waits between attempts, so that what the request makes is never left unknown.
-  bool finishes = false;
+  bool runs_to_end = false;
 };
 
 /// One of a provider's HTTP services. Every failure is a HostedError.
@@ -59,7 +66,7 @@ class Api {
                         .path = call.path,
                         .headers = headers_,
                         .body = call.bytes,
-                        .stop = call.finishes ? std::stop_token() : call.stop,
+                        .stop = call.runs_to_end ? std::stop_token() : call.stop,
                         .repeatable = call.repeatable || (call.method != "POST" && !call.stream)};
     if (!text.empty()) request.body = {text};
     if (!request.body.empty())
@@ -72,26 +79,49 @@ class Api {
       };
     }
     return requesting(options_, request.repeatable, call.stop, [&] {
-      HttpResponse response = translating([&] { return (call.stream ? streams_ : calls_).send(request); });
-      if (!response.ok()) throw refusal(response);
+      HttpResponse response = translating_errors([&] { return (call.stream ? streams_ : calls_).send(request); });
+      if (!response.ok()) throw error_for(response);
       return std::move(response.body);
     });
   }
 
   [[nodiscard]] Json json(const Call& call) const { return parse(send(call)); }
 
-  /// A sign of life, which must not stall for so long that the next comes too late.
-  void beat(Call call) const {
-    const StopScope patience({}, std::min<Duration>(options_.lifetime / 3, limits::hosted_urgent_time));
-    call.stop = patience.token();
+  [[nodiscard]] Json get(std::string path, const std::stop_token& stop = {}) const {
+    return json({.method = "GET", .path = std::move(path), .stop = stop});
+  }
+
+  /// Returns null if the resource does not exist.
+  [[nodiscard]] Json find(std::string path, const std::stop_token& stop = {}) const {
+    return send_if_exists({.method = "GET", .path = std::move(path), .stop = stop});
+  }
+
+  /// Does nothing if the resource does not exist.
+  void remove(std::string path) const { send_if_exists({.method = "DELETE", .path = std::move(path)}); }
+
+  /// Reads a stream of server-sent events, and gives the data of those with this name to `sink`.
+  void read_events(Call call, std::string_view name, const ByteSink& sink) const {
+    SseParser events;
+    const auto on_event = [&](const SseEvent& event) {
+      if (event.name == "error") throw stream_error(event.data);
+      if (event.name == name) sink(event.data);
+    };
+    call.stream = [&](std::string_view bytes) { events.feed(bytes, on_event); };
+    send(call);
+  }
+
+  /// Sends a keep-alive request. It gives up early, so that the next one is not late.
+  void send_keep_alive(Call call) const {
+    const StopScope deadline({}, std::min<Duration>(options_.lifetime / 3, limits::hosted_urgent_time));
+    call.stop = deadline.token();
     call.repeatable = true;
     send(call);
   }
 
-  /// Releases what a command has used. Whoever ends the command waits for this, so it gives up soon.
-  void hang_up(Call call) const {
-    const StopScope patience({}, limits::hosted_urgent_time);
-    call.stop = patience.token();
+  /// Releases what a command has used. The caller that ends the command waits for this, so it gives up early.
+  void send_clean_up(Call call) const {
+    const StopScope deadline({}, limits::hosted_urgent_time);
+    call.stop = deadline.token();
     send(call);
   }
 
@@ -119,8 +149,8 @@ class Api {
     }
   }
 
-  /// Null if the provider has no such thing.
-  Json find(const Call& call) const {  // NOLINT(*-use-nodiscard)
+  /// Returns null if the resource does not exist.
+  Json send_if_exists(const Call& call) const {  // NOLINT(*-use-nodiscard)
     try {
       const std::string body = send(call);
       return body.empty() ? Json::object() : parse(body);
@@ -138,29 +168,39 @@ class Api {
     }
   }
 
-  /// A member that will be part of a URL.
+  [[nodiscard]] std::string decode_base64(std::string_view text) const {
+    auto bytes = from_base64(text);
+    if (!bytes) throw malformed("is not base64");
+    return *std::move(bytes);
+  }
+
+  [[nodiscard]] HostedError stream_error(std::string_view message) const {
+    return provider_error(ErrorKind::unknown_outcome, "ended the stream", message);
+  }
+
+  /// Returns a member that will be part of a URL, after checking its characters.
   [[nodiscard]] std::string id_in(const Json& object, std::string_view key) const {
     if (!is_plain_id(string_member(object, key))) throw malformed(concat({"has no valid \"", key, "\""}));
     return std::string(string_member(object, key));
   }
 
   [[nodiscard]] HostedError malformed(std::string_view fault) const {
-    return {Fault::unknown_outcome, concat({"an answer from ", provider_, " ", fault})};
+    return {ErrorKind::unknown_outcome, concat({"an answer from ", provider_, " ", fault})};
   }
 
-  /// A failure that the provider reported in its own words.
-  [[nodiscard]] HostedError said(Fault kind, std::string_view what, std::string_view words, int status = 0,
-                                 std::optional<Duration> wait = {}) const {
+  /// An error that quotes the provider's message, with the key redacted.
+  [[nodiscard]] HostedError provider_error(ErrorKind kind, std::string_view what, std::string_view message,
+                                           int status = 0, std::optional<Duration> wait = {}) const {
     Quoter quote;
     quote.hide(key_.reveal());
-    const std::string shown = quote(ascii::trim(words));
+    const std::string shown = quote(ascii::trim(message));
     return {kind, concat({provider_, " ", what, shown.empty() ? "" : ": ", shown}), status, wait};
   }
 
   /// Opens a WebSocket. Nothing has started before its first message, so that can be tried again.
   [[nodiscard]] std::shared_ptr<WebSocket> socket(std::string_view path, const std::stop_token& stop) const {
     return requesting(options_, true, stop, [&] {
-      return translating([&] {
+      return translating_errors([&] {
         return std::make_shared<WebSocket>(
             concat({url_, path}), WebSocketOptions{.http = for_sockets(options_.http), .headers = headers_}, stop);
       });
@@ -169,7 +209,7 @@ class Api {
 
   template <std::invocable<const WebSocketMessage&> Handler>
   void receive_all(WebSocket& socket, const std::stop_token& stop, const Handler& handle) const {
-    while (const auto message = translating([&] { return socket.receive(stop); })) handle(*message);
+    while (const auto message = translating_errors([&] { return socket.receive(stop); })) handle(*message);
   }
 
  private:
@@ -185,44 +225,46 @@ class Api {
   }
 
   template <std::invocable Action>
-  std::invoke_result_t<Action> translating(const Action& action) const {
+  std::invoke_result_t<Action> translating_errors(const Action& action) const {
     try {
       return action();
     } catch (const WebSocketRefusedError& error) {
-      throw refusal(error.response());
+      throw error_for(error.response());
     } catch (const HttpError& error) {
       if (error.kind() == HttpError::Kind::unreachable)
-        throw said(Fault::unreachable, "cannot be reached", error.what());
-      if (error.kind() == HttpError::Kind::untrusted) throw said(Fault::refused, "cannot be trusted", error.what());
-      throw said(Fault::unknown_outcome, "gave no whole answer", error.what());
+        throw provider_error(ErrorKind::unreachable, "cannot be reached", error.what());
+      if (error.kind() == HttpError::Kind::untrusted)
+        throw provider_error(ErrorKind::refused, "cannot be trusted", error.what());
+      throw provider_error(ErrorKind::unknown_outcome, "gave no complete answer", error.what());
     }
   }
 
-  static std::string words_in(const std::string& body) {
+  static std::string error_message_in(const std::string& body) {
     Json json;
     ignoring_errors([&] { json = parse_json(body); });
-    for (const auto words : {string_member(json, "message"), string_member(member(json, "error"), "message"),
-                             string_member(json, "error")}) {
-      if (!words.empty()) return std::string(words);
+    for (const auto message : {string_member(json, "message"), string_member(member(json, "error"), "message"),
+                               string_member(json, "error")}) {
+      if (!message.empty()) return std::string(message);
     }
     return body;
   }
 
-  /// No two providers give a quota the same status.
-  [[nodiscard]] HostedError refusal(const HttpResponse& response) const {
+  /// Providers use different statuses for an exhausted quota, and share them with other errors.
+  [[nodiscard]] HostedError error_for(const HttpResponse& response) const {
     const int status = response.status;
-    const std::string words = words_in(response.body);
-    const auto error = [&](Fault kind, std::string_view what) {
-      return said(kind, concat({what, " (HTTP ", std::to_string(status), ")"}), words, status, response.retry_after());
+    const std::string message = error_message_in(response.body);
+    const auto error = [&](ErrorKind kind, std::string_view what) {
+      return provider_error(kind, concat({what, " (HTTP ", std::to_string(status), ")"}), message, status,
+                            response.retry_after());
     };
     if (status == 507) throw SandboxError("the sandbox's disk is full");
     const bool may_be_quota = status == 400 || status == 403 || status == 429 || status == 503;
-    if (status == 402 || (may_be_quota && speaks_of_quota(words)))
-      return error(Fault::quota, "says that the account is over its quota");
-    if (status == 401 || status == 403) return error(Fault::credentials, "did not accept the key");
-    if (status == 429) return error(Fault::rate_limit, "limits the rate of requests");
-    if (status == 408 || status >= 500) return error(Fault::unknown_outcome, "failed");
-    return error(Fault::refused, "refused the request");
+    if (status == 402 || (may_be_quota && mentions_quota(message)))
+      return error(ErrorKind::quota, "says that the account is over its quota");
+    if (status == 401 || status == 403) return error(ErrorKind::credentials, "did not accept the key");
+    if (status == 429) return error(ErrorKind::rate_limit, "limits the rate of requests");
+    if (status == 408 || status >= 500) return error(ErrorKind::unknown_outcome, "failed");
+    return error(ErrorKind::refused, "refused the request");
   }
 
   std::string_view provider_;
@@ -234,10 +276,26 @@ class Api {
   HttpClient streams_;
 };
 
-/// For a provider that keeps a command's output. `read` is told how many bytes are known, gives its sink the rest, and
-/// is called again when the connection is cut.
+/// The members that the machines of the REST providers have in common.
+template <class Options>
+class RestMachine : public Machine {
+ public:
+  RestMachine(Options options, Api api, Order order)
+      : options_(std::move(options)), api_(std::move(api)), order_(std::move(order)) {}
+
+  [[nodiscard]] std::string id() const override { return id_; }
+
+ protected:
+  Options options_;
+  const Api api_;
+  const Order order_;
+  std::string id_;
+};
+
+/// Reads the output of a command from a provider that stores it. `read` is told how many bytes have been delivered, and
+/// gives the rest to its sink. It is called again if the connection breaks.
 template <std::invocable<std::uint64_t, const ByteSink&> Read>
-void following(const HostedOptions& options, const ByteSink& sink, const std::stop_token& stop, const Read& read) {
+void follow_output(const HostedOptions& options, const ByteSink& sink, const std::stop_token& stop, const Read& read) {
   std::uint64_t delivered = 0;
   const auto reaches_end = [&] {
     const std::uint64_t before = delivered;
@@ -248,17 +306,17 @@ void following(const HostedOptions& options, const ByteSink& sink, const std::st
       });
       return true;
     } catch (const HostedError& error) {
-      if (error.kind() != Fault::unknown_outcome || delivered == before) throw;
-      return false;  // progress earns a fresh set of attempts
+      if (error.kind() != ErrorKind::unknown_outcome || delivered == before) throw;
+      return false;  // After progress, the count of attempts starts again.
     }
   };
   once_started([&] {
-    while (!retrying(options, {Fault::unknown_outcome}, stop, reaches_end)) throw_if_stopped(stop);
+    while (!retrying(options, {ErrorKind::unknown_outcome}, stop, reaches_end)) throw_if_stopped(stop);
   });
 }
 
 /// Drops the first `count` bytes, for a provider that can give output only from its start.
-inline ByteSink skipping(std::uint64_t count, ByteSink sink) {
+inline ByteSink skip_bytes(std::uint64_t count, ByteSink sink) {
   return [count, sink = std::move(sink)](std::string_view text) mutable {
     const auto known = std::min<std::uint64_t>(count, text.size());
     count -= known;
@@ -266,7 +324,7 @@ inline ByteSink skipping(std::uint64_t count, ByteSink sink) {
   };
 }
 
-/// Runs an action at the end of a scope, whose own failure is the one to report.
+/// Runs an action at the end of a scope, and ignores the action's errors.
 template <std::invocable Action>
 class Finally {
  public:
@@ -279,19 +337,13 @@ class Finally {
   Action action_;
 };
 
-inline Keyboard keyboard_of(std::shared_ptr<WebSocket> socket) {
-  return [socket = std::move(socket)](std::string_view keys, const std::stop_token& stop) {
-    socket->send_binary(keys, stop);
-  };
-}
-
 /// For a terminal that starts a shell and carries its bytes in binary messages. The command is typed once a text
 /// message has `ready` in its member `key`, or at once if there is no key.
-inline void converse(const Api& api, const std::shared_ptr<WebSocket>& socket, std::string_view command,
-                     const std::function<void(Keyboard)>& opened, const ByteSink& sink, const std::stop_token& stop,
-                     std::string_view key = {}, std::string_view ready = {}) {
-  const Finally hang_up([&] { socket->close(); });
-  opened(keyboard_of(socket));
+inline void run_terminal(const Api& api, const std::shared_ptr<WebSocket>& socket, std::string_view command,
+                         const std::function<void(Keyboard)>& opened, const ByteSink& sink, const std::stop_token& stop,
+                         std::string_view key = {}, std::string_view ready = {}) {
+  const Finally close_socket([&] { socket->close(); });
+  opened([socket](std::string_view keys, const std::stop_token& token) { socket->send_binary(keys, token); });
   bool typed = command.empty();
   const auto type = [&] {
     // If it cannot be sent, receiving says why.
@@ -305,7 +357,7 @@ inline void converse(const Api& api, const std::shared_ptr<WebSocket>& socket, s
     ignoring_errors([&] { control = parse_json(message.data); });
     if (!key.empty() && string_member(control, key) == ready) type();
     if (string_member(control, "type") == "error" || string_member(control, "status") == "error")
-      throw api.said(Fault::refused, "closed the terminal", message.data);
+      throw api.provider_error(ErrorKind::refused, "closed the terminal", message.data);
   });
 }
 
@@ -320,7 +372,7 @@ inline PortAddress address_of(std::string_view text, std::map<std::string, std::
 
 /// Rounded up.
 template <class Unit>
-std::int64_t whole(Duration time) {
+std::int64_t ceil_count(Duration time) {
   return std::chrono::ceil<Unit>(time).count();
 }
 

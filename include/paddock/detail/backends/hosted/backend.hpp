@@ -17,7 +17,7 @@
 
 namespace paddock::detail::hosted {
 
-/// Makes no request.
+/// Creates the object for one sandbox, without sending any request.
 using Maker = std::function<std::unique_ptr<Machine>(Order)>;
 
 /// The base of each hosted backend, which adds its `name`, its traits and a Machine.
@@ -48,16 +48,16 @@ class Backend {
   SandboxFolders folders_;
 };
 
-/// `given`, or else the variable, or else `usual`.
+/// Returns `given` if it is not empty, then the environment variable if it is set, and otherwise `usual`.
 PADDOCK_INLINE std::string setting(std::string_view given, const char* variable, std::string_view usual = {});
 
-/// `given`, or else the variable. Throws UserError, which names `option` and the variable, if neither is set.
+/// Like `setting`, but throws UserError, which names `option` and the variable, if neither is set.
 PADDOCK_INLINE std::string required(std::string_view given, std::string_view option, const char* variable);
 
 /// The names of an allowlist, as `example.com` or `*.example.com`.
 PADDOCK_INLINE std::vector<std::string> allowed_names(const Network& network);
 
-/// Whether `text` is fit for `Machine::id`, and so for a URL.
+/// Whether `text` is a valid `Machine::id`, and therefore safe in a URL.
 PADDOCK_INLINE bool is_plain_id(std::string_view text);
 
 }  // namespace paddock::detail::hosted

@@ -12,8 +12,8 @@
 
 namespace paddock::detail::hosted {
 
-/// Checks the image's tools, makes the workspace, and ends in a `find` that meets it if it is empty.
-inline constexpr std::string_view preparing = R"sh(
+/// Checks the image's tools, creates the workspace, and ends with a `find` that matches it if it is empty.
+inline constexpr std::string_view setup_script = R"sh(
 for tool in cat dd env grep gzip mv setsid split stty tail xargs; do
   command -v $tool >/dev/null || { echo "the image lacks $tool" >&2; exit 1; }
 done
@@ -49,14 +49,15 @@ PADDOCK_INLINE bool is_plain_id(std::string_view text) {
 }
 
 inline constexpr std::size_t folder_digits = 24;
-inline constexpr std::size_t terms_digits = 8;
+inline constexpr std::size_t hash_digits = 8;
 
-/// The end of a tag. The provider keeps the tag, so saved state cannot claim other terms than a sandbox was made on.
-inline std::string terms_of(const Network& network, std::string_view root) {
+/// The end of a sandbox's tag. The provider stores the tag, so saved state cannot claim that the sandbox was created
+/// with other settings.
+inline std::string settings_hash(const Network& network, std::string_view root) {
   const auto names = allowed_names(network);
-  std::string terms = concat({root, "\n", network.mode() == Network::Mode::full ? "full" : "only"});
-  for (const auto& name : std::set(names.begin(), names.end())) terms += ' ' + name;
-  return sha256(terms).hex().substr(0, terms_digits);
+  std::string settings = concat({root, "\n", network.mode() == Network::Mode::full ? "full" : "only"});
+  for (const auto& name : std::set(names.begin(), names.end())) settings += ' ' + name;
+  return sha256(settings).hex().substr(0, hash_digits);
 }
 
 PADDOCK_INLINE Backend::Backend(std::string_view name, HostedOptions options, Network network, Maker make)
@@ -89,16 +90,17 @@ PADDOCK_INLINE Backend::Backend(std::string_view name, HostedOptions options, Ne
 PADDOCK_INLINE std::unique_ptr<SessionDriver> Backend::create(const ManifestSpec& manifest,
                                                               const std::stop_token& stop) const {
   SandboxFolder folder = folders_.create();
-  const std::string tag = folder.id() + terms_of(network_, options_.root);
+  const std::string tag = folder.id() + settings_hash(network_, options_.root);
   const std::shared_ptr<Machine> machine = make_({tag, manifest.ports});
   try {
     machine->create(stop);
     throw_if_stopped(stop);
     auto shell = std::make_shared<Shell>(machine, name_, options_);
-    const auto reply = shell->call(concat({"root=", word(options_.root).substr(1), preparing, describing}),
+    const auto reply = shell->call(concat({"root=", word(options_.root).substr(1), setup_script, find_status_actions}),
                                    Shell::Effect::preparing, "/");
     if (reply->status != 0) {
-      throw HostedError(Fault::refused, concat({"cannot use the sandbox on ", name_, ": ", printable(reply->fault)}));
+      throw HostedError(ErrorKind::refused,
+                        concat({"cannot use the sandbox on ", name_, ": ", printable(reply->errors)}));
     }
     throw_if_stopped(stop);
     std::optional<Status> empty_root;
@@ -107,7 +109,8 @@ PADDOCK_INLINE std::unique_ptr<SessionDriver> Backend::create(const ManifestSpec
     return std::make_unique<Driver>(std::move(shell), std::move(id), network_, std::move(folder), false,
                                     std::move(empty_root));
   } catch (const HostedError& error) {
-    if (!machine->id().empty() || error.kind() == Fault::unknown_outcome) ignoring_errors([&] { machine->destroy(); });
+    if (!machine->id().empty() || error.kind() == ErrorKind::unknown_outcome)
+      ignoring_errors([&] { machine->destroy(); });
     throw;
   } catch (...) {
     ignoring_errors([&] { machine->destroy(); });
@@ -121,11 +124,12 @@ PADDOCK_INLINE std::unique_ptr<SessionDriver> Backend::attach(std::string_view i
     return SandboxGoneError(
         concat({"the sandbox '", printable(abridge(id, 100)), "' on ", name_, " has expired or was deleted"}));
   };
-  std::string_view remote = id;
-  const std::string tag(ascii::take_until(remote, "-"));
-  if (!is_plain_id(remote) || tag.size() != folder_digits + terms_digits || !detail::is_lower_hex(tag)) throw gone();
+  std::string_view provider_id = id;
+  const std::string tag(ascii::take_until(provider_id, "-"));
+  if (!is_plain_id(provider_id) || tag.size() != folder_digits + hash_digits || !detail::is_lower_hex(tag))
+    throw gone();
 
-  if (!tag.ends_with(terms_of(network_, options_.root))) {
+  if (!tag.ends_with(settings_hash(network_, options_.root))) {
     throw UserError(concat({"the sandbox ", id, " on ", name_,
                             " was made with another network or hosted.root. Attach with the same ones"}));
   }
@@ -139,9 +143,9 @@ PADDOCK_INLINE std::unique_ptr<SessionDriver> Backend::attach(std::string_view i
   }
   const std::shared_ptr<Machine> machine = make_({tag, manifest.ports});
   try {
-    if (!machine->resume(std::string(remote), stop)) throw gone();
+    if (!machine->resume(std::string(provider_id), stop)) throw gone();
     auto shell = std::make_shared<Shell>(machine, name_, options_);
-    shell->signal(signalling(any_mark(), "KILL"), Shell::Effect::repeatable);
+    shell->signal(signal_script(any_mark_pattern(), "KILL"), Shell::Effect::repeatable);
     return std::make_unique<Driver>(std::move(shell), std::string(id), network_, *std::move(folder), true);
   } catch (const SandboxGoneError&) {
     if (!machine->id().empty()) ignoring_errors([&] { machine->destroy(); });

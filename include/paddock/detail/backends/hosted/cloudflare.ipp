@@ -2,11 +2,15 @@
 
 #include <paddock/backends/cloudflare.hpp>
 
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <stop_token>
+#include <string>
+#include <string_view>
 #include <utility>
 
 #include <paddock/detail/backends/hosted/api.hpp>
-#include <paddock/detail/io/crypto.hpp>
-#include <paddock/detail/io/http/sse.hpp>
 
 namespace paddock {
 namespace detail::hosted {
@@ -28,7 +32,7 @@ class CloudflareMachine final : public Machine {
     return [api](const Order& order) { return std::make_unique<CloudflareMachine>(api, order); };
   }
 
-  /// The bridge moves files only beneath /workspace, so the workspace lies deeper, apart from what is in transit.
+  /// The bridge moves files only beneath /workspace, so the workspace is a subfolder, apart from temporary files.
   static HostedOptions with_root(HostedOptions options) {
     if (options.root.empty()) options.root = "/workspace/project";
     return options;
@@ -42,30 +46,20 @@ class CloudflareMachine final : public Machine {
   [[nodiscard]] std::string id() const override { return used_ ? name_ : ""; }
 
   void create(const std::stop_token& stop) override {
-    api_.send({.method = "GET", .path = path("/running"), .stop = stop, .finishes = true});
+    api_.send({.method = "GET", .path = path("/running"), .stop = stop, .runs_to_end = true});
     used_ = true;
   }
 
   bool resume(const std::string& id, const std::stop_token& /*stop*/) override { return used_ = id == name_; }
   void pause() override {}
-  void destroy() override { api_.find({.method = "DELETE", .path = path("")}); }
+  void destroy() override { api_.remove(path("")); }
   bool alive(const std::stop_token& /*stop*/) override { return true; }
   [[nodiscard]] bool hides_expiry() const override { return true; }
-  void keep_alive(Duration /*time*/) override { api_.beat({.method = "GET", .path = path("/running")}); }
+  void keep_alive(Duration /*time*/) override { api_.send_keep_alive({.method = "GET", .path = path("/running")}); }
 
   void stream(const std::string& command, const ByteSink& sink, const std::stop_token& stop) override {
-    SseParser events;
-    const auto on_event = [&](const SseEvent& event) {
-      if (event.name == "error") throw api_.said(Fault::unknown_outcome, "ended the stream", event.data);
-      if (event.name != "stdout") return;
-      const auto output = from_base64(event.data);
-      if (!output) throw api_.malformed("is not base64");
-      sink(*output);
-    };
-    api_.send({.path = path("/exec"),
-               .json = {{"argv", Json::array({"/bin/sh", "-c", command})}},
-               .stream = [&](std::string_view bytes) { events.feed(bytes, on_event); },
-               .stop = stop});
+    api_.read_events({.path = path("/exec"), .json = {{"argv", Json::array({"/bin/sh", "-c", command})}}, .stop = stop},
+                     "stdout", [&](std::string_view data) { sink(api_.decode_base64(data)); });
   }
 
   /// A session has one terminal.
@@ -73,8 +67,9 @@ class CloudflareMachine final : public Machine {
                 const ByteSink& sink, const std::stop_token& stop) override {
     const std::string session = api_.id_in(
         api_.json({.path = path("/session"), .json = Json::object(), .repeatable = true, .stop = stop}), "id");
-    const Finally tidy([&] { api_.hang_up({.method = "DELETE", .path = path("/session/" + session)}); });
-    converse(api_, api_.socket(path("/pty?session=" + session), stop), command, opened, sink, stop, "type", "ready");
+    const Finally clean_up([&] { api_.send_clean_up({.method = "DELETE", .path = path("/session/" + session)}); });
+    run_terminal(api_, api_.socket(path("/pty?session=" + session), stop), command, opened, sink, stop, "type",
+                 "ready");
   }
 
   [[nodiscard]] std::string scratch() const override { return "/workspace"; }

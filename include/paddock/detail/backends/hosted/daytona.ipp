@@ -5,19 +5,27 @@
 #include <algorithm>
 #include <array>
 #include <cstdint>
+#include <functional>
+#include <memory>
 #include <optional>
+#include <stop_token>
+#include <string>
+#include <string_view>
 #include <utility>
 
 #include <paddock/detail/backends/hosted/api.hpp>
 #include <paddock/detail/backends/hosted/frames.hpp>
+#include <paddock/detail/core/ranges.hpp>
 
 namespace paddock {
 namespace detail::hosted {
 
-/// REST for the sandbox's life, and REST and WebSocket for the toolbox inside it. Daytona deletes a sandbox that stops
-/// for want of activity, except while it is paused here.
-class DaytonaMachine final : public Machine {
+/// Uses REST to manage the sandbox, and REST and WebSocket for the toolbox inside it. Daytona is told to delete a
+/// sandbox that stops for lack of activity, except while paddock has paused it.
+class DaytonaMachine final : public RestMachine<DaytonaOptions> {
  public:
+  using RestMachine::RestMachine;
+
   static Maker maker(DaytonaOptions options) {
     options.api_key = required(options.api_key.reveal(), "api_key", "DAYTONA_API_KEY");
     options.region = setting(options.region, "DAYTONA_TARGET");
@@ -28,19 +36,13 @@ class DaytonaMachine final : public Machine {
     return [=](Order order) { return std::make_unique<DaytonaMachine>(options, api, std::move(order)); };
   }
 
-  DaytonaMachine(DaytonaOptions options, Api api, Order order)
-      : options_(std::move(options)), api_(std::move(api)), order_(std::move(order)) {}
-
-  [[nodiscard]] std::string id() const override { return id_; }
-
   void create(const std::stop_token& stop) override {
     Json body{{"name", order_.name()},
               {"public", false},
               {"networkBlockAll", options_.network.mode() == Network::Mode::none},
-              {"autoStopInterval", whole<std::chrono::minutes>(options_.hosted.lifetime)},
+              {"autoStopInterval", ceil_count<std::chrono::minutes>(options_.hosted.lifetime)},
               {"autoDeleteInterval", 0}};
-    std::string domains;
-    for (const auto& name : allowed_names(options_.network)) domains += concat({domains.empty() ? "" : ",", name});
+    const std::string domains = join_texts(allowed_names(options_.network), ",");
     set_if_given(body, "domainAllowList", domains);
     set_if_given(body, "snapshot", options_.snapshot);
     if (!options_.image.empty()) body["buildInfo"]["dockerfileContent"] = concat({"FROM ", options_.image, "\n"});
@@ -50,12 +52,12 @@ class DaytonaMachine final : public Machine {
     if (options_.disk_bytes) body["disk"] = whole_gib(*options_.disk_bytes);
     Json sandbox;
     try {
-      sandbox = api_.json({.path = "/sandbox", .json = body, .stop = stop, .finishes = true});
+      sandbox = api_.json({.path = "/sandbox", .json = body, .stop = stop, .runs_to_end = true});
     } catch (const HostedError& error) {
       // The refusal has no code of its own. Asking again without the list would open hosts that the user did not name.
-      if (domains.empty() || error.kind() != Fault::refused || error.status() != 400) throw;
+      if (domains.empty() || error.kind() != ErrorKind::refused || error.status() != 400) throw;
       throw HostedError(
-          Fault::refused,
+          ErrorKind::refused,
           concat({error.what(),
                   " (the request has an allowlist, which Daytona refuses on its tiers 1 and 2. "
                   "If that is the cause, move to tier 3, go without a network, or use another backend. On "
@@ -67,7 +69,7 @@ class DaytonaMachine final : public Machine {
   }
 
   bool resume(const std::string& id, const std::stop_token& stop) override {
-    const Json sandbox = api_.find({.method = "GET", .path = "/sandbox/" + id, .stop = stop});
+    const Json sandbox = api_.find("/sandbox/" + id, stop);
     if (string_member(sandbox, "name") != order_.name() || string_member(sandbox, "state").starts_with("destroy"))
       return false;
     id_ = id;
@@ -78,7 +80,7 @@ class DaytonaMachine final : public Machine {
 
   /// Only some classes of sandbox can pause with their memory, but all can stop.
   void pause() override {
-    if (api_.find({.path = path("/autodelete/-1"), .repeatable = true}).is_null()) return;
+    if (api_.send_if_exists({.path = path("/autodelete/-1"), .repeatable = true}).is_null()) return;
     api_.change(path("/stop"), {}, [&] { return alive({}); });
   }
 
@@ -86,11 +88,11 @@ class DaytonaMachine final : public Machine {
   void destroy() override {
     poll(options_.hosted, "Daytona did not delete the sandbox", {}, [&] {
       try {
-        api_.find({.method = "DELETE", .path = path()});
+        api_.remove(path());
         return true;
       } catch (const HostedError& error) {
         if (error.status() != 409 && error.status() != 400) throw;
-        const Json sandbox = api_.find({.method = "GET", .path = path()});
+        const Json sandbox = api_.find(path());
         return sandbox.is_null() || string_member(sandbox, "state").starts_with("destroy");
       }
     });
@@ -98,16 +100,17 @@ class DaytonaMachine final : public Machine {
 
   bool alive(const std::stop_token& stop) override {
     constexpr std::array<std::string_view, 6> ends{"destroy", "stop", "paus", "archiv", "error", "build_failed"};
-    const Json sandbox = api_.find({.method = "GET", .path = path(), .stop = stop});
+    const Json sandbox = api_.find(path(), stop);
     const std::string_view state = string_member(sandbox, "state");
     return !sandbox.is_null() &&
            std::ranges::none_of(ends, [&](std::string_view end) { return state.starts_with(end); });
   }
 
-  void keep_alive(Duration /*time*/) override { api_.beat({.path = path("/last-activity")}); }
+  void keep_alive(Duration /*time*/) override { api_.send_keep_alive({.path = path("/last-activity")}); }
 
   std::string run(const std::string& command, std::string_view /*input*/, const std::stop_token& stop) override {
-    const Json body{{"command", command}, {"timeout", whole<std::chrono::seconds>(options_.hosted.http.idle_timeout)}};
+    const Json body{{"command", command},
+                    {"timeout", ceil_count<std::chrono::seconds>(options_.hosted.http.idle_timeout)}};
     return std::string(
         string_member(toolbox_->json({.path = "/process/execute", .json = body, .stop = stop}), "result"));
   }
@@ -115,12 +118,12 @@ class DaytonaMachine final : public Machine {
   void stream(const std::string& command, const ByteSink& sink, const std::stop_token& stop) override {
     const std::string name = make_named("/process/session", "sessionId", Json::object(), stop);
     const std::string session = "/process/session/" + name;
-    const Finally tidy([&] { toolbox_->hang_up({.method = "DELETE", .path = session}); });
+    const Finally clean_up([&] { toolbox_->send_clean_up({.method = "DELETE", .path = session}); });
     const Json started =
         toolbox_->json({.path = session + "/exec", .json = {{"command", command}, {"runAsync", true}}, .stop = stop});
     const std::string logs = concat({session, "/command/", api_.id_in(started, "cmdId"), "/logs?follow=true"});
-    following(options_.hosted, sink, stop, [&](std::uint64_t known, const ByteSink& rest) {
-      const ByteSink all = skipping(known, rest);
+    follow_output(options_.hosted, sink, stop, [&](std::uint64_t known, const ByteSink& rest) {
+      const ByteSink all = skip_bytes(known, rest);
       toolbox_->receive_all(*toolbox_->socket(logs, stop), stop,
                             [&](const WebSocketMessage& message) { all(without_log_marks(message.data)); });
     });
@@ -130,8 +133,9 @@ class DaytonaMachine final : public Machine {
                 const ByteSink& sink, const std::stop_token& stop) override {
     const Json body{{"cols", size.columns}, {"rows", size.rows}, {"lazyStart", true}};
     const std::string pty = "/process/pty/" + make_named("/process/pty", "id", body, stop);
-    const Finally tidy([&] { toolbox_->hang_up({.method = "DELETE", .path = pty}); });
-    converse(*toolbox_, toolbox_->socket(pty + "/connect", stop), command, opened, sink, stop, "status", "connected");
+    const Finally clean_up([&] { toolbox_->send_clean_up({.method = "DELETE", .path = pty}); });
+    run_terminal(*toolbox_, toolbox_->socket(pty + "/connect", stop), command, opened, sink, stop, "status",
+                 "connected");
   }
 
   void upload(const std::string& path, std::string_view bytes) override {
@@ -143,8 +147,7 @@ class DaytonaMachine final : public Machine {
   }
 
   PortAddress address(std::uint16_t port) override {
-    const Json preview =
-        api_.json({.method = "GET", .path = path(concat({"/ports/", std::to_string(port), "/preview-url"}))});
+    const Json preview = api_.get(path(concat({"/ports/", std::to_string(port), "/preview-url"})));
     return address_of(string_member(preview, "url"),
                       {{"X-Daytona-Preview-Token", std::string(string_member(preview, "token"))}});
   }
@@ -170,7 +173,7 @@ class DaytonaMachine final : public Machine {
 
   /// Makes a session or a terminal. Each attempt takes a new name, so that it never clashes with the one before.
   std::string make_named(const std::string& path, const char* key, Json body, const std::stop_token& stop) const {
-    return retrying(options_.hosted, {Fault::unknown_outcome}, stop, [&] {
+    return retrying(options_.hosted, {ErrorKind::unknown_outcome}, stop, [&] {
       std::string name = "paddock-" + random_hex(16);
       body[key] = name;
       toolbox_->send({.path = path, .json = body, .stop = stop});
@@ -182,10 +185,11 @@ class DaytonaMachine final : public Machine {
     bool fresh = true;
     bool asked = false;
     poll(options_.hosted, "Daytona did not start the sandbox", stop, [&] {
-      if (!std::exchange(fresh, false)) sandbox = api_.json({.method = "GET", .path = path(), .stop = stop});
+      if (!std::exchange(fresh, false)) sandbox = api_.get(path(), stop);
       const std::string_view state = string_member(sandbox, "state");
       if (state == "error" || state == "build_failed" || state.starts_with("destroy"))
-        throw api_.said(Fault::refused, "could not start the sandbox", string_member(sandbox, "errorReason"));
+        throw api_.provider_error(ErrorKind::refused, "could not start the sandbox",
+                                  string_member(sandbox, "errorReason"));
       if ((state == "stopped" || state == "paused" || state == "archived") && !std::exchange(asked, true))
         api_.change(path("/start"), stop, [&] { return !alive(stop); });
       return state == "started";
@@ -194,10 +198,6 @@ class DaytonaMachine final : public Machine {
     toolbox_ = api_at(concat({proxy, proxy.ends_with('/') ? "" : "/", id_}), options_);
   }
 
-  const DaytonaOptions options_;
-  const Api api_;
-  const Order order_;
-  std::string id_;
   std::optional<Api> toolbox_;
 };
 

@@ -2,10 +2,13 @@
 
 #include <algorithm>
 #include <atomic>
+#include <chrono>
 #include <map>
 #include <memory>
 #include <mutex>
 #include <optional>
+#include <span>
+#include <stop_token>
 #include <string>
 #include <thread>
 #include <utility>
@@ -33,7 +36,7 @@ class Driver final : public SessionDriver {
         empty_root_(std::move(empty_root)),
         folder_(std::move(folder)),
         kept_(kept),
-        pulse_([this](const std::stop_token& stop) { keep_alive(stop); }) {}
+        heartbeat_([this](const std::stop_token& stop) { keep_alive(stop); }) {}
 
   ~Driver() override {
     ignoring_errors([&] { close(); });
@@ -42,7 +45,7 @@ class Driver final : public SessionDriver {
   [[nodiscard]] const Identity& identity() const override { return identity_; }
 
   std::shared_ptr<ProcessDriver> spawn(const Command& command, std::shared_ptr<ProcessListener> listener) override {
-    auto process = std::make_shared<RemoteProcess>(shell_, std::move(listener));
+    auto process = std::make_shared<HostedProcess>(shell_, command, std::move(listener));
     touched_ = true;
     ran_commands_ = true;
     scanner_.count_command();
@@ -50,26 +53,20 @@ class Driver final : public SessionDriver {
     scanner_.count_command();
     Processes finished;  // outlives the lock, since a destructor waits for threads
     const std::lock_guard lock(mutex_);
-    const auto rest = std::ranges::partition(processes_, [](const auto& other) { return !other->done(); });
-    std::ranges::move(rest, std::back_inserter(finished));
-    processes_.erase(rest.begin(), rest.end());
+    finished = remote::take_finished(processes_);
     return processes_.emplace_back(std::move(process));
   }
 
   std::optional<FileInfo> stat(const std::string& path) override {
-    const Layout layout(*shell_, {&path, 1});
-    const Status* found = layout.look("examine", path);
+    const auto table = examine(*shell_, {&path, 1});
+    const Status* found = table.find_checked("examine", path);
     return found != nullptr ? std::optional<FileInfo>(*found) : std::nullopt;
   }
 
   std::optional<FileInfo> first_symlink(const std::string& path, std::size_t /*known_bytes*/) override {
-    const Layout layout(*shell_, {&path, 1});
-    auto steps = way_to(path);
-    steps.push_back(path);
-    for (const auto& step : steps) {
-      if (const Status* found = layout.find(step); found != nullptr && found->kind == FileKind::symlink) return *found;
-    }
-    return std::nullopt;
+    const auto table = examine(*shell_, {&path, 1});
+    const Status* link = table.first_symlink(path);
+    return link != nullptr ? std::optional<FileInfo>(*link) : std::nullopt;
   }
 
   void walk(const std::string& folder, const Visitor& visit) override { walk_files(*shell_, folder, visit); }
@@ -83,20 +80,18 @@ class Driver final : public SessionDriver {
 
   void write(std::span<const NewEntry> entries) override {
     if (entries.empty()) return;
-    if (std::ranges::any_of(entries, SparseUpload::suits)) {
-      const auto run = [&](const std::string& script, const std::string& path) {
-        const auto reply = shell_->call(script, Shell::Effect::once);
-        if (reply->status != 0) throw_tool_error("write", path, reply->first_fault());
-      };
-      return SparseUpload(*this, path_word, run).write(entries);
+    if (std::ranges::any_of(entries, remote::SparseUpload::is_sparse)) {
+      const auto run = [&](const auto& script, const auto& path) { run_change(*shell_, script, "write", path); };
+      return remote::SparseUpload(*this, path_word, run).write(entries);
     }
     const bool is_empty = !touched_.exchange(true) && empty_root_;
-    Upload(*shell_, entries, is_empty ? &*empty_root_ : nullptr).run(entries.size() == 1 ? entries.front().path : ".");
+    write_entries(*shell_, examine(*shell_, remote::paths_in(entries), is_empty ? &*empty_root_ : nullptr), entries);
   }
 
   PortAddress expose(std::uint16_t port) override {
     const std::lock_guard lock(mutex_);
-    if (!addresses_.contains(port)) addresses_[port] = shell_->asking([&] { return shell_->machine().address(port); });
+    if (!addresses_.contains(port))
+      addresses_[port] = shell_->checking_expiry([&] { return shell_->machine().address(port); });
     return addresses_[port];
   }
 
@@ -118,8 +113,8 @@ class Driver final : public SessionDriver {
     if (shell_->closed()) return;
     if (kept_) ignoring_errors([&] { stop_locked(); });
     shell_->close();
-    pulse_ = {};
-    for (const auto& process : processes_) process->settle({});
+    heartbeat_ = {};
+    for (const auto& process : processes_) process->finish_killed(Duration::zero());
     processes_.clear();
     SandboxFolder folder = *std::move(folder_);
     if (kept_ && !shell_->gone()) return pause();
@@ -129,16 +124,16 @@ class Driver final : public SessionDriver {
   }
 
  private:
-  using Processes = std::vector<std::shared_ptr<RemoteProcess>>;
+  using Processes = std::vector<std::shared_ptr<HostedProcess>>;
 
-  /// The sandbox may hold the only copy of someone's work, so this outlasts a passing fault.
+  /// The sandbox may hold the only copy of someone's work, so this retries for longer than other requests do.
   void pause() {
     const auto end = std::chrono::steady_clock::now() + std::min(shell_->options().start_timeout, longest_wait);
     for (;;) {
       try {
         return shell_->machine().pause();
       } catch (const HostedError& error) {
-        if (error.kind() == Fault::credentials || std::chrono::steady_clock::now() >= end) {
+        if (error.kind() == ErrorKind::credentials || std::chrono::steady_clock::now() >= end) {
           throw HostedError(
               error.kind(),
               concat({"the sandbox was not paused, and is lost unless it is attached within its lifetime: ",
@@ -153,7 +148,7 @@ class Driver final : public SessionDriver {
   void stop_locked() {
     if (!ran_commands_.exchange(false) || shell_->gone()) return;
     try {
-      shell_->signal(signalling(any_mark(), "KILL"), Shell::Effect::repeatable);
+      shell_->signal(signal_script(any_mark_pattern(), "KILL"), Shell::Effect::repeatable);
     } catch (const SandboxGoneError&) {
       return;
     } catch (...) {
@@ -161,10 +156,11 @@ class Driver final : public SessionDriver {
       throw;
     }
     const auto deadline = std::chrono::steady_clock::now() + limits::hosted_last_output_time;
-    for (const auto& process : processes_) process->settle(deadline);
+    for (const auto& process : processes_)
+      process->finish_killed(std::chrono::ceil<Duration>(deadline - std::chrono::steady_clock::now()));
   }
 
-  /// A beat that fails is made up for by the next.
+  /// If one request fails, the next extends the lifetime by the missed time too.
   void keep_alive(const std::stop_token& stop) {
     // Some providers have an idle time of their own.
     const Duration period = std::min<Duration>(shell_->options().lifetime / 3, std::chrono::minutes(1));
@@ -187,7 +183,7 @@ class Driver final : public SessionDriver {
   bool kept_;
   Processes processes_;
   std::map<std::uint16_t, PortAddress> addresses_;
-  std::jthread pulse_;
+  std::jthread heartbeat_;
 };
 
 }  // namespace paddock::detail::hosted

@@ -2,7 +2,13 @@
 
 #include <paddock/backends/e2b.hpp>
 
+#include <cstdint>
+#include <functional>
+#include <memory>
 #include <optional>
+#include <stop_token>
+#include <string>
+#include <string_view>
 #include <utility>
 
 #include <paddock/detail/backends/hosted/api.hpp>
@@ -11,9 +17,11 @@
 namespace paddock {
 namespace detail::hosted {
 
-/// REST for the sandbox's life, and Connect with JSON for the daemon inside it.
-class E2BMachine final : public Machine {
+/// Uses REST to manage the sandbox, and the Connect protocol with JSON for the daemon inside it.
+class E2BMachine final : public RestMachine<E2BOptions> {
  public:
+  using RestMachine::RestMachine;
+
   static Maker maker(E2BOptions options) {
     options.api_key = required(options.api_key.reveal(), "api_key", "E2B_API_KEY");
     const bool accepted = options.accept_public_dns || ascii::variable("PADDOCK_E2B_DNS") == "public";
@@ -21,8 +29,7 @@ class E2BMachine final : public Machine {
       throw UserError(
           "with an allowlist, E2B also lets commands reach the public name server 8.8.8.8, through which they can send "
           "data to any host. Accept that with PADDOCK_E2B_DNS=public or the backend's option .accept_public_dns = "
-          "true, "
-          "or go without a network, or use another backend");
+          "true, or go without a network, or use another backend");
     }
     options.domain = setting(options.domain, "E2B_DOMAIN", "e2b.app");
     options.sandbox_url = setting(options.sandbox_url, "E2B_SANDBOX_URL");
@@ -30,11 +37,6 @@ class E2BMachine final : public Machine {
                   options.api_key, {{"X-API-Key", options.api_key.reveal()}});
     return [=](Order order) { return std::make_unique<E2BMachine>(options, api, std::move(order)); };
   }
-
-  E2BMachine(E2BOptions options, Api api, Order order)
-      : options_(std::move(options)), api_(std::move(api)), order_(std::move(order)) {}
-
-  [[nodiscard]] std::string id() const override { return id_; }
 
   void create(const std::stop_token& stop) override {
     Json body = lifetime();
@@ -47,21 +49,22 @@ class E2BMachine final : public Machine {
       body["network"]["allowOut"] = allowed_names(options_.network);
       body["network"]["denyOut"] = Json::array({"0.0.0.0/0"});
     }
-    connect(api_.json({.path = "/sandboxes", .json = body, .stop = stop, .finishes = true}));
+    connect(api_.json({.path = "/sandboxes", .json = body, .stop = stop, .runs_to_end = true}));
   }
 
   bool resume(const std::string& id, const std::stop_token& stop) override {
-    const Json found = api_.find({.method = "GET", .path = "/sandboxes/" + id, .stop = stop});
+    const Json found = api_.find("/sandboxes/" + id, stop);
     if (string_member(member(found, "metadata"), "paddock") != order_.tag) return false;
     id_ = id;
-    const Json sandbox = api_.find({.path = path("/connect"), .json = lifetime(), .repeatable = true, .stop = stop});
+    const Json sandbox =
+        api_.send_if_exists({.path = path("/connect"), .json = lifetime(), .repeatable = true, .stop = stop});
     if (!sandbox.is_null()) connect(sandbox);
     return !sandbox.is_null();
   }
 
   void pause() override {
     try {
-      api_.find({.path = path("/pause"), .json = Json::object(), .repeatable = true});
+      api_.send_if_exists({.path = path("/pause"), .json = Json::object(), .repeatable = true});
     } catch (const HostedError& error) {
       if (error.status() != 409) throw;  // it is paused already
     }
@@ -69,16 +72,16 @@ class E2BMachine final : public Machine {
 
   void destroy() override {
     if (!id_.empty()) return remove(id_);
-    for (const Json& sandbox : api_.json({.method = "GET", .path = "/v2/sandboxes?metadata=paddock%3D" + order_.tag})) {
+    for (const Json& sandbox : api_.get("/v2/sandboxes?metadata=paddock%3D" + order_.tag)) {
       if (string_member(member(sandbox, "metadata"), "paddock") == order_.tag) remove(api_.id_in(sandbox, "sandboxID"));
     }
   }
 
   bool alive(const std::stop_token& stop) override {
-    return string_member(api_.find({.method = "GET", .path = path(), .stop = stop}), "state") == "running";
+    return string_member(api_.find(path(), stop), "state") == "running";
   }
 
-  void keep_alive(Duration /*time*/) override { api_.beat({.path = path("/timeout"), .json = lifetime()}); }
+  void keep_alive(Duration /*time*/) override { api_.send_keep_alive({.path = path("/timeout"), .json = lifetime()}); }
 
   void stream(const std::string& command, const ByteSink& sink, const std::stop_token& stop) override {
     start({{"process", process(command)}, {"stdin", false}}, "stdout", sink, stop);
@@ -86,18 +89,18 @@ class E2BMachine final : public Machine {
 
   void terminal(const std::string& command, Terminal size, const std::function<void(Keyboard)>& opened,
                 const ByteSink& sink, const std::stop_token& stop) override {
-    const Json chosen{{"tag", random_hex(16)}};
-    const Finally tidy([&] {
-      daemon_->hang_up(
-          {.path = "/process.Process/SendSignal", .json = {{"process", chosen}, {"signal", "SIGNAL_SIGKILL"}}});
+    const Json selector{{"tag", random_hex(16)}};
+    const Finally clean_up([&] {
+      daemon_->send_clean_up(
+          {.path = "/process.Process/SendSignal", .json = {{"process", selector}, {"signal", "SIGNAL_SIGKILL"}}});
     });
-    opened([daemon = *daemon_, chosen](std::string_view keys, const std::stop_token& typing) {
+    opened([daemon = *daemon_, selector](std::string_view keys, const std::stop_token& typing) {
       daemon.send({.path = "/process.Process/SendInput",
-                   .json = {{"process", chosen}, {"input", {{"pty", to_base64(keys)}}}},
+                   .json = {{"process", selector}, {"input", {{"pty", to_base64(keys)}}}},
                    .stop = typing});
     });
     const Json pty{{"size", {{"cols", size.columns}, {"rows", size.rows}}}};
-    start({{"process", process("exec " + command)}, {"pty", pty}, {"tag", chosen["tag"]}}, "pty", sink, stop);
+    start({{"process", process("exec " + command)}, {"pty", pty}, {"tag", selector["tag"]}}, "pty", sink, stop);
   }
 
   void upload(const std::string& path, std::string_view bytes) override {
@@ -118,11 +121,13 @@ class E2BMachine final : public Machine {
   static constexpr std::uint16_t daemon_port = 49983;
 
   [[nodiscard]] std::string path(std::string_view rest = {}) const { return concat({"/sandboxes/", id_, rest}); }
-  [[nodiscard]] Json lifetime() const { return {{"timeout", whole<std::chrono::seconds>(options_.hosted.lifetime)}}; }
+  [[nodiscard]] Json lifetime() const {
+    return {{"timeout", ceil_count<std::chrono::seconds>(options_.hosted.lifetime)}};
+  }
   static Json process(const std::string& command) {
     return {{"cmd", "/bin/sh"}, {"args", Json::array({"-c", command})}};
   }
-  void remove(const std::string& id) const { api_.find({.method = "DELETE", .path = "/sandboxes/" + id}); }
+  void remove(const std::string& id) const { api_.remove("/sandboxes/" + id); }
 
   [[nodiscard]] std::string url_of(std::uint16_t port) const {
     if (!options_.sandbox_url.empty()) return options_.sandbox_url;
@@ -141,17 +146,16 @@ class E2BMachine final : public Machine {
                                 {"Connect-Protocol-Version", "1"}});
   }
 
-  /// E2B keeps no output, so a stream that is cut cannot be taken up again.
+  /// E2B does not store output, so a broken stream cannot be resumed.
   void start(const Json& request, std::string_view channel, const ByteSink& sink, const std::stop_token& stop) const {
     const std::string text = dump_json(request);
     const std::string head = EnvelopeReader::header_for(text);
     const auto take = [&](std::string_view bytes) {
       const Json message = api_.parse(bytes);
       if (const Json& error = member(message, "error"); !error.is_null())
-        throw daemon_->said(Fault::unknown_outcome, "ended the stream", string_member(error, "message"));
-      const auto output = from_base64(string_member(member(member(message, "event"), "data"), channel));
-      if (!output) throw api_.malformed("is not base64");
-      if (!output->empty()) sink(*output);
+        throw daemon_->stream_error(string_member(error, "message"));
+      const auto output = api_.decode_base64(string_member(member(member(message, "event"), "data"), channel));
+      if (!output.empty()) sink(output);
     };
     EnvelopeReader envelopes(limits::hosted_part_bytes);
     daemon_->send({.path = "/process.Process/Start",
@@ -161,10 +165,6 @@ class E2BMachine final : public Machine {
                    .stop = stop});
   }
 
-  E2BOptions options_;
-  const Api api_;
-  const Order order_;
-  std::string id_;
   Secret traffic_token_;
   std::optional<Api> daemon_;
 };

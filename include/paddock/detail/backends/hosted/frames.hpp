@@ -15,7 +15,7 @@
 // How providers, and paddock's own scripts, frame the output of a command.
 namespace paddock::detail::hosted {
 
-/// The envelopes of the Connect protocol: a byte of flags, a length of four, and a message.
+/// The envelopes of the Connect protocol: one byte of flags, four bytes of length, and the message.
 class EnvelopeReader {
  public:
   static constexpr std::size_t header_bytes = 5;
@@ -54,13 +54,13 @@ class EnvelopeReader {
   std::string unread_;
 };
 
-/// Daytona's logs introduce each stream with three bytes, of 1 or of 2, which a script's own output never holds.
+/// Daytona's logs start each stream with three bytes of value 1 or 2, which a script's own output never contains.
 inline std::string without_log_marks(std::string log) {
   std::erase_if(log, [](char c) { return c == '\1' || c == '\2'; });
   return log;
 }
 
-/// Undoes the shell function `relay`.
+/// Decodes the output of the shell function `relay`.
 class RelayReader {
  public:
   static constexpr std::size_t max_line_bytes = 4096;
@@ -85,7 +85,7 @@ class RelayReader {
 
 /// What `call_script` prints.
 struct ScriptOutcome {
-  std::string start{};    ///< Of the output.
+  std::string start{};    ///< The first part of the output.
   std::size_t parts = 0;  ///< How many files hold the rest.
   int status = 0;
   std::string fault{};

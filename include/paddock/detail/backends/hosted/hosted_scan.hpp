@@ -2,18 +2,17 @@
 
 #include <atomic>
 #include <cstdint>
-#include <span>
 #include <string>
+#include <string_view>
 
 #include <paddock/detail/backends/hosted/job.hpp>
 #include <paddock/detail/backends/hosted/listing.hpp>
 #include <paddock/detail/backends/remote/mapping_report.hpp>
 
-// What a hosted sandbox does for a snapshot, beyond walking and reading.
 namespace paddock::detail::hosted {
 
 /// Prints a MappingReport as notes, after the word `memory` if the workspace is on such a file system.
-inline constexpr std::string_view reporting_mappings = R"sh(
+inline constexpr std::string_view mapping_report_script = R"sh(
 note() { printf 'note\0%s\0\0' "$1"; }
 case $(find . -maxdepth 0 -printf %F) in tmpfs | ramfs | hugetlbfs) note memory ;; esac
 for process in $(grep -lasE "^Max file locks +$mark |PADDOCK_MARK=$mark" /proc/[0-9]*/limits /proc/[0-9]*/environ); do
@@ -24,7 +23,7 @@ for process in $(grep -lasE "^Max file locks +$mark |PADDOCK_MARK=$mark" /proc/[
 done
 note end)sh";
 
-/// Walks, and asks about mappings in the same requests. Thread-safe.
+/// Walks a folder, and asks about memory mappings in the same requests. Thread-safe.
 class Scanner {
  public:
   /// Call it both before and after a command starts, since a scan cannot see one that is starting.
@@ -41,7 +40,8 @@ class Scanner {
       if (line == "memory") in_memory_ = true;
       report.add_line(line);
     };
-    walk_files(shell, folder, visit, {concat({"mark=", word(any_mark()).substr(1), reporting_mappings}), on_note});
+    walk_files(shell, folder, visit,
+               {concat({"mark=", word(any_mark_pattern()).substr(1), mapping_report_script}), on_note});
     return report.untimed_writes(in_memory_, commands);
   }
 
@@ -49,14 +49,5 @@ class Scanner {
   std::atomic<std::uint64_t> commands_ = 0;
   std::atomic<bool> in_memory_ = false;
 };
-
-inline bool change_modes(Shell& shell, std::span<const ModeChange> changes) {
-  std::string script =
-      R"(change() { find "$1" -maxdepth 0 ! -type l -perm "$2" -exec chmod "$3" {} \; -printf x || :; })";
-  for (const auto& [path, from, to] : changes) {
-    script += concat({"\nchange", path_word(path), " ", script_text::octal(from), " ", script_text::octal(to)});
-  }
-  return !shell.call(script, Shell::Effect::repeatable)->read().empty();
-}
 
 }  // namespace paddock::detail::hosted

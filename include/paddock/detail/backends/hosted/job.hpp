@@ -7,11 +7,11 @@
 #include <paddock/detail/backends/hosted/shell.hpp>
 #include <paddock/sandbox/path.hpp>
 
-// The script around a command. No provider can kill a command's descendants, tell the end of a command from the end of
-// its output, and carry any bytes; this does all three in the same way on each.
+// The script that wraps a command. No provider by itself can kill a command's descendants, tell the end of a command
+// from the end of its output, and carry arbitrary bytes. This script does all three in the same way on each.
 //
-// A command and its descendants carry a mark, both as a variable and as their limit on file locks, which Linux hands
-// down and never enforces. The script reports through notes, which it puts in the command's output.
+// A command and its descendants carry a mark, both in a variable and as their limit on file locks, which is inherited
+// and which Linux never enforces. The script reports through notes that it puts in the command's output.
 namespace paddock::detail::hosted {
 
 /// `launch` is the command. Its exit status is noted on both streams, after all that it wrote.
@@ -25,7 +25,7 @@ supervise() {
     [ -x "$paddock_root" ] || command -p chmod u+rwx "$paddock_root"
     cd "$paddock_root" && cd -P "$paddock_cwd" || { paddock_note missing; exit; }
     ulimit -x "$paddock_mark" || ulimit -w "$paddock_mark"
-    [ ! -e "$paddock_veto" ] || { rm -f "$paddock_veto"; exit 137; }
+    [ ! -e "$paddock_cancel" ] || { rm -f "$paddock_cancel"; exit 137; }
     exec 2>&5 3>&- 4>&- 5>&-; paddock_note started; launch
   )
   set -- "$? $paddock_end"; paddock_note "$1"; paddock_note "$1" >&5
@@ -43,15 +43,15 @@ relay() {
 }
 relayed() { echo; { { supervise 2>&1 >&3 | relay e >&4; } 3>&1 | relay o; } 4>&1 | cat; }
 feed() { while read -r line && [ "$line" != . ]; do echo "$line" | base64 -d || break; done; }
-beat() { while sleep 20 >/dev/null 2>&1; do echo; done; }
+heartbeat() { while sleep 20 >/dev/null 2>&1; do echo; done; }
 )sh";
 
-/// Every mark begins so, which lets one pattern find what an earlier process left.
+/// Every mark has this prefix, so that one pattern finds the commands that an earlier session left running.
 inline constexpr std::string_view mark_prefix = "7331";
-inline std::string any_mark() { return concat({mark_prefix, "[0-9]{12}"}); }
+inline std::string any_mark_pattern() { return concat({mark_prefix, "[0-9]{12}"}); }
 
-/// Signals the processes whose mark fits the pattern; with KILL, until no new one turns up.
-inline std::string signalling(std::string_view mark, std::string_view signal) {
+/// Signals the processes whose mark matches the pattern. KILL is repeated until no new process appears.
+inline std::string signal_script(std::string_view mark, std::string_view signal) {
   return concat({"mark=", word(mark).substr(1), " signal=", signal, R"sh( seen=' ' fresh=yes
 while [ -n "$fresh" ]; do
   fresh=
@@ -65,20 +65,21 @@ done)sh"});
 }
 
 struct Job {
-  script_text::NoteScanner notes{};
   std::string mark = concat({mark_prefix, std::to_string(1'000'000'000'000 + std::random_device()()).substr(1)});
 
-  /// A file that keeps the command from starting, should the provider still have it queued when it is killed.
-  std::string veto{};
+  /// If this file exists, the command does not start. The provider may still have it queued when it is killed.
+  std::string cancel_file{};
 
   /// `input` is a command that prints the standard input of one that is not interactive, or empty.
-  [[nodiscard]] std::string script(const Command& command, std::string_view root, std::string_view input) const {
+  [[nodiscard]] std::string script(const Command& command, const remote::NoteScanner& notes, std::string_view root,
+                                   std::string_view input) const {
     // The relay looks for the last note in base64. Of six 16-byte copies, two are aligned, and a line's end spoils one.
     const std::string pad = random_hex(16);
-    std::string text = concat({notes.definition(), "paddock_mark=", mark, " paddock_veto=", veto});
+    std::string text = concat({notes.definition(), "paddock_mark=", mark, " paddock_cancel=", cancel_file});
     text += concat({" paddock_end=", pad, pad, pad, pad, pad, pad, " paddock_sign=", to_base64(pad.substr(0, 15))});
     text += concat({" paddock_root=", word(root).substr(1), " paddock_cwd=", word("./" + command.cwd).substr(1)});
-    text += concat({job_functions, "launch() { exec ", command.terminal ? "" : "setsid ", launching(command), "; }\n"});
+    text += concat(
+        {job_functions, "launch() { exec ", command.terminal ? "" : "setsid ", launch_command(command), "; }\n"});
     // A terminal that closes at once may lose what it last showed.
     if (command.terminal) {
       return concat({text, "stty sane iutf8 cols ", std::to_string(command.terminal->columns), " rows ",
@@ -87,16 +88,17 @@ struct Job {
     text += relay_functions;
     if (command.interactive) return text + "stty raw -echo; feed | relayed; sleep 5";
     // The empty lines keep proxies from dropping a quiet stream.
-    return concat({text, "exec 2>&1 </dev/null; beat &\n", input, input.empty() ? "" : " 2>/dev/null | ",
+    return concat({text, "exec 2>&1 </dev/null; heartbeat &\n", input, input.empty() ? "" : " 2>/dev/null | ",
                    "{ relayed; kill $!; }"});
   }
 
  private:
-  [[nodiscard]] std::string launching(const Command& command) const {
+  [[nodiscard]] std::string launch_command(const Command& command) const {
     std::string line = concat({"env LANG=C.UTF-8 TERM=", command.terminal ? "xterm" : "dumb"});
     for (const auto& [name, value] : command.env) line += word(concat({name, "=", value}));
     line += " PADDOCK_MARK=" + mark;
-    if (ascii::contains(command.argv.front(), "=")) line += R"( /bin/sh -c 'exec "$0" "$@"')";  // no variable's name
+    // `env` would take a program whose name has an equals sign for a variable.
+    if (ascii::contains(command.argv.front(), "=")) line += R"( /bin/sh -c 'exec "$0" "$@"')";
     for (const auto& argument : command.argv) line += word(argument);
     return command.merge_output ? line + " 2>&1" : line;
   }

@@ -18,18 +18,20 @@
 
 namespace paddock::detail::hosted {
 
-using Fault = HostedError::Kind;
+using ErrorKind = HostedError::Kind;
 
-/// Providers give a quota the same status as other refusals, so only their words tell.
-inline bool speaks_of_quota(std::string_view words) {
-  constexpr std::array signs{"quota", "concurren", "credit", "limit exceeded", "instance limit"};
-  const auto says = [lowered = ascii::lower(words)](std::string_view sign) { return ascii::contains(lowered, sign); };
-  return !says("rate limit") && std::ranges::any_of(signs, says);
+/// Providers report an exhausted quota with the same status as other refusals, so only their message can tell.
+inline bool mentions_quota(std::string_view message) {
+  constexpr std::array phrases{"quota", "concurren", "credit", "limit exceeded", "instance limit"};
+  const auto mentions = [lowered = ascii::lower(message)](std::string_view phrase) {
+    return ascii::contains(lowered, phrase);
+  };
+  return !mentions("rate limit") && std::ranges::any_of(phrases, mentions);
 }
 
 /// Calls `action` again after each HostedError of one of the `transient` kinds, up to `options.attempts` times in all.
 template <std::invocable Action>
-auto retrying(const HostedOptions& options, std::initializer_list<Fault> transient, const std::stop_token& stop,
+auto retrying(const HostedOptions& options, std::initializer_list<ErrorKind> transient, const std::stop_token& stop,
               const Action& action) {
   const RetryLimits retries{.attempts = options.attempts,
                             .first_pause = options.first_backoff_time,
@@ -38,11 +40,11 @@ auto retrying(const HostedOptions& options, std::initializer_list<Fault> transie
                             [&](const HostedError& error) { return std::ranges::count(transient, error.kind()) != 0; });
 }
 
-/// Makes one request. It goes again if the provider cannot have acted on it, or if it is `repeatable`.
+/// Makes one request. It is sent again if the provider cannot have acted on it, or if it is `repeatable`.
 template <std::invocable Action>
 auto requesting(const HostedOptions& options, bool repeatable, const std::stop_token& stop, const Action& action) {
-  if (!repeatable) return retrying(options, {Fault::unreachable, Fault::rate_limit}, stop, action);
-  return retrying(options, {Fault::unreachable, Fault::rate_limit, Fault::unknown_outcome}, stop, action);
+  if (!repeatable) return retrying(options, {ErrorKind::unreachable, ErrorKind::rate_limit}, stop, action);
+  return retrying(options, {ErrorKind::unreachable, ErrorKind::rate_limit, ErrorKind::unknown_outcome}, stop, action);
 }
 
 /// For requests about a command that has started. Whatever makes one fail, the command's outcome is then unknown.
@@ -51,18 +53,19 @@ auto once_started(const Action& action) {
   try {
     return action();
   } catch (const HostedError& error) {
-    throw HostedError(Fault::unknown_outcome, error.what());
+    throw HostedError(ErrorKind::unknown_outcome, error.what());
   }
 }
 
-/// Asks less and less often until `holds`. Past `options.start_timeout` it throws "WHAT within N s".
+/// Checks `condition` at growing intervals. After `options.start_timeout` it throws "WHAT within N s".
 template <std::predicate Condition>
-void poll(const HostedOptions& options, std::string_view what, const std::stop_token& stop, const Condition& holds) {
+void poll(const HostedOptions& options, std::string_view what, const std::stop_token& stop,
+          const Condition& condition) {
   Backoff backoff({.time = options.start_timeout, .first_pause = Duration(100), .longest_pause = Duration(2000)}, stop);
-  while (!holds()) {
+  while (!condition()) {
     if (backoff.wait()) continue;
     const auto seconds = std::chrono::ceil<std::chrono::seconds>(options.start_timeout).count();
-    throw HostedError(Fault::refused, concat({what, " within ", std::to_string(seconds), " s"}));
+    throw HostedError(ErrorKind::refused, concat({what, " within ", std::to_string(seconds), " s"}));
   }
 }
 

@@ -5,19 +5,26 @@
 #include <algorithm>
 #include <array>
 #include <charconv>
+#include <cstdint>
+#include <functional>
+#include <memory>
 #include <set>
+#include <stop_token>
+#include <string>
+#include <string_view>
 #include <utility>
 
 #include <paddock/detail/backends/hosted/api.hpp>
 #include <paddock/detail/io/crypto.hpp>
-#include <paddock/detail/io/http/sse.hpp>
 
 namespace paddock {
 namespace detail::hosted {
 
 /// REST, with server-sent events for output and a WebSocket behind a tunnel for terminals.
-class RunloopMachine final : public Machine {
+class RunloopMachine final : public RestMachine<RunloopOptions> {
  public:
+  using RestMachine::RestMachine;
+
   static Maker maker(RunloopOptions options) {
     options.api_key = required(options.api_key.reveal(), "api_key", "RUNLOOP_API_KEY");
     const std::string url = setting(options.api_url, "RUNLOOP_BASE_URL", "https://api.runloop.ai");
@@ -30,25 +37,20 @@ class RunloopMachine final : public Machine {
     return [=](Order order) { return std::make_unique<RunloopMachine>(options, api, std::move(order)); };
   }
 
-  RunloopMachine(RunloopOptions options, Api api, Order order)
-      : options_(std::move(options)), api_(std::move(api)), order_(std::move(order)) {}
-
-  [[nodiscard]] std::string id() const override { return id_; }
-
   void create(const std::stop_token& stop) override {
-    const Json idle{{"idle_time_seconds", whole<std::chrono::seconds>(options_.hosted.lifetime)},
+    const Json idle{{"idle_time_seconds", ceil_count<std::chrono::seconds>(options_.hosted.lifetime)},
                     {"on_idle", "shutdown"}};
     Json launch{{"lifecycle", {{"after_idle", idle}}}};
     set_if_given(launch, "resource_size_request", options_.size);
     if (options_.network.mode() != Network::Mode::full) launch["network_policy_id"] = network_policy(stop);
     Json body{{"name", order_.name()}, {"launch_parameters", launch}};
     set_if_given(body, "blueprint_name", options_.image);
-    id_ = api_.id_in(api_.json({.path = "/v1/devboxes", .json = body, .stop = stop, .finishes = true}), "id");
+    id_ = api_.id_in(api_.json({.path = "/v1/devboxes", .json = body, .stop = stop, .runs_to_end = true}), "id");
     await_running(stop);
   }
 
   bool resume(const std::string& id, const std::stop_token& stop) override {
-    const Json found = api_.find({.method = "GET", .path = "/v1/devboxes/" + id, .stop = stop});
+    const Json found = api_.find("/v1/devboxes/" + id, stop);
     if (string_member(found, "name") != order_.name() || has_ended(found)) return false;
     id_ = id;
     if (string_member(found, "status").starts_with("suspend")) {
@@ -68,20 +70,18 @@ class RunloopMachine final : public Machine {
 
   void destroy() override {
     if (!id_.empty()) return shut_down(id_);
-    // In the order of a devbox's life, so that one which moves on meanwhile is still met.
+    // The statuses are in chronological order, so a devbox that advances during the search is still found.
     for (const std::string stage : {"scheduled", "queued", "provisioning", "initializing", "running"}) {
-      const Json page = api_.json({.method = "GET", .path = "/v1/devboxes?limit=5000&status=" + stage});
+      const Json page = api_.get("/v1/devboxes?limit=5000&status=" + stage);
       for (const Json& devbox : member(page, "devboxes")) {
         if (string_member(devbox, "name") == order_.name()) return shut_down(api_.id_in(devbox, "id"));
       }
     }
   }
 
-  bool alive(const std::stop_token& stop) override {
-    return !has_ended(api_.find({.method = "GET", .path = path(), .stop = stop}));
-  }
+  bool alive(const std::stop_token& stop) override { return !has_ended(api_.find(path(), stop)); }
 
-  void keep_alive(Duration /*time*/) override { api_.beat({.path = path("/keep_alive")}); }
+  void keep_alive(Duration /*time*/) override { api_.send_keep_alive({.path = path("/keep_alive")}); }
 
   std::string run(const std::string& command, std::string_view /*input*/, const std::stop_token& stop) override {
     constexpr std::string_view lines = "?last_n=1000";
@@ -95,17 +95,12 @@ class RunloopMachine final : public Machine {
 
   void stream(const std::string& command, const ByteSink& sink, const std::stop_token& stop) override {
     const Json execution = api_.json({.path = path("/execute_async"), .json = {{"command", command}}, .stop = stop});
-    following(options_.hosted, sink, stop, [&](std::uint64_t known, const ByteSink& rest) {
-      SseParser events;
-      const auto on_event = [&](const SseEvent& event) {
-        if (event.name == "error") throw api_.said(Fault::unknown_outcome, "ended the stream", event.data);
-        if (event.name == "message") rest(string_member(api_.parse(event.data), "output"));
-      };
-      api_.send({.method = "GET",
-                 .path = concat({path_of(execution), "/stream_stdout_updates?offset=", std::to_string(known)}),
-                 .headers = {{"Accept", "text/event-stream"}},
-                 .stream = [&](std::string_view bytes) { events.feed(bytes, on_event); },
-                 .stop = stop});
+    follow_output(options_.hosted, sink, stop, [&](std::uint64_t known, const ByteSink& rest) {
+      api_.read_events({.method = "GET",
+                        .path = concat({path_of(execution), "/stream_stdout_updates?offset=", std::to_string(known)}),
+                        .headers = {{"Accept", "text/event-stream"}},
+                        .stop = stop},
+                       "message", [&](std::string_view data) { rest(string_member(api_.parse(data), "output")); });
     });
   }
 
@@ -119,10 +114,10 @@ class RunloopMachine final : public Machine {
     const Api pty("Runloop", url_of(tunnel, terminal_port), options_.hosted, token,
                   {{"X-Runloop-Tunnel-Authorization", bearer}, {"Authorization", bearer}});
     const std::string session = "/pty/paddock-" + random_hex(16);
-    const Finally tidy([&] { pty.hang_up({.path = session + "/control", .json = {{"action", "close"}}}); });
-    const Json view = pty.json({.method = "GET", .path = session, .stop = stop});
+    const Finally clean_up([&] { pty.send_clean_up({.path = session + "/control", .json = {{"action", "close"}}}); });
+    const Json view = pty.get(session, stop);
     if (!string_member(view, "connect_url").starts_with('/')) throw pty.malformed("has no valid \"connect_url\"");
-    converse(pty, pty.socket(string_member(view, "connect_url"), stop), command, opened, sink, stop);
+    run_terminal(pty, pty.socket(string_member(view, "connect_url"), stop), command, opened, sink, stop);
   }
 
   void upload(const std::string& path, std::string_view bytes) override {
@@ -138,7 +133,7 @@ class RunloopMachine final : public Machine {
 
   /// One tunnel serves all ports, and outlasts a pause.
   PortAddress address(std::uint16_t port) override {
-    Json tunnel = member(api_.json({.method = "GET", .path = path()}), "tunnel");
+    Json tunnel = member(api_.get(path()), "tunnel");
     if (tunnel.is_null())
       tunnel = api_.json({.path = path("/enable_tunnel"), .json = {{"auth_mode", "authenticated"}}});
     return address_of(url_of(tunnel, port),
@@ -157,9 +152,7 @@ class RunloopMachine final : public Machine {
     return url.replace(url.find('*'), 1, concat({std::to_string(port), "-", api_.id_in(tunnel, "tunnel_key")}));
   }
 
-  [[nodiscard]] std::string status() const {
-    return std::string(string_member(api_.find({.method = "GET", .path = path()}), "status"));
-  }
+  [[nodiscard]] std::string status() const { return std::string(string_member(api_.find(path()), "status")); }
 
   static bool has_ended(const Json& devbox) {
     const std::string_view status = string_member(devbox, "status");
@@ -169,7 +162,7 @@ class RunloopMachine final : public Machine {
   static std::string uuid_v7() {
     const auto now = std::chrono::duration_cast<Duration>(std::chrono::system_clock::now().time_since_epoch());
     std::array<char, 16> digits{};
-    // A leading 1 makes the count of digits certain.
+    // A leading 1 fixes the number of digits.
     std::to_chars(digits.data(), digits.data() + digits.size(), (std::int64_t{1} << 48U) + now.count(), 16);
     const std::string_view time(digits.data() + 1, 12);
     return concat(
@@ -177,7 +170,7 @@ class RunloopMachine final : public Machine {
   }
 
   void shut_down(const std::string& id) const {
-    api_.find({.path = concat({"/v1/devboxes/", id, "/shutdown?force=true"}), .repeatable = true});
+    api_.send_if_exists({.path = concat({"/v1/devboxes/", id, "/shutdown?force=true"}), .repeatable = true});
   }
 
   /// Runloop holds each request for up to half a minute, and then answers 408.
@@ -185,7 +178,7 @@ class RunloopMachine final : public Machine {
                            const std::stop_token& stop) const {
     Json view;
     poll(options_.hosted, "Runloop did not finish", stop, [&] {
-      return retrying(options_.hosted, {Fault::unknown_outcome}, stop, [&] {
+      return retrying(options_.hosted, {ErrorKind::unknown_outcome}, stop, [&] {
         try {
           view = api_.json(
               {.path = concat({subject, "/wait_for_status", query}), .json = {{"statuses", statuses}}, .stop = stop});
@@ -201,7 +194,8 @@ class RunloopMachine final : public Machine {
   void await_running(const std::stop_token& stop) const {
     const Json devbox = await(path(), "", {"running", "failure", "shutdown"}, stop);
     if (has_ended(devbox))
-      throw api_.said(Fault::refused, "could not start the devbox", string_member(devbox, "failure_reason"));
+      throw api_.provider_error(ErrorKind::refused, "could not start the devbox",
+                                string_member(devbox, "failure_reason"));
   }
 
   /// A policy belongs to the account, so all devboxes with the same allowlist share one, which is named after it.
@@ -210,11 +204,11 @@ class RunloopMachine final : public Machine {
     const std::set<std::string> hosts(names.begin(), names.end());
     const std::string name = "paddock-" + sha256(dump_json(hosts)).hex().substr(0, 16);
     const auto existing = [&] {
-      const Json page = api_.json({.method = "GET", .path = "/v1/network-policies?name=" + name, .stop = stop});
+      const Json page = api_.get("/v1/network-policies?name=" + name, stop);
       for (const Json& policy : member(page, "network_policies")) {
         if (string_member(policy, "name") != name) continue;
         if (!allows_only(member(policy, "egress"), hosts))
-          throw api_.said(Fault::refused, "has a network policy that was widened; delete it", name);
+          throw api_.provider_error(ErrorKind::refused, "has a network policy that was widened; delete it", name);
         return api_.id_in(policy, "id");
       }
       return std::string();
@@ -238,11 +232,6 @@ class RunloopMachine final : public Machine {
            std::all_of(member(egress, "allowed_hostnames").begin(), member(egress, "allowed_hostnames").end(),
                        is_listed);
   }
-
-  const RunloopOptions options_;
-  const Api api_;
-  const Order order_;
-  std::string id_;
 };
 
 }  // namespace detail::hosted

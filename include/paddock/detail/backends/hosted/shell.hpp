@@ -19,10 +19,10 @@
 // Shell scripts in a hosted sandbox. Providers carry only text, so any other bytes go as base64 or as files.
 namespace paddock::detail::hosted {
 
-using script_text::word;
+using remote::word;
 
 /// Runs `work`. The start of its output comes back as text, and the rest is left in numbered files. The last line has
-/// their count, and what `work` complained of, followed by its exit status.
+/// their count, and the standard error of `work`, followed by its exit status.
 inline constexpr std::string_view call_script = R"sh(
 exec 2>&1 4>&1 </dev/null; export LC_ALL=C; umask 022; echo; echo @begin
 deliver() {
@@ -34,8 +34,8 @@ set -- "$rest".*; [ -e "$1" ] || shift
 echo "@end $# $fault"
 )sh";
 
-/// Enters the folder `$1`, even if a command has shut it.
-inline constexpr std::string_view entering = R"sh(
+/// Enters the folder `$1`, even if a command has removed its permissions.
+inline constexpr std::string_view enter_folder_script = R"sh(
 [ -r "$1" ] && [ -x "$1" ] || chmod u+rwx "$1" 2>/dev/null; set -e; cd "$1"; shift
 )sh";
 
@@ -44,7 +44,7 @@ class Shell {
  public:
   enum class Effect : std::uint8_t { preparing, repeatable, once };
 
-  /// What a script gave. Its output is fetched as it is read.
+  /// The result of a script. Its output is fetched as it is read.
   class Reply {
    public:
     explicit Reply(Shell& shell) : shell_(shell), rest_(shell.scratch_file()) {}
@@ -58,23 +58,23 @@ class Shell {
     std::string_view read() {
       if (!std::exchange(begun_, true)) return piece_;
       if (next_ == parts_) return {};
-      piece_ = shell_.asking([&] { return shell_.machine_->download(part_name(rest_, next_)); });
+      piece_ = shell_.checking_expiry([&] { return shell_.machine_->download(part_name(rest_, next_)); });
       ++next_;
       return piece_;
     }
 
     int status = 0;
-    std::string fault;
+    std::string errors;  ///< The end of its standard error.
 
-    /// Later ones only follow from it.
-    [[nodiscard]] std::string_view first_fault() const { return std::string_view(fault).substr(0, fault.find('\n')); }
+    /// Later errors are only consequences of the first.
+    [[nodiscard]] std::string_view first_error() const { return std::string_view(errors).substr(0, errors.find('\n')); }
 
    private:
     friend Shell;
     Shell& shell_;
     std::string rest_;
     std::string piece_;
-    std::size_t parts_ = 1;  // until the script has said, it may have left some
+    std::size_t parts_ = 1;  // Until the script has answered, assume that it left files behind.
     std::size_t next_ = 0;
     bool begun_ = false;
   };
@@ -89,25 +89,28 @@ class Shell {
   [[nodiscard]] bool closed() const { return closed_; }
   void close() { closed_ = true; }
 
-  [[nodiscard]] std::string obituary() const {
-    return concat({"the sandbox on ", provider_, " has expired or was deleted"});
+  [[nodiscard]] std::string scratch_file() const { return machine_->scratch() + '/' + remote::temporary_name(); }
+
+  [[nodiscard]] SandboxGoneError gone_error() const {
+    return SandboxGoneError{concat({"the sandbox on ", provider_, " has expired or was deleted"})};
   }
 
   [[noreturn]] void throw_gone() {
     gone_ = true;
-    throw SandboxGoneError(obituary());
+    throw gone_error();
   }
 
-  /// Calls the provider. No two of them report a sandbox's end alike, so after any refusal this asks.
+  /// Calls the provider. Providers report an expired sandbox in different ways, so after a refusal this asks
+  /// whether the sandbox still runs.
   template <std::invocable Action>
-  std::invoke_result_t<Action> asking(const Action& action) {
+  std::invoke_result_t<Action> checking_expiry(const Action& action) {
     if (closed_) throw SandboxUnavailableError("the sandbox is closed");
     if (gone_) throw_gone();
     try {
       return action();
     } catch (const HostedError& error) {
       bool alive = true;
-      if (error.kind() == Fault::refused || error.kind() == Fault::unknown_outcome) {
+      if (error.kind() == ErrorKind::refused || error.kind() == ErrorKind::unknown_outcome) {
         ignoring_errors([&] { alive = machine_->alive(StopScope({}, limits::hosted_urgent_time).token()); });
       }
       if (!alive) throw_gone();
@@ -115,13 +118,13 @@ class Shell {
     }
   }
 
-  /// Sends bytes ahead, and gives a command that prints them, once.
+  /// Uploads bytes, and returns a command that prints them. That command works only once.
   std::string stage(const ByteSource& source) {
     const std::string file = scratch_file();
     std::string pending;
     std::size_t parts = 0;
     const auto send = [&] {
-      asking([&] { machine_->upload(part_name(file, parts++), pending); });
+      checking_expiry([&] { machine_->upload(part_name(file, parts++), pending); });
       pending.clear();
     };
     try {
@@ -145,49 +148,50 @@ class Shell {
 
   /// A command line that runs `script`. With `as_file` the line is short, and no log of commands shows the script.
   std::string command_for(std::string script, bool as_file) {
-    if (const std::lock_guard lock(mutex_); !litter_.empty())
-      script.insert(0, concat({"rm -f", std::exchange(litter_, {}), "\n"}));
+    if (const std::lock_guard lock(mutex_); !files_to_remove_.empty())
+      script.insert(0, concat({"rm -f", std::exchange(files_to_remove_, {}), "\n"}));
     if (!as_file && script.size() <= inline_bytes)
       return concat({"/bin/sh -c \"$(echo ", to_base64(script), " | base64 -d)\""});
     if (script.size() > limits::hosted_part_bytes) {
       script = concat({"eval \"$(", stage([&](const ByteSink& sink) { sink(script); }), ")\""});
     }
     const std::string file = scratch_file();
-    asking([&] { machine_->upload(file, concat({"rm -f ", file, "\n", script})); });
+    checking_expiry([&] { machine_->upload(file, concat({"rm -f ", file, "\n", script})); });
     return "/bin/sh " + file;
   }
 
   /// Runs `script` under `set -e`, in the workspace unless another folder is given. Where the provider hides expiry, a
   /// sandbox that lacks its workspace is gone.
   std::unique_ptr<Reply> call(std::string_view script, Effect effect, std::string_view folder = {}) {
-    return attempting(effect, "a change to files", [&] { return run(script, effect, folder, {}); });
+    return run_with_retries(effect, "a change to files", [&] { return run(script, effect, folder, {}); });
   }
 
   /// Runs a script that sends signals. It does not wait for a connection that has gone silent, but tries another.
   void signal(std::string_view script, Effect effect) {
-    attempting(effect, "an interruption", [&] {
+    run_with_retries(effect, "an interruption", [&] {
       try {
         return run(script, effect, "/", StopScope({}, limits::hosted_urgent_time).token());
       } catch (const CancelledError&) {
-        throw HostedError(Fault::unknown_outcome, concat({provider_, " did not confirm a signal within ",
-                                                          std::to_string(limits::hosted_urgent_time.count()), " s"}));
+        throw HostedError(ErrorKind::unknown_outcome,
+                          concat({provider_, " did not confirm a signal within ",
+                                  std::to_string(limits::hosted_urgent_time.count()), " s"}));
       }
     });
   }
 
  private:
   static constexpr std::size_t inline_bytes = 24 * limits::kib;
-  /// What goes each way without a file, where the provider takes input.
+  /// How much is sent or received without a file, if the provider takes input.
   static constexpr std::size_t carried_bytes = limits::hosted_part_bytes / 4;
   static constexpr int no_workspace = 99;
 
   template <std::invocable Attempt>
-  std::unique_ptr<Reply> attempting(Effect effect, std::string_view what, const Attempt& attempt) {
-    if (effect != Effect::once) return retrying(options_, {Fault::unknown_outcome}, {}, attempt);
+  std::unique_ptr<Reply> run_with_retries(Effect effect, std::string_view what, const Attempt& attempt) {
+    if (effect != Effect::once) return retrying(options_, {ErrorKind::unknown_outcome}, {}, attempt);
     try {
       return attempt();
     } catch (const HostedError& error) {
-      if (error.kind() != Fault::unknown_outcome) throw;
+      if (error.kind() != ErrorKind::unknown_outcome) throw;
       throw CommandLostError(concat({what, " may or may not have been made: ", error.what()}));
     }
   }
@@ -196,16 +200,16 @@ class Shell {
                              const std::stop_token& stop) {
     auto reply = std::make_unique<Reply>(*this);
     const std::size_t start_bytes = machine_->takes_input() ? carried_bytes : 64 * limits::kib;
-    // The braces keep any of a script that is cut short from running.
+    // The braces ensure that no part of a truncated script runs.
     const std::string text =
         concat({"{ start=", std::to_string(start_bytes), " part=", std::to_string(limits::hosted_part_bytes),
                 " rest=", reply->rest_, "\nwork() (\n[ -d",
                 word(effect == Effect::preparing || !machine_->hides_expiry() ? "/" : options_.root), " ] || exit ",
-                std::to_string(no_workspace), "\nset --", word(folder.empty() ? options_.root : folder), entering,
-                script, "\n)", call_script, "}"});
+                std::to_string(no_workspace), "\nset --", word(folder.empty() ? options_.root : folder),
+                enter_folder_script, script, "\n)", call_script, "}"});
     const bool as_input = machine_->takes_input() && text.size() > inline_bytes;
     const std::string command = as_input ? R"sh(eval "$(cat)")sh" : command_for(text, false);
-    asking([&] { parse(machine_->run(command, as_input ? text : std::string_view(), stop), *reply); });
+    checking_expiry([&] { parse(machine_->run(command, as_input ? text : std::string_view(), stop), *reply); });
     if (reply->status == no_workspace) throw_gone();
     return reply;
   }
@@ -214,24 +218,22 @@ class Shell {
     return concat({file, ".", std::to_string(1'000'000 + index).substr(1)});
   }
 
-  [[nodiscard]] std::string scratch_file() const { return concat({machine_->scratch(), "/.paddock-", random_hex(16)}); }
-
   /// The next script removes the file's parts, which saves a request.
   void remove_later(const std::string& file) {
     const std::lock_guard lock(mutex_);
-    litter_ += concat({" ", file, ".*"});
+    files_to_remove_ += concat({" ", file, ".*"});
   }
 
   void parse(std::string_view text, Reply& reply) const {
     auto outcome = ScriptOutcome::parse(text);
     if (!outcome) {
-      throw HostedError(Fault::unknown_outcome, concat({"a script on ", provider_, " did not finish. It said: ",
-                                                        printable(abridge(ascii::trim(text), 300))}));
+      throw HostedError(ErrorKind::unknown_outcome, concat({"a script on ", provider_, " did not finish. It said: ",
+                                                            printable(abridge(ascii::trim(text), 300))}));
     }
     reply.piece_ = std::move(outcome->start);
     reply.parts_ = outcome->parts;
     reply.status = outcome->status;
-    reply.fault = std::move(outcome->fault);
+    reply.errors = std::move(outcome->fault);
   }
 
   const std::shared_ptr<Machine> machine_;
@@ -240,7 +242,7 @@ class Shell {
   std::atomic<bool> gone_ = false;
   std::atomic<bool> closed_ = false;
   std::mutex mutex_;
-  std::string litter_;
+  std::string files_to_remove_;
 };
 
 }  // namespace paddock::detail::hosted

@@ -9,21 +9,21 @@
 #include <string_view>
 #include <utility>
 
-#include <paddock/detail/backends/remote/script_files.hpp>
+#include <paddock/detail/backends/remote/path_table.hpp>
 #include <paddock/detail/platform/holes.hpp>
 #include <paddock/sandbox/limits.hpp>
 
 // What `find` prints about files, and its reader.
 namespace paddock::detail::hosted {
 
-struct Status : FileInfo {
-  bool readable = false;
-  bool searchable = false;
-  bool is_note = false;  ///< It is no entry, and `path` is a line of text.
+using remote::Status;
+
+struct ListingRecord : Status {
+  bool is_note = false;  ///< The record is not a file, and `path` holds a line of text.
 };
 
-/// Each entry as three fields that end in NUL: its status, its path, and what it holds if it is a symlink.
-inline constexpr std::string_view describing =
+/// Makes `find` print three fields for each entry, each ending in NUL: its status, its path and its symlink target.
+inline constexpr std::string_view find_status_actions =
     R"sh( \( -readable -printf r -o -printf - \) \( -executable -printf x -o -printf - \))sh"
     R"sh( -printf ' %y %m %s %n %D %i %T@ %C@ %b\0%p\0%l\0')sh";
 
@@ -33,7 +33,7 @@ class StatusReader {
       limits::walk_depth * (limits::path_name_bytes + 1) + 2 * limits::path_bytes;
 
   /// Throws SandboxError for a record that is too long.
-  template <std::invocable<Status> Visit>
+  template <std::invocable<ListingRecord> Visit>
   void feed(std::string_view bytes, const Visit& visit) {
     while (!bytes.empty()) {
       const auto taken = bytes.substr(0, std::min(bytes.find('\0'), bytes.size() - 1) + 1);
@@ -51,26 +51,23 @@ class StatusReader {
   }
 
  private:
-  static Status parse(std::string_view record) {
+  static ListingRecord parse(std::string_view record) {
     constexpr std::string_view nul("\0", 1);
     std::string_view fields = ascii::take_until(record, nul);
     const auto field = [&] { return ascii::take_until(fields, " "); };
     const auto time = [&] {
       std::string_view text = field();
       const std::string_view seconds = ascii::take_until(text, ".");
-      return script_files::nanoseconds_of(seconds, text);
+      return remote::parse_file_time(seconds, text);
     };
 
-    Status status;
+    ListingRecord status;
     const std::string_view access = field();
     status.is_note = access == "note";
     status.readable = access.starts_with('r');
     status.searchable = access.ends_with('x');
     const std::string_view type = field();
-    status.kind = type == "f"   ? FileKind::file
-                  : type == "d" ? FileKind::directory
-                  : type == "l" ? FileKind::symlink
-                                : FileKind::other;
+    status.kind = type.size() == 1 ? remote::kind_from_letter(type.front()) : FileKind::other;
     const std::string_view octal = field();
     std::from_chars(octal.data(), octal.data() + octal.size(), status.mode, 8);
     status.mode &= 07777U;

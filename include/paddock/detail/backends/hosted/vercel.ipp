@@ -2,6 +2,12 @@
 
 #include <paddock/backends/vercel.hpp>
 
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <stop_token>
+#include <string>
+#include <string_view>
 #include <utility>
 
 #include <paddock/detail/backends/hosted/api.hpp>
@@ -14,8 +20,10 @@ namespace detail::hosted {
 
 /// REST, with lines of JSON for output and a WebSocket for terminals. A sandbox has a name, and each time that it runs
 /// is a session.
-class VercelMachine final : public Machine {
+class VercelMachine final : public RestMachine<VercelOptions> {
  public:
+  using RestMachine::RestMachine;
+
   static Maker maker(VercelOptions options) {
     const Secret token = setting(options.token.reveal(), "VERCEL_TOKEN", ascii::variable("VERCEL_OIDC_TOKEN"));
     options.token = required(token.reveal(), "token", "VERCEL_TOKEN");
@@ -25,11 +33,6 @@ class VercelMachine final : public Machine {
                   options.token);
     return [=](Order order) { return std::make_unique<VercelMachine>(options, api, std::move(order)); };
   }
-
-  VercelMachine(VercelOptions options, Api api, Order order)
-      : options_(std::move(options)), api_(std::move(api)), order_(std::move(order)) {}
-
-  [[nodiscard]] std::string id() const override { return id_; }
 
   void create(const std::stop_token& stop) override {
     const auto mode = options_.network.mode();
@@ -43,9 +46,9 @@ class VercelMachine final : public Machine {
     set_if_given(body, "image", options_.image);
     set_if_given(body, "region", options_.region);
     if (options_.cpus) body["resources"]["vcpus"] = *options_.cpus;
-    const Json made = api_.json({.path = "/v3/sandboxes" + team(), .json = body, .stop = stop, .finishes = true});
+    const Json made = api_.json({.path = "/v3/sandboxes" + team(), .json = body, .stop = stop, .runs_to_end = true});
     id_ = order_.name();
-    enter(made, stop);
+    await_session(made, stop);
   }
 
   bool resume(const std::string& id, const std::stop_token& stop) override {
@@ -53,7 +56,7 @@ class VercelMachine final : public Machine {
     Json found;
     poll(options_.hosted, "Vercel did not resume the sandbox", stop, [&] {
       try {
-        found = api_.find({.method = "GET", .path = sandbox("resume=true"), .stop = stop});
+        found = api_.find(sandbox("resume=true"), stop);
       } catch (const HostedError& error) {
         if (error.status() != 422) throw;
         return false;  // it is still stopping
@@ -62,21 +65,19 @@ class VercelMachine final : public Machine {
     });
     if (found.is_null()) return false;
     id_ = id;
-    enter(found, stop);
-    // One that never stopped may have little time left. The plan may allow no more.
+    await_session(found, stop);
+    // A sandbox that never stopped may have little time left. The account's plan may not allow an extension.
     if (member(found, "resumed") != true) ignoring_errors([&] { keep_alive(options_.hosted.lifetime); });
     return true;
   }
 
-  void pause() override { api_.find({.path = session("/stop"), .repeatable = true}); }
-  void destroy() override { api_.find({.method = "DELETE", .path = sandbox("deleteOrphanSnapshots=true")}); }
+  void pause() override { api_.send_if_exists({.path = session("/stop"), .repeatable = true}); }
+  void destroy() override { api_.remove(sandbox("deleteOrphanSnapshots=true")); }
 
-  bool alive(const std::stop_token& stop) override {
-    return status_of(api_.find({.method = "GET", .path = session(""), .stop = stop})) == "running";
-  }
+  bool alive(const std::stop_token& stop) override { return status_of(api_.find(session(""), stop)) == "running"; }
 
   void keep_alive(Duration time) override {
-    api_.beat({.path = session("/extend-timeout"), .json = {{"duration", time.count()}}});
+    api_.send_keep_alive({.path = session("/extend-timeout"), .json = {{"duration", time.count()}}});
   }
 
   std::string run(const std::string& command, std::string_view /*input*/, const std::stop_token& stop) override {
@@ -90,17 +91,17 @@ class VercelMachine final : public Machine {
   void stream(const std::string& command, const ByteSink& sink, const std::stop_token& stop) override {
     const Json started = api_.json({.path = session("/cmd"), .json = shell_running(command), .stop = stop});
     const std::string logs = session(concat({"/cmd/", api_.id_in(member(started, "command"), "id"), "/logs"}));
-    following(options_.hosted, sink, stop, [&](std::uint64_t known, const ByteSink& rest) {
-      read_logs({.method = "GET", .path = logs, .stop = stop}, skipping(known, rest));
+    follow_output(options_.hosted, sink, stop, [&](std::uint64_t known, const ByteSink& rest) {
+      read_logs({.method = "GET", .path = logs, .stop = stop}, skip_bytes(known, rest));
     });
   }
 
   void terminal(const std::string& command, Terminal size, const std::function<void(Keyboard)>& opened,
                 const ByteSink& sink, const std::stop_token& stop) override {
-    const Json door =
+    const Json access =
         api_.json({.path = session("/interactive"), .json = Json::object(), .repeatable = true, .stop = stop});
-    const Secret token(std::string(string_member(door, "token")));
-    std::string url(string_member(door, "url"));
+    const Secret token(std::string(string_member(access, "token")));
+    std::string url(string_member(access, "url"));
     if (url.starts_with("ws")) url.replace(0, 2, "http");
     const Api pty("Vercel", url, options_.hosted, token, {});
     const auto socket = pty.socket("?token=" + percent_encode(token.reveal()), stop);
@@ -108,7 +109,7 @@ class VercelMachine final : public Machine {
                      {"env", Json::array()}, {"cwd", "/"},           {"cols", size.columns},
                      {"rows", size.rows}};
     ignoring_errors([&] { socket->send_text(dump_json(start), stop); });  // receiving says why it failed
-    converse(pty, socket, {}, opened, sink, stop);
+    run_terminal(pty, socket, {}, opened, sink, stop);
   }
 
   void upload(const std::string& path, std::string_view bytes) override {
@@ -152,13 +153,14 @@ class VercelMachine final : public Machine {
     return {{"command", "/bin/sh"}, {"args", Json::array({"-c", command})}, {"env", Json::object()}, {"sudo", false}};
   }
 
-  void enter(Json view, const std::stop_token& stop) {
+  void await_session(Json view, const std::stop_token& stop) {
     session_ = api_.id_in(member(view, "session"), "id");
     poll(options_.hosted, "Vercel did not start the sandbox", stop, [&] {
-      if (status_of(view) == "pending") view = api_.json({.method = "GET", .path = session(""), .stop = stop});
+      if (status_of(view) == "pending") view = api_.get(session(""), stop);
       return status_of(view) != "pending";
     });
-    if (status_of(view) != "running") throw api_.said(Fault::refused, "could not start the sandbox", status_of(view));
+    if (status_of(view) != "running")
+      throw api_.provider_error(ErrorKind::refused, "could not start the sandbox", status_of(view));
     routes_ = member(view, "routes");
   }
 
@@ -169,17 +171,13 @@ class VercelMachine final : public Machine {
       const Json log = api_.parse(line);
       if (string_member(log, "stream") == "stdout") sink(string_member(log, "data"));
       if (string_member(log, "stream") == "error")
-        throw api_.said(Fault::unknown_outcome, "ended the stream", string_member(member(log, "data"), "message"));
+        throw api_.stream_error(string_member(member(log, "data"), "message"));
     };
     LineSplitter lines(limits::hosted_part_bytes);
     call.stream = [&](std::string_view bytes) { lines.feed(bytes, take); };
     api_.send(call);
   }
 
-  const VercelOptions options_;
-  const Api api_;
-  const Order order_;
-  std::string id_;
   std::string session_;
   Json routes_;
 };

@@ -23,7 +23,7 @@ class Account {
   explicit Account(ModalOptions options)
       : options_(checked(std::move(options))),
         url_(Url::parse(options_.api_url, "the URL of Modal")),
-        gate_(url_, options_.hosted, [this](const std::stop_token&) { return access(); }),
+        token_server_(url_, options_.hosted, [this](const std::stop_token&) { return access(); }),
         control_(url_, options_.hosted, [this](const std::stop_token& stop) { return access_with_token(stop); }) {}
 
   [[nodiscard]] const ModalOptions& options() const { return options_; }
@@ -31,12 +31,11 @@ class Account {
   [[nodiscard]] Server& control() { return control_; }
 
   std::string app(const std::stop_token& stop) {
-    return remembered(app_,
-                      [&] { return control_.call(AppGetOrCreate{options_.app, options_.environment}, stop).app_id; });
+    return cached(app_, [&] { return control_.call(AppGetOrCreate{options_.app, options_.environment}, stop).app_id; });
   }
 
   std::string image(const std::stop_token& stop) {
-    return options_.image.starts_with("im-") ? options_.image : remembered(image_, [&] { return build_image(stop); });
+    return options_.image.starts_with("im-") ? options_.image : cached(image_, [&] { return build_image(stop); });
   }
 
  private:
@@ -78,13 +77,13 @@ class Account {
 
   Server::Access access_with_token(const std::stop_token& stop) {
     Server::Access granted = access();
-    const Secret& token = granted.secrets.emplace_back(gate_.call(AuthTokenGet{}, stop).token);
+    const Secret& token = granted.secrets.emplace_back(token_server_.call(AuthTokenGet{}, stop).token);
     granted.metadata.emplace_back("x-modal-auth-token", token.reveal());
     return granted;
   }
 
   /// Threads that come at once may each ask, since waiting for another could not be stopped.
-  std::string remembered(std::string& value, const auto& ask) {
+  std::string cached(std::string& value, const auto& ask) {
     if (const std::lock_guard lock(mutex_); !value.empty()) return value;
     std::string answer = ask();
     const std::lock_guard lock(mutex_);
@@ -100,20 +99,20 @@ class Account {
     ImageJoin join{build.image_id, long_poll_seconds};
     hosted::poll(options_.hosted, "Modal did not build the image", stop, [&] {
       if (build.result.status != Outcome::Status::pending) return true;
-      control_.follow(join, stop, [&](const ImageJoin::Response& news) {
-        if (!news.entry_id.empty()) join.last_entry_id = news.entry_id;
-        if (news.result.status != Outcome::Status::pending) build.result = news.result;
+      control_.follow(join, stop, [&](const ImageJoin::Response& update) {
+        if (!update.entry_id.empty()) join.last_entry_id = update.entry_id;
+        if (update.result.status != Outcome::Status::pending) build.result = update.result;
       });
       return build.result.status != Outcome::Status::pending;
     });
     if (build.result.status == Outcome::Status::success) return build.image_id;
-    throw HostedError(Fault::refused, concat({"Modal could not build the image ", options_.image, ": ",
-                                              printable(abridge(build.result.exception, 400))}));
+    throw HostedError(ErrorKind::refused, concat({"Modal could not build the image ", options_.image, ": ",
+                                                  printable(abridge(build.result.exception, 400))}));
   }
 
   const ModalOptions options_;
   const Url url_;
-  Server gate_;  // gives the token that `control_` needs
+  Server token_server_;  // gives the token that `control_` needs
   Server control_;
   std::mutex mutex_;
   std::string app_;
@@ -167,7 +166,8 @@ class Router {
 
  private:
   [[nodiscard]] Url url_of(const std::string& text) const {
-    if (!text.starts_with("https://")) throw HostedError(Fault::refused, "Modal named a command router without TLS");
+    if (!text.starts_with("https://"))
+      throw HostedError(ErrorKind::refused, "Modal named a command router without TLS");
     Url url = Url::parse(text, "the URL of Modal's command router");
     // As in Modal's own clients: a control plane without TLS is a local one, and so is its router.
     url.tls = account_->url().tls;

@@ -10,6 +10,7 @@
 #include <vector>
 
 #include <paddock/detail/backends/modal/account.hpp>
+#include <paddock/detail/backends/remote/script_text.hpp>
 #include <paddock/detail/io/timer.hpp>
 
 namespace paddock {
@@ -63,23 +64,23 @@ class ModalMachine final : public hosted::Machine {
   }
 
   void destroy() override {
-    if (!sandbox_.empty()) found([&] { end(sandbox_, {}); });
+    if (!sandbox_.empty()) if_exists([&] { end(sandbox_, {}); });
     if (!has_series_) return;
     std::set<std::string> images;
     for (const SandboxInfo& each : list({})) {
-      if (sandbox_.empty()) found([&] { control().call(SandboxTerminate{each.id}); });
+      if (sandbox_.empty()) if_exists([&] { control().call(SandboxTerminate{each.id}); });
       images.insert(saved_image(each));
     }
     images.erase("");
-    for (const std::string& image : images) found([&] { control().call(ImageDelete{image}); });
+    for (const std::string& image : images) if_exists([&] { control().call(ImageDelete{image}); });
   }
 
   bool alive(const std::stop_token& stop) override { return runs(sandbox_, stop); }
 
   /// Any command counts as activity.
   void keep_alive(Duration /*time*/) override {
-    const StopScope patience({}, limits::hosted_urgent_time);
-    router_->start(shell(":"), patience.token());
+    const StopScope deadline({}, limits::hosted_urgent_time);
+    router_->start(shell(":"), deadline.token());
   }
 
   void stream(const std::string& command, const ByteSink& sink, const std::stop_token& stop) override {
@@ -99,12 +100,12 @@ class ModalMachine final : public hosted::Machine {
   void terminal(const std::string& command, Terminal size, const std::function<void(hosted::Keyboard)>& opened,
                 const ByteSink& sink, const std::stop_token& stop) override {
     // Modal has no call that closes a terminal, so another command hangs up.
-    const std::string file = concat({scratch(), "/.paddock-", random_hex(16)});
+    const std::string file = scratch() + '/' + remote::temporary_name();
     const auto hang_up = [&] {
       ignoring_errors([&] {
-        const StopScope patience({}, limits::hosted_urgent_time);
+        const StopScope deadline({}, limits::hosted_urgent_time);
         router_->start(shell(concat({"read -r id <", file, "; rm -f ", file, "; kill -s HUP -- -$id $id"})),
-                       patience.token());
+                       deadline.token());
       });
     };
     ExecStart request = shell(concat({"echo $$ >", file, "; exec ", command}));
@@ -131,27 +132,27 @@ class ModalMachine final : public hosted::Machine {
       router_->write(exec, bytes);
     } catch (const HostedError& error) {
       // The command has closed its input, and knows why.
-      if (error.kind() == Fault::refused) finish_transfer(exec, "write");
+      if (error.kind() == ErrorKind::refused) finish_transfer(exec, "write");
       throw;
     }
     finish_transfer(exec, "write");
   }
 
   std::string download(const std::string& path) override {
-    // The sign saves asking for the exit code.
-    const std::string sign = random_hex(32);
-    const std::string exec = start_transfer(concat({"cat ", path, " && printf ", sign}));
+    // The marker saves a request for the exit code.
+    const std::string end_marker = random_hex(32);
+    const std::string exec = start_transfer(concat({"cat ", path, " && printf ", end_marker}));
     std::string bytes;
     router_->read(exec, [&](std::string_view piece) {
       bytes += piece;
       if (bytes.size() > 2 * limits::hosted_part_bytes)
         throw SandboxError("a part of a transfer has grown in the sandbox");
     });
-    if (!bytes.ends_with(sign)) {
+    if (!bytes.ends_with(end_marker)) {
       finish_transfer(exec, "read");
-      throw HostedError(Fault::unknown_outcome, "a file from Modal was cut short");
+      throw HostedError(ErrorKind::unknown_outcome, "a file from Modal was cut short");
     }
-    bytes.resize(bytes.size() - sign.size());
+    bytes.resize(bytes.size() - end_marker.size());
     return bytes;
   }
 
@@ -176,8 +177,8 @@ class ModalMachine final : public hosted::Machine {
     return static_cast<std::uint32_t>(std::chrono::ceil<std::chrono::seconds>(std::min(time, longest_wait)).count());
   }
 
-  /// Returns false if Modal has no such thing as `action` asks about.
-  static bool found(const auto& action) {
+  /// Calls `action`, and returns false if it fails because the resource does not exist.
+  static bool if_exists(const auto& action) {
     try {
       action();
       return true;
@@ -211,7 +212,7 @@ class ModalMachine final : public hosted::Machine {
 
   bool runs(const std::string& sandbox, const std::stop_token& stop) {
     Outcome outcome;
-    return found([&] { outcome = control().call(SandboxWait{sandbox}, stop).result; }) &&
+    return if_exists([&] { outcome = control().call(SandboxWait{sandbox}, stop).result; }) &&
            outcome.status == Outcome::Status::pending;
   }
 
@@ -224,7 +225,7 @@ class ModalMachine final : public hosted::Machine {
   /// Returns false if the image is gone. If it throws, the sandbox is paused as before.
   bool restore(const std::string& image, const std::stop_token& stop) {
     try {
-      if (!found([&] { make(image, image, stop); })) return false;
+      if (!if_exists([&] { make(image, image, stop); })) return false;
       connect(stop);
       // From here on the image falls behind, and must not stand in for this sandbox.
       label("", stop);
@@ -276,8 +277,8 @@ class ModalMachine final : public hosted::Machine {
     hosted::poll(options().hosted, "Modal did not start the sandbox", stop, [&] {
       const auto answer = control().call(SandboxGetTaskId{sandbox_, long_poll_seconds}, stop);
       if (answer.task_result.status != Outcome::Status::pending) {
-        throw HostedError(Fault::refused, "Modal could not start the sandbox: " +
-                                              printable(abridge(answer.task_result.exception, 400)));
+        throw HostedError(ErrorKind::refused, "Modal could not start the sandbox: " +
+                                                  printable(abridge(answer.task_result.exception, 400)));
       }
       task = answer.task_id;
       return !task.empty();
@@ -293,11 +294,11 @@ class ModalMachine final : public hosted::Machine {
 
   void finish_transfer(const std::string& exec, std::string_view verb) {
     if (router_->call(ExecWait{.exec_id = exec}).code == 0) return;
-    std::string complaint;
-    const auto collect = [&](std::string_view piece) { complaint = utf8_tail(concat({complaint, piece}), 400); };
+    std::string errors;
+    const auto collect = [&](std::string_view piece) { errors = utf8_tail(concat({errors, piece}), 400); };
     router_->read(exec, collect, {}, ExecRead::Stream::err);
-    throw HostedError(Fault::refused,
-                      concat({"cannot ", verb, " a file on Modal: ", printable(ascii::trim(complaint))}));
+    throw HostedError(ErrorKind::refused,
+                      concat({"cannot ", verb, " a file on Modal: ", printable(ascii::trim(errors))}));
   }
 
   const std::shared_ptr<Account> account_;

@@ -18,7 +18,7 @@
 
 namespace paddock::detail::modal {
 
-using hosted::Fault;
+using hosted::ErrorKind;
 
 /// The `HostedError::status` of gRPC's NOT_FOUND.
 inline constexpr int not_found = 404;
@@ -46,15 +46,15 @@ class Server {
   struct Access {
     std::string_view service{};
     GrpcMetadata metadata{};
-    std::vector<Secret> secrets{};  ///< What must not be quoted of `metadata`.
+    std::vector<Secret> secrets{};  ///< The parts of `metadata` that error messages must not show.
     /// Whether a failure to connect may mean that the sandbox has ended.
     bool ends_with_sandbox = false;
   };
 
-  /// `admit` gives the access, before the first call and again when the server no longer accepts it.
-  Server(const Url& url, const HostedOptions& options, std::function<Access(const std::stop_token&)> admit)
+  /// `get_access` gives the access, before the first call and again when the server no longer accepts it.
+  Server(const Url& url, const HostedOptions& options, std::function<Access(const std::stop_token&)> get_access)
       : options_(options),
-        admit_(std::move(admit)),
+        get_access_(std::move(get_access)),
         channel_(url, {.tls = {options.http.ca_file, options.http.certificate_file, options.http.key_file},
                        .proxy = options.http.proxy}) {}
 
@@ -81,7 +81,7 @@ class Server {
   template <class Request>
   void follow(Request& request, const std::stop_token& stop, const auto& take) {
     const auto listen = [&] {
-      bool heard = false;
+      bool made_progress = false;
       try {
         attempt(Request::method, stop, [&](GrpcRequest call) {
           const std::string message = proto::encode(request);
@@ -89,12 +89,12 @@ class Server {
           call.timeout.reset();
           channel_.stream(call, [&](std::string_view bytes) {
             take(read<typename Request::Response>(bytes));
-            heard = heard || proto::encode(request) != message;
+            made_progress = made_progress || proto::encode(request) != message;
             return true;
           });
         });
       } catch (const HostedError& error) {
-        if (heard && error.kind() == Fault::unknown_outcome) return false;
+        if (made_progress && error.kind() == ErrorKind::unknown_outcome) return false;
         throw;
       }
       return true;
@@ -108,58 +108,60 @@ class Server {
     try {
       return proto::decode<Message>(bytes);
     } catch (const Error& error) {
-      throw HostedError(Fault::unknown_outcome, concat({"an answer from Modal is ", error.what()}));
+      throw HostedError(ErrorKind::unknown_outcome, concat({"an answer from Modal is ", error.what()}));
     }
   }
 
   /// Makes one call, or two if the first shows that a token has expired.
   void attempt(std::string_view method, const std::stop_token& stop, const std::function<void(GrpcRequest)>& send) {
     for (bool renew = false;; renew = true) {
-      const Access access = admitted(renew, stop);
+      const Access access = current_access(renew, stop);
       const std::string path = concat({"/", access.service, "/", method});
       try {
         return send({.method = path, .metadata = access.metadata, .stop = stop});
       } catch (const GrpcError& error) {
-        if (renew || error.code() != GrpcError::Code::unauthenticated) throw translated(error, access);
+        if (renew || error.code() != GrpcError::Code::unauthenticated) throw to_hosted_error(error, access);
       }
     }
   }
 
-  Access admitted(bool renew, const std::stop_token& stop) {
+  Access current_access(bool renew, const std::stop_token& stop) {
     std::unique_lock lock(mutex_);
     if (access_ && !renew) return *access_;
     lock.unlock();
-    Access fresh = admit_(stop);
+    Access fresh = get_access_(stop);
     lock.lock();
     return access_.emplace(std::move(fresh));
   }
 
-  static HostedError translated(const GrpcError& error, const Access& access) {
+  static HostedError to_hosted_error(const GrpcError& error, const Access& access) {
     using Code = GrpcError::Code;
     Quoter quote;
     for (const Secret& secret : access.secrets) quote.hide(secret.reveal());
-    const std::string_view words = error.what();
-    const auto said = [&](std::string_view what) { return concat({"Modal ", what, ": ", quote(words)}); };
+    const std::string_view message = error.what();
+    const auto describe = [&](std::string_view what) { return concat({"Modal ", what, ": ", quote(message)}); };
     if (error.code() == Code::unauthenticated || error.code() == Code::permission_denied) {
-      return {Fault::credentials, said("did not accept the key")};
+      return {ErrorKind::credentials, describe("did not accept the key")};
     }
-    const bool speaks_of_rate = ascii::contains(ascii::lower(words), "rate limit");
+    const bool mentions_rate_limit = ascii::contains(ascii::lower(message), "rate limit");
     const bool exhausted = error.code() == Code::resource_exhausted;
     const auto wait = exhausted ? retry_after(error) : std::nullopt;
-    if (!error.transient() && (hosted::speaks_of_quota(words) || (exhausted && !wait && !speaks_of_rate))) {
-      return {Fault::quota, said("says that the account is over its quota")};
+    if (!error.transient() && (hosted::mentions_quota(message) || (exhausted && !wait && !mentions_rate_limit))) {
+      return {ErrorKind::quota, describe("says that the account is over its quota")};
     }
-    if (exhausted) return {Fault::rate_limit, said("limits the rate of requests"), 0, wait};
-    if (!error.transient()) return {Fault::refused, said("refused"), error.code() == Code::not_found ? not_found : 0};
+    if (exhausted) return {ErrorKind::rate_limit, describe("limits the rate of requests"), 0, wait};
+    if (!error.transient())
+      return {ErrorKind::refused, describe("refused"), error.code() == Code::not_found ? not_found : 0};
     // gRPC has no code of its own for a call that never left.
-    const bool unsent = ascii::contains(words, "failed to connect to all addresses") ||
-                        ascii::contains(words, "DNS resolution failed") || ascii::contains(words, "errors resolving");
-    if (unsent && !access.ends_with_sandbox) return {Fault::unreachable, said("cannot be reached")};
-    return {Fault::unknown_outcome, said("gave no answer")};
+    const bool unsent = ascii::contains(message, "failed to connect to all addresses") ||
+                        ascii::contains(message, "DNS resolution failed") ||
+                        ascii::contains(message, "errors resolving");
+    if (unsent && !access.ends_with_sandbox) return {ErrorKind::unreachable, describe("cannot be reached")};
+    return {ErrorKind::unknown_outcome, describe("gave no answer")};
   }
 
   const HostedOptions options_;
-  const std::function<Access(const std::stop_token&)> admit_;
+  const std::function<Access(const std::stop_token&)> get_access_;
   const GrpcChannel channel_;
   std::mutex mutex_;
   std::optional<Access> access_;

@@ -9,10 +9,10 @@
 
 #include <paddock/core/text.hpp>
 
-// For the backends that work through shell scripts: text that goes into one, and the notes that come out.
-namespace paddock::detail::script_text {
+// Quoting for the shell scripts of remote backends, and a reader for the notes that those scripts print.
+namespace paddock::detail::remote {
 
-/// One word of a shell script, with a space before it.
+/// Quotes `text` as one word of a shell script, with a space before it.
 inline std::string word(std::string_view text) {
   std::string quoted = " '";
   for (const char c : text) c == '\'' ? quoted.append(R"('\'')") : quoted.append(1, c);
@@ -20,43 +20,47 @@ inline std::string word(std::string_view text) {
 }
 
 /// A mode for `chmod` and `find`. With five digits, `chmod` also clears a folder's set-group-id bit.
-inline std::string octal(std::uint32_t mode) {
+inline std::string octal_mode(std::uint32_t mode) {
   std::string digits;
   for (const unsigned shift : {12U, 9U, 6U, 3U, 0U}) digits += static_cast<char>('0' + (mode >> shift & 7U));
   return digits;
 }
 
-/// Tells a script's own short notes from the bytes around them. A note is a random mark, some text and a semicolon.
+/// A random name for a file that exists only during a transfer.
+inline std::string temporary_name() { return ".paddock-" + random_hex(16); }
+
+/// Separates the short notes that paddock's scripts print from the output around them. A note is a random marker, some
+/// text and a semicolon.
 class NoteScanner {
  public:
-  static constexpr std::size_t max_note_bytes = 128;  ///< With the mark.
+  static constexpr std::size_t max_note_bytes = 128;  ///< This includes the marker.
 
   /// Valid until the next `feed`.
   struct Segment {
     std::string_view bytes{};
-    std::optional<std::string_view> note{};  ///< What follows the bytes.
+    std::optional<std::string_view> note{};  ///< The note that follows the bytes, if any.
   };
 
   NoteScanner() : NoteScanner(random_hex(16)) {}
-  explicit NoteScanner(std::string_view token) : mark_(concat({"\036", token})) {}
+  explicit NoteScanner(std::string_view token) : marker_(concat({"\036", token})) {}
 
   /// Defines the shell function `paddock_note`.
   [[nodiscard]] std::string definition() const {
-    return concat({R"(paddock_note() { printf '\036)", std::string_view(mark_).substr(1), "%s;' \"$1\"; }\n"});
+    return concat({R"(paddock_note() { printf '\036)", std::string_view(marker_).substr(1), "%s;' \"$1\"; }\n"});
   }
 
   void feed(std::string_view bytes) { text_.erase(0, std::exchange(taken_, 0)).append(bytes); }
 
-  /// Empty until more is fed. Only bytes that may begin a note are held back.
+  /// Returns nothing if more input is needed. Only bytes that may begin a note are held back.
   std::optional<Segment> next() {
     const std::string_view text = held();
-    std::size_t at = text.find(mark_.front());
-    for (; at != std::string_view::npos; at = text.find(mark_.front(), at + 1)) {
-      if (!mark_.starts_with(text.substr(at, mark_.size()))) continue;
+    std::size_t at = text.find(marker_.front());
+    for (; at != std::string_view::npos; at = text.find(marker_.front(), at + 1)) {
+      if (!marker_.starts_with(text.substr(at, marker_.size()))) continue;
       const std::string_view candidate = text.substr(at, max_note_bytes);
       if (const auto end = candidate.find(';'); end != std::string_view::npos) {
         taken_ += at + end + 1;
-        return Segment{text.substr(0, at), candidate.substr(mark_.size(), end - mark_.size())};
+        return Segment{text.substr(0, at), candidate.substr(marker_.size(), end - marker_.size())};
       }
       if (candidate.size() < max_note_bytes) break;
     }
@@ -65,13 +69,13 @@ class NoteScanner {
     return plain.empty() ? std::nullopt : std::optional(Segment{plain});
   }
 
-  /// What `next` has not given.
+  /// The bytes that `next` has not yet returned.
   [[nodiscard]] std::string_view held() const { return std::string_view(text_).substr(taken_); }
 
  private:
-  std::string mark_;
+  std::string marker_;
   std::string text_;
   std::size_t taken_ = 0;
 };
 
-}  // namespace paddock::detail::script_text
+}  // namespace paddock::detail::remote

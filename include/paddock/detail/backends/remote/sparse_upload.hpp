@@ -3,48 +3,52 @@
 #include <algorithm>
 #include <array>
 #include <cerrno>
+#include <filesystem>
 #include <functional>
 #include <span>
 #include <string>
+#include <string_view>
+#include <system_error>
+#include <utility>
 #include <vector>
 
-#include <paddock/detail/backends/remote/script_text.hpp>
+#include <paddock/detail/backends/remote/write_plan.hpp>
 #include <paddock/detail/store/tree.hpp>
 #include <paddock/detail/workspace/host_folder.hpp>
 #include <paddock/detail/workspace/ignore.hpp>
 #include <paddock/detail/workspace/scratch_folder.hpp>
 #include <paddock/sandbox/path.hpp>
 
-namespace paddock::detail {
+namespace paddock::detail::remote {
 
-/// Writes sparse files for a backend whose uploads cannot carry holes. Only the data travels, end to end, and `dd` puts
-/// it in its places in the sandbox.
+/// Writes sparse files for a backend whose uploads cannot carry holes. Only the data is uploaded, without the gaps,
+/// and `dd` then copies each run of it to its offset in the sandbox.
 class SparseUpload {
  public:
   /// Gives a driver's path as a word of a script, with a space before it.
-  using Quoter = std::function<std::string(std::string_view path)>;
+  using QuotePath = std::function<std::string(std::string_view path)>;
   /// Runs a script, and throws if it fails. The path is for the message.
-  using Runner = std::function<void(const std::string& script, const std::string& path)>;
+  using RunScript = std::function<void(const std::string& script, const std::string& path)>;
 
-  SparseUpload(SessionDriver& driver, Quoter quote, Runner run)
+  SparseUpload(SessionDriver& driver, QuotePath quote, RunScript run)
       : driver_(driver), quote_(std::move(quote)), run_(std::move(run)) {}
 
-  /// Small holes are cheaper to send. A backend may keep a git folder in another place than its path says.
-  static bool suits(const NewEntry& entry) {
+  /// Small holes are cheaper to send as zeros. Git folders are left out, because a backend may store them elsewhere.
+  static bool is_sparse(const NewEntry& entry) {
     return entry.hole_bytes >= 16 * limits::mib && entry.mode && entry.content && !entry.path.starts_with('/') &&
            !is_in_git_folder(entry.path);
   }
 
-  /// The entries that do not suit it go through the driver afterwards, which then sets the folders' modes and times.
+  /// The other entries are written afterwards by the driver, which then sets the folders' modes and times.
   void write(std::span<const NewEntry> entries) const {
     std::vector<NewEntry> others;
-    for (const NewEntry& entry : entries) suits(entry) ? write_file(entry) : others.push_back(entry);
+    for (const NewEntry& entry : entries) is_sparse(entry) ? write_file(entry) : others.push_back(entry);
     if (!others.empty()) driver_.write(others);
   }
 
  private:
   static constexpr std::string_view prelude = R"sh(set -e
-put() { said=$(dd "$@" 2>&1) || { printf '%s\n' "${said%%
+put() { output=$(dd "$@" 2>&1) || { printf '%s\n' "${output%%
 *}" >&2; exit 1; }; }
 )sh";
 
@@ -63,10 +67,10 @@ put() { said=$(dd "$@" 2>&1) || { printf '%s\n' "${said%%
     return layout;
   }
 
-  void spread(const NewEntry& entry, const TreeEntry& layout, const std::string& packed,
-              const std::string& draft) const {
+  void expand(const NewEntry& entry, const TreeEntry& layout, const std::string& packed,
+              const std::string& temporary) const {
     const std::string start =
-        concat({prelude, "from=", quote_(packed).substr(1), " to=", quote_(draft).substr(1), "\n"});
+        concat({prelude, "from=", quote_(packed).substr(1), " to=", quote_(temporary).substr(1), "\n"});
     std::string script = concat({"put if=/dev/null of=\"$to\" bs=1 count=0 seek=", std::to_string(layout.size), "\n"});
     const auto is_data = [](const Digest& part) { return part != hole_digest(); };
     std::ptrdiff_t used = 0;
@@ -80,7 +84,7 @@ put() { said=$(dd "$@" 2>&1) || { printf '%s\n' "${said%%
       next = end;
       if (script.size() > 16 * limits::kib) run_(start + std::exchange(script, {}), entry.path);
     }
-    run_(concat({start, script, "chmod ", script_text::octal(*entry.mode & 01777U),
+    run_(concat({start, script, "chmod ", octal_mode(*entry.mode & 01777U),
                  R"( "$to"; touch -r "$from" "$to"; rm "$from")"}),
          entry.path);
   }
@@ -97,23 +101,24 @@ put() { said=$(dd "$@" 2>&1) || { printf '%s\n' "${said%%
     const auto send = [&](const ByteSink& sink) {
       folder.read({&local, 1}, [&](std::size_t, const FileInfo&, const ByteSource& content) { content(sink); });
     };
-    const auto fresh_name = [&] { return join_path(parent_path(entry.path), ".paddock-" + random_hex(16)); };
-    const std::array<NewEntry, 2> drafts{
-        {{.path = fresh_name(), .mtime_ns = entry.mtime_ns, .size = data_bytes(layout), .content = send},
-         {.path = fresh_name()}}};
+    const std::array<NewEntry, 2> temporaries{{{.path = temporary_path_beside(entry.path),
+                                                .mtime_ns = entry.mtime_ns,
+                                                .size = data_bytes(layout),
+                                                .content = send},
+                                               {.path = temporary_path_beside(entry.path)}}};
     try {
-      driver_.write(drafts);
-      spread(entry, layout, drafts[0].path, drafts[1].path);
-      driver_.rename(drafts[1].path, entry.path);
+      driver_.write(temporaries);
+      expand(entry, layout, temporaries[0].path, temporaries[1].path);
+      driver_.rename(temporaries[1].path, entry.path);
     } catch (...) {
-      for (const NewEntry& draft : drafts) ignoring_errors([&] { driver_.remove(draft.path, false); });
+      for (const NewEntry& temporary : temporaries) ignoring_errors([&] { driver_.remove(temporary.path, false); });
       throw;
     }
   }
 
   SessionDriver& driver_;
-  Quoter quote_;
-  Runner run_;
+  QuotePath quote_;
+  RunScript run_;
 };
 
-}  // namespace paddock::detail
+}  // namespace paddock::detail::remote
