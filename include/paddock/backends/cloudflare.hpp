@@ -11,7 +11,7 @@
 // Link the CMake target paddock::hosted.
 namespace paddock {
 
-/// An empty member takes the variable that its comment names.
+/// If a member is empty, its value comes from the environment variable that its comment names.
 struct CloudflareOptions {
   std::string api_url{};  ///< CLOUDFLARE_SANDBOX_WORKER_URL: your bridge Worker, which sets the image and the size.
   Secret api_key{};       ///< CLOUDFLARE_SANDBOX_API_KEY

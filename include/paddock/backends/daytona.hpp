@@ -12,7 +12,7 @@
 // Link the CMake target paddock::hosted.
 namespace paddock {
 
-/// An empty member takes the variable that its comment names.
+/// If a member is empty, its value comes from the environment variable that its comment names.
 struct DaytonaOptions {
   Secret api_key{};        ///< DAYTONA_API_KEY
   std::string image{};     ///< A container image, such as debian:13, which a size needs.

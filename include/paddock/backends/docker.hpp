@@ -29,7 +29,7 @@ class Docker {
   /// Throws UserError for a bad address, image name or limit. It connects to nothing yet.
   PADDOCK_INLINE explicit Docker(DockerOptions options);
 
-  /// Pulls the image if need be. Throws DockerImageError, or another SandboxUnavailableError that names the cause.
+  /// Pulls the image if necessary. Throws DockerImageError, or another SandboxUnavailableError that names the cause.
   [[nodiscard]] PADDOCK_INLINE std::unique_ptr<SessionDriver> create(const ManifestSpec& manifest,
                                                                      const std::stop_token& stop = {}) const;
 

@@ -10,7 +10,7 @@
 // Link the CMake target paddock::hosted.
 namespace paddock {
 
-/// An empty member takes the variable that its comment names.
+/// If a member is empty, its value comes from the environment variable that its comment names.
 struct E2BOptions {
   Secret api_key{};            ///< E2B_API_KEY
   std::string image = "base";  ///< A template, which also sets the size.

@@ -13,12 +13,12 @@
 // Link the CMake target paddock::modal.
 namespace paddock {
 
-/// An empty member takes the variable that its comment names.
+/// If a member is empty, its value comes from the environment variable that its comment names.
 struct ModalOptions {
   Secret token_id{};            ///< MODAL_TOKEN_ID
   Secret token_secret{};        ///< MODAL_TOKEN_SECRET
   std::string environment{};    ///< MODAL_ENVIRONMENT, or else the workspace's default one.
-  std::string app = "paddock";  ///< The app that holds the sandboxes. It is made if need be.
+  std::string app = "paddock";  ///< The app that holds the sandboxes. It is created if it does not exist.
   /// An image of a public registry, or the id of one that Modal has built, which begins with `im-`.
   std::string image = "debian:bookworm-slim";
   std::string region{};

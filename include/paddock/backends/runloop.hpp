@@ -10,7 +10,7 @@
 // Link the CMake target paddock::hosted.
 namespace paddock {
 
-/// An empty member takes the variable that its comment names.
+/// If a member is empty, its value comes from the environment variable that its comment names.
 struct RunloopOptions {
   Secret api_key{};     ///< RUNLOOP_API_KEY
   std::string image{};  ///< The name of a blueprint. Empty means the default image.

@@ -11,7 +11,7 @@
 // Link the CMake target paddock::hosted.
 namespace paddock {
 
-/// An empty member takes the variable that its comment names.
+/// If a member is empty, its value comes from the environment variable that its comment names.
 struct VercelOptions {
   Secret token{};         ///< VERCEL_TOKEN, or else VERCEL_OIDC_TOKEN
   std::string team{};     ///< VERCEL_TEAM_ID

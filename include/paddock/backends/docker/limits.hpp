@@ -25,14 +25,14 @@ inline constexpr std::uint64_t docker_min_processes = 16;
 /// How long a server on an exposed port may stay silent after the application has finished sending.
 inline constexpr std::chrono::seconds docker_half_close_time{10};
 
-/// Of the list of a sandbox's own Unix sockets.
+/// The size of the list of a sandbox's own Unix sockets.
 inline constexpr std::size_t docker_socket_table_bytes = 16 * mib;
 
-/// The least time between two looks of the watchdog, and the most that one may read about a container's processes.
+/// The shortest pause between the watchdog's measurements, and how much one may read about a container's processes.
 inline constexpr std::chrono::milliseconds docker_watchdog_pause{50};
 inline constexpr std::size_t docker_usage_report_bytes = 64 * mib;
 
-/// Of one line of the engine's about a pull.
+/// The length of one line of progress that the engine reports during a pull.
 inline constexpr std::size_t docker_progress_line_bytes = mib;
 
 }  // namespace paddock::limits

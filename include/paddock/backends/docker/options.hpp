@@ -20,9 +20,9 @@ enum class PullPolicy : std::uint8_t { if_missing, always, never };
 /// How far the pulling of an image has come.
 struct PullProgress {
   std::string image{};
-  std::string status{};  ///< The engine's latest words, such as "Downloading". Safe to print.
+  std::string status{};  ///< The engine's latest status, such as "Downloading". Safe to print.
   std::uint64_t bytes = 0;
-  std::uint64_t total_bytes = 0;  ///< Of the layers that have begun to download.
+  std::uint64_t total_bytes = 0;  ///< The size of the layers that have begun to download.
 };
 
 struct RegistryLogin {
@@ -36,7 +36,7 @@ struct DockerOptions {
   /// Carries allowed hosts and exposed ports, where `image` has no busybox to do so.
   std::string relay_image = "busybox:1.37";
   PullPolicy pull = PullPolicy::if_missing;
-  /// For the registry of `image`.
+  /// The login for the registry of `image`.
   RegistryLogin login{};
   /// Called on the thread that opens the sandbox.
   std::function<void(const PullProgress&)> on_pull{};
@@ -46,7 +46,7 @@ struct DockerOptions {
   std::string host{};
   /// A folder with ca.pem, and perhaps cert.pem and key.pem. It turns TLS on.
   std::filesystem::path certificates{};
-  /// How long the engine may stay silent when it owes an answer.
+  /// How long the engine may stay silent while a request waits for its answer.
   Duration idle_timeout = std::chrono::minutes(5);
 
   /// The user and group id of commands. By default, the owner of a mount or grant that needs it, else 1000.
