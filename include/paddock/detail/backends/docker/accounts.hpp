@@ -20,7 +20,7 @@ struct Owner {
   [[nodiscard]] std::string text() const { return concat({std::to_string(user), ":", std::to_string(group)}); }
 };
 
-/// With the default one.
+/// The manifest's users, and the default user.
 inline std::vector<std::string> users_of(const ManifestSpec& manifest) {
   std::vector<std::string> users = manifest.users;
   users.emplace_back(default_user);
@@ -29,7 +29,7 @@ inline std::vector<std::string> users_of(const ManifestSpec& manifest) {
 
 inline std::string home_of(std::string_view user) { return concat({"/home/", user}); }
 
-/// Of the manifest's nth group.
+/// The numeric id of the manifest's group at this index.
 inline std::string group_id(std::size_t index) { return std::to_string(60'000 + index); }
 
 inline std::vector<std::string> group_ids_of(const ManifestSpec& manifest, const std::string& user) {

@@ -117,8 +117,8 @@ class Areas {
                                volume_mount({sandbox_, "private"}, private_view)});
     for (const Area& area : areas_) {
       mounts.push_back(area.path == git_folders_root
-                           ? volume_mount({sandbox_, "private"}, viewed(parent_path(git_folders_root)))
-                           : mount(area, area.path, viewed(area.path), area.writable));
+                           ? volume_mount({sandbox_, "private"}, container_path(parent_path(git_folders_root)))
+                           : mount(area, area.path, container_path(area.path), area.writable));
     }
     return mounts;
   }

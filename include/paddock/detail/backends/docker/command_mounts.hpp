@@ -14,6 +14,7 @@
 #include <paddock/detail/backends/docker/areas.hpp>
 #include <paddock/detail/backends/egress/trust_files.hpp>
 #include <paddock/detail/backends/host_paths.hpp>
+#include <paddock/detail/core/ranges.hpp>
 #include <paddock/detail/sandbox/permissions.hpp>
 
 namespace paddock::detail::docker {
@@ -30,7 +31,7 @@ struct MountPlaces {
 
 /// For a folder on the way to a host path, the folder of the private volume that is mounted there so that commands
 /// cannot move it. Empty if it is not in a place that is meant for them to change.
-inline std::optional<std::string> private_way(std::string_view user, const std::string& step) {
+inline std::optional<std::string> private_parent(std::string_view user, const std::string& step) {
   const auto is_inside = [&](std::string_view top) { return step != top && is_within(step, top); };
   if (const std::string home = home_of(user); is_inside(home)) {
     return concat({"home-", user, "/", relative_path(step, home)});
@@ -40,21 +41,21 @@ inline std::optional<std::string> private_way(std::string_view user, const std::
 }
 
 /// Makes those folders. The home folder outlasts a stop, so an earlier command may have left a link or a file there.
-inline std::string private_ways_script(const ManifestSpec& manifest, std::span<const HostPath> host_paths,
-                                       Owner owner) {
-  std::string script = concat({"(set -e; cd ", private_view, "; rm -rf scratch; for way in"});
+inline std::string private_parents_script(const ManifestSpec& manifest, std::span<const HostPath> host_paths,
+                                          Owner owner) {
+  std::string script = concat({"(set -e; cd ", private_view, "; rm -rf scratch; for parent in"});
   for (const std::string& user : users_of(manifest)) {
     for (const HostPath& folder : host_paths) {
       for (const std::string& step : path_prefixes(folder.host)) {
-        if (const auto way = private_way(user, step)) script += word(*way);
+        if (const auto parent = private_parent(user, step)) script += word(*parent);
       }
     }
   }
   return concat({script, R"sh(; do
-    if [ -L "$way" ] || [ -e "$way" -a ! -d "$way" ]; then mv "$way" "${way%/*}/displaced-)sh",
+    if [ -L "$parent" ] || [ -e "$parent" -a ! -d "$parent" ]; then mv "$parent" "${parent%/*}/displaced-)sh",
                  random_hex(8), R"sh("; fi
-    [ -d "$way" ] || { mkdir -p "$way"; chown )sh",
-                 owner.text(), R"sh( "$way"; }
+    [ -d "$parent" ] || { mkdir -p "$parent"; chown )sh",
+                 owner.text(), R"sh( "$parent"; }
   done))sh"});
 }
 
@@ -80,11 +81,7 @@ class CommandMounts {
     for (const auto& [path, is_folder] : places.guarded) add_in_workspace(path, is_folder);
   }
 
-  [[nodiscard]] Json list() const {
-    Json mounts = Json::array();
-    for (const auto& entry : by_target_) mounts.push_back(entry.second);
-    return mounts;
-  }
+  [[nodiscard]] Json list() const { return by_target_ | ranges::views::values | ranges::to<Json::array_t>; }
 
  private:
   void add(Json mount) {
@@ -140,8 +137,8 @@ class CommandMounts {
     for (const std::string& step : remote::parent_folders(folder.host)) {
       if (const Areas::Area* grant = areas_.find(step)) {
         if (grant->writable) add(areas_.mount(*grant, step, step, true));
-      } else if (const auto way = private_way(user_, step)) {
-        add_private(*way, step, true);
+      } else if (const auto parent = private_parent(user_, step)) {
+        add_private(*parent, step, true);
       }
     }
     if (!places_.present.contains(folder.path)) return add_private("empty", folder.host, false);

@@ -25,7 +25,7 @@ inline constexpr const char* format_label = "paddock.format";
 /// The version of how a sandbox is laid out in an engine.
 inline constexpr const char* parts_format = "1";
 
-/// What a container or a volume is to its sandbox.
+/// Identifies one container or volume of a sandbox.
 struct Part {
   std::string sandbox;
   std::string role;
@@ -36,7 +36,7 @@ struct Part {
   }
 };
 
-/// Should another process's sweep have just removed the new volume, the engine makes it again.
+/// If another process's sweep has just removed the new volume, the engine makes it again.
 inline Json volume_mount(const Part& volume, std::string_view target, bool writable = true) {
   return {{"Type", "volume"},
           {"Source", volume.name()},
@@ -106,7 +106,7 @@ struct ContainerGoneError : SandboxUnavailableError {
 /// container stops, and the engine removes it.
 class Container {
  public:
-  /// Throws SandboxBusyError if the name is taken. The steps cannot be cancelled, lest one finish unseen.
+  /// Throws SandboxBusyError if the name is taken. It cannot be cancelled, since that could leak a container.
   Container(std::shared_ptr<const Engine> engine, const ContainerSpec& spec) : engine_(std::move(engine)) {
     const auto created = engine_->send("POST", "/containers/create?name=" + spec.part.name(), configuration(spec));
     if (created.status == conflict) {
@@ -115,7 +115,7 @@ class Container {
     const Json answer = engine_->expect(created, "create a container");
     id_ = string_member(answer, "Id");
     try {
-      lifeline_.emplace(engine_->attach(path("/attach?stream=true&stdin=true&stdout=true"), {}, false));
+      main_input_.emplace(engine_->attach(path("/attach?stream=true&stdin=true&stdout=true"), {}, false));
       engine_->expect(engine_->send("POST", path("/start")), "start a container (the image needs /bin/sh)");
     } catch (...) {
       ignoring_errors([&] { remove(); });
@@ -153,7 +153,7 @@ class Container {
     return {std::move(id), std::move(channel)};
   }
 
-  /// As `exec`, for a container that gets paused. Its output must open, at once, with words of paddock's own.
+  /// As `exec`, for a container that gets paused. The process must at once print something of paddock's own.
   [[nodiscard]] Exec exec_between_pauses(const ExecSpec& spec, Duration idle) const {
     return despite_late_pause_reports([&] {
       Exec started = exec(spec);
@@ -167,7 +167,26 @@ class Container {
     });
   }
 
-  /// The status of a process whose output has ended. Empty if it went with the container.
+  /// Runs a process through `exec_between_pauses`, and gives its standard output to `take` for as long as that returns
+  /// true. Errors are ignored, so the caller must check that the output is complete.
+  template <std::predicate<std::string_view> Take>
+  void read_output(const ExecSpec& spec, Duration idle, const Take& take) const {
+    ignoring_errors([&] {
+      Exec started = exec_between_pauses(spec, idle);
+      while (const auto piece = started.channel.read(idle)) {
+        if (!piece->is_error && !take(piece->bytes)) return;
+      }
+    });
+  }
+
+  /// Like `read_output`, but collects the output. It stops once there is more than `max_bytes`.
+  [[nodiscard]] std::string output_of(const ExecSpec& spec, Duration idle, std::size_t max_bytes) const {
+    std::string output;
+    read_output(spec, idle, [&](std::string_view bytes) { return output.append(bytes).size() <= max_bytes; });
+    return output;
+  }
+
+  /// The status of a process whose output has ended. Empty if the container was removed first.
   [[nodiscard]] std::optional<int> exit_code(const Exec& exec) const {
     Backoff backoff({.time = engine_->idle_timeout(), .first_pause = Duration(20)});
     do {
@@ -189,7 +208,7 @@ class Container {
     const std::lock_guard lock(removing_);
     if (!gone_) remove_container(*engine_, id_);
     gone_ = true;
-    lifeline_.reset();
+    main_input_.reset();
   }
 
   [[nodiscard]] bool removed() const { return removed_; }
@@ -250,9 +269,9 @@ class Container {
   std::shared_ptr<const Engine> engine_;
   std::string id_;
   std::atomic<bool> removed_ = false;
-  std::mutex removing_;  // of the next two
+  std::mutex removing_;  // Guards the next two members.
   bool gone_ = false;
-  std::optional<Channel> lifeline_;
+  std::optional<Channel> main_input_;
 };
 
 }  // namespace paddock::detail::docker

@@ -85,7 +85,7 @@ class Docker::Client {
     return info_.emplace(engine_->expect(response, "describe itself"));
   }
 
-  /// A sandbox that another machine made has none here, and gets one for the time being.
+  /// A sandbox that another machine created has no folder on this one, and gets a temporary folder.
   [[nodiscard]] detail::SandboxFolder local_folder(std::string_view id) const {
     try {
       return folders_.attach(id);
@@ -96,7 +96,7 @@ class Docker::Client {
 
   void await_last_owner(const std::string& sandbox, const std::stop_token& stop) const {
     using namespace detail::docker;
-    const auto is_owner = [&](const Listed& found) {
+    const auto is_owner = [&](const ListedPart& found) {
       return found.part.sandbox == sandbox && found.part.role == files_role;
     };
     for (const auto end = Clock::now() + limits::docker_takeover_time; Clock::now() < end;) {
@@ -123,9 +123,9 @@ class Docker::Client {
           "a mount or a grant holds the Docker engine's socket, which would give commands the whole machine");
     }
     Resources resources(*engine_, engine_info(), options_.limits, users_of(manifest).size());
-    Blueprint plan{engine_,          id,       obtain_image(*engine_, options_.image, options_, stop),
-                   options_,         manifest, std::move(resources),
-                   std::move(egress)};
+    SandboxPlan plan{engine_,          id,       obtain_image(*engine_, options_.image, options_, stop),
+                     options_,         manifest, std::move(resources),
+                     std::move(egress)};
     detail::throw_if_stopped(stop);
     auto driver = std::make_unique<Driver>(std::move(plan), std::move(areas), std::move(folder), kept, stop);
     detail::throw_if_stopped(stop);

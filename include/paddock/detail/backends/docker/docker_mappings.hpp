@@ -1,11 +1,14 @@
 #pragma once
 
+#include <algorithm>
 #include <atomic>
 #include <cstdint>
 #include <memory>
 #include <mutex>
 #include <set>
 #include <string>
+#include <string_view>
+#include <utility>
 #include <vector>
 
 #include <paddock/detail/backends/docker/container.hpp>
@@ -24,15 +27,15 @@ class MappingProbe {
   void watch(const std::shared_ptr<Container>& container, LeftNothing left_nothing) {
     const std::lock_guard lock(mutex_);
     forget_finished();
-    suspects_.push_back({container, std::move(left_nothing), ++commands_});
+    watched_.push_back({container, std::move(left_nothing), ++commands_});
   }
 
   UntimedWrites untimed_writes(Freezer& freezer, const std::string& user, bool in_memory) {
     std::set<std::shared_ptr<Container>> containers;
     std::unique_lock lock(mutex_);
     forget_finished();
-    for (const Suspect& suspect : suspects_) {
-      if (auto container = suspect.container.lock()) containers.insert(std::move(container));
+    for (const WatchedCommand& command : watched_) {
+      if (auto container = command.container.lock()) containers.insert(std::move(container));
     }
     const std::uint64_t commands = commands_;
     lock.unlock();
@@ -45,23 +48,23 @@ class MappingProbe {
     report.add_line("end");
     if (report.is_idle()) {
       lock.lock();
-      std::erase_if(suspects_, [&](const Suspect& suspect) { return suspect.number <= commands; });
+      std::erase_if(watched_, [&](const WatchedCommand& command) { return command.number <= commands; });
     }
     return report.untimed_writes(in_memory, commands);
   }
 
  private:
-  struct Suspect {
+  struct WatchedCommand {
     std::weak_ptr<Container> container;
     LeftNothing left_nothing;
     std::uint64_t number;
   };
 
   void forget_finished() {
-    std::erase_if(suspects_, [](const Suspect& one) { return *one.left_nothing || one.container.expired(); });
+    std::erase_if(watched_, [](const WatchedCommand& one) { return *one.left_nothing || one.container.expired(); });
   }
 
-  /// Returns whether the answer was whole. The container's own first processes are another user's.
+  /// Returns whether the answer was complete. The container's own first processes belong to another user.
   static bool ask(const Container& container, const std::string& user, MappingReport& report) {
     constexpr const char* script = R"sh(echo; PATH=/usr/bin:/bin
 for process in /proc/[0-9]*; do
@@ -71,24 +74,18 @@ done 2>/dev/null
 echo whole)sh";
     constexpr std::string_view last_line = "\nwhole\n";
     std::string tail;
-    ignoring_errors([&] {
-      const Duration idle = container.engine().idle_timeout();
-      Exec exec =
-          container.exec_between_pauses({.argv = {"/bin/sh", "-c", script}, .user = user, .input = false}, idle);
-      while (tail != last_line) {
-        const auto piece = exec.channel.read(idle);
-        if (!piece) break;
-        if (piece->is_error) continue;
-        report.feed(piece->bytes);
-        tail += piece->bytes;
-        tail.erase(0, tail.size() - std::min(tail.size(), last_line.size()));
-      }
+    const ExecSpec spec{.argv = {"/bin/sh", "-c", script}, .user = user, .input = false};
+    container.read_output(spec, container.engine().idle_timeout(), [&](std::string_view bytes) {
+      report.feed(bytes);
+      tail += bytes;
+      tail.erase(0, tail.size() - std::min(tail.size(), last_line.size()));
+      return tail != last_line;
     });
     return tail == last_line;
   }
 
   std::mutex mutex_;
-  std::vector<Suspect> suspects_;
+  std::vector<WatchedCommand> watched_;
   std::uint64_t commands_ = 0;
 };
 

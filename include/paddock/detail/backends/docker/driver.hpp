@@ -31,7 +31,7 @@ namespace paddock::detail::docker {
 /// One sandbox: its files, its relay, and from a user's first command until `stop`, a container for that user.
 class Driver final : public SessionDriver, public OutsideFiles {
  public:
-  Driver(Blueprint plan, Areas areas, SandboxFolder folder, bool kept, const std::stop_token& stop)
+  Driver(SandboxPlan plan, Areas areas, SandboxFolder folder, bool kept, const std::stop_token& stop)
       : plan_(std::move(plan)),
         identity_(identity_of(plan_, folder)),
         folder_(std::move(folder)),
@@ -98,7 +98,7 @@ class Driver final : public SessionDriver, public OutsideFiles {
       process = start(container = commands(user));
     }
     mappings_.watch(container, process->left_nothing());
-    if (!process->started() && plan_.resources.is_crowded(*container)) refuse_for_crowding(*container);
+    if (!process->started() && plan_.resources.is_near_process_limit(*container)) throw_process_limit(*container);
     std::vector<std::shared_ptr<ContainerProcess>> finished;  // outlives the lock, since a destructor waits for threads
     const std::lock_guard lock(mutex_);
     finished = remote::take_finished(processes_);
@@ -137,7 +137,9 @@ class Driver final : public SessionDriver, public OutsideFiles {
     const auto hold = freeze();
     if (std::ranges::any_of(entries, remote::SparseUpload::is_sparse)) {
       const auto run = [&](const auto& script, const auto& path) { workspace_.files().run(script, "write", path); };
-      return remote::SparseUpload(*this, [](std::string_view path) { return word(viewed(path)); }, run).write(entries);
+      return remote::SparseUpload(
+                 *this, [](std::string_view path) { return word(container_path(path)); }, run)
+          .write(entries);
     }
     for (const NewEntry& entry : entries) before_changing(entry.path, entry.kind != NewEntry::Kind::directory);
     workspace_.write(entries);
@@ -216,7 +218,7 @@ class Driver final : public SessionDriver, public OutsideFiles {
     if (closed_) throw SandboxUnavailableError("the sandbox is closed");
   }
 
-  static Identity identity_of(const Blueprint& plan, const SandboxFolder& folder) {
+  static Identity identity_of(const SandboxPlan& plan, const SandboxFolder& folder) {
     Identity identity{.id = plan.sandbox,
                       .root = std::string(workspace_root),
                       .private_folder = folder.private_folder(),
@@ -245,7 +247,7 @@ class Driver final : public SessionDriver, public OutsideFiles {
 
   void before_changing(const std::string& path, bool replaces) {
     const std::lock_guard lock(mutex_);
-    if (guards_.is_upset_by(path, replaces)) stop_locked();
+    if (guards_.needs_restart_for(path, replaces)) stop_locked();
   }
 
   void stop_locked() {
@@ -255,8 +257,9 @@ class Driver final : public SessionDriver, public OutsideFiles {
     guards_.clear();
   }
 
-  /// What finished commands have left running could otherwise never be ended, since that too takes a command.
-  [[noreturn]] void refuse_for_crowding(Container& container) {
+  /// Removes the container if no command runs in it. Leftover processes could otherwise never be ended, since ending
+  /// them takes a command too.
+  [[noreturn]] void throw_process_limit(Container& container) {
     const std::lock_guard lock(mutex_);
     const bool in_use = std::ranges::any_of(processes_, [&](const auto& other) { return other->runs_in(container); });
     if (!in_use) container.remove();
@@ -330,14 +333,14 @@ class Driver final : public SessionDriver, public OutsideFiles {
     return commands_[user] = std::move(container);
   }
 
-  const Blueprint plan_;
+  const SandboxPlan plan_;
   const Identity identity_;
   const std::shared_ptr<Freezer> freezer_ = std::make_shared<Freezer>();
   std::atomic<std::uint64_t> next_mark_ = 1'000'000'000;
   std::atomic<bool> closed_ = false;
   MappingProbe mappings_;
 
-  std::mutex mutex_;  // of all that follows but the workspace, the bounds and the relay
+  std::mutex mutex_;  // Guards the members below, except the workspace, the bounds and the relay.
   std::optional<SandboxFolder> folder_;
   std::optional<Volumes> volumes_;
   Workspace workspace_;

@@ -118,15 +118,9 @@ class EndpointCovers {
   static std::vector<BoundSocket> own_sockets(const Containers& running) {
     std::string tables;
     for (const auto& entry : running) {
-      const Container& container = *entry.second;
-      ignoring_errors([&] {
-        const Duration idle = container.engine().idle_timeout();
-        const ExecSpec spec{.argv = {"/bin/sh", "-c", "exec cat /proc/net/unix"}, .input = false};
-        Exec exec = container.exec_between_pauses(spec, idle);
-        while (const auto piece = exec.channel.read(idle)) {
-          if (tables.size() > limits::docker_socket_table_bytes) break;
-          tables += piece->bytes;
-        }
+      const ExecSpec spec{.argv = {"/bin/sh", "-c", "exec cat /proc/net/unix"}, .input = false};
+      entry.second->read_output(spec, entry.second->engine().idle_timeout(), [&](std::string_view bytes) {
+        return tables.append(bytes).size() <= limits::docker_socket_table_bytes;
       });
     }
     return parse_bound_sockets(tables);

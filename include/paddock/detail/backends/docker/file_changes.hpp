@@ -62,9 +62,9 @@ inline void write_entries(FileView& files, std::span<const NewEntry> entries, Ow
 
   const auto is_bound = [&](const std::string& path) { return std::ranges::count(bound_files, path) != 0; };
   const auto archive_name = [&](const std::string& path, bool is_temporary) {
-    if (!is_temporary) return viewed(path).substr(1);
+    if (!is_temporary) return container_path(path).substr(1);
     return is_bound(path) ? join_path(private_view.substr(1), remote::temporary_name())
-                          : remote::temporary_path_beside(viewed(path).substr(1));
+                          : remote::temporary_path_beside(container_path(path).substr(1));
   };
   auto items = remote::WritePlanner::plan(std::move(table), entries, {archive_name, owner.user, owner.group});
 
@@ -75,7 +75,7 @@ inline void write_entries(FileView& files, std::span<const NewEntry> entries, Ow
     const std::string unpacked = word('/' + item.header.name);
     append_to_scripts(clean_ups, "rm -f", unpacked);
     if (!item.old_kind) continue;
-    const std::string place = word(viewed(item.entry->path));
+    const std::string place = word(container_path(item.entry->path));
     if (is_bound(item.entry->path)) {
       if (item.header.kind != TarEntry::Kind::file) throw_file_error("replace", item.entry->path, EBUSY);
       append_to_scripts(commits, "set -e", concat({"\ncat", unpacked, " >", place, "; rm", unpacked}));
@@ -104,8 +104,8 @@ inline bool remove_entry(FileView& files, const std::string& path, bool recursiv
   const auto table = files.examine({&path, 1});
   const Status* entry = table.find_checked("remove", path);
   if (entry == nullptr) return false;
-  files.run((entry->kind == FileKind::directory && !recursive ? "rmdir" : "rm -rf") + word(viewed(path)), "remove",
-            path);
+  files.run((entry->kind == FileKind::directory && !recursive ? "rmdir" : "rm -rf") + word(container_path(path)),
+            "remove", path);
   return true;
 }
 
@@ -115,11 +115,11 @@ inline void rename_entry(FileView& files, const std::string& from, const std::st
   const NewEntry parent{.path = std::string(parent_path(to)), .kind = NewEntry::Kind::directory};
   if (plan->needs_parents) write_entries(files, {&parent, 1}, owner);
   // `mv` would put the entry inside a folder, or inside a link to one.
-  const std::string place = word(viewed(to));
+  const std::string place = word(container_path(to));
   const std::string clear = plan->replaced == FileKind::directory ? "rmdir" + place
                             : plan->replaced == FileKind::symlink ? "rm" + place
                                                                   : ":";
-  files.run(concat({clear, " && mv -f", word(viewed(from)), place}), plan->verb, to);
+  files.run(concat({clear, " && mv -f", word(container_path(from)), place}), plan->verb, to);
 }
 
 }  // namespace paddock::detail::docker

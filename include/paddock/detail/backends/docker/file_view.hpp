@@ -28,7 +28,7 @@ inline constexpr std::string_view workspace_view = "/.w";
 inline constexpr std::string_view grants_view = "/.g";
 inline constexpr std::string_view private_view = "/.p";
 
-inline std::string viewed(std::string_view path) {
+inline std::string container_path(std::string_view path) {
   return path.starts_with('/') ? concat({grants_view, path}) : join_path(workspace_view, path);
 }
 
@@ -83,7 +83,7 @@ using remote::throw_tool_error;
 
 /// Calls `action` on parts of `paths` that are short enough for one command line.
 template <class Action>
-void in_batches(std::span<const std::string> paths, const Action& action) {
+void for_each_batch(std::span<const std::string> paths, const Action& action) {
   while (!paths.empty()) {
     std::size_t count = 0;
     for (std::size_t bytes = 0; count < paths.size() && bytes < 64 * limits::kib; ++count)
@@ -95,7 +95,7 @@ void in_batches(std::span<const std::string> paths, const Action& action) {
 
 inline std::string words(std::span<const std::string> paths) {
   std::string all;
-  for (const auto& path : paths) all += word(viewed(path));
+  for (const auto& path : paths) all += word(container_path(path));
   return all;
 }
 
@@ -118,7 +118,7 @@ class FileView {
   remote::PathTable examine(std::span<const std::string> paths) {
     remote::PathTable table;
     const auto all = remote::with_parent_folders(paths);
-    in_batches(std::vector(all.begin(), all.end()), [&](std::span<const std::string> batch) {
+    for_each_batch(std::vector(all.begin(), all.end()), [&](std::span<const std::string> batch) {
       const std::string letters = shells_.run("kinds" + words(batch)).output;
       if (letters.size() != batch.size()) throw_tool_error("examine", batch.front(), letters);
       for (std::size_t i = 0; i < batch.size(); ++i) {
@@ -142,9 +142,7 @@ class FileView {
     std::uint64_t magic = 0;
     std::from_chars(type.data(), type.data() + type.size(), magic, 16);
     in_memory_ = is_memory_file_system(magic);
-    if (magic == TMPFS_MAGIC || magic == EXT4_SUPER_MAGIC || magic == XFS_SUPER_MAGIC || magic == BTRFS_SUPER_MAGIC) {
-      exact_device_ = ascii::number<std::uint64_t>(output);
-    }
+    if (has_one_device_number(magic)) exact_device_ = ascii::number<std::uint64_t>(output);
   }
 
   /// Whether the workspace is on a file system such as tmpfs.
@@ -152,7 +150,7 @@ class FileView {
 
   /// Safe while commands run.
   std::optional<Status> stat(const std::string& path) {
-    const std::string full = viewed(path);
+    const std::string full = container_path(path);
     const std::string_view parent = full.rfind('/') == 0 ? "/" : parent_path(full);
     const auto shell = shells_.begin(concat({"if enter", word(parent), "; then describe",
                                              word(concat({"./", base_name(full)})), "; else paddock_note gone; fi"}));
@@ -179,13 +177,13 @@ class FileView {
     for (std::size_t depth = 0; !level.empty(); ++depth) {
       if (depth > limits::walk_depth) remote::throw_too_deep(level.front());
       std::vector<std::string> next;
-      in_batches(level, [&](std::span<const std::string> folders) {
+      for_each_batch(level, [&](std::span<const std::string> folders) {
         const auto shell = shells_.begin(concat({"for folder in", words(folders), "; do list \"$folder\"; done"}));
         for (const auto& folder : folders) {
           for (Status& entry : take_entries(*shell, folder).value_or(std::vector<Status>())) {
             entry.path = join_path(folder, entry.path);
             const bool is_folder = entry.kind == FileKind::directory;
-            entry.unlistable = is_folder && (viewed(entry.path).size() >= PATH_MAX || !can_list(entry));
+            entry.unlistable = is_folder && (container_path(entry.path).size() >= PATH_MAX || !can_list(entry));
             if (visit(entry) && is_folder && !entry.unlistable) next.push_back(std::move(entry.path));
           }
         }
@@ -198,7 +196,7 @@ class FileView {
   /// The entries must exist. Unless commands are paused, this may follow a symlink in a parent folder.
   std::vector<Status> stat_all(std::span<const std::string> paths) {
     std::vector<Status> all;
-    in_batches(paths, [&](std::span<const std::string> batch) {
+    for_each_batch(paths, [&](std::span<const std::string> batch) {
       const std::string output = run("stat -c \"$fields\"" + words(batch), "examine", batch.front());
       std::string_view text = output;
       for (const auto& path : batch) all.emplace_back(take_status(text)).path = path;
@@ -210,7 +208,7 @@ class FileView {
   void read(std::span<const std::string> paths, const SessionDriver::Reader& reader) {
     std::size_t index = 0;
     const FileSink next_file = [&](const Status& file, const ByteSource& content) { reader(index++, file, content); };
-    in_batches(paths, [&](std::span<const std::string> batch) {
+    for_each_batch(paths, [&](std::span<const std::string> batch) {
       const auto table = examine(batch);
       const auto bad = std::ranges::find_if_not(batch, [&](const auto& path) { return table.is_readable_file(path); });
       read_batch(stat_all({batch.begin(), bad}), next_file);
@@ -259,7 +257,7 @@ class FileView {
       return read_dense({&file, 1}, [&](const Status&, const ByteSource& content) { content(sink); });
     }
     const auto shell = shells_.begin(
-        concat({"find_gnu_tar && $tar -cPf - --sparse --format=gnu", word(viewed(file.path)), " 2>/dev/null"}));
+        concat({"find_gnu_tar && $tar -cPf - --sparse --format=gnu", word(container_path(file.path)), " 2>/dev/null"}));
     std::string piece;
     try {
       TarReader archive([&] { return std::string_view(piece = shell->read_piece()); });
@@ -275,7 +273,7 @@ class FileView {
   /// One `cat` prints all the files, and after each a file that holds a note.
   void read_dense(std::span<const Status> statuses, const FileSink& reader) {
     std::string script = "gap=/dev/shm/$$; paddock_note next >$gap && cat";
-    for (const Status& status : statuses) script += word(viewed(status.path)) + " $gap";
+    for (const Status& status : statuses) script += word(container_path(status.path)) + " $gap";
     const auto shell = shells_.begin(script + " 2>/dev/null; rm -f $gap");
     for (const Status& status : statuses) {
       bool taken = false;

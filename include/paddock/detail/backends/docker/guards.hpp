@@ -48,14 +48,14 @@ class GuardPlan {
            (names_it(mounted_.read_only) || names_it(mounted_.denied));
   }
 
-  /// Whether a file call would take away a mount's place, so that commands must start afresh.
-  [[nodiscard]] bool is_upset_by(const std::string& path, bool replaces) const {
+  /// Whether a file operation would remove or fill a mount point, so that the containers must be restarted.
+  [[nodiscard]] bool needs_restart_for(const std::string& path, bool replaces) const {
     const auto loses = [&](const auto& guard) { return replaces && Areas::holds(path, guard.first); };
     const auto fills = [&](const std::string& placeholder) { return Areas::holds(placeholder, path); };
     return std::ranges::any_of(places_.guarded, loses) || std::ranges::any_of(placeholders_, fills);
   }
 
-  /// Whether something that a mount shows or covers has been replaced, so that commands must start afresh.
+  /// Whether something that a mount shows or covers has been replaced, so that the containers must be restarted.
   [[nodiscard]] bool is_stale() {
     const auto host_differs = [](const auto& watched) {
       const auto before = describe_mounted(watched.second);
@@ -66,7 +66,8 @@ class GuardPlan {
     return std::ranges::any_of(on_host_, host_differs) || std::ranges::any_of(copies_, copy_differs);
   }
 
-  /// Sets the credential files to cover from the next plan on. Returns whether commands must start afresh for that.
+  /// Sets the credential files to cover from the next plan on. Returns whether the containers must be restarted for
+  /// that.
   [[nodiscard]] bool withhold(const std::vector<std::string>& paths) {
     const bool has_new =
         std::ranges::any_of(paths, [&](const auto& path) { return std::ranges::count(withheld_, path) == 0; });
@@ -130,7 +131,7 @@ class GuardPlan {
     }
   }
 
-  /// With this process's own rights. Returns whether anything is at `host` now.
+  /// Makes a placeholder with this process's own rights. Returns whether anything is at `host` now.
   bool hold(const std::string& path, const std::string& host, std::uint32_t mode) {
     const Fd parent = Placeholders::open_host(std::filesystem::path(host).parent_path(), Open::path | Open::directory);
     return parent && held_.hold(parent, path, host, mode);
@@ -190,7 +191,8 @@ class GuardPlan {
       }
       places_.present.insert(folder.path);
     }
-    const auto made = workspace_.files().shells().run(private_ways_script(manifest_, host_paths_, workspace_.owner()));
+    const auto made =
+        workspace_.files().shells().run(private_parents_script(manifest_, host_paths_, workspace_.owner()));
     if (!made.ok)
       throw SandboxUnavailableError("cannot make the mount point of a host path: " + printable(made.output));
   }

@@ -14,8 +14,8 @@
 
 namespace paddock::detail::docker {
 
-/// File calls run with privileges, so in mounts and grants this holds them to the modes that bind commands. What the
-/// commands' user owns is always open, since it could change the mode. Each check throws for EACCES.
+/// File calls run with privileges, so in mounts and grants this applies the modes that restrict commands. What the
+/// commands' user owns is always accessible, since it could change the mode. Each check throws for EACCES.
 class HostRights {
  public:
   enum class Use : std::uint8_t {
@@ -37,7 +37,7 @@ class HostRights {
     for (const auto& path : paths) {
       if (!areas_.holding(path).is_volume) on_host.push_back(path);
     }
-    const std::map<std::string, Status> found = look(on_host);
+    const std::map<std::string, Status> found = existing_steps(on_host);
     for (const auto& path : on_host) {
       const Status* parent = nullptr;
       const Status* entry = nullptr;
@@ -52,11 +52,11 @@ class HostRights {
   }
 
   /// For all that lies beneath a folder that is to be removed.
-  void check_emptying(const std::string& top) const {
+  void check_recursive_removal(const std::string& top) const {
     if (areas_.holding(top).is_volume) return;
     const auto check_folder = [&](const Status& folder) {
-      const bool shut = folder.user != owner_.user && (folder.mode & perms::sticky) != 0;
-      if (shut || !allows(folder, perms::others_all)) throw_file_error("remove", folder.path, EACCES);
+      const bool is_protected = folder.user != owner_.user && (folder.mode & perms::sticky) != 0;
+      if (is_protected || !allows(folder, perms::others_all)) throw_file_error("remove", folder.path, EACCES);
       return true;
     };
     const auto status = files_.stat(top);
@@ -66,7 +66,7 @@ class HostRights {
   }
 
  private:
-  /// `bits` are as those for others.
+  /// `bits` are given as the permission bits for others.
   [[nodiscard]] bool allows(const Status& status, std::uint32_t bits) const {
     const std::uint32_t mode = status.group == owner_.group ? status.mode >> 3U : status.mode;
     return status.user == owner_.user || (mode & bits) == bits || areas_.holding(status.path).is_volume;
@@ -80,27 +80,27 @@ class HostRights {
     if (use != Use::unlink && is_folder) return use == Use::make || allows(*entry, perms::others_write);
     if (use != Use::unlink && entry != nullptr && !allows(*entry, perms::others_write)) return false;
     if (parent == nullptr || parent->user == owner_.user) return true;
-    const bool is_anothers = entry != nullptr && entry->user != owner_.user;
-    return allows(*parent, perms::others_write) && (!is_anothers || (parent->mode & perms::sticky) == 0);
+    const bool has_other_owner = entry != nullptr && entry->user != owner_.user;
+    return allows(*parent, perms::others_write) && (!has_other_owner || (parent->mode & perms::sticky) == 0);
   }
 
   /// From the top of its area to `path` itself.
   [[nodiscard]] std::vector<std::string> steps_to(const std::string& path) const {
     std::vector<std::string> steps{areas_.holding(path).path};
-    for (auto& folder : way_to(path)) {
+    for (auto& folder : remote::parent_folders(path)) {
       if (folder != steps.front() && is_within(folder, steps.front())) steps.push_back(std::move(folder));
     }
     if (path != steps.front()) steps.push_back(path);
     return steps;
   }
 
-  /// Those steps that exist.
-  [[nodiscard]] std::map<std::string, Status> look(std::span<const std::string> paths) const {
-    Layout layout(files_.shells(), paths);
+  /// The status of each step to these paths that exists.
+  [[nodiscard]] std::map<std::string, Status> existing_steps(std::span<const std::string> paths) const {
+    const auto table = files_.examine(paths);
     std::set<std::string> existing;
     for (const auto& path : paths) {
       for (auto& step : steps_to(path)) {
-        if (step == "." || layout[step] != Layout::Kind::none) existing.insert(std::move(step));
+        if (step == "." || table.find(step) != nullptr) existing.insert(std::move(step));
       }
     }
     std::map<std::string, Status> found;

@@ -35,7 +35,7 @@ inline void create_volume(const Engine& engine, const Part& volume, std::string_
   engine.expect(engine.send("POST", "/volumes/create", {{"Name", volume.name()}, {"Labels", volume.labels()}}), action);
 }
 
-/// One that a container uses stays.
+/// A volume that a container uses is not removed.
 inline void remove_volume(const Engine& engine, const Part& volume) {
   const auto response = engine.send("DELETE", "/volumes/" + volume.name());
   if (response.status != not_found && response.status != conflict) engine.expect(response, "remove a volume");
@@ -45,13 +45,13 @@ inline void remove_volumes(const Engine& engine, const std::string& sandbox) {
   for (const char* role : volume_roles) remove_volume(engine, {sandbox, role});
 }
 
-struct Listed {
+struct ListedPart {
   Part part;
   std::string id{};
   bool abandoned = false;  ///< A container that is not running, and not about to.
 };
 
-/// Goes by the name, for a volume that Podman has made by itself. Empty if it is not a sandbox's.
+/// Identifies a volume that Podman created without labels, by its name. The result is empty for any other volume.
 inline Part unlabelled_volume(std::string_view name) {
   std::string_view rest = name;
   ascii::take_until(rest, "-");
@@ -63,13 +63,13 @@ inline Part unlabelled_volume(std::string_view name) {
 }
 
 /// The containers or the volumes of all sandboxes.
-inline std::vector<Listed> list_parts(const Engine& engine, bool containers) {
+inline std::vector<ListedPart> list_parts(const Engine& engine, bool containers) {
   using namespace std::chrono;
   const std::string path =
       containers ? concat({"/containers/json?all=true&filters=%7B%22label%22%3A%5B%22", sandbox_label, "%22%5D%7D"})
                  : "/volumes?filters=%7B%22name%22%3A%5B%22paddock-%22%5D%7D";
   const Json answer = engine.expect(engine.send("GET", path), "list what it holds");
-  std::vector<Listed> parts;
+  std::vector<ListedPart> parts;
   for (const Json& item : containers ? answer : member(answer, "Volumes")) {
     const Json& labels = member(item, "Labels");
     const std::string_view state = string_member(item, "State");
@@ -83,8 +83,8 @@ inline std::vector<Listed> list_parts(const Engine& engine, bool containers) {
   return parts;
 }
 
-/// Removes what dead processes left, but for the files of kept sandboxes. Each step looks after the one before, so
-/// that a sandbox which opens or is persisted meanwhile is spared.
+/// Removes what dead processes left, except the files of kept sandboxes. The engine is queried in an order that
+/// spares a sandbox that is opened or persisted meanwhile.
 inline std::size_t sweep(const Engine& engine) {
   std::set<std::string> orphans;
   for (auto& volume : list_parts(engine, false)) orphans.insert(std::move(volume.part.sandbox));
@@ -116,7 +116,7 @@ class Volumes {
   Volumes(const Volumes&) = delete;
   Volumes& operator=(const Volumes&) = delete;
 
-  /// Whatever resists is left for a later sweep.
+  /// A volume that cannot be removed is left for a later sweep.
   ~Volumes() {
     if (!kept_) ignoring_errors([&] { remove_volumes(*engine_, marker_.sandbox); });
   }

@@ -60,7 +60,7 @@ inline void unpack_outside(std::string_view archive, const HostFolder& to) {
     NewEntry made{.path = normal_path(entry->name), .mode = entry->mode, .mtime_ns = entry->mtime_ns};
     if (entry->kind == TarEntry::Kind::directory) {
       made.kind = Kind::directory;
-      folders.push_back(std::move(made));  // last, since their modes may shut them
+      folders.push_back(std::move(made));  // Folders come last, because their modes may forbid writing.
       continue;
     }
     if (entry->kind == TarEntry::Kind::file) {
@@ -94,8 +94,8 @@ inline void read_outside_of(SessionDriver& driver, const std::string& user, cons
   const HostFolder copy(scratch.path());
   try {
     unpack_outside(packed.out.head, copy);
-  } catch (const TarError& damage) {
-    throw SandboxError(damage.what());
+  } catch (const TarError& failure) {
+    throw SandboxError(failure.what());
   }
   for (const std::string& path : {home, std::string("/tmp")}) {
     const Fd opened = copy.open(path.substr(1), Open::path | Open::directory);  // the archive may have put a link there

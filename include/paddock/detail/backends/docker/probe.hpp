@@ -58,7 +58,7 @@ class Probe final : public UsageProbe {
   Probe(Workspace& workspace, const ManifestSpec& manifest, std::shared_ptr<Freezer> freezer)
       : workspace_(workspace), freezer_(std::move(freezer)) {
     for (const Areas::Area& area : workspace.areas().all()) {
-      if (!area.is_volume && takes_disk_space(area, manifest)) places_ += word(viewed(area.path));
+      if (!area.is_volume && takes_disk_space(area, manifest)) folders_ += word(container_path(area.path));
     }
   }
 
@@ -72,13 +72,13 @@ class Probe final : public UsageProbe {
 
   std::map<std::uint64_t, Room> disk_rooms() override {
     if (devices_.empty()) {
-      const std::string output = in_files_container("stat -c %d" + places_);
+      const std::string output = in_files_container("stat -c %d" + folders_);
       for (std::string_view rest = output; !rest.empty();) {
         devices_.push_back(ascii::number<std::uint64_t>(ascii::take_until(rest, "\n")).value_or(0));
       }
     }
     std::map<std::uint64_t, Room> rooms;
-    const std::string output = in_files_container("stat -f -c '%S %a %b %d %c'" + places_);
+    const std::string output = in_files_container("stat -f -c '%S %a %b %d %c'" + folders_);
     std::string_view rest = output;
     for (const std::uint64_t device : devices_) {
       std::string_view line = ascii::take_until(rest, "\n");
@@ -98,7 +98,8 @@ class Probe final : public UsageProbe {
   MemoryUsage measure_memory() override {
     MemoryUsage usage;
     for (const auto& container : containers()) {
-      const std::string output = beside_commands(*container, "paddock_size /dev/shm 0 0; paddock_each paddock_memory");
+      const std::string output =
+          in_commands_container(*container, "paddock_size /dev/shm 0 0; paddock_each paddock_memory");
       usage.file_bytes += labelled_bytes(output, "all 0");
       for_each_process(output, [&](std::uint64_t mark, const ProcessFigures& process, std::string_view rollup) {
         usage.add_process(mark, process, parse_memory_share(process, rollup));
@@ -114,14 +115,15 @@ class Probe final : public UsageProbe {
     DiskUsage usage;
     for (const std::uint64_t device : devices_) usage.devices.try_emplace(device);
     // The engine keeps a container's own files beside its volumes.
-    const std::uint64_t engines = devices_.at(0);
+    const std::uint64_t engine_device = devices_.at(0);
     const std::string script = concat({"echo now $(date +%s); paddock_each paddock_files; ",
-                                       "for place in /tmp /var/tmp; do paddock_size $place ", std::to_string(engines),
-                                       " ", minutes, "; done"});
+                                       "for place in /tmp /var/tmp; do paddock_size $place ",
+                                       std::to_string(engine_device), " ", minutes, "; done"});
     for (const auto& container : containers()) {
-      const std::string output = beside_commands(*container, script);
+      const std::string output = in_commands_container(*container, script);
       add_sizes(output, usage);
-      OpenFiles files{usage, engines, excess_over(labelled_figure(output, "now").value_or(0), std::uint64_t(age) + 1)};
+      OpenFiles files{usage, engine_device,
+                      excess_over(labelled_figure(output, "now").value_or(0), std::uint64_t(age) + 1)};
       for_each_process(output, [&](std::uint64_t mark, const ProcessFigures& process, std::string_view rest) {
         const std::uint64_t open_bytes = files.add(rest);
         CommandUsage& command = usage.commands[mark];
@@ -131,17 +133,17 @@ class Probe final : public UsageProbe {
       });
     }
     add_sizes(
-        in_files_container(concat({probe_functions, "for place in", places_,
+        in_files_container(concat({probe_functions, "for place in", folders_,
                                    R"(; do paddock_size "$place" $(stat -c %d "$place") )", minutes, "; done; :"})),
         usage);
     return usage;
   }
 
-  /// If there is no room to start the killer, the whole container goes.
+  /// If the container has no room for the process that kills the command, the container is removed.
   void stop(std::uint64_t mark) override {
     const auto hold = freezer_->thawed();
     for (const auto& container : containers()) {
-      if (!output_of(*container, signalling(mark, "KILL")).starts_with("done")) container->remove();
+      if (!signal_marked(*container, workspace_.owner().text(), mark, "KILL")) container->remove();
     }
   }
 
@@ -152,7 +154,7 @@ class Probe final : public UsageProbe {
   /// The open files of one container's processes, each counted once.
   struct OpenFiles {
     DiskUsage& usage;
-    std::uint64_t engines_device;
+    std::uint64_t engine_device;
     std::uint64_t since;  // in seconds, on the engine's clock
     std::set<std::pair<std::uint64_t, std::uint64_t>> seen{};
 
@@ -172,7 +174,7 @@ class Probe final : public UsageProbe {
         const std::uint64_t new_bytes = changed >= since ? blocks * block_bytes : 0;
         open_bytes += new_bytes;
         if (links != 0) continue;
-        auto& there = usage.devices[usage.devices.contains(device) ? device : engines_device];
+        auto& there = usage.devices[usage.devices.contains(device) ? device : engine_device];
         there.bytes += blocks * block_bytes;
         there.new_bytes += new_bytes;
       }
@@ -240,33 +242,20 @@ class Probe final : public UsageProbe {
   }
 
   /// A measurement that lacks a part would make the next one look like growth, so that is an error.
-  std::string beside_commands(const Container& container, std::string_view script) {
+  std::string in_commands_container(const Container& container, std::string_view script) {
     const auto hold = freezer_->thawed();
-    std::string output = output_of(
-        container,
-        {.argv = {"/bin/sh", "-c", concat({"echo begun", probe_functions, script, "; echo ended"})}, .input = false});
+    const ExecSpec spec{.argv = {"/bin/sh", "-c", concat({"echo begun", probe_functions, script, "; echo ended"})},
+                        .user = workspace_.owner().text(),
+                        .input = false};
+    std::string output = container.output_of(spec, limits::docker_kill_time, limits::docker_usage_report_bytes);
     if (!output.ends_with("ended\n")) throw SandboxError("cannot measure the sandbox's commands");
-    return output;
-  }
-
-  /// The caller holds the container thawed.
-  std::string output_of(const Container& container, ExecSpec spec) {
-    spec.user = workspace_.owner().text();
-    std::string output;
-    ignoring_errors([&] {
-      Exec exec = container.exec_between_pauses(spec, limits::docker_kill_time);
-      while (const auto piece = exec.channel.read(limits::docker_kill_time)) {
-        if (output.size() > limits::docker_usage_report_bytes) return;
-        if (!piece->is_error) output += piece->bytes;
-      }
-    });
     return output;
   }
 
   Workspace& workspace_;
   const std::shared_ptr<Freezer> freezer_;
-  std::string places_ = word(bare_workspace_view) + word(private_view);
-  std::vector<std::uint64_t> devices_;  // of those
+  std::string folders_ = word(bare_workspace_view) + word(private_view);
+  std::vector<std::uint64_t> devices_;  // The device of each of those folders.
   Room memory_room_;
   std::chrono::steady_clock::time_point busy_until_;
 
@@ -274,10 +263,10 @@ class Probe final : public UsageProbe {
   std::vector<std::weak_ptr<Container>> containers_;
 };
 
-/// A look waits for the engine, so each sandbox has a watchdog of its own. Commands share this with their driver, which
-/// closes the watch before the workspace goes.
+/// A measurement waits for the engine, so each sandbox has a watchdog of its own. Commands share this with their
+/// driver, which closes the watch before the workspace is destroyed.
 struct Bounds {
-  Bounds(Workspace& workspace, const Blueprint& plan, std::shared_ptr<Freezer> freezer, std::filesystem::path folder)
+  Bounds(Workspace& workspace, const SandboxPlan& plan, std::shared_ptr<Freezer> freezer, std::filesystem::path folder)
       : probe(workspace, plan.manifest, std::move(freezer)),
         watch(std::make_shared<Watchdog>(), probe,
               {.memory_bytes = plan.resources.watched_memory_bytes(),

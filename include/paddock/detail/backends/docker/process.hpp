@@ -50,7 +50,7 @@ class ContainerProcess final : public remote::Process {
     if (container_->removed()) return void(wait_for_end(idle_timeout()));
     const auto hold = freezer_->thawed();
     // A descendant that has dropped its mark is detected because it keeps the output open.
-    if (signal("KILL") && wait_until_done(limits::docker_kill_time)) return;
+    if (signal_marked(*container_, user_, mark_, "KILL") && wait_until_done(limits::docker_kill_time)) return;
     container_->remove();
     wait_for_end(idle_timeout());
   }
@@ -70,18 +70,7 @@ class ContainerProcess final : public remote::Process {
 
   void send_interrupt() override {
     const auto hold = freezer_->thawed();
-    signal("INT");
-  }
-
-  bool signal(std::string_view name) {
-    std::string answer;
-    ignoring_errors([&] {
-      ExecSpec spec = signal_spec(mark_, name);
-      spec.user = user_;
-      Exec exec = container_->exec_between_pauses(spec, limits::docker_kill_time);
-      if (const auto piece = exec.channel.read(limits::docker_kill_time)) answer = piece->bytes;
-    });
-    return answer.starts_with("done");
+    signal_marked(*container_, user_, mark_, "INT");
   }
 
   void end_with(int code) {

@@ -14,7 +14,7 @@
 
 namespace paddock::detail::docker {
 
-/// With their threads. 0 if the engine has no cgroup to count them in.
+/// Counts threads too. Returns 0 if the engine has no cgroup to count them in.
 inline std::uint64_t count_processes(const Container& container) {
   const auto response = container.engine().send("GET", container.path("/stats?stream=false&one-shot=true"));
   const Json stats = container.expect(response, "count a container's processes");
@@ -28,7 +28,8 @@ class Resources {
   /// `info` is the engine's description of itself. Throws UserError if a share is too small, and
   /// SandboxUnavailableError for a limit that the engine would ignore.
   Resources(const Engine& engine, const Json& info, const ResourceLimits& wanted, std::size_t users)
-      : defaults_(default_bounds({.memory_bytes = figure(info, "MemTotal"), .processors = figure(info, "NCPU")})),
+      : defaults_(default_bounds(
+            {.memory_bytes = unsigned_member(info, "MemTotal"), .processors = unsigned_member(info, "NCPU")})),
         processes_(*defaults_.processes) {
     const auto require = [&](bool able, Limit limit, std::string_view lack) {
       if (!able) engine.fail(concat({"cannot enforce the limit of ", wanted.describe(limit), ": its cgroups ", lack}));
@@ -73,7 +74,7 @@ class Resources {
   [[nodiscard]] const Json& host() const { return host_; }
 
   /// Whether the container may lack the processes that starting a command takes.
-  [[nodiscard]] bool is_crowded(const Container& container) const {
+  [[nodiscard]] bool is_near_process_limit(const Container& container) const {
     constexpr std::uint64_t for_starting = 10;  // the runtime's threads, and then the script around the command
     return count_processes(container) + for_starting > processes_;
   }
@@ -85,7 +86,7 @@ class Resources {
   [[nodiscard]] std::optional<std::uint64_t> watched_memory_bytes() const { return watched_memory_bytes_; }
 
  private:
-  static std::uint64_t figure(const Json& info, std::string_view name) {
+  static std::uint64_t unsigned_member(const Json& info, std::string_view name) {
     return static_cast<std::uint64_t>(std::max<std::int64_t>(number_member(info, name), 0));
   }
 

@@ -111,8 +111,8 @@ inline ExecSpec command_spec(const Command& command, const NoteScanner& notes, s
 }
 
 /// Signals every marked process, and repeats KILL until none is left. The script starts no other process, because the
-/// container may be at its limit.
-inline ExecSpec signal_spec(std::uint64_t mark, std::string_view signal) {
+/// container may be at its limit. Returns whether the script finished.
+inline bool signal_marked(const Container& container, const std::string& user, std::uint64_t mark, const char* signal) {
   constexpr const char* script = R"sh(
 again=yes
 while [ "$again" ]; do
@@ -124,7 +124,9 @@ while [ "$again" ]; do
   done 2>/dev/null
 done
 echo done)sh";
-  return {.argv = {"/bin/sh", "-c", script, "sh", std::to_string(mark), std::string(signal)}, .input = false};
+  const ExecSpec spec{
+      .argv = {"/bin/sh", "-c", script, "sh", std::to_string(mark), signal}, .user = user, .input = false};
+  return container.output_of(spec, limits::docker_kill_time, 0).starts_with("done");
 }
 
 }  // namespace paddock::detail::docker

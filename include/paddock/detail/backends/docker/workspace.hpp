@@ -21,12 +21,13 @@
 #include <paddock/detail/backends/docker/inventory.hpp>
 #include <paddock/detail/backends/docker/resources.hpp>
 #include <paddock/detail/backends/docker/trust_script.hpp>
+#include <paddock/detail/core/ranges.hpp>
 #include <paddock/detail/platform/files.hpp>
 
 namespace paddock::detail::docker {
 
-/// What one sandbox is made from.
-struct Blueprint {
+/// Everything that is needed to open one sandbox.
+struct SandboxPlan {
   std::shared_ptr<const Engine> engine;
   std::string sandbox;
   std::string image;
@@ -51,7 +52,7 @@ struct Blueprint {
 /// commands paused. Thread-safe.
 class Workspace {
  public:
-  explicit Workspace(const Blueprint& plan, Areas areas)
+  explicit Workspace(const SandboxPlan& plan, Areas areas)
       : areas_(std::move(areas)), container_(plan.engine, spec(plan, areas_)), files_(container_) {
     areas_.locate_volumes(container_);
     const auto missing = files_.shells().run(
@@ -115,7 +116,7 @@ class Workspace {
     const std::lock_guard lock(changing_);
     check_rights(entries);
     areas_.check_sources();
-    Upload(files_, entries, owner_, bound_files_).run();
+    write_entries(files_, entries, owner_, bound_files_);
   }
 
   bool remove(const std::string& given, bool recursive) {
@@ -124,7 +125,7 @@ class Workspace {
     check_removable("remove", path);
     const std::lock_guard lock(changing_);
     rights().check("remove", {&path, 1}, Use::unlink);
-    if (recursive) rights().check_emptying(path);
+    if (recursive) rights().check_recursive_removal(path);
     return remove_entry(files_, path, recursive);
   }
 
@@ -144,9 +145,8 @@ class Workspace {
 
   /// A reader may itself change files.
   void read(std::span<const std::string> paths, const SessionDriver::Reader& reader) {
-    std::vector<std::string> places;
-    places.reserve(paths.size());
-    for (const std::string& path : paths) places.push_back(stored(path));
+    const auto places =
+        paths | ranges::views::transform([&](const auto& path) { return stored(path); }) | ranges::to<std::vector>;
     const std::lock_guard lock(changing_);
     rights().check("read", places, Use::read);
     files_.read(places, [&](std::size_t index, FileInfo info, const ByteSource& content) {
@@ -195,7 +195,7 @@ class Workspace {
     for (const auto& [use, some] : paths) rights().check("write", some, use);
   }
 
-  static ContainerSpec spec(const Blueprint& plan, const Areas& areas) {
+  static ContainerSpec spec(const SandboxPlan& plan, const Areas& areas) {
     return {.part = {plan.sandbox, files_role},
             .image = plan.image,
             .host = {{"Mounts", areas.mounts_for_files()},
