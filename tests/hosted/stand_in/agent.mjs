@@ -8,7 +8,7 @@ const children = new Map();
 const quoted = (word) => `'${word.replaceAll("'", `'\\''`)}'`;
 const env = { PATH: '/usr/local/bin:/usr/bin:/bin', HOME: '/home/user', SHELL: '/bin/sh' };
 
-/** Sends output in batches, because a message for each line makes large outputs slow. Returns the function that flushes. */
+/** Sends output in batches, since a message for each line is slow. Returns a function that sends what is left. */
 function forward(source, message) {
   const pieces = [];
   const flush = () => pieces.length > 0 && process.send({ ...message, bytes: Buffer.concat(pieces.splice(0)) });

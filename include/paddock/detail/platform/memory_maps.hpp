@@ -19,8 +19,8 @@ inline bool is_memory_file_system(std::uint64_t magic) {
   return magic == TMPFS_MAGIC || magic == RAMFS_MAGIC || magic == HUGETLBFS_MAGIC;
 }
 
-/// On these, `stat` and a process's `maps` give a file the same device.
-inline bool has_one_device_number(std::uint64_t magic) {
+/// On these, a file with fewer blocks than its size needs is certain to have holes.
+inline bool has_reliable_block_counts(std::uint64_t magic) {
   return magic == TMPFS_MAGIC || magic == EXT4_SUPER_MAGIC || magic == XFS_SUPER_MAGIC || magic == BTRFS_SUPER_MAGIC;
 }
 

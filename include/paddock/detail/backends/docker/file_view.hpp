@@ -142,7 +142,7 @@ class FileView {
     std::uint64_t magic = 0;
     std::from_chars(type.data(), type.data() + type.size(), magic, 16);
     in_memory_ = is_memory_file_system(magic);
-    if (has_one_device_number(magic)) exact_device_ = ascii::number<std::uint64_t>(output);
+    if (has_reliable_block_counts(magic)) exact_device_ = ascii::number<std::uint64_t>(output);
   }
 
   /// Whether the workspace is on a file system such as tmpfs.

@@ -30,24 +30,24 @@ inline constexpr std::string_view relay_probe =
 
 /// Joins a peer, on 0 and 1, to the harness, on 7, 8 and 9. The engine tells of a stream's end only when the process
 /// ends, and may then drop output. So the script says how many bytes the peer sent, and lasts until its input ends.
-inline constexpr std::string_view carrying_script = R"sh(
+inline constexpr std::string_view bridge_script = R"sh(
 exec 6<&0; echo >&9
 { tee /proc/self/fd/5 5>&1 <&6 >&8 | wc -c >&9; } &
 dd bs=65536 <&7 || wait
 kill 0)sh";
 
-/// Given the script above and a port.
-inline constexpr std::string_view dialling_script = R"sh(
+/// The arguments are `bridge_script` and a port.
+inline constexpr std::string_view connect_script = R"sh(
 exec 7<&0 8>&1 9>&2 >/dev/null 2>&1
 for address in 127.0.0.1 ::1; do busybox nc $address "$2" -e /bin/sh -c "$1"; done)sh";
 
-/// Given the script above and the number of a connection that waits.
-inline constexpr std::string_view answering_script = R"sh(
+/// The arguments are `bridge_script` and the number of a waiting connection.
+inline constexpr std::string_view accept_script = R"sh(
 exec 7<&0 8>&1 9>&2 2>/dev/null </dev/shm/$2.up >/dev/shm/$2.down
 eval "$1")sh";
 
-/// Given the proxy's port. It prints an empty line once it listens, and then a number for each connection.
-inline constexpr std::string_view listening_script = R"sh(
+/// The argument is the proxy's port. It prints an empty line once it listens, and then a number for each connection.
+inline constexpr std::string_view listen_script = R"sh(
 exec 9>&1; cd /dev/shm
 busybox nc -ll -p "$1" -e /bin/sh -c '
   exec 6<&0 2>/dev/null; rm -f $$.*; mkfifo $$.up $$.down || exit
@@ -57,12 +57,12 @@ busybox nc -ll -p "$1" -e /bin/sh -c '
 until grep -qs "$(printf ':%04X 0*:0000 0A' "$1")" /proc/net/tcp /proc/net/tcp6; do kill -0 $! || exit; sleep 0.01; done
 echo; wait)sh";
 
-/// Moves the bytes of one connection between `carrying_script` and a socket.
-class Carrier {
+/// Moves the bytes of one connection between `bridge_script` and a socket.
+class StreamBridge {
  public:
   /// The script cannot close one direction alone. So once the socket has ended, the peer has `grace` for each further
   /// piece of its answer.
-  Carrier(Channel channel, Duration grace) : channel_(std::move(channel)), grace_(grace) {}
+  StreamBridge(Channel channel, Duration grace) : channel_(std::move(channel)), grace_(grace) {}
 
   /// Returns whether the script has reached its peer.
   bool await_start(Duration time_limit) {
@@ -73,12 +73,12 @@ class Carrier {
 
   void run(StreamSocket& socket, const std::stop_token& stop) {
     const std::stop_callback hang_up(stop, [&] { channel_.hang_up(); });
-    const std::jthread sender([&](const std::stop_token& dismissed) {
-      const std::stop_callback wake(dismissed, [&] {
+    const std::jthread sender([&](const std::stop_token& cancelled) {
+      const std::stop_callback wake(cancelled, [&] {
         answered_.request_stop();
         channel_.hang_up();
       });
-      ignoring_errors([&] { send_from(socket, dismissed); });
+      ignoring_errors([&] { send_from(socket, cancelled); });
       channel_.end_sending();
     });
     for (std::optional piece = Piece{.bytes = early_}; piece; piece = channel_.read()) {
@@ -122,14 +122,14 @@ class Carrier {
 class Relay {
  public:
   Relay(std::shared_ptr<const Engine> engine, const ContainerSpec& spec, const EgressPlan& egress)
-      : container_(std::move(engine), spec), proxy_(egress, dialler()), forwarder_(dialler()) {
+      : container_(std::move(engine), spec), proxy_(egress, make_dial()), forwarder_(make_dial()) {
     if (egress.network.mode() != Network::Mode::allowlist) return;
-    listener_ = std::jthread([this, calls = listen()](const std::stop_token& stop) mutable {
+    listener_ = std::jthread([this, connections = listen()](const std::stop_token& stop) mutable {
       // A flood of connections can end the listener, by leaving it no room for a process.
-      for (take_calls(calls, stop); sleep_for(std::chrono::seconds(1), stop);) {
+      for (accept_connections(connections, stop); sleep_for(std::chrono::seconds(1), stop);) {
         ignoring_errors([&] {
           Channel again = listen();
-          take_calls(again, stop);
+          accept_connections(again, stop);
         });
       }
     });
@@ -153,52 +153,55 @@ class Relay {
   }
 
  private:
-  [[nodiscard]] Channel start_carrying(std::string_view script, std::uint64_t number) const {
+  [[nodiscard]] Channel start_bridge(std::string_view script, std::uint64_t number) const {
     return container_
-        .exec({.argv = {"/bin/sh", "-c", std::string(script), "sh", std::string(carrying_script),
-                        std::to_string(number)}})
+        .exec(
+            {.argv = {"/bin/sh", "-c", std::string(script), "sh", std::string(bridge_script), std::to_string(number)}})
         .channel;
   }
 
-  Dial dialler() {
+  Dial make_dial() {
     return [this](std::uint16_t port) {
-      const auto carrier =
-          std::make_shared<Carrier>(start_carrying(dialling_script, port), limits::docker_half_close_time);
-      if (!carrier->await_start(container_.engine().idle_timeout())) return Fd();
+      const auto bridge =
+          std::make_shared<StreamBridge>(start_bridge(connect_script, port), limits::docker_half_close_time);
+      if (!bridge->await_start(container_.engine().idle_timeout())) return Fd();
       auto [near, far] = os::make_socket_pair();
-      const auto carry = [carrier](StreamSocket& socket, const std::stop_token& stop) { carrier->run(socket, stop); };
-      return inbound_.start(far, carry) ? std::move(near) : Fd();
+      const auto run_bridge = [bridge](StreamSocket& socket, const std::stop_token& stop) {
+        bridge->run(socket, stop);
+      };
+      return inbound_.start(far, run_bridge) ? std::move(near) : Fd();
     };
   }
 
   [[nodiscard]] Channel listen() const {
-    const ExecSpec spec{.argv = {"/bin/sh", "-c", std::string(listening_script), "sh", std::to_string(egress_port)},
+    const ExecSpec spec{.argv = {"/bin/sh", "-c", std::string(listen_script), "sh", std::to_string(egress_port)},
                         .input = false};
-    Channel calls = container_.exec(spec).channel;
-    const auto first = calls.read(container_.engine().idle_timeout());
-    if (first && first->bytes.starts_with('\n')) return calls;
+    Channel connections = container_.exec(spec).channel;
+    const auto first = connections.read(container_.engine().idle_timeout());
+    if (first && first->bytes.starts_with('\n')) return connections;
     throw SandboxUnavailableError("the Docker sandbox's relay cannot listen: " +
                                   printable(abridge(first ? first->bytes : "it has ended", 300)));
   }
 
-  void take_calls(Channel& calls, const std::stop_token& stop) {
-    const std::stop_callback hang_up(stop, [&] { calls.hang_up(); });
+  void accept_connections(Channel& connections, const std::stop_token& stop) {
+    const std::stop_callback hang_up(stop, [&] { connections.hang_up(); });
     const auto take = [&](std::string_view line) {
-      if (const auto call = ascii::number<std::uint64_t>(line)) ignoring_errors([&] { answer(*call, stop); });
+      if (const auto connection = ascii::number<std::uint64_t>(line))
+        ignoring_errors([&] { accept(*connection, stop); });
     };
     LineSplitter lines(limits::kib);
-    while (const auto piece = calls.read()) {
+    while (const auto piece = connections.read()) {
       if (!piece->is_error) lines.feed(piece->bytes, take);
     }
   }
 
   /// While too many are open, further connections wait.
-  void answer(std::uint64_t call, const std::stop_token& stop) {
+  void accept(std::uint64_t connection, const std::stop_token& stop) {
     auto [near, far] = os::make_socket_pair();
-    const auto carry = [this, call](StreamSocket& socket, const std::stop_token& dismissed) {
-      Carrier(start_carrying(answering_script, call), Duration::zero()).run(socket, dismissed);
+    const auto run_bridge = [this, connection](StreamSocket& socket, const std::stop_token& cancelled) {
+      StreamBridge(start_bridge(accept_script, connection), Duration::zero()).run(socket, cancelled);
     };
-    while (!outbound_.start(far, carry)) {
+    while (!outbound_.start(far, run_bridge)) {
       if (!sleep_for(std::chrono::milliseconds(50), stop)) return;
     }
     proxy_.serve(std::move(near));
