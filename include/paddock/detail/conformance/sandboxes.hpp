@@ -5,7 +5,7 @@
 #include <fstream>
 
 #include <paddock/detail/conformance/trial.hpp>
-#include <paddock/detail/workspace/scratch_folder.hpp>
+#include <paddock/detail/core/scratch_folder.hpp>
 
 namespace paddock::detail::conformance {
 

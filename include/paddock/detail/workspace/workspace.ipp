@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include <paddock/detail/core/scratch_folder.hpp>
 #include <paddock/detail/store/folder_store.hpp>
 #include <paddock/detail/workspace/credentials/credential_search.hpp>
 #include <paddock/detail/workspace/credentials/mounted_credentials.hpp>
@@ -14,7 +15,6 @@
 #include <paddock/detail/workspace/materialise.hpp>
 #include <paddock/detail/workspace/merge/git_patch.hpp>
 #include <paddock/detail/workspace/merge/write_back.hpp>
-#include <paddock/detail/workspace/scratch_folder.hpp>
 #include <paddock/detail/workspace/workspace_state.hpp>
 
 namespace paddock {

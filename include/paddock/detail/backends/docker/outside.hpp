@@ -9,10 +9,10 @@
 
 #include <paddock/detail/backends/docker/accounts.hpp>
 #include <paddock/detail/core/ascii.hpp>
+#include <paddock/detail/core/scratch_folder.hpp>
 #include <paddock/detail/io/tar.hpp>
 #include <paddock/detail/platform/fd.hpp>
 #include <paddock/detail/workspace/outside_files.hpp>
-#include <paddock/detail/workspace/scratch_folder.hpp>
 #include <paddock/sandbox/process.hpp>
 
 // A container's home folder and /tmp travel as tar archives, which a command of their user packs and unpacks. So that

@@ -13,10 +13,10 @@
 #include <vector>
 
 #include <paddock/detail/backends/remote/write_plan.hpp>
+#include <paddock/detail/core/scratch_folder.hpp>
 #include <paddock/detail/store/tree.hpp>
 #include <paddock/detail/workspace/host_folder.hpp>
 #include <paddock/detail/workspace/ignore.hpp>
-#include <paddock/detail/workspace/scratch_folder.hpp>
 #include <paddock/sandbox/path.hpp>
 
 namespace paddock::detail::remote {

@@ -8,13 +8,13 @@
 #include <vector>
 
 #include <paddock/detail/core/ranges.hpp>
+#include <paddock/detail/core/scratch_folder.hpp>
 #include <paddock/detail/sandbox/cloud_storage.hpp>
 #include <paddock/detail/store/folder_store.hpp>
 #include <paddock/detail/store/tree.hpp>
 #include <paddock/detail/stores/cloud/copy_record.hpp>
 #include <paddock/detail/stores/cloud/rclone.hpp>
 #include <paddock/detail/workspace/change_tracker.hpp>
-#include <paddock/detail/workspace/scratch_folder.hpp>
 #include <paddock/sandbox/manifest_spec.hpp>
 
 namespace paddock::detail::cloud {

@@ -6,9 +6,9 @@
 #include <string>
 #include <vector>
 
+#include <paddock/detail/core/scratch_folder.hpp>
 #include <paddock/detail/workspace/git/scratch_repository.hpp>
 #include <paddock/detail/workspace/git/tracked_files.hpp>
-#include <paddock/detail/workspace/scratch_folder.hpp>
 #include <paddock/sandbox/change.hpp>
 
 namespace paddock::detail {
