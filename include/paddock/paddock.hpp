@@ -21,6 +21,7 @@
 #include <paddock/models/openai.hpp>
 #include <paddock/models/scripted.hpp>
 #include <paddock/run/runner.hpp>
+#include <paddock/run/store.hpp>
 #include <paddock/sandbox/project_references.hpp>
 #include <paddock/sandbox/snapshots.hpp>
 #include <paddock/sandbox/workspace.hpp>
@@ -33,7 +34,7 @@ namespace paddock {
 class Docker;
 
 template <std::same_as<Docker> T>
-struct detail::this_is_not_a_sandbox_client<T> {
+struct detail::not_a_sandbox_client<T> {
   static_assert(detail::never<T>,
                 "paddock: Docker needs #include <paddock/backends/docker.hpp> and the target paddock::docker.");
 };
@@ -47,7 +48,7 @@ class Cloudflare;
 template <class T>
   requires std::same_as<T, E2B> || std::same_as<T, Daytona> || std::same_as<T, Runloop> || std::same_as<T, Vercel> ||
            std::same_as<T, Cloudflare>
-struct detail::this_is_not_a_sandbox_client<T> {
+struct detail::not_a_sandbox_client<T> {
   static_assert(detail::never<T>,
                 "paddock: a hosted backend needs its own header, such as <paddock/backends/e2b.hpp>, and the target "
                 "paddock::hosted.");
@@ -56,7 +57,7 @@ struct detail::this_is_not_a_sandbox_client<T> {
 class Modal;
 
 template <std::same_as<Modal> T>
-struct detail::this_is_not_a_sandbox_client<T> {
+struct detail::not_a_sandbox_client<T> {
   static_assert(detail::never<T>,
                 "paddock: Modal needs #include <paddock/backends/modal.hpp> and the target paddock::modal.");
 };

@@ -1,5 +1,5 @@
 #include <paddock/core/secret.hpp>
-#include <paddock/detail/workspace/credentials/maskers.hpp>
+#include <paddock/detail/sandbox/maskers.hpp>
 
 #include "support/support.hpp"
 

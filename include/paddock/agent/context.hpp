@@ -47,7 +47,7 @@ class ContextRef {
   bool writable_ = false;
 };
 
-enum class ToolNews : std::uint8_t { progress, command_output };
+enum class ToolEventKind : std::uint8_t { progress, command_output };
 
 /// What a run offers to the code that it calls.
 class RunServices {
@@ -65,7 +65,7 @@ class RunServices {
   [[nodiscard]] virtual const TraceOptions& tracing() const = 0;
   virtual ModelResponse ask(const ModelRequest& request) = 0;
   virtual void warn(std::string message) = 0;
-  virtual void report(ToolNews kind, std::string_view call_id, std::string_view text) = 0;
+  virtual void report(ToolEventKind kind, std::string_view call_id, std::string_view text) = 0;
   virtual void keep_output(ToolContext& /*call*/, std::string_view /*text*/) {}
 };
 
@@ -133,11 +133,11 @@ class ToolContext : public RunContext {
   [[nodiscard]] const std::string& idempotency_key() const { return key_; }
 
   /// Sends a ToolProgress event to whoever watches the run. The model does not see it.
-  void progress(std::string_view text) const { services().report(detail::ToolNews::progress, call_->id, text); }
+  void progress(std::string_view text) const { services().report(detail::ToolEventKind::progress, call_->id, text); }
 
   /// Sends a CommandOutput event.
   void command_output(std::string_view text) const {
-    services().report(detail::ToolNews::command_output, call_->id, text);
+    services().report(detail::ToolEventKind::command_output, call_->id, text);
   }
 
   /// What the model is given if the call is then cut off by a cancellation, a time-out or a crash. It replaces the last

@@ -9,9 +9,11 @@
 #include <boost/hana/tuple.hpp>
 
 #include <paddock/agent/agent_spec.hpp>
-#include <paddock/sandbox/manifest.hpp>
 
 namespace paddock {
+
+template <Feature Needs>
+class Manifest;
 
 /// A part of a sandbox agent that asks the backend for features: `pd::needs<pd::Feature::isolation>`.
 template <Feature Wanted>

@@ -37,7 +37,7 @@ struct OneOf<std::variant<Seen...>, Next, Rest...>
             Rest...> {};
 
 template <class... Agents>
-using TeamFault = FirstOf<decltype(repeated<two_agents_are_named>(hana::tuple<Named<Agents::name>...>())),
+using TeamFault = FirstOf<decltype(repeated<duplicate_agent_name>(hana::tuple<Named<Agents::name>...>())),
                           decltype(absent<hana::tuple<Named<Agents::name>...>>(join(Agents::handoffs...)))>;
 
 }  // namespace detail
@@ -61,17 +61,17 @@ namespace detail {
 
 /// One view of all that a runner takes: an Agent, a Team, an AgentSpec or a vector of those.
 template <class T>
-struct Cast;
+struct AgentSet;
 
 template <class First, class... Others>
-struct TypedCast {
+struct TypedAgentSet {
   using Output = typename OneOf<std::variant<typename First::Output>, typename Others::Output...>::type;
   static constexpr auto tools = join(First::tools, Others::tools...);
   static constexpr SandboxNeed need = (First::need | ... | Others::need);
 
   using GraphFault = TeamFault<First, Others...>;
-  using BackendFault = FirstOf<FaultIf<First::need.sandbox, sandbox_agent_needs_a_backend<First::name>>,
-                               FaultIf<Others::need.sandbox, sandbox_agent_needs_a_backend<Others::name>>...>;
+  using BackendFault = FirstOf<FaultIf<First::need.sandbox, sandbox_agent_requires_backend<First::name>>,
+                               FaultIf<Others::need.sandbox, sandbox_agent_requires_backend<Others::name>>...>;
 
   static Output output(std::string_view agent, const std::string& text) {
     Output value{};
@@ -84,16 +84,16 @@ struct TypedCast {
 };
 
 template <TypedAgent A>
-struct Cast<A> : TypedCast<A> {
+struct AgentSet<A> : TypedAgentSet<A> {
   static std::span<const AgentSpec> specs(const A& agent) { return {&agent.spec(), 1}; }
 };
 
 template <class... Agents>
-struct Cast<Team<Agents...>> : TypedCast<Agents...> {
+struct AgentSet<Team<Agents...>> : TypedAgentSet<Agents...> {
   static std::span<const AgentSpec> specs(const Team<Agents...>& team) { return team.specs(); }
 };
 
-struct LoweredCast {
+struct LoweredAgentSet {
   using Output = std::string;
   using GraphFault = void;
   using BackendFault = void;
@@ -103,12 +103,12 @@ struct LoweredCast {
 };
 
 template <>
-struct Cast<AgentSpec> : LoweredCast {
+struct AgentSet<AgentSpec> : LoweredAgentSet {
   static std::span<const AgentSpec> specs(const AgentSpec& agent) { return {&agent, 1}; }
 };
 
 template <>
-struct Cast<std::vector<AgentSpec>> : LoweredCast {
+struct AgentSet<std::vector<AgentSpec>> : LoweredAgentSet {
   static std::span<const AgentSpec> specs(const std::vector<AgentSpec>& team) { return team; }
 };
 
@@ -116,10 +116,10 @@ struct Cast<std::vector<AgentSpec>> : LoweredCast {
 
 /// An Agent, a Team, or their lowered forms: an AgentSpec, or a std::vector of them.
 template <class T>
-concept Runnable = requires { typename detail::Cast<T>::Output; };
+concept Runnable = requires { typename detail::AgentSet<T>::Output; };
 
 template <Runnable T>
-using OutputOf = typename detail::Cast<T>::Output;
+using OutputOf = typename detail::AgentSet<T>::Output;
 
 }  // namespace paddock
 

@@ -40,12 +40,12 @@ template <class... Tools>
 auto common_context(hana::tuple<Tools...>) -> CommonContext<void, Tools...>;
 
 template <class A>
-using ContextOf = typename decltype(common_context(Cast<A>::tools))::type;
+using ContextOf = typename decltype(common_context(AgentSet<A>::tools))::type;
 
 template <Name ToolName, class Args, class A>
 ToolSpec lower_agent_tool(const A& agents, std::string description, std::optional<Host> host,
                           AgentToolOptions<Args> options) {
-  const auto specs = Cast<A>::specs(agents);
+  const auto specs = AgentSet<A>::specs(agents);
   options.tool.effect = Effect::idempotent;
   auto call = [team = std::vector(specs.begin(), specs.end()), host = std::move(host), run = std::move(options.run),
                output = std::move(options.output)](const Args& args, ToolContext& context) {
@@ -55,8 +55,9 @@ ToolSpec lower_agent_tool(const A& agents, std::string description, std::optiona
     } else {
       input = paddock::encode(args);
     }
-    const RunState state = drive_nested(context, team, host ? &*host : nullptr, run, input);
-    return output ? output(state) : *state.output_text();
+    const auto state = drive_nested(context, team, host ? &*host : nullptr, run, input);
+    if (!state) return std::string();
+    return output ? output(*state) : *state->output_text();
   };
   return tool<ToolName>(std::move(description), std::move(call), std::move(options.tool)).spec;
 }
@@ -66,7 +67,7 @@ ToolSpec lower_agent_tool(const A& agents, std::string description, std::optiona
 /// Makes a tool from an agent or a team. The nested run sees only the call's input, and uses the outer run's model and
 /// sandbox. Its usage is added to the outer run, and its requests for approval appear there.
 template <Name ToolName, class Args = AgentInput, Runnable A>
-[[nodiscard]] Tool<ToolName, detail::ContextOf<A>, detail::Cast<A>::need> as_tool(
+[[nodiscard]] Tool<ToolName, detail::ContextOf<A>, detail::AgentSet<A>::need> as_tool(
     const A& agents, std::string description, std::type_identity_t<AgentToolOptions<Args>> options = {}) {
   (void)detail::Report<detail::RunFault<A, AnySandboxClient, detail::ContextOf<A>>>{};
   return {detail::lower_agent_tool<ToolName>(agents, std::move(description), std::nullopt, std::move(options))};

@@ -33,7 +33,7 @@ class Worker {
   template <class Backend, Runnable A>
   void add(const Runner<Backend>& runner, const A& agents, Prepare prepare = {}) {
     (void)detail::Report<detail::RunFault<A, Backend, void>>{};
-    add(detail::Cast<A>::specs(agents), runner.host(), std::move(prepare), {});
+    add(detail::AgentSet<A>::specs(agents), runner.host(), std::move(prepare), {});
   }
 
   /// All runs share `context`, from many threads. It must outlive the worker.
@@ -41,7 +41,7 @@ class Worker {
     requires(!std::convertible_to<Context&, Prepare>)
   void add(const Runner<Backend>& runner, const A& agents, Context& context, Prepare prepare = {}) {
     (void)detail::Report<detail::RunFault<A, Backend, Context>>{};
-    add(detail::Cast<A>::specs(agents), runner.host(), std::move(prepare), detail::ContextRef(context));
+    add(detail::AgentSet<A>::specs(agents), runner.host(), std::move(prepare), detail::ContextRef(context));
   }
 
   // What an adapter calls, from any thread.

@@ -23,9 +23,9 @@ struct a_realtime_session_has_no_sandbox {
 };
 
 template <class A, class Context>
-using RealtimeFault = FirstOf<typename Cast<A>::GraphFault, SpokenOutputFault<OutputOf<A>>,
-                              FaultIf<Cast<A>::need.sandbox, a_realtime_session_has_no_sandbox<A>>,
-                              decltype(misfit<Context>(Cast<A>::tools))>;
+using RealtimeFault = FirstOf<typename AgentSet<A>::GraphFault, SpokenOutputFault<OutputOf<A>>,
+                              FaultIf<AgentSet<A>::need.sandbox, a_realtime_session_has_no_sandbox<A>>,
+                              decltype(context_fault<Context>(AgentSet<A>::tools))>;
 
 }  // namespace detail
 
@@ -42,7 +42,7 @@ class RealtimeRunner {
   template <Runnable A>
   [[nodiscard]] RealtimeSession connect(const A& agents, RealtimeOptions options = {}) const {
     (void)detail::Report<detail::RealtimeFault<A, void>>{};
-    return open(detail::Cast<A>::specs(agents), std::move(options), {});
+    return open(detail::AgentSet<A>::specs(agents), std::move(options), {});
   }
 
   /// Tools and guardrails get `context`, on different threads and perhaps at once. It must outlive the session.
@@ -50,7 +50,7 @@ class RealtimeRunner {
     requires(!std::same_as<std::remove_const_t<Context>, RealtimeOptions>)
   [[nodiscard]] RealtimeSession connect(const A& agents, Context& context, RealtimeOptions options = {}) const {
     (void)detail::Report<detail::RealtimeFault<A, Context>>{};
-    return open(detail::Cast<A>::specs(agents), std::move(options), detail::ContextRef(context));
+    return open(detail::AgentSet<A>::specs(agents), std::move(options), detail::ContextRef(context));
   }
 
  private:

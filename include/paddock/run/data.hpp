@@ -9,8 +9,8 @@
 
 #include <paddock/agent/turn.hpp>
 #include <paddock/core/history.hpp>
+#include <paddock/detail/sandbox/session_class.hpp>
 #include <paddock/run/audit.hpp>
-#include <paddock/sandbox/session.hpp>
 #include <paddock/sandbox/snapshot_store.hpp>
 
 // The value that a run is. The plain structs here are stored field by field, and their enums by name.
@@ -76,10 +76,10 @@ struct StandingDecision {
 };
 
 /// For whom a workspace is persisted.
-enum class Keeper : std::uint8_t { nobody, run, caller };
+enum class KeptFor : std::uint8_t { nobody, run, caller };
 
 /// What a sandbox held outside its workspace at its latest checkpoint.
-struct Outside {
+struct OutsideState {
   std::string snapshot{};  ///< Of the home folders and /tmp. Empty if they had nothing to keep.
   /// What that lacks, for the model to read: what goes with the sandbox, and what goes as soon as it stops.
   std::vector<std::string> lost_with_sandbox{};
@@ -88,25 +88,25 @@ struct Outside {
   std::vector<std::string> running{};  ///< Command lines.
   bool knows_processes = true;         ///< If not, `running` is empty whatever was running.
 
-  bool operator==(const Outside&) const = default;
+  bool operator==(const OutsideState&) const = default;
 };
 
 struct SandboxPosition {
   bool shared = false;  ///< Whether it is the outer run's, which then has all that follows.
   std::string backend{};
   std::string id{};  ///< Empty for the caller's live session, or where the backend cannot attach.
-  Keeper keeper = Keeper::nobody;
+  KeptFor keeper = KeptFor::nobody;
   std::string first_snapshot{};                     ///< What `diff` and `apply` compare with.
   std::string snapshot{};                           ///< The latest checkpoint.
   bool behind = false;                              ///< Whether that checkpoint may lack the work of a finished call.
   std::optional<std::vector<std::string>> hosts{};  ///< Approved for it. They count only where the backend asks.
-  std::optional<Outside> outside{};                 ///< Empty if there was nothing.
+  std::optional<OutsideState> outside{};            ///< Empty if there was nothing.
   std::optional<std::string> news{};                ///< What the model has yet to be told of a restart.
   /// Set if the run failed and its checkpoint has everything. The workspace is then kept only if it was edited since.
   std::optional<bool> spare{};
 
   /// Whether it is for the run to keep, release or delete.
-  [[nodiscard]] bool is_own() const { return !id.empty() && keeper != Keeper::caller; }
+  [[nodiscard]] bool is_own() const { return !id.empty() && keeper != KeptFor::caller; }
   [[nodiscard]] SessionState session_state() const { return {.backend = backend, .id = id}; }
 };
 
@@ -155,7 +155,7 @@ struct Position {
 };
 
 /// What the agents that run as one user are told of the workspace. It never changes, so that prompt caches hold.
-struct Bearings {
+struct WorkspaceOverview {
   std::string user{};
   std::string text{};
 };
@@ -178,8 +178,8 @@ struct RunData {
   std::vector<Item> staged{};         ///< Input that waits for the open turn to close.
   std::vector<Item> reply{};          ///< The open turn, which an approver may still edit.
   std::vector<Call> calls{};
-  std::vector<Item> outbox{};        ///< What the conversation store has yet to get.
-  std::vector<Bearings> bearings{};  ///< It only grows.
+  std::vector<Item> outbox{};                 ///< What the conversation store has yet to get.
+  std::vector<WorkspaceOverview> bearings{};  ///< It only grows.
 
   // Not stored.
   History history{};  ///< `base`, then `items` from `tail_begin` on.

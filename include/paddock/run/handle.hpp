@@ -17,7 +17,7 @@ namespace detail {
 /// A run on a thread of its own, with copies of all that it borrows but the context.
 class BackgroundRun {
  public:
-  PADDOCK_INLINE BackgroundRun(const Setup& setup, Origin origin, bool queue_events);
+  PADDOCK_INLINE BackgroundRun(const RunSetup& setup, Origin origin, bool queue_events);
   PADDOCK_INLINE BackgroundRun(BackgroundRun&&) noexcept;
   PADDOCK_INLINE BackgroundRun& operator=(BackgroundRun&&) noexcept;
   PADDOCK_INLINE ~BackgroundRun();

@@ -14,12 +14,15 @@
 #include <paddock/agent/guardrail.hpp>
 #include <paddock/agent/hooks.hpp>
 #include <paddock/run/conversation.hpp>
+#include <paddock/run/error.hpp>
 #include <paddock/run/event.hpp>
-#include <paddock/run/store.hpp>
-#include <paddock/sandbox/workspace.hpp>
+#include <paddock/run/state.hpp>
+#include <paddock/sandbox/transfer.hpp>
 #include <paddock/tracing/recorder.hpp>
 
 namespace paddock {
+
+class RunStore;
 
 /// For a million tokens, in any one currency.
 struct Price {

@@ -19,7 +19,7 @@ struct NoSandbox {};
 namespace detail {
 
 template <class T>
-struct this_is_not_a_sandbox_client {
+struct not_a_sandbox_client {
   static_assert(never<T>,
                 "paddock: Runner's argument must be a SandboxClient, such as paddock::Isolated: it needs a static "
                 "`name`, static `features`, and `create(const ManifestSpec&, const std::stop_token&) const`.");
@@ -43,12 +43,12 @@ using FeatureFault = typename decltype(feature_fault<Backend, Wanted>())::type;
 
 /// The first mistake in running `A` on `Backend`, whatever the context.
 template <class A, class Backend>
-using CastFault =
-    FirstOf<typename Cast<A>::GraphFault, FaultIf<std::is_same_v<Backend, NoSandbox>, typename Cast<A>::BackendFault>,
-            FeatureFault<Backend, Cast<A>::need.features>>;
+using AgentSetFault = FirstOf<typename AgentSet<A>::GraphFault,
+                              FaultIf<std::is_same_v<Backend, NoSandbox>, typename AgentSet<A>::BackendFault>,
+                              FeatureFault<Backend, AgentSet<A>::need.features>>;
 
 template <class A, class Backend, class Context>
-using RunFault = FirstOf<CastFault<A, Backend>, decltype(misfit<Context>(Cast<A>::tools))>;
+using RunFault = FirstOf<AgentSetFault<A, Backend>, decltype(context_fault<Context>(AgentSet<A>::tools))>;
 
 template <class T>
 concept UserContext = !std::same_as<std::remove_const_t<T>, RunOptions>;
@@ -57,23 +57,23 @@ template <class A>
 RunResult<OutputOf<A>> typed_result(RunState state) {
   RunResult<OutputOf<A>> result{std::move(state)};
   if (result.status() == RunStatus::completed)
-    result.final_output = Cast<A>::output(result.agent(), *result.output_text());
+    result.final_output = AgentSet<A>::output(result.agent(), *result.output_text());
   return result;
 }
 
 /// What `Runner::resume` takes: a state, or a run's id in the store of the options.
-struct Saved {
-  Saved(const RunState& state) : origin(state) {}
-  Saved(std::string run_id) : origin(RunId{std::move(run_id)}) {}
-  Saved(const char* run_id) : origin(RunId{run_id}) {}
+struct ResumeArgument {
+  ResumeArgument(const RunState& state) : origin(state) {}
+  ResumeArgument(std::string run_id) : origin(RunId{std::move(run_id)}) {}
+  ResumeArgument(const char* run_id) : origin(RunId{run_id}) {}
   Origin origin;
 };
 
 /// What `Runner::start` and `Runner::stream` take: input, or a state to go on from.
-struct Beginning {
-  Beginning(const RunState& state) : origin(state) {}
+struct StartArgument {
+  StartArgument(const RunState& state) : origin(state) {}
   template <std::convertible_to<Input> T>
-  Beginning(T input) : origin(Input(std::move(input))) {}
+  StartArgument(T input) : origin(Input(std::move(input))) {}
   Origin origin;
 };
 
@@ -88,7 +88,7 @@ template <class Backend = NoSandbox>
 class Runner {
   static_assert(
       sizeof(detail::Report<detail::FaultIf<!detail::RealBackend<Backend> && !std::is_same_v<Backend, NoSandbox>,
-                                            detail::this_is_not_a_sandbox_client<Backend>>>) != 0);
+                                            detail::not_a_sandbox_client<Backend>>>) != 0);
 
  public:
   explicit Runner(AnyModel model, [[maybe_unused]] Backend backend = {}) : host_{std::move(model)} {
@@ -123,13 +123,13 @@ class Runner {
 
   /// Goes on after a pause, an error or a crash, or with input that was added. `agents` are those the run began with.
   template <Runnable A>
-  RunResult<OutputOf<A>> resume(const A& agents, detail::Saved saved, const RunOptions& options = {}) const {
+  RunResult<OutputOf<A>> resume(const A& agents, detail::ResumeArgument saved, const RunOptions& options = {}) const {
     (void)detail::Report<detail::RunFault<A, Backend, void>>{};
     return detail::typed_result<A>(detail::drive(setup(agents, options), std::move(saved.origin)));
   }
 
   template <Runnable A, detail::UserContext Context>
-  RunResult<OutputOf<A>> resume(const A& agents, detail::Saved saved, Context& context,
+  RunResult<OutputOf<A>> resume(const A& agents, detail::ResumeArgument saved, Context& context,
                                 const RunOptions& options = {}) const {
     (void)detail::Report<detail::RunFault<A, Backend, Context>>{};
     return detail::typed_result<A>(
@@ -138,14 +138,14 @@ class Runner {
 
   /// Runs, or resumes a state, on another thread. Only the context must outlive the handle.
   template <Runnable A>
-  [[nodiscard]] RunHandle<OutputOf<A>> start(const A& agents, detail::Beginning from,
+  [[nodiscard]] RunHandle<OutputOf<A>> start(const A& agents, detail::StartArgument from,
                                              const RunOptions& options = {}) const {
     (void)detail::Report<detail::RunFault<A, Backend, void>>{};
     return {{setup(agents, options), std::move(from.origin), false}, &detail::typed_result<A>};
   }
 
   template <Runnable A, detail::UserContext Context>
-  [[nodiscard]] RunHandle<OutputOf<A>> start(const A& agents, detail::Beginning from, Context& context,
+  [[nodiscard]] RunHandle<OutputOf<A>> start(const A& agents, detail::StartArgument from, Context& context,
                                              const RunOptions& options = {}) const {
     (void)detail::Report<detail::RunFault<A, Backend, Context>>{};
     return {{setup(agents, options, detail::ContextRef(context)), std::move(from.origin), false},
@@ -154,14 +154,14 @@ class Runner {
 
   /// As `start`, and the handle is a range of the run's events.
   template <Runnable A>
-  [[nodiscard]] RunHandle<OutputOf<A>> stream(const A& agents, detail::Beginning from,
+  [[nodiscard]] RunHandle<OutputOf<A>> stream(const A& agents, detail::StartArgument from,
                                               const RunOptions& options = {}) const {
     (void)detail::Report<detail::RunFault<A, Backend, void>>{};
     return {{setup(agents, options), std::move(from.origin), true}, &detail::typed_result<A>};
   }
 
   template <Runnable A, detail::UserContext Context>
-  [[nodiscard]] RunHandle<OutputOf<A>> stream(const A& agents, detail::Beginning from, Context& context,
+  [[nodiscard]] RunHandle<OutputOf<A>> stream(const A& agents, detail::StartArgument from, Context& context,
                                               const RunOptions& options = {}) const {
     (void)detail::Report<detail::RunFault<A, Backend, Context>>{};
     return {{setup(agents, options, detail::ContextRef(context)), std::move(from.origin), true},
@@ -177,8 +177,9 @@ class Runner {
 
  private:
   template <class A>
-  [[nodiscard]] detail::Setup setup(const A& agents, const RunOptions& options, detail::ContextRef context = {}) const {
-    return {detail::Cast<A>::specs(agents), host_, options, context};
+  [[nodiscard]] detail::RunSetup setup(const A& agents, const RunOptions& options,
+                                       detail::ContextRef context = {}) const {
+    return {detail::AgentSet<A>::specs(agents), host_, options, context};
   }
 
   detail::Host host_;

@@ -10,7 +10,7 @@
 
 #include <paddock/run/data.hpp>
 #include <paddock/run/input.hpp>
-#include <paddock/sandbox/workspace.hpp>
+#include <paddock/sandbox/change.hpp>
 #include <paddock/tracing/span.hpp>
 
 namespace paddock {
@@ -99,11 +99,11 @@ struct RunState {
   [[nodiscard]] PADDOCK_INLINE Session sandbox() const;
   [[nodiscard]] bool has_sandbox() const { return data_.session.has_value(); }
   /// What the agent changed, as a patch that `git apply` takes.
-  [[nodiscard]] std::string diff(const DiffOptions& options = {}) const { return paddock::diff(sandbox(), options); }
+  [[nodiscard]] PADDOCK_INLINE std::string diff(const DiffOptions& options = {}) const;
   /// Writes the changes back to the folders that they came from. See `paddock::apply`.
   PADDOCK_INLINE ApplyReport apply(const ApplyOptions& options = {}) const;
   /// Takes that back. See `paddock::undo`.
-  ApplyReport undo(const UndoOptions& options = {}) const { return paddock::undo(sandbox(), options); }
+  PADDOCK_INLINE ApplyReport undo(const UndoOptions& options = {}) const;
 
   /// The workspace as the run found it, and at its latest checkpoint. Empty without a store.
   [[nodiscard]] std::string first_snapshot_id() const {

@@ -65,7 +65,7 @@ class RunStore {
   static constexpr std::size_t all = std::numeric_limits<std::size_t>::max();
 
   /// Without snapshots, a run's workspace stays on disk until the run completes.
-  explicit RunStore(Snapshots snapshots = {}) : snapshots_(std::move(snapshots)) {}
+  PADDOCK_INLINE explicit RunStore(Snapshots snapshots = {});
   virtual ~RunStore() = default;
 
   /// The run as last journalled. Both throw RunNotFoundError.

@@ -10,6 +10,7 @@
 #include <paddock/detail/conformance/files.hpp>
 #include <paddock/detail/conformance/network.hpp>
 #include <paddock/detail/conformance/sandboxes.hpp>
+#include <paddock/sandbox/client.hpp>
 
 // What every backend must do. It needs no test framework, and is not part of <paddock/paddock.hpp>. The sandbox needs
 // /proc, a POSIX shell with its usual tools, and `setsid`. The allowlist and the limits are checked only on a backend

@@ -1,4 +1,4 @@
-// expect: only_a_sandbox_agent_can_have
+// expect: part_requires_sandbox_agent
 // expect: Shell
 // expect: Use paddock::sandbox_agent
 #include <paddock/paddock.hpp>

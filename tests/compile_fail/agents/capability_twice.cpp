@@ -1,4 +1,4 @@
-// expect: capability_is_listed_twice
+// expect: duplicate_capability
 // expect: Shell
 // expect: Keep one
 #include <paddock/paddock.hpp>

@@ -1,4 +1,4 @@
-// expect: guardrail_reads_another_type_than_the_output
+// expect: guardrail_output_type_mismatch
 // expect: Report
 // expect: must take the agent
 #include <paddock/paddock.hpp>

@@ -1,4 +1,4 @@
-// expect: handoff_target_is_not_in_the_team
+// expect: handoff_target_not_in_team
 // expect: biling
 // expect: correct the name
 #include <paddock/paddock.hpp>

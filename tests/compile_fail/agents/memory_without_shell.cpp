@@ -1,4 +1,4 @@
-// expect: capability_needs<
+// expect: missing_capability_dependency<
 // expect: "Memory"
 // expect: "Shell"
 #include <paddock/paddock.hpp>

@@ -1,4 +1,4 @@
-// expect: capability_needs<
+// expect: missing_capability_dependency<
 // expect: "Skills"
 // expect: "Shell"
 #include <paddock/capabilities/skills.hpp>

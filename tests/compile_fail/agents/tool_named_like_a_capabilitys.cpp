@@ -1,4 +1,4 @@
-// expect: two_tools_are_named
+// expect: duplicate_tool_name
 // expect: exec_command
 // expect: Rename or remove one
 #include <paddock/paddock.hpp>

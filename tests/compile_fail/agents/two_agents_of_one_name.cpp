@@ -1,4 +1,4 @@
-// expect: two_agents_are_named
+// expect: duplicate_agent_name
 // expect: twin
 // expect: Rename one
 #include <paddock/paddock.hpp>

@@ -1,4 +1,4 @@
-// expect: this_is_no_part_of_an_agent
+// expect: not_a_valid_agent_part
 // expect: Linter
 // expect: paddock::Name capability
 #include <paddock/paddock.hpp>

@@ -1,4 +1,4 @@
-// expect: tool_wants_another_context
+// expect: tool_context_type_mismatch
 // expect: lookup
 // expect: Database
 // expect: Cache

@@ -1,4 +1,4 @@
-// expect: this_is_not_a_sandbox_client
+// expect: not_a_sandbox_client
 // expect: Cloud
 // expect: must be a SandboxClient
 #include <paddock/paddock.hpp>

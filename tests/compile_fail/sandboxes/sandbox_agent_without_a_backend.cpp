@@ -1,4 +1,4 @@
-// expect: sandbox_agent_needs_a_backend
+// expect: sandbox_agent_requires_backend
 // expect: coder
 // expect: paddock::Runner<paddock::Isolated>
 #include <paddock/paddock.hpp>

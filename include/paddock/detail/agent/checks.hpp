@@ -16,7 +16,7 @@
 namespace paddock::detail {
 
 template <class P>
-struct this_is_no_part_of_an_agent {
+struct not_a_valid_agent_part {
   static_assert(
       never<P>,
       "paddock: an agent's parts are tools, handoffs, guardrails, capabilities, a Manifest, run_as and needs<>. A "
@@ -24,55 +24,56 @@ struct this_is_no_part_of_an_agent {
 };
 
 template <class P>
-struct only_a_sandbox_agent_can_have {
+struct part_requires_sandbox_agent {
   static_assert(never<P>, "paddock: a plain agent cannot have a capability or a manifest. Use paddock::sandbox_agent.");
 };
 
 template <class Guarded, class Output>
-struct guardrail_reads_another_type_than_the_output {
+struct guardrail_output_type_mismatch {
   static_assert(never<Guarded>, "paddock: an OutputGuardrail must take the agent's output type, or std::string.");
 };
 
 template <Name Repeated>
-struct capability_is_listed_twice {
+struct duplicate_capability {
   static_assert(never<Named<Repeated>>, "paddock: an agent has this capability twice. Keep one.");
 };
 
 template <Name Present, Name Absent>
-struct capability_needs {
+struct missing_capability_dependency {
   static_assert(never<Named<Present>>,
-                "paddock: the first capability in capability_needs<...> needs the second. Add it to the agent: naming "
+                "paddock: the first capability in missing_capability_dependency<...> needs the second. Add it to the "
+                "agent: naming "
                 "any capability replaces the default pack.");
 };
 
 template <Name Repeated>
-struct two_tools_are_named {
+struct duplicate_tool_name {
   static_assert(never<Named<Repeated>>,
                 "paddock: an agent has two tools of this name, counting those of capabilities and handoffs. Rename or "
                 "remove one.");
 };
 
 template <Name Repeated>
-struct two_agents_are_named {
+struct duplicate_agent_name {
   static_assert(never<Named<Repeated>>, "paddock: a team has two agents of this name. Rename one.");
 };
 
 template <Name Target>
-struct handoff_target_is_not_in_the_team {
+struct handoff_target_not_in_team {
   static_assert(never<Named<Target>>,
                 "paddock: an agent hands off to this agent, which is not in the team. Run a paddock::Team that holds "
                 "both, or correct the name.");
 };
 
 template <Name ToolName, class Wanted, class Given>
-struct tool_wants_another_context {
+struct tool_context_type_mismatch {
   static_assert(never<Wanted>,
-                "paddock: tool_wants_another_context<tool, wanted, given>: pass Runner::run a context of the type "
+                "paddock: tool_context_type_mismatch<tool, wanted, given>: pass Runner::run a context of the type "
                 "that the tool wants, or change the tool's parameter.");
 };
 
 template <Name AgentName>
-struct sandbox_agent_needs_a_backend {
+struct sandbox_agent_requires_backend {
   static_assert(never<Named<AgentName>>,
                 "paddock: this agent needs a sandbox, but the runner has no backend. Use "
                 "paddock::Runner<paddock::Isolated>.");
@@ -95,7 +96,7 @@ auto repeated(hana::tuple<Names...>)
 
 template <class Present, Name Owner, Name... Needed>
 auto unmet(Needs<Needed...>)
-    -> FirstOf<FaultIf<count_named(Present(), Needed.view()) == 0, capability_needs<Owner, Needed>>...>;
+    -> FirstOf<FaultIf<count_named(Present(), Needed.view()) == 0, missing_capability_dependency<Owner, Needed>>...>;
 
 template <class Present, class P>
 struct UnmetNeed : std::type_identity<void> {};
@@ -105,16 +106,16 @@ struct UnmetNeed<Present, C>
 
 template <class Members, class... Targets>
 auto absent(hana::tuple<Targets...>) -> FirstOf<
-    FaultIf<count_named(Members(), Targets::name.view()) == 0, handoff_target_is_not_in_the_team<Targets::name>>...>;
+    FaultIf<count_named(Members(), Targets::name.view()) == 0, handoff_target_not_in_team<Targets::name>>...>;
 
 /// A tool that only reads its context also takes a writable one.
 template <class Wanted, class Given>
 concept ContextFits = std::is_void_v<Wanted> || std::is_same_v<Wanted, Given> || std::is_same_v<Wanted, const Given>;
 
 template <class Given, class... Tools>
-auto misfit(hana::tuple<Tools...>)
+auto context_fault(hana::tuple<Tools...>)
     -> FirstOf<FaultIf<!ContextFits<typename Tools::Context, Given>,
-                       tool_wants_another_context<Tools::name, typename Tools::Context, Given>>...>;
+                       tool_context_type_mismatch<Tools::name, typename Tools::Context, Given>>...>;
 
 template <class Output, class P>
 concept ReadsOutput =
@@ -124,12 +125,11 @@ template <class Output, bool Sandboxed, class... Parts>
 struct AgentFault {
   using Capabilities = decltype(join(Part<Parts>::capabilities...));
   using type = FirstOf<
-      FaultIf<!Part<Parts>::known, this_is_no_part_of_an_agent<Parts>>...,
-      FaultIf<!Sandboxed && Part<Parts>::sandbox_only, only_a_sandbox_agent_can_have<Parts>>..., SchemaFault<Output>,
-      FaultIf<!ReadsOutput<Output, Parts>,
-              guardrail_reads_another_type_than_the_output<typename Part<Parts>::Guarded, Output>>...,
-      decltype(repeated<capability_is_listed_twice>(Capabilities())), typename UnmetNeed<Capabilities, Parts>::type...,
-      decltype(repeated<two_tools_are_named>(join(Part<Parts>::tools...)))>;
+      FaultIf<!Part<Parts>::known, not_a_valid_agent_part<Parts>>...,
+      FaultIf<!Sandboxed && Part<Parts>::sandbox_only, part_requires_sandbox_agent<Parts>>..., SchemaFault<Output>,
+      FaultIf<!ReadsOutput<Output, Parts>, guardrail_output_type_mismatch<typename Part<Parts>::Guarded, Output>>...,
+      decltype(repeated<duplicate_capability>(Capabilities())), typename UnmetNeed<Capabilities, Parts>::type...,
+      decltype(repeated<duplicate_tool_name>(join(Part<Parts>::tools...)))>;
 };
 
 /// `Fault` if there is one, else a harmless type. `(void)Report<...>{}` makes the compiler speak.

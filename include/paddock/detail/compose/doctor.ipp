@@ -12,7 +12,7 @@
 #include <paddock/detail/core/ranges.hpp>
 #include <paddock/detail/platform/program_output.hpp>
 #include <paddock/detail/platform/user_namespaces.hpp>
-#include <paddock/detail/workspace/credentials/maskers.hpp>
+#include <paddock/detail/sandbox/maskers.hpp>
 #include <paddock/detail/workspace/host_files.hpp>
 #include <paddock/models/openai.hpp>
 #include <paddock/sandbox/manifest.hpp>

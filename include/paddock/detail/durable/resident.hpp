@@ -94,7 +94,7 @@ class Resident {
         run_ = concluded->state()->data();
         driver_.reset();
       } else {
-        fail(Failure::error, redact_secrets(error.what()));
+        fail_run(run_, Failure::error, redact_secrets(error.what()));
       }
     }
     if (journal_.broken()) throw durable::StepError("the step was stopped, or the store failed during it");
@@ -114,7 +114,7 @@ class Resident {
     options_.run_id = run_.at.id;
     if (!is_new() || !run_.at.task_id.empty()) options_.task_id = run_.at.task_id;
     options_.stop = stop_.get_token();
-    const Setup& setup = setup_.emplace(Setup{crew.team, crew.host, options_, crew.context});
+    const RunSetup& setup = setup_.emplace(RunSetup{crew.team, crew.host, options_, crew.context});
     check_setup(setup);
     // It gets a copy, so that a run whose set-up is refused can still be stored as failed.
     RunData run = is_new() ? new_run(setup, run_.staged) : resumed_run(setup, run_);
@@ -127,7 +127,7 @@ class Resident {
   struct Kept {
     Session session;
     std::string snapshot;
-    std::optional<Outside> outside;
+    std::optional<OutsideState> outside;
   };
 
   /// Otherwise the driver restores a new sandbox, as the crash rules need for a call that was interrupted.
@@ -152,7 +152,7 @@ class Resident {
       apply_decision(state, from_versioned<SentDecision>(*text, "a decision"));
       run_ = std::move(state.data());
     }
-    if (!std::holds_alternative<step::AwaitApproval>(next_step(run_))) run_.at.status = RunStatus::running;
+    if (!std::holds_alternative<step::AwaitApproval>(next_step(run_))) set_status(run_, RunStatus::running);
     return journal_.commit(run_);
   }
 
@@ -174,7 +174,7 @@ class Resident {
       return StepJournal::after(from);
     }
     answer_started_calls();
-    fail(failure, late ? "the run passed its deadline" : "cancelled");
+    fail_run(run_, failure, late ? "the run passed its deadline" : "cancelled");
     return journal_.commit(run_);
   }
 
@@ -185,7 +185,7 @@ class Resident {
         if (call.progress.stage != Stage::started) continue;
         const ToolCall& made = run.call(call);
         if (run.at.sandbox && call.progress.repeat != Repeat::always) {
-          run_.audit.push_back({unix_ms(), audit::Command{made.id, made.name, made.arguments, true}});
+          record_audit(run_, audit::Command{made.id, made.name, made.arguments, true});
         }
         const std::string text = "The run was ended during this call, so its outcome is unknown.";
         finish_call(run, call, {.text = with_output_so_far(text, call.progress.output.value_or("")), .failed = true});
@@ -193,18 +193,12 @@ class Resident {
     });
   }
 
-  void fail(Failure failure, std::string why) {
-    run_.at.status = RunStatus::failed;
-    run_.at.failure = failure;
-    run_.at.error = std::move(why);
-  }
-
   std::stop_source stop_;
   StepJournal journal_;
   RunData run_;  // unless the driver has it
   std::optional<Kept> kept_;
   RunOptions options_;
-  std::optional<Setup> setup_;
+  std::optional<RunSetup> setup_;
   std::optional<Driver> driver_;
 };
 

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <functional>
 #include <optional>
 #include <span>
 #include <string>
@@ -10,6 +9,10 @@
 #include <paddock/agent/agent_spec.hpp>
 
 namespace paddock::detail {
+
+inline void append_paragraph(std::string& out, std::string_view text) {
+  if (!text.empty()) out.append(out.empty() ? "" : "\n\n").append(text);
+}
 
 /// What a name in a model's call leads to: a tool or a handoff.
 struct Route {
@@ -30,8 +33,8 @@ class ActiveAgent {
   [[nodiscard]] const AgentSpec& spec() const { return *spec_; }
   [[nodiscard]] bool started() const { return started_; }
 
-  /// Starts the sandbox and the capabilities, if it has them. Only then does it ask for its `bearings`.
-  PADDOCK_INLINE void start(RunContext& run, const std::function<std::string()>& bearings);
+  /// `sandbox_instructions` follow the agent's own in each request.
+  PADDOCK_INLINE void start(RunContext& run, std::string sandbox_instructions);
 
   /// Asks which tools the sources have, and which tools and handoffs are enabled now.
   PADDOCK_INLINE void refresh(RunContext& run);

@@ -3,11 +3,9 @@
 #include <paddock/detail/engine/active_agent.hpp>
 
 #include <algorithm>
+#include <utility>
 
-#include <paddock/detail/workspace/credentials/maskers.hpp>
-#include <paddock/detail/workspace/credentials/stand_ins.hpp>
-#include <paddock/sandbox/session.hpp>
-#include <paddock/sandbox/workspace.hpp>
+#include <paddock/core/text.hpp>
 
 namespace paddock::detail {
 
@@ -20,90 +18,6 @@ inline constexpr std::string_view sandbox_base_instructions =
 - Check your work by running it. Never weaken a test to make it pass.
 - Leave your changes in the working files, which reach the user as a diff. Commit only when asked. Any commit or stash of yours reaches the user as a new branch, under a name that the harness tells them.
 - End with a short account of what you changed, how you checked it, and what is left undone. Claim only what you saw.)";
-
-inline void append_paragraph(std::string& out, std::string_view text) {
-  if (!text.empty()) out.append(out.empty() ? "" : "\n\n").append(text);
-}
-
-inline std::string describe_rights(const Session& session) {
-  if (session.manifest().users.empty()) return {};
-  std::string text = concat({"You are the user ", session.user(), "."});
-  const Rights rights(session.manifest(), session.user());
-  for (const auto& [path, right] : rights.changes()) {
-    text += right == Right::write  ? " You can change "
-            : right == Right::read ? " You can read, but not change, "
-                                   : " You cannot open ";
-    text += path == "." ? "the workspace as a whole." : concat({"'", printable(path), "'."});
-  }
-  return text;
-}
-
-inline std::string describe_network(const Session& session) {
-  constexpr std::size_t most_listed = 50;
-  const Network& network = session.network();
-  if (network.mode() == Network::Mode::none) return {};
-  if (network.mode() == Network::Mode::full) return "Commands can reach the network.";
-  std::string hosts;
-  for (const HostRule& rule : std::span(network.hosts()).first(std::min(most_listed, network.hosts().size()))) {
-    hosts += concat({hosts.empty() ? " It allows " : ", ", rule.text()});
-  }
-  return concat({session.driver().identity().proxied
-                     ? "Commands reach the network only through the HTTP proxy that their environment names."
-                     : "Commands reach the network only through a firewall.",
-                 hosts,
-                 network.hosts().size() > most_listed ? ", and more."
-                 : hosts.empty()                      ? ""
-                                                      : ".",
-                 network.asks() ? " When it refuses a host, the user is asked, and you are told the answer." : ""});
-}
-
-inline std::string describe_limits(const ResourceLimits& given) {
-  std::string text;
-  for (const Limit limit : {Limit::memory_bytes, Limit::disk_bytes, Limit::processes, Limit::cpu_time,
-                            Limit::file_bytes, Limit::wall_time}) {
-    const std::string one = given.describe(limit);
-    if (!one.empty()) text += concat({text.empty() ? "The sandbox's limits: " : "; ", one});
-  }
-  return text.empty() ? text : text + '.';
-}
-
-/// This is made afresh in each process, since saved state must hold no host path.
-inline std::string describe_host_paths(const Session& session) {
-  const SessionDriver::Identity& identity = session.driver().identity();
-  std::string text;
-  const HostPath* start = nullptr;
-  for (const HostPath& folder : identity.host_paths) {
-    text += concat({printable(join_path(session.root(), folder.path)), " is also at ", printable(folder.host), ".\n"});
-    if (is_within(session.cwd(), folder.path) && (start == nullptr || is_within(folder.path, start->path))) {
-      start = &folder;
-    }
-  }
-  if (text.empty()) return text;
-  const std::string folder = start != nullptr && identity.starts_at_host_paths
-                                 ? join_path(start->host, relative_path(session.cwd(), start->path))
-                                 : join_path(session.root(), session.cwd());
-  return concat({text, "Both names lead to the same files. Commands start in ", printable(folder), "."});
-}
-
-inline std::string describe_workspace(const Session& session) {
-  std::string text = concat({"# Workspace\nThe workspace is ", session.root(), "."});
-  if (session.cwd() != ".") text += concat({" Commands and relative paths start in its folder ", session.cwd(), "."});
-  append_paragraph(text, describe_host_paths(session));
-  append_paragraph(text, session.manifest().describe());
-  const std::vector<std::string> withheld = withheld_files(session);
-  new_to_model(session, withheld);
-  append_paragraph(text, describe_withheld(withheld));
-  if (manifest_masker(session.manifest())) {
-    append_paragraph(
-        text,
-        "Where a variable or a file here holds a real credential, its value is shown to you as [redacted]. "
-        "Commands get the value itself, so use it by its variable, and never write that mark in its place.");
-  }
-  append_paragraph(text, describe_rights(session));
-  append_paragraph(text, describe_network(session));
-  append_paragraph(text, describe_limits(session.resource_limits()));
-  return text;
-}
 
 PADDOCK_INLINE ActiveAgent::ActiveAgent(const AgentSpec& spec, std::span<const AgentSpec> team) : spec_(&spec) {
   for_each_tool(spec, [&](const ToolSpec& tool) { routes_.emplace_back(&tool.definition, &tool); });
@@ -121,19 +35,8 @@ PADDOCK_INLINE ActiveAgent::ActiveAgent(const AgentSpec& spec, std::span<const A
   }
 }
 
-PADDOCK_INLINE void ActiveAgent::start(RunContext& run, const std::function<std::string()>& bearings) {
-  if (spec_->sandboxed) {
-    const Session& session = run.sandbox();
-    sandbox_instructions_.clear();  // the sandbox may have expired during an earlier attempt
-    for (const auto& capability : spec_->capabilities) {
-      if (capability.on_start) capability.on_start(run);
-    }
-    for (const auto& capability : spec_->capabilities) {
-      if (capability.instructions) append_paragraph(sandbox_instructions_, capability.instructions(run));
-    }
-    append_paragraph(sandbox_instructions_, describe_workspace(session));
-    if (spec_->options.bearings) append_paragraph(sandbox_instructions_, bearings());
-  }
+PADDOCK_INLINE void ActiveAgent::start(RunContext& run, std::string sandbox_instructions) {
+  sandbox_instructions_ = std::move(sandbox_instructions);
   refresh(run);
   started_ = true;
 }

@@ -6,10 +6,10 @@
 #include <array>
 #include <cmath>
 #include <iterator>
+#include <memory>
 #include <utility>
 
 #include <paddock/detail/engine/driver.hpp>
-#include <paddock/detail/engine/journal_writer.hpp>
 #include <paddock/detail/engine/live.hpp>
 #include <paddock/detail/engine/resume_options.hpp>
 #include <paddock/detail/engine/workspaces.hpp>
@@ -24,7 +24,7 @@ PADDOCK_INLINE std::vector<std::string> names_of(std::span<const AgentSpec> team
 }
 
 /// Whether the agents' own manifests are not needed.
-inline bool workspace_is_given(const Setup& setup) {
+inline bool workspace_is_given(const RunSetup& setup) {
   return setup.options.sandbox.session || setup.options.sandbox.manifest || setup.host.manifest;
 }
 
@@ -43,7 +43,7 @@ inline void check_manifests(std::span<const AgentSpec> team) {
 }
 
 /// NaN and the infinities would reach a request as null, and could not be saved as a run's cost.
-inline void check_numbers(const Setup& setup) {
+inline void check_numbers(const RunSetup& setup) {
   const auto check = [](std::optional<double> number, std::string_view name) {
     if (number && !std::isfinite(*number)) throw UserError(concat({name, " must be a finite number"}));
   };
@@ -60,11 +60,11 @@ inline void check_numbers(const Setup& setup) {
   }
 }
 
-PADDOCK_INLINE void check_setup(const Setup& setup) {
+PADDOCK_INLINE void check_setup(const RunSetup& setup) {
   const RunOptions& options = setup.options;
   std::optional<Feature> features;
   if (setup.host.backend) features = setup.host.backend->features();
-  if (options.sandbox.session) features = options.sandbox.session->features();
+  if (options.sandbox.session) features = sandbox_support().features(*options.sandbox.session);
   check_team(setup.team, features);
   if (!workspace_is_given(setup)) check_manifests(setup.team);
 
@@ -88,7 +88,7 @@ PADDOCK_INLINE std::string new_run_id() {
   return random_hex(digits);
 }
 
-PADDOCK_INLINE RunData new_run(const Setup& setup, const Input& input) {
+PADDOCK_INLINE RunData new_run(const RunSetup& setup, const Input& input) {
   constexpr std::size_t trace_digits = 32;
   const RunOptions& options = setup.options;
   if (input.items().empty()) throw UserError("a run needs at least one item of input");
@@ -113,7 +113,7 @@ PADDOCK_INLINE RunData new_run(const Setup& setup, const Input& input) {
   return run;
 }
 
-PADDOCK_INLINE RunData resumed_run(const Setup& setup, RunData run) {
+PADDOCK_INLINE RunData resumed_run(const RunSetup& setup, RunData run) {
   const RunOptions& options = setup.options;
   if (run.at.id.empty()) throw UserError("an empty RunState cannot be resumed");
   if (const auto given = names_of(setup.team); given != run.at.team) {
@@ -136,21 +136,21 @@ PADDOCK_INLINE RunData resumed_run(const Setup& setup, RunData run) {
   return run;
 }
 
-PADDOCK_INLINE RunState drive(const Setup& setup, Origin origin) {
+PADDOCK_INLINE RunState drive(const RunSetup& setup, Origin origin) {
   check_setup(setup);
   const auto& store = setup.options.store;
-  std::optional<JournalWriter> journal;
+  std::unique_ptr<StoreJournal> journal;
   if (const auto* id = std::get_if<RunId>(&origin)) {
     if (!store) throw UserError("resuming a run by its id needs a store");
-    journal.emplace(*store, id->text);  // first, so that what is loaded cannot go stale
-    origin = store->load(id->text);
+    journal = open_store_journal.load()(*store, id->text);  // first, so that what is loaded cannot go stale
+    origin = journal->load();
   }
   const auto* input = std::get_if<Input>(&origin);
   RunData run =
       input != nullptr ? new_run(setup, *input) : resumed_run(setup, std::move(std::get<RunState>(origin).data()));
-  if (store && !journal) journal.emplace(*store, run.at.id);
+  if (store && !journal) journal = open_store_journal.load()(*store, run.at.id);
   if (journal) journal->go_on_from(run);
-  return Driver(setup, std::move(run), journal ? &*journal : nullptr).execute();
+  return Driver(setup, std::move(run), journal.get()).advance().value();
 }
 
 PADDOCK_INLINE std::vector<SessionState> discard_run(const Host& host, const RunData& run) {
@@ -162,7 +162,7 @@ PADDOCK_INLINE std::vector<SessionState> discard_run(const Host& host, const Run
   return delete_workspaces(run, backends);
 }
 
-PADDOCK_INLINE RunData new_live_run(const Setup& setup) {
+PADDOCK_INLINE RunData new_live_run(const RunSetup& setup) {
   check_setup(setup);
   RunData run = new_run(setup, "");
   run.staged.clear();
@@ -170,14 +170,15 @@ PADDOCK_INLINE RunData new_live_run(const Setup& setup) {
   return run;
 }
 
-PADDOCK_INLINE RunState drive_live(const Setup& setup, RunData run, LiveModel& model) {
-  return Driver(setup, std::move(run), nullptr, &model).execute();
+PADDOCK_INLINE RunState drive_live(const RunSetup& setup, RunData run, LiveModel& model) {
+  return Driver(setup, std::move(run), nullptr, &model).advance().value();
 }
 
-PADDOCK_INLINE RunState drive_nested(ToolContext& call, std::span<const AgentSpec> team, const Host* host,
-                                     RunOptions options, const Input& input) {
-  auto& outer = static_cast<Driver::CallContext&>(call);  // the only kind that a driver gives to tools
-  const Setup& around = outer.driver.setup();
+PADDOCK_INLINE std::optional<RunState> drive_nested(ToolContext& call, std::span<const AgentSpec> team,
+                                                    const Host* host, RunOptions options, const Input& input) {
+  auto& outer = static_cast<CallContext&>(call);
+  if (outer.deferred) return std::nullopt;
+  const RunSetup& around = outer.scope.setup;
   if (options.store) throw UserError("an agent that is used as a tool is journalled by the outer run, not by a store");
   if (host == nullptr) {
     ModelSettings settings = around.options.settings;
@@ -190,13 +191,19 @@ PADDOCK_INLINE RunState drive_nested(ToolContext& call, std::span<const AgentSpe
   options.tool_guardrails.insert(options.tool_guardrails.begin(), policy.begin(), policy.end());
   options.stop = call.stop();
 
-  const Setup setup{team, host != nullptr ? *host : around.host, options, around.context};
+  const RunSetup setup{team, host != nullptr ? *host : around.host, options, around.context};
   check_setup(setup);
-  auto earlier = outer.driver.nested_run(outer);
+  std::size_t depth = 0;
+  for (const RunScope* each = &outer.scope; each != nullptr; each = each->outer) ++depth;
+  if (depth > limits::nested_runs) {
+    throw UserError("agents used as tools are nested more than " + std::to_string(limits::nested_runs) + " deep");
+  }
+  std::optional<RunData> earlier;
   try {
-    if (earlier) earlier = resumed_run(setup, std::move(*earlier));
+    if (!outer.entry.nested.empty()) earlier = resumed_run(setup, outer.entry.nested.front());
   } catch (const UserError&) {
-    throw Driver::CallPutOff{std::current_exception()};  // the model cannot mend the set-up
+    outer.deferred = Deferred{std::current_exception()};  // the model cannot mend the set-up
+    return std::nullopt;
   }
   const SandboxOptions& own = options.sandbox;
   const bool brings_manifest = !workspace_is_given(around) && std::ranges::any_of(team, [](const AgentSpec& agent) {
@@ -205,13 +212,14 @@ PADDOCK_INLINE RunState drive_nested(ToolContext& call, std::span<const AgentSpe
   const bool shares_sandbox = host == nullptr && !brings_manifest && !own.session && !own.session_state &&
                               !own.manifest && own.snapshot.empty();
   try {
-    RunState state =
-        Driver(setup, earlier ? std::move(*earlier) : new_run(setup, input), outer, shares_sandbox).execute();
-    if (state.paused()) throw Driver::CallPutOff{};
-    return state;
+    RunData run = earlier ? std::move(*earlier) : new_run(setup, input);
+    auto state = Driver(setup, std::move(run), outer.scope.journal, nullptr, {&outer, shares_sandbox}).advance();
+    if (!state->paused()) return state;
+    outer.deferred = Deferred{};
   } catch (const StoreError&) {
-    throw Driver::CallPutOff{std::current_exception()};
+    outer.deferred = Deferred{std::current_exception()};
   }
+  return std::nullopt;
 }
 
 }  // namespace paddock::detail

@@ -16,7 +16,7 @@
 namespace paddock::detail {
 
 struct BackgroundRun::Shared {
-  Shared(const Setup& setup, bool queue_events)
+  Shared(const RunSetup& setup, bool queue_events)
       : team(setup.team.begin(), setup.team.end()),
         host(setup.host),
         options(setup.options),
@@ -67,7 +67,7 @@ struct BackgroundRun::Shared {
   std::jthread thread;  // last, so that it is joined first
 };
 
-PADDOCK_INLINE BackgroundRun::BackgroundRun(const Setup& setup, Origin origin, bool queue_events)
+PADDOCK_INLINE BackgroundRun::BackgroundRun(const RunSetup& setup, Origin origin, bool queue_events)
     : shared_(std::make_unique<Shared>(setup, queue_events)) {
   Shared& shared = *shared_;
   RunOptions& options = shared.options;

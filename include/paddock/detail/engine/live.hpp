@@ -1,18 +1,18 @@
 #pragma once
 
 #include <cstdint>
-#include <functional>
-#include <string>
 
-#include <paddock/detail/engine/setup.hpp>
+#include <paddock/agent/model.hpp>
+#include <paddock/detail/engine/budget.hpp>
+#include <paddock/detail/engine/machine.hpp>
 
 namespace paddock::detail {
 
 /// What a live model may use of its run, until the call that was given it returns.
 struct LiveRun {
-  RunData& data;
+  Machine& machine;
+  BudgetMeter& budget;
   std::uint64_t agent_span;
-  std::function<void(const Usage&, const std::string& model)> charge;  ///< Throws BudgetError.
 };
 
 /// A model that holds the conversation itself and replies when it likes, as one that speaks does. Its run takes no
@@ -27,12 +27,4 @@ class LiveModel {
   virtual bool await_decision(const LiveRun& run) = 0;
 };
 
-/// Throws UserError for a bad set-up.
-PADDOCK_INLINE RunData new_live_run(const Setup& setup);
-PADDOCK_INLINE RunState drive_live(const Setup& setup, RunData run, LiveModel& model);
-
 }  // namespace paddock::detail
-
-#ifndef PADDOCK_COMPILED
-#include <paddock/detail/engine/drive.ipp>
-#endif

@@ -62,12 +62,57 @@ PADDOCK_INLINE void take_input(RunData& run) {
   run.at.final_output.reset();
 }
 
-PADDOCK_INLINE void open_turn(RunData& run, std::vector<Item> reply, std::string reply_id) {
-  run.reply = std::move(reply);
-  run.at.reply_id = std::move(reply_id);
+PADDOCK_INLINE void fail_run(RunData& run, Failure kind, std::string message) {
+  run.at.status = RunStatus::failed;
+  run.at.failure = kind;
+  run.at.error = std::move(message);
+}
+
+PADDOCK_INLINE void clear_failure(RunData& run) {
+  if (std::exchange(run.at.failure, Failure::none) == Failure::max_turns) run.at.allowance_start = run.at.turns;
+  run.at.error.clear();
+}
+
+PADDOCK_INLINE void record_audit(RunData& run, decltype(audit::Entry::what) what) {
+  run.audit.push_back({unix_ms(), std::move(what)});
+}
+
+PADDOCK_INLINE void add_usage(RunData& run, const Usage& usage, double cost,
+                              std::optional<std::string> unpriced_model) {
+  run.at.usage += usage;
+  run.at.cost += cost;
+  if (unpriced_model) run.at.unpriced_model = std::move(unpriced_model);
+}
+
+PADDOCK_INLINE void count_turn(RunData& run, const std::string& model) {
+  ++run.at.turns;
+  run.at.model = model;
+}
+
+PADDOCK_INLINE void open_turn(RunData& run, const ModelResponse& response) {
+  run.reply = response.items;
+  // Servers refuse reasoning that leads to nothing. Only a live model's last reply can hold nothing else.
+  while (!run.reply.empty() && run.reply.back().as<Reasoning>() != nullptr) run.reply.pop_back();
+  if (run.reply.empty()) run.reply.emplace_back(Message{.role = Role::assistant});
+  run.at.reported = {response.usage.total_tokens(), run.history.size() + run.reply.size()};
+  run.at.reply_id = response.id;
   for (std::size_t i = 0; i < run.reply.size(); ++i) {
     if (run.reply[i].as<ToolCall>() != nullptr) run.calls.push_back({.item = i, .nested = {}});
   }
+}
+
+PADDOCK_INLINE void route_call(RunData& run, Call& call, const Route& route) {
+  call.progress.handoff = route.handoff != nullptr;
+  call.progress.source = route.source;
+  if (route.tool == nullptr) return;
+  call.progress.concurrent = route.tool->options.concurrent;
+  const auto* text = std::get_if<TextInput>(&route.definition->input);
+  if (text != nullptr && run.call(call).form == CallForm::function) call.progress.text_key = text->parameter;
+}
+
+PADDOCK_INLINE void start_call(RunData& /*run*/, Call& call, Repeat repeat) {
+  call.progress.stage = Stage::started;
+  call.progress.repeat = repeat;
 }
 
 PADDOCK_INLINE void finish_call(RunData& run, Call& call, ToolOutput output) {
@@ -82,6 +127,17 @@ PADDOCK_INLINE void finish_call(RunData& run, Call& call, ToolOutput output) {
   call.progress.failed = output.failed;
   call.progress.output.reset();
   call.progress.stage = Stage::done;
+}
+
+PADDOCK_INLINE std::vector<RunData> answer_call(RunData& run, Call& call, ToolOutput output,
+                                                std::vector<std::string> refused_hosts) {
+  finish_call(run, call, std::move(output));
+  if (!refused_hosts.empty()) {
+    call.progress.hosts = std::move(refused_hosts);
+    call.progress.source.reset();  // the question is no longer about the tool
+    call.progress.stage = Stage::awaiting_approval;
+  }
+  return std::exchange(call.nested, {});
 }
 
 PADDOCK_INLINE void post_turn(RunData& run) {
@@ -100,7 +156,7 @@ inline void clear_turn(RunData& run) {
   run.at.reply_posted = false;
 }
 
-PADDOCK_INLINE void close_turn(RunData& run) {
+inline void close_turn(RunData& run) {
   post_turn(run);
   for (Item& item : run.reply) record_item(run, std::move(item));
   if (auto& server = run.at.server) {
@@ -112,6 +168,14 @@ PADDOCK_INLINE void close_turn(RunData& run) {
     run.at.tool_users.push_back(run.at.agent);
   }
   clear_turn(run);
+}
+
+PADDOCK_INLINE void finish_turn(RunData& run, const std::optional<std::string>& final_output,
+                                const std::optional<std::vector<Item>>& history) {
+  close_turn(run);
+  if (history) rewrite_history(run, *history);
+  run.at.final_output = final_output;
+  if (run.at.handoff) run.at.agent = *std::exchange(run.at.handoff, {});
 }
 
 PADDOCK_INLINE void discard_turn(RunData& run) {
@@ -145,6 +209,36 @@ PADDOCK_INLINE void tell_model(RunData& run, Message message) {
   if (run.at.conversation) run.outbox.push_back(run.items.back());
 }
 
+PADDOCK_INLINE void take_sandbox(RunData& run, const Session& session, SandboxPosition position, bool owned) {
+  run.at.sandbox = std::move(position);
+  run.at.sandbox->spare.reset();
+  run.session = session;
+  run.owns_session = owned;
+}
+
+PADDOCK_INLINE void lose_sandbox(RunData& run) {
+  run.session.reset();
+  run.at.sandbox->id.clear();
+  run.at.sandbox->keeper = KeptFor::nobody;
+  run.at.sandbox->behind = false;
+}
+
+PADDOCK_INLINE void record_checkpoint(RunData& run, const std::string& snapshot_id) {
+  SandboxPosition& position = *run.at.sandbox;
+  position.behind = snapshot_id.empty();
+  if (position.behind) return;
+  position.snapshot = snapshot_id;
+  if (position.first_snapshot.empty()) position.first_snapshot = snapshot_id;
+}
+
+PADDOCK_INLINE void approve_hosts(RunData& run, const std::vector<std::string>& hosts) {
+  auto& approved = run.at.sandbox->hosts;
+  if (!approved) approved.emplace();
+  for (const auto& host : hosts) {
+    if (std::ranges::count(*approved, host) == 0) approved->push_back(host);
+  }
+}
+
 PADDOCK_INLINE void settle_repeats(RunData& run, bool restored_from_checkpoint) {
   for (Call& call : run.calls) {
     if (call.progress.repeat == Repeat::from_checkpoint) {
@@ -156,11 +250,17 @@ PADDOCK_INLINE void settle_repeats(RunData& run, bool restored_from_checkpoint) 
   }
 }
 
-PADDOCK_INLINE void append_open_turn(const RunData& run, std::vector<Item>& items) {
+PADDOCK_INLINE std::vector<Item> with_open_turn(std::span<const Item> before, const RunData& run) {
+  std::vector<Item> items(before.begin(), before.end());
   items.insert(items.end(), run.reply.begin(), run.reply.end());
   for (const Call& call : run.calls) {
     if (call.result) items.push_back(*call.result);
   }
+  return items;
+}
+
+PADDOCK_INLINE std::string with_output_so_far(std::string_view text, std::string_view output) {
+  return concat({text, output.empty() ? "" : "\nOutput before it was cut off:\n", output});
 }
 
 PADDOCK_INLINE void require_own_history(const RunData& run) {

@@ -6,6 +6,7 @@
 #include <variant>
 
 #include <paddock/core/text.hpp>
+#include <paddock/detail/engine/sandbox_lease.hpp>
 #include <paddock/detail/engine/setup.hpp>
 #include <paddock/run/data.hpp>
 
@@ -33,13 +34,13 @@ inline void refuse_changed_beginning(const RunOptions& options, const RunData& r
 
 /// A sandbox that is still open keeps the path rules that it was opened with. Throws UserError if the manifest of a
 /// resume would protect more.
-inline void refuse_stricter_path_rules(const Setup& setup, const RunData& run) {
+inline void refuse_stricter_path_rules(const RunSetup& setup, const RunData& run) {
   const SandboxOptions& options = setup.options.sandbox;
   const auto& given = options.manifest ? options.manifest : setup.host.manifest;
   if (!given || given->policy.empty() || options.session) return;
-  if (!run.session || !run.owns_session || run.session->closed()) return;
+  if (!run.session || !run.owns_session || sandbox_support().closed(*run.session)) return;
   const PathPolicy wanted = given->checked().policy;
-  const PathPolicy& in_force = run.session->manifest().policy;
+  const PathPolicy& in_force = sandbox_support().manifest(*run.session).policy;
   const auto refuse = [&](const std::string& path) {
     throw UserError(concat({"the sandbox of the run ", run.at.id, " is still open, and cannot take the new rule on '",
                             printable(path), "'. Resume from saved state once no result holds the sandbox"}));
@@ -64,8 +65,8 @@ inline std::string_view unused_sandbox_option(const SandboxOptions& options, con
     });
   };
   if (const auto& state = options.session_state) {
-    const bool has_own =
-        (run.session && !run.session->closed()) || own->keeper != Keeper::nobody || !own->snapshot.empty();
+    const bool has_own = (run.session && !sandbox_support().closed(*run.session)) || own->keeper != KeptFor::nobody ||
+                         !own->snapshot.empty();
     return has_own && !was_used(state->id) && !was_used(state->snapshot_id.value_or("")) ? "session_state" : "";
   }
   return options.snapshot.empty() || options.snapshot == own->snapshot || was_used(options.snapshot) ? "" : "snapshot";

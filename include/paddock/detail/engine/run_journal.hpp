@@ -1,9 +1,16 @@
 #pragma once
 
+#include <atomic>
 #include <exception>
+#include <memory>
+#include <string_view>
 
-#include <paddock/run/data.hpp>
-#include <paddock/sandbox/snapshots.hpp>
+#include <paddock/run/state.hpp>
+
+namespace paddock {
+class RunStore;
+class Snapshots;
+}  // namespace paddock
 
 namespace paddock::detail {
 
@@ -24,5 +31,21 @@ class RunJournal {
   /// Whether `failure` leaves the run as last saved, to be tried again, rather than ending it.
   [[nodiscard]] virtual bool retries(const std::exception_ptr& /*failure*/) const { return false; }
 };
+
+/// A transition of the machine, since a save counts the run's revision and drops its pins.
+inline void save_to_journal(RunData& run, RunJournal& journal) { journal.save(run); }
+
+/// The journal of one run in a RunStore. It owns that run for as long as it lives.
+class StoreJournal : public RunJournal {
+ public:
+  [[nodiscard]] virtual RunState load() = 0;
+
+  /// Finds where `run` stands in the journal. Throws StaleStateError if the journal has moved on from it.
+  virtual void go_on_from(const RunData& run) = 0;
+};
+
+/// Throws RunBusyError. RunStore's constructor sets it, so that a header-only program without a store does not include
+/// the code of snapshots.
+inline std::atomic<std::unique_ptr<StoreJournal> (*)(RunStore&, std::string_view run_id)> open_store_journal = nullptr;
 
 }  // namespace paddock::detail

@@ -15,7 +15,7 @@ namespace paddock::detail {
 class RunMasker {
  public:
   /// `outer` is that of the run which this one is nested in, or null.
-  PADDOCK_INLINE RunMasker(const Setup& setup, const RunData& run, const RunMasker* outer);
+  PADDOCK_INLINE RunMasker(const RunSetup& setup, const RunData& run, const RunMasker* outer);
 
   /// What is known from the start. The live secrets are asked for at each use, since a tool may make one.
   [[nodiscard]] const std::shared_ptr<const Masker>& fixed() const { return fixed_; }
@@ -25,19 +25,20 @@ class RunMasker {
   /// Masks a message or a result. A call stays as it is, since it must do what the model wrote.
   PADDOCK_INLINE void mask(Item& item) const;
 
-  /// Masks what the caller has put in `run` since it last stopped: input, and the words of decisions.
-  PADDOCK_INLINE void mask_input(RunData& run) const;
-
   /// `text`, masked. It is searched only when it has changed. For one thread at a time.
   [[nodiscard]] PADDOCK_INLINE std::string_view instructions(const std::string& text);
 
- private:
   [[nodiscard]] PADDOCK_INLINE bool finds(std::string_view text) const;
 
+ private:
   std::shared_ptr<const Masker> fixed_;
   std::string given_instructions_;
   std::string masked_instructions_;
 };
+
+/// A transition of the machine. It masks what the caller has added since the run last stopped: input, and the messages
+/// of decisions.
+PADDOCK_INLINE void mask_input(RunData& run, const RunMasker& masker);
 
 }  // namespace paddock::detail
 

@@ -5,12 +5,13 @@
 #include <utility>
 
 #include <paddock/core/secret.hpp>
-#include <paddock/detail/workspace/credentials/maskers.hpp>
+#include <paddock/detail/engine/sandbox_lease.hpp>
+#include <paddock/detail/sandbox/maskers.hpp>
 #include <paddock/run/limits.hpp>
 
 namespace paddock::detail {
 
-PADDOCK_INLINE RunMasker::RunMasker(const Setup& setup, const RunData& run, const RunMasker* outer)
+PADDOCK_INLINE RunMasker::RunMasker(const RunSetup& setup, const RunData& run, const RunMasker* outer)
     : fixed_(outer != nullptr ? outer->fixed_ : environment_masker()) {
   Masker all;
   const auto add = [&](const auto& manifest) {
@@ -21,7 +22,7 @@ PADDOCK_INLINE RunMasker::RunMasker(const Setup& setup, const RunData& run, cons
   add(setup.host.manifest);
   for (const AgentSpec& agent : setup.team) add(agent.manifest);
   for (const auto* session : {&options.session, &run.session}) {
-    if (*session) all.add(manifest_masker((*session)->manifest()));
+    if (*session) all.add(manifest_masker(sandbox_support().manifest(**session)));
   }
   if (all.empty()) return;
   all.add(fixed_);
@@ -63,16 +64,16 @@ PADDOCK_INLINE void RunMasker::mask(Item& item) const {
   }
 }
 
-PADDOCK_INLINE void RunMasker::mask_input(RunData& run) const {
-  const auto mask_text = [this](std::string& text) { text = (*this)(std::move(text)); };
+PADDOCK_INLINE void mask_input(RunData& run, const RunMasker& masker) {
+  const auto mask_text = [&](std::string& text) { text = masker(std::move(text)); };
   if (const auto* first = run.staged.empty() ? nullptr : run.staged.front().as<Message>();
-      first != nullptr && !run.at.title.empty() && first->text.starts_with(run.at.title) && finds(first->text)) {
-    run.at.title = utf8_head((*this)(first->text), limits::run_title_bytes);
+      first != nullptr && !run.at.title.empty() && first->text.starts_with(run.at.title) && masker.finds(first->text)) {
+    run.at.title = utf8_head(masker(first->text), limits::run_title_bytes);
   }
-  for (Item& item : run.staged) mask(item);
+  for (Item& item : run.staged) masker.mask(item);
   for_each_run(run, [&](RunData& inner) {
     for (Call& call : inner.calls) {
-      if (call.progress.stage == Stage::rejected && call.result) mask(*call.result);
+      if (call.progress.stage == Stage::rejected && call.result) masker.mask(*call.result);
     }
   });
   for (StandingDecision& decision : run.at.standing) mask_text(decision.message);

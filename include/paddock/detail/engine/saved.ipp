@@ -42,7 +42,7 @@ struct SavedRun {
   std::vector<SavedCall> calls{};
   SavedItems outbox{};
   std::optional<std::size_t> bearings_before{};  ///< Version 1 has neither this nor the next.
-  std::optional<std::vector<Bearings>> bearings{};
+  std::optional<std::vector<WorkspaceOverview>> bearings{};
 };
 
 [[noreturn]] inline void refuse_saved_run(std::string_view why) {
@@ -122,7 +122,7 @@ inline void apply_saved(RunData& run, SavedRun saved) {
   extend_saved_list(run.items, saved.items_before, load_items(saved.items));
   extend_saved_list(run.audit, saved.audit_before, std::move(saved.audit));
   extend_saved_list(run.bearings, saved.bearings_before.value_or(0),
-                    std::move(saved.bearings).value_or(std::vector<Bearings>()));
+                    std::move(saved.bearings).value_or(std::vector<WorkspaceOverview>()));
   if (saved.base) run.base = load_items(*saved.base);
   run.staged = load_items(saved.staged);
   run.outbox = load_items(saved.outbox);

@@ -9,6 +9,7 @@
 #include <variant>
 
 #include <paddock/agent/agent_spec.hpp>
+#include <paddock/detail/sandbox/client_class.hpp>
 #include <paddock/run/options.hpp>
 #include <paddock/run/state.hpp>
 
@@ -31,13 +32,16 @@ struct Host {
 enum class Halt : std::uint8_t { none, pause, cancel_after_turn };
 
 /// All that a run borrows.
-struct Setup {
+struct RunSetup {
   std::span<const AgentSpec> team;
   const Host& host;
   const RunOptions& options;
   ContextRef context{};
   const std::atomic<Halt>* halt = nullptr;
 };
+
+/// The manifest of the run, else that of the runner, else that of the first agent that has one.
+PADDOCK_INLINE ManifestSpec given_manifest(const RunSetup& setup);
 
 struct RunId {
   std::string text;

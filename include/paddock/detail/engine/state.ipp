@@ -57,11 +57,7 @@ PADDOCK_INLINE void RunState::add_input(const Input& input) {
   for (const Item& item : input.items()) data_.staged.push_back(item);
 }
 
-PADDOCK_INLINE std::vector<Item> RunState::open_turn() const {
-  std::vector<Item> turn;
-  detail::append_open_turn(data_, turn);
-  return turn;
-}
+PADDOCK_INLINE std::vector<Item> RunState::open_turn() const { return detail::with_open_turn({}, data_); }
 
 PADDOCK_INLINE std::vector<PendingApproval> RunState::pending() const {
   std::vector<PendingApproval> found;
@@ -90,12 +86,27 @@ PADDOCK_INLINE Session RunState::sandbox() const {
 PADDOCK_INLINE ApplyReport RunState::apply(const ApplyOptions& options) const {
   ApplyOptions named = options;
   if (named.name.empty()) named.name = id();
-  return paddock::apply(sandbox(), named);
+  const Session session = sandbox();
+  return detail::sandbox_support().apply(session, named);
+}
+
+PADDOCK_INLINE ApplyReport RunState::undo(const UndoOptions& options) const {
+  const Session session = sandbox();
+  return detail::sandbox_support().undo(session, options);
+}
+
+PADDOCK_INLINE std::string RunState::diff(const DiffOptions& options) const {
+  const Session session = sandbox();
+  return detail::sandbox_support().diff(session, options);
 }
 
 PADDOCK_INLINE std::string RunState::to_json() const {
   detail::RunData run = data_;
-  if (status() != RunStatus::completed || !run.staged.empty()) detail::for_each_run(run, detail::keep_workspace);
+  if (status() != RunStatus::completed || !run.staged.empty()) {
+    detail::for_each_run(run, [](detail::RunData& each) {
+      if (detail::persist_workspace(each)) detail::set_keeper(each, detail::KeptFor::run);
+    });
+  }
   return detail::save_changes(run, {});
 }
 

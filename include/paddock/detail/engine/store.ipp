@@ -4,10 +4,66 @@
 
 #include <paddock/core/stop.hpp>
 #include <paddock/core/text.hpp>
+#include <paddock/detail/engine/run_journal.hpp>
 #include <paddock/detail/engine/saved.hpp>
 #include <paddock/detail/engine/workspaces.hpp>
 
 namespace paddock {
+namespace detail {
+
+/// Appends to the store what has changed since the last save.
+class JournalWriter final : public StoreJournal {
+ public:
+  JournalWriter(RunStore& store, std::string_view run_id)
+      : store_(store), run_id_(run_id), journal_(store.own(run_id)) {}
+
+  [[nodiscard]] RunState load() override { return store_.load(run_id_); }
+  [[nodiscard]] const Snapshots& snapshots() const override { return store_.snapshots(); }
+
+  void go_on_from(const RunData& run) override {
+    const auto entries = store_.entries(run.at.id, 1);
+    if (entries.empty() && run.at.revision == 0) return;
+    if (entries.empty()) {
+      throw RunNotFoundError(concat({"the run ", run.at.id, " is kept in another store, or was removed"}));
+    }
+    LastEntry last = load_last_entry(entries.back());
+    const Position& stored = last.run.at;
+    if (stored.trace_id != run.at.trace_id) throw UserError(concat({"the store has another run named ", run.at.id}));
+    saved_ = std::move(last.marks);
+    if (stored.revision != run.at.revision || saved_.items > run.items.size() || saved_.audit > run.audit.size() ||
+        saved_.bearings > run.bearings.size()) {
+      throw StaleStateError(concat({"the run ", run.at.id, " has moved on since this state was taken. Load it again"}));
+    }
+  }
+
+  void save(RunData& run) override {
+    if (run.at.status != RunStatus::running) saved_.reply.clear();  // so that one entry shows what is pending
+    ++run.at.revision;
+    try {
+      journal_->append(save_changes(run, saved_));
+    } catch (...) {
+      --run.at.revision;
+      saved_.reply.clear();  // the store may have the entry after all
+      throw;
+    }
+    saved_ = SavedMarks::of(run);
+    run.pins.clear();
+  }
+
+ private:
+  RunStore& store_;
+  std::string run_id_;
+  std::unique_ptr<Journal> journal_;
+  SavedMarks saved_;
+};
+
+}  // namespace detail
+
+PADDOCK_INLINE RunStore::RunStore(Snapshots snapshots) : snapshots_(std::move(snapshots)) {
+  detail::open_store_journal = [](RunStore& store, std::string_view run_id) -> std::unique_ptr<detail::StoreJournal> {
+    return std::make_unique<detail::JournalWriter>(store, run_id);
+  };
+}
 
 PADDOCK_INLINE std::vector<std::string> RunStore::existing_entries(std::string_view run_id, std::size_t limit) {
   auto found = entries(run_id, limit);

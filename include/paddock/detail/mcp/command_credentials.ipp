@@ -8,7 +8,7 @@
 
 #include <paddock/detail/core/ascii.hpp>
 #include <paddock/detail/core/value_forms.hpp>
-#include <paddock/detail/workspace/credentials/maskers.hpp>
+#include <paddock/detail/sandbox/maskers.hpp>
 
 namespace paddock {
 namespace detail {

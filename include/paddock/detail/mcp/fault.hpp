@@ -10,7 +10,7 @@
 #include <paddock/core/secret.hpp>
 #include <paddock/core/stop.hpp>
 #include <paddock/core/text.hpp>
-#include <paddock/detail/workspace/credentials/maskers.hpp>
+#include <paddock/detail/sandbox/maskers.hpp>
 #include <paddock/mcp/error.hpp>
 #include <paddock/mcp/limits.hpp>
 

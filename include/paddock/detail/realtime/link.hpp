@@ -15,6 +15,7 @@
 #include <utility>
 #include <vector>
 
+#include <paddock/detail/engine/drive.hpp>
 #include <paddock/detail/engine/live.hpp>
 #include <paddock/detail/realtime/connect.hpp>
 #include <paddock/detail/realtime/dialogue.hpp>
@@ -174,7 +175,7 @@ class Link final : public LiveModel {
     } catch (const std::exception& error) {
       end(std::make_exception_ptr(Else(redact_secrets(error.what()))));
     } catch (...) {
-      end(std::make_exception_ptr(Else("a callback threw what is no std::exception")));
+      end(std::make_exception_ptr(Else("a callback threw an object that is not a std::exception")));
     }
   }
 
@@ -306,9 +307,10 @@ class Link final : public LiveModel {
         // A reply that was cancelled at once has no tokens, which a budget would take for a server that tells none.
         if (usage.total_tokens() == 0) continue;
         charged_ += usage;
-        run.charge(std::exchange(usage, {}), model);
+        run.budget.charge(std::exchange(usage, {}), model);
+        run.budget.check();
       }
-      charged_ = run.data.at.usage;
+      charged_ = run.machine.run().at.usage;
       if (failure_) std::rethrow_exception(failure_);
       if (ended_ || awaited()) return !ended_;
       driver_waits_ = true;
@@ -320,11 +322,11 @@ class Link final : public LiveModel {
   ModelResponse await_calls(const LiveRun& run, const ModelRequest& briefing) override {
     Json fields = agent_fields(briefing);
     Lock lock(mutex_);
-    agent_spans_[run.data.at.agent] = run.agent_span;
+    agent_spans_[run.machine.run().at.agent] = run.agent_span;
     // The budget comes before the reply that follows tool results.
     idle_until(run, lock, [] { return true; });
     driver_waits_ = true;
-    apply(lock, [&](Dialogue& dialogue) { dialogue.brief(run.data.at.agent, std::move(fields)); });
+    apply(lock, [&](Dialogue& dialogue) { dialogue.brief(run.machine.run().at.agent, std::move(fields)); });
     if (!lock.owns_lock()) lock.lock();
     driver_waits_ = false;
     if (!idle_until(run, lock, [&] { return !calls_.empty(); })) return {.usage = {}, .model = server_.model};
@@ -335,7 +337,7 @@ class Link final : public LiveModel {
 
   bool await_decision(const LiveRun& run) override {
     Lock lock(mutex_);
-    RunState state(run.data);
+    RunState state(run.machine.run());
     if (decisions_.empty()) {
       const std::vector<PendingApproval> known = std::exchange(undecided_, state).pending();
       for (PendingApproval& call : state.pending()) {
@@ -345,9 +347,9 @@ class Link final : public LiveModel {
       changed_.notify_all();
     }
     if (!idle_until(run, lock, [&] { return !decisions_.empty(); })) return false;
-    state = RunState(run.data);
+    state = RunState(run.machine.run());
     for (const auto& decision : std::exchange(decisions_, {})) decision(state);
-    run.data = std::move(state.data());
+    run.machine.apply(take_decisions, std::move(state.data()));
     return true;
   }
 
@@ -385,7 +387,7 @@ class Link final : public LiveModel {
   std::stop_source stop_helpers_;
   const Host host_;
   const RunOptions run_options_;
-  const Setup setup_;
+  const RunSetup setup_;
   const RunData first_;
   Recorder recorder_;  // of replies and output guardrails; the driver has its own
   std::unique_ptr<WebSocket> socket_;

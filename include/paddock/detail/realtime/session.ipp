@@ -3,7 +3,7 @@
 #include <paddock/realtime/session.hpp>
 
 #include <paddock/detail/realtime/link.hpp>
-#include <paddock/detail/workspace/credentials/maskers.hpp>
+#include <paddock/detail/sandbox/maskers.hpp>
 
 namespace paddock {
 

@@ -20,7 +20,7 @@ class SpeechChecker final : public RunServices {
  public:
   /// What it needs of its session.
   struct Session {
-    const Setup& setup;
+    const RunSetup& setup;
     Recorder& recorder;
     std::string_view run_id;
     std::function<Usage()> usage;
@@ -61,7 +61,7 @@ class SpeechChecker final : public RunServices {
   [[nodiscard]] const ModelSettings& settings() const override { return agent_->options.settings; }
   [[nodiscard]] const TraceOptions& tracing() const override { return session_->recorder.options(); }
   void warn(std::string message) override { session_->warn(redact_secrets(std::move(message))); }
-  void report(ToolNews /*kind*/, std::string_view /*call_id*/, std::string_view /*text*/) override {}
+  void report(ToolEventKind /*kind*/, std::string_view /*call_id*/, std::string_view /*text*/) override {}
 
   ModelResponse ask(const ModelRequest& request) override {
     StopScope scope(stop_);

@@ -7,7 +7,7 @@
 
 #include <paddock/detail/capabilities/memory/memory_store.hpp>
 #include <paddock/detail/capabilities/workspace_copy.hpp>
-#include <paddock/detail/workspace/credentials/maskers.hpp>
+#include <paddock/detail/sandbox/maskers.hpp>
 #include <paddock/sandbox/workspace.hpp>
 
 namespace paddock::detail {

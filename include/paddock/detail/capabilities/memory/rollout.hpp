@@ -13,8 +13,8 @@
 #include <paddock/detail/capabilities/transcript.hpp>
 #include <paddock/detail/core/lines.hpp>
 #include <paddock/detail/core/ranges.hpp>
+#include <paddock/detail/sandbox/maskers.hpp>
 #include <paddock/detail/tracing/describe.hpp>
-#include <paddock/detail/workspace/credentials/maskers.hpp>
 #include <paddock/run/state.hpp>
 
 namespace paddock::detail {

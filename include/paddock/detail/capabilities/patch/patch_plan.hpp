@@ -14,7 +14,7 @@
 #include <paddock/detail/capabilities/patch/file_patcher.hpp>
 #include <paddock/detail/capabilities/patch/file_transaction.hpp>
 #include <paddock/detail/capabilities/patch/masked_file.hpp>
-#include <paddock/detail/workspace/credentials/maskers.hpp>
+#include <paddock/detail/sandbox/maskers.hpp>
 
 namespace paddock::detail {
 

@@ -9,7 +9,7 @@
 #include <vector>
 
 #include <paddock/core/stop.hpp>
-#include <paddock/detail/workspace/credentials/maskers.hpp>
+#include <paddock/detail/sandbox/maskers.hpp>
 #include <paddock/detail/workspace/merge/comparison.hpp>
 #include <paddock/sandbox/limits.hpp>
 

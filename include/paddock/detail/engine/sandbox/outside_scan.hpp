@@ -61,7 +61,8 @@ class OutsideScan {
     if (!tops.empty()) device_ = folder_.files.stat(".").value_or(FileInfo()).device;
     for (const FileInfo& top : tops) {
       OutsideUnit unit = list(top);
-      if (!unit.fault.empty() || !std::ranges::all_of(unit.entries, [&](const auto& entry) { return is_way(entry); })) {
+      if (!unit.fault.empty() ||
+          !std::ranges::all_of(unit.entries, [&](const auto& entry) { return leads_to_mount(entry); })) {
         found.push_back(std::move(unit));
       }
     }
@@ -75,7 +76,7 @@ class OutsideScan {
  private:
   struct TooLarge {};
 
-  [[nodiscard]] bool is_way(const FileInfo& info) const {
+  [[nodiscard]] bool leads_to_mount(const FileInfo& info) const {
     return info.kind == FileKind::directory && mounts_.lie_in(info.path);
   }
 

@@ -25,5 +25,5 @@ PADDOCK_INLINE Masker strict_masker(const ManifestSpec& manifest = {});
 }  // namespace paddock::detail
 
 #ifndef PADDOCK_COMPILED
-#include <paddock/detail/workspace/credentials/maskers.ipp>
+#include <paddock/detail/sandbox/maskers.ipp>
 #endif

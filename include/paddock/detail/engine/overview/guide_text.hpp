@@ -7,7 +7,7 @@
 
 #include <paddock/core/text.hpp>
 
-namespace paddock::detail::bearings {
+namespace paddock::detail::overview {
 
 inline void append_code_point(std::string& out, char32_t code) {
   const unsigned more = code < 0x80 ? 0 : code < 0x800 ? 1 : code < 0x10000 ? 2 : 3;
@@ -51,4 +51,4 @@ inline std::optional<std::string> guide_text(std::string_view bytes) {
   return text;
 }
 
-}  // namespace paddock::detail::bearings
+}  // namespace paddock::detail::overview

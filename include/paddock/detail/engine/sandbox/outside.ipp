@@ -1,6 +1,6 @@
 #pragma once
 
-#include <paddock/detail/engine/outside.hpp>
+#include <paddock/detail/engine/sandbox/outside.hpp>
 
 #include <algorithm>
 #include <chrono>
@@ -11,11 +11,11 @@
 #include <utility>
 #include <vector>
 
-#include <paddock/detail/engine/outside_scan.hpp>
+#include <paddock/detail/engine/sandbox/outside_scan.hpp>
 #include <paddock/detail/platform/files.hpp>
+#include <paddock/detail/sandbox/maskers.hpp>
 #include <paddock/detail/store/folder_store.hpp>
 #include <paddock/detail/workspace/credentials/credential_names.hpp>
-#include <paddock/detail/workspace/credentials/maskers.hpp>
 #include <paddock/detail/workspace/snapshot_reader.hpp>
 #include <paddock/detail/workspace/tree_writer.hpp>
 
@@ -25,8 +25,8 @@ namespace outside {
 inline constexpr std::string_view everything = "what commands wrote to the home folder and /tmp";
 inline constexpr std::size_t name_bytes = 200;
 
-/// What is known of a sandbox since it last started. The driver's lock on the sandbox covers it.
-struct Memory {
+/// What is known of a sandbox since it last started. The lease's lock on the sandbox covers it.
+struct Cache {
   struct File {
     std::int64_t ctime_ns = 0;
     std::uint64_t inode = 0;
@@ -75,22 +75,22 @@ inline bool is_login(std::string_view path, std::string_view content) {
   return std::ranges::count(path, '/') <= 2 && holds_credential(credential_name(path), content);
 }
 
-/// One look at all of a sandbox's outside folders. It touches the store only if there is a file to keep.
+/// Saves all of a sandbox's outside folders. It touches the store only if there is a file to keep.
 class Saver {
  public:
-  Saver(const Session& session, const Snapshots* store, Memory& memory)
-      : session_(session), store_(store), memory_(memory), known_(std::exchange(memory.files, {})) {}
+  Saver(const Session& session, const Snapshots* store, Cache& cache)
+      : session_(session), store_(store), cache_(cache), known_(std::exchange(cache.files, {})) {}
 
   void add(const OutsideFolder& folder) {
     const std::string top = stored_name(folder);
     const std::size_t before = tree_.size();
-    for (OutsideUnit& unit : OutsideScan(folder, mounts_in(session_, folder), memory_.too_large).units()) {
+    for (OutsideUnit& unit : OutsideScan(folder, mounts_in(session_, folder), cache_.too_large).units()) {
       if (unit.fault.empty() && (bytes_ + unit.bytes > limits::outside_bytes ||
                                  tree_.size() + unit.entries.size() > limits::outside_entries)) {
         unit.fault = outside_too_large;
       }
       if (unit.fault == outside_too_large && unit.name != ".")
-        memory_.too_large.insert(join_path(folder.path, unit.name));
+        cache_.too_large.insert(join_path(folder.path, unit.name));
       if (!unit.fault.empty()) {
         leave_out(folder, unit.name, unit.fault);
         continue;
@@ -110,12 +110,12 @@ class Saver {
     const SnapshotRecord record = store_snapshot(tree_, {}, {}, writer());
     Repository& repository = repository_in(*snapshots_);
     outside_.snapshot = repository.id_of(record);
-    if (outside_.snapshot != memory_.saved_id) {
+    if (outside_.snapshot != cache_.saved_id) {
       repository.save(record);
-      memory_.pin = repository.store().pin(outside_.snapshot);
-      memory_.saved_id = outside_.snapshot;
+      cache_.pin = repository.store().pin(outside_.snapshot);
+      cache_.saved_id = outside_.snapshot;
     }
-    return {std::move(outside_), memory_.pin};
+    return {std::move(outside_), cache_.pin};
   }
 
   /// On one line, without secrets.
@@ -151,8 +151,8 @@ class Saver {
   }
 
   /// Throws SandboxError if the file cannot be read.
-  Memory::File read(const OutsideFolder& folder, const FileInfo& listed) {
-    Memory::File file{listed.ctime_ns, listed.inode, to_tree_entry(listed)};
+  Cache::File read(const OutsideFolder& folder, const FileInfo& listed) {
+    Cache::File file{listed.ctime_ns, listed.inode, to_tree_entry(listed)};
     std::string bytes;
     folder.files.read({&listed.path, 1}, [&](std::size_t, const FileInfo& info, const ByteSource& content) {
       if (info.size > limits::outside_bytes) throw SandboxError("it has grown");
@@ -168,7 +168,7 @@ class Saver {
     return file;
   }
 
-  [[nodiscard]] bool is_current(const Memory::File& file, const FileInfo& info) {
+  [[nodiscard]] bool is_current(const Cache::File& file, const FileInfo& info) {
     return file.ctime_ns == info.ctime_ns && file.inode == info.inode && file.entry.size == info.size &&
            std::ranges::all_of(file.entry.parts, [&](const Digest& part) { return writer().has(part); });
   }
@@ -186,7 +186,7 @@ class Saver {
       tree_.back().path = path;
       return;
     }
-    Memory::File file;
+    Cache::File file;
     try {
       const auto known = known_.find(path);
       file = known != known_.end() && is_current(known->second, info) ? known->second : read(folder, info);
@@ -195,7 +195,7 @@ class Saver {
     } catch (const SandboxError&) {
       return leave_out(folder, info.path, outside_unreadable);
     }
-    if (info.ctime_ns < settled_before_ns_) memory_.files.emplace(path, file);
+    if (info.ctime_ns < settled_before_ns_) cache_.files.emplace(path, file);
     if (file.holds_secret) return leave_out(folder, info.path, secret);
     tree_.push_back(std::move(file.entry));
     tree_.back().path = path;
@@ -203,8 +203,8 @@ class Saver {
 
   const Session& session_;
   const Snapshots* store_;
-  Memory& memory_;
-  const std::map<std::string, Memory::File> known_;
+  Cache& cache_;
+  const std::map<std::string, Cache::File> known_;
   // Two seconds is the coarsest tick that a file system's clock has.
   const std::int64_t settled_before_ns_ =
       std::chrono::nanoseconds(std::chrono::system_clock::now().time_since_epoch() - Duration(2025)).count();
@@ -217,7 +217,7 @@ class Saver {
   Tree tree_;
   Subtrees dropped_;
   std::uint64_t bytes_ = 0;
-  Outside outside_;
+  OutsideState outside_;
 };
 
 /// `tree` is untrusted: nothing is written through a link, or into a mount.
@@ -269,7 +269,7 @@ inline void put_back(const Session& session, const Snapshots* store, const std::
   }
 }
 
-inline std::string describe_restart(const Outside& outside, bool is_new) {
+inline std::string describe_restart(const OutsideState& outside, bool is_new) {
   std::vector<std::string> lost = outside.lost_on_stop;
   if (is_new) lost.insert(lost.end(), outside.lost_with_sandbox.begin(), outside.lost_with_sandbox.end());
   const auto list = [](const std::vector<std::string>& lines) {
@@ -291,25 +291,18 @@ inline std::string describe_restart(const Outside& outside, bool is_new) {
 
 }  // namespace outside
 
-PADDOCK_INLINE bool ran_commands(std::span<const audit::Entry> audit, std::size_t begin) {
-  return std::ranges::any_of(audit.subspan(std::min(begin, audit.size())), [](const audit::Entry& entry) {
-    const auto* command = std::get_if<audit::Command>(&entry.what);
-    return command != nullptr && command->tool != "apply_patch";
-  });
-}
-
 PADDOCK_INLINE SavedOutside save_outside(const Session& session, const Snapshots* store,
-                                         const std::optional<Outside>& before, OutsideLook look) {
+                                         const std::optional<OutsideState>& before, OutsideSaveOptions options) {
   auto* files = dynamic_cast<OutsideFiles*>(&session.driver());
   const bool is_quick = files != nullptr && files->reads_outside_quickly();
-  if (!is_quick && !look.ran_commands) return {before};
+  if (!is_quick && !options.ran_commands) return {before};
 
-  const auto memory = session.local<outside::Memory>();
-  if (look.is_last) memory->too_large.clear();
-  outside::Saver saver(session, store, *memory);
+  const auto cache = session.local<outside::Cache>();
+  if (options.is_last) cache->too_large.clear();
+  outside::Saver saver(session, store, *cache);
   SavedOutside saved;  // if it stays empty, the model is told that nothing was kept
   try {
-    if (is_quick || (files != nullptr && look.is_last)) {
+    if (is_quick || (files != nullptr && options.is_last)) {
       files->read_outside({store != nullptr, outside::mounts_of(session), limits::outside_bytes},
                           [&](const OutsideFolder& folder) { saver.add(folder); });
       saved = saver.finish();
@@ -320,27 +313,29 @@ PADDOCK_INLINE SavedOutside save_outside(const Session& session, const Snapshots
     if (store != nullptr) throw;  // a run without one does not fail for the sake of a follow-up
   }
   if (!saved.outside) {
-    saved.outside = Outside{.snapshot = before ? before->snapshot : "", .whole = false};
+    saved.outside = OutsideState{.snapshot = before ? before->snapshot : "", .whole = false};
     // Where the backend cannot reach those folders, they last as long as its sandbox.
     (files != nullptr ? saved.outside->lost_on_stop : saved.outside->lost_with_sandbox)
         .emplace_back(
             concat({outside::everything, saved.outside->snapshot.empty() ? "" : " since the run last stopped"}));
   }
-  const auto running = files != nullptr ? files->running_commands(limits::outside_names, look.is_last) : std::nullopt;
+  const auto running =
+      files != nullptr ? files->running_commands(limits::outside_names, options.is_last) : std::nullopt;
   const bool had_none = !before || (before->knows_processes && before->running.empty());
-  saved.outside->knows_processes = running.has_value() || (had_none && !look.ran_commands);
+  saved.outside->knows_processes = running.has_value() || (had_none && !options.ran_commands);
   for (const std::string& line : running.value_or(std::vector<std::string>())) {
     saved.outside->running.push_back(saver.shown(line));
   }
-  if (saved.outside == Outside()) saved.outside.reset();
+  if (saved.outside == OutsideState()) saved.outside.reset();
   return saved;
 }
 
 PADDOCK_INLINE std::string restore_outside(const Session& session, const Snapshots* store,
-                                           std::optional<Outside>& outside, bool is_new, const std::stop_token& stop) {
-  const auto memory = session.local<outside::Memory>();
-  if (memory->is_taken_up || !outside) {
-    memory->is_taken_up = true;
+                                           std::optional<OutsideState>& outside, bool is_new,
+                                           const std::stop_token& stop) {
+  const auto cache = session.local<outside::Cache>();
+  if (cache->is_taken_up || !outside) {
+    cache->is_taken_up = true;
     return {};
   }
   const auto give_up = [&] {
@@ -358,15 +353,15 @@ PADDOCK_INLINE std::string restore_outside(const Session& session, const Snapsho
   } catch (const SnapshotNotFoundError&) {
     give_up();
   }
-  memory->is_taken_up = true;
-  std::string news = outside::describe_restart(*outside, is_new);
+  cache->is_taken_up = true;
+  std::string notice = outside::describe_restart(*outside, is_new);
   // A sandbox that was only stopped still has all of its home folders, and may yet lose them.
-  outside = is_new ? Outside{.snapshot = outside->snapshot}
-                   : Outside{.snapshot = outside->snapshot,
-                             .lost_with_sandbox = outside->lost_with_sandbox,
-                             .whole = outside->whole};
-  if (outside == Outside()) outside.reset();
-  return news;
+  outside = is_new ? OutsideState{.snapshot = outside->snapshot}
+                   : OutsideState{.snapshot = outside->snapshot,
+                                  .lost_with_sandbox = outside->lost_with_sandbox,
+                                  .whole = outside->whole};
+  if (outside == OutsideState()) outside.reset();
+  return notice;
 }
 
 }  // namespace paddock::detail

@@ -15,7 +15,7 @@
 #include <paddock/run/limits.hpp>
 #include <paddock/sandbox/session.hpp>
 
-namespace paddock::detail::bearings {
+namespace paddock::detail::overview {
 
 /// Calls `work`, and returns the message of its error, if any. The run itself must handle a lost sandbox.
 template <class Work>
@@ -92,4 +92,4 @@ class WorkspaceView {
   std::vector<Folder> folders_;
 };
 
-}  // namespace paddock::detail::bearings
+}  // namespace paddock::detail::overview

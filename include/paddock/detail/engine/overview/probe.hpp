@@ -8,10 +8,10 @@
 #include <vector>
 
 #include <paddock/detail/core/ascii.hpp>
-#include <paddock/detail/engine/bearings/workspace_view.hpp>
+#include <paddock/detail/engine/overview/workspace_view.hpp>
 
 // The one command that asks a sandbox for its programs and for the state of its repositories.
-namespace paddock::detail::bearings {
+namespace paddock::detail::overview {
 
 inline constexpr std::string_view common_programs =
     "bash git rg jq curl make cmake ninja gcc g++ clang python3 python pip uv pytest conda node npm pnpm yarn bun "
@@ -110,7 +110,7 @@ class ProbeReport {
   std::string folder_;
   std::string changes_;
   std::size_t change_count_ = 0;
-};  // namespace paddock::detail::bearings
+};  // namespace paddock::detail::overview
 
 /// What the command printed before it ended or timed out. It is not run if there is nothing to ask.
 inline std::string run_probe(const WorkspaceView& view, bool with_programs, const std::stop_token& stop) {
@@ -128,4 +128,4 @@ inline std::string run_probe(const WorkspaceView& view, bool with_programs, cons
   return output;
 }
 
-}  // namespace paddock::detail::bearings
+}  // namespace paddock::detail::overview

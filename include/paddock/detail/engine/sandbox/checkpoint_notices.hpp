@@ -16,7 +16,7 @@
 namespace paddock::detail {
 
 /// What the checkpoints and flushes of one sandbox have left out, and how much of that has been told. Thread-safe.
-class CheckpointNews {
+class CheckpointNotices {
  public:
   static constexpr bool outlives_stop = true;
 

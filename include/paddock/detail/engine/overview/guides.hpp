@@ -13,13 +13,13 @@
 
 #include <paddock/agent/context.hpp>
 #include <paddock/detail/core/ascii.hpp>
-#include <paddock/detail/engine/bearings/guide_text.hpp>
-#include <paddock/detail/engine/bearings/workspace_view.hpp>
+#include <paddock/detail/engine/overview/guide_text.hpp>
+#include <paddock/detail/engine/overview/workspace_view.hpp>
 #include <paddock/detail/workspace/ignore.hpp>
 #include <paddock/detail/workspace/ledger.hpp>
 
 // Finds and reads a workspace's AGENTS.md files.
-namespace paddock::detail::bearings {
+namespace paddock::detail::overview {
 
 inline constexpr std::string_view guide_name = "AGENTS.md";
 
@@ -229,4 +229,4 @@ inline std::string describe_guides(const WorkspaceView& view, const RunContext& 
   return text.empty() ? text : concat({guides_heading, text});
 }
 
-}  // namespace paddock::detail::bearings
+}  // namespace paddock::detail::overview

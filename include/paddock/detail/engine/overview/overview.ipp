@@ -1,6 +1,6 @@
 #pragma once
 
-#include <paddock/detail/engine/bearings/bearings.hpp>
+#include <paddock/detail/engine/overview/overview.hpp>
 
 #include <algorithm>
 #include <array>
@@ -11,12 +11,13 @@
 #include <utility>
 #include <vector>
 
-#include <paddock/detail/engine/bearings/guides.hpp>
-#include <paddock/detail/engine/bearings/probe.hpp>
+#include <paddock/detail/engine/active_agent.hpp>
+#include <paddock/detail/engine/overview/guides.hpp>
+#include <paddock/detail/engine/overview/probe.hpp>
 #include <paddock/detail/platform/this_process.hpp>
 
 namespace paddock::detail {
-namespace bearings {
+namespace overview {
 
 /// In the harness's time zone, which is the user's.
 inline std::string today() {
@@ -46,20 +47,17 @@ inline std::string describe_folder(const WorkspaceView::Folder& folder) {
   return concat({name, "/ holds: ", names});
 }
 
-}  // namespace bearings
+}  // namespace overview
 
-PADDOCK_INLINE std::string gather_bearings(const RunContext& run, bool with_programs) {
-  const bearings::WorkspaceView view(run.sandbox());
-  const bearings::ProbeReport probe(view, bearings::run_probe(view, with_programs, run.stop()));
-  std::string text = bearings::describe_guides(view, run);
-  const auto add = [&](std::string_view part) {
-    if (!part.empty()) text.append(text.empty() ? "" : "\n\n").append(part);
-  };
-  add(concat({"# At the start\nThis is how things stood when the run began, on ", bearings::today(),
-              ". It is not kept up to date. Paths start at the workspace's root."}));
-  for (const auto& folder : view.folders()) add(bearings::describe_folder(folder));
-  add(probe.repositories());
-  add(probe.programs());
+PADDOCK_INLINE std::string gather_overview(const RunContext& run, bool with_programs) {
+  const overview::WorkspaceView view(run.sandbox());
+  const overview::ProbeReport probe(view, overview::run_probe(view, with_programs, run.stop()));
+  std::string text = overview::describe_guides(view, run);
+  append_paragraph(text, concat({"# At the start\nThis is how things stood when the run began, on ", overview::today(),
+                                 ". It is not kept up to date. Paths start at the workspace's root."}));
+  for (const auto& folder : view.folders()) append_paragraph(text, overview::describe_folder(folder));
+  append_paragraph(text, probe.repositories());
+  append_paragraph(text, probe.programs());
   return text;
 }
 

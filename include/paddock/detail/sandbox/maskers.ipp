@@ -1,6 +1,6 @@
 #pragma once
 
-#include <paddock/detail/workspace/credentials/maskers.hpp>
+#include <paddock/detail/sandbox/maskers.hpp>
 
 #include <algorithm>
 #include <mutex>

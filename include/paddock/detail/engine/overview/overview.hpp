@@ -12,10 +12,10 @@ namespace paddock::detail {
 /// path in it is relative to the workspace.
 ///
 /// It runs at most one command, and leaves out any part that fails. Throws only CancelledError and SandboxGoneError.
-PADDOCK_INLINE std::string gather_bearings(const RunContext& run, bool with_programs);
+PADDOCK_INLINE std::string gather_overview(const RunContext& run, bool with_programs);
 
 }  // namespace paddock::detail
 
 #ifndef PADDOCK_COMPILED
-#include <paddock/detail/engine/bearings/bearings.ipp>
+#include <paddock/detail/engine/overview/overview.ipp>
 #endif

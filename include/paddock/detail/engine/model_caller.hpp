@@ -1,0 +1,228 @@
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <exception>
+#include <functional>
+#include <future>
+#include <span>
+#include <stop_token>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <variant>
+#include <vector>
+
+#include <paddock/detail/engine/answers.hpp>
+#include <paddock/detail/engine/live.hpp>
+#include <paddock/detail/engine/run_scope.hpp>
+#include <paddock/detail/io/timer.hpp>
+
+namespace paddock::detail {
+
+inline void refuse_unusable(const ModelResponse& response) {
+  if (response.stop_reason == StopReason::token_limit) {
+    throw TruncatedReplyError("a token limit cut the model's reply short. Raise max_output_tokens");
+  }
+  if (response.stop_reason == StopReason::content_filter) throw ModelRefusalError("a content filter stopped the reply");
+  std::size_t calls = 0;
+  for (const Item& item : response.items) {
+    const auto* message = item.as<Message>();
+    if (message != nullptr && !message->refusal.empty())
+      throw ModelRefusalError("the model refused: " + message->refusal);
+    if (item.as<ToolCall>() != nullptr && ++calls > limits::calls_per_reply) {
+      throw MalformedReplyError("the reply has more than " + std::to_string(limits::calls_per_reply) + " tool calls");
+    }
+  }
+}
+
+/// Asks the active agent's model for its next reply, beside the input guardrails, and opens a turn with that reply.
+class ModelCaller {
+ public:
+  /// `live` takes the place of the agents' models, if it is not null.
+  ModelCaller(RunScope& scope, LiveModel* live) : scope_(scope), live_(live) {}
+
+  [[nodiscard]] bool is_live() const { return live_ != nullptr; }
+
+  /// Returns whether a live model has decided a pending approval. If not, the run must pause.
+  bool await_decision() { return is_live() && live_->await_decision(live_run()); }
+
+  void call() {
+    const bool sandboxed = std::ranges::any_of(scope_.setup.team, &AgentSpec::sandboxed);
+    const int limit = scope_.options.max_turns.value_or(sandboxed ? limits::sandbox_turns : limits::turns);
+    if (run_.at.turns - run_.at.allowance_start >= limit) {
+      throw MaxTurnsError("the run reached its limit of " + std::to_string(limit) + " turns");
+    }
+    for (ReplyRetries retries;;) {
+      reminder_ = retries.reminder();
+      const ModelResponse response =
+          run_.at.input_checked ? ask_active_agent(scope_.run_context.stop()) : ask_beside_guardrails();
+      const std::string why = live_ == nullptr ? why_unanswered(response) : std::string();
+      why.empty() ? accept(response) : scope_.machine.apply(discard_turn);
+      scope_.call_hooks(&Hooks::on_model_end, scope_.run_context, response);
+      if (why.empty()) return;
+      const auto tell = [this](ModelEvent event) { scope_.emit(std::get<Retrying>(std::move(event))); };
+      retries.wait_or_throw(response, why, tell, scope_.run_context.stop());
+    }
+  }
+
+ private:
+  /// The reply is returned only once every input guardrail has passed. The first to trip cancels the rest.
+  ModelResponse ask_beside_guardrails() {
+    const auto task = run_.task();
+    const auto check = [&](const InputGuardrail& guardrail, const std::stop_token& stop) {
+      RunContext context(scope_, stop);
+      scope_.guard<InputTripwireError>(guardrail.name, scope_.agent_span.id, false,
+                                       [&] { return guardrail.check(context, task); });
+    };
+    // The server would run a hosted tool, or store the input, before a parallel guardrail could stop it.
+    const bool server_acts = scope_.active->has_hosted_tool() || (run_.at.server && run_.at.server->conversation);
+    std::vector<const InputGuardrail*> parallel;
+    const auto take = [&](const std::vector<InputGuardrail>& guardrails) {
+      for (const auto& guardrail : guardrails) {
+        guardrail.blocking || server_acts ? check(guardrail, scope_.run_context.stop())
+                                          : parallel.push_back(&guardrail);
+      }
+    };
+    take(scope_.options.input_guardrails);
+    take(scope_.setup.team.front().input_guardrails);
+    if (&scope_.spec() != &scope_.setup.team.front()) take(scope_.spec().input_guardrails);
+    if (parallel.empty()) {
+      scope_.machine.apply(pass_input_guardrails);
+      scope_.store_conversation();
+      return ask_active_agent(scope_.run_context.stop());
+    }
+
+    StopScope scope(scope_.run_context.stop());
+    std::vector<std::future<void>> checks;
+    checks.reserve(parallel.size());
+    for (const auto* guardrail : parallel) {
+      checks.push_back(std::async(std::launch::async, [&, guardrail] {
+        try {
+          check(*guardrail, scope.token());
+        } catch (...) {
+          scope.request_stop();
+          throw;
+        }
+      }));
+    }
+    auto reply = std::async(std::launch::deferred, [&] { return ask_active_agent(scope.token()); });
+    reply.wait();
+    std::exception_ptr cancelled;
+    for (auto& outcome : checks) {
+      try {
+        outcome.get();
+      } catch (const CancelledError&) {
+        cancelled = std::current_exception();  // a later guardrail may have caused it, and its trip is what to report
+      }
+    }
+    if (cancelled) std::rethrow_exception(cancelled);
+    scope_.machine.apply(pass_input_guardrails);
+    return reply.get();
+  }
+
+  /// Lets a capability or a hook change the call. Returns whether it rewrote history.
+  bool consult(const std::function<void(RunContext&, Turn&)>& adviser, RunContext& context) {
+    if (!adviser) return false;
+    Turn turn{.history = run_.history,
+              .record = run_.items,
+              .task = run_.task(),
+              .tools = scope_.active->offered(),
+              .model = traits_,
+              .server_keeps_history = run_.at.server.has_value(),
+              .reported = run_.at.reported,
+              .settings = settings_,
+              .instructions = instructions_};
+    adviser(context, turn);
+    if (!turn.new_history) return false;
+    scope_.machine.apply(rewrite_history, *turn.new_history);
+    scope_.save();  // a summary costs a model call
+    return true;
+  }
+
+  ModelResponse ask_active_agent(const std::stop_token& stop) {
+    const AgentSpec& spec = scope_.spec();
+    const RunOptions& options = scope_.options;
+    RunContext context(scope_, stop);
+    scope_.budget.check();
+    scope_.active->started() ? scope_.active->refresh(context) : scope_.start_agent(context);
+    scope_.active->write_instructions(instructions_, context);
+    traits_ = scope_.model().traits();
+    settings_ = scope_.settings();
+    if (auto& choice = settings_.tool_choice; choice && choice->mode != ToolChoice::Mode::none) {
+      if (spec.options.reset_tool_choice && std::ranges::count(run_.at.tool_users, spec.name) != 0) {
+        choice.reset();
+      } else if (choice->mode == ToolChoice::Mode::named &&
+                 std::ranges::count(scope_.active->offered(), choice->name, &ToolDefinition::name) == 0) {
+        throw UserError(
+            concat({"tool_choice names '", choice->name, "', which the agent '", spec.name, "' does not offer"}));
+      }
+    }
+    for (const auto& capability : spec.capabilities) consult(capability.before_model, context);
+    consult(options.hooks.on_model_start, context);
+    consult(spec.options.hooks.on_model_start, context);
+    if (!spec.options.prompt) instructions_ += reminder_;  // instructions would replace those of a stored prompt
+
+    const auto& server = run_.at.server;
+    const History unseen = server ? History(run_.history.items().subspan(server->seen)) : History();
+    ModelRequest request{.input = server ? unseen : run_.history,
+                         .settings = settings_,
+                         .tools = scope_.active->offered(),
+                         .output_schema = spec.output.schema,
+                         .prompt = spec.options.prompt ? &*spec.options.prompt : nullptr,
+                         .stream = options.on_event && options.deltas,
+                         .stop = stop};
+    if (server) (server->conversation ? request.conversation_id : request.previous_response_id) = server->id;
+    if (options.on_event) {
+      request.on_event = [this](ModelEvent event) {
+        std::visit([this](auto& held) { scope_.emit(std::move(held)); }, event);
+      };
+    }
+    const auto make_room = [&](int attempt) {
+      const auto shortened = [&](const CapabilitySpec& capability) { return consult(capability.on_overflow, context); };
+      return attempt != limits::overflow_retries && std::ranges::any_of(spec.capabilities, shortened);
+    };
+    for (int attempt = 0;; ++attempt) {
+      ModelResponse response;
+      try {
+        request.instructions = scope_.mask.instructions(instructions_);
+        if (live_ != nullptr) return live_->await_calls(live_run(), request);
+        response = scope_.respond(request, std::span(run_.items).subspan(scope_.traced_items));
+      } catch (const ContextLengthError&) {
+        if (!make_room(attempt)) throw;
+        continue;
+      }
+      // A request that only just fits is not refused. Its reply is cut off after a few tokens instead.
+      const bool filled_window = response.stop_reason == StopReason::token_limit && !settings_.max_output_tokens &&
+                                 response.usage.output_tokens * 16 < response.usage.input_tokens;
+      if (!filled_window || !make_room(attempt)) return response;
+    }
+  }
+
+  void accept(const ModelResponse& response) {
+    scope_.machine.apply(count_turn, response.model);
+    try {
+      refuse_unusable(response);
+    } catch (const ModelError&) {
+      scope_.machine.apply(discard_turn);
+      throw;
+    }
+    scope_.machine.apply(open_turn, response);
+    scope_.save();
+    if (!run_.calls.empty()) scope_.announce(run_.reply);
+  }
+
+  [[nodiscard]] LiveRun live_run() const { return {scope_.machine, scope_.budget, scope_.agent_span.id}; }
+
+  RunScope& scope_;
+  const RunData& run_ = scope_.run;
+  LiveModel* live_;
+
+  // These belong to the call that is being made.
+  ModelSettings settings_;
+  ModelTraits traits_;
+  std::string instructions_;
+  std::string_view reminder_;  // for a model that keeps giving no answer
+};
+
+}  // namespace paddock::detail

@@ -1,0 +1,146 @@
+#pragma once
+
+#include <optional>
+#include <stop_token>
+#include <string>
+#include <utility>
+
+#include <paddock/detail/engine/run_scope.hpp>
+#include <paddock/detail/engine/sandbox/choice.hpp>
+#include <paddock/detail/engine/workspaces.hpp>
+#include <paddock/detail/workspace/git/mounted_git.hpp>
+#include <paddock/sandbox/snapshots.hpp>
+#include <paddock/sandbox/workspace.hpp>
+
+namespace paddock::detail {
+
+/// A session, and what the run is to record of it.
+struct OpenedSandbox {
+  Session session;
+  SandboxPosition position;
+  bool owned = true;
+  std::string restored_from{};
+};
+
+inline std::string restored_sandbox_warning(const SandboxGoneError& cause) {
+  return concat({"the workspace comes from its last snapshot, without any later change, since ", cause.what()});
+}
+
+/// Opens the sandbox that `choose_sandbox` names. It does not change the run.
+class SandboxOpener {
+ public:
+  explicit SandboxOpener(RunScope& scope) : scope_(scope) { position_.shared = scope.nesting.shares_sandbox; }
+
+  [[nodiscard]] OpenedSandbox open() {
+    switch (choose_sandbox(facts())) {
+      case SandboxChoice::outer_session:
+        return {scope_.outer->sandbox(), position_, false};
+      case SandboxChoice::given_session:
+        return borrow(*options_.session);
+      case SandboxChoice::open_session:
+        return {*run_.session, position_, run_.owns_session};
+      case SandboxChoice::kept_workspace:
+        return attach(position_.session_state(), position_.keeper, position_.snapshot);
+      case SandboxChoice::last_checkpoint:
+        return restore_checkpoint();
+      case SandboxChoice::given_state:
+        return attach(*options_.session_state, KeptFor::caller, options_.session_state->snapshot_id.value_or(""));
+      case SandboxChoice::given_snapshot:
+        return restore(options_.snapshot);
+      case SandboxChoice::manifest:
+        return own(open_sandbox(*backend_, manifest(), {stop_, options_.progress}));
+      case SandboxChoice::no_backend:
+        throw UserError("the run has no sandbox, since its runner has no backend");
+      case SandboxChoice::kept_on_other_backend:
+        throw UserError(concat(
+            {"the run keeps its workspace on the backend ", printable(position_.backend), ", and must go on there"}));
+      case SandboxChoice::not_kept:
+        break;
+    }
+    throw UserError("the run's sandbox was not kept with it: give its session in RunOptions::sandbox");
+  }
+
+ private:
+  [[nodiscard]] SandboxFacts facts() const {
+    return {.saved = run_.at.sandbox ? &position_ : nullptr,
+            .shares_outer = position_.shared,
+            .session_given = options_.session.has_value(),
+            .session_open = run_.session && !run_.session->closed(),
+            .backend = backend_ ? std::optional(backend_->name()) : std::nullopt,
+            .has_store = scope_.journal != nullptr,
+            .state_given = options_.session_state.has_value(),
+            .snapshot_given = !options_.snapshot.empty()};
+  }
+
+  /// It comes from the caller alone, never from saved state.
+  [[nodiscard]] ManifestSpec manifest() const {
+    ManifestSpec given = given_manifest(scope_.setup);
+    for (const AgentSpec& agent : scope_.setup.team) {
+      if (!agent.run_as.empty()) given.users.push_back(agent.run_as);
+    }
+    return given;
+  }
+
+  OpenedSandbox borrow(const Session& session) {
+    if (run_.session && run_.session->id() == session.id()) return {session, position_, run_.owns_session};
+    if (position_.keeper == KeptFor::run && position_.id != session.id()) {
+      scope_.warn(
+          concat({"the run goes on in the given session, and its own sandbox ", position_.id, " stays on disk"}));
+    }
+    position_.id.clear();
+    position_.keeper = KeptFor::nobody;
+    return {session, position_, false};
+  }
+
+  [[nodiscard]] OpenedSandbox own(const Session& session, KeptFor keeper = KeptFor::nobody,
+                                  std::string restored_from = {}) const {
+    OpenedSandbox opened{session, position_, true, std::move(restored_from)};
+    opened.position.backend = session.backend();
+    opened.position.id = backend_->can_attach() ? session.id() : "";
+    opened.position.keeper = keeper;
+    return opened;
+  }
+
+  /// Falls back to `snapshot` if the sandbox is gone.
+  OpenedSandbox attach(const SessionState& state, KeptFor keeper, const std::string& snapshot) {
+    try {
+      return own(Session::attach(*backend_, state, manifest(), stop_), keeper);
+    } catch (const SandboxGoneError& error) {
+      if (snapshot.empty() || scope_.journal == nullptr) throw;
+      OpenedSandbox restored = restore(snapshot);
+      if (!position_.spare) scope_.warn(restored_sandbox_warning(error));
+      return restored;
+    }
+  }
+
+  OpenedSandbox restore(const std::string& snapshot) {
+    if (scope_.journal == nullptr) throw UserError("a sandbox can start from a snapshot only if the run has a store");
+    const RestoreOptions how{options_.roll_back_mount, position_.first_snapshot, stop_, options_.progress};
+    return own(scope_.journal->snapshots().open(*backend_, snapshot, manifest(), how), KeptFor::nobody, snapshot);
+  }
+
+  OpenedSandbox restore_checkpoint() {
+    if (scope_.journal != nullptr && run_.at.status == RunStatus::running) {
+      for (auto& text : disarm_after_crash(manifest(), scope_.journal->snapshots(), position_.first_snapshot, stop_)) {
+        scope_.warn(std::move(text));
+      }
+    }
+    OpenedSandbox restored = restore(position_.snapshot);
+    if (position_.behind)
+      scope_.warn("a snapshot failed, so the workspace may lack the changes of the run's last call");
+    // The crash may have come just after the old one was persisted, or just before it was released.
+    if (position_.is_own() && run_.at.status != RunStatus::completed) {
+      ignoring_errors([&] { delete_workspace(*backend_, position_.session_state()); });
+    }
+    return restored;
+  }
+
+  RunScope& scope_;
+  const RunData& run_ = scope_.run;
+  const SandboxOptions& options_ = scope_.options.sandbox;
+  const std::optional<AnySandboxClient>& backend_ = scope_.setup.host.backend;
+  const std::stop_token& stop_ = scope_.run_context.stop();
+  SandboxPosition position_ = run_.at.sandbox.value_or(SandboxPosition{});
+};
+
+}  // namespace paddock::detail
