@@ -30,7 +30,6 @@ struct Deadline {
   [[nodiscard]] PADDOCK_INLINE Deadline within(Duration time) const;
   [[nodiscard]] PADDOCK_INLINE Duration time_left() const;
 };
-using Patience = Deadline;
 
 /// A connected stream socket. It is closed on exec, and never raises SIGPIPE. One thread may send while another
 /// receives.

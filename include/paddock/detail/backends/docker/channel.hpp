@@ -28,11 +28,11 @@ class Channel {
   /// silence of `idle`.
   std::optional<Piece> read(Duration idle = Duration::max()) {
     if (peeked_) return std::exchange(peeked_, std::nullopt);
-    const Patience patience{.idle = idle, .stop = hung_up_.get_token()};
+    const Deadline deadline{.idle = idle, .stop = hung_up_.get_token()};
     try {
       for (;;) {
         if (const auto piece = frames_.take(unread_)) return piece;
-        unread_ = connection_->read(SIZE_MAX, patience);
+        unread_ = connection_->read(SIZE_MAX, deadline);
         if (unread_.empty()) return std::nullopt;
       }
     } catch (const HttpError& error) {

@@ -1,3 +1,0 @@
-#pragma once
-
-#include <paddock/detail/core/ascii.hpp>
