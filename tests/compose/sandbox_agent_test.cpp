@@ -221,7 +221,7 @@ TEST_CASE("a run's cwd is where commands and patches start") {
   const auto agent = pd::sandbox_agent<"a">();
   CHECK(runner.run(agent, "go", {.sandbox = {.cwd = "sub"}}).sandbox().read("sub/x") == "1\n");
   CHECK_THAT(model.requests()[1].tool_results()[1], contains("/workspace/sub"));
-  CHECK_ERROR(runner.run(agent, "go", {.sandbox = {.cwd = "nope"}}), pd::UserError, "'nope' is no folder");
+  CHECK_ERROR(runner.run(agent, "go", {.sandbox = {.cwd = "nope"}}), pd::UserError, "'nope' is not a directory");
 }
 
 TEST_CASE("tool guardrails cover commands and patches") {

@@ -17,8 +17,9 @@ using namespace pd::detail;
 template <class Change>
 concept MachineTakes = requires(Machine& machine, Change change) { machine.apply(change); };
 
+[[maybe_unused]] constexpr auto unnamed_change = [](RunData&) {};
 static_assert(MachineTakes<decltype(&take_input)>);
-static_assert(!MachineTakes<decltype([](RunData&) {})>, "only a named transition can change a run");
+static_assert(!MachineTakes<decltype(unnamed_change)>, "only a named transition can change a run");
 
 TEST_CASE("a run's sandbox is chosen by a fixed order of preference") {
   using enum SandboxChoice;

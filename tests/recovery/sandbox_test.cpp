@@ -280,7 +280,8 @@ TEST_CASE_METHOD(Desk, "a resume that cannot start leaves the store and the work
   const auto state = approved(store->load("job"));
   CHECK_ERROR(runs.resume(agent.clone<"b">(), state, options), pd::UserError, "began with the agents");
   CHECK_ERROR(runs.resume(agent, state), pd::UserError, "is kept in a store");
-  CHECK_ERROR(runs.resume(agent, state, {.sandbox = {.cwd = "absent"}, .store = store}), pd::UserError, "is no folder");
+  CHECK_ERROR(runs.resume(agent, state, {.sandbox = {.cwd = "absent"}, .store = store}), pd::UserError,
+              "is not a directory");
   CHECK(store->entries("job", pd::RunStore::all) == before);
   CHECK(runs.resume(agent, state, options).sandbox().read("log") == "one\n");
 

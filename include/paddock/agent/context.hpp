@@ -76,7 +76,7 @@ class RunContext {
  public:
   RunContext(detail::RunServices& run, std::stop_token stop) : run_(&run), stop_(std::move(stop)) {}
 
-  /// The object that was given to `Runner::run`. Throws UserError if that is no `T`.
+  /// The object that was given to `Runner::run`. Throws UserError if it is not a `T`.
   template <class T>
   [[nodiscard]] T& get() const {
     return run_->context().get<T>();

@@ -20,7 +20,7 @@ struct RunTimeoutError : Error {
   using Error::Error;
 };
 
-/// A hook, guardrail or other callback threw what is no paddock::Error. `std::rethrow_if_nested` gives that.
+/// A hook, guardrail or other callback threw something other than a paddock::Error, which is nested in this one.
 struct CallbackError : Error, std::nested_exception {
   using Error::Error;
 };

@@ -115,7 +115,7 @@ PADDOCK_INLINE void discard_turn(RunData& run);
 /// Ends a turn whose final output was refused. An answer is dropped; finished tool work is not.
 PADDOCK_INLINE void refuse_output(RunData& run);
 
-/// Adds a message of paddock's own between turns. It is no input, so it renews no limit.
+/// Adds a message of paddock's own between turns. It is not input, so it renews no limit.
 PADDOCK_INLINE void tell_model(RunData& run, Message message);
 
 /// Queues the finished items of the open turn for the conversation store, each once.
