@@ -67,8 +67,8 @@ TEST_CASE("a cursor that is newer, cut short or made up is refused", "[durable]"
     return json.dump();
   };
   CHECK_ERROR(dur::Cursor::from_json(with("version", 2)), pd::UnreadableRunError, "has version 2");
-  CHECK_ERROR(dur::Cursor::from_json(with("entry", "../format")), pd::UnreadableRunError, "not one that paddock makes");
-  CHECK_ERROR(dur::Cursor::from_json(with("step", -1)), pd::UnreadableRunError, "not one that paddock makes");
+  CHECK_ERROR(dur::Cursor::from_json(with("entry", "../format")), pd::UnreadableRunError, "not written by paddock");
+  CHECK_ERROR(dur::Cursor::from_json(with("step", -1)), pd::UnreadableRunError, "not written by paddock");
   CHECK_ERROR(dur::Cursor::from_json(with("next", "jump")), pd::UnreadableRunError, "malformed");
   for (std::size_t size = 0; size < text.size(); ++size) {
     CHECK_THROWS_AS(dur::Cursor::from_json(text.substr(0, size)), pd::UnreadableRunError);

@@ -36,16 +36,18 @@ TEST_CASE("restate: a worker takes only what the server has signed", "[durable]"
   const auto now = std::chrono::system_clock::now();
   const std::string other_key = "publickeyv1_" + std::string(43, '2');
   const restate::Identity identity({other_key, at.identity_key});
-  CHECK(identity.objection("v1", token, "/discover", now).empty());
-  CHECK(identity.objection("unsigned", token, "/discover", now) == "it is not signed");
-  CHECK(identity.objection("v1", token, "/invoke/paddock/run", now) == "it is signed for another path");
-  CHECK(identity.objection("v1", token, "/discover", now + std::chrono::hours(1))
+  CHECK(identity.rejection_reason("v1", token, "/discover", now).empty());
+  CHECK(identity.rejection_reason("unsigned", token, "/discover", now) == "it is not signed");
+  CHECK(identity.rejection_reason("v1", token, "/invoke/paddock/run", now) == "it is signed for another path");
+  CHECK(identity.rejection_reason("v1", token, "/discover", now + std::chrono::hours(1))
             .starts_with("its signature has expired"));
-  CHECK(identity.objection("v1", token, "/discover", now - std::chrono::hours(1))
+  CHECK(identity.rejection_reason("v1", token, "/discover", now - std::chrono::hours(1))
             .starts_with("its signature has expired"));
-  CHECK(restate::Identity({other_key}).objection("v1", token, "/discover", now).starts_with("it is not signed with"));
+  CHECK(restate::Identity({other_key})
+            .rejection_reason("v1", token, "/discover", now)
+            .starts_with("it is not signed with"));
   for (std::size_t size = 0; size < token.size(); size += 7) {
-    CHECK_FALSE(identity.objection("v1", token.substr(0, size), "/discover", now).empty());
+    CHECK_FALSE(identity.rejection_reason("v1", token.substr(0, size), "/discover", now).empty());
   }
 
   const std::string large(pd::limits::restate_request_bytes + 1, ' ');

@@ -85,3 +85,13 @@ TEST_CASE("field numbers run from 1 to 2^29 - 1") {
   CHECK_ERROR(Reader("\x80\x80\x80\x80\x10\x07").number(1), pd::Error, "out of range");
   CHECK_ERROR(Reader("\0\0"s).number(1), pd::Error, "out of range");
 }
+
+TEST_CASE("a struct without tags numbers its fields from 1") {
+  struct Untagged {
+    std::int32_t number = 0;
+    std::string text{};
+  };
+  const std::string bytes = proto::encode(Leaf{7, "x"});
+  CHECK(proto::encode(Untagged{7, "x"}) == bytes);
+  CHECK(proto::decode<Untagged>(bytes).text == "x");
+}

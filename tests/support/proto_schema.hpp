@@ -97,7 +97,7 @@ class ProtoSchema {
 
   template <class T>
   void check_message(const std::string& type, std::vector<std::string>& found) const {
-    if constexpr (!T::tags.empty()) {
+    if constexpr (!std::is_empty_v<T>) {
       constexpr auto names = boost::pfr::names_as_array<T>();
       const auto& fields = types_.at(type).fields;
       const T sample{};

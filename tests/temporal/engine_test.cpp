@@ -50,11 +50,12 @@ class ScriptedWorker {
  public:
   ScriptedWorker(const TemporalOptions& options, Script script, std::size_t concurrency = 4)
       : service_(options), script_(std::move(script)) {
-    temporal::Hands hands{concurrency,
-                          [this](const Task& task, const std::stop_token& stop) { return step(task, stop); },
-                          [this] { note(troubles_, "drained"); },
-                          [this](std::string_view trouble) { note(troubles_, std::string(trouble)); }};
-    thread_ = std::jthread([this, hands](const std::stop_token& stop) { temporal::serve(service_, hands, stop); });
+    temporal::WorkerCallbacks callbacks{
+        concurrency, [this](const Task& task, const std::stop_token& stop) { return step(task, stop); },
+        [this] { note(troubles_, "drained"); },
+        [this](std::string_view trouble) { note(troubles_, std::string(trouble)); }};
+    thread_ =
+        std::jthread([this, callbacks](const std::stop_token& stop) { temporal::serve(service_, callbacks, stop); });
   }
 
   [[nodiscard]] std::uint64_t replayed_bytes() const { return service_.history_bytes(); }
@@ -365,7 +366,7 @@ TEST_CASE("a worker forgets the workflows that pile up", "[durable]") {
   begun.apply({.event_id = 1,
                .workflow_execution_started =
                    api::WorkflowStarted{{"PaddockRun"}, {}, api::Payloads::json(first_of("r").to_json())}});
-  temporal::KeptWorkflows kept(1);
+  temporal::WorkflowCache kept(1);
   for (std::size_t run = 0; run <= pd::limits::temporal_kept_workflows; ++run) kept.put(std::to_string(run), begun);
   CHECK(kept.take("0").last_event() == 1);
   kept.put("0", begun);

@@ -11,7 +11,7 @@ namespace {
 namespace api = pd::detail::temporal::api;
 namespace proto = pd::detail::proto;
 using pd::detail::temporal::ReplayError;
-using pd::detail::temporal::with_home;
+using pd::detail::temporal::with_worker_queue;
 using pd::detail::temporal::Workflow;
 using pd::durable::Cursor;
 using pd::durable::Ending;
@@ -187,14 +187,14 @@ class Simulation {
   void end_step() {
     home_ = one_in(3) ? "" : "worker " + std::to_string(random_() % 3);
     if (stopping_ && !one_in(3)) {
-      history_.add({.activity_task_canceled = api::Details{with_home("null", home_)}});
+      history_.add({.activity_task_canceled = api::Details{with_worker_queue("null", home_)}});
     } else if (one_in(5)) {
       home_.clear();
       history_.add(one_in(2) ? api::Event{.activity_task_failed = proto::Empty{}}
                              : api::Event{.activity_task_timed_out = proto::Empty{}});
     } else {
       take(*step_);
-      history_.add({.activity_task_completed = api::Result{with_home(cursor_.to_json(), home_)}});
+      history_.add({.activity_task_completed = api::Result{with_worker_queue(cursor_.to_json(), home_)}});
     }
     step_.reset();
     stopping_ = false;
@@ -268,7 +268,7 @@ TEST_CASE("replay refuses a history that the workflow could not have made", "[du
   CHECK_ERROR(from(waiting).add(scheduled_as({waiting})), ReplayError, stray);
   CHECK_ERROR(from(waiting).add(signal_of("\"a\"")).add(scheduled_as({waiting, "b"})), ReplayError, stray);
   CHECK_ERROR(from(first).add({.activity_task_failed = proto::Empty{}}), ReplayError, "not open");
-  CHECK_ERROR(from(first).add({.timer_started = api::Timer{"nap"}}), ReplayError, "no deadline");
+  CHECK_ERROR(from(first).add({.timer_started = api::Timer{"nap"}}), ReplayError, "not a deadline");
   CHECK_ERROR(from(first).workflow.apply({.event_id = 3}), ReplayError, "out of place");
   CHECK_ERROR(Followed().add(task_started()), ReplayError, "out of place");
   CHECK_ERROR(Followed().add(started_with({}, "Payroll")), pd::durable::EngineError, "a workflow of type Payroll");

@@ -7,30 +7,31 @@
 #include <paddock/core/config.hpp>
 #include <paddock/run/data.hpp>
 
-// All that an engine stores of a run. Whatever a user, a model or a tool said is in the store, and named here.
+// These types are all that an engine stores of a run. What a user, a model or a tool said stays in the store, and is
+// only referred to by name.
 
 namespace paddock::durable {
 
-/// What the engine is to do with a run.
+/// What the engine must do next with a run.
 enum class Next : std::uint8_t {
   step,      ///< Have a worker take a step.
   decision,  ///< Wait for the next decision, then have a worker take a step with it.
-  nothing,   ///< End the run: it has completed, or `failure` says why not.
+  nothing,   ///< End the run. It has completed, unless `failure` is set.
 };
 
-/// Where a run stands: the input of a run, and the result of each step. An adapter never changes one.
+/// A run's position. It is the input of a run and the result of each step. An adapter never changes a cursor.
 struct Cursor {
   std::string run{};      ///< The run's id: up to 64 letters, digits, '_' or '-'.
-  std::int64_t step = 0;  ///< How many steps are over.
+  std::int64_t step = 0;  ///< The number of finished steps.
   Next next = Next::step;
-  std::string name{};  ///< Of the next step, for people: "turn 3: exec_command".
+  std::string name{};  ///< The next step's name, for display: "turn 3: exec_command".
   Failure failure = Failure::none;
-  std::int64_t decisions = 0;         ///< How many decisions steps have taken.
-  std::int64_t deadline_unix_ms = 0;  ///< When the engine is to end the run; 0 for never.
+  std::int64_t decisions = 0;         ///< The number of decisions that steps have consumed.
+  std::int64_t deadline_unix_ms = 0;  ///< When the engine must end the run, or 0 for no deadline.
   std::string entry{};                ///< The newest entry of the run's journal, in the store.
   std::string snapshot{};             ///< The workspace's checkpoint, in the store.
 
-  /// Versioned JSON, of a few hundred bytes.
+  /// Returns versioned JSON, a few hundred bytes long.
   [[nodiscard]] PADDOCK_INLINE std::string to_json() const;
   /// Throws UnreadableRunError for text that is malformed, or of a newer version.
   [[nodiscard]] static PADDOCK_INLINE Cursor from_json(std::string_view text);
@@ -41,10 +42,10 @@ struct Cursor {
 /// Why an engine ends a run early.
 enum class Ending : std::uint8_t { none, cancelled, timeout };
 
-/// One step, as any worker can take it.
+/// Describes one step, so that any worker can take it.
 struct Task {
   Cursor from{};
-  std::string decision{};        ///< What `Engine::decide` was given, where `from.next` asks for one.
+  std::string decision{};        ///< The name passed to `Engine::decide`, if `from.next` asks for one.
   Ending ending = Ending::none;  ///< If set, the step does no work, and its result's `next` is `nothing`.
 
   [[nodiscard]] PADDOCK_INLINE std::string to_json() const;

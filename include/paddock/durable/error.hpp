@@ -4,7 +4,7 @@
 
 namespace paddock::durable {
 
-/// The engine refused a request, or answered what cannot be read.
+/// The engine refused a request, or sent a response that cannot be read.
 struct EngineError : Error {
   using Error::Error;
 };
@@ -14,8 +14,8 @@ struct EngineUnavailableError : EngineError {
   using EngineError::EngineError;
 };
 
-/// A worker did not finish a step, and the run is unharmed. The engine is to give the same task to any worker, with
-/// back-off and without a limit. The message is fit for the engine's records.
+/// A worker did not finish a step, but the run is intact. The engine must give the same task to a worker again, with
+/// back-off and without a limit on attempts. The message is safe to keep in the engine's records.
 struct StepError : Error {
   using Error::Error;
 };

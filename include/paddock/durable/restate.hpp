@@ -15,11 +15,11 @@
 // Needs the CMake component `restate`.
 namespace paddock::durable {
 
-/// Runs as workflows of a Restate server that speaks version 7 of the service protocol. `serve` listens for the
-/// server's requests; put all workers behind one address. Several on one machine may listen on the same port.
+/// Executes runs as workflows on a Restate server that speaks version 7 of the service protocol. `serve` listens for
+/// the server's requests, so put all workers behind one address. Workers on one machine may share a port.
 class Restate final : public Engine {
  public:
-  /// Throws UserError for a bad option. It sends nothing.
+  /// Throws UserError for an invalid option. It sends no request.
   PADDOCK_INLINE explicit Restate(RestateOptions options = {});
 
   PADDOCK_INLINE bool start(const Cursor& first, const std::stop_token& stop) override;
@@ -36,12 +36,12 @@ class Restate final : public Engine {
   [[nodiscard]] std::uint64_t replayed_bytes() const { return replayed_bytes_; }
 
  private:
-  PADDOCK_INLINE detail::HttpResponse ask(const detail::HttpClient& server, std::string_view method,
-                                          const std::string& path, std::string_view body,
-                                          const std::stop_token& stop) const;
-  PADDOCK_INLINE Json send(const std::string& run, std::string_view handler, std::string_view body,
-                           const std::stop_token& stop) const;
-  PADDOCK_INLINE void enrol(const Worker& worker, const std::stop_token& stop) const;
+  PADDOCK_INLINE detail::HttpResponse send_request(const detail::HttpClient& server, std::string_view method,
+                                                   const std::string& path, std::string_view body,
+                                                   const std::stop_token& stop) const;
+  PADDOCK_INLINE Json invoke(const std::string& run, std::string_view handler, std::string_view body,
+                             const std::stop_token& stop) const;
+  PADDOCK_INLINE void register_address(const Worker& worker, const std::stop_token& stop) const;
 
   RestateOptions options_;
   detail::HttpClient ingress_;

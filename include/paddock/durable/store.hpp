@@ -15,7 +15,7 @@ class RunBlobs;
 
 namespace paddock::durable {
 
-/// What a run was started with, apart from its input.
+/// The arguments with which a run was started, apart from its input.
 struct Ticket {
   std::string id{};
   std::string agent{};
@@ -23,8 +23,8 @@ struct Ticket {
   std::string parameters{};
 };
 
-/// Where durable runs keep their journals and workspaces: a snapshot store, such as `s3_store` gives, that every worker
-/// and client can reach. Copies share it.
+/// Holds the journals and workspaces of durable runs in a snapshot store that every worker and client can reach, such
+/// as the one that `s3_store` returns. Copies of a Store share the same data.
 class Store {
  public:
   /// A key in `options` encrypts journals too. A call that finds the store unavailable is repeated for `retry_time`.
@@ -46,7 +46,7 @@ class Store {
     SnapshotOptions options;
     Duration retry_time{};
     std::mutex mutex;
-    std::optional<std::string> format;  // the store's own, once the key has been checked against it
+    std::optional<std::string> format;  // The store's format record, set once the key has been checked.
   };
 
   std::shared_ptr<Shared> shared_;

@@ -16,11 +16,11 @@ class Service;
 
 namespace paddock::durable {
 
-/// Durable runs on Temporal. A run is the workflow of its id, each step an activity, and each decision a signal.
-/// Workers only call out, and listen on no port. Needs the component `paddock::temporal`.
+/// Executes durable runs on Temporal. Each run is a workflow with the run's id, each step is an activity, and each
+/// decision is a signal. Workers only make outgoing connections. Needs the component `paddock::temporal`.
 class Temporal final : public Engine {
  public:
-  /// Throws UserError for options that cannot work. Nothing is connected before the first call.
+  /// Throws UserError for invalid options. It does not connect until the first call.
   PADDOCK_INLINE explicit Temporal(TemporalOptions options = TemporalOptions::from_env());
 
   PADDOCK_INLINE bool start(const Cursor& first, const std::stop_token& stop) override;
@@ -30,7 +30,7 @@ class Temporal final : public Engine {
   [[nodiscard]] PADDOCK_INLINE std::optional<EngineRun> find(const std::string& run,
                                                              const std::stop_token& stop) override;
 
-  /// Throws EngineError if the server's first answer refuses the key, or lacks the namespace.
+  /// Throws EngineError if the server's first response rejects the key, or says that the namespace does not exist.
   PADDOCK_INLINE void serve(Worker& worker, const std::stop_token& stop) override;
 
   /// How many bytes of workflow tasks and histories the server has sent.

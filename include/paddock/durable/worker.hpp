@@ -14,13 +14,13 @@
 #include <paddock/run/runner.hpp>
 
 namespace paddock::detail {
-class Residents;
+class RunPool;
 }
 
 namespace paddock::durable {
 
-/// Takes steps of durable runs, for `Engine::serve`. It keeps a run and its sandbox between steps, so an engine does
-/// well to come back to the same worker, but any worker with the same agents and store can take any step.
+/// Takes the steps of durable runs for `Engine::serve`. It keeps a run and its sandbox between steps, so it is faster
+/// to send a run's steps to the same worker. Any worker with the same agents and store can still take any step.
 class Worker {
  public:
   PADDOCK_INLINE explicit Worker(Store store, WorkerOptions options = {});
@@ -28,8 +28,8 @@ class Worker {
   Worker& operator=(const Worker&) = delete;
   PADDOCK_INLINE ~Worker();
 
-  /// Offers an Agent or a Team under its first agent's name. Call it before serving. Where several have one name, new
-  /// runs get the last, and an open run gets the last with the agents that it began with.
+  /// Registers an Agent or a Team under its first agent's name. Call it before serving. If several have the same name,
+  /// a new run uses the last one added, and an open run uses the last one that has the agents it began with.
   template <class Backend, Runnable A>
   void add(const Runner<Backend>& runner, const A& agents, Prepare prepare = {}) {
     (void)detail::Report<detail::RunFault<A, Backend, void>>{};
@@ -44,17 +44,18 @@ class Worker {
     add(detail::AgentSet<A>::specs(agents), runner.host(), std::move(prepare), detail::ContextRef(context));
   }
 
-  // What an adapter calls, from any thread.
+  // An adapter calls the following functions, from any thread.
 
-  /// Takes one step: a model call, a batch of tool calls or a decision. It waits while `concurrency` others run.
-  /// A run that fails is a result; all that this throws is StepError. A task that was finished before gives the same
-  /// result again. `stop` kills the model call or command under way, and leaves the run as a crash would.
+  /// Takes one step: a model call, a batch of tool calls or a decision. It waits while `concurrency` other steps run. A
+  /// failed run is returned as a result, and only StepError is thrown. A task that has already finished returns the
+  /// same result again. `stop` kills the current model call or command, and leaves the run as a crash would.
   [[nodiscard]] PADDOCK_INLINE Cursor step(const Task& task, const std::stop_token& stop = {});
 
   /// Refuses further steps, waits `drain_time` for those under way, stops the rest, and closes every sandbox.
   PADDOCK_INLINE void drain();
 
-  /// For an engine that cannot reach a step under way: one worker leaves word in the store, and the others look.
+  /// These are for an engine that cannot signal a running step. One worker writes a stop request to the store, and the
+  /// others poll for it.
   PADDOCK_INLINE void ask_to_stop(const std::string& run, const std::stop_token& stop) const;
   [[nodiscard]] PADDOCK_INLINE bool asked_to_stop(const std::string& run, const std::stop_token& stop) const;
 
@@ -68,8 +69,8 @@ class Worker {
 
   Store store_;
   WorkerOptions options_;
-  std::vector<detail::Crew> crews_;
-  std::unique_ptr<detail::Residents> residents_;
+  std::vector<detail::RegisteredTeam> teams_;
+  std::unique_ptr<detail::RunPool> runs_;
 };
 
 /// A token that SIGTERM or SIGINT triggers, for `Engine::serve`. A second signal ends the process.

@@ -2,15 +2,14 @@
 
 #include <concepts>
 #include <string>
-#include <utility>
 
 #include <paddock/core/config.hpp>
 #include <paddock/sandbox/manifest.hpp>
 #include <paddock/stores/cloud_options.hpp>
 #include <paddock/stores/s3_bucket.hpp>
 
-// Cloud storage in a workspace. rclone runs beside the harness, so the sandbox gets no credential and needs no network.
-// Each place takes only the credentials that it is given: no file, variable or metadata service supplies others.
+// Cloud storage in a workspace. rclone runs outside the sandbox, so the sandbox gets no credentials and needs no
+// network. Only the credentials passed here are used, and none are read from a file, a variable or a metadata service.
 namespace paddock {
 
 /// Google Cloud Storage. Without credentials, the bucket must be public.
@@ -18,7 +17,7 @@ struct GcsBucket {
   std::string name{};
   std::string prefix{};
   Secret service_account{};  ///< The JSON text of a key.
-  Secret access_token{};     ///< In place of that.
+  Secret access_token{};     ///< An alternative to `service_account`.
   std::string endpoint{};    ///< By default, Google's.
 };
 
@@ -28,13 +27,13 @@ struct AzureContainer {
   std::string name{};
   std::string prefix{};
   Secret key{};
-  Secret sas_token{};      ///< In place of the key.
+  Secret sas_token{};      ///< An alternative to `key`.
   std::string endpoint{};  ///< By default, https://ACCOUNT.blob.core.windows.net.
 };
 
 struct BoxFolder {
   std::string folder_id = "0";  ///< The number in the folder's address. 0 is the account's root.
-  std::string path{};           ///< Beneath that.
+  std::string path{};           ///< A path within that folder.
   Secret access_token{};
 };
 
@@ -54,13 +53,14 @@ template <class T>
 concept CloudPlace = std::same_as<T, S3Bucket> || std::same_as<T, GcsBucket> || std::same_as<T, AzureContainer> ||
                      std::same_as<T, BoxFolder>;
 
-/// The place itself, through FUSE, read-only unless the options say otherwise. Opening the sandbox throws CloudError.
+/// Mounts the storage with FUSE, read-only unless the options say otherwise. If mounting fails, opening the sandbox
+/// throws CloudError.
 template <CloudPlace Place>
 MountEntry cloud_mount(PathArgument path, const Place& place, const CloudOptions& options = {}) {
   return {detail::cloud_entry(path.normal(), detail::rclone_remote(place), options, false)};
 }
 
-/// The same for any backend, without FUSE: all is copied in at the start, and changes are copied out at each flush.
+/// Works with any backend, without FUSE. All files are copied in at the start, and changes are uploaded at each flush.
 template <CloudPlace Place>
 Entry cloud_copy(PathArgument path, const Place& place, const CloudOptions& options = {}) {
   return detail::cloud_entry(path.normal(), detail::rclone_remote(place), options, true);

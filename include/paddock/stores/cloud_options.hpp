@@ -14,7 +14,7 @@ struct CloudOptions {
   bool writable = false;
   std::string description{};  ///< Shown to the model beside the path.
   std::filesystem::path rclone = "rclone";
-  /// Where mount points and files on their way are kept. By default, a folder of this user's own under TMPDIR.
+  /// Holds mount points and files in transit. By default, it is a private folder under TMPDIR.
   std::filesystem::path folder{};
 };
 
@@ -26,7 +26,7 @@ class CloudError : public SandboxUnavailableError {
     no_fuse,      ///< This machine or user cannot mount. `cloud_copy` needs no FUSE.
     credentials,  ///< They are wrong, have expired, or do not allow the access.
     missing,      ///< There is no such bucket, container or folder.
-    unreachable,  ///< The service cannot be reached, which may pass.
+    unreachable,  ///< The service cannot be reached, perhaps only for a while.
     upload,       ///< Written files were not uploaded. The message says where they are kept.
     other
   };
@@ -41,7 +41,7 @@ class CloudError : public SandboxUnavailableError {
 
 namespace detail {
 
-/// A place as rclone knows it.
+/// A storage location in the form of rclone's settings.
 struct RcloneRemote {
   std::string url{};   ///< For messages.
   std::string root{};  ///< The path within the remote.

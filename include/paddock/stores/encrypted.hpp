@@ -12,9 +12,9 @@
 
 namespace paddock {
 
-/// Encrypts each item with AES-256-GCM before it reaches another store.
-/// A wrong key, or an item that was altered, left unencrypted or copied from another conversation, is a StoreError.
-/// The store still sees the id and the items' number and sizes, and could drop, repeat or reorder them unnoticed.
+/// Encrypts each item with AES-256-GCM before passing it to another store. It throws StoreError if the key is wrong, or
+/// if an item was altered, is not encrypted or was copied from another conversation. The store still sees the id and
+/// the number and sizes of the items, and could drop, repeat or reorder them without being noticed.
 class EncryptedConversation final : public Conversation {
  public:
   /// `key` is at least 32 random bytes or characters, not a password. Throws UserError if it is shorter.

@@ -12,7 +12,7 @@ namespace paddock {
 /// A conversation that lasts as long as the object.
 class InMemoryConversation final : public Conversation {
  public:
-  /// Without an id it takes a random one.
+  /// The default constructor chooses a random id.
   PADDOCK_INLINE InMemoryConversation();
   PADDOCK_INLINE explicit InMemoryConversation(std::string id);
 

@@ -13,7 +13,7 @@ inline constexpr std::size_t min_conversation_key_bytes = 32;
 inline constexpr std::size_t store_reserve_bytes = 4 * mib;
 
 inline constexpr std::size_t bucket_name_bytes = 255;
-inline constexpr std::size_t bucket_prefix_bytes = 900;  // with the longest name of a blob, within S3's 1,024
+inline constexpr std::size_t bucket_prefix_bytes = 900;  // Leaves room for a blob's name within S3's 1,024 bytes.
 inline constexpr std::size_t bucket_objects = 10'000'000;
 inline constexpr std::chrono::hours s3_lease_time{24};
 inline constexpr std::size_t cached_packs = 256;

@@ -13,11 +13,11 @@
 
 namespace paddock {
 
-/// A conversation in a Redis list, which many processes and machines may share. Needs `paddock::redis`.
-/// A broken connection is made again, and no change is applied twice.
+/// A conversation in a Redis list, which many processes and machines may share. Needs `paddock::redis`. It reconnects
+/// if the connection breaks, and never applies a change twice.
 class RedisConversation final : public Conversation {
  public:
-  /// Connects at once, so that a wrong address or password shows here.
+  /// Connects at once, so it throws StoreError for a wrong address or password.
   explicit RedisConversation(std::string id, RedisOptions options = {})
       : id_(detail::checked_conversation_id(std::move(id))),
         key_(detail::concat({options.key_prefix, "{", id_, "}"})),
@@ -46,7 +46,7 @@ class RedisConversation final : public Conversation {
 
   std::optional<Item> pop() override {
     const std::scoped_lock lock(mutex_);
-    for (;;) {  // reading comes first, so that an entry which cannot be read stays
+    for (;;) {  // The entry is read before it is removed, so that an unreadable one stays.
       const auto entry = connection_.call({"LINDEX", key_, "-1"});
       if (entry->type == REDIS_REPLY_NIL) return std::nullopt;
       Item item = decode(*entry);
@@ -64,7 +64,7 @@ class RedisConversation final : public Conversation {
 
   static constexpr std::string_view version_mark = "1 ";
 
-  // Each change leaves a receipt for an hour. A change that arrives again finds it, and only repeats its answer.
+  // Each change stores a receipt for an hour. If the change is sent again, the script only returns the earlier result.
   static constexpr std::string_view script = R"(
     local list, receipt, change = KEYS[1], KEYS[2], ARGV[1]
     local applied = redis.call('GET', receipt)

@@ -34,16 +34,16 @@ struct S3Bucket {
   std::filesystem::path ca_file{};  ///< PEM certificates to trust in place of the system's.
 
   /// `url` is `s3://bucket/prefix`. The rest comes from AWS_ACCESS_KEY_ID, AWS_SECRET_ACCESS_KEY, AWS_SESSION_TOKEN,
-  /// AWS_REGION or AWS_DEFAULT_REGION, AWS_ENDPOINT_URL_S3 or AWS_ENDPOINT_URL, and AWS_CA_BUNDLE. No file is read and
-  /// no metadata service is asked. Throws UserError if a key is missing.
+  /// AWS_REGION or AWS_DEFAULT_REGION, AWS_ENDPOINT_URL_S3 or AWS_ENDPOINT_URL, and AWS_CA_BUNDLE. It reads no file and
+  /// contacts no metadata service. Throws UserError if a key is missing.
   [[nodiscard]] static PADDOCK_INLINE S3Bucket from_env(std::string_view url);
 };
 
-/// A bucket of Cloudflare R2, by the id of its account.
+/// Returns the settings for a Cloudflare R2 bucket in the given account.
 [[nodiscard]] PADDOCK_INLINE S3Bucket r2_bucket(std::string_view account_id, std::string name,
                                                 S3Credentials credentials, std::string prefix = {});
 
-/// The service refused a request, and would refuse it again. A fault that may pass is a StoreUnavailableError.
+/// The service refused a request, and would refuse it again. Transient failures throw StoreUnavailableError instead.
 class BucketError : public StoreError {
  public:
   enum class Kind : std::uint8_t {
@@ -53,7 +53,7 @@ class BucketError : public StoreError {
     wrong_region,  ///< The bucket is in another region, or behind another endpoint.
     clock_skew,    ///< This machine's clock is too far from the service's.
     untrusted,     ///< TLS failed.
-    other          ///< Another refusal, or an answer that is not S3's.
+    other          ///< Any other refusal, or a response that is not from S3.
   };
 
   BucketError(Kind kind, const std::string& message) : StoreError(message), kind_(kind) {}
@@ -66,13 +66,13 @@ class BucketError : public StoreError {
 
 namespace detail {
 
-/// With a prefix that has no slash at either end, an endpoint, and a definite addressing. Throws UserError.
+/// Validates `bucket`, trims the slashes from its prefix, and fills in its endpoint and addressing. Throws UserError.
 PADDOCK_INLINE S3Bucket checked_bucket(S3Bucket bucket);
 
 /// Throws UserError unless `name` is one word of letters, digits, `.`, `_` and `-`.
 PADDOCK_INLINE void check_cloud_name(std::string_view name, std::string_view what);
 
-/// `prefix` without slashes at its ends. Throws UserError if a service or a tool could take it for another.
+/// Returns `prefix` without slashes at its ends. Throws UserError if a service or a tool could misread it.
 PADDOCK_INLINE std::string checked_cloud_prefix(std::string_view prefix);
 
 /// Throws UserError unless `endpoint` is a URL without a password or a query.

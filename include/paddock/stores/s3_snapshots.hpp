@@ -7,7 +7,7 @@
 // Needs the CMake component `zstd`.
 namespace paddock {
 
-/// Compressed snapshots in a bucket. It reads the store's format at once, so wrong credentials show here.
+/// Returns compressed snapshots in a bucket. It reads the store's format at once, so it throws for wrong credentials.
 inline Snapshots s3_snapshots(const S3Bucket& bucket, SnapshotOptions options = {}, const S3StoreOptions& store = {}) {
   if (options.compression.compress == nullptr) options.compression = zstd;
   return Snapshots(s3_store(bucket, store), options);

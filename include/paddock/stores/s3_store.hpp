@@ -9,9 +9,9 @@
 
 namespace paddock {
 
-/// A snapshot store under the prefix of a bucket, which many machines may use at once. The bucket must exist.
-/// Its calls throw StoreUnavailableError for a fault that may pass, and BucketError for one that will not.
-/// This throws only UserError, and sends nothing.
+/// Returns a snapshot store under a bucket's prefix, which many machines may use at once. The bucket must exist. The
+/// store throws StoreUnavailableError for a transient failure, and BucketError for a permanent one. This function sends
+/// no request, and throws only UserError.
 [[nodiscard]] PADDOCK_INLINE std::shared_ptr<SnapshotStore> s3_store(const S3Bucket& bucket,
                                                                      const S3StoreOptions& options = {});
 

@@ -18,7 +18,7 @@ namespace paddock {
 /// A change is on the disk when its call returns.
 class SqliteConversation final : public Conversation {
  public:
-  /// Opens `file`, or creates it for its owner alone. A call waits up to `busy_timeout` for another writer.
+  /// Opens `file`, or creates it with access for its owner only. A call waits up to `busy_timeout` for another writer.
   SqliteConversation(std::string id, const std::filesystem::path& file,
                      Duration busy_timeout = std::chrono::seconds(30))
       : id_(detail::checked_conversation_id(std::move(id))), database_(file, busy_timeout) {

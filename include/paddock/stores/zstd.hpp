@@ -14,7 +14,7 @@
 namespace paddock {
 namespace detail {
 
-// A context costs more to make than a small file costs to compress, so each thread keeps one.
+// Creating a context takes longer than compressing a small file, so each thread keeps one.
 inline std::string zstd_compress(std::string_view bytes) {
   constexpr int level = 1;
   thread_local const std::unique_ptr<ZSTD_CCtx, std::size_t (*)(ZSTD_CCtx*)> context(ZSTD_createCCtx(), ZSTD_freeCCtx);
@@ -29,7 +29,7 @@ inline std::string zstd_compress(std::string_view bytes) {
 inline std::optional<std::string> zstd_decompress(std::string_view frame, std::size_t max_bytes) {
   thread_local const std::unique_ptr<ZSTD_DCtx, std::size_t (*)(ZSTD_DCtx*)> context(ZSTD_createDCtx(), ZSTD_freeDCtx);
   if (!context) throw std::bad_alloc();
-  const auto size = ZSTD_getFrameContentSize(frame.data(), frame.size());  // its errors are huge values
+  const auto size = ZSTD_getFrameContentSize(frame.data(), frame.size());  // It reports errors as huge values.
   if (size > max_bytes) return std::nullopt;
   std::string bytes(size, '\0');
   if (ZSTD_decompressDCtx(context.get(), bytes.data(), size, frame.data(), frame.size()) != size) return std::nullopt;

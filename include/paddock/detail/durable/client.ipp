@@ -6,22 +6,27 @@
 #include <chrono>
 #include <utility>
 
+#include <paddock/detail/durable/active_run.hpp>
 #include <paddock/detail/durable/recent_decisions.hpp>
-#include <paddock/detail/durable/resident.hpp>
 #include <paddock/detail/durable/retries.hpp>
 
 namespace paddock {
 namespace detail {
 
-[[noreturn]] inline void refuse_unknown_run(const std::string& id) {
+[[noreturn]] inline void throw_unknown_run(const std::string& id) {
   throw RunNotFoundError(concat({"there is no durable run '", id, "'"}));
+}
+
+/// Repeats a call to the engine for up to `time` while the engine is unavailable.
+auto call_engine(Duration time, const std::stop_token& stop, const auto& call) {
+  return retry<durable::EngineUnavailableError>(durable_retries(time), stop, call);
 }
 
 }  // namespace detail
 
 namespace durable {
 
-/// Follows a run in the store, reading only what is new. The engine is asked only whether it has closed the run.
+/// Follows a run by reading its new entries from the store. It asks the engine only whether the run is closed.
 class Client::Reader {
  public:
   Reader(const Client& client, const std::string& id, const std::stop_token& stop)
@@ -66,11 +71,11 @@ class Client::Reader {
     const auto run = client_.find(id_, stop_);
     asked_ = Clock::now();
     if (run && run->open) return false;
-    if (run && cursor.step == 0 && blobs_.list("entry-").empty()) detail::refuse_unknown_run(id_);  // it was removed
+    if (run && cursor.step == 0 && blobs_.list("entry-").empty()) detail::throw_unknown_run(id_);  // It was removed.
     if (run && run->last) {
       move_to(*run->last);
     } else if (!read_store() && cursor.step == 0 && !run) {
-      detail::refuse_unknown_run(id_);
+      detail::throw_unknown_run(id_);
     }
     if (ended()) return true;
     detail::Position& at = state.data().at;
@@ -97,8 +102,7 @@ PADDOCK_INLINE Client::Client(std::shared_ptr<Engine> engine, Store store, Durat
 }
 
 PADDOCK_INLINE std::optional<EngineRun> Client::find(const std::string& id, const std::stop_token& stop) const {
-  return detail::retry<EngineUnavailableError>(detail::durable_retries(retry_time_), stop,
-                                               [&] { return engine_->find(id, stop); });
+  return detail::call_engine(retry_time_, stop, [&] { return engine_->find(id, stop); });
 }
 
 PADDOCK_INLINE bool Client::start(const std::string& id, const std::string& agent, const Input& input,
@@ -110,7 +114,7 @@ PADDOCK_INLINE bool Client::start(const std::string& id, const std::string& agen
     throw UserError("a run's parameters are over the limit of " + std::to_string(limits::run_parameters_bytes) +
                     " bytes");
   }
-  // Either may remember a run for longer than the other.
+  // Both are checked, because the store and the engine may each remember a run for longer than the other.
   if (blobs.read(detail::result_name(0)) || find(id, options.stop)) return false;
 
   const std::int64_t now = detail::unix_ms();
@@ -126,8 +130,7 @@ PADDOCK_INLINE bool Client::start(const std::string& id, const std::string& agen
   if (options.timeout) {
     first.deadline_unix_ms = now + std::clamp(*options.timeout, Duration(0), detail::longest_wait).count();
   }
-  return detail::retry<EngineUnavailableError>(detail::durable_retries(retry_time_), options.stop,
-                                               [&] { return engine_->start(first, options.stop); });
+  return detail::call_engine(retry_time_, options.stop, [&] { return engine_->start(first, options.stop); });
 }
 
 PADDOCK_INLINE std::optional<Cursor> Client::unfinished(const std::string& id, const std::stop_token& stop) const {
@@ -138,8 +141,7 @@ PADDOCK_INLINE std::optional<Cursor> Client::unfinished(const std::string& id, c
 
 PADDOCK_INLINE bool Client::revive(const std::string& id, const std::stop_token& stop) const {
   const auto cursor = unfinished(id, stop);
-  return cursor && detail::retry<EngineUnavailableError>(detail::durable_retries(retry_time_), stop,
-                                                         [&] { return engine_->start(*cursor, stop); });
+  return cursor && detail::call_engine(retry_time_, stop, [&] { return engine_->start(*cursor, stop); });
 }
 
 PADDOCK_INLINE RunState Client::status(const std::string& id, const std::stop_token& stop) const {
@@ -174,10 +176,9 @@ PADDOCK_INLINE void Client::decide(const std::string& id, std::string_view appro
     throw UserError(detail::concat({"no approval '", printable(approval), "' is pending in the run ", id}));
   }
   decision.question = detail::digest_of(*call);
-  detail::apply_decision(reader.state, decision);  // so that edited arguments are refused here, not by a worker
+  detail::apply_decision(reader.state, decision);  // Invalid edited arguments then throw here, not in a worker.
   const std::string name = reader.blobs().add(detail::decision_kind, detail::to_versioned(decision));
-  detail::retry<EngineUnavailableError>(detail::durable_retries(retry_time_), stop,
-                                        [&] { engine_->decide(id, name, reader.cursor.decisions, stop); });
+  detail::call_engine(retry_time_, stop, [&] { engine_->decide(id, name, reader.cursor.decisions, stop); });
   decided_->add(reader.state.data().at.trace_id + decision.question);
 }
 
@@ -194,16 +195,13 @@ PADDOCK_INLINE void Client::reject(const std::string& id, std::string_view appro
 
 PADDOCK_INLINE void Client::cancel(const std::string& id, const std::stop_token& stop) const {
   const auto run = find(detail::checked_run_id(id), stop);
-  if (run && run->open) {
-    return detail::retry<EngineUnavailableError>(detail::durable_retries(retry_time_), stop,
-                                                 [&] { engine_->cancel(id, stop); });
-  }
-  if (const auto cursor = unfinished(id, stop)) {  // no worker will be asked to record the end
-    detail::Resident resident(store_, id, {});
-    const std::stop_callback link(stop, [&] { resident.stop(); });
-    resident.step({*cursor, "", Ending::cancelled}, {});
+  if (run && run->open) return detail::call_engine(retry_time_, stop, [&] { engine_->cancel(id, stop); });
+  if (const auto cursor = unfinished(id, stop)) {  // No worker will be asked to record the end.
+    detail::ActiveRun active(store_, id, {});
+    const std::stop_callback link(stop, [&] { active.stop(); });
+    active.step({*cursor, "", Ending::cancelled}, {});
   } else if (!run) {
-    (void)status(id, stop);  // which throws unless the store has it
+    (void)status(id, stop);  // This throws unless the store has the run.
   }
 }
 

@@ -12,7 +12,7 @@ inline void check_cursor(const durable::Cursor& cursor) {
   constexpr std::int64_t most = std::int64_t{1} << 53;
   if (!is_tool_name(cursor.run) || !is_record_name(cursor.entry) || cursor.step < 0 || cursor.step > most ||
       cursor.decisions < 0 || cursor.decisions > cursor.step || cursor.deadline_unix_ms < 0) {
-    throw UnreadableRunError("the engine's record of a run is not one that paddock makes");
+    throw UnreadableRunError("the engine's record of a run was not written by paddock");
   }
 }
 

@@ -14,7 +14,7 @@
 
 namespace paddock::detail {
 
-/// A durable run's journal: entries that never change, each of which names the one that it builds on.
+/// A durable run's journal. It consists of immutable entries, each of which names the entry that it builds on.
 ///
 /// Every 16th entry builds on the one 16 before it, every 256th on the one 256 before, and so on. Reading a run of any
 /// length thus takes a few dozen requests, and each item is stored a few times.
@@ -22,7 +22,7 @@ class EntryChain {
  public:
   explicit EntryChain(RunBlobs& blobs) : blobs_(blobs) {}
 
-  /// Stores the first entry, and gives its name.
+  /// Stores the first entry, and returns its name.
   static std::string begin(RunBlobs& blobs, const durable::Ticket& ticket, const RunData& run) {
     return blobs.add(kind, text_of({.ticket = ticket}, save_changes(run, {})));
   }
@@ -30,7 +30,7 @@ class EntryChain {
   [[nodiscard]] const durable::Ticket& ticket() const { return ticket_; }
   [[nodiscard]] std::string newest() const { return links_.empty() ? "" : links_.back().name; }
 
-  /// `run` is as the newest entry has it, and becomes as `name` has it. Only the entries between are read.
+  /// Updates `run`, which must match the newest entry, to match the entry `name`. It reads only the entries in between.
   void move_to(const std::string& name, RunData& run) {
     if (name == newest()) return;
     std::vector<Entry> entries = read_back(name);
@@ -53,7 +53,7 @@ class EntryChain {
     const std::int64_t number = links_.back().number + 1;
     const Link& base = *std::ranges::find(links_, base_of(number), &Link::number);
     SavedMarks since = base.marks;
-    if (&base != &links_.back()) since.reply.clear();  // the reader may hold any later turn
+    if (&base != &links_.back()) since.reply.clear();  // The reader may hold any later turn.
     link(blobs_.add(kind, text_of({number, base.name}, save_changes(run, since))), number, run);
   }
 
@@ -98,7 +98,7 @@ class EntryChain {
     links_.push_back({std::move(name), number, SavedMarks::of(run)});
   }
 
-  /// From `name` back to an entry that is known here, or to the first.
+  /// Reads the entries from `name` back to one that is already known, or to the first.
   std::vector<Entry> read_back(std::string name) {
     std::vector<Entry> entries;
     while (!name.empty() && std::ranges::count(links_, name, &Link::name) == 0) {
@@ -113,8 +113,9 @@ class EntryChain {
     return entries;
   }
 
-  /// The run may be past the entry that they build on, perhaps by an attempt that the engine did not take. Lists are
-  /// then cut back and the open turn is replaced, but a rewritten history could not be undone.
+  /// Returns whether `entries` can be applied to `run` without reading the journal again. The run may be ahead of their
+  /// base entry, for example after an attempt that the engine did not accept. Applying them then truncates its lists
+  /// and replaces the open turn, but it cannot undo a rewritten history.
   [[nodiscard]] bool can_apply(const std::vector<Entry>& entries, const RunData& run) const {
     if (links_.empty()) return true;
     if (entries.empty()) return false;

@@ -10,8 +10,8 @@
 
 namespace paddock::detail {
 
-/// The questions on which a client decided last, since a run looks paused until a worker has taken the decision.
-/// Thread-safe.
+/// Remembers the approvals that a client decided most recently, because a run still looks paused until a worker has
+/// applied the decision. It is thread-safe.
 class RecentDecisions {
  public:
   void add(std::string question) {

@@ -20,10 +20,10 @@
 
 namespace paddock::detail {
 
-/// One run's part of the shared store: its records, and a snapshot store of its own.
+/// One run's part of the shared store. It holds the run's records, and serves as the run's own snapshot store.
 ///
-/// Runs share no data. So no call lists or indexes more than one run, however many the store holds; and as a run's part
-/// is only ever removed whole, it needs no lock or pin.
+/// Runs share no data, so no call lists or indexes more than one run, however many the store holds. A run's part is
+/// only ever removed as a whole, so it needs no lock or pin.
 class RunBlobs final : public SnapshotStore, public std::enable_shared_from_this<RunBlobs> {
  public:
   /// Once `stop` is triggered, every call throws CancelledError.
@@ -34,7 +34,7 @@ class RunBlobs final : public SnapshotStore, public std::enable_shared_from_this
     }
   }
 
-  /// Whether a call has failed or been stopped, so that the store may lack what it was given.
+  /// Returns whether a call has failed or been stopped, in which case the store may lack data that was written.
   [[nodiscard]] bool broken() const { return broken_ || stop_.stop_requested(); }
 
   [[nodiscard]] Snapshots snapshots() { return Snapshots(shared_from_this(), shared_->options); }
@@ -45,17 +45,17 @@ class RunBlobs final : public SnapshotStore, public std::enable_shared_from_this
     const std::string stored = envelope_.wrap(record);
     call([&] {
       if (check) check();
-      shared_->blobs->put(place_of(name), stored);
+      shared_->blobs->put(stored_name(name), stored);
     });
   }
 
   [[nodiscard]] std::optional<std::string> read(const std::string& name) {
     (void)format();
     const auto stored = get(name, 0, to_the_end);
-    return stored ? std::optional(envelope_.unwrap(*stored, place_of(name))) : std::nullopt;
+    return stored ? std::optional(envelope_.unwrap(*stored, stored_name(name))) : std::nullopt;
   }
 
-  /// Stores a record under a name that its content fixes, which no late writer can then spoil.
+  /// Stores a record under the hash of its content, so that a late writer cannot corrupt it. Returns that name.
   std::string add(std::string_view kind, std::string_view record) {
     std::string name = name_of(record);
     write(concat({kind, name}), record);
@@ -65,7 +65,7 @@ class RunBlobs final : public SnapshotStore, public std::enable_shared_from_this
   [[nodiscard]] std::optional<std::string> find(std::string_view kind, const std::string& name) {
     if (!is_record_name(name)) return std::nullopt;
     auto record = read(concat({kind, name}));
-    if (record && name_of(*record) != name) throw DamagedStoreError(place_of(concat({kind, name})) + " is altered");
+    if (record && name_of(*record) != name) throw DamagedStoreError(stored_name(concat({kind, name})) + " is altered");
     return record;
   }
 
@@ -81,22 +81,22 @@ class RunBlobs final : public SnapshotStore, public std::enable_shared_from_this
   [[nodiscard]] std::string location() const override { return shared_->blobs->location(); }
 
   void put(const std::string& name, std::string_view bytes) override {
-    call([&] { shared_->blobs->put(place_of(name), bytes); });
+    call([&] { shared_->blobs->put(stored_name(name), bytes); });
   }
 
   std::optional<std::string> get(const std::string& name, std::uint64_t offset, std::uint64_t size) override {
     if (name == "format") return format();
-    // A new generation has the next snapshot index the packs afresh, and store a catalogue of them. Without one, each
-    // move of a long run would read from all of its packs.
+    // A new generation makes the next snapshot index the packs again and store a catalogue of them. Without a
+    // catalogue, a long run would read from all of its packs each time that it moved to another worker.
     if (name == "generation") return many_packs_ ? "many" : "few";
     return call([&] {
-      if (name.starts_with(packs)) read_ahead();
-      return shared_->blobs->get(place_of(name), offset, size);
+      if (name.starts_with(packs)) lock_for_caching();
+      return shared_->blobs->get(stored_name(name), offset, size);
     });
   }
 
   std::vector<Blob> list(std::string_view prefix) override {
-    const std::string place = place_of(prefix);
+    const std::string place = stored_name(prefix);
     auto blobs = call([&] { return shared_->blobs->list(place); });
     for (Blob& blob : blobs) blob.name.replace(0, place.size(), prefix);
     constexpr std::size_t few_packs = 128;
@@ -106,12 +106,13 @@ class RunBlobs final : public SnapshotStore, public std::enable_shared_from_this
 
   void remove(std::span<const std::string> names) override {
     std::vector<std::string> places;
-    for (const std::string& name : names) places.push_back(place_of(name));
+    for (const std::string& name : names) places.push_back(stored_name(name));
     call([&] { shared_->blobs->remove(places); });
   }
 
   [[nodiscard]] Hold lock(Sharing sharing, const std::stop_token& /*stop*/) override {
-    if (sharing == Sharing::exclusive) throw UserError("a durable run's snapshots go only with it: use Client::remove");
+    if (sharing == Sharing::exclusive)
+      throw UserError("a durable run's snapshots can only be removed with the run: use Client::remove");
     const std::scoped_lock guard(mutex_);
     auto use = use_.lock();
     if (!use) use_ = use = std::make_shared<Hold>();
@@ -126,8 +127,8 @@ class RunBlobs final : public SnapshotStore, public std::enable_shared_from_this
 
   static std::string name_of(std::string_view content) { return sha256(content).hex().substr(0, record_name_digits); }
 
-  /// A pack's name keeps its start, by which stores know what they may cache.
-  [[nodiscard]] std::string place_of(std::string_view name) const {
+  /// Returns a blob's name in the shared store. Packs keep their prefix, because stores use it to decide what to cache.
+  [[nodiscard]] std::string stored_name(std::string_view name) const {
     return name.starts_with(packs) ? concat({packs, key_, "-", name.substr(packs.size())})
                                    : concat({"run-", key_, "-", name});
   }
@@ -143,7 +144,7 @@ class RunBlobs final : public SnapshotStore, public std::enable_shared_from_this
     }
   }
 
-  /// The first call sets a new store up, or checks the key and the version of one that exists.
+  /// The first call initialises a new store, or checks the key and the version of an existing one.
   std::string format() {
     if (const std::scoped_lock guard(shared_->mutex); shared_->format) return *shared_->format;
     auto text = call([&] {
@@ -154,8 +155,9 @@ class RunBlobs final : public SnapshotStore, public std::enable_shared_from_this
     return shared_->format.emplace(std::move(text));
   }
 
-  /// A remote store caches packs only while it is locked. Taking a snapshot reads none, and so is spared the lock.
-  void read_ahead() {
+  /// Locks the store, because a remote store caches packs only while it is locked. Taking a snapshot reads no packs, so
+  /// it avoids the cost of the lock.
+  void lock_for_caching() {
     const std::scoped_lock guard(mutex_);
     if (const auto use = use_.lock(); use && !*use) *use = shared_->blobs->lock(Sharing::shared, stop_);
   }

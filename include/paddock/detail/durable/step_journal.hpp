@@ -21,8 +21,8 @@
 
 namespace paddock::detail {
 
-/// What the run does next, for people. It holds no word of the model's: a call that is ready has a known tool.
-/// No two successive model calls or batches of tool calls have one name.
+/// Returns a display name for the run's next step. It contains no text from the model, since a call that is ready to
+/// run names a known tool. Two successive model calls or batches of tool calls never have the same name.
 inline std::string step_name(const RunData& run) {
   const std::string turn = "turn " + std::to_string(run.at.turns);
   const Step next = next_step(run);
@@ -43,12 +43,12 @@ inline bool has_started_call(const RunData& run) {
   });
 }
 
-/// Keeps a durable run in the store, a step at a time. A step ends as one entry of the journal, which its result names.
-/// Until then, what it has done is in its mark.
+/// Saves a durable run in the store, one step at a time. A finished step is one entry of the journal, which the step's
+/// result names. Until then, its progress is kept in its StepMark.
 class StepJournal final : public RunJournal {
  public:
   /// Whether a failure is worth another attempt: never, a few times, or for as long as an outage may last.
-  enum class Hope : std::uint8_t { none, brief, lasting };
+  enum class RetryKind : std::uint8_t { none, few_times, during_outage };
 
   StepJournal(const durable::Store& store, const std::string& run_id, std::stop_token stop,
               const durable::WorkerOptions& options)
@@ -60,12 +60,13 @@ class StepJournal final : public RunJournal {
   [[nodiscard]] RunBlobs& blobs() const { return *blobs_; }
   [[nodiscard]] const durable::Ticket& ticket() const { return chain_.ticket(); }
 
-  /// Begins an attempt at the step after `from`. Gives its result, if an earlier attempt had one.
+  /// Begins an attempt at the step after `from`. Returns the step's result if an earlier attempt finished it.
   std::optional<durable::Cursor> open(const durable::Cursor& from) {
     seen_at_ = Clock::now();
-    seen_ = look(from.step);
+    seen_ = read_records(from.step);
     mark_ = {.from = from, .entry = from.entry};
-    if (auto over = parse_result(seen_.result); over && over->from == from) return std::move(over->result);
+    if (auto finished = parse_result(seen_.result); finished && finished->from == from)
+      return std::move(finished->result);
     if (seen_.mark) {
       if (auto mark = from_versioned<StepMark>(*seen_.mark, "the record of a step"); mark.from == from) {
         mark_ = std::move(mark);
@@ -74,7 +75,7 @@ class StepJournal final : public RunJournal {
     return std::nullopt;
   }
 
-  /// Whether the run as this worker last stored it is where the step goes on from.
+  /// Returns whether the step continues from the state that this worker last stored.
   [[nodiscard]] bool is_current() const { return mark_.entry == chain_.newest() && mark_.changes.empty(); }
 
   void catch_up(RunData& run) {
@@ -89,28 +90,28 @@ class StepJournal final : public RunJournal {
   }
 
   /// Counts a failed attempt. Returns whether there may be another.
-  bool note_failure(Hope hope) {
-    if (!may_try_again(hope)) return false;
+  bool record_failure(RetryKind kind) {
+    if (!may_try_again(kind)) return false;
     if (mark_.failures++ == 0) mark_.first_failure_unix_ms = unix_ms();
     write_mark();
     return true;
   }
 
-  static Hope hope_after(const std::exception_ptr& failure) {
+  static RetryKind retry_kind_of(const std::exception_ptr& failure) {
     try {
       std::rethrow_exception(failure);
     } catch (const MalformedReplyError&) {
-      return Hope::brief;  // each attempt is paid for
+      return RetryKind::few_times;  // Each attempt costs money.
     } catch (const ModelServerError& error) {
-      return is_outage(error) && error.code() != "insufficient_quota" ? Hope::lasting : Hope::none;
+      return is_outage(error) && error.code() != "insufficient_quota" ? RetryKind::during_outage : RetryKind::none;
     } catch (const ModelConnectionError&) {
-      return Hope::lasting;
+      return RetryKind::during_outage;
     } catch (const SandboxUnavailableError&) {
-      return Hope::lasting;
+      return RetryKind::during_outage;
     } catch (const StoreError&) {
-      return Hope::lasting;
+      return RetryKind::during_outage;
     } catch (...) {
-      return Hope::none;
+      return RetryKind::none;
     }
   }
 
@@ -129,7 +130,7 @@ class StepJournal final : public RunJournal {
     return result;
   }
 
-  /// The result of a step that ends the run and changes nothing else.
+  /// Returns the result of a step that ends the run and changes nothing else.
   static durable::Cursor after(durable::Cursor cursor) {
     ++cursor.step;
     if (std::exchange(cursor.next, durable::Next::nothing) == durable::Next::decision) ++cursor.decisions;
@@ -137,14 +138,14 @@ class StepJournal final : public RunJournal {
     return cursor;
   }
 
-  /// Other saves wait for the step's end, which is then a moment away.
+  /// Writes only the progress that must survive a crash. Other changes are stored when the step ends, which is soon.
   void save(RunData& run) override {
     run.pins.clear();
     if (broken()) throw durable::StepError("the step was stopped, or the store failed during it");
     const bool answers = run.calls.empty() && (!run.reply.empty() || run.at.final_output);
-    const bool matters = has_started_call(run) || answers || !run.outbox.empty() || run.at.rewrites != rewrites_;
-    if (!matters || run.at.status != RunStatus::running) return;
-    constexpr std::size_t largest_changes = 64 * limits::kib;  // or a long nested run would be rewritten at each save
+    const bool must_save = has_started_call(run) || answers || !run.outbox.empty() || run.at.rewrites != rewrites_;
+    if (!must_save || run.at.status != RunStatus::running) return;
+    constexpr std::size_t largest_changes = 64 * limits::kib;  // Or each save would rewrite a long nested run.
     mark_.changes = chain_.changes(run);
     if (mark_.changes.size() > largest_changes) {
       chain_.append(run);
@@ -160,47 +161,47 @@ class StepJournal final : public RunJournal {
   [[nodiscard]] bool ends_step(const RunData& run) const override { return step_name(run) != mark_.from.name; }
 
   [[nodiscard]] bool retries(const std::exception_ptr& failure) const override {
-    return broken() || may_try_again(hope_after(failure));
+    return broken() || may_try_again(retry_kind_of(failure));
   }
 
-  /// Whether this attempt can store nothing more.
+  /// Returns whether this attempt can no longer write to the store.
   [[nodiscard]] bool broken() const { return blobs_->broken(); }
 
  private:
   using Clock = std::chrono::steady_clock;
 
-  /// What the store has of a step.
-  struct Seen {
+  /// The records of a step that were found in the store.
+  struct StoredRecords {
     std::optional<std::string> mark;
     std::optional<std::string> result;
-    bool operator==(const Seen&) const = default;
+    bool operator==(const StoredRecords&) const = default;
   };
 
-  [[nodiscard]] Seen look(std::int64_t step) const {
+  [[nodiscard]] StoredRecords read_records(std::int64_t step) const {
     auto mark = std::async(std::launch::async, [&] { return blobs_->read(mark_name(step)); });
     auto result = blobs_->read(result_name(step));
     return {mark.get(), std::move(result)};
   }
 
-  [[nodiscard]] bool may_try_again(Hope hope) const {
-    if (hope == Hope::none) return false;
+  [[nodiscard]] bool may_try_again(RetryKind kind) const {
+    if (kind == RetryKind::none) return false;
     const Duration failing(mark_.failures == 0 ? 0 : unix_ms() - mark_.first_failure_unix_ms);
-    return mark_.failures + 1 < attempts_ || (hope == Hope::lasting && failing < outage_time_);
+    return mark_.failures + 1 < attempts_ || (kind == RetryKind::during_outage && failing < outage_time_);
   }
 
   void write_mark() { write(mark_name(mark_.from.step), to_versioned(mark_), seen_.mark); }
 
-  /// An engine gives a step to a second worker once the first has been silent for a while. Whichever of the two then
-  /// finds that the other has written gives up. `seen` is the part of `seen_` that the record replaces.
+  /// An engine gives a step to a second worker once the first has been silent for a while. Whichever worker then finds
+  /// that the other has written a record gives up. `seen` is the member of `seen_` that this record replaces.
   void write(const std::string& name, const std::string& record, std::optional<std::string>& seen) {
-    const Seen before = seen_;
+    const StoredRecords before = seen_;
     seen = record;
     blobs_->write(name, record, [&] {
-      constexpr auto trusted = std::chrono::milliseconds(500);
-      if (Clock::now() - seen_at_ <= trusted) return;
+      constexpr auto recheck_interval = std::chrono::milliseconds(500);
+      if (Clock::now() - seen_at_ <= recheck_interval) return;
       seen_at_ = Clock::now();
       // An attempt that seemed to fail may have been stored.
-      const Seen found = look(mark_.from.step);
+      const StoredRecords found = read_records(mark_.from.step);
       if (found != before && found != seen_) throw durable::StepError("another worker has taken the step");
     });
   }
@@ -212,9 +213,9 @@ class StepJournal final : public RunJournal {
   Duration outage_time_;
 
   StepMark mark_;
-  Seen seen_;
+  StoredRecords seen_;
   Clock::time_point seen_at_;
-  std::int64_t rewrites_ = 0;  // of the history that the store has
+  std::int64_t rewrites_ = 0;  // The number of times that the stored history has been rewritten.
 };
 
 }  // namespace paddock::detail

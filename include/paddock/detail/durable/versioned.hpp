@@ -14,7 +14,7 @@ namespace paddock::detail {
 inline constexpr int durable_version = 1;
 inline constexpr std::size_t record_name_digits = 32;
 
-/// Whether `name` can be that of a record which is named after its content.
+/// Returns whether `name` has the form of a content hash, by which records are named.
 inline bool is_record_name(std::string_view name) { return name.size() == record_name_digits && is_lower_hex(name); }
 
 inline std::string checked_run_id(std::string id) {
@@ -22,13 +22,13 @@ inline std::string checked_run_id(std::string id) {
   return id;
 }
 
-/// A struct as a JSON object whose first member is "version".
+/// Encodes a struct as a JSON object whose first member is "version".
 template <class T>
 std::string to_versioned(const T& record) {
   return paddock::encode(record).insert(1, concat({R"("version":)", std::to_string(durable_version), ","}));
 }
 
-/// Throws UnreadableRunError, which calls the text `what`.
+/// Decodes the output of `to_versioned`. Throws UnreadableRunError, whose message describes the text as `what`.
 template <class T>
 T from_versioned(std::string_view text, std::string_view what) {
   try {

@@ -3,15 +3,14 @@
 #include <paddock/durable/worker.hpp>
 
 #include <iostream>
-#include <thread>
 
-#include <paddock/detail/durable/residents.hpp>
+#include <paddock/detail/durable/run_pool.hpp>
 #include <paddock/detail/platform/this_process.hpp>
 
 namespace paddock::detail {
 
-/// The message of the exception being handled, and whether it is sure not to quote a model, a tool or the input.
-inline std::pair<std::string, bool> current_trouble() {
+/// Returns the current exception's message, and whether it is certain not to quote a model, a tool or the input.
+inline std::pair<std::string, bool> current_error_message() {
   try {
     throw;
   } catch (const durable::StepError& error) {
@@ -23,7 +22,7 @@ inline std::pair<std::string, bool> current_trouble() {
   } catch (const std::exception& error) {
     return {error.what(), false};
   } catch (...) {
-    return {"a callback threw what is no std::exception", false};
+    return {"a callback threw an object that is not a std::exception", false};
   }
 }
 
@@ -36,7 +35,7 @@ PADDOCK_INLINE Worker::Worker(Store store, WorkerOptions options)
   if (options_.concurrency == 0 || options_.attempts < 1) {
     throw UserError("a worker's concurrency and attempts must be at least 1");
   }
-  residents_ = std::make_unique<detail::Residents>(store_, options_);
+  runs_ = std::make_unique<detail::RunPool>(store_, options_);
 }
 
 PADDOCK_INLINE Worker::~Worker() = default;
@@ -44,28 +43,24 @@ PADDOCK_INLINE Worker::~Worker() = default;
 PADDOCK_INLINE void Worker::add(std::span<const AgentSpec> team, const detail::Host& host, Prepare prepare,
                                 detail::ContextRef context) {
   detail::check_team(team, host.backend ? std::optional(host.backend->features()) : std::nullopt);
-  crews_.push_back({{team.begin(), team.end()}, host, std::move(prepare), context});
+  teams_.push_back({{team.begin(), team.end()}, host, std::move(prepare), context});
 }
 
 PADDOCK_INLINE Cursor Worker::step(const Task& task, const std::stop_token& stop) {
   if (task.from.next == Next::nothing) return task.from;
   try {
-    auto lease = residents_->take(task.from.run, task.ending == Ending::none, stop);
-    const std::stop_callback link(stop, [&] { lease->stop(); });
-    Cursor result = lease->step(task, crews_);
-    if (result.next != Next::nothing) lease.keep();
-    return result;
+    return runs_->step(task, teams_, stop);
   } catch (...) {
     const std::string step = detail::concat({"the run ", task.from.run, " at '", task.from.name, "'"});
-    if (stop.stop_requested() || residents_->draining()) throw StepError(step + " was left for another worker");
-    const auto [why, fit_for_engine] = detail::current_trouble();
+    if (stop.stop_requested() || runs_->draining()) throw StepError(step + " was left for another worker");
+    const auto [why, safe_for_engine] = detail::current_error_message();
     const std::string trouble = detail::concat({step, " will be tried again: ", detail::redact_secrets(why)});
     report(trouble);
-    throw StepError(fit_for_engine ? trouble : step + " failed, and will be tried again. The worker's log says why");
+    throw StepError(safe_for_engine ? trouble : step + " failed, and will be tried again. The worker's log says why");
   }
 }
 
-PADDOCK_INLINE void Worker::drain() { residents_->drain(); }
+PADDOCK_INLINE void Worker::drain() { runs_->drain(); }
 
 PADDOCK_INLINE void Worker::ask_to_stop(const std::string& run, const std::stop_token& stop) const {
   detail::RunBlobs(store_, run, stop).write("stop", "");

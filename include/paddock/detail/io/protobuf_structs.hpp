@@ -23,39 +23,40 @@
 //   struct TaskQueue {
 //     std::string name{};
 //     Kind kind{};
-//     static constexpr std::array tags{1, 2};  // the members' field numbers, in order
+//     static constexpr std::array tags{1, 3};  // the members' field numbers, in order
 //   };
+//
+// A struct without `tags` has the field numbers 1, 2, 3 and so on.
 //
 // A member is a number, an enum, a string (for bytes too), a message, an optional of one of those, a vector of strings
 // or messages, or a map from strings. As in proto3, a zero or empty one is not sent, unless it is in an optional.
 namespace paddock::detail::proto {
 
 template <class T>
-concept Message = requires { T::tags.size(); };
+concept Message = std::is_class_v<T> && std::is_aggregate_v<T>;
 
 /// Stands for any message whose fields do not matter.
-struct Empty {
-  static constexpr std::array<int, 0> tags{};
-};
+struct Empty {};
 
 /// A map is sent as a list of these.
 template <class Value>
 struct MapEntry {
   std::string key{};
   Value value{};
-  static constexpr std::array tags{1, 2};
 };
 
 /// Calls `visit` with each member's field number and the member.
 template <class T, class Visit>
-void for_each_member(T& message, const Visit& visit) {
-  constexpr std::size_t count = T::tags.size();
-  if constexpr (count > 0) {
-    static_assert(count == boost::pfr::tuple_size_v<std::remove_const_t<T>>, "give each member one of `tags`");
-    [&]<std::size_t... Index>(std::index_sequence<Index...>) {
+void for_each_member([[maybe_unused]] T& message, [[maybe_unused]] const Visit& visit) {
+  constexpr std::size_t count = boost::pfr::tuple_size_v<std::remove_const_t<T>>;
+  [&]<std::size_t... Index>(std::index_sequence<Index...>) {
+    if constexpr (requires { T::tags; }) {
+      static_assert(T::tags.size() == count, "give each member one of `tags`");
       (visit(static_cast<std::uint32_t>(T::tags[Index]), boost::pfr::get<Index>(message)), ...);
-    }(std::make_index_sequence<count>());
-  }
+    } else {
+      (visit(std::uint32_t{Index + 1}, boost::pfr::get<Index>(message)), ...);
+    }
+  }(std::make_index_sequence<count>());
 }
 
 template <Message T>

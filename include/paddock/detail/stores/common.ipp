@@ -49,7 +49,7 @@ PADDOCK_INLINE Item decode_item(std::string_view conversation, std::string_view 
 
 PADDOCK_INLINE std::optional<std::int64_t> items_to_read(std::optional<std::size_t> limit) {
   if (!limit || *limit >= std::numeric_limits<std::int64_t>::max()) return std::nullopt;
-  return static_cast<std::int64_t>(*limit) + 1;  // the one before the cut shows what the cut went through
+  return static_cast<std::int64_t>(*limit) + 1;  // The extra item shows whether the limit splits a reply.
 }
 
 PADDOCK_INLINE std::vector<Item> within_limit(std::vector<Item> items, std::optional<std::size_t> limit) {

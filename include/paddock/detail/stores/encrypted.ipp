@@ -37,7 +37,7 @@ PADDOCK_INLINE std::vector<Item> EncryptedConversation::items(std::optional<std:
 }
 
 PADDOCK_INLINE void EncryptedConversation::append(std::span<const Item> items) {
-  // Items under two keys would leave a conversation that neither key reads.
+  // If items were encrypted with two keys, neither key could read the whole conversation.
   if (!key_fits_) check_newest();
   std::vector<Item> encrypted;
   encrypted.reserve(items.size());
@@ -51,7 +51,7 @@ PADDOCK_INLINE std::optional<Item> EncryptedConversation::pop() {
   if (!stored) return std::nullopt;
   try {
     return decrypt(*stored);
-  } catch (const StoreError&) {  // another writer added it after the check
+  } catch (const StoreError&) {  // Another writer added the item after the check.
     store_->append({&*stored, 1});
     throw;
   }

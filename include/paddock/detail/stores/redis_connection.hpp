@@ -2,12 +2,8 @@
 
 #include <hiredis/hiredis.h>
 
-#include <array>
 #include <cerrno>
-#include <chrono>
-#include <filesystem>
 #include <memory>
-#include <optional>
 #include <string>
 #include <string_view>
 #include <system_error>
@@ -15,30 +11,15 @@
 #include <vector>
 
 #include <paddock/core/error.hpp>
-#include <paddock/core/secret.hpp>
-#include <paddock/core/stop.hpp>
 #include <paddock/core/text.hpp>
 #include <paddock/detail/io/retry.hpp>
 #include <paddock/detail/platform/files.hpp>
 #include <paddock/detail/platform/sockets.hpp>
+#include <paddock/stores/redis_options.hpp>
 
-namespace paddock {
+namespace paddock::detail {
 
-struct RedisOptions {
-  std::string host = "127.0.0.1";
-  int port = 6379;
-  std::filesystem::path socket{};  ///< A Unix socket, used in place of the host and port.
-  std::string user{};
-  Secret password{};
-  int database = 0;
-  std::string key_prefix = "paddock:";
-  std::optional<Duration> time_to_live{};      ///< The conversation expires this long after its last append.
-  Duration timeout = std::chrono::seconds(5);  ///< For connecting, and for each silence of the server.
-};
-
-namespace detail {
-
-/// A connection that is made again when it breaks, for one thread at a time.
+/// A Redis connection that reconnects when it breaks. Only one thread may use it at a time.
 class RedisConnection {
  public:
   using Command = std::vector<std::string>;
@@ -77,13 +58,13 @@ class RedisConnection {
   };
 
   [[noreturn]] void fail(std::string_view cause) {
-    context_.reset();  // it may not have logged in
+    context_.reset();  // The connection may not be logged in.
     const std::string address = options_.socket.empty() ? concat({options_.host, ":", std::to_string(options_.port)})
                                                         : options_.socket.string();
     throw StoreError(concat({"Redis at ", address, ": ", printable(options_.password.redact(std::string(cause)))}));
   }
 
-  [[noreturn]] static void broken(std::string_view cause) {
+  [[noreturn]] static void throw_unavailable(std::string_view cause) {
     throw Unavailable(std::string(errno == EAGAIN ? "timed out" : cause));
   }
 
@@ -103,21 +84,14 @@ class RedisConnection {
     if (options_.database != 0) exchange({"SELECT", std::to_string(options_.database)});
   }
 
-  // hiredis would write it in a way that raises SIGPIPE.
+  // This does not use hiredis, whose writes can raise SIGPIPE.
   void send(const Command& command) {
-    std::vector<const char*> words;
-    std::vector<std::size_t> sizes;
-    for (const std::string& word : command) {
-      words.push_back(word.data());
-      sizes.push_back(word.size());
-    }
-    char* formatted = nullptr;
-    const auto size = redisFormatCommandArgv(&formatted, static_cast<int>(words.size()), words.data(), sizes.data());
-    if (size < 0) throw std::bad_alloc();
-    const std::unique_ptr<char, decltype(&redisFreeCommand)> owner(formatted, redisFreeCommand);
-    for (std::string_view rest(formatted, static_cast<std::size_t>(size)); !rest.empty();) {
+    std::string bytes = concat({"*", std::to_string(command.size()), "\r\n"});
+    for (const std::string& word : command)
+      bytes.append("$" + std::to_string(word.size()) + "\r\n").append(word).append("\r\n");
+    for (std::string_view rest = bytes; !rest.empty();) {
       const auto sent = os::send(context_->fd, rest);
-      if (!sent && errno != EINTR) broken(std::generic_category().message(errno));
+      if (!sent && errno != EINTR) throw_unavailable(std::generic_category().message(errno));
       rest.remove_prefix(sent.value_or(0));
     }
   }
@@ -126,11 +100,11 @@ class RedisConnection {
     send(command);
     void* received = nullptr;
     errno = 0;
-    if (redisGetReply(context_.get(), &received) != REDIS_OK) broken(context_->errstr);
+    if (redisGetReply(context_.get(), &received) != REDIS_OK) throw_unavailable(context_->errstr);
     Reply reply(static_cast<redisReply*>(received), freeReplyObject);
     if (reply->type != REDIS_REPLY_ERROR) return reply;
     const std::string message(reply->str, reply->len);
-    // A server that has just restarted, or has stepped down in a failover.
+    // These come from a server that has just restarted, or has become a replica in a failover.
     if (message.starts_with("LOADING") || message.starts_with("READONLY")) throw Unavailable(message);
     fail(message);
   }
@@ -139,5 +113,4 @@ class RedisConnection {
   std::unique_ptr<redisContext, decltype(&redisFree)> context_{nullptr, redisFree};
 };
 
-}  // namespace detail
-}  // namespace paddock
+}  // namespace paddock::detail

@@ -13,7 +13,7 @@
 
 namespace paddock::detail::temporal {
 
-/// `host`, or `host:port`, as the latter.
+/// Returns `address` as `host:port`, adding Temporal's default port if it has none.
 PADDOCK_INLINE std::string with_port(std::string_view address);
 
 }  // namespace paddock::detail::temporal
@@ -21,7 +21,8 @@ PADDOCK_INLINE std::string with_port(std::string_view address);
 namespace paddock::durable {
 
 struct TemporalOptions {
-  /// `host:port`, which gets TLS if there is an `api_key` or any option of TLS; or an `https://` or `http://` URL.
+  /// Either `host:port` or an `https://` or `http://` URL. The first form uses TLS if `api_key` or any TLS option is
+  /// set.
   std::string address = "localhost:7233";
   std::string namespace_name = "default";
   std::string task_queue = "paddock";  ///< Only paddock's workers may poll it.
@@ -36,11 +37,12 @@ struct TemporalOptions {
 
   // For workers.
 
-  /// A step goes to another worker once its own has been silent for this long.
+  /// The server gives a step to another worker if its worker has been silent for this long.
   Duration heartbeat_timeout = std::chrono::seconds(30);
-  /// How often a step reports, and so learns that it is cancelled. At most a third of the time-out is used.
+  /// How often a step sends a heartbeat, which is how it learns of a cancellation. The interval is at most a third of
+  /// `heartbeat_timeout`.
   Duration heartbeat_time = std::chrono::seconds(2);
-  /// How long a run's next step waits for the worker that took its last, before any may take it.
+  /// How long a run's next step is reserved for the worker that took its last step. After that, any worker may take it.
   Duration handover_time = std::chrono::seconds(5);
   /// A run continues as new when its history is this long, or sooner if the server advises it. A step adds six events.
   std::int64_t max_history_events = limits::temporal_history_events;

@@ -21,7 +21,6 @@ struct Outcome {
 
   Status status{};
   std::string exception{};
-  static constexpr std::array tags{1, 2};
 };
 
 /// The details of an error.
@@ -29,7 +28,6 @@ struct RpcStatus {
   struct Any {
     std::string type_url{};
     std::string value{};
-    static constexpr std::array tags{1, 2};
   };
 
   std::vector<Any> details{};
@@ -38,7 +36,6 @@ struct RpcStatus {
 
 struct RetryPolicy {
   float retry_after_secs = 0;
-  static constexpr std::array tags{1};
 };
 
 // The control plane.
@@ -47,29 +44,23 @@ struct AuthTokenGet {
   static constexpr std::string_view method = "AuthTokenGet";
   struct Response {
     std::string token{};
-    static constexpr std::array tags{1};
   };
-
-  static constexpr std::array<int, 0> tags{};
 };
 
 struct AppGetOrCreate {
   static constexpr std::string_view method = "AppGetOrCreate";
   struct Response {
     std::string app_id{};
-    static constexpr std::array tags{1};
   };
   enum class Creation : std::uint8_t { if_missing = 1 };
 
   std::string app_name{};
   std::string environment_name{};
   Creation object_creation_type = Creation::if_missing;
-  static constexpr std::array tags{1, 2, 3};
 };
 
 struct EnvironmentSettings {
   std::string image_builder_version{};
-  static constexpr std::array tags{1};
 };
 
 struct EnvironmentMetadata {
@@ -85,7 +76,6 @@ struct EnvironmentGet {
   };
 
   std::string deployment_name{};
-  static constexpr std::array tags{1};
 };
 
 struct Image {
@@ -98,7 +88,6 @@ struct ImageGetOrCreate {
   struct Response {
     std::string image_id{};
     Outcome result{};
-    static constexpr std::array tags{1, 2};
   };
 
   Image image{};
@@ -118,7 +107,6 @@ struct ImageJoin {
   std::string image_id{};
   float timeout = 0;
   std::string last_entry_id{};
-  static constexpr std::array tags{1, 2, 3};
 };
 
 struct ImageDelete {
@@ -126,7 +114,6 @@ struct ImageDelete {
   using Response = proto::Empty;
 
   std::string image_id{};
-  static constexpr std::array tags{1};
 };
 
 struct Gpu {
@@ -149,12 +136,10 @@ struct Placement {
 
 struct Port {
   std::uint32_t port = 0;
-  static constexpr std::array tags{1};
 };
 
 struct Ports {
   std::vector<Port> ports{};
-  static constexpr std::array tags{1};
 };
 
 struct NetworkAccess {
@@ -181,7 +166,6 @@ struct Definition {
 struct Label {
   std::string tag_name{};
   std::string tag_value{};
-  static constexpr std::array tags{1, 2};
 };
 
 // Modal calls labels `tags`, which is taken here, so those members are `tags_`.
@@ -190,7 +174,6 @@ struct SandboxCreate {
   static constexpr std::string_view method = "SandboxCreate";
   struct Response {
     std::string sandbox_id{};
-    static constexpr std::array tags{1};
   };
 
   std::string app_id{};
@@ -210,7 +193,6 @@ struct SandboxList {
   static constexpr std::string_view method = "SandboxList";
   struct Response {
     std::vector<SandboxInfo> sandboxes{};
-    static constexpr std::array tags{1};
   };
 
   std::string app_id{};
@@ -227,7 +209,6 @@ struct SandboxTagsSet {
   std::string environment_name{};
   std::string sandbox_id{};
   std::vector<Label> tags_{};
-  static constexpr std::array tags{1, 2, 3};
 };
 
 struct SandboxGetTaskId {
@@ -235,23 +216,19 @@ struct SandboxGetTaskId {
   struct Response {
     std::string task_id{};
     Outcome task_result{};
-    static constexpr std::array tags{1, 2};
   };
 
   std::string sandbox_id{};
   float timeout = 0;
-  static constexpr std::array tags{1, 2};
 };
 
 struct SandboxWait {
   static constexpr std::string_view method = "SandboxWait";
   struct Response {
     Outcome result{};
-    static constexpr std::array tags{1};
   };
 
   std::string sandbox_id{};
-  static constexpr std::array tags{1};
 };
 
 struct SandboxTerminate {
@@ -259,7 +236,6 @@ struct SandboxTerminate {
   using Response = proto::Empty;
 
   std::string sandbox_id{};
-  static constexpr std::array tags{1};
 };
 
 struct Tunnel {
@@ -278,7 +254,6 @@ struct SandboxGetTunnels {
 
   std::string sandbox_id{};
   float timeout = 0;
-  static constexpr std::array tags{1, 2};
 };
 
 struct GetRouterAccess {
@@ -286,11 +261,9 @@ struct GetRouterAccess {
   struct Response {
     std::string jwt{};
     std::string url{};
-    static constexpr std::array tags{1, 2};
   };
 
   std::string task_id{};
-  static constexpr std::array tags{1};
 };
 
 // The command router. Ids and offsets make each of these safe to repeat.
@@ -329,14 +302,12 @@ struct ExecWrite {
   std::uint64_t offset = 0;
   std::string data{};
   bool eof = false;
-  static constexpr std::array tags{1, 2, 3, 4, 5};
 };
 
 struct ExecRead {
   static constexpr std::string_view method = "TaskExecStdioRead";
   struct Response {
     std::string data{};
-    static constexpr std::array tags{1};
   };
   enum class Stream : std::uint8_t { out, err };
 
@@ -344,32 +315,27 @@ struct ExecRead {
   std::string exec_id{};
   std::uint64_t offset = 0;
   Stream file_descriptor = Stream::out;
-  static constexpr std::array tags{1, 2, 3, 4};
 };
 
 struct ExecWait {
   static constexpr std::string_view method = "TaskExecWait";
   struct Response {
     std::optional<std::int32_t> code{};  ///< Empty if a signal ended it.
-    static constexpr std::array tags{1};
   };
 
   std::string task_id{};
   std::string exec_id{};
-  static constexpr std::array tags{1, 2};
 };
 
 struct SnapshotFilesystem {
   static constexpr std::string_view method = "TaskSnapshotFilesystem";
   struct Response {
     std::string image_id{};
-    static constexpr std::array tags{1};
   };
 
   std::string task_id{};
   std::string snapshot_id{};
   std::int64_t ttl_seconds = 0;
-  static constexpr std::array tags{1, 2, 3};
 };
 
 }  // namespace paddock::detail::modal

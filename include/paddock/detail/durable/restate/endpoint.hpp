@@ -3,14 +3,12 @@
 #include <atomic>
 #include <chrono>
 #include <cstdint>
-#include <memory>
 #include <mutex>
 #include <semaphore>
 #include <stop_token>
 #include <string>
 #include <string_view>
 #include <thread>
-#include <utility>
 
 #include <paddock/detail/durable/restate/httplib.hpp>
 #include <paddock/detail/durable/restate/identity.hpp>
@@ -20,7 +18,7 @@
 
 namespace paddock::detail::restate {
 
-/// What the server learns of the workflow when the workers' address is registered.
+/// Returns the description of the workflow that the server fetches when the workers' address is registered.
 inline Json manifest(const durable::RestateOptions& options) {
   constexpr int first_retry_ms = 200;
   constexpr int longest_retry_ms = 5000;
@@ -44,7 +42,7 @@ inline Json manifest(const durable::RestateOptions& options) {
           {"services", Json::array({service})}};
 }
 
-/// The server puts the path of the registered address before each request's, and signs only the rest.
+/// Removes the registered address's path, which the server puts before each request's path but does not sign.
 inline std::string without_prefix(std::string_view path) {
   const std::size_t last = path.rfind('/');
   if (last == std::string_view::npos) return std::string(path);
@@ -54,7 +52,7 @@ inline std::string without_prefix(std::string_view path) {
   return std::string(path.substr(start == std::string_view::npos ? 0 : start));
 }
 
-/// A worker's HTTP server. It listens for as long as it lives, and drains the worker as it ends.
+/// A worker's HTTP server. It listens from its construction, and its destructor drains the worker.
 class Endpoint {
  public:
   Endpoint(const durable::RestateOptions& options, durable::Worker& worker, std::atomic<std::uint64_t>& replayed_bytes)
@@ -62,13 +60,12 @@ class Endpoint {
         worker_(worker),
         replayed_bytes_(replayed_bytes),
         identity_(options.identity_keys),
-        room_(static_cast<std::ptrdiff_t>(worker.options().concurrency)) {
-    // Requests that take no step are brief, and must find a thread while all steps are under way.
+        free_slots_(static_cast<std::ptrdiff_t>(worker.options().concurrency)) {
+    // Requests that take no step are short, and need a free thread even while all steps are running.
     constexpr std::size_t spare_threads = 16;
-    server_.new_task_queue = [&worker] {
-      return new httplib::ThreadPool(worker.options().concurrency + spare_threads);
-    };
-    server_.set_keep_alive_max_count(1);  // so that each request is balanced anew, and no thread waits idle
+    const std::size_t threads = worker.options().concurrency + spare_threads;
+    server_.new_task_queue = [threads] { return new httplib::ThreadPool(threads); };
+    server_.set_keep_alive_max_count(1);  // Each request is load-balanced again, and no thread waits idle.
     server_.set_tcp_nodelay(true);
     server_.set_payload_max_length(limits::restate_request_bytes);
     add_routes();
@@ -78,7 +75,7 @@ class Endpoint {
     if (!server_.bind_to_port(options.host, options.port)) {
       throw UserError(concat({"cannot listen on ", printable(options.host), ", port ", std::to_string(options.port)}));
     }
-    os::listen(listener);  // cpp-httplib's own backlog is 5
+    os::listen(listener);  // cpp-httplib's own backlog is only 5.
     thread_ = std::jthread([this] { server_.listen_after_bind(); });
     server_.wait_until_ready();
   }
@@ -97,14 +94,14 @@ class Endpoint {
 
   void add_routes() {
     server_.set_pre_routing_handler([this](const httplib::Request& request, httplib::Response& response) {
-      // The request is the server's own variable, and is routed by this member next.
+      // The request is not really const, and the server routes it by this member next.
       const_cast<httplib::Request&>(request).path = without_prefix(request.path);
-      const auto objection = identity_.objection(request.get_header_value("x-restate-signature-scheme"),
-                                                 request.get_header_value("x-restate-jwt-v1"), request.path,
-                                                 std::chrono::system_clock::now());
-      if (request.path == "/health" || objection.empty()) return httplib::Server::HandlerResponse::Unhandled;
+      const auto reason = identity_.rejection_reason(request.get_header_value("x-restate-signature-scheme"),
+                                                     request.get_header_value("x-restate-jwt-v1"), request.path,
+                                                     std::chrono::system_clock::now());
+      if (request.path == "/health" || reason.empty()) return httplib::Server::HandlerResponse::Unhandled;
       response.status = httplib::Unauthorized_401;
-      response.set_content(concat({"the request is refused, since ", objection, "\n"}), "text/plain");
+      response.set_content(concat({"the request is refused, since ", reason, "\n"}), "text/plain");
       return httplib::Server::HandlerResponse::Handled;
     });
     server_.Get("/health", [](const httplib::Request&, httplib::Response&) {});
@@ -124,12 +121,12 @@ class Endpoint {
         return;
       }
       replayed_bytes_ += request.body.size();
-      response.set_chunked_content_provider(invocation_type,
-                                            [this, handler, &request](std::size_t, httplib::DataSink& sink) {
-                                              respond(handler, request.body, sink);
-                                              sink.done();
-                                              return true;
-                                            });
+      const auto provider = [this, handler, &request](std::size_t, httplib::DataSink& sink) {
+        respond(handler, request.body, sink);
+        sink.done();
+        return true;
+      };
+      response.set_chunked_content_provider(invocation_type, provider);
     };
     server_.Post(concat({"/invoke/", options_.service, "/", name}), begin);
   }
@@ -143,14 +140,15 @@ class Endpoint {
     };
     bool admitted = false;
     const auto admit = [&] {
-      if (!admitted && !room_.try_acquire()) throw durable::StepError("the worker has no room for another run");
+      if (!admitted && !free_slots_.try_acquire()) throw durable::StepError("the worker has no room for another run");
       admitted = true;
     };
     try {
       Invocation invocation(request, send);
       const auto output = [&] {
         // The sink's test for a closed connection only reads, so it needs no lock.
-        const std::jthread pulse([&](const std::stop_token& over) { keep_alive(invocation, sink, abandoned, over); });
+        const std::jthread keep_alive_thread(
+            [&](const std::stop_token& finished) { keep_alive(invocation, sink, abandoned, finished); });
         return handler({invocation, worker_, options_.service, abandoned.get_token(), admit});
       };
       invocation.end(invocation.has_output() ? OutputCommand() : output());
@@ -161,18 +159,19 @@ class Endpoint {
         worker_.report(why);
       send(Frame::of(Retry{httplib::InternalServerError_500, why, draining_ ? std::optional(1U) : std::nullopt}));
     }
-    if (admitted) room_.release();
+    if (admitted) free_slots_.release();
   }
 
-  /// Keeps the server from timing a long step out, and stops the step if the server hangs up: it will ask again.
+  /// Keeps the server from timing out a long step. If the server disconnects, it stops the step, which the server will
+  /// request again.
   void keep_alive(const Invocation& invocation, const httplib::DataSink& sink, std::stop_source& abandoned,
-                  const std::stop_token& over) const {
+                  const std::stop_token& finished) const {
     constexpr Duration tick{100};
-    for (Duration silent{0}; sleep_for(tick, over);) {
+    for (Duration silent{0}; sleep_for(tick, finished);) {
       if (!sink.is_writable()) abandoned.request_stop();
       silent += tick;
       if (silent < options_.inactivity_timeout / 5) continue;
-      invocation.beat();
+      invocation.send_keep_alive();
       silent = {};
     }
   }
@@ -181,10 +180,10 @@ class Endpoint {
   durable::Worker& worker_;
   std::atomic<std::uint64_t>& replayed_bytes_;
   Identity identity_;
-  std::counting_semaphore<> room_;
+  std::counting_semaphore<> free_slots_;
   std::atomic<bool> draining_ = false;
   httplib::Server server_;
-  std::jthread thread_;  // last, so that it is joined first
+  std::jthread thread_;  // It comes last, so that it is joined first.
 };
 
 }  // namespace paddock::detail::restate

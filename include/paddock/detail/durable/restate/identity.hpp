@@ -5,7 +5,6 @@
 #include <algorithm>
 #include <chrono>
 #include <memory>
-#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -17,17 +16,19 @@
 
 namespace paddock::detail::restate {
 
-/// Checks that a request comes from the server: it carries a JSON Web Token for its path, signed with Ed25519.
+/// Verifies that a request comes from the server, which sends a JSON Web Token for the path, signed with Ed25519.
 class Identity {
  public:
-  /// Throws UserError for a key that is not of Restate's form.
+  /// Throws UserError for a key that is not in Restate's format.
   explicit Identity(const std::vector<std::string>& keys) {
     for (const std::string& key : keys) keys_.push_back(read_key(key));
   }
 
-  /// Why the request is refused; empty if it is not. Without keys, none is.
-  [[nodiscard]] std::string_view objection(std::string_view scheme, std::string_view token, std::string_view path,
-                                           std::chrono::system_clock::time_point now) const {
+  /// Returns why the request must be rejected, or an empty string to accept it. Without keys, every request is
+  /// accepted.
+  [[nodiscard]] std::string_view rejection_reason(std::string_view scheme, std::string_view token,
+                                                  std::string_view path,
+                                                  std::chrono::system_clock::time_point now) const {
     if (keys_.empty()) return {};
     if (scheme != "v1") return "it is not signed";
     const std::size_t first_dot = token.find('.');
@@ -50,26 +51,23 @@ class Identity {
   }
 
  private:
-  /// The prefix, then 32 bytes in base 58.
+  /// Parses a key, which is a prefix followed by 32 bytes in base 58.
   static Digest read_key(std::string_view text) {
     constexpr std::string_view prefix = "publickeyv1_";
     constexpr std::string_view digits = "123456789ABCDEFGHJKLMNPQRSTUVWXYZabcdefghijkmnopqrstuvwxyz";
     constexpr std::size_t fewest_digits = 32;
-    bool valid = text.starts_with(prefix) && text.size() >= prefix.size() + fewest_digits;
+    constexpr const char* malformed = "each of identity_keys must be a key as Restate logs it: publickeyv1_...";
+    if (!text.starts_with(prefix) || text.size() < prefix.size() + fewest_digits) throw UserError(malformed);
     Digest key;
-    for (const char digit : text.substr(std::min(prefix.size(), text.size()))) {
+    for (const char digit : text.substr(prefix.size())) {
       std::size_t carry = digits.find(digit);
-      if (!valid || carry == std::string_view::npos) {
-        valid = false;
-        break;
-      }
+      if (carry == std::string_view::npos) throw UserError(malformed);
       for (auto byte = key.bytes.rbegin(); byte != key.bytes.rend(); ++byte, carry >>= 8U) {
         carry += static_cast<unsigned char>(*byte) * digits.size();
         *byte = static_cast<char>(carry & 0xFFU);
       }
-      valid = carry == 0;
+      if (carry != 0) throw UserError(malformed);
     }
-    if (!valid) throw UserError("each of identity_keys must be a key as Restate logs it: publickeyv1_...");
     return key;
   }
 

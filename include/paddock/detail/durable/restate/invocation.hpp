@@ -16,20 +16,21 @@
 
 namespace paddock::detail::restate {
 
-/// One attempt at an invocation. A handler runs from its start each time: commands that the journal has are passed
-/// over, and the rest are sent as they come. Nothing arrives after the journal, so a wait for more ends the attempt.
+/// One attempt at an invocation. A handler runs from its start each time. Commands that are already in the journal are
+/// skipped, and new ones are sent at once. The server sends nothing after the journal, so waiting for anything else
+/// ends the attempt.
 class Invocation {
  public:
   using Id = std::uint32_t;
   using Send = std::function<void(std::string_view)>;
 
-  /// Stands for the server's own cancellation among the ids of notifications.
+  /// The notification id that represents a cancellation by the server.
   static constexpr Id cancellation = 0;
 
-  /// Unwinds a handler that waits.
+  /// Thrown to unwind a handler that has to wait.
   struct Suspended {};
 
-  /// Throws Error unless `request` is a whole journal.
+  /// Throws Error unless `request` is a complete journal.
   Invocation(std::string_view request, Send send) : send_(std::move(send)) {
     const Frame first = Frame::take(request);
     if (first.type != Start::type) throw durable::EngineError("Restate's request does not begin with a start message");
@@ -45,7 +46,7 @@ class Invocation {
   [[nodiscard]] const std::string& input() const { return input_; }
   [[nodiscard]] bool has(Id id) const { return notifications_.contains(id); }
 
-  /// Gives the id of the notification that completes it.
+  /// Sends or replays a command. Returns the id of the notification that completes it.
   template <class Command>
   Id issue(Command command) {
     if constexpr (std::same_as<Command, CallCommand>) command.invocation_id = ++last_id_;
@@ -53,12 +54,13 @@ class Invocation {
     if (replayed_ == commands_.size()) {
       send_(Frame::of(command));
     } else if (commands_[replayed_++] != Command::type) {
-      throw durable::EngineError("the journal in Restate is not one that this worker's version of paddock makes");
+      throw durable::EngineError("the journal in Restate was not written by this worker's version of paddock");
     }
     return command.id;
   }
 
-  /// The one of `ids` that the journal has first, which is the same in every attempt. Throws Suspended.
+  /// Returns whichever of `ids` comes first in the journal, which is the same in every attempt. Throws Suspended if the
+  /// journal has none of them.
   Id first_of(const std::vector<Id>& ids) {
     std::optional<Id> first;
     for (const Id id : ids) {
@@ -69,11 +71,11 @@ class Invocation {
     throw Suspended();
   }
 
-  /// Throws Suspended.
+  /// Returns the notification `id`. Throws Suspended if the journal lacks it.
   const Notification& await(Id id) { return notifications_.at(first_of({id})).content; }
 
-  /// Records what `action` gives, unless the journal has that; nothing stands for work that was stopped. It does not
-  /// wait for the server to store the result, so an action must give the same if it is called again.
+  /// Returns the result in the journal, or else calls `action` and records its result. An empty result means that the
+  /// work was stopped. This does not wait for the server to store the result, so `action` must be idempotent.
   std::optional<std::string> run(std::string name, const std::function<std::optional<std::string>()>& action) {
     const Id id = issue(RunCommand{std::move(name)});
     if (has(id)) {
@@ -88,12 +90,12 @@ class Invocation {
     return std::move(proposal.value);
   }
 
-  /// Tells the server that `run` is still at work. Any thread may call it.
-  void beat() const {
+  /// Tells the server that `run` is still working. Any thread may call it.
+  void send_keep_alive() const {
     if (const Id id = running_; id != 0) send_(Frame::of(AwaitingOn{future_of({id})}));
   }
 
-  /// Whether an earlier attempt gave the output, so that only `end` is left.
+  /// Returns whether an earlier attempt sent the output, so that only `end` remains.
   [[nodiscard]] bool has_output() const { return commands_.back() == OutputCommand::type; }
 
   void end(const OutputCommand& output) const { send_((has_output() ? "" : Frame::of(output)) + Frame::of(End{})); }
@@ -103,7 +105,7 @@ class Invocation {
  private:
   struct Arrived {
     Notification content;
-    std::uint32_t place;  // in the journal
+    std::uint32_t place;  // Its index in the journal.
   };
 
   void take_entry(const Frame& frame, std::uint32_t place) {

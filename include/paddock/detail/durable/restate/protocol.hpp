@@ -12,7 +12,8 @@
 #include <paddock/detail/io/protobuf_structs.hpp>
 #include <paddock/durable/error.hpp>
 
-// What paddock uses of Restate's service protocol, version 7. `type` is a message's number in its frame.
+// The messages that paddock uses from version 7 of Restate's service protocol. `type` is a message's number in its
+// frame.
 namespace paddock::detail::restate {
 
 inline constexpr int protocol_version = 7;
@@ -25,13 +26,11 @@ inline constexpr std::uint32_t cancel_signal = 1;
 
 struct Value {
   std::string content{};
-  static constexpr std::array tags{1};
 };
 
 struct Fault {
   std::uint32_t code = 0;  ///< An HTTP status.
   std::string message{};
-  static constexpr std::array tags{1, 2};
 };
 
 struct Start {
@@ -44,7 +43,7 @@ struct Start {
 struct Future {
   std::string completions{};  ///< Packed varints, as is `signals`.
   std::string signals{};
-  int combinator = 1;  ///< The first that completes.
+  int combinator = 1;  ///< Waits for the first to complete.
   static constexpr std::array tags{1, 2, 5};
 };
 
@@ -64,7 +63,6 @@ struct Retry {
 };
 
 struct End {
-  static constexpr std::array<int, 0> tags{};
   static constexpr std::uint16_t type = 0x0003;
 };
 
@@ -79,11 +77,10 @@ struct ProposeRunCompletion {
 struct AwaitingOn {
   Future awaiting{};
   bool executing = true;
-  static constexpr std::array tags{1, 2};
   static constexpr std::uint16_t type = 0x0006;
 };
 
-/// The shape that all notifications share.
+/// The fields that all notifications share.
 struct Notification {
   std::optional<std::uint32_t> id{};
   std::optional<std::uint32_t> signal{};
@@ -92,7 +89,7 @@ struct Notification {
   static constexpr std::array tags{1, 2, 5, 6};
 };
 
-// Commands. `id` is that of the notification which completes one.
+// In each command, `id` is the id of the notification that completes it.
 
 struct InputCommand {
   Value value{};
@@ -136,7 +133,7 @@ struct CallCommand {
   std::string parameter{};
   std::string key{};
   std::string name{};
-  std::uint32_t invocation_id = 0;  ///< Of a further notification, which says what was called.
+  std::uint32_t invocation_id = 0;  ///< The id of a second notification, which names the new invocation.
   std::uint32_t id = 0;
   static constexpr std::array tags{1, 2, 3, 5, 12, 10, 11};
   static constexpr std::uint16_t type = 0x040D;
@@ -149,7 +146,7 @@ struct RunCommand {
   static constexpr std::uint16_t type = 0x0411;
 };
 
-/// A header of 16 bits of type, 16 of flags and 32 of length, then the message.
+/// A frame is a 16-bit type, 16 bits of flags and a 32-bit length, followed by the message.
 struct Frame {
   static constexpr std::size_t header_bytes = 8;
   static constexpr std::size_t length_offset = 4;

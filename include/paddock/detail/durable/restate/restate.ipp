@@ -13,14 +13,14 @@
 namespace paddock {
 namespace detail::restate {
 
-/// The server's own words in a response.
+/// Returns the server's error message in a response.
 inline std::string message_in(const HttpResponse& response) {
   const Json body = Json::parse(utf8_head(response.body, 16 * limits::kib), nullptr, false);
   const std::string_view message = string_member(body, "message");
   return Quoter()(message.empty() ? response.body : message);
 }
 
-[[noreturn]] inline void refuse(const HttpResponse& response) {
+[[noreturn]] inline void throw_error_of(const HttpResponse& response) {
   const std::string message =
       concat({"Restate answered ", std::to_string(response.status), ": ", message_in(response)});
   // Until the first worker has been registered, the workflow is not found.
@@ -47,9 +47,9 @@ PADDOCK_INLINE Restate::Restate(RestateOptions options)
   if (!options_.admin.empty()) admin_.emplace(detail::Url::parse(options_.admin, "Restate's admin API"), options_.http);
 }
 
-PADDOCK_INLINE detail::HttpResponse Restate::ask(const detail::HttpClient& server, std::string_view method,
-                                                 const std::string& path, std::string_view body,
-                                                 const std::stop_token& stop) const {
+PADDOCK_INLINE detail::HttpResponse Restate::send_request(const detail::HttpClient& server, std::string_view method,
+                                                          const std::string& path, std::string_view body,
+                                                          const std::stop_token& stop) const {
   detail::HttpRequest request{.method = method, .path = path, .stop = stop, .repeatable = method == "GET"};
   if (!body.empty()) {
     request.body = {body};
@@ -65,30 +65,30 @@ PADDOCK_INLINE detail::HttpResponse Restate::ask(const detail::HttpClient& serve
   }
 }
 
-/// Has the server call a handler, and does not wait for that.
-PADDOCK_INLINE Json Restate::send(const std::string& run, std::string_view handler, std::string_view body,
-                                  const std::stop_token& stop) const {
+/// Asks the server to call a handler, and does not wait for the result.
+PADDOCK_INLINE Json Restate::invoke(const std::string& run, std::string_view handler, std::string_view body,
+                                    const std::stop_token& stop) const {
   const auto path = detail::concat({"/", options_.service, "/", detail::checked_run_id(run), "/", handler, "/send"});
-  const auto response = ask(ingress_, "POST", path, body, stop);
-  if (!response.ok()) detail::restate::refuse(response);
+  const auto response = send_request(ingress_, "POST", path, body, stop);
+  if (!response.ok()) detail::restate::throw_error_of(response);
   try {
     return detail::parse_json(response.body);
   } catch (const JsonError&) {
-    throw EngineError("what answers at the ingress is not Restate");
+    throw EngineError("the server at the ingress address is not Restate");
   }
 }
 
 PADDOCK_INLINE bool Restate::start(const Cursor& first, const std::stop_token& stop) {
-  return detail::string_member(send(first.run, "run", first.to_json(), stop), "status") == "Accepted";
+  return detail::string_member(invoke(first.run, "run", first.to_json(), stop), "status") == "Accepted";
 }
 
 PADDOCK_INLINE void Restate::decide(const std::string& run, const std::string& decision, std::int64_t taken,
                                     const std::stop_token& stop) {
-  send(run, "decide", detail::to_versioned(detail::restate::QueuedDecision{decision, taken}), stop);
+  invoke(run, "decide", detail::to_versioned(detail::restate::QueuedDecision{decision, taken}), stop);
 }
 
 PADDOCK_INLINE void Restate::cancel(const std::string& run, const std::stop_token& stop) {
-  send(run, "cancel", "null", stop);
+  invoke(run, "cancel", "null", stop);
 }
 
 PADDOCK_INLINE std::optional<EngineRun> Restate::find(const std::string& run, const std::stop_token& stop) {
@@ -96,31 +96,31 @@ PADDOCK_INLINE std::optional<EngineRun> Restate::find(const std::string& run, co
   constexpr int not_ready = 470;
   const auto path =
       detail::concat({"/restate/workflow/", options_.service, "/", detail::checked_run_id(run), "/output"});
-  const auto response = ask(ingress_, "GET", path, {}, stop);
+  const auto response = send_request(ingress_, "GET", path, {}, stop);
   if (response.ok()) return EngineRun{.open = false, .last = Cursor::from_json(response.body)};
   if (response.status == not_ready) return EngineRun{};
-  const bool its_own = !response.header("x-restate-error-source").empty();  // rather than a proxy's
-  if (response.status == detail::httplib::NotFound_404 && its_own) return std::nullopt;
+  const bool from_restate = !response.header("x-restate-error-source").empty();  // A proxy may also answer 404.
+  if (response.status == detail::httplib::NotFound_404 && from_restate) return std::nullopt;
   if (std::cmp_equal(response.status, restate::cancelled_status) ||
       std::cmp_equal(response.status, restate::failed_status)) {
     return EngineRun{.open = false, .reason = restate::message_in(response)};
   }
-  restate::refuse(response);
+  restate::throw_error_of(response);
 }
 
 /// Registers the workers' address. Doing so again changes nothing.
-PADDOCK_INLINE void Restate::enrol(const Worker& worker, const std::stop_token& stop) const {
+PADDOCK_INLINE void Restate::register_address(const Worker& worker, const std::stop_token& stop) const {
   const std::string own = "http://" + detail::Url{.host = options_.host, .port = options_.port}.endpoint();
   const std::string body = detail::dump_json(
       {{"uri", options_.address.empty() ? own : options_.address}, {"use_http_11", true}, {"force", false}});
   const auto post = [&] {
-    const auto response = ask(*admin_, "POST", "/deployments", body, stop);
-    if (!response.ok()) detail::restate::refuse(response);
+    const auto response = send_request(*admin_, "POST", "/deployments", body, stop);
+    if (!response.ok()) detail::restate::throw_error_of(response);
   };
   std::string reported;
   detail::retry<EngineError>(detail::durable_retries(), stop, post, [&](const EngineError& error) {
-    const bool is_news = std::exchange(reported, error.what()) != error.what();
-    if (is_news && !stop.stop_requested()) worker.report("registering will be tried again: " + reported);
+    const bool is_new = std::exchange(reported, error.what()) != error.what();
+    if (is_new && !stop.stop_requested()) worker.report("registering will be tried again: " + reported);
     return true;
   });
 }
@@ -128,11 +128,11 @@ PADDOCK_INLINE void Restate::enrol(const Worker& worker, const std::stop_token& 
 PADDOCK_INLINE void Restate::serve(Worker& worker, const std::stop_token& stop) {
   const bool loopback = options_.host == "localhost" || options_.host == "::1" || options_.host == "127.0.0.1";
   if (!loopback && options_.identity_keys.empty() && !options_.trust_network) {
-    throw UserError("whoever reaches the worker could drive its runs: set identity_keys, or trust_network");
+    throw UserError("anyone who can reach the worker could control its runs: set identity_keys, or trust_network");
   }
   const detail::restate::Endpoint endpoint(options_, worker, replayed_bytes_);
   try {
-    if (admin_) enrol(worker, stop);
+    if (admin_) register_address(worker, stop);
   } catch (const CancelledError&) {
     return;
   }

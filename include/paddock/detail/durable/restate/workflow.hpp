@@ -17,9 +17,9 @@
 
 // The handlers of the workflow. Open runs replay them, so the order of their commands is a stored format.
 //
-// `run` calls `steps` until the run ends, and otherwise sleeps, so that it hears at once of a cancellation or the
-// deadline. `steps` takes many steps in one request, which keeps them on one worker and replays nothing between them.
-// Only a decision or a failure makes the server replay, and then only the steps of that one call.
+// `run` calls `steps` until the run ends, and is suspended in between, so that it learns at once of a cancellation or
+// the deadline. `steps` takes many steps in one request, which keeps them on one worker and avoids replays between
+// them. Only a decision or a failure makes the server replay, and it then replays only the steps of that one call.
 namespace paddock::detail::restate {
 
 inline constexpr std::uint32_t cancelled_status = 409;
@@ -34,12 +34,12 @@ struct QueuedDecision {
   std::int64_t taken = 0;
 };
 
-/// What a handler works with.
+/// The arguments of a handler.
 struct Attempt {
   Invocation& invocation;
   durable::Worker& worker;
   const std::string& service;
-  std::stop_token abandoned;    ///< The server has hung up.
+  std::stop_token abandoned;    ///< Triggered when the server disconnects.
   std::function<void()> admit;  ///< Called before a step. Throws if the worker has no room for this run.
 };
 
@@ -86,31 +86,20 @@ inline OutputCommand handle_run(const Attempt& attempt) {
   return {.fault = Fault{status, concat({"the run failed: ", enum_name(cursor.failure)})}};
 }
 
-/// The server cannot tell a request under way to stop, so this looks in the store for word from `run`.
-class StopWatcher {
- public:
-  StopWatcher(const Attempt& attempt, const std::string& run)
-      : stop_(attempt.abandoned), thread_([this, &worker = attempt.worker, run](const std::stop_token& dismissed) {
-          while (!asked_ && sleep_for(std::chrono::seconds(1), dismissed)) {
-            ignoring_errors([&] { asked_ = worker.asked_to_stop(run, dismissed); });
-          }
-          if (asked_) stop_.request_stop();
-        }) {}
-
-  [[nodiscard]] std::stop_token token() const { return stop_.token(); }
-  [[nodiscard]] bool asked() const { return asked_; }
-
- private:
-  StopScope stop_;
-  std::atomic<bool> asked_ = false;
-  std::jthread thread_;
-};
-
 inline OutputCommand handle_steps(const Attempt& attempt) {
   Invocation& invocation = attempt.invocation;
   durable::Cursor cursor = cursor_given_to(invocation);
   const Invocation::Id stop = invocation.issue(GetPromise{stop_promise});
-  const StopWatcher watcher(attempt, cursor.run);
+
+  // The server cannot stop a request that is under way, so a thread polls the store for a stop request from `run`.
+  StopScope step_stop(attempt.abandoned);
+  std::atomic<bool> stop_asked = false;
+  const std::jthread watcher([&, run = cursor.run](const std::stop_token& finished) {
+    while (!stop_asked && sleep_for(std::chrono::seconds(1), finished)) {
+      ignoring_errors([&] { stop_asked = attempt.worker.asked_to_stop(run, finished); });
+    }
+    if (stop_asked) step_stop.request_stop();
+  });
 
   for (std::int64_t count = 0; count < limits::restate_invocation_steps && cursor.next != durable::Next::nothing;
        ++count) {
@@ -126,9 +115,9 @@ inline OutputCommand handle_steps(const Attempt& attempt) {
       if (invocation.has(stop) || invocation.has(Invocation::cancellation)) return std::nullopt;
       attempt.admit();
       try {
-        return attempt.worker.step(task, watcher.token()).to_json();
+        return attempt.worker.step(task, step_stop.token()).to_json();
       } catch (const durable::StepError&) {
-        if (!watcher.asked()) throw;
+        if (!stop_asked) throw;
         return std::nullopt;
       }
     });
@@ -138,7 +127,8 @@ inline OutputCommand handle_steps(const Attempt& attempt) {
   return {.value = Value{cursor.to_json()}};
 }
 
-/// A promise takes one value, so the queue of decisions is a row of them, and this fills the first that is free.
+/// A promise holds one value, so the queue of decisions is a numbered series of promises. This fills the first free
+/// one.
 inline OutputCommand handle_decide(const Attempt& attempt) {
   Invocation& invocation = attempt.invocation;
   const auto queued = from_versioned<QueuedDecision>(invocation.input(), "the engine's record of a decision");

@@ -1,7 +1,6 @@
 #pragma once
 
 #include <array>
-#include <chrono>
 #include <cstdint>
 #include <map>
 #include <optional>
@@ -13,14 +12,13 @@
 #include <paddock/core/stop.hpp>
 #include <paddock/detail/io/protobuf_structs.hpp>
 
-// The parts that paddock uses of Temporal's events and commands. A test holds each to a real server's reflection.
+// The fields that paddock uses from Temporal's events and commands. A test checks them against a real server's schema.
 namespace paddock::detail::temporal::api {
 
 /// A duration, or a time since 1970.
 struct Time {
   std::int64_t seconds = 0;
   std::int32_t nanos = 0;
-  static constexpr std::array tags{1, 2};
 
   static Time of(Duration time) {
     return {time.count() / 1000, static_cast<std::int32_t>(time.count() % 1000 * 1'000'000)};
@@ -31,14 +29,12 @@ struct Time {
 struct Payload {
   std::map<std::string, std::string> metadata{};
   std::string data{};
-  static constexpr std::array tags{1, 2};
 
   static Payload json(std::string text) { return {{{"encoding", "json/plain"}}, std::move(text)}; }
 };
 
 struct Payloads {
   std::vector<Payload> payloads{};
-  static constexpr std::array tags{1};
 
   static Payloads json(std::string text) { return {{Payload::json(std::move(text))}}; }
   [[nodiscard]] std::string_view first() const { return payloads.empty() ? std::string_view() : payloads.front().data; }
@@ -46,7 +42,6 @@ struct Payloads {
 
 struct Named {
   std::string name{};
-  static constexpr std::array tags{1};
 };
 
 struct TaskQueue {
@@ -55,7 +50,6 @@ struct TaskQueue {
   std::string name{};
   Kind kind = Kind::normal;
   std::string normal_name{};
-  static constexpr std::array tags{1, 2, 3};
 };
 
 struct RetryPolicy {
@@ -66,15 +60,13 @@ struct RetryPolicy {
 };
 
 struct Priority {
-  std::int32_t priority_key = 0;  ///< 1 goes first; 0 stands for 3.
-  static constexpr std::array tags{1};
+  std::int32_t priority_key = 0;  ///< 1 is the highest priority, and 0 means the default of 3.
 };
 
 struct ApplicationFailure {
   std::string type{};
   bool non_retryable = false;
   Payloads details{};
-  static constexpr std::array tags{1, 2, 3};
 };
 
 struct Failure {
@@ -85,10 +77,9 @@ struct Failure {
 
 struct UserMetadata {
   Payload summary{};
-  static constexpr std::array tags{1};
 };
 
-// The attributes of events. Some serve for commands too.
+// These are the attributes of events. Some are also used in commands.
 
 struct Activity {
   std::string activity_id{};
@@ -100,27 +91,22 @@ struct Activity {
 
 struct Timer {
   std::string timer_id{};
-  static constexpr std::array tags{1};
 };
 
 struct ActivityCancellation {
   std::int64_t scheduled_event_id = 0;
-  static constexpr std::array tags{1};
 };
 
 struct Result {
   Payloads result{};
-  static constexpr std::array tags{1};
 };
 
 struct Details {
   Payloads details{};
-  static constexpr std::array tags{1};
 };
 
 struct Failed {
   Failure failure{};
-  static constexpr std::array tags{1};
 };
 
 struct WorkflowStarted {
@@ -138,7 +124,6 @@ struct WorkflowTaskStarted {
 struct Signalled {
   std::string signal_name{};
   Payloads input{};
-  static constexpr std::array tags{1, 2};
 };
 
 struct WorkflowCancelled {
@@ -169,7 +154,6 @@ struct Event {
 
 struct History {
   std::vector<Event> events{};
-  static constexpr std::array tags{1};
 };
 
 struct ScheduleActivity {
@@ -189,14 +173,12 @@ struct ScheduleActivity {
 struct StartTimer {
   std::string timer_id{};
   Time start_to_fire_timeout{};
-  static constexpr std::array tags{1, 2};
 };
 
 struct ContinueAsNew {
   Named workflow_type{};
   TaskQueue task_queue{};
   Payloads input{};
-  static constexpr std::array tags{1, 2, 3};
 };
 
 struct Command {

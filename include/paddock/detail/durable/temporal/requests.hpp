@@ -1,6 +1,7 @@
 #pragma once
 
 #include <array>
+#include <concepts>
 #include <cstdint>
 #include <map>
 #include <optional>
@@ -10,7 +11,7 @@
 
 #include <paddock/detail/durable/temporal/history.hpp>
 
-// The calls that paddock makes of Temporal's WorkflowService. `Service` fills in `namespace_` and `identity`.
+// The requests that paddock sends to Temporal's WorkflowService. `Service` fills in `namespace_` and `identity`.
 namespace paddock::detail::temporal::api {
 
 inline constexpr std::string_view service_name = "temporal.api.workflowservice.v1.WorkflowService";
@@ -18,7 +19,6 @@ inline constexpr std::string_view service_name = "temporal.api.workflowservice.v
 struct Execution {
   std::string workflow_id{};
   std::string run_id{};  ///< Empty for the latest.
-  static constexpr std::array tags{1, 2};
 };
 
 struct DescribeNamespace {
@@ -26,7 +26,6 @@ struct DescribeNamespace {
   using Response = proto::Empty;
 
   std::string namespace_{};
-  static constexpr std::array tags{1};
 };
 
 struct StartWorkflow {
@@ -54,7 +53,6 @@ struct SignalWorkflow {
   std::string signal_name{};
   Payloads input{};
   std::string identity{};
-  static constexpr std::array tags{1, 2, 3, 4, 5};
 };
 
 struct CancelWorkflow {
@@ -64,7 +62,6 @@ struct CancelWorkflow {
   std::string namespace_{};
   Execution workflow_execution{};
   std::string identity{};
-  static constexpr std::array tags{1, 2, 3};
 };
 
 enum class Status : std::uint8_t {
@@ -88,7 +85,6 @@ struct WorkflowInfo {
 
 struct WorkflowConfig {
   TaskQueue task_queue{};
-  static constexpr std::array tags{1};
 };
 
 struct DescribeWorkflow {
@@ -96,12 +92,10 @@ struct DescribeWorkflow {
   struct Response {
     WorkflowConfig execution_config{};
     WorkflowInfo workflow_execution_info{};
-    static constexpr std::array tags{1, 2};
   };
 
   std::string namespace_{};
   Execution execution{};
-  static constexpr std::array tags{1, 2};
 };
 
 struct GetHistory {
@@ -126,7 +120,7 @@ struct WorkflowTask {
   std::int64_t started_event_id = 0;
   History history{};
   std::string next_page_token{};
-  std::optional<proto::Empty> query{};  ///< If set, the task is only that.
+  std::optional<proto::Empty> query{};  ///< If set, the task is only a query.
   std::map<std::string, proto::Empty> queries{};
   static constexpr std::array tags{1, 2, 5, 8, 9, 10, 14};
 };
@@ -139,30 +133,23 @@ struct ActivityTask {
   static constexpr std::array tags{1, 4, 8, 16};
 };
 
-struct PollWorkflowTask {
-  static constexpr std::string_view method = "PollWorkflowTaskQueue";
-  using Response = WorkflowTask;
+template <class Task>
+struct Poll {
+  static constexpr std::string_view method =
+      std::same_as<Task, WorkflowTask> ? "PollWorkflowTaskQueue" : "PollActivityTaskQueue";
+  using Response = Task;
 
   std::string namespace_{};
   TaskQueue task_queue{};
   std::string identity{};
-  static constexpr std::array tags{1, 2, 3};
 };
 
-struct PollActivityTask {
-  static constexpr std::string_view method = "PollActivityTaskQueue";
-  using Response = ActivityTask;
-
-  std::string namespace_{};
-  TaskQueue task_queue{};
-  std::string identity{};
-  static constexpr std::array tags{1, 2, 3};
-};
+using PollWorkflowTask = Poll<WorkflowTask>;
+using PollActivityTask = Poll<ActivityTask>;
 
 struct Sticky {
   TaskQueue worker_task_queue{};
   Time schedule_to_start_timeout{};
-  static constexpr std::array tags{1, 2};
 };
 
 enum class QueryOutcome : std::uint8_t { failed = 2 };
@@ -217,7 +204,6 @@ struct Heartbeat {
   static constexpr std::string_view method = "RecordActivityTaskHeartbeat";
   struct Response {
     bool cancel_requested = false;
-    static constexpr std::array tags{1};
   };
 
   std::string task_token{};
@@ -234,7 +220,6 @@ struct CompleteActivity {
   Payloads result{};
   std::string identity{};
   std::string namespace_{};
-  static constexpr std::array tags{1, 2, 3, 4};
 };
 
 struct FailActivity {
@@ -245,7 +230,6 @@ struct FailActivity {
   Failure failure{};
   std::string identity{};
   std::string namespace_{};
-  static constexpr std::array tags{1, 2, 3, 4};
 };
 
 struct CancelActivity {
@@ -256,7 +240,6 @@ struct CancelActivity {
   Payloads details{};
   std::string identity{};
   std::string namespace_{};
-  static constexpr std::array tags{1, 2, 3, 4};
 };
 
 struct ShutdownWorker {
@@ -266,7 +249,6 @@ struct ShutdownWorker {
   std::string namespace_{};
   std::string sticky_task_queue{};
   std::string identity{};
-  static constexpr std::array tags{1, 2, 3};
 };
 
 }  // namespace paddock::detail::temporal::api

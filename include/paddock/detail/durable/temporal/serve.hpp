@@ -6,17 +6,17 @@
 #include <utility>
 #include <vector>
 
-#include <paddock/detail/durable/temporal/steps.hpp>
+#include <paddock/detail/durable/temporal/activity_runner.hpp>
 #include <paddock/detail/durable/temporal/workflow_tasks.hpp>
 #include <paddock/detail/io/timer.hpp>
 
 namespace paddock::detail::temporal {
 
-/// Polls the shared queues and the worker's own, for workflow tasks and for steps, until `stop`.
-inline void poll_queues(Station& station, Steps& steps, const std::stop_token& stop) {
-  WorkflowTasks workflows(station, stop);
-  const api::TaskQueue shared{.name = station.options().task_queue};
-  const auto at_once = [] {};
+/// Polls the shared queues and the worker's own queues for workflow tasks and activities, until `stop` is triggered.
+inline void poll_queues(WorkerContext& context, ActivityRunner& steps, const std::stop_token& stop) {
+  WorkflowTasks workflows(context, stop);
+  const api::TaskQueue shared{.name = context.options().task_queue};
+  const auto no_wait = [] {};
   const auto start = [&](api::ActivityTask task) { steps.start(std::move(task)); };
   const auto answer = [&](const api::WorkflowTask& task) {
     for (auto& step : workflows.answer(task)) start(std::move(step));
@@ -24,20 +24,24 @@ inline void poll_queues(Station& station, Steps& steps, const std::stop_token& s
 
   std::vector<std::jthread> pollers;
   StopScope scope(stop);
-  const std::stop_token over = scope.token();
+  const std::stop_token polling_stop = scope.token();
   const auto add = [&](int count, const auto& poller) {
     for (int each = 0; each < count; ++each) pollers.emplace_back(poller);
   };
   try {
-    add(2, [&] { station.poll<api::PollWorkflowTask>(shared, over, at_once, answer); });
-    add(4, [&] { station.poll<api::PollWorkflowTask>(station.sticky_queue(station.home()), over, at_once, answer); });
-    add(2, [&] { station.poll<api::PollActivityTask>({.name = station.home()}, over, at_once, start); });
-    add(1, [&] {
-      const auto await_spare_room = [&] { steps.await_room(limits::temporal_ending_steps); };
-      station.poll<api::PollActivityTask>({.name = ending_queue(shared.name)}, over, await_spare_room, start);
+    add(2, [&] { context.poll<api::PollWorkflowTask>(shared, polling_stop, no_wait, answer); });
+    add(4, [&] {
+      context.poll<api::PollWorkflowTask>(context.sticky_queue(context.worker_queue()), polling_stop, no_wait, answer);
     });
-    // Only this one takes on new runs, so that room which it has seen is still there when its poll returns.
-    station.poll<api::PollActivityTask>(shared, over, [&] { steps.await_room(); }, start);
+    add(2,
+        [&] { context.poll<api::PollActivityTask>({.name = context.worker_queue()}, polling_stop, no_wait, start); });
+    add(1, [&] {
+      const auto wait_for_spare_slot = [&] { steps.wait_for_slot(limits::temporal_ending_steps); };
+      context.poll<api::PollActivityTask>({.name = ending_queue(shared.name)}, polling_stop, wait_for_spare_slot,
+                                          start);
+    });
+    // Only this poller accepts new runs, so a free slot that it has seen is still free when its poll returns.
+    context.poll<api::PollActivityTask>(shared, polling_stop, [&] { steps.wait_for_slot(); }, start);
   } catch (...) {
     scope.request_stop();
     pollers.clear();
@@ -46,26 +50,26 @@ inline void poll_queues(Station& station, Steps& steps, const std::stop_token& s
   pollers.clear();
 }
 
-/// `Engine::serve`.
-inline void serve(const Service& service, Hands hands, const std::stop_token& stop) {
-  Station station(service, std::move(hands));
+/// Implements `Engine::serve`.
+inline void serve(const Service& service, WorkerCallbacks callbacks, const std::stop_token& stop) {
+  WorkerContext context(service, std::move(callbacks));
   try {
-    station.persist(stop, [&] { service.call(api::DescribeNamespace{}, stop); });
+    context.retry_until_stopped(stop, [&] { service.call(api::DescribeNamespace{}, stop); });
   } catch (const CancelledError&) {
-    station.hands().drain();
+    context.callbacks().drain();
     return;
   }
-  Steps steps(station, stop);
-  // The drain's time runs from the stop, however slow the server is to answer what follows.
+  ActivityRunner steps(context, stop);
+  // Draining starts as soon as `stop` is triggered, even if the server is slow to answer the calls below.
   std::jthread draining;
-  const std::stop_callback on_stop(stop, [&] { draining = std::jthread(station.hands().drain); });
-  poll_queues(station, steps, stop);
+  const std::stop_callback on_stop(stop, [&] { draining = std::jthread(context.callbacks().drain); });
+  poll_queues(context, steps, stop);
   try {
-    const api::ShutdownWorker leaving{.sticky_task_queue = station.sticky_queue(station.home()).name};
+    const api::ShutdownWorker leaving{.sticky_task_queue = context.sticky_queue(context.worker_queue()).name};
     service.call(leaving, {}, std::chrono::seconds(2));
   } catch (const durable::EngineError& error) {
-    // Workflow tasks then wait out the handover time.
-    station.report_outage(error.what());
+    // The worker's workflow tasks then move to another worker only after the handover time.
+    context.report_outage(error.what());
   }
 }
 

@@ -1,8 +1,6 @@
 #pragma once
 
-#include <array>
 #include <atomic>
-#include <chrono>
 #include <concepts>
 #include <cstdint>
 #include <optional>
@@ -21,7 +19,7 @@
 
 namespace paddock::detail::temporal {
 
-/// The workflow or the task is unknown, or over.
+/// The workflow or the task is unknown, or has finished.
 struct GoneError : durable::EngineError {
   using EngineError::EngineError;
 };
@@ -35,12 +33,7 @@ struct DuplicateError : durable::EngineError {
   using EngineError::EngineError;
 };
 
-/// `pid@host`, as Temporal's own SDKs name a process.
-inline std::string process_identity() {
-  return concat({std::to_string(os::process_id()), "@", to_utf8(os::host_name())});
-}
-
-/// One namespace of one server.
+/// A gRPC client for one namespace of one Temporal server.
 class Service {
  public:
   explicit Service(durable::TemporalOptions options)
@@ -52,7 +45,7 @@ class Service {
   [[nodiscard]] const std::string& identity() const { return identity_; }
   [[nodiscard]] std::uint64_t history_bytes() const { return history_bytes_; }
 
-  /// Throws CancelledError or an EngineError. `timeout` is in place of the options' own.
+  /// Throws CancelledError or an EngineError. `timeout` overrides the options' `call_timeout`.
   template <class Request>
   typename Request::Response call(Request request, const std::stop_token& stop,
                                   std::optional<Duration> timeout = std::nullopt) const {
@@ -123,7 +116,8 @@ class Service {
 
   durable::TemporalOptions options_;
   GrpcChannel channel_;
-  std::string identity_ = process_identity();
+  // Temporal's own SDKs also name a process `pid@host`.
+  std::string identity_ = concat({std::to_string(os::process_id()), "@", to_utf8(os::host_name())});
   mutable std::atomic<std::uint64_t> history_bytes_{0};
 };
 

@@ -9,13 +9,14 @@
 
 namespace paddock::detail::temporal {
 
-/// Ids are shared across a namespace, so this throws EngineError if the workflow is another program's or fleet's.
+/// Describes a run's workflow. A namespace shares its ids, so this throws EngineError if the workflow belongs to
+/// another program or task queue.
 inline api::WorkflowInfo describe(const Service& service, const std::string& run, const std::stop_token& stop) {
   auto found = service.call(api::DescribeWorkflow{.execution = {.workflow_id = run}}, stop);
   const std::string& type = found.workflow_execution_info.type.name;
   const std::string& queue = found.execution_config.task_queue.name;
   if (type != workflow_type) {
-    throw durable::EngineError(concat({"Temporal's workflow ", run, " is no run of paddock's, but a ", type}));
+    throw durable::EngineError(concat({"Temporal's workflow ", run, " is not a paddock run, but a ", type}));
   }
   if (queue != service.options().task_queue) {
     throw durable::EngineError(concat({"Temporal's workflow ", run, " is a run of the task queue ", queue, ", not of ",
@@ -24,8 +25,8 @@ inline api::WorkflowInfo describe(const Service& service, const std::string& run
   return std::move(found.workflow_execution_info);
 }
 
-/// Sends a request that means nothing to a run that is over.
-inline void tell_if_open(const Service& service, const auto& request, const std::stop_token& stop) {
+/// Sends a request to a run, and ignores the error if the run has finished.
+inline void send_if_open(const Service& service, const auto& request, const std::stop_token& stop) {
   try {
     describe(service, request.workflow_execution.workflow_id, stop);
     service.call(request, stop);
@@ -34,7 +35,7 @@ inline void tell_if_open(const Service& service, const auto& request, const std:
   }
 }
 
-/// The cursor in a workflow's last event. Empty if the server or an operator ended it.
+/// Returns the cursor in a workflow's last event. It is empty if the server or an operator ended the workflow.
 inline std::string_view last_cursor(const api::Event& event) {
   if (event.workflow_execution_completed) return event.workflow_execution_completed->result.first();
   if (event.workflow_execution_canceled) return event.workflow_execution_canceled->details.first();
@@ -75,12 +76,12 @@ PADDOCK_INLINE void Temporal::decide(const std::string& run, const std::string& 
   const api::SignalWorkflow signal{.workflow_execution = {.workflow_id = run},
                                    .signal_name = std::string(detail::temporal::decision_signal),
                                    .input = api::Payloads::json(detail::dump_json(decision))};
-  detail::temporal::tell_if_open(*service_, signal, stop);
+  detail::temporal::send_if_open(*service_, signal, stop);
 }
 
 PADDOCK_INLINE void Temporal::cancel(const std::string& run, const std::stop_token& stop) {
   const detail::temporal::api::CancelWorkflow request{.workflow_execution = {.workflow_id = run}};
-  detail::temporal::tell_if_open(*service_, request, stop);
+  detail::temporal::send_if_open(*service_, request, stop);
 }
 
 PADDOCK_INLINE std::optional<EngineRun> Temporal::find(const std::string& run, const std::stop_token& stop) {

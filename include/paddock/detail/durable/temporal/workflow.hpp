@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <chrono>
-#include <cstddef>
 #include <cstdint>
 #include <deque>
 #include <optional>
@@ -25,26 +24,26 @@ namespace paddock::detail::temporal {
 
 inline constexpr std::string_view workflow_type = "PaddockRun";
 inline constexpr std::string_view decision_signal = "decision";
-inline constexpr int carry_version = 1;
+inline constexpr int continuation_version = 1;
 
-/// A history holds a command that this workflow could not have given.
+/// A history contains a command that this workflow could not have issued.
 struct ReplayError : durable::EngineError {
   using EngineError::EngineError;
 };
 
-/// A step's outcome. A second payload names the task queue of the worker that would like the run's next step.
-inline api::Payloads with_home(std::string json, const std::string& home) {
+/// Returns a step's outcome. A second payload names the task queue of the worker that asks for the run's next step.
+inline api::Payloads with_worker_queue(std::string json, const std::string& worker_queue) {
   auto outcome = api::Payloads::json(std::move(json));
-  if (!home.empty()) outcome.payloads.push_back(api::Payload::json(dump_json(home)));
+  if (!worker_queue.empty()) outcome.payloads.push_back(api::Payload::json(dump_json(worker_queue)));
   return outcome;
 }
 
-inline std::string home_of(const api::Payloads& outcome) {
-  const Json home = outcome.payloads.size() < 2 ? Json() : parse_json(outcome.payloads[1].data);
-  return home.is_string() ? home.get<std::string>() : std::string();
+inline std::string worker_queue_of(const api::Payloads& outcome) {
+  const Json worker_queue = outcome.payloads.size() < 2 ? Json() : parse_json(outcome.payloads[1].data);
+  return worker_queue.is_string() ? worker_queue.get<std::string>() : std::string();
 }
 
-/// Where any worker takes the last step of a run that is cancelled or late, even if it has no room for a run.
+/// Names the queue for the last step of a run that is cancelled or has timed out. Even a full worker polls it.
 inline std::string ending_queue(const std::string& task_queue) { return task_queue + ":end"; }
 
 /// One execution of a run's workflow, as a pure function of its history: `apply` each event, then ask for `commands`.
@@ -52,7 +51,7 @@ inline std::string ending_queue(const std::string& task_queue) { return task_que
 /// queues, time-outs and timers as recorded, so workers may differ in their options.
 class Workflow {
  public:
-  /// Throws ReplayError, or another Error for what it cannot read.
+  /// Throws ReplayError, or another Error for an event that it cannot read.
   void apply(const api::Event& event) {
     if (event.event_id != last_event_ + 1 || (last_event_ == 0) != event.workflow_execution_started.has_value()) {
       throw ReplayError(concat({"event ", std::to_string(event.event_id), " is out of place in its history"}));
@@ -67,7 +66,7 @@ class Workflow {
     if (event.activity_task_scheduled) open_step(*event.activity_task_scheduled);
     if (event.activity_task_cancel_requested) open().stopping = true;
     if (event.activity_task_completed) finish_step(event.activity_task_completed->result);
-    if (event.activity_task_canceled) close_step(home_of(event.activity_task_canceled->details));
+    if (event.activity_task_canceled) close_step(worker_queue_of(event.activity_task_canceled->details));
     if (event.activity_task_failed || event.activity_task_timed_out) close_step("");
     if (event.timer_started) timers_.insert(time_of(*event.timer_started));
     if (event.timer_fired) timers_.erase(time_of(*event.timer_fired));
@@ -76,11 +75,11 @@ class Workflow {
   }
 
   [[nodiscard]] std::vector<api::Command> commands(const durable::TemporalOptions& options) const {
-    if (cursor_.next == durable::Next::nothing) return {closing()};
+    if (cursor_.next == durable::Next::nothing) return {close_command()};
     std::vector<api::Command> commands;
     if (ending() != durable::Ending::none) {
       if (!step_) {
-        commands.push_back(scheduling(options));
+        commands.push_back(schedule_command(options));
       } else if (!step_->stopping && step_->task.ending == durable::Ending::none) {
         commands.push_back({.command_type = api::Command::Type::request_cancel_activity,
                             .request_cancel_activity = api::ActivityCancellation{step_->event}});
@@ -89,8 +88,8 @@ class Workflow {
     }
     // The first task of an execution never continues, so that each makes progress.
     if (!step_ && tasks_ > 1 && (advised_to_continue_ || last_event_ >= options.max_history_events))
-      return {continuing()};
-    if (!step_ && !waiting()) commands.push_back(scheduling(options));
+      return {continue_command()};
+    if (!step_ && !waiting()) commands.push_back(schedule_command(options));
     // A timer only wakes the workflow, so any that fires early enough will do.
     if (const auto deadline = cursor_.deadline_unix_ms;
         deadline != 0 && (timers_.empty() || *timers_.begin() > deadline)) {
@@ -103,10 +102,10 @@ class Workflow {
 
   [[nodiscard]] std::int64_t last_event() const { return last_event_; }
 
-  /// The task queue of the worker that has the run in hand, if one does.
-  [[nodiscard]] const std::string& home() const { return home_; }
+  /// The task queue of the worker that has the run loaded. It is empty if no worker has.
+  [[nodiscard]] const std::string& worker_queue() const { return worker_queue_; }
 
-  /// Whether nothing can happen before a decision comes.
+  /// Returns whether the run is blocked until a decision arrives.
   [[nodiscard]] bool waiting() const {
     return cursor_.next == durable::Next::decision && queued_.empty() && ending() == durable::Ending::none;
   }
@@ -120,7 +119,7 @@ class Workflow {
 
   static std::int64_t time_of(const api::Timer& timer) {
     const auto time = ascii::number<std::int64_t>(timer.timer_id);
-    if (!time) throw ReplayError("the history has a timer that is no deadline");
+    if (!time) throw ReplayError("the history has a timer that is not a deadline");
     return *time;
   }
 
@@ -140,15 +139,15 @@ class Workflow {
     cursor_ = durable::Cursor::from_json(started.input.first());
     if (started.input.payloads.size() < 2) return;
     const Json carried = parse_json(started.input.payloads[1].data);
-    if (member(carried, "version") != carry_version) {
+    if (member(carried, "version") != continuation_version) {
       throw durable::EngineError("this workflow was continued by a newer version of paddock");
     }
-    home_ = string_member(carried, "home");
+    worker_queue_ = string_member(carried, "home");
     queued_ = names_in(member(carried, "queued"));
     taken_ = names_in(member(carried, "taken"));
   }
 
-  /// Anyone with access to the namespace can send a signal, so one that is no decision must not block the run.
+  /// Anyone with access to the namespace can send a signal, so one that is not a valid decision must not block the run.
   void receive(const api::Signalled& signal) {
     if (signal.signal_name != decision_signal || queued_.size() >= limits::temporal_queued_decisions) return;
     Json name;
@@ -191,10 +190,10 @@ class Workflow {
     return *step_;
   }
 
-  void close_step(std::string home) {
+  void close_step(std::string worker_queue) {
     open();
     step_.reset();
-    home_ = std::move(home);
+    worker_queue_ = std::move(worker_queue);
   }
 
   void finish_step(const api::Payloads& result) {
@@ -204,16 +203,16 @@ class Workflow {
       if (taken_.size() > limits::temporal_remembered_decisions) taken_.pop_front();
     }
     cursor_ = durable::Cursor::from_json(result.first());
-    close_step(home_of(result));
+    close_step(worker_queue_of(result));
   }
 
-  [[nodiscard]] api::Command scheduling(const durable::TemporalOptions& options) const {
+  [[nodiscard]] api::Command schedule_command(const durable::TemporalOptions& options) const {
     using std::chrono::seconds;
     const durable::Ending why = ending();
     const bool ends = why != durable::Ending::none;
     std::string name = ends ? concat({"end: ", enum_name(why)}) : cursor_.name.empty() ? "step" : cursor_.name;
     name = std::string(utf8_head(name, limits::temporal_step_name_bytes));
-    // The type becomes a label of the server's metrics, so it goes without the turn's number.
+    // The type becomes a label in the server's metrics, so the turn's number is left out of it.
     const auto colon = name.find(": ");
     const bool numbered = name.starts_with("turn ") && colon != std::string::npos && colon + 2 < name.size();
 
@@ -225,11 +224,11 @@ class Workflow {
         .start_to_close_timeout = api::Time::of(longest_wait),
         .heartbeat_timeout = api::Time::of(options.heartbeat_timeout),
         .retry_policy = {.initial_interval = api::Time::of(seconds(1)), .maximum_interval = api::Time::of(seconds(30))},
-        // In a backlog, going on with a run comes before beginning one.
+        // In a backlog, runs that have begun take priority over new ones.
         .priority = {cursor_.step > 0 ? 2 : 0}};
-    if (!home_.empty()) {
-      // Whatever goes wrong there, the step is scheduled again on a shared queue.
-      activity.task_queue.name = home_;
+    if (!worker_queue_.empty()) {
+      // If the step fails on that worker for any reason, it is scheduled again on a shared queue.
+      activity.task_queue.name = worker_queue_;
       activity.schedule_to_start_timeout = api::Time::of(options.handover_time);
       activity.retry_policy = {.maximum_attempts = 1};
     }
@@ -239,15 +238,16 @@ class Workflow {
   }
 
   /// The server refuses this, like any closing command, if a signal or a cancellation came during the task.
-  [[nodiscard]] api::Command continuing() const {
-    const Json carried{{"version", carry_version}, {"home", home_}, {"queued", queued_}, {"taken", taken_}};
+  [[nodiscard]] api::Command continue_command() const {
+    const Json carried{
+        {"version", continuation_version}, {"home", worker_queue_}, {"queued", queued_}, {"taken", taken_}};
     api::Payloads input{{api::Payload::json(cursor_.to_json()), api::Payload::json(dump_json(carried))}};
     return {
         .command_type = api::Command::Type::continue_as_new,
         .continue_as_new = api::ContinueAsNew{{std::string(workflow_type)}, {.name = task_queue_}, std::move(input)}};
   }
 
-  [[nodiscard]] api::Command closing() const {
+  [[nodiscard]] api::Command close_command() const {
     using Type = api::Command::Type;
     const auto last = api::Payloads::json(cursor_.to_json());
     if (cursor_.failure == Failure::none) {
@@ -267,10 +267,10 @@ class Workflow {
   bool advised_to_continue_ = false;
   bool cancelled_ = false;
   std::string task_queue_;
-  std::string home_;
+  std::string worker_queue_;
   durable::Cursor cursor_;
   std::optional<OpenStep> step_;
-  std::set<std::int64_t> timers_;  // each is named by the deadline that it is for
+  std::set<std::int64_t> timers_;  // Each timer's id is its deadline.
   std::deque<std::string> queued_;
   std::deque<std::string> taken_;
 };

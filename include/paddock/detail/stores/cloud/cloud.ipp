@@ -41,11 +41,11 @@ class Storage final : public CloudStorage {
   }
 
  private:
-  /// `base` holds the files of other sandboxes too, and the sockets that control rclone.
+  /// Commands must not see `base`, which holds other sandboxes' files and the sockets that control rclone.
   static void refuse_if_exposed(const std::filesystem::path& base, const ManifestSpec& manifest) {
-    const auto check = [&](const std::filesystem::path& shown) {
+    const auto check = [&](const std::filesystem::path& exposed) {
       std::error_code missing;
-      const auto real = std::filesystem::canonical(shown, missing);
+      const auto real = std::filesystem::canonical(exposed, missing);
       if (missing || !is_within(base.native(), real.native())) return;
       throw UserError(
           concat({"cannot keep cloud mounts in '", printable(base.native()),
@@ -69,7 +69,7 @@ inline RcloneRemote remote_in(std::string_view scheme, const std::string& bucket
   return {.url = concat({scheme, root}), .root = std::move(root)};
 }
 
-/// As a variable or a file may give it.
+/// Removes the whitespace that a variable or a file may leave around a secret.
 inline Secret trimmed(const Secret& secret) { return std::string(ascii::trim(secret.reveal())); }
 
 }  // namespace cloud
@@ -105,7 +105,7 @@ PADDOCK_INLINE RcloneRemote rclone_remote(const GcsBucket& bucket) {
   remote.secrets = {{"access_token", cloud::trimmed(bucket.access_token)}};
   if (!bucket.service_account.empty()) {
     Json key;
-    ignoring_errors([&] { key = parse_json(bucket.service_account.reveal()); });  // its message would quote the key
+    ignoring_errors([&] { key = parse_json(bucket.service_account.reveal()); });  // Its message would quote the key.
     if (string_member(key, "type") != "service_account") {
       throw UserError("the service account must be the JSON text of its key, not a path or other credentials");
     }

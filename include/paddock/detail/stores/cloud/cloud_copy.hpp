@@ -19,9 +19,9 @@
 
 namespace paddock::detail::cloud {
 
-/// A copy in the workspace, which goes in and out through the backend's file calls. Only what has changed goes out,
-/// and an object is removed only while it holds what came in or went out, so others' work in the bucket is safe.
-/// While the copy's own folder is missing, nothing is removed.
+/// A copy of cloud storage in the workspace, transferred through the backend's file operations. Only changed files are
+/// uploaded. An object is removed only if it still has the content that was last transferred, so other people's changes
+/// are safe. Nothing is removed while the copy's own folder is missing.
 class Copy final : public CloudLink {
  public:
   Copy(WorkFolder folder, Rclone rclone, const Entry& entry, PathPolicy policy, bool is_new)
@@ -36,7 +36,7 @@ class Copy final : public CloudLink {
   [[nodiscard]] std::filesystem::path host() const override { return {}; }
 
   void begin(SessionDriver& sandbox, const std::stop_token& stop) override {
-    folder_.belong_to(sandbox.identity().id);
+    folder_.set_owner(sandbox.identity().id);
     if (const auto stored = records(sandbox).get(record_name(), 0, limits::tree_listing_bytes)) {
       record_ = decode_record(*stored);
       for (auto& [name, file] : record_) file.stamp.clear();
@@ -50,28 +50,29 @@ class Copy final : public CloudLink {
   }
 
   void flush(SessionDriver& sandbox, Commands commands, const std::stop_token& stop) override {
-    bool is_there = false;
+    bool folder_exists = false;
     Scan found;
     CopyRecord now;
     try {
       PathUnlocker unlocker;
-      is_there = open_folder(sandbox, unlocker);
-      if (is_there) found = scan(sandbox, unlocker, stop);
-      now = is_there ? stage(sandbox, found, unsent(), unlocker, stop) : record_;
+      folder_exists = open_folder(sandbox, unlocker);
+      if (folder_exists) found = scan(sandbox, unlocker, stop);
+      now = folder_exists ? stage(sandbox, found, unsent(), unlocker, stop) : record_;
     } catch (const SandboxUnavailableError&) {
       throw;
     } catch (const SandboxError& error) {
-      refuse(sandbox, commands, error.what());
+      fail_upload(sandbox, commands, error.what());
     }
     note_what_is_not_uploaded(found, commands);
     upload(sandbox, std::move(now), stop);
     if (!found.unreadable.empty()) {
-      refuse(sandbox, commands, concat({found.fault, " (", std::to_string(found.unreadable.size()), " left out)"}));
+      fail_upload(sandbox, commands,
+                  concat({found.fault, " (", std::to_string(found.unreadable.size()), " left out)"}));
     }
-    if (!is_there && commands == Commands::stopped && !std::exchange(told_of_loss_, true)) {
-      throw CloudError(
-          CloudError::Kind::upload,
-          concat({"the folder '", printable(path_), "' is gone, so its last changes are not in ", rclone_.shown()}));
+    if (!folder_exists && commands == Commands::stopped && !std::exchange(loss_reported_, true)) {
+      throw CloudError(CloudError::Kind::upload,
+                       concat({"the folder '", printable(path_), "' is gone, so its last changes are not in ",
+                               rclone_.quoted_url()}));
     }
   }
 
@@ -106,7 +107,7 @@ class Copy final : public CloudLink {
     return true;
   }
 
-  /// Empty for what can be an object.
+  /// Returns an empty string if the entry can be uploaded.
   static std::string_view why_not_uploaded(const TreeEntry& entry) {
     if (entry.kind == FileKind::symlink) return "it is a symbolic link";
     if (entry.kind != FileKind::file) return "it is a FIFO, a socket or a device";
@@ -114,7 +115,7 @@ class Copy final : public CloudLink {
     return entry.hole_bytes > limits::transferred_hole_bytes ? "its holes would be stored as zeros" : "";
   }
 
-  /// Each is given once, and only the first few name their path.
+  /// Adds a notice, unless it was given before. Only the first few notices name their path.
   void notify(const std::string& name, std::string_view outcome, std::string_view reason) {
     constexpr std::size_t most_named = 20;
     std::string notice =
@@ -130,28 +131,28 @@ class Copy final : public CloudLink {
     for (const auto& [name, leaf] : found.entries) {
       if (const auto reason = why_not_uploaded(*leaf.entry); !reason.empty()) notify(name, outcome, reason);
     }
-    if (commands == Commands::running) return;  // a folder may yet be filled
+    if (commands == Commands::running) return;  // A command may still fill an empty folder.
     for (const std::string& name : found.empty_folders) notify(name, outcome, "it is an empty folder");
   }
 
-  /// The sandbox has the only copy of something, so it must outlast its closing.
-  [[noreturn]] void refuse(SessionDriver& sandbox, Commands commands, std::string_view reason) const {
+  /// Throws CloudError. The sandbox has the only copy of some data, so it is kept after it closes.
+  [[noreturn]] void fail_upload(SessionDriver& sandbox, Commands commands, std::string_view reason) const {
     const bool kept = commands == Commands::stopped && ignoring_errors([&] { sandbox.keep(true); });
     throw CloudError(CloudError::Kind::upload,
-                     concat({"cannot upload everything to ", rclone_.shown(), ": ", reason,
+                     concat({"cannot upload everything to ", rclone_.quoted_url(), ": ", reason,
                              kept ? concat({". The sandbox ", sandbox.identity().id, " is kept"}) : ""}));
   }
 
   void upload(const SessionDriver& sandbox, CopyRecord now, const std::stop_token& stop) {
-    // If this fails midway, nobody knows which version of these the cloud has.
+    // If the upload fails midway, the cloud may have either version of these files.
     const std::vector<std::string> files = files_in(unsent());
     for (const std::string& name : files) {
       if (!now.contains(name)) continue;
-      CopiedFile doubtful{.candidates = record_[name].candidates};
+      CopiedFile uncertain{.candidates = record_[name].candidates};
       for (const Digest& version : {record_[name].content, now[name].content}) {
-        if (!doubtful.may_be(version)) doubtful.candidates.push_back(version);
+        if (!uncertain.may_be(version)) uncertain.candidates.push_back(version);
       }
-      record_[name] = std::move(doubtful);
+      record_[name] = std::move(uncertain);
     }
     if (!files.empty()) save(sandbox, record_);
     try {
@@ -188,7 +189,7 @@ class Copy final : public CloudLink {
       budget.add({.path = entry.path, .size = why_not_uploaded(entry).empty() ? entry.size : 0});
       if (!entry.is_folder()) {
         found.entries.emplace(name, Scan::Leaf{&entry, version});
-      } else if (!unchangeable.lie_in(entry.path) && name != ".paddock-cloud") {  // an earlier release made that one
+      } else if (!unchangeable.lie_in(entry.path) && name != ".paddock-cloud") {  // An earlier release made that one.
         found.empty_folders.insert(name);
       }
     });
@@ -202,14 +203,14 @@ class Copy final : public CloudLink {
     return found;
   }
 
-  /// Leaves the changed files in `folder`, and gives the record that holds once they are uploaded.
+  /// Copies the changed files to `folder`, and returns the record that will be true once they are uploaded.
   CopyRecord stage(SessionDriver& sandbox, Scan& found, const std::filesystem::path& folder, PathUnlocker& unlocker,
                    const std::stop_token& stop) const {
     std::filesystem::create_directory(folder);
     const HostFolder staging(folder);
     CopyRecord now;
     for (const auto& [name, file] : record_) {
-      // A link in a file's place leaves the object alone too.
+      // If a link has replaced the file, its object is kept too.
       const auto hides = [&path = name](const std::string& outer) { return is_within(path, outer); };
       if (found.entries.contains(name) || std::ranges::any_of(found.unreadable, hides)) {
         now.emplace(name, file);
@@ -217,21 +218,21 @@ class Copy final : public CloudLink {
         staging.remove(name, true);
       }
     }
-    std::vector<std::string> doubtful;
+    std::vector<std::string> uncertain;
     for (const auto& [name, leaf] : found.entries) {
       const auto known = now.find(name);
       if ((known != now.end() && known->second.version == leaf.version) || !why_not_uploaded(*leaf.entry).empty())
         continue;
-      doubtful.push_back(leaf.entry->path);
+      uncertain.push_back(leaf.entry->path);
       unlocker.add(leaf.entry->path, FileKind::file, leaf.entry->mode);
     }
     unlocker.unlock(sandbox);
     std::size_t done = 0;
     const auto reader = [&](std::size_t /*index*/, const FileInfo& info, const ByteSource& content) {
-      const std::string name(relative_path(doubtful[done], path_));
+      const std::string name(relative_path(uncertain[done], path_));
       Digest digest;
       const NewEntry copy{.path = name, .mtime_ns = info.mtime_ns, .content = [&](const ByteSink& sink) {
-                            digest = pour(content, sink, stop);
+                            digest = copy_and_hash(content, sink, stop);
                           }};
       staging.remove(name, true);
       staging.write({&copy, 1});
@@ -239,23 +240,23 @@ class Copy final : public CloudLink {
       now[name] = {.content = digest, .version = found.entries.at(name).version};
       ++done;
     };
-    while (done < doubtful.size()) {
+    while (done < uncertain.size()) {
       try {
-        sandbox.read(std::span(doubtful).subspan(done), reader);
+        sandbox.read(std::span(uncertain).subspan(done), reader);
       } catch (const SandboxUnavailableError&) {
         throw;
       } catch (const FileNotFoundError&) {
-        ++done;  // a command has removed it meanwhile, which the next flush will see
+        ++done;  // A command has just removed it, which the next flush will see.
       } catch (const SandboxError& error) {
-        found.unreadable.emplace_back(relative_path(doubtful.at(done++), path_));
+        found.unreadable.emplace_back(relative_path(uncertain.at(done++), path_));
         found.fault = error.what();
       }
     }
     return now;
   }
 
-  /// Gives the hash of what passed. `sink` may be null.
-  static Digest pour(const ByteSource& content, const ByteSink& sink, const std::stop_token& stop) {
+  /// Copies `content` to `sink`, which may be null, and returns its hash.
+  static Digest copy_and_hash(const ByteSource& content, const ByteSink& sink, const std::stop_token& stop) {
     Sha256 hasher;
     content([&](std::string_view bytes) {
       throw_if_stopped(stop);
@@ -273,7 +274,7 @@ class Copy final : public CloudLink {
                 stop);
   }
 
-  /// For a sandbox that another machine made. Only what is the same on both sides counts as uploaded.
+  /// Builds the record for a sandbox that another machine created. Only files that match the cloud count as uploaded.
   void compare_with_cloud(SessionDriver& sandbox, const std::stop_token& stop) {
     const ScratchFolder download(folder_.path());
     fetch(download.path(), stop);
@@ -282,7 +283,7 @@ class Copy final : public CloudLink {
     open_folder(sandbox, unlocker);
     Scan found = scan(sandbox, unlocker, stop);
     HostFolder(download.path()).read(names, [&](std::size_t index, const FileInfo&, const ByteSource& content) {
-      if (found.entries.contains(names[index])) record_[names[index]].content = pour(content, {}, stop);
+      if (found.entries.contains(names[index])) record_[names[index]].content = copy_and_hash(content, {}, stop);
     });
     const ScratchFolder different(folder_.path());
     CopyRecord same = stage(sandbox, found, different.path(), unlocker, stop);
@@ -304,7 +305,7 @@ class Copy final : public CloudLink {
       if (info.kind != FileKind::file) return true;
       const auto send = [&, path = info.path](const ByteSink& sink) {
         files.read({&path, 1}, [&](std::size_t, const FileInfo&, const ByteSource& content) {
-          const Digest digest = pour(content, sink, stop);
+          const Digest digest = copy_and_hash(content, sink, stop);
           if (policy_.can_write(path)) record[std::string(relative_path(path, path_))].content = digest;
         });
       };
@@ -318,8 +319,8 @@ class Copy final : public CloudLink {
     save(sandbox, std::move(record));
   }
 
-  /// For `--files-from-raw`. rclone has its own spelling of odd names, so it lists empty files of those names for
-  /// itself.
+  /// Returns a list for `--files-from-raw`. rclone encodes unusual names in its own way, so this creates empty files
+  /// with those names and has rclone list them.
   [[nodiscard]] Fd list_for_rclone(const std::vector<NewEntry>& files, const std::stop_token& stop) const {
     const ScratchFolder names(folder_.path());
     std::filesystem::create_directory(names.path());
@@ -327,7 +328,8 @@ class Copy final : public CloudLink {
     return rclone_.output_of("remove from", {"lsf", "--recursive", "--files-only", names.path()}, stop);
   }
 
-  /// Services differ in the hashes and times that they give, so the objects are read to see that they are still ours.
+  /// Removes the objects whose files were deleted. Services differ in the hashes and times that they report, so each
+  /// object is downloaded to check that nobody else has changed it.
   void remove_missing(const CopyRecord& now, const std::stop_token& stop) {
     std::vector<NewEntry> gone;
     for (const auto& [name, file] : record_) {
@@ -343,7 +345,7 @@ class Copy final : public CloudLink {
     HostFolder(download.path()).read(names, [&](std::size_t index, const FileInfo&, const ByteSource& content) {
       const auto known = record_.find(names[index]);
       if (known == record_.end() || now.contains(known->first)) return;
-      if (known->second.may_be(pour(content, {}, stop))) return ours.push_back({.path = known->first});
+      if (known->second.may_be(copy_and_hash(content, {}, stop))) return ours.push_back({.path = known->first});
       notify(known->first, "is not removed from cloud storage", "someone else has changed it there");
     });
     if (ours.empty()) return;
@@ -356,12 +358,12 @@ class Copy final : public CloudLink {
   std::string path_;
   PathPolicy policy_;
   bool writable_;
-  bool is_new_;  // the sandbox
+  bool is_new_;  // Whether the sandbox is new.
   CopyRecord record_;
   ChangeTracker tracker_;
   std::set<std::string> given_notices_;
   std::vector<std::string> notices_;
-  bool told_of_loss_ = false;
+  bool loss_reported_ = false;
 };
 
 }  // namespace paddock::detail::cloud

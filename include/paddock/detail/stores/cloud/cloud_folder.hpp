@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cerrno>
+#include <chrono>
 #include <filesystem>
 #include <string>
 #include <system_error>
@@ -10,6 +11,7 @@
 #include <paddock/core/text.hpp>
 #include <paddock/detail/core/ascii.hpp>
 #include <paddock/detail/io/crypto.hpp>
+#include <paddock/detail/io/retry.hpp>
 #include <paddock/detail/platform/files.hpp>
 #include <paddock/detail/platform/mount.hpp>
 #include <paddock/detail/platform/this_process.hpp>
@@ -20,7 +22,7 @@ namespace paddock::detail::cloud {
 
 inline Fd open_folder(const std::filesystem::path& path) { return os::open(path, Open::directory | Open::no_follow); }
 
-/// The files beneath a folder, which may be absent, or change meanwhile.
+/// Lists the files beneath a folder. The folder may be missing, or may change during the call.
 inline std::vector<std::string> files_in(const std::filesystem::path& folder) {
   std::vector<std::string> files;
   if (!std::filesystem::exists(folder)) return files;
@@ -31,7 +33,7 @@ inline std::vector<std::string> files_in(const std::filesystem::path& folder) {
   return files;
 }
 
-/// The files of a work folder that are not in the cloud yet. rclone marks them on disk, so this holds after a crash.
+/// Lists a work folder's files that are not uploaded yet. rclone marks them on disk, so this also works after a crash.
 inline std::vector<std::string> unsent_in(const std::filesystem::path& folder) {
   std::vector<std::string> files = files_in(folder / "cache/vfsMeta");
   std::erase_if(files, [&](const std::string& file) {
@@ -41,8 +43,9 @@ inline std::vector<std::string> unsent_in(const std::filesystem::path& folder) {
   return files;
 }
 
-/// One link's private folder on this machine, locked while the object or a process that was given `lock()` lives.
-/// It is deleted at the end, or after a crash by the next one, unless it holds files that are not uploaded.
+/// The private folder of one mount or copy on this machine. It stays locked while this object or a process that was
+/// given `lock()` lives. The destructor deletes it, or after a crash the next WorkFolder does, unless it holds files
+/// that are not uploaded.
 class WorkFolder {
  public:
   /// Takes over the folder that this sandbox left with the same `purpose`, if there is one.
@@ -50,10 +53,10 @@ class WorkFolder {
              const std::stop_token& stop)
       : purpose_(std::move(purpose)) {
     const std::filesystem::path base = private_base(parent);
-    // After a crash, the last owner's rclone needs a moment to go.
-    for (int waits = 0; !claim(base, sandbox_id); ++waits) {
-      if (waits == 100) throw SandboxBusyError(concat({"the sandbox ", sandbox_id, " is open in another process"}));
-      sleep_or_throw(Duration(50), stop);
+    // After a crash, the previous owner's rclone needs a moment to exit.
+    for (Backoff backoff({.time = std::chrono::seconds(5), .first_pause = Duration(50)}, stop);
+         !claim(base, sandbox_id);) {
+      if (!backoff.wait()) throw SandboxBusyError(concat({"the sandbox ", sandbox_id, " is open in another process"}));
     }
   }
 
@@ -62,17 +65,17 @@ class WorkFolder {
 
   ~WorkFolder() {
     if (!lock_) return;
-    remove_if_spent(path_);
+    remove_if_uploaded(path_);
     os::unlock(lock_);
   }
 
   [[nodiscard]] const std::filesystem::path& path() const { return path_; }
   [[nodiscard]] const Fd& lock() const { return lock_; }
 
-  /// Tells this link from the sandbox's others.
+  /// Distinguishes this mount or copy from the sandbox's others.
   [[nodiscard]] const std::string& purpose() const { return purpose_; }
 
-  void belong_to(std::string_view sandbox_id) const {
+  void set_owner(std::string_view sandbox_id) const {
     const Fd file = os::open({lock_, "owner"}, Open::write | Open::create);
     if (!file || !write_all(file, owner(sandbox_id))) refuse(path_, std::generic_category().message(errno));
   }
@@ -93,13 +96,13 @@ class WorkFolder {
     if (!status) refuse(base, std::generic_category().message(errno));
     if (!status->is_folder() || status->user != os::user_id() ||
         (status->mode & (perms::group_all | perms::others_all)) != 0) {
-      refuse(base, "it is not a folder of this user's alone");
+      refuse(base, "it is not a directory that only this user can access");
     }
     return std::filesystem::canonical(base);
   }
 
-  static void remove_if_spent(const std::filesystem::path& path) {
-    unmount((path / "mount").c_str());  // in case rclone's shell was killed too
+  static void remove_if_uploaded(const std::filesystem::path& path) {
+    unmount((path / "mount").c_str());  // rclone's shell may have been killed too.
     ignoring_errors([&] {
       if (unsent_in(path).empty()) remove_tree(open_folder(path.parent_path()), path.filename().c_str());
     });
@@ -109,7 +112,7 @@ class WorkFolder {
     return "1 " + sha256(concat({purpose_, "\n", sandbox_id})).hex();
   }
 
-  /// Sweeps on the way. False if this sandbox's folder is in use.
+  /// Locks a folder, and removes abandoned ones along the way. Returns false if this sandbox's folder is in use.
   bool claim(const std::filesystem::path& base, std::string_view sandbox_id) {
     const Fd all = open_folder(base);
     if (!all || !os::lock(all)) refuse(base, "it cannot be locked");
@@ -123,7 +126,7 @@ class WorkFolder {
         path_ = base / name;
         lock_ = std::move(folder);
       } else {
-        remove_if_spent(base / name);
+        remove_if_uploaded(base / name);
       }
     });
     if (lock_ || busy) return static_cast<bool>(lock_);

@@ -12,12 +12,13 @@
 
 namespace paddock::detail::cloud {
 
-/// A file of a copy, as it last came from the cloud or went there.
+/// The state of a copied file when it was last downloaded or uploaded.
 struct CopiedFile {
   Digest content{};
   /// The size and times that earlier releases stored. They are never trusted: a command may have had the file mapped.
   std::string stamp{};
-  /// After an upload that may have failed, `content` is zero, and the object has one of these if it is still ours.
+  /// After an upload that may have failed, `content` is zero. The object then has one of these hashes, unless someone
+  /// else has changed it.
   std::vector<Digest> candidates{};
   /// The ChangeTracker's version of the file when it had `content`. It is not stored, so a new process reads each file.
   std::uint64_t version = 0;
@@ -29,7 +30,7 @@ struct CopiedFile {
   bool operator==(const CopiedFile&) const = default;
 };
 
-/// By path within the copy. See docs/formats.md.
+/// The files by their paths within the copy. See docs/formats.md.
 using CopyRecord = std::map<std::string, CopiedFile>;
 
 inline constexpr Envelope copy_envelope{"PDKCOPY"};

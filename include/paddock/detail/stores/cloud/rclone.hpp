@@ -15,32 +15,32 @@
 
 namespace paddock::detail::cloud {
 
-/// rclone, under a shell that kills it and removes its mount once the pipe from this process gives a line or closes.
-/// So it ends with this process even after SIGKILL, which PR_SET_PDEATHSIG would tie to one thread.
+/// Runs rclone under a shell that kills it and unmounts its folder when a pipe from this process delivers a line or
+/// closes. rclone therefore ends with this process, even after SIGKILL. PR_SET_PDEATHSIG would tie it to one thread.
 class RcloneProcess {
  public:
   static constexpr int not_found = 127;
 
   RcloneProcess(Launch plan, const Fd& input, const Fd& output, const Fd& folder_lock)
-      : log_(bounded_log()), lifeline_(make_pipe()), shell_([&] {
+      : shutdown_pipe_(make_pipe()), shell_([&] {
           plan.argv.insert(plan.argv.begin(), {"/bin/sh", "-c", script, "paddock-rclone"});
-          plan.descriptors = {lifeline_.reader.get(), output.get(), log_.get(), input.get(), folder_lock.get()};
+          plan.descriptors = {shutdown_pipe_.reader.get(), output.get(), log_.get(), input.get(), folder_lock.get()};
           return launch(plan);
         }()) {}
 
   ~RcloneProcess() {
     if (!shell_.handle()) return;
-    write_all(lifeline_.writer, "\n");
+    write_all(shutdown_pipe_.writer, "\n");
     if (!await_exit(shell_.handle(), 10'000)) shell_.signal_group(SIGKILL);
   }
 
-  /// Its exit code, if it ends within the time.
+  /// Returns the exit code if the process ends within the time.
   std::optional<int> wait(int milliseconds) {
     if (shell_.handle() && await_exit(shell_.handle(), milliseconds)) code_ = shell_.wait().value_or(1);
     return code_;
   }
 
-  /// What it has reported since the last call.
+  /// Returns what rclone has logged since the last call.
   std::string take_log() {
     std::string text(os::seek(log_, os::From::here).value_or(0), '\0');
     text.resize(os::read_at(log_, text, 0).value_or(0));
@@ -57,13 +57,9 @@ kill $watcher 2>/dev/null; wait 2>/dev/null
 fusermount3 -u -z "$PWD/mount" 2>/dev/null
 exit $code)";
 
-  /// Commands can make rclone report errors without end.
-  static Fd bounded_log() {
-    return os_check(os::make_memory_file("rclone", limits::rclone_log_bytes), "cannot capture its output");
-  }
-
-  Fd log_;
-  Pipe lifeline_;
+  // The log's size is limited, because commands can make rclone report any number of errors.
+  Fd log_ = os_check(os::make_memory_file("rclone", limits::rclone_log_bytes), "cannot capture its output");
+  Pipe shutdown_pipe_;
   Child shell_;
   std::optional<int> code_;
 };
@@ -76,7 +72,7 @@ class Rclone {
       : program_(std::move(program)), remote_(std::move(remote)), folder_(folder.path()), lock_(folder.lock().get()) {}
 
   [[nodiscard]] std::string target() const { return "cloud:" + remote_.root; }
-  [[nodiscard]] std::string shown() const { return concat({"'", printable(remote_.url), "'"}); }
+  [[nodiscard]] std::string quoted_url() const { return concat({"'", printable(remote_.url), "'"}); }
 
   [[nodiscard]] std::unique_ptr<RcloneProcess> start(const std::vector<std::string>& arguments, const Fd& input = {},
                                                      const Fd& output = {}) const {
@@ -89,7 +85,7 @@ class Rclone {
     }
   }
 
-  /// Runs it to its end. `verb` says what failed, as in "copy from".
+  /// Runs rclone to completion. `verb` describes the operation in an error message, as in "copy from".
   void run(std::string_view verb, const std::vector<std::string>& arguments, const std::stop_token& stop,
            const Fd& input = {}, const Fd& output = {}) const {
     const auto process = start(arguments, input, output);
@@ -97,7 +93,7 @@ class Rclone {
     if (process->wait(0) != 0) throw failure(verb, *process);
   }
 
-  /// The same, and gives its output as a file to read from the start.
+  /// Works like `run`, and returns the output as a file that is positioned at its start.
   [[nodiscard]] Fd output_of(std::string_view verb, const std::vector<std::string>& arguments,
                              const std::stop_token& stop) const {
     Fd output = os::make_memory_file("rclone");
@@ -107,7 +103,7 @@ class Rclone {
     return output;
   }
 
-  /// An older one would ignore settings that it does not know, and then look for credentials of its own.
+  /// An older rclone would ignore the settings that it does not know, and then look for credentials by itself.
   void check_version(const std::stop_token& stop) const {
     const std::string output = read_all(output_of("use", {"version"}, stop));
     std::string_view rest = output;
@@ -117,38 +113,40 @@ class Rclone {
     const int first = ascii::number<int>(ascii::take_until(rest, ".")).value_or(0);
     const int second = ascii::number<int>(ascii::take_until(rest, ".-")).value_or(0);
     if (std::pair(first, second) >= std::pair(1, 69)) return;
-    throw CloudError(CloudError::Kind::no_rclone, concat({"cannot use ", shown(), ": ", requirement, ", not '",
+    throw CloudError(CloudError::Kind::no_rclone, concat({"cannot use ", quoted_url(), ": ", requirement, ", not '",
                                                           printable(abridge(line, 100)), "'"}));
   }
 
-  /// Why a process has ended.
+  /// Returns the error that describes why `process` has ended.
   [[nodiscard]] CloudError failure(std::string_view verb, RcloneProcess& process) const {
     using Kind = CloudError::Kind;
-    const std::string log = last_words(process);
-    const auto says = [&](std::initializer_list<std::string_view> signs) {
-      return std::ranges::any_of(signs, [&](std::string_view sign) { return ascii::contains(log, sign); });
+    const std::string log = log_tail(process);
+    const auto log_contains = [&](std::initializer_list<std::string_view> markers) {
+      return std::ranges::any_of(markers, [&](std::string_view marker) { return ascii::contains(log, marker); });
     };
     const auto error = [&](Kind kind, std::string_view cause) {
-      return CloudError(kind, concat({"cannot ", verb, " ", shown(), ": ", cause, " (", log, ")"}));
+      return CloudError(kind, concat({"cannot ", verb, " ", quoted_url(), ": ", cause, " (", log, ")"}));
     };
-    if (process.wait(0) == RcloneProcess::not_found || says({"unknown flag"})) {
+    if (process.wait(0) == RcloneProcess::not_found || log_contains({"unknown flag"})) {
       return error(Kind::no_rclone, requirement);
     }
-    if (says({"failed to mount FUSE", "fusermount"})) return error(Kind::no_fuse, "FUSE does not work; use cloud_copy");
-    if (says({"StatusCode: 401", "StatusCode: 403", "RESPONSE 401", "RESPONSE 403", "Error 401", "Error 403", "(401 ",
-              "InvalidAccessKeyId", "ExpiredToken", "oauth2: cannot fetch token: 4", "decode account key"})) {
+    if (log_contains({"failed to mount FUSE", "fusermount"}))
+      return error(Kind::no_fuse, "FUSE does not work; use cloud_copy");
+    if (log_contains({"StatusCode: 401", "StatusCode: 403", "RESPONSE 401", "RESPONSE 403", "Error 401", "Error 403",
+                      "(401 ", "InvalidAccessKeyId", "ExpiredToken", "oauth2: cannot fetch token: 4",
+                      "decode account key"})) {
       return error(Kind::credentials, "the credentials are wrong, or do not allow it");
     }
-    if (says({"directory not found", "NoSuchBucket", "ContainerNotFound"}))
+    if (log_contains({"directory not found", "NoSuchBucket", "ContainerNotFound"}))
       return error(Kind::missing, "it is not there");
-    if (says({"dial tcp", "timeout", "connection re", "StatusCode: 5", "RESPONSE 5"})) {
+    if (log_contains({"dial tcp", "timeout", "connection re", "StatusCode: 5", "RESPONSE 5"})) {
       return error(Kind::unreachable, "the service cannot be reached");
     }
     return error(Kind::other, "rclone failed");
   }
 
-  /// The end of its log, fit to be shown.
-  [[nodiscard]] std::string last_words(RcloneProcess& process) const {
+  /// Returns the end of the process's log, with secrets redacted.
+  [[nodiscard]] std::string log_tail(RcloneProcess& process) const {
     std::string log = redact_secrets(process.take_log());
     for (const auto& [name, secret] : remote_.secrets) log = secret.redact(std::move(log));
     // rclone quotes URLs, in which the parts of a SAS token come in another order.
@@ -173,9 +171,8 @@ class Rclone {
                              "SSL_CERT_FILE", "SSL_CERT_DIR"}) {
       if (std::string value = ascii::variable(name); !value.empty()) plan.env[name] = std::move(value);
     }
-    const auto set = [&](std::string name, const std::string& value) {
-      name = ascii::upper(name);
-      if (!value.empty()) plan.env["RCLONE_CONFIG_CLOUD_" + name] = value;
+    const auto set = [&](std::string_view name, const std::string& value) {
+      if (!value.empty()) plan.env["RCLONE_CONFIG_CLOUD_" + ascii::upper(name)] = value;
     };
     for (const auto& [name, value] : remote_.settings) set(name, value);
     for (const auto& [name, secret] : remote_.secrets) set(name, secret.reveal());
@@ -185,7 +182,7 @@ class Rclone {
   std::filesystem::path program_;
   RcloneRemote remote_;
   std::filesystem::path folder_;
-  int lock_;  // the work folder's, which outlives this
+  int lock_;  // The work folder's lock, which outlives this object.
 };
 
 }  // namespace paddock::detail::cloud

@@ -45,7 +45,7 @@ class PackCache {
  private:
   struct Pack {
     std::string name;
-    std::size_t weight = 0;  // under the cache's mutex
+    std::size_t weight = 0;  // Guarded by the cache's mutex.
     std::mutex mutex;
     int reads = 0;
     std::optional<std::string> start;
@@ -72,7 +72,7 @@ class PackCache {
   }
 
   std::mutex mutex_;
-  std::list<std::shared_ptr<Pack>> packs_;  // the most recently read first
+  std::list<std::shared_ptr<Pack>> packs_;  // The most recently read comes first.
 };
 
 }  // namespace paddock::detail

@@ -23,19 +23,20 @@ namespace paddock::detail::s3 {
 
 struct Call {
   std::stop_token stop{};
-  std::function<void()> before_attempt{};  ///< May throw, to hold the request back.
+  std::function<void()> before_attempt{};  ///< May throw to prevent the request.
 };
 
 struct Object {
   std::string name{};
   std::uint64_t size = 0;
-  std::optional<std::chrono::seconds> age{};  ///< By the service's clock alone.
+  std::optional<std::chrono::seconds> age{};  ///< Measured only by the service's clock.
 };
 
-/// The objects directly under a bucket's prefix. Every request is safe to repeat, and is repeated. Thread-safe.
+/// Reads and writes the objects directly under a bucket's prefix. Every request is idempotent, and is retried after a
+/// transient failure. It is thread-safe.
 class Client {
  public:
-  /// `bucket` is checked.
+  /// `bucket` must come from `checked_bucket`.
   Client(S3Bucket bucket, S3StoreOptions options, std::size_t max_objects = limits::bucket_objects)
       : bucket_(std::move(bucket)),
         options_(std::move(options)),
@@ -70,7 +71,7 @@ class Client {
     if (is_absent(response)) return std::nullopt;
     if (response.status == 416) return "";
     require_success(response, "read from");
-    // Some servers give a part with the status of a whole.
+    // Some servers return a range with status 200, so the header decides whether this is the whole object.
     if (response.header("content-range").empty()) response.body.erase(0, offset);
     if (response.body.size() > size) response.body.resize(size);
     return std::move(response.body);
@@ -81,17 +82,18 @@ class Client {
     if (!is_absent(response)) require_success(response, "remove from");
   }
 
-  /// All of them, or an error: garbage collection acts on what is not listed.
+  /// Returns all matching objects or throws. A partial list is unsafe, since garbage collection acts on what is
+  /// missing.
   [[nodiscard]] std::vector<Object> list(std::string_view start, const Call& call = {}) const {
     Message message{.method = "GET",
                     .path = root_.size() > 1 ? root_.substr(0, root_.size() - 1) : root_,
                     .query = {{"list-type", "2"}, {"delimiter", "/"}, {"prefix", concat({folder_, start})}}};
-    constexpr std::size_t sparsest_page = 100;  // on average; a full one has 1,000
+    constexpr std::size_t sparsest_page = 100;  // The lowest average allowed. A full page has 1,000 objects.
     std::vector<Object> objects;
     for (std::set<Digest> tokens;;) {
       const HttpResponse page = send(message, call);
       require_success(page, "list");
-      if (!ascii::trim(page.body).ends_with("</ListBucketResult>")) refuse_listing("the answer is no S3 listing");
+      if (!ascii::trim(page.body).ends_with("</ListBucketResult>")) refuse_listing("the answer is not an S3 listing");
       add_objects(page, objects);
       if (text_of(page.body, "IsTruncated") != "true") return objects;
       const std::string token = text_of(page.body, "NextContinuationToken");
@@ -139,8 +141,8 @@ class Client {
     throw BucketError(BucketError::Kind::other, concat({"cannot list ", location(), ": ", fault}));
   }
 
-  /// A service may echo what it was sent.
-  static std::string shown(const std::string& text) { return printable(abridge(redact_secrets(text), 400)); }
+  /// Makes a service's text safe to show, since it may echo the secrets that it was sent.
+  static std::string sanitized(const std::string& text) { return printable(abridge(redact_secrets(text), 400)); }
 
   static std::string quote(const HttpResponse& response) {
     const std::string code = text_of(response.body, "Code");
@@ -152,7 +154,7 @@ class Client {
     if (response.ok()) return;
     const auto [kind, cause] = refusal_in(response);
     throw BucketError(kind, concat({"cannot ", verb, " ", location(), " at ", http_.url().endpoint(), ": ",
-                                    shown(concat({cause, " (", quote(response), ")"}))}));
+                                    sanitized(concat({cause, " (", quote(response), ")"}))}));
   }
 
   [[nodiscard]] HttpResponse attempt(Message message, const std::stop_token& stop) const {
@@ -170,7 +172,7 @@ class Client {
     return response;
   }
 
-  /// The first response that is not a transient fault.
+  /// Returns the first response that is not a transient failure.
   [[nodiscard]] HttpResponse send(const Message& message, const Call& call) const {
     using Unavailable = Retryable<StoreUnavailableError>;
     const auto unavailable = [&](std::string_view fault) { return concat({location(), " is unavailable: ", fault}); };
@@ -182,11 +184,11 @@ class Client {
       try {
         HttpResponse response = attempt(message, call.stop);
         if (response.ok() || !is_transient(response)) return response;
-        throw Unavailable(unavailable(shown(quote(response))), response.retry_after());
+        throw Unavailable(unavailable(sanitized(quote(response))), response.retry_after());
       } catch (const HttpError& error) {
-        const std::string lasting = concat({"cannot reach ", location(), ": ", error.what()});
-        if (error.kind() == HttpError::Kind::untrusted) throw BucketError(BucketError::Kind::untrusted, lasting);
-        if (error.kind() == HttpError::Kind::malformed) throw BucketError(BucketError::Kind::other, lasting);
+        const std::string permanent = concat({"cannot reach ", location(), ": ", error.what()});
+        if (error.kind() == HttpError::Kind::untrusted) throw BucketError(BucketError::Kind::untrusted, permanent);
+        if (error.kind() == HttpError::Kind::malformed) throw BucketError(BucketError::Kind::other, permanent);
         throw Unavailable(unavailable(error.what()));
       }
     });
@@ -194,10 +196,10 @@ class Client {
 
   S3Bucket bucket_;
   S3StoreOptions options_;
-  std::size_t max_objects_;  // in one listing
-  std::string folder_;       // the prefix of every key
+  std::size_t max_objects_;  // The limit for one listing.
+  std::string folder_;       // The prefix of every key.
   HttpClient http_;
-  std::string root_;  // the path of the bucket, ending in a slash
+  std::string root_;  // The bucket's path, which ends in a slash.
 };
 
 }  // namespace paddock::detail::s3

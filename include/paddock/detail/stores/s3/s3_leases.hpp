@@ -1,15 +1,12 @@
 #pragma once
 
 #include <chrono>
-#include <cstdint>
-#include <ctime>
 #include <map>
 #include <memory>
 #include <mutex>
 #include <set>
 #include <string>
 #include <thread>
-#include <vector>
 
 #include <paddock/detail/io/retry.hpp>
 #include <paddock/detail/io/timer.hpp>
@@ -19,35 +16,36 @@
 
 namespace paddock::detail::s3 {
 
-/// A store's lock and pins, as objects that lapse unless they are written again. See docs/formats.md. Thread-safe.
+/// Implements a store's lock and pins as objects that expire unless renewed. See docs/formats.md. It is thread-safe.
 ///
-/// Each side writes its lease and then lists the other's, so one of them always sees the other. A shared lease serves
-/// all threads and is kept between uses. Pins matter only to a collector, so they need not be written until it ends.
+/// Each side writes its own lease and then lists the other's, so at least one of them sees the other. A shared lease
+/// serves all threads and is kept between uses. Only a garbage collector reads pins, and the lease excludes it, so pins
+/// need not be written until the lease ends.
 class Leases : public std::enable_shared_from_this<Leases> {
  public:
   using Hold = SnapshotStore::Hold;
 
-  Leases(Client client, std::chrono::seconds life)
-      : client_(std::move(client)), life_(life), pins_name_(new_name(pins_prefix)) {
-    keeper_ = std::jthread([this](const std::stop_token& stop) {
-      while (sleep_for(std::min(Duration(life_) / 8, Duration(2000)), stop)) ignoring_errors([&] { keep_up(stop); });
+  Leases(Client client, std::chrono::seconds lifetime)
+      : client_(std::move(client)), lifetime_(lifetime), pins_name_(new_name(pins_prefix)) {
+    renewer_ = std::jthread([this](const std::stop_token& stop) {
+      while (sleep_for(std::min(Duration(lifetime_) / 8, Duration(2000)), stop)) ignoring_errors([&] { renew(stop); });
     });
   }
 
   ~Leases() {
-    keeper_ = {};
+    renewer_ = {};
     ignoring_errors([&] { release(StopScope({}, std::chrono::seconds(5)).token()); });
   }
 
   [[nodiscard]] Hold share(const std::stop_token& stop) {
     for (Backoff backoff(lock_polling, stop);; backoff.wait()) {
       if (Hold hold = join()) return hold;
-      const std::lock_guard entering(entering_);
+      const std::lock_guard acquire_lock(acquire_mutex_);
       if (Hold hold = join()) return hold;
       if (locked([&] { return collectors_ > 0; })) continue;
-      if (backoff.failures() > 0 && !others(exclusive_prefix).empty()) continue;
-      Hold hold = enter(shared_prefix);
-      if (!hold || !others(exclusive_prefix).empty()) continue;
+      if (backoff.failures() > 0 && !other_leases(exclusive_prefix).empty()) continue;
+      Hold hold = acquire(shared_prefix);
+      if (!hold || !other_leases(exclusive_prefix).empty()) continue;
       locked([&] { joinable_ = true; });
       return hold;
     }
@@ -58,11 +56,11 @@ class Leases : public std::enable_shared_from_this<Leases> {
     const Hold waiting(this, [this](const void* /*unused*/) { locked([&] { --collectors_; }); });
     Hold hold;
     for (Backoff backoff(lock_polling, stop);; backoff.wait()) {
-      if (!hold) hold = enter(exclusive_prefix);
+      if (!hold) hold = acquire(exclusive_prefix);
       if (!hold) continue;
-      const std::set<std::string> rivals = others(exclusive_prefix);
-      if (!rivals.empty() && *rivals.begin() < locked([&] { return name_; })) hold.reset();
-      if (rivals.empty() && others(shared_prefix).empty()) break;
+      const std::set<std::string> competitors = other_leases(exclusive_prefix);
+      if (!competitors.empty() && *competitors.begin() < locked([&] { return name_; })) hold.reset();
+      if (competitors.empty() && other_leases(shared_prefix).empty()) break;
     }
     check();
     locked([&, pins = read_pins()] { foreign_pins_ = pins; });
@@ -80,7 +78,7 @@ class Leases : public std::enable_shared_from_this<Leases> {
       });
     });
     if (!covered) {
-      const std::lock_guard talking(talking_);
+      const std::lock_guard write_lock(write_mutex_);
       write_pins(false, {});
     }
     return hold;
@@ -96,18 +94,19 @@ class Leases : public std::enable_shared_from_this<Leases> {
 
   /// Throws if the lock is in use here but others may no longer respect it.
   void check() {
-    if (!locked([&] { return users_ > 0 && now() >= good_until_; })) return;
+    if (!locked([&] { return users_ > 0 && now() >= valid_until_; })) return;
     throw StoreUnavailableError(concat({"the lock on ", client_.location(), " could not be renewed in time"}));
   }
 
-  /// The name of the lease in use, or nothing. While it stays the same, no other machine has collected garbage.
+  /// Returns the name of the lease in use, or an empty string. While the name stays the same, no other machine has
+  /// collected garbage.
   [[nodiscard]] std::string current() {
     return locked([&] { return users_ > 0 ? name_ : ""; });
   }
 
-  void remove_lapsed() const {
+  void remove_expired() const {
     for (const Object& lease : client_.list("lease-")) {
-      if (has_lapsed(lease)) client_.remove(lease.name);
+      if (has_expired(lease)) client_.remove(lease.name);
     }
   }
 
@@ -127,18 +126,19 @@ class Leases : public std::enable_shared_from_this<Leases> {
   }
 
   [[nodiscard]] std::string new_name(std::string_view prefix) const {
-    return concat({prefix, sha256(random_bytes(16)).hex().substr(0, 32), "-", std::to_string(life_.count())});
+    return concat({prefix, sha256(random_bytes(16)).hex().substr(0, 32), "-", std::to_string(lifetime_.count())});
   }
 
-  static bool has_lapsed(const Object& lease) {
-    const auto life = ascii::number<int>(std::string_view(lease.name).substr(lease.name.rfind('-') + 1));
-    return life && lease.age && *lease.age > std::chrono::seconds(*life) + std::chrono::seconds(1);  // both are rounded
+  static bool has_expired(const Object& lease) {
+    const auto lifetime = ascii::number<int>(std::string_view(lease.name).substr(lease.name.rfind('-') + 1));
+    return lifetime && lease.age &&
+           *lease.age > std::chrono::seconds(*lifetime) + std::chrono::seconds(1);  // Both are rounded.
   }
 
-  std::set<std::string> others(std::string_view prefix, const std::stop_token& stop = {}) {
+  std::set<std::string> other_leases(std::string_view prefix, const std::stop_token& stop = {}) {
     std::set<std::string> names;
     for (Object& lease : client_.list(prefix, {.stop = stop})) {
-      if (!has_lapsed(lease)) names.insert(std::move(lease.name));
+      if (!has_expired(lease)) names.insert(std::move(lease.name));
     }
     names.erase(pins_name_);
     names.erase(locked([&] { return name_; }));
@@ -147,29 +147,29 @@ class Leases : public std::enable_shared_from_this<Leases> {
 
   std::set<std::string> read_pins() {
     std::set<std::string> ids;
-    for (const std::string& name : others(pins_prefix)) {
+    for (const std::string& name : other_leases(pins_prefix)) {
       const std::string text = client_.get(name).value_or("");
       for (std::string_view rest = text; !rest.empty();) ids.emplace(ascii::take_until(rest, "\n"));
     }
     return ids;
   }
 
-  /// For a user who has been counted.
-  Hold user() {
+  /// Returns the hold for a user that `users_` already counts.
+  Hold make_hold() {
     return {this, [self = shared_from_this()](const void* /*unused*/) { ignoring_errors([&] { self->leave(); }); }};
   }
 
   Hold join() {
     std::unique_lock lock(mutex_);
-    if (!joinable_ || collectors_ > 0 || now() >= good_until_) return nullptr;
+    if (!joinable_ || collectors_ > 0 || now() >= valid_until_) return nullptr;
     ++users_;
     lock.unlock();
-    return user();
+    return make_hold();
   }
 
-  /// Writes a new lease. Null while the last one is in use.
-  Hold enter(std::string_view prefix) {
-    const std::lock_guard talking(talking_);
+  /// Writes a new lease. Returns null if the previous one is still in use.
+  Hold acquire(std::string_view prefix) {
+    const std::lock_guard write_lock(write_mutex_);
     if (!release({})) return nullptr;
     const std::string name = new_name(prefix);
     const Duration start = now();
@@ -179,7 +179,7 @@ class Leases : public std::enable_shared_from_this<Leases> {
       note_written(start);
       users_ = 1;
     });
-    return user();
+    return make_hold();
   }
 
   void leave() {
@@ -188,19 +188,19 @@ class Leases : public std::enable_shared_from_this<Leases> {
       return --users_ == 0 && !joinable_;
     });
     if (!ends) return;
-    const std::lock_guard talking(talking_);
+    const std::lock_guard write_lock(write_mutex_);
     release({});
   }
 
-  /// The last quarter of its life is a margin for requests that are under way. Needs `mutex_`.
+  /// The last quarter of the lifetime is a margin for requests that are under way. The caller must hold `mutex_`.
   void note_written(Duration start) {
     written_ = start;
-    good_until_ = start + Duration(life_) * 3 / 4;
+    valid_until_ = start + Duration(lifetime_) * 3 / 4;
   }
 
-  // These need `talking_`.
+  // The callers of `release` and `write_pins` must hold `write_mutex_`.
 
-  /// Ends the lease, unless it is in use. One that cannot be removed is left to lapse.
+  /// Ends the lease, unless it is in use. A lease that cannot be removed is left to expire.
   bool release(const std::stop_token& stop) {
     std::unique_lock lock(mutex_);
     if (users_ > 0) return false;
@@ -225,47 +225,48 @@ class Leases : public std::enable_shared_from_this<Leases> {
     pins_written_ = start;
   }
 
-  void keep_up(const std::stop_token& stop) {
-    const std::lock_guard talking(talking_);
+  void renew(const std::stop_token& stop) {
+    const std::lock_guard write_lock(write_mutex_);
     const Duration start = now();
-    const Duration renewal = Duration(life_) / 4;
-    const std::string due = locked([&] { return start - written_ >= renewal && start < good_until_ ? name_ : ""; });
+    const Duration renewal = Duration(lifetime_) / 4;
+    const std::string due = locked([&] { return start - written_ >= renewal && start < valid_until_ ? name_ : ""; });
     if (!due.empty()) {
       client_.put(due, "", {.stop = stop});
       locked([&] {
-        if (now() < good_until_) note_written(start);
+        if (now() < valid_until_) note_written(start);
       });
     }
     if (start - pins_written_ >= renewal) write_pins(true, stop);
     if (!locked([&] { return joinable_; })) return;
-    const bool spent = locked([&] { return now() >= good_until_ || (users_ == 0 && start - last_used_ >= life_); });
-    if (!spent && others(exclusive_prefix, stop).empty()) return;
+    const bool unneeded =
+        locked([&] { return now() >= valid_until_ || (users_ == 0 && start - last_used_ >= lifetime_); });
+    if (!unneeded && other_leases(exclusive_prefix, stop).empty()) return;
     locked([&] { joinable_ = false; });
     release(stop);
   }
 
   const Client client_;
-  const std::chrono::seconds life_;
+  const std::chrono::seconds lifetime_;
   const std::string pins_name_;
 
-  std::mutex entering_;  // lets one thread get the shared lease for all
+  std::mutex acquire_mutex_;  // Lets one thread acquire the shared lease for all.
 
-  std::mutex talking_;  // orders the writing of leases, and comes before `mutex_`
+  std::mutex write_mutex_;  // Orders the writes of leases. It is locked before `mutex_`.
   std::string written_pins_;
   Duration pins_written_ = now();
 
   std::mutex mutex_;
   std::string name_;
   std::size_t users_ = 0;
-  std::size_t collectors_ = 0;  // threads here that wait for the exclusive lock
+  std::size_t collectors_ = 0;  // The threads here that wait for the exclusive lock.
   bool joinable_ = false;
   Duration written_{};
-  Duration good_until_{};
+  Duration valid_until_{};
   Duration last_used_{};
   std::map<std::string, std::size_t> pins_;
-  std::optional<std::set<std::string>> foreign_pins_;  // known while the exclusive lock is held
+  std::optional<std::set<std::string>> foreign_pins_;  // Set while the exclusive lock is held.
 
-  std::jthread keeper_;
+  std::jthread renewer_;
 };
 
 }  // namespace paddock::detail::s3

@@ -16,10 +16,10 @@
 #include <paddock/net/http.hpp>
 #include <paddock/stores/s3_bucket.hpp>
 
-// What an S3 service says. Its documents are flat and untrusted, so they are searched rather than built into a tree.
+// Parses S3 responses. Their XML is flat and untrusted, so it is searched rather than built into a tree.
 namespace paddock::detail::s3 {
 
-/// The content of the next element called `name`. `xml` then starts after it.
+/// Returns the content of the next element called `name`, and advances `xml` past it.
 inline std::optional<std::string_view> take_element(std::string_view& xml, std::string_view name) {
   const auto start = xml.find(concat({"<", name, ">"}));
   const auto end = xml.find(concat({"</", name, ">"}), start);
@@ -29,15 +29,15 @@ inline std::optional<std::string_view> take_element(std::string_view& xml, std::
   return content;
 }
 
-/// The text of the first element called `name`, or nothing.
+/// Returns the text of the first element called `name`, or an empty string.
 inline std::string text_of(std::string_view xml, std::string_view name) {
-  constexpr std::array<std::pair<std::string_view, char>, 7> entities{{{"&amp;", '&'},
-                                                                       {"&lt;", '<'},
-                                                                       {"&gt;", '>'},
-                                                                       {"&quot;", '"'},
-                                                                       {"&#34;", '"'},
-                                                                       {"&apos;", '\''},
-                                                                       {"&#39;", '\''}}};
+  constexpr auto entities = std::to_array<std::pair<std::string_view, char>>({{"&amp;", '&'},
+                                                                              {"&lt;", '<'},
+                                                                              {"&gt;", '>'},
+                                                                              {"&quot;", '"'},
+                                                                              {"&#34;", '"'},
+                                                                              {"&apos;", '\''},
+                                                                              {"&#39;", '\''}});
   std::string text;
   for (std::string_view rest = take_element(xml, name).value_or(""); !rest.empty();) {
     const auto* entity = std::ranges::find_if(entities, [&](const auto& row) { return rest.starts_with(row.first); });
@@ -55,7 +55,7 @@ inline std::optional<std::time_t> time_in(std::string_view text, const char* for
   return os::time_of_utc_date(parts);
 }
 
-/// The service's clock.
+/// Returns the time on the service's clock.
 inline std::optional<std::time_t> date_of(const HttpResponse& response) {
   return time_in(response.header("date"), "%a, %d %b %Y %H:%M:%S");
 }

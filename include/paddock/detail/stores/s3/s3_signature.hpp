@@ -33,7 +33,7 @@ struct Message {
   std::string_view body{};
 };
 
-/// The message's headers, and those that sign it.
+/// Returns the message's headers together with those that sign it.
 inline Fields signed_headers(const Message& message, const S3Credentials& credentials, std::string_view region,
                              std::time_t now) {
   const std::tm parts = os::utc_date(now);

@@ -20,7 +20,7 @@ class Store final : public SnapshotStore {
 
   void put(const std::string& name, std::string_view bytes) override {
     client_.put(name, bytes, under_lease());
-    leases().check();  // or a collector may have removed what this blob refers to
+    leases().check();  // Without the lease, a collector may have removed what this blob refers to.
     forget(name);
     if (name == generation) remember_generation(std::string(bytes));
   }
@@ -43,7 +43,7 @@ class Store final : public SnapshotStore {
     return blobs;
   }
 
-  // One request each, since Google Cloud Storage lacks the call that removes many.
+  // Each blob takes one request, since Google Cloud Storage lacks the call that removes many.
   void remove(std::span<const std::string> names) override {
     for_each_at_once(names.size(), [&](std::size_t index) {
       client_.remove(names[index], under_lease());
@@ -62,7 +62,7 @@ class Store final : public SnapshotStore {
 
   [[nodiscard]] Hold pin(std::string_view snapshot_id) override { return leases().pin(std::string(snapshot_id)); }
   [[nodiscard]] bool pinned(std::string_view snapshot_id) override { return leases().pinned(std::string(snapshot_id)); }
-  void remove_drafts() override { leases().remove_lapsed(); }
+  void remove_drafts() override { leases().remove_expired(); }
 
   void refresh() override {
     const std::lock_guard guard(mutex_);
@@ -91,7 +91,8 @@ class Store final : public SnapshotStore {
     if (name == generation) remember_generation("");
   }
 
-  /// A collector ends the lease, so the generation is read once for each. `refresh` catches a report of damage.
+  /// Garbage collection ends the lease, so the generation is read once per lease. After damage is reported, `refresh`
+  /// makes this read it again.
   std::optional<std::string> read_generation() {
     const std::string lease = leases_->current();
     if (const std::lock_guard guard(mutex_); !lease.empty() && lease == generation_lease_ && !generation_.empty()) {
@@ -110,10 +111,10 @@ class Store final : public SnapshotStore {
   }
 
   const Client client_;
-  const std::shared_ptr<Leases> leases_;  // null if the store is read-only
+  const std::shared_ptr<Leases> leases_;  // Null if the store is read-only.
 
   std::mutex mutex_;
-  std::weak_ptr<PackCache> cache_;  // owned by those who hold the lock, so that an idle store holds no pack
+  std::weak_ptr<PackCache> cache_;  // The lock's holders own it, so an idle store caches nothing.
   std::string generation_;
   std::string generation_lease_;
 };

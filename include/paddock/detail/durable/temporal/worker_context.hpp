@@ -19,8 +19,8 @@
 
 namespace paddock::detail::temporal {
 
-/// What serving needs of a `durable::Worker`.
-struct Hands {
+/// The parts of a `durable::Worker` that the adapter uses.
+struct WorkerCallbacks {
   std::size_t concurrency = 1;
   std::function<durable::Cursor(const durable::Task&, const std::stop_token&)> step{};
   std::function<void()> drain{};
@@ -32,40 +32,42 @@ inline api::Failure failure_of(const std::exception& error, std::string type) {
           api::ApplicationFailure{.type = std::move(type)}};
 }
 
-/// What the threads of one serving worker share.
-class Station {
+/// The state that all threads of one serving worker share.
+class WorkerContext {
  public:
-  Station(const Service& service, Hands hands) : service_(service), hands_(std::move(hands)) {}
+  WorkerContext(const Service& service, WorkerCallbacks callbacks)
+      : service_(service), callbacks_(std::move(callbacks)) {}
 
   [[nodiscard]] const Service& service() const { return service_; }
   [[nodiscard]] const durable::TemporalOptions& options() const { return service_.options(); }
-  [[nodiscard]] const Hands& hands() const { return hands_; }
+  [[nodiscard]] const WorkerCallbacks& callbacks() const { return callbacks_; }
 
   /// The activity queue that only this worker polls.
-  [[nodiscard]] const std::string& home() const { return home_; }
+  [[nodiscard]] const std::string& worker_queue() const { return worker_queue_; }
 
   /// The workflow task queue of the worker whose activity queue is `queue`.
   [[nodiscard]] api::TaskQueue sticky_queue(const std::string& queue) const {
     return {queue + ":sticky", api::TaskQueue::Kind::sticky, options().task_queue};
   }
 
-  /// Calls `action` until it throws no `Fault`, with back-off. Throws CancelledError if `stop` comes first.
-  template <class Fault = durable::EngineUnavailableError>
-  auto persist(const std::stop_token& stop, const auto& action) {
-    return retry<Fault>(durable_retries(), stop, action, [&](const Fault& fault) {
+  /// Calls `action` again, with back-off, while it throws `Transient`. Throws CancelledError if `stop` is triggered.
+  template <class Transient = durable::EngineUnavailableError>
+  auto retry_until_stopped(const std::stop_token& stop, const auto& action) {
+    return retry<Transient>(durable_retries(), stop, action, [&](const Transient& fault) {
       if (!stop.stop_requested()) report_outage(fault.what());
       return true;
     });
   }
 
-  /// Gives each task of `queue` to `take`, until `stop`. `before` may hold the next poll back.
+  /// Passes each task of `queue` to `take` until `stop` is triggered. `before` is called before each poll, and may
+  /// block.
   template <class Poll>
   void poll(const api::TaskQueue& queue, const std::stop_token& stop, const auto& before, const auto& take) {
     // The server answers an idle poll after a minute.
     constexpr std::chrono::seconds time_limit(70);
     try {
       while (!stop.stop_requested()) {
-        persist<std::exception>(stop, [&] {
+        retry_until_stopped<std::exception>(stop, [&] {
           before();
           auto task = service_.call(Poll{.task_queue = queue}, stop, time_limit);
           if (!task.task_token.empty()) take(std::move(task));
@@ -76,20 +78,20 @@ class Station {
     }
   }
 
-  /// Every thread meets an outage, over and over, so it is told only now and then.
+  /// Reports an outage at most once every ten seconds, because every thread runs into it repeatedly.
   void report_outage(std::string_view trouble) {
     const auto now = std::chrono::steady_clock::now();
     std::unique_lock lock(mutex_);
     if (now < quiet_until_) return;
     quiet_until_ = now + std::chrono::seconds(10);
     lock.unlock();
-    hands_.report(trouble);
+    callbacks_.report(trouble);
   }
 
  private:
   const Service& service_;
-  Hands hands_;
-  std::string home_ = concat({options().task_queue, ":", service_.identity(), ":", random_hex(8)});
+  WorkerCallbacks callbacks_;
+  std::string worker_queue_ = concat({options().task_queue, ":", service_.identity(), ":", random_hex(8)});
   std::mutex mutex_;
   std::chrono::steady_clock::time_point quiet_until_;
 };

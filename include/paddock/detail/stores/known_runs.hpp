@@ -1,6 +1,5 @@
 #pragma once
 
-#include <algorithm>
 #include <atomic>
 #include <cerrno>
 #include <charconv>
@@ -8,6 +7,7 @@
 #include <cstdio>
 #include <filesystem>
 #include <functional>
+#include <set>
 #include <string>
 #include <string_view>
 #include <system_error>
@@ -21,18 +21,24 @@
 
 namespace paddock::detail {
 
-/// How many entries each run's journal has had, kept apart from the database so that an empty or older database is
-/// noticed. A count is written after its entry and is not synced, so it may lag but never leads. A write that fails
-/// only makes it lag.
-class RunRoster {
+/// Throws a StoreError for `errno`.
+[[noreturn]] inline void throw_store_errno(std::string_view verb, const std::filesystem::path& file) {
+  const std::string reason = std::generic_category().message(errno);
+  throw StoreError(concat({"cannot ", verb, " '", printable(file.native()), "': ", reason}));
+}
+
+/// Records the number of entries in each run's journal outside the database, to detect a database that was emptied or
+/// replaced by an older copy. A count is written after its entry and is not synced, so it may be too low but is never
+/// too high. A failed write only leaves it too low.
+class KnownRuns {
  public:
-  /// Gives the number of entries that the database has of a run.
+  /// Returns the number of a run's entries in the database.
   using Counter = std::function<std::uint64_t(std::string_view run_id)>;
 
   /// One run's file: the count, a line feed and the run's id.
-  class Page {
+  class CountFile {
    public:
-    Page(std::filesystem::path file, std::string_view run_id, std::uint64_t entries)
+    CountFile(std::filesystem::path file, std::string_view run_id, std::uint64_t entries)
         : path_(std::move(file)), id_(run_id), entries_(entries) {}
 
     void count_entry() {
@@ -41,7 +47,7 @@ class RunRoster {
     }
 
    private:
-    friend class RunRoster;
+    friend class KnownRuns;
 
     void write(Open flags) {
       if (!file_) file_ = os::open(path_, Open::create | flags);
@@ -55,21 +61,21 @@ class RunRoster {
     Fd file_;
   };
 
-  explicit RunRoster(std::filesystem::path folder) : folder_(std::move(folder)) {}
+  explicit KnownRuns(std::filesystem::path folder) : folder_(std::move(folder)) {}
 
   [[nodiscard]] bool exists() const { return os::exists(folder_); }
   void make_folder() const { os::make_folder(folder_, perms::owner_all); }
 
   /// Does nothing if the run is known.
   void add(std::string_view run_id, std::uint64_t entries) const {
-    if (entries > 0) Page(file_of(run_id), run_id, entries).write(Open::write | Open::exclusive);
+    if (entries > 0) CountFile(file_of(run_id), run_id, entries).write(Open::write | Open::exclusive);
   }
 
-  /// For the run's owner. If entries have been lost, that stays on record although the run goes on.
-  [[nodiscard]] Page open(std::string_view run_id, std::uint64_t entries) const {
+  /// Opens a run's count for its owner. If entries have been lost, the loss stays on record while the run continues.
+  [[nodiscard]] CountFile open(std::string_view run_id, std::uint64_t entries) const {
     const auto file = file_of(run_id);
     if (read(file).entries > entries && std::rename(file.c_str(), concat({file.native(), lost_suffix}).c_str()) != 0) {
-      fail(file);
+      throw_store_errno("use", file);
     }
     return {file, run_id, entries};
   }
@@ -80,7 +86,7 @@ class RunRoster {
     unlink(concat({file.native(), lost_suffix}));
   }
 
-  /// For runs of which only snapshots are left. If it cannot be written, it holds for as long as the object lives.
+  /// Records the loss of runs of which only snapshots remain. If the file cannot be written, this object remembers it.
   void note_unnamed_loss(std::string_view newest_snapshot) {
     make_folder();
     const Fd file = os::open(unnamed_file(), Open::write | Open::create);
@@ -94,13 +100,10 @@ class RunRoster {
   void clear_unnamed_loss() const { unlink(unnamed_file()); }
 
   [[nodiscard]] std::vector<std::string> lost(const Counter& count) const {
-    std::vector<std::string> ids;
-    if (has_unrecorded_loss_) ids.emplace_back(unnamed);
-    for (auto& [file, record] : lost_records(count))
-      ids.push_back(record.id.empty() ? std::string(unnamed) : record.id);
-    std::ranges::sort(ids);
-    ids.erase(std::ranges::unique(ids).begin(), ids.end());
-    return ids;
+    std::set<std::string> ids;
+    if (has_unrecorded_loss_) ids.emplace(unnamed);
+    for (const auto& [file, record] : lost_records(count)) ids.emplace(record.id.empty() ? unnamed : record.id);
+    return {ids.begin(), ids.end()};
   }
 
   void forget_lost(const Counter& count) {
@@ -120,19 +123,14 @@ class RunRoster {
     std::string id{};
   };
 
-  [[noreturn]] static void fail(const std::filesystem::path& file) {
-    const std::string reason = std::generic_category().message(errno);
-    throw StoreError(concat({"cannot use '", printable(file.native()), "': ", reason}));
-  }
-
   static void unlink(const std::filesystem::path& file) {
-    if (!os::unlink(file) && errno != ENOENT) fail(file);
+    if (!os::unlink(file) && errno != ENOENT) throw_store_errno("use", file);
   }
 
-  /// A file that is missing, or that a full disk or a power cut has left empty, counts nothing.
+  /// A file that is missing, or that a full disk or a power cut has left empty, gives a count of zero.
   static Record read(const std::filesystem::path& file) {
     const Fd opened = os::open(file);
-    if (!opened && errno != ENOENT) fail(file);
+    if (!opened && errno != ENOENT) throw_store_errno("use", file);
     const std::string text = opened ? read_all(opened) : "";
     const auto line = text.find('\n');
     if (line == std::string::npos) return {};
@@ -160,7 +158,7 @@ class RunRoster {
         found.emplace_back(file, std::move(record));
       }
     };
-    if (!folder || !for_each_name(folder, check)) fail(folder_);
+    if (!folder || !for_each_name(folder, check)) throw_store_errno("use", folder_);
     return found;
   }
 
