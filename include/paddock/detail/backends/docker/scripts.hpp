@@ -85,9 +85,7 @@ inline ExecSpec command_spec(const Command& command, const NoteScanner& notes, s
     const bool plain = is_utf8(value);
     spec.env.push_back(concat({name, "=", plain ? value : escaped_bytes(value)}));
     if (plain) continue;
-    const auto in_name = [](char c) {
-      return c == '_' || (ascii::lower(c) >= 'a' && ascii::lower(c) <= 'z') || (c >= '0' && c <= '9');
-    };
+    const auto in_name = [](char c) { return c == '_' || ascii::is_letter(c) || ascii::is_digit(c); };
     if (!std::ranges::all_of(name, in_name)) throw SandboxError("the variable " + printable(name) + " is not UTF-8");
     script += concat({name, "=$(printf %b \"$", name, "\"); ", name, "=${", name, "%x}\n"});
   }

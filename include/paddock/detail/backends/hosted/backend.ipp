@@ -3,12 +3,18 @@
 #include <paddock/detail/backends/hosted/backend.hpp>
 
 #include <algorithm>
+#include <chrono>
+#include <memory>
 #include <optional>
 #include <set>
+#include <string>
+#include <string_view>
 #include <utility>
+#include <vector>
 
 #include <paddock/detail/backends/hosted/driver.hpp>
 #include <paddock/detail/core/encoding.hpp>
+#include <paddock/detail/core/ranges.hpp>
 
 namespace paddock::detail::hosted {
 
@@ -35,16 +41,11 @@ PADDOCK_INLINE std::string required(std::string_view given, std::string_view opt
 }
 
 PADDOCK_INLINE std::vector<std::string> allowed_names(const Network& network) {
-  std::vector<std::string> names;
-  names.reserve(network.hosts().size());
-  for (const HostRule& rule : network.hosts()) names.push_back(rule.text());
-  return names;
+  return network.hosts() | ranges::views::transform(&HostRule::text) | ranges::to<std::vector<std::string>>;
 }
 
 PADDOCK_INLINE bool is_plain_id(std::string_view text) {
-  const auto fits = [](char c) {
-    return c == '-' || c == '_' || (c >= '0' && c <= '9') || (ascii::lower(c) >= 'a' && ascii::lower(c) <= 'z');
-  };
+  const auto fits = [](char c) { return c == '-' || c == '_' || ascii::is_letter(c) || ascii::is_digit(c); };
   return !text.empty() && text.size() <= limits::hosted_id_bytes && std::ranges::all_of(text, fits);
 }
 

@@ -19,6 +19,7 @@
 #include <paddock/detail/backends/hosted/process.hpp>
 #include <paddock/detail/backends/local/sandbox_folder.hpp>
 #include <paddock/detail/backends/remote/sparse_upload.hpp>
+#include <paddock/detail/io/retry.hpp>
 
 namespace paddock::detail::hosted {
 
@@ -128,20 +129,15 @@ class Driver final : public SessionDriver {
 
   /// The sandbox may hold the only copy of someone's work, so this retries for longer than other requests do.
   void pause() {
-    const auto end = std::chrono::steady_clock::now() + std::min(shell_->options().start_timeout, longest_wait);
-    for (;;) {
+    const HostedOptions& options = shell_->options();
+    for (Backoff backoff({.time = options.start_timeout, .first_pause = 4 * options.first_backoff_time});;) {
       try {
         return shell_->machine().pause();
       } catch (const HostedError& error) {
-        if (error.kind() == ErrorKind::credentials || std::chrono::steady_clock::now() >= end) {
-          throw HostedError(
-              error.kind(),
-              concat({"the sandbox was not paused, and is lost unless it is attached within its lifetime: ",
-                      error.what()}),
-              error.status());
-        }
+        if (error.kind() != ErrorKind::credentials && backoff.wait()) continue;
+        const std::string start = "the sandbox was not paused, and is lost unless it is attached within its lifetime: ";
+        throw HostedError(error.kind(), start + error.what(), error.status());
       }
-      sleep_for(4 * shell_->options().first_backoff_time, {});
     }
   }
 

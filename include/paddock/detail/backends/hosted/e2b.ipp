@@ -71,9 +71,10 @@ class E2BMachine final : public RestMachine<E2BOptions> {
   }
 
   void destroy() override {
-    if (!id_.empty()) return remove(id_);
+    if (!id_.empty()) return api_.remove(path());
     for (const Json& sandbox : api_.get("/v2/sandboxes?metadata=paddock%3D" + order_.tag)) {
-      if (string_member(member(sandbox, "metadata"), "paddock") == order_.tag) remove(api_.id_in(sandbox, "sandboxID"));
+      if (string_member(member(sandbox, "metadata"), "paddock") == order_.tag)
+        api_.remove("/sandboxes/" + api_.id_in(sandbox, "sandboxID"));
     }
   }
 
@@ -127,7 +128,6 @@ class E2BMachine final : public RestMachine<E2BOptions> {
   static Json process(const std::string& command) {
     return {{"cmd", "/bin/sh"}, {"args", Json::array({"-c", command})}};
   }
-  void remove(const std::string& id) const { api_.remove("/sandboxes/" + id); }
 
   [[nodiscard]] std::string url_of(std::uint16_t port) const {
     if (!options_.sandbox_url.empty()) return options_.sandbox_url;

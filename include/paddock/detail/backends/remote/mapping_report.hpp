@@ -1,11 +1,12 @@
 #pragma once
 
+#include <cstddef>
 #include <cstdint>
-#include <optional>
-#include <string>
+#include <set>
 #include <string_view>
 
 #include <paddock/detail/core/ascii.hpp>
+#include <paddock/detail/io/line_splitter.hpp>
 #include <paddock/sandbox/driver.hpp>
 
 namespace paddock::detail {
@@ -25,20 +26,16 @@ class MappingReport {
     field();
     field();  // on Btrfs and overlays, this is not the device that `stat` gives
     const auto inode = ascii::number<std::uint64_t>(field());
-    if (inode && inodes_.size() < most_inodes) {
+    if (inode && inodes_.size() < max_inodes) {
       inodes_.insert(*inode);
     } else {
       is_partial_ = true;
     }
   }
 
-  /// Takes the text in any pieces.
+  /// The text may be split anywhere.
   void feed(std::string_view text) {
-    while (!text.empty()) {
-      const bool ends_line = text.find('\n') != std::string_view::npos;
-      line_ += ascii::take_until(text, "\n").substr(0, longest_start - line_.size());
-      if (ends_line) add_line(std::exchange(line_, {}));
-    }
+    lines_.feed(text, [&](std::string_view line) { add_line(line); });
   }
 
   /// Whether it is known that no process is left.
@@ -50,11 +47,10 @@ class MappingReport {
   }
 
  private:
-  static constexpr std::size_t longest_start = 128;  // the rest of a line is a path
-  static constexpr std::size_t most_inodes = 100'000;
+  static constexpr std::size_t max_inodes = 100'000;
 
   std::set<std::uint64_t> inodes_;
-  std::string line_;
+  LineSplitter lines_{128};  // The rest of a line is a path, which is not needed.
   bool has_process_ = false;
   bool is_partial_ = false;
   bool has_ended_ = false;
