@@ -27,7 +27,7 @@ class Fd {
   [[nodiscard]] int get() const { return fd_; }
   explicit operator bool() const { return fd_ >= 0; }
 
-  /// A path to the very file, for calls that take no descriptor or refuse one opened with O_PATH.
+  /// A path to the very file, for calls that take no descriptor or refuse one opened with `Open::path`.
   [[nodiscard]] std::string proc_path() const { return "/proc/self/fd/" + std::to_string(fd_); }
 
  private:

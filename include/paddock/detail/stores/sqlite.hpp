@@ -8,6 +8,7 @@
 #include <cstdint>
 #include <filesystem>
 #include <memory>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <system_error>
@@ -35,7 +36,8 @@ inline bool lacks_room(sqlite3* connection) {
   const int status = sqlite3_errcode(connection);
   if (status != SQLITE_IOERR && status != SQLITE_CANTOPEN) return status == SQLITE_FULL;
   if (const int error = sqlite3_system_errno(connection); error == ENOSPC || error == EDQUOT) return true;
-  const auto disk = os::disk_space(sqlite3_db_filename(connection, "main"));
+  const char* file = sqlite3_db_filename(connection, "main");  // null if it could not be opened
+  const auto disk = file != nullptr ? os::disk_space(file) : std::nullopt;
   return disk && disk->total_bytes > 0 && (disk->free_bytes < side_file_bytes || disk->is_out_of_inodes());
 }
 
