@@ -19,11 +19,11 @@
 #include <paddock/detail/backends/docker/probe.hpp>
 #include <paddock/detail/backends/docker/process.hpp>
 #include <paddock/detail/backends/docker/relay.hpp>
-#include <paddock/detail/backends/docker/seccomp.hpp>
 #include <paddock/detail/backends/docker/workspace.hpp>
 #include <paddock/detail/backends/host_paths.hpp>
 #include <paddock/detail/backends/local/sandbox_folder.hpp>
 #include <paddock/detail/backends/remote/sparse_upload.hpp>
+#include <paddock/detail/platform/docker_seccomp.hpp>
 #include <paddock/detail/platform/small_files.hpp>
 
 namespace paddock::detail::docker {
