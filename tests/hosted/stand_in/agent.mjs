@@ -8,21 +8,6 @@ const children = new Map();
 const quoted = (word) => `'${word.replaceAll("'", `'\\''`)}'`;
 const env = { PATH: '/usr/local/bin:/usr/bin:/bin', HOME: '/home/user', SHELL: '/bin/sh' };
 
-/** Sends output in batches, since a message for each line is slow. Returns a function that sends what is left. */
-function forward(source, message) {
-  const pieces = [];
-  const flush = () => pieces.length > 0 && process.send({ ...message, bytes: Buffer.concat(pieces.splice(0)) });
-  let size = 0;
-  source.on('data', (bytes) => {
-    if (pieces.push(bytes) === 1) {
-      size = 0;
-      setTimeout(flush, 2);
-    }
-    if ((size += bytes.length) >= 1 << 16) flush();
-  });
-  return flush;
-}
-
 const operations = {
   spawn({ job, argv, terminal }) {
     if (terminal) {
@@ -31,11 +16,10 @@ const operations = {
     }
     const child = spawn(argv[0], argv.slice(1), { cwd: env.HOME, env, detached: true });
     children.set(job, child);
-    const flushes = ['stdout', 'stderr'].map((stream) => forward(child[stream], { job, stream }));
+    for (const stream of ['stdout', 'stderr']) child[stream].on('data', (bytes) => process.send({ job, stream, bytes }));
     child.on('error', () => {}).stdin.on('error', () => {});
     child.on('close', (code, signal) => {
       children.delete(job);
-      for (const flush of flushes) flush();
       process.send({ job, code: signal ? 128 + constants.signals[signal] : code });
     });
   },
