@@ -12,11 +12,11 @@
 #include <string>
 #include <string_view>
 #include <system_error>
-#include <thread>
 
 #include <paddock/core/error.hpp>
 #include <paddock/core/stop.hpp>
 #include <paddock/core/text.hpp>
+#include <paddock/detail/io/retry.hpp>
 #include <paddock/detail/platform/files.hpp>
 
 // Needs the CMake component `sqlite`. Every failure is a StoreError that names the file.
@@ -30,8 +30,8 @@ namespace paddock::detail::sqlite {
   throw StoreFullError(concat({"SQLite database '", file, "': the disk is full"}));
 }
 
-/// SQLite calls it an I/O error when it cannot make its side files, and does not always keep the errno.
-inline bool lacks_room(sqlite3* connection) {
+/// SQLite reports a generic I/O error when it cannot create its auxiliary files, and does not always keep the errno.
+inline bool is_disk_full(sqlite3* connection) {
   constexpr std::uint64_t side_file_bytes = std::uint64_t{64} * 1024;
   const int status = sqlite3_errcode(connection);
   if (status != SQLITE_IOERR && status != SQLITE_CANTOPEN) return status == SQLITE_FULL;
@@ -43,7 +43,7 @@ inline bool lacks_room(sqlite3* connection) {
 
 [[noreturn]] inline void fail(sqlite3* connection) {
   const char* file = sqlite3_db_filename(connection, "main");
-  if (lacks_room(connection)) fail_as_full(file);
+  if (is_disk_full(connection)) fail_as_full(file);
   const int status = sqlite3_errcode(connection);
   const bool is_damaged = status == SQLITE_CORRUPT || status == SQLITE_NOTADB;
   fail(file, concat({sqlite3_errmsg(connection),
@@ -58,7 +58,7 @@ struct Blob {
 /// One SQL statement with its parameters bound. It must not outlive its database.
 class Statement {
  public:
-  /// A parameter is an integer, text, a Blob or nullptr. Each is copied.
+  /// A parameter is an integer, text or a Blob. Each is copied.
   template <class... Parameters>
   Statement(sqlite3* connection, std::string_view sql, const Parameters&... parameters) {
     sqlite3_stmt* prepared = nullptr;
@@ -68,7 +68,7 @@ class Statement {
     if (status != SQLITE_OK || ((bind(++index, parameters) != SQLITE_OK) || ...)) fail(connection);
   }
 
-  /// Moves to the next row. False when there is none left.
+  /// Moves to the next row. Returns false if there is none.
   [[nodiscard]] bool next() {
     const int status = sqlite3_step(handle_.get());
     if (status != SQLITE_ROW && status != SQLITE_DONE) fail(sqlite3_db_handle(handle_.get()));
@@ -87,7 +87,6 @@ class Statement {
   // A null pointer would bind NULL.
   static const char* start(std::string_view bytes) { return bytes.empty() ? "" : bytes.data(); }
 
-  int bind(int index, std::nullptr_t) { return sqlite3_bind_null(handle_.get(), index); }
   int bind(int index, std::int64_t value) { return sqlite3_bind_int64(handle_.get(), index, value); }
   int bind(int index, std::string_view text) {
     return sqlite3_bind_text64(handle_.get(), index, start(text), text.size(), SQLITE_TRANSIENT, SQLITE_UTF8);
@@ -103,16 +102,16 @@ class Statement {
 /// A commit is on the disk when it returns.
 class Database {
  public:
-  /// A connection that is `alone` shuts out all others. In return it has no index on the disk, so it can read when the
-  /// disk is full.
+  /// A connection that is `alone` excludes all others. It needs no shared index file, so it can read from a full disk.
   enum class Sharing : std::uint8_t { shared, alone };
 
-  /// Opens `file`, or creates it for its owner alone. Any call waits up to `busy_timeout` for another writer.
+  /// Opens `file`, or creates it with access for its owner only. Any call waits up to `busy_timeout` for another
+  /// writer.
   explicit Database(const std::filesystem::path& file, Duration busy_timeout = std::chrono::seconds(30),
                     Sharing sharing = Sharing::shared) {
     if (file.empty() || file == ":memory:") fail(file.string(), "a file's name is needed");
-    file_ = (file.is_absolute() ? file : "." / file).string();  // so that it is never read as a URI
-    // Not open(): closing any descriptor of a file drops the locks that this process's connections hold on it.
+    file_ = (file.is_absolute() ? file : "." / file).string();  // SQLite then never takes it for a URI.
+    // This avoids open(), because closing any descriptor of a file drops the locks that this process holds on it.
     if (!os::make_empty_file(file_, 0600) && errno != EEXIST) {
       if (errno == ENOSPC || errno == EDQUOT) fail_as_full(file_);
       fail(file_, std::generic_category().message(errno));
@@ -127,18 +126,15 @@ class Database {
     script("PRAGMA synchronous = FULL; PRAGMA foreign_keys = ON");
   }
 
-  [[nodiscard]] const std::string& file() const { return file_; }
-
   template <class... Parameters>
   [[nodiscard]] Statement query(std::string_view sql, const Parameters&... parameters) {
     return Statement(handle_.get(), sql, parameters...);
   }
 
-  /// Runs one statement to its end. For an INSERT, UPDATE or DELETE, returns the number of rows changed.
+  /// Runs one statement to its end.
   template <class... Parameters>
-  int run(std::string_view sql, const Parameters&... parameters) {
+  void run(std::string_view sql, const Parameters&... parameters) {
     for (auto statement = query(sql, parameters...); statement.next();) continue;
-    return sqlite3_changes(handle_.get());
   }
 
   /// Runs statements that take no parameters.
@@ -153,15 +149,12 @@ class Database {
  private:
   friend class Transaction;
 
-  // Where two connections switch a new file at once, SQLite fails one without calling its busy handler.
-  void use_write_ahead_log(Duration patience) {
-    const auto began = std::chrono::steady_clock::now();
-    for (;;) {
+  // If two connections switch a new file at once, SQLite fails one of them without calling its busy handler.
+  void use_write_ahead_log(Duration timeout) {
+    for (Backoff backoff({.time = timeout, .first_pause = Duration(2)});;) {
       const int status = sqlite3_exec(handle_.get(), "PRAGMA journal_mode = WAL", nullptr, nullptr, nullptr);
       if (status == SQLITE_OK) return;
-      const auto waited = std::chrono::duration_cast<Duration>(std::chrono::steady_clock::now() - began);
-      if (status != SQLITE_BUSY || waited >= patience) fail(handle_.get());
-      std::this_thread::sleep_for(Duration(2));
+      if (status != SQLITE_BUSY || !backoff.wait()) fail(handle_.get());
     }
   }
 
@@ -169,7 +162,7 @@ class Database {
   std::unique_ptr<sqlite3, decltype(&sqlite3_close_v2)> handle_{nullptr, sqlite3_close_v2};
 };
 
-/// Holds the write lock from the start, so that it never fails halfway for want of it. Rolls back unless committed.
+/// Takes the write lock at the start, so that it cannot fail halfway for lack of it. It rolls back unless committed.
 class Transaction {
  public:
   explicit Transaction(Database& database) : database_(database) { database_.script("BEGIN IMMEDIATE"); }
@@ -198,7 +191,7 @@ inline void Database::use_format(std::string_view name, std::int64_t version, co
     fail(file_, concat({"its format '", name, "' has version ", std::to_string(found.integer(0)),
                         ", but this paddock reads version ", std::to_string(version)}));
   };
-  if (is_present()) return;  // so that a reader never waits for a writer
+  if (is_present()) return;  // A reader then never waits for a writer.
   Transaction transaction(*this);
   if (is_present()) return;
   script("CREATE TABLE IF NOT EXISTS paddock_formats(name TEXT PRIMARY KEY, version INTEGER NOT NULL)");
