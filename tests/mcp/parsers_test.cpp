@@ -2,9 +2,9 @@
 
 #include <paddock/detail/io/line_splitter.hpp>
 #include <paddock/detail/mcp/discovery.hpp>
-#include <paddock/detail/mcp/lines.hpp>
 #include <paddock/detail/mcp/lists.hpp>
 #include <paddock/detail/mcp/render.hpp>
+#include <paddock/detail/mcp/stdio.hpp>
 
 #include "servers.hpp"
 
@@ -92,12 +92,12 @@ TEST_CASE("messages are found among noise however the bytes are split", "[mcp]")
     for (std::size_t at = 0, size = 0; at < bytes.size(); at += size) {
       size = 1 + chance.below(40);
       reader.feed(std::string_view(bytes).substr(at, size), [&](std::string_view line) {
-        if (auto message = mcp::message_on(line)) read.push_back(*message);
+        if (auto message = mcp::parse_line(line)) read.push_back(*message);
       });
     }
     REQUIRE(read == sent);
   }
-  CHECK_FALSE(mcp::message_on(R"(got {"jsonrpc":"2.0","id":1,"method":"ping"})").has_value());
+  CHECK_FALSE(mcp::parse_line(R"(got {"jsonrpc":"2.0","id":1,"method":"ping"})").has_value());
 }
 
 TEST_CASE("no JSON makes a reader fail with anything but a protocol error", "[mcp]") {
@@ -111,15 +111,15 @@ TEST_CASE("no JSON makes a reader fail with anything but a protocol error", "[mc
     const auto attempt = [&](const auto& read) {
       try {
         read();
-      } catch (const mcp::Fault&) {
+      } catch (const mcp::RequestError&) {
         ++refused;
       }
     };
     mcp::Mailbox mailbox;
-    const mcp::Mailbox::Ticket ticket(mailbox, false);
+    const mcp::Mailbox::PendingRequest ticket(mailbox, false);
     REQUIRE_NOTHROW(mailbox.deliver(json));
     REQUIRE_NOTHROW(mcp::read_tools(Json::array({json, {{"inputSchema", json}}}), true));
-    REQUIRE_NOTHROW(mcp::refusal(json));
+    REQUIRE_NOTHROW(mcp::rpc_error(json));
     attempt(
         [&] { mcp::render(mcp::read_tool_result({{"content", Json::array({json})}, {"structuredContent", json}})); });
     attempt([&] { mcp::read_prompt_result(json); });
@@ -130,7 +130,7 @@ TEST_CASE("no JSON makes a reader fail with anything but a protocol error", "[mc
 
 TEST_CASE("a flood of progress or questions is bounded and the answer still comes", "[mcp]") {
   mcp::Mailbox mailbox;
-  mcp::Mailbox::Ticket ticket(mailbox, false);
+  mcp::Mailbox::PendingRequest ticket(mailbox, false);
   std::size_t turned_away = 0;
   for (std::size_t i = 0; i <= pd::limits::mcp_questions; ++i) {
     turned_away += mailbox.deliver({{"id", i}, {"method", "elicitation/create"}}).size();
@@ -139,7 +139,7 @@ TEST_CASE("a flood of progress or questions is bounded and the answer still come
   for (std::size_t i = 0; i <= pd::limits::mcp_queued_progress; ++i) {
     mailbox.deliver({{"method", "notifications/progress"}, {"params", {{"progressToken", ticket.id()}}}});
   }
-  mailbox.deliver(Json::array({mcp::result_reply(std::to_string(ticket.id()), Json::object())}));
+  mailbox.deliver(Json::array({pd::detail::json_rpc::result_reply(std::to_string(ticket.id()), Json::object())}));
   std::size_t letters = 0;
   while (!std::holds_alternative<mcp::Mailbox::Response>(ticket.take({}, {}).value())) ++letters;
   CHECK(letters == pd::limits::mcp_queued_progress);
@@ -213,14 +213,14 @@ TEST_CASE("no reference leads off the origin", "[mcp]") {
 }
 
 TEST_CASE("a server elsewhere cannot point OAuth at this machine or at plain HTTP", "[mcp]") {
-  const mcp::OAuthWeb remote(pd::detail::Url::parse("https://a.test/mcp"), {}, 1s);
-  const mcp::OAuthWeb local(pd::detail::Url::parse("http://localhost/mcp"), {}, 1s);
+  const mcp::OAuthHttp remote(pd::detail::Url::parse("https://a.test/mcp"), {}, 1s);
+  const mcp::OAuthHttp local(pd::detail::Url::parse("http://localhost/mcp"), {}, 1s);
   CHECK(remote.checked("https://b.test/token").host == "b.test");
   CHECK(local.checked("http://[::1]:9/token").port == 9);
-  CHECK_THROWS_AS(local.checked("http://127.0.0.1.b.test/"), mcp::Fault);
+  CHECK_THROWS_AS(local.checked("http://127.0.0.1.b.test/"), mcp::RequestError);
   for (const char* url :
        {"http://b.test/", "http://127.0.0.1/", "https://localhost/", "https://u:p@b.test/", "file:///x"}) {
-    CHECK_THROWS_AS(remote.checked(url), mcp::Fault);
+    CHECK_THROWS_AS(remote.checked(url), mcp::RequestError);
   }
 }
 

@@ -1,4 +1,4 @@
-#include <paddock/detail/realtime/dialogue.hpp>
+#include <paddock/detail/realtime/conversation_state.hpp>
 
 #include <deque>
 #include <map>
@@ -47,7 +47,7 @@ class World {
       speak();
     else
       act();
-    dialogue_->settle();
+    dialogue_->advance();
   }
 
   /// Lets all that is under way end, and checks that nothing is left hanging.
@@ -71,7 +71,7 @@ class World {
 
   void rest() {
     for (int i = 0; i < 10'000; ++i) {
-      dialogue_->settle();
+      dialogue_->advance();
       if (!dialogue_->unsent().empty())
         serve();
       else if (!line_.empty())
@@ -173,7 +173,7 @@ class World {
 
   void hear() {
     if (line_.empty()) return;
-    const std::optional<Reply> reply = dialogue_->hear(line_.front(), now_);
+    const std::optional<Reply> reply = dialogue_->handle_event(line_.front(), now_);
     line_.pop_front();
     if (reply && !reply->calls.empty()) open_.push_back(reply->calls);
   }
@@ -196,7 +196,7 @@ class World {
     if (pick(2) == 0 && !open_.empty()) {
       for (const pd::Item& call : open_.front()) dialogue_->add(pd::ToolResult{call.as<pd::ToolCall>()->id, "ran"});
       open_.pop_front();
-      dialogue_->brief("a", {{"instructions", ""}});
+      dialogue_->set_agent("a", {{"instructions", ""}});
     } else if (!check_) {
       check_ = dialogue_->take_check();
     } else {
@@ -207,16 +207,16 @@ class World {
 
   void act() {
     excused_ = pick(3) == 0;
-    excused_ ? dialogue_->interrupt(now_) : dialogue_->say(pd::Message{.text = "hello"});
+    excused_ ? dialogue_->interrupt(now_) : dialogue_->send_message(pd::Message{.text = "hello"});
   }
 
   std::mt19937 random_;
   pd::RealtimeOptions options_;
-  std::optional<Dialogue> dialogue_;
+  std::optional<ConversationState> dialogue_;
   Clock::time_point now_ = Clock::time_point(1h);
   std::deque<Json> line_;
   std::deque<std::vector<pd::Item>> open_;
-  std::optional<Check> check_;
+  std::optional<GuardrailCheck> check_;
 
   int ids_ = 0;
   std::optional<std::string> active_;
@@ -239,7 +239,7 @@ TEST_CASE("in any order of events, each call and turn is answered, and unheard a
 TEST_CASE("by the clock, audio plays from when it is read, one item after another", "[realtime]") {
   const Clock::time_point start(1h);
   const auto cuts_at = [&](pd::AudioFormat format, pd::Duration time) {
-    Playhead playhead(format, pd::Playback::clock);
+    PlaybackTracker playhead(format, pd::Playback::clock);
     const std::size_t second = pd::audio_bytes(format, 1s);
     playhead.receive("a", 2 * second);
     playhead.receive("b", 2 * second);
@@ -274,8 +274,8 @@ TEST_CASE("a cut transcript ends at a word, or else at a character", "[realtime]
 
 TEST_CASE("events of the wrong shape are ignored or refused, and history has a limit", "[realtime]") {
   const pd::RealtimeOptions options;
-  Dialogue dialogue(options);
-  const auto hear = [&](const char* text) { return dialogue.hear(Json::parse(text), {}); };
+  ConversationState dialogue(options);
+  const auto hear = [&](const char* text) { return dialogue.handle_event(Json::parse(text), {}); };
   CHECK_FALSE(hear(R"({"type":"yet.to.be.invented"})"));
   CHECK(hear(R"({"type":"response.done","response":{"usage":{"input_tokens":"many","output_tokens":-1}}})")->usage ==
         pd::Usage{.requests = 1});
@@ -288,18 +288,18 @@ TEST_CASE("events of the wrong shape are ignored or refused, and history has a l
   const Json huge{{"type", "response.output_text.delta"},
                   {"item_id", "a"},
                   {"delta", std::string(pd::limits::realtime_history_bytes, 'x')}};
-  CHECK_ERROR(dialogue.hear(huge, {}), pd::Error, "new session");
+  CHECK_ERROR(dialogue.handle_event(huge, {}), pd::Error, "new session");
   CHECK(support::outline(dialogue.history()) == support::Lines{"assistant kept"});
 }
 
 TEST_CASE("the reply after an idle time-out is left to the server", "[realtime]") {
   const pd::RealtimeOptions options{.turns = {.by = pd::TurnDetection::By::silence, .idle_timeout = 5s}};
-  Dialogue dialogue(options);
-  dialogue.brief("a", {{"instructions", ""}});
+  ConversationState dialogue(options);
+  dialogue.set_agent("a", {{"instructions", ""}});
   (void)dialogue.take_unsent();
   for (const char* type : {"session.updated", "input_audio_buffer.timeout_triggered", "input_audio_buffer.committed"}) {
-    dialogue.hear({{"type", type}, {"item_id", "i1"}}, {});
-    dialogue.settle();
+    dialogue.handle_event({{"type", type}, {"item_id", "i1"}}, {});
+    dialogue.advance();
   }
   CHECK(dialogue.unsent().empty());
 }

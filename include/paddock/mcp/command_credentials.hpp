@@ -10,16 +10,16 @@ namespace paddock {
 /// A credential that is written out in a command, where process lists and logs would show it.
 struct CommandCredential {
   std::string place{};   ///< The flag or variable that it follows, or "a URL" or "a word". Never the value.
-  bool certain = false;  ///< Otherwise the value is short, and may be an ordinary word.
+  bool certain = false;  ///< If false, the value is short and may be an ordinary word.
 };
 
-/// Finds the credentials in the words of an MCP server's command, or in its URL. A reference such as `$TOKEN` is none.
+/// Finds the credentials in an MCP server's command or URL. A reference such as `$TOKEN` does not count.
 [[nodiscard]] PADDOCK_INLINE std::vector<CommandCredential> credentials_in(const std::vector<std::string>& command);
 
 namespace detail {
 class Masker;
 
-/// Has `masker` hide those credentials.
+/// Adds the credentials in `command` to `masker`.
 PADDOCK_INLINE void hide_credentials_in(const std::vector<std::string>& command, Masker& masker);
 
 }  // namespace detail

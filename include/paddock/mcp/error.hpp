@@ -7,14 +7,14 @@
 
 namespace paddock {
 
-/// A request to an MCP server failed. The server can still be used: the next request connects anew if need be.
+/// A request to an MCP server failed. The server can still be used: the next request reconnects if necessary.
 class McpError : public Error {
  public:
   enum class Kind : std::uint8_t {
     unreachable,   ///< The server never got the request.
     lost,          ///< The server or the connection ended before the answer came.
     timeout,       ///< The server was too slow, and was told to stop.
-    malformed,     ///< What it sent breaks the protocol or a limit.
+    malformed,     ///< Its message violates the protocol or exceeds a limit.
     refused,       ///< It answered with an error.
     unauthorized,  ///< It wants other credentials, or OAuth failed.
     unsupported,   ///< It needs a revision or a feature that this client lacks.

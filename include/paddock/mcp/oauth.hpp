@@ -10,19 +10,19 @@
 
 namespace paddock {
 
-/// What an authorization server has granted. Keep it where you keep passwords, and the user need not sign in again.
+/// The tokens from an authorization server. Store them as you would a password, to spare the user another sign-in.
 struct McpGrant {
   std::string server{};  ///< The MCP server's URL. The grant is used for no other.
   std::string issuer{};
   std::string client_id{};
-  Secret client_secret{};       ///< One that registration gave.
-  std::string client_method{};  ///< The `token_endpoint_auth_method` that registration gave.
+  Secret client_secret{};       ///< The secret from dynamic client registration.
+  std::string client_method{};  ///< The `token_endpoint_auth_method` from registration.
   Secret access_token{};
   Secret refresh_token{};
-  std::vector<std::string> scopes{};  ///< Those asked for.
+  std::vector<std::string> scopes{};  ///< The scopes that were requested.
 };
 
-/// A sign-in at an organisation's identity provider, which is exchanged for access with no browser.
+/// An ID token from an organisation's identity provider, which is exchanged for access without a browser.
 struct McpIdentity {
   std::string token_endpoint{};
   std::string client_id{};
@@ -30,15 +30,15 @@ struct McpIdentity {
   Secret id_token{};
 };
 
-/// How to get tokens when a server asks for them. With `authorize`, the user signs in; with `identity`, that is
-/// exchanged; with neither, the client signs in as itself.
+/// How to get tokens when a server asks for them. With `authorize`, the user signs in. With `identity`, the ID token is
+/// exchanged. With neither, the client uses its own credentials.
 struct McpOAuth {
   /// Shows `url` to the user, and returns the URL under `redirect_uri` at which their browser ends up.
   std::function<std::string(const std::string& url, std::stop_token)> authorize{};
   std::string redirect_uri{};
   std::optional<McpIdentity> identity{};
 
-  // The client is the one that is named here, else its metadata document, else it is registered.
+  // The client is identified by `client_id`, or else by `client_metadata_url`, or else by dynamic registration.
   std::string client_id{};
   Secret client_secret{};
   Secret private_key{};  ///< In place of a secret: a P-256 or RSA key, as PEM.
@@ -46,7 +46,8 @@ struct McpOAuth {
   std::string client_name = "paddock";
 
   std::string issuer{};  ///< The only authorization server to use. Required with `client_secret`.
-  std::optional<std::vector<std::string>> scopes{};  ///< To begin with, in place of those that the server suggests.
+  /// The initial scopes, instead of those that the server suggests.
+  std::optional<std::vector<std::string>> scopes{};
 
   std::optional<McpGrant> grant{};                  ///< From an earlier `on_grant`.
   std::function<void(const McpGrant&)> on_grant{};  ///< Called with each new or refreshed grant.

@@ -24,11 +24,12 @@ namespace paddock {
 /// A server that is a program. It runs on the host, outside any sandbox, and ends with its client.
 struct McpStdio {
   std::vector<std::string> command{};
-  /// Besides these it gets only HOME, LANG, LC_ALL, LOGNAME, PATH, SHELL, TERM, TMPDIR, TZ and USER.
+  /// Environment variables. The program inherits only HOME, LANG, LC_ALL, LOGNAME, PATH, SHELL, TERM, TMPDIR, TZ and
+  /// USER.
   std::map<std::string, std::string> env{};
   std::map<std::string, Secret> secrets{};  ///< More variables, which are masked in errors and tool results.
   std::filesystem::path cwd{};              ///< By default, the working folder when the McpServer is made.
-  /// Gets its standard error, on a thread that reads nothing else from the server meanwhile.
+  /// Receives the program's standard error. Nothing else is read from the server until it returns.
   std::function<void(std::string_view)> on_stderr{};
 };
 
@@ -46,21 +47,23 @@ struct McpHttp {
 
 struct McpOptions {
   Duration connect_timeout = limits::mcp_connect_time;  ///< For each step of the handshake.
-  Duration timeout = limits::mcp_answer_time;           ///< For an answer. Progress starts it anew.
-  Duration max_time = limits::mcp_request_time;         ///< For a request, whatever its progress.
+  Duration timeout = limits::mcp_answer_time;           ///< Limits the wait for an answer. Progress restarts it.
+  Duration max_time = limits::mcp_request_time;         ///< Limits a whole request, even if it makes progress.
   std::size_t max_message_bytes = limits::mcp_message_bytes;
-  Duration list_cache_time = std::chrono::minutes(1);  ///< How long a list is kept, where the server does not say.
-  std::string revision{};  ///< The one to ask for. By default, the newest that the server has.
+  Duration list_cache_time = std::chrono::minutes(1);  ///< How long a list is cached, unless the server says.
+  /// The protocol revision to use. The default is the newest that the server supports.
+  std::string revision{};
 
   // Elicitation. Each is offered to the server only if it is set, and is called on the thread of a request.
   std::function<McpFormAnswer(const McpForm&, std::stop_token)> on_form{};
-  std::function<McpAction(const McpVisit&, std::stop_token)> on_visit{};  ///< Accepts once the user has been there.
+  /// Asks the user to open a URL. Return `accept` once they have done so.
+  std::function<McpAction(const McpVisit&, std::stop_token)> on_visit{};
 };
 
 struct McpCallOptions {
   std::function<void(const McpProgress&)> on_progress{};  ///< Called on the thread of the call.
-  std::optional<Duration> timeout{};                      ///< In place of the server's.
-  bool idempotent = false;                                ///< Lets the call go once more if its connection is lost.
+  std::optional<Duration> timeout{};                      ///< Overrides `McpOptions::timeout`.
+  bool idempotent = false;                                ///< Allows one retry if the connection is lost.
   std::stop_token stop{};
 };
 

@@ -11,27 +11,28 @@
 
 namespace paddock {
 
-/// As ToolOptions. What is unset for one tool is as it is for all.
+/// These options mean the same as in ToolOptions. An option that is unset for a tool is taken from `all_tools`.
 struct McpToolOptions {
   std::optional<Approval<Json>> needs_approval{};
   std::optional<Duration> timeout{};
   std::optional<bool> concurrent{};
   std::optional<bool> idempotent{};  ///< Whether a call may be repeated after a crash or a lost connection.
   std::optional<bool> errors_end_run{};
-  std::vector<ToolGuardrail> guardrails{};  ///< Those for one tool follow those for all.
+  std::vector<ToolGuardrail> guardrails{};  ///< A tool's own guardrails run after those of `all_tools`.
 };
 
-/// Which of a server's tools an agent gets, and on what terms. Names are the server's own.
+/// Selects and configures the tools that an agent gets from a server. Tools are named as the server names them.
 struct McpPolicy {
-  std::optional<std::vector<std::string>> allow{};  ///< Unset for all.
+  std::optional<std::vector<std::string>> allow{};  ///< If unset, all tools are allowed.
   std::vector<std::string> block{};
-  std::function<bool(RunContext&, const McpTool&)> filter{};  ///< Asked each turn, of the tools that those two pass.
+  /// Called each turn for every tool that `allow` and `block` permit. Return false to hide the tool.
+  std::function<bool(RunContext&, const McpTool&)> filter{};
 
   McpToolOptions all_tools{};
   std::map<std::string, McpToolOptions> per_tool{};
 
   bool optional = false;  ///< If the server has never listed its tools, a run goes on without them, with a warning.
-  /// Every call of a tool that this picks needs approval, unless `per_tool` says otherwise.
+  /// If this returns true for a tool, every call of it needs approval, unless `per_tool` says otherwise.
   std::function<bool(const McpTool&)> ask_about{};
 };
 

@@ -18,24 +18,25 @@ namespace detail::mcp {
 class Client;
 }
 
-/// The client of one MCP server, and a part of an agent, which then has the server's tools.
+/// A client for one MCP server. Pass it to an agent to give the agent the server's tools.
 ///
 /// It connects when it is first needed, and again if the connection is lost. Copies share the connection, which ends
 /// with the last of them, and any thread may use them. Requests throw McpError, CancelledError, what a callback throws,
 /// or UserError for a program that cannot be started.
 class McpServer {
  public:
-  /// `name` is for messages, and qualifies tool names that clash. Both throw UserError for bad options.
+  /// `name` appears in messages, and qualifies tool names that clash. Both constructors throw UserError for bad
+  /// options.
   PADDOCK_INLINE McpServer(std::string name, McpStdio program, McpOptions options = {});
   PADDOCK_INLINE McpServer(std::string name, McpHttp address, McpOptions options = {});
 
-  /// The same connection, under `policy` in place of this one's.
+  /// Returns a copy that shares the connection, but uses `policy` instead of this object's policy.
   [[nodiscard]] PADDOCK_INLINE McpServer with(McpPolicy policy) const;
 
   [[nodiscard]] PADDOCK_INLINE const std::string& name() const;
   [[nodiscard]] PADDOCK_INLINE McpServerInfo info(const std::stop_token& stop = {}) const;
 
-  /// Of the policy, only `allow` and `block` apply to these two: the rest needs a run.
+  /// `tools` and `call` apply only the policy's `allow` and `block`, because its other options need a run.
   [[nodiscard]] PADDOCK_INLINE std::vector<McpTool> tools(const std::stop_token& stop = {}) const;
   PADDOCK_INLINE McpToolResult call(const std::string& tool, const Json& arguments = Json::object(),
                                     const McpCallOptions& options = {}) const;
@@ -50,18 +51,18 @@ class McpServer {
   [[nodiscard]] PADDOCK_INLINE std::vector<McpResourceContents> read(const std::string& uri,
                                                                      const std::stop_token& stop = {}) const;
 
-  /// Subscriptions outlast reconnection.
+  /// Subscriptions are restored after a reconnection.
   PADDOCK_INLINE void subscribe(const std::string& uri, const std::stop_token& stop = {}) const;
   PADDOCK_INLINE void unsubscribe(const std::string& uri, const std::stop_token& stop = {}) const;
-  /// The URI of a subscribed resource that has changed, or may have while the connection was down. Nothing if there is
-  /// none within `wait`.
+  /// Returns the URI of a subscribed resource that has changed, or that may have changed while the connection was down.
+  /// Returns nothing if there is none within `wait`.
   [[nodiscard]] PADDOCK_INLINE std::optional<std::string> next_update(Duration wait,
                                                                       const std::stop_token& stop = {}) const;
 
-  /// Ends the connection, and with it the program and any requests under way. A later request connects anew.
+  /// Closes the connection, stops the program and fails the requests in progress. A later request reconnects.
   PADDOCK_INLINE void close() const;
 
-  /// The tools in lowered form, for `AgentSpec::tool_sources`.
+  /// Returns the tools in the form that `AgentSpec::tool_sources` takes.
   [[nodiscard]] PADDOCK_INLINE ToolSource tool_source() const;
 
  private:
@@ -69,7 +70,7 @@ class McpServer {
   McpPolicy policy_;
 };
 
-/// A prompt as the input of a run.
+/// Converts a prompt to the input of a run.
 [[nodiscard]] PADDOCK_INLINE std::vector<Item> to_items(const McpPromptResult& prompt);
 
 }  // namespace paddock

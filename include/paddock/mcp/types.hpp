@@ -9,18 +9,18 @@
 #include <paddock/core/item.hpp>
 #include <paddock/core/json.hpp>
 
-// What MCP servers send. All of it is the server's word, and nothing more.
+// The data that MCP servers send. paddock does not verify any of it.
 
 namespace paddock {
 
 struct McpServerInfo {
   std::string name{};
   std::string version{};
-  std::string revision{};  ///< Of the protocol, as agreed.
+  std::string revision{};  ///< The protocol revision that was agreed.
   std::string instructions{};
 };
 
-/// What a server claims of a tool. The defaults are the protocol's.
+/// What a server claims about a tool. The defaults are those of the protocol.
 struct McpToolHints {
   bool read_only = false;
   bool destructive = true;
@@ -49,7 +49,7 @@ struct McpResourceContents {
   std::string uri{};
   std::string media_type{};
   std::string bytes{};
-  bool binary = false;  ///< Otherwise `bytes` is text.
+  bool binary = false;  ///< If false, `bytes` is text.
 };
 
 struct McpText {
@@ -62,7 +62,7 @@ struct McpMedia {
   std::string bytes{};
 };
 
-/// An McpResource here is a link to one.
+/// One block of content. An McpResource is a link to a resource.
 using McpContent = std::variant<McpText, McpMedia, McpResource, McpResourceContents>;
 
 struct McpToolResult {
@@ -103,7 +103,7 @@ struct McpProgress {
 /// A server asks the user to fill in a form.
 struct McpForm {
   std::string message{};
-  Json schema{};  ///< Of a flat object.
+  Json schema{};  ///< The JSON Schema of a flat object.
 };
 
 /// A server asks the user to do something on a web page.

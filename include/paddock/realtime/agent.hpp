@@ -11,7 +11,7 @@ namespace paddock {
 
 struct RealtimeAgentOptions {
   Instructions instructions{};
-  std::string description{};  ///< What other agents are told of this one, to choose a handoff.
+  std::string description{};  ///< Shown to other agents, to help them choose a handoff.
   std::string voice{};        ///< Used only if no audio has been spoken when this agent becomes active.
   std::optional<Prompt> prompt{};
   /// Its `tool_choice`, `parallel_tool_calls`, `max_output_tokens`, `reasoning_effort` and `extra_body` apply.

@@ -7,7 +7,7 @@
 
 namespace paddock {
 
-/// All have one channel and no header.
+/// All formats are mono and have no header.
 enum class AudioFormat : std::uint8_t {
   pcm16,  ///< Signed 16-bit little-endian samples at 24 kHz.
   pcmu,   ///< G.711 μ-law at 8 kHz.
@@ -18,7 +18,7 @@ enum class AudioFormat : std::uint8_t {
   return static_cast<std::size_t>(time.count()) * (format == AudioFormat::pcm16 ? 48 : 8);
 }
 
-/// Rounded down.
+/// Returns the playing time of `bytes` of audio, rounded down.
 [[nodiscard]] constexpr Duration audio_duration(AudioFormat format, std::size_t bytes) {
   return Duration(bytes / audio_bytes(format, Duration(1)));
 }

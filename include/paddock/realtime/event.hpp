@@ -10,7 +10,7 @@
 
 namespace paddock {
 
-/// Speech to play, in the session's output format. It comes faster than it plays.
+/// Speech to play, in the session's output format. It arrives faster than real time.
 struct AudioDelta {
   std::string item_id;
   std::string bytes;
@@ -22,7 +22,7 @@ struct AudioInterrupted {
   Duration played;  ///< How much of the item the model is told was heard.
 };
 
-/// The server has heard the user begin, or cease, to speak.
+/// The server has detected that the user started or stopped speaking.
 struct SpeechStarted {};
 struct SpeechStopped {};
 
@@ -33,14 +33,14 @@ struct TranscriptDelta {
   std::string text;
 };
 
-/// The whole of it. The user's may come after the agent's reply.
+/// The complete text of an item. The user's transcript may arrive after the agent's reply.
 struct TranscriptDone {
   std::string item_id;
   Role role;
   std::string text;
 };
 
-/// A call waits for `approve` or `reject`. Talk goes on meanwhile.
+/// A tool call is waiting for `approve` or `reject`. The conversation continues meanwhile.
 struct ApprovalNeeded : PendingApproval {};
 
 /// An output guardrail has stopped what the agent was saying. The model is told, and replies again.

@@ -35,10 +35,10 @@ class RealtimeRunner {
   /// `model` names the realtime model. Throws UserError for a bad URL, or if there is neither a key nor a base URL.
   PADDOCK_INLINE explicit RealtimeRunner(ModelOptions options);
 
-  /// Fills what `options` leaves empty as `OpenAI::from_env` does, but for `model`.
+  /// Fills the empty options from the environment as `OpenAI::from_env` does, except for `model`.
   [[nodiscard]] static PADDOCK_INLINE RealtimeRunner from_env(ModelOptions options = {});
 
-  /// Returns once the server has taken the settings. Throws UserError, ModelError or CancelledError.
+  /// Blocks until the server has accepted the settings. Throws UserError, ModelError or CancelledError.
   template <Runnable A>
   [[nodiscard]] RealtimeSession connect(const A& agents, RealtimeOptions options = {}) const {
     (void)detail::Report<detail::RealtimeFault<A, void>>{};

@@ -15,7 +15,7 @@
 
 namespace paddock {
 namespace detail::realtime {
-class Link;
+class SessionCore;
 }
 
 /// A conversation with a realtime model, and a range of its events for one reader. Any thread may call it, tools and
@@ -43,21 +43,22 @@ class RealtimeSession {
   RealtimeSession(RealtimeSession&&) noexcept = default;
   RealtimeSession& operator=(RealtimeSession&&) noexcept = default;
 
-  /// Audio of any length in the input format. It waits while the server is behind.
+  /// Sends audio of any length in the input format. It blocks while the send queue is full.
   PADDOCK_INLINE bool send_audio(std::string_view bytes) const;
   /// Ends the user's turn. Throws UserError if no audio was sent since the last commit.
   PADDOCK_INLINE bool commit_audio() const;
-  /// Forgets the audio of the user's present turn.
+  /// Discards the audio of the user's current turn.
   PADDOCK_INLINE bool clear_audio() const;
-  /// The agent replies once it is free. Throws UserError for an empty message, or an attachment that is no image.
+  /// Sends a message, which the agent answers when it is free. Throws UserError if the message is empty, or has an
+  /// attachment that is not an image.
   PADDOCK_INLINE bool send(Message message) const;
   bool send_text(std::string text) const { return send({.text = std::move(text)}); }
-  /// Has the agent speak without new input, as in a greeting.
+  /// Makes the agent speak without new input, for example to greet the user.
   PADDOCK_INLINE bool request_reply() const;
 
-  /// Stops the agent's speech, and cuts the model's memory of it at what has been played.
+  /// Stops the agent's speech, and truncates the model's record of it to what has been played.
   PADDOCK_INLINE bool interrupt() const;
-  /// With `Playback::reported`: so many more bytes of the item have reached the ear.
+  /// Reports that `bytes` more of the item have been played. Use it with `Playback::reported`.
   PADDOCK_INLINE bool played(std::string_view item_id, std::size_t bytes) const;
   /// Throws UserError once audio has been spoken.
   PADDOCK_INLINE bool set_voice(const std::string& voice) const;
@@ -67,30 +68,30 @@ class RealtimeSession {
   PADDOCK_INLINE bool approve(std::string_view id, const ApproveOptions& options = {}) const;
   PADDOCK_INLINE bool reject(std::string_view id, const RejectOptions& options = {}) const;
 
-  /// Says that the user has no more to say. The session ends once the agent has answered all of it.
+  /// Signals the end of the user's input. The session ends once the agent has answered all of it.
   PADDOCK_INLINE bool finish() const;
   /// Ends the session now: tools are asked to stop, and unread audio is dropped. It does not wait.
   PADDOCK_INLINE void close() const;
 
-  /// The next event, or nothing after the last. A session that failed throws its error there instead.
+  /// Returns the next event. After the last one it returns nothing, or throws the error that ended the session.
   [[nodiscard]] PADDOCK_INLINE std::optional<RealtimeEvent> next() const;
   [[nodiscard]] Iterator begin() const { return Iterator(*this); }
   [[nodiscard]] std::default_sentinel_t end() const { return {}; }
 
-  /// Waits for the end, dropping unread events. Gives the history, usage, audit record and trace, or throws an Error
-  /// that carries them. A tool or a guardrail must not call it.
+  /// Waits for the session to end, and drops unread events. Returns the history, usage, audit record and trace, or
+  /// throws an Error that carries them. A tool or a guardrail must not call it.
   PADDOCK_INLINE RunState wait() const;
 
-  /// These three also answer after the end, whatever it was. Speech is in history as its transcript.
+  /// These three also work after the session has ended or failed. The history holds speech as its transcript.
   [[nodiscard]] PADDOCK_INLINE std::vector<Item> history() const;
   [[nodiscard]] PADDOCK_INLINE Usage usage() const;
   [[nodiscard]] PADDOCK_INLINE std::string agent() const;
 
  private:
   friend class RealtimeRunner;
-  explicit RealtimeSession(std::shared_ptr<detail::realtime::Link> link) : link_(std::move(link)) {}
+  explicit RealtimeSession(std::shared_ptr<detail::realtime::SessionCore> core) : core_(std::move(core)) {}
 
-  std::shared_ptr<detail::realtime::Link> link_;
+  std::shared_ptr<detail::realtime::SessionCore> core_;
 };
 
 }  // namespace paddock

@@ -5,8 +5,5 @@
 #include <paddock/src.hpp>
 
 #include <paddock/detail/io/http/websocket.ipp>
-#include <paddock/detail/realtime/dialogue.ipp>
-#include <paddock/detail/realtime/dialogue_server.ipp>
 #include <paddock/detail/realtime/runner.ipp>
 #include <paddock/detail/realtime/session.ipp>
-#include <paddock/detail/realtime/wire.ipp>

@@ -4,7 +4,6 @@
 #include <map>
 #include <memory>
 #include <mutex>
-#include <optional>
 #include <set>
 #include <stop_token>
 #include <string>
@@ -12,106 +11,112 @@
 #include <utility>
 
 #include <paddock/detail/io/timer.hpp>
-#include <paddock/detail/mcp/dialer.hpp>
+#include <paddock/detail/mcp/connector.hpp>
 #include <paddock/detail/mcp/lists.hpp>
 
 namespace paddock::detail::mcp {
 
-/// What outlasts a server's connections: when to make a new one, what may be asked again, and the lists.
-/// Its members throw Fault, which `reporting` turns into what users catch.
+using ConnectionPtr = std::shared_ptr<Connection>;
+
+/// The state that outlives each connection to a server. It reconnects, decides which requests may be repeated, and
+/// caches the lists. `ask` and `call` throw RequestError, which `with_public_errors` converts to McpError.
 class Client {
  public:
   template <class Address>
   Client(std::string name, Address address, McpOptions options)
-      : name_(std::move(name)), options_(std::move(options)), dialer_(std::move(address), options_) {
+      : name_(std::move(name)), options_(std::move(options)), connector_(std::move(address), options_) {
     if (name_.empty()) throw UserError("an MCP server needs a name");
     if (options_.max_message_bytes == 0 || options_.max_message_bytes > limits::mcp_max_message_bytes) {
       throw UserError("an MCP server's max_message_bytes must be from 1 byte to 1 GiB");
     }
     const std::string& revision = options_.revision;
     if (!revision.empty() && revision != stateless_revision && !has_sessions(revision)) {
-      throw UserError("'" + revision + "' is no revision of MCP from 2024-11-05 to 2026-07-28");
+      throw UserError("'" + revision + "' is not a revision of MCP from 2024-11-05 to 2026-07-28");
     }
   }
 
   [[nodiscard]] const std::string& name() const { return name_; }
-  [[nodiscard]] std::string masked(std::string text) const { return dialer_.masked(std::move(text)); }
+  [[nodiscard]] std::string masked(std::string text) const { return connector_.masked(std::move(text)); }
 
   template <class Work>
-  std::invoke_result_t<Work> reporting(const Work& work) const {
+  std::invoke_result_t<Work> with_public_errors(const Work& work) const {
     try {
       return work();
-    } catch (const Fault& fault) {
-      throw McpError(fault.kind, masked(concat({"the MCP server '", name_, "' ", fault.what()})), fault.code);
+    } catch (const RequestError& failure) {
+      throw McpError(failure.kind, masked(concat({"the MCP server '", name_, "' ", failure.what()})), failure.code);
     }
   }
 
-  McpServerInfo info(const std::stop_token& stop) {
-    return connected(true, stop, [](const Shared& connection) { return connection->info(); });
+  /// Runs `work`, which must be safe to repeat, on a connection. Throws McpError.
+  template <class Work>
+  std::invoke_result_t<Work, const ConnectionPtr&> query(const std::stop_token& stop, const Work& work) {
+    return with_public_errors([&] { return with_connection(true, stop, work); });
   }
 
-  /// With `any_age`, only a change or a new connection makes it ask again.
-  std::shared_ptr<const Json> list(const ListKind& kind, const std::stop_token& stop, bool any_age = false) {
-    return connected(true, stop, [&](const Shared& connection) { return list_on(connection, kind, any_age, stop); });
+  /// Returns the entries of a list, each converted by `read`. Throws McpError.
+  template <class T>
+  std::vector<T> list(const ListKind& kind, T (*read)(const Json&), const std::stop_token& stop) {
+    return query(stop, [&](const ConnectionPtr& used) { return read_each(*list_on(used, kind, false, stop), read); });
   }
 
   ToolList tools(const std::stop_token& stop) {
-    return connected(true, stop, [&](const Shared& connection) {
+    return query(stop, [&](const ConnectionPtr& connection) {
       return read_tools(*list_on(connection, tool_list, false, stop), connection->mirrors_arguments());
     });
   }
 
-  /// A request, with as many rounds as the server needs to get its input.
-  Json ask(Question question, const std::stop_token& stop) {
+  /// Sends a request, and repeats it with the user's answers for as long as the server asks for input.
+  Json ask(RequestSpec spec, const std::stop_token& stop) {
     for (std::size_t asked = 0;;) {
-      Json result = ask_once(question, stop);
+      Json result =
+          with_connection(spec.repeatable, stop, [&](const ConnectionPtr& used) { return used->request(spec, stop); });
       const auto type = string_member(result, "resultType");
       if (type.empty() || type == "complete") return result;
-      if (type != "input_required") throw Fault(Kind::unsupported, {"sent a result of the type '", quote(type), "'"});
+      if (type != "input_required")
+        throw RequestError(Kind::unsupported, {"sent a result of the type '", quote(type), "'"});
 
       const Json& requests = member(result, "inputRequests");
       asked += std::max<std::size_t>(requests.size(), 1);
       if (asked > limits::mcp_questions) {
-        throw Fault(Kind::malformed, {"asked for input more than ", std::to_string(limits::mcp_questions), " times"});
+        throw RequestError(Kind::malformed,
+                           {"asked for input more than ", std::to_string(limits::mcp_questions), " times"});
       }
-      question.params.erase("inputResponses");
-      question.params.erase("requestState");
-      if (const Json& state = member(result, "requestState"); state.is_string())
-        question.params["requestState"] = state;
-      if (requests.empty()) sleep_for(Duration(250), stop);  // the server is only putting the work off
+      spec.params.erase("inputResponses");
+      spec.params.erase("requestState");
+      if (const Json& state = member(result, "requestState"); state.is_string()) spec.params["requestState"] = state;
+      if (requests.empty()) sleep_for(Duration(250), stop);  // The server is only postponing the work.
       for (const auto& request : requests.items()) {
         if (const auto method = string_member(request.value(), "method"); method != "elicitation/create") {
-          throw Fault(Kind::unsupported, {"asked for '", quote(method), "', which this client does not offer"});
+          throw RequestError(Kind::unsupported, {"asked for '", quote(method), "', which this client does not offer"});
         }
-        question.params["inputResponses"][request.key()] = elicit(member(request.value(), "params"), options_, stop);
+        spec.params["inputResponses"][request.key()] = elicit(member(request.value(), "params"), options_, stop);
       }
     }
   }
 
   McpToolResult call(const std::string& tool, const Json& arguments, const McpCallOptions& options) {
-    Question question{.method = "tools/call",
-                      .params = {{"name", tool}, {"arguments", arguments.is_null() ? Json::object() : arguments}},
-                      .repeatable = options.idempotent,
-                      .timeout = options.timeout,
-                      .on_progress = options.on_progress};
+    RequestSpec spec{.method = "tools/call",
+                     .params = {{"name", tool}, {"arguments", arguments.is_null() ? Json::object() : arguments}},
+                     .repeatable = options.idempotent,
+                     .timeout = options.timeout,
+                     .on_progress = options.on_progress};
     for (bool first = true;; first = false) {
-      question.headers = mirrored(tool, arguments, options.stop);
+      spec.headers = argument_headers(tool, arguments, options.stop);
       try {
-        return read_tool_result(ask(question, options.stop));
-      } catch (const Fault& fault) {
-        if (first && can_be_remedied(fault, options.stop)) continue;
-        if (fault.unsent || options.idempotent || (fault.kind == Kind::refused && fault.status < 500)) throw;
-        Fault told(fault.kind, {fault.what(), ". The call may have had an effect, so it was not repeated"});
-        told.code = fault.code;
-        throw Fault(told);
+        return read_tool_result(ask(spec, options.stop));
+      } catch (const RequestError& failure) {
+        if (first && try_to_recover(failure, options.stop)) continue;
+        if (failure.unsent || options.idempotent || (failure.kind == Kind::refused && failure.status < 500)) throw;
+        throw RequestError(failure.kind, {failure.what(), ". The call may have had an effect, so it was not repeated"},
+                           failure.code);
       }
     }
   }
 
   void watch(const std::string& uri, bool wanted, const std::stop_token& stop) {
-    connected(true, stop, [&](const Shared& connection) {
-      exclusively(stop, [&](const std::stop_token& ended) {
-        if (connection != current_) throw unsent(Fault(Kind::lost, {"has reconnected"}));
+    query(stop, [&](const ConnectionPtr& connection) {
+      with_lock(stop, [&](const std::stop_token& ended) {
+        if (connection != current_) throw unsent(RequestError(Kind::lost, {"has reconnected"}));
         std::set<std::string> uris = watched_;
         wanted ? void(uris.insert(uri)) : void(uris.erase(uri));
         connection->mailbox().watch(uris, false);
@@ -126,15 +131,9 @@ class Client {
     });
   }
 
-  std::optional<std::string> next_update(Duration wait, const std::stop_token& stop) {
-    const auto deadline = after(wait);
-    return connected(true, stop,
-                     [&](const Shared& connection) { return connection->mailbox().take_update(deadline, stop); });
-  }
-
   void close() {
     closing().request_stop();
-    const Turnstile::Pass pass(turnstile_, {});
+    const auto held = long_mutex_.lock();
     if (current_) current_->mailbox().close(closed());
     current_.reset();
     const std::scoped_lock lock(closing_mutex_);
@@ -142,19 +141,17 @@ class Client {
   }
 
  private:
-  using Shared = std::shared_ptr<Connection>;
-
   struct CachedList {
     std::shared_ptr<const Json> entries;
     std::weak_ptr<Connection> from;
-    std::uint64_t edition = 0;
+    std::uint64_t generation = 0;
     Clock::time_point expiry;
   };
 
-  static Fault closed() {
-    Fault fault(Kind::lost, {"was closed before it answered"});
-    fault.wanted = true;
-    return fault;
+  static RequestError closed() {
+    RequestError failure(Kind::lost, {"was closed before it answered"});
+    failure.closed_by_user = true;
+    return failure;
   }
 
   std::stop_source closing() {
@@ -162,13 +159,13 @@ class Client {
     return closing_;
   }
 
-  /// Does `work` behind the turnstile, with a token that `close` stops too.
+  /// Runs `work` while holding `long_mutex_`, with a token that `close` also triggers.
   template <class Work>
-  std::invoke_result_t<Work, const std::stop_token&> exclusively(const std::stop_token& stop, const Work& work) {
+  std::invoke_result_t<Work, const std::stop_token&> with_lock(const std::stop_token& stop, const Work& work) {
     StopScope scope(stop);
     const std::stop_callback on_close(closing().get_token(), [&] { scope.request_stop(); });
     try {
-      const Turnstile::Pass pass(turnstile_, scope.token());
+      const auto held = long_mutex_.lock(scope.token());
       return work(scope.token());
     } catch (const CancelledError&) {
       if (stop.stop_requested() || !scope.token().stop_requested()) throw;
@@ -176,81 +173,81 @@ class Client {
     }
   }
 
-  Shared connection(const std::stop_token& stop) {
-    return exclusively(stop, [&](const std::stop_token& ended) {
+  ConnectionPtr connection(const std::stop_token& stop) {
+    return with_lock(stop, [&](const std::stop_token& ended) {
       if (current_ && current_->usable(ended)) {
-        if (current_->lapsed()) current_->watch(watched_, nullptr, ended);
+        if (current_->must_resubscribe()) current_->watch(watched_, nullptr, ended);
         return current_;
       }
       current_.reset();
       throw_if_stopped(ended);
-      Shared fresh = dialer_.connect(ended);
+      ConnectionPtr fresh = connector_.connect(ended);
       fresh->mailbox().watch(watched_, true);
       fresh->watch(watched_, nullptr, ended);
       return current_ = fresh;
     });
   }
 
-  /// Does `work` on a connection. It does so again after authorizing, and once on a new connection, but only if the
-  /// server cannot have acted on it or it is `repeatable`.
+  /// Runs `work` on a connection. It retries after authorizing. It also retries once on a new connection, but only if
+  /// the work is `repeatable` or the server cannot have acted on it.
   template <class Work>
-  std::invoke_result_t<Work, const Shared&> connected(bool repeatable, const std::stop_token& stop, const Work& work) {
-    Authorizer::Tried tried;
+  std::invoke_result_t<Work, const ConnectionPtr&> with_connection(bool repeatable, const std::stop_token& stop,
+                                                                   const Work& work) {
+    Authorizer::Attempts tried;
     for (bool repeated = false;;) {
-      Shared used;
+      ConnectionPtr used;
       try {
         used = connection(stop);
         return work(used);
-      } catch (Fault& fault) {
-        Authorizer* const authorizer = dialer_.authorizer();
-        if (fault.kind == Kind::unauthorized && authorizer != nullptr && authorizer->renew(fault, tried, stop)) {
+      } catch (RequestError& failure) {
+        Authorizer* const authorizer = connector_.authorizer();
+        if (failure.kind == Kind::unauthorized && authorizer != nullptr && authorizer->renew(failure, tried, stop)) {
           const std::scoped_lock lock(lists_mutex_);
-          lists_.clear();  // another token may see other things
+          lists_.clear();  // The new token may give access to different entries.
           continue;
         }
         const bool gone =
-            used && (fault.kind == Kind::lost || (fault.kind == Kind::refused && used->mailbox().closed()));
-        if (gone && !fault.wanted && (fault.unsent || repeatable) && !std::exchange(repeated, true)) continue;
-        if (!used) fault.unsent = true;
-        if (fault.unsent && fault.kind == Kind::lost) fault.kind = Kind::unreachable;
+            used && (failure.kind == Kind::lost || (failure.kind == Kind::refused && used->mailbox().closed()));
+        if (gone && !failure.closed_by_user && (failure.unsent || repeatable) && !std::exchange(repeated, true))
+          continue;
+        if (!used) failure.unsent = true;
+        if (failure.unsent && failure.kind == Kind::lost) failure.kind = Kind::unreachable;
         throw;
       }
     }
   }
 
-  Json ask_once(const Question& question, const std::stop_token& stop) {
-    return connected(question.repeatable, stop,
-                     [&](const Shared& connection) { return connection->request(question, stop); });
-  }
-
-  std::shared_ptr<const Json> list_on(const Shared& connection, const ListKind& kind, bool any_age,
+  /// With `any_age`, the cached list is used until the server reports a change or the connection is replaced.
+  std::shared_ptr<const Json> list_on(const ConnectionPtr& connection, const ListKind& kind, bool any_age,
                                       const std::stop_token& stop) {
-    const auto edition = connection->mailbox().edition(kind.topic);
+    const auto generation = connection->mailbox().generation(kind.topic);
     {
       const std::scoped_lock lock(lists_mutex_);
       const CachedList& cached = lists_[kind.method];
-      if (cached.from.lock() == connection && cached.edition == edition && (any_age || Clock::now() < cached.expiry)) {
+      if (cached.from.lock() == connection && cached.generation == generation &&
+          (any_age || Clock::now() < cached.expiry)) {
         return cached.entries;
       }
     }
     FetchedList fetched;
     try {
       fetched = fetch_list(*connection, kind, options_, stop);
-    } catch (const Fault& fault) {
-      // Asked in any case, since some servers have more than they declare.
+    } catch (const RequestError& failure) {
+      // An undeclared list is requested too, because some servers offer more than they declare.
       const bool declared = !connection->capability(kind.topic).is_null();
-      if (fault.kind != Kind::refused || (declared && fault.code != error_code::no_such_method) || fault.code == 0)
+      if (failure.kind != Kind::refused || (declared && failure.code != json_rpc::method_not_found) ||
+          failure.code == 0)
         throw;
       fetched.expiry = after(options_.list_cache_time);
     }
     auto entries = std::make_shared<const Json>(std::move(fetched.entries));
     const std::scoped_lock lock(lists_mutex_);
-    lists_[kind.method] = {entries, connection, edition, fetched.expiry};
+    lists_[kind.method] = {entries, connection, generation, fetched.expiry};
     return entries;
   }
 
-  HttpHeaders mirrored(const std::string& tool, const Json& arguments, const std::stop_token& stop) {
-    return connected(true, stop, [&](const Shared& connection) -> HttpHeaders {
+  HttpHeaders argument_headers(const std::string& tool, const Json& arguments, const std::stop_token& stop) {
+    return with_connection(true, stop, [&](const ConnectionPtr& connection) -> HttpHeaders {
       if (!connection->mirrors_arguments()) return {};
       const auto entries = list_on(connection, tool_list, true, stop);
       for (const Json& entry : *entries) {
@@ -261,15 +258,16 @@ class Client {
     });
   }
 
-  /// Two errors say that the call was not made, and what it lacks: the tool's new schema, or the user's visit.
-  bool can_be_remedied(const Fault& fault, const std::stop_token& stop) {
-    if (fault.code == error_code::header_mismatch && fault.status == 400) {
+  /// Returns whether to repeat a call. Two errors mean that the call was not run: one asks for the tool's new schema,
+  /// and the other for the user to open a web page.
+  bool try_to_recover(const RequestError& failure, const std::stop_token& stop) {
+    if (failure.code == error_code::header_mismatch && failure.status == 400) {
       const std::scoped_lock lock(lists_mutex_);
       lists_.erase(tool_list.method);
       return true;
     }
-    if (fault.code != error_code::visit_required || !options_.on_visit) return false;
-    const Json data = parse_json(fault.data);
+    if (failure.code != error_code::visit_required || !options_.on_visit) return false;
+    const Json data = parse_json(failure.data);
     const Json& visits = member(data, "elicitations");
     return visits.is_array() && !visits.empty() && visits.size() <= limits::mcp_questions &&
            std::all_of(visits.begin(), visits.end(),
@@ -278,10 +276,10 @@ class Client {
 
   const std::string name_;
   const McpOptions options_;
-  Dialer dialer_;
+  Connector connector_;
 
-  Turnstile turnstile_;  // for connecting, and these two
-  Shared current_;
+  StoppableMutex long_mutex_;  // Held while connecting. It guards the next two members.
+  ConnectionPtr current_;
   std::set<std::string> watched_;
 
   std::mutex closing_mutex_;

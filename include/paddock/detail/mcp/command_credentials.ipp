@@ -18,11 +18,11 @@ struct CommandValue {
   std::string_view value;
 };
 
-/// A word may be a script for `sh -c`, a header or a JSON object, so it is taken apart further.
+/// Each argument is split further, because it may be a script for `sh -c`, a header or a JSON object.
 inline std::vector<CommandValue> credential_values_in(const std::vector<std::string>& command) {
   const auto environment = environment_masker();
   std::vector<CommandValue> found;
-  std::string_view name;  // of the credential that the next piece is the value of
+  std::string_view name;  // If set, the next piece is the value of this credential.
   const auto add = [&](std::string_view place, std::string_view value) {
     if (value.empty() || value.starts_with('$') || value.starts_with('-') || value_forms::is_path(value)) return;
     found.push_back({place, value});
@@ -30,7 +30,7 @@ inline std::vector<CommandValue> credential_values_in(const std::vector<std::str
   for (const std::string& word : command) {
     for (const std::string_view piece : ascii::split(word, " \t\r\n\"'{},;&?")) {
       if (piece == "Bearer" || piece == "Basic" || piece == "$") {
-        name = piece == "$" ? std::string_view() : piece;  // `${TOKEN}` has come apart
+        name = piece == "$" ? std::string_view() : piece;  // The split separates `$` from `{TOKEN}`.
         continue;
       }
       if (piece == ":") continue;
@@ -57,7 +57,7 @@ inline std::vector<CommandValue> credential_values_in(const std::vector<std::str
       } else {
         name = {};
       }
-      // The user's shell has expanded a variable.
+      // The user's shell may have expanded a secret variable into the command.
       const bool is_found = !found.empty() && piece.find(found.back().value) != std::string_view::npos;
       if (!is_found && environment->finds(piece)) add("a word", piece);
     }

@@ -1,14 +1,15 @@
 #pragma once
 
-// From the protocol's JSON to its structs. Members that a later revision adds are ignored.
+// Converts the protocol's JSON to structs. Unknown members are ignored, because later revisions may add some.
 
 #include <string>
 #include <string_view>
 #include <utility>
 #include <vector>
 
+#include <paddock/detail/core/ranges.hpp>
 #include <paddock/detail/io/crypto.hpp>
-#include <paddock/detail/mcp/fault.hpp>
+#include <paddock/detail/mcp/request_error.hpp>
 #include <paddock/mcp/types.hpp>
 
 namespace paddock::detail::mcp {
@@ -24,30 +25,25 @@ inline bool flag_member(const Json& object, std::string_view key, bool otherwise
 
 inline const Json& list_member(const Json& object, std::string_view key) {
   const Json& list = member(object, key);
-  if (!list.is_array()) throw Fault(Kind::malformed, {"sent a result without the list '", key, "'"});
+  if (!list.is_array()) throw RequestError(Kind::malformed, {"sent a result without the list '", key, "'"});
   return list;
 }
 
-/// The strings in a list; none if it is no list.
+/// Returns the strings in an array, or nothing if `list` is not an array.
 inline std::vector<std::string> strings_of(const Json& list) {
-  std::vector<std::string> strings;
-  if (!list.is_array()) return strings;
-  for (const Json& element : list) {
-    if (element.is_string()) strings.push_back(element.get<std::string>());
-  }
-  return strings;
+  if (!list.is_array()) return {};
+  return list | ranges::views::filter([](const Json& element) { return element.is_string(); }) |
+         ranges::views::transform([](const Json& element) { return element.get<std::string>(); }) | ranges::to_vector;
 }
 
 template <class T>
 std::vector<T> read_each(const Json& list, T (*read)(const Json&)) {
-  std::vector<T> values;
-  if (!list.is_array()) return values;
+  if (!list.is_array()) return {};
   if (list.size() > limits::mcp_list_entries) {
-    throw Fault(Kind::malformed, {"sent a list of more than ", std::to_string(limits::mcp_list_entries), " entries"});
+    throw RequestError(Kind::malformed,
+                       {"sent a list of more than ", std::to_string(limits::mcp_list_entries), " entries"});
   }
-  values.reserve(list.size());
-  for (const Json& element : list) values.push_back(read(element));
-  return values;
+  return list | ranges::views::transform(read) | ranges::to_vector;
 }
 
 inline std::string base64_member(const Json& object, std::string_view key) {
@@ -56,7 +52,7 @@ inline std::string base64_member(const Json& object, std::string_view key) {
   text.append((4 - text.size() % 4) % 4, '=');
   auto bytes = from_base64(text);
   if (!bytes || !member(object, key).is_string()) {
-    throw Fault(Kind::malformed, {"sent content whose '", key, "' is not base64"});
+    throw RequestError(Kind::malformed, {"sent content whose '", key, "' is not base64"});
   }
   return std::move(*bytes);
 }
@@ -90,7 +86,7 @@ inline McpContent read_block(const Json& block) {
   if (type == "resource_link") return read_resource(block);
   if (type == "resource") return read_resource_contents(member(block, "resource"));
   if (member(block, "text").is_string()) return McpText{text_member(block, "text")};
-  if (type.empty() || type == "text") throw Fault(Kind::malformed, {"sent content without a type, or its text"});
+  if (type.empty() || type == "text") throw RequestError(Kind::malformed, {"sent content without a type, or its text"});
   return McpText{concat({"[Content of the type '", utf8_head(type, 64), "' was left out.]"})};
 }
 
@@ -114,7 +110,7 @@ inline McpPrompt read_prompt(const Json& prompt) {
           read_each(member(prompt, "arguments"), read_prompt_argument)};
 }
 
-/// A server cannot speak as the system or the developer.
+/// Other roles become `user`, so that a server cannot send system or developer messages.
 inline McpPromptMessage read_prompt_message(const Json& message) {
   return {string_member(message, "role") == "assistant" ? Role::assistant : Role::user,
           read_block(member(message, "content"))};

@@ -1,10 +1,9 @@
 #pragma once
 
-// Finding the authorization server of an MCP server (RFC 9728, RFC 8414). Each URL on the way is a stranger's word.
+// Finds the authorization server of an MCP server (RFC 9728 and RFC 8414). Every URL found on the way is untrusted.
 
 #include <algorithm>
 #include <initializer_list>
-#include <optional>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -15,28 +14,28 @@
 
 namespace paddock::detail::mcp {
 
-inline Fault oauth_fault(std::initializer_list<std::string_view> why) {
-  return unsent(Fault(Kind::unauthorized, {"needs authorization, but ", concat(why)}));
+inline RequestError oauth_error(std::initializer_list<std::string_view> why) {
+  return unsent(RequestError(Kind::unauthorized, {"needs authorization, but ", concat(why)}));
 }
 
 struct OAuthReply {
   int status = 0;
-  Json body{};  ///< Null unless it is an object.
+  Json body{};  ///< Null unless the body is a JSON object.
 
   [[nodiscard]] bool ok() const { return status / 100 == 2 && body.is_object(); }
-  /// Such an answer says nothing of the document or the token that was asked for.
+  /// Returns whether the failure is temporary, and so says nothing about the requested document or token.
   [[nodiscard]] bool is_transient() const { return status >= 500 || status == 408 || status == 429; }
-  [[nodiscard]] std::string complaint() const {
+  [[nodiscard]] std::string error_text() const {
     const auto description = string_member(body, "error_description");
     return concat({"status ", std::to_string(status), body.contains("error") ? ", " : "",
                    quote(concat({string_member(body, "error"), description.empty() ? "" : ": ", description}))});
   }
 };
 
-/// Makes the requests of OAuth on behalf of one MCP server. None carries that server's headers, or is redirected.
-class OAuthWeb {
+/// Sends the OAuth requests for one MCP server. They never carry that server's headers or follow redirects.
+class OAuthHttp {
  public:
-  OAuthWeb(Url server, const HttpOptions& http, Duration timeout)
+  OAuthHttp(Url server, const HttpOptions& http, Duration timeout)
       : server_(std::move(server)),
         options_{.connect_timeout = http.connect_timeout,
                  .timeout = timeout,
@@ -46,12 +45,12 @@ class OAuthWeb {
 
   [[nodiscard]] const Url& server() const { return server_; }
 
-  /// TLS keeps a server from steering requests to hosts that trust this one's network. Only a server on this machine
-  /// may name this machine, which then needs none.
+  /// Parses a URL that a server named. Requiring TLS stops a server from directing requests to hosts that trust the
+  /// local network. Only a loopback server may name a loopback address, which needs no TLS.
   [[nodiscard]] Url checked(std::string_view text) const {
     auto url = plain_url(text);
     if (!url || (is_loopback(*url) ? !is_loopback(server_) : !url->tls)) {
-      throw oauth_fault({"'", quote(text), "' is no https URL, or is on this machine while the server is not"});
+      throw oauth_error({"'", quote(text), "' is not an https URL, or is on this machine while the server is not"});
     }
     return std::move(*url);
   }
@@ -64,18 +63,18 @@ class OAuthWeb {
       if (ascii::trim(response.body).starts_with('{')) reply.body = parse_json(response.body);
       return reply;
     } catch (const HttpError& error) {
-      throw oauth_fault({error.what()});
+      throw oauth_error({error.what()});
     } catch (const JsonError& error) {
-      throw oauth_fault({"what ", url.endpoint(), " sent is ", error.what()});
+      throw oauth_error({"what ", url.endpoint(), " sent is ", error.what()});
     }
   }
 
-  /// The first of these documents that exists; null if none does.
+  /// Returns the first of these documents that exists, or null.
   [[nodiscard]] Json first_document(const std::vector<std::string>& urls, const std::stop_token& stop) const {
     for (const std::string& url : urls) {
       OAuthReply reply = send(checked(url), {.method = "GET", .stop = stop});
       if (reply.ok()) return std::move(reply.body);
-      if (reply.is_transient()) throw oauth_fault({quote(url), " answered with ", reply.complaint()});
+      if (reply.is_transient()) throw oauth_error({quote(url), " answered with ", reply.error_text()});
     }
     return nullptr;
   }
@@ -85,8 +84,8 @@ class OAuthWeb {
   HttpOptions options_;
 };
 
-/// Who grants access to a server, and how.
-struct Authority {
+/// The authorization server that grants access to an MCP server.
+struct AuthServer {
   std::string resource{};
   std::vector<std::string> resource_scopes{};
   std::string issuer{};
@@ -97,7 +96,7 @@ struct Authority {
     return std::ranges::count(strings_of(member(metadata, key)), value) != 0;
   }
   [[nodiscard]] std::string_view endpoint(std::string_view key) const {
-    if (string_member(metadata, key).empty()) throw oauth_fault({quote(issuer), " has no ", key});
+    if (string_member(metadata, key).empty()) throw oauth_error({quote(issuer), " has no ", key});
     return string_member(metadata, key);
   }
 };
@@ -108,27 +107,27 @@ inline bool same_issuer(std::string_view a, std::string_view b) {
   return without_last_slash(a) == without_last_slash(b);
 }
 
-/// Otherwise a server could get a token that is good at another.
+/// Without this check, a server could obtain a token that is valid for another server.
 inline bool resource_covers(std::string_view resource, const Url& server) {
   const auto url = plain_url(resource);
   return url && origin_of(*url) == origin_of(server) &&
          (server.path + "/").starts_with(concat({without_last_slash(url->path), "/"}));
 }
 
-inline Json authority_metadata(const OAuthWeb& web, std::string_view issuer, const std::stop_token& stop) {
-  const Url url = web.checked(issuer);
+inline Json auth_server_metadata(const OAuthHttp& http, std::string_view issuer, const std::stop_token& stop) {
+  const Url url = http.checked(issuer);
   const std::string origin = origin_of(url);
   const std::string path(without_last_slash(url.path));
   std::vector places{concat({origin, "/.well-known/oauth-authorization-server", path}),
                      concat({origin, "/.well-known/openid-configuration", path})};
   if (!path.empty()) places.push_back(concat({origin, path, "/.well-known/openid-configuration"}));
-  return web.first_document(places, stop);
+  return http.first_document(places, stop);
 }
 
-inline Authority own_authority(const OAuthWeb& web, const std::stop_token& stop) {
-  const std::string origin = origin_of(web.server());
-  Authority authority{.resource = canonical_url(web.server()), .issuer = origin};
-  authority.metadata = authority_metadata(web, origin, stop);
+inline AuthServer default_auth_server(const OAuthHttp& http, const std::stop_token& stop) {
+  const std::string origin = origin_of(http.server());
+  AuthServer authority{.resource = canonical_url(http.server()), .issuer = origin};
+  authority.metadata = auth_server_metadata(http, origin, stop);
   if (authority.metadata.is_null()) {
     authority.described = false;
     authority.metadata = {{"authorization_endpoint", origin + "/authorize"},
@@ -142,35 +141,35 @@ inline Authority own_authority(const OAuthWeb& web, const std::stop_token& stop)
 }
 
 /// `named` is the challenge's `resource_metadata`, and `wanted` the only issuer to accept. Either may be empty.
-inline Authority find_authority(const OAuthWeb& web, const std::string& named, std::string_view wanted,
-                                const std::stop_token& stop) {
-  const std::string root = origin_of(web.server()) + "/.well-known/oauth-protected-resource";
+inline AuthServer find_auth_server(const OAuthHttp& http, const std::string& named, std::string_view wanted,
+                                   const std::stop_token& stop) {
+  const std::string root = origin_of(http.server()) + "/.well-known/oauth-protected-resource";
   std::vector places{named.empty() ? root : named};
-  if (const auto path = without_last_slash(web.server().path); named.empty() && !path.empty()) {
+  if (const auto path = without_last_slash(http.server().path); named.empty() && !path.empty()) {
     places.insert(places.begin(), concat({root, path}));
   }
-  const auto other_issuer = [&] { return oauth_fault({"not by the issuer ", wanted}); };
-  const Json document = web.first_document(places, stop);
+  const auto other_issuer = [&] { return oauth_error({"not by the issuer ", wanted}); };
+  const Json document = http.first_document(places, stop);
   if (document.is_null()) {
-    if (!named.empty()) throw oauth_fault({"there is no metadata at ", quote(named)});
-    Authority own = own_authority(web, stop);
+    if (!named.empty()) throw oauth_error({"there is no metadata at ", quote(named)});
+    AuthServer own = default_auth_server(http, stop);
     if (!wanted.empty() && !same_issuer(own.issuer, wanted)) throw other_issuer();
     return own;
   }
 
-  Authority authority{text_member(document, "resource"), strings_of(member(document, "scopes_supported"))};
-  if (!resource_covers(authority.resource, web.server())) {
-    throw oauth_fault({"its metadata is that of another resource, '", quote(authority.resource), "'"});
+  AuthServer authority{text_member(document, "resource"), strings_of(member(document, "scopes_supported"))};
+  if (!resource_covers(authority.resource, http.server())) {
+    throw oauth_error({"its metadata is that of another resource, '", quote(authority.resource), "'"});
   }
   const auto issuers = strings_of(member(document, "authorization_servers"));
-  if (issuers.empty()) throw oauth_fault({"its metadata names no authorization server"});
+  if (issuers.empty()) throw oauth_error({"its metadata names no authorization server"});
   const auto issuer =
       std::ranges::find_if(issuers, [&](const std::string& one) { return wanted.empty() || same_issuer(one, wanted); });
   if (issuer == issuers.end()) throw other_issuer();
-  authority.metadata = authority_metadata(web, *issuer, stop);
+  authority.metadata = auth_server_metadata(http, *issuer, stop);
   authority.issuer = text_member(authority.metadata, "issuer");
   if (!same_issuer(authority.issuer, *issuer)) {
-    throw oauth_fault({quote(*issuer), " has no metadata, or that of another issuer"});
+    throw oauth_error({quote(*issuer), " has no metadata, or that of another issuer"});
   }
   return authority;
 }

@@ -23,19 +23,20 @@ inline Json elicitation_result(McpAction action) {
   return {{"action", names.at(static_cast<std::size_t>(action))}};
 }
 
-/// Puts a server's question to the user. Throws Fault for one that cannot be put.
+/// Asks the user a server's question, and returns the result to send. Throws RequestError if it cannot be asked.
 inline Json elicit(const Json& params, const McpOptions& options, const std::stop_token& stop) {
   const auto mode = string_member(params, "mode");
   if (mode == "url" && options.on_visit) {
-    if (!plain_url(string_member(params, "url"))) throw Fault(Kind::malformed, {"asked for a visit to no web page"});
+    if (!plain_url(string_member(params, "url")))
+      throw RequestError(Kind::malformed, {"asked the user to open an invalid URL"});
     return elicitation_result(options.on_visit({text_member(params, "message"), text_member(params, "url")}, stop));
   }
   if (!options.on_form || !(mode.empty() || mode == "form")) {
-    throw Fault(Kind::unsupported, {"asked the user something, which needs on_form or on_visit"});
+    throw RequestError(Kind::unsupported, {"asked the user something, which needs on_form or on_visit"});
   }
   const McpForm form{text_member(params, "message"), member(params, "requestedSchema")};
   const Json& fields = member(form.schema, "properties");
-  if (!fields.is_object()) throw Fault(Kind::malformed, {"sent a form without fields"});
+  if (!fields.is_object()) throw RequestError(Kind::malformed, {"sent a form without fields"});
   McpFormAnswer answer = options.on_form(form, stop);
   Json result = elicitation_result(answer.action);
   if (answer.action != McpAction::accept) return result;

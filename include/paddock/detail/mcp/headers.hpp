@@ -1,12 +1,11 @@
 #pragma once
 
-// HTTP headers that mirror a request, and the challenge that answers one.
+// Builds the HTTP headers that repeat parts of a request, and parses authentication challenges.
 
 #include <algorithm>
 #include <cmath>
 #include <cstdint>
 #include <map>
-#include <optional>
 #include <set>
 #include <string>
 #include <string_view>
@@ -20,7 +19,7 @@
 
 namespace paddock::detail::mcp {
 
-/// Whether `text` is one word that a header or a request line can carry.
+/// Returns whether `text` is printable ASCII without spaces, and so is safe in a header or a request line.
 inline bool is_visible(std::string_view text) {
   return !text.empty() && std::ranges::all_of(text, [](char c) { return c > ' ' && c <= '~'; });
 }
@@ -36,7 +35,7 @@ class MirroredArguments {
  public:
   explicit MirroredArguments(const Json& schema) { visit(schema, true); }
 
-  /// A tool whose marks break the protocol's rules must not be used.
+  /// Returns whether the schema follows the protocol's rules for `x-mcp-header`. If not, the tool must not be used.
   [[nodiscard]] bool valid() const { return valid_; }
 
   [[nodiscard]] HttpHeaders headers_for(const Json& arguments) const {
@@ -57,7 +56,7 @@ class MirroredArguments {
   }
 
  private:
-  /// `reachable` is whether only `properties` lead here.
+  /// `reachable` says whether the path from the root passes only through `properties`.
   void visit(const Json& schema, bool reachable) {
     if (!schema.is_structured()) return;
     for (const auto& entry : schema.items()) {

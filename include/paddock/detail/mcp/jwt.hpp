@@ -26,14 +26,15 @@ inline std::string to_base64url(std::string_view bytes) {
   return text;
 }
 
-/// Signs JSON Web Tokens with ES256 or RS256, as the key says.
+/// Signs JSON Web Tokens with ES256 or RS256, depending on the type of the key.
 class JwtSigner {
  public:
   explicit JwtSigner(const Secret& pem) {
     const std::string& text = pem.reveal();
     const std::unique_ptr<BIO, decltype(&BIO_free)> source(BIO_new_mem_buf(text.data(), static_cast<int>(text.size())),
                                                            BIO_free);
-    const auto no_password = [](char*, int, int, void*) { return 0; };  // rather than a prompt on the terminal
+    // Without this callback, OpenSSL would prompt on the terminal.
+    const auto no_password = [](char*, int, int, void*) { return 0; };
     key_.reset(PEM_read_bio_PrivateKey(source.get(), nullptr, no_password, nullptr));
     ERR_clear_error();
     elliptic_ = key_ && EVP_PKEY_is_a(key_.get(), "EC") == 1 && EVP_PKEY_get_bits(key_.get()) == 256;
@@ -52,7 +53,7 @@ class JwtSigner {
             EVP_DigestSign(context.get(), reinterpret_cast<unsigned char*>(signature.data()), &size,
                            reinterpret_cast<const unsigned char*>(text.data()), text.size()) == 1);
     signature.resize(size);
-    return concat({text, ".", to_base64url(elliptic_ ? side_by_side(signature) : signature)});
+    return concat({text, ".", to_base64url(elliptic_ ? der_to_raw(signature) : signature)});
   }
 
  private:
@@ -60,8 +61,8 @@ class JwtSigner {
     if (!done) throw Error("OpenSSL cannot sign with private_key");
   }
 
-  /// A JWT has the two numbers of a signature bare, where OpenSSL gives them in DER.
-  static std::string side_by_side(const std::string& der) {
+  /// OpenSSL encodes an ECDSA signature in DER, but a JWT needs its two numbers concatenated.
+  static std::string der_to_raw(const std::string& der) {
     constexpr int half = 32;
     const auto* from = reinterpret_cast<const unsigned char*>(der.data());
     const std::unique_ptr<ECDSA_SIG, decltype(&ECDSA_SIG_free)> pair(

@@ -5,66 +5,64 @@
 #include <utility>
 
 #include <paddock/detail/io/http/sse.hpp>
-#include <paddock/detail/mcp/link.hpp>
+#include <paddock/detail/mcp/http_endpoint.hpp>
 
 namespace paddock::detail::mcp {
 
-/// HTTP+SSE, of 2024-11-05: one stream brings all that the server says, and first names where to POST.
+/// The HTTP+SSE transport of revision 2024-11-05. One stream carries all of the server's messages, and its first event
+/// names the endpoint to POST to.
 class LegacySseChannel final : public Channel {
  public:
-  /// Returns once that address is known.
-  LegacySseChannel(Link& link, const McpOptions& options, Mailbox& mailbox, const std::stop_token& stop)
-      : link_(link), mailbox_(mailbox) {
-    Mailbox::Ticket ticket(mailbox, true);
-    reader_ = std::jthread([this, id = ticket.id(), limit = options.max_message_bytes](const std::stop_token& ended) {
+  /// Blocks until the server has named the endpoint.
+  LegacySseChannel(HttpEndpoint& http, const McpOptions& options, Mailbox& mailbox, const std::stop_token& stop)
+      : http_(http), mailbox_(mailbox) {
+    Mailbox::PendingRequest pending(mailbox, true);
+    reader_ = std::jthread([this, id = pending.id(), limit = options.max_message_bytes](const std::stop_token& ended) {
       read(id, limit, ended);
     });
-    const auto letter = ticket.take(after(options.connect_timeout), stop);
-    if (!letter) throw Fault(Kind::timeout, {"did not name its endpoint in time"});
-    if (const auto* fault = std::get_if<Fault>(&*letter)) throw Fault(*fault);
+    const auto incoming = pending.take(after(options.connect_timeout), stop);
+    if (!incoming) throw RequestError(Kind::timeout, {"did not name its endpoint in time"});
+    if (const auto* failure = std::get_if<RequestError>(&*incoming)) throw RequestError(*failure);
   }
 
   [[nodiscard]] Transport transport() const override { return Transport::legacy_sse; }
 
-  [[nodiscard]] std::jthread start(Outgoing request) override {
-    return Link::in_background(
+  [[nodiscard]] std::jthread start(OutgoingRequest request) override {
+    return HttpEndpoint::in_background(
         mailbox_, request.id, [this, text = std::move(request.text)](const std::stop_token& stop) {
           try {
-            link_.send(
+            http_.send(
                 {.path = endpoint_, .headers = {{"Content-Type", "application/json"}}, .body = {text}, .stop = stop});
-          } catch (const Fault& fault) {
-            if (fault.status != 404) throw;
-            const Fault ended(Kind::lost, {"has ended the session"});
-            mailbox_.retire(ended);
-            throw unsent(ended);
+          } catch (const RequestError& failure) {
+            if (failure.status != 404) throw;
+            mailbox_.stop_accepting(session_ended());
+            throw unsent(session_ended());
           }
         });
   }
 
   void post(const Json& message, Duration limit, const std::stop_token& stop) override {
-    link_.post(endpoint_, message, {}, limit, stop);
+    http_.post(endpoint_, message, {}, limit, stop);
   }
 
  private:
   void read(RequestId opening, std::size_t limit, const std::stop_token& stop) {
     SseParser parser(limit);
     const auto on_body = [&](const HttpResponse& head, std::string_view bytes) {
-      if (!is_event_stream(head)) throw Fault(Kind::malformed, {"sent no stream of events"});
+      if (!is_event_stream(head)) throw RequestError(Kind::malformed, {"sent no stream of events"});
       parser.feed(bytes, [&](const SseEvent& event) { take(event, opening, stop); });
       return true;
     };
     try {
-      link_.send({.method = "GET",
+      http_.send({.method = "GET",
                   .headers = {{"Accept", "text/event-stream"}},
                   .on_body = on_body,
                   .stop = stop,
                   .repeatable = true},
                  &stream_url_);
-      mailbox_.close(Fault(Kind::lost, {"closed its stream"}));
-    } catch (const Fault& fault) {
-      mailbox_.close(fault);
+      mailbox_.close(RequestError(Kind::lost, {"closed its stream"}));
     } catch (const std::exception& error) {
-      mailbox_.close(Fault(Kind::lost, {"was lost: ", error.what()}));
+      mailbox_.close(as_request_error(error));
     }
   }
 
@@ -72,18 +70,18 @@ class LegacySseChannel final : public Channel {
     if (endpoint_.empty()) {
       if (event.name != "endpoint") return;
       auto target = target_within(stream_url_, ascii::trim(event.data));
-      if (!target) throw Fault(Kind::malformed, {"named an endpoint that is not on its own origin"});
+      if (!target) throw RequestError(Kind::malformed, {"named an endpoint that is not on its own origin"});
       endpoint_ = std::move(*target);
-      mailbox_.deliver(result_reply(opening, Json::object()));
+      mailbox_.deliver(json_rpc::result_reply(opening, Json::object()));
     } else if (event.name == "message" && !ascii::trim(event.data).empty()) {
       for (const Json& reply : mailbox_.deliver(parse_message(event.data))) try_post(reply, stop);
     }
   }
 
-  Link& link_;
+  HttpEndpoint& http_;
   Mailbox& mailbox_;
-  Url stream_url_;        // the reader's own
-  std::string endpoint_;  // set once, before the constructor returns
+  Url stream_url_;        // Only the reader thread uses it.
+  std::string endpoint_;  // It is set once, before the constructor returns.
   std::jthread reader_;
 };
 

@@ -1,6 +1,6 @@
 #pragma once
 
-// What a model is shown of a server's content.
+// Converts a server's content to the tool output that a model sees.
 
 #include <algorithm>
 #include <string>
@@ -10,6 +10,7 @@
 #include <paddock/agent/tool_spec.hpp>
 #include <paddock/core/text.hpp>
 #include <paddock/detail/core/image_format.hpp>
+#include <paddock/detail/mcp/request_error.hpp>
 #include <paddock/mcp/types.hpp>
 
 namespace paddock::detail::mcp {
@@ -18,7 +19,7 @@ inline void add_line(ToolOutput& output, std::string_view text) {
   output.text.append(output.text.empty() ? "" : "\n").append(text);
 }
 
-/// Model APIs refuse a whole request for one attachment that they cannot read, so its label is not believed.
+/// The type is detected from the bytes, because model APIs reject a whole request for one unreadable attachment.
 inline void render_bytes(std::string_view media_type, std::string_view bytes, ToolOutput& output, bool may_attach) {
   may_attach = may_attach && bytes.size() <= limits::attachment_bytes;
   if (const auto image = image_media_type(bytes); may_attach && !image.empty() && is_whole_image(image, bytes)) {
@@ -46,25 +47,20 @@ inline void render(const McpContent& content, ToolOutput& output, bool may_attac
              content);
 }
 
-/// Servers give a structured result as text too, and many wrap a plain one in an object of one member.
-inline bool says_the_same(const McpContent& content, const Json& structured) {
+/// Servers repeat a structured result as text, and many wrap a plain value in an object with one member.
+inline bool duplicates(const McpContent& content, const Json& structured) {
   const auto* block = std::get_if<McpText>(&content);
   if (block == nullptr) return false;
   const Json& inner = structured.is_object() && structured.size() == 1 ? structured.front() : structured;
   if (inner.is_string() && inner.get_ref<const std::string&>() == block->text) return true;
-  if (!Json::accept(block->text)) return false;
-  try {
-    const Json parsed = parse_json(block->text);
-    return parsed == structured || parsed == inner;
-  } catch (const JsonError&) {
-    return false;
-  }
+  const Json parsed = parse_if_json(block->text);
+  return parsed == structured || parsed == inner;
 }
 
 inline ToolOutput render(const McpToolResult& result) {
   ToolOutput output{.failed = result.is_error};
   for (const McpContent& content : result.content) render(content, output);
-  const auto has_it = [&](const McpContent& content) { return says_the_same(content, *result.structured); };
+  const auto has_it = [&](const McpContent& content) { return duplicates(content, *result.structured); };
   if (result.structured && std::ranges::none_of(result.content, has_it))
     add_line(output, dump_json(*result.structured));
   if (result.is_error && !output.text.starts_with("Error")) output.text.insert(0, "Error: ");

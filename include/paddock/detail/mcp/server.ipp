@@ -5,8 +5,8 @@
 #include <utility>
 
 #include <paddock/detail/mcp/client.hpp>
-#include <paddock/detail/mcp/offer.hpp>
 #include <paddock/detail/mcp/render.hpp>
+#include <paddock/detail/mcp/tool_provider.hpp>
 
 namespace paddock {
 
@@ -25,73 +25,71 @@ PADDOCK_INLINE McpServer McpServer::with(McpPolicy policy) const {
 PADDOCK_INLINE const std::string& McpServer::name() const { return client_->name(); }
 
 PADDOCK_INLINE McpServerInfo McpServer::info(const std::stop_token& stop) const {
-  return client_->reporting([&] { return client_->info(stop); });
+  return client_->query(stop, [](const auto& connection) { return connection->info(); });
 }
 
 PADDOCK_INLINE std::vector<McpTool> McpServer::tools(const std::stop_token& stop) const {
-  auto usable = client_->reporting([&] { return client_->tools(stop).usable; });
-  std::erase_if(usable, [&](const McpTool& tool) { return !detail::mcp::passes(policy_, tool.name); });
+  auto usable = client_->tools(stop).usable;
+  std::erase_if(usable, [&](const McpTool& tool) { return !detail::mcp::allows(policy_, tool.name); });
   return usable;
 }
 
 PADDOCK_INLINE McpToolResult McpServer::call(const std::string& tool, const Json& arguments,
                                              const McpCallOptions& options) const {
-  if (!detail::mcp::passes(policy_, tool))
+  if (!detail::mcp::allows(policy_, tool))
     throw UserError("the policy for '" + name() + "' does not allow the tool '" + tool + "'");
   if (!arguments.is_object() && !arguments.is_null()) throw UserError("a tool's arguments must be a JSON object");
-  return client_->reporting([&] { return client_->call(tool, arguments, options); });
+  return client_->with_public_errors([&] { return client_->call(tool, arguments, options); });
 }
 
 PADDOCK_INLINE std::vector<McpPrompt> McpServer::prompts(const std::stop_token& stop) const {
-  using namespace detail::mcp;
-  return client_->reporting([&] { return read_each(*client_->list(prompt_list, stop), read_prompt); });
+  return client_->list(detail::mcp::prompt_list, detail::mcp::read_prompt, stop);
 }
 
 PADDOCK_INLINE McpPromptResult McpServer::prompt(const std::string& name,
                                                  const std::map<std::string, std::string>& arguments,
                                                  const std::stop_token& stop) const {
-  return client_->reporting([&] {
+  return client_->with_public_errors([&] {
     return detail::mcp::read_prompt_result(
         client_->ask({.method = "prompts/get", .params = {{"name", name}, {"arguments", arguments}}}, stop));
   });
 }
 
 PADDOCK_INLINE std::vector<McpResource> McpServer::resources(const std::stop_token& stop) const {
-  using namespace detail::mcp;
-  return client_->reporting([&] { return read_each(*client_->list(resource_list, stop), read_resource); });
+  return client_->list(detail::mcp::resource_list, detail::mcp::read_resource, stop);
 }
 
 PADDOCK_INLINE std::vector<McpResource> McpServer::resource_templates(const std::stop_token& stop) const {
-  using namespace detail::mcp;
-  return client_->reporting([&] { return read_each(*client_->list(template_list, stop), read_resource); });
+  return client_->list(detail::mcp::template_list, detail::mcp::read_resource, stop);
 }
 
 PADDOCK_INLINE std::vector<McpResourceContents> McpServer::read(const std::string& uri,
                                                                 const std::stop_token& stop) const {
   using namespace detail::mcp;
-  return client_->reporting([&] {
+  return client_->with_public_errors([&] {
     const Json result = client_->ask({.method = "resources/read", .params = {{"uri", uri}}}, stop);
     return read_each(list_member(result, "contents"), read_resource_contents);
   });
 }
 
 PADDOCK_INLINE void McpServer::subscribe(const std::string& uri, const std::stop_token& stop) const {
-  client_->reporting([&] { client_->watch(uri, true, stop); });
+  client_->watch(uri, true, stop);
 }
 
 PADDOCK_INLINE void McpServer::unsubscribe(const std::string& uri, const std::stop_token& stop) const {
-  client_->reporting([&] { client_->watch(uri, false, stop); });
+  client_->watch(uri, false, stop);
 }
 
 PADDOCK_INLINE std::optional<std::string> McpServer::next_update(Duration wait, const std::stop_token& stop) const {
-  return client_->reporting([&] { return client_->next_update(wait, stop); });
+  const auto deadline = detail::mcp::after(wait);
+  return client_->query(stop, [&](const auto& used) { return used->mailbox().take_update(deadline, stop); });
 }
 
 PADDOCK_INLINE void McpServer::close() const { client_->close(); }
 
 PADDOCK_INLINE ToolSource McpServer::tool_source() const {
-  return {name(), [offer = std::make_shared<detail::mcp::Offer>(client_, policy_)](RunContext& run) {
-            return offer->list(run);
+  return {name(), [provider = std::make_shared<detail::mcp::ToolProvider>(client_, policy_)](RunContext& run) {
+            return provider->list(run);
           }};
 }
 

@@ -4,20 +4,38 @@
 #include <cerrno>
 #include <deque>
 #include <mutex>
+#include <optional>
 #include <string>
 #include <thread>
 
+#include <paddock/detail/core/lines.hpp>
 #include <paddock/detail/io/line_splitter.hpp>
 #include <paddock/detail/mcp/channel.hpp>
-#include <paddock/detail/mcp/lines.hpp>
-#include <paddock/detail/mcp/program.hpp>
+#include <paddock/detail/mcp/server_process.hpp>
 #include <paddock/detail/platform/files.hpp>
 #include <paddock/detail/platform/streams.hpp>
 #include <paddock/detail/platform/this_process.hpp>
 
 namespace paddock::detail::mcp {
 
-/// One thread moves all bytes and never blocks on a pipe, so a server that floods or stops reading holds up nobody.
+/// Returns the message on a line, or nothing for a banner or a log line. Throws RequestError for a malformed message.
+inline std::optional<Json> parse_line(std::string_view line) {
+  line = ascii::trim(lines::without_bom(line));
+  const auto brace = line.find('{');
+  if (brace == std::string_view::npos) return std::nullopt;
+  const bool names_protocol = ascii::contains(line, R"("jsonrpc")");
+  const auto before = ascii::trim(line.substr(0, brace));
+  if (line.starts_with(R"({")") || (names_protocol && (before.empty() || before == "["))) return parse_message(line);
+
+  // A banner without a newline may precede the first response. A request in that position is only a log entry.
+  if (!names_protocol || !Json::accept(line.substr(brace))) return std::nullopt;
+  Json message = parse_message(line.substr(brace));
+  if (message.contains("method")) return std::nullopt;
+  return std::optional<Json>(std::in_place, std::move(message));
+}
+
+/// The stdio transport. One thread does all I/O without blocking on a pipe, so a server that floods its output or stops
+/// reading blocks no caller.
 class StdioChannel final : public Channel {
  public:
   StdioChannel(const McpStdio& plan, std::size_t limit, Mailbox& mailbox)
@@ -25,21 +43,21 @@ class StdioChannel final : public Channel {
 
   [[nodiscard]] Transport transport() const override { return Transport::stdio; }
 
-  [[nodiscard]] std::jthread start(Outgoing request) override {
+  [[nodiscard]] std::jthread start(OutgoingRequest request) override {
     enqueue(std::move(request.text));
     return {};
   }
 
   void post(const Json& message, Duration /*limit*/, const std::stop_token& /*stop*/) override {
     std::unique_lock lock(mutex_);
-    if (unwritten_bytes_ > limit_) throw Fault(Kind::timeout, {"does not read its input"});
+    if (unwritten_bytes_ > limit_) throw RequestError(Kind::timeout, {"does not read its input"});
     lock.unlock();
     enqueue(dump_json(message));
   }
 
-  [[nodiscard]] std::string remark() const override {
+  [[nodiscard]] std::string diagnostics() const override {
     const std::scoped_lock lock(mutex_);
-    const std::string masked = strict_masker()(last_words_);
+    const std::string masked = strict_masker()(recent_output_);
     const auto tail = ascii::trim(utf8_tail(masked, limits::mcp_quoted_bytes));
     return tail.empty() ? "" : ". It last printed: " + printable(tail);
   }
@@ -57,24 +75,25 @@ class StdioChannel final : public Channel {
     os::block_sigpipe();
     const std::stop_callback waker(stop, [this] { wake(); });
     try {
-      while (!stop.stop_requested() && move_bytes()) continue;
+      while (!stop.stop_requested() && poll_once()) continue;
       write_input();
-      mailbox_.retire(Fault(Kind::lost, {"has ended"}));
+      mailbox_.stop_accepting(RequestError(Kind::lost, {"has ended"}));
       const auto code = program_.end();
       read_errors();
-      mailbox_.close(Fault(Kind::lost, {code ? "exited with code " + std::to_string(*code) : "hung up", remark()}));
+      mailbox_.close(
+          RequestError(Kind::lost, {code ? "exited with code " + std::to_string(*code) : "hung up", diagnostics()}));
       return;
-    } catch (const Fault& fault) {
-      mailbox_.close(fault);
+    } catch (const RequestError& failure) {
+      mailbox_.close(failure);
     } catch (const std::exception& error) {
-      mailbox_.close(Fault(Kind::lost, {"was stopped: ", error.what()}));
+      mailbox_.close(RequestError(Kind::lost, {"was stopped: ", error.what()}));
     }
     program_.output() = Fd();
     if (program_.exit()) program_.end();
   }
 
-  /// Returns false once the server has no more to say.
-  bool move_bytes() {
+  /// Waits for I/O and performs it. Returns false once the server's output has ended.
+  bool poll_once() {
     std::unique_lock lock(mutex_);
     std::array<os::PollItem, 5> watched{{{program_.output().get()},
                                          {program_.errors().get()},
@@ -95,7 +114,7 @@ class StdioChannel final : public Channel {
     return false;
   }
 
-  /// Closes the pipe at its end.
+  /// Reads what is available, and closes the pipe at end of file.
   std::string_view read_from(Fd& pipe) {
     const auto got = pipe ? os::read(pipe, buffer_) : std::nullopt;
     if (got == 0U) pipe = Fd();
@@ -108,7 +127,7 @@ class StdioChannel final : public Channel {
       const std::string_view rest = std::string_view(unwritten_.front()).substr(written_);
       const auto sent = os::write(program_.input(), rest);
       if (!sent && errno != EPIPE) return;
-      // A server that has closed its input may still have last words, which are worth more than this error.
+      // EPIPE is ignored, because the server's remaining output explains the failure better.
       written_ += sent.value_or(rest.size());
       if (written_ < unwritten_.front().size()) return;
       unwritten_bytes_ -= std::exchange(written_, 0);
@@ -123,23 +142,24 @@ class StdioChannel final : public Channel {
   }
 
   void remember(std::string_view words) {
-    constexpr std::size_t kept = 16 * limits::kib;  // more than is quoted, so that a secret at the cut is masked whole
+    // This is more than is quoted, so that a secret at the cut is still masked.
+    constexpr std::size_t kept = 16 * limits::kib;
     const std::scoped_lock lock(mutex_);
-    last_words_ += words.substr(words.size() - std::min(words.size(), kept));
-    if (last_words_.size() > 2 * kept) last_words_.erase(0, last_words_.size() - kept);
+    recent_output_ += words.substr(words.size() - std::min(words.size(), kept));
+    if (recent_output_.size() > 2 * kept) recent_output_.erase(0, recent_output_.size() - kept);
   }
 
   void take_line(std::string_view line) {
     if (line.size() > limit_) throw oversized(limit_);
     try {
-      if (auto message = message_on(line)) {
+      if (auto message = parse_line(line)) {
         for (const Json& reply : mailbox_.deliver(std::move(*message))) try_post(reply);
       } else if (!line.empty()) {
         remember(line);
         remember("\n");
       }
-    } catch (const Fault& fault) {
-      mailbox_.fail_all(fault);  // there is no telling whose answer it was
+    } catch (const RequestError& failure) {
+      mailbox_.fail_all(failure);  // The message could have been for any request.
     }
   }
 
@@ -148,16 +168,16 @@ class StdioChannel final : public Channel {
   std::size_t limit_;
   Fd wakeup_ = os::make_event();
 
-  // The thread's own.
-  Program program_;
+  // Only the I/O thread uses these.
+  ServerProcess program_;
   LineSplitter lines_;
   std::array<char, 64 * limits::kib> buffer_{};
 
   mutable std::mutex mutex_;
   std::deque<std::string> unwritten_;
   std::size_t unwritten_bytes_ = 0;
-  std::size_t written_ = 0;  // of the first
-  std::string last_words_;
+  std::size_t written_ = 0;  // Counts bytes of `unwritten_.front()`.
+  std::string recent_output_;
 
   std::jthread thread_{[this](const std::stop_token& stop) { serve(stop); }};
 };

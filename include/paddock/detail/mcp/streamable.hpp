@@ -9,31 +9,38 @@
 
 #include <paddock/detail/io/http/sse.hpp>
 #include <paddock/detail/io/timer.hpp>
-#include <paddock/detail/mcp/link.hpp>
+#include <paddock/detail/mcp/http_endpoint.hpp>
 
 namespace paddock::detail::mcp {
 
-/// Streamable HTTP: a POST for each message, answered by JSON or by a stream of events.
+/// The Streamable HTTP transport. Each message is a POST, and the response is JSON or an event stream.
 class StreamableChannel final : public Channel {
  public:
-  StreamableChannel(Link& link, std::size_t limit, Mailbox& mailbox) : link_(link), limit_(limit), mailbox_(mailbox) {}
+  StreamableChannel(HttpEndpoint& http, std::size_t limit, Mailbox& mailbox)
+      : http_(http), limit_(limit), mailbox_(mailbox) {}
   StreamableChannel(const StreamableChannel&) = delete;
   StreamableChannel& operator=(const StreamableChannel&) = delete;
-  ~StreamableChannel() override { end_session(); }
+  ~StreamableChannel() override {
+    if (session_.empty()) return;
+    ignoring_errors([this] {
+      const StopScope timer({}, best_effort_timeout);
+      http_.send({.method = "DELETE", .headers = session_headers(), .stop = timer.token(), .repeatable = true});
+    });
+  }
 
   [[nodiscard]] Transport transport() const override { return Transport::streamable_http; }
 
-  [[nodiscard]] std::jthread start(Outgoing request) override {
+  [[nodiscard]] std::jthread start(OutgoingRequest request) override {
     const RequestId id = request.id;
-    return Link::in_background(
+    return HttpEndpoint::in_background(
         mailbox_, id, [this, request = std::move(request)](const std::stop_token& stop) { exchange(request, stop); });
   }
 
   void post(const Json& message, Duration limit, const std::stop_token& stop) override {
-    link_.post({}, message, session_headers(), limit, stop);
+    http_.post({}, message, session_headers(), limit, stop);
   }
 
-  void settle(std::string_view revision) override {
+  void set_revision(std::string_view revision) override {
     const std::scoped_lock lock(mutex_);
     revision_ = revision;
   }
@@ -46,22 +53,22 @@ class StreamableChannel final : public Channel {
         opened = is_event_stream(head);
         if (opened) mailbox_.set_listening(true);
       });
-    } catch (const Fault& fault) {
-      // Where there has never been a stream, a 404 only says that the server has none.
-      if (listened_ && has_forgotten_session(fault)) mailbox_.retire(session_ended());
+    } catch (const RequestError& failure) {
+      // If the stream has never opened, a 404 only means that the server does not offer one.
+      if (listened_ && has_forgotten_session(failure)) mailbox_.stop_accepting(session_ended());
       listened_ = listened_ || opened;
       // An event that is too large to read would be sent again and again.
-      if (fault.kind == Kind::malformed && own_stream_.last_event == resumed_from) own_stream_.last_event.clear();
+      if (failure.kind == Kind::malformed && own_stream_.last_event == resumed_from) own_stream_.last_event.clear();
       // The server may no longer know the event to resume from.
-      if (fault.kind == Kind::refused && !std::exchange(own_stream_.last_event, {}).empty()) return true;
-      return fault.status != 400 && fault.status != 404 && fault.status != 405 && wait_to_reconnect(stop);
+      if (failure.kind == Kind::refused && !std::exchange(own_stream_.last_event, {}).empty()) return true;
+      return failure.status != 400 && failure.status != 404 && failure.status != 405 && wait_to_reconnect(stop);
     }
     listened_ = listened_ || opened;
     return opened && wait_to_reconnect(stop);
   }
 
  private:
-  /// What outlasts the connections of one stream.
+  /// The state of an event stream that is kept across reconnections.
   struct Stream {
     RequestId request = 0;
     std::optional<Json> response{};
@@ -69,16 +76,14 @@ class StreamableChannel final : public Channel {
     std::optional<Duration> retry{};
   };
 
-  static Fault session_ended() { return {Kind::lost, {"has ended the session"}}; }
-
   bool wait_to_reconnect(const std::stop_token& stop) {
     mailbox_.set_listening(false);
     return sleep_for(own_stream_.retry.value_or(Duration(0)), stop);
   }
 
-  [[nodiscard]] bool has_forgotten_session(const Fault& fault) const {
+  [[nodiscard]] bool has_forgotten_session(const RequestError& failure) const {
     const std::scoped_lock lock(mutex_);
-    return !session_.empty() && fault.unknown_session;
+    return !session_.empty() && failure.unknown_session;
   }
 
   [[nodiscard]] HttpHeaders session_headers() const {
@@ -89,31 +94,33 @@ class StreamableChannel final : public Channel {
     return headers;
   }
 
-  void note_session(const HttpResponse& head) {
+  void save_session_id(const HttpResponse& head) {
     const auto id = head.header("mcp-session-id");
-    if (!id.empty() && !is_visible(id)) throw Fault(Kind::malformed, {"sent a session id that is not plain ASCII"});
+    if (!id.empty() && !is_visible(id))
+      throw RequestError(Kind::malformed, {"sent a session id that is not plain ASCII"});
     const std::scoped_lock lock(mutex_);
     session_ = id;
   }
 
   /// Returns whether the stream has more to give.
   bool read_events(Stream& stream, SseParser& parser, std::string_view bytes, const std::stop_token& stop) {
-    const auto note_place = [&] {
+    const auto save_position = [&] {
       stream.last_event = parser.last_event_id();
       if (parser.retry()) stream.retry = parser.retry();
     };
     parser.feed(bytes, [&](const SseEvent& event) {
-      note_place();  // first, or a bad event would be asked for again and again
+      save_position();  // This comes first, so that a malformed event is not requested again.
       if (event.name != "message" || ascii::trim(event.data).empty()) return;
       Json message = parse_message(event.data);
-      if (stream.request != 0 && !message.contains("method") && id_in(member(message, "id")) == stream.request) {
-        // Held back until the connection is put away, since its taker hangs up.
+      if (stream.request != 0 && !message.contains("method") &&
+          json_rpc::read_id(member(message, "id")) == stream.request) {
+        // Deliver it only after the connection is back in the pool, because the receiver cancels this thread.
         stream.response.emplace(std::move(message));
         return;
       }
       for (const Json& reply : mailbox_.deliver(std::move(message), stream.request)) try_post(reply, stop);
     });
-    note_place();
+    save_position();
     return !stream.response;
   }
 
@@ -122,7 +129,7 @@ class StreamableChannel final : public Channel {
     headers.emplace_back("Accept", "text/event-stream");
     if (!stream.last_event.empty()) headers.emplace_back("Last-Event-ID", stream.last_event);
     SseParser parser(limit_, stream.last_event);
-    link_.send({.method = "GET",
+    http_.send({.method = "GET",
                 .headers = std::move(headers),
                 .on_body =
                     [&](const HttpResponse& head, std::string_view bytes) {
@@ -133,27 +140,29 @@ class StreamableChannel final : public Channel {
                 .on_head = std::move(on_head)});
   }
 
-  void exchange(const Outgoing& request, const std::stop_token& stop) {
+  void exchange(const OutgoingRequest& request, const std::stop_token& stop) {
     Stream stream{.request = request.id};
     const auto resumable = [&] { return !request.stateless && !stream.last_event.empty(); };
     try {
       send(request, stream, stop);
-    } catch (const Fault& fault) {
-      const bool other_era = fault.code == error_code::unsupported_revision ||
-                             (request.stateless && fault.status == 400 && (fault.code == 0 || fault.code == -32000));
-      if (has_forgotten_session(fault)) {
-        mailbox_.retire(session_ended());
+    } catch (const RequestError& failure) {
+      const bool other_revision =
+          failure.code == error_code::unsupported_revision ||
+          (request.stateless && failure.status == 400 && (failure.code == 0 || failure.code == -32000));
+      if (has_forgotten_session(failure)) {
+        mailbox_.stop_accepting(session_ended());
         throw unsent(session_ended());
       }
-      if (other_era) mailbox_.retire(Fault(Kind::lost, {"has changed its revision"}));
-      if (fault.kind != Kind::lost || !resumable()) throw;
+      if (other_revision) mailbox_.stop_accepting(RequestError(Kind::lost, {"has changed its revision"}));
+      if (failure.kind != Kind::lost || !resumable()) throw;
     }
     if (!stream.response && resumable()) resume(stream, stop);
     if (stream.response) mailbox_.deliver(std::move(*stream.response), request.id);
-    throw Fault(Kind::lost, {"ended its response without the answer"});  // which is void if the answer has come
+    // The mailbox ignores this if the answer was delivered.
+    throw RequestError(Kind::lost, {"ended its response without the answer"});
   }
 
-  void send(const Outgoing& request, Stream& stream, const std::stop_token& stop) {
+  void send(const OutgoingRequest& request, Stream& stream, const std::stop_token& stop) {
     HttpHeaders headers = session_headers();
     headers.emplace_back("Content-Type", "application/json");
     headers.emplace_back("Accept", "application/json, text/event-stream");
@@ -166,18 +175,18 @@ class StreamableChannel final : public Channel {
       if (body.size() > limit_) throw oversized(limit_);
       return true;
     };
-    link_.send({.headers = std::move(headers),
+    http_.send({.headers = std::move(headers),
                 .body = {request.text},
                 .on_body = on_body,
                 .stop = stop,
                 .repeatable = request.repeatable,
                 .on_head = [&](const HttpResponse& head) {
-                  if (request.opens_session) note_session(head);
+                  if (request.opens_session) save_session_id(head);
                 }});
     if (!body.empty()) stream.response.emplace(parse_message(body));
   }
 
-  /// Picks up a stream where it broke off. That repeats nothing, but the request was sent whatever happens here.
+  /// Resumes a broken stream without repeating the request. The request was sent, so no error here is marked as unsent.
   void resume(Stream& stream, const std::stop_token& stop) {
     bool is_stream = true;
     for (std::size_t failures = 0; !stream.response && is_stream && !stream.last_event.empty();) {
@@ -185,27 +194,17 @@ class StreamableChannel final : public Channel {
       const std::string before = stream.last_event;
       try {
         get(stream, stop, [&](const HttpResponse& head) { is_stream = is_event_stream(head); });
-      } catch (const Fault& fault) {
+      } catch (const RequestError& failure) {
         if (stream.last_event != before) failures = 0;
-        if (fault.kind == Kind::malformed) throw;
-        if (fault.status / 100 == 4 || ++failures == limits::mcp_resume_failures) {
-          throw Fault(Kind::lost, {"broke off its response, and then ", fault.what()});
+        if (failure.kind == Kind::malformed) throw;
+        if (failure.status / 100 == 4 || ++failures == limits::mcp_resume_failures) {
+          throw RequestError(Kind::lost, {"broke off its response, and then ", failure.what()});
         }
       }
     }
   }
 
-  /// Returns whether the server agreed.
-  bool end_session() noexcept try {
-    if (session_.empty()) return true;
-    const StopScope timer({}, courtesy_time);
-    return link_.send({.method = "DELETE", .headers = session_headers(), .stop = timer.token(), .repeatable = true})
-        .ok();
-  } catch (const std::exception&) {
-    return false;
-  }
-
-  Link& link_;
+  HttpEndpoint& http_;
   std::size_t limit_;
   Mailbox& mailbox_;
 
@@ -213,7 +212,7 @@ class StreamableChannel final : public Channel {
   std::string session_;
   std::string revision_;
 
-  // The listener's own.
+  // Only the listener thread uses these.
   Stream own_stream_;
   bool listened_ = false;
 };

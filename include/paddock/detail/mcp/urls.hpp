@@ -1,8 +1,7 @@
 #pragma once
 
-// URLs that a server names.
+// Checks and resolves the untrusted URLs that a server sends.
 
-#include <algorithm>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -12,7 +11,7 @@
 
 namespace paddock::detail::mcp {
 
-/// Nothing unless `text` is a plain http or https URL, which every parser reads alike.
+/// Returns nothing unless `text` is a simple http or https URL, which all parsers read in the same way.
 inline std::optional<Url> plain_url(std::string_view text) {
   if (!is_visible(text) || ascii::contains(text, "\\")) return std::nullopt;
   try {
@@ -39,8 +38,8 @@ inline bool is_loopback(const Url& url) {
   return url.host == "localhost" || url.host == "::1" || (numeric && url.host.starts_with("127."));
 }
 
-/// The path and query that `reference` names from `base`. Nothing if it is on another origin, where credentials must
-/// not follow.
+/// Resolves `reference` against `base`, and returns its path and query. Returns nothing for another origin, which must
+/// not receive the credentials.
 inline std::optional<std::string> target_within(const Url& base, std::string_view reference) {
   std::string whole(reference);
   if (reference.starts_with("//")) {

@@ -1,6 +1,6 @@
 #pragma once
 
-// How a realtime server is reached. Only .ipp files include this.
+// Opens the WebSocket to a realtime server.
 
 #include <algorithm>
 #include <exception>
@@ -41,7 +41,7 @@ inline std::unique_ptr<WebSocket> open_socket(const ModelOptions& server, const 
                                               const std::stop_token& stop) {
   WebSocketOptions options{
       .http = server.http, .headers = socket_headers(server, key), .max_message_bytes = limits::realtime_message_bytes};
-  // Pings are answered, so a longer silence means that the line is dead.
+  // A live server answers pings, so a longer silence means that the connection is dead.
   options.http.idle_timeout = std::min(options.http.idle_timeout, 3 * options.ping_time);
   try {
     return std::make_unique<WebSocket>(socket_url(server), std::move(options), stop);

@@ -6,7 +6,7 @@
 #include <memory>
 
 #include <paddock/detail/models/server_options.hpp>
-#include <paddock/detail/realtime/link.hpp>
+#include <paddock/detail/realtime/session_core.hpp>
 #include <paddock/models/openai.hpp>
 
 namespace paddock {
@@ -18,14 +18,15 @@ inline ModelOptions with_http_scheme(ModelOptions options) {
   return options;
 }
 
-inline OpenAI text_model_beside(ModelOptions options) {
+inline OpenAI default_text_model(ModelOptions options) {
   options.model.clear();
   return OpenAI(std::move(options));
 }
 
 inline void check_agent(const AgentSpec& agent) {
   const auto refuse = [&](bool wrong, std::string_view what) {
-    if (wrong) throw UserError(concat({"the agent '", agent.name, "' has ", what, ", which a realtime agent cannot"}));
+    if (wrong)
+      throw UserError(concat({"the agent '", agent.name, "' has ", what, ", which a realtime agent cannot have"}));
   };
   refuse(agent.sandboxed, "a sandbox");
   refuse(!agent.output.schema.empty(), "a typed output");
@@ -41,11 +42,11 @@ inline void check_agent(const AgentSpec& agent) {
 
 PADDOCK_INLINE RealtimeRunner::RealtimeRunner(ModelOptions options)
     : server_(detail::with_server_resolved(detail::realtime::with_http_scheme(std::move(options)))),
-      text_model_(detail::realtime::text_model_beside(server_)) {
+      text_model_(detail::realtime::default_text_model(server_)) {
   if (server_.model.empty()) server_.model = "gpt-realtime-2.1";
   const auto fits_query = [](char c) { return detail::is_word_char(c) || detail::ascii::contains("-.:/@", {&c, 1}); };
   if (!std::ranges::all_of(server_.model, fits_query)) {
-    throw UserError("a realtime model's name may hold only letters, digits and the characters _-.:/@");
+    throw UserError("a realtime model's name may contain only letters, digits and the characters _-.:/@");
   }
 }
 
@@ -64,10 +65,10 @@ PADDOCK_INLINE RealtimeSession RealtimeRunner::open(std::span<const AgentSpec> t
   std::ranges::for_each(team, detail::realtime::check_agent);
   if (options.max_turns < 1) throw UserError("max_turns must be at least 1");
   AnyModel text_model = options.text_model.value_or(text_model_);
-  auto link = std::make_shared<detail::realtime::Link>(
+  auto core = std::make_shared<detail::realtime::SessionCore>(
       server_, std::move(text_model), std::vector(team.begin(), team.end()), std::move(options), context);
-  link->connect();
-  return RealtimeSession(std::move(link));
+  core->connect();
+  return RealtimeSession(std::move(core));
 }
 
 }  // namespace paddock

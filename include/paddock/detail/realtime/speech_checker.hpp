@@ -1,7 +1,5 @@
 #pragma once
 
-// Only .ipp files include this.
-
 #include <cstdint>
 #include <functional>
 #include <optional>
@@ -11,14 +9,14 @@
 #include <paddock/detail/engine/answers.hpp>
 #include <paddock/detail/engine/setup.hpp>
 #include <paddock/detail/io/timer.hpp>
-#include <paddock/detail/realtime/dialogue.hpp>
+#include <paddock/detail/realtime/conversation_state.hpp>
 
 namespace paddock::detail::realtime {
 
-/// The run as output guardrails see it. They work while tools do, so they cannot borrow the driver.
+/// The run services for output guardrails. They run while tools do, so they cannot use the driver's services.
 class SpeechChecker final : public RunServices {
  public:
-  /// What it needs of its session.
+  /// The parts of the session that a checker uses.
   struct Session {
     const RunSetup& setup;
     Recorder& recorder;
@@ -31,8 +29,9 @@ class SpeechChecker final : public RunServices {
   SpeechChecker(const Session& session, const AgentSpec& agent, std::uint64_t span, std::stop_token stop)
       : session_(&session), agent_(&agent), span_(span), stop_(std::move(stop)) {}
 
-  /// The first that does not allow it.
-  std::optional<GuardrailTripped> objection(const std::vector<OutputGuardrail<>>& guardrails, const Check& check) {
+  /// Runs the guardrails in order, and returns the first that trips.
+  std::optional<GuardrailTripped> first_trip(const std::vector<OutputGuardrail<>>& guardrails,
+                                             const GuardrailCheck& check) {
     RunContext context(*this, stop_);
     for (const OutputGuardrail<>& guardrail : guardrails) {
       Verdict verdict;

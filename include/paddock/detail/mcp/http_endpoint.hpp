@@ -18,13 +18,13 @@ inline bool is_event_stream(const HttpResponse& head) {
   return ascii::lower(head.header("content-type")).starts_with("text/event-stream");
 }
 
-/// HTTP requests to an MCP server, with its credentials. They never leave its origin.
-class Link {
+/// Sends HTTP requests to an MCP server with its credentials, and never follows a redirect to another origin.
+class HttpEndpoint {
  public:
-  Link(McpHttp address, const McpOptions& options)
+  HttpEndpoint(McpHttp address, const McpOptions& options)
       : address_(std::move(address)),
         url_(Url::parse(address_.url, "the MCP server's URL")),
-        client_(Url{url_.tls, url_.credentials, url_.host, url_.port}, tuned(address_.http, options)) {
+        client_(Url{url_.tls, url_.credentials, url_.host, url_.port}, http_options(address_.http, options)) {
     if (address_.oauth) authorizer_.emplace(address_, options.connect_timeout);
   }
 
@@ -37,8 +37,8 @@ class Link {
     return url_;
   }
 
-  /// Sends to the server's URL, unless the request has a path. Throws Fault unless the status is 2xx.
-  /// While the response comes, `reached` is the URL that gives it.
+  /// Sends to the request's path, or else to the server's URL. Throws RequestError unless the status is 2xx. While the
+  /// response arrives, `reached` holds its URL after redirects.
   HttpResponse send(HttpRequest request, Url* reached = nullptr) {
     const Secret bearer = token();
     HttpHeaders headers;
@@ -46,7 +46,7 @@ class Link {
     if (!bearer.empty()) headers.emplace_back("Authorization", concat({"Bearer ", ascii::trim(bearer.reveal())}));
     request.headers.insert(request.headers.begin(), headers.begin(), headers.end());
 
-    // Only what takes the server's messages can say that the server has moved.
+    // Only a permanent redirect of a POST to the main URL changes the stored URL.
     bool moves = request.path.empty() && request.method == "POST";
     Url at = request.path.empty() ? url() : with_target(url(), request.path);
     for (std::size_t redirects = 0;; ++redirects) {
@@ -59,26 +59,25 @@ class Link {
         if (moves && redirects > 0) url_ = at;
         return response;
       }
-      if (response.status != 307 && response.status != 308) throw rejection(response, bearer);
+      if (response.status != 307 && response.status != 308) throw status_error(response, bearer);
       const auto next = target_within(at, response.header("location"));
       if (!next || redirects == limits::mcp_redirects) {
-        throw unsent(Fault(Kind::unreachable, {"redirects to another origin, or too often. Give its final URL"}));
+        throw unsent(
+            RequestError(Kind::unreachable, {"redirects to another origin, or too often. Give its final URL"}));
       }
       at = with_target(std::move(at), *next);
       moves = moves && response.status == 308;
     }
   }
 
-  /// Does `work` on a thread of its own, and tells the request of its failure.
+  /// Runs `work` on a new thread, and fails the request `id` if it throws.
   template <class Work>
   static std::jthread in_background(Mailbox& mailbox, RequestId id, Work work) {
     return std::jthread([&mailbox, id, work = std::move(work)](const std::stop_token& stop) {
       try {
         work(stop);
-      } catch (const Fault& fault) {
-        mailbox.fail(id, fault);
       } catch (const std::exception& error) {
-        mailbox.fail(id, Fault(Kind::lost, {"was lost: ", error.what()}));
+        mailbox.fail(id, as_request_error(error));
       }
     });
   }
@@ -99,13 +98,13 @@ class Link {
             .repeatable = true});
     } catch (const CancelledError&) {
       throw_if_stopped(stop);
-      throw Fault(Kind::timeout, {"did not take a message within ", std::to_string(limit.count()), " ms"});
+      throw RequestError(Kind::timeout, {"did not take a message within ", std::to_string(limit.count()), " ms"});
     }
   }
 
  private:
   /// Requests have deadlines of their own, and a stream may last as long as its session.
-  static HttpOptions tuned(HttpOptions http, const McpOptions& options) {
+  static HttpOptions http_options(HttpOptions http, const McpOptions& options) {
     http.timeout = longest_wait;
     http.idle_timeout = std::max({http.idle_timeout, options.timeout, options.max_time});
     http.max_response_bytes = options.max_message_bytes;
@@ -119,49 +118,41 @@ class Link {
     return url;
   }
 
-  [[nodiscard]] HttpResponse send_once(const HttpRequest& request) const {
-    try {
-      return client_.send(request);
-    } catch (const HttpError& error) {
-      if (error.kind() == HttpError::Kind::malformed) throw Fault(Kind::malformed, {"is unusable: ", error.what()});
-      if (error.kind() == HttpError::Kind::broken || error.kind() == HttpError::Kind::timeout) {
-        throw Fault(Kind::lost, {"was lost: ", error.what()});
-      }
-      throw unsent(Fault(Kind::unreachable, {"cannot be reached: ", error.what()}));
-    } catch (const UserError& error) {
-      throw unsent(Fault(Kind::unreachable, {"cannot be asked: ", error.what()}));
+  [[nodiscard]] HttpResponse send_once(const HttpRequest& request) const try {
+    return client_.send(request);
+  } catch (const HttpError& error) {
+    if (error.kind() == HttpError::Kind::malformed)
+      throw RequestError(Kind::malformed, {"is unusable: ", error.what()});
+    if (error.kind() == HttpError::Kind::broken || error.kind() == HttpError::Kind::timeout) {
+      throw RequestError(Kind::lost, {"was lost: ", error.what()});
     }
+    throw unsent(RequestError(Kind::unreachable, {"cannot be reached: ", error.what()}));
+  } catch (const UserError& error) {
+    throw unsent(RequestError(Kind::unreachable, {"cannot be sent this request: ", error.what()}));
   }
 
-  static Json error_in(const std::string& body) {
-    try {
-      return member(parse_json(body), "error");
-    } catch (const JsonError&) {
-      return nullptr;
-    }
-  }
-
-  static Fault rejection(const HttpResponse& response, const Secret& bearer) {
-    const Json error = error_in(response.body);
-    Fault fault = error.is_object() ? refusal(error)
-                                    : Fault(Kind::refused, {"answered with status ", std::to_string(response.status),
-                                                            response.body.empty() ? "" : ": ", quote(response.body)});
-    fault.status = response.status;
-    // The protocol says 404, but many servers say 400, and then only their words tell.
-    fault.unknown_session =
-        fault.status == 404 || (fault.status == 400 && ascii::contains(ascii::lower(response.body), "session id"));
-    if (fault.status != 401 && fault.status != 403) return fault;
-    fault.kind = Kind::unauthorized;
-    fault.token = bearer;
+  static RequestError status_error(const HttpResponse& response, const Secret& bearer) {
+    const Json error = member(parse_if_json(response.body), "error");
+    RequestError failure = error.is_object()
+                               ? rpc_error(error)
+                               : RequestError(Kind::refused, {"answered with status ", std::to_string(response.status),
+                                                              response.body.empty() ? "" : ": ", quote(response.body)});
+    failure.status = response.status;
+    // The protocol requires 404, but many servers answer 400, and then only the body shows the cause.
+    failure.unknown_session =
+        failure.status == 404 || (failure.status == 400 && ascii::contains(ascii::lower(response.body), "session id"));
+    if (failure.status != 401 && failure.status != 403) return failure;
+    failure.kind = Kind::unauthorized;
+    failure.token = bearer;
     for (const auto& [name, value] : response.headers) {
-      if (ascii::same_ignoring_case(name, "www-authenticate")) fault.challenge += value + ", ";
+      if (ascii::same_ignoring_case(name, "www-authenticate")) failure.challenge += value + ", ";
     }
-    return unsent(std::move(fault));
+    return unsent(std::move(failure));
   }
 
   const McpHttp address_;
   mutable std::mutex mutex_;
-  Url url_;  // as last moved for good
+  Url url_;  // Permanent redirects update it.
   HttpClient client_;
   std::optional<Authorizer> authorizer_;
 };

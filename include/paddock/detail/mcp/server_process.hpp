@@ -7,50 +7,50 @@
 #include <string>
 #include <system_error>
 
-#include <paddock/detail/mcp/fault.hpp>
+#include <paddock/detail/mcp/request_error.hpp>
 #include <paddock/detail/platform/files.hpp>
 #include <paddock/detail/platform/launch.hpp>
 #include <paddock/mcp/options.hpp>
 
 namespace paddock::detail::mcp {
 
-/// A server's process group, which does not outlive this process however that ends.
+/// A server's process group, which ends with this process even after a crash.
 ///
-/// A shell waits on a pipe that only this process holds, and ends the group when the pipe closes. The kernel's own
-/// signal on a parent's death would miss grandchildren, such as what `npx` starts, and come when a mere thread ends.
-class Program {
+/// A watchdog shell waits on a pipe that only this process holds, and kills the group when the pipe closes.
+/// PR_SET_PDEATHSIG would miss grandchildren, such as those that `npx` starts, and would fire when a thread ends.
+class ServerProcess {
  public:
   /// Throws UserError if it cannot be started.
-  explicit Program(const McpStdio& plan) try : watchdog_(start_watchdog()), child_(start(plan)) {
-    write_all(lifeline_.writer, std::to_string(child_.pid()) + "\n");
+  explicit ServerProcess(const McpStdio& plan) try : watchdog_(start_watchdog()), child_(start(plan)) {
+    write_all(watchdog_pipe_.writer, std::to_string(child_.pid()) + "\n");
     for (const Fd* end : {&input_.writer, &output_.reader, &errors_.reader}) os::set_nonblocking(*end);
     for (Fd* end : {&input_.reader, &output_.writer, &errors_.writer}) *end = Fd();
   } catch (const std::system_error& error) {
     throw UserError(concat({"the MCP server's program '", plan.command.front(), "' did not start: ", error.what()}));
   }
-  Program(const Program&) = delete;
-  Program& operator=(const Program&) = delete;
-  ~Program() { child_.signal_group(SIGKILL); }
+  ServerProcess(const ServerProcess&) = delete;
+  ServerProcess& operator=(const ServerProcess&) = delete;
+  ~ServerProcess() { child_.signal_group(SIGKILL); }
 
   [[nodiscard]] Fd& input() { return input_.writer; }
   [[nodiscard]] Fd& output() { return output_.reader; }
   [[nodiscard]] Fd& errors() { return errors_.reader; }
-  /// Polls readable once it has exited.
+  /// This descriptor becomes readable when the process exits.
   [[nodiscard]] const Fd& exit() const { return child_.handle(); }
 
-  /// Closes its input, and then signals it, until it has gone. Gives the exit code if it needed no signal.
+  /// Closes the process's input, and then signals it until it exits. Returns the exit code if no signal was needed.
   std::optional<int> end() {
-    constexpr int patience_ms = 1000;
+    constexpr int grace_ms = 1000;
     input_.writer = Fd();
-    const bool willing = await_exit(child_.handle(), patience_ms);
-    if (!willing) {
+    const bool exited = await_exit(child_.handle(), grace_ms);
+    if (!exited) {
       child_.signal_group(SIGTERM);
-      await_exit(child_.handle(), patience_ms);
+      await_exit(child_.handle(), grace_ms);
     }
     child_.signal_group(SIGKILL);
-    watchdog_.reset();  // before the group's number is free for another
+    watchdog_.reset();  // This must happen before the group's id can be reused.
     const auto code = child_.wait();
-    return willing ? code : std::nullopt;
+    return exited ? code : std::nullopt;
   }
 
  private:
@@ -59,7 +59,7 @@ class Program {
     return launch(
         {.argv = {"/bin/sh", "-c", "read group || exit; read _; kill -TERM -$group && sleep 1 && kill -KILL -$group"},
          .env = {{"PATH", "/usr/bin:/bin"}},
-         .descriptors = {lifeline_.reader.get(), null.get(), null.get()}});
+         .descriptors = {watchdog_pipe_.reader.get(), null.get(), null.get()}});
   }
 
   Child start(const McpStdio& plan) const {
@@ -75,7 +75,7 @@ class Program {
                    .cwd = plan.cwd});
   }
 
-  Pipe lifeline_ = make_pipe();
+  Pipe watchdog_pipe_ = make_pipe();
   Pipe input_ = make_pipe();
   Pipe output_ = make_pipe();
   Pipe errors_ = make_pipe();

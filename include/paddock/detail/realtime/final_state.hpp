@@ -1,7 +1,5 @@
 #pragma once
 
-// Only .ipp files include this.
-
 #include <algorithm>
 #include <exception>
 #include <iterator>
@@ -13,9 +11,9 @@
 
 namespace paddock::detail::realtime {
 
-/// A session's run has seen only calls. This gives its state the whole conversation and trace, as that of a run in text
-/// would have, and gives the state to `failure`, which is null or an Error.
-inline RunState whole_state(const RunState& run, std::span<const Item> history, Trace trace,
+/// Builds a session's final state. The run has seen only the tool calls, so this adds the whole conversation and trace.
+/// It also attaches the state to `failure`, which must be null or an Error.
+inline RunState final_state(const RunState& run, std::span<const Item> history, Trace trace,
                             const std::exception_ptr& failure) {
   std::ranges::copy(run.trace().spans, std::back_inserter(trace.spans));
   std::ranges::sort(trace.spans, {}, &Span::end);
@@ -38,7 +36,7 @@ inline RunState whole_state(const RunState& run, std::span<const Item> history, 
   } catch (Error& error) {
     at.status = RunStatus::failed;
     at.final_output.reset();
-    if (at.failure == Failure::none || at.failure == Failure::cancelled) {  // the driver has not seen it
+    if (at.failure == Failure::none || at.failure == Failure::cancelled) {  // The driver did not see the error.
       at.failure = dynamic_cast<const CancelledError*>(&error) != nullptr ? Failure::cancelled : Failure::error;
       at.error = error.what();
     }

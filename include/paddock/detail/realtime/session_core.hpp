@@ -1,7 +1,5 @@
 #pragma once
 
-// Only .ipp files include this.
-
 #include <algorithm>
 #include <climits>
 #include <condition_variable>
@@ -18,23 +16,23 @@
 #include <paddock/detail/engine/drive.hpp>
 #include <paddock/detail/engine/live.hpp>
 #include <paddock/detail/realtime/connect.hpp>
-#include <paddock/detail/realtime/dialogue.hpp>
-#include <paddock/detail/realtime/outcome.hpp>
+#include <paddock/detail/realtime/conversation_state.hpp>
+#include <paddock/detail/realtime/final_state.hpp>
 #include <paddock/detail/realtime/speech_checker.hpp>
 #include <paddock/detail/realtime/wire.hpp>
 #include <paddock/run/error.hpp>
 
 namespace paddock::detail::realtime {
 
-/// Joins a Dialogue to its socket, its agents and the application.
+/// Implements RealtimeSession: it connects a ConversationState to the socket, the agents and the application.
 ///
-/// Four threads meet at one mutex, and none holds it while it waits for the network or calls the application: one
-/// receives, one sends, one asks the output guardrails, and one drives an ordinary run, for which this is the model. So
-/// tools, approvals and handoffs are the driver's, and no audio waits for them.
-class Link final : public LiveModel {
+/// Four threads share one mutex, and none holds it while it waits for the network or calls the application. One
+/// receives, one sends, one runs the output guardrails, and one drives an ordinary run with this object as its model.
+/// The driver therefore handles tools, approvals and handoffs, and audio never waits for them.
+class SessionCore final : public LiveModel {
  public:
-  Link(ModelOptions server, AnyModel text_model, std::vector<AgentSpec> team, RealtimeOptions options,
-       ContextRef context)
+  SessionCore(ModelOptions server, AnyModel text_model, std::vector<AgentSpec> team, RealtimeOptions options,
+              ContextRef context)
       : server_(std::move(server)),
         key_(current_key(server_)),
         quote_(Url::parse(server_.base_url), socket_headers(server_, key_)),
@@ -51,45 +49,46 @@ class Link final : public LiveModel {
         setup_{team_, host_, run_options_, context},
         first_(new_live_run(setup_)),
         recorder_(options_.tracing, first_.at.trace_id, team_.front().name),
-        dialogue_(options_, quote_) {
+        conversation_(options_, quote_) {
     for (AgentSpec& agent : team_) {
       auto& all = guardrails_[agent.name] = options_.output_guardrails;
       for (auto& own : std::exchange(agent.output_guardrails, {})) all.push_back(std::move(own));
     }
   }
-  Link(const Link&) = delete;
-  Link& operator=(const Link&) = delete;
-  ~Link() override { end(nullptr); }
+  SessionCore(const SessionCore&) = delete;
+  SessionCore& operator=(const SessionCore&) = delete;
+  ~SessionCore() override { end(nullptr); }
 
-  /// Returns once the server has taken the first agent's settings.
+  /// Blocks until the server has accepted the first agent's settings.
   void connect() {
     socket_ = open_socket(server_, key_, quote_, options_.stop);
-    driver_ = std::jthread([this] { drive_all(); });
+    driver_ = std::jthread([this] { drive_loop(); });
     on_stop_.emplace(options_.stop, [this] { end(std::make_exception_ptr(CancelledError())); });
     Lock lock(mutex_);
-    changed_.wait(lock, [&] { return ended_ || dialogue_.briefed(); });
+    changed_.wait(lock, [&] { return ended_ || conversation_.has_agent(); });
     changed_.wait_for(lock, std::min(server_.http.connect_timeout, longest_wait),
-                      [&] { return ended_ || dialogue_.ready(); });
-    if (dialogue_.ready()) return;
+                      [&] { return ended_ || conversation_.ready(); });
+    if (conversation_.ready()) return;
     lock.unlock();
-    end(std::make_exception_ptr(ModelTimeoutError("the realtime server did not take the session's settings in time")));
+    end(std::make_exception_ptr(
+        ModelTimeoutError("the realtime server did not accept the session's settings in time")));
     while (next()) continue;
   }
 
-  bool change(const std::function<void(Dialogue&)>& work) {
+  bool change(const std::function<void(ConversationState&)>& work) {
     Lock lock(mutex_);
     return apply(lock, work);
   }
 
-  bool change_with_room(const std::function<void(Dialogue&)>& work) {
+  bool change_when_writable(const std::function<void(ConversationState&)>& work) {
     Lock lock(mutex_);
-    changed_.wait(lock, [&] { return ended_ || dialogue_.unsent().bytes() < limits::realtime_unsent_bytes; });
+    changed_.wait(lock, [&] { return ended_ || conversation_.unsent().bytes() < limits::realtime_unsent_bytes; });
     return apply(lock, work);
   }
 
-  /// A decision is tried on a copy of the run at once, so that a bad one is refused even while the driver is busy.
+  /// The decision is first applied to a copy of the run, so that an invalid one throws even while the driver is busy.
   bool decide(const std::function<void(RunState&)>& decision) {
-    return change([&](Dialogue&) {
+    return change([&](ConversationState&) {
       decision(undecided_);
       decisions_.push_back(decision);
     });
@@ -98,28 +97,28 @@ class Link final : public LiveModel {
   void close() {
     end(nullptr);
     const Lock lock(mutex_);
-    dialogue_.drop_unread_audio();
+    conversation_.drop_unread_audio();
   }
 
   std::optional<RealtimeEvent> next() {
     Lock lock(mutex_);
-    changed_.wait(lock, [&] { return result_ || !dialogue_.unread().empty(); });
-    if (dialogue_.unread().empty()) {
+    changed_.wait(lock, [&] { return result_ || !conversation_.unread().empty(); });
+    if (conversation_.unread().empty()) {
       if (failure_) std::rethrow_exception(failure_);
       return std::nullopt;
     }
     changed_.notify_all();
-    return dialogue_.take_unread(Clock::now());
+    return conversation_.take_unread(Clock::now());
   }
 
   RunState result() const {
     return locked([&] { return *result_; });
   }
   std::vector<Item> history() const {
-    return locked([&] { return dialogue_.history(); });
+    return locked([&] { return conversation_.history(); });
   }
   std::string agent() const {
-    return locked([&] { return dialogue_.agent(); });
+    return locked([&] { return conversation_.agent(); });
   }
   std::vector<PendingApproval> pending() const {
     return locked([&] { return ended_ ? std::vector<PendingApproval>() : undecided_.pending(); });
@@ -141,13 +140,13 @@ class Link final : public LiveModel {
     return read();
   }
 
-  /// May let go of the lock.
-  bool apply(Lock& lock, const std::function<void(Dialogue&)>& work) {
+  /// Changes the conversation, unless the session has ended. It may release the lock.
+  bool apply(Lock& lock, const std::function<void(ConversationState&)>& work) {
     if (ended_) return false;
-    work(dialogue_);
-    dialogue_.settle();
+    work(conversation_);
+    conversation_.advance();
     changed_.notify_all();
-    if (!dialogue_.finished()) return true;
+    if (!conversation_.finished()) return true;
     lock.unlock();
     end(nullptr);
     return true;
@@ -165,7 +164,7 @@ class Link final : public LiveModel {
     if (working) stop_work_.request_stop();
   }
 
-  /// Ends the session with what `work` throws. That becomes an `Else` unless it is an Error.
+  /// Ends the session with any exception from `work`. One that is not an Error is converted to `Else`.
   template <class Else, class Work>
   void guarded(const Work& work) {
     try {
@@ -180,13 +179,13 @@ class Link final : public LiveModel {
   }
 
   void wait_for_reader(Lock& lock) {
-    changed_.wait(lock, [&] { return ended_ || dialogue_.unread().bytes() < limits::realtime_unread_bytes; });
+    changed_.wait(lock, [&] { return ended_ || conversation_.unread().bytes() < limits::realtime_unread_bytes; });
   }
 
-  void show(RealtimeEvent event) {
+  void emit(RealtimeEvent event) {
     Lock lock(mutex_);
     wait_for_reader(lock);
-    if (dialogue_.unread().bytes() < limits::realtime_unread_bytes) dialogue_.show(std::move(event));
+    if (conversation_.unread().bytes() < limits::realtime_unread_bytes) conversation_.emit(std::move(event));
     changed_.notify_all();
   }
 
@@ -201,21 +200,21 @@ class Link final : public LiveModel {
       throw MalformedReplyError("the realtime server sent a malformed event: " + quote_(error.what()));
     }
     const WebSocketClose why = socket_->closure().value_or(WebSocketClose());
-    const std::string said = locked([&] { return dialogue_.last_error(); });
+    const std::string said = locked([&] { return conversation_.last_error(); });
     throw ModelConnectionError(concat({"the realtime server closed the session with the code ",
                                        std::to_string(why.code), why.reason.empty() ? "" : ": ", quote_(why.reason),
                                        said.empty() ? "" : ". Its last error was: ", said}));
   }
 
-  void receive_all() {
+  void receive_loop() {
     guarded<MalformedReplyError>([&] {
       while (true) {
         const Json event = receive_event();
         std::optional<Span> span;
         Lock lock(mutex_);
         wait_for_reader(lock);
-        apply(lock, [&](Dialogue& dialogue) {
-          if (auto reply = dialogue.hear(event, Clock::now())) span = take_reply(std::move(*reply));
+        apply(lock, [&](ConversationState& conversation) {
+          if (auto reply = conversation.handle_event(event, Clock::now())) span = take_reply(std::move(*reply));
         });
         lock = {};
         if (span) recorder_.end(std::move(*span));
@@ -241,18 +240,18 @@ class Link final : public LiveModel {
     return span;
   }
 
-  void send_all() {
+  void send_loop() {
     for (Lock lock(mutex_); !sent_all_; changed_.notify_all()) {
-      changed_.wait(lock, [&] { return ended_ || !dialogue_.unsent().empty(); });
-      sent_all_ = dialogue_.unsent().empty();
+      changed_.wait(lock, [&] { return ended_ || !conversation_.unsent().empty(); });
+      sent_all_ = conversation_.unsent().empty();
       if (sent_all_) continue;
-      const std::string event = dialogue_.take_unsent();
+      const std::string event = conversation_.take_unsent();
       lock.unlock();
       guarded<ModelConnectionError>([&] {
         try {
           socket_->send_text(event);
         } catch (const HttpError&) {
-          return;  // the receiver reports it, after the events that came first
+          return;  // The receiving thread reports the error, after the events that came before it.
         }
       });
       lock.lock();
@@ -261,27 +260,27 @@ class Link final : public LiveModel {
 
   // Output guardrails.
 
-  void check_all() {
+  void check_loop() {
     const SpeechChecker::Session session{
         setup_,
         recorder_,
         first_.at.id,
         [this] { return usage(); },
         [this](const Usage& used, const std::string& model) { locked([&] { uncharged_[model] += used; }); },
-        [this](std::string message) { show(Warning{std::move(message)}); }};
+        [this](std::string message) { emit(Warning{std::move(message)}); }};
     while (true) {
       Lock lock(mutex_);
-      changed_.wait(lock, [&] { return ended_ || (dialogue_.briefed() && dialogue_.has_check()); });
+      changed_.wait(lock, [&] { return ended_ || (conversation_.has_agent() && conversation_.has_check()); });
       if (ended_) return;
-      const std::optional<Check> check = dialogue_.take_check();
+      const std::optional<GuardrailCheck> check = conversation_.take_check();
       const std::uint64_t span = check ? agent_spans_[check->agent] : 0;
       lock.unlock();
       std::optional<GuardrailTripped> trip;
       if (const AgentSpec* agent = check ? find_agent(team_, check->agent) : nullptr) {
         trip = SpeechChecker(session, *agent, span, stop_helpers_.get_token())
-                   .objection(guardrails_.at(agent->name), *check);
+                   .first_trip(guardrails_.at(agent->name), *check);
       }
-      change([&](Dialogue& dialogue) { dialogue.end_check(std::move(trip), Clock::now()); });
+      change([&](ConversationState& conversation) { conversation.end_check(std::move(trip), Clock::now()); });
     }
   }
 
@@ -289,22 +288,23 @@ class Link final : public LiveModel {
 
   void take_event(const Event& event) {
     if (const auto* added = std::get_if<ItemAdded>(&event)) {
-      if (added->item.as<Message>() != nullptr) return;  // only ends the run
-      // Even after the end, so that history keeps what a tool did.
-      if (added->item.as<ToolResult>() != nullptr) locked([&] { dialogue_.add(added->item); });
+      if (added->item.as<Message>() != nullptr) return;  // This message exists only to end the run.
+      // A result is added even after the session ends, so that the history shows what the tool did.
+      if (added->item.as<ToolResult>() != nullptr) locked([&] { conversation_.add(added->item); });
     }
     std::visit(
         [this](const auto& held) {
-          if constexpr (std::is_constructible_v<RealtimeEvent, decltype(held)>) show(held);
+          if constexpr (std::is_constructible_v<RealtimeEvent, decltype(held)>) emit(held);
         },
         event);
   }
 
-  /// Keeps the budget while the driver has nothing to do. Returns false at the session's end, or throws its failure.
+  /// Waits for `awaited`, and enforces the budget meanwhile. Returns false if the session ends, or throws its failure.
   bool idle_until(const LiveRun& run, Lock& lock, const std::function<bool()>& awaited) {
     while (true) {
       for (auto& [model, usage] : uncharged_) {
-        // A reply that was cancelled at once has no tokens, which a budget would take for a server that tells none.
+        // A reply that was cancelled at once has no tokens, and the budget would conclude that the server reports no
+        // usage.
         if (usage.total_tokens() == 0) continue;
         charged_ += usage;
         run.budget.charge(std::exchange(usage, {}), model);
@@ -319,14 +319,16 @@ class Link final : public LiveModel {
     }
   }
 
-  ModelResponse await_calls(const LiveRun& run, const ModelRequest& briefing) override {
-    Json fields = agent_fields(briefing);
+  ModelResponse await_calls(const LiveRun& run, const ModelRequest& request) override {
+    Json fields = agent_fields(request);
     Lock lock(mutex_);
     agent_spans_[run.machine.run().at.agent] = run.agent_span;
-    // The budget comes before the reply that follows tool results.
+    // Check the budget before requesting the reply that follows the tool results.
     idle_until(run, lock, [] { return true; });
     driver_waits_ = true;
-    apply(lock, [&](Dialogue& dialogue) { dialogue.brief(run.machine.run().at.agent, std::move(fields)); });
+    apply(lock, [&](ConversationState& conversation) {
+      conversation.set_agent(run.machine.run().at.agent, std::move(fields));
+    });
     if (!lock.owns_lock()) lock.lock();
     driver_waits_ = false;
     if (!idle_until(run, lock, [&] { return !calls_.empty(); })) return {.usage = {}, .model = server_.model};
@@ -342,7 +344,7 @@ class Link final : public LiveModel {
       const std::vector<PendingApproval> known = std::exchange(undecided_, state).pending();
       for (PendingApproval& call : state.pending()) {
         if (std::ranges::count(known, call.id, &PendingApproval::id) == 0)
-          dialogue_.show(ApprovalNeeded{std::move(call)});
+          conversation_.emit(ApprovalNeeded{std::move(call)});
       }
       changed_.notify_all();
     }
@@ -353,14 +355,14 @@ class Link final : public LiveModel {
     return true;
   }
 
-  void drive_all() {
+  void drive_loop() {
     RunState state(first_);
     {
       std::vector<std::jthread> helpers;
       guarded<CallbackError>([&] {
-        helpers.emplace_back([this] { receive_all(); });
-        helpers.emplace_back([this] { send_all(); });
-        helpers.emplace_back([this] { guarded<CallbackError>([&] { check_all(); }); });
+        helpers.emplace_back([this] { receive_loop(); });
+        helpers.emplace_back([this] { send_loop(); });
+        helpers.emplace_back([this] { guarded<CallbackError>([&] { check_loop(); }); });
         try {
           state = drive_live(setup_, first_, *this);
         } catch (const Error& error) {
@@ -373,7 +375,7 @@ class Link final : public LiveModel {
     const Lock lock(mutex_);
     for (const auto& [model, usage] : std::exchange(uncharged_, {})) state.data().at.usage += usage;
     charged_ = state.usage();
-    result_ = whole_state(state, dialogue_.history(), recorder_.take(), failure_);
+    result_ = final_state(state, conversation_.history(), recorder_.take(), failure_);
     changed_.notify_all();
   }
 
@@ -382,25 +384,25 @@ class Link final : public LiveModel {
   const Quoter quote_;
   const RealtimeOptions options_;
   std::vector<AgentSpec> team_;
-  std::map<std::string, std::vector<OutputGuardrail<>>> guardrails_;  // by agent
+  std::map<std::string, std::vector<OutputGuardrail<>>> guardrails_;  // The key is the agent's name.
   std::stop_source stop_work_;
   std::stop_source stop_helpers_;
   const Host host_;
   const RunOptions run_options_;
   const RunSetup setup_;
   const RunData first_;
-  Recorder recorder_;  // of replies and output guardrails; the driver has its own
+  Recorder recorder_;  // Records replies and output guardrails. The driver has its own.
   std::unique_ptr<WebSocket> socket_;
 
   mutable std::mutex mutex_;
   std::condition_variable changed_;
-  Dialogue dialogue_;
+  ConversationState conversation_;
   std::deque<ModelResponse> calls_;
   RunState undecided_;
   std::vector<std::function<void(RunState&)>> decisions_;
   std::map<std::string, std::uint64_t> agent_spans_;
   Usage charged_;
-  std::map<std::string, Usage> uncharged_;  // by model
+  std::map<std::string, Usage> uncharged_;  // The key is the model's name.
   bool driver_waits_ = false;
   bool sent_all_ = false;
   bool ended_ = false;

@@ -17,7 +17,7 @@
 
 namespace paddock::detail::mcp {
 
-inline bool passes(const McpPolicy& policy, const std::string& tool) {
+inline bool allows(const McpPolicy& policy, const std::string& tool) {
   return (!policy.allow || std::ranges::count(*policy.allow, tool) != 0) && std::ranges::count(policy.block, tool) == 0;
 }
 
@@ -45,55 +45,57 @@ inline std::string describe(const McpProgress& progress) {
   return text.str();
 }
 
-/// A server's tools as an agent gets them. Many runs may use it at once.
-class Offer {
+/// Provides a server's tools to an agent, under a policy. Many runs may use it at once.
+class ToolProvider {
  public:
-  Offer(std::shared_ptr<Client> client, McpPolicy policy) : client_(std::move(client)), policy_(std::move(policy)) {}
+  ToolProvider(std::shared_ptr<Client> client, McpPolicy policy)
+      : client_(std::move(client)), policy_(std::move(policy)) {}
 
   std::vector<ToolSpec> list(RunContext& run) {
-    std::vector<ToolSpec> specs;
     const auto tools = current(run);
-    if (!tools) return specs;
+    if (!tools) return {};
+    std::vector<ToolSpec> specs;
     for (const McpTool& tool : tools->usable) {
-      if (passes(policy_, tool.name)) specs.push_back(lower({tools, &tool}));
+      if (allows(policy_, tool.name)) specs.push_back(make_spec({tools, &tool}));
     }
     return specs;
   }
 
  private:
-  /// While a server fails, the agent keeps the tools that it had, and a turn does not wait for it each time.
+  /// While a server is failing, the agent keeps its last tools, and turns do not each wait for the server.
   std::shared_ptr<const ToolList> current(RunContext& run) {
     std::unique_lock lock(mutex_);
-    if (Clock::now() < resting_until_ && (last_ || resting_run_ == run.run_id())) return last_;
+    if (Clock::now() < retry_at_ && (last_ || failed_run_ == run.run_id())) return last_;
     lock.unlock();
     try {
-      auto tools = client_->reporting([&] { return std::make_shared<const ToolList>(client_->tools(run.stop())); });
-      for (const std::string& remark : remarks_on(*tools)) run.warn(remark);
+      auto tools = std::make_shared<const ToolList>(client_->tools(run.stop()));
+      for (const std::string& warning : new_warnings(*tools)) run.warn(warning);
       lock.lock();
       return last_ = std::move(tools);
     } catch (const McpError& error) {
-      return carry_on(run, error);
-    } catch (const UserError& error) {  // its program did not start
-      return carry_on(run, error);
+      return fall_back(run, error);
+    } catch (const UserError& error) {  // The server's program did not start.
+      return fall_back(run, error);
     }
   }
 
-  /// Throws the current exception again if the run cannot do without the server.
-  std::shared_ptr<const ToolList> carry_on(RunContext& run, const Error& error) {
-    constexpr std::chrono::seconds rest(30);
+  /// Warns and returns the last known tools. Rethrows the current exception if the run cannot do without the server.
+  std::shared_ptr<const ToolList> fall_back(RunContext& run, const Error& error) {
+    constexpr std::chrono::seconds retry_delay(30);
     std::unique_lock lock(mutex_);
     if (!last_ && !policy_.optional) throw;
-    resting_until_ = after(rest);
-    resting_run_ = run.run_id();
+    retry_at_ = after(retry_delay);
+    failed_run_ = run.run_id();
     auto known = last_;
     lock.unlock();
     run.warn(error.what());
     return known;
   }
 
-  /// What is new since the last list. A name that the server lacks is often a typing slip, and may leave a tool open.
-  std::vector<std::string> remarks_on(const ToolList& tools) {
-    std::set<std::string> remarks;
+  /// Returns the warnings that the previous list did not cause. An unknown name in a policy is often a typo, which may
+  /// leave a tool unrestricted.
+  std::vector<std::string> new_warnings(const ToolList& tools) {
+    std::set<std::string> warnings;
     const std::string server = "the MCP server '" + client_->name() + "'";
     std::set<std::string> unknown(policy_.block.begin(), policy_.block.end());
     if (policy_.allow) unknown.insert(policy_.allow->begin(), policy_.allow->end());
@@ -101,25 +103,25 @@ class Offer {
     for (const McpTool& tool : tools.usable) unknown.erase(tool.name);
     for (const auto& [name, why] : tools.unusable) {
       unknown.erase(name);
-      if (passes(policy_, name))
-        remarks.insert(concat({"the tool '", quote(name), "' of ", server, " is left out: ", why}));
+      if (allows(policy_, name))
+        warnings.insert(concat({"the tool '", quote(name), "' of ", server, " is left out: ", why}));
     }
     for (const std::string& name : unknown)
-      remarks.insert(concat({server, " has no tool '", name, "', which its policy names"}));
+      warnings.insert(concat({server, " has no tool '", name, "', which its policy names"}));
 
-    std::vector<std::string> news;
+    std::vector<std::string> fresh;
     const std::scoped_lock lock(mutex_);
-    std::ranges::set_difference(remarks, remarked_, std::back_inserter(news));
-    remarked_ = std::move(remarks);
-    return news;
+    std::ranges::set_difference(warnings, warned_, std::back_inserter(fresh));
+    warned_ = std::move(warnings);
+    return fresh;
   }
 
-  [[nodiscard]] ToolSpec lower(const std::shared_ptr<const McpTool>& tool) const {
+  [[nodiscard]] ToolSpec make_spec(const std::shared_ptr<const McpTool>& tool) const {
     ToolOptions<Json> options = options_for(policy_, *tool);
     if (policy_.filter)
       options.is_enabled = [filter = policy_.filter, tool](RunContext& run) { return filter(run, *tool); };
 
-    // Model APIs want these two, which MCP does not.
+    // Model APIs require these two members, although MCP does not.
     Json schema = tool->input_schema;
     schema["type"] = "object";
     if (!member(schema, "properties").is_object()) schema["properties"] = Json::object();
@@ -129,7 +131,7 @@ class Offer {
       if (!arguments.is_object()) throw ArgumentsError("they must be a JSON object");
       const McpCallOptions how{[&](const McpProgress& progress) { call.progress(client->masked(describe(progress))); },
                                timeout, idempotent, call.stop()};
-      ToolOutput output = render(client->reporting([&] { return client->call(tool->name, arguments, how); }));
+      ToolOutput output = render(client->with_public_errors([&] { return client->call(tool->name, arguments, how); }));
       output.text = client->masked(std::move(output.text));
       if (output.failed && throws) throw McpError(Kind::refused, quote(output.text));
       return output;
@@ -144,9 +146,9 @@ class Offer {
 
   std::mutex mutex_;
   std::shared_ptr<const ToolList> last_;
-  Clock::time_point resting_until_;
-  std::string resting_run_;
-  std::set<std::string> remarked_;
+  Clock::time_point retry_at_;
+  std::string failed_run_;
+  std::set<std::string> warned_;
 };
 
 }  // namespace paddock::detail::mcp

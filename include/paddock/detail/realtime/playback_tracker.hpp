@@ -15,8 +15,8 @@ namespace paddock::detail::realtime {
 
 using Clock = std::chrono::steady_clock;
 
-/// Follows the agent's audio from the server, through the application, to the ear. It holds counts, and no audio.
-class Playhead {
+/// Tracks how much of the agent's audio has been received, read by the application, and played. It stores no audio.
+class PlaybackTracker {
  public:
   /// An item that will not be heard to its end.
   struct Cut {
@@ -25,7 +25,7 @@ class Playhead {
     std::size_t received;
   };
 
-  Playhead(AudioFormat format, Playback playback) : format_(format), playback_(playback) {}
+  PlaybackTracker(AudioFormat format, Playback playback) : format_(format), playback_(playback) {}
 
   void receive(std::string_view id, std::size_t bytes) {
     Speech* speech = find(id);
@@ -33,14 +33,14 @@ class Playhead {
     speech->received += bytes;
   }
 
-  /// The server will send no more of what it has begun.
+  /// Marks all items so far as fully received.
   void complete() {
     for (auto speech = speeches_.rbegin(); speech != speeches_.rend() && !speech->complete; ++speech) {
       speech->complete = true;
     }
   }
 
-  /// The application has read so much more.
+  /// Records that the application has read `bytes` more of an item.
   void deliver(std::string_view id, std::size_t bytes, Clock::time_point now) {
     while (!speeches_.empty() && heard(speeches_.front(), now)) speeches_.pop_front();
     Speech* speech = find(id);
@@ -58,7 +58,7 @@ class Playhead {
     return speech != nullptr && !heard(*speech, now);
   }
 
-  /// Playing ends here.
+  /// Stops playback, and returns the items that were not played to their end.
   [[nodiscard]] std::vector<Cut> stop(Clock::time_point now) {
     std::vector<Cut> cuts;
     for (const Speech& speech : std::exchange(speeches_, {})) {
@@ -74,7 +74,7 @@ class Playhead {
     std::size_t received = 0;
     std::size_t delivered = 0;
     std::size_t reported = 0;
-    Clock::time_point ends{};  ///< When what was delivered will have played.
+    Clock::time_point ends{};  ///< When the delivered audio will finish playing.
     bool complete = false;
   };
 

@@ -21,21 +21,21 @@ struct Entry {
   std::string id{};
   Role role = Role::user;
   std::string text{};
-  std::optional<Item> whole{};  ///< In place of `text`, for what does not come in pieces.
-  std::string agent{};          ///< Who was active when it began.
+  std::optional<Item> whole{};  ///< Used instead of `text` for an item that is not streamed.
+  std::string agent{};          ///< The agent that was active when the entry began.
   std::size_t checked = 0;      ///< How much of `text` the guardrails have been given.
-  bool due = false;             ///< Whether it waits for them.
+  bool due = false;             ///< Whether it is queued for the guardrails.
   bool tripped = false;
   bool done = false;
   bool cut = false;
 
-  /// Nothing for one that is still, or again, without words.
+  /// Returns nothing for an entry that has no text.
   [[nodiscard]] std::optional<Item> item() const {
     if (whole || text.empty()) return whole;
     return Message{.role = role, .text = text};
   }
 
-  /// Keeps the words that `played` of `received` bytes of its audio are likely to hold.
+  /// Truncates the text to the words that were probably spoken in the first `played` of `received` bytes of audio.
   void cut_at(std::size_t played, std::size_t received) {
     cut = true;
     const std::string_view heard = utf8_head(text, received == 0 ? 0 : text.size() * played / received);
@@ -46,10 +46,10 @@ struct Entry {
   }
 };
 
-/// A conversation's entries, in the server's order. They never move in memory.
-class Record {
+/// A conversation's entries, in the server's order. References to them stay valid.
+class Transcript {
  public:
-  /// Makes it, at the end, if it is new.
+  /// Returns the entry with this id, and appends one if there is none.
   Entry& at(std::string_view id, Role role, const std::string& agent) {
     if (Entry* entry = find(id)) return *entry;
     grow(sizeof(Entry) + id.size());
@@ -68,11 +68,11 @@ class Record {
     if (before != index_.end()) entries_.splice(std::next(before->second), entries_, index_.at(entry.id));
   }
 
-  /// Call it before anything is added to an entry. Throws Error past the limit.
+  /// Counts bytes that are about to be added to an entry. Throws Error if they would exceed the limit.
   void grow(std::size_t bytes) {
     if (bytes_ + bytes > limits::realtime_history_bytes) {
       throw Error(concat({"the conversation has reached its limit of ", std::to_string(limits::realtime_history_bytes),
-                          " bytes. Go on in a new session"}));
+                          " bytes. Continue in a new session"}));
     }
     bytes_ += bytes;
   }
