@@ -179,7 +179,7 @@ TEST_CASE("metadata and answers that cannot be trusted end the sign-in before an
   }
   SECTION("a page that is none") {
     site.authority["authorization_endpoint"] = "javascript:alert(1)";
-    fails_with("no https URL");
+    fails_with("not an https URL");
     CHECK(site.sign_ins == 0);
   }
   SECTION("too large a document") {

@@ -45,7 +45,7 @@ TEST_CASE("a program that cannot serve is named with the cause", "[mcp]") {
   CHECK_ERROR(pd::McpServer("x", pd::McpStdio{{"no-such-program"}}).info(), pd::UserError,
               "'no-such-program' did not start");
   CHECK_ERROR(pd::McpServer("x", pd::McpStdio{}), pd::UserError, "command is empty");
-  CHECK_ERROR(TestProgram().server("x", {.revision = "2020"}), pd::UserError, "no revision");
+  CHECK_ERROR(TestProgram().server("x", {.revision = "2020"}), pd::UserError, "not a revision");
   check_fails([] { (void)TestProgram({"broken"}).server().info(); }, Kind::unreachable,
               "'test' exited with code 3. It last printed: cannot find my settings");
   check_fails([] { (void)TestProgram({"ancient"}).server().info(); }, Kind::unsupported, "1999-01-01");

@@ -26,7 +26,7 @@ class World {
     options_.turns.interrupts = pick(4) != 0;
     options_.guardrail_step_bytes = 3;
     options_.max_turns = 1000;
-    dialogue_.emplace(options_).brief("a", {{"instructions", ""}});
+    dialogue_.emplace(options_).set_agent("a", {{"instructions", ""}});
     rest();
   }
 

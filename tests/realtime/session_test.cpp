@@ -170,7 +170,7 @@ TEST_CASE_METHOD(StandIn, "what a realtime session cannot honour is refused befo
   CHECK_ERROR(refusal(pd::agent<"a">({}, pd::InputGuardrail{})), pd::UserError, "an input guardrail");
   CHECK_ERROR(refusal(pd::agent<"a">({}, pd::web_search())), pd::UserError, "the hosted tool web_search");
   CHECK_ERROR(refusal(pd::agent<"a">({}, pd::handoff<"a">({.filter = pd::messages_only}))), pd::UserError, "filter");
-  CHECK_ERROR(refusal(pd::agent<"a">(), {.turns = {.silence_time = 1s}}), pd::UserError, "only an eagerness");
+  CHECK_ERROR(refusal(pd::agent<"a">(), {.turns = {.silence_time = 1s}}), pd::UserError, "eagerness applies only");
   CHECK(events("server").empty());
 }
 

@@ -124,9 +124,7 @@ class ConversationState {
     }
     if (samples.empty()) return;
     uncommitted_ = true;
-    std::string event = concat({R"({"type":"input_audio_buffer.append","audio":")", to_base64(samples), "\"}"});
-    const std::size_t size = event.size();
-    unsent_.push(std::move(event), size);
+    send_text(concat({R"({"type":"input_audio_buffer.append","audio":")", to_base64(samples), "\"}"}));
   }
 
   void commit_audio() {
