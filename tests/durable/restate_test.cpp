@@ -181,7 +181,8 @@ TEST_CASE("restate: a request that is cut short, altered or of another workflow 
   const auto send = [&](std::string_view frames) { sent += frames; };
   restate::Invocation whole(journal, send);
   CHECK(whole.input() == "input");
-  CHECK_ERROR(whole.issue(restate::GetPromise{"stop"}), pd::durable::EngineError, "not one that this worker's version");
+  CHECK_ERROR(whole.issue(restate::GetPromise{"stop"}), pd::durable::EngineError,
+              "not written by this worker's version");
   for (std::size_t size = 0; size < journal.size(); ++size) {
     CHECK_THROWS_AS(restate::Invocation(journal.substr(0, size), send), pd::Error);
   }
