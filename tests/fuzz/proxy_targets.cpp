@@ -44,7 +44,7 @@ bool check_request(std::string_view bytes) {
     sent = rules().request_head(head, {{"a.test", 443}, true}) + "\r\n";
   } catch (const pd::HttpError&) {
     return false;
-  } catch (const pd::detail::ProxyAnswer& answer) {
+  } catch (const pd::detail::ProxyErrorResponse& answer) {
     promise(!contains(answer.what(), value), "a refusal does not hold the secret");
     return false;
   }
@@ -83,7 +83,7 @@ bool check_response(std::string_view bytes) try {
   return true;
 } catch (const pd::HttpError&) {
   return false;
-} catch (const pd::detail::ProxyAnswer&) {
+} catch (const pd::detail::ProxyErrorResponse&) {
   return false;
 }
 
@@ -105,7 +105,7 @@ bool check_single_request(std::string_view bytes) try {
   return parser.is_done();
 } catch (const pd::HttpError&) {
   return false;  // the head has grown past the limit
-} catch (const pd::detail::ProxyAnswer&) {
+} catch (const pd::detail::ProxyErrorResponse&) {
   return false;
 }
 

@@ -55,7 +55,7 @@ TEST_CASE("path rules give one answer to the compiler and at run time") {
 }
 
 TEST_CASE("a manifest refuses entries that cannot all be made") {
-  CHECK_ERROR((pd::Manifest{pd::file("a", ""), pd::dir("./a/")}), pd::UserError, "'a' is there twice");
+  CHECK_ERROR((pd::Manifest{pd::file("a", ""), pd::dir("./a/")}), pd::UserError, "'a' appears twice");
   CHECK_ERROR((pd::Manifest{pd::file("a/b/c", ""), pd::file("a", "")}), pd::UserError, "under the file 'a'");
   CHECK_ERROR((pd::Manifest{pd::file("-", ""), pd::mount(".", "/")}), pd::UserError, "in the mount '.'");
   CHECK_ERROR(pd::Manifest{pd::file(".", "")}, pd::UserError, "cannot be a file");

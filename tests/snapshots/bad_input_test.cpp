@@ -83,7 +83,7 @@ TEST_CASE("a newer format, an unknown id and a missing decompressor are each nam
   const Fixture f;
   f.session.write("a", std::string(1000, 'a'));
   const auto id = f.take();
-  CHECK_ERROR(f.snapshots.verify("../../etc"), pd::SnapshotNotFoundError, "is no snapshot id");
+  CHECK_ERROR(f.snapshots.verify("../../etc"), pd::SnapshotNotFoundError, "is not a snapshot id");
   CHECK_ERROR(f.snapshots.verify(std::string(64, '0')), pd::SnapshotNotFoundError, "there is no snapshot");
   CHECK_ERROR(pd::Snapshots(std::make_shared<pd::LocalSnapshotStore>(f.store)).verify(id), pd::StoreError, "zstd");
   CHECK_FALSE(pd::zstd.decompress(pd::zstd.compress(std::string(pd::limits::stored_object_bytes + 1, 'a')),

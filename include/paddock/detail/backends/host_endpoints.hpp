@@ -69,16 +69,16 @@ class HostEndpoints : public std::enable_shared_from_this<HostEndpoints> {
   std::vector<HostEndpoint> find(const OwnSockets& own_sockets) {
     const std::lock_guard lock(mutex_);
     index_.update();
-    Survey survey{.list_own = own_sockets};
+    ProcCache cache{.list_own = own_sockets};
     std::map<Place, EndpointFile> found = index_.all();
-    if (!index_.is_complete()) add_listed_sockets(survey, found);
+    if (!index_.is_complete()) add_listed_sockets(cache, found);
     std::erase_if(found, [&](const auto& entry) { return granted_.contains(host_path(entry.first)); });
 
     std::map<EndpointId, bool> verdicts;
     for (const auto& [place, file] : found) {
       if (!folders_[place.root].writable) continue;
       const auto known = is_own_.find(file.id);
-      verdicts[file.id] = known != is_own_.end() ? known->second : judge(survey, place, file);
+      verdicts[file.id] = known != is_own_.end() ? known->second : is_usable(cache, place, file);
     }
     is_own_ = std::move(verdicts);
 
@@ -86,8 +86,8 @@ class HostEndpoints : public std::enable_shared_from_this<HostEndpoints> {
     for (const auto& [place, file] : found) {
       if (const auto known = is_own_.find(file.id); known != is_own_.end() && known->second) continue;
       const Fd entry = open(place);
-      const bool is_shut = !entry && errno == EACCES;
-      if (const auto now = describe_endpoint(entry); !is_shut && (!now || now->id != file.id)) continue;
+      const bool is_denied = !entry && errno == EACCES;
+      if (const auto now = describe_endpoint(entry); !is_denied && (!now || now->id != file.id)) continue;
       const auto top = describe_mounted(open({place.root}));
       endpoints.push_back({place.root, place.path, file.id, top && top->mount != file.mount});
     }
@@ -140,7 +140,7 @@ class HostEndpoints : public std::enable_shared_from_this<HostEndpoints> {
   };
 
   /// What one look has learned from /proc. Each part is read when it is first needed.
-  struct Survey {
+  struct ProcCache {
     OwnSockets list_own{};
     std::optional<std::vector<BoundSocket>> own{};
     std::optional<std::vector<BoundSocket>> listed{};                      // in this process's network namespace
@@ -159,14 +159,14 @@ class HostEndpoints : public std::enable_shared_from_this<HostEndpoints> {
     return join_path(folders_[place.root].host, place.path);
   }
 
-  static const std::vector<BoundSocket>& listed(Survey& survey) {
-    if (!survey.listed) survey.listed = parse_bound_sockets(os::read_file({open_proc(), "net/unix"}));
-    return *survey.listed;
+  static const std::vector<BoundSocket>& listed(ProcCache& cache) {
+    if (!cache.listed) cache.listed = parse_bound_sockets(os::read_file({open_proc(), "net/unix"}));
+    return *cache.listed;
   }
 
-  void add_listed_sockets(Survey& survey, std::map<Place, EndpointFile>& found) {
+  void add_listed_sockets(ProcCache& cache, std::map<Place, EndpointFile>& found) {
     std::map<std::uint64_t, std::vector<Place>> located;
-    for (const BoundSocket& socket : listed(survey)) {
+    for (const BoundSocket& socket : listed(cache)) {
       auto known = located_.extract(socket.inode);
       const auto& places = located[socket.inode] = known ? std::move(known.mapped()) : locate(socket.name);
       for (const Place& place : places) {
@@ -187,12 +187,12 @@ class HostEndpoints : public std::enable_shared_from_this<HostEndpoints> {
   }
 
   /// Whether commands may use an endpoint that is new in a writable folder.
-  bool judge(Survey& survey, const Place& place, const EndpointFile& file) const {
-    if (file.is_fifo) return has_begun_ && is_own_fifo(survey, file);
+  bool is_usable(ProcCache& cache, const Place& place, const EndpointFile& file) const {
+    if (file.is_fifo) return has_begun_ && is_own_fifo(cache, file);
     // It must stay removable, or no server could start there again.
     const Fd entry = open(place);
     if (const auto now = describe_endpoint(entry); now && now->id == file.id && is_abandoned_socket(entry)) return true;
-    return has_begun_ && is_own_socket(survey, base_name(place.path), file);
+    return has_begun_ && is_own_socket(cache, base_name(place.path), file);
   }
 
   /// A relative name starts at the working folder of a process that has the socket.
@@ -211,24 +211,24 @@ class HostEndpoints : public std::enable_shared_from_this<HostEndpoints> {
   }
 
   /// A command could bind the same name elsewhere, so a socket of the host that fits has the last word.
-  static bool is_own_socket(Survey& survey, std::string_view name, const EndpointFile& file) {
-    if (!survey.own) survey.own = survey.list_own();
+  static bool is_own_socket(ProcCache& cache, std::string_view name, const EndpointFile& file) {
+    if (!cache.own) cache.own = cache.list_own();
     // Some servers bind a longer, temporary name, and then rename the file.
     const auto fits = [&](const BoundSocket& socket) {
       const std::string_view bound = base_name(socket.name);
       return bound == name || bound.starts_with(concat({name, "."})) || bound.starts_with(concat({".", name}));
     };
-    const auto is_the_hosts = [&](const BoundSocket& socket) {
-      if (!fits(socket) || std::ranges::count(*survey.own, socket.inode, &BoundSocket::inode) != 0) return false;
+    const auto belongs_to_host = [&](const BoundSocket& socket) {
+      if (!fits(socket) || std::ranges::count(*cache.own, socket.inode, &BoundSocket::inode) != 0) return false;
       return is_bound_to(socket, file);
     };
-    return std::ranges::any_of(*survey.own, fits) && std::ranges::none_of(listed(survey), is_the_hosts);
+    return std::ranges::any_of(*cache.own, fits) && std::ranges::none_of(listed(cache), belongs_to_host);
   }
 
   /// A process of the host reaches the FIFO through the same mount as this one, and a command through another.
-  bool is_own_fifo(Survey& survey, const EndpointFile& file) const {
-    if (!survey.open_fifos) survey.open_fifos = find_open_fifos();
-    const auto [first, last] = survey.open_fifos->equal_range(file.id);
+  bool is_own_fifo(ProcCache& cache, const EndpointFile& file) const {
+    if (!cache.open_fifos) cache.open_fifos = find_open_fifos();
+    const auto [first, last] = cache.open_fifos->equal_range(file.id);
     if (std::any_of(first, last, [&](const auto& opened) { return opened.second == file.mount; })) return false;
     return running_ > 0 || first != last;
   }
@@ -257,10 +257,10 @@ class HostEndpoints : public std::enable_shared_from_this<HostEndpoints> {
     const std::lock_guard lock(mutex_);
     ignoring_errors([&] {
       index_.update();
-      Survey survey;
+      ProcCache cache;
       for (const auto& [place, file] : index_.all()) {
         if (!file.is_fifo || !folders_[place.root].writable || is_own_.contains(file.id)) continue;
-        is_own_[file.id] = is_own_fifo(survey, file);
+        is_own_[file.id] = is_own_fifo(cache, file);
       }
     });
     --running_;

@@ -4,7 +4,7 @@
 #include <future>
 #include <vector>
 
-#include <paddock/detail/conformance/trial.hpp>
+#include <paddock/detail/conformance/assertions.hpp>
 
 namespace paddock::detail::conformance {
 
@@ -36,7 +36,7 @@ inline void arguments_stay_text(const AnySandboxClient& client) {
   expect_error<FileNotFoundError>([&] { session.exec(command); }, "FileNotFoundError for a missing folder");
 }
 
-inline void home_is_apart(const AnySandboxClient& client) {
+inline void home_is_outside_workspace(const AnySandboxClient& client) {
   const auto session = Session::create(client);
   run(session, R"(echo x > "$HOME/.conformance" && rm "$HOME/.conformance")");
   expect(!is_within(run(session, "printf %s \"$HOME\""), session.root()), "HOME outside the workspace");
@@ -65,12 +65,12 @@ inline void bounded_output(const AnySandboxClient& client) {
 }
 
 /// A pipeline, and an orphan with a session of its own.
-inline constexpr const char* scattered_tree = "(setsid sleep $NAP &); echo started; sleep $NAP | cat";
+inline constexpr const char* process_tree_script = "(setsid sleep $NAP &); echo started; sleep $NAP | cat";
 
 inline void timeout_kills_tree(const AnySandboxClient& client) {
   const auto session = Session::create(client);
   const Sleepers sleepers;
-  Command command = sleepers.command(scattered_tree);
+  Command command = sleepers.command(process_tree_script);
   ExecResult result;
   for (Duration limit{200}; result.out.empty() && limit < max_wait; limit *= 4) {
     command.timeout = limit;
@@ -89,7 +89,7 @@ inline void cancellation_kills_tree(const AnySandboxClient& client) {
   const auto session = Session::create(client);
   const Sleepers sleepers;
   const auto start = [&] {
-    Process process = session.spawn(sleepers.command(scattered_tree));
+    Process process = session.spawn(sleepers.command(process_tree_script));
     read_until(process, "started");
     expect_soon([&] { return sleepers.count(session) == 2; }, "the descendants to start");
     return process;
@@ -174,7 +174,7 @@ inline void terminals(const AnySandboxClient& client) {
 inline constexpr std::array command_checks{
     Check{"exit codes and streams", exit_codes},
     Check{"arguments, variables and folders stay text", arguments_stay_text},
-    Check{"HOME is writable and outside the workspace", home_is_apart},
+    Check{"HOME is writable and outside the workspace", home_is_outside_workspace},
     Check{"input and output are raw bytes", raw_bytes},
     Check{"output is bounded", bounded_output},
     Check{"a time-out kills every descendant", timeout_kills_tree},

@@ -3,7 +3,7 @@
 #include <array>
 #include <string>
 
-#include <paddock/detail/conformance/trial.hpp>
+#include <paddock/detail/conformance/assertions.hpp>
 #include <paddock/detail/sandbox/permissions.hpp>
 #include <paddock/sandbox/workspace.hpp>
 

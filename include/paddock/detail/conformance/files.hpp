@@ -5,7 +5,7 @@
 #include <map>
 #include <vector>
 
-#include <paddock/detail/conformance/trial.hpp>
+#include <paddock/detail/conformance/assertions.hpp>
 
 namespace paddock::detail::conformance {
 

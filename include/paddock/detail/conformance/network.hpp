@@ -6,7 +6,7 @@
 #include <string>
 #include <thread>
 
-#include <paddock/detail/conformance/trial.hpp>
+#include <paddock/detail/conformance/assertions.hpp>
 #include <paddock/detail/platform/fd.hpp>
 #include <paddock/detail/platform/sockets.hpp>
 #include <paddock/net/http.hpp>

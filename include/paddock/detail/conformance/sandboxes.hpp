@@ -4,7 +4,7 @@
 #include <filesystem>
 #include <fstream>
 
-#include <paddock/detail/conformance/trial.hpp>
+#include <paddock/detail/conformance/assertions.hpp>
 #include <paddock/detail/core/scratch_folder.hpp>
 
 namespace paddock::detail::conformance {

@@ -16,6 +16,10 @@ namespace detail {
   throw UserError(concat({"the manifest entry '", printable(entry.path), "' ", reason}));
 }
 
+inline void check_manifest_count(std::size_t count, std::size_t limit, std::string_view what) {
+  if (count > limit) throw UserError(concat({"the manifest has more than ", std::to_string(limit), " ", what}));
+}
+
 inline bool is_file_entry(const Entry& entry) {
   return std::holds_alternative<source::File>(entry.source) || std::holds_alternative<source::LocalFile>(entry.source);
 }
@@ -62,7 +66,7 @@ inline void check_entry(Entry& entry) {
       refuse_entry(entry, "has a line break or a NUL byte in its URL or ref");
     }
     if (repo.ref.starts_with('-') || repo.ref.starts_with('+') || repo.ref.find_first_of(":*^ ") != std::string::npos) {
-      refuse_entry(entry, concat({"has the ref '", printable(repo.ref), "', which is no branch, tag or commit"}));
+      refuse_entry(entry, concat({"has the ref '", printable(repo.ref), "', which is not a branch, tag or commit"}));
     }
     if (is_git_host_path(repo.url.reveal())) repo.url = absolute_host_path(repo.url.reveal(), "a repository").native();
     if (!repo.subpath.empty()) repo.subpath = normal_path(repo.subpath);
@@ -78,7 +82,7 @@ inline void check_entry(Entry& entry) {
 inline void check_entry_nesting(const std::vector<Entry>& sorted) {
   std::map<std::string_view, const Entry*> seen;
   for (const auto& entry : sorted) {
-    if (!seen.emplace(entry.path, &entry).second) refuse_entry(entry, "is there twice");
+    if (!seen.emplace(entry.path, &entry).second) refuse_entry(entry, "appears twice");
     for (std::string_view folder = entry.path; folder != ".";) {
       folder = parent_path(folder);
       const auto outer = seen.find(folder);
@@ -102,23 +106,20 @@ inline void check_account_name(std::string_view name, std::string_view kind) {
                             " small letters, digits, '_' or '-' that starts with a letter or '_'"}));
   }
   if (name == "root" || name == "nobody" || name == "nogroup") {
-    throw UserError(concat({"the ", kind, " '", name, "' is the system's; choose another name"}));
+    throw UserError(concat({"the ", kind, " '", name, "' is reserved by the system; choose another name"}));
   }
 }
 
 template <class T>
-void sort_without_repeats(std::vector<T>& list) {
+void sort_unique(std::vector<T>& list) {
   std::ranges::sort(list);
   list.erase(std::unique(list.begin(), list.end()), list.end());
 }
 
 inline void check_users(ManifestSpec& spec) {
   std::erase(spec.users, default_user);
-  sort_without_repeats(spec.users);
-  if (std::max(spec.users.size(), spec.groups.size()) > limits::manifest_users) {
-    throw UserError(
-        concat({"the manifest has more than ", std::to_string(limits::manifest_users), " users or groups"}));
-  }
+  sort_unique(spec.users);
+  check_manifest_count(std::max(spec.users.size(), spec.groups.size()), limits::manifest_users, "users or groups");
   for (const auto& user : spec.users) check_account_name(user, "user");
   const auto is_user = [&](const std::string& name) {
     return name == default_user || std::ranges::binary_search(spec.users, name);
@@ -129,11 +130,11 @@ inline void check_users(ManifestSpec& spec) {
   for (const Group& group : spec.groups) {
     check_account_name(group.name, "group");
     if (std::ranges::count(spec.groups, group.name, &Group::name) > 1) {
-      throw UserError(concat({"the group '", group.name, "' is there twice"}));
+      throw UserError(concat({"the group '", group.name, "' appears twice"}));
     }
-    const auto stranger = std::ranges::find_if_not(group.users, is_user);
-    if (stranger != group.users.end())
-      throw UserError(concat({"the group '", group.name, "' ", lacks("user", *stranger)}));
+    const auto unknown_user = std::ranges::find_if_not(group.users, is_user);
+    if (unknown_user != group.users.end())
+      throw UserError(concat({"the group '", group.name, "' ", lacks("user", *unknown_user)}));
   }
   for (const Entry& entry : spec.entries) {
     const EntryOptions& options = entry.options;
@@ -149,7 +150,7 @@ inline void check_users(ManifestSpec& spec) {
 }
 
 inline void check_ports(std::vector<std::uint16_t>& ports) {
-  sort_without_repeats(ports);
+  sort_unique(ports);
   if (ports.size() > limits::exposed_ports) {
     throw UserError(concat({"the manifest exposes more than ", std::to_string(limits::exposed_ports), " ports"}));
   }
@@ -157,18 +158,16 @@ inline void check_ports(std::vector<std::uint16_t>& ports) {
 }
 
 inline void check_secrets(ManifestSpec& spec) {
-  if (spec.secrets.size() > limits::manifest_secrets) {
-    throw UserError(concat({"the manifest has more than ", std::to_string(limits::manifest_secrets), " secrets"}));
-  }
+  check_manifest_count(spec.secrets.size(), limits::manifest_secrets, "secrets");
   for (BoundSecret& bound : spec.secrets) {
     check_secret(bound);
-    const auto refuse = [&](std::string_view reason) { throw UserError(concat({"the secret ", bound.name, reason})); };
     const BoundSecret& first = *std::ranges::find(spec.secrets, bound.name, &BoundSecret::name);
-    if (first.value.reveal() != bound.value.reveal()) refuse(" is there twice, with different values");
+    if (first.value.reveal() != bound.value.reveal()) refuse_secret(bound, "appears twice, with different values");
     for (const auto& [name, value] : spec.environment) {
-      if (name == bound.name) refuse(" is also an ordinary variable of the manifest; give it only as a secret");
+      if (name == bound.name)
+        refuse_secret(bound, "is also an ordinary variable of the manifest; give it only as a secret");
       if (value.find(bound.value.reveal()) != std::string::npos) {
-        refuse(concat({" is also in the variable ", printable(name), ", where commands could read it"}));
+        refuse_secret(bound, concat({"is also in the variable ", printable(name), ", where commands could read it"}));
       }
     }
   }
@@ -193,10 +192,8 @@ inline std::string entry_summary(const Entry& entry) {
 }  // namespace detail
 
 PADDOCK_INLINE ManifestSpec ManifestSpec::checked() const {
-  if (entries.size() > limits::manifest_entries) {
-    throw UserError(detail::concat({"the manifest has more than ", std::to_string(limits::manifest_entries),
-                                    " entries; put the files in a folder and use local_dir"}));
-  }
+  detail::check_manifest_count(entries.size(), limits::manifest_entries,
+                               "entries; put the files in a folder and use local_dir");
   ManifestSpec spec = *this;
   for (auto& entry : spec.entries) detail::check_entry(entry);
   std::ranges::sort(spec.entries, {},
@@ -318,8 +315,8 @@ PADDOCK_INLINE std::string ManifestSpec::describe() const {
         "Such a variable holds a placeholder, and you cannot read the real value. Use it as you would the value, in a "
         "request's header or as a Basic password, over HTTPS, or plain HTTP to a loopback address. The proxy swaps it "
         "there, and never in a URL's path or query or in a body. A response shows asterisks in place of the value. "
-        "Such "
-        "hosts take HTTP/1.1, without ranges or WebSockets. Leave the proxy and certificate variables as they are.\n";
+        "Such hosts take HTTP/1.1, without ranges or WebSockets. Leave the proxy and certificate variables as they "
+        "are.\n";
   }
   return text;
 }

@@ -3,7 +3,6 @@
 #include <paddock/sandbox/network.hpp>
 
 #include <algorithm>
-#include <array>
 
 #include <paddock/core/error.hpp>
 #include <paddock/core/text.hpp>
@@ -14,7 +13,7 @@
 namespace paddock {
 namespace detail {
 
-inline std::optional<std::string> usual_address(os::Family family, const std::string& text) {
+inline std::optional<std::string> canonical_address(os::Family family, const std::string& text) {
   const auto address = text.find('\0') == std::string::npos ? os::parse_ip(family, text) : std::nullopt;
   return address ? std::optional(os::format_ip(family, *address)) : std::nullopt;
 }
@@ -33,7 +32,7 @@ inline bool is_host_name(std::string_view name) {
 }
 
 inline std::optional<HostRule> read_host_rule(std::string_view text) {
-  if (auto bare = usual_address(os::Family::ipv6, std::string(text))) return HostRule{.host = *std::move(bare)};
+  if (auto bare = canonical_address(os::Family::ipv6, std::string(text))) return HostRule{.host = *std::move(bare)};
   HostRule rule{.wildcard = text.starts_with("*.")};
   if (rule.wildcard) text.remove_prefix(2);
   if (const auto colon = text.rfind(':'); colon != std::string_view::npos && !text.ends_with(']')) {
@@ -42,8 +41,8 @@ inline std::optional<HostRule> read_host_rule(std::string_view text) {
     text = text.substr(0, colon);
   }
   const bool bracketed = text.starts_with('[') && text.ends_with(']');
-  if (auto address = bracketed ? usual_address(os::Family::ipv6, std::string(text.substr(1, text.size() - 2)))
-                               : usual_address(os::Family::ipv4, std::string(text))) {
+  if (auto address = bracketed ? canonical_address(os::Family::ipv6, std::string(text.substr(1, text.size() - 2)))
+                               : canonical_address(os::Family::ipv4, std::string(text))) {
     rule.host = *std::move(address);
     return rule.wildcard ? std::nullopt : std::optional(rule);
   }
@@ -83,12 +82,13 @@ PADDOCK_INLINE HostRule HostRule::parse(std::string_view text) {
     throw UserError(detail::concat({"cannot allow a URL or a range of addresses; give only the host, as in ",
                                     detail::host_of_url(text).value_or("example.org or example.org:443")}));
   }
-  const bool foreign = std::ranges::any_of(text, [](unsigned char c) { return c > 0x7f; });
+  const bool is_non_ascii = std::ranges::any_of(text, [](unsigned char c) { return c > 0x7f; });
   throw UserError(detail::concat(
       {"cannot allow the host '", printable(detail::abridge(text, 100)), "': ",
        text == "*" ? "to allow every host, choose full network access"
-       : foreign   ? "write an international name in its xn-- form"
-                 : "write a name, *.name or an address, and after it, if you like, a ':' and a port from 1 to 65535"}));
+       : is_non_ascii
+           ? "write an international name in its xn-- form"
+           : "write a name, *.name or an address, and after it, if you like, a ':' and a port from 1 to 65535"}));
 }
 
 PADDOCK_INLINE std::string HostRule::text() const {

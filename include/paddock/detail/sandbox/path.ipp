@@ -9,25 +9,14 @@ namespace paddock {
 namespace detail {
 
 inline std::string path_fault_text(PathFault fault) {
-  switch (fault) {
-    case PathFault::empty:
-      return "is empty; the workspace's root is '.'";
-    case PathFault::absolute:
-      return "is absolute; write it relative to the workspace";
-    case PathFault::climbs:
-      return "holds '..'; write it from the workspace's root";
-    case PathFault::nul:
-      return "holds a NUL byte";
-    case PathFault::too_long:
-      return concat({"is longer than ", std::to_string(limits::path_bytes), " bytes"});
-    case PathFault::name_too_long:
-      return concat({"holds a name longer than ", std::to_string(limits::path_name_bytes), " bytes"});
-    case PathFault::too_deep:
-      return concat({"is more than ", std::to_string(limits::path_depth), " folders deep"});
-    case PathFault::none:
-      break;
-  }
-  return {};
+  if (fault == PathFault::empty) return "is empty; the workspace's root is '.'";
+  if (fault == PathFault::absolute) return "is absolute; write it relative to the workspace";
+  if (fault == PathFault::climbs) return "holds '..'; write it from the workspace's root";
+  if (fault == PathFault::nul) return "holds a NUL byte";
+  if (fault == PathFault::too_long) return concat({"is longer than ", std::to_string(limits::path_bytes), " bytes"});
+  if (fault == PathFault::too_deep)
+    return concat({"is more than ", std::to_string(limits::path_depth), " folders deep"});
+  return concat({"holds a name longer than ", std::to_string(limits::path_name_bytes), " bytes"});
 }
 
 inline const std::string* subtree_holding(const std::vector<std::string>& subtrees, std::string_view path) {

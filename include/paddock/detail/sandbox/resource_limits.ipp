@@ -12,19 +12,19 @@
 namespace paddock {
 namespace detail {
 
-inline std::string spell_bytes(std::uint64_t bytes) {
+inline std::string format_exact_bytes(std::uint64_t bytes) {
   return bytes % limits::mib == 0 ? std::to_string(bytes / limits::mib) + " MiB" : std::to_string(bytes) + " bytes";
 }
 
 /// For a figure that was measured, as in "37 MiB" or "2.5 GiB".
-inline std::string spell_rounded_bytes(std::uint64_t bytes) {
+inline std::string format_rounded_bytes(std::uint64_t bytes) {
   if (bytes < 10 * limits::mib) return std::to_string(bytes / limits::kib) + " KiB";
   if (bytes < 1024 * limits::mib) return std::to_string(bytes / limits::mib) + " MiB";
   const std::uint64_t tenths = bytes / limits::mib * 10 / 1024;
   return concat({std::to_string(tenths / 10), ".", std::to_string(tenths % 10), " GiB"});
 }
 
-inline std::string spell_time(Duration time) {
+inline std::string format_duration(Duration time) {
   return time.count() % 1000 == 0 ? std::to_string(time.count() / 1000) + " s" : std::to_string(time.count()) + " ms";
 }
 
@@ -33,7 +33,7 @@ inline std::string spell_time(Duration time) {
 PADDOCK_INLINE void ResourceLimits::check() const {
   if (memory_bytes && *memory_bytes < limits::min_memory_bytes) {
     throw UserError("the limit on memory counts bytes, and must be at least " +
-                    detail::spell_bytes(limits::min_memory_bytes));
+                    detail::format_exact_bytes(limits::min_memory_bytes));
   }
   if (disk_bytes && *disk_bytes < limits::mib) {
     throw UserError("the limit on disk space counts bytes, and must be at least 1 MiB");
@@ -53,29 +53,31 @@ PADDOCK_INLINE void ResourceLimits::check() const {
 }
 
 PADDOCK_INLINE std::string ResourceLimits::describe(Limit limit) const {
-  if (limit == Limit::memory_bytes && memory_bytes) return detail::spell_bytes(*memory_bytes) + " of memory";
+  if (limit == Limit::memory_bytes && memory_bytes) return detail::format_exact_bytes(*memory_bytes) + " of memory";
   if (limit == Limit::processes && processes) return std::to_string(*processes) + " processes and threads";
   if (limit == Limit::cpu_time && cpu_time) {
-    return detail::spell_time(std::chrono::ceil<std::chrono::seconds>(*cpu_time)) + " of CPU time for a process";
+    return detail::format_duration(std::chrono::ceil<std::chrono::seconds>(*cpu_time)) + " of CPU time for a process";
   }
-  if (limit == Limit::file_bytes && file_bytes) return detail::spell_bytes(*file_bytes) + " for the size of a file";
-  if (limit == Limit::wall_time && wall_time) return detail::spell_time(*wall_time) + " of wall time for a command";
-  if (limit == Limit::disk_bytes && disk_bytes) return detail::spell_bytes(*disk_bytes) + " of disk space";
+  if (limit == Limit::file_bytes && file_bytes)
+    return detail::format_exact_bytes(*file_bytes) + " for the size of a file";
+  if (limit == Limit::wall_time && wall_time)
+    return detail::format_duration(*wall_time) + " of wall time for a command";
+  if (limit == Limit::disk_bytes && disk_bytes) return detail::format_exact_bytes(*disk_bytes) + " of disk space";
   return {};
 }
 
 PADDOCK_INLINE std::string Overrun::describe() const {
   using detail::concat;
-  using detail::spell_rounded_bytes;
+  using detail::format_rounded_bytes;
   const bool is_disk = limit == Limit::disk_bytes;
   const std::string_view resource = is_disk ? "disk space" : "memory";
   const std::string cause =
       bound_bytes
-          ? concat({"the sandbox passed its limit of ", detail::spell_bytes(*bound_bytes), " of ", resource})
-          : concat({"the machine is running out of ", resource, ", with ", spell_rounded_bytes(free_bytes), " left"});
+          ? concat({"the sandbox passed its limit of ", detail::format_exact_bytes(*bound_bytes), " of ", resource})
+          : concat({"the machine is running out of ", resource, ", with ", format_rounded_bytes(free_bytes), " left"});
   const std::string name = program.empty() ? "" : concat({" (", printable(program), ")"});
   return concat({stopped ? concat({"A command", name, " was stopped, because "}) : "Warning: ", cause,
-                 is_disk ? ". The sandbox's files take " : ". The sandbox was using ", spell_rounded_bytes(used_bytes),
+                 is_disk ? ". The sandbox's files take " : ". The sandbox was using ", format_rounded_bytes(used_bytes),
                  is_disk
                      ? ". Delete what is not needed, with rm, before you write more; du shows what is large."
                      : ". Use less at once, as with fewer parallel jobs, or tell the user that the task needs more. "

@@ -4,7 +4,6 @@
 
 #include <cerrno>
 #include <charconv>
-#include <cstdio>
 #include <map>
 #include <mutex>
 #include <system_error>

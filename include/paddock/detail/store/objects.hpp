@@ -1,5 +1,7 @@
 #pragma once
 
+#include <array>
+#include <cstdint>
 #include <cstring>
 #include <map>
 #include <memory>
@@ -12,9 +14,16 @@
 #include <unordered_set>
 #include <vector>
 
-#include <paddock/core/config.hpp>
+#include <boost/endian/conversion.hpp>
+
+#include <paddock/core/stop.hpp>
 #include <paddock/detail/io/crypto.hpp>
+#include <paddock/detail/io/protobuf.hpp>
+#include <paddock/detail/store/envelope.hpp>
+#include <paddock/detail/store/meter.hpp>
 #include <paddock/detail/store/tree.hpp>
+#include <paddock/sandbox/error.hpp>
+#include <paddock/sandbox/limits.hpp>
 #include <paddock/sandbox/snapshot_store.hpp>
 
 namespace paddock::detail {
@@ -29,6 +38,55 @@ struct DigestHash {
 
 using DigestSet = std::unordered_set<Digest, DigestHash>;
 
+namespace pack {
+
+inline constexpr std::string_view prefix = "pack-";
+inline constexpr std::string_view index_magic = "PDKPACK";
+inline constexpr std::string_view catalogue_magic = "PDKCATL";
+inline constexpr std::size_t target_bytes = 8 * limits::mib;
+inline constexpr std::size_t largest_index_bytes = 256 * limits::mib;
+inline constexpr std::size_t length_bytes = 4;
+inline constexpr std::size_t row_bytes = digest_bytes + length_bytes;
+
+/// Stands for the size of a pack whose index could not be read. It is tried again, since another writer may mend it.
+inline constexpr std::uint64_t unreadable = 0;
+
+// The last byte of a stored object.
+inline constexpr char plain = 0;
+inline constexpr char zstd_frame = 1;
+
+/// An empty blob of this name, followed by an offset, says that the pack's object there is damaged. It shares the
+/// packs' prefix so that one listing finds both.
+inline constexpr std::string_view damage_infix = "-damaged-";
+
+inline void append_length(std::string& out, std::size_t length) {
+  out.resize(out.size() + length_bytes);
+  auto* end = reinterpret_cast<unsigned char*>(out.data() + out.size());
+  boost::endian::store_little_u32(end - length_bytes, static_cast<std::uint32_t>(length));
+}
+
+inline std::uint32_t length_at(std::string_view bytes) {
+  return boost::endian::load_little_u32(reinterpret_cast<const unsigned char*>(bytes.data()));
+}
+
+/// Whether a sample's bytes are spread as those of noise are. Images, archives and git's objects look so, and trying to
+/// compress them costs as much as hashing them.
+inline bool looks_random(std::string_view bytes) {
+  constexpr std::size_t samples = 1024;
+  if (bytes.size() < 4 * samples) return false;
+  std::array<std::uint16_t, 256> seen{};
+  std::size_t equal_pairs = 0;
+  const std::size_t stride = bytes.size() / samples;
+  for (std::size_t i = 0; i < samples; ++i) {
+    // An even stride could meet only the lowest byte of each number in an array.
+    equal_pairs += seen[static_cast<unsigned char>(bytes[i * stride + i % stride])]++;
+  }
+  // Noise gives 2,046, give or take 45. With a tenth of text in it, it gives more.
+  return equal_pairs > 1850 && equal_pairs < 2250;
+}
+
+}  // namespace pack
+
 /// Pieces of files and folder listings, found by their SHA-256, in the pack blobs of a store. Thread-safe.
 class ObjectStore {
  public:
@@ -38,14 +96,36 @@ class ObjectStore {
 
   /// Forgets all packs, and reads the index of each that there is now. If that took many reads and `may_write`, it
   /// stores a catalogue, which saves them next time.
-  PADDOCK_INLINE void reload(bool may_write = false);
+  void reload(bool may_write = false) {
+    const std::lock_guard lock(mutex_);
+    locations_.clear();
+    packs_.clear();
+    damage_marks_.clear();
+    last_error_.clear();
+    load_new_packs(may_write);
+  }
 
   /// Whether a known pack holds a copy of the object that nobody has found damaged. It reads nothing.
-  [[nodiscard]] PADDOCK_INLINE bool has(const Digest& digest) const;
+  [[nodiscard]] bool has(const Digest& digest) const {
+    const std::shared_lock lock(mutex_);
+    const auto [first, end] = locations_.equal_range(digest);
+    return std::any_of(first, end, [&](const auto& copy) { return !is_marked(copy.second); });
+  }
 
   /// The object, checked against its digest. Throws DamagedStoreError. Damage is noted in the store, so that the next
   /// writer in any process stores the object again.
-  [[nodiscard]] PADDOCK_INLINE std::string get(const Digest& digest);
+  [[nodiscard]] std::string get(const Digest& digest) {
+    if (auto bytes = try_get(digest)) return std::move(*bytes);
+    std::unique_lock lock(mutex_);
+    load_new_packs(false);  // another process may have stored it
+    lock.unlock();
+    if (auto bytes = try_get(digest)) return std::move(*bytes);
+    // Other processes may still count on a pack that has gone, or whose index has been damaged since they read it.
+    ignoring_errors([&] { blobs_->remove(std::array{std::string("generation")}); });
+    lock.lock();
+    throw DamagedStoreError(concat({"the data in ", blobs_->location(),
+                                    " is damaged: ", last_error_.empty() ? "a pack is missing" : last_error_}));
+  }
 
   [[nodiscard]] Contents contents() {
     return [this](const Digest& digest) { return get(digest); };
@@ -53,32 +133,198 @@ class ObjectStore {
 
   /// Removes all other objects, and joins small packs. The caller holds the store's exclusive lock, and has reloaded.
   /// On a full disk it does as much as there is room for.
-  PADDOCK_INLINE void keep_only(const DigestSet& live, const std::stop_token& stop);
+  void keep_only(const DigestSet& live, const std::stop_token& stop);
 
   /// An object as it is stored, and back. `decode` gives nothing unless the result has the digest.
-  [[nodiscard]] PADDOCK_INLINE std::string encode(const Digest& digest, std::string_view bytes) const;
-  [[nodiscard]] PADDOCK_INLINE std::optional<std::string> decode(const Digest& digest, std::string stored,
-                                                                 std::size_t max_bytes) const;
+  [[nodiscard]] std::string encode(const Digest& digest, std::string_view bytes) const {
+    const bool may_shrink = compression_.compress != nullptr && !pack::looks_random(bytes);
+    std::string stored = may_shrink ? compression_.compress(bytes) : "";
+    const bool shrank = !stored.empty() && stored.size() < bytes.size();
+    stored.reserve(bytes.size() + 1);
+    if (!shrank) stored = bytes;
+    stored += shrank ? pack::zstd_frame : pack::plain;
+    return key_ ? seal(*key_, stored, digest.view()) : stored;
+  }
+
+  [[nodiscard]] std::optional<std::string> decode(const Digest& digest, std::string stored,
+                                                  std::size_t max_bytes) const {
+    auto bytes = key_ ? unseal(*key_, stored, digest.view()) : std::move(stored);
+    if (!bytes || bytes->empty()) return std::nullopt;
+    const char coding = bytes->back();
+    bytes->pop_back();
+    if (coding == pack::zstd_frame) {
+      if (compression_.decompress == nullptr) {
+        throw StoreError(concat({blobs_->location(), " is compressed; open it with .compression = paddock::zstd"}));
+      }
+      bytes = compression_.decompress(*bytes, max_bytes);
+    }
+    const bool intact = bytes && (coding == pack::plain || coding == pack::zstd_frame) && sha256(*bytes) == digest;
+    return intact ? std::move(bytes) : std::nullopt;
+  }
 
  private:
   friend class ObjectWriter;
 
-  struct Place {
+  struct Location {
     const std::string* pack = nullptr;  // a key of `packs_`
     std::uint32_t offset = 0;
     std::uint32_t size = 0;
   };
 
-  [[nodiscard]] PADDOCK_INLINE std::string read_index(const SnapshotStore::Blob& pack) const;
-  [[nodiscard]] PADDOCK_INLINE std::optional<std::string> try_get(const Digest& digest);
-  PADDOCK_INLINE void remove_packs(std::vector<std::string> names);
-  PADDOCK_INLINE std::string put_pack(std::string& objects, std::string_view index);
+  [[nodiscard]] std::string read_index(const SnapshotStore::Blob& pack) const {
+    const auto read_back = [&](std::uint64_t from_end, std::uint64_t size) {
+      const bool fits = from_end <= pack.size && size <= pack::largest_index_bytes;
+      auto bytes = fits ? blobs_->get(pack.name, pack.size - from_end, size) : std::nullopt;
+      if (!bytes || bytes->size() != size) throw DamagedStoreError(pack.name + " is cut short or altered");
+      return std::move(*bytes);
+    };
+    // Most indexes fit in the first read.
+    const auto guess = std::clamp<std::uint64_t>(pack.size, pack::length_bytes, 16 * limits::kib);
+    std::string end = read_back(guess, guess);
+    const std::uint64_t size = pack::length_at(std::string_view(end).substr(guess - pack::length_bytes));
+    const std::uint64_t from_end = size + pack::length_bytes;
+    end = from_end <= guess ? end.substr(guess - from_end, size) : read_back(from_end, size);
+    return Envelope{pack::index_magic, key_}.unwrap(end, pack.name);
+  }
+
+  /// A marked copy is still read, since the pack may have been put back from a backup.
+  [[nodiscard]] std::optional<std::string> try_get(const Digest& digest) {
+    for (;;) {
+      std::shared_lock reading(mutex_);
+      const auto found = locations_.find(digest);
+      if (found == locations_.end()) return std::nullopt;
+      const Location location = found->second;
+      const std::string name = *location.pack;
+      reading.unlock();
+
+      auto stored = blobs_->get(name, location.offset, location.size);
+      const bool exists = stored.has_value();
+      if (auto bytes = exists ? decode(digest, std::move(*stored), limits::stored_object_bytes) : std::nullopt)
+        return bytes;
+
+      // Forgetting this copy lets another be tried, and makes the next snapshot store a good one.
+      std::unique_lock writing(mutex_);
+      last_error_ = name + (exists ? " is cut short or altered" : " is missing");
+      for (auto [copy, end] = locations_.equal_range(digest); copy != end;) {
+        copy = *copy->second.pack == name ? locations_.erase(copy) : std::next(copy);
+      }
+      const std::string mark = concat({name, pack::damage_infix, std::to_string(location.offset)});
+      if (!exists || !damage_marks_.insert(mark).second) continue;
+      writing.unlock();
+      // Without the generation, other processes list the packs again. A store that is read-only takes neither step.
+      ignoring_errors([&] {
+        blobs_->put(mark, "");
+        blobs_->remove(std::array{std::string("generation")});
+      });
+    }
+  }
+
+  /// The marks go last, so that no damaged pack is ever without them.
+  void remove_packs(std::vector<std::string> names) {
+    std::vector<std::string> marks;
+    {
+      const std::lock_guard lock(mutex_);
+      const std::set<std::string_view> removed(names.begin(), names.end());
+      std::erase_if(locations_, [&](const auto& copy) { return removed.contains(*copy.second.pack); });
+      for (const auto& name : names) packs_.erase(name);
+      for (const auto& mark : damage_marks_) {
+        if (!packs_.contains(mark.substr(0, mark.find(pack::damage_infix)))) marks.push_back(mark);
+      }
+      for (const auto& mark : marks) damage_marks_.erase(mark);
+    }
+    blobs_->remove(names);
+    if (!marks.empty()) blobs_->remove(marks);
+  }
+
+  std::string put_pack(std::string& objects, std::string_view index) {
+    const std::string trailer = Envelope{pack::index_magic, key_}.wrap(index);
+    objects += trailer;
+    pack::append_length(objects, trailer.size());
+    SnapshotStore::Blob blob{concat({pack::prefix, sha256(trailer).hex()}), objects.size()};
+    blobs_->put(blob.name, objects);
+    std::unique_lock lock(mutex_);
+    add_pack(blob, index);
+    // It has replaced a damaged pack of the same objects.
+    const auto marks = marks_of(blob.name);
+    for (const auto& mark : marks) damage_marks_.erase(mark);
+    lock.unlock();
+    if (!marks.empty()) blobs_->remove(marks);
+    return std::move(blob.name);
+  }
 
   // These need `mutex_`.
-  [[nodiscard]] PADDOCK_INLINE bool is_marked(const Place& place) const;
-  [[nodiscard]] PADDOCK_INLINE std::vector<std::string> marks_of(const std::string& pack) const;
-  PADDOCK_INLINE void add_pack(const SnapshotStore::Blob& pack, std::string_view index);
-  PADDOCK_INLINE void load_new_packs(bool may_write);
+
+  [[nodiscard]] bool is_marked(const Location& location) const {
+    return !damage_marks_.empty() &&
+           damage_marks_.contains(concat({*location.pack, pack::damage_infix, std::to_string(location.offset)}));
+  }
+
+  [[nodiscard]] std::vector<std::string> marks_of(const std::string& pack) const {
+    const auto first = damage_marks_.lower_bound(pack);
+    return {first, std::find_if(first, damage_marks_.end(), [&](const auto& mark) { return !mark.starts_with(pack); })};
+  }
+
+  void add_pack(const SnapshotStore::Blob& pack, std::string_view index) {
+    const std::string* name = &packs_.insert_or_assign(pack.name, pack.size).first->first;
+    for (std::uint32_t offset = 0; index.size() >= pack::row_bytes; index.remove_prefix(pack::row_bytes)) {
+      const Location location{name, offset, pack::length_at(index.substr(digest_bytes))};
+      if (location.size <= 2 * limits::stored_object_bytes) locations_.emplace(digest_at(index), location);
+      offset += location.size;
+    }
+  }
+
+  void load_new_packs(bool may_write) {
+    constexpr std::size_t most_uncatalogued = 128;
+    const Envelope envelope{pack::catalogue_magic, key_};
+    auto packs = blobs_->list(pack::prefix);
+    for (const auto& blob : packs) {
+      const auto infix = blob.name.find(pack::damage_infix);
+      if (infix != std::string::npos && is_digest_name(std::string_view(blob.name).substr(0, infix), pack::prefix)) {
+        damage_marks_.insert(blob.name);
+      }
+    }
+    std::erase_if(packs, [&](const auto& blob) {
+      const auto known = packs_.find(blob.name);
+      return (known != packs_.end() && known->second != pack::unreadable) || !is_digest_name(blob.name, pack::prefix);
+    });
+
+    // The catalogue only saves reads, so one that is missing, stale or damaged does no harm.
+    std::string catalogue;
+    std::unordered_map<std::string_view, protobuf::Reader> catalogued;
+    ignoring_errors([&] {
+      if (packs.size() <= most_uncatalogued) return;
+      catalogue =
+          envelope.unwrap(blobs_->get("catalogue", 0, limits::tree_listing_bytes).value_or(""), "the catalogue");
+      for (const auto& row : protobuf::Reader(catalogue).messages(1)) catalogued.emplace(row.bytes(1), row);
+    });
+    const auto is_uncatalogued = [&](const auto& blob) { return !catalogued.contains(blob.name); };
+    const bool rewrites =
+        may_write && std::cmp_greater(std::ranges::count_if(packs, is_uncatalogued), most_uncatalogued);
+
+    constexpr std::size_t packs_per_thread = 4;
+    std::vector<std::optional<std::string>> indexes(packs.size());
+    std::mutex fault_mutex;
+    const auto load = [&](std::size_t at) {
+      try {
+        const auto row = catalogued.find(packs[at].name);
+        const bool known = row != catalogued.end() && row->second.number(2) == packs[at].size;
+        indexes[at] = known ? std::string(row->second.bytes(3)) : read_index(packs[at]);
+      } catch (const DamagedStoreError& error) {
+        const std::lock_guard lock(fault_mutex);
+        last_error_ = error.what();  // only the snapshots that need this pack are lost
+      }
+    };
+    for_each_at_once(packs.size(), load, std::clamp<std::size_t>(packs.size() / packs_per_thread, 1, 16));
+
+    protobuf::Writer rewritten;
+    for (std::size_t at = 0; at < packs.size(); ++at) {
+      const auto& [name, size] = packs[at];
+      const auto index = std::exchange(indexes[at], std::nullopt);
+      add_pack({name, index ? size : pack::unreadable}, index.value_or(""));
+      if (rewrites && index) rewritten.message(1, protobuf::Writer().bytes(1, name).varint(2, size).bytes(3, *index));
+    }
+    if (rewrites) ignoring_errors([&] { blobs_->put("catalogue", envelope.wrap(rewritten.str())); });
+  }
 
   std::shared_ptr<SnapshotStore> blobs_;
   Compression compression_;
@@ -86,9 +332,9 @@ class ObjectStore {
 
   mutable std::shared_mutex mutex_;
   std::map<std::string, std::uint64_t> packs_;
-  std::unordered_multimap<Digest, Place, DigestHash> places_;
+  std::unordered_multimap<Digest, Location, DigestHash> locations_;
   std::set<std::string> damage_marks_;  // the names of their blobs
-  std::string last_fault_;
+  std::string last_error_;
 };
 
 /// Adds objects to a store, a pack at a time. Many threads may add at once.
@@ -96,25 +342,60 @@ class ObjectWriter {
  public:
   explicit ObjectWriter(ObjectStore& store) : store_(store) {}
 
-  [[nodiscard]] PADDOCK_INLINE bool has(const Digest& digest) const;
+  [[nodiscard]] bool has(const Digest& digest) const {
+    if (store_.has(digest)) return true;
+    const std::lock_guard lock(mutex_);
+    return added_.contains(digest);
+  }
 
   /// Does nothing if the store has the object.
-  PADDOCK_INLINE void add(const Digest& digest, std::string_view bytes);
+  void add(const Digest& digest, std::string_view bytes) {
+    if (store_.has(digest)) return;
+    if (const std::lock_guard lock(mutex_); !added_.insert(digest).second) return;
+    append(digest, bytes);
+  }
 
   [[nodiscard]] ObjectSink sink() {
     return [this](const Digest& digest, std::string_view bytes) { add(digest, bytes); };
   }
 
   /// Stores what is pending. No other call may be running.
-  PADDOCK_INLINE void flush();
+  void flush() {
+    std::unique_lock lock(mutex_);
+    if (!index_.empty()) store_pack(lock);
+  }
 
   [[nodiscard]] std::uint64_t stored_bytes() const { return stored_bytes_; }
 
  private:
   friend class ObjectStore;
 
-  PADDOCK_INLINE void append(const Digest& digest, std::string_view bytes);
-  PADDOCK_INLINE void store_pack(std::unique_lock<std::mutex>& lock);
+  void append(const Digest& digest, std::string_view bytes) {
+    const std::string stored = store_.encode(digest, bytes);
+    std::unique_lock lock(mutex_);
+    // Growing by steps would fault in twice as many pages.
+    if (objects_.size() > part_bytes) objects_.reserve(pack::target_bytes + 2 * part_bytes);
+    objects_ += stored;
+    index_ += digest.view();
+    pack::append_length(index_, stored.size());
+    if (objects_.size() + index_.size() >= pack::target_bytes) store_pack(lock);
+  }
+
+  /// Other threads fill the next pack while this one is written. Buffers are reused, since new pages cost more than a
+  /// copy.
+  void store_pack(std::unique_lock<std::mutex>& lock) {
+    if (spare_buffers_.empty()) spare_buffers_.emplace_back();
+    std::string objects = std::exchange(objects_, std::move(spare_buffers_.back()));
+    spare_buffers_.pop_back();
+    const std::string index = std::exchange(index_, {});
+    lock.unlock();
+    std::string name = store_.put_pack(objects, index);
+    lock.lock();
+    packs_.insert(std::move(name));
+    stored_bytes_ += objects.size();
+    objects.clear();
+    spare_buffers_.push_back(std::move(objects));
+  }
 
   ObjectStore& store_;
   mutable std::mutex mutex_;
@@ -126,8 +407,73 @@ class ObjectWriter {
   std::uint64_t stored_bytes_ = 0;
 };
 
-}  // namespace paddock::detail
+inline void ObjectStore::keep_only(const DigestSet& live, const std::stop_token& stop) {
+  struct Use {
+    std::map<std::uint32_t, Digest> live_by_offset;
+    std::uint64_t live_bytes = 0;
+    bool wasteful = false;
+  };
+  std::map<std::string, Use> uses;
+  {
+    const std::shared_lock lock(mutex_);
+    for (const auto& [name, size] : packs_) uses[name].wasteful = size < pack::target_bytes / 8;
+    for (const auto& [digest, location] : locations_) {
+      Use& use = uses[*location.pack];
+      if (live.contains(digest)) {
+        use.live_by_offset.emplace(location.offset, digest);
+        use.live_bytes += location.size;
+      }
+      if (!live.contains(digest) || locations_.count(digest) > 1) use.wasteful = true;
+    }
+  }
 
-#ifndef PADDOCK_COMPILED
-#include <paddock/detail/store/objects.ipp>
-#endif
+  // Packs that need no copying go first, and the rest go as they are copied, so that a full disk can be freed.
+  std::vector<std::string> obsolete{"catalogue"};
+  std::vector<std::string> wasteful;
+  for (const auto& [name, use] : uses) {
+    if (use.live_by_offset.empty()) obsolete.push_back(name);
+    if (!use.live_by_offset.empty() && use.wasteful) wasteful.push_back(name);
+  }
+  remove_packs(std::exchange(obsolete, {}));
+
+  std::set<std::string> done;
+  DigestSet copied;
+  std::set<std::string> written;
+  const auto copy_in_batches_of = [&](std::uint64_t batch_bytes) {
+    ObjectWriter writer(*this);
+    const auto remove_obsolete = [&] {
+      writer.flush();
+      copied.merge(std::exchange(writer.added_, {}));
+      written.merge(writer.packs_);
+      done.insert(obsolete.begin(), obsolete.end());
+      std::erase_if(obsolete, [&](const auto& name) { return written.contains(name); });  // it came out the same
+      remove_packs(std::exchange(obsolete, {}));
+      writer.stored_bytes_ = 0;
+    };
+    try {
+      for (const std::string& name : wasteful) {
+        if (done.contains(name)) continue;
+        throw_if_stopped(stop);
+        for (const auto& [offset, digest] : uses.at(name).live_by_offset) {
+          if (!copied.contains(digest) && writer.added_.insert(digest).second) writer.append(digest, get(digest));
+        }
+        obsolete.push_back(name);
+        if (writer.stored_bytes() >= batch_bytes) remove_obsolete();
+      }
+      remove_obsolete();
+      return true;
+    } catch (const StoreFullError&) {
+      // The unfinished batch's copies go, and its packs stay.
+      obsolete.clear();
+      std::erase_if(writer.packs_, [&](const auto& name) { return uses.contains(name) || written.contains(name); });
+      remove_packs({writer.packs_.begin(), writer.packs_.end()});
+      return false;
+    }
+  };
+  if (copy_in_batches_of(4 * pack::target_bytes)) return;
+  // One at a time, and those that need the least room first, since each makes room for the next.
+  std::ranges::sort(wasteful, {}, [&](const std::string& name) { return uses.at(name).live_bytes; });
+  copy_in_batches_of(0);
+}
+
+}  // namespace paddock::detail

@@ -46,10 +46,10 @@ class SandboxWatch final : public Watchdog::Watched {
   /// Call it just before a command starts. The command counts as running until the result is called or dropped.
   EndCheck begin(std::uint64_t mark) {
     std::call_once(began_, [&] {
-      const std::lock_guard lock(looking_);
-      if (!closed_) ignoring_errors([&] { take_first_look(); });
+      const std::lock_guard lock(check_mutex_);
+      if (!closed_) ignoring_errors([&] { run_first_check(); });
     });
-    end_rest();
+    wake_from_idle();
     auto command = std::make_shared<Running>(mark);
     {
       const std::lock_guard lock(mutex_);
@@ -58,7 +58,7 @@ class SandboxWatch final : public Watchdog::Watched {
       last_mark_ = std::max(last_mark_.load(), mark);
     }
     watchdog_->schedule(*this, pause());
-    if (disk_left_ < little_room) watchdog_->hold_ballast(options_.folder);
+    if (disk_left_ < low_disk_bytes) watchdog_->hold_ballast(options_.folder);
     return [this, command](std::optional<int> exit_code) { return end(*command, exit_code); };
   }
 
@@ -70,7 +70,7 @@ class SandboxWatch final : public Watchdog::Watched {
   /// The probe is not used once this has returned.
   void close() {
     {
-      const std::lock_guard lock(looking_);
+      const std::lock_guard lock(check_mutex_);
       closed_ = true;
     }
     watchdog_->forget(*this);
@@ -78,14 +78,14 @@ class SandboxWatch final : public Watchdog::Watched {
   }
 
   std::optional<Duration> look() noexcept override {
-    const std::lock_guard lock(looking_);
+    const std::lock_guard lock(check_mutex_);
     if (closed_) return std::nullopt;
     const bool has_command = is_command_running();
     bool has_process = true;
     const bool saw_memory = ignoring_errors([&] { has_process = check_memory(has_command); });
     const bool saw_disks = ignoring_errors([&] { check_disks(nullptr); });
-    is_resting_ = !has_command && !has_process;
-    if (is_resting_) return std::nullopt;
+    is_idle_ = !has_command && !has_process;
+    if (is_idle_) return std::nullopt;
     if (!is_disk_short() && unexplained_bytes_ == 0) ignoring_errors([&] { watchdog_->hold_ballast(options_.folder); });
     return saw_memory || saw_disks ? pause() : limits::watchdog_longest_pause;
   }
@@ -96,7 +96,7 @@ class SandboxWatch final : public Watchdog::Watched {
 
   /// Pauses are timed for a command that takes memory or disk space this fast.
   static constexpr std::uint64_t bytes_per_millisecond = 8 * limits::mib;
-  static constexpr std::uint64_t little_room = 1024 * limits::mib;
+  static constexpr std::uint64_t low_disk_bytes = 1024 * limits::mib;
   static constexpr std::uint64_t small_disk_growth = 256 * limits::kib;
   static constexpr std::uint64_t small_memory_growth = 16 * limits::mib;
 
@@ -121,7 +121,7 @@ class SandboxWatch final : public Watchdog::Watched {
   };
 
   /// Paces a measurement so that it takes at most a twentieth of the time.
-  struct Pace {
+  struct RateLimit {
     Clock::time_point next{};
 
     void measured(Clock::time_point start, Duration least) {
@@ -150,8 +150,8 @@ class SandboxWatch final : public Watchdog::Watched {
 
   std::optional<Limit> end(Running& command, std::optional<int> exit_code) {
     // A command can fill a disk and exit before any look.
-    if (exit_code && (options_.disk_bytes || *exit_code != 0 || disk_left_ < little_room)) {
-      const std::lock_guard lock(looking_);
+    if (exit_code && (options_.disk_bytes || *exit_code != 0 || disk_left_ < low_disk_bytes)) {
+      const std::lock_guard lock(check_mutex_);
       if (!closed_) ignoring_errors([&] { check_disks(&command); });
       if (is_disk_short()) watchdog_->release_ballast();
     }
@@ -178,8 +178,8 @@ class SandboxWatch final : public Watchdog::Watched {
   }
 
   /// The command for which `figure` has risen most since `before`, if it has by `least`.
-  static const UsageByCommand::value_type* risen_most(const UsageByCommand& now, const UsageByCommand& before,
-                                                      std::uint64_t CommandUsage::* figure, std::uint64_t least) {
+  static const UsageByCommand::value_type* largest_increase(const UsageByCommand& now, const UsageByCommand& before,
+                                                            std::uint64_t CommandUsage::* figure, std::uint64_t least) {
     const UsageByCommand::value_type* found = nullptr;
     for (const auto& command : now) {
       const auto earlier = before.find(command.first);
@@ -205,13 +205,13 @@ class SandboxWatch final : public Watchdog::Watched {
     // The estimate counts shared pages many times, so it may stay above the bound. What it adds to a measurement is a
     // better guess, but misses pages that are copied as they are written. The paced measurements find those.
     const std::uint64_t guess = memory_used_ + excess_over(*estimate, estimate_when_measured_);
-    if (reserve_fell || guess > bound || (options_.memory_bytes && start >= memory_pace_.next)) {
+    if (reserve_fell || guess > bound || (options_.memory_bytes && start >= memory_rate_.next)) {
       MemoryUsage usage = probe_.measure_memory();
       // Pages count more than once if a process forks or exits during a measurement, so one alone stops nothing.
       ReserveShare trial = memory_share_;
       trial.charge(usage.bytes(), excess_over(usage.bytes(), earlier_estimate));
       if (usage.bytes() > bound || trial.is_exceeded()) usage = probe_.measure_memory();
-      memory_pace_.measured(start, *estimate > bound ? options_.shortest_pause : Duration(1000));
+      memory_rate_.measured(start, *estimate > bound ? options_.shortest_pause : Duration(1000));
       memory_used_ = usage.bytes();
       estimate_when_measured_ = *estimate;
       const bool grew = memory_share_.charge(memory_used_, excess_over(memory_used_, earlier_estimate)) > 0;
@@ -228,14 +228,14 @@ class SandboxWatch final : public Watchdog::Watched {
   void stop_for_memory(const MemoryUsage& usage, bool is_over_bound, Room room) {
     const UsageByCommand none;
     const auto* culprit =
-        risen_most(usage.commands, is_over_bound ? none : memory_by_command_, &CommandUsage::memory_bytes, 0);
+        largest_increase(usage.commands, is_over_bound ? none : memory_by_command_, &CommandUsage::memory_bytes, 0);
     if (culprit == nullptr) return;
     stop(*culprit, {.limit = Limit::memory_bytes,
                     .bound_bytes = is_over_bound ? options_.memory_bytes : std::nullopt,
                     .used_bytes = usage.bytes(),
                     .free_bytes = room.free_bytes});
     memory_share_ = ReserveShare(small_memory_growth);
-    memory_pace_ = {};
+    memory_rate_ = {};
   }
 
   /// How much can go before the next look: up to the reserve, and then a part of what is left.
@@ -243,29 +243,29 @@ class SandboxWatch final : public Watchdog::Watched {
     return excess_over(free_bytes, reserve) + std::min(free_bytes, reserve) / 8;
   }
 
-  void take_first_look() {
+  void run_first_check() {
     memory_left_ = options_.memory_bytes.value_or(UINT64_MAX);
     baseline_.time = file_time();
-    if (options_.disk_bytes) settle_at(probe_.measure_disks(baseline_.time).bytes());
+    if (options_.disk_bytes) reset_disk_usage(probe_.measure_disks(baseline_.time).bytes());
     observe_disks();
   }
 
   /// Nothing looks at a sandbox that has no process. What others took meanwhile must not count against its next
   /// command.
-  void end_rest() {
-    const std::unique_lock lock(looking_, std::try_to_lock);
-    if (lock && !closed_ && std::exchange(is_resting_, false)) ignoring_errors([&] { observe_disks(true); });
+  void wake_from_idle() {
+    const std::unique_lock lock(check_mutex_, std::try_to_lock);
+    if (lock && !closed_ && std::exchange(is_idle_, false)) ignoring_errors([&] { observe_disks(true); });
   }
 
   /// Returns whether any has lost enough of its reserve to call for a measurement.
-  bool observe_disks(bool has_rested = false) {
+  bool observe_disks(bool was_idle = false) {
     bool reserve_fell = false;
     std::uint64_t left = UINT64_MAX;
     for (const auto& [device, room] : probe_.disk_rooms()) {
       Disk& disk = disks_[device];
       taken_since_measured_ += excess_over(disk.free_bytes, room.free_bytes);
       disk.free_bytes = room.free_bytes;
-      if (has_rested) disk.share.pass_over(room.free_bytes, disk_reserve(room.total_bytes));
+      if (was_idle) disk.share.pass_over(room.free_bytes, disk_reserve(room.total_bytes));
       reserve_fell |= disk.share.observe(room.free_bytes, disk_reserve(room.total_bytes));
       left = std::min(left, room_to_watch(room.free_bytes, disk_reserve(room.total_bytes)));
     }
@@ -279,7 +279,7 @@ class SandboxWatch final : public Watchdog::Watched {
   }
 
   /// A sandbox that is past its limit must still run `du` and `rm`, so there only further growth counts.
-  void settle_at(std::uint64_t used_bytes) {
+  void reset_disk_usage(std::uint64_t used_bytes) {
     disk_used_ = used_bytes;
     taken_since_measured_ = 0;
     if (options_.disk_bytes) disk_ceiling_ = ceiling_for(used_bytes);
@@ -294,15 +294,15 @@ class SandboxWatch final : public Watchdog::Watched {
     const FileTime now = file_time();
     const std::uint64_t newest_mark = last_mark_;
     const bool reserve_fell = observe_disks();
-    const bool may_be_over = options_.disk_bytes && (ended != nullptr || start >= disk_pace_.next ||
+    const bool may_be_over = options_.disk_bytes && (ended != nullptr || start >= disk_rate_.next ||
                                                      disk_used_ + taken_since_measured_ > disk_ceiling_);
-    const bool seeks_writer = unexplained_bytes_ > 0 && (ended != nullptr || start >= disk_pace_.next);
+    const bool seeks_writer = unexplained_bytes_ > 0 && (ended != nullptr || start >= disk_rate_.next);
     if (!reserve_fell && !may_be_over && !seeks_writer) {
       if (!is_disk_short() && !options_.disk_bytes) baseline_ = {.time = now, .last_unmeasured_mark = newest_mark};
       return;
     }
     DiskUsage usage = probe_.measure_disks(baseline_.time);
-    disk_pace_.measured(start, limits::watchdog_longest_pause);
+    disk_rate_.measured(start, limits::watchdog_longest_pause);
     std::uint64_t growth = 0;
     const auto overrun = charge_disks(usage, growth);
     const bool goes_on = unexplained_bytes_ > 0 && growth > 0;
@@ -312,7 +312,7 @@ class SandboxWatch final : public Watchdog::Watched {
       if (writer == nullptr && ended == nullptr && (!usage.commands.empty() || is_command_running())) {
         return watchdog_->release_ballast();  // the harness may have to write before that command ends
       }
-      answer_for_disk(*overrun, writer, ended);
+      handle_disk_overrun(*overrun, writer, ended);
     }
     baseline_ = {.time = now, .commands = std::move(usage.commands)};
   }
@@ -343,15 +343,16 @@ class SandboxWatch final : public Watchdog::Watched {
   /// folders or allocating leaves none. So if such growth goes on, `by_cpu` settles for the busiest command.
   const UsageByCommand::value_type* find_writer(const UsageByCommand& commands, bool by_cpu) {
     const std::uint64_t least = unexplained_bytes_ / 4;
-    const auto* by_files = risen_most(commands, baseline_.commands, &CommandUsage::open_bytes, least);
+    const auto* by_files = largest_increase(commands, baseline_.commands, &CommandUsage::open_bytes, least);
     // Nobody knows when an older command did what it has done so far.
     baseline_.commands.insert(commands.begin(), commands.upper_bound(std::exchange(baseline_.last_unmeasured_mark, 0)));
     if (by_files != nullptr) return by_files;
-    if (const auto* found = risen_most(commands, baseline_.commands, &CommandUsage::written_bytes, least)) return found;
-    return by_cpu ? risen_most(commands, baseline_.commands, &CommandUsage::cpu_ticks, 0) : nullptr;
+    if (const auto* found = largest_increase(commands, baseline_.commands, &CommandUsage::written_bytes, least))
+      return found;
+    return by_cpu ? largest_increase(commands, baseline_.commands, &CommandUsage::cpu_ticks, 0) : nullptr;
   }
 
-  void answer_for_disk(const Overrun& overrun, const UsageByCommand::value_type* writer, const Running* ended) {
+  void handle_disk_overrun(const Overrun& overrun, const UsageByCommand::value_type* writer, const Running* ended) {
     unexplained_bytes_ = 0;
     if (writer != nullptr) {
       stop(*writer, overrun);
@@ -366,7 +367,7 @@ class SandboxWatch final : public Watchdog::Watched {
     for (auto& [device, disk] : disks_) {
       if (disk.share.is_exceeded()) disk.share.forgive(after.devices[device].bytes);
     }
-    settle_at(after.bytes());
+    reset_disk_usage(after.bytes());
   }
 
   const std::shared_ptr<Watchdog> watchdog_;
@@ -382,19 +383,19 @@ class SandboxWatch final : public Watchdog::Watched {
   std::atomic<std::uint64_t> last_mark_ = 0;
   std::vector<Overrun> overruns_;
 
-  std::mutex looking_;  // of the probe and all that follows
+  std::mutex check_mutex_;  // of the probe and all that follows
   bool closed_ = false;
-  bool is_resting_ = false;
+  bool is_idle_ = false;
 
   ReserveShare memory_share_{small_memory_growth};
-  Pace memory_pace_;
+  RateLimit memory_rate_;
   std::uint64_t memory_estimate_ = 0;
   std::uint64_t estimate_when_measured_ = 0;
   std::uint64_t memory_used_ = 0;
   UsageByCommand memory_by_command_;
 
   std::map<std::uint64_t, Disk> disks_;
-  Pace disk_pace_;
+  RateLimit disk_rate_;
   std::uint64_t disk_used_ = 0;
   std::uint64_t disk_ceiling_ = options_.disk_bytes.value_or(UINT64_MAX);  // also if the first look fails
   std::uint64_t taken_since_measured_ = 0;                                 // by anyone

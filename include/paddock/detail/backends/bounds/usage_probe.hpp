@@ -6,9 +6,11 @@
 #include <map>
 #include <optional>
 #include <string>
+#include <variant>
 
 #include <paddock/detail/backends/bounds/default_bounds.hpp>
 #include <paddock/detail/platform/process_figures.hpp>
+#include <paddock/sandbox/manifest_spec.hpp>
 
 namespace paddock::detail {
 
@@ -86,5 +88,15 @@ class UsageProbe {
   /// Kills a command's processes, and returns when they are gone.
   virtual void stop(std::uint64_t mark) = 0;
 };
+
+/// Whether an area, of either backend, is a folder in which commands can use the machine's disks. Cloud storage is not,
+/// and would be slow to measure.
+template <class AnyArea>
+bool takes_disk_space(const AnyArea& area, const ManifestSpec& manifest) {
+  return area.writable && !area.is_file && std::ranges::none_of(manifest.entries, [&](const auto& entry) {
+           const auto* mount = std::get_if<source::Mount>(&entry.source);
+           return mount != nullptr && mount->cloud && entry.path == area.path;
+         });
+}
 
 }  // namespace paddock::detail

@@ -61,7 +61,7 @@ class Watchdog {
   /// Waits for a look that is under way. There is no other until `schedule`.
   void forget(Watched& watched) {
     std::unique_lock lock(mutex_);
-    changed_.wait(lock, [&] { return looking_at_ != &watched; });
+    changed_.wait(lock, [&] { return checking_ != &watched; });
     if (due_.erase(&watched) != 0 && due_.empty()) changed_.notify_all();
   }
 
@@ -106,12 +106,12 @@ class Watchdog {
         changed_.wait_until(lock, time);
         continue;
       }
-      due_.erase(looking_at_ = next);
+      due_.erase(checking_ = next);
       lock.unlock();
       const auto pause = next->look();
       lock.lock();
       if (pause) bring_forward(*next, *pause);
-      looking_at_ = nullptr;
+      checking_ = nullptr;
       changed_.notify_all();
     }
     running_ = false;
@@ -121,7 +121,7 @@ class Watchdog {
   std::mutex mutex_;
   std::condition_variable changed_;
   std::map<Watched*, Clock::time_point> due_;
-  Watched* looking_at_ = nullptr;
+  Watched* checking_ = nullptr;
   std::map<std::uint64_t, Fd> ballast_;
   bool running_ = false;
   std::thread thread_;

@@ -9,6 +9,7 @@
 #include <paddock/detail/backends/docker/accounts.hpp>
 #include <paddock/detail/backends/docker/file_view.hpp>
 #include <paddock/detail/backends/git_folders.hpp>
+#include <paddock/detail/backends/host_paths.hpp>
 #include <paddock/detail/backends/local/local_driver.hpp>
 #include <paddock/detail/platform/files.hpp>
 
@@ -38,18 +39,12 @@ class Areas {
   /// Throws UserError for a mount or grant that cannot be given.
   Areas(const Engine& engine, std::string sandbox, const ManifestSpec& manifest)
       : sandbox_(std::move(sandbox)), git_folders_(manifest) {
-    std::vector<std::string> own_folders{std::string(workspace_root), "/proc", "/.paddock"};
-    for (const auto& user : users_of(manifest)) own_folders.push_back(home_of(user));
     for (const auto& area : open_host_areas(manifest)) {
       if (!engine.is_local()) {
         throw UserError(concat({"cannot mount or grant '", printable(area.host.native()), "': the Docker engine at ",
                                 engine.shown(), " may be on another machine. Copy it with local_dir instead"}));
       }
-      for (const std::string& own : own_folders) {
-        if (!area.path.starts_with('/') || !(is_within(area.path, own) || is_within(own, area.path))) continue;
-        throw UserError(concat({"cannot grant '", printable(area.path), "': the sandbox has its own ", own,
-                                ". Mount the folder inside the workspace instead"}));
-      }
+      if (area.path.starts_with('/')) check_grant_path(area.path, manifest);
       areas_.push_back(
           {git_folders_.relocate(area.path), area.host, area.writable, area.is_file, false, identity_of(area.host)});
     }

@@ -16,7 +16,7 @@
 #include <vector>
 
 #include <paddock/detail/backends/bounds/sandbox_watch.hpp>
-#include <paddock/detail/backends/bounds/writable_areas.hpp>
+#include <paddock/detail/backends/bounds/usage_probe.hpp>
 #include <paddock/detail/backends/docker/freezer.hpp>
 #include <paddock/detail/backends/docker/scripts.hpp>
 #include <paddock/detail/backends/docker/workspace.hpp>

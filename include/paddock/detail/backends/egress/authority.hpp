@@ -19,9 +19,10 @@
 namespace paddock::detail {
 
 /// A certificate authority for one open sandbox. Its keys exist only in this process's memory. Thread-safe.
-class SandboxAuthority {
+class CertificateAuthority {
  public:
-  explicit SandboxAuthority(std::chrono::milliseconds lifetime) : end_(std::chrono::system_clock::now() + lifetime) {
+  explicit CertificateAuthority(std::chrono::milliseconds lifetime)
+      : end_(std::chrono::system_clock::now() + lifetime) {
     check(key_ && server_key_ && context_);
     certificate_ = draft(*key_, "paddock sandbox authority " + random_hex(8));
     sign(*certificate_,

@@ -4,7 +4,6 @@
 #include <map>
 #include <memory>
 #include <mutex>
-#include <optional>
 #include <span>
 #include <string>
 #include <vector>
@@ -65,7 +64,7 @@ class EgressProxy {
   void close() { connections_.close(); }
 
  private:
-  PADDOCK_INLINE void converse(StreamSocket& client, const Dial& inside, const std::stop_token& stop);
+  PADDOCK_INLINE void serve_connection(StreamSocket& client, const Dial& inside, const std::stop_token& stop);
   PADDOCK_INLINE void relay(const ProxyRequest& request, const std::string& early, const StreamSocket& client,
                             const Dial& inside, const Deadline& deadline);
   PADDOCK_INLINE EgressRoute route_to(const ProxyRequest& request, const Deadline& deadline);

@@ -25,19 +25,20 @@ inline ProxyRequest receive_proxy_request(StreamSocket& client, std::string& byt
   while (!size && bytes.size() <= limits::proxy_head_bytes) {
     std::array<char, 16384> buffer;
     const std::size_t count = client.receive(buffer, deadline);
-    if (count == 0) throw ProxyAnswer("400 Bad Request", "The request is cut short.");
+    if (count == 0) throw ProxyErrorResponse("400 Bad Request", "The request is cut short.");
     bytes.append(buffer.data(), count);
     size = http_head_size(bytes, bytes.size() - count);
   }
   if (size.value_or(bytes.size()) > limits::proxy_head_bytes) {
-    throw ProxyAnswer("431 Request Header Fields Too Large", "The request's head is too long for the sandbox's proxy.");
+    throw ProxyErrorResponse("431 Request Header Fields Too Large",
+                             "The request's head is too long for the sandbox's proxy.");
   }
   try {
     ProxyRequest request = parse_proxy_request(std::string_view(bytes).substr(0, *size));
     bytes.erase(0, *size);
     return request;
   } catch (const ProxyRequestError& error) {
-    throw ProxyAnswer::bad_request(error.what());
+    throw ProxyErrorResponse::bad_request(error.what());
   }
 }
 
@@ -56,7 +57,7 @@ PADDOCK_INLINE EgressPlan::EgressPlan(const Network& given, ProxyOptions chosen,
     : network(given.with(hosts_of(secrets))), options(std::move(chosen)) {
   if (network.mode() == Network::Mode::full && !secrets.empty()) {
     throw UserError(
-        "a secret needs the sandbox's proxy, which Network::full() does without; use Network::allow or Network::ask");
+        "a secret needs the sandbox's proxy, which Network::full() does not use; use Network::allow or Network::ask");
   }
   if (network.mode() != Network::Mode::allowlist) return;
   if (options.upstream) (void)upstream_proxy_for(options, {}, true);
@@ -90,36 +91,38 @@ PADDOCK_INLINE EgressProxy::EgressProxy(const EgressPlan& plan, Dial inside, Pro
 
 PADDOCK_INLINE void EgressProxy::serve(Fd client, const Dial& inside) {
   const auto work = [this, dial = inside ? inside : inside_](StreamSocket& socket, const std::stop_token& stop) {
-    converse(socket, dial, stop);
+    serve_connection(socket, dial, stop);
   };
   if (connections_.start(client, work)) return;
-  const ProxyAnswer busy("503 Service Unavailable", "The sandbox has too many connections open through its proxy.");
+  const ProxyErrorResponse busy("503 Service Unavailable",
+                                "The sandbox has too many connections open through its proxy.");
   os::send_without_waiting(client.get(), busy.what());
 }
 
-PADDOCK_INLINE void EgressProxy::converse(StreamSocket& client, const Dial& inside, const std::stop_token& stop) {
+PADDOCK_INLINE void EgressProxy::serve_connection(StreamSocket& client, const Dial& inside,
+                                                  const std::stop_token& stop) {
   const Deadline deadline{.idle = times_.idle, .stop = stop};
   std::optional<NetConnection> opened;  // for a host with a secret, whose answers may need TLS
-  std::string last_words;
+  std::string final_response;
   try {
     std::string early;
     const ProxyRequest request = receive_proxy_request(client, early, deadline.within(times_.setup));
     if (!gateway_ || !gateway_->rules.covers(request.target)) return relay(request, early, client, inside, deadline);
     opened.emplace(StreamSocket::duplicate(client.descriptor()), request.forwarded + early);
-    SecretConversation conversation(*gateway_, *opened, route_to(request, deadline.within(times_.setup)), deadline,
-                                    times_.setup);
-    request.forwarded.empty() ? conversation.serve_tunnel() : conversation.serve_request();
-  } catch (const ProxyAnswer& answer) {
+    SecretConnection connection(*gateway_, *opened, route_to(request, deadline.within(times_.setup)), deadline,
+                                times_.setup);
+    request.forwarded.empty() ? connection.serve_tunnel() : connection.serve_request();
+  } catch (const ProxyErrorResponse& answer) {
     if (answer.refusal) report(*answer.refusal);
-    last_words = answer.what();
+    final_response = answer.what();
   }
-  const Deadline parting = deadline.within(times_.setup);
-  const std::array pieces{std::string_view(last_words)};
-  opened ? opened->send(pieces, parting) : client.send(pieces, parting);
-  if (opened) opened->end_sending(parting);
+  const Deadline closing = deadline.within(times_.setup);
+  const std::array pieces{std::string_view(final_response)};
+  opened ? opened->send(pieces, closing) : client.send(pieces, closing);
+  if (opened) opened->end_sending(closing);
   // Closing with input unread would reset the connection, and the client might lose the answer.
   client.end_sending();
-  for (std::array<char, 16384> unread; client.receive(unread, parting) > 0;) continue;
+  for (std::array<char, 16384> unread; client.receive(unread, closing) > 0;) continue;
 }
 
 PADDOCK_INLINE void EgressProxy::relay(const ProxyRequest& request, const std::string& early,
@@ -131,7 +134,7 @@ PADDOCK_INLINE void EgressProxy::relay(const ProxyRequest& request, const std::s
   Masker hidden;
   if (!is_listed(request.target)) {
     const Fd own = dial_own_server(request.target, inside);
-    if (!own) throw ProxyAnswer("403 Forbidden", Refusal{request.target, Refusal::Reason::not_listed});
+    if (!own) throw ProxyErrorResponse("403 Forbidden", Refusal{request.target, Refusal::Reason::not_listed});
     server.emplace(StreamSocket::duplicate(own.get()));
   } else if (const EgressRoute route = route_to(request, setup);
              route.upstream && route.by_name && !is_tunnel && !request.upgrades) {
@@ -150,7 +153,7 @@ PADDOCK_INLINE void EgressProxy::relay(const ProxyRequest& request, const std::s
   if (is_tunnel) {
     to_client.unsent = concat({"HTTP/1.1 200 Connection established\r\n\r\n", server->unread()});
   } else {
-    std::optional<SteadyMask> masked;
+    std::optional<LineBufferedMask> masked;
     if (!hidden.empty()) masked.emplace(std::make_shared<const Masker>(std::move(hidden)));
     to_client.filter = [response = ClosingResponse(), masked](std::string_view piece) mutable {
       std::string passed = response.pass(piece);
@@ -170,7 +173,7 @@ PADDOCK_INLINE EgressRoute EgressProxy::route_to(const ProxyRequest& request, co
   try {
     route.upstream = upstream_proxy_for(options_, target, request.forwarded.empty());
   } catch (const UserError& error) {
-    throw ProxyAnswer::unreachable(target, concat({"on the user's machine, ", error.what()}));
+    throw ProxyErrorResponse::unreachable(target, concat({"on the user's machine, ", error.what()}));
   }
   route.by_name = route.upstream && options_.upstream_resolves_names;
   try {
@@ -179,7 +182,7 @@ PADDOCK_INLINE EgressRoute EgressProxy::route_to(const ProxyRequest& request, co
         StreamSocket::addresses_of(target.host, route.by_name ? deadline.within(times_.setup / 6) : deadline);
   } catch (const HttpError& error) {
     if (route.by_name) return route;
-    throw ProxyAnswer::unreachable(
+    throw ProxyErrorResponse::unreachable(
         target,
         concat({error.what(), route.upstream ? ". So it cannot be checked for a private address. To leave that to "
                                                "the upstream proxy, the user can choose upstream_resolves_names "
@@ -191,7 +194,8 @@ PADDOCK_INLINE EgressRoute EgressProxy::route_to(const ProxyRequest& request, co
   };
   // Given the name, the upstream proxy could choose an address that is barred.
   if (std::erase_if(route.addresses, is_barred) > 0) route.by_name = false;
-  if (route.addresses.empty()) throw ProxyAnswer("403 Forbidden", Refusal{target, Refusal::Reason::private_address});
+  if (route.addresses.empty())
+    throw ProxyErrorResponse("403 Forbidden", Refusal{target, Refusal::Reason::private_address});
   route.by_name = route.by_name || route.addresses.front() == target.host;
   // A proxy on another machine has another loopback address.
   if (route.upstream && !is_loopback_host(route.upstream->host) &&

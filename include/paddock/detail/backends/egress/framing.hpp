@@ -10,8 +10,7 @@
 #include <string_view>
 #include <utility>
 
-#include <paddock/detail/backends/egress/hop_headers.hpp>
-#include <paddock/detail/backends/egress/proxy_answer.hpp>
+#include <paddock/detail/backends/egress/proxy_messages.hpp>
 #include <paddock/detail/io/http/message_parser.hpp>
 #include <paddock/net/http.hpp>
 
@@ -74,10 +73,10 @@ inline HttpHeaders end_to_end_headers(HttpHeaders headers) {
   return headers;
 }
 
-/// Throws ProxyAnswer if servers could disagree on where the request ends.
+/// Throws ProxyErrorResponse if servers could disagree on where the request ends.
 inline void check_request_framing(const HttpRequestHead& head) {
   if (has_header_unlike(head.headers, "transfer-encoding", "chunked")) {
-    throw ProxyAnswer::bad_request("the request has a transfer coding other than chunked");
+    throw ProxyErrorResponse::bad_request("the request has a transfer coding other than chunked");
   }
 }
 
@@ -89,7 +88,7 @@ class SingleRequest {
   SingleRequest(std::string origin, std::string more_headers)
       : origin_(std::move(origin)), more_headers_(std::move(more_headers)) {}
 
-  /// What to send for the next piece. Throws ProxyAnswer.
+  /// What to send for the next piece. Throws ProxyErrorResponse.
   std::string pass(std::string_view piece) try {
     if (parser_.is_done()) return {};
     std::string passed;
@@ -105,7 +104,7 @@ class SingleRequest {
     if (parser_.is_done()) passed += framing_->end();
     return passed;
   } catch (const HttpError& error) {
-    throw ProxyAnswer::bad_request(error.what());
+    throw ProxyErrorResponse::bad_request(error.what());
   }
 
  private:

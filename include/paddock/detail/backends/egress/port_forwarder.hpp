@@ -3,11 +3,14 @@
 #include <cstdint>
 #include <map>
 #include <mutex>
+#include <system_error>
 #include <thread>
 #include <utility>
 
-#include <paddock/core/config.hpp>
+#include <paddock/core/text.hpp>
 #include <paddock/detail/backends/egress/relay.hpp>
+#include <paddock/detail/platform/sockets.hpp>
+#include <paddock/sandbox/error.hpp>
 #include <paddock/sandbox/network.hpp>
 
 namespace paddock::detail {
@@ -19,10 +22,37 @@ class PortForwarder {
   explicit PortForwarder(Dial inside) : inside_(std::move(inside)) {}
 
   /// The same address each time. While nothing listens inside, a connection is closed at once.
-  PADDOCK_INLINE PortAddress expose(std::uint16_t port);
+  PortAddress expose(std::uint16_t port) {
+    const auto forward = [this, port](StreamSocket& client, const std::stop_token& stop) {
+      if (Fd inside = inside_(port)) {
+        const auto server = StreamSocket::duplicate(inside.get());
+        inside = Fd();
+        relay_sockets(client, server, {.stop = stop});
+      }
+    };
+    const std::lock_guard lock(mutex_);
+    if (closed_) throw SandboxUnavailableError("the sandbox is closed");
+    Exposed& exposed = exposed_[port];
+    try {
+      if (!exposed.acceptor.joinable()) {
+        Fd listener = os::listen_on_loopback(0);
+        exposed.outside = os::port_of(listener);
+        exposed.acceptor = accept_connections(std::move(listener),
+                                              [this, forward](Fd client) { connections_.start(client, forward); });
+      }
+    } catch (const std::system_error& error) {
+      throw SandboxError(concat({"cannot expose the port ", std::to_string(port), ": ", error.what()}));
+    }
+    return {.host = "127.0.0.1", .port = exposed.outside};
+  }
 
   /// Stops listening and ends every connection, as the destructor does.
-  PADDOCK_INLINE void close();
+  void close() {
+    const std::lock_guard lock(mutex_);
+    closed_ = true;
+    exposed_.clear();
+    connections_.close();
+  }
 
  private:
   struct Exposed {
@@ -38,7 +68,3 @@ class PortForwarder {
 };
 
 }  // namespace paddock::detail
-
-#ifndef PADDOCK_COMPILED
-#include <paddock/detail/backends/egress/port_forwarder.ipp>
-#endif

@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include <paddock/detail/backends/egress/proxy_answer.hpp>
+#include <paddock/detail/backends/egress/proxy_messages.hpp>
 #include <paddock/detail/io/http/connection.hpp>
 #include <paddock/detail/io/http/proxy.hpp>
 #include <paddock/net/http.hpp>
@@ -39,7 +39,7 @@ struct EgressRoute {
     return !addresses.empty() && std::ranges::all_of(addresses, is_loopback_host);
   }
 
-  /// A connection to the host itself, through any upstream proxy. Throws ProxyAnswer.
+  /// A connection to the host itself, through any upstream proxy. Throws ProxyErrorResponse.
   [[nodiscard]] NetConnection open(const Deadline& deadline) const try {
     if (upstream && by_name) return open_at(target.host, deadline);
     for (const std::string& address : std::span(addresses).first(addresses.size() - 1)) {
@@ -51,14 +51,15 @@ struct EgressRoute {
     }
     return open_at(addresses.back(), deadline);
   } catch (const HttpError& error) {
-    throw ProxyAnswer::unreachable(target, error.what());
+    throw ProxyErrorResponse::unreachable(target, error.what());
   }
 
-  /// A connection to the upstream proxy. Throws ProxyAnswer.
+  /// A connection to the upstream proxy. Throws ProxyErrorResponse.
   [[nodiscard]] NetConnection open_upstream(const Deadline& deadline) const try {
     return NetConnection(StreamSocket::connect(*upstream, deadline));
   } catch (const HttpError& error) {
-    throw ProxyAnswer::unreachable(target, concat({"the user's upstream proxy cannot be reached: ", error.what()}));
+    throw ProxyErrorResponse::unreachable(target,
+                                          concat({"the user's upstream proxy cannot be reached: ", error.what()}));
   }
 
  private:

@@ -2,7 +2,6 @@
 
 #include <array>
 #include <atomic>
-#include <exception>
 #include <filesystem>
 #include <optional>
 #include <span>
@@ -25,15 +24,15 @@ struct SecretGateway {
 
   SecretRules rules;
   TlsTrust trust;  ///< For the real servers.
-  SandboxAuthority authority;
+  CertificateAuthority authority;
 };
 
 /// One connection of a command to a host of a secret. Each request and response is parsed and written afresh, and
 /// bodies pass a piece at a time.
-class SecretConversation {
+class SecretConnection {
  public:
-  SecretConversation(const SecretGateway& gateway, NetConnection& client, EgressRoute route, Deadline deadline,
-                     Duration setup_time)
+  SecretConnection(const SecretGateway& gateway, NetConnection& client, EgressRoute route, Deadline deadline,
+                   Duration setup_time)
       : gateway_(gateway),
         client_(client),
         route_(std::move(route)),
@@ -41,7 +40,7 @@ class SecretConversation {
         setup_time_(setup_time) {}
 
   /// Answers a CONNECT, and serves what comes through the tunnel, with or without TLS.
-  /// Both calls throw ProxyAnswer while the client can still take one, and HttpError once it cannot.
+  /// Both calls throw ProxyErrorResponse while the client can still take one, and HttpError once it cannot.
   void serve_tunnel() {
     if (gateway_.authority.expired()) {
       refuse("503 Service Unavailable", Refusal::Reason::untrusted_proxy,
@@ -62,14 +61,14 @@ class SecretConversation {
 
  private:
   /// What the response depends on.
-  struct Asked {
+  struct RequestTraits {
     bool wants_head_only = false;
     bool takes_chunks = false;
     bool keeps_alive = false;
   };
 
   [[noreturn]] void refuse(std::string_view status, Refusal::Reason reason, std::string detail) const {
-    throw ProxyAnswer(status, Refusal{route_.target, reason, std::move(detail)});
+    throw ProxyErrorResponse(status, Refusal{route_.target, reason, std::move(detail)});
   }
 
   void send(NetConnection& to, std::string_view bytes) const {
@@ -95,10 +94,11 @@ class SecretConversation {
     try {
       if (tls_) server_->start_tls(gateway_.trust, route_.target.host, deadline);
     } catch (const HttpError& error) {
-      if (error.kind() != HttpError::Kind::untrusted) throw ProxyAnswer::unreachable(route_.target, error.what());
+      if (error.kind() != HttpError::Kind::untrusted)
+        throw ProxyErrorResponse::unreachable(route_.target, error.what());
       refuse(
           "502 Bad Gateway", Refusal::Reason::untrusted_server,
-          concat({"the server could not be verified, so it was sent nothing. Only the user can mend this, outside the "
+          concat({"the server could not be verified, so it was sent nothing. Only the user can fix this, outside the "
                   "sandbox: ",
                   error.what()}));
     }
@@ -115,30 +115,30 @@ class SecretConversation {
       }
     } catch (const HttpError& error) {
       if (error.kind() != HttpError::Kind::malformed) throw;
-      throw ProxyAnswer::bad_request(concat({"a host with a secret takes only HTTP/1.1, and ", error.what()}));
+      throw ProxyErrorResponse::bad_request(concat({"a host with a secret takes only HTTP/1.1, and ", error.what()}));
     }
     const BodyFraming framing = BodyFraming::of(parser);
-    const Asked asked{head.method == "HEAD", head.version == 11,
-                      may_keep_alive && head.version == 11 && parser.keep_alive()};
+    const RequestTraits request{head.method == "HEAD", head.version == 11,
+                                may_keep_alive && head.version == 11 && parser.keep_alive()};
     // A server that ignores a body takes it for the start of another request, whose own body would be the next one's
     // headers, with the secret. So a request with a body is the last on its connection to the server.
     const std::string text = concat({gateway_.rules.request_head(head, {route_.target, tls_, route_.is_loopback()}),
                                      framing.header(), framing.has_body() ? "Connection: close\r\n\r\n" : "\r\n"});
 
     // The server may close a kept connection at any moment, so only a request that can be repeated uses one.
-    const bool repeatable = !framing.has_body() && (head.method == "GET" || asked.wants_head_only);
+    const bool repeatable = !framing.has_body() && (head.method == "GET" || request.wants_head_only);
     if (repeatable && server_ && server_keeps_alive_ && server_->reusable()) {
       send_head(text);
-      if (server_answers()) return pass_response(asked);
+      if (server_answers()) return pass_response(request);
     }
     connect();
     send_head(text);
-    if (!framing.has_body()) return pass_response(asked);
+    if (!framing.has_body()) return pass_response(request);
 
     const auto expects = [](const auto& header) { return ascii::same_ignoring_case(header.first, "expect"); };
-    if (asked.takes_chunks && std::ranges::any_of(head.headers, expects))
+    if (request.takes_chunks && std::ranges::any_of(head.headers, expects))
       send(client_, "HTTP/1.1 100 Continue\r\n\r\n");
-    return pass_both_ways(asked, [&] { pass_request_body(feed, parser, framing); });
+    return pass_both_ways(request, [&] { pass_request_body(feed, parser, framing); });
   }
 
   /// If it fails, reading the response tells why.
@@ -152,11 +152,11 @@ class SecretConversation {
     return count > 0;
   } catch (const HttpError& error) {
     if (error.kind() == HttpError::Kind::broken) return false;
-    throw ProxyAnswer::unreachable(route_.target, error.what());
+    throw ProxyErrorResponse::unreachable(route_.target, error.what());
   }
 
   /// A server may answer before it has read the whole body, so the body is sent by a second thread.
-  bool pass_both_ways(const Asked& asked, const auto& upload) {
+  bool pass_both_ways(const RequestTraits& request, const auto& upload) {
     uploading_ = true;
     std::jthread uploader([&] {
       if (ignoring_errors(upload)) return;
@@ -164,15 +164,15 @@ class SecretConversation {
       hang_up(*server_);
     });
     try {
-      const bool keeps_alive = pass_response(asked);
+      const bool keeps_alive = pass_response(request);
       uploader.join();
       uploading_ = false;
       server_.reset();
       return keeps_alive && !upload_failed_;
-    } catch (const ProxyAnswer&) {
+    } catch (const ProxyErrorResponse&) {
       hang_up(*server_);
       uploader.join();
-      if (upload_failed_) throw ProxyAnswer::bad_request("the request's body is malformed or cut short");
+      if (upload_failed_) throw ProxyErrorResponse::bad_request("the request's body is malformed or cut short");
       throw;
     } catch (...) {
       hang_up(*server_);
@@ -208,30 +208,32 @@ class SecretConversation {
   }
 
   /// Returns whether the client's connection stays open.
-  bool pass_response(const Asked& asked) {
+  bool pass_response(const RequestTraits& request) {
     HttpFeed feed(*server_);
     HttpResponse head;
     std::optional<HttpResponseParser> parser;
     std::string body;
     try {
       for (std::size_t interim = 0; head.status < 200 && head.status != 101; ++interim) {
-        if (interim > limits::http_interim_responses) throw HttpError(HttpError::Kind::malformed, "it never answers");
+        if (interim > limits::http_interim_responses)
+          throw HttpError(HttpError::Kind::malformed, "it sent only interim responses");
         head = {};
-        parser.emplace(head, asked.wants_head_only);
+        parser.emplace(head, request.wants_head_only);
         while (!parser->is_header_done()) {
-          if (!advance_response(feed, *parser, body)) throw HttpError(HttpError::Kind::broken, "it closed unanswered");
+          if (!advance_response(feed, *parser, body))
+            throw HttpError(HttpError::Kind::broken, "it closed the connection without a response");
         }
       }
     } catch (const HttpError& error) {
-      throw ProxyAnswer::unreachable(route_.target, error.what());
+      throw ProxyErrorResponse::unreachable(route_.target, error.what());
     }
     BodyFraming framing = BodyFraming::of(*parser);
-    framing.chunked = !framing.length && !parser->is_done() && asked.takes_chunks;
+    framing.chunked = !framing.length && !parser->is_done() && request.takes_chunks;
     send(client_, concat({gateway_.rules.response_head(head, !parser->is_done(), route_.target), framing.header(),
-                          asked.keeps_alive ? "\r\n" : "Connection: close\r\n\r\n"}));
+                          request.keeps_alive ? "\r\n" : "Connection: close\r\n\r\n"}));
 
     // A response that is cut short loses what the masker holds back, which may be the start of a secret.
-    SteadyMask masked = gateway_.rules.mask();
+    LineBufferedMask masked = gateway_.rules.mask();
     for (; !parser->is_done(); body.clear()) {
       if (advance_response(feed, *parser, body)) {
         send(client_, framing.piece(masked.add(body)));
@@ -245,7 +247,7 @@ class SecretConversation {
     server_keeps_alive_ = parser->keep_alive();
     // A server that has refused an upload may never read the rest of it.
     if (!head.ok() && uploading_) hang_up(*server_);
-    return asked.keeps_alive;
+    return request.keeps_alive;
   }
 
   const SecretGateway& gateway_;

@@ -12,7 +12,7 @@
 #include <boost/beast/http/status.hpp>
 
 #include <paddock/detail/backends/egress/framing.hpp>
-#include <paddock/detail/backends/egress/steady_mask.hpp>
+#include <paddock/detail/backends/egress/line_buffered_mask.hpp>
 #include <paddock/detail/core/value_forms.hpp>
 #include <paddock/detail/io/crypto.hpp>
 #include <paddock/detail/sandbox/secret_checks.hpp>
@@ -46,9 +46,9 @@ class SecretRules {
     return std::ranges::any_of(bindings_, [&](const Binding& binding) { return binding.covers(target); });
   }
 
-  [[nodiscard]] SteadyMask mask() const { return SteadyMask(masker_); }
+  [[nodiscard]] LineBufferedMask mask() const { return LineBufferedMask(masker_); }
 
-  /// The first line and the headers to send, less those of framing. Throws ProxyAnswer.
+  /// The first line and the headers to send, less those of framing. Throws ProxyErrorResponse.
   [[nodiscard]] std::string request_head(const HttpRequestHead& head, const SecretDestination& to) const {
     check_request(head, to.target);
     const Url origin{.tls = to.tls, .host = to.target.host, .port = to.target.port};
@@ -65,7 +65,7 @@ class SecretRules {
     return text;
   }
 
-  /// The same for a response. The server's own words for its status are dropped. Throws ProxyAnswer.
+  /// The same for a response. The server's own words for its status are dropped. Throws ProxyErrorResponse.
   [[nodiscard]] std::string response_head(const HttpResponse& head, bool has_body, const HostPort& target) const {
     if (head.status == 101) refuse_unmaskable(target, "502 Bad Gateway", "the server switched protocols");
     if (head.status == 206) refuse_unmaskable(target, "502 Bad Gateway", "the server sent only a range");
@@ -81,7 +81,7 @@ class SecretRules {
     for (const auto& [name, value] : end_to_end_headers(head.headers)) {
       if (!is_header_among(name, {"accept-ranges", "alt-svc"})) headers += concat({name, ": ", value, "\r\n"});
     }
-    SteadyMask stream = mask();
+    LineBufferedMask stream = mask();
     headers = stream.add(headers);
     namespace http = boost::beast::http;
     const http::status known = http::int_to_status(static_cast<unsigned>(head.status));
@@ -128,27 +128,28 @@ class SecretRules {
   }
 
   [[noreturn]] static void refuse_unmaskable(const HostPort& target, std::string_view status, std::string_view cause) {
-    throw ProxyAnswer(status, Refusal{target, Refusal::Reason::unmaskable,
-                                      concat({cause, ", so this host's secret could not be masked"})});
+    throw ProxyErrorResponse(status, Refusal{target, Refusal::Reason::unmaskable,
+                                             concat({cause, ", so this host's secret could not be masked"})});
   }
 
   /// A value may be far longer than its placeholder.
   static void check_size(std::string_view text) {
-    if (text.size() > 2 * limits::http_head_bytes) throw ProxyAnswer::bad_request("it repeats a secret too often");
+    if (text.size() > 2 * limits::http_head_bytes)
+      throw ProxyErrorResponse::bad_request("it repeats a secret too often");
   }
 
   static void check_request(const HttpRequestHead& head, const HostPort& target) {
     check_request_framing(head);
     const bool has_path = head.target.starts_with('/') || (head.target == "*" && head.method == "OPTIONS");
     if (!has_path || head.method == "CONNECT" || ascii::contains(head.target, "#")) {
-      throw ProxyAnswer::bad_request("a request in a tunnel must name a path, with no fragment");
+      throw ProxyErrorResponse::bad_request("a request in a tunnel must name a path, with no fragment");
     }
     for (const auto& [name, value] : head.headers) {
       // A server that hosts several sites would give the secret to the one that this header names.
       if (ascii::same_ignoring_case(name, "host") && HostPort::parse(value) != target &&
           HostPort::parse(concat({value, ":", std::to_string(target.port)})) != target) {
-        throw ProxyAnswer("421 Misdirected Request",
-                          Refusal{target, Refusal::Reason::secret_out_of_scope, "its Host header names another host"});
+        throw ProxyErrorResponse("421 Misdirected Request", Refusal{target, Refusal::Reason::secret_out_of_scope,
+                                                                    "its Host header names another host"});
       }
     }
     // A client that offers HTTP/2 in this way goes on without it.
@@ -190,8 +191,9 @@ class SecretRules {
 
   void check_may_send(const std::string& name, const HttpRequestHead& head, const SecretDestination& to) const {
     if (!to.tls && !to.loopback) {
-      throw ProxyAnswer("403 Forbidden", Refusal{to.target, Refusal::Reason::secret_without_tls,
-                                                 concat({"$", name, " is never sent over plain HTTP; use https://"})});
+      throw ProxyErrorResponse("403 Forbidden",
+                               Refusal{to.target, Refusal::Reason::secret_without_tls,
+                                       concat({"$", name, " is never sent over plain HTTP; use https://"})});
     }
     std::string places;
     for (const Binding& binding : bindings_) {
@@ -199,8 +201,8 @@ class SecretRules {
       if (binding.admits(head, to.target)) return;
       places += concat({places.empty() ? "" : " and ", describe_binding(binding.secret)});
     }
-    throw ProxyAnswer("403 Forbidden", Refusal{to.target, Refusal::Reason::secret_out_of_scope,
-                                               concat({"$", name, " may be sent only to ", places})});
+    throw ProxyErrorResponse("403 Forbidden", Refusal{to.target, Refusal::Reason::secret_out_of_scope,
+                                                      concat({"$", name, " may be sent only to ", places})});
   }
 
   std::vector<Binding> bindings_;

@@ -1,7 +1,10 @@
 #pragma once
 
+#include <algorithm>
 #include <array>
+#include <csignal>
 #include <cstdint>
+#include <cstdlib>
 #include <exception>
 #include <filesystem>
 #include <functional>
@@ -10,9 +13,17 @@
 #include <string_view>
 #include <vector>
 
-#include <paddock/core/config.hpp>
+#include <paddock/backends/limits.hpp>
+#include <paddock/core/json.hpp>
+#include <paddock/core/text.hpp>
+#include <paddock/detail/platform/files.hpp>
 #include <paddock/detail/platform/launch.hpp>
 #include <paddock/detail/platform/mount.hpp>
+#include <paddock/detail/platform/sockets.hpp>
+#include <paddock/detail/platform/streams.hpp>
+#include <paddock/detail/platform/this_process.hpp>
+#include <paddock/detail/platform/user_namespaces.hpp>
+#include <paddock/sandbox/error.hpp>
 
 namespace paddock::detail {
 
@@ -28,7 +39,101 @@ inline constexpr std::string_view bubblewrap_install_remedy =
 
 /// The programs to try, in order: `chosen` alone if it is set, else those on the PATH and the one that the build found.
 /// The system's own comes first, since an AppArmor profile names only that one.
-PADDOCK_INLINE std::vector<std::string> bubblewrap_candidates(const std::filesystem::path& chosen);
+inline std::vector<std::string> bubblewrap_candidates(const std::filesystem::path& chosen) {
+  if (!chosen.empty()) return {std::filesystem::absolute(chosen)};
+  constexpr const char* system = "/usr/bin/bwrap";
+  const char* variable = std::getenv("PATH");
+  auto paths = program_candidates("bwrap", variable != nullptr ? variable : "/usr/bin:/bin");
+#ifdef PADDOCK_BWRAP_PATH
+  paths.insert(paths.begin(), {system, PADDOCK_BWRAP_PATH});
+#endif
+  std::vector<std::string> programs;
+  for (const std::string& path : paths) {
+    // Not a relative folder of the PATH: the program may have been started in one that nobody trusts.
+    if (!path.starts_with('/') || !os::can_execute(path)) continue;
+    const auto is_same = [&](const std::string& other) {
+      std::error_code missing;
+      return std::filesystem::equivalent(path, other, missing);
+    };
+    if (std::ranges::none_of(programs, is_same))
+      programs.insert(is_same(system) ? programs.begin() : programs.end(), path);
+  }
+  return programs;
+}
+
+[[noreturn]] inline void refuse_isolation(std::string_view cause, std::string_view remedy) {
+  throw SandboxUnavailableError(
+      concat({"cannot start an isolated sandbox: ", cause, ". ", remedy, remedy.ends_with('\n') ? "" : " ",
+              "To run commands with no isolation at all, choose UnixLocal."}));
+}
+
+inline std::string isolation_remedy(std::string_view cause, const std::string& program) {
+  const auto mentions = [&](std::string_view text) { return cause.find(text) != std::string_view::npos; };
+  if (mentions("ignore-signal")) return "Isolated needs `env` from GNU coreutils 8.31 or later in /usr/bin.";
+  if (mentions("not implemented")) return "Isolated needs Linux 5.12 or later.";
+  if (mentions("Unknown option")) return "Isolated needs bubblewrap 0.5 or later.";
+  if (mentions("Too many open files")) return "Close sandboxes that are done, or raise `ulimit -n`.";
+  // Without capabilities in its namespace, bubblewrap fails at the first of these that it tries.
+  const bool looks_restricted = mentions("RTM_NEWADDR") || mentions("uid map: Permission denied");
+  if (looks_restricted || apparmor_restricts_user_namespaces()) return apparmor_remedy(program);
+  return std::string(user_namespace_remedy);
+}
+
+inline std::vector<std::string> bubblewrap_arguments(std::string program, bool host_network) {
+  std::vector<std::string> words{std::move(program)};
+  const auto add = [&](std::initializer_list<std::string_view> more) {
+    words.insert(words.end(), more.begin(), more.end());
+  };
+  add({"--unshare-user", "--unshare-pid", "--unshare-ipc", "--unshare-uts", "--unshare-cgroup"});
+  if (!host_network) add({"--unshare-net"});
+  add({"--hostname", "sandbox", "--as-pid-1", "--cap-drop", "ALL", "--cap-add", "CAP_BLOCK_SUSPEND"});
+  add({"--userns-block-fd", "3", "--info-fd", "4"});
+  for (const auto folder : system_folders) {
+    std::error_code not_a_link;
+    const std::string target = std::filesystem::read_symlink(folder, not_a_link);
+    add({not_a_link ? "--ro-bind-try" : "--symlink", not_a_link ? folder : std::string_view(target), folder});
+  }
+  add({"--proc", "/proc", "--dev", "/dev", "--chmod", "1777", "/dev/shm", "--perms", "1777", "--tmpfs", "/tmp"});
+  add({"--chdir", "/", "--", "/usr/bin/env", "--ignore-signal=CHLD", "/bin/cat"});
+  return words;
+}
+
+/// The byte that `cat` sends back, and that no message of bubblewrap holds.
+inline constexpr char bubblewrap_echo = '\0';
+
+/// Reads until `last` has come, or the end.
+inline std::string await_bubblewrap(const Fd& from, char last) {
+  constexpr std::size_t most = 4096;
+  std::string text;
+  while (text.find(last) == std::string::npos && text.size() < most) {
+    std::array watched{os::PollItem{from.get()}};
+    if (os::poll_through_signals(watched, static_cast<int>(limits::isolated_start_time.count())) != os::Polled::ready) {
+      refuse_isolation("bubblewrap gave no answer within a minute", "See whether `bwrap --ro-bind / / true` works.");
+    }
+    std::array<char, most> buffer{};
+    const std::size_t count = os::read(from, buffer).value_or(0);
+    if (count == 0) break;
+    text.append(buffer.data(), count);
+  }
+  return text;
+}
+
+[[noreturn]] inline void refuse_with_bubblewrap_output(std::string output, const std::string& program) {
+  output.erase(output.find_last_not_of(".\n") + 1);
+  refuse_isolation(output.empty() ? "bubblewrap exited without printing an error" : printable(output),
+                   isolation_remedy(output, program));
+}
+
+/// Writing the maps here keeps the sandbox in one user namespace; bubblewrap by itself would nest a second.
+inline void map_sandbox_users(int pid, std::optional<std::uint32_t> host_user) {
+  const auto map = [&](std::uint32_t own) {
+    const std::string user = concat({std::to_string(sandbox_user), " ", std::to_string(host_user.value_or(own)), " 1"});
+    return host_user ? concat({"0 ", std::to_string(own), " 1\n", user}) : user;
+  };
+  write_process_file(pid, "uid_map", map(os::user_id()));
+  if (!host_user) write_process_file(pid, "setgroups", "deny");
+  write_process_file(pid, "gid_map", map(os::group_id()));
+}
 
 /// A live set of namespaces that holds the system folders, /proc, /dev and /tmp, and no command yet. All in it dies
 /// with this object or with this process.
@@ -41,16 +146,24 @@ class Bubblewrap {
   /// An empty `program` means the first of the usual ones that works. With `host_user`, that is whom `sandbox_user`
   /// stands for on the host, rather than this process's user. With `host_network`, it has no network namespace of its
   /// own. Throws SandboxUnavailableError with the cause and the remedy. Bubblewrap is still at work when this returns.
-  PADDOCK_INLINE Bubblewrap(const std::filesystem::path& program, std::optional<std::uint32_t> host_user,
-                            bool host_network);
+  Bubblewrap(const std::filesystem::path& program, std::optional<std::uint32_t> host_user, bool host_network)
+      : programs_(bubblewrap_candidates(program)), host_user_(host_user), host_network_(host_network) {
+    if (programs_.empty()) refuse_isolation("bubblewrap (bwrap) is not on the PATH", bubblewrap_install_remedy);
+    while (!try_program([&] { start(); })) continue;
+  }
+
   Bubblewrap(const Bubblewrap&) = delete;
   Bubblewrap& operator=(const Bubblewrap&) = delete;
 
   /// Returns when every process is gone. Commands are children of this process, and must have been reaped.
-  PADDOCK_INLINE ~Bubblewrap();
+  ~Bubblewrap() { end(); }
 
   /// Waits until bubblewrap has made its mounts, and throws as the constructor does. Call it once, before those below.
-  PADDOCK_INLINE void await_ready();
+  void await_ready() {
+    while (!try_program([&] { open_root(); })) {
+      while (!try_program([&] { start(); })) continue;
+    }
+  }
 
   [[nodiscard]] bool alive() const { return !await_exit(init_, 0); }
 
@@ -64,24 +177,87 @@ class Bubblewrap {
  private:
   /// Takes a step with the current program. If that fails, it moves on to the next and returns false. After the last,
   /// it throws the error of the first.
-  PADDOCK_INLINE bool attempt(const std::function<void()>& step);
-  PADDOCK_INLINE void start();
-  PADDOCK_INLINE void open_root();
-  PADDOCK_INLINE void end();
+  bool try_program(const std::function<void()>& step) {
+    try {
+      try {
+        step();
+        return true;
+      } catch (const std::system_error& error) {
+        refuse_isolation(error.what(), isolation_remedy(error.what(), programs_.front()));
+      }
+    } catch (...) {
+      if (!first_error_) first_error_ = std::current_exception();
+    }
+    end();
+    programs_.erase(programs_.begin());
+    if (programs_.empty()) std::rethrow_exception(first_error_);
+    return false;
+  }
+
+  void start() {
+    auto [ours, theirs] = os::make_socket_pair();
+    control_socket_ = std::move(ours);
+    Pipe info = make_pipe();
+    const std::string& path = programs_.front();
+    try {
+      // It holds both ends of the pipe: if its write failed because this process had died, its child would wait for
+      // ever.
+      const int socket = theirs.get();
+      monitor_.emplace(launch({.argv = bubblewrap_arguments(path, host_network_),
+                               .descriptors = {socket, socket, socket, socket, info.writer.get(), info.reader.get()}}));
+    } catch (const LaunchError& error) {
+      if (error.step != LaunchError::Step::execute) refuse_isolation(error.what(), "Fix that, and try again.");
+      refuse_isolation(concat({"cannot run bubblewrap at '", printable(path), "': ", error.code().message()}),
+                       "Install the package bubblewrap, or correct the `bubblewrap` option.");
+    }
+    theirs = Fd();
+    info.writer = Fd();
+
+    const Json report = Json::parse(await_bubblewrap(info.reader, '}'), nullptr, false);
+    if (!member(report, "child-pid").is_number_integer()) {
+      refuse_with_bubblewrap_output(await_bubblewrap(control_socket_, bubblewrap_echo), path);
+    }
+    init_pid_ = member(report, "child-pid").get<int>();
+    init_ = open_process(init_pid_);
+    os_check(init_.get(), "cannot watch the sandbox");
+    map_sandbox_users(init_pid_, host_user_);
+
+    // The first byte lets bubblewrap go on.
+    constexpr std::array<char, 2> bytes{'\n', bubblewrap_echo};
+    os::send(control_socket_.get(), {bytes.data(), bytes.size()});
+  }
+
+  void open_root() {
+    std::string output = await_bubblewrap(control_socket_, bubblewrap_echo);
+    if (output.find(bubblewrap_echo) == std::string::npos)
+      refuse_with_bubblewrap_output(std::move(output), programs_.front());
+    const std::string root = concat({"/proc/", std::to_string(init_pid_), "/root"});
+    root_ = os_check(os::open(root, Open::path | Open::directory), "cannot open the sandbox's root");
+  }
+
+  void end() {
+    root_ = Fd();
+    if (!monitor_) return;
+    if (init_) {
+      kill_process(init_);
+      monitor_->wait();  // bubblewrap exits once it has reaped pid 1, which is the last to go
+      await_exit(init_, -1);
+    } else {
+      monitor_->signal_group(SIGKILL);
+    }
+    monitor_.reset();
+    init_ = Fd();
+  }
 
   std::vector<std::string> programs_;  // those still to try, from the current one
   std::exception_ptr first_error_;
   const std::optional<std::uint32_t> host_user_;
   const bool host_network_;
   std::optional<Child> monitor_;
-  Fd lifeline_;
+  Fd control_socket_;
   int init_pid_ = -1;
   Fd init_;
   Fd root_;
 };
 
 }  // namespace paddock::detail
-
-#ifndef PADDOCK_COMPILED
-#include <paddock/detail/backends/isolated/bubblewrap.ipp>
-#endif

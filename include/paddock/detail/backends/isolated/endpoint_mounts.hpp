@@ -16,11 +16,12 @@
 
 #include <paddock/detail/backends/host_endpoints.hpp>
 #include <paddock/detail/backends/isolated/bubblewrap.hpp>
-#include <paddock/detail/backends/isolated/isolated_view.hpp>
 #include <paddock/detail/backends/isolated/toolchain_mounts.hpp>
+#include <paddock/detail/backends/local/local_driver.hpp>
 #include <paddock/detail/platform/files.hpp>
 #include <paddock/detail/platform/mount.hpp>
 #include <paddock/detail/platform/socket_fence.hpp>
+#include <paddock/detail/sandbox/sandbox_folders.hpp>
 
 namespace paddock::detail {
 
@@ -38,7 +39,7 @@ class EndpointMounts {
       if (area.is_file) granted_at_.push_back(area.path);
       if (area.is_file || area.is_git_folder || area.host.parent_path() == own_folder) continue;
       folders.push_back({.host = area.host, .writable = area.writable});
-      shown_at_.emplace_back(area.path.starts_with('/') ? area.path : join_path(isolated_root, area.path));
+      shown_at_.emplace_back(area.path.starts_with('/') ? area.path : join_path(sandbox_workspace, area.path));
     }
     wants_fence_ = !folders.empty() && SocketFence::is_supported();
     for (const ToolchainPath& toolchain : toolchains) {
@@ -78,7 +79,7 @@ class EndpointMounts {
   void cover(const Bubblewrap& sandbox, std::string_view user, std::span<const Bubblewrap* const> all) const {
     const std::vector<HostEndpoint> found = endpoints_->find([&] { return own_sockets(all); });
     const auto open = [&](const Fd& root, const HostEndpoint& endpoint) {
-      const auto path = (isolated_home(user) / shown_at_[endpoint.folder] / endpoint.path).lexically_normal();
+      const auto path = (sandbox_home(user) / shown_at_[endpoint.folder] / endpoint.path).lexically_normal();
       return open_beneath(root, path.relative_path().c_str(), Open::path | Open::no_follow);
     };
     const auto shows = [](const Fd& entry, const HostEndpoint& endpoint) {

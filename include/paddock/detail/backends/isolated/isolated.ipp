@@ -32,7 +32,7 @@ PADDOCK_INLINE bool Isolated::exposes(const std::filesystem::path& host_path, co
 }
 
 PADDOCK_INLINE bool Isolated::has_room_for(const std::filesystem::path& folder) {
-  SessionDriver::Identity planned{.root = std::string(detail::isolated_root)};
+  SessionDriver::Identity planned{.root = std::string(detail::sandbox_workspace)};
   detail::plan_host_paths({.entries = {{".", source::LocalDir{folder}}}}, HostPaths::shown, detail::MountNames::any,
                           planned);
   return planned.warnings.empty();
@@ -43,19 +43,11 @@ PADDOCK_INLINE void Isolated::check(const ManifestSpec& manifest) const {
   options_.limits.check();
   if ((options_.network.mode() == Network::Mode::allowlist || !manifest.secrets.empty()) &&
       std::ranges::count(manifest.ports, detail::egress_port) != 0) {
-    throw UserError("cannot expose the port " + std::to_string(detail::egress_port) + ": the sandbox's proxy has it");
+    throw UserError("cannot expose the port " + std::to_string(detail::egress_port) + ": the sandbox's proxy uses it");
   }
-  std::vector<std::string> own_folders{std::string(detail::isolated_root), detail::isolated_home(default_user), "/proc",
-                                       "/.paddock"};
-  std::ranges::transform(manifest.users, std::back_inserter(own_folders), detail::isolated_home);
   for (const auto& grant : manifest.grants) {
-    const std::string& path = grant.path.native();
-    for (const std::string& own : own_folders) {
-      if (!detail::is_within(path, own) && !detail::is_within(own, path)) continue;
-      throw UserError(detail::concat({"cannot grant '", printable(path), "': the sandbox has its own ", own,
-                                      ". Mount the folder inside the workspace instead"}));
-    }
-    if (path == "/dev") throw UserError("cannot grant '/dev': the sandbox has its own");
+    detail::check_grant_path(grant.path.native(), manifest);
+    if (grant.path.native() == "/dev") throw UserError("cannot grant '/dev': the sandbox has its own");
   }
   if (exposes(folders_.base(), manifest)) {
     throw UserError(detail::concat({"cannot keep sandboxes in '", printable(folders_.base().native()),

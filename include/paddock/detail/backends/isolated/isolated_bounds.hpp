@@ -10,7 +10,7 @@
 
 #include <paddock/detail/backends/bounds/sandbox_cgroups.hpp>
 #include <paddock/detail/backends/bounds/sandbox_watch.hpp>
-#include <paddock/detail/backends/bounds/writable_areas.hpp>
+#include <paddock/detail/backends/bounds/usage_probe.hpp>
 #include <paddock/detail/backends/isolated/isolated_probe.hpp>
 #include <paddock/detail/backends/local/local_driver.hpp>
 

@@ -16,7 +16,6 @@
 #include <paddock/detail/backends/isolated/isolated_view.hpp>
 #include <paddock/detail/backends/isolated/policy_mounts.hpp>
 #include <paddock/detail/backends/isolated/toolchain_mounts.hpp>
-#include <paddock/detail/backends/isolated/withheld_mounts.hpp>
 #include <paddock/detail/backends/placeholders.hpp>
 #include <paddock/detail/platform/files.hpp>
 #include <paddock/detail/platform/process_ids.hpp>
@@ -49,7 +48,7 @@ class IsolatedDriver final : public LocalDriver, public OutsideFiles {
  public:
   IsolatedDriver(SandboxFolder sandbox_folder, const ManifestSpec& manifest, const IsolatedOptions& options,
                  const EgressPlan& egress)
-      : LocalDriver(std::move(sandbox_folder), manifest, std::string(isolated_root),
+      : LocalDriver(std::move(sandbox_folder), manifest, std::string(sandbox_workspace),
                     isolated_environment(egress, manifest.toolchains), egress.network, options.limits,
                     options.host_paths),
         program_(options.bubblewrap),
@@ -63,7 +62,7 @@ class IsolatedDriver final : public LocalDriver, public OutsideFiles {
         network_(egress) {
     unfinished_identity().default_limits = bounds_->defaults();
     unfinished_identity().memory_is_watched = bounds_->is_memory_watched();
-    for (auto& [user, rights] : rights_by_user(manifest)) residents_.try_emplace(user, std::move(rights));
+    for (auto& [user, rights] : rights_by_user(manifest)) users_.try_emplace(user, std::move(rights));
     start("");
   }
 
@@ -116,33 +115,33 @@ class IsolatedDriver final : public LocalDriver, public OutsideFiles {
   [[nodiscard]] bool reads_outside_quickly() const override { return true; }
 
   void read_outside(const Request& request, const FolderVisitor& read) override {
-    for (const auto& resident : residents_) {
+    for (const auto& state : users_) {
       for (const bool is_home : {true, false}) {
         if (is_home && !request.with_homes) continue;
-        if (const auto opened = open_outside(resident.first, is_home, false)) read(*opened);
+        if (const auto opened = open_outside(state.first, is_home, false)) read(*opened);
       }
     }
   }
 
   void write_outside(const std::string& user, bool is_home, const FolderVisitor& write) override {
-    if (!residents_.contains(user)) return;
+    if (!users_.contains(user)) return;
     if (const auto opened = open_outside(user, is_home, true)) write(*opened);
   }
 
   std::optional<std::vector<std::string>> running_commands(std::size_t most, bool /*may_be_slow*/) override {
     const auto hold = hold_commands();
     std::vector<std::string> lines;
-    for (const auto& [user, resident] : residents_) {
-      if (!resident.namespaces) continue;
-      const Fd proc = open_beneath(resident.namespaces->root(), "proc", Open::directory);
+    for (const auto& [user, state] : users_) {
+      if (!state.namespaces) continue;
+      const Fd proc = open_beneath(state.namespaces->root(), "proc", Open::directory);
       if (proc) add_command_lines(proc, [](int pid) { return pid != 1; }, most, lines);
     }
     return lines;
   }
 
  private:
-  struct Resident {
-    explicit Resident(Rights given) : rights(std::move(given)) {}
+  struct UserState {
+    explicit UserState(Rights given) : rights(std::move(given)) {}
 
     const Rights rights;
     std::unique_ptr<Bubblewrap> namespaces;    // null until their first command
@@ -153,17 +152,17 @@ class IsolatedDriver final : public LocalDriver, public OutsideFiles {
   /// mounts in it do not show.
   std::optional<OutsideFolder> open_outside(const std::string& user, bool is_home, bool starts) {
     const auto hold = hold_commands();
-    const Resident& resident = residents_.at(user);
-    if (starts && !resident.namespaces) start(user);
+    const UserState& state = users_.at(user);
+    if (starts && !state.namespaces) start(user);
     if (!is_home) {
-      if (!resident.namespaces) return std::nullopt;
-      const Fd tmp = open_beneath(resident.namespaces->root(), "tmp", Open::path | Open::directory);
+      if (!state.namespaces) return std::nullopt;
+      const Fd tmp = open_beneath(state.namespaces->root(), "tmp", Open::path | Open::directory);
       if (!tmp) throw_file_error("open", "/tmp", errno);
       return OutsideFolder{user, false, "/tmp", HostFolder(tmp.proc_path()), host_user_};
     }
     const std::string home = concat({folder().home().native(), user.empty() ? "" : "-", user});
     if (!user.empty() && !os::exists(home)) return std::nullopt;
-    return OutsideFolder{user, true, isolated_home(user.empty() ? default_user : user), HostFolder(home), host_user_};
+    return OutsideFolder{user, true, sandbox_home(user.empty() ? default_user : user), HostFolder(home), host_user_};
   }
 
   /// Another sandbox on the same folder may have made it.
@@ -176,10 +175,8 @@ class IsolatedDriver final : public LocalDriver, public OutsideFiles {
   }
 
   [[nodiscard]] bool has_own_rights(const std::string& path) const {
-    return residents_.size() > 1 && std::ranges::any_of(residents_, [&](const auto& resident) {
-             return std::ranges::any_of(resident.second.rights.changes(),
-                                        [&](const auto& change) { return change.first == path; });
-           });
+    const auto changes_there = [&](const auto& entry) { return entry.second.rights.changes().contains(path); };
+    return users_.size() > 1 && std::ranges::any_of(users_, changes_there);
   }
 
   void make_mount_points(std::span<const Area> areas) {
@@ -202,27 +199,29 @@ class IsolatedDriver final : public LocalDriver, public OutsideFiles {
     const auto all = areas();
     make_mount_points(*all);
     auto sandbox = std::make_unique<Bubblewrap>(program_, host_user_, has_host_network());
-    ViewOptions view{.host_user = host_user_,
-                     .groups = rules_.groups,
-                     .host_network = has_host_network(),
-                     .host_paths = identity().host_paths,
-                     .git_folders = &git_folders()};
-    if (!user.empty()) view.user = user;
-    ToolchainMounts toolchains(rules_.toolchains.paths, isolated_home(view.user),
-                               folder().path() / concat({"toolchains-", view.user}), identity().network != Network());
-    view.toolchains = &toolchains;
-    view.trust_files = &trust_files_;
+    const std::string_view name = user.empty() ? default_user : user;
+    ToolchainMounts toolchains(rules_.toolchains.paths, sandbox_home(name),
+                               folder().path() / concat({"toolchains-", name}), identity().network != Network());
     // When every user's /tmp and /dev/shm are full, a command must still have the memory to empty them.
-    view.tmp_bytes = std::min(view.tmp_bytes, bounds_->memory_bytes().value_or(UINT64_MAX) / (4 * residents_.size()));
+    const std::uint64_t memory_share = bounds_->memory_bytes().value_or(UINT64_MAX) / (4 * users_.size());
+    const ViewOptions view{.host_user = host_user_,
+                           .user = name,
+                           .groups = rules_.groups,
+                           .toolchains = toolchains,
+                           .host_network = has_host_network(),
+                           .tmp_bytes = std::min<std::uint64_t>(limits::isolated_tmp_bytes, memory_share),
+                           .host_paths = identity().host_paths,
+                           .git_folders = git_folders(),
+                           .trust_files = trust_files_};
     try {
-      build_mounts(*sandbox, *all, folder(), view);
+      MountBuilder(*sandbox, view).run(*all, folder());
       network_.connect(user, *sandbox);
     } catch (const std::system_error& error) {
       throw SandboxUnavailableError(concat({"cannot set up an isolated sandbox: ", error.what()}));
     }
     bounds_->probe().add_root(sandbox->root());
-    residents_.at(user).namespaces = std::move(sandbox);
-    residents_.at(user).host_paths.emplace(identity().host_paths);
+    users_.at(user).namespaces = std::move(sandbox);
+    users_.at(user).host_paths.emplace(identity().host_paths);
   }
 
   /// Returns whether anything is at `path` now. `area` holds its parent.
@@ -252,12 +251,19 @@ class IsolatedDriver final : public LocalDriver, public OutsideFiles {
     for (const OwnGitFolder& git : git_folders().all()) {
       const std::string parent(parent_path(git.path));
       const Area& area = area_of(*all, parent);
-      const auto exists = [&](const std::string& step) {
+      const auto reserve = [&](const std::string& step) {
         if (is_within(area.path, step)) return true;
         return hold_placeholder(area, step, step == git.path ? Placeholders::git_mode : Placeholders::parent_mode);
       };
-      if (std::ranges::all_of(path_prefixes(git.path), exists) && parent != ".") pinned.push_back(parent);
+      if (std::ranges::all_of(path_prefixes(git.path), reserve) && parent != ".") pinned.push_back(parent);
     }
+  }
+
+  /// A path that cannot be examined counts as missing.
+  bool exists(const std::string& path) {
+    bool found = false;
+    ignoring_errors([&] { found = LocalDriver::stat(path).has_value(); });
+    return found;
   }
 
   /// Adds what a user may not change or open to `targets`. Returns what they may change in spite of that.
@@ -266,11 +272,10 @@ class IsolatedDriver final : public LocalDriver, public OutsideFiles {
     const auto all = areas();
     std::vector<std::string> writable;
     const auto add = [&](const std::string& path, Right right) {
-      bool exists = false;
-      ignoring_errors([&] { exists = LocalDriver::stat(path).has_value(); });
+      const bool found = exists(path);
       if (right == Right::write) {
-        if (exists && policy.can_write(path) && area_of(*all, path).writable) writable.push_back(path);
-      } else if (exists || rights.at(parent_path(path)) == Right::write) {
+        if (found && policy.can_write(path) && area_of(*all, path).writable) writable.push_back(path);
+      } else if (found || rights.at(parent_path(path)) == Right::write) {
         (right == Right::read ? targets.read_only : targets.denied).push_back(path);
       }
     };
@@ -283,20 +288,18 @@ class IsolatedDriver final : public LocalDriver, public OutsideFiles {
 
   /// Moving or removing a path would move or drop the mounts that other users have on it.
   void pin_rights(std::vector<std::string>& pinned) {
-    for (const auto& resident : residents_) {
-      for (const auto& change : resident.second.rights.changes()) {
-        ignoring_errors([&] {
-          if (LocalDriver::stat(change.first)) pinned.push_back(change.first);
-        });
+    for (const auto& state : users_) {
+      for (const auto& change : state.second.rights.changes()) {
+        if (exists(change.first)) pinned.push_back(change.first);
       }
     }
   }
 
   /// Before each command, since a file that is replaced from outside loses its mount.
-  void apply_policy(Resident& resident, const std::vector<std::string>& withheld) {
+  void apply_policy(UserState& state, const std::vector<std::string>& withheld) {
     run_in_child([&] {
       // An ordinary user needs the namespace's capabilities to look into a folder that a command has shut.
-      if (!host_user_) resident.namespaces->enter(Namespaces::user);
+      if (!host_user_) state.namespaces->enter(Namespaces::user);
       os::set_umask(022);
       Protection protection = SessionPaths(*this, rules_).protection();
       // A writable mount stays writable beneath a read-only one, unless it is guarded itself.
@@ -309,71 +312,71 @@ class IsolatedDriver final : public LocalDriver, public OutsideFiles {
       make_git_mount_points(protection.links);
       const auto covered =
           pin_withheld(withheld, protection, [&](const auto& path) { return LocalDriver::stat(path); });
-      const auto writable = add_rights(resident.rights, protection.targets);
+      const auto writable = add_rights(state.rights, protection.targets);
       Guards guards = plan_guards(
           protection, [&](const std::string& path) { return stat_for_guard(path); },
           [&](const std::string& path, bool is_protected) { return make_missing(path, is_protected); }, writable);
-      resident.namespaces->enter(host_user_ ? Namespaces::user | Namespaces::mount : Namespaces::mount);
+      state.namespaces->enter(host_user_ ? Namespaces::user | Namespaces::mount : Namespaces::mount);
       cover_withheld(covered);
       mount_git_folders(git_folders(), protection.targets, guards);
-      mount_guards(guards, isolated_root);
-      resident.host_paths->refresh();
+      mount_guards(guards, sandbox_workspace);
+      state.host_paths->refresh();
     });
   }
 
-  void update_mounts(Resident& resident) {
+  void update_mounts(UserState& state) {
     std::unique_lock lock(withheld_mutex_);
     const std::vector<std::string> withheld = withheld_;
     lock.unlock();
-    if (!rules_.policy.empty() || residents_.size() > 1 || !git_folders().all().empty() || !withheld.empty()) {
-      return apply_policy(resident, withheld);
+    if (!rules_.policy.empty() || users_.size() > 1 || !git_folders().all().empty() || !withheld.empty()) {
+      return apply_policy(state, withheld);
     }
-    if (resident.host_paths->is_current(resident.namespaces->root())) return;
+    if (state.host_paths->is_current(state.namespaces->root())) return;
     run_in_child([&] {
-      resident.namespaces->enter(Namespaces::user | Namespaces::mount);
-      resident.host_paths->refresh();
+      state.namespaces->enter(Namespaces::user | Namespaces::mount);
+      state.host_paths->refresh();
     });
   }
 
-  void cover_endpoints(const Resident& resident, std::string_view user) {
+  void cover_endpoints(const UserState& state, std::string_view user) {
     std::vector<const Bubblewrap*> all;
-    for (const auto& other : residents_) {
+    for (const auto& other : users_) {
       if (other.second.namespaces) all.push_back(other.second.namespaces.get());
     }
-    endpoint_mounts_.cover(*resident.namespaces, user, all);
+    endpoint_mounts_.cover(*state.namespaces, user, all);
   }
 
-  void prefer_host_path(const Resident& resident, std::string& cwd) const {
-    if (!identity().starts_at_host_paths || !is_within(cwd, isolated_root)) return;
-    const std::string_view path = relative_path(cwd, isolated_root);
+  void prefer_host_path(const UserState& state, std::string& cwd) const {
+    if (!identity().starts_at_host_paths || !is_within(cwd, sandbox_workspace)) return;
+    const std::string_view path = relative_path(cwd, sandbox_workspace);
     const HostPath* folder = host_path_holding(identity().host_paths, path);
-    if (folder != nullptr && resident.host_paths->shows(*folder)) {
+    if (folder != nullptr && state.host_paths->shows(*folder)) {
       cwd = join_path(folder->host, relative_path(path, folder->path));
     }
   }
 
   LaunchSite prepare(Command& command) override {
-    const auto found = residents_.find(command.user);
-    if (found == residents_.end()) throw SandboxError("the sandbox has no user '" + printable(command.user) + "'");
-    Resident& resident = found->second;
-    if (resident.namespaces && !resident.namespaces->alive()) stop_locked();
-    if (!resident.namespaces) start(command.user);
-    update_mounts(resident);
-    prefer_host_path(resident, command.cwd);
+    const auto found = users_.find(command.user);
+    if (found == users_.end()) throw SandboxError("the sandbox has no user '" + printable(command.user) + "'");
+    UserState& state = found->second;
+    if (state.namespaces && !state.namespaces->alive()) stop_locked();
+    if (!state.namespaces) start(command.user);
+    update_mounts(state);
+    prefer_host_path(state, command.cwd);
     const std::string_view name = command.user.empty() ? default_user : command.user;
-    if (endpoint_mounts_.is_needed()) cover_endpoints(resident, name);
-    command.env.emplace("HOME", isolated_home(name));
+    if (endpoint_mounts_.is_needed()) cover_endpoints(state, name);
+    command.env.emplace("HOME", sandbox_home(name));
     command.env.emplace("USER", name);
 
     const ResourceLimits& wanted = identity().limits;
-    Confinement confinement{.namespaces = resident.namespaces->init().get(),
+    Confinement confinement{.namespaces = state.namespaces->init().get(),
                             .user = host_user_ ? std::optional(sandbox_user) : std::nullopt,
                             .filter = filter_,
                             .processes = wanted.processes.value_or(*bounds_->defaults().processes),
                             .file_bytes = wanted.file_bytes.value_or(UINT64_MAX),
                             .cgroups = bounds_->cgroups().entrances(),
                             .host_network = has_host_network()};
-    if (residents_.size() == 1) endpoint_mounts_.add_fence(*resident.namespaces, confinement);
+    if (users_.size() == 1) endpoint_mounts_.add_fence(*state.namespaces, confinement);
     if (wanted.cpu_time) confinement.cpu_time = std::chrono::ceil<std::chrono::seconds>(*wanted.cpu_time);
     // The rlimit would bite before the cgroup, and silently. Where it stands alone, an ordinary user's pid 1 counts.
     if (wanted.processes)
@@ -381,16 +384,16 @@ class IsolatedDriver final : public LocalDriver, public OutsideFiles {
                                : host_user_                                  ? 0
                                                                              : 1;
     return {.confinement = std::move(confinement),
-            .root = &resident.namespaces->root(),
+            .root = &state.namespaces->root(),
             .host_user = host_user_,
             .watch = [this](std::uint64_t mark) { return bounds_->begin(mark); },
             .wrap_listener = [this](auto listener) { return endpoint_mounts_.track(std::move(listener)); }};
   }
 
   void for_each_process(const ProcessVisitor& visit) override {
-    for (const auto& [user, resident] : residents_) {
-      if (!resident.namespaces) continue;
-      const Fd proc = open_beneath(resident.namespaces->root(), "proc", Open::directory);
+    for (const auto& [user, state] : users_) {
+      if (!state.namespaces) continue;
+      const Fd proc = open_beneath(state.namespaces->root(), "proc", Open::directory);
       if (!proc) return LocalDriver::for_each_process(visit);
       for_each_process_id(proc, [&](int pid) {
         if (pid != 1) visit(proc, pid);
@@ -402,7 +405,7 @@ class IsolatedDriver final : public LocalDriver, public OutsideFiles {
     network_.disconnect();
     endpoint_mounts_.remove_fence();
     bounds_->probe().forget_roots();
-    for (auto& resident : residents_) resident.second.namespaces.reset();
+    for (auto& state : users_) state.second.namespaces.reset();
     placeholders_.release_all();
   }
 
@@ -416,7 +419,7 @@ class IsolatedDriver final : public LocalDriver, public OutsideFiles {
   std::once_flag closed_;
   std::mutex withheld_mutex_;
   std::vector<std::string> withheld_;
-  std::map<std::string, Resident> residents_;  // by `Command::user`
+  std::map<std::string, UserState> users_;  // by `Command::user`
   EndpointMounts endpoint_mounts_;
   const std::map<std::string, std::string> trust_files_;
   IsolatedNetwork network_;

@@ -13,10 +13,12 @@
 #include <vector>
 
 #include <paddock/core/text.hpp>
-#include <paddock/detail/backends/isolated/isolated_view.hpp>
+#include <paddock/detail/backends/isolated/bubblewrap.hpp>
 #include <paddock/detail/io/crypto.hpp>
 #include <paddock/detail/platform/files.hpp>
 #include <paddock/detail/platform/mount.hpp>
+#include <paddock/detail/sandbox/sandbox_folders.hpp>
+#include <paddock/sandbox/path.hpp>
 #include <paddock/sandbox/toolchain_spec.hpp>
 
 namespace paddock::detail {
@@ -39,7 +41,7 @@ class ToolchainMounts {
     for (const ToolchainPath& shown : paths) {
       std::string at = (home / shown.path).lexically_normal();
       const auto holds_it = [&](std::string_view own) { return is_within(at, own); };
-      constexpr std::array<std::string_view, 4> own{isolated_root, "/proc", "/dev", "/.paddock"};
+      constexpr std::array<std::string_view, 4> own{sandbox_workspace, "/proc", "/dev", "/.paddock"};
       if (std::ranges::none_of(own, holds_it) && !is_within(home, at)) items_.push_back({&shown, std::move(at)});
     }
     std::ranges::sort(items_, {}, &Item::at);

@@ -28,55 +28,56 @@ struct Check {
   Feature needs = Feature::none;
 };
 
-using Place = std::source_location;
+using Location = std::source_location;
 
 /// Long enough for a slow service on a loaded machine. No check that passes waits it out.
 inline constexpr Duration max_wait = std::chrono::seconds(60);
 
-inline void expect(bool holds, std::string_view expectation, Place place = Place::current()) {
+inline void expect(bool holds, std::string_view expectation, Location location = Location::current()) {
   if (holds) return;
-  throw Violation(
-      concat({"expected ", expectation, " (", base_name(place.file_name()), ":", std::to_string(place.line()), ")"}));
+  throw Violation(concat(
+      {"expected ", expectation, " (", base_name(location.file_name()), ":", std::to_string(location.line()), ")"}));
 }
 
-inline void expect_same(std::string_view got, std::string_view wanted, Place place = Place::current()) {
+inline void expect_same(std::string_view got, std::string_view wanted, Location location = Location::current()) {
   if (got == wanted) return;
   expect(false, concat({"'", printable(abridge(wanted, 200)), "' but got '", printable(abridge(got, 200)), "'"}),
-         place);
+         location);
 }
 
 template <class Failure, std::invocable Action>
-void expect_error(Action action, std::string_view expectation, Place place = Place::current()) {
+void expect_error(Action action, std::string_view expectation, Location location = Location::current()) {
   try {
     action();
   } catch (const Failure&) {
     return;
   }
-  expect(false, expectation, place);
+  expect(false, expectation, location);
 }
 
 template <std::predicate Condition>
-void expect_soon(Condition holds, std::string_view expectation, Place place = Place::current()) {
+void expect_soon(Condition holds, std::string_view expectation, Location location = Location::current()) {
   const auto deadline = std::chrono::steady_clock::now() + max_wait;
   while (!holds()) {
-    expect(std::chrono::steady_clock::now() < deadline, expectation, place);
+    expect(std::chrono::steady_clock::now() < deadline, expectation, location);
     std::this_thread::sleep_for(std::chrono::milliseconds(10));
   }
 }
 
 /// The output of a script that must succeed.
-inline std::string run(const Session& session, std::string_view script, Place place = Place::current()) {
+inline std::string run(const Session& session, std::string_view script, Location location = Location::current()) {
   auto result = session.exec(script);
-  expect(result.ok(), concat({"success from `", script, "`, which said '", printable(result.err.text()), "'"}), place);
+  expect(result.ok(), concat({"success from `", script, "`, which said '", printable(result.err.text()), "'"}),
+         location);
   return std::move(result.out.head);
 }
 
 /// Reads until `text` has come.
-inline std::string read_until(Process& process, std::string_view text, Place place = Place::current()) {
+inline std::string read_until(Process& process, std::string_view text, Location location = Location::current()) {
   std::string all;
   while (all.find(text) == std::string::npos) {
     const auto result = process.read(max_wait);
-    expect(!result.out.empty(), concat({"'", text, "' in the output '", printable(all), "'"}), place);
+    expect(!result.out.empty(), concat({"'", text, "' in the output '", printable(all), "'"}), location);
     all += result.out.head;
   }
   return all;

@@ -16,9 +16,9 @@ namespace paddock::detail {
 /// A MaskedStream alone holds back just what may begin a value. A command could have a server return a guess, see from
 /// the sizes of the pieces whether it was held back, and so learn a secret byte by byte. This holds back the end of
 /// every unfinished line, whatever it says. No secret spans lines, so events still pass as they come.
-class SteadyMask {
+class LineBufferedMask {
  public:
-  explicit SteadyMask(std::shared_ptr<const Masker> masker)
+  explicit LineBufferedMask(std::shared_ptr<const Masker> masker)
       : reach_(masker->reach()), stream_(std::move(masker), MaskedStream::Mark::same_size) {}
 
   /// Takes the next piece, and returns what can now be passed on.
@@ -27,12 +27,12 @@ class SteadyMask {
     const auto line_end = tail.find_last_of("\r\n");
     unfinished_ =
         line_end == std::string_view::npos ? std::min(unfinished_ + tail.size(), reach_) : tail.size() - line_end - 1;
-    owed_ += bytes.size();
+    held_bytes_ += bytes.size();
     std::string passed = std::exchange(masked_, {}) + stream_.add(bytes);
-    const std::size_t count = std::min(passed.size(), owed_ - unfinished_);
+    const std::size_t count = std::min(passed.size(), held_bytes_ - unfinished_);
     masked_ = passed.substr(count);
     passed.resize(count);
-    owed_ -= count;
+    held_bytes_ -= count;
     return passed;
   }
 
@@ -43,7 +43,7 @@ class SteadyMask {
   std::size_t reach_;
   MaskedStream stream_;
   std::string masked_;          // but not yet passed on
-  std::size_t owed_ = 0;        // how many bytes have been taken, and not yet passed on
+  std::size_t held_bytes_ = 0;  // how many bytes have been taken, and not yet passed on
   std::size_t unfinished_ = 0;  // how many of those are to be held back
 };
 
