@@ -126,11 +126,11 @@ TEST_CASE("When the machine runs out of memory, the command that grows is stoppe
   DescribedMachine machine;
   detail::SandboxWatch watch(std::make_shared<detail::Watchdog>(), machine, {.memory_bytes = 13 * gib});
   machine.commands = {{1, 6 * gib}, {2, 100 * mib}};
-  for (; machine.others < 9 * gib; machine.others += 64 * mib) watch.look();
+  for (; machine.others < 9 * gib; machine.others += 64 * mib) watch.check();
   CHECK(machine.commands.size() == 2);
   CHECK(watch.take_overruns().empty());
 
-  for (; machine.commands.contains(2) && machine.commands[2] < gib; watch.look()) machine.commands[2] += 16 * mib;
+  for (; machine.commands.contains(2) && machine.commands[2] < gib; watch.check()) machine.commands[2] += 16 * mib;
   CHECK(machine.commands == std::map<std::uint64_t, std::uint64_t>{{1, 6 * gib}});
   const auto overruns = watch.take_overruns();
   REQUIRE(overruns.size() == 1);
@@ -146,13 +146,13 @@ TEST_CASE("A measurement that counts a forking process twice stops nothing") {
     machine.commands = {{1, 8 * gib}};
     machine.others = others;
     machine.counted_twice = others == 0 ? 6 * gib : 0;
-    watch.look();
+    watch.check();
     machine.commands[1] += 128 * mib;
     machine.counted_twice = 4 * gib;
-    watch.look();
+    watch.check();
     CHECK(machine.commands.size() == 1);
     machine.commands[1] = 14 * gib - others / 4 * 3;
-    watch.look();
+    watch.check();
     CHECK(machine.commands.empty());
   }
 }
@@ -163,9 +163,9 @@ TEST_CASE("A command that fills the disk during the first measurement is stopped
     DescribedDisk disk;
     disk.fills_when_measured = true;
     detail::SandboxWatch watch(std::make_shared<detail::Watchdog>(), disk, {});
-    watch.look();
+    watch.check();
     disk.written = DescribedDisk::total - left;
-    watch.look();
+    watch.check();
     CHECK(disk.is_stopped);
   }
 }
@@ -178,7 +178,7 @@ TEST_CASE("The limit on disk space holds although the first measurement fails") 
   detail::SandboxWatch watch(watchdog, disk, {.disk_bytes = 8 * mib});
   const auto end = watch.begin(1);
   watchdog->forget(watch);
-  watch.look();
+  watch.check();
   CHECK(disk.is_stopped);
 }
 
@@ -189,16 +189,16 @@ TEST_CASE("What others took while a sandbox had no process does not count agains
   detail::SandboxWatch watch(watchdog, disk, {});
   watch.begin(1);
   watchdog->forget(watch);  // so that only this thread looks
-  REQUIRE(!watch.look());
+  REQUIRE(!watch.check());
 
   disk.others = 26 * mib;
   const auto end = watch.begin(1);
   watchdog->forget(watch);
   disk.written += 4096;  // which makes all of the file new
-  watch.look();
+  watch.check();
   CHECK(!disk.is_stopped);
   disk.written += 3 * mib / 2;
-  watch.look();
+  watch.check();
   CHECK(end(1) == pd::Limit::disk_bytes);
 }
 
@@ -217,7 +217,7 @@ TEST_CASE("The watchdog looks more often as the room shrinks") {
   detail::SandboxWatch watch(std::make_shared<detail::Watchdog>(), machine, {.memory_bytes = 8 * gib});
   const auto pause_at = [&](std::uint64_t bytes) {
     machine.commands[1] = bytes;
-    return watch.look().value();
+    return watch.check().value();
   };
   CHECK(pause_at(gib) == pd::limits::watchdog_longest_pause);
   CHECK(pause_at(7 * gib) < pd::limits::watchdog_longest_pause);

@@ -12,7 +12,7 @@
 
 #include <paddock/backends/isolated.hpp>
 #include <paddock/backends/unix_local.hpp>
-#include <paddock/detail/conformance/trial.hpp>
+#include <paddock/detail/conformance/assertions.hpp>
 #include <paddock/detail/platform/launch.hpp>
 
 #include "support/local_service.hpp"

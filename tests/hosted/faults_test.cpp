@@ -1,5 +1,5 @@
 #include <paddock/backends/hosted/limits.hpp>
-#include <paddock/detail/conformance/trial.hpp>
+#include <paddock/detail/conformance/assertions.hpp>
 
 #include "stand_in.hpp"
 

@@ -158,7 +158,7 @@ TEST_CASE("Bad users, groups and owners are refused with the cause") {
       {Spec{.users = {"Bad:name"}}, "small letters"},
       {Spec{.users = {""}}, "small letters"},
       {Spec{.users = {std::string(pd::limits::user_name_bytes + 1, 'a')}}, "small letters"},
-      {Spec{.users = {"root"}}, "the system's"},
+      {Spec{.users = {"root"}}, "reserved by the system"},
       {Spec{.groups = {{"g", {"nobody-here"}}}}, "names the user 'nobody-here'"},
       {Spec{.groups = {{"g"}, {"g"}}}, "twice"},
       {Spec{.groups = std::vector<pd::Group>(pd::limits::manifest_users + 1)}, "more than"},

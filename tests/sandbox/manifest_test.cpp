@@ -62,7 +62,7 @@ TEST_CASE("a manifest refuses entries that cannot all be made") {
   CHECK_ERROR(pd::Manifest{pd::file("a", "", {.permissions = 755})}, pd::UserError, "in octal");
   CHECK_ERROR(pd::Manifest{pd::local_dir("a", "")}, pd::UserError, "host path");
   CHECK_ERROR(pd::Manifest{pd::git_repo("a", "")}, pd::UserError, "no repository URL");
-  CHECK_ERROR(pd::Manifest{pd::git_repo("a", "/r", {.ref = "--upload-pack=x"})}, pd::UserError, "no branch");
+  CHECK_ERROR(pd::Manifest{pd::git_repo("a", "/r", {.ref = "--upload-pack=x"})}, pd::UserError, "not a branch");
   CHECK_ERROR(pd::Manifest{pd::git_repo("a", "/r", {.subpath = "../x"})}, pd::PathError, "'..'");
   CHECK_THROWS_WITH(pd::Manifest{pd::env("KEY=hunter2", "")},
                     support::contains("'KEY'") && !support::contains("hunter2"));

@@ -249,7 +249,7 @@ TEST_CASE("trees have limits on bytes, entries and paths") {
   const Fixture f;
   Forger forger(f.store);
   const auto huge = forger.snapshot(forger.page({{.path = "huge", .size = pd::limits::tree_bytes + 1}}));
-  CHECK_ERROR(f.snapshots.export_to(huge, f.temp / "out"), pd::DamagedStoreError, "passes a limit");
+  CHECK_ERROR(f.snapshots.export_to(huge, f.temp / "out"), pd::DamagedStoreError, "exceeds a limit");
   shell(f.session, "truncate -s 121G sparse; for f in a b c d; do truncate -s 103G $f; done; truncate -s 104G e");
   pd::detail::Ledger ledger(f.session);
   ledger.walk({});

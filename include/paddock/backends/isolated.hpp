@@ -51,7 +51,8 @@ class Isolated {
   [[nodiscard]] const Network& network() const { return options_.network; }
   [[nodiscard]] const ResourceLimits& resource_limits() const { return options_.limits; }
 
-  /// Deletes the sandboxes of dead processes, except persisted ones, and says how many. `create` does so now and then.
+  /// Deletes the sandboxes of dead processes, except persisted ones, and returns their number. `create` also does this
+  /// periodically.
   std::size_t sweep() const { return folders_.sweep(); }
 
   /// Whether `host_path`, which need not exist, lies in a system folder, a mount or a grant that commands would see.

@@ -32,7 +32,8 @@ class UnixLocal {
   [[nodiscard]] PADDOCK_INLINE std::unique_ptr<SessionDriver> attach(std::string_view id, const ManifestSpec& manifest,
                                                                      const std::stop_token& stop = {}) const;
 
-  /// Deletes the sandboxes of dead processes, except persisted ones, and says how many. `create` does so now and then.
+  /// Deletes the sandboxes of dead processes, except persisted ones, and returns their number. `create` also does this
+  /// periodically.
   std::size_t sweep() const { return folders_.sweep(); }
 
  private:

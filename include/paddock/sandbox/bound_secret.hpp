@@ -10,7 +10,7 @@
 
 namespace paddock {
 
-/// Which requests to its hosts may carry a secret. An empty list allows all.
+/// Restricts which requests to a secret's hosts may carry it. An empty list means no restriction.
 struct SecretScope {
   std::vector<std::string> methods{};
   /// Prefixes of whole segments: `/repos/me` covers itself and `/repos/me/x`, but not `/repos/meow`.
@@ -24,10 +24,11 @@ struct SecretScope {
 struct BoundSecret {
   std::string name{};
   Secret value{};                    ///< Never saved, hashed or described.
-  std::vector<std::string> hosts{};  ///< Each as `HostRule::parse` reads it. They are added to the allowlist.
+  std::vector<std::string> hosts{};  ///< In the syntax of `HostRule::parse`. They are added to the allowlist.
   SecretScope scope{};
 
-  /// What commands find in the variable. It depends on the name alone, so it is the same after a resume.
+  /// Returns the value that commands find in the variable. It depends on the name alone, so it is the same after a
+  /// resume.
   [[nodiscard]] PADDOCK_INLINE std::string placeholder() const;
 };
 

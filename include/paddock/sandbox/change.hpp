@@ -13,7 +13,7 @@
 
 namespace paddock {
 
-/// A file or symlink that differs, in content or permissions, or an empty folder that came or went.
+/// A file or symlink whose content or permissions differ, or an empty folder that was added or removed.
 struct Change {
   enum class Kind : std::uint8_t { added, modified, removed };
 
@@ -38,8 +38,8 @@ struct LeftOut {
     ignored,     ///< Git would ignore it. `include_ignored` takes it.
     read_only,   ///< The manifest makes it read-only.
     unreadable,  ///< Its permissions or its kind kept it from being compared.
-    history,     ///< Commits that have no repository to go to, or that git refuses.
-    kept,        ///< The host keeps what it has there.
+    history,     ///< Commits that have no repository on the host, or that git rejects.
+    kept,        ///< The host's version is kept.
   };
 
   std::string path{};  ///< A file, or a folder that stands for all the changes in it.
@@ -57,7 +57,7 @@ struct Branch {
   Origin origin = Origin::branch;
   std::string commit{};
   std::size_t commit_count = 0;
-  std::vector<std::string> subjects{};  ///< Of the newest ten. They are untrusted text.
+  std::vector<std::string> subjects{};  ///< The subjects of the newest ten commits, as untrusted text.
   std::string previous_commit{};        ///< Set if this call moved a branch that an earlier one made.
   bool already_there = false;           ///< Whether the host had the branch before this call.
 };
@@ -71,12 +71,12 @@ struct MovedHead {
 /// A changed file that holds the value of a credential. Its content is as the agent left it.
 struct CredentialInFile {
   std::string path{};
-  std::vector<std::string> names{};  ///< Of the variables that have the value. Empty for a `Secret` without a name.
+  std::vector<std::string> names{};  ///< The variables that have the value. Empty for an unnamed `Secret`.
   /// If set, the file held the value before, and now has `[redacted]`, which the model saw, in its place.
   bool overwritten = false;
 };
 
-/// All that differs between two states of a workspace.
+/// Everything that differs between two states of a workspace.
 struct ChangeSummary {
   std::vector<Change> changes{};
   std::vector<LeftOut> left_out{};
@@ -86,9 +86,9 @@ struct ChangeSummary {
 };
 
 struct DiffOptions {
-  /// Only what is in this folder, with paths relative to it: `"repo"` gives a patch for that repository.
+  /// Restricts the result to this folder, with paths relative to it: `"repo"` gives a patch for that repository.
   std::string folder = ".";
-  /// Also what git would ignore.
+  /// Includes the files that git would ignore.
   bool include_ignored = false;
   /// If false, a binary or very large file gets one line, and `git apply` cannot apply it.
   bool binary = true;
@@ -96,11 +96,11 @@ struct DiffOptions {
 };
 
 struct ApplyOptions {
-  /// Only what is in this folder of the workspace.
+  /// Restricts the call to this folder of the workspace.
   std::string folder = ".";
-  /// Also what git would ignore.
+  /// Includes the files that git would ignore.
   bool include_ignored = false;
-  /// Writes all that does not conflict, and reports the rest, rather than throwing.
+  /// Writes everything that does not conflict, and reports the rest, rather than throwing.
   bool skip_conflicts = false;
   std::stop_token stop{};
   /// Changes nothing, and reports what the call would do, its conflicts included.
@@ -115,10 +115,10 @@ struct ApplyOptions {
 };
 
 struct UndoOptions {
-  /// Takes back all that does not conflict, and reports the rest, rather than throwing.
+  /// Reverts everything that does not conflict, and reports the rest, rather than throwing.
   bool skip_conflicts = false;
   bool dry_run = false;
-  std::filesystem::path record{};  ///< As `apply` was given it.
+  std::filesystem::path record{};  ///< The same folder that was passed to `apply`.
   std::stop_token stop{};
 };
 
@@ -132,12 +132,12 @@ struct Conflict {
 struct ApplyReport {
   std::vector<Change> written{};
   std::vector<Change> already_there{};  ///< Applied before, or made in a mounted folder.
-  std::vector<Change> unplaced{};       ///< They came from no host folder. `Session::copy_out` fetches them.
+  std::vector<Change> unplaced{};       ///< Not from a host folder. Use `Session::copy_out` to get them.
   std::vector<std::string> ignored{};   ///< Changed files and folders that git would ignore.
   std::vector<Skipped> skipped{};       ///< Unreadable or special files, which were not compared.
   std::vector<Conflict> conflicts{};    ///< Only with `skip_conflicts` or `dry_run`.
-  std::vector<std::string> merged{};    ///< Those of `written` that also hold edits made on the host.
-  std::vector<std::string> marked{};    ///< Those that hold conflict markers instead.
+  std::vector<std::string> merged{};    ///< The written files that were merged with edits made on the host.
+  std::vector<std::string> marked{};    ///< The written files that contain conflict markers.
   std::vector<LeftOut> left_out{};
   std::vector<Branch>
       branches{};            ///< For `undo`, those that it took back, with only their repository, name and commits.
@@ -157,13 +157,13 @@ class ConflictError : public Error {
   std::shared_ptr<const std::vector<Conflict>> conflicts_;
 };
 
-/// A patch would pass the limit on its size, or on that of one file.
+/// A patch would exceed the limit on its total size or on the size of one file.
 class DiffTooLargeError : public SandboxError {
  public:
   DiffTooLargeError(const std::string& message, std::string path)
       : SandboxError(message), path_(std::make_shared<const std::string>(std::move(path))) {}
 
-  /// The file at which it did.
+  /// The file at which the limit was exceeded.
   [[nodiscard]] const std::string& path() const noexcept { return *path_; }
 
  private:

@@ -24,11 +24,11 @@ struct Terminal {
 struct Command {
   /// The program and its arguments. As in a shell, a program that is not found exits with 127.
   std::vector<std::string> argv{};
-  /// Where it starts. Relative to the session's own working folder.
+  /// The command's working folder, relative to the session's own working folder.
   std::string cwd{};
   /// Added to the sandbox's environment.
   std::map<std::string, std::string> env{};
-  /// Its standard input, which then ends unless the command is interactive.
+  /// The command's standard input, which is closed afterwards unless the command is interactive.
   std::string input{};
   /// Keeps standard input open for `Process::write`.
   bool interactive = false;
@@ -40,10 +40,11 @@ struct Command {
   std::optional<Duration> timeout = limits::command_time;
   /// How much unread output is kept, for each stream. Beyond it, the middle is dropped.
   std::size_t max_output_bytes = limits::command_output_bytes;
-  /// A user of the manifest. Empty means that of the session's view; for a driver, the default user.
+  /// The user of the manifest to run as. If empty, a session uses the user of its view, and a driver uses the default
+  /// user.
   std::string user{};
 
-  /// `script`, run by /bin/sh.
+  /// Returns a command that runs `script` with /bin/sh.
   static Command shell(std::string script) { return {.argv = {"/bin/sh", "-c", std::move(script)}}; }
 };
 
@@ -59,7 +60,7 @@ struct Output {
   /// How many bytes the command wrote.
   [[nodiscard]] std::uint64_t size() const { return head.size() + dropped + tail.size(); }
 
-  /// As valid UTF-8, with a note where bytes were dropped.
+  /// Returns the output as valid UTF-8, with a note where bytes were dropped.
   [[nodiscard]] std::string text() const {
     if (dropped == 0) return detail::to_utf8(head);
     return detail::to_utf8(detail::concat({head, "\n[", std::to_string(dropped), " bytes left out]\n", tail}));

@@ -12,9 +12,9 @@
 #include <paddock/detail/conformance/sandboxes.hpp>
 #include <paddock/sandbox/client.hpp>
 
-// What every backend must do. It needs no test framework, and is not part of <paddock/paddock.hpp>. The sandbox needs
-// /proc, a POSIX shell with its usual tools, and `setsid`. The allowlist and the limits are checked only on a backend
-// that was given `Network::ask` and small limits.
+// The conformance suite, which checks the behaviour that every backend must have. It needs no test framework, and is
+// not part of <paddock/paddock.hpp>. The sandbox needs /proc, a POSIX shell with its usual tools, and `setsid`. The
+// allowlist and the limits are checked only on a backend that was given `Network::ask` and small limits.
 namespace paddock {
 
 struct ConformanceResult {
@@ -31,7 +31,7 @@ class ConformanceCheck {
 
   [[nodiscard]] std::string_view name() const { return check_.name; }
 
-  /// Makes its own sandboxes. It is skipped if it needs a feature that the backend does not claim.
+  /// Runs the check in sandboxes of its own. It is skipped if it needs a feature that the backend does not claim.
   [[nodiscard]] ConformanceResult run(const AnySandboxClient& client) const {
     using enum ConformanceResult::Outcome;
     if (const auto [lacking, feature] = detail::first_lacking(client.features(), check_.needs);

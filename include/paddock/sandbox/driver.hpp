@@ -19,7 +19,7 @@
 #include <paddock/sandbox/error.hpp>
 #include <paddock/sandbox/network.hpp>
 
-// What a backend implements. Applications use `Session`, which adds the path policy and the lifetime.
+// The interfaces that a backend implements. Applications use `Session`, which adds the path policy and the lifetime.
 namespace paddock {
 
 enum class FileKind : std::uint8_t { file, directory, symlink, other };
@@ -30,45 +30,47 @@ struct FileInfo {
   std::uint32_t mode = 0;  ///< The permission bits alone.
   std::uint64_t size = 0;
   std::int64_t mtime_ns = 0;
-  std::int64_t ctime_ns = 0;  ///< This, `device` and `inode` are 0 where the backend cannot tell.
+  std::int64_t ctime_ns = 0;  ///< This, `device` and `inode` are 0 if the backend does not know them.
   std::uint64_t device = 0;
   std::uint64_t inode = 0;
   std::uint64_t links = 1;
-  std::string target{};     ///< What a symlink holds.
-  bool unlistable = false;  ///< Set by a walk on a folder whose permissions keep it out.
-  /// About how much of a sparse file takes no room. 0 where the backend cannot tell.
+  std::string target{};     ///< The target of a symlink.
+  bool unlistable = false;  ///< Set by a walk on a folder that it has no permission to list.
+  /// An estimate of the bytes in a sparse file's holes, or 0 if the backend does not know.
   std::uint64_t hole_bytes = 0;
 
   /// The last part of `path`.
   [[nodiscard]] std::string_view name() const { return std::string_view(path).substr(path.rfind('/') + 1); }
 };
 
-/// Takes the next piece of a file.
+/// Receives the next piece of a file.
 using ByteSink = std::function<void(std::string_view)>;
 
-/// Gives a whole file to the sink, piece by piece.
+/// Passes a whole file to the sink, piece by piece.
 using ByteSource = std::function<void(const ByteSink&)>;
 
-/// Something to make in a workspace.
+/// A file, folder or link to create in a workspace.
 struct NewEntry {
   enum class Kind : std::uint8_t { file, directory, symlink, hard_link };
 
   std::string path{};
   Kind kind = Kind::file;
-  /// By default that of what is replaced, else 0644 or 0755. A file never gets the set-user-id or set-group-id bit.
+  /// Defaults to the mode of the entry that is replaced, or else to 0644 or 0755. A file never gets the set-user-id or
+  /// set-group-id bit.
   std::optional<std::uint32_t> mode{};
   std::optional<std::int64_t> mtime_ns{};
-  /// What a symlink holds, or the path of the file that a hard link shares.
+  /// The target of a symlink, or the path of the existing file for a hard link.
   std::string target{};
-  /// How many bytes `content` gives, for backends that must say so before they send them.
+  /// The number of bytes in `content`, for backends that must announce the size before sending.
   std::uint64_t size = 0;
   /// Called once, on the calling thread. Null for an empty file.
   ByteSource content{};
-  /// About how much of `size` is holes, which need not take room.
+  /// An estimate of how many of those bytes are holes, which need not take disk space.
   std::uint64_t hole_bytes = 0;
 };
 
-/// What a walk cannot show. A write through a shared memory mapping need not move its file's times.
+/// The writes that a walk cannot detect. A write through a shared memory mapping may leave the file's timestamps
+/// unchanged.
 struct UntimedWrites {
   /// The files that the sandbox's processes have mapped shared and writable.
   std::set<std::uint64_t> inodes{};
@@ -77,11 +79,11 @@ struct UntimedWrites {
   /// If two scans give different numbers, any file may have been written in that way between them.
   std::uint64_t epoch = 0;
 
-  /// Whether the file can change from now on, and keep its times.
+  /// Whether the file may change from now on without its timestamps changing.
   [[nodiscard]] bool may_reach(std::uint64_t inode) const { return any_file || inodes.contains(inode); }
 };
 
-/// Gives a file or a folder the mode `to`, if it has the mode `from`.
+/// A request to change the mode of a file or folder to `to`, if its mode is `from`.
 struct ModeChange {
   std::string path{};
   std::uint32_t from = 0;
@@ -103,29 +105,29 @@ enum class HostPaths : std::uint8_t {
   preferred,  ///< They are shown, and a command that starts in such a folder starts under its host path.
 };
 
-/// Where a backend reports what a command does. Any thread may call it, and no call blocks for long.
+/// Receives a command's output and exit from a backend. Any thread may call it, and no call blocks for long.
 class ProcessListener {
  public:
   enum class Stream : std::uint8_t { out, err };
 
   virtual ~ProcessListener() = default;
   virtual void on_output(Stream stream, std::string_view bytes) = 0;
-  /// Before `on_exit`: the command ran into this limit. A time-out, SIGXCPU and SIGXFSZ need no such call.
+  /// Called before `on_exit` if the command reached a limit. A time-out, SIGXCPU and SIGXFSZ need no such call.
   virtual void on_limit(Limit /*limit*/) {}
   /// The command's first process has ended, and all that it wrote has been reported.
   virtual void on_exit(int code, bool timed_out) = 0;
-  /// In place of `on_exit`: the backend has lost the command.
+  /// Called instead of `on_exit` if the backend has lost track of the command.
   virtual void on_failure(std::exception_ptr error) = 0;
 };
 
-/// A backend's hold on one command. Dropping it does nothing to the command.
+/// A backend's handle to one command. Destroying it does not affect the command.
 class ProcessDriver {
  public:
   virtual ~ProcessDriver() = default;
   /// Queues input. Never waits for the command to read it.
   virtual void write(std::string_view bytes) = 0;
   virtual void close_input() = 0;
-  /// What Ctrl-C does.
+  /// Interrupts the command, as Ctrl-C would.
   virtual void interrupt() = 0;
   /// Kills the command and all its descendants, and returns when they are gone.
   virtual void kill() = 0;
@@ -142,7 +144,8 @@ class SessionDriver {
     std::string id{};
     /// The workspace's absolute path, as commands see it.
     std::string root{};
-    /// A folder on this machine, out of the sandbox's sight, for the harness's own data. It lasts as long as the files.
+    /// A folder on this machine, hidden from the sandbox, for the harness's own data. It lasts as long as the sandbox's
+    /// files.
     std::filesystem::path private_folder{};
     /// The workspace, if it is a folder on this machine.
     std::optional<std::filesystem::path> host_path{};
@@ -150,7 +153,7 @@ class SessionDriver {
     Network network{};
     /// Whether commands reach an allowlist's hosts only through the HTTP proxy that their environment names.
     bool proxied = false;
-    /// Those that it enforces. `Session` itself applies `wall_time`, and `file_bytes` to its own writes.
+    /// The limits that the backend enforces. `Session` itself applies `wall_time`, and `file_bytes` to its own writes.
     ResourceLimits limits{};
     /// The folders that commands also see at their host paths.
     std::vector<HostPath> host_paths{};
@@ -160,19 +163,19 @@ class SessionDriver {
     bool has_git_folders = false;
     /// What the user should know about how the sandbox was set up, as whole sentences.
     std::vector<std::string> warnings{};
-    /// The bounds that the backend has chosen for what `limits` leaves out.
+    /// The limits that the backend applies where `limits` sets none.
     ResourceLimits default_limits{};
-    /// Whether only a watchdog holds the limit on memory, so that a command can pass it for a moment.
+    /// Whether the memory limit is enforced only by a watchdog, so that a command can exceed it briefly.
     bool memory_is_watched = false;
   };
 
   /// Returns whether to enter the entry, if it is a folder.
   using Visitor = std::function<bool(const FileInfo&)>;
 
-  /// Gets `paths[index]` as it was when opened. It may call `content` once, before it returns.
+  /// Receives `paths[index]` as it was when it was opened. It may call `content` once, before it returns.
   using Reader = std::function<void(std::size_t index, const FileInfo&, const ByteSource& content)>;
 
-  /// Does what `close` does, and throws nothing.
+  /// Closes the sandbox as `close` does, but never throws.
   virtual ~SessionDriver() = default;
 
   [[nodiscard]] virtual const Identity& identity() const = 0;
@@ -182,10 +185,11 @@ class SessionDriver {
   /// `stop`, and may go on writing output, which is discarded.
   virtual std::shared_ptr<ProcessDriver> spawn(const Command& command, std::shared_ptr<ProcessListener> listener) = 0;
 
-  /// Empty if there is no such entry.
+  /// Returns nullopt if there is no such entry.
   virtual std::optional<FileInfo> stat(const std::string& path) = 0;
 
-  /// Visits all that is beneath the folder, mounts included: a folder before what it holds, otherwise in any order.
+  /// Visits everything beneath the folder, including mounts. A folder is visited before its contents; the order is
+  /// otherwise unspecified.
   virtual void walk(const std::string& folder, const Visitor& visit) = 0;
 
   /// Reads regular files, in order. Throws FileNotFoundError at one that is missing, and FilePermissionError at one
@@ -218,14 +222,16 @@ class SessionDriver {
     return {};
   }
 
-  /// Lets the harness read what a command has shut. It makes those changes that it can, in order, but none in a mount,
-  /// and returns whether it made any. A backend whose file calls are not bound by modes need not override it.
+  /// Changes modes so that the harness can read entries that a command has made unreadable. It applies the changes that
+  /// it can, in order, skips those in mounts, and returns whether it made any. A backend whose file calls are not bound
+  /// by modes need not override it.
   virtual bool change_modes(std::span<const ModeChange> /*changes*/) { return false; }
 
   /// The connections that were refused since the last call, each once.
   virtual std::vector<Refusal> take_refusals() { return {}; }
 
-  /// The times since the last call that commands, background ones too, took too much memory or disk space.
+  /// Returns the occasions since the last call on which commands, including background ones, used too much memory or
+  /// disk space.
   virtual std::vector<Overrun> take_overruns() { return {}; }
 
   /// Adds to the allowlist, until `close`. Called only if `Identity::network` is an allowlist.
@@ -233,7 +239,8 @@ class SessionDriver {
     throw SandboxError("this backend cannot add a host to the allowlist of a live sandbox");
   }
 
-  /// Where the application reaches a port of the manifest. It holds until `close`, whether or not anything listens.
+  /// Returns the address at which the application reaches an exposed port. It stays valid until `close`, whether or not
+  /// anything listens.
   virtual PortAddress expose(std::uint16_t /*port*/) { throw SandboxError("this backend cannot expose a port"); }
 
   /// Names the credential files in the manifest's mounts, in place of those of an earlier call. Every later command
@@ -244,8 +251,8 @@ class SessionDriver {
                                   printable(paths.front()) + "' in a mount. Copy the folder, or reveal the file");
   }
 
-  /// The first symlink among `path` and the folders that lead to it, past its first `known_bytes`, which name a grant
-  /// or nothing. Override it where a call of `stat` is slow.
+  /// Returns the first symlink among `path` and its ancestors. The first `known_bytes` of the path name a grant, if
+  /// any, and are not examined. Override it where a call of `stat` is slow.
   virtual std::optional<FileInfo> first_symlink(const std::string& path, std::size_t known_bytes) {
     for (std::size_t end = known_bytes; end < path.size();) {
       end = std::min(path.find('/', end + 1), path.size());

@@ -43,7 +43,7 @@ struct FilePermissionError : SandboxError {
 
 namespace detail {
 
-/// For clean-up in a destructor, where there is nobody to tell. Returns whether `action` succeeded.
+/// Runs `action` and swallows any exception, as for clean-up in a destructor. Returns whether `action` succeeded.
 template <std::invocable Action>
 bool ignoring_errors(Action&& action) noexcept {
   try {

@@ -35,7 +35,7 @@ inline constexpr std::array<std::pair<Feature, std::string_view>, 6> feature_nam
     {Feature::secrets, "secrets"},
 }};
 
-/// The first feature of `wanted` that is not offered, with its name; else `none`.
+/// Returns the first feature of `wanted` that is not offered, with its name, or `none` if all are.
 constexpr std::pair<Feature, std::string_view> first_lacking(Feature offered, Feature wanted) {
   for (const auto& entry : feature_names) {
     if (has(wanted, entry.first) && !has(offered, entry.first)) return entry;

@@ -40,11 +40,11 @@ inline constexpr std::uint64_t max_processes = 4 * mib;  // Linux's PID_MAX_LIMI
 // A tree is what a manifest copies, a diff compares, or a snapshot holds.
 inline constexpr std::uint64_t tree_entries = 2'000'000;
 inline constexpr std::uint64_t tree_bytes = std::uint64_t{64} * 1024 * mib;
-inline constexpr std::uint64_t tree_file_bytes = std::uint64_t{120} * 1024 * mib;    // with holes; one object lists it
+inline constexpr std::uint64_t tree_file_bytes = std::uint64_t{120} * 1024 * mib;    // including holes
 inline constexpr std::uint64_t tree_sparse_bytes = std::uint64_t{512} * 1024 * mib;  // all files, with their holes
 inline constexpr std::uint64_t transferred_hole_bytes = 1024 * mib;  // in a file whose holes have to travel as zeros
 inline constexpr std::uint64_t tree_path_bytes = 512 * mib;
-inline constexpr std::uint64_t tree_listing_bytes = 1024 * mib;  // above what the limits before it allow
+inline constexpr std::uint64_t tree_listing_bytes = 1024 * mib;  // more than the limits above can produce
 inline constexpr std::size_t stored_object_bytes = 16 * mib;
 inline constexpr std::size_t stored_blob_bytes = 256 * mib;
 

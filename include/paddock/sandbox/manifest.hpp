@@ -37,7 +37,7 @@ struct LocalDirOptions {
   std::string description{};
   std::optional<unsigned> permissions{};
   bool ephemeral = false;
-  std::vector<std::string> exclude{};  ///< What not to copy, as lines of a .gitignore file.
+  std::vector<std::string> exclude{};  ///< The paths to leave out, in .gitignore syntax.
   std::string owner{};
   std::string group{};
 };
@@ -98,7 +98,7 @@ inline RevealedPath reveal(PathArgument path) { return {path.normal()}; }
 
 namespace detail {
 
-/// What a Manifest holds, whatever its type.
+/// The part of a Manifest that does not depend on its template argument.
 struct ManifestParts {
   PADDOCK_INLINE ManifestParts();
   PADDOCK_DECLARE_VALUE(ManifestParts);
@@ -136,13 +136,13 @@ inline constexpr Feature part_needs<BoundSecret> = Feature::secrets;
 
 }  // namespace detail
 
-/// What a manifest is made of: entries (or a vector of them), grants, toolchains, variables, path rules, users, groups,
-/// secrets and ports.
+/// The parts that a manifest accepts: entries (or a vector of them), grants, toolchains, variables, path rules, users,
+/// groups, secrets and ports.
 template <class Part>
 concept ManifestPart = requires(detail::ManifestParts& parts, Part part) { parts.add(std::move(part)); };
 
-/// What a workspace starts with. Its type records what it needs of a backend.
-/// Relative host paths are fixed when it is made. It throws as `ManifestSpec::checked` does.
+/// Describes the initial content of a workspace. Its type records the features that it needs from a backend. Relative
+/// host paths are fixed when it is made. It throws as `ManifestSpec::checked` does.
 template <Feature Needs = Feature::none>
 class Manifest {
  public:

@@ -38,7 +38,7 @@ struct LocalFile {
 /// A copy of a host folder, with its modes, times and symbolic links.
 struct LocalDir {
   std::filesystem::path host{};
-  std::vector<std::string> exclude{};  ///< What not to copy, as lines of a .gitignore file.
+  std::vector<std::string> exclude{};  ///< The paths to leave out, in .gitignore syntax.
 };
 
 /// One commit of a repository, fetched on the host.
@@ -48,12 +48,12 @@ struct GitRepo {
   std::string subpath{};  ///< If set, only this folder of the repository, and no `.git`.
 };
 
-/// A host folder itself, not a copy, or a place in cloud storage. A backend sees only the first kind.
+/// A host folder itself, not a copy, or a place in cloud storage. Backends only ever see host folders.
 struct Mount {
   std::filesystem::path host{};
   bool writable = false;
   std::shared_ptr<const detail::CloudStorage> cloud{};  ///< In place of `host`: see <paddock/stores/cloud.hpp>.
-  bool copied = false;      ///< Whether `cloud` is copied in and out, which asks nothing of the backend.
+  bool copied = false;      ///< Whether `cloud` is copied in and out, which needs no backend support.
   bool from_cloud = false;  ///< For backends: `host` is where this machine has mounted cloud storage.
 };
 
@@ -63,7 +63,7 @@ struct EntryOptions {
   std::string description{};              ///< Shown to the model beside the path.
   std::optional<unsigned> permissions{};  ///< Mode bits, up to 0777, of the entry itself.
   bool ephemeral = false;                 ///< Left out of snapshots and diffs, and made afresh on restoring.
-  /// A user and a group of the manifest; by default, those of the entry around it. In a manifest with users, these and
+  /// A user and a group of the manifest; by default, those of the enclosing entry. In a manifest with users, these and
   /// `permissions` decide who may read and change the entry and all beneath it.
   std::string owner{};
   std::string group{};
@@ -82,7 +82,7 @@ struct PathGrant {
   bool writable = false;
 };
 
-/// The user that every sandbox has. It owns the workspace, and runs whatever names no other.
+/// The user that every sandbox has. It owns the workspace, and runs every command that does not name another user.
 inline constexpr std::string_view default_user = "agent";
 
 struct Group {
@@ -98,7 +98,7 @@ struct ManifestSpec {
   std::map<std::string, std::string> environment{};  ///< The values are never saved, hashed or described.
   std::vector<PathGrant> grants{};
   PathPolicy policy{};
-  std::vector<std::string> users{};  ///< Besides the default one.
+  std::vector<std::string> users{};  ///< The users in addition to the default one.
   std::vector<Group> groups{};
   std::vector<std::uint16_t> ports{};  ///< TCP ports in the sandbox that the application may open.
   /// For backends: paths named `.git`, inside mounts, at which the sandbox must have a folder of its own in place of
@@ -109,12 +109,13 @@ struct ManifestSpec {
   std::vector<std::string> revealed{};
   std::vector<BoundSecret> secrets{};
 
-  /// A copy with normal workspace paths, absolute host paths and each entry after those that hold it.
-  /// Throws PathError for a bad path, and UserError for entries that clash or a bad variable, mode, user, port or
-  /// secret. It does not look at the host's files.
+  /// Returns a copy with normalised workspace paths and absolute host paths, in which each entry comes after the
+  /// entries that contain it. Throws PathError for a bad path, and UserError for entries that clash or a bad variable,
+  /// mode, user, port or secret. It does not look at the host's files.
   [[nodiscard]] PADDOCK_INLINE ManifestSpec checked() const;
 
-  /// What a backend must offer: `mounts` for a mount, a grant or toolchains, `users`, `ports` and `secrets`.
+  /// Returns the features that a backend must have: `mounts` for a mount, a grant or toolchains, `users`, `ports` and
+  /// `secrets`.
   [[nodiscard]] PADDOCK_INLINE Feature needs() const;
 
   /// Whether a command can change the host's files, through a writable mount or grant.
@@ -124,8 +125,8 @@ struct ManifestSpec {
   /// found are not part of it.
   [[nodiscard]] PADDOCK_INLINE std::string hash() const;
 
-  /// The layout in a few lines, for a model's instructions. It names no host path but the grants. Empty if there is
-  /// nothing to tell.
+  /// Describes the layout in a few lines, for a model's instructions. The only host paths in it are those of grants. It
+  /// is empty if there is nothing to describe.
   [[nodiscard]] PADDOCK_INLINE std::string describe() const;
 };
 

@@ -46,13 +46,14 @@ class Network {
 
   Network() = default;
 
-  /// Only these hosts, each as `HostRule::parse` reads it. With no host, it is the default.
+  /// Allows only these hosts, in the syntax of `HostRule::parse`. An empty list allows nothing.
   [[nodiscard]] static PADDOCK_INLINE Network allow(const std::vector<std::string>& hosts);
 
-  /// The same, and a host that is refused during a run becomes a pending approval, which adds it to the list.
+  /// Like `allow`, but a host that is refused during a run becomes a pending approval. Approving it adds it to the
+  /// list.
   [[nodiscard]] static PADDOCK_INLINE Network ask(const std::vector<std::string>& hosts = {});
 
-  /// All that the machine itself can reach, private networks included.
+  /// Allows everything that the machine itself can reach, private networks included.
   [[nodiscard]] static PADDOCK_INLINE Network full();
 
   /// A copy that allows these hosts too. Full access stays as it is.
@@ -72,7 +73,8 @@ class Network {
 
 /// How a sandbox's proxy reaches the hosts that it allows.
 struct ProxyOptions {
-  /// Your own http:// proxy, with any user and password, or "" for none. Unset, the usual variables decide.
+  /// Your own http:// proxy, with any user and password, or "" for none. If unset, the usual environment variables
+  /// decide.
   std::optional<Secret> upstream{};
   /// By default that proxy is given only addresses that this machine has looked up and checked. With this it is given
   /// names, even those that do not resolve here, so keeping them from private addresses becomes its job.
@@ -87,7 +89,7 @@ struct Refusal {
     not_listed,
     private_address,      ///< The name is listed, but leads only to private addresses that are not.
     secret_out_of_scope,  ///< The request holds a secret's placeholder, but has another host, method or path.
-    secret_without_tls,   ///< It holds one, but is plain HTTP.
+    secret_without_tls,   ///< The request holds a placeholder, but uses plain HTTP.
     untrusted_server,     ///< TLS with a secret's host failed, as when its certificate is bad.
     untrusted_proxy,      ///< The program did not accept the proxy's TLS, as when it pins certificates.
     unmaskable,           ///< The exchange has a form in which the proxy could not mask a secret.
@@ -111,7 +113,7 @@ struct PortAddress {
   std::string path = "/";                        ///< With any query. Where a provider puts a token here, it is secret.
   std::map<std::string, std::string> headers{};  ///< To send with each request. They may hold a token too.
 
-  /// As `http://127.0.0.1:41234/`.
+  /// Returns the address as a URL, such as `http://127.0.0.1:41234/`.
   [[nodiscard]] PADDOCK_INLINE std::string url() const;
 };
 

@@ -14,7 +14,8 @@
 
 namespace paddock {
 
-/// `path` in its one spelling: `a/b`, or `.` for the root. Throws PathError if it breaks the rule.
+/// Returns `path` in normal form: `a/b`, or `.` for the root. Throws PathError if it is empty, absolute, too long or
+/// too deep, or contains `..` or a NUL byte.
 PADDOCK_INLINE std::string normal_path(std::string_view path);
 
 /// Subtrees of the workspace that an agent may not change, or may not see.

@@ -37,7 +37,7 @@ inline constexpr PathRule<Subtree, PathAccess::denied> denied{};
 
 namespace detail {
 
-// Not constexpr: a call while checking a literal stops the compiler, which then shows the name.
+// These are not constexpr, so calling one while a literal is checked gives a compile error that shows its name.
 inline void paddock_path_is_read_only_write_elsewhere_or_change_the_path_rules() {}
 inline void paddock_path_is_denied_use_another_or_change_the_path_rules() {}
 

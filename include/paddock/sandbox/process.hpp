@@ -18,7 +18,8 @@ class ProcessInbox;
 /// A running command. Thread-safe. Destroying it kills the command and its descendants, unless it has already exited.
 class Process {
  public:
-  /// Applications call `Session::spawn`. `at_exit` must not throw. It is called before anyone learns of the exit.
+  /// Applications call `Session::spawn`. `at_exit` must not throw. It is called before the exit becomes visible to any
+  /// caller.
   PADDOCK_INLINE Process(SessionDriver& sandbox, const Command& command, std::function<void()> at_exit = {});
   Process(Process&&) noexcept = default;
   PADDOCK_INLINE Process& operator=(Process&& other) noexcept;
@@ -35,7 +36,7 @@ class Process {
   PADDOCK_INLINE void write(std::string_view bytes);
   PADDOCK_INLINE void close_input();
 
-  /// What Ctrl-C does.
+  /// Interrupts the command, as Ctrl-C would.
   PADDOCK_INLINE void interrupt();
 
   /// Kills the command and all its descendants, and returns when they are gone.

@@ -12,12 +12,12 @@ namespace paddock {
 struct SessionState {
   std::string backend{};
   std::string id{};
-  /// A snapshot to rebuild the workspace from, should the sandbox be gone.
+  /// A snapshot to rebuild the workspace from, if the sandbox is gone.
   std::optional<std::string> snapshot_id{};
 
   [[nodiscard]] PADDOCK_INLINE Json to_json() const;
 
-  /// Throws StoreError if `json` is no session state, or is of a newer version.
+  /// Throws StoreError if `json` is not a session state, or has a newer version.
   static PADDOCK_INLINE SessionState from_json(const Json& json);
 
   bool operator==(const SessionState&) const = default;

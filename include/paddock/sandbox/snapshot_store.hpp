@@ -19,12 +19,13 @@ struct SnapshotNotFoundError : StoreError {
   using StoreError::StoreError;
 };
 
-/// Stored data is cut short, altered or missing.
+/// Stored data is truncated, altered or missing.
 struct DamagedStoreError : StoreError {
   using StoreError::StoreError;
 };
 
-/// A remote store cannot be reached, or is too busy. Unlike other StoreErrors, it may pass: the call can be repeated.
+/// A remote store cannot be reached, or is too busy. Unlike other StoreErrors, it is transient, so the call can be
+/// retried.
 struct StoreUnavailableError : StoreError {
   using StoreError::StoreError;
 };
@@ -39,7 +40,7 @@ class SnapshotStore {
     std::uint64_t size = 0;
   };
 
-  /// Lasts until its last copy is dropped or its process dies. It may outlive the store.
+  /// A lock or pin, which is released when its last copy is destroyed or its process dies. It may outlive the store.
   using Hold = std::shared_ptr<const void>;
 
   enum class Sharing : std::uint8_t { shared, exclusive };
@@ -54,16 +55,16 @@ class SnapshotStore {
   /// Makes or replaces a blob in one step. Once it returns, this blob and all that were visible survive a power cut.
   virtual void put(const std::string& name, std::string_view bytes) = 0;
 
-  /// Up to `size` bytes from `offset`. Empty if there is no such blob. A `pack-` blob is read in many small pieces,
-  /// mostly in order, and its name fixes its content, so a remote store should read ahead and cache.
+  /// Returns up to `size` bytes from `offset`, or nullopt if there is no such blob. A `pack-` blob is read in many
+  /// small pieces, mostly in order, and its name fixes its content, so a remote store should read ahead and cache.
   virtual std::optional<std::string> get(const std::string& name, std::uint64_t offset, std::uint64_t size) = 0;
 
   virtual std::vector<Blob> list(std::string_view prefix) = 0;
 
-  /// Removes those that exist, as durably as `put` writes.
+  /// Removes the named blobs that exist, as durably as `put` writes.
   virtual void remove(std::span<const std::string> names) = 0;
 
-  /// Waits for the store's lock. Garbage collection takes it exclusively; all else shares it.
+  /// Waits for the store's lock. Garbage collection takes it exclusively; every other operation shares it.
   [[nodiscard]] virtual Hold lock(Sharing sharing, const std::stop_token& stop) = 0;
 
   /// Marks a snapshot as in use, so that `pinned` is true in every process.
@@ -76,7 +77,7 @@ class SnapshotStore {
   /// Forgets what it has cached of blobs that others may have changed. It is called once for each session.
   virtual void refresh() {}
 
-  /// How much more it can take, if it has a limit. A snapshot leaves out the files that would fill it.
+  /// Returns the store's free space, if it has a limit. A snapshot leaves out the files that would fill it.
   [[nodiscard]] virtual std::optional<std::uint64_t> free_bytes() const { return std::nullopt; }
 
   /// Whether the store drops all that it is given, so that taking a snapshot can be skipped.

@@ -22,10 +22,10 @@ struct Snapshot {
 
 struct SnapshotInfo {
   std::string id{};
-  std::chrono::system_clock::time_point taken{};  ///< The last time that it was.
+  std::chrono::system_clock::time_point taken{};  ///< When it was most recently taken.
   std::uint64_t files = 0;
   std::uint64_t bytes = 0;
-  std::string error{};  ///< Why its record cannot be read, if so.
+  std::string error{};  ///< Why its record cannot be read. Empty if it can.
 };
 
 struct SnapshotOptions {

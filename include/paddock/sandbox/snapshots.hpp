@@ -28,7 +28,7 @@ PADDOCK_INLINE Repository& repository_in(const Snapshots& snapshots);
 /// or another StoreError, and check all that they read.
 class Snapshots {
  public:
-  /// With a store that keeps nothing.
+  /// Uses a store that discards everything.
   PADDOCK_INLINE Snapshots();
 
   /// Sets up a new store. Throws StoreError if an existing one has another key or a newer format.
@@ -64,7 +64,7 @@ class Snapshots {
   PADDOCK_INLINE void set_baseline(const Session& session, std::string_view id,
                                    const TransferOptions& options = {}) const;
 
-  /// As the functions of these names on a session, between two snapshots.
+  /// These work like the functions of the same names for a session, but compare two snapshots.
   [[nodiscard]] PADDOCK_INLINE std::vector<Change> changes(std::string_view from, std::string_view to,
                                                            const DiffOptions& options = {}) const;
   [[nodiscard]] PADDOCK_INLINE std::string diff(std::string_view from, std::string_view to,
@@ -85,7 +85,7 @@ class Snapshots {
   PADDOCK_INLINE ApplyReport undo(std::string_view from, std::string_view to, const ManifestSpec& manifest,
                                   const UndoOptions& options = {}) const;
 
-  /// Writes the files to a host folder that is new or empty. A failure leaves it so.
+  /// Writes the files to a host folder that is new or empty. On failure, the folder is left as it was.
   PADDOCK_INLINE void export_to(std::string_view id, const std::filesystem::path& folder,
                                 const TransferOptions& options = {}) const;
 
@@ -96,15 +96,16 @@ class Snapshots {
   /// Garbage collection treats that id as it does a snapshot's.
   PADDOCK_INLINE Snapshot put_blob(std::string_view bytes, const std::stop_token& stop = {}) const;
 
-  /// `id` is whole.
+  /// Returns a blob's bytes. `id` must not be abbreviated.
   [[nodiscard]] PADDOCK_INLINE std::string get_blob(std::string_view id) const;
 
-  /// Newest first.
+  /// Lists the snapshots, newest first.
   [[nodiscard]] PADDOCK_INLINE std::vector<SnapshotInfo> list() const;
 
   /// Removes each snapshot that is neither pinned nor named by `keep`, and all data that only those used. Other calls
-  /// on the store wait meanwhile. `keep` runs once they do, so it sees every id that a writer recorded before letting
-  /// go of its pin. It may call only `list` here. If data of a kept snapshot is missing, nothing is removed.
+  /// on the store wait meanwhile. `keep` runs after they are blocked, so it sees every id that a writer recorded before
+  /// releasing its pin. The only member that `keep` may call is `list`. If data of a kept snapshot is missing, nothing
+  /// is removed.
   PADDOCK_INLINE GarbageReport collect_garbage(const std::function<std::set<std::string>()>& keep,
                                                const std::stop_token& stop = {}) const;
 

@@ -54,7 +54,7 @@ struct ToolchainSpec {
 
   [[nodiscard]] bool empty() const { return paths.empty() && environment.empty(); }
 
-  /// The names, as "pyenv, rustup".
+  /// Returns the names as a list, such as "pyenv, rustup".
   [[nodiscard]] std::string summary() const {
     std::string list;
     for (const std::string& name : names) list.append(list.empty() ? "" : ", ").append(name);

@@ -16,7 +16,8 @@ namespace limits {
 inline constexpr std::size_t toolchain_paths = 512;
 }
 
-/// Those of this process's variables that `find_toolchains` reads: paths, versions, the locale and the time zone.
+/// Returns the environment variables of this process that `find_toolchains` reads: paths, versions, the locale and the
+/// time zone.
 [[nodiscard]] PADDOCK_INLINE std::map<std::string, std::string> toolchain_environment();
 
 struct ToolchainOptions {
@@ -35,8 +36,9 @@ struct Toolchains {
 /// the host's files through them. It works on Isolated; a container's tools come from its image.
 inline Toolchains toolchains(ToolchainOptions options = {}) { return {std::move(options)}; }
 
-/// What `toolchains` stands for, as the value for `ManifestSpec::toolchains`. The folders that `manifest` copies or
-/// mounts are the projects. Their files only select among what the options lead to, and none of their code runs.
+/// Finds the user's toolchains, and returns the value for `ManifestSpec::toolchains`. The folders that `manifest`
+/// copies or mounts are the projects. Their files only select among what the options lead to, and none of their code
+/// runs.
 [[nodiscard]] PADDOCK_INLINE ToolchainSpec find_toolchains(const ManifestSpec& manifest,
                                                            const ToolchainOptions& options = {});
 

@@ -11,7 +11,7 @@ namespace paddock {
 struct Progress {
   enum class Step : std::uint8_t { copying, reading, restoring };
 
-  Step step = Step::copying;  ///< Into a new workspace; out of one, for a snapshot or a diff; out of a snapshot.
+  Step step = Step::copying;  ///< Filling a workspace, reading one, or restoring a snapshot.
   std::uint64_t files = 0;
   std::uint64_t total_files = 0;
   std::uint64_t bytes = 0;

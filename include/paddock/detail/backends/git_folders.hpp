@@ -59,7 +59,7 @@ class OwnGitFolders {
 
   [[nodiscard]] const std::vector<OwnGitFolder>& all() const { return folders_; }
 
-  /// The one that is or holds a driver's path, else null.
+  /// Returns the git folder that is or contains `path`, or null.
   [[nodiscard]] const OwnGitFolder* holding(std::string_view path) const {
     if (folders_.empty() || path.starts_with('/')) return nullptr;
     for (; path != "."; path = parent_path(path)) {

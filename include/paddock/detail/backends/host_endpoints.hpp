@@ -48,8 +48,8 @@ struct HostEndpoint {
 /// Finds the sockets and FIFOs in shared folders that would lead a command to a process outside its sandbox. A
 /// read-only mount does not stop that, so the backend covers each. Thread-safe.
 ///
-/// Commands make some of their own in a writable folder, and Linux does not record who made a file. So each is judged
-/// once, when it is first seen.
+/// Commands may create their own in a writable folder, and Linux does not record which process created a file. So each
+/// is classified once, when it is first seen.
 class HostEndpoints : public std::enable_shared_from_this<HostEndpoints> {
  public:
   /// Lists the sockets that the sandbox's processes have bound. It is seldom called.
@@ -139,7 +139,7 @@ class HostEndpoints : public std::enable_shared_from_this<HostEndpoints> {
     std::shared_ptr<ProcessListener> inner_;
   };
 
-  /// What one look has learned from /proc. Each part is read when it is first needed.
+  /// What one search has read from /proc. Each part is read when it is first needed.
   struct ProcCache {
     OwnSockets list_own{};
     std::optional<std::vector<BoundSocket>> own{};
@@ -210,7 +210,7 @@ class HostEndpoints : public std::enable_shared_from_this<HostEndpoints> {
     return found;
   }
 
-  /// A command could bind the same name elsewhere, so a socket of the host that fits has the last word.
+  /// A command could bind the same name elsewhere, so a matching socket of the host takes precedence.
   static bool is_own_socket(ProcCache& cache, std::string_view name, const EndpointFile& file) {
     if (!cache.own) cache.own = cache.list_own();
     // Some servers bind a longer, temporary name, and then rename the file.

@@ -40,7 +40,7 @@ inline std::vector<HostPath> host_folders_of(const ManifestSpec& manifest) {
   return folders;
 }
 
-/// The folder of the sandbox's own that a mount at `host` would hide or change.
+/// Returns the sandbox's own folder that a mount at `host` would hide or change, if any.
 inline std::optional<std::string> sandbox_folder_at(const std::string& host, const ManifestSpec& manifest,
                                                     std::string_view root) {
   if (host == "/") return host;
@@ -63,7 +63,7 @@ inline std::optional<std::string> sandbox_folder_at(const std::string& host, con
   return hidden == tops.end() ? std::nullopt : std::optional(*hidden);
 }
 
-/// Why the grants leave no room for a mount at `host`.
+/// Returns the reason why a grant prevents a mount at `host`, if one does.
 inline std::optional<std::string> grant_conflict(const std::string& host, const ManifestSpec& manifest) {
   for (const PathGrant& grant : manifest.grants) {
     const std::string& granted = grant.path.native();
@@ -81,7 +81,7 @@ inline bool agrees_with_outer(const HostPath& inner, const HostPath& outer) {
   return outer.host != "/" && inner.path == join_path(outer.path, relative_path(inner.host, outer.host));
 }
 
-/// Why a host folder would stand for two places in the workspace.
+/// Returns the reason if a host folder would correspond to two places in the workspace.
 inline std::optional<std::string> entry_conflict(const HostPath& folder, std::span<const HostPath> all) {
   for (const HostPath& other : all) {
     if (&other == &folder || !is_within(folder.host, other.host) || agrees_with_outer(folder, other)) continue;
@@ -149,7 +149,7 @@ inline bool is_host_path(std::span<const HostPath> folders, std::string_view pat
   return path.starts_with('/') && std::ranges::find(folders, path, &HostPath::host) != folders.end();
 }
 
-/// The paths from the first name of `path` to `path` itself: `/a`, `/a/b`, and so on.
+/// Returns every prefix of `path` that ends at a component: `/a`, `/a/b`, and so on.
 inline std::vector<std::string> path_prefixes(std::string_view path) {
   std::vector<std::string> prefixes;
   for (std::size_t end = 0; end < path.size();) {

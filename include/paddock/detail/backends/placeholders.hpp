@@ -94,7 +94,7 @@ class Placeholders {
     recorded_.clear();
   }
 
-  /// Removes those that a dead process has listed in a sandbox's folder, unless another sandbox holds them.
+  /// Removes the placeholders that a dead process has listed in a sandbox's folder, unless another sandbox holds them.
   static void remove_recorded(const std::filesystem::path& sandbox_folder) {
     const auto record = record_in(sandbox_folder);
     const Fd file = os::open(record);

@@ -30,7 +30,7 @@ struct Check {
 
 using Location = std::source_location;
 
-/// Long enough for a slow service on a loaded machine. No check that passes waits it out.
+/// Long enough for a slow service on a loaded machine. A passing check never waits this long.
 inline constexpr Duration max_wait = std::chrono::seconds(60);
 
 inline void expect(bool holds, std::string_view expectation, Location location = Location::current()) {
@@ -64,7 +64,7 @@ void expect_soon(Condition holds, std::string_view expectation, Location locatio
   }
 }
 
-/// The output of a script that must succeed.
+/// Runs a script that must succeed, and returns its output.
 inline std::string run(const Session& session, std::string_view script, Location location = Location::current()) {
   auto result = session.exec(script);
   expect(result.ok(), concat({"success from `", script, "`, which said '", printable(result.err.text()), "'"}),
@@ -72,7 +72,7 @@ inline std::string run(const Session& session, std::string_view script, Location
   return std::move(result.out.head);
 }
 
-/// Reads until `text` has come.
+/// Reads until the output contains `text`.
 inline std::string read_until(Process& process, std::string_view text, Location location = Location::current()) {
   std::string all;
   while (all.find(text) == std::string::npos) {
@@ -83,7 +83,7 @@ inline std::string read_until(Process& process, std::string_view text, Location 
   return all;
 }
 
-/// Long sleeps that can be told from all other processes. Scripts start one with `sleep $NAP`.
+/// Starts and counts long `sleep` processes with a unique argument. Scripts start one with `sleep $NAP`.
 class Sleepers {
  public:
   [[nodiscard]] Command command(std::string script) const {

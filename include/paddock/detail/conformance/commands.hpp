@@ -80,7 +80,7 @@ inline void timeout_kills_tree(const AnySandboxClient& client) {
   expect_same(result.out.head, "started\n");
   expect(sleepers.count(session) == 0, "no descendant to survive the time-out");
 
-  // With nobody waiting.
+  // The time-out must also apply when nobody waits for the command.
   const Process unwatched = session.spawn(command);
   expect_soon([&] { return unwatched.exit_code().has_value(); }, "the deadline to hold");
 }

@@ -50,7 +50,7 @@ inline void users(const AnySandboxClient& client) {
   expect_same(run(agent, "cat src/note review/note private/note shared/note"), "1234");
 }
 
-/// Each hog ends by itself at twice the limit, so that a backend which enforces nothing does no harm.
+/// Each test command stops by itself at twice the limit, so that a backend which enforces nothing does no harm.
 inline void resource_limits(const AnySandboxClient& client) {
   const auto session = Session::create(client);
   const ResourceLimits& given = session.resource_limits();
@@ -69,7 +69,7 @@ inline void resource_limits(const AnySandboxClient& client) {
   constexpr std::uint64_t small = 256;
   constexpr std::chrono::seconds brief(5);
   if (given.memory_bytes && given.memory_bytes <= small * limits::mib) {
-    // A watchdog needs a moment, for which the reader keeps `dd` waiting.
+    // A watchdog needs time to react, so `sleep` keeps `dd` blocked while it holds the memory.
     const std::string hog = "dd if=/dev/zero count=1 bs=" + twice(*given.memory_bytes);
     exceed(Limit::memory_bytes,
            hog + (session.driver().identity().memory_is_watched ? " | sleep 60" : " of=/dev/null"));

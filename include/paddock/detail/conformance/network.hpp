@@ -43,7 +43,7 @@ class HostServer {
   std::jthread thread_;
 };
 
-/// The first of `commands` whose program the sandbox has.
+/// Returns the first of `commands` whose program exists in the sandbox.
 inline std::string first_available(const Session& session, std::initializer_list<std::string> commands) {
   for (const std::string& command : commands) {
     if (session.exec("command -v " + command.substr(0, command.find(' '))).ok()) return command;
@@ -87,7 +87,7 @@ inline void allowlist(const AnySandboxClient& client) {
 }
 
 inline void exposed_ports(const AnySandboxClient& client) {
-  const std::uint16_t port = HostServer().address().port;  // free, should the sandbox's ports be this machine's
+  const std::uint16_t port = HostServer().address().port;  // free, in case the sandbox shares the host's ports
   const auto session = Session::create(client, {.ports = {port}});
   expect(!session.contained(), "a sandbox with an exposed port not to count as contained");
   const PortAddress address = session.port(port);

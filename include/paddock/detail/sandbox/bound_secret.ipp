@@ -7,7 +7,7 @@
 namespace paddock {
 
 PADDOCK_INLINE std::string BoundSecret::placeholder() const {
-  // All have one length, so that none is the start of another.
+  // All placeholders have the same length, so that none is a prefix of another.
   return "paddock-placeholder-" + detail::sha256(name).hex().substr(0, 16);
 }
 

@@ -17,14 +17,14 @@
 namespace paddock {
 namespace detail {
 
-/// Gives the engine its SandboxSupport. In the header-only mode, a program that lacks this definition must include
-/// <paddock/sandbox/client.hpp>.
+/// Registers the SandboxSupport implementation with the engine. In the header-only mode, a program that lacks this
+/// definition must include <paddock/sandbox/client.hpp>.
 PADDOCK_INLINE void install_sandbox_support();
 
 }  // namespace detail
 
-/// A backend. `create` gives an empty workspace that has the manifest's mounts and grants; the caller writes the
-/// entries. Many threads may call it at once, and the driver may outlive the client.
+/// A sandbox backend. `create` returns an empty workspace that has the manifest's mounts and grants; the caller writes
+/// the entries. Many threads may call it at once, and the driver may outlive the client.
 template <class T>
 concept SandboxClient = requires(const T& client, const ManifestSpec& manifest, const std::stop_token& stop) {
   { T::name } -> std::convertible_to<std::string_view>;
@@ -41,7 +41,7 @@ concept AttachableSandboxClient =
       { client.attach(id, manifest, stop) } -> std::convertible_to<std::unique_ptr<SessionDriver>>;
     };
 
-/// Any backend, chosen at run time. Copies share it.
+/// A type-erased backend, for choosing one at run time. Copies share the same backend.
 class AnySandboxClient {
  public:
   template <SandboxClient Client>
@@ -69,12 +69,13 @@ class AnySandboxClient {
   }
 
   /// Whether a sandbox has the network policy and the limits that this backend would give it, as far as the backend
-  /// tells them through `network()` and `resource_limits()`. `more` are the hosts of the manifest's secrets.
+  /// reports them through `network()` and `resource_limits()`. `more` are the hosts of the manifest's secrets.
   [[nodiscard]] bool would_give(const SessionDriver::Identity& sandbox, const std::vector<HostRule>& more = {}) const {
     return client_->would_give(sandbox, more);
   }
 
-  /// Calls the backend's own `sweep`, if it has one, which deletes what dead processes left and says how many.
+  /// Calls the backend's own `sweep`, if it has one, to delete the sandboxes that dead processes left behind. Returns
+  /// how many were deleted.
   std::size_t sweep() const { return client_->sweep(); }
 
  private:

@@ -14,7 +14,7 @@ struct Entry;
 struct ManifestSpec;
 }  // namespace paddock
 
-// What a session needs of cloud storage. <paddock/stores/cloud.hpp> implements it.
+// The interface through which a session uses cloud storage. <paddock/stores/cloud.hpp> implements it.
 namespace paddock::detail {
 
 /// One sandbox's use of one cloud mount. Destroying it ends its processes. Calls come one at a time.
@@ -34,7 +34,7 @@ class CloudLink {
   /// Returns once all that was written is uploaded.
   virtual void flush(SessionDriver& sandbox, Commands commands, const std::stop_token& stop) = 0;
 
-  /// What the flushes since the last call have not carried to the cloud, as sentences for the user and the model.
+  /// Describes what the flushes since the last call did not upload, in sentences for the user and the model.
   virtual std::vector<std::string> take_notices() { return {}; }
 };
 
@@ -43,7 +43,7 @@ class CloudStorage {
  public:
   virtual ~CloudStorage() = default;
 
-  /// Tells it from other places. It holds no secret.
+  /// Returns a string that identifies the location. It contains no secret.
   [[nodiscard]] virtual std::string location() const = 0;
 
   /// `sandbox_id` is empty for a sandbox that is about to be made.

@@ -6,7 +6,7 @@
 #include <paddock/detail/platform/files.hpp>
 #include <paddock/sandbox/driver.hpp>
 
-// From what `stat` tells, on the host or in a sandbox, to the members of a FileInfo.
+// Converts the results of `stat`, on the host or in a sandbox, to the members of a FileInfo.
 namespace paddock::detail {
 
 inline constexpr std::int64_t ns_per_second = 1'000'000'000;
@@ -23,7 +23,7 @@ inline FileKind file_kind_of(os::FileType type) {
   return type == os::FileType::symlink ? FileKind::symlink : FileKind::other;
 }
 
-/// For a whole mode, such as `stat` prints.
+/// Takes a complete mode with its type bits, as `stat` prints it.
 inline FileKind file_kind_of(std::uint32_t mode) { return file_kind_of(os::type_in_mode(mode)); }
 
 }  // namespace paddock::detail

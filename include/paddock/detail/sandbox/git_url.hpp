@@ -19,7 +19,7 @@ constexpr std::string_view git_url_credentials(std::string_view url) {
   const auto authority = rest.substr(0, rest.find('/'));
   const auto host = authority.substr(authority.find_last_of("@]") + 1);
   const auto colon = host.find(':');
-  // What looks like a port, and is no number, is the start of a password with an unescaped slash.
+  // If the text that looks like a port is not a number, it is the start of a password with an unescaped slash.
   const bool is_whole = colon == none || host.find_first_not_of("0123456789", colon + 1) == none;
   const auto at = (is_whole ? authority : rest.substr(0, rest.find('?', authority.size()))).rfind('@');
   return at == none ? std::string_view() : rest.substr(0, at);

@@ -24,7 +24,7 @@ inline bool is_file_entry(const Entry& entry) {
   return std::holds_alternative<source::File>(entry.source) || std::holds_alternative<source::LocalFile>(entry.source);
 }
 
-/// Null unless the entry is cloud storage.
+/// Returns null unless the entry is cloud storage.
 inline const source::Mount* cloud_of(const Entry& entry) {
   const auto* mount = std::get_if<source::Mount>(&entry.source);
   return mount != nullptr && mount->cloud ? mount : nullptr;
@@ -39,7 +39,7 @@ inline std::filesystem::path absolute_host_path(const std::filesystem::path& pat
   if (path.empty() || path.native().find('\0') != std::string::npos) {
     throw UserError(concat({"the host path of ", owner, " is empty or holds a NUL byte"}));
   }
-  // `..` stays, since it may follow a link.
+  // `..` is kept, since it may come after a symlink.
   std::filesystem::path absolute;
   for (const auto& part : std::filesystem::absolute(path)) {
     if (!part.empty() && part != ".") absolute /= part;
@@ -276,7 +276,7 @@ PADDOCK_INLINE std::string ManifestSpec::hash() const {
   for (const auto& variable : spec.environment) add({"variable", variable.first});
   for (const auto& bound : spec.secrets) add({"secret", bound.name, detail::describe_binding(bound)});
   for (const auto& grant : spec.grants) add({"grant", grant.path.native(), access(grant.writable)});
-  if (!spec.toolchains.empty()) add({"toolchains"});  // which ones depends on the shell, not on the layout
+  if (!spec.toolchains.empty()) add({"toolchains"});  // which ones are found depends on the shell
   for (const auto& subtree : spec.policy.read_only) add({"read-only", subtree});
   for (const auto& subtree : spec.policy.denied) add({"denied", subtree});
   for (const auto& subtree : spec.revealed) add({"revealed", subtree});

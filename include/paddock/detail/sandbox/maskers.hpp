@@ -31,7 +31,7 @@ inline std::shared_ptr<const Masker> manifest_masker(const ManifestSpec& manifes
 inline std::shared_ptr<const Masker> environment_masker() {
   struct Known {
     std::mutex mutex;
-    std::vector<char*> variables;  // setenv gives each new value a new address, so these tell of any change
+    std::vector<char*> variables;  // setenv gives each new value a new address, so comparing these detects a change
     std::shared_ptr<const Masker> masker;
   };
   static auto* const known = new Known;  // a run on another thread may outlive static objects
@@ -47,7 +47,7 @@ inline std::shared_ptr<const Masker> environment_masker() {
   return known->masker = std::move(masker);
 }
 
-/// Both of those, and every live Secret.
+/// Hides what the two maskers above hide, and every live Secret.
 inline std::shared_ptr<const Masker> whole_masker(const ManifestSpec& manifest) {
   auto masker = std::make_shared<Masker>();
   masker->add(manifest_masker(manifest));
@@ -63,7 +63,8 @@ inline std::string small_entry_content(const Entry& entry) {
   return file != nullptr && file->content.size() <= largest ? file->content : std::string();
 }
 
-/// Each line, its last word, and what follows its first '=' or ':', so that a value is masked when it is used alone.
+/// Hides each line, its last word, and what follows its first '=' or ':', so that a value is masked when it is used
+/// alone.
 inline void hide_values_in_file(std::string_view content, Masker& masker) {
   const auto hide = [&](std::string_view text) { masker.hide_strictly(ascii::trim(text, " \t\r\"',;{}")); };
   while (!content.empty()) {
@@ -74,8 +75,8 @@ inline void hide_values_in_file(std::string_view content, Masker& masker) {
   }
 }
 
-/// For errors and memory, which can spare a harmless word. It also hides shorter credentials, the manifest's other
-/// variables, and what its small ephemeral files hold.
+/// A stricter masker for error messages and memory, where hiding a harmless word by mistake costs little. It also hides
+/// shorter credentials, the manifest's other variables, and what its small ephemeral files hold.
 inline Masker strict_masker(const ManifestSpec& manifest = {}) {
   Masker masker;
   masker.add(manifest_masker(manifest));

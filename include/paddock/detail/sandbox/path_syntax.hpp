@@ -14,7 +14,8 @@ namespace paddock::detail {
 
 enum class PathFault : std::uint8_t { none, empty, absolute, climbs, nul, too_long, name_too_long, too_deep };
 
-/// Takes the next name off the front of `path`, passing over `.` and doubled slashes. Empty at the end.
+/// Removes and returns the first component of `path`, skipping `.` and repeated slashes. Returns an empty view at the
+/// end.
 constexpr std::string_view pop_name(std::string_view& path) {
   while (!path.empty()) {
     std::size_t length = 0;
@@ -26,7 +27,7 @@ constexpr std::string_view pop_name(std::string_view& path) {
   return {};
 }
 
-/// The one rule for workspace paths, at compile time and at run time. `.` is the root.
+/// Validates a workspace path, both at compile time and at run time. `.` is the root.
 constexpr PathFault path_fault(std::string_view path) {
   if (path.empty()) return PathFault::empty;
   if (path.front() == '/') return PathFault::absolute;
@@ -54,10 +55,10 @@ constexpr bool is_within(std::string_view path, std::string_view folder) {
 /// Throws a PathError: "the path 'PATH' REASON".
 [[noreturn]] PADDOCK_INLINE void refuse_path(std::string_view path, std::string_view reason);
 
-/// `folder/name`, for normal paths.
+/// Joins two normalised paths.
 PADDOCK_INLINE std::string join_path(std::string_view folder, std::string_view name);
 
-/// The folder that holds a normal path: `.` for a top-level name, and for the root.
+/// Returns the parent of a normalised path, which is `.` for a top-level name and for the root.
 constexpr std::string_view parent_path(std::string_view path) {
   const auto slash = path.rfind('/');
   return slash == std::string_view::npos ? "." : path.substr(0, slash);
@@ -65,13 +66,13 @@ constexpr std::string_view parent_path(std::string_view path) {
 
 constexpr std::string_view base_name(std::string_view path) { return path.substr(path.rfind('/') + 1); }
 
-/// A normal path as seen from `folder`, which it is within.
+/// Returns `path` relative to `folder`. It must be normalised and lie within `folder`.
 constexpr std::string_view relative_path(std::string_view path, std::string_view folder) {
   if (folder == ".") return path;
   return path.size() == folder.size() ? "." : path.substr(folder.size() + 1);
 }
 
-// Not constexpr: a call while checking a literal stops the compiler, which then shows the name.
+// These are not constexpr, so calling one while a literal is checked gives a compile error that shows its name.
 inline void paddock_path_is_absolute_write_it_relative_to_the_workspace() {}
 inline void paddock_path_holds_dot_dot_write_it_from_the_workspace_root() {}
 inline void paddock_path_is_empty_write_a_dot_for_the_workspace_root() {}

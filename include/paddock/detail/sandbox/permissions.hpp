@@ -8,8 +8,8 @@
 #include <paddock/core/config.hpp>
 #include <paddock/sandbox/manifest_spec.hpp>
 
-// Who may do what in a workspace that has users. It follows from the manifest alone, so it needs no owners on disk, and
-// neither a command nor a snapshot can change it.
+// The access rights in a workspace that has users. They depend only on the manifest, so they need no owners on disk,
+// and neither a command nor a snapshot can change them.
 namespace paddock::detail {
 
 enum class Right : std::uint8_t { none, read, write };
@@ -20,21 +20,22 @@ struct Ownership {
   unsigned permissions = 0755;
 };
 
-/// By path, each entry that names an owner, a group or permissions, with the rest taken from the entry around it. It
-/// holds for all beneath that path, down to the next. "." is always there. `manifest` has been checked.
+/// Returns the ownership of each entry that sets an owner, a group or permissions, by path. Unset fields are inherited
+/// from the enclosing entry, and an ownership applies to everything beneath its path until another overrides it. The
+/// result always contains ".". `manifest` must have been checked.
 PADDOCK_INLINE std::map<std::string, Ownership, std::less<>> ownerships(const ManifestSpec& manifest);
 
-/// What one user may do where. Without users in the manifest, that is everything.
+/// One user's access rights, by path. If the manifest has no users, everything is writable.
 class Rights {
  public:
   /// An empty `user` is the default one.
   PADDOCK_INLINE Rights(const ManifestSpec& manifest, std::string_view user);
 
-  /// The paths at which the right differs from that of the folder above; above the root it is `write`. There is none
-  /// beneath a path whose right is `none`.
+  /// The paths at which the right differs from that of the folder above. The root inherits `write`. No path is listed
+  /// beneath one whose right is `none`.
   [[nodiscard]] const std::map<std::string, Right, std::less<>>& changes() const { return changes_; }
 
-  /// For a normal path in the workspace.
+  /// Returns the right at a normalised path in the workspace.
   [[nodiscard]] PADDOCK_INLINE Right at(std::string_view path) const;
 
   /// These throw a PathError that names the path and the user.
@@ -50,7 +51,7 @@ class Rights {
   std::map<std::string, Right, std::less<>> changes_;
 };
 
-/// By `Command::user`, so the default user's are under the empty name.
+/// Returns every user's rights, keyed by `Command::user`. The default user has the empty name.
 PADDOCK_INLINE std::map<std::string, Rights> rights_by_user(const ManifestSpec& manifest);
 
 }  // namespace paddock::detail

@@ -8,7 +8,7 @@
 
 namespace paddock::detail {
 
-/// The value at `path`, else at the nearest folder above it, else null.
+/// Returns the value at `path` or at its nearest ancestor, or null if there is none.
 template <class Value>
 const Value* nearest_above(const std::map<std::string, Value, std::less<>>& by_path, std::string_view path) {
   for (;; path = parent_path(path)) {
@@ -48,7 +48,7 @@ PADDOCK_INLINE Rights::Rights(const ManifestSpec& manifest, std::string_view use
     const Right right = right_of(manifest, ownership, user_);
     if (around != Right::none && right != around) changes_[path] = right;
   };
-  add(".", all.at("."));  // first, though some names sort before it
+  add(".", all.at("."));  // the root comes first, though some names sort before it
   for (const auto& [path, ownership] : all) add(path, ownership);
 }
 

@@ -16,7 +16,7 @@ inline std::string format_exact_bytes(std::uint64_t bytes) {
   return bytes % limits::mib == 0 ? std::to_string(bytes / limits::mib) + " MiB" : std::to_string(bytes) + " bytes";
 }
 
-/// For a figure that was measured, as in "37 MiB" or "2.5 GiB".
+/// Formats a measured size, as in "37 MiB" or "2.5 GiB".
 inline std::string format_rounded_bytes(std::uint64_t bytes) {
   if (bytes < 10 * limits::mib) return std::to_string(bytes / limits::kib) + " KiB";
   if (bytes < 1024 * limits::mib) return std::to_string(bytes / limits::mib) + " MiB";

@@ -21,7 +21,7 @@ inline constexpr const char* withheld_file = "/.paddock/withheld";
 /// Shown at a host path while the workspace lacks the folder.
 inline constexpr const char* empty_folder = "/.paddock/empty";
 
-/// No folder of the user's may be shown in or over one of these.
+/// A host folder must not be mounted inside or over any of these.
 inline constexpr auto sandbox_system_folders = std::to_array<std::string_view>(
     {"/.paddock", "/bin", "/dev", "/etc", "/lib", "/lib32", "/lib64", "/libx32", "/proc", "/sbin", "/sys", "/usr/bin",
      "/usr/lib", "/usr/lib32", "/usr/lib64", "/usr/libx32", "/usr/sbin"});

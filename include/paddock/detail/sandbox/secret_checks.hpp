@@ -78,7 +78,7 @@ inline void check_secret(BoundSecret& bound) {
   check_secret_scope(bound);
 }
 
-/// The hosts of all of `secrets`.
+/// Returns the hosts of all the secrets.
 inline std::vector<HostRule> hosts_of(std::span<const BoundSecret> secrets) {
   std::vector<HostRule> rules;
   for (const BoundSecret& bound : secrets) {
@@ -87,7 +87,7 @@ inline std::vector<HostRule> hosts_of(std::span<const BoundSecret> secrets) {
   return rules;
 }
 
-/// Where the secret may go, as in `api.example.com:443 (only GET; only under /v1)`.
+/// Describes where the secret may be sent, as in `api.example.com:443 (only GET; only under /v1)`.
 inline std::string describe_binding(const BoundSecret& bound) {
   const auto listed = [](const std::vector<std::string>& words) { return join_texts(words, ", "); };
   const auto& [methods, paths] = bound.scope;

@@ -29,7 +29,7 @@ template <class T>
 concept OutlivesStop = T::outlives_stop;
 }  // namespace detail
 
-/// A live sandbox. Copies share it, any thread may call it, and the last copy closes it.
+/// A live sandbox. Copies share it, any thread may use it, and the last copy closes it.
 ///
 /// A path is relative to `cwd()`, or absolute beneath `root()` or a grant. Symlinks are followed as commands would
 /// follow them, and the path policy applies to where they lead. Calls throw PathError for a path that is out of bounds,
@@ -61,7 +61,7 @@ class Session {
   /// or grant.
   [[nodiscard]] PADDOCK_INLINE bool contained() const;
 
-  /// The backend's, as they were given: `network` lacks what `allow_host` has added.
+  /// The network policy and limits that the backend was given. `network` does not include hosts added by `allow_host`.
   [[nodiscard]] PADDOCK_INLINE const Network& network() const;
   [[nodiscard]] PADDOCK_INLINE const ResourceLimits& resource_limits() const;
 
@@ -78,13 +78,13 @@ class Session {
   /// user of the manifest, or the default user, which an empty name means too.
   [[nodiscard]] PADDOCK_INLINE Session as(std::string_view name) const;
 
-  /// Whose view this is.
+  /// The user that this view acts as.
   [[nodiscard]] std::string_view user() const { return user_.empty() ? default_user : user_; }
 
   /// A view of the same sandbox whose relative paths and commands start in `folder`, which need not exist yet.
   [[nodiscard]] PADDOCK_INLINE Session in(std::string_view folder) const;
 
-  /// Where this view starts, relative to the root, which is ".".
+  /// The working folder of this view, relative to the root, which is ".".
   [[nodiscard]] const std::string& cwd() const { return cwd_; }
 
   /// Runs a command to its end. If `stop` is triggered, kills it with its descendants and throws CancelledError.
@@ -92,20 +92,20 @@ class Session {
   PADDOCK_INLINE ExecResult exec(std::string_view script, const std::stop_token& stop = {}) const;
   [[nodiscard]] PADDOCK_INLINE Process spawn(Command command) const;
 
-  /// Refuses a file of more than `max_bytes`.
+  /// Returns the content of a file. Throws SandboxError if it is larger than `max_bytes`.
   [[nodiscard]] PADDOCK_INLINE std::string read(std::string_view path,
                                                 std::size_t max_bytes = limits::file_read_bytes) const;
 
-  /// Makes or replaces a file in one step, with any missing parents. Without `mode`, a replaced file keeps its own.
-  /// Refuses a file that its owner may not write.
+  /// Makes or replaces a file in one step, with any missing parents. Without `mode`, a replaced file keeps its mode.
+  /// Throws if the existing file is not writable by its owner.
   PADDOCK_INLINE void write(std::string_view path, std::string_view bytes,
                             std::optional<std::uint32_t> mode = std::nullopt) const;
 
-  /// Empty if there is no such entry. The result's `path` is as `resolve` gives it.
+  /// Returns nullopt if there is no such entry. The result's `path` is as `resolve` gives it.
   [[nodiscard]] PADDOCK_INLINE std::optional<FileInfo> stat(std::string_view path,
                                                             Symlinks last = Symlinks::follow) const;
 
-  /// What a folder holds, sorted by name, without what the policy denies.
+  /// Lists a folder's entries, sorted by name. Entries that the policy denies are left out.
   [[nodiscard]] PADDOCK_INLINE std::vector<FileInfo> list(std::string_view folder = ".") const;
 
   /// Makes a folder and any missing parents.
@@ -128,8 +128,9 @@ class Session {
   [[nodiscard]] PADDOCK_INLINE std::string resolve(std::string_view path, Access access = Access::read,
                                                    Symlinks last = Symlinks::follow) const;
 
-  /// A capability's own `T` for this sandbox, made on first use. `stop` drops it, unless `T::outlives_stop` is true.
-  /// `T` does its own locking, and must not hold a Session, which would keep the sandbox open.
+  /// Returns this sandbox's instance of `T`, which is created on first use and lets a capability keep state. `stop`
+  /// drops it, unless `T::outlives_stop` is true. `T` does its own locking, and must not hold a Session, which would
+  /// keep the sandbox open.
   template <std::default_initializable T>
   [[nodiscard]] std::shared_ptr<T> local() const {
     const auto make = []() -> std::shared_ptr<void> { return std::make_shared<T>(); };
@@ -156,12 +157,12 @@ class Session {
   /// does the rest and then throws the first error. A second call does nothing.
   PADDOCK_INLINE void close() const;
 
-  /// `release`, then `close`.
+  /// Calls `release` and then `close`, so that even a persisted sandbox is deleted.
   PADDOCK_INLINE void discard() const;
 
   [[nodiscard]] PADDOCK_INLINE bool closed() const;
 
-  /// The backend's own interface, for work in bulk. It applies no policy.
+  /// Returns the backend's own interface, for bulk operations. It applies no policy.
   [[nodiscard]] PADDOCK_INLINE SessionDriver& driver() const;
 
   /// Whether both are views of one sandbox that start in the same folder, as the same user.

@@ -13,7 +13,7 @@
 
 namespace paddock::detail {
 
-/// What a path policy comes to, given the symlinks that are in the workspace now.
+/// A path policy, resolved through the symlinks that are in the workspace now.
 struct Protection {
   PathPolicy targets{};              ///< The subtrees that the policy's paths lead to.
   std::vector<std::string> links{};  ///< The symlinks on the way there, which must stay as they are.
@@ -78,7 +78,7 @@ class SessionPaths {
     return end;
   }
 
-  /// As `resolve`, by names alone.
+  /// Like `resolve`, but purely lexical: it follows no symlink and applies no policy.
   [[nodiscard]] std::string join(std::string_view cwd, std::string_view path) const {
     auto end = follow(cwd, path, std::nullopt).end;
     if (!end) refuse_path(path, "is outside the workspace, " + driver_.identity().root);
@@ -93,7 +93,7 @@ class SessionPaths {
         try {
           resolved = follow(".", path, Symlinks::follow);
         } catch (const PathError&) {
-          resolved.links = {path};  // one odd path, such as a loop of links, must not break every call
+          resolved.links = {path};  // one bad path, such as a symlink loop, must not break every call
         }
         const bool inside = resolved.end && !resolved.end->starts_with('/');
         if (inside && (resolved.end == path || !is_within(path, *resolved.end))) targets.push_back(*resolved.end);
@@ -107,7 +107,7 @@ class SessionPaths {
     return found;
   }
 
-  /// The manifest's policy, extended to where its paths lead.
+  /// Returns the manifest's policy, extended with the targets of its symlinks.
   [[nodiscard]] PathPolicy policy(const Protection& protection) const {
     PathPolicy policy = manifest_.policy;
     const PathPolicy& more = protection.targets;
@@ -122,10 +122,11 @@ class SessionPaths {
     std::vector<std::string> links{};
   };
 
-  /// Without `last`, it looks at no file. Otherwise it asks the driver once for each stretch between links and `..`.
+  /// If `last` is empty, no file is examined. Otherwise the driver is called once for each run of components between
+  /// symlinks and `..`.
   [[nodiscard]] ResolvedPath follow(std::string_view cwd, std::string_view path, std::optional<Symlinks> last) const {
     if (path.empty() || path.size() > limits::path_bytes || path.find('\0') != std::string_view::npos) {
-      (void)normal_path(path.starts_with('/') ? concat({".", path}) : path);  // throws, and says which
+      (void)normal_path(path.starts_with('/') ? concat({".", path}) : path);  // throws with the specific reason
     }
     ResolvedPath resolved;
     std::string pending = path.starts_with('/') ? std::string(path) : concat({absolute(cwd), "/", path});

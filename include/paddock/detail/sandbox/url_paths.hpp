@@ -12,8 +12,8 @@
 // Whether the path of a URL lies under a prefix, however the server reads it.
 namespace paddock::detail {
 
-/// Whether no server could read `path` as climbing to a parent. Servers differ: some decode more than once, take a
-/// backslash for a slash, drop what follows a ';' or a space, or accept an overlong UTF-8 form of a dot.
+/// Whether `path` is free of anything that a server could interpret as `..`. Servers differ: some decode more than
+/// once, take a backslash for a slash, drop what follows a ';' or a space, or accept an overlong UTF-8 form of a dot.
 inline bool is_plain_url_path(std::string_view path) {
   constexpr int most_decodings = 3;
   if (!path.starts_with('/') || !percent_decode(path)) return false;

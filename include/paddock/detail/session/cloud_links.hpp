@@ -15,7 +15,8 @@ namespace paddock::detail {
 /// The cloud mounts of one sandbox. Thread-safe.
 class CloudLinks {
  public:
-  /// Starts them, and makes `manifest` one that a backend understands: each becomes a host mount, or goes.
+  /// Starts the mounts and rewrites `manifest` for the backend: each cloud entry becomes a host mount or a plain
+  /// folder.
   CloudLinks(ManifestSpec& manifest, std::string_view sandbox_id, const std::stop_token& stop) {
     for (Entry& entry : manifest.entries) {
       auto* mount = std::get_if<source::Mount>(&entry.source);
@@ -35,7 +36,7 @@ class CloudLinks {
     begun_ = true;
   }
 
-  /// Tries each, and then throws the first error.
+  /// Flushes every writable mount, and then rethrows the first error.
   void flush(SessionDriver& sandbox, SessionWarnings& warnings, CloudLink::Commands commands,
              const std::stop_token& stop = {}) {
     const std::lock_guard lock(mutex_);
@@ -51,7 +52,7 @@ class CloudLinks {
     if (failure) std::rethrow_exception(failure);
   }
 
-  /// The last flush, once no command can write any more.
+  /// Stops the sandbox so that no command can write any more, and flushes for the last time.
   void finish(SessionDriver& sandbox, SessionWarnings& warnings) {
     if (!begun_ || writable_.empty()) return;
     ignoring_errors([&] { sandbox.stop(); });  // a mount can be flushed even if its sandbox is lost

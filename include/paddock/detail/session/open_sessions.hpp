@@ -34,7 +34,7 @@ class OpenSessions {
   static inline std::map<std::pair<std::string, std::string>, std::weak_ptr<SessionCore>> cores;
 };
 
-/// What a manifest lets commands reach, in a form that compares.
+/// Returns what a manifest lets commands access, as a value that can be compared.
 inline auto manifest_reach(const ManifestSpec& manifest) {
   std::vector<std::tuple<std::string, std::string, bool>> areas;
   for (const auto& entry : manifest.entries) {

@@ -176,7 +176,7 @@ PADDOCK_INLINE Process Session::spawn(Command command) const {
   } catch (const SandboxUnavailableError&) {
     throw;
   } catch (const SandboxError&) {
-    // After `chmod 000 .`, no command could start there and mend that. The backend sees to the workspace's root.
+    // After `chmod 000 .`, no command could start in that folder to undo it. The backend handles the workspace's root.
     const auto folder = starts_in_own_folder ? driver().stat(command.cwd) : std::nullopt;
     if (!folder || folder->kind != FileKind::directory || (folder->mode & 0100U) != 0) throw;
   }
@@ -214,7 +214,7 @@ PADDOCK_INLINE std::string Session::read(std::string_view path, std::size_t max_
   (void)driver();
   const std::string file = core_->paths.resolve(cwd_, path, Access::read, Symlinks::follow, core_->rights.at(user_));
   std::string bytes;
-  if (std::ranges::count(detail::withheld_in_mounts(*this), file) != 0) return bytes;  // as commands find it
+  if (std::ranges::count(detail::withheld_in_mounts(*this), file) != 0) return bytes;  // commands see an empty file too
   const auto check = [&](std::uint64_t size) {
     if (size <= max_bytes) return;
     throw SandboxError(detail::concat({"cannot read '", printable(file), "': it has ", std::to_string(size),
@@ -330,7 +330,7 @@ PADDOCK_INLINE void Session::flush(const std::stop_token& stop) const {
 }
 
 PADDOCK_INLINE void Session::stop() const {
-  // The end of a server that has run for hours must not make the user's new files the agent's.
+  // When a long-running server ends, files that the user created meanwhile must not be attributed to the agent.
   detail::ignoring_errors([&] { detail::note_users_changes(*this); });
   if (!closed()) core_->driver->stop();
   core_->drop(core_->until_stop);
@@ -357,7 +357,7 @@ PADDOCK_INLINE void Session::close() const {
   };
   while (const auto hook = core_->take_hook()) attempt([&] { hook->second(Session(core_)); });
   if (detail::has_mounted_git(*this) && manifest().writes_to_host()) {
-    detail::ignoring_errors([&] { core_->driver->stop(); });  // the host's folders need settling even if it is lost
+    detail::ignoring_errors([&] { core_->driver->stop(); });  // clean up the host's folders even if it is lost
     attempt([&] { detail::settle_mounted_git(*this, std::string_view(id()).substr(0, 12)); });
   }
   if (!core_->closed.exchange(true)) {

@@ -14,9 +14,9 @@
 
 namespace paddock::detail {
 
-/// What all views of one sandbox share.
+/// The state that all views of one sandbox share.
 struct SessionCore {
-  /// What capabilities keep with `Session::local`.
+  /// The objects that capabilities store with `Session::local`.
   using Locals = std::map<std::type_index, std::shared_ptr<void>>;
   using Hook = std::pair<std::string, std::function<void(const Session&)>>;
 
@@ -61,7 +61,7 @@ struct SessionCore {
   const std::unique_ptr<SessionDriver> driver;
   const SessionPaths paths;
   const std::map<std::string, Rights> rights;
-  PathPolicy given_policy;  // without what protects mounted repositories
+  PathPolicy given_policy;  // without the rules added for mounted repositories
 
   std::recursive_mutex closing;  // a hook may call close
   std::atomic<bool> closed = false;

@@ -14,7 +14,7 @@ namespace paddock::detail {
 
 inline constexpr std::size_t digest_bytes = sizeof(Digest::bytes);
 
-/// The digest that `bytes` begins with.
+/// Returns the digest that `bytes` begins with.
 inline Digest digest_at(std::string_view bytes) {
   Digest digest;
   bytes.copy(digest.bytes.data(), digest_bytes);
@@ -33,7 +33,7 @@ inline std::vector<Digest> split_digests(std::string_view bytes) {
   return digests;
 }
 
-/// Whether `name` is `prefix` and a digest in hexadecimal. Other files in a store's folder are not ours to touch.
+/// Whether `name` is `prefix` followed by a hexadecimal digest. Other files in a store's folder must be left alone.
 inline bool is_digest_name(std::string_view name, std::string_view prefix) {
   return name.starts_with(prefix) && name.size() == prefix.size() + 2 * digest_bytes &&
          is_lower_hex(name.substr(prefix.size()));
@@ -44,7 +44,8 @@ inline bool is_digest_name(std::string_view name, std::string_view prefix) {
                            std::to_string(known), "; use a newer paddock"}));
 }
 
-/// What surrounds a stored record: its kind, its version, and a checksum or encryption that covers all three.
+/// The framing of a stored record: a magic string and a version before the body, and a checksum or encryption that
+/// covers all three.
 struct Envelope {
   static constexpr char version = 1;
 

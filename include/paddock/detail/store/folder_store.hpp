@@ -11,7 +11,7 @@
 
 namespace paddock::detail {
 
-/// Blobs as the files of one owner-only folder, which is made when it is first written to.
+/// Stores blobs as files in one folder that only its owner can open. The first write creates the folder.
 class FolderStore : public SnapshotStore {
  public:
   /// Unsynced blobs survive the death of the process, but not a power cut.

@@ -14,13 +14,14 @@
 
 namespace paddock::detail {
 
-// Every lock is on one byte of the file "lock", and belongs to an open file, so the kernel drops it with its process.
+// Each lock covers one byte of the file "lock". It belongs to an open file, so the kernel releases it when the process
+// dies.
 namespace store_lock {
 
 inline constexpr std::uint64_t gate = 0;
 inline constexpr std::uint64_t whole = 1;
 
-/// Two snapshots that share a byte are both pinned, which is safe.
+/// If two snapshots map to the same byte, pinning one pins both, which is harmless.
 inline std::uint64_t byte_of(std::string_view snapshot_id) {
   const auto digits = snapshot_id.substr(0, 15);
   std::uint64_t byte = 0;
@@ -28,7 +29,7 @@ inline std::uint64_t byte_of(std::string_view snapshot_id) {
   return byte + whole + 1;
 }
 
-/// Unlocks by hand: a child between fork and exec shares the open file, and would keep the lock.
+/// Unlocks explicitly, because a child between fork and exec shares the open file, and would keep the lock.
 struct Held {
   explicit Held(Fd opened) : file(std::move(opened)) {}
   ~Held() {
@@ -159,7 +160,7 @@ PADDOCK_INLINE SnapshotStore::Hold FolderStore::lock(Sharing sharing, const std:
   const os::Lock kind = sharing == Sharing::shared ? os::Lock::shared : os::Lock::exclusive;
   auto held =
       std::make_shared<store_lock::Held>(create("lock", sharing == Sharing::shared ? Open::read : Open::read_write));
-  // A collector that waits keeps the gate shut, so that a stream of overlapping writers cannot starve it.
+  // A waiting garbage collector holds the gate byte, so that a stream of overlapping writers cannot starve it.
   for (const std::uint64_t byte : {store_lock::gate, store_lock::whole}) {
     const auto try_lock = [&] { return os::try_lock_byte(held->file, byte, kind); };
     if (!os::wait_for_lock(try_lock, Duration(2), stop)) fail("lock", "lock");

@@ -49,8 +49,8 @@ class Meter {
   Clock::time_point reported_ = Clock::now();
 };
 
-/// Calls `work` with each of `[0, count)`, on several threads. The default number suits work that waits for a server.
-/// Rethrows the first failure, once all threads have ended.
+/// Calls `work` with each of `[0, count)`, on several threads. The default number of threads suits work that waits for
+/// a server. Rethrows the first exception, once all threads have ended.
 inline void for_each_at_once(std::size_t count, const std::function<void(std::size_t)>& work,
                              std::size_t most_threads = 16) {
   if (count == 0) return;
@@ -73,13 +73,13 @@ inline void for_each_at_once(std::size_t count, const std::function<void(std::si
   if (failure) std::rethrow_exception(failure);
 }
 
-/// How many threads suit work on this machine's files.
+/// Returns the number of threads to use for work on local files.
 inline std::size_t file_threads() {
   static const std::size_t count = std::clamp(std::thread::hardware_concurrency(), 1U, 4U);
   return count;
 }
 
-/// Calls `work(begin, end)` over `[0, count)`: in batches, or with one thread just once.
+/// Calls `work(begin, end)` over `[0, count)` in batches. With one thread, it makes a single call.
 inline void for_batches(std::size_t count, std::size_t threads,
                         const std::function<void(std::size_t, std::size_t)>& work) {
   constexpr std::size_t batch = 128;

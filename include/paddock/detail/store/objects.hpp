@@ -48,15 +48,16 @@ inline constexpr std::size_t largest_index_bytes = 256 * limits::mib;
 inline constexpr std::size_t length_bytes = 4;
 inline constexpr std::size_t row_bytes = digest_bytes + length_bytes;
 
-/// Stands for the size of a pack whose index could not be read. It is tried again, since another writer may mend it.
+/// The size recorded for a pack whose index could not be read. Such a pack is read again later, since another writer
+/// may repair it.
 inline constexpr std::uint64_t unreadable = 0;
 
-// The last byte of a stored object.
+// The last byte of a stored object gives its encoding.
 inline constexpr char plain = 0;
 inline constexpr char zstd_frame = 1;
 
-/// An empty blob of this name, followed by an offset, says that the pack's object there is damaged. It shares the
-/// packs' prefix so that one listing finds both.
+/// An empty blob named PACK-damaged-OFFSET marks the object at that offset as damaged. It shares the packs' prefix so
+/// that one listing finds both.
 inline constexpr std::string_view damage_infix = "-damaged-";
 
 inline void append_length(std::string& out, std::size_t length) {
@@ -69,8 +70,8 @@ inline std::uint32_t length_at(std::string_view bytes) {
   return boost::endian::load_little_u32(reinterpret_cast<const unsigned char*>(bytes.data()));
 }
 
-/// Whether a sample's bytes are spread as those of noise are. Images, archives and git's objects look so, and trying to
-/// compress them costs as much as hashing them.
+/// Whether a sample of the bytes looks like random noise. Images, archives and git objects do, and trying to compress
+/// them costs as much as hashing them.
 inline bool looks_random(std::string_view bytes) {
   constexpr std::size_t samples = 1024;
   if (bytes.size() < 4 * samples) return false;
@@ -81,21 +82,21 @@ inline bool looks_random(std::string_view bytes) {
     // An even stride could meet only the lowest byte of each number in an array.
     equal_pairs += seen[static_cast<unsigned char>(bytes[i * stride + i % stride])]++;
   }
-  // Noise gives 2,046, give or take 45. With a tenth of text in it, it gives more.
+  // Random bytes give 2,046 pairs, plus or minus 45. Data that is one tenth text gives more.
   return equal_pairs > 1850 && equal_pairs < 2250;
 }
 
 }  // namespace pack
 
-/// Pieces of files and folder listings, found by their SHA-256, in the pack blobs of a store. Thread-safe.
+/// Stores file parts and folder listings in the pack blobs of a store, and looks them up by SHA-256. Thread-safe.
 class ObjectStore {
  public:
   explicit ObjectStore(std::shared_ptr<SnapshotStore> blobs, Compression compression = {},
                        std::optional<Digest> key = std::nullopt)
       : blobs_(std::move(blobs)), compression_(compression), key_(key) {}
 
-  /// Forgets all packs, and reads the index of each that there is now. If that took many reads and `may_write`, it
-  /// stores a catalogue, which saves them next time.
+  /// Discards the cached indexes and reads those of the current packs. If that took many reads and `may_write` is set,
+  /// it stores a catalogue of the indexes so that the next reload is faster.
   void reload(bool may_write = false) {
     const std::lock_guard lock(mutex_);
     locations_.clear();
@@ -105,22 +106,23 @@ class ObjectStore {
     load_new_packs(may_write);
   }
 
-  /// Whether a known pack holds a copy of the object that nobody has found damaged. It reads nothing.
+  /// Whether a known pack holds a copy of the object that is not marked as damaged. It reads nothing.
   [[nodiscard]] bool has(const Digest& digest) const {
     const std::shared_lock lock(mutex_);
     const auto [first, end] = locations_.equal_range(digest);
     return std::any_of(first, end, [&](const auto& copy) { return !is_marked(copy.second); });
   }
 
-  /// The object, checked against its digest. Throws DamagedStoreError. Damage is noted in the store, so that the next
-  /// writer in any process stores the object again.
+  /// Returns the object after checking it against its digest. Throws DamagedStoreError. Damage is noted in the store,
+  /// so that the next writer in any process stores the object again.
   [[nodiscard]] std::string get(const Digest& digest) {
     if (auto bytes = try_get(digest)) return std::move(*bytes);
     std::unique_lock lock(mutex_);
     load_new_packs(false);  // another process may have stored it
     lock.unlock();
     if (auto bytes = try_get(digest)) return std::move(*bytes);
-    // Other processes may still count on a pack that has gone, or whose index has been damaged since they read it.
+    // Other processes may still rely on a pack that has been deleted, or whose index has been damaged since they read
+    // it.
     ignoring_errors([&] { blobs_->remove(std::array{std::string("generation")}); });
     lock.lock();
     throw DamagedStoreError(concat({"the data in ", blobs_->location(),
@@ -131,11 +133,11 @@ class ObjectStore {
     return [this](const Digest& digest) { return get(digest); };
   }
 
-  /// Removes all other objects, and joins small packs. The caller holds the store's exclusive lock, and has reloaded.
-  /// On a full disk it does as much as there is room for.
+  /// Removes every object that is not in `live`, and merges small packs. The caller must hold the store's exclusive
+  /// lock and must have called `reload`. On a full disk it does as much as there is room for.
   void keep_only(const DigestSet& live, const std::stop_token& stop);
 
-  /// An object as it is stored, and back. `decode` gives nothing unless the result has the digest.
+  /// Convert an object to its stored form and back. `decode` returns nullopt unless the result matches the digest.
   [[nodiscard]] std::string encode(const Digest& digest, std::string_view bytes) const {
     const bool may_shrink = compression_.compress != nullptr && !pack::looks_random(bytes);
     std::string stored = may_shrink ? compression_.compress(bytes) : "";
@@ -211,7 +213,7 @@ class ObjectStore {
       const std::string mark = concat({name, pack::damage_infix, std::to_string(location.offset)});
       if (!exists || !damage_marks_.insert(mark).second) continue;
       writing.unlock();
-      // Without the generation, other processes list the packs again. A store that is read-only takes neither step.
+      // Removing the generation makes other processes list the packs again. Both steps fail on a read-only store.
       ignoring_errors([&] {
         blobs_->put(mark, "");
         blobs_->remove(std::array{std::string("generation")});
@@ -219,7 +221,7 @@ class ObjectStore {
     }
   }
 
-  /// The marks go last, so that no damaged pack is ever without them.
+  /// Removes the damage marks last, so that a damaged pack never exists without its marks.
   void remove_packs(std::vector<std::string> names) {
     std::vector<std::string> marks;
     {
@@ -244,7 +246,7 @@ class ObjectStore {
     blobs_->put(blob.name, objects);
     std::unique_lock lock(mutex_);
     add_pack(blob, index);
-    // It has replaced a damaged pack of the same objects.
+    // The new pack may have replaced a damaged pack with the same objects, whose marks no longer apply.
     const auto marks = marks_of(blob.name);
     for (const auto& mark : marks) damage_marks_.erase(mark);
     lock.unlock();
@@ -252,7 +254,7 @@ class ObjectStore {
     return std::move(blob.name);
   }
 
-  // These need `mutex_`.
+  // The caller of these four functions must hold `mutex_`.
 
   [[nodiscard]] bool is_marked(const Location& location) const {
     return !damage_marks_.empty() &&
@@ -359,7 +361,7 @@ class ObjectWriter {
     return [this](const Digest& digest, std::string_view bytes) { add(digest, bytes); };
   }
 
-  /// Stores what is pending. No other call may be running.
+  /// Writes the pending objects as a pack. It must not run concurrently with another call.
   void flush() {
     std::unique_lock lock(mutex_);
     if (!index_.empty()) store_pack(lock);
@@ -373,7 +375,7 @@ class ObjectWriter {
   void append(const Digest& digest, std::string_view bytes) {
     const std::string stored = store_.encode(digest, bytes);
     std::unique_lock lock(mutex_);
-    // Growing by steps would fault in twice as many pages.
+    // Growing the buffer step by step would cause twice as many page faults.
     if (objects_.size() > part_bytes) objects_.reserve(pack::target_bytes + 2 * part_bytes);
     objects_ += stored;
     index_ += digest.view();
@@ -427,7 +429,8 @@ inline void ObjectStore::keep_only(const DigestSet& live, const std::stop_token&
     }
   }
 
-  // Packs that need no copying go first, and the rest go as they are copied, so that a full disk can be freed.
+  // To make progress on a full disk, first remove the packs that need no copying, and then each other pack as soon as
+  // it has been copied.
   std::vector<std::string> obsolete{"catalogue"};
   std::vector<std::string> wasteful;
   for (const auto& [name, use] : uses) {
@@ -446,7 +449,8 @@ inline void ObjectStore::keep_only(const DigestSet& live, const std::stop_token&
       copied.merge(std::exchange(writer.added_, {}));
       written.merge(writer.packs_);
       done.insert(obsolete.begin(), obsolete.end());
-      std::erase_if(obsolete, [&](const auto& name) { return written.contains(name); });  // it came out the same
+      std::erase_if(obsolete,
+                    [&](const auto& name) { return written.contains(name); });  // rewritten with the same name
       remove_packs(std::exchange(obsolete, {}));
       writer.stored_bytes_ = 0;
     };
@@ -463,7 +467,7 @@ inline void ObjectStore::keep_only(const DigestSet& live, const std::stop_token&
       remove_obsolete();
       return true;
     } catch (const StoreFullError&) {
-      // The unfinished batch's copies go, and its packs stay.
+      // Remove the copies that the unfinished batch made, and keep its original packs.
       obsolete.clear();
       std::erase_if(writer.packs_, [&](const auto& name) { return uses.contains(name) || written.contains(name); });
       remove_packs({writer.packs_.begin(), writer.packs_.end()});
@@ -471,7 +475,7 @@ inline void ObjectStore::keep_only(const DigestSet& live, const std::stop_token&
     }
   };
   if (copy_in_batches_of(4 * pack::target_bytes)) return;
-  // One at a time, and those that need the least room first, since each makes room for the next.
+  // The disk is full. Copy one pack at a time, smallest first, since each frees space for the next.
   std::ranges::sort(wasteful, {}, [&](const std::string& name) { return uses.at(name).live_bytes; });
   copy_in_batches_of(0);
 }

@@ -17,15 +17,15 @@
 
 namespace paddock::detail {
 
-/// What a snapshot's id names.
+/// The content of a snapshot, from which its id is computed.
 struct SnapshotRecord {
   Listing root;
   Subtrees reserved;
-  Subtrees absent;  ///< What it says nothing about: paths that were left out or unreadable.
+  Subtrees absent;  ///< The paths that were excluded or unreadable.
   std::uint64_t files = 0;
   std::uint64_t bytes = 0;
   std::vector<Gap> gaps{};
-  Subtrees withheld{};  ///< Those of `reserved` that stand in for credential files.
+  Subtrees withheld{};  ///< The paths in `reserved` that are stand-ins for credential files.
 };
 
 namespace stored_snapshot {
@@ -66,7 +66,7 @@ inline std::uint64_t size_of(SnapshotStore& store) {
 /// The layout of a snapshot store: its format, keys, records and objects. See docs/formats.md. Thread-safe.
 class Repository {
  public:
-  /// While this lasts, garbage collection waits, so every object that `objects()` knows of stays.
+  /// Blocks garbage collection while it exists, so that no object known to `objects()` is removed.
   struct Use {
     SnapshotStore::Hold lock;
     std::string generation;  ///< Changes with each garbage collection.
@@ -84,8 +84,8 @@ class Repository {
     objects_ = std::make_unique<ObjectStore>(store_, options.compression, data_key_);
   }
 
-  /// Garbage collection removes the generation before any pack, which needs no free space, and the next writer makes
-  /// one.
+  /// Garbage collection removes the generation before any pack, which needs no free space, and the next writer creates
+  /// a new one.
   [[nodiscard]] Use use(Purpose purpose, const std::stop_token& stop) {
     auto lock = store_->lock(SnapshotStore::Sharing::shared, stop);
     const std::lock_guard guard(mutex_);
@@ -183,7 +183,7 @@ class Repository {
     const auto lock = store_->lock(SnapshotStore::Sharing::exclusive, stop);
     const std::uint64_t size_before = stored_snapshot::size_of(*store_);
 
-    // Pins are read first: a writer that has let go of one by now has recorded the id by the time `keep` runs.
+    // Pins are read first: a writer that has already released its pin has recorded the id by the time `keep` runs.
     std::vector<std::string> kept;
     std::vector<std::string> unpinned;
     for (auto& id : ids("")) (store_->pinned(id) ? kept : unpinned).push_back(std::move(id));
@@ -224,7 +224,8 @@ class Repository {
   [[nodiscard]] std::string read_or_write_format(const Secret& key) const {
     const auto read_format = [&] { return store_->get("format", 0, limits::mib); };
     if (auto format = read_format()) return std::move(*format);
-    // Whoever sets the store up first goes on to use it, and may keep the lock from this process for long.
+    // The process that initialises the store goes on to use it and may hold the lock for a long time, so poll for its
+    // format file rather than wait for the lock.
     std::optional<SnapshotStore::Hold> lock;
     while (!lock) {
       try {
@@ -305,12 +306,13 @@ class Repository {
 
   [[nodiscard]] DigestSet objects_of(const std::vector<std::string>& ids, const std::stop_token& stop) {
     DigestSet live;
-    DigestSet pages;  // apart, since a file may hold the same bytes as a page
+    DigestSet pages;  // kept separately, since a file may hold the same bytes as a page
     for (const auto& id : ids) {
       try {
         visit_objects(read(id).record.root, objects_->contents(), [&](const Digest& digest, bool is_page) {
           throw_if_stopped(stop);
-          if (live.insert(digest).second && !objects_->has(digest)) (void)objects_->get(digest);  // says why not
+          if (live.insert(digest).second && !objects_->has(digest))
+            (void)objects_->get(digest);  // throws with the cause
           return is_page && pages.insert(digest).second;
         });
       } catch (const DamagedStoreError& error) {

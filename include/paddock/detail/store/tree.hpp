@@ -16,7 +16,7 @@
 #include <paddock/sandbox/path.hpp>
 #include <paddock/sandbox/snapshot_store.hpp>
 
-// The one model of a workspace's files. Manifests, baselines and snapshots all become a Tree.
+// The common representation of a workspace's files. Manifests, baselines and snapshots all become a Tree.
 namespace paddock::detail {
 
 /// Files are hashed and stored in parts of this size.
@@ -29,13 +29,14 @@ struct TreeEntry {
   FileKind kind = FileKind::file;
   std::uint32_t mode = 0;
   std::int64_t mtime_ns = 0;
-  std::uint64_t size = 0;       ///< 0 unless it is a file.
+  std::uint64_t size = 0;       ///< Zero unless the entry is a file.
   std::vector<Digest> parts{};  ///< Empty until the file has been read.
-  /// What a symlink holds. For a file, the path of an earlier one that it is a hard link to.
+  /// The target of a symlink. For a hard link, the path of the earlier entry for the same file.
   std::string target{};
-  /// Whether a symlink holds the workspace's root followed by `target`, and so must follow the tree when it moves.
+  /// Whether the symlink's real target is the workspace's root followed by `target`, so that it must be rewritten when
+  /// the tree moves.
   bool rooted = false;
-  /// About how much of an unread file is holes. It is 0 once `parts` tell.
+  /// An estimate of the bytes in the holes of an unread file. It is zero once `parts` is filled.
   std::uint64_t hole_bytes = 0;
 
   [[nodiscard]] bool is_folder() const { return kind == FileKind::directory; }
@@ -45,7 +46,7 @@ struct TreeEntry {
   bool operator==(const TreeEntry&) const = default;
 };
 
-/// Puts all that a folder holds straight after it.
+/// Orders paths so that a folder's contents come directly after the folder.
 struct PathOrder {
   using is_transparent = void;
 
@@ -60,13 +61,13 @@ struct PathOrder {
 /// Entries in PathOrder. The root is not one of them.
 using Tree = std::vector<TreeEntry>;
 
-/// Gives the object with a digest, or throws.
+/// Returns the object with the given digest, or throws.
 using Contents = std::function<std::string(const Digest&)>;
 
-/// Keeps an object.
+/// Stores an object under its digest.
 using ObjectSink = std::function<void(const Digest&, std::string_view)>;
 
-/// Whole subtrees, by their normal paths.
+/// A set of subtrees, identified by the normalised paths of their roots.
 class Subtrees {
  public:
   Subtrees& add(std::string path) {
@@ -78,14 +79,14 @@ class Subtrees {
     return *this;
   }
 
-  /// Whether `path` is in one of them.
+  /// Whether `path` is inside one of the subtrees.
   [[nodiscard]] bool hold(std::string_view path) const {
     if (tops_.empty()) return false;
     while (path != "." && !tops_.contains(path)) path = parent_path(path);
     return tops_.contains(path);
   }
 
-  /// Whether one of them is `folder` or lies beneath it.
+  /// Whether the root of any subtree is `folder` or lies beneath it.
   [[nodiscard]] bool lie_in(std::string_view folder) const {
     const auto first = folder == "." ? tops_.begin() : tops_.lower_bound(folder);
     return first != tops_.end() && is_within(*first, folder);
@@ -99,7 +100,7 @@ class Subtrees {
   std::set<std::string, PathOrder> tops_;
 };
 
-/// A place where a tree lacks what its workspace had. Nothing there may be taken for removed.
+/// A path at which the tree is missing something that the workspace had. Entries there must not be treated as removed.
 struct Gap {
   enum class Kind : std::uint8_t {
     whole,    ///< Nothing is known of the file, or of what the folder holds.
@@ -114,9 +115,9 @@ struct Gap {
   bool operator==(const Gap&) const = default;
 };
 
-/// A file cannot be read into a tree, though nothing is wrong with the sandbox.
+/// Thrown when a file is too large to be read into a tree. The sandbox itself is still usable.
 struct OversizedFileError : SandboxError {
-  /// `why` is a literal.
+  /// `why` must be a string literal, since the error keeps a view of it.
   OversizedFileError(std::string_view path, std::string_view why)
       : SandboxError(concat({"cannot read '", printable(path), "': ", why})), reason(why) {}
 
@@ -138,7 +139,7 @@ inline std::uint64_t data_bytes(const TreeEntry& file) {
   return file.size - std::min(file.size, holes);
 }
 
-/// Whether `is_true` of all the file's parts. It is asked just once about a run of equal ones, such as a hole.
+/// Whether `is_true` holds for every part of the file. It is called only once for a run of equal parts, such as a hole.
 inline bool all_parts(const TreeEntry& file, const std::function<bool(const Digest&)>& is_true) {
   for (std::size_t index = 0; index < file.parts.size(); ++index) {
     if ((index == 0 || file.parts[index] != file.parts[index - 1]) && !is_true(file.parts[index])) return false;
@@ -146,7 +147,7 @@ inline bool all_parts(const TreeEntry& file, const std::function<bool(const Dige
   return true;
 }
 
-/// Counts a tree against the limits as it grows, and throws SandboxError past one.
+/// Counts a tree against the limits as it grows, and throws SandboxError when one is exceeded.
 class TreeBudget {
  public:
   void add(const TreeEntry& entry) {
@@ -227,7 +228,7 @@ class PartHasher {
   std::uint64_t size_ = 0;
 };
 
-/// `info` as an unread entry. `root` is where commands see the tree, or empty.
+/// Converts `info` to an unread entry. `root` is the path at which commands see the tree, and may be empty.
 inline TreeEntry to_tree_entry(const FileInfo& info, std::string_view root = {}) {
   TreeEntry entry{.path = info.path, .kind = info.kind, .mtime_ns = info.mtime_ns};
   if (info.kind == FileKind::symlink) {
@@ -243,7 +244,7 @@ inline TreeEntry to_tree_entry(const FileInfo& info, std::string_view root = {})
   return entry;
 }
 
-/// Null if there is no such entry.
+/// Returns null if there is no such entry.
 inline const TreeEntry* find_entry(const Tree& tree, std::string_view path) {
   const auto found = std::ranges::lower_bound(tree, path, PathOrder{}, &TreeEntry::path);
   return found != tree.end() && found->path == path ? &*found : nullptr;
@@ -261,7 +262,7 @@ inline void zip_trees(const Tree& a, const Tree& b,
   }
 }
 
-/// What a symlink holds, in a form that works wherever the tree is put.
+/// Returns a symlink's target in a form that works wherever the tree is placed.
 inline std::string portable_target(const TreeEntry& symlink) {
   if (!symlink.rooted) return symlink.target;
   std::string_view target = symlink.target;
@@ -278,7 +279,7 @@ inline std::string portable_target(const TreeEntry& symlink) {
   return way.empty() ? "." : way;
 }
 
-/// Whether both are null, both folders, or files or symlinks that hold the same.
+/// Whether both are null, both folders, or files or symlinks with the same content.
 inline bool same_content(const TreeEntry* a, const TreeEntry* b) {
   if (a == nullptr || b == nullptr) return a == b;
   if (a->kind != b->kind) return false;
@@ -286,7 +287,7 @@ inline bool same_content(const TreeEntry* a, const TreeEntry* b) {
   return a->size == b->size && a->parts == b->parts && !a->is_unread();
 }
 
-/// Removes the subtrees. A hard link to a file that is gone becomes the file.
+/// Removes the subtrees. If a hard link's target is removed, the link becomes an ordinary file.
 inline void prune(Tree& tree, const Subtrees& subtrees) {
   std::erase_if(tree, [&](const TreeEntry& entry) { return subtrees.hold(entry.path); });
   std::map<std::string, std::string> successors;
@@ -297,7 +298,7 @@ inline void prune(Tree& tree, const Subtrees& subtrees) {
   }
 }
 
-/// Gives the part's empty pages as holes, so that scattered data takes no more room than it did.
+/// Passes the part's all-zero pages as holes, so that a sparse file takes no more space than the original.
 inline void give_sparse_part(std::string_view part, const ByteSink& sink) {
   constexpr std::size_t page_bytes = 4 * limits::kib;
   while (!part.empty()) {
@@ -310,7 +311,7 @@ inline void give_sparse_part(std::string_view part, const ByteSink& sink) {
   }
 }
 
-/// Gives a file's bytes to `sink`, and each part to `keep` if that is set.
+/// Passes a file's bytes to `sink`, and each part to `keep` if that is set.
 inline void stream_file(const TreeEntry& file, const Contents& contents, const ByteSink& sink,
                         const ObjectSink& keep = {}) {
   const bool is_sparse = !file.parts.empty() && data_bytes(file) < file.size;
@@ -332,7 +333,7 @@ inline void stream_file(const TreeEntry& file, const Contents& contents, const B
   }
 }
 
-/// All of a file, or a symlink's portable target.
+/// Returns the whole content of a file, or the portable target of a symlink.
 inline std::string read_entry(const TreeEntry& entry, const Contents& contents) {
   if (entry.kind == FileKind::symlink) return portable_target(entry);
   std::string bytes;

@@ -128,7 +128,7 @@ class Loader {
   void load(const std::string& folder, const Listing& pages) {
     for (const auto& digest : pages) {
       const std::string page = contents_(digest);
-      // Folders may share pages, so a few small objects can describe a vast tree.
+      // Folders may share pages, so a few small objects can describe a huge tree.
       read_bytes_ += page.size();
       if (read_bytes_ > limits::tree_listing_bytes) refuse(folder, "exceeds the limit on listings");
       for (auto& entry : decode_page(page)) add(folder, std::move(entry));
@@ -177,7 +177,7 @@ class Loader {
 
 }  // namespace listing
 
-/// Gives every page to `keep`, and returns the root's listing. Each entry's folder must be in the tree.
+/// Passes every page to `keep`, and returns the root's listing. Each entry's folder must be in the tree.
 inline Listing store_tree(const Tree& tree, const ObjectSink& keep) {
   auto next = tree.begin();
   Listing root = listing::store_folder(".", next, tree.end(), keep);

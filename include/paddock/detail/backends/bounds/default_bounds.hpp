@@ -9,23 +9,23 @@
 #include <paddock/sandbox/limits.hpp>
 #include <paddock/sandbox/resource_limits.hpp>
 
-// What a sandbox may take where the user has set no limit. These functions only calculate.
+// The default limits, for where the user has set none. These functions are pure.
 namespace paddock::detail {
 
-/// What the machine has, or the cgroup that the harness runs in if that is less. 0 is unknown.
+/// The resources of the machine, or of the harness's cgroup if it has less. Zero means unknown.
 struct MachineSize {
   std::uint64_t memory_bytes = 0;
   std::uint64_t processors = 0;
   std::uint64_t tasks = 0;  ///< How many processes and threads there can be.
 };
 
-/// Of memory, or of one file system.
+/// The free and total space of memory or of one file system.
 struct Room {
   std::uint64_t free_bytes = 0;
   std::uint64_t total_bytes = 0;
 };
 
-/// What an entry of a folder counts as, at the least.
+/// The minimum size that is counted for a folder entry.
 inline constexpr std::uint64_t least_entry_bytes = 4 * limits::kib;
 
 inline ResourceLimits default_bounds(const MachineSize& machine) {
@@ -75,7 +75,7 @@ class ReserveShare {
   /// Growth of less than `small_bytes` is never too much.
   explicit ReserveShare(std::uint64_t small_bytes) : small_bytes_(small_bytes) {}
 
-  /// Takes note of what is free. Returns whether enough of the reserve has gone that the sandbox must be measured.
+  /// Records the free space. Returns whether so much of the reserve has been used that the sandbox must be measured.
   bool observe(std::uint64_t free_bytes, std::uint64_t reserve_bytes) {
     const std::uint64_t left = std::min(free_bytes, reserve_bytes);
     is_short_ = left < reserve_bytes;
@@ -85,9 +85,9 @@ class ReserveShare {
     return marked_ - left >= std::max(std::min(start_ / 16, marked_ / 2), small_bytes_ / 4);
   }
 
-  /// Takes what the sandbox has, and returns by how much it grew. The first time there is nothing to compare with, and
-  /// it is charged with `new_bytes`, though never with more than has gone. A measurement takes time, and may show what
-  /// has gone since `observe`: `free_bytes` is what was free after it.
+  /// Records the sandbox's usage and returns its growth. The first call has no earlier figure, so it charges
+  /// `new_bytes`, but no more than the reserve has shrunk. A measurement takes time and may include growth since
+  /// `observe`, so `free_bytes` is the free space after the measurement.
   std::uint64_t charge(std::uint64_t used_bytes, std::uint64_t new_bytes, std::uint64_t free_bytes = UINT64_MAX) {
     const std::uint64_t left = std::min(left_, free_bytes);
     const std::uint64_t growth = used_ ? excess_over(used_bytes, *used_) : std::min(new_bytes, marked_ - left);
@@ -98,7 +98,7 @@ class ReserveShare {
     return growth;
   }
 
-  /// Puts what has gone since the last look down to other programs. `observe` must follow.
+  /// Attributes the space used since the last check to other programs. The caller must call `observe` next.
   void pass_over(std::uint64_t free_bytes, std::uint64_t reserve_bytes) {
     const std::uint64_t left = std::min(free_bytes, reserve_bytes);
     marked_ -= excess_over(left_, left);
@@ -128,14 +128,14 @@ class ReserveShare {
   }
 
   std::uint64_t small_bytes_;
-  // What was left of the reserve when counting began, at the last measurement, and at the last look.
+  // What was left of the reserve when counting began, at the last measurement, and at the last check.
   std::uint64_t start_ = 0;
   std::uint64_t marked_ = 0;
   std::uint64_t left_ = 0;
   std::optional<std::uint64_t> used_;
   std::uint64_t grown_ = 0;
   bool is_short_ = false;
-  bool took_most_ = false;  // which stays so when the ballast is given back
+  bool took_most_ = false;  // stays set when the ballast is released
   bool was_exceeded_ = false;
 };
 

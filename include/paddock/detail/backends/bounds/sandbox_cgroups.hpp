@@ -22,8 +22,8 @@ namespace paddock::detail {
 /// The cgroups that enforce one sandbox's limits on memory and processes.
 class Cgroups {
  public:
-  /// Does nothing for limits that are not set. `parent` is as `IsolatedOptions::cgroup`. Where `processes_optional`,
-  /// that limit is left out if no cgroup can be had for it. Throws SandboxUnavailableError with the remedy.
+  /// Does nothing for limits that are not set. `parent` is `IsolatedOptions::cgroup`. If `processes_optional` is set,
+  /// the process limit is skipped when no cgroup is available for it. Throws SandboxUnavailableError with the remedy.
   Cgroups(const ResourceLimits& wanted, const std::filesystem::path& parent,
           const std::filesystem::path& sandbox_folder, bool processes_optional) {
     if (!wanted.memory_bytes && !wanted.processes) return;
@@ -46,7 +46,7 @@ class Cgroups {
 
   [[nodiscard]] bool enforces(Limit limit) const { return std::ranges::count(enforced_, limit, &Enforced::limit) != 0; }
 
-  /// A process joins by writing "0" to each.
+  /// Returns one descriptor for each cgroup. A process joins by writing "0" to each.
   [[nodiscard]] std::vector<int> entrances() const {
     std::vector<int> descriptors;
     descriptors.reserve(enforced_.size());
@@ -59,7 +59,7 @@ class Cgroups {
     for (const Enforced& one : enforced_) write_all(one.cgroup.entrance, id);
   }
 
-  /// A function that tells which limit has been reached since this call. It must not outlive this object.
+  /// Returns a function that tells which limit has been reached since this call. It must not outlive this object.
   [[nodiscard]] std::function<std::optional<Limit>()> watch() const {
     std::array<std::uint64_t, 2> before{};
     for (std::size_t i = 0; i < enforced_.size(); ++i) before.at(i) = enforced_[i].times_reached();

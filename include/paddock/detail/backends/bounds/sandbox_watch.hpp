@@ -21,11 +21,12 @@ namespace paddock::detail {
 
 /// Stops the command that takes a sandbox past a bound, or that uses up the machine's reserve. Thread-safe.
 ///
-/// A look reads only what is free and a rough figure for memory. The sandbox is measured when those call for it.
+/// A periodic check reads only the free space and an estimate of memory use. The sandbox is fully measured only when
+/// those figures require it.
 class SandboxWatch final : public Watchdog::Watched {
  public:
   struct Options {
-    /// The bounds that nothing else holds. The reserves hold in any case.
+    /// The limits that nothing else enforces. The machine's reserves always apply.
     std::optional<std::uint64_t> memory_bytes{};
     std::optional<std::uint64_t> disk_bytes{};
     /// The harness's own folder for the sandbox.
@@ -33,7 +34,7 @@ class SandboxWatch final : public Watchdog::Watched {
     Duration shortest_pause = limits::watchdog_shortest_pause;
   };
 
-  /// Takes a command's exit code, and tells which bound it ran into. Without a code, it measures nothing.
+  /// Takes a command's exit code, and returns the limit that it reached, if any. Without a code, it measures nothing.
   /// It must not be called once the watch is destroyed.
   using EndCheck = std::function<std::optional<Limit>(std::optional<int> exit_code)>;
 
@@ -74,10 +75,10 @@ class SandboxWatch final : public Watchdog::Watched {
       closed_ = true;
     }
     watchdog_->forget(*this);
-    watchdog_->release_ballast();  // it may be the last on its file system, and the others' next looks hold it again
+    watchdog_->release_ballast();  // other sandboxes reserve it again at their next check
   }
 
-  std::optional<Duration> look() noexcept override {
+  std::optional<Duration> check() noexcept override {
     const std::lock_guard lock(check_mutex_);
     if (closed_) return std::nullopt;
     const bool has_command = is_command_running();
@@ -104,7 +105,7 @@ class SandboxWatch final : public Watchdog::Watched {
     explicit Running(std::uint64_t given) : mark(given) {}
 
     const std::uint64_t mark;
-    std::optional<Limit> limit;  // under `mutex_`, as the next is
+    std::optional<Limit> limit;  // `mutex_` guards this and `ended`
     bool ended = false;
   };
 
@@ -113,14 +114,14 @@ class SandboxWatch final : public Watchdog::Watched {
     std::uint64_t free_bytes = 0;
   };
 
-  /// The moment from which growth on disk is put down to commands.
+  /// The moment from which growth on disk is attributed to commands.
   struct Baseline {
     FileTime time{};
     UsageByCommand commands{};
     std::uint64_t last_unmeasured_mark = 0;  ///< Commands up to this one had started, yet are not in `commands`.
   };
 
-  /// Paces a measurement so that it takes at most a twentieth of the time.
+  /// Limits how often a measurement runs, so that it takes at most a twentieth of the time.
   struct RateLimit {
     Clock::time_point next{};
 
@@ -149,7 +150,7 @@ class SandboxWatch final : public Watchdog::Watched {
   }
 
   std::optional<Limit> end(Running& command, std::optional<int> exit_code) {
-    // A command can fill a disk and exit before any look.
+    // A command can fill a disk and exit before the next check.
     if (exit_code && (options_.disk_bytes || *exit_code != 0 || disk_left_ < low_disk_bytes)) {
       const std::lock_guard lock(check_mutex_);
       if (!closed_) ignoring_errors([&] { check_disks(&command); });
@@ -160,7 +161,7 @@ class SandboxWatch final : public Watchdog::Watched {
     return command.limit;
   }
 
-  /// Comes before the command is killed, so that whoever sees it end finds the reason.
+  /// Must be called before the command is killed, so that whoever sees it end finds the reason.
   void report(Overrun overrun, std::optional<std::uint64_t> mark) {
     const std::lock_guard lock(mutex_);
     for (const auto& held : commands_) {
@@ -224,7 +225,8 @@ class SandboxWatch final : public Watchdog::Watched {
     return true;
   }
 
-  /// At the sandbox's bound the largest command goes, as in a cgroup. At the machine's, the one that has grown.
+  /// At the sandbox's limit, stops the largest command, as a cgroup would. At the machine's limit, stops the command
+  /// that grew most.
   void stop_for_memory(const MemoryUsage& usage, bool is_over_bound, Room room) {
     const UsageByCommand none;
     const auto* culprit =
@@ -238,7 +240,7 @@ class SandboxWatch final : public Watchdog::Watched {
     memory_rate_ = {};
   }
 
-  /// How much can go before the next look: up to the reserve, and then a part of what is left.
+  /// Returns how much may be used before the next check: up to the reserve, and then a part of what is left.
   static std::uint64_t room_to_watch(std::uint64_t free_bytes, std::uint64_t reserve) {
     return excess_over(free_bytes, reserve) + std::min(free_bytes, reserve) / 8;
   }
@@ -250,14 +252,14 @@ class SandboxWatch final : public Watchdog::Watched {
     observe_disks();
   }
 
-  /// Nothing looks at a sandbox that has no process. What others took meanwhile must not count against its next
-  /// command.
+  /// A sandbox with no processes is not checked. The space that other programs used meanwhile must not count against
+  /// its next command.
   void wake_from_idle() {
     const std::unique_lock lock(check_mutex_, std::try_to_lock);
     if (lock && !closed_ && std::exchange(is_idle_, false)) ignoring_errors([&] { observe_disks(true); });
   }
 
-  /// Returns whether any has lost enough of its reserve to call for a measurement.
+  /// Returns whether any disk has lost enough of its reserve to require a measurement.
   bool observe_disks(bool was_idle = false) {
     bool reserve_fell = false;
     std::uint64_t left = UINT64_MAX;
@@ -339,12 +341,12 @@ class SandboxWatch final : public Watchdog::Watched {
     return overrun;
   }
 
-  /// The writer may have ended already, or be the harness, so a live command is stopped only on evidence. Making
-  /// folders or allocating leaves none. So if such growth goes on, `by_cpu` settles for the busiest command.
+  /// The writer may have ended already, or be the harness, so a live command is stopped only on evidence. Creating
+  /// folders or preallocating leaves no evidence, so if such growth continues, `by_cpu` picks the busiest command.
   const UsageByCommand::value_type* find_writer(const UsageByCommand& commands, bool by_cpu) {
     const std::uint64_t least = unexplained_bytes_ / 4;
     const auto* by_files = largest_increase(commands, baseline_.commands, &CommandUsage::open_bytes, least);
-    // Nobody knows when an older command did what it has done so far.
+    // It is unknown when an older command did its earlier writes, so they are not counted.
     baseline_.commands.insert(commands.begin(), commands.upper_bound(std::exchange(baseline_.last_unmeasured_mark, 0)));
     if (by_files != nullptr) return by_files;
     if (const auto* found = largest_increase(commands, baseline_.commands, &CommandUsage::written_bytes, least))
@@ -374,16 +376,16 @@ class SandboxWatch final : public Watchdog::Watched {
   UsageProbe& probe_;
   const Options options_;
   std::once_flag began_;
-  // How much commands can take before a look is needed.
+  // How much commands can take before a check is needed.
   std::atomic<std::uint64_t> memory_left_ = UINT64_MAX;
   std::atomic<std::uint64_t> disk_left_ = UINT64_MAX;
 
-  std::mutex mutex_;  // of the next three, and never held for long
+  std::mutex mutex_;  // guards the next three members, and is never held for long
   std::vector<std::weak_ptr<Running>> commands_;
   std::atomic<std::uint64_t> last_mark_ = 0;
   std::vector<Overrun> overruns_;
 
-  std::mutex check_mutex_;  // of the probe and all that follows
+  std::mutex check_mutex_;  // guards the probe and all the members below
   bool closed_ = false;
   bool is_idle_ = false;
 
@@ -397,10 +399,10 @@ class SandboxWatch final : public Watchdog::Watched {
   std::map<std::uint64_t, Disk> disks_;
   RateLimit disk_rate_;
   std::uint64_t disk_used_ = 0;
-  std::uint64_t disk_ceiling_ = options_.disk_bytes.value_or(UINT64_MAX);  // also if the first look fails
+  std::uint64_t disk_ceiling_ = options_.disk_bytes.value_or(UINT64_MAX);  // also if the first check fails
   std::uint64_t taken_since_measured_ = 0;                                 // by anyone
   Baseline baseline_;
-  std::uint64_t unexplained_bytes_ = 0;  // the growth behind an overrun that no command has answered for yet
+  std::uint64_t unexplained_bytes_ = 0;  // the growth behind an overrun not yet attributed to a command
 };
 
 }  // namespace paddock::detail

@@ -15,7 +15,7 @@
 
 namespace paddock::detail {
 
-/// From /proc/meminfo.
+/// Parses the text of /proc/meminfo.
 inline Room parse_memory_room(std::string_view text) {
   return {labelled_bytes(text, "MemAvailable:"), labelled_bytes(text, "MemTotal:")};
 }
@@ -72,7 +72,7 @@ class ThisMachine {
     return labelled_figure(read_small_file(file), "");
   }
 
-  /// Lowers `most` to the limit in a cgroup or one above it. Returns the cgroup that had the lowest.
+  /// Lowers `most` to the limit of the cgroup or of any ancestor. Returns the cgroup that had the lowest.
   static std::optional<CgroupFolder> tighten(std::uint64_t& most, CgroupFolder cgroup, const char* file) {
     std::optional<CgroupFolder> tightest;
     for (; cgroup.path.has_relative_path(); cgroup.path = cgroup.path.parent_path()) {

@@ -17,8 +17,8 @@ namespace paddock::detail {
 /// What the live processes of one command add up to.
 struct CommandUsage {
   std::uint64_t memory_bytes = 0;
-  std::uint64_t open_bytes = 0;     ///< Of the files that they have open for writing, and have lately changed.
-  std::uint64_t written_bytes = 0;  ///< To files and pipes alike, by children that they have reaped too.
+  std::uint64_t open_bytes = 0;     ///< The size of recently changed files that they have open for writing.
+  std::uint64_t written_bytes = 0;  ///< To files and pipes, including writes by reaped children.
   std::uint64_t cpu_ticks = 0;
   std::string program{};  ///< The name of the process with the most memory, or else the largest open files.
   std::uint64_t program_weight = 0;
@@ -47,14 +47,14 @@ struct MemoryUsage {
     commands[mark].add_process(process, share.anonymous_bytes + share.shared_bytes);
   }
 
-  /// What is mapped may be those very files, and must not count twice.
+  /// The mappings may be of those same files, which must not be counted twice.
   [[nodiscard]] std::uint64_t bytes() const { return anonymous_bytes + std::max(mapped_bytes, file_bytes); }
 };
 
 struct DiskUsage {
   struct OnDevice {
     std::uint64_t bytes = 0;
-    std::uint64_t new_bytes = 0;  ///< Of the files that have lately changed.
+    std::uint64_t new_bytes = 0;  ///< The size of the recently changed files.
   };
 
   std::map<std::uint64_t, OnDevice> devices{};
@@ -67,22 +67,23 @@ struct DiskUsage {
   }
 };
 
-/// How a backend shows what one sandbox uses. One thread calls it at a time, and any call may throw.
+/// The interface through which a backend reports one sandbox's resource usage. One thread calls it at a time, and any
+/// call may throw.
 class UsageProbe {
  public:
   virtual ~UsageProbe() = default;
 
   // These three are quick.
   virtual Room memory_room() = 0;
-  /// Of each file system that commands can write to, by its device.
+  /// Returns the space on each file system that commands can write to, by device.
   virtual std::map<std::uint64_t, Room> disk_rooms() = 0;
-  /// At least what the sandbox has in memory. Empty if it has no process, which need not be checked while it
-  /// `has_command`.
+  /// Returns an upper bound on the sandbox's memory use, or nullopt if it has no process. While `has_command` is set,
+  /// the probe may assume that it has one.
   virtual std::optional<std::uint64_t> estimate_memory(bool has_command) = 0;
 
   virtual MemoryUsage measure_memory() = 0;
-  /// Counts the blocks of all that commands can write to, and of deleted files that they keep open. "Lately" is from
-  /// `since` on.
+  /// Counts the blocks of all that commands can write to, and of deleted files that they keep open. A file counts as
+  /// recently changed from `since` on.
   virtual DiskUsage measure_disks(std::chrono::system_clock::time_point since) = 0;
 
   /// Kills a command's processes, and returns when they are gone.

@@ -18,17 +18,18 @@
 
 namespace paddock::detail {
 
-/// Looks at sandboxes when they are due, on one thread that exists only while one of them is. Thread-safe.
+/// Checks sandboxes periodically, on one thread that exists only while a check is scheduled. Thread-safe.
 class Watchdog {
  public:
   class Watched {
    public:
     virtual ~Watched() = default;
-    /// Returns how long the next look can wait. Empty if none is needed until `schedule` is called again.
-    virtual std::optional<Duration> look() noexcept = 0;
+    /// Returns the delay until the next check, or nullopt if none is needed until `schedule` is called again.
+    virtual std::optional<Duration> check() noexcept = 0;
   };
 
-  /// The one that this process's sandboxes share. A forked child has none of its parent's threads, and gets its own.
+  /// Returns the watchdog that this process's sandboxes share. A forked child has none of its parent's threads, and
+  /// gets its own.
   static std::shared_ptr<Watchdog> shared() {
     static std::mutex mutex;
     static std::weak_ptr<Watchdog> current;
@@ -47,7 +48,7 @@ class Watchdog {
     if (thread_.joinable()) thread_.join();
   }
 
-  /// Makes sure of a look within `pause`.
+  /// Schedules a check no later than `pause` from now.
   void schedule(Watched& watched, Duration pause) {
     const std::lock_guard lock(mutex_);
     if (!running_) {
@@ -58,7 +59,7 @@ class Watchdog {
     if (bring_forward(watched, pause)) changed_.notify_all();
   }
 
-  /// Waits for a look that is under way. There is no other until `schedule`.
+  /// Cancels the scheduled check, and waits for one that is running.
   void forget(Watched& watched) {
     std::unique_lock lock(mutex_);
     changed_.wait(lock, [&] { return checking_ != &watched; });
@@ -66,7 +67,7 @@ class Watchdog {
   }
 
   /// Sets space aside on the file system of `folder`, in a file without a name. One call can fill a disk between two
-  /// looks, and the harness then needs this space to record what happened.
+  /// checks, and the harness then needs this space to record what happened.
   void hold_ballast(const std::filesystem::path& folder) {
     const auto status = os::status(folder);
     if (!status) return;
@@ -108,7 +109,7 @@ class Watchdog {
       }
       due_.erase(checking_ = next);
       lock.unlock();
-      const auto pause = next->look();
+      const auto pause = next->check();
       lock.lock();
       if (pause) bring_forward(*next, *pause);
       checking_ = nullptr;

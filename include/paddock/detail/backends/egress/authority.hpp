@@ -36,7 +36,7 @@ class CertificateAuthority {
     ::SSL_CTX_set_alpn_select_cb(context, choose_protocol, nullptr);
   }
 
-  /// Its certificate, as PEM.
+  /// Returns the authority's certificate in PEM format.
   [[nodiscard]] std::string certificate() const {
     const Owned<BIO, ::BIO_free> memory(::BIO_new(::BIO_s_mem()));
     check(memory && ::PEM_write_bio_X509(memory.get(), certificate_.get()) == 1);
@@ -47,7 +47,8 @@ class CertificateAuthority {
 
   [[nodiscard]] bool expired() const { return std::chrono::system_clock::now() >= end_; }
 
-  /// The server's side of one connection, with a new certificate for `host`, which is spelled as in a HostPort.
+  /// Creates the server side of one TLS connection, with a new certificate for `host`, which is spelled as in a
+  /// HostPort.
   [[nodiscard]] std::shared_ptr<SSL> server_for(const std::string& host) const {
     const bool is_address = ascii::contains(host, ":") || host.find_first_not_of("0123456789.") == std::string::npos;
     const Certificate leaf = draft(*server_key_, "paddock sandbox proxy");

@@ -28,7 +28,7 @@ struct EgressRoute;
 struct ProxyRequest;
 struct SecretGateway;
 
-/// What a sandbox's proxy is made from, and what its commands need to use it. Without secrets, it is only its options.
+/// The configuration of a sandbox's proxy, and the variables and files that commands need in order to use it.
 struct EgressPlan {
   /// Throws UserError for options that cannot be used, and for secrets beside `Network::full`.
   PADDOCK_INLINE EgressPlan(const Network& given, ProxyOptions chosen = {}, std::span<const BoundSecret> secrets = {},
@@ -44,20 +44,20 @@ struct EgressPlan {
 };
 
 /// An HTTP proxy that connects only to the hosts of an allowlist. It looks up no other name, and connects to the very
-/// address that it has checked. It holds no thread or descriptor but for its connections. It ends TLS only for the
-/// hosts of secrets. Thread-safe.
+/// address that it has checked. It uses threads and descriptors only for open connections. It terminates TLS only for
+/// the hosts of secrets. Thread-safe.
 class EgressProxy {
  public:
   /// With `inside`, a loopback address that is not listed means the sandbox's own, if something listens there.
   PADDOCK_INLINE explicit EgressProxy(const EgressPlan& plan, Dial inside = {}, ProxyTimes times = {});
 
-  /// Takes a connected stream socket, and returns at once. `inside` is in place of the constructor's.
+  /// Takes a connected stream socket, and returns at once. If `inside` is set, it overrides the constructor's.
   PADDOCK_INLINE void serve(Fd client, const Dial& inside = {});
 
-  /// Throws SandboxError past `limits::allowed_hosts` more.
+  /// Adds a host to the allowlist. Throws SandboxError once `limits::allowed_hosts` have been added.
   PADDOCK_INLINE void allow(const HostPort& target);
 
-  /// The first `limits::unreported_refusals` since the last call, each once.
+  /// Returns the distinct refusals since the last call, up to `limits::unreported_refusals`.
   PADDOCK_INLINE std::vector<Refusal> take_refusals();
 
   /// Ends every connection and takes no more, as the destructor does.

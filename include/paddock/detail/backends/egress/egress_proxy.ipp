@@ -19,7 +19,7 @@
 
 namespace paddock::detail {
 
-/// Leaves in `bytes` what came after the head.
+/// Receives and parses a request's head, and leaves the data that followed it in `bytes`.
 inline ProxyRequest receive_proxy_request(StreamSocket& client, std::string& bytes, const Deadline& deadline) {
   std::optional<std::size_t> size;
   while (!size && bytes.size() <= limits::proxy_head_bytes) {
@@ -42,7 +42,7 @@ inline ProxyRequest receive_proxy_request(StreamSocket& client, std::string& byt
   }
 }
 
-/// A connection to the sandbox's own server, if `target` can mean one and it listens.
+/// Connects to a server inside the sandbox, if `target` is a local name and something listens on the port.
 inline Fd dial_own_server(const HostPort& target, const Dial& inside) {
   constexpr std::array<std::string_view, 5> own_names{"127.0.0.1", "::1", "0.0.0.0", "localhost", "sandbox"};
   Fd own;
@@ -162,7 +162,7 @@ PADDOCK_INLINE void EgressProxy::relay(const ProxyRequest& request, const std::s
       return passed;
     };
   }
-  // An answer of the proxy's own must not land in the middle of the server's.
+  // Errors are ignored, since an error response from the proxy must not interrupt the server's response.
   ignoring_errors(
       [&] { relay_sockets(client, server->socket(), deadline, std::move(to_server), std::move(to_client)); });
 }
@@ -225,7 +225,7 @@ PADDOCK_INLINE void EgressProxy::allow(const HostPort& target) {
     throw SandboxError("at most " + std::to_string(limits::allowed_hosts) + " hosts can be added to an allowlist");
   }
   rules_.push_back(rule);
-  std::erase(refusals_, Refusal{target, Refusal::Reason::not_listed});  // a retry while the approver was away
+  std::erase(refusals_, Refusal{target, Refusal::Reason::not_listed});  // from a retry before the approval
 }
 
 PADDOCK_INLINE std::vector<Refusal> EgressProxy::take_refusals() {

@@ -18,7 +18,7 @@
 // proxy did, and no request can hide in another.
 namespace paddock::detail {
 
-/// How the end of a body is told.
+/// How the end of a message's body is marked.
 struct BodyFraming {
   std::optional<std::uint64_t> length{};
   bool chunked = false;
@@ -37,7 +37,7 @@ struct BodyFraming {
     return chunked ? "Transfer-Encoding: chunked\r\n" : "";
   }
 
-  /// What to send for a piece of the body.
+  /// Returns the bytes to send for a piece of the body.
   [[nodiscard]] std::string piece(std::string_view bytes) const {
     if (!chunked || bytes.empty()) return std::string(bytes);
     std::array<char, 2 * sizeof(std::size_t)> digits{};
@@ -62,7 +62,7 @@ inline bool has_header_unlike(const HttpHeaders& headers, std::string_view name,
   });
 }
 
-/// The headers that go on to the next hop, less those of framing.
+/// Returns the headers to forward to the next hop, without the framing headers.
 inline HttpHeaders end_to_end_headers(HttpHeaders headers) {
   HopHeaders hop;
   for (const auto& [name, value] : headers) hop.note(name, value);
@@ -88,7 +88,7 @@ class SingleRequest {
   SingleRequest(std::string origin, std::string more_headers)
       : origin_(std::move(origin)), more_headers_(std::move(more_headers)) {}
 
-  /// What to send for the next piece. Throws ProxyErrorResponse.
+  /// Returns the bytes to send for the next piece. Throws ProxyErrorResponse.
   std::string pass(std::string_view piece) try {
     if (parser_.is_done()) return {};
     std::string passed;

@@ -42,7 +42,7 @@ class LineBufferedMask {
  private:
   std::size_t reach_;
   MaskedStream stream_;
-  std::string masked_;          // but not yet passed on
+  std::string masked_;          // masked, but not yet passed on
   std::size_t held_bytes_ = 0;  // how many bytes have been taken, and not yet passed on
   std::size_t unfinished_ = 0;  // how many of those are to be held back
 };

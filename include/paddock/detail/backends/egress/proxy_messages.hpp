@@ -65,7 +65,8 @@ struct ProxyRequest {
   bool upgrades = false;  ///< Whether it asks for another protocol, whose bytes would follow it.
 };
 
-/// The length of the head that `bytes` begin with, its empty line included. The first `searched` hold no whole head.
+/// Returns the length of the HTTP head at the start of `bytes`, including its empty line, or nullopt if it is
+/// incomplete. The first `searched` bytes are known not to contain its end.
 inline std::optional<std::size_t> http_head_size(std::string_view bytes, std::size_t searched = 0) {
   for (auto at = bytes.find('\n', searched - std::min<std::size_t>(searched, 2)); at != std::string_view::npos;
        at = bytes.find('\n', at + 1)) {
@@ -132,7 +133,7 @@ inline ProxyRequest parse_proxy_request(std::string_view head) {
 /// down the same connection, even one for another host.
 class ClosingResponse {
  public:
-  /// What to send for the next piece. An empty piece is the end.
+  /// Returns the bytes to send for the next piece. An empty piece is the end.
   std::string pass(std::string_view piece) {
     if (done_) return std::string(piece);
     std::size_t searched = held_.size();
@@ -164,7 +165,7 @@ class ClosingResponse {
   bool done_ = false;
 };
 
-/// A response of the proxy's own, which ends the connection.
+/// An error response from the proxy itself, which ends the connection. `what()` is the whole HTTP response.
 struct ProxyErrorResponse : std::runtime_error {
   ProxyErrorResponse(std::string_view status, const std::string& text)
       : std::runtime_error(concat({"HTTP/1.1 ", status, "\r\nContent-Type: text/plain\r\nContent-Length: ",
@@ -182,7 +183,7 @@ struct ProxyErrorResponse : std::runtime_error {
     return {"502 Bad Gateway", concat({"The sandbox's proxy cannot reach ", target.text(), ": ", fault})};
   }
 
-  /// What the model is told too, since programs often hide the body of an error.
+  /// The refusal is also reported to the model, since programs often hide the body of an error.
   std::optional<Refusal> refusal;
 };
 

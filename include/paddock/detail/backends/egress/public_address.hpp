@@ -57,7 +57,7 @@ inline bool is_public_ipv6(const std::array<std::uint32_t, 4>& words) {
          std::ranges::none_of(special, [&](const AddressBlock& block) { return block.holds(words[0]); });
 }
 
-/// Whether an IPv4 or IPv6 address is one of the internet at large. False for text that is no address.
+/// Whether an IPv4 or IPv6 address is publicly routable. Returns false if the text is not an address.
 inline bool is_public_address(const std::string& address) {
   const bool is_ipv6 = address.find(':') != std::string::npos;
   const auto bytes = os::parse_ip(is_ipv6 ? os::Family::ipv6 : os::Family::ipv4, address);

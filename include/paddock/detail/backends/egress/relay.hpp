@@ -30,7 +30,7 @@ namespace paddock::detail {
 /// throws. Many threads may call it at once.
 using Dial = std::function<Fd(std::uint16_t port)>;
 
-/// Gives each connection of `listener` to `take`, which must not block, until the thread is stopped.
+/// Passes each connection of `listener` to `take`, which must not block, until the thread is stopped.
 inline std::jthread accept_connections(Fd listener, std::function<void(Fd)> take) {
   return std::jthread([listener = std::move(listener), take = std::move(take)](const std::stop_token& stop) {
     const std::stop_callback wake(stop, [&] { os::shut_down(listener.get()); });
@@ -47,7 +47,8 @@ inline std::jthread accept_connections(Fd listener, std::function<void(Fd)> take
 /// One direction of a relay.
 struct RelayFlow {
   std::string unsent{};
-  /// Gives what to send for each piece that arrives, and for an empty one at the end. Null passes all as it is.
+  /// Returns the bytes to send for each piece that arrives, and is called with an empty piece at the end. If null, the
+  /// data passes unchanged.
   std::function<std::string(std::string_view)> filter{};
 };
 
@@ -129,7 +130,7 @@ class ConnectionThreads {
     return true;
   }
 
-  /// Stops them all, and waits.
+  /// Stops all the threads and joins them.
   void close() {
     const std::lock_guard lock(mutex_);
     closed_ = true;

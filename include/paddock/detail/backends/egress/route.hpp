@@ -26,10 +26,10 @@ inline std::optional<Url> upstream_proxy_for(const ProxyOptions& options, const 
   return parse_proxy(options.upstream->reveal(), "the upstream proxy");
 }
 
-/// The way to a host that the allowlist has passed.
+/// The route to a host that the allowlist permits.
 struct EgressRoute {
   HostPort target{};
-  /// Those of its addresses that have passed too. There are none only if `by_name`.
+  /// The host's permitted addresses. It can be empty only if `by_name` is set.
   std::vector<std::string> addresses{};
   std::optional<Url> upstream{};
   /// Whether the upstream proxy is given the host as the command wrote it, rather than one of `addresses`.

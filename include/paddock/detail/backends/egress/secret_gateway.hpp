@@ -17,7 +17,7 @@
 
 namespace paddock::detail {
 
-/// What the proxy of a sandbox with secrets has besides its allowlist.
+/// The additional state that the proxy needs for a sandbox with secrets.
 struct SecretGateway {
   SecretGateway(std::span<const BoundSecret> secrets, const std::filesystem::path& ca_file, Duration authority_lifetime)
       : rules(secrets), trust(ca_file), authority(authority_lifetime) {}
@@ -60,7 +60,7 @@ class SecretConnection {
   void serve_request() { exchange(false); }
 
  private:
-  /// What the response depends on.
+  /// The properties of a request that affect how its response is forwarded.
   struct RequestTraits {
     bool wants_head_only = false;
     bool takes_chunks = false;
@@ -141,7 +141,7 @@ class SecretConnection {
     return pass_both_ways(request, [&] { pass_request_body(feed, parser, framing); });
   }
 
-  /// If it fails, reading the response tells why.
+  /// If sending fails, reading the response reports the cause.
   void send_head(std::string_view text) {
     if (!ignoring_errors([&] { send(*server_, text); })) hang_up(*server_);
   }

@@ -48,7 +48,7 @@ class SecretRules {
 
   [[nodiscard]] LineBufferedMask mask() const { return LineBufferedMask(masker_); }
 
-  /// The first line and the headers to send, less those of framing. Throws ProxyErrorResponse.
+  /// Returns the request line and the headers to send, without the framing headers. Throws ProxyErrorResponse.
   [[nodiscard]] std::string request_head(const HttpRequestHead& head, const SecretDestination& to) const {
     check_request(head, to.target);
     const Url origin{.tls = to.tls, .host = to.target.host, .port = to.target.port};
@@ -65,7 +65,8 @@ class SecretRules {
     return text;
   }
 
-  /// The same for a response. The server's own words for its status are dropped. Throws ProxyErrorResponse.
+  /// Does the same for a response. The server's reason phrase is replaced by the standard one. Throws
+  /// ProxyErrorResponse.
   [[nodiscard]] std::string response_head(const HttpResponse& head, bool has_body, const HostPort& target) const {
     if (head.status == 101) refuse_unmaskable(target, "502 Bad Gateway", "the server switched protocols");
     if (head.status == 206) refuse_unmaskable(target, "502 Bad Gateway", "the server sent only a range");

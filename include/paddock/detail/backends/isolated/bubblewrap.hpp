@@ -30,15 +30,15 @@ namespace paddock::detail {
 /// The user and group id that commands see as their own.
 inline constexpr std::uint32_t sandbox_user = 1000;
 
-/// Shown read-only where they exist.
+/// These host folders are mounted read-only if they exist.
 inline constexpr std::array<std::string_view, 7> system_folders{"/usr",   "/bin",   "/sbin",  "/lib",
                                                                 "/lib32", "/lib64", "/libx32"};
 
 inline constexpr std::string_view bubblewrap_install_remedy =
     "Install the package bubblewrap, as with `sudo apt-get install bubblewrap`.";
 
-/// The programs to try, in order: `chosen` alone if it is set, else those on the PATH and the one that the build found.
-/// The system's own comes first, since an AppArmor profile names only that one.
+/// Returns the programs to try, in order: `chosen` alone if it is set, else those on the PATH and the one that the
+/// build found. The system's own comes first, since an AppArmor profile names only that one.
 inline std::vector<std::string> bubblewrap_candidates(const std::filesystem::path& chosen) {
   if (!chosen.empty()) return {std::filesystem::absolute(chosen)};
   constexpr const char* system = "/usr/bin/bwrap";
@@ -49,7 +49,7 @@ inline std::vector<std::string> bubblewrap_candidates(const std::filesystem::pat
 #endif
   std::vector<std::string> programs;
   for (const std::string& path : paths) {
-    // Not a relative folder of the PATH: the program may have been started in one that nobody trusts.
+    // Skip relative folders in the PATH, since the working folder may be untrusted.
     if (!path.starts_with('/') || !os::can_execute(path)) continue;
     const auto is_same = [&](const std::string& other) {
       std::error_code missing;
@@ -101,7 +101,7 @@ inline std::vector<std::string> bubblewrap_arguments(std::string program, bool h
 /// The byte that `cat` sends back, and that no message of bubblewrap holds.
 inline constexpr char bubblewrap_echo = '\0';
 
-/// Reads until `last` has come, or the end.
+/// Reads until the byte `last` arrives or the stream ends.
 inline std::string await_bubblewrap(const Fd& from, char last) {
   constexpr std::size_t most = 4096;
   std::string text;
@@ -135,17 +135,17 @@ inline void map_sandbox_users(int pid, std::optional<std::uint32_t> host_user) {
   write_process_file(pid, "gid_map", map(os::group_id()));
 }
 
-/// A live set of namespaces that holds the system folders, /proc, /dev and /tmp, and no command yet. All in it dies
-/// with this object or with this process.
+/// A live set of namespaces that holds the system folders, /proc, /dev and /tmp, and no command yet. Every process in
+/// it is killed when this object is destroyed or this process dies.
 ///
 /// Its pid 1 is `cat`, reading a socket that only this process holds. As pid 1 it takes no signal from inside, it
 /// ignores SIGCHLD so that the kernel reaps orphans, and it keeps one useless capability so that no command can trace
 /// it.
 class Bubblewrap {
  public:
-  /// An empty `program` means the first of the usual ones that works. With `host_user`, that is whom `sandbox_user`
-  /// stands for on the host, rather than this process's user. With `host_network`, it has no network namespace of its
-  /// own. Throws SandboxUnavailableError with the cause and the remedy. Bubblewrap is still at work when this returns.
+  /// An empty `program` means the first of the usual ones that works. If `host_user` is set, `sandbox_user` maps to it
+  /// on the host, rather than to this process's user. With `host_network`, it has no network namespace of its own.
+  /// Throws SandboxUnavailableError with the cause and the remedy. Bubblewrap is still starting when this returns.
   Bubblewrap(const std::filesystem::path& program, std::optional<std::uint32_t> host_user, bool host_network)
       : programs_(bubblewrap_candidates(program)), host_user_(host_user), host_network_(host_network) {
     if (programs_.empty()) refuse_isolation("bubblewrap (bwrap) is not on the PATH", bubblewrap_install_remedy);
@@ -175,8 +175,8 @@ class Bubblewrap {
   void enter(Namespaces namespaces) const { enter_namespaces(init_, namespaces); }
 
  private:
-  /// Takes a step with the current program. If that fails, it moves on to the next and returns false. After the last,
-  /// it throws the error of the first.
+  /// Runs `step` with the current candidate program. If it fails, moves on to the next candidate and returns false.
+  /// When no candidate is left, throws the first error.
   bool try_program(const std::function<void()>& step) {
     try {
       try {
@@ -200,8 +200,8 @@ class Bubblewrap {
     Pipe info = make_pipe();
     const std::string& path = programs_.front();
     try {
-      // It holds both ends of the pipe: if its write failed because this process had died, its child would wait for
-      // ever.
+      // Bubblewrap gets both ends of the pipe. Otherwise, if its write failed because this process had died, its child
+      // would wait for ever.
       const int socket = theirs.get();
       monitor_.emplace(launch({.argv = bubblewrap_arguments(path, host_network_),
                                .descriptors = {socket, socket, socket, socket, info.writer.get(), info.reader.get()}}));
@@ -222,7 +222,7 @@ class Bubblewrap {
     os_check(init_.get(), "cannot watch the sandbox");
     map_sandbox_users(init_pid_, host_user_);
 
-    // The first byte lets bubblewrap go on.
+    // The first byte unblocks bubblewrap.
     constexpr std::array<char, 2> bytes{'\n', bubblewrap_echo};
     os::send(control_socket_.get(), {bytes.data(), bytes.size()});
   }
@@ -249,7 +249,7 @@ class Bubblewrap {
     init_ = Fd();
   }
 
-  std::vector<std::string> programs_;  // those still to try, from the current one
+  std::vector<std::string> programs_;  // the remaining candidates, starting with the current one
   std::exception_ptr first_error_;
   const std::optional<std::uint32_t> host_user_;
   const bool host_network_;

@@ -28,7 +28,7 @@ namespace paddock::detail {
 /// Covers the host's sockets and FIFOs in an isolated sandbox. Without mounts, grants or toolchains it does nothing.
 class EndpointMounts {
  public:
-  /// `own_folder` is the sandbox's own on the host.
+  /// `own_folder` is the sandbox's folder on the host.
   EndpointMounts(std::span<const Area> areas, std::span<const ToolchainPath> toolchains,
                  const std::filesystem::path& own_folder, bool host_network)
       : host_network_(host_network) {
@@ -53,15 +53,16 @@ class EndpointMounts {
 
   [[nodiscard]] bool is_needed() const { return endpoints_ != nullptr; }
 
-  /// As `HostEndpoints::track`.
+  /// See `HostEndpoints::track`.
   [[nodiscard]] std::shared_ptr<ProcessListener> track(std::shared_ptr<ProcessListener> listener) const {
     return endpoints_ ? endpoints_->track(std::move(listener)) : std::move(listener);
   }
 
   void close() { endpoints_.reset(); }
 
-  /// A cover comes too late for a command that runs while the socket appears. Where the kernel can, this stops that one
-  /// too. It is for a sandbox with one user: the commands of two could not reach each other's sockets.
+  /// Covering a socket does not help if the socket appears while a command runs. The fence blocks that case too, where
+  /// the kernel supports it. Use it only in a sandbox with one user, since it would keep two users' commands from
+  /// reaching each other's sockets.
   void add_fence(const Bubblewrap& sandbox, Confinement& confinement) {
     if (!wants_fence_) return;
     if (!fence_) raise_fence(sandbox);

@@ -19,7 +19,7 @@
 
 namespace paddock::detail {
 
-/// Empty unless it is a folder that is reached through no symlink.
+/// Returns an empty Fd unless the path is a folder that can be reached without following a symlink.
 inline Fd open_sandbox_directory(const Fd& root, std::string_view absolute) {
   return open_beneath(root, concat({".", absolute}).c_str(), Open::path | Open::directory);
 }
@@ -32,7 +32,7 @@ inline void cover_with_empty_folder(const Fd& root, const Fd& target) {
   attach_mount(clone_mount(open_sandbox_directory(root, empty_folder), false), target);
 }
 
-/// A command could otherwise move a folder on the way, and the mount along with it.
+/// Pins the parents of `host`. Otherwise a command could move one of them, and the mount along with it.
 inline void pin_parent_folders(const Fd& root, const std::string& host) {
   const auto top = describe_mounted(root);
   for (const std::string& step : path_prefixes(parent_path(host))) {

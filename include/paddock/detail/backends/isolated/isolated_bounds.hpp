@@ -16,11 +16,11 @@
 
 namespace paddock::detail {
 
-/// All that holds an isolated sandbox's memory, processes and disk space: cgroups where it can have them, and the
-/// watchdog. It must go before the folder does.
+/// Enforces an isolated sandbox's limits on memory, processes and disk space, with cgroups where they are available and
+/// with the watchdog. It must be destroyed before the sandbox's folder.
 class IsolatedBounds {
  public:
-  /// `cgroup` is as in IsolatedOptions. Throws SandboxUnavailableError for a limit that nothing can hold.
+  /// `cgroup` is as in IsolatedOptions. Throws SandboxUnavailableError for a limit that cannot be enforced.
   IsolatedBounds(const ResourceLimits& wanted, const std::filesystem::path& cgroup, const ManifestSpec& manifest,
                  const SandboxFolder& folder, std::shared_ptr<const std::vector<Area>> areas)
       : defaults_(default_bounds(ThisMachine::get().size())),
@@ -39,7 +39,7 @@ class IsolatedBounds {
     }
   }
 
-  /// A cgroup beside the harness's own would take commands out from under the limits that it has.
+  /// A sibling of the harness's cgroup would let commands escape the limits that apply to the harness.
   static bool may_make_cgroup_unasked(const std::filesystem::path& cgroup) {
     return ThisMachine::get().nests_cgroups() || !cgroup.empty();
   }
@@ -47,12 +47,12 @@ class IsolatedBounds {
   [[nodiscard]] bool is_memory_watched() const { return !cgroups_.enforces(Limit::memory_bytes); }
   [[nodiscard]] const ResourceLimits& defaults() const { return defaults_; }
   [[nodiscard]] const Cgroups& cgroups() const { return cgroups_; }
-  /// The limit, or else the default.
+  /// Returns the configured memory limit, or else the default.
   [[nodiscard]] std::optional<std::uint64_t> memory_bytes() const { return memory_bytes_; }
   [[nodiscard]] IsolatedProbe& probe() { return probe_; }
   [[nodiscard]] SandboxWatch& watch() { return watch_; }
 
-  /// As `SandboxWatch::begin`, for the cgroups too.
+  /// Like `SandboxWatch::begin`, but the result also checks the cgroups.
   std::function<std::optional<Limit>(int)> begin(std::uint64_t mark) {
     return [watched = watch_.begin(mark), set = cgroups_.watch(), backing = probe_.watch_cgroup()](int exit_code) {
       std::optional<Limit> limit = watched(exit_code);
@@ -62,8 +62,8 @@ class IsolatedBounds {
   }
 
  private:
-  /// An rlimit can count processes too, but only those of one user. The watchdog can hold memory, but it does not stand
-  /// in for a cgroup that the user has named.
+  /// An rlimit can count processes too, but only those of one user. The watchdog can limit memory, but it does not
+  /// replace a cgroup that the user has named.
   static Cgroups make_cgroups(const ResourceLimits& wanted, const std::filesystem::path& cgroup,
                               const ManifestSpec& manifest, const SandboxFolder& folder) {
     const bool has_one_user = manifest.users.empty();
@@ -75,7 +75,7 @@ class IsolatedBounds {
     }
   }
 
-  /// The sandbox's own folder holds the rest.
+  /// Returns the writable host folders. Everything else that commands write is in the sandbox's own folder.
   static std::vector<const Fd*> host_folders(const std::vector<Area>& areas, const ManifestSpec& manifest) {
     std::vector<const Fd*> handles;
     for (const Area& area : areas) {

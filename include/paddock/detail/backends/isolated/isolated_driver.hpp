@@ -26,7 +26,8 @@
 
 namespace paddock::detail {
 
-/// Root of a user namespace that does not own the system's files is an ordinary user.
+/// Whether this process is the real root. The root of a user namespace that does not own /usr counts as an ordinary
+/// user.
 inline bool owns_the_system() { return os::user_id() == 0 && os::status("/usr").value_or(os::FileStatus()).user == 0; }
 
 inline std::string required_syscall_filter(bool refuse_set_group_id) {
@@ -42,7 +43,7 @@ inline std::map<std::string, std::string> isolated_environment(const EgressPlan&
   return variables;
 }
 
-/// Each user has namespaces of their own, in which mounts stand for their rights. So users need no ids on the host, and
+/// Each user has namespaces of their own, in which mounts enforce their rights. So users need no ids on the host, and
 /// none can reach another's files through that user's processes.
 class IsolatedDriver final : public LocalDriver, public OutsideFiles {
  public:
@@ -148,8 +149,8 @@ class IsolatedDriver final : public LocalDriver, public OutsideFiles {
     std::optional<HostPathMounts> host_paths;  // in those namespaces
   };
 
-  /// Empty if the user has no such folder, and `starts` is not set. A home folder is opened on the host, where the
-  /// mounts in it do not show.
+  /// Returns nullopt if the user has no such folder and `starts` is not set. A home folder is opened on the host, where
+  /// the mounts in it do not show.
   std::optional<OutsideFolder> open_outside(const std::string& user, bool is_home, bool starts) {
     const auto hold = hold_commands();
     const UserState& state = users_.at(user);
@@ -165,7 +166,7 @@ class IsolatedDriver final : public LocalDriver, public OutsideFiles {
     return OutsideFolder{user, true, sandbox_home(user.empty() ? default_user : user), HostFolder(home), host_user_};
   }
 
-  /// Another sandbox on the same folder may have made it.
+  /// Also recognises placeholders that another sandbox has made in the same mounted folder.
   [[nodiscard]] bool is_placeholder(const FileInfo& info) const {
     if (info.kind != FileKind::directory || info.mode != Placeholders::protected_mode) return false;
     if (placeholders_.protects(info.path)) return true;
@@ -238,7 +239,7 @@ class IsolatedDriver final : public LocalDriver, public OutsideFiles {
            hold_placeholder(area, path, is_protected ? Placeholders::protected_mode : Placeholders::parent_mode);
   }
 
-  /// Takes a share in a placeholder that another sandbox has made.
+  /// Like `stat`, but also takes a shared lock on a placeholder that another sandbox has made.
   std::optional<FileInfo> stat_for_guard(const std::string& path) {
     auto info = LocalDriver::stat(path);
     if (info && is_placeholder(*info)) make_missing(path, true);
@@ -295,10 +296,10 @@ class IsolatedDriver final : public LocalDriver, public OutsideFiles {
     }
   }
 
-  /// Before each command, since a file that is replaced from outside loses its mount.
+  /// Runs before each command, since a file that is replaced from outside loses its mount.
   void apply_policy(UserState& state, const std::vector<std::string>& withheld) {
     run_in_child([&] {
-      // An ordinary user needs the namespace's capabilities to look into a folder that a command has shut.
+      // An ordinary user needs the namespace's capabilities to look into a folder that a command has made unreadable.
       if (!host_user_) state.namespaces->enter(Namespaces::user);
       os::set_umask(022);
       Protection protection = SessionPaths(*this, rules_).protection();
@@ -378,7 +379,8 @@ class IsolatedDriver final : public LocalDriver, public OutsideFiles {
                             .host_network = has_host_network()};
     if (users_.size() == 1) endpoint_mounts_.add_fence(*state.namespaces, confinement);
     if (wanted.cpu_time) confinement.cpu_time = std::chrono::ceil<std::chrono::seconds>(*wanted.cpu_time);
-    // The rlimit would bite before the cgroup, and silently. Where it stands alone, an ordinary user's pid 1 counts.
+    // With a cgroup, raise the rlimit, which would otherwise be reached first and go unreported. Without one, allow for
+    // pid 1, which counts against an ordinary user's rlimit.
     if (wanted.processes)
       confinement.processes += bounds_->cgroups().enforces(Limit::processes) ? limits::isolated_processes
                                : host_user_                                  ? 0

@@ -22,8 +22,8 @@ inline bool connect_on_loopback(const Fd& socket, os::Family family, std::uint16
   return os::connect(socket, os::loopback_address(family, port));
 }
 
-/// The ways into and out of an isolated sandbox's network namespaces, of which each user has one. They are sockets that
-/// this process makes in there, so no helper runs inside, and the namespaces need no interface but loopback.
+/// Carries connections into and out of an isolated sandbox's network namespaces, one for each user. This process
+/// creates the sockets inside them, so no helper runs inside, and the namespaces need no interface but loopback.
 class IsolatedNetwork {
  public:
   explicit IsolatedNetwork(const EgressPlan& plan)
@@ -31,7 +31,7 @@ class IsolatedNetwork {
         proxy_(plan),
         ports_([this](std::uint16_t port) { return dial(port, std::nullopt); }) {}
 
-  /// `namespaces` must last until `disconnect`. Calls of these three never overlap.
+  /// `namespaces` must last until `disconnect`. Calls to `connect`, `disconnect` and `close` must not overlap.
   void connect(const std::string& user, const Bubblewrap& namespaces) {
     if (mode_ == Network::Mode::allowlist) {
       Fd listener;

@@ -24,7 +24,7 @@
 
 namespace paddock::detail {
 
-/// Adds up the blocks of files, each once. What it is shown is untrusted, and changes meanwhile.
+/// Sums the disk usage of files, counting each once. The files are untrusted and may change during the count.
 class BlockCount {
  public:
   BlockCount(DiskUsage& usage, std::chrono::system_clock::time_point since) : usage_(usage), since_(since) {}
@@ -91,14 +91,14 @@ class IsolatedProbe final : public UsageProbe {
     roots_.clear();
   }
 
-  /// Starting in a cgroup slows a command. So the default bound gets one, if it can, only when the sandbox has grown
-  /// large. It then catches what grows too fast for the watchdog, or where the watchdog cannot see it.
+  /// Starting a command in a cgroup is slow, so the default memory limit gets a cgroup only once the sandbox has grown
+  /// large. The cgroup then catches what grows too fast for the watchdog, or where the watchdog cannot see it.
   void back_with_cgroup(std::uint64_t memory_bytes, std::filesystem::path parent) {
     cgroup_bytes_ = memory_bytes;
     cgroup_parent_ = std::move(parent);
   }
 
-  /// A function that tells whether that cgroup has killed a process since this call.
+  /// Returns a function that tells whether that cgroup has killed a process since this call.
   [[nodiscard]] std::function<std::optional<Limit>()> watch_cgroup() {
     const std::lock_guard lock(cgroup_mutex_);
     if (cgroup_) return cgroup_->watch();
@@ -167,7 +167,7 @@ class IsolatedProbe final : public UsageProbe {
     for_each_process([&](const Fd& folder, const ProcessFigures& process) {
       const auto mark = mark_of(folder);
       if (!mark) return;
-      // This comes first, so that what is written during a measurement is evidence at the next.
+      // Read this first, so that bytes written during this measurement show up in the next one.
       CommandUsage& command = usage.commands[*mark];
       command.written_bytes += labelled_figure(os::read_file({folder, "io"}), "wchar:").value_or(0);
       std::uint64_t open_bytes = 0;
@@ -249,7 +249,7 @@ class IsolatedProbe final : public UsageProbe {
     return inside && (!outside || inside->device != outside->device);
   }
 
-  /// Children that start later are born there. What a process took before it was moved stays outside the count.
+  /// Children that start later inherit the cgroup. Memory that a process allocated before the move is not counted.
   void move_into_cgroup() {
     if (!cgroup_) {
       const std::lock_guard lock(cgroup_mutex_);
@@ -286,7 +286,7 @@ class IsolatedProbe final : public UsageProbe {
   std::optional<std::uint64_t> cgroup_bytes_;  // empty if there is to be none
   std::filesystem::path cgroup_parent_;
   std::set<int> moved_;
-  std::mutex cgroup_mutex_;  // of the next two
+  std::mutex cgroup_mutex_;  // guards the next two members
   std::optional<Cgroups> cgroup_;
   std::function<std::optional<Limit>()> since_cgroup_was_made_;
 };

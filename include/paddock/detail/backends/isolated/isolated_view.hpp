@@ -25,7 +25,7 @@
 // The file system that isolated commands see.
 namespace paddock::detail {
 
-/// What a view is made of, besides its areas.
+/// The inputs of a MountBuilder, other than the areas.
 struct ViewOptions {
   std::optional<std::uint32_t> host_user{};
   std::string_view user = default_user;
@@ -98,7 +98,7 @@ class MountBuilder {
       if (uses_var_tmp()) attach_mount(clone_mount(open("/tmp"), true), open("/var/tmp"));
       for (const auto& pending : pending_) {
         attach(pending);
-        // Before the grants, which win over them.
+        // Toolchains are attached before the grants, which take precedence.
         if (pending.at == sandbox_home(options_.user)) options_.toolchains.attach();
       }
       HostPathMounts::make_mount_points(options_.host_paths, sandbox_home(options_.user),
@@ -231,7 +231,7 @@ class MountBuilder {
     }
   }
 
-  /// Before any grant can cover one of them.
+  /// Restricts /tmp, /dev and /proc. It must run before a grant can cover one of them.
   void restrict_mounts() const {
     // An entry takes about 1 KiB of the kernel's memory, which the size does not count.
     const auto entries =

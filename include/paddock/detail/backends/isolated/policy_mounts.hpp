@@ -17,18 +17,18 @@
 #include <paddock/detail/sandbox/sandbox_folders.hpp>
 #include <paddock/detail/sandbox/session_paths.hpp>
 
-// A path policy as mounts, so that it holds for commands.
+// Enforces the path policy on commands, and hides credential files from them, by means of mounts.
 namespace paddock::detail {
 
-/// In rising order of strength. What is pinned can be changed within, but not moved, removed or replaced. What is
-/// writable is pinned too, and stays writable beneath a read-only guard.
+/// The kinds of protection, from weakest to strongest. The content of a pinned path can change, but the path cannot be
+/// moved, removed or replaced. A writable path is pinned too, and stays writable beneath a read-only guard.
 enum class Guard : std::uint8_t { pinned, writable, read_only, denied };
 
 using Guards = std::map<std::string, Guard>;
 
-/// What to mount where. The folders and links that lead to a protected path are pinned, or a command could move them
-/// aside and start afresh. `make_missing` is asked for each folder that is not there, so that no command can make it,
-/// and returns whether it made one.
+/// Decides which guard each path needs. The folders and links that lead to a protected path are pinned, or a command
+/// could move them aside and start afresh. `make_missing` is asked for each folder that is not there, so that no
+/// command can make it, and returns whether it made one.
 inline Guards plan_guards(const Protection& protection,
                           const std::function<std::optional<FileInfo>(const std::string&)>& stat,
                           const std::function<bool(const std::string& path, bool is_protected)>& make_missing,
@@ -64,7 +64,7 @@ inline void mount_guard(const Fd& root, std::string_view folder, const std::stri
     return *found;
   };
   const Fd target = open_beneath(root, join_path(folder.substr(1), path).c_str(), Open::path | Open::no_follow);
-  if (!target && errno == EACCES && guard == Guard::pinned) return;  // commands have fewer rights still
+  if (!target && errno == EACCES && guard == Guard::pinned) return;  // commands have even fewer rights
   const MountedFile found = examine(target);
 
   if (guard != Guard::denied) {
@@ -77,11 +77,12 @@ inline void mount_guard(const Fd& root, std::string_view folder, const std::stri
   if (!examine(cover).is_same_file(found)) attach_mount(clone_mount(cover, false), target);
 }
 
-/// Mounts those that are not in place. Their paths start at `folder`. The caller is in the sandbox's user and mount
-/// namespaces.
+/// Mounts the guards that are not yet in place. Their paths are relative to `folder`. The caller is in the sandbox's
+/// user and mount namespaces.
 inline void mount_guards(const Guards& guards, std::string_view folder) {
   const Fd root = open_root();
-  if (guards.contains(".")) mount_guard(root, folder, ".", guards.at("."));  // first, though some names sort before it
+  if (guards.contains("."))
+    mount_guard(root, folder, ".", guards.at("."));  // the root comes first, though some names sort before it
   for (const auto& [path, guard] : guards) mount_guard(root, folder, path, guard);
 }
 
@@ -98,7 +99,8 @@ std::vector<std::string> pin_withheld(std::span<const std::string> withheld, Pro
   return covered;
 }
 
-/// Mounts an empty file over each that lacks one. The caller is in the sandbox's user and mount namespaces.
+/// Mounts an empty file over each path that is not yet covered. The caller is in the sandbox's user and mount
+/// namespaces.
 inline void cover_withheld(std::span<const std::string> paths) {
   if (paths.empty()) return;
   const Fd root = open_root();

@@ -13,9 +13,9 @@
 
 namespace paddock::detail {
 
-/// What the programs in /usr need from /etc, as glob patterns. It is a fixed list, since nothing else can tell a
-/// setting from a secret. Files that are meant to hold passwords or addresses with passwords must stay out of it:
-/// Maven's settings.xml, pip.conf, npmrc, gitconfig, php.ini, R's site files, Perl's Net and CPAN settings, and
+/// What the programs in /usr need from /etc, as glob patterns. It is a fixed list, since there is no reliable way to
+/// tell a setting from a secret. Files that are meant to hold passwords or addresses with passwords must stay out of
+/// it: Maven's settings.xml, pip.conf, npmrc, gitconfig, php.ini, R's site files, Perl's Net and CPAN settings, and
 /// ssl/private.
 inline constexpr auto shown_etc_patterns = std::to_array<std::string_view>(
     {// The system

@@ -94,7 +94,8 @@ class ToolchainMounts {
     os_require(os::set_link_owner({folder, name}, sandbox_user, sandbox_user), "cannot chown");
   }
 
-  /// Makes what is missing. It follows no link, since commands own some of the folders. Empty if one is in the way.
+  /// Creates the missing folders of `path`. It follows no symlink, since commands own some of the folders, and returns
+  /// an empty Fd if it meets one.
   static Fd make_folders(std::string_view path) {
     Fd folder = open("/");
     for (auto next = pop_name(path); folder && !next.empty(); next = pop_name(path)) {

@@ -24,7 +24,7 @@
 
 namespace paddock::detail {
 
-/// A part of the host that a sandbox has: its workspace, a mount, a git folder or a grant.
+/// A host file or folder that a sandbox can access: its workspace, a mount, a git folder or a grant.
 struct Area {
   std::string path;            ///< As a driver's path.
   std::filesystem::path host;  ///< Canonical.
@@ -32,7 +32,7 @@ struct Area {
   bool is_file;
   HostFolder folder;  ///< For a file, the folder that holds it.
   bool is_git_folder = false;
-  bool is_own = false;  ///< Whether it is a workspace that was made for the sandbox, and no folder of the user's.
+  bool is_own = false;  ///< Whether it is the sandbox's own workspace, rather than a folder of the user's.
 };
 
 struct AreaRequest {
@@ -69,7 +69,8 @@ inline Area open_area(const AreaRequest& request, const std::vector<AreaRequest>
   return {request.path, host, request.writable, true, HostFolder(host.parent_path())};
 }
 
-/// The manifest's mounts and then its grants, outer ones first. Throws UserError for one that is missing or unsafe.
+/// Opens the manifest's mounts and then its grants, outer ones first. Throws UserError for one that is missing or
+/// unsafe.
 inline std::vector<Area> open_host_areas(const ManifestSpec& manifest) {
   std::vector<AreaRequest> requests;
   for (const auto& entry : manifest.entries) {
@@ -95,7 +96,7 @@ inline const Area& writable_area(const Area& area, const std::string& path) {
   return area;
 }
 
-/// For a file that is mounted. Commands would never see a replacement of a granted one.
+/// Overwrites a mounted file in place. If a granted file were replaced instead, commands would keep seeing the old one.
 inline Fd rewrite_in_place(const Area& area, const NewEntry& entry) {
   if (entry.kind != NewEntry::Kind::file) throw_file_error("replace", entry.path, EBUSY);
   const auto there = area.folder.stat(name_in_area(area, entry.path));
@@ -103,7 +104,7 @@ inline Fd rewrite_in_place(const Area& area, const NewEntry& entry) {
   Fd file = area.folder.open(name_in_area(area, entry.path), Open::write | Open::no_block);
   if (!file) throw_file_error("write", entry.path, errno);
 
-  // The old content is touched only once the new is whole and has its room.
+  // The old content is touched only once the new content is complete and its space is reserved.
   std::string bytes;
   if (entry.content) entry.content([&](std::string_view piece) { bytes += piece; });
   const bool has_room = bytes.empty() || os::reserve(file, bytes.size()) || errno == EOPNOTSUPP;
@@ -113,7 +114,8 @@ inline Fd rewrite_in_place(const Area& area, const NewEntry& entry) {
   return file;
 }
 
-/// After `chmod 000 .`, no command could start and mend that. Returns whether it had to.
+/// Restores the owner's permissions on the workspace's root, since after `chmod 000 .` no command could start to undo
+/// it. Returns whether it changed the mode.
 inline bool reopen_workspace(const Area& root) {
   constexpr std::uint32_t needed = perms::owner_read | perms::owner_search;
   const auto status = root.writable ? os::status(root.folder.handle()) : std::nullopt;
@@ -121,7 +123,8 @@ inline bool reopen_workspace(const Area& root) {
   return os::set_mode(root.folder.handle().proc_path(), status->mode | perms::owner_all);
 }
 
-/// What the backends on this machine share: files reached by handle, and commands that are children of this process.
+/// The base class of the local backends. It accesses files through descriptors, and runs commands as children of this
+/// process.
 class LocalDriver : public SessionDriver {
  public:
   [[nodiscard]] const Identity& identity() const final { return identity_; }
@@ -181,7 +184,8 @@ class LocalDriver : public SessionDriver {
         [&](const std::string& top, const Visitor& inner) { walk_areas(top, inner); });
   }
 
-  /// The maps are read after the walk. A mapping that is made later than that moves the times with its first write.
+  /// The maps are read after the walk. A mapping that is created after that updates the file's timestamps on its first
+  /// write.
   UntimedWrites scan(const std::string& folder, const Visitor& visit) final {
     const auto all = areas();
     reopen_workspace(all->front());
@@ -352,7 +356,7 @@ class LocalDriver : public SessionDriver {
     return true;
   }
 
-  /// Ends every process, for `prepare` to call.
+  /// Ends every process. The caller must hold the commands' lock, as `prepare` does.
   void stop_locked() {
     if (!folder_) return;
     for (const auto& process : processes_) process->shut_down();
@@ -363,12 +367,12 @@ class LocalDriver : public SessionDriver {
   /// Ends what is left once every command's first process has been reaped.
   virtual void end_processes() = 0;
 
-  /// For a constructor to complete.
+  /// Lets a derived class's constructor complete the identity.
   [[nodiscard]] Identity& unfinished_identity() { return identity_; }
-  /// Gets a /proc, and the id that a process has there.
+  /// Receives a /proc folder and a process's id in it.
   using ProcessVisitor = std::function<void(const Fd& proc, int pid)>;
 
-  /// Visits the commands and all that they have started. It never overlaps `prepare`. By default it goes by their
+  /// Visits the commands and all that they have started. It never overlaps `prepare`. By default it finds them by their
   /// marks.
   virtual void for_each_process(const ProcessVisitor& visit) {
     const Fd proc = open_proc();
@@ -412,7 +416,7 @@ class LocalDriver : public SessionDriver {
   const OwnGitFolders git_folders_;
   const std::map<std::string, std::string> environment_;
 
-  std::mutex mutex_;  // of the next four
+  std::mutex mutex_;  // guards the next four members
   std::optional<SandboxFolder> folder_;
   std::vector<std::shared_ptr<LocalProcess>> processes_;
   std::uint64_t commands_ = 0;

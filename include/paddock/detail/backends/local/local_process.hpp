@@ -31,18 +31,18 @@ struct LaunchSite {
   const Fd* root = nullptr;
   /// The host's id for the user that commands run as, if that is another user.
   std::optional<std::uint32_t> host_user{};
-  /// Called with the command's mark as it starts. The result takes its exit code, and tells which of the sandbox's
-  /// bounds it ran into. May be null.
+  /// Called with the command's mark as it starts. The result takes its exit code, and returns the limit that the
+  /// command reached, if any. May be null.
   std::function<std::function<std::optional<Limit>(int)>(std::uint64_t)> watch{};
   /// Gives the listener to use in place of the caller's. May be null.
   std::function<std::shared_ptr<ProcessListener>(std::shared_ptr<ProcessListener>)> wrap_listener{};
 };
 
-/// A command on this machine, with a thread that moves its input and output and keeps its deadline. Once the command
+/// A command on this machine, with a thread that moves its input and output and enforces its time-out. Once the command
 /// has exited, the thread drains what its descendants write, so that they neither block nor die of SIGPIPE.
 class LocalProcess final : public ProcessDriver {
  public:
-  /// `command.cwd` is absolute, and `command.env` is whole.
+  /// `command.cwd` must be absolute, and `command.env` must be the complete environment.
   LocalProcess(const Command& command, const LaunchSite& site, std::uint64_t mark,
                std::shared_ptr<ProcessListener> listener)
       : mark_(mark),
@@ -174,7 +174,7 @@ class LocalProcess final : public ProcessDriver {
   }
 
   void pump() {
-    os::block_all_signals();  // SIGPIPE above all
+    os::block_all_signals();  // especially SIGPIPE
     try {
       while (pump_once()) continue;
     } catch (...) {
@@ -245,7 +245,8 @@ class LocalProcess final : public ProcessDriver {
   }
 
   void report_exit() {
-    // What the command wrote fits in its pipe. The bound keeps a descendant that writes on from delaying the result.
+    // What the command wrote fits in its pipe. The bound prevents a descendant that keeps writing from delaying the
+    // result.
     constexpr std::size_t largest_pipe = limits::mib;
     for (std::size_t stream = 0; stream < output_.size(); ++stream) {
       for (std::size_t total = 0, count = 1; count > 0 && total < largest_pipe; total += count) {

@@ -54,10 +54,10 @@ class SandboxFolders {
   /// Deletes what dead processes left behind and did not keep. Returns how many sandboxes that was.
   PADDOCK_INLINE std::size_t sweep() const;
 
-  /// Sweeps first, at most once a minute.
+  /// Creates a sandbox's folder. It sweeps first, at most once a minute.
   [[nodiscard]] PADDOCK_INLINE SandboxFolder create() const;
 
-  /// Kills what an earlier process left running. The folder stays kept.
+  /// Opens a kept sandbox's folder, and kills the commands that an earlier process left running. The folder stays kept.
   [[nodiscard]] PADDOCK_INLINE SandboxFolder attach(std::string_view id) const;
 
  private:

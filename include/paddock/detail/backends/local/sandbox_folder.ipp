@@ -46,7 +46,7 @@ PADDOCK_INLINE SandboxFolder::~SandboxFolder() {
   if (!locked_) return;
   ignoring_errors([&] { remove_cgroups_of(path_); });
   ignoring_errors([&] { Placeholders::remove_recorded(path_); });
-  // Whatever resists is left for a later sweep.
+  // Anything that cannot be removed is left for a later sweep.
   if (!kept_) ignoring_errors([&] { remove_tree(open_sandbox_folder(path_.parent_path()), path_.filename().c_str()); });
   os::unlock(locked_);  // closing is not enough while a starting child has a copy
 }
@@ -89,7 +89,7 @@ PADDOCK_INLINE std::filesystem::path SandboxFolders::open_base() const {
   if (!is_default_) std::filesystem::create_directories((base_ / "").parent_path().parent_path(), error);
   if (!os::make_folder(base_, 0700) && errno != EEXIST) refuse_sandbox_folder(base_, errno);
 
-  // Anyone can make a name under /tmp, so the default must be no link and wholly private.
+  // Anyone can make a name under /tmp, so the default folder must not be a symlink and must be fully private.
   const auto status = is_default_ ? os::link_status(base_) : os::status(base_);
   if (!status) refuse_sandbox_folder(base_, errno);
   if (!status->is_folder()) refuse_sandbox_folder(base_, "it is not a folder");
