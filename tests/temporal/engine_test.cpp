@@ -423,7 +423,7 @@ TEST_CASE("another program's workflow, another fleet's run or a missing namespac
   rig.server.cli({"workflow", "start", "--workflow-id", "other", "--type", "Payroll", "--task-queue", "paddock"});
   worker.await_trouble(
       "cannot replay run other: the task queue paddock is paddock's, but holds a workflow of type Payroll");
-  CHECK_ERROR(rig.engine.find("other", {}), EngineError, "no run of paddock's, but a Payroll");
+  CHECK_ERROR(rig.engine.find("other", {}), EngineError, "not a paddock run, but a Payroll");
   rig.engine.start(first_of("r"), {});
   CHECK(rig.await_end("r").last);
   CHECK(rig.server.ask("other")["workflowExecutionInfo"]["status"] == "WORKFLOW_EXECUTION_STATUS_RUNNING");
