@@ -127,7 +127,7 @@ class ChangeTracker {
                                                PathUnlocker& unlocker, const std::stop_token& stop) const;
   [[nodiscard]] static PADDOCK_INLINE std::string most_crowded_folder(const std::vector<StatEntry>& found);
   [[nodiscard]] PADDOCK_INLINE const StatEntry* find(std::string_view path) const;
-  PADDOCK_INLINE void carry_over(std::vector<StatEntry> entries, const UntimedWrites& untimed, bool on_this_machine);
+  PADDOCK_INLINE void merge_scan(std::vector<StatEntry> entries, const UntimedWrites& untimed, bool on_this_machine);
   PADDOCK_INLINE void enforce_capacity();
   static PADDOCK_INLINE void fit_into_free_space(std::vector<StatEntry*>& chosen, const Destination& destination,
                                                  std::uint64_t free_bytes);

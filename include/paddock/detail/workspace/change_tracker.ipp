@@ -108,7 +108,7 @@ PADDOCK_INLINE void ChangeTracker::refresh(SessionDriver& driver, const Subtrees
   std::vector<StatEntry> sorted;
   sorted.reserve(order.size());
   for (StatEntry* seen : order) sorted.push_back(std::move(*seen));
-  carry_over(std::move(sorted), result.untimed, driver.identity().host_path.has_value());
+  merge_scan(std::move(sorted), result.untimed, driver.identity().host_path.has_value());
   crowded_ = std::move(crowded);
   enforce_capacity();
 }
@@ -140,7 +140,7 @@ PADDOCK_INLINE void ChangeTracker::enforce_capacity() {
 // A stamp is settled once the sandbox's clock is known to be a tick past it: because another file is newer, because
 // the clock is this machine's, or because that long has passed since the stamp was first seen. That of a file
 // which a process has mapped never is: only the first write to a page moves the times.
-PADDOCK_INLINE void ChangeTracker::carry_over(std::vector<StatEntry> entries, const UntimedWrites& untimed,
+PADDOCK_INLINE void ChangeTracker::merge_scan(std::vector<StatEntry> entries, const UntimedWrites& untimed,
                                               bool on_this_machine) {
   using std::chrono::nanoseconds;
   constexpr nanoseconds fine_tick = std::chrono::milliseconds(25);
@@ -290,23 +290,23 @@ PADDOCK_INLINE void ChangeTracker::read_content(SessionDriver& driver, const std
     }
     seen.entry = std::move(file);
   };
+
+  const auto read_batch = [&](std::size_t next, std::size_t end) {
+    const auto reader = [&](std::size_t, const FileInfo& info, const ByteSource& content) {
+      read_one(*chosen[next], info, content);
+      ++next;
+    };
+    while (next < end) {
+      try {
+        return driver.read(std::span(paths).subspan(next, end - next), reader);
+      } catch (const SandboxError& error) {
+        if (next == end) throw;
+        skip_failed_read(driver, *chosen[next++], error);
+      }
+    }
+  };
   // The extra thread keeps the processors busy while another waits for a pack to be synced.
-  for_batches(chosen.size(), driver.identity().host_path ? file_threads() + 1 : 1,
-              [&](std::size_t next, std::size_t end) {
-                while (next < end) {
-                  try {
-                    driver.read(std::span(paths).subspan(next, end - next),
-                                [&](std::size_t, const FileInfo& info, const ByteSource& content) {
-                                  read_one(*chosen[next], info, content);
-                                  ++next;
-                                });
-                    return;
-                  } catch (const SandboxError& error) {
-                    if (next == end) throw;
-                    skip_failed_read(driver, *chosen[next++], error);
-                  }
-                }
-              });
+  for_batches(chosen.size(), driver.identity().host_path ? file_threads() + 1 : 1, read_batch);
   meter.finish();
 }
 

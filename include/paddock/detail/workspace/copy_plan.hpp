@@ -42,7 +42,7 @@ class CopyPlan {
   struct Item {
     TreeEntry entry;
     Origin origin{};
-    bool is_stand_in = false;  ///< For a withheld file.
+    bool is_stub = false;  ///< For a withheld file.
   };
 
   enum class GitFolders : std::uint8_t { included, left_out };
@@ -50,7 +50,7 @@ class CopyPlan {
   CopyPlan(const Session& session, std::stop_token stop, GitFolders git_folders = GitFolders::included)
       : session_(session), git_folders_(git_folders), stop_(std::move(stop)) {
     const ManifestSpec& manifest = session.manifest();
-    for (const auto& subtree : manifest.policy.denied) unwritten_.add(subtree);
+    for (const auto& subtree : manifest.policy.denied) denied_.add(subtree);
     for (const auto& entry : manifest.entries) {
       if (std::holds_alternative<source::Mount>(entry.source) && entry.path != ".") mounts_.add(entry.path);
     }
@@ -58,13 +58,13 @@ class CopyPlan {
 
   void add(const Entry& entry) {
     throw_if_stopped(stop_);
-    if (unwritten_.hold(entry.path)) return;
+    if (denied_.hold(entry.path)) return;
     try {
       refuse_blocked(entry.path);
       use_exclusions(entry);
       std::visit([&](const auto& from) { add(entry.path, from); }, entry.source);
     } catch (const FileNotFoundError& error) {
-      throw FileNotFoundError(in_entry(entry, error));
+      throw FileNotFoundError(concat({error.what(), " (for the manifest entry '", printable(entry.path), "')"}));
     }
     if (entry.options.permissions) items.at(entry.path).entry.mode = *entry.options.permissions;
     if (entry.path == "." && !entry.options.permissions) items.erase(".");
@@ -83,7 +83,7 @@ class CopyPlan {
   bool add_git_folder(const std::string& project, const HostRepository& host) {
     try {
       refuse_denied_history(project, host);
-      const GitFolder made(host, scratch_.emplace_back(real_path_or_empty(private_folder())).path(),
+      const GitFolder made(host, scratch_.emplace_back(real_path_or_empty(private_folder_)).path(),
                            omitted_from(project), withheld_from(project), stop_);
       note_revision(project, made.revision());
       if (!made.omitted().empty()) {
@@ -91,9 +91,8 @@ class CopyPlan {
                                    "', so commands can read it from the history. To prevent that, exclude .git too"}));
       }
       for (const auto& [path, source] : made.parts()) {
-        const std::string at = join_path(join_path(project, ".git"), path);
-        // All are reached from one descriptor, since there are hundreds of them.
-        add_files({at, "/", source.relative_path()});
+        // There are hundreds of parts, so all are opened relative to one descriptor.
+        add_files({join_path(join_path(project, ".git"), path), "/", source.relative_path()});
       }
       return true;
     } catch (const GitError& error) {
@@ -110,11 +109,11 @@ class CopyPlan {
   }
 
   /// The paths of the items that stand in for withheld files.
-  [[nodiscard]] std::vector<std::string> stand_ins() const {
+  [[nodiscard]] std::vector<std::string> stubs() const {
     std::vector<std::string> paths;
     std::ranges::copy_if(withheld, std::back_inserter(paths), [&](const std::string& path) {
       const auto item = items.find(path);
-      return item != items.end() && item->second.is_stand_in;
+      return item != items.end() && item->second.is_stub;
     });
     return paths;
   }
@@ -138,14 +137,6 @@ class CopyPlan {
     /// If set, sees each entry other than a folder, also one that is not copied.
     std::function<void(const FileInfo&)> observe{};
   };
-
-  [[nodiscard]] const std::filesystem::path& private_folder() const {
-    return session_.driver().identity().private_folder;
-  }
-
-  static std::string in_entry(const Entry& entry, const Error& error) {
-    return concat({error.what(), " (for the manifest entry '", printable(entry.path), "')"});
-  }
 
   void refuse_blocked(std::string_view path) const {
     for (auto folder = parent_path(path); folder != "."; folder = parent_path(folder)) {
@@ -188,7 +179,7 @@ class CopyPlan {
   void add(const std::string& path, const source::LocalDir& dir) { add_project(path, dir.host, Credentials::withheld); }
 
   void add(const std::string& path, const source::GitRepo& repo) {
-    const auto& checkout = scratch_.emplace_back(private_folder()).path();
+    const auto& checkout = scratch_.emplace_back(private_folder_).path();
     note_revision(path, fetch_git(repo, checkout, stop_));
     if (repo.subpath.empty()) return add_project(path, checkout, Credentials::tracked);
     if (const auto top = HostFolder(checkout).stat(repo.subpath); !top || top->kind != FileKind::directory) {
@@ -220,7 +211,7 @@ class CopyPlan {
       if (denied == at || !is_within(denied, at)) continue;
       const auto target = std::filesystem::canonical(top / relative_path(denied, at), missing).lexically_relative(top);
       if (missing || target.empty() || target == "." || *target.begin() == "..") continue;
-      unwritten_.add(join_path(at, target.native()));
+      denied_.add(join_path(at, target.native()));
     }
   }
 
@@ -241,12 +232,12 @@ class CopyPlan {
   }
 
   [[nodiscard]] bool is_omitted(std::string_view path, bool is_folder) const {
-    return unwritten_.hold(path) || (path != excluded_from_ && is_within(path, excluded_from_) &&
-                                     excluded_.verdict(relative_path(path, excluded_from_), is_folder).value_or(false));
+    return denied_.hold(path) || (path != excluded_from_ && is_within(path, excluded_from_) &&
+                                  excluded_.verdict(relative_path(path, excluded_from_), is_folder).value_or(false));
   }
 
-  [[nodiscard]] GitFolder::Omits omitted_from(const std::string& project) const {
-    if (excluded_.empty() && !unwritten_.lie_in(project)) return nullptr;
+  [[nodiscard]] GitFolder::PathFilter omitted_from(const std::string& project) const {
+    if (excluded_.empty() && !denied_.lie_in(project)) return nullptr;
     return [this, project](std::string_view file) {
       const std::string path = join_path(project, file);
       for (auto folder = parent_path(path); folder != "."; folder = parent_path(folder)) {
@@ -259,14 +250,14 @@ class CopyPlan {
   /// History that lies outside the folder must not bring in what the manifest denies.
   void refuse_denied_history(const std::string& project, const HostRepository& host) const {
     std::vector<std::string> paths;
-    for (const auto& denied : unwritten_) {
+    for (const auto& denied : denied_) {
       if (is_within(denied, project)) paths.push_back(concat({":(literal)", relative_path(denied, project)}));
     }
     if (paths.empty() || is_within(host.common_dir.native(), host.folder().native())) return;
-    for (std::vector<std::string> search : {std::vector<std::string>{"ls-files", "--"},
-                                            std::vector<std::string>{"rev-list", "--max-count=1", "--all", "--"}}) {
+    using Arguments = std::vector<std::string>;
+    for (Arguments search : {Arguments{"ls-files", "--"}, Arguments{"rev-list", "--max-count=1", "--all", "--"}}) {
       search.insert(search.end(), paths.begin(), paths.end());
-      if (!host.reader(stop_).run(search).out.empty()) throw GitError("its history holds a denied path");
+      if (!host.reader(stop_).output(search).empty()) throw GitError("its history holds a denied path");
     }
   }
 
@@ -390,9 +381,10 @@ class CopyPlan {
   }
 
   const Session& session_;
+  const std::filesystem::path& private_folder_ = session_.driver().identity().private_folder;
   GitFolders git_folders_;
   std::stop_token stop_;
-  Subtrees unwritten_;
+  Subtrees denied_;
   Subtrees mounts_;
   IgnoreFile excluded_;
   std::string excluded_from_ = ".";

@@ -11,6 +11,7 @@
 
 #include <paddock/core/limits.hpp>
 #include <paddock/detail/core/ascii.hpp>
+#include <paddock/detail/core/lines.hpp>
 #include <paddock/detail/platform/files.hpp>
 #include <paddock/sandbox/path.hpp>
 
@@ -54,7 +55,7 @@ inline std::string settings_text(const fs::path& path) {
   const Fd file = os::open(path, Open::no_block);
   std::string text(std::min<std::size_t>(status->size, settings_bytes), '\0');
   text.resize(os::read(file, text).value_or(0));
-  return text.starts_with("\xEF\xBB\xBF") ? text.substr(3) : text;
+  return std::string(lines::without_bom(text));
 }
 
 /// The value of the first line `name = value`. Empty if there is none.

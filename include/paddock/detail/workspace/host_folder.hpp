@@ -46,6 +46,12 @@ class HostFolder {
   std::string at_;
 };
 
+/// Streams one file of a HostFolder or a SessionDriver to `sink`.
+template <class Files>
+void read_file_into(Files& files, const std::string& path, const ByteSink& sink) {
+  files.read({&path, 1}, [&](std::size_t, const FileInfo&, const ByteSource& content) { content(sink); });
+}
+
 }  // namespace paddock::detail
 
 #ifndef PADDOCK_COMPILED

@@ -1,26 +1,158 @@
 #pragma once
 
+#include <algorithm>
+#include <filesystem>
 #include <map>
 #include <optional>
+#include <ranges>
 #include <set>
 #include <string>
 #include <string_view>
 #include <vector>
 
-#include <paddock/core/config.hpp>
+#include <paddock/detail/core/ascii.hpp>
+#include <paddock/detail/core/lines.hpp>
+#include <paddock/detail/platform/patterns.hpp>
 #include <paddock/detail/store/tree.hpp>
+#include <paddock/detail/workspace/git/git_index.hpp>
+#include <paddock/sandbox/path.hpp>
 
 namespace paddock::detail {
+
+inline std::vector<std::string> split_names(std::string_view path) {
+  std::vector<std::string> names;
+  for (auto name = pop_name(path); !name.empty(); name = pop_name(path)) names.emplace_back(name);
+  return names;
+}
+
+/// To git, a bracket that is never closed matches nothing. `fnmatch` would take it for itself.
+inline bool has_open_bracket(std::string_view glob) {
+  for (std::size_t at = 0; at < glob.size(); ++at) {
+    if (glob[at] == '\\') {
+      ++at;
+    } else if (glob[at] == '[') {
+      const bool inverted = at + 1 < glob.size() && (glob[at + 1] == '!' || glob[at + 1] == '^');
+      at = glob.find(']', at + (inverted ? 3 : 2));
+      if (at == std::string_view::npos) return true;
+    }
+  }
+  return false;
+}
+
+/// One glob for each name of a pattern. Empty if it can match nothing, as `./a` and `a//b` cannot.
+inline std::vector<std::string> split_globs(std::string_view pattern) {
+  if (pattern.ends_with('/')) return {};
+  if (pattern.starts_with('/')) pattern.remove_prefix(1);
+  std::vector<std::string> globs;
+  while (!pattern.empty()) {
+    const std::string_view glob = ascii::take_until(pattern, "/");
+    if (glob.empty() || has_open_bracket(glob)) return {};
+    const bool any_depth = glob.size() > 1 && glob.find_first_not_of('*') == std::string_view::npos;
+    globs.emplace_back(any_depth ? "**" : glob);
+  }
+  return globs;
+}
+
+/// A backslash keeps the space after it, unless it is escaped itself.
+inline std::string_view without_trailing_spaces(std::string_view line) {
+  const std::size_t end = line.find_last_not_of(' ') + 1;
+  const std::size_t backslashes = end - (line.substr(0, end).find_last_not_of('\\') + 1);
+  return line.substr(0, end + backslashes % 2);
+}
+
+/// Goes back only to the last `**`, which is enough, and keeps the time polynomial.
+inline bool globs_match(const std::vector<std::string>& globs, const std::vector<std::string>& names) {
+  std::size_t glob = 0;
+  std::size_t name = 0;
+  std::optional<std::pair<std::size_t, std::size_t>> retry;
+  while (name < names.size()) {
+    if (glob < globs.size() && globs[glob] == "**") {
+      retry = {++glob, name};
+    } else if (glob < globs.size() && os::glob_matches(globs[glob], names[name])) {
+      ++glob;
+      ++name;
+    } else if (retry) {
+      glob = retry->first;
+      name = ++retry->second;
+    } else {
+      return false;
+    }
+  }
+  return glob == globs.size();
+}
+
+/// The paths in a git index of version 2, 3 or 4, whose object ids have `id_bytes`. Empty if it is no such index.
+inline std::set<std::string, std::less<>> git_index_paths(std::string_view index, std::size_t id_bytes) {
+  std::set<std::string, std::less<>> paths;
+  const auto add = [&](const std::string& path, std::string_view) { paths.insert(paths.end(), path); };
+  if (!for_each_index_entry(index, id_bytes, add)) paths.clear();
+  return paths;
+}
+
+/// The patterns that mean in `folder` what `pattern` means in the folder that `folder` is relative to. A pattern is as
+/// in a .gitignore file, without `!`.
+inline std::vector<std::string> patterns_within(std::string_view pattern, std::string_view folder) {
+  const bool folders_only = pattern.ends_with('/');
+  const auto body = pattern.substr(0, pattern.size() - (folders_only ? 1 : 0));
+  if (folder == "." || !ascii::contains(body, "/")) return {std::string(pattern)};
+  const auto globs = split_globs(body);
+  const auto names = split_names(folder);
+  std::vector<std::string> patterns;
+  // The globs before `rest` stand for the folder. A `**` may stand for its end and for more beneath it.
+  for (auto rest = globs.begin(); rest != globs.end(); ++rest) {
+    std::vector<std::string> lead(globs.begin(), rest);
+    if (*rest == "**") lead.emplace_back("**");
+    std::vector<std::string> path = names;
+    lead.emplace_back("end");
+    path.emplace_back("end");
+    if (!globs_match(lead, path)) continue;
+    std::string& within = patterns.emplace_back();
+    std::for_each(rest, globs.end(), [&](const std::string& glob) { within += '/' + glob; });
+    if (folders_only) within += '/';
+  }
+  return patterns;
+}
+
+/// Whether any name in `path` is `.git`, in any case.
+inline bool is_in_git_folder(std::string_view path) {
+  for (auto name = pop_name(path); !name.empty(); name = pop_name(path)) {
+    if (ascii::same_ignoring_case(name, ".git")) return true;
+  }
+  return false;
+}
 
 /// The patterns of one .gitignore file.
 class IgnoreFile {
  public:
-  PADDOCK_INLINE void add_lines(std::string_view text);
+  void add_lines(std::string_view text) {
+    for (text = lines::without_bom(text); !text.empty();) {
+      auto line = ascii::take_until(text, "\n");
+      if (line.ends_with('\r')) line.remove_suffix(1);
+      line = without_trailing_spaces(line);
+      if (line.starts_with('#')) continue;
+
+      Pattern pattern{.globs = {}, .negated = line.starts_with('!'), .folders_only = line.ends_with('/')};
+      if (pattern.negated) line.remove_prefix(1);
+      if (pattern.folders_only) line.remove_suffix(1);
+      pattern.globs = split_globs(line);
+      if (pattern.globs.empty()) continue;
+      if (pattern.globs.back() == "**") pattern.globs.emplace_back("*");
+      if (!ascii::contains(line, "/")) pattern.globs.insert(pattern.globs.begin(), "**");
+      patterns_.push_back(std::move(pattern));
+    }
+  }
 
   [[nodiscard]] bool empty() const { return patterns_.empty(); }
 
   /// Whether the last pattern that matches `path`, relative to the file's folder, ignores it. Empty if none matches.
-  [[nodiscard]] PADDOCK_INLINE std::optional<bool> verdict(std::string_view path, bool is_folder) const;
+  [[nodiscard]] std::optional<bool> verdict(std::string_view path, bool is_folder) const {
+    if (patterns_.empty()) return std::nullopt;
+    const auto names = split_names(path);
+    for (const auto& pattern : std::views::reverse(patterns_)) {
+      if ((is_folder || !pattern.folders_only) && globs_match(pattern.globs, names)) return !pattern.negated;
+    }
+    return std::nullopt;
+  }
 
  private:
   struct Pattern {
@@ -38,19 +170,85 @@ class GitIgnores {
   GitIgnores(const Tree& tree, const Contents& contents) : tree_(tree), contents_(contents) {}
 
   /// Whether the entry is a file that this class may read.
-  [[nodiscard]] static PADDOCK_INLINE bool reads(const TreeEntry& entry);
+  [[nodiscard]] static bool reads(const TreeEntry& entry) {
+    if (!entry.is_file() || !ascii::contains(entry.path, ".git")) return false;
+    const auto name = base_name(entry.path);
+    const bool in_git_folder = is_in_git_folder(parent_path(entry.path));
+    if (in_git_folder && (name == "index" || name.starts_with("sharedindex."))) {
+      return entry.size <= limits::file_read_bytes;
+    }
+    const bool has_rules = name == ".gitignore" || (in_git_folder && entry.path.ends_with("/info/exclude"));
+    return (has_rules || name == ".git") && entry.size <= limits::ignore_file_bytes;
+  }
 
   /// `path`, or the outermost folder of it that is ignored. Empty if it is not ignored.
-  [[nodiscard]] PADDOCK_INLINE std::string_view ignored_part(std::string_view path, bool is_folder);
+  [[nodiscard]] std::string_view ignored_part(std::string_view path, bool is_folder) {
+    for (auto slash = path.find('/'); slash != std::string_view::npos; slash = path.find('/', slash + 1)) {
+      const auto folder = path.substr(0, slash);
+      auto known = folders_.find(folder);
+      if (known == folders_.end()) known = folders_.emplace(folder, matches(folder, true)).first;
+      if (known->second) return folder;
+    }
+    return matches(path, is_folder) ? path : std::string_view();
+  }
 
   /// Whether the index of the repository that holds `path` lists it. Git ignores no such file.
-  [[nodiscard]] PADDOCK_INLINE bool tracked(std::string_view path);
+  [[nodiscard]] bool tracked(std::string_view path) {
+    std::string_view folder = parent_path(path);
+    while (folder != "." && !is_repository(folder)) folder = parent_path(folder);
+    const auto [paths, is_new] = indexes_.try_emplace(std::string(folder));
+    if (is_new) {
+      const std::string git_folder = git_folder_of(folder);
+      const auto add = [&](std::string_view name) {
+        const std::string index = text_of(git_folder, name);
+        auto listed = git_index_paths(index, 20);
+        paths->second.merge(listed.empty() ? git_index_paths(index, 32) : std::move(listed));
+      };
+      add("index");
+      // A split index keeps most of its paths in one of these.
+      const std::string shared = join_path(git_folder, "sharedindex.");
+      auto next = std::ranges::lower_bound(tree_, shared, PathOrder{}, &TreeEntry::path);
+      for (; next != tree_.end() && next->path.starts_with(shared); ++next) add(relative_path(next->path, git_folder));
+    }
+    return paths->second.contains(relative_path(path, folder));
+  }
+
+  /// Whether the rules match the file and git does not track it.
+  [[nodiscard]] bool ignores(std::string_view file) { return !ignored_part(file, false).empty() && !tracked(file); }
 
  private:
-  [[nodiscard]] PADDOCK_INLINE std::string text_of(std::string_view folder, std::string_view name) const;
-  [[nodiscard]] PADDOCK_INLINE std::string git_folder_of(std::string_view folder) const;
-  [[nodiscard]] PADDOCK_INLINE bool is_repository(std::string_view folder) const;
-  [[nodiscard]] PADDOCK_INLINE bool matches(std::string_view path, bool is_folder);
+  [[nodiscard]] std::string text_of(std::string_view folder, std::string_view name) const {
+    const TreeEntry* file = find_entry(tree_, join_path(folder, name));
+    return file != nullptr && reads(*file) ? read_entry(*file, contents_) : "";
+  }
+
+  /// The `.git` of a submodule may be a file that names the folder.
+  [[nodiscard]] std::string git_folder_of(std::string_view folder) const {
+    constexpr std::string_view label = "gitdir: ";
+    const std::string text = text_of(folder, ".git");
+    if (!text.starts_with(label)) return join_path(folder, ".git");
+    return (std::filesystem::path(folder) / ascii::trim(std::string_view(text).substr(label.size())))
+        .lexically_normal();
+  }
+
+  [[nodiscard]] bool is_repository(std::string_view folder) const {
+    return find_entry(tree_, join_path(folder, ".git")) != nullptr;
+  }
+
+  [[nodiscard]] bool matches(std::string_view path, bool is_folder) {
+    std::string_view folder = path;
+    do {
+      folder = parent_path(folder);
+      const auto [file, is_new] = files_.try_emplace(std::string(folder));
+      if (is_new) {
+        file->second.add_lines(text_of(git_folder_of(folder), "info/exclude"));
+        file->second.add_lines(text_of(folder, ".gitignore"));
+      }
+      if (const auto verdict = file->second.verdict(relative_path(path, folder), is_folder)) return *verdict;
+    } while (folder != "." && !is_repository(folder));
+    // Running any Python test leaves these, and many projects rely on a global rule for them.
+    return is_folder && base_name(path) == "__pycache__";
+  }
 
   const Tree& tree_;
   const Contents& contents_;
@@ -59,15 +257,4 @@ class GitIgnores {
   std::map<std::string, std::set<std::string, std::less<>>, std::less<>> indexes_;
 };
 
-/// The patterns that mean in `folder` what `pattern` means in the folder that `folder` is relative to. A pattern is as
-/// in a .gitignore file, without `!`.
-PADDOCK_INLINE std::vector<std::string> patterns_within(std::string_view pattern, std::string_view folder);
-
-/// Whether any name in `path` is `.git`, in any case.
-PADDOCK_INLINE bool is_in_git_folder(std::string_view path);
-
 }  // namespace paddock::detail
-
-#ifndef PADDOCK_COMPILED
-#include <paddock/detail/workspace/ignore.ipp>
-#endif

@@ -127,8 +127,7 @@ class ReferenceSearch {
     }
     // Tools record a path as it was typed, which may be through a link.
     while (!text.empty()) {
-      const std::string_view piece = text.substr(0, text.find_first_of("='\"\r\n"));
-      text.remove_prefix(std::min(text.size(), piece.size() + 1));
+      const std::string_view piece = ascii::take_until(text, "='\"\r\n");
       if (piece.starts_with('/') && !piece.starts_with("//") && host::within(host::real(piece), project_)) return true;
     }
     return false;

@@ -4,13 +4,13 @@
 
 #include <paddock/detail/store/no_snapshot_store.hpp>
 #include <paddock/detail/store/repository.hpp>
+#include <paddock/detail/workspace/copy_entries.hpp>
 #include <paddock/detail/workspace/credentials/credential_search.hpp>
 #include <paddock/detail/workspace/credentials/mounted_credentials.hpp>
-#include <paddock/detail/workspace/credentials/stand_ins.hpp>
+#include <paddock/detail/workspace/credentials/stubs.hpp>
 #include <paddock/detail/workspace/git/git_refs.hpp>
 #include <paddock/detail/workspace/git/mounted_git.hpp>
 #include <paddock/detail/workspace/host_folder.hpp>
-#include <paddock/detail/workspace/materialise.hpp>
 #include <paddock/detail/workspace/merge/git_patch.hpp>
 #include <paddock/detail/workspace/merge/write_back.hpp>
 #include <paddock/detail/workspace/roll_back.hpp>
@@ -23,32 +23,32 @@ namespace detail {
 /// Copies what `writer` lacks of a tree's content, so that the baseline needs no store.
 inline Listing copy_baseline(Tree tree, const Contents& contents, ObjectWriter& writer,
                              const TransferOptions& options) {
-  Tree lacking;
-  std::ranges::copy_if(tree, std::back_inserter(lacking), [&](const TreeEntry& entry) {
+  Tree missing;
+  std::ranges::copy_if(tree, std::back_inserter(missing), [&](const TreeEntry& entry) {
     return !std::ranges::all_of(entry.parts, [&](const Digest& part) { return writer.has(part); }) &&
            belongs_in_baseline(entry);
   });
-  read_files(lacking, contents, writer.sink(), options);
-  return Ledger::store_baseline(std::move(tree), writer);
+  read_files(missing, contents, writer.sink(), options);
+  return LockedWorkspace::store_baseline(std::move(tree), writer);
 }
 
-inline void roll_back_to(Ledger& ledger, LoadedSnapshot snapshot, const Contents& contents,
+inline void roll_back_to(LockedWorkspace& workspace, LoadedSnapshot snapshot, const Contents& contents,
                          const TransferOptions& options) {
-  const Subtrees untouched = ledger.left_out().add(snapshot.record.absent);
+  const Subtrees untouched = workspace.left_out().add(snapshot.record.absent);
   prune(snapshot.tree, untouched);
   // What the snapshot had no room to list may have been there all along.
   Subtrees incomplete;
   for (const Gap& gap : snapshot.record.gaps) {
     if (gap.kind == Gap::Kind::partial) incomplete.add(gap.path);
   }
-  change_as_agent(ledger.session(),
-                  [&] { roll_back(ledger, snapshot.tree, untouched, incomplete, contents, options); });
+  change_as_agent(workspace.session(),
+                  [&] { roll_back(workspace, snapshot.tree, untouched, incomplete, contents, options); });
 }
 
 /// A mounted folder stays as it is, but its git folders are the sandbox's own, and hold the agent's commits.
-inline void restore_git_folders(Ledger& ledger, const Tree& snapshot, const Contents& contents,
+inline void restore_git_folders(LockedWorkspace& workspace, const Tree& snapshot, const Contents& contents,
                                 const TransferOptions& options) {
-  const Session& session = ledger.session();
+  const Session& session = workspace.session();
   Subtrees folders;
   for (const std::string& path : session.manifest().git_folders) {
     if (find_entry(snapshot, join_path(path, git_start_file)) != nullptr) folders.add(path);
@@ -64,23 +64,22 @@ inline void restore_git_folders(Ledger& ledger, const Tree& snapshot, const Cont
   for (TreeEntry& entry : tree) {
     if (entry.is_hard_link()) entry.target.clear();
   }
-  const auto stream = [&](std::size_t index, const ByteSink& sink) { stream_file(tree[index], contents, sink); };
-  write_tree(destination_in(session), tree, stream, Progress::Step::restoring, options);
+  restore_tree(destination_in(session), tree, contents, options);
 }
 
 /// Fills a new workspace. `baseline` gets the content on the way, if it is not null.
-inline void restore(Ledger& ledger, Tree& tree, const Contents& contents, ObjectWriter* baseline,
+inline void restore(LockedWorkspace& workspace, Tree& tree, const Contents& contents, ObjectWriter* baseline,
                     const TransferOptions& options) {
-  const ManifestSpec& manifest = ledger.session().manifest();
-  const Subtrees left_out = ledger.left_out();
-  std::vector<Entry> afresh;
-  std::ranges::copy_if(manifest.entries, std::back_inserter(afresh),
+  const ManifestSpec& manifest = workspace.session().manifest();
+  const Subtrees left_out = workspace.left_out();
+  std::vector<Entry> not_in_snapshot;
+  std::ranges::copy_if(manifest.entries, std::back_inserter(not_in_snapshot),
                        [&](const Entry& entry) { return left_out.hold(entry.path); });
-  ObjectWriter unused(ledger.baseline_objects());
-  if (const auto withheld = materialise(ledger, afresh, unused, options).withheld; !withheld.empty()) {
-    WorkspaceNotes notes = ledger.notes();
+  ObjectWriter unused(workspace.baseline_objects());
+  if (const auto withheld = copy_entries(workspace, not_in_snapshot, unused, options).withheld; !withheld.empty()) {
+    WorkspaceNotes notes = workspace.notes();
     notes.add_withheld(withheld);
-    ledger.save(std::move(notes));
+    workspace.save(std::move(notes));
   }
 
   prune(tree, left_out);
@@ -89,21 +88,22 @@ inline void restore(Ledger& ledger, Tree& tree, const Contents& contents, Object
   const auto stream = [&](std::size_t index, const ByteSink& sink) {
     stream_file(tree[index], contents, sink, belongs_in_baseline(tree[index]) ? keep : drop);
   };
-  write_tree(destination_in(ledger.session()), tree, stream, Progress::Step::restoring, options);
-  ledger.walk(options.stop);
-  ledger.tracker().trust(tree);
+  write_tree(destination_in(workspace.session()), tree, stream, Progress::Step::restoring, options);
+  workspace.walk(options.stop);
+  workspace.tracker().trust(tree);
 }
 
 /// The notes of a workspace whose baseline is `start`, and whose files are those of `snapshot`.
-inline WorkspaceNotes notes_for(const Ledger& ledger, const LoadedSnapshot& snapshot, const LoadedSnapshot& start) {
-  WorkspaceNotes notes = ledger.notes();
+inline WorkspaceNotes notes_for(const LockedWorkspace& workspace, const LoadedSnapshot& snapshot,
+                                const LoadedSnapshot& start) {
+  WorkspaceNotes notes = workspace.notes();
   notes.reserved.add(snapshot.record.reserved).add(start.record.reserved);
   notes.withheld.add(snapshot.record.withheld);
   for (const auto& path : snapshot.left_out()) {
     if (find_entry(start.tree, path) != nullptr) notes.reserved.add(path);  // it was not removed, only not stored
   }
   // A mounted folder still has its files, and a snapshot that is its own baseline lacks the same on both sides.
-  if (&snapshot == &start || root_mount(ledger.session().manifest()) != nullptr) return notes;
+  if (&snapshot == &start || root_mount(workspace.session().manifest()) != nullptr) return notes;
   Subtrees noted;
   for (const Gap& gap : snapshot.record.gaps) {
     if (gap.kind == Gap::Kind::special && find_entry(start.tree, gap.path) == nullptr) continue;
@@ -114,8 +114,6 @@ inline WorkspaceNotes notes_for(const Ledger& ledger, const LoadedSnapshot& snap
 }
 
 PADDOCK_INLINE Repository& repository_in(const Snapshots& snapshots) { return *snapshots.repository_; }
-
-inline TransferOptions transfer_of(const RestoreOptions& options) { return {options.stop, options.progress}; }
 
 }  // namespace detail
 
@@ -130,33 +128,33 @@ PADDOCK_INLINE Snapshot Snapshots::take(const Session& session, const TransferOp
   if (discards()) return {};
   session.flush(options.stop);  // whoever restores this sees the cloud, not this machine
   // Everywhere, the session's lock comes before the store's.
-  detail::Ledger ledger(session);
-  if (ledger.latest_snapshot().id.empty()) repository_->store().refresh();  // for damage that others have reported
+  detail::LockedWorkspace workspace(session);
+  if (workspace.latest_snapshot().id.empty()) repository_->store().refresh();  // for damage that others have reported
   const auto use = repository_->use(detail::Repository::Purpose::write, options.stop);
   detail::ObjectWriter writer(repository_->objects());
   const auto read_all_files = [&] {
-    ledger.walk(options.stop);
-    ledger.capture([](const detail::TreeEntry&) { return true; }, writer, options, &repository_->store());
-    return ledger.tracker().tree();
+    workspace.walk(options.stop);
+    workspace.capture([](const detail::TreeEntry&) { return true; }, writer, options, &repository_->store());
+    return workspace.tracker().tree();
   };
   detail::Tree tree = read_all_files();
-  if (detail::disarm_new_repositories(session, &tree)) tree = read_all_files();
-  const auto absent = ledger.left_out().add(ledger.tracker().unreadable());
-  auto record = detail::store_snapshot(tree, ledger.notes().reserved, absent, writer, ledger.gaps());
-  record.withheld = ledger.notes().withheld;
+  if (detail::disable_new_repositories(session, &tree)) tree = read_all_files();
+  const auto absent = workspace.left_out().add(workspace.tracker().unreadable());
+  auto record = detail::store_snapshot(tree, workspace.notes().reserved, absent, writer, workspace.gaps());
+  record.withheld = workspace.notes().withheld;
 
   std::string id = repository_->id_of(record);
-  auto& latest = ledger.latest_snapshot();
+  auto& latest = workspace.latest_snapshot();
   if (id != latest.id || use.generation != latest.generation) {
     repository_->save(record);
     latest = {id, use.generation, repository_->store().pin(id)};
   }
-  return {std::move(id), writer.stored_bytes(), ledger.tracker().skipped(), latest.pin};
+  return {std::move(id), writer.stored_bytes(), workspace.tracker().skipped(), latest.pin};
 }
 
 PADDOCK_INLINE Session Snapshots::open(const AnySandboxClient& client, std::string_view id,
                                        const ManifestSpec& manifest, const RestoreOptions& options) const {
-  const TransferOptions transfer = detail::transfer_of(options);
+  const TransferOptions transfer{options.stop, options.progress};
   const detail::SnapshotReader reader(*repository_, options.stop);
   detail::LoadedSnapshot snapshot = reader.load(id);
   const auto other = options.baseline.empty() ? std::nullopt : std::optional(reader.load(options.baseline));
@@ -164,21 +162,21 @@ PADDOCK_INLINE Session Snapshots::open(const AnySandboxClient& client, std::stri
   // Nobody else has this session, so its lock may follow the store's.
   Session session = Session::create(client, manifest, options.stop);
   detail::adopt_own_credentials(session, snapshot.tree);
-  detail::Ledger ledger(session);
-  detail::ObjectWriter writer(ledger.baseline_objects());
+  detail::LockedWorkspace workspace(session);
+  detail::ObjectWriter writer(workspace.baseline_objects());
   if (detail::root_mount(session.manifest()) == nullptr) {
-    detail::restore(ledger, snapshot.tree, reader.contents, other ? nullptr : &writer, transfer);
+    detail::restore(workspace, snapshot.tree, reader.contents, other ? nullptr : &writer, transfer);
   } else if (options.roll_back_mount) {
-    detail::roll_back_to(ledger, snapshot, reader.contents, transfer);
+    detail::roll_back_to(workspace, snapshot, reader.contents, transfer);
   } else {
-    detail::restore_git_folders(ledger, snapshot.tree, reader.contents, transfer);
+    detail::restore_git_folders(workspace, snapshot.tree, reader.contents, transfer);
   }
   const detail::LoadedSnapshot& start = other ? *other : snapshot;
-  detail::WorkspaceNotes notes = detail::notes_for(ledger, snapshot, start);
+  detail::WorkspaceNotes notes = detail::notes_for(workspace, snapshot, start);
   notes.baseline = detail::copy_baseline(start.tree, reader.contents, writer, transfer);
-  ledger.save(std::move(notes));
-  const std::vector<std::string> stand_ins(ledger.notes().withheld.begin(), ledger.notes().withheld.end());
-  detail::keep_stand_ins_out_of_commits(session, stand_ins);
+  workspace.save(std::move(notes));
+  const std::vector<std::string> stubs(workspace.notes().withheld.begin(), workspace.notes().withheld.end());
+  detail::keep_stubs_out_of_commits(session, stubs);
   return session;
 }
 
@@ -191,8 +189,8 @@ PADDOCK_INLINE Session Snapshots::fork(const Session& session, const AnySandboxC
   const Snapshot snapshot = take(session, options);
   Session child = open(client, snapshot.id, session.manifest(), {.stop = options.stop, .progress = options.progress});
 
-  const detail::Ledger from(session);
-  detail::Ledger to(child);
+  const detail::LockedWorkspace from(session);
+  detail::LockedWorkspace to(child);
   detail::ObjectWriter writer(to.baseline_objects());
   detail::WorkspaceNotes notes = from.notes();
   notes.reserved.add(to.notes().reserved);
@@ -210,21 +208,21 @@ PADDOCK_INLINE void Snapshots::roll_back(const Session& session, std::string_vie
   if (detail::root_mount(session.manifest()) != nullptr && !options.roll_back_mount) {
     throw UserError("the workspace is a mounted host folder; to overwrite that, set .roll_back_mount = true");
   }
-  detail::Ledger ledger(session);
+  detail::LockedWorkspace workspace(session);
   const detail::SnapshotReader reader(*repository_, options.stop);
-  detail::roll_back_to(ledger, reader.load(id), reader.contents, detail::transfer_of(options));
+  detail::roll_back_to(workspace, reader.load(id), reader.contents, {options.stop, options.progress});
 }
 
 PADDOCK_INLINE void Snapshots::set_baseline(const Session& session, std::string_view id,
                                             const TransferOptions& options) const {
-  detail::Ledger ledger(session);
+  detail::LockedWorkspace workspace(session);
   const detail::SnapshotReader reader(*repository_, options.stop);
   detail::LoadedSnapshot start = reader.load(id);
-  detail::ObjectWriter writer(ledger.baseline_objects());
-  detail::WorkspaceNotes notes = ledger.notes();
+  detail::ObjectWriter writer(workspace.baseline_objects());
+  detail::WorkspaceNotes notes = workspace.notes();
   notes.reserved.add(start.record.reserved);
   notes.baseline = detail::copy_baseline(std::move(start.tree), reader.contents, writer, options);
-  ledger.save(std::move(notes));
+  workspace.save(std::move(notes));
 }
 
 PADDOCK_INLINE std::vector<Change> Snapshots::changes(std::string_view from, std::string_view to,
@@ -277,7 +275,7 @@ PADDOCK_INLINE ApplyReport Snapshots::apply(std::string_view from, std::string_v
   named.name = detail::branch_group(options.name, to);
   const std::string id = repository_->id_of(repository_->load(to));
   const auto scratch = options.dry_run ? std::filesystem::path() : options.record;
-  return detail::write_back({comparison, files, {}, id, scratch}, checked, on_host, named);
+  return detail::WriteBack({comparison, files, {}, id, scratch}, checked, on_host, named).run();
 }
 
 PADDOCK_INLINE ApplyReport Snapshots::undo(std::string_view from, std::string_view to, const ManifestSpec& manifest,
@@ -286,14 +284,14 @@ PADDOCK_INLINE ApplyReport Snapshots::undo(std::string_view from, std::string_vi
   detail::Tree on_host;
   if (detail::root_mount(checked) == nullptr) {
     if (options.record.empty()) throw UserError("undo needs the folder that apply was given as its `record`");
-    return detail::take_back(nullptr, checked, on_host, options);
+    return detail::undo_write_back(nullptr, checked, on_host, options);
   }
   const detail::SnapshotReader reader(*repository_, options.stop);
   const detail::Comparison comparison =
       reader.compare(from, to, detail::filter_for(DiffOptions{.include_ignored = true}, checked));
   const auto files = detail::WorkspaceFiles::stored(comparison.after(), reader.contents);
   const detail::WriteBackSource mounted{comparison, files, {}, repository_->id_of(repository_->load(to))};
-  return detail::take_back(&mounted, checked, on_host, options);
+  return detail::undo_write_back(&mounted, checked, on_host, options);
 }
 
 PADDOCK_INLINE void Snapshots::export_to(std::string_view id, const std::filesystem::path& folder,
@@ -308,10 +306,8 @@ PADDOCK_INLINE void Snapshots::export_to(std::string_view id, const std::filesys
     throw UserError(detail::concat({"cannot export to '", printable(folder.native()), "': it is not empty"}));
   });
   try {
-    detail::write_tree(
-        {[&](std::span<const NewEntry> entries) { host.write(entries); }, std::filesystem::canonical(folder)}, tree,
-        [&](std::size_t index, const ByteSink& sink) { detail::stream_file(tree[index], reader.contents, sink); },
-        Progress::Step::restoring, options);
+    const auto write = [&](std::span<const NewEntry> entries) { host.write(entries); };
+    detail::restore_tree({write, std::filesystem::canonical(folder)}, tree, reader.contents, options);
   } catch (...) {
     for (const auto& entry : tree) {
       if (detail::parent_path(entry.path) == ".") detail::ignoring_errors([&] { host.remove(entry.path, true); });

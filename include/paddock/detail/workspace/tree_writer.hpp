@@ -4,7 +4,7 @@
 #include <span>
 #include <string>
 
-#include <paddock/core/config.hpp>
+#include <paddock/detail/store/meter.hpp>
 #include <paddock/detail/store/tree.hpp>
 #include <paddock/sandbox/session.hpp>
 #include <paddock/sandbox/transfer.hpp>
@@ -22,13 +22,72 @@ struct TreeDestination {
 /// Gives the bytes of the file at an index of the tree. Several threads may call it at once.
 using FileStreamer = std::function<void(std::size_t index, const ByteSink&)>;
 
-PADDOCK_INLINE TreeDestination destination_in(const Session& session);
+inline TreeDestination destination_in(const Session& session) {
+  return {[&driver = session.driver()](std::span<const NewEntry> entries) { driver.write(entries); }, session.root(),
+          session.host_path().has_value()};
+}
 
-PADDOCK_INLINE void write_tree(const TreeDestination& destination, const Tree& tree, const FileStreamer& stream,
-                               Progress::Step step, const TransferOptions& options);
+inline void write_tree(const TreeDestination& destination, const Tree& tree, const FileStreamer& stream,
+                       Progress::Step step, const TransferOptions& options) {
+  using Kind = NewEntry::Kind;
+  Progress totals{.step = step};
+  for (const auto& entry : tree) {
+    if (!entry.is_file() || entry.is_hard_link()) continue;
+    ++totals.total_files;
+    totals.total_bytes += entry.size;
+  }
+  Meter meter(options, totals);
+  const auto send = [&](std::size_t index, const ByteSink& sink) {
+    stream(index, [&](std::string_view bytes) {
+      meter.advance(0, bytes.size());
+      sink(bytes);
+    });
+    meter.advance(1, 0);
+  };
+
+  std::vector<NewEntry> folders;
+  std::vector<NewEntry> leaves;
+  std::vector<NewEntry> hard_links;
+  for (std::size_t index = 0; index < tree.size(); ++index) {
+    const TreeEntry& entry = tree[index];
+    NewEntry made{.path = entry.path, .mode = entry.mode, .mtime_ns = entry.mtime_ns, .size = entry.size};
+    if (entry.is_folder()) {
+      made.kind = Kind::directory;
+      folders.push_back(std::move(made));
+    } else if (entry.is_hard_link()) {
+      hard_links.push_back({.path = entry.path, .kind = Kind::hard_link, .target = entry.target});
+    } else if (entry.is_file()) {
+      made.hole_bytes = entry.size - data_bytes(entry);
+      made.content = [&send, index](const ByteSink& sink) { send(index, sink); };
+      leaves.push_back(std::move(made));
+    } else {
+      const std::string target = entry.rooted ? destination.root + entry.target : entry.target;
+      leaves.push_back({.path = entry.path, .kind = Kind::symlink, .mtime_ns = entry.mtime_ns, .target = target});
+    }
+  }
+
+  // A call sets the modes and times of its folders at its end, so the last call names them all.
+  if (destination.local) {
+    std::vector<NewEntry> writable = folders;
+    for (auto& folder : writable) *folder.mode |= 0700U;
+    destination.write(writable);
+    for_batches(leaves.size(), file_threads(), [&](std::size_t begin, std::size_t end) {
+      destination.write(std::span(leaves).subspan(begin, end - begin));
+    });
+    leaves.clear();
+  }
+  std::vector<NewEntry> last = std::move(folders);
+  std::ranges::move(leaves, std::back_inserter(last));
+  std::ranges::move(hard_links, std::back_inserter(last));
+  if (!last.empty()) destination.write(last);
+  meter.finish();
+}
+
+/// Writes a tree whose content is in a store.
+inline void restore_tree(const TreeDestination& destination, const Tree& tree, const Contents& contents,
+                         const TransferOptions& options) {
+  const auto stream = [&](std::size_t index, const ByteSink& sink) { stream_file(tree[index], contents, sink); };
+  write_tree(destination, tree, stream, Progress::Step::restoring, options);
+}
 
 }  // namespace paddock::detail
-
-#ifndef PADDOCK_COMPILED
-#include <paddock/detail/workspace/tree_writer.ipp>
-#endif

@@ -6,13 +6,13 @@
 
 #include <paddock/detail/core/scratch_folder.hpp>
 #include <paddock/detail/store/folder_store.hpp>
+#include <paddock/detail/workspace/copy_entries.hpp>
 #include <paddock/detail/workspace/credentials/credential_search.hpp>
 #include <paddock/detail/workspace/credentials/mounted_credentials.hpp>
-#include <paddock/detail/workspace/credentials/stand_ins.hpp>
+#include <paddock/detail/workspace/credentials/stubs.hpp>
 #include <paddock/detail/workspace/git/git_refs.hpp>
 #include <paddock/detail/workspace/git/mounted_git.hpp>
 #include <paddock/detail/workspace/ignore.hpp>
-#include <paddock/detail/workspace/materialise.hpp>
 #include <paddock/detail/workspace/merge/git_patch.hpp>
 #include <paddock/detail/workspace/merge/write_back.hpp>
 #include <paddock/detail/workspace/workspace_state.hpp>
@@ -20,27 +20,28 @@
 namespace paddock {
 namespace detail {
 
+enum class CompareBy : std::uint8_t { hashes, content };
+
 /// A live workspace against its baseline. It works on a copy of the changed files, which commands cannot disturb.
 class LiveComparison {
  public:
-  enum class Depth : std::uint8_t { hashes, content };
-
-  LiveComparison(Ledger& ledger, ChangeFilter filter, Depth depth, const std::stop_token& stop)
-      : ledger_(ledger),
-        folder_(ledger.private_folder()),
+  template <class Options>
+  LiveComparison(const Session& session, const Options& what, CompareBy depth)
+      : workspace(session),
+        folder_(workspace.private_folder()),
         blobs_(std::make_shared<FolderStore>(folder_.path(), FolderStore::Sync::never)),
         copies_(blobs_),
-        filter_(std::move(filter)) {
-    filter_.hidden.add(ledger.notes().ephemeral).add(ledger.notes().reserved);
-    filter_.withheld = ledger.notes().withheld;
+        filter_(filter_for(what, session.manifest())) {
+    filter_.hidden.add(workspace.notes().ephemeral).add(workspace.notes().reserved);
+    filter_.withheld = workspace.notes().withheld;
     if (filter_.hidden.hold(".")) {
       comparison_.emplace(Tree{}, Tree{}, Contents{}, filter_);
       return;
     }
-    const Tree baseline = ledger.baseline();
-    const TransferOptions options{.stop = stop};
-    ledger.walk(stop);
-    filter_.hidden.add(ledger.left_out());
+    const Tree baseline = workspace.baseline();
+    const TransferOptions options{.stop = what.stop};
+    workspace.walk(what.stop);
+    filter_.hidden.add(workspace.left_out());
 
     // Ignore rules are read first, so that what they rule out, which is often most of what is new, never is.
     copy(GitIgnores::reads, options);
@@ -53,39 +54,40 @@ class LiveComparison {
     if (!comparison_->possible_moves().empty()) copy(may_be_moved, options);
     const auto differs = [&](const TreeEntry& file) {
       return std::ranges::binary_search(comparison_->differences(), file.path, PathOrder{}, &Difference::path) ||
-             find_entry(ledger.notes().applied, file.path) != nullptr;
+             find_entry(workspace.notes().applied, file.path) != nullptr;
     };
-    if (depth == Depth::content) {
+    if (depth == CompareBy::content) {
       copy(differs, options);
     } else {
       const auto must_hash = [&](const TreeEntry& file) { return file.is_unread() && differs(file); };
-      ledger.hash(must_hash, options);
+      workspace.hash(must_hash, options);
     }
     compare(baseline);
   }
 
   const Comparison& operator*() const { return *comparison_; }
 
+  LockedWorkspace workspace;
+
  private:
   void copy(const ChangeTracker::Selector& selected, const TransferOptions& options) {
     ObjectWriter writer(copies_);
-    const std::function in_baseline = [&](const Digest& part) { return ledger_.baseline_objects().has(part); };
+    const std::function in_baseline = [&](const Digest& part) { return workspace.baseline_objects().has(part); };
     const auto is_needed = [&](const TreeEntry& file) {
       return selected(file) && (file.is_unread() || !all_parts(file, in_baseline));
     };
-    ledger_.capture(is_needed, writer, options, blobs_.get());
+    workspace.capture(is_needed, writer, options, blobs_.get());
     writer.flush();
   }
 
   void compare(const Tree& baseline) {
     const auto contents = [this](const Digest& part) {
-      return copies_.has(part) ? copies_.get(part) : ledger_.baseline_objects().get(part);
+      return copies_.has(part) ? copies_.get(part) : workspace.baseline_objects().get(part);
     };
-    filter_.gaps_after = ledger_.gaps();
-    comparison_.emplace(baseline, ledger_.tracker().tree(), contents, filter_);
+    filter_.gaps_after = workspace.gaps();
+    comparison_.emplace(baseline, workspace.tracker().tree(), contents, filter_);
   }
 
-  Ledger& ledger_;
   ScratchFolder folder_;
   std::shared_ptr<FolderStore> blobs_;
   ObjectStore copies_;
@@ -94,9 +96,9 @@ class LiveComparison {
 };
 
 /// A tree that holds the workspace's git folders, those of inner mounts too.
-inline Tree with_all_git_folders(const Session& session, const Tree& surveyed) {
+inline Tree with_all_git_folders(const Session& session, const Tree& scanned) {
   Tree mounted = list_mounted_git_folders(session);
-  return mounted.empty() ? surveyed : overlay(surveyed, mounted);
+  return mounted.empty() ? scanned : overlay(scanned, mounted);
 }
 
 /// Makes `git add -A` pass over a path, in the nearest git folder that is the sandbox's own.
@@ -114,8 +116,8 @@ inline void keep_out_of_commits(const Session& session, const std::string& path)
 }
 
 PADDOCK_INLINE std::vector<std::pair<std::string, std::string>> revisions(const Session& session) {
-  const Ledger ledger(session);
-  return {ledger.notes().revisions.begin(), ledger.notes().revisions.end()};
+  const LockedWorkspace workspace(session);
+  return {workspace.notes().revisions.begin(), workspace.notes().revisions.end()};
 }
 
 }  // namespace detail
@@ -124,55 +126,55 @@ PADDOCK_INLINE Session open_sandbox(const AnySandboxClient& client, const Manife
                                     const TransferOptions& options) {
   Session session = Session::create(client, manifest, options.stop);
   if (manifest.entries.empty()) return session;
-  detail::Ledger ledger(session);
-  detail::ObjectWriter writer(ledger.baseline_objects());
-  auto written = detail::materialise(ledger, session.manifest().entries, writer, options);
+  detail::LockedWorkspace workspace(session);
+  detail::ObjectWriter writer(workspace.baseline_objects());
+  auto written = detail::copy_entries(workspace, session.manifest().entries, writer, options);
 
   // The baseline is what a walk finds, which includes a mounted root and whatever the backend put there.
   detail::WorkspaceNotes notes;
   if (!detail::unchangeable_by(session.manifest()).hold(".")) {
-    ledger.walk(options.stop);
-    ledger.tracker().trust(written.tree);
-    ledger.capture([](const auto& file) { return file.is_unread() && detail::belongs_in_baseline(file); }, writer,
-                   options);
-    notes.baseline = detail::Ledger::store_baseline(ledger.tracker().tree(), writer);
+    workspace.walk(options.stop);
+    workspace.tracker().trust(written.tree);
+    workspace.capture([](const auto& file) { return file.is_unread() && detail::belongs_in_baseline(file); }, writer,
+                      options);
+    notes.baseline = detail::LockedWorkspace::store_baseline(workspace.tracker().tree(), writer);
   }
   notes.revisions = std::move(written.revisions);
   notes.add_withheld(written.withheld);
-  ledger.save(std::move(notes));
+  workspace.save(std::move(notes));
   return session;
 }
 
 PADDOCK_INLINE void add_entries(const Session& session, std::vector<Entry> entries, const TransferOptions& options) {
-  if (std::ranges::any_of(entries,
-                          [](const Entry& e) { return !e.options.owner.empty() || !e.options.group.empty(); })) {
+  const auto has_owner = [](const Entry& e) { return !e.options.owner.empty() || !e.options.group.empty(); };
+  if (std::ranges::any_of(entries, has_owner)) {
     throw UserError("an entry with an owner or a group cannot be added to a live sandbox; put it in the manifest");
   }
   const ManifestSpec more = ManifestSpec{.entries = std::move(entries)}.checked();
   const auto is_mount = [](const Entry& entry) { return std::holds_alternative<source::Mount>(entry.source); };
   if (more.needs() != Feature::none || std::ranges::any_of(more.entries, is_mount))
     throw UserError("a mount cannot be added to a live sandbox; put it in the manifest");
-  detail::Ledger ledger(session);
-  detail::WorkspaceNotes notes = ledger.notes();
+  detail::LockedWorkspace workspace(session);
+  detail::WorkspaceNotes notes = workspace.notes();
   for (const auto& entry : more.entries) {
     if (entry.options.ephemeral) notes.ephemeral.add(entry.path);
     if (!std::holds_alternative<source::Dir>(entry.source)) notes.added.add(entry.path);
   }
-  ledger.save(notes);
+  workspace.save(notes);
 
-  detail::ObjectWriter writer(ledger.baseline_objects());
-  const auto written = detail::materialise(ledger, more.entries, writer, options);
+  detail::ObjectWriter writer(workspace.baseline_objects());
+  const auto written = detail::copy_entries(workspace, more.entries, writer, options);
   if (written.tree.empty()) return;
   notes.add_withheld(written.withheld);
-  notes.baseline = detail::Ledger::store_baseline(detail::overlay(ledger.baseline(), written.tree), writer);
-  ledger.save(std::move(notes));
+  notes.baseline = detail::LockedWorkspace::store_baseline(detail::overlay(workspace.baseline(), written.tree), writer);
+  workspace.save(std::move(notes));
 }
 
 PADDOCK_INLINE void reserve_path(const Session& session, PathArgument path, ReserveOptions options) {
-  detail::Ledger ledger(session);
-  detail::WorkspaceNotes notes = ledger.notes();
+  detail::LockedWorkspace workspace(session);
+  detail::WorkspaceNotes notes = workspace.notes();
   (options.ephemeral ? notes.ephemeral : notes.reserved).add(path.normal());
-  ledger.save(std::move(notes));
+  workspace.save(std::move(notes));
   try {
     detail::keep_out_of_commits(session, path.normal());
   } catch (const SandboxError&) {
@@ -181,36 +183,26 @@ PADDOCK_INLINE void reserve_path(const Session& session, PathArgument path, Rese
 }
 
 PADDOCK_INLINE std::vector<Change> changes(const Session& session, const DiffOptions& options) {
-  detail::Ledger ledger(session);
-  const detail::LiveComparison live(ledger, detail::filter_for(options, session.manifest()),
-                                    detail::LiveComparison::Depth::hashes, options.stop);
-  return (*live).changes();
+  return (*detail::LiveComparison(session, options, detail::CompareBy::hashes)).changes();
 }
 
 PADDOCK_INLINE std::string diff(const Session& session, const DiffOptions& options) {
-  detail::Ledger ledger(session);
-  const detail::LiveComparison live(ledger, detail::filter_for(options, session.manifest()),
-                                    detail::LiveComparison::Depth::content, options.stop);
-  return detail::git_patch(*live, options);
+  return detail::git_patch(*detail::LiveComparison(session, options, detail::CompareBy::content), options);
 }
 
 PADDOCK_INLINE std::vector<ChangeSize> change_sizes(const Session& session, const DiffOptions& options) {
-  detail::Ledger ledger(session);
-  const detail::LiveComparison live(ledger, detail::filter_for(options, session.manifest()),
-                                    detail::LiveComparison::Depth::content, options.stop);
-  return detail::change_sizes(*live, options.stop);
+  return detail::change_sizes(*detail::LiveComparison(session, options, detail::CompareBy::content), options.stop);
 }
 
 PADDOCK_INLINE ChangeSummary summarize(const Session& session, const ApplyOptions& options) {
-  detail::Ledger ledger(session);
-  const detail::LiveComparison live(ledger, detail::filter_for(options, session.manifest()),
-                                    detail::LiveComparison::Depth::hashes, options.stop);
+  detail::LiveComparison live(session, options, detail::CompareBy::hashes);
+  detail::LockedWorkspace& workspace = live.workspace;
   const detail::Tree tree = detail::with_all_git_folders(session, (*live).after());
   ChangeSummary summary = detail::deliver_commits(detail::WorkspaceFiles::live(tree, session.driver()),
                                                   (*live).before(), session.manifest(),
                                                   {detail::branch_group(options.name, session.id()), true,
-                                                   (*live).folder(), ledger.private_folder(), options.stop});
-  summary.changes = detail::with_reverted_changes(*live, ledger.apply_record(options.record));
+                                                   (*live).folder(), workspace.private_folder(), options.stop});
+  summary.changes = detail::with_reverted_changes(*live, workspace.apply_record(options.record));
   const auto read_live = [root = session.in(session.root())](const detail::TreeEntry& entry) {
     return root.read(entry.path);
   };
@@ -220,19 +212,18 @@ PADDOCK_INLINE ChangeSummary summarize(const Session& session, const ApplyOption
 }
 
 PADDOCK_INLINE ApplyReport apply(const Session& session, const ApplyOptions& options) {
-  detail::Ledger ledger(session);
-  const detail::LiveComparison live(ledger, detail::filter_for(options, session.manifest()),
-                                    detail::LiveComparison::Depth::content, options.stop);
+  detail::LiveComparison live(session, options, detail::CompareBy::content);
+  detail::LockedWorkspace& workspace = live.workspace;
   ApplyOptions whole = options;
   whole.name = detail::branch_group(options.name, session.id());
-  whole.record = ledger.apply_record(options.record);
-  detail::WorkspaceNotes notes = ledger.notes();
+  whole.record = workspace.apply_record(options.record);
+  detail::WorkspaceNotes notes = workspace.notes();
   const detail::Tree tree = detail::with_all_git_folders(session, (*live).after());
   const auto files = detail::WorkspaceFiles::live(tree, session.driver());
-  ApplyReport report = detail::write_back({*live, files, notes.added, {}, ledger.private_folder()}, session.manifest(),
-                                          notes.applied, whole);
-  report.skipped = ledger.tracker().skipped();
-  ledger.save(std::move(notes));
+  const detail::WriteBackSource source{*live, files, notes.added, {}, workspace.private_folder()};
+  ApplyReport report = detail::WriteBack(source, session.manifest(), notes.applied, whole).run();
+  report.skipped = workspace.tracker().skipped();
+  workspace.save(std::move(notes));
   return report;
 }
 
@@ -240,17 +231,17 @@ PADDOCK_INLINE ApplyReport undo(const Session& session, const UndoOptions& optio
   if (detail::root_mount(session.manifest()) != nullptr) {
     throw UserError("the workspace is a mounted folder, so only Snapshots::undo knows which changes were the agent's");
   }
-  detail::Ledger ledger(session);
+  detail::LockedWorkspace workspace(session);
   UndoOptions whole = options;
-  whole.record = ledger.apply_record(options.record);
-  detail::WorkspaceNotes notes = ledger.notes();
-  ApplyReport report = detail::take_back(nullptr, session.manifest(), notes.applied, whole);
-  ledger.save(std::move(notes));
+  whole.record = workspace.apply_record(options.record);
+  detail::WorkspaceNotes notes = workspace.notes();
+  ApplyReport report = detail::undo_write_back(nullptr, session.manifest(), notes.applied, whole);
+  workspace.save(std::move(notes));
   return report;
 }
 
 PADDOCK_INLINE std::vector<std::string> withheld_files(const Session& session) {
-  detail::Subtrees all = detail::Ledger(session).notes().withheld;
+  detail::Subtrees all = detail::LockedWorkspace(session).notes().withheld;
   for (std::string& path : detail::withheld_in_mounts(session)) all.add(std::move(path));
   return {all.begin(), all.end()};
 }

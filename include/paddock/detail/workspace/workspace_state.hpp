@@ -33,7 +33,7 @@ struct WorkspaceNotes {
   Subtrees added;  ///< Entries that are not the manifest's.
   std::map<std::string, std::string> revisions;
   std::vector<Gap> gaps;  ///< What the workspace lacks only because the snapshot that it came from did.
-  Subtrees withheld;      ///< The stand-ins for credential files. They are reserved too.
+  Subtrees withheld;      ///< The stubs for credential files. They are reserved too.
 
   void add_withheld(std::span<const std::string> paths) {
     for (const std::string& path : paths) withheld.add(path);
@@ -48,8 +48,8 @@ struct LatestSnapshot {
   SnapshotStore::Hold pin;
 };
 
-/// What a Ledger locks.
-struct LedgerState {
+/// What a LockedWorkspace locks.
+struct BaselineState {
   std::mutex mutex;
   std::shared_ptr<SnapshotStore> blobs;
   std::unique_ptr<ObjectStore> objects;
@@ -60,7 +60,7 @@ struct LedgerState {
 
 /// All that the harness keeps in memory about one sandbox's files. The session owns it until it closes.
 struct WorkspaceState {
-  LedgerState ledger;
+  BaselineState baseline;
   SessionWarnings warnings;
   // These are set while the session opens, and are null unless a host folder is mounted.
   std::shared_ptr<MountedGit> mounted_git;

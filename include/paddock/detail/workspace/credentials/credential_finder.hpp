@@ -25,8 +25,11 @@ inline bool is_revealed(const ManifestSpec& manifest, std::string_view path) {
 class CredentialFinder {
  public:
   /// `real` is the folder's path without links.
-  CredentialFinder(std::filesystem::path real, std::stop_token stop, TrackedFiles::IsAgents is_agents = {})
-      : real_(std::move(real)), top_name_(real_.filename()), tracked_(std::move(stop), std::move(is_agents)) {}
+  CredentialFinder(std::filesystem::path real, std::stop_token stop,
+                   TrackedFiles::IsAgentRepository is_agent_repository = {})
+      : real_(std::move(real)),
+        top_name_(real_.filename()),
+        tracked_(std::move(stop), std::move(is_agent_repository)) {}
 
   [[nodiscard]] CredentialName name_of(std::string_view path) const { return credential_name(path, top_name_); }
   [[nodiscard]] bool is_tracked(const std::string& path) { return tracked_.has(real_ / path); }

@@ -29,7 +29,7 @@ PADDOCK_INLINE std::vector<std::string> withheld_in_mounts(const Session& sessio
 
 /// A note for the end of a tool's output, on those that commands are kept from and that the model does not know of.
 /// Empty if there are none.
-PADDOCK_INLINE std::string news_of_withheld(const Session& session);
+PADDOCK_INLINE std::string withheld_files_notice(const Session& session);
 
 /// Takes all that has changed so far for the user's.
 PADDOCK_INLINE void note_users_changes(const Session& session);

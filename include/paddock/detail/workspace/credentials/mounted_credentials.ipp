@@ -9,8 +9,8 @@
 #include <optional>
 #include <system_error>
 
-#include <paddock/detail/workspace/credentials/mount_search.hpp>
-#include <paddock/detail/workspace/credentials/stand_ins.hpp>
+#include <paddock/detail/workspace/credentials/mount_scanner.hpp>
+#include <paddock/detail/workspace/credentials/stubs.hpp>
 #include <paddock/detail/workspace/git/withheld_objects.hpp>
 
 namespace paddock::detail {
@@ -35,24 +35,23 @@ class MountedCredentials {
         return exempt.hold(join_path(at, path));
       };
       mounts_.try_emplace(entry.path, host, mount->writable, is_exempt);
-      hosts_.emplace(entry.path, host);
     }
     if (mounts_.empty()) return false;
-    deny_uncovered_repositories(manifest, look(ChangeAuthor::user, stop));
+    deny_uncovered_repositories(manifest, scan(ChangeAuthor::user, stop));
     return true;
   }
 
   /// Returns what is withheld.
-  std::vector<std::string> look(ChangeAuthor author, const std::stop_token& stop = {}) {
+  std::vector<std::string> scan(ChangeAuthor author, const std::stop_token& stop = {}) {
     const std::lock_guard lock(mutex_);
-    if (author == ChangeAuthor::undecided && at_work == 0) author = ChangeAuthor::user;
+    if (author == ChangeAuthor::undecided && active_calls == 0) author = ChangeAuthor::user;
     std::vector<std::string> paths;
     try {
       for (auto& [at, mount] : mounts_) {
-        mount.look(author, stop);
+        mount.scan(author, stop);
         for (const std::string& path : mount.withheld()) paths.push_back(join_path(at, path));
       }
-      if (author == ChangeAuthor::agent) save_own();
+      if (author == ChangeAuthor::agent) save_agent_files();
     } catch (const std::system_error& error) {
       throw SandboxError(concat({"cannot search a mounted folder for credential files: ", error.what()}));
     }
@@ -67,11 +66,11 @@ class MountedCredentials {
         if (const TreeEntry* entry = find_entry(earlier, join_path(at, path))) mount.adopt(path, *entry);
       }
     }
-    save_own();
+    save_agent_files();
   }
 
   /// Keeps the list of the agent's own files in `file`, and takes what an earlier process has left there.
-  void keep_own_in(std::filesystem::path file) {
+  void load_agent_files(std::filesystem::path file) {
     const std::string saved = read_small_file(file, limits::file_read_bytes);
     record_ = std::move(file);
     Tree earlier;
@@ -84,13 +83,13 @@ class MountedCredentials {
     adopt(earlier);
   }
 
-  std::atomic<int> at_work = 0;  ///< How many commands and file calls are under way.
+  std::atomic<int> active_calls = 0;  ///< How many commands and file calls are under way.
 
   std::mutex covering;                              ///< Of `covered`. The end of a command never waits for it.
   std::optional<std::vector<std::string>> covered;  ///< What commands are kept from. Empty before the first.
 
  private:
-  void save_own() {
+  void save_agent_files() {
     std::string rows;
     for (const auto& [at, mount] : mounts_) {
       for (const TreeEntry& file : mount.own()) {
@@ -111,7 +110,7 @@ class MountedCredentials {
         const std::string path = join_path(at, inner);
         if (std::ranges::count(manifest.git_folders, path) != 0 || !manifest.policy.can_read(path)) continue;
         const auto is_inside = [&](const std::string& file) { return is_within(file, parent_path(path)); };
-        const auto host = repository_at((hosts_.at(at) / inner).parent_path());
+        const auto host = repository_at((mount.folder() / inner).parent_path());
         const bool is_suspect = std::ranges::any_of(withheld, is_inside) ||
                                 (host && has_stash(*host) && !is_revealed(manifest, parent_path(path)));
         if (is_suspect) manifest.policy.denied.push_back(path);
@@ -120,8 +119,8 @@ class MountedCredentials {
   }
 
   std::mutex mutex_;
-  std::map<std::string, MountSearch> mounts_;
-  std::map<std::string, std::filesystem::path> hosts_;
+  std::map<std::string, MountScanner> mounts_;
+
   std::filesystem::path record_;
   std::string saved_;
 };
@@ -130,7 +129,7 @@ inline std::shared_ptr<MountedCredentials> mounted_credentials(const Session& se
   return has(session.features(), Feature::mounts) ? workspace_of(session)->mounted_credentials : nullptr;
 }
 
-inline void give_backend_withheld(const Session& session, const std::vector<std::string>& paths) {
+inline void withhold_in_backend(const Session& session, const std::vector<std::string>& paths) {
   if (paths.size() > limits::withheld_mounted_files) {
     throw SandboxUnavailableError(
         concat({"the mounted folders hold more than ", std::to_string(limits::withheld_mounted_files),
@@ -147,17 +146,17 @@ PADDOCK_INLINE std::shared_ptr<MountedCredentials> plan_mounted_credentials(Mani
 
 PADDOCK_INLINE void begin_mounted_credentials(const Session& session, std::shared_ptr<MountedCredentials> plan) {
   if (!plan) return;
-  plan->keep_own_in(session.driver().identity().private_folder / "own-credential-files");
-  give_backend_withheld(session, plan->look(ChangeAuthor::user));
+  plan->load_agent_files(session.driver().identity().private_folder / "own-credential-files");
+  withhold_in_backend(session, plan->scan(ChangeAuthor::user));
   workspace_of(session)->mounted_credentials = std::move(plan);
 }
 
 PADDOCK_INLINE std::vector<std::string> withheld_in_mounts(const Session& session) {
   const auto plan = mounted_credentials(session);
-  return plan ? plan->look(ChangeAuthor::undecided) : std::vector<std::string>();
+  return plan ? plan->scan(ChangeAuthor::undecided) : std::vector<std::string>();
 }
 
-PADDOCK_INLINE std::string news_of_withheld(const Session& session) {
+PADDOCK_INLINE std::string withheld_files_notice(const Session& session) {
   const auto plan = mounted_credentials(session);
   if (!plan) return {};
   const std::lock_guard lock(plan->covering);
@@ -166,7 +165,7 @@ PADDOCK_INLINE std::string news_of_withheld(const Session& session) {
 }
 
 PADDOCK_INLINE void note_users_changes(const Session& session) {
-  if (const auto plan = mounted_credentials(session)) plan->look(ChangeAuthor::user);
+  if (const auto plan = mounted_credentials(session)) plan->scan(ChangeAuthor::user);
 }
 
 PADDOCK_INLINE std::function<void()> begin_agents_changes(const Session& session) {
@@ -174,17 +173,17 @@ PADDOCK_INLINE std::function<void()> begin_agents_changes(const Session& session
   if (!plan) return nullptr;
   {
     const std::lock_guard lock(plan->covering);
-    if (auto paths = plan->look(ChangeAuthor::user); paths != plan->covered) {
-      give_backend_withheld(session, paths);
-      keep_stand_ins_out_of_commits(session, paths);
+    if (auto paths = plan->scan(ChangeAuthor::user); paths != plan->covered) {
+      withhold_in_backend(session, paths);
+      keep_stubs_out_of_commits(session, paths);
       plan->covered = std::move(paths);
     }
   }
   // A command that never starts, or is lost, drops the function without a call.
-  ++plan->at_work;
-  const std::shared_ptr<MountedCredentials> working(plan.get(), [plan](MountedCredentials*) { --plan->at_work; });
+  ++plan->active_calls;
+  const std::shared_ptr<MountedCredentials> working(plan.get(), [plan](MountedCredentials*) { --plan->active_calls; });
   // If this look fails, the changes pass for the user's, which is the safe mistake.
-  return [working] { ignoring_errors([&] { working->look(ChangeAuthor::agent); }); };
+  return [working] { ignoring_errors([&] { working->scan(ChangeAuthor::agent); }); };
 }
 
 PADDOCK_INLINE void change_as_agent(const Session& session, const std::function<void()>& change) {

@@ -73,9 +73,7 @@ class CommitImport {
     std::string commits;
     for (const std::string& id : checked.commits) commits += id + '\n';
     const std::string listed =
-        checked_
-            .run({"diff-tree", "--stdin", "--no-commit-id", "--root", "-r", "-z", "--diff-filter=A"}, {.text = commits})
-            .out;
+        checked_.output({"diff-tree", "--stdin", "--no-commit-id", "--root", "-r", "-z", "--diff-filter=A"}, commits);
     const auto records = split_records(listed, '\0');  // the modes and ids, and then the path
     std::vector<std::string> paths;
     for (std::size_t index = 0; index + 1 < records.size(); index += 2) {
@@ -88,24 +86,20 @@ class CommitImport {
   [[nodiscard]] std::optional<Checked> check(const std::string& tip, bool repeats) {
     const auto peeled = commits_among(untrusted_, {tip});
     if (peeled.empty()) throw GitError("it names no commit that git can read");
-    std::string commit = *peeled.begin();
+    const std::string commit = *peeled.begin();
     const std::string limit = "--max-count=" + std::to_string(limits::agent_commits + 1);
-    const std::string listed = untrusted_
-                                   .run({"rev-list", "--topo-order", limit, "--stdin"},
-                                        {.text = range(commit, old_) + (repeats ? "" : range("", earlier_tips_))})
-                                   .out;
+    const std::string listed = untrusted_.output({"rev-list", "--topo-order", limit, "--stdin"},
+                                                 range(commit, old_) + (repeats ? "" : range("", earlier_tips_)));
     const auto commits = split_records(listed);
     if (commits.empty()) return std::nullopt;
     if (commits.size() > limits::agent_commits) {
       throw GitError(concat({"it has more than ", std::to_string(limits::agent_commits), " new commits"}));
     }
-    const std::string own_tip = commit;
     if (host_.is_subfolder()) {
       for (const auto id : std::views::reverse(commits)) graft(std::string(id));
-      commit = on_host(commit);
     }
-    Checked made = verify(commit);
-    earlier_tips_.insert(own_tip);
+    Checked made = verify(host_.is_subfolder() ? on_host(commit) : commit);
+    earlier_tips_.insert(commit);
     return made;
   }
 
@@ -113,7 +107,7 @@ class CommitImport {
   /// A commit of a subfolder, as one of the whole repository.
   struct Graft {
     std::string commit{};
-    std::string surroundings{};  ///< The host's commit that gives the other folders. Empty for a root commit.
+    std::string outer_commit{};  ///< The host's commit that gives the other folders. Empty for a root commit.
   };
 
   static std::string range(const std::string& tip, const std::set<std::string>& without) {
@@ -124,9 +118,9 @@ class CommitImport {
 
   /// The commits that those of `ids` lead to that the repository has.
   static std::set<std::string> commits_among(const Git& git, const std::set<std::string>& ids) {
-    std::string questions;
-    for (const auto& id : ids) questions += id.empty() ? "" : id + "^{commit}\n";
-    const std::string answers = git.run({"cat-file", "--batch-check=%(objectname)"}, {.text = questions}).out;
+    std::string queries;
+    for (const auto& id : ids) queries += id.empty() ? "" : id + "^{commit}\n";
+    const std::string answers = git.output({"cat-file", "--batch-check=%(objectname)"}, queries);
     std::set<std::string> commits;
     for (const auto answer : split_records(answers)) {
       if (is_commit_id(answer)) commits.emplace(answer);
@@ -142,25 +136,24 @@ class CommitImport {
     checked_.run({"index-pack", "--stdin", "--strict", "--max-input-size=" + std::to_string(limits::agent_pack_bytes)},
                  {.input = &made.pack});
     checked_.run({"rev-list", "--objects", "--quiet", "--stdin"}, {.text = revisions});
-    const std::string listed = checked_.run({"rev-list", "--stdin"}, {.text = revisions}).out;
+    const std::string listed = checked_.output({"rev-list", "--stdin"}, revisions);
     for (const auto id : split_records(listed)) made.commits.emplace(id);
-    const std::string log = checked_
-                                .run({"rev-list", "--max-count=" + std::to_string(most_subjects), "--topo-order",
-                                      "--format=.%<(200,trunc)%s", "--stdin"},
-                                     {.text = revisions})
-                                .out;
+    const std::string log = checked_.output({"rev-list", "--max-count=" + std::to_string(most_subjects), "--topo-order",
+                                             "--format=.%<(200,trunc)%s", "--stdin"},
+                                            revisions);
     for (const auto line : split_records(log)) {
       if (line.starts_with('.')) made.subjects.push_back(to_utf8(ascii::trim(line.substr(1))));
     }
     return made;
   }
 
-  /// The id of `outer`, a tree of the host or nothing, with `tree` at the path `way`. The host's own git lists its
+  /// The id of `outer`, a tree of the host or nothing, with `tree` at the path `subpath`. The host's own git lists its
   /// trees, since a pack from the sandbox could claim to hold them.
-  [[nodiscard]] std::string tree_with(const std::string& outer, std::string_view way, const std::string& tree) const {
-    if (way.empty()) return tree;
-    const auto name = ascii::take_until(way, "/");
-    const std::string listed = outer.empty() ? "" : reader_.run({"ls-tree", "-z", "--full-tree", outer}).out;
+  [[nodiscard]] std::string tree_with(const std::string& outer, std::string_view subpath,
+                                      const std::string& tree) const {
+    if (subpath.empty()) return tree;
+    const auto name = ascii::take_until(subpath, "/");
+    const std::string listed = outer.empty() ? "" : reader_.output({"ls-tree", "-z", "--full-tree", outer});
     std::string entries;
     std::string inner;
     for (const auto entry : split_records(listed, '\0')) {
@@ -171,18 +164,18 @@ class CommitImport {
         inner = entry.substr(start.size(), tab - start.size());
       }
     }
-    entries += concat({"040000 tree ", tree_with(inner, way, tree), "\t", name, {"\0", 1}});
+    entries += concat({"040000 tree ", tree_with(inner, subpath, tree), "\t", name, {"\0", 1}});
     return untrusted_.run({"mktree", "-z", "--missing"}, {.text = entries}).line();
   }
 
   /// Its parents have been grafted. A signature would no longer hold, and is dropped.
   void graft(const std::string& commit) {
     if (grafted_.contains(commit)) return;
-    const std::string text = untrusted_.run({"cat-file", "commit", commit}).out;
+    const std::string text = untrusted_.output({"cat-file", "commit", commit});
     const std::size_t message = std::min(text.find("\n\n"), text.size());
     std::string tree;
     std::string headers;
-    std::optional<std::string> surroundings;
+    std::optional<std::string> outer_commit;
     for (const auto line : split_records(std::string_view(text).substr(0, message))) {
       std::string_view value = line;
       const auto field = ascii::take_until(value, " ");
@@ -192,17 +185,17 @@ class CommitImport {
       const auto parent = grafted_.find(std::string(value));
       if (parent == grafted_.end()) throw GitError("a commit has a parent that is not of this folder's history");
       headers += "\nparent " + parent->second.commit;
-      if (!surroundings) surroundings = parent->second.surroundings;
+      if (!outer_commit) outer_commit = parent->second.outer_commit;
     }
     // A folder that the host has never committed begins a history of its own, which belongs on top of the host's.
-    if (!surroundings && old_.empty() && !old_on_host_.empty()) {
-      surroundings = *old_on_host_.begin();
-      headers.insert(0, "\nparent " + *surroundings);
+    if (!outer_commit && old_.empty() && !old_on_host_.empty()) {
+      outer_commit = *old_on_host_.begin();
+      headers.insert(0, "\nparent " + *outer_commit);
     }
-    const std::string whole = concat({"tree ", tree_with(surroundings.value_or(""), host_.subfolder, tree), headers,
+    const std::string whole = concat({"tree ", tree_with(outer_commit.value_or(""), host_.subfolder, tree), headers,
                                       std::string_view(text).substr(message)});
     grafted_[commit] = {untrusted_.run({"hash-object", "-w", "-t", "commit", "--stdin"}, {.text = whole}).line(),
-                        surroundings.value_or("")};
+                        outer_commit.value_or("")};
   }
 
   HostRepository host_;

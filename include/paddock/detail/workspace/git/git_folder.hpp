@@ -22,10 +22,10 @@ class GitFolder {
   };
 
   /// Whether a file of the project is kept from the sandbox.
-  using Omits = std::function<bool(std::string_view)>;
+  using PathFilter = std::function<bool(std::string_view)>;
 
   /// It writes some of the parts in `scratch`, which does not exist yet. `omits` may be null. Throws GitError.
-  GitFolder(HostRepository host, std::filesystem::path scratch, const Omits& omits, const WithheldPaths& withheld,
+  GitFolder(HostRepository host, std::filesystem::path scratch, const PathFilter& omits, const WithheldPaths& withheld,
             const std::stop_token& stop)
       : host_(std::move(host)),
         scratch_(std::move(scratch)),
@@ -95,7 +95,7 @@ class GitFolder {
 
   /// Git lists them, so that it does not matter how the host stores them.
   [[nodiscard]] GitRefs host_refs() const {
-    const std::string listed = reader_.run({"for-each-ref", "--format=%(objectname) %(refname) %(symref)"}).out;
+    const std::string listed = reader_.output({"for-each-ref", "--format=%(objectname) %(refname) %(symref)"});
     GitRefs refs;
     for (auto line : split_records(listed)) {
       const auto id = ascii::take_until(line, " ");
@@ -121,10 +121,10 @@ class GitFolder {
 
   /// Git would take a file that was not copied for deleted, and one whose filter does not run here for changed. The
   /// agent's next `git commit -a` would record that, and `git stash` would put the filtered form in the file's place.
-  void hide_unreliable_files(const Git& git, const Omits& omits) {
+  void hide_unreliable_files(const Git& git, const PathFilter& omits) {
     const bool has_filters = std::ranges::any_of(settings_, [](const auto& one) { return one.section() == "filter"; });
     std::string hidden = has_filters ? reader_.attempt({"ls-files", "-z", ":(exclude,attr:!filter)"}).out : "";
-    const std::string tracked = omits || host_.is_subfolder() ? reader_.run({"ls-files", "-v", "-z"}).out : "";
+    const std::string tracked = omits || host_.is_subfolder() ? reader_.output({"ls-files", "-v", "-z"}) : "";
     for (const auto entry : split_records(tracked, '\0')) {
       const auto path = entry.substr(2);
       const bool is_omitted = omits && omits(path);
@@ -155,21 +155,24 @@ class GitFolder {
       const bool stays_beside = real_path_or_empty(file).parent_path() == real_path_or_empty(file.parent_path());
       return stays_beside ? read_small_file(file, limits::file_read_bytes) : std::string();
     };
-    const std::string_view way = host_.subfolder;
-    std::string ignore = rules_within(users_rules("core.excludesfile", "ignore"), way, false) +
-                         rules_within(own(host_.common_dir / "info/exclude"), way, false);
-    std::string attributes = rules_within(users_rules("core.attributesfile", "attributes"), way, true);
+    const std::string_view subpath = host_.subfolder;
+    std::string ignore = rules_within(users_rules("core.excludesfile", "ignore"), subpath, false) +
+                         rules_within(own(host_.common_dir / "info/exclude"), subpath, false);
+    std::string attributes = rules_within(users_rules("core.attributesfile", "attributes"), subpath, true);
     int guides = 0;
-    for_each_outer_folder(host_, [&](const std::filesystem::path& outer, std::string_view rest) {
+    std::filesystem::path outer = host_.top;
+    for (std::string_view rest = host_.is_subfolder() ? subpath : ""; !rest.empty();
+         outer /= ascii::take_until(rest, "/")) {
       ignore += rules_within(own(outer / ".gitignore"), rest, false);
       attributes += rules_within(own(outer / ".gitattributes"), rest, true);
       if (const std::string guide = own(outer / "AGENTS.md"); !guide.empty()) {
         write_small_file(scratch_ / "paddock/guides" / (std::to_string(guides++) + ".md"), guide);
       }
-    });
+    }
     write_small_file(scratch_ / "info/exclude", ignore);
     write_small_file(scratch_ / "paddock/attributes", attributes);
-    write_small_file(scratch_ / "info/attributes", rules_within(own(host_.common_dir / "info/attributes"), way, true));
+    write_small_file(scratch_ / "info/attributes",
+                     rules_within(own(host_.common_dir / "info/attributes"), subpath, true));
   }
 
   void write_config(const GitSettings& format) const {

@@ -87,9 +87,14 @@ class Git {
                     const ProgramStreams& streams = {}) const {  // NOLINT(*-use-nodiscard)
     ProgramResult result = attempt(std::move(arguments), streams);
     if (result.ok) return result;
-    std::string said;
-    for (const auto line : split_records(result.errors)) said += concat({said.empty() ? "" : "; ", line});
-    throw GitError("git says: " + printable(abridge(said, 600)));
+    std::string message;
+    for (const auto line : split_records(result.errors)) message += concat({message.empty() ? "" : "; ", line});
+    throw GitError("git says: " + printable(abridge(message, 600)));
+  }
+
+  /// Runs git with `input` on its standard input, and returns its output. It throws as `run` does.
+  [[nodiscard]] std::string output(std::vector<std::string> arguments, std::string_view input = {}) const {
+    return run(std::move(arguments), {.text = input}).out;
   }
 
  private:

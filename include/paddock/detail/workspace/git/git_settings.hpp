@@ -1,11 +1,10 @@
 #pragma once
 
-#include <algorithm>
-#include <array>
 #include <filesystem>
 #include <string>
 #include <vector>
 
+#include <paddock/detail/core/lines.hpp>
 #include <paddock/detail/sandbox/git_url.hpp>
 #include <paddock/detail/workspace/git/git_process.hpp>
 
@@ -33,7 +32,7 @@ using GitSettings = std::vector<GitSetting>;
 inline GitSettings read_git_settings(const Git& git, std::vector<std::string> source = {}, std::string_view text = {}) {
   const bool is_own_text = !source.empty();
   source.insert(source.begin(), {"config", "--list", "--null", "--show-scope", "--show-origin"});
-  const std::string listed = git.run(std::move(source), {.text = text}).out;
+  const std::string listed = git.output(std::move(source), text);
   constexpr std::string_view nul("\0", 1);
   GitSettings settings;
   for (std::string_view rest = listed; !rest.empty();) {
@@ -87,24 +86,25 @@ inline bool runs_a_program(const GitSetting& setting) {
          (setting.section() == "alias" && setting.value.starts_with('!'));
 }
 
-/// The text of a configuration file.
+inline std::string quote_git_value(std::string_view text) {
+  std::string out = "\"";
+  for (const char c : text) out += c == '\n' ? "\\n" : concat({c == '"' || c == '\\' ? "\\" : "", {&c, 1}});
+  return out + '"';
+}
+
+/// Returns the text of a configuration file.
 inline std::string format_git_settings(const GitSettings& settings) {
-  const auto quoted = [](std::string_view text) {
-    std::string out = "\"";
-    for (const char c : text) out += c == '\n' ? "\\n" : concat({c == '"' || c == '\\' ? "\\" : "", {&c, 1}});
-    return out + '"';
-  };
   std::string text;
   std::string last_heading;
   for (const GitSetting& setting : settings) {
     std::string heading(setting.section());
-    if (setting.has_subsection()) heading += ' ' + quoted(setting.subsection());
+    if (setting.has_subsection()) heading += ' ' + quote_git_value(setting.subsection());
     if (heading != last_heading) text += concat({"[", heading, "]\n"});
     last_heading = std::move(heading);
     const bool is_ssh_user =
         setting.value.starts_with("ssh://") && !ascii::contains(git_url_credentials(setting.value), ":");
-    text += concat(
-        {"\t", setting.name(), " = ", quoted(is_ssh_user ? setting.value : public_git_url(setting.value)), "\n"});
+    text += concat({"\t", setting.name(), " = ",
+                    quote_git_value(is_ssh_user ? setting.value : public_git_url(setting.value)), "\n"});
   }
   return text;
 }
@@ -124,9 +124,8 @@ inline std::filesystem::path user_git_file(std::string_view name) {
 /// the user part of an HTTP URL, and extra headers.
 inline std::string without_git_credentials(std::string_view config) {
   std::string clean;
-  while (!config.empty()) {
-    std::string line(config.substr(0, std::min(config.find('\n'), config.size() - 1) + 1));
-    config.remove_prefix(line.size());
+  for (const std::string_view original : lines::split(config)) {
+    std::string line(original);
     if (ascii::lower(ascii::trim(line)).starts_with("extraheader")) continue;
     for (const std::string_view scheme : {"http://", "https://"}) {
       const auto found = line.find(scheme);

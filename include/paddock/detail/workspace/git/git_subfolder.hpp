@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include <paddock/detail/core/lines.hpp>
 #include <paddock/detail/workspace/git/scratch_repository.hpp>
 #include <paddock/detail/workspace/ignore.hpp>
 
@@ -25,19 +26,15 @@ inline std::vector<SubfolderState> subfolder_states(const HostRepository& host, 
   const std::string head = host.head(stop);
   if (head.empty()) return {};
   const Git git = host.reader(stop);
-  const std::string log = git.run({"rev-list", "--first-parent", "--max-count=" + std::to_string(most_commits),
-                                   "--encoding=UTF-8", "--date=raw", "--format=%an <%ae> %ad%n.%s", head, "--"})
-                              .out;
-  const auto lines = split_records(log);  // three for each commit
-  const auto id_at = [&](std::size_t commit) {
-    return lines.at(3 * commit).substr(std::string_view("commit ").size());
-  };
-  std::string questions;
-  for (std::size_t commit = 0; commit < lines.size() / 3; ++commit) {
-    questions += concat({id_at(commit), ":", host.subfolder, "\n"});
+  const std::string log = git.output({"rev-list", "--first-parent", "--max-count=" + std::to_string(most_commits),
+                                      "--encoding=UTF-8", "--date=raw", "--format=%an <%ae> %ad%n.%s", head, "--"});
+  const auto rows = split_records(log);  // three for each commit
+  const auto id_at = [&](std::size_t commit) { return rows.at(3 * commit).substr(std::string_view("commit ").size()); };
+  std::string queries;
+  for (std::size_t commit = 0; commit < rows.size() / 3; ++commit) {
+    queries += concat({id_at(commit), ":", host.subfolder, "\n"});
   }
-  const std::string answers =
-      git.run({"cat-file", "--batch-check=%(objecttype) %(objectname)"}, {.text = questions}).out;
+  const std::string answers = git.output({"cat-file", "--batch-check=%(objecttype) %(objectname)"}, queries);
   const auto trees = split_records(answers);
 
   std::vector<SubfolderState> states;
@@ -47,9 +44,9 @@ inline std::vector<SubfolderState> subfolder_states(const HostRepository& host, 
       if (states.size() == limits::subfolder_commits) break;
       states.push_back({std::string(tree), std::string(id_at(commit))});
     }
-    states.back().author = lines.at(3 * commit + 1);
+    states.back().author = rows.at(3 * commit + 1);
     // At the end of the search, the subject may be about another folder.
-    states.back().subject = commit + 1 == most_commits ? "Earlier history" : lines.at(3 * commit + 2).substr(1);
+    states.back().subject = commit + 1 == most_commits ? "Earlier history" : rows.at(3 * commit + 2).substr(1);
   }
   return states;
 }
@@ -63,8 +60,7 @@ inline std::string commit_subfolder_states(const Git& git, const std::filesystem
                       std::to_string(state.subject.size() + 1), "\n", state.subject, "\nM 040000 ", state.tree,
                       " \"\"\n\nget-mark :1\n"});
   }
-  const std::string made =
-      git.run({"fast-import", "--quiet", "--force", "--date-format=raw-permissive"}, {.text = script}).out;
+  const std::string made = git.output({"fast-import", "--quiet", "--force", "--date-format=raw-permissive"}, script);
   const auto ids = split_records(made);
   std::string history;
   for (std::size_t index = 0; index < ids.size(); ++index) {
@@ -78,7 +74,7 @@ inline std::string commit_subfolder_states(const Git& git, const std::filesystem
 /// commit for HEAD, or nothing if the host has not committed the folder.
 inline std::string make_subfolder_history(const Git& git, const std::filesystem::path& git_folder,
                                           const HostRepository& host, const std::stop_token& stop) {
-  const std::string staged = host.reader(stop).run({"ls-files", "--stage", "-z"}).out;
+  const std::string staged = host.reader(stop).output({"ls-files", "--stage", "-z"});
   git.run({"update-index", "-z", "--index-info"}, {.text = staged});
   const auto states = subfolder_states(host, stop);
   const std::vector<std::string> pack{"pack-objects", "--quiet", "--all", "--indexed-objects", "objects/pack/pack"};
@@ -92,9 +88,8 @@ inline std::string make_subfolder_history(const Git& git, const std::filesystem:
 
 /// The lines of a .gitignore file, or with `are_attributes` a .gitattributes file, as they hold in `folder` beneath it.
 inline std::string rules_within(std::string_view text, std::string_view folder, bool are_attributes) {
-  if (text.starts_with("\xEF\xBB\xBF")) text.remove_prefix(3);
   std::string rules;
-  for (auto line : split_records(text)) {
+  for (auto line : split_records(lines::without_bom(text))) {
     if (line.ends_with('\r')) line.remove_suffix(1);
     if (line.empty() || line.starts_with('#')) continue;
     const auto negation = line.substr(0, line.starts_with('!') ? 1 : 0);
@@ -105,17 +100,6 @@ inline std::string rules_within(std::string_view text, std::string_view folder, 
     }
   }
   return rules;
-}
-
-/// Calls `visit` with each folder from the repository's top down to the subfolder's parent, and with the way from
-/// there.
-template <std::invocable<const std::filesystem::path&, std::string_view> Visit>
-void for_each_outer_folder(const HostRepository& host, Visit visit) {
-  std::filesystem::path outer = host.top;
-  for (std::string_view way = host.is_subfolder() ? host.subfolder : std::string_view(); !way.empty();) {
-    visit(outer, way);
-    outer /= ascii::take_until(way, "/");
-  }
 }
 
 }  // namespace paddock::detail

@@ -24,7 +24,10 @@ class HostBranches {
     };
     if (std::ranges::any_of(taken, is_in_the_way)) std::ranges::replace(branch.name, '/', '-');
     const auto holders = list({"--contains", branch.commit, "refs/heads/paddock/", "refs/heads/paddock-*"});
-    if (const Existing* holder = best_holder(holders, branch)) {
+    // Prefer a branch of this run that contains the commit, then a branch of another run that points at it.
+    auto holder = std::ranges::find_if(holders, [&](const Existing& one) { return one.name.starts_with(branch.name); });
+    if (holder == holders.end()) holder = std::ranges::find(holders, branch.commit, &Existing::commit);
+    if (holder != holders.end()) {
       branch.name = holder->name;
       branch.already_there = true;
       return;
@@ -63,20 +66,12 @@ class HostBranches {
     bool checked_out = false;
   };
 
-  /// One of this run's that holds the commit, or another run's that is the very same.
-  static const Existing* best_holder(const std::vector<Existing>& holders, const Branch& branch) {
-    const auto own = [&](const Existing& holder) { return holder.name.starts_with(branch.name); };
-    auto found = std::ranges::find_if(holders, own);
-    if (found == holders.end()) found = std::ranges::find(holders, branch.commit, &Existing::commit);
-    return found == holders.end() ? nullptr : &*found;
-  }
-
   /// Nothing, if the filter names a commit that the host lacks.
   [[nodiscard]] std::vector<Existing> list(std::vector<std::string> filter) const {
     const bool may_fail = filter.front() == "--contains";
     filter.insert(filter.begin(),
                   {"for-each-ref", "--format=%(objectname) %(refname:lstrip=2) %(if)%(worktreepath)%(then)*%(end)"});
-    const std::string listed = may_fail ? git_.attempt(filter).out : git_.run(filter).out;
+    const std::string listed = may_fail ? git_.attempt(filter).out : git_.output(filter);
     std::vector<Existing> branches;
     for (auto line : split_records(listed)) {
       const auto commit = ascii::take_until(line, " ");

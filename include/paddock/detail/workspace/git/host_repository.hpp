@@ -41,12 +41,11 @@ struct HostRepository {
 
   /// A digest that changes with HEAD, the branches other than paddock's, and the stashes.
   [[nodiscard]] std::string state(const std::stop_token& stop) const {
-    const std::string listed =
-        reader(stop)
-            .attempt({"for-each-ref", "--format=%(refname) %(objectname)%(HEAD)", "refs/heads", "refs/stash"})
-            .out;
+    const Git git = reader(stop);
+    const auto listed =
+        git.attempt({"for-each-ref", "--format=%(refname) %(objectname)%(HEAD)", "refs/heads", "refs/stash"});
     std::string state = head(stop);
-    for (const auto line : split_records(listed)) {
+    for (const auto line : split_records(listed.out)) {
       if (!line.starts_with("refs/heads/paddock") || line.ends_with('*')) state += line;
     }
     return sha256(state).hex();
@@ -96,8 +95,7 @@ inline std::optional<HostRepository> repository_of(const std::filesystem::path& 
       break;
     }
     found->subfolder = real.lexically_relative(top);
-    const Git git = found->reader(stop);
-    if (git.attempt({"check-ignore", "--quiet", "--", "."}).ok) break;
+    if (found->reader(stop).attempt({"check-ignore", "--quiet", "--", "."}).ok) break;
     return found;
   }
   return std::nullopt;

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <filesystem>
 #include <memory>
 #include <stop_token>
 #include <string>
@@ -28,13 +27,13 @@ PADDOCK_INLINE void begin_mounted_git(const Session& session, std::shared_ptr<Mo
 
 /// Sets aside what git could run in repositories that commands have made, and warns of it. With `seen`, a listing of
 /// the workspace, it looks only if that shows such a repository. Returns whether it changed anything.
-PADDOCK_INLINE bool disarm_new_repositories(const Session& session, const Tree* seen = nullptr);
+PADDOCK_INLINE bool disable_new_repositories(const Session& session, const Tree* seen = nullptr);
 
 /// The same for a mounted root whose sandbox was lost. `before` is the workspace at its start. Returns the warnings.
-PADDOCK_INLINE std::vector<std::string> disarm_new_repositories(const ManifestSpec& manifest, const Tree& before);
+PADDOCK_INLINE std::vector<std::string> disable_new_repositories(const ManifestSpec& manifest, const Tree& before);
 
 /// Does that, and gives the host's repositories the agent's commits, as branches under `paddock/NAME/`.
-PADDOCK_INLINE void settle_mounted_git(const Session& session, std::string_view name);
+PADDOCK_INLINE void deliver_mounted_commits(const Session& session, std::string_view name);
 
 /// The git folders of a session's mounts, listed afresh.
 PADDOCK_INLINE Tree list_mounted_git_folders(const Session& session);

@@ -6,11 +6,11 @@
 #include <deque>
 #include <mutex>
 
+#include <paddock/detail/workspace/copy_entries.hpp>
 #include <paddock/detail/workspace/copy_plan.hpp>
 #include <paddock/detail/workspace/credentials/mounted_credentials.hpp>
 #include <paddock/detail/workspace/git/agent_commits.hpp>
-#include <paddock/detail/workspace/git/planted_repositories.hpp>
-#include <paddock/detail/workspace/materialise.hpp>
+#include <paddock/detail/workspace/git/repository_disabler.hpp>
 #include <paddock/detail/workspace/workspace_state.hpp>
 
 namespace paddock::detail {
@@ -21,7 +21,7 @@ class MountedGit {
     std::string path{};
     std::filesystem::path host{};
     bool writable = false;
-    std::set<std::string> users_own{};  ///< Paths named `.git` or `HEAD`, from the mount's top.
+    std::set<std::string> user_owned{};  ///< Paths named `.git` or `HEAD`, from the mount's top.
   };
 
   struct Repository {
@@ -53,8 +53,8 @@ class MountedGit {
   }
 
   std::deque<Mount> mounts;
-  std::vector<std::pair<const Mount*, std::string>>
-      absent_hooks;  ///< Scripts that a hook would run if they were there.
+  /// Scripts that a hook would run if they existed.
+  std::vector<std::pair<const Mount*, std::string>> absent_hooks;
   std::vector<Repository> repositories;
   std::vector<std::string> warnings;
   std::mutex mutex;  ///< Held while the host is being changed.
@@ -81,7 +81,7 @@ class MountedGit {
     const HostFolder host(mount.host);
     host.walk(".", [&](const FileInfo& info) {
       throw_if_stopped(stop_);
-      if (info.name() == "HEAD" && is_head_of_repository(host, info.path)) mount.users_own.insert(info.path);
+      if (info.name() == "HEAD" && is_head_of_repository(host, info.path)) mount.user_owned.insert(info.path);
       if (info.name() == ".git" && info.path != ".git") nested.emplace_back(parent_path(info.path));
       return info.name() != ".git" && path_fault(info.path) == PathFault::none;
     });
@@ -95,7 +95,7 @@ class MountedGit {
   void add_repository(Mount& mount, const std::string& inner, const std::optional<HostRepository>& host) {
     const std::string project = join_path(mount.path, inner);
     const std::string path = join_path(project, ".git");
-    mount.users_own.insert(join_path(inner, ".git"));
+    mount.user_owned.insert(join_path(inner, ".git"));
     if (is_covered(mount, path)) return;
     const bool can_cover = !is_symlink(mount.host / inner / ".git") && (host || inner == ".") &&
                            repositories.size() < limits::mounted_repositories;
@@ -210,7 +210,7 @@ class MountedGit {
     protect_file(mount, git_setting_path("~/.gitconfig", {}));
     protect_file(mount, user_git_file("config"));
     // `git status` enters a submodule as soon as it has a `.git`, and fails on an empty one.
-    const std::string staged = git.run({"ls-files", "--stage", "-z"}).out;
+    const std::string staged = git.output({"ls-files", "--stage", "-z"});
     for (const auto entry : split_records(staged, '\0')) {
       if (!entry.starts_with("160000 ")) continue;
       const auto submodule = host.folder() / entry.substr(entry.find('\t') + 1);
@@ -249,50 +249,48 @@ PADDOCK_INLINE bool has_mounted_git(const Session& session) {
   return !session.closed() && workspace_of(session)->mounted_git != nullptr;
 }
 
-inline std::vector<std::string> disarm_warnings(const std::filesystem::path& folder, std::vector<std::string> paths) {
+inline std::vector<std::string> warnings_for_disabled(const std::filesystem::path& folder,
+                                                      std::vector<std::string> paths) {
   for (std::string& text : paths) {
     text = concat({"'", printable((folder / text).native()), "' is new, and could make your git run a program. It now ",
-                   "has '", PlantedRepositories::suffix, "' at the end of its name"});
+                   "has '", RepositoryDisabler::suffix, "' at the end of its name"});
   }
   return paths;
 }
 
-inline PlantedRepositories::Disarmed disarm_mount(const std::filesystem::path& folder, IsUsersOwn is_users_own) {
-  const HostFolder host(folder);
-  return PlantedRepositories(host, std::move(is_users_own)).disarm();
-}
-
-PADDOCK_INLINE bool disarm_new_repositories(const Session& session, const Tree* seen) {
+PADDOCK_INLINE bool disable_new_repositories(const Session& session, const Tree* seen) {
   const auto plan = workspace_of(session)->mounted_git;
   if (!plan) return false;
   const std::lock_guard lock(plan->mutex);
   bool changed = false;
   for (const auto& [mount, path] : plan->absent_hooks) {
-    const HostFolder host(mount->host);
-    if (!host.stat(path)) continue;
-    add_warning(session, disarm_warnings(mount->host, PlantedRepositories(host, {}).disarm_file(path)).front());
+    if (!HostFolder(mount->host).stat(path)) continue;
+    add_warning(session,
+                warnings_for_disabled(mount->host, RepositoryDisabler(mount->host, {}).disable_file(path)).front());
     changed = true;
   }
   for (const MountedGit::Mount& mount : plan->mounts) {
     const auto is_new = [&](const TreeEntry& entry) {
-      const bool is_candidate = is_named_git(entry.path) || base_name(entry.path) == "HEAD" ||
+      const bool is_candidate = is_named_dot_git(entry.path) || base_name(entry.path) == "HEAD" ||
                                 (entry.is_folder() && (entry.mode & 0500U) != 0500U);
-      return is_candidate && !is_in_git_folder(parent_path(entry.path)) && !mount.users_own.contains(entry.path);
+      return is_candidate && !is_in_git_folder(parent_path(entry.path)) && !mount.user_owned.contains(entry.path);
     };
     if (!mount.writable || (seen != nullptr && (mount.path != "." || std::ranges::none_of(*seen, is_new)))) continue;
-    const auto disarmed = disarm_mount(mount.host, [&](const auto& path) { return mount.users_own.contains(path); });
-    for (auto& warning : disarm_warnings(mount.host, disarmed.set_aside)) add_warning(session, std::move(warning));
-    changed = changed || disarmed.has_new_marks || !disarmed.set_aside.empty();
+    const auto is_user_owned = [&](const auto& path) { return mount.user_owned.contains(path); };
+    const auto disabled = RepositoryDisabler(mount.host, is_user_owned).disable();
+    for (auto& warning : warnings_for_disabled(mount.host, disabled.set_aside))
+      add_warning(session, std::move(warning));
+    changed = changed || disabled.has_new_marks || !disabled.set_aside.empty();
   }
   return changed;
 }
 
-PADDOCK_INLINE std::vector<std::string> disarm_new_repositories(const ManifestSpec& manifest, const Tree& before) {
+PADDOCK_INLINE std::vector<std::string> disable_new_repositories(const ManifestSpec& manifest, const Tree& before) {
   const source::Mount* root = root_mount(manifest);
   if (root == nullptr || !root->writable) return {};
   const Subtrees unseen = left_out_by(manifest);
-  const auto is_users_own = [&](const auto& path) { return unseen.hold(path) || find_entry(before, path); };
-  return disarm_warnings(root->host, disarm_mount(root->host, is_users_own).set_aside);
+  const auto is_user_owned = [&](const auto& path) { return unseen.hold(path) || find_entry(before, path); };
+  return warnings_for_disabled(root->host, RepositoryDisabler(root->host, is_user_owned).disable().set_aside);
 }
 
 PADDOCK_INLINE Tree list_mounted_git_folders(const Session& session) {
@@ -312,9 +310,9 @@ PADDOCK_INLINE Tree list_mounted_git_folders(const Session& session) {
   return tree;
 }
 
-PADDOCK_INLINE void settle_mounted_git(const Session& session, std::string_view name) {
+PADDOCK_INLINE void deliver_mounted_commits(const Session& session, std::string_view name) {
   if (!has_mounted_git(session)) return;
-  disarm_new_repositories(session);
+  disable_new_repositories(session);
   const Tree tree = list_mounted_git_folders(session);
   const auto plan = workspace_of(session)->mounted_git;
   const std::lock_guard lock(plan->mutex);

@@ -28,17 +28,17 @@ inline constexpr std::string_view agents_repository_mark = "paddock-made-in-sand
 /// Which host files git tracks. It reads each repository's index once, and only when it is asked. What it cannot find
 /// out counts as untracked.
 ///
-/// So does a file that the index has as empty. That is what `git add -N` leaves, and what adding a stand-in would.
+/// So does a file that the index has as empty. That is what `git add -N` leaves, and what adding a stub would.
 ///
 /// An index that commands could write may list any name. It counts only for a file that has the very content which it
 /// names, since they cannot know the id of what they have not read.
 class TrackedFiles {
  public:
   /// Says whether commands could write the repository of this working tree, though it may have no mark yet.
-  using IsAgents = std::function<bool(const std::filesystem::path&)>;
+  using IsAgentRepository = std::function<bool(const std::filesystem::path&)>;
 
-  explicit TrackedFiles(std::stop_token stop, IsAgents is_agents = {})
-      : stop_(std::move(stop)), is_agents_(std::move(is_agents)) {}
+  explicit TrackedFiles(std::stop_token stop, IsAgentRepository is_agent_repository = {})
+      : stop_(std::move(stop)), is_agent_repository_(std::move(is_agent_repository)) {}
 
   /// `file` is absolute, and leads through no link. It need not exist.
   [[nodiscard]] bool has(const std::filesystem::path& file) {
@@ -48,8 +48,8 @@ class TrackedFiles {
       if (found == indexes_.end() && !has_git_entry(top)) continue;
       if (found == indexes_.end()) {
         std::error_code missing;
-        const bool is_users =
-            !exists(symlink_status(top / ".git" / agents_repository_mark, missing)) && !(is_agents_ && is_agents_(top));
+        const bool is_users = !exists(symlink_status(top / ".git" / agents_repository_mark, missing)) &&
+                              !(is_agent_repository_ && is_agent_repository_(top));
         found = indexes_.emplace(top, Index{paths_at(top, is_users), is_users}).first;
       }
       const Index& index = found->second;
@@ -104,7 +104,7 @@ class TrackedFiles {
   [[nodiscard]] Paths listed_by_git(const HostRepository& repository) const {
     Paths paths;
     try {
-      const std::string listed = repository.reader(stop_).run({"ls-files", "--stage", "-z"}).out;
+      const std::string listed = repository.reader(stop_).output({"ls-files", "--stage", "-z"});
       for (auto entry : split_records(listed, '\0')) {
         if (!names_empty_blob(ascii::take_until(entry, "\t"))) paths.emplace(entry, "");
       }
@@ -115,7 +115,7 @@ class TrackedFiles {
   }
 
   std::stop_token stop_;
-  IsAgents is_agents_;
+  IsAgentRepository is_agent_repository_;
   std::map<std::filesystem::path, Index> indexes_;  // by the top of the working tree
 };
 

@@ -2,7 +2,6 @@
 
 #include <filesystem>
 #include <functional>
-#include <map>
 #include <set>
 #include <string>
 #include <vector>
@@ -72,7 +71,7 @@ class WithheldObjects {
     // A partial clone lacks some objects, and an old stash or ORIG_HEAD may name one that is gone.
     options.insert(options.begin(), {"rev-list", "--objects", "--missing=allow-any", "--ignore-missing"});
     options.emplace_back("--stdin");
-    return git.run(std::move(options), {.text = tips}).out;
+    return git.output(std::move(options), tips);
   }
 
   /// The commits that a merge, a rebase or the like still needs.
@@ -99,7 +98,7 @@ class WithheldObjects {
       const CredentialName name = path.empty() ? CredentialName::none : search.name_of(path);
       if (name == CredentialName::none || withheld_.is_revealed(path) || search.is_tracked(std::string(path))) continue;
       const bool counts =
-          name == CredentialName::certain || holds_credential(name, scratch_.run({"cat-file", "-p", id}).out);
+          name == CredentialName::certain || holds_credential(name, scratch_.output({"cat-file", "-p", id}));
       if (counts) omitted_.insert(id);
     }
   }
@@ -108,20 +107,19 @@ class WithheldObjects {
   /// that `git log -p` and `git stash pop` still work.
   std::string pack(std::string_view listing, GitRefs& refs) {
     const auto lines = split_records(listing);
-    std::string questions;
+    std::string queries;
     for (auto path : lines) {
       const auto id = ascii::take_until(path, " ");
       const bool is_suspect =
           withheld_.files.contains(path) ||
           (omitted_.contains(id) && credential_name(path, host_.top.filename().native()) != CredentialName::none);
-      if (is_suspect) questions += concat({id, "\n"});
+      if (is_suspect) queries += concat({id, "\n"});
     }
     omitted_.clear();
     std::string wanted;
-    if (!questions.empty()) {
+    if (!queries.empty()) {
       const std::string empty = scratch_.run({"hash-object", "-w", "--stdin"}).line();
-      const std::string answers =
-          scratch_.run({"cat-file", "--batch-check=%(objecttype) %(objectname)"}, {.text = questions}).out;
+      const std::string answers = scratch_.output({"cat-file", "--batch-check=%(objecttype) %(objectname)"}, queries);
       for (auto id : split_records(answers)) {
         if (ascii::take_until(id, " ") != "blob" || id == empty) continue;
         omitted_.emplace(id);

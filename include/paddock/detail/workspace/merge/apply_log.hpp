@@ -23,6 +23,18 @@ using PathState = std::optional<TreeEntry>;
 inline const TreeEntry* entry_of(const PathState& state) { return state ? &*state : nullptr; }
 inline PathState state_of(const TreeEntry* entry) { return entry != nullptr ? PathState(*entry) : std::nullopt; }
 
+/// A stored entry of kind `other` means that nothing is at the path.
+inline PathState stored_state(const TreeEntry& entry) {
+  return state_of(entry.kind == FileKind::other ? nullptr : &entry);
+}
+
+/// Gives `writer` the parts of a file that its store lacks.
+inline void add_missing_parts(ObjectWriter& writer, const TreeEntry& file, const Contents& contents) {
+  for (const Digest& part : file.parts) {
+    if (!writer.has(part)) writer.add(part, contents(part));
+  }
+}
+
 /// One change to the host, at a path of the workspace.
 struct HostEdit {
   std::string path{};
@@ -68,17 +80,18 @@ class ApplyLog {
     objects_->reload();
   }
 
-  [[nodiscard]] bool is_new() const { return stored_.empty(); }
+  /// Fills `applied` from the list in WorkspaceNotes, unless the log has been stored before.
+  void seed(const Tree& earlier) {
+    if (!stored_.empty()) return;
+    for (const TreeEntry& entry : earlier) applied.emplace(entry.path, stored_state(entry));
+  }
 
   /// Null if it stores nothing.
   [[nodiscard]] ObjectSink sink() const { return writer_ ? writer_->sink() : nullptr; }
 
   /// Stores the parts of a file that it lacks.
   void keep(const PathState& state, const Contents& contents) const {
-    if (!writer_ || !state) return;
-    for (const Digest& part : state->parts) {
-      if (!writer_->has(part)) writer_->add(part, contents(part));
-    }
+    if (writer_ && state) add_missing_parts(*writer_, *state, contents);
   }
 
   /// Its own content, and then that of `others`, which may be null.
@@ -127,7 +140,7 @@ class ApplyLog {
         is_in_git_folder(entry.path)) {
       throw DamagedStoreError("the record of applied changes has a path that is not in the workspace");
     }
-    return {entry.path, entry.kind == FileKind::other ? std::nullopt : PathState(entry)};
+    return {entry.path, stored_state(entry)};
   }
 
   static protobuf::Writer encode_edit(const HostEdit& edit) {

@@ -43,8 +43,10 @@ PADDOCK_INLINE Snapshot store_baseline_snapshot(const Session& session, const Sn
                                                 std::string_view earlier, const std::stop_token& stop);
 
 /// Disarms the repositories that a mounted root has gained since the snapshot `first`. Returns the warnings.
-PADDOCK_INLINE std::vector<std::string> disarm_after_crash(const ManifestSpec& manifest, const Snapshots& snapshots,
-                                                           std::string_view first, const std::stop_token& stop);
+PADDOCK_INLINE std::vector<std::string> disable_repositories_after_crash(const ManifestSpec& manifest,
+                                                                         const Snapshots& snapshots,
+                                                                         std::string_view first,
+                                                                         const std::stop_token& stop);
 
 }  // namespace paddock::detail
 

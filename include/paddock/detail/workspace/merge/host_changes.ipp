@@ -2,12 +2,12 @@
 
 #include <paddock/detail/workspace/merge/host_changes.hpp>
 
+#include <paddock/detail/workspace/copy_entries.hpp>
 #include <paddock/detail/workspace/copy_plan.hpp>
 #include <paddock/detail/workspace/credentials/mounted_credentials.hpp>
-#include <paddock/detail/workspace/credentials/stand_ins.hpp>
+#include <paddock/detail/workspace/credentials/stubs.hpp>
 #include <paddock/detail/workspace/git/agent_commits.hpp>
 #include <paddock/detail/workspace/git/mounted_git.hpp>
-#include <paddock/detail/workspace/materialise.hpp>
 #include <paddock/detail/workspace/merge/host_writer.hpp>
 #include <paddock/detail/workspace/roll_back.hpp>
 #include <paddock/detail/workspace/snapshot_reader.hpp>
@@ -92,7 +92,7 @@ inline std::optional<PathState> merge_states(const TreeEntry* base, const TreeEn
 /// Sorts a path into the list that the model is told.
 inline void note_taken(HostChanges& changes, GitIgnores& rules, const std::string& path, bool is_folder) {
   if (is_folder) return;
-  if (rules.ignored_part(path, false).empty() || rules.tracked(path)) return changes.taken.push_back(path);
+  if (!rules.ignores(path)) return changes.taken.push_back(path);
   ++changes.ignored;
 }
 
@@ -101,40 +101,38 @@ class HostMerge {
  public:
   HostMerge(const Session& session, const std::filesystem::path& record, const TransferOptions& options)
       : options_(options),
-        ledger_(session),
+        workspace_(session),
         places_(session.manifest()),
-        log_(exists(ledger_.apply_record(record)) ? ledger_.apply_record(record) : "", ApplyLog::Access::write,
+        log_(exists(workspace_.apply_record(record)) ? workspace_.apply_record(record) : "", ApplyLog::Access::write,
              options.stop),
-        notes_(ledger_.notes()),
-        baseline_(ledger_.baseline()),
-        writer_(ledger_.baseline_objects()),
-        contents_(log_.contents_before(ledger_.baseline_objects().contents())),
+        notes_(workspace_.notes()),
+        baseline_(workspace_.baseline()),
+        writer_(workspace_.baseline_objects()),
+        contents_(log_.contents_before(workspace_.baseline_objects().contents())),
         rules_(baseline_, contents_) {
-    settle_pending_edits(log_, places_, false);
-    for (const TreeEntry& entry : log_.is_new() ? std::span(notes_.applied) : std::span<TreeEntry>()) {
-      log_.applied.emplace(entry.path, entry.kind == FileKind::other ? std::nullopt : PathState(entry));
-    }
+    recover_pending_edits(log_, places_, false);
+    log_.seed(notes_.applied);
   }
 
   HostChanges run() {
     HostChanges changes = merge(changed_on_host());
-    add_stand_ins();
+    add_stubs();
     return changes;
   }
 
  private:
   HostChanges merge(PathStates on_host) {
     if (on_host.empty()) return {};
-    ledger_.walk(options_.stop);
-    ledger_.capture([&](const TreeEntry& file) { return on_host.contains(file.path); }, writer_, options_);
+    workspace_.walk(options_.stop);
+    workspace_.capture([&](const TreeEntry& file) { return on_host.contains(file.path); }, writer_, options_);
     writer_.flush();
-    workspace_ = ledger_.tracker().tree();
+    current_ = workspace_.tracker().tree();
 
-    const Subtrees unreadable = ledger_.tracker().unreadable();
+    const Subtrees unreadable = workspace_.tracker().unreadable();
     PathStates wanted;
     for (const auto& [path, state] : on_host) {
       const auto merged = unreadable.hold(path) ? std::nullopt
-                                                : merge_states(base_of(path), find_entry(workspace_, path),
+                                                : merge_states(base_of(path), find_entry(current_, path),
                                                                entry_of(state), contents_, writer_);
       if (merged) wanted.emplace(path, *merged);
     }
@@ -146,8 +144,8 @@ class HostMerge {
       const bool is_folder = state ? state->is_folder() : base_of(path)->is_folder();
       const auto merged = wanted.find(path);
       if (merged == wanted.end()) {
-        if (!is_ignored(path)) changes_.conflicts.push_back(path);
-      } else if (differ_to_git(entry_of(merged->second), find_entry(workspace_, path))) {
+        if (!rules_.ignores(path)) changes_.conflicts.push_back(path);
+      } else if (differ_to_git(entry_of(merged->second), find_entry(current_, path))) {
         note_taken(changes_, rules_, path, is_folder);
       }
       return merged == wanted.end();
@@ -155,34 +153,26 @@ class HostMerge {
     for (const auto& entry : on_host) log_.applied.erase(entry.first);
     std::erase_if(notes_.applied, [&](const TreeEntry& entry) { return on_host.contains(entry.path); });
     log_.save();
-    notes_.baseline = Ledger::store_baseline(with_states(baseline_, on_host), writer_);
-    ledger_.save(notes_);
+    notes_.baseline = LockedWorkspace::store_baseline(with_states(baseline_, on_host), writer_);
+    workspace_.save(notes_);
     changes_.baseline_moved = !on_host.empty();
     return std::move(changes_);
   }
 
   /// For the credential files that are new on the host. Where the agent has a file of its own, that stays.
-  void add_stand_ins() {
-    const Session& session = ledger_.session();
+  void add_stubs() {
+    const Session& session = workspace_.session();
     std::erase_if(new_credentials_, [&](const std::string& path) {
-      bool is_written = false;
-      ignoring_errors([&] {
-        if (session.driver().stat(path)) return;
-        const NewEntry empty{.path = path, .mode = 0600};
-        session.driver().write({&empty, 1});
-        is_written = true;
-      });
-      return !is_written;
+      const NewEntry empty{.path = path, .mode = 0600};
+      bool is_taken = true;
+      ignoring_errors([&] { is_taken = session.driver().stat(path).has_value(); });
+      return is_taken || !ignoring_errors([&] { session.driver().write({&empty, 1}); });
     });
     if (new_credentials_.empty()) return;
     notes_.add_withheld(new_credentials_);
-    ledger_.save(notes_);
-    keep_stand_ins_out_of_commits(session, new_credentials_);
+    workspace_.save(notes_);
+    keep_stubs_out_of_commits(session, new_credentials_);
     warn_of_withheld(session, new_credentials_);
-  }
-
-  [[nodiscard]] bool is_ignored(const std::string& path) {
-    return !rules_.ignored_part(path, false).empty() && !rules_.tracked(path);
   }
 
   [[nodiscard]] const TreeEntry* base_of(const std::string& path) const {
@@ -192,23 +182,21 @@ class HostMerge {
 
   /// What the host has at each path where that is not the base of the next merge. It stores their content.
   PathStates changed_on_host() {
-    const Session& session = ledger_.session();
-    Subtrees unseen = ledger_.left_out().add(notes_.reserved).add(notes_.added);
+    const Session& session = workspace_.session();
+    Subtrees unseen = workspace_.left_out().add(notes_.reserved).add(notes_.added);
     CopyPlan listing(session, options_.stop, CopyPlan::GitFolders::left_out);
     for (const Entry& entry : session.manifest().entries) {
-      if (!std::holds_alternative<source::LocalDir>(entry.source) &&
-          !std::holds_alternative<source::LocalFile>(entry.source)) {
+      if (!holds_alternative<source::LocalDir>(entry.source) && !holds_alternative<source::LocalFile>(entry.source))
         continue;
-      }
       try {
         listing.add(entry);
       } catch (const SandboxError&) {
         unseen.add(entry.path);  // the run may have moved to another machine
       }
     }
-    std::ranges::copy_if(listing.stand_ins(), std::back_inserter(new_credentials_),
+    std::ranges::copy_if(listing.stubs(), std::back_inserter(new_credentials_),
                          [&](const std::string& path) { return !unseen.hold(path) && base_of(path) == nullptr; });
-    for (const std::string& path : listing.stand_ins()) unseen.add(path);
+    for (const std::string& path : listing.stubs()) unseen.add(path);
     std::set<std::string_view, PathOrder> paths;
     for (const auto& item : listing.items) paths.insert(item.first);
     for (const TreeEntry& entry : baseline_) paths.insert(entry.path);
@@ -242,27 +230,27 @@ class HostMerge {
   /// A product of the host's own build must look older than the agent's edits, or the next build would pass them over.
   [[nodiscard]] std::int64_t time_before_edits() {
     std::int64_t earliest = INT64_MAX;
-    zip_trees(baseline_, workspace_, [&](const TreeEntry* before, const TreeEntry* now) {
+    zip_trees(baseline_, current_, [&](const TreeEntry* before, const TreeEntry* now) {
       if (now == nullptr || !now->is_file() || (before != nullptr && before->mtime_ns == now->mtime_ns)) return;
-      if (!is_in_git_folder(now->path) && !is_ignored(now->path)) earliest = std::min(earliest, now->mtime_ns - 1);
+      if (!is_in_git_folder(now->path) && !rules_.ignores(now->path)) earliest = std::min(earliest, now->mtime_ns - 1);
     });
     return earliest;
   }
 
   /// It takes a path off `wanted` if the workspace's own files are in the way.
   void write(PathStates& wanted) {
-    SessionDriver& driver = ledger_.session().driver();
+    SessionDriver& driver = workspace_.session().driver();
     std::set<std::string> removed;
     std::set<std::string> blocked;
     for (const auto& entry : std::views::reverse(wanted)) {
-      const TreeEntry* now = find_entry(workspace_, entry.first);
+      const TreeEntry* now = find_entry(current_, entry.first);
       if (now == nullptr || (entry.second && entry.second->is_folder() == now->is_folder())) continue;
       const bool is_gone = ignoring_errors([&] { driver.remove(entry.first, false); });
       if (is_gone || entry.second || !now->is_folder()) (is_gone ? removed : blocked).insert(entry.first);
     }
     std::erase_if(wanted, [&](const auto& entry) {
       for (auto folder = parent_path(entry.first); entry.second && folder != "."; folder = parent_path(folder)) {
-        const TreeEntry* outer = find_entry(workspace_, folder);
+        const TreeEntry* outer = find_entry(current_, folder);
         if (outer != nullptr && !outer->is_folder() && !removed.contains(outer->path)) return true;
       }
       return blocked.contains(entry.first);
@@ -271,10 +259,10 @@ class HostMerge {
     const std::int64_t before_edits = time_before_edits();
     std::vector<NewEntry> entries;
     for (const auto& [path, state] : wanted) {
-      if (!state || !differ_to_git(&*state, find_entry(workspace_, path))) continue;
+      if (!state || !differ_to_git(&*state, find_entry(current_, path))) continue;
       NewEntry& made = entries.emplace_back(NewEntry{.path = path, .mode = state->mode, .size = state->size});
       if (state->is_file()) {
-        if (is_ignored(path)) made.mtime_ns = std::min(state->mtime_ns, before_edits);
+        if (rules_.ignores(path)) made.mtime_ns = std::min(state->mtime_ns, before_edits);
         made.content = [this, file = &*state](const ByteSink& sink) { stream_file(*file, contents_, sink); };
       } else {
         made.kind = state->is_folder() ? NewEntry::Kind::directory : NewEntry::Kind::symlink;
@@ -285,12 +273,12 @@ class HostMerge {
   }
 
   const TransferOptions& options_;
-  Ledger ledger_;
+  LockedWorkspace workspace_;
   HostPlaces places_;
   ApplyLog log_;
   WorkspaceNotes notes_;
   Tree baseline_;
-  Tree workspace_;
+  Tree current_;
   ObjectWriter writer_;
   Contents contents_;
   GitIgnores rules_;
@@ -306,7 +294,7 @@ PADDOCK_INLINE HostChanges merge_host_changes(const Session& session, const std:
 PADDOCK_INLINE HostChanges note_host_changes(const Session& session, const Snapshots& snapshots, std::string_view last,
                                              bool was_cut_off, const TransferOptions& options) {
   const Snapshot now = snapshots.take(session, options);
-  Ledger ledger(session);
+  LockedWorkspace workspace(session);
   const SnapshotReader reader(repository_in(snapshots), options.stop);
   const Comparison edits = reader.compare(last, now.id, {.include_ignored = true, .finds_moves = false});
   if (was_cut_off) {
@@ -319,9 +307,9 @@ PADDOCK_INLINE HostChanges note_host_changes(const Session& session, const Snaps
     }
     return {};
   }
-  ObjectStore& own = ledger.baseline_objects();
+  ObjectStore& own = workspace.baseline_objects();
   const Contents contents = [&](const Digest& part) { return own.has(part) ? own.get(part) : reader.contents(part); };
-  const Tree baseline = ledger.baseline();
+  const Tree baseline = workspace.baseline();
   GitIgnores rules(baseline, contents);
   ObjectWriter writer(own);
   HostChanges changes;
@@ -331,9 +319,7 @@ PADDOCK_INLINE HostChanges note_host_changes(const Session& session, const Snaps
     auto merged = merge_states(edit.before, find_entry(baseline, edit.path()), edit.after, contents, writer);
     // Where the user has edited the agent's own lines, the whole file is theirs now, so that no `undo` takes it.
     if (!merged) merged = state_of(edit.after);
-    for (const Digest& part : *merged ? std::span((*merged)->parts) : std::span<const Digest>()) {
-      if (!writer.has(part)) writer.add(part, contents(part));
-    }
+    if (*merged) add_missing_parts(writer, **merged, contents);
     states.emplace(edit.path(), *merged);
   }
   // The user's new repositories are part of the baseline too, so that no crash makes them look like the agent's.
@@ -343,9 +329,9 @@ PADDOCK_INLINE HostChanges note_host_changes(const Session& session, const Snaps
     }
   }
   if (states.empty()) return changes;
-  WorkspaceNotes notes = ledger.notes();
-  notes.baseline = Ledger::store_baseline(with_states(baseline, states), writer);
-  ledger.save(std::move(notes));
+  WorkspaceNotes notes = workspace.notes();
+  notes.baseline = LockedWorkspace::store_baseline(with_states(baseline, states), writer);
+  workspace.save(std::move(notes));
   changes.baseline_moved = true;
   return changes;
 }
@@ -363,12 +349,12 @@ inline std::set<std::string, PathOrder> credentials_on_host(const Session& sessi
 
 PADDOCK_INLINE bool renew_git_folders(const Session& session, const std::string& name,
                                       const std::filesystem::path& record, const TransferOptions& options) {
-  Ledger ledger(session);
-  ledger.walk(options.stop);
-  const Tree tree = overlay(ledger.tracker().tree(), list_mounted_git_folders(session));
+  LockedWorkspace workspace(session);
+  workspace.walk(options.stop);
+  const Tree tree = overlay(workspace.tracker().tree(), list_mounted_git_folders(session));
   bool renewed = false;
   const DeliveryOptions delivery{
-      .name = name, .dry_run = true, .scratch = ledger.private_folder(), .stop = options.stop};
+      .name = name, .dry_run = true, .scratch = workspace.private_folder(), .stop = options.stop};
   for (const auto& stale :
        stale_git_folders(WorkspaceFiles::live(tree, session.driver()), session.manifest(), delivery)) {
     CopyPlan plan(session, options.stop);
@@ -378,7 +364,7 @@ PADDOCK_INLINE bool renew_git_folders(const Session& session, const std::string&
     }
     if (!plan.add_git_folder(stale.project, stale.host)) continue;
     // The new folder could not give the host those commits again, so `undo` must leave their branches.
-    if (const auto kept = ledger.apply_record(record); exists(kept)) {
+    if (const auto kept = workspace.apply_record(record); exists(kept)) {
       ApplyLog log(kept, ApplyLog::Access::write, options.stop);
       for (auto& operation : log.operations) {
         std::erase_if(operation.branches, [&](const Branch& branch) { return branch.repository == stale.project; });
@@ -390,9 +376,9 @@ PADDOCK_INLINE bool renew_git_folders(const Session& session, const std::string&
       if (parent_path(entry.path) == folder) session.driver().remove(entry.path, true);
     }
     write_copies(session, plan, {}, options);
-    std::vector<std::string> stand_ins = withheld_in_mounts(session);
-    stand_ins.insert(stand_ins.end(), ledger.notes().withheld.begin(), ledger.notes().withheld.end());
-    keep_stand_ins_out_of_commits(session, stand_ins);
+    std::vector<std::string> stubs = withheld_in_mounts(session);
+    stubs.insert(stubs.end(), workspace.notes().withheld.begin(), workspace.notes().withheld.end());
+    keep_stubs_out_of_commits(session, stubs);
     renewed = true;
   }
   return renewed;
@@ -400,12 +386,12 @@ PADDOCK_INLINE bool renew_git_folders(const Session& session, const std::string&
 
 PADDOCK_INLINE Snapshot store_baseline_snapshot(const Session& session, const Snapshots& snapshots,
                                                 std::string_view earlier, const std::stop_token& stop) {
-  const Ledger ledger(session);
+  const LockedWorkspace workspace(session);
   Repository& repository = repository_in(snapshots);
   const auto use = repository.use(Repository::Purpose::write, stop);
   const SnapshotRecord old = repository.load(earlier);
   Tree git_folders = load_tree(old.root, repository.objects().contents());
-  const Tree baseline = ledger.baseline();
+  const Tree baseline = workspace.baseline();
   std::erase_if(git_folders, [&](TreeEntry& entry) {
     if (entry.is_hard_link()) entry.target.clear();
     const TreeEntry* folder = find_entry(baseline, parent_path(entry.path));
@@ -413,11 +399,8 @@ PADDOCK_INLINE Snapshot store_baseline_snapshot(const Session& session, const Sn
   });
   const Tree tree = overlay(baseline, git_folders);
   ObjectWriter writer(repository.objects());
-  for (const TreeEntry& entry : tree) {
-    for (const Digest& part : entry.parts) {
-      if (!writer.has(part)) writer.add(part, ledger.baseline_objects().get(part));
-    }
-  }
+  const Contents contents = workspace.baseline_objects().contents();
+  for (const TreeEntry& entry : tree) add_missing_parts(writer, entry, contents);
   SnapshotRecord record = store_snapshot(tree, old.reserved, old.absent, writer);
   record.withheld = old.withheld;
   const std::string id = repository.id_of(record);
@@ -425,11 +408,13 @@ PADDOCK_INLINE Snapshot store_baseline_snapshot(const Session& session, const Sn
   return {.id = id, .new_bytes = writer.stored_bytes(), .pin = repository.store().pin(id)};
 }
 
-PADDOCK_INLINE std::vector<std::string> disarm_after_crash(const ManifestSpec& manifest, const Snapshots& snapshots,
-                                                           std::string_view first, const std::stop_token& stop) {
+PADDOCK_INLINE std::vector<std::string> disable_repositories_after_crash(const ManifestSpec& manifest,
+                                                                         const Snapshots& snapshots,
+                                                                         std::string_view first,
+                                                                         const std::stop_token& stop) {
   const ManifestSpec checked = manifest.checked();
   if (root_mount(checked) == nullptr) return {};
-  return disarm_new_repositories(checked, SnapshotReader(repository_in(snapshots), stop).load(first).tree);
+  return disable_new_repositories(checked, SnapshotReader(repository_in(snapshots), stop).load(first).tree);
 }
 
 }  // namespace paddock::detail

@@ -14,7 +14,7 @@
 namespace paddock::detail {
 
 /// It is the same on every try, so a later one replaces what a killed one left.
-inline std::string draft_name(const HostPlace& place) { return ".paddock-" + sha256(place.path).hex().substr(0, 16); }
+inline std::string temp_name(const HostPlace& place) { return ".paddock-" + sha256(place.path).hex().substr(0, 16); }
 
 [[noreturn]] inline void refuse_conflicts(const std::vector<Conflict>& conflicts) {
   constexpr std::size_t most_shown = 10;
@@ -29,13 +29,13 @@ inline std::string draft_name(const HostPlace& place) { return ".paddock-" + sha
 }
 
 /// Finds out how far a call that was cut off came, and notes that in the log. It removes the drafts, unless `dry_run`.
-inline void settle_pending_edits(ApplyLog& log, HostPlaces& places, bool dry_run) {
+inline void recover_pending_edits(ApplyLog& log, HostPlaces& places, bool dry_run) {
   for (const HostEdit& edit : std::exchange(log.pending, {})) {
     const auto place = places.find(edit.path, entry_of(edit.after));
     if (!place) continue;
     for (std::string_view folder = place->path; folder != "." && !dry_run;) {
       folder = parent_path(folder);
-      ignoring_errors([&] { place->folder->remove(join_path(folder, draft_name(*place)), false); });
+      ignoring_errors([&] { place->folder->remove(join_path(folder, temp_name(*place)), false); });
     }
     PathState now;
     ignoring_errors([&] {
@@ -56,25 +56,25 @@ class HostWriter {
     for (auto& entry : plan.edits) edits_.push_back(&entry.second);
   }
 
-  /// The log's last operation gets the edits. If this throws, `settle_pending_edits` tidies up.
+  /// The log's last operation gets the edits. If this throws, `recover_pending_edits` tidies up.
   void write() {
     for (PlannedEdit* edit : edits_) record(*edit);
     log_.save();
     for (const HostPlace& folder : locked_) make_folder(folder, folder.folder->stat(folder.path).value().mode | 0700U);
-    for (const PlannedEdit* edit : edits_) write_draft(*edit);
-    std::vector<HostPlace> drafts;
+    for (const PlannedEdit* edit : edits_) write_temp_file(*edit);
+    std::vector<HostPlace> temp_files;
     for (const PlannedEdit* edit : edits_) {
-      if (edit->after && edit->after->is_file()) drafts.push_back({edit->place.folder, draft_of(*edit)});
+      if (edit->after && edit->after->is_file()) temp_files.push_back({edit->place.folder, temp_path(*edit)});
     }
-    sync(drafts);
+    sync(temp_files);
     for (const PlannedEdit* edit : edits_) check_untouched(*edit);
     commit();
     for (const HostEdit& edit : std::exchange(log_.pending, {})) log_.note_done(edit, edit.after);
   }
 
  private:
-  static std::string draft_of(const PlannedEdit& edit) {
-    return join_path(edit.nearest_folder, draft_name(edit.place));
+  static std::string temp_path(const PlannedEdit& edit) {
+    return join_path(edit.nearest_folder, temp_name(edit.place));
   }
 
   static void make_folder(const HostPlace& place, std::uint32_t mode) {
@@ -105,20 +105,20 @@ class HostWriter {
     log_.pending.push_back(edit);
   }
 
-  void write_draft(const PlannedEdit& edit) const {
+  void write_temp_file(const PlannedEdit& edit) const {
     throw_if_stopped(stop_);
     if (!edit.after || edit.after->is_folder()) return;
-    NewEntry draft{.path = draft_of(edit), .mode = edit.after->mode, .size = edit.after->size};
+    NewEntry temp{.path = temp_path(edit), .mode = edit.after->mode, .size = edit.after->size};
     if (edit.after->is_file()) {
-      draft.content = [&](const ByteSink& sink) {
+      temp.content = [&](const ByteSink& sink) {
         edit.merged ? sink(*edit.merged) : stream_file(*edit.after, contents_, sink);
       };
     } else {
-      draft.kind = NewEntry::Kind::symlink;
-      draft.target = edit.after->target;
+      temp.kind = NewEntry::Kind::symlink;
+      temp.target = edit.after->target;
     }
-    edit.place.folder->remove(draft.path, false);
-    edit.place.folder->write({&draft, 1});
+    edit.place.folder->remove(temp.path, false);
+    edit.place.folder->write({&temp, 1});
   }
 
   /// Drafts may have taken a while.
@@ -140,9 +140,9 @@ class HostWriter {
     for (const PlannedEdit* edit : edits_) {
       if (edit->removes_folder() && edit->after) replaced.add(edit->path);
     }
-    const auto remove = [&](bool makes_way) {
+    const auto remove = [&](bool is_replaced) {
       for (const PlannedEdit* edit : std::views::reverse(edits_)) {
-        if ((!edit->after || edit->removes_folder()) && replaced.hold(edit->path) == makes_way) {
+        if ((!edit->after || edit->removes_folder()) && replaced.hold(edit->path) == is_replaced) {
           edit->place.folder->remove(edit->place.path, false);
         }
       }
@@ -154,7 +154,7 @@ class HostWriter {
       folders.insert({folder, std::string(parent_path(path))});
       if (!edit->after) continue;
       edit->after->is_folder() ? make_folder(edit->place, edit->after->mode | 0700U)
-                               : folder->rename(draft_of(*edit), path);
+                               : folder->rename(temp_path(*edit), path);
     }
     remove(false);
     for (const PlannedEdit* edit : std::views::reverse(edits_)) {

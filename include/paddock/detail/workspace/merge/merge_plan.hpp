@@ -14,17 +14,12 @@
 
 namespace paddock::detail {
 
-/// Gives a host file's bytes to `sink`.
-inline void stream_host_file(const HostPlace& place, const ByteSink& sink) {
-  place.folder->read({&place.path, 1}, [&](std::size_t, const FileInfo&, const ByteSource& content) { content(sink); });
-}
-
 /// A host entry, with its content's digests. `keep` gets the content, and may be null.
 inline TreeEntry read_host_entry(const HostPlace& place, const FileInfo& info, const ObjectSink& keep) {
   TreeEntry entry = to_tree_entry(info);
   if (!entry.is_file()) return entry;
   PartHasher hasher(keep);
-  stream_host_file(place, [&](std::string_view bytes) { hasher.update(bytes); });
+  read_file_into(*place.folder, place.path, [&](std::string_view bytes) { hasher.update(bytes); });
   hasher.finish(entry);
   return entry;
 }
@@ -80,21 +75,20 @@ class MergePlan {
     PlannedEdit edit{{.path = change.path, .base = state_of(change.base), .next_base = state_of(change.target)},
                      change.place};
     edit.moved_to = change.moved_to;
-    std::optional<std::string> fault = examine(edit);
-    if (!fault) fault = decide(change, edit);
+    std::optional<std::string> conflict = examine(edit);
+    if (!conflict) conflict = decide(change, edit);
     const bool is_unchanged = same_content(change.base, change.target) && same_mode(change.base, change.target);
-    if (fault && is_unchanged) return satisfied.push_back(change.path);  // a person may go on editing what was applied
-    if (!fault && same_content(entry_of(edit.before), entry_of(edit.after)) &&
-        same_mode(entry_of(edit.before), entry_of(edit.after))) {
-      claimed_.emplace(change.place, change.target);
-      return satisfied.push_back(change.path);
-    }
-    if (!fault && !may_write(edit)) fault = "its folder on the host cannot be written";
-    if (fault) return conflicts.push_back({change.path, std::move(*fault)});
+    if (conflict && is_unchanged)
+      return satisfied.push_back(change.path);  // a person may go on editing what was applied
+    const bool needs_edit = !same_content(entry_of(edit.before), entry_of(edit.after)) ||
+                            !same_mode(entry_of(edit.before), entry_of(edit.after));
+    if (!conflict && needs_edit && !may_write(edit)) conflict = "its folder on the host cannot be written";
+    if (conflict) return conflicts.push_back({change.path, std::move(*conflict)});
+    claimed_.emplace(change.place, change.target);
+    if (!needs_edit) return satisfied.push_back(change.path);
     if (modes_ == Modes::exact && edit.before && edit.before->is_folder() && (edit.before->mode & 0700U) != 0700U) {
       locked.insert(change.place);
     }
-    claimed_.emplace(change.place, change.target);
     edits.emplace(change.path, std::move(edit));
   }
 
@@ -158,12 +152,12 @@ class MergePlan {
 
   [[nodiscard]] static std::string host_text(const PlannedEdit& edit) {
     std::string text;
-    stream_host_file(edit.place, [&](std::string_view bytes) { text += bytes; });
+    read_file_into(*edit.place.folder, edit.place.path, [&](std::string_view bytes) { text += bytes; });
     return text;
   }
 
   /// Whether the host has none of what was applied, so that taking that back would change nothing.
-  [[nodiscard]] bool has_gone_back(const WantedChange& change, const PlannedEdit& edit) const {
+  [[nodiscard]] bool was_reverted(const WantedChange& change, const PlannedEdit& edit) const {
     const TreeEntry* original = *change.original;
     if (same_content(entry_of(edit.before), original)) return true;
     if (same_content(change.base, original)) return false;
@@ -183,14 +177,14 @@ class MergePlan {
   [[nodiscard]] std::optional<std::string> decide(const WantedChange& change, PlannedEdit& edit) const {
     const TreeEntry* host = entry_of(edit.before);
     const TreeEntry* base = change.base;
-    if (!same_content(host, base) && change.original && has_gone_back(change, edit)) base = *change.original;
+    if (!same_content(host, base) && change.original && was_reverted(change, edit)) base = *change.original;
     edit.base = state_of(base);
     edit.after = state_of(change.target);
     // A call that was cut off may have removed a folder or a file that was to give way to the other kind.
     const bool is_halfway =
         host == nullptr && base != nullptr && edit.after && base->is_folder() != edit.after->is_folder();
     if (!same_content(host, base) && !same_content(host, change.target) && !is_halfway) {
-      if (auto fault = merge(base, change.target, edit)) return fault;
+      if (auto conflict = merge(base, change.target, edit)) return conflict;
     }
     if (!edit.after) return std::nullopt;
     edit.after->mode = mode_for(base, host, *change.target);
@@ -232,13 +226,13 @@ class MergePlan {
     return folder && os::can_change_folder(folder);
   }
 
-  template <std::invocable<const PlannedEdit&> Fault>
-  void drop_where(Fault fault_of) {
+  template <std::invocable<const PlannedEdit&> ConflictOf>
+  void drop_where(ConflictOf conflict_of) {
     std::erase_if(edits, [&](const auto& entry) {
-      auto fault = fault_of(entry.second);
-      if (!fault) return false;
+      auto conflict = conflict_of(entry.second);
+      if (!conflict) return false;
       claimed_.erase(entry.second.place);
-      conflicts.push_back({entry.first, std::move(*fault)});
+      conflicts.push_back({entry.first, std::move(*conflict)});
       return true;
     });
   }
@@ -256,15 +250,15 @@ class MergePlan {
   /// A folder gives way to a file only if all its files are being removed.
   [[nodiscard]] std::optional<std::string> blocked_folder(const PlannedEdit& edit) const {
     if (!edit.removes_folder() || !edit.after) return std::nullopt;
-    std::optional<std::string> fault;
+    std::optional<std::string> conflict;
     edit.place.folder->walk(edit.place.path, [&](const FileInfo& info) {
       const bool is_plain_folder = info.kind == FileKind::directory && !info.unlistable && !is_in_git_folder(info.path);
-      if (!fault && !is_plain_folder && !claimed_.contains({edit.place.folder, info.path})) {
-        fault = concat({"on the host it is a folder that holds '", printable(info.path), "'"});
+      if (!conflict && !is_plain_folder && !claimed_.contains({edit.place.folder, info.path})) {
+        conflict = concat({"on the host it is a folder that holds '", printable(info.path), "'"});
       }
-      return !fault;
+      return !conflict;
     });
-    return fault;
+    return conflict;
   }
 
   /// Inner folders come first, so each looks only at its own entries.

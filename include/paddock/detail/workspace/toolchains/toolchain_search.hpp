@@ -333,11 +333,8 @@ class ToolchainSearch {
     for (const Path& folder : path_) {
       // Such as fnm's link for one shell, or a project's folder under another name.
       const Path shown = plan_.is_visible(folder) ? folder : host::real(folder);
-      if (plan_.is_visible(shown)) {
-        list += shown.native() + ":";
-      } else if (show_programs_in(folder)) {
-        list += folder.native() + ":";
-      }
+      const bool is_visible = plan_.is_visible(shown);
+      if (is_visible || show_programs_in(folder)) list += (is_visible ? shown : folder).native() + ":";
     }
     list += "/usr/local/bin:/usr/bin:/bin:/usr/local/sbin:/usr/sbin:/sbin";
     std::string& value = plan_.spec.environment["PATH"];

@@ -9,10 +9,11 @@
 #include <vector>
 
 #include <paddock/detail/workspace/git/git_refs.hpp>
+#include <paddock/detail/workspace/host_folder.hpp>
 #include <paddock/detail/workspace/workspace_state.hpp>
 #include <paddock/sandbox/session.hpp>
 
-// A withheld file has an empty stand-in in the sandbox, so that programs which look for it still start.
+// A withheld file has an empty stub in the sandbox, so that programs which look for it still start.
 namespace paddock::detail {
 
 /// The line of a .gitignore file that matches `path` alone, between line breaks.
@@ -27,7 +28,7 @@ inline std::string ignore_rule_for(std::string_view path) {
 
 /// An ignore rule yields to `git add -f` and to a project's own `!.env`. Such a commit would replace the user's file
 /// when they check it out.
-inline constexpr std::string_view stand_in_hook = R"sh(#!/bin/sh
+inline constexpr std::string_view stub_hook = R"sh(#!/bin/sh
 # Keeps the stand-ins for the user's credential files out of commits.
 list="${0%/*}/../paddock/withheld"
 [ -s "$list" ] || exit 0
@@ -41,14 +42,12 @@ exit 0
 )sh";
 
 /// Adds paths, which start at the repository's top, to the ignore rules and the hook of the git folder `git`.
-inline void add_stand_in_rules(SessionDriver& driver, const std::string& git, std::span<const std::string_view> paths) {
+inline void add_stub_rules(SessionDriver& driver, const std::string& git, std::span<const std::string_view> paths) {
   const auto text_of = [&](const std::string& file) {
     std::string text;
     const auto info = driver.stat(file);
     if (!info || info->kind != FileKind::file || info->size > limits::file_read_bytes) return text;
-    driver.read({&file, 1}, [&](std::size_t, const FileInfo&, const ByteSource& content) {
-      content([&](std::string_view bytes) { text += bytes; });
-    });
+    read_file_into(driver, file, [&](std::string_view bytes) { text += bytes; });
     return text;
   };
   const std::string rules_file = join_path(git, "info/exclude");
@@ -69,13 +68,13 @@ inline void add_stand_in_rules(SessionDriver& driver, const std::string& git, st
         }};
   };
   std::vector<NewEntry> files{file(rules_file, rules, 0644), file(list_file, list, 0644)};
-  if (!has_hook) files.push_back(file(join_path(git, "hooks/pre-commit"), stand_in_hook, 0755));
+  if (!has_hook) files.push_back(file(join_path(git, "hooks/pre-commit"), stub_hook, 0755));
   driver.write(files);
 }
 
-/// For stand-ins that no repository holds yet. The agent may make one in any folder above them, so the rules go into
+/// For stubs that no repository holds yet. The agent may make one in any folder above them, so the rules go into
 /// the sandbox's global ignore file, which only a command can reach.
-inline void add_global_stand_in_rules(const Session& session, std::span<const std::string_view> paths) {
+inline void add_global_stub_rules(const Session& session, std::span<const std::string_view> paths) {
   // Another backend's commands may have the user's own home folder.
   if (paths.empty() || !(has(session.features(), Feature::isolation) || session.backend() == "unix-local")) return;
   std::string rules;
@@ -89,8 +88,8 @@ inline void add_global_stand_in_rules(const Session& session, std::span<const st
   Process(session.driver(), {.argv = {"/bin/sh", "-c", script, rules}, .cwd = "."}).wait();
 }
 
-/// Makes git pass over the stand-ins, in the nearest git folder of each that is the sandbox's own.
-inline void keep_stand_ins_out_of_commits(const Session& session, std::span<const std::string> paths) {
+/// Makes git pass over the stubs, in the nearest git folder of each that is the sandbox's own.
+inline void keep_stubs_out_of_commits(const Session& session, std::span<const std::string> paths) {
   std::map<std::string_view, bool> is_repository;
   std::map<std::string_view, std::vector<std::string_view>> by_repository;
   std::vector<std::string_view> elsewhere;
@@ -109,9 +108,9 @@ inline void keep_stand_ins_out_of_commits(const Session& session, std::span<cons
     }
   }
   for (const auto& entry : by_repository) {
-    ignoring_errors([&] { add_stand_in_rules(session.driver(), join_path(entry.first, ".git"), entry.second); });
+    ignoring_errors([&] { add_stub_rules(session.driver(), join_path(entry.first, ".git"), entry.second); });
   }
-  ignoring_errors([&] { add_global_stand_in_rules(session, elsewhere); });
+  ignoring_errors([&] { add_global_stub_rules(session, elsewhere); });
 }
 
 /// The first `most` of `paths`, each in quotes on one line, and how many more there are.

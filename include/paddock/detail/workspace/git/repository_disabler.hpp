@@ -9,16 +9,15 @@
 #include <paddock/detail/workspace/git/git_settings.hpp>
 #include <paddock/detail/workspace/git/tracked_files.hpp>
 #include <paddock/detail/workspace/host_folder.hpp>
-#include <paddock/sandbox/path.hpp>
 
 // No mount can keep a command from making a new repository in the user's own folder, with hooks and settings that the
 // user's git would run. So those are found afterwards, and set aside.
 namespace paddock::detail {
 
 /// Says whether a path named `.git` or `HEAD` was the user's own.
-using IsUsersOwn = std::function<bool(const std::string&)>;
+using IsUserOwned = std::function<bool(const std::string&)>;
 
-inline bool is_named_git(std::string_view path) { return ascii::same_ignoring_case(base_name(path), ".git"); }
+inline bool is_named_dot_git(std::string_view path) { return ascii::same_ignoring_case(base_name(path), ".git"); }
 
 /// Whether git would take the folder that holds `path` for a repository.
 inline bool is_head_of_repository(const HostFolder& host, const std::string& path) {
@@ -26,24 +25,24 @@ inline bool is_head_of_repository(const HostFolder& host, const std::string& pat
   return base_name(path) == "HEAD" && (has("objects") || has("commondir"));
 }
 
-class PlantedRepositories {
+class RepositoryDisabler {
  public:
-  PlantedRepositories(const HostFolder& host, IsUsersOwn is_users_own)
-      : host_(host), is_users_own_(std::move(is_users_own)) {}
+  RepositoryDisabler(const std::filesystem::path& host, IsUserOwned is_user_owned)
+      : host_(host), is_user_owned_(std::move(is_user_owned)) {}
 
-  struct Disarmed {
+  struct Result {
     std::vector<std::string> set_aside{};
     bool has_new_marks = false;
   };
 
   /// Renames all that git could run in them, and marks each, so that no later sandbox takes its index for the user's.
-  Disarmed disarm() && {
+  Result disable() && {
     search(".");
     return {std::move(set_aside_), has_new_marks_};
   }
 
   /// Renames one file, and returns its path.
-  std::vector<std::string> disarm_file(const std::string& path) && {
+  std::vector<std::string> disable_file(const std::string& path) && {
     set_aside(path);
     return std::move(set_aside_);
   }
@@ -63,30 +62,30 @@ class PlantedRepositories {
 
   void search(const std::string& top) {
     std::vector<FileInfo> found;
-    std::vector<std::string> shut;
+    std::vector<std::string> unlistable;
     const auto visit = [&](const FileInfo& info) {
       if (path_fault(info.path) != PathFault::none) return false;
-      const bool is_git = is_named_git(info.path);
-      if ((is_git || info.name() == "HEAD") && is_users_own_(info.path)) return false;
+      const bool is_git = is_named_dot_git(info.path);
+      if ((is_git || info.name() == "HEAD") && is_user_owned_(info.path)) return false;
       if (is_git || info.name() == "HEAD") found.push_back(info);
-      if (info.unlistable) shut.push_back(info.path);
+      if (info.unlistable) unlistable.push_back(info.path);
       return true;
     };
     unlocked(top, [&] {
       // What stays shut is another user's, and no command could write there either.
       if (!host_.open(top, Open::directory) || !host_.open(join_path(top, "."), Open::path)) return;
       host_.walk(top, visit);
-      for (const std::string& folder : shut) search(folder);
-      for (const FileInfo& info : found) ignoring_errors([&] { disarm(info); });
+      for (const std::string& folder : unlistable) search(folder);
+      for (const FileInfo& info : found) ignoring_errors([&] { disable(info); });
     });
   }
 
-  void disarm(const FileInfo& info) {
+  void disable(const FileInfo& info) {
     const std::string folder(parent_path(info.path));
-    if (is_named_git(info.path)) {
+    if (is_named_dot_git(info.path)) {
       if (info.kind != FileKind::directory) return set_aside(info.path);
       return unlocked(info.path, [&] {
-        for (const std::string& path : dangers_in(info.path)) set_aside(path);
+        for (const std::string& path : unsafe_paths_in(info.path)) set_aside(path);
         const NewEntry mark{.path = join_path(info.path, agents_repository_mark)};
         if (!host_.stat(join_path(info.path, "index")) || host_.stat(mark.path)) return;
         host_.write({&mark, 1});
@@ -94,14 +93,14 @@ class PlantedRepositories {
       });
     }
     // The names in a bare repository, such as `config`, may be the project's own too. Without HEAD it is only a folder.
-    if (!is_named_git(folder) && is_head_of_repository(host_, info.path) && !dangers_in(folder).empty()) {
+    if (!is_named_dot_git(folder) && is_head_of_repository(host_, info.path) && !unsafe_paths_in(folder).empty()) {
       set_aside(info.path);
     }
   }
 
   /// What could make git run a program, or bring other files of the host into a later sandbox.
-  [[nodiscard]] std::set<std::string> dangers_in(const std::string& git_folder) const {
-    std::set<std::string> dangers;
+  [[nodiscard]] std::set<std::string> unsafe_paths_in(const std::string& git_folder) const {
+    std::set<std::string> unsafe;
     host_.walk(git_folder, [&](const FileInfo& info) {
       const auto name = relative_path(info.path, git_folder);
       const bool is_plain = (info.kind == FileKind::file || info.kind == FileKind::directory) && !info.unlistable;
@@ -109,12 +108,12 @@ class PlantedRepositories {
       if (!is_plain || name == "commondir" || name == "config.worktree" || name == "objects/info/alternates" ||
           name == "rebase-merge" || (parent_path(name) == "hooks" && !name.ends_with(".sample")) ||
           (name == "config" && !harmless_settings(info.path).second)) {
-        dangers.insert(info.path);
+        unsafe.insert(info.path);
         return false;
       }
       return true;
     });
-    return dangers;
+    return unsafe;
   }
 
   /// Those of a configuration file, and whether that is all of them.
@@ -143,8 +142,8 @@ class PlantedRepositories {
     if (!kept.empty()) host_.write({&file, 1});
   }
 
-  const HostFolder& host_;
-  IsUsersOwn is_users_own_;
+  HostFolder host_;
+  IsUserOwned is_user_owned_;
   std::vector<std::string> set_aside_;
   bool has_new_marks_ = false;
 };

@@ -1,6 +1,6 @@
 #pragma once
 
-#include <paddock/detail/workspace/ledger.hpp>
+#include <paddock/detail/workspace/locked_workspace.hpp>
 
 #include <paddock/detail/sandbox/session_paths.hpp>
 #include <paddock/detail/store/envelope.hpp>
@@ -73,13 +73,8 @@ PADDOCK_INLINE bool belongs_in_baseline(const TreeEntry& entry) {
   return !is_in_git_folder(parent_path(entry.path)) || GitIgnores::reads(entry);
 }
 
-inline std::shared_ptr<LedgerState> ledger_state_of(const Session& session) {
-  const auto workspace = workspace_of(session);
-  return {workspace, &workspace->ledger};
-}
-
-PADDOCK_INLINE Ledger::Ledger(const Session& session)
-    : session_(session), state_(ledger_state_of(session)), lock_(state_->mutex) {
+PADDOCK_INLINE LockedWorkspace::LockedWorkspace(const Session& session)
+    : session_(session), shared_(workspace_of(session)), state_(&shared_->baseline), lock_(state_->mutex) {
   if (state_->objects) return;
   state_->blobs = std::make_shared<FolderStore>(private_folder() / "baseline", FolderStore::Sync::never);
   auto objects = std::make_unique<ObjectStore>(state_->blobs);
@@ -90,12 +85,12 @@ PADDOCK_INLINE Ledger::Ledger(const Session& session)
   state_->objects = std::move(objects);
 }
 
-PADDOCK_INLINE void Ledger::save(WorkspaceNotes notes) {
+PADDOCK_INLINE void LockedWorkspace::save(WorkspaceNotes notes) {
   state_->blobs->put("notes", stored_notes::encode(notes));
   state_->notes = std::move(notes);
 }
 
-PADDOCK_INLINE Subtrees Ledger::left_out() const {
+PADDOCK_INLINE Subtrees LockedWorkspace::left_out() const {
   Subtrees left_out = left_out_by(session_.manifest()).add(notes().ephemeral);
   for (std::string& path : withheld_in_mounts(session_)) left_out.add(std::move(path));
   // A copy lacks what a denied link leads to, but a mounted folder has it.
@@ -106,7 +101,7 @@ PADDOCK_INLINE Subtrees Ledger::left_out() const {
   return left_out;
 }
 
-PADDOCK_INLINE void Ledger::walk(const std::stop_token& stop) {
+PADDOCK_INLINE void LockedWorkspace::walk(const std::stop_token& stop) {
   // The user may put a credential file into a mounted folder during the walk.
   for (Subtrees unseen = left_out();;) {
     tracker().refresh(session_.driver(), unseen, unlocker_, stop);
@@ -121,18 +116,18 @@ PADDOCK_INLINE void Ledger::walk(const std::stop_token& stop) {
   save(std::move(updated));
 }
 
-PADDOCK_INLINE std::vector<Gap> Ledger::gaps() const {
+PADDOCK_INLINE std::vector<Gap> LockedWorkspace::gaps() const {
   std::vector<Gap> gaps = tracker().gaps();
   gaps.insert(gaps.end(), notes().gaps.begin(), notes().gaps.end());
   return gaps;
 }
 
-PADDOCK_INLINE void Ledger::hash(const ChangeTracker::Selector& selected, const TransferOptions& options) {
+PADDOCK_INLINE void LockedWorkspace::hash(const ChangeTracker::Selector& selected, const TransferOptions& options) {
   tracker().read(session_.driver(), selected, {}, unlocker_, options);
 }
 
-PADDOCK_INLINE void Ledger::capture(const ChangeTracker::Selector& selected, ObjectWriter& writer,
-                                    const TransferOptions& options, const SnapshotStore* store) {
+PADDOCK_INLINE void LockedWorkspace::capture(const ChangeTracker::Selector& selected, ObjectWriter& writer,
+                                             const TransferOptions& options, const SnapshotStore* store) {
   // What the harness uploaded to a remote sandbox need not be downloaded again.
   const bool is_remote = !session_.host_path();
   const std::function obtain = [&](const Digest& part) {
@@ -151,9 +146,11 @@ PADDOCK_INLINE void Ledger::capture(const ChangeTracker::Selector& selected, Obj
   tracker().read(session_.driver(), must_read, destination, unlocker_, options);
 }
 
-PADDOCK_INLINE Tree Ledger::baseline() const { return load_tree(notes().baseline, baseline_objects().contents()); }
+PADDOCK_INLINE Tree LockedWorkspace::baseline() const {
+  return load_tree(notes().baseline, baseline_objects().contents());
+}
 
-PADDOCK_INLINE Listing Ledger::store_baseline(Tree tree, ObjectWriter& writer) {
+PADDOCK_INLINE Listing LockedWorkspace::store_baseline(Tree tree, ObjectWriter& writer) {
   std::erase_if(tree, [](const TreeEntry& entry) { return !entry.is_folder() && !belongs_in_baseline(entry); });
   for (auto& entry : tree) {
     if (entry.is_hard_link()) entry.target.clear();

@@ -26,20 +26,20 @@ enum class ChangeAuthor : std::uint8_t {
 
 /// Keeps track of the credential files in one mounted folder, which both its owner and the agent change. Its paths
 /// start at that folder.
-class MountSearch {
+class MountScanner {
  public:
   /// `is_exempt` says which paths are never withheld. `real` has no links in it.
-  MountSearch(std::filesystem::path real, bool writable, std::function<bool(const std::string&)> is_exempt)
+  MountScanner(std::filesystem::path real, bool writable, std::function<bool(const std::string&)> is_exempt)
       : real_(std::move(real)),
         is_exempt_(std::move(is_exempt)),
         folder_(real_),
         watch_({.max_folders = limits::watched_folders, .opens_shut_folders = writable}) {
     watch_.add_root(os_check(os::duplicate(folder_.handle().get()), "cannot open a mounted folder"));
   }
-  MountSearch(const MountSearch&) = delete;
-  MountSearch& operator=(const MountSearch&) = delete;
+  MountScanner(const MountScanner&) = delete;
+  MountScanner& operator=(const MountScanner&) = delete;
 
-  void look(ChangeAuthor author, const std::stop_token& stop) {
+  void scan(ChangeAuthor author, const std::stop_token& stop) {
     CredentialFinder search(real_, stop, [this](const std::filesystem::path& top) { return is_new_repository(top); });
     watch_.visit_new([&](const FolderWatch::Place& place, os::FileType type) {
       const std::string& path = place.path;
@@ -49,7 +49,7 @@ class MountSearch {
       if (search.name_of(path) != CredentialName::none && !is_exempt_(path)) files_.try_emplace(path);
       return false;
     });
-    if (!first_git_entries_) first_git_entries_ = git_entries_;
+    if (!initial_git_entries_) initial_git_entries_ = git_entries_;
     std::set<Stamp> withheld_before;
     for (const auto& entry : files_) {
       if (entry.second.state == State::withheld) withheld_before.insert(entry.second.stamp);
@@ -59,7 +59,7 @@ class MountSearch {
       const bool exists = update(next->first, next->second, author, search, withheld_before, targets);
       next = exists ? std::next(next) : files_.erase(next);
     }
-    for (const std::string& path : targets) withhold_too(path);
+    for (const std::string& path : targets) withhold_link_target(path);
     find_hard_links(search);
   }
 
@@ -89,7 +89,9 @@ class MountSearch {
     if (file.stamp.size == earlier.size && file.stamp.mtime_ns == earlier.mtime_ns) file.state = State::own;
   }
 
-  /// Every `.git` that it has seen.
+  [[nodiscard]] const std::filesystem::path& folder() const { return real_; }
+
+  /// Every `.git` entry that has been seen.
   [[nodiscard]] const std::set<std::string>& git_entries() const { return git_entries_; }
 
  private:
@@ -114,8 +116,8 @@ class MountSearch {
 
   /// Only those that were there at the start are kept from commands.
   [[nodiscard]] bool is_new_repository(const std::filesystem::path& top) const {
-    return first_git_entries_ && host::within(top, real_) &&
-           !first_git_entries_->contains((top / ".git").lexically_relative(real_));
+    return initial_git_entries_ && host::within(top, real_) &&
+           !initial_git_entries_->contains((top / ".git").lexically_relative(real_));
   }
 
   /// Returns whether the file is still there. `targets` gets the files that it is a link to.
@@ -157,7 +159,7 @@ class MountSearch {
     return true;
   }
 
-  void withhold_too(const std::string& path) {
+  void withhold_link_target(const std::string& path) {
     if (is_exempt_(path)) return;
     File& file = files_[path];
     if (file.state != State::own) file.state = State::withheld;
@@ -185,7 +187,7 @@ class MountSearch {
   FolderWatch watch_;
   std::map<std::string, File, PathOrder> files_;  // those with a credential's name, and those that such a name leads to
   std::set<std::string> git_entries_;
-  std::optional<std::set<std::string>> first_git_entries_;
+  std::optional<std::set<std::string>> initial_git_entries_;
 };
 
 }  // namespace paddock::detail

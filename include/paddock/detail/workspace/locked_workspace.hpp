@@ -25,9 +25,9 @@ PADDOCK_INLINE const source::Mount* root_mount(const ManifestSpec& manifest);
 PADDOCK_INLINE bool belongs_in_baseline(const TreeEntry& entry);
 
 /// Locks one sandbox's baseline and change tracker for as long as it lives, and gives access to them.
-class Ledger {
+class LockedWorkspace {
  public:
-  PADDOCK_INLINE explicit Ledger(const Session& session);
+  PADDOCK_INLINE explicit LockedWorkspace(const Session& session);
 
   [[nodiscard]] const Session& session() const { return session_; }
   [[nodiscard]] const std::filesystem::path& private_folder() const {
@@ -70,7 +70,8 @@ class Ledger {
 
  private:
   const Session& session_;
-  std::shared_ptr<LedgerState> state_;
+  std::shared_ptr<WorkspaceState> shared_;  // keeps `state_` alive
+  BaselineState* state_;
   std::lock_guard<std::mutex> lock_;
   PathUnlocker unlocker_;
 };
@@ -78,5 +79,5 @@ class Ledger {
 }  // namespace paddock::detail
 
 #ifndef PADDOCK_COMPILED
-#include <paddock/detail/workspace/ledger.ipp>
+#include <paddock/detail/workspace/locked_workspace.ipp>
 #endif

@@ -1,39 +1,67 @@
 #pragma once
 
-#include <paddock/detail/workspace/materialise.hpp>
-
+#include <functional>
+#include <map>
 #include <mutex>
+#include <span>
+#include <string>
 
 #include <paddock/detail/workspace/copy_plan.hpp>
 #include <paddock/detail/workspace/credentials/mounted_credentials.hpp>
-#include <paddock/detail/workspace/credentials/stand_ins.hpp>
+#include <paddock/detail/workspace/credentials/stubs.hpp>
+#include <paddock/detail/workspace/locked_workspace.hpp>
 #include <paddock/detail/workspace/tree_writer.hpp>
 #include <paddock/detail/workspace/workspace_state.hpp>
 
 namespace paddock::detail {
 
+struct CopiedEntries {
+  Tree tree;  ///< What was written, but for ephemeral entries.
+  std::map<std::string, std::string> revisions;
+  std::vector<std::string> withheld{};  ///< The credential files for which it wrote stubs.
+};
+
+/// Gives the sink for a file's parts, or null if they are not to be kept.
+using ContentKeeper = std::function<ObjectSink(const TreeEntry&)>;
+
+/// `tree` with `entries` put over it, and with any folders that they lack.
+inline Tree overlay(Tree tree, const Tree& entries) {
+  std::map<std::string, TreeEntry, PathOrder> merged;
+  for (auto& entry : tree)
+    merged.emplace_hint(merged.end(), std::string(entry.path), TreeEntry{})->second = std::move(entry);
+  for (const auto& entry : entries) {
+    for (auto folder = parent_path(entry.path); folder != "."; folder = parent_path(folder)) {
+      TreeEntry& outer = merged[std::string(folder)];
+      if (!outer.is_folder()) outer = {.path = std::string(folder), .kind = FileKind::directory, .mode = 0755};
+    }
+    if (!entry.is_folder()) erase_beneath(merged, entry.path);
+    merged[entry.path] = entry;
+  }
+  tree.clear();
+  for (auto& [path, entry] : merged) tree.push_back(std::move(entry));
+  return tree;
+}
+
 /// Gives exactly the size that was listed, which a backend may have announced. A log that has grown since is cut.
 /// Returns false if a copied folder's file has gone, shrunk or become unreadable: zeros then stand in for the rest.
-inline bool stream_origin(const CopyPlan::Origin& origin, std::uint64_t size, const ByteSink& sink) {
+inline bool stream_source_file(const CopyPlan::Origin& origin, std::uint64_t size, const ByteSink& sink) {
   if (origin.host.empty()) return sink(origin.content), true;
   bool is_writing = false;
-  const auto reader = [&](std::size_t, const FileInfo&, const ByteSource& content) {
-    content([&](std::string_view bytes) {
-      bytes = bytes.substr(0, size);
-      size -= bytes.size();
-      is_writing = true;
-      sink(bytes);
-      is_writing = false;
-    });
+  const ByteSink limited = [&](std::string_view bytes) {
+    bytes = bytes.substr(0, size);
+    size -= bytes.size();
+    is_writing = true;
+    sink(bytes);
+    is_writing = false;
   };
   if (!origin.folder) {
-    const std::string name = origin.host.filename();
-    HostFolder(origin.host.parent_path()).read({&name, 1}, reader);
+    const HostFolder folder(origin.host.parent_path());
+    read_file_into(folder, origin.host.filename().native(), limited);
     if (size == 0) return true;
     throw SandboxError(concat({"'", printable(origin.host.native()), "' shrank while it was being copied"}));
   }
   try {
-    origin.folder->read({&origin.host.native(), 1}, reader);
+    read_file_into(*origin.folder, origin.host.native(), limited);
     if (size == 0) return true;
   } catch (const SandboxError&) {
     if (is_writing) throw;
@@ -61,7 +89,7 @@ inline Tree write_items(const Session& session, CopyPlan& plan, const ContentKee
     TreeEntry& file = tree[index];
     const ObjectSink keep = keeper ? keeper(file) : nullptr;
     PartHasher hasher(keep);
-    const bool is_whole = stream_origin(*origins[index], file.size, [&](std::string_view bytes) {
+    const bool is_whole = stream_source_file(*origins[index], file.size, [&](std::string_view bytes) {
       hasher.update(bytes);
       sink(bytes);
     });
@@ -76,8 +104,9 @@ inline Tree write_items(const Session& session, CopyPlan& plan, const ContentKee
   return tree;
 }
 
-PADDOCK_INLINE Tree write_copies(const Session& session, CopyPlan& plan, const ContentKeeper& keeper,
-                                 const TransferOptions& options) {
+/// Writes what a plan lists, and gives the session its warnings. Returns what it wrote. `keeper` may be null.
+inline Tree write_copies(const Session& session, CopyPlan& plan, const ContentKeeper& keeper,
+                         const TransferOptions& options) {
   const auto skip = [&](const std::string& path, const CopyPlan::Origin& origin) {
     session.driver().remove(path, false);
     plan.skipped.push_back(
@@ -114,42 +143,27 @@ PADDOCK_INLINE Tree write_copies(const Session& session, CopyPlan& plan, const C
   return tree;
 }
 
-PADDOCK_INLINE Materialised materialise(const Ledger& ledger, std::span<const Entry> entries, ObjectWriter& baseline,
-                                        const TransferOptions& options) {
-  const Session& session = ledger.session();
+/// Writes checked entries into the workspace, in one pass that also gives their content to `baseline`. All host folders
+/// are listed, and all repositories fetched, before anything is written.
+inline CopiedEntries copy_entries(const LockedWorkspace& workspace, std::span<const Entry> entries,
+                                  ObjectWriter& baseline, const TransferOptions& options) {
+  const Session& session = workspace.session();
   CopyPlan plan(session, options.stop);
   for (const auto& entry : entries) plan.add(entry);
-  const Subtrees left_out = ledger.left_out();
+  const Subtrees left_out = workspace.left_out();
   const auto keeper = [&](const TreeEntry& file) {
     const bool kept = !left_out.hold(file.path) && (!session.host_path() || belongs_in_baseline(file));
     return kept ? baseline.sink() : nullptr;
   };
-  std::vector<std::string> withheld = plan.stand_ins();
+  std::vector<std::string> withheld = plan.stubs();
   Tree tree;
   // Under a mounted root, the harness's own entries must not pass for the user's credentials.
   const auto write = [&] { tree = write_copies(session, plan, keeper, options); };
   root_mount(session.manifest()) != nullptr && !plan.items.empty() ? change_as_agent(session, write) : write();
-  keep_stand_ins_out_of_commits(session, withheld);
+  keep_stubs_out_of_commits(session, withheld);
   warn_of_withheld(session, withheld);
   std::erase_if(tree, [&](const TreeEntry& entry) { return entry.path == "." || left_out.hold(entry.path); });
   return {std::move(tree), std::move(plan.revisions), std::move(withheld)};
-}
-
-PADDOCK_INLINE Tree overlay(Tree tree, const Tree& entries) {
-  std::map<std::string, TreeEntry, PathOrder> merged;
-  for (auto& entry : tree)
-    merged.emplace_hint(merged.end(), std::string(entry.path), TreeEntry{})->second = std::move(entry);
-  for (const auto& entry : entries) {
-    for (auto folder = parent_path(entry.path); folder != "."; folder = parent_path(folder)) {
-      TreeEntry& outer = merged[std::string(folder)];
-      if (!outer.is_folder()) outer = {.path = std::string(folder), .kind = FileKind::directory, .mode = 0755};
-    }
-    if (!entry.is_folder()) erase_beneath(merged, entry.path);
-    merged[entry.path] = entry;
-  }
-  tree.clear();
-  for (auto& [path, entry] : merged) tree.push_back(std::move(entry));
-  return tree;
 }
 
 }  // namespace paddock::detail
