@@ -31,19 +31,19 @@ class ChangeTracker {
     bool trusts_old_mtimes = false;
   };
 
-  /// Says whether to read a file, whose parts may already be known.
+  /// Returns whether to read a file. The file's parts may already be known.
   using Selector = std::function<bool(const TreeEntry&)>;
 
   /// A file keeps its version for as long as its content is certain to be the same. No version is 0 or used twice.
   using Visitor = std::function<void(const TreeEntry&, std::uint64_t version)>;
 
-  /// The most that `tree` holds. What does not fit is skipped.
+  /// The limits on the size of `tree`. Entries that do not fit are skipped.
   struct Capacity {
     std::uint64_t entries = limits::tree_entries;
     std::uint64_t bytes = limits::tree_bytes;
   };
 
-  /// Where the content of the files that are read goes. By default, nowhere.
+  /// Receives the content of the files that are read. By default the content is discarded.
   struct Destination {
     ObjectSink keep{};
     /// If these are set, files that would fill the destination are skipped.
@@ -60,7 +60,7 @@ class ChangeTracker {
   PADDOCK_INLINE void refresh(SessionDriver& driver, const Subtrees& left_out, PathUnlocker& unlocker,
                               const std::stop_token& stop);
 
-  /// Takes the content of files from `written`. Nothing else may have written to them.
+  /// Copies the digests of files from `written`, so that they need not be read. The files must not have changed since.
   PADDOCK_INLINE void trust(const Tree& written);
 
   /// Reads and hashes the selected files.
@@ -72,10 +72,10 @@ class ChangeTracker {
   /// Visits every entry in order of path, including those that `tree` lacks.
   PADDOCK_INLINE void for_each(const Visitor& visit) const;
 
-  /// What `tree` lacks, in order of path.
+  /// Returns the entries that `tree` omits, sorted by path.
   [[nodiscard]] PADDOCK_INLINE std::vector<Skipped> skipped() const;
 
-  /// The same, as the places where nothing may be taken for removed.
+  /// Returns the skipped paths as gaps. A file that is missing from a gap does not count as removed.
   [[nodiscard]] PADDOCK_INLINE std::vector<Gap> gaps() const;
 
   /// The files and folders whose content is unknown.

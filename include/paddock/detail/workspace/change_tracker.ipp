@@ -19,7 +19,7 @@ inline constexpr std::string_view crowded = "it holds too many entries, so some 
 
 }  // namespace skip_reason
 
-/// In the `crowded` folders, it takes only the entries that the last walk had.
+/// In the `crowded` folders, only entries that the previous scan found are listed.
 PADDOCK_INLINE ChangeTracker::ScanResult ChangeTracker::list(SessionDriver& driver, const Subtrees& left_out,
                                                              const Subtrees& crowded, PathUnlocker& unlocker,
                                                              const std::stop_token& stop) const {
@@ -55,7 +55,7 @@ PADDOCK_INLINE ChangeTracker::ScanResult ChangeTracker::list(SessionDriver& driv
   return result;
 }
 
-/// The innermost folder that holds a good share of all entries.
+/// Returns the largest of the innermost folders that hold more than an eighth of all entries.
 PADDOCK_INLINE std::string ChangeTracker::most_crowded_folder(const std::vector<StatEntry>& found) {
   std::unordered_map<std::string_view, std::size_t> counts;
   for (const StatEntry& seen : found) {
@@ -113,7 +113,7 @@ PADDOCK_INLINE void ChangeTracker::refresh(SessionDriver& driver, const Subtrees
   enforce_capacity();
 }
 
-/// The largest files go first.
+/// Skips the largest files until the rest fit.
 PADDOCK_INLINE void ChangeTracker::enforce_capacity() {
   const auto whole_size = [](const TreeEntry& file) { return file.size; };
   const auto keep_within = [&](std::uint64_t limit, const auto& size_of) {
@@ -137,9 +137,9 @@ PADDOCK_INLINE void ChangeTracker::enforce_capacity() {
   if (keep_within(limits::tree_sparse_bytes, whole_size) > capacity.bytes) keep_within(capacity.bytes, data_bytes);
 }
 
-// A stamp is settled once the sandbox's clock is known to be a tick past it: because another file is newer, because
-// the clock is this machine's, or because that long has passed since the stamp was first seen. That of a file
-// which a process has mapped never is: only the first write to a page moves the times.
+// A stamp is settled once the sandbox's clock is known to be one tick past it. That is known if another file is newer,
+// if the clock is this machine's, or if a tick has passed since the stamp was first seen. The stamp of a memory-mapped
+// file never settles, because only the first write to a page updates the file's times.
 PADDOCK_INLINE void ChangeTracker::merge_scan(std::vector<StatEntry> entries, const UntimedWrites& untimed,
                                               bool on_this_machine) {
   using std::chrono::nanoseconds;
@@ -198,20 +198,21 @@ PADDOCK_INLINE void ChangeTracker::skip_failed_read(SessionDriver& driver, StatE
       dynamic_cast<const FileNotFoundError*>(&error) != nullptr || dynamic_cast<const PathError*>(&error) != nullptr;
   const auto info = gone ? std::nullopt : driver.stat(seen.entry.path);
   const bool is_file = info && info->kind == FileKind::file;
-  // If a backend does not throw that type, the file's mode tells.
+  // Some backends do not throw FilePermissionError, so the file's mode is checked too.
   if (is_file && dynamic_cast<const FilePermissionError*>(&error) == nullptr && (info->mode & 0400U) != 0) throw;
   seen.status = is_file ? Status::unreadable : Status::gone;
   seen.reason = is_file ? "its permissions do not let it be read" : "";
   seen.settled = false;
 }
 
-/// Whether adding so much to a disk leaves it room to work in.
+/// Returns whether the disk still has a safe margin after `bytes` are written.
 inline bool leaves_room(std::uint64_t bytes, std::uint64_t free_bytes) {
   return bytes <= free_bytes - std::min<std::uint64_t>(free_bytes / 2, 1024 * limits::mib);
 }
 
-// If not all fits, a quarter of the room goes to the smallest files, among which are the agent's edits. Those that did
-// not fit before get none of it, or each snapshot would take another share of what a runaway command has left.
+// If the files do not all fit, a quarter of the free space goes to the smallest ones, which include the agent's edits.
+// Files that did not fit last time stay skipped. Otherwise every snapshot would use up more of the space that a runaway
+// command has left.
 PADDOCK_INLINE void ChangeTracker::fit_into_free_space(std::vector<StatEntry*>& chosen, const Destination& destination,
                                                        std::uint64_t free_bytes) {
   std::multimap<std::uint64_t, StatEntry*> by_cost;
@@ -250,7 +251,7 @@ PADDOCK_INLINE void ChangeTracker::read(SessionDriver& driver, const Selector& s
   if (chosen.empty()) return;
   const auto free_bytes = bytes > limits::mib && destination.free_bytes ? destination.free_bytes() : std::nullopt;
   if (free_bytes && !leaves_room(bytes, *free_bytes)) {
-    // Only hashes tell how much of that the destination has already.
+    // The files must be hashed to find out how much of their content the destination already has.
     std::vector<StatEntry*> unread = chosen;
     std::erase_if(unread, [](const StatEntry* seen) { return !seen->entry.is_unread(); });
     read_content(driver, unread, {}, unlocker, options);

@@ -16,15 +16,15 @@
 namespace paddock::detail {
 
 struct CopiedEntries {
-  Tree tree;  ///< What was written, but for ephemeral entries.
+  Tree tree;  ///< The entries that were written, except ephemeral ones.
   std::map<std::string, std::string> revisions;
-  std::vector<std::string> withheld{};  ///< The credential files for which it wrote stubs.
+  std::vector<std::string> withheld{};  ///< The credential files that were replaced with stubs.
 };
 
 /// Gives the sink for a file's parts, or null if they are not to be kept.
 using ContentKeeper = std::function<ObjectSink(const TreeEntry&)>;
 
-/// `tree` with `entries` put over it, and with any folders that they lack.
+/// Returns `tree` with `entries` added or replaced. Missing parent folders are added too.
 inline Tree overlay(Tree tree, const Tree& entries) {
   std::map<std::string, TreeEntry, PathOrder> merged;
   for (auto& entry : tree)
@@ -42,8 +42,9 @@ inline Tree overlay(Tree tree, const Tree& entries) {
   return tree;
 }
 
-/// Gives exactly the size that was listed, which a backend may have announced. A log that has grown since is cut.
-/// Returns false if a copied folder's file has gone, shrunk or become unreadable: zeros then stand in for the rest.
+/// Streams exactly `size` bytes, because a backend may already have announced that size. A file that has grown is
+/// truncated. If a file of a copied folder has vanished, shrunk or become unreadable, it pads with zeros and returns
+/// false.
 inline bool stream_source_file(const CopyPlan::Origin& origin, std::uint64_t size, const ByteSink& sink) {
   if (origin.host.empty()) return sink(origin.content), true;
   bool is_writing = false;
@@ -104,7 +105,8 @@ inline Tree write_items(const Session& session, CopyPlan& plan, const ContentKee
   return tree;
 }
 
-/// Writes what a plan lists, and gives the session its warnings. Returns what it wrote. `keeper` may be null.
+/// Writes the plan's files and adds its warnings to the session. Returns the entries that were written. `keeper` may be
+/// null.
 inline Tree write_copies(const Session& session, CopyPlan& plan, const ContentKeeper& keeper,
                          const TransferOptions& options) {
   const auto skip = [&](const std::string& path, const CopyPlan::Origin& origin) {
@@ -113,7 +115,7 @@ inline Tree write_copies(const Session& session, CopyPlan& plan, const ContentKe
         {*origin.folder_path / origin.host, "it was removed, changed or unreadable during the copy"});
   };
   Tree tree = write_items(session, plan, keeper, options);
-  // An editor or a build may have been writing the others, so they get a second chance.
+  // An editor or a build may have been writing the files that failed, so they are tried once more.
   for (auto next = plan.items.begin(); next != plan.items.end();) {
     TreeEntry& entry = next->second.entry;
     const CopyPlan::Origin& origin = next->second.origin;
@@ -157,7 +159,7 @@ inline CopiedEntries copy_entries(const LockedWorkspace& workspace, std::span<co
   };
   std::vector<std::string> withheld = plan.stubs();
   Tree tree;
-  // Under a mounted root, the harness's own entries must not pass for the user's credentials.
+  // Under a mounted root, the files written here must not be mistaken for the user's credential files.
   const auto write = [&] { tree = write_copies(session, plan, keeper, options); };
   root_mount(session.manifest()) != nullptr && !plan.items.empty() ? change_as_agent(session, write) : write();
   keep_stubs_out_of_commits(session, withheld);

@@ -30,7 +30,7 @@ void erase_beneath(Map& map, std::string_view path) {
   while (inner != map.end() && is_within(inner->first, path)) inner = map.erase(inner);
 }
 
-/// Everything that some entries will write, with where each file's bytes are.
+/// Lists the files that manifest entries will write into a workspace, and the source of each file's content.
 class CopyPlan {
  public:
   struct Origin {
@@ -70,7 +70,7 @@ class CopyPlan {
     if (entry.path == "." && !entry.options.permissions) items.erase(".");
   }
 
-  /// Makes the entry's own patterns those that keep files out.
+  /// Applies the entry's `exclude` patterns to the files that are added from now on.
   void use_exclusions(const Entry& entry) {
     excluded_ = {};
     excluded_from_ = entry.path;
@@ -119,7 +119,7 @@ class CopyPlan {
   }
 
   std::map<std::string, Item, PathOrder> items;
-  /// The credential files, excluded ones too. No git folder that is added later gets their content.
+  /// The credential files, including excluded ones. Their content is removed from git folders that are added later.
   std::set<std::string, PathOrder> withheld;
   std::map<std::string, std::string> revisions;
   std::vector<Skipped> skipped;  ///< By host path.
@@ -128,13 +128,13 @@ class CopyPlan {
  private:
   enum class Credentials : std::uint8_t { withheld, tracked };  ///< In a fresh checkout, git tracks every file.
 
-  /// An entry of a host folder, with all beneath it, and its place in the workspace.
+  /// A host file or folder to copy recursively, and its destination in the workspace.
   struct Source {
     std::string at{};
     std::filesystem::path host{};
     std::string top = ".";
-    std::vector<std::string>* git_entries = nullptr;  ///< If set, gets each `.git` in place of the copy.
-    /// If set, sees each entry other than a folder, also one that is not copied.
+    std::vector<std::string>* git_entries = nullptr;  ///< If set, `.git` entries are listed here and not copied.
+    /// If set, it is called for every entry that is not a folder, even one that is not copied.
     std::function<void(const FileInfo&)> observe{};
   };
 
@@ -203,7 +203,8 @@ class CopyPlan {
     if (!commit.empty()) revisions[path] = std::move(commit);
   }
 
-  /// A denied link is not copied, so nothing in the workspace would protect what it leads to.
+  /// Denies the targets of denied symlinks. The links themselves are not copied, so nothing else would protect the
+  /// targets.
   void deny_link_targets(const std::string& at, const std::filesystem::path& host) {
     std::error_code missing;
     const auto top = std::filesystem::canonical(host, missing);
@@ -222,7 +223,8 @@ class CopyPlan {
            ascii::contains(entry.path, ".git/worktrees/");
   }
 
-  /// Git takes `./a`, `a/./b` and `a//b` to match nothing, but whoever excludes one does not want it copied.
+  /// Normalizes a pattern. In git, `./a`, `a/./b` and `a//b` match nothing, but a user who excludes them does not want
+  /// them copied.
   static std::string without_empty_names(std::string line) {
     if (line.starts_with("./") || line.starts_with("!./")) line.erase(line.find('.'), 1);
     for (const std::string_view empty : {"/./", "//"}) {
@@ -271,7 +273,7 @@ class CopyPlan {
     return paths;
   }
 
-  /// A folder's files, with an empty one in place of each credential file.
+  /// Adds a folder's files, and replaces each credential file with an empty stub.
   void add_files_without_credentials(Source source) {
     CredentialFinder search(real_path_or_empty(source.host), stop_);
     std::vector<FileInfo> named;
@@ -308,7 +310,7 @@ class CopyPlan {
            (has_stash({.common_dir = git_entry}) && !is_revealed(session_.manifest(), project));
   }
 
-  /// A folder's files, with a git folder of the sandbox's own in place of each repository's.
+  /// Adds a folder's files, and replaces each `.git` with a git folder that is built for the sandbox.
   void add_project(const std::string& at, const std::filesystem::path& host, Credentials credentials) {
     deny_link_targets(at, host);
     const auto own = repository_at(host);

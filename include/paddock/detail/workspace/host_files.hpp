@@ -15,7 +15,7 @@
 #include <paddock/detail/platform/files.hpp>
 #include <paddock/sandbox/path.hpp>
 
-// Looks at the host's files, where whatever is missing or unreadable counts as absent.
+// Helpers that inspect host files. They treat an unreadable file as missing.
 namespace paddock::detail::host {
 
 namespace fs = std::filesystem;
@@ -34,10 +34,10 @@ inline bool is_link(const fs::path& path) {
   return fs::is_symlink(path, missing);
 }
 
-/// Without `.`, `..` and a final slash. It follows no link.
+/// Removes `.`, `..` and a trailing slash, without resolving symlinks.
 inline fs::path tidy(const fs::path& path) { return (path.lexically_normal() / "").parent_path(); }
 
-/// Without links, as far as it exists.
+/// Resolves the symlinks in the part of the path that exists.
 inline fs::path real(const fs::path& path) {
   std::error_code error;
   const fs::path resolved = fs::weakly_canonical(path, error);
@@ -48,7 +48,7 @@ inline bool within(const fs::path& inner, const fs::path& outer) { return is_wit
 
 inline bool overlap(const fs::path& one, const fs::path& other) { return within(one, other) || within(other, one); }
 
-/// The start of a regular file, without a byte order mark. It never waits, as reading a named pipe would.
+/// Reads the start of a regular file and drops any byte order mark. It does not block on a FIFO.
 inline std::string settings_text(const fs::path& path) {
   const auto status = os::status(path);
   if (!status || !status->is_file()) return {};
@@ -69,7 +69,7 @@ inline std::string setting(std::string_view text, std::string_view name) {
   return {};
 }
 
-/// Sorted.
+/// Returns the names in a folder, sorted.
 inline std::vector<std::string> names_in(const fs::path& folder) {
   std::vector<std::string> names;
   for_each_name(os::open(folder, Open::directory), [&](const char* name) { names.emplace_back(name); });

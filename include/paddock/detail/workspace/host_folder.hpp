@@ -15,12 +15,12 @@ namespace paddock::detail {
 /// Throws the SandboxError that fits an errno, as in "cannot read 'a': Permission denied".
 [[noreturn]] PADDOCK_INLINE void throw_file_error(std::string_view verb, std::string_view path, int error);
 
-/// `SessionDriver`'s file calls on a folder of this machine whose content is untrusted and may change at any moment.
-/// Every entry is reached from the folder's handle, through no symlink. What root makes belongs to the folder's owner.
-/// Many threads may call it at once.
+/// Implements the file operations of `SessionDriver` for a host folder whose content is untrusted and may change at any
+/// time. Paths are resolved from the folder's descriptor and never follow a symlink. If this process is root, new
+/// entries are given to the folder's owner. Thread-safe.
 class HostFolder {
  public:
-  /// Calls name the folder itself `at`, and what it holds `at/...`.
+  /// The paths passed to other methods call the folder `at`, and its entries `at/...`.
   PADDOCK_INLINE explicit HostFolder(const std::filesystem::path& folder, std::string at = ".");
 
   [[nodiscard]] const Fd& handle() const { return root_; }
@@ -32,13 +32,13 @@ class HostFolder {
   PADDOCK_INLINE bool remove(const std::string& path, bool recursive) const;  // NOLINT(*-use-nodiscard)
   PADDOCK_INLINE void rename(const std::string& from, const std::string& to) const;
 
-  /// As `open_beneath`.
+  /// Opens an entry as `open_beneath` does.
   [[nodiscard]] PADDOCK_INLINE Fd open(std::string_view path, Open flags) const;
 
  private:
   class Writer;
 
-  /// The folder that holds `path`, and its name there.
+  /// These return the parent folder of `path` and the last component of `path`.
   [[nodiscard]] PADDOCK_INLINE Fd open_parent(const std::string& path) const;
   [[nodiscard]] PADDOCK_INLINE const char* leaf(const std::string& path) const;
 

@@ -52,7 +52,7 @@ PADDOCK_INLINE void throw_file_error(std::string_view verb, std::string_view pat
   throw SandboxError(start + std::generic_category().message(error));
 }
 
-/// One call of `write`.
+/// Holds the state of one call of `write`.
 class HostFolder::Writer {
  public:
   explicit Writer(const HostFolder& host) : host_(host) {
@@ -80,7 +80,8 @@ class HostFolder::Writer {
     if (error != 0) fail(error);
   }
 
-  /// Inner folders go first, since a mode may shut the way to them.
+  /// Sets the modes and times of folders. Inner folders come first, because a parent's new mode may block access to
+  /// them.
   void finish() {
     std::ranges::sort(folders_, {}, [](const NewEntry* entry) {
       return std::pair(entry->path == "." ? 0 : -std::ssize(entry->path), entry);
@@ -95,7 +96,7 @@ class HostFolder::Writer {
     }
   }
 
-  /// The folder that holds `path`, made if need be.
+  /// Opens the parent folder of `path`, and creates it if it is missing.
   const Fd& parent(const std::string& path) {
     path_ = &path;
     if (const auto wanted = host_parent(path); !parent_ || wanted != parent_path_) {
@@ -115,7 +116,7 @@ class HostFolder::Writer {
   void set_owner(const Fd& folder, const char* name) const {
     if (!owner_) return;
     const auto [user, group] = *owner_;
-    // Root cannot do this on every file system, and the entry is of use all the same.
+    // Some file systems do not let root change owners. The entry is still usable, so that is not an error.
     if (!os::set_link_owner({folder, name}, user, group)) require(errno == EPERM);
   }
 

@@ -12,7 +12,7 @@
 
 namespace paddock::detail {
 
-/// Where on the host a workspace path came from.
+/// The host location that a workspace path was copied or mounted from.
 struct HostPlace {
   const HostFolder* folder = nullptr;
   std::string path{};
@@ -20,7 +20,7 @@ struct HostPlace {
   auto operator<=>(const HostPlace&) const = default;
 };
 
-/// Maps workspace paths back to the host, by a checked manifest.
+/// Maps workspace paths to host locations, using a checked manifest.
 class HostPlaces {
  public:
   explicit HostPlaces(const ManifestSpec& manifest) {
@@ -30,13 +30,14 @@ class HostPlaces {
     }
   }
 
-  /// Whether the path is on the host already.
+  /// Returns whether the path is in a mounted folder.
   [[nodiscard]] bool is_mounted(std::string_view path) const {
     const Entry* entry = entry_of(path);
     return entry != nullptr && std::holds_alternative<source::Mount>(entry->source);
   }
 
-  /// The copied or mounted host folder that holds `path`, and the way from there. The first is empty if there is none.
+  /// Returns the copied or mounted host folder that contains `path`, and the path relative to it. The folder is empty
+  /// if there is none.
   [[nodiscard]] std::pair<std::filesystem::path, std::string> folder_of(std::string_view path) const {
     const Entry* entry = entry_of(path);
     if (entry == nullptr) return {};
@@ -46,8 +47,8 @@ class HostPlaces {
     return {dir != nullptr ? dir->host : mount->host, std::string(relative_path(path, entry->path))};
   }
 
-  /// Empty if `now`, which is at `path` or null, has no place on the host. What the manifest names on the host keeps
-  /// its kind: a link in its place would lead the next copy anywhere.
+  /// Returns the host location for `path`, if it has one. `now` is the entry at `path`, or null. A host file that the
+  /// manifest names must stay a file, because a symlink there could redirect the next copy to any path.
   [[nodiscard]] std::optional<HostPlace> find(const std::string& path, const TreeEntry* now) {
     const Entry* entry = entry_of(path);
     if (entry == nullptr) return std::nullopt;
@@ -64,7 +65,8 @@ class HostPlaces {
     return found != entries_.end() ? found->second : nullptr;
   }
 
-  /// One copied folder within another is reached from the outer one, whose changes could have made it a link.
+  /// A copied folder that is nested in another is opened from the outer one, because applying the outer one's changes
+  /// could have replaced it with a symlink.
   HostPlace place(const std::filesystem::path& host, std::string_view inner) {
     std::filesystem::path base = host;
     for (auto outer = host; outer.has_relative_path() && outer.filename() != "..";) {

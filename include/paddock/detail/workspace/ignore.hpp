@@ -25,7 +25,7 @@ inline std::vector<std::string> split_names(std::string_view path) {
   return names;
 }
 
-/// To git, a bracket that is never closed matches nothing. `fnmatch` would take it for itself.
+/// In git, a glob with an unclosed bracket matches nothing, whereas `fnmatch` treats the bracket as a literal.
 inline bool has_open_bracket(std::string_view glob) {
   for (std::size_t at = 0; at < glob.size(); ++at) {
     if (glob[at] == '\\') {
@@ -39,7 +39,8 @@ inline bool has_open_bracket(std::string_view glob) {
   return false;
 }
 
-/// One glob for each name of a pattern. Empty if it can match nothing, as `./a` and `a//b` cannot.
+/// Splits a pattern into one glob per path component. The result is empty if the pattern can match nothing, like `./a`
+/// or `a//b`.
 inline std::vector<std::string> split_globs(std::string_view pattern) {
   if (pattern.ends_with('/')) return {};
   if (pattern.starts_with('/')) pattern.remove_prefix(1);
@@ -60,7 +61,7 @@ inline std::string_view without_trailing_spaces(std::string_view line) {
   return line.substr(0, end + backslashes % 2);
 }
 
-/// Goes back only to the last `**`, which is enough, and keeps the time polynomial.
+/// Backtracks only to the last `**`. That is sufficient, and keeps the running time polynomial.
 inline bool globs_match(const std::vector<std::string>& globs, const std::vector<std::string>& names) {
   std::size_t glob = 0;
   std::size_t name = 0;
@@ -89,8 +90,8 @@ inline std::set<std::string, std::less<>> git_index_paths(std::string_view index
   return paths;
 }
 
-/// The patterns that mean in `folder` what `pattern` means in the folder that `folder` is relative to. A pattern is as
-/// in a .gitignore file, without `!`.
+/// Rewrites a .gitignore pattern of a parent folder as the equivalent patterns for its subfolder `folder`. The pattern
+/// must not start with `!`.
 inline std::vector<std::string> patterns_within(std::string_view pattern, std::string_view folder) {
   const bool folders_only = pattern.ends_with('/');
   const auto body = pattern.substr(0, pattern.size() - (folders_only ? 1 : 0));
@@ -98,7 +99,8 @@ inline std::vector<std::string> patterns_within(std::string_view pattern, std::s
   const auto globs = split_globs(body);
   const auto names = split_names(folder);
   std::vector<std::string> patterns;
-  // The globs before `rest` stand for the folder. A `**` may stand for its end and for more beneath it.
+  // The globs before `rest` must match the folder. A `**` can match both the end of the folder's path and paths below
+  // it.
   for (auto rest = globs.begin(); rest != globs.end(); ++rest) {
     std::vector<std::string> lead(globs.begin(), rest);
     if (*rest == "**") lead.emplace_back("**");
@@ -164,7 +166,7 @@ class IgnoreFile {
   std::vector<Pattern> patterns_;
 };
 
-/// What git would ignore in a tree, by the tree's own files. It reads them as it needs them.
+/// Decides what git would ignore in a tree. The ignore files and indexes are read from the tree on demand.
 class GitIgnores {
  public:
   GitIgnores(const Tree& tree, const Contents& contents) : tree_(tree), contents_(contents) {}

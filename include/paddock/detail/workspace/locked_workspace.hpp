@@ -12,13 +12,13 @@
 
 namespace paddock::detail {
 
-/// The paths of a manifest that no tree holds: mounts other than the root, and ephemeral and denied subtrees.
+/// Returns the paths that are never part of a tree: mounts other than the root, and ephemeral and denied subtrees.
 PADDOCK_INLINE Subtrees left_out_by(const ManifestSpec& manifest);
 
-/// Those, and what the manifest makes read-only. No diff shows them.
+/// Returns the paths of `left_out_by` and the read-only ones. Diffs omit them all.
 PADDOCK_INLINE Subtrees unchangeable_by(const ManifestSpec& manifest);
 
-/// Null unless the workspace is a mounted folder.
+/// Returns the mount at the workspace's root, or null.
 PADDOCK_INLINE const source::Mount* root_mount(const ManifestSpec& manifest);
 
 /// Whether a diff may need the entry's content.
@@ -33,7 +33,7 @@ class LockedWorkspace {
   [[nodiscard]] const std::filesystem::path& private_folder() const {
     return session_.driver().identity().private_folder;
   }
-  /// The folder of the ApplyLog: `given`, unless that is empty.
+  /// Returns the folder of the ApplyLog, which is `given` if that is not empty.
   [[nodiscard]] std::filesystem::path apply_record(const std::filesystem::path& given) const {
     return given.empty() ? private_folder() / "applied" : given;
   }
@@ -48,18 +48,18 @@ class LockedWorkspace {
   /// Brings the tracker up to date.
   PADDOCK_INLINE void walk(const std::stop_token& stop);
 
-  /// Makes sure that `writer`'s store has all of each selected file. With `store`, which is that store, it skips the
-  /// files that there is no room for.
+  /// Stores the content of the selected files through `writer`. If the writer's `store` is given, files that it has no
+  /// space for are skipped.
   PADDOCK_INLINE void capture(const ChangeTracker::Selector& selected, ObjectWriter& writer,
                               const TransferOptions& options, const SnapshotStore* store = nullptr);
 
   /// Finds the digests of the selected files, and stores nothing.
   PADDOCK_INLINE void hash(const ChangeTracker::Selector& selected, const TransferOptions& options);
 
-  /// Those of the tracker, and those that the workspace has inherited.
+  /// Returns the tracker's gaps and those inherited from the snapshot that the workspace was restored from.
   [[nodiscard]] PADDOCK_INLINE std::vector<Gap> gaps() const;
 
-  /// What it has had to open stays open for as long as the ledger lives.
+  /// Paths that it unlocks stay unlocked until this object is destroyed.
   [[nodiscard]] PathUnlocker& unlocker() { return unlocker_; }
 
   [[nodiscard]] ObjectStore& baseline_objects() const { return *state_->objects; }

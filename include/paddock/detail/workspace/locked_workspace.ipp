@@ -93,7 +93,7 @@ PADDOCK_INLINE void LockedWorkspace::save(WorkspaceNotes notes) {
 PADDOCK_INLINE Subtrees LockedWorkspace::left_out() const {
   Subtrees left_out = left_out_by(session_.manifest()).add(notes().ephemeral);
   for (std::string& path : withheld_in_mounts(session_)) left_out.add(std::move(path));
-  // A copy lacks what a denied link leads to, but a mounted folder has it.
+  // The target of a denied symlink is not copied, but it is present in a mounted folder.
   if (root_mount(session_.manifest()) != nullptr && !session_.manifest().policy.denied.empty()) {
     Protection protection = SessionPaths(session_.driver(), session_.manifest()).protection();
     for (std::string& path : protection.targets.denied) left_out.add(std::move(path));

@@ -15,7 +15,7 @@
 
 namespace paddock::detail {
 
-/// Folders of a home folder that tools fill again by themselves.
+/// The cache folders in a home folder, which tools can refill.
 inline constexpr std::array<std::string_view, 2> home_caches{".cache", ".npm"};
 
 /// A user's home folder or /tmp, or a copy of it, on this machine. Its content is untrusted.
@@ -25,24 +25,24 @@ struct OutsideFolder {
   std::string path;  ///< As commands see it.
   HostFolder files;
   std::optional<std::uint32_t> owner{};  ///< The host's id for the user, if it is not this process's.
-  std::vector<std::string> too_large{};  ///< The names at its top that a copy lacks for their size.
-  std::vector<std::string> caches{};     ///< And those that it lacks since they are `home_caches`.
+  std::vector<std::string> too_large{};  ///< Top-level entries that were too large to copy.
+  std::vector<std::string> caches{};     ///< Top-level entries that were skipped as `home_caches`.
 };
 
-/// What a `SessionDriver` also derives from if it can reach what commands leave outside the workspace.
+/// An extra base class for a `SessionDriver` that can access files outside the workspace.
 class OutsideFiles {
  public:
   using FolderVisitor = std::function<void(const OutsideFolder&)>;
 
   struct Request {
     bool with_homes = true;
-    std::vector<std::string> mounts{};  ///< Where commands see what is not theirs, such as grants.
+    std::vector<std::string> mounts{};  ///< Mount points to skip, such as grants.
     std::uint64_t max_bytes = 0;
   };
 
   virtual ~OutsideFiles() = default;
 
-  /// Whether reading costs so little that each checkpoint can.
+  /// Returns whether reading is cheap enough to do at every checkpoint.
   [[nodiscard]] virtual bool reads_outside_quickly() const = 0;
 
   virtual void read_outside(const Request& request, const FolderVisitor& read) = 0;

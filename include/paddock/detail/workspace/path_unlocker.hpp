@@ -11,15 +11,15 @@
 
 namespace paddock::detail {
 
-/// Opens files and folders that a command has shut to their owner, as `chmod -R 644` does, and shuts them again when it
-/// is destroyed. If the process dies first, their owner is left able to read them, and nothing else has changed.
+/// Temporarily restores the owner's read permission on files and folders that a command has removed it from, as `chmod
+/// -R 644` does. The destructor puts the old modes back. If the process dies first, the paths merely stay readable.
 class PathUnlocker {
  public:
   PathUnlocker() = default;
   PathUnlocker(const PathUnlocker&) = delete;
   PathUnlocker& operator=(const PathUnlocker&) = delete;
 
-  /// Inner paths go first. One whose mode a command has changed meanwhile keeps that mode.
+  /// Restores inner paths first. A path whose mode a command has changed in the meantime keeps its new mode.
   ~PathUnlocker() {
     ignoring_errors([&] {
       std::vector<ModeChange> back;
@@ -28,13 +28,13 @@ class PathUnlocker {
     });
   }
 
-  /// Notes an entry for the next `unlock`, if its mode keeps its owner from reading it and it has not been tried.
+  /// Queues an entry for the next `unlock`, if its owner cannot read it and it has not been tried before.
   void add(const std::string& path, FileKind kind, std::uint32_t mode) {
     const std::uint32_t needed = kind == FileKind::directory ? 0500U : 0400U;
     if ((mode & needed) != needed && !changes_.contains(path)) pending_.push_back({path, mode, mode | needed});
   }
 
-  /// Returns whether it opened anything.
+  /// Returns whether any path was unlocked.
   bool unlock(SessionDriver& driver) {
     const std::vector<ModeChange> wanted = std::exchange(pending_, {});
     if (wanted.empty()) return false;
@@ -45,19 +45,19 @@ class PathUnlocker {
     return false;
   }
 
-  /// The mode that a command gave an entry, which has `mode` now.
+  /// Returns the mode that an entry had before it was unlocked, given its current `mode`.
   [[nodiscard]] std::uint32_t original_mode(const std::string& path, std::uint32_t mode) const {
     const auto found = changes_.find(path);
     return found != changes_.end() && found->second.to == mode ? found->second.from : mode;
   }
 
-  /// The reverse.
+  /// Returns the current mode of an entry, given the `mode` that it had before it was unlocked.
   [[nodiscard]] std::uint32_t current_mode(const std::string& path, std::uint32_t mode) const {
     const auto found = changes_.find(path);
     return found != changes_.end() && found->second.from == mode ? found->second.to : mode;
   }
 
-  /// For a caller that sets the modes of all other paths itself.
+  /// Restores only the modes in `subtrees`. The caller sets the modes of all other paths.
   void relock_only(const Subtrees& subtrees) {
     std::erase_if(changes_, [&](const auto& change) { return !subtrees.hold(change.first); });
   }

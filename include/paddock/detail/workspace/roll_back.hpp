@@ -45,7 +45,7 @@ inline RollBackPlan plan_roll_back(const Tree& current, const Tree& wanted, cons
   return plan;
 }
 
-/// Reads the files' content, and so checks it. `keep` may be null.
+/// Reads the files' content, which verifies its digests. `keep` may be null.
 inline void read_files(const Tree& tree, const Contents& contents, const ObjectSink& keep,
                        const TransferOptions& options) {
   Progress totals{.step = Progress::Step::reading, .total_files = tree.size()};

@@ -23,7 +23,7 @@ class SessionWarnings {
     return std::exchange(pending_, {});
   }
 
-  /// These return the withheld files that no earlier call has returned.
+  /// Each of these returns the paths that have not been passed to it before.
   std::vector<std::string> new_to_user(std::vector<std::string> paths) { return unseen(std::move(paths), told_user_); }
   std::vector<std::string> new_to_model(std::vector<std::string> paths) {
     return unseen(std::move(paths), told_model_);
@@ -34,7 +34,7 @@ class SessionWarnings {
     cloud_notices_.push_back(std::move(notice));
   }
 
-  /// What flushes have not uploaded to cloud storage, as sentences. The list only grows.
+  /// Returns messages about files that could not be uploaded to cloud storage. The list only grows.
   [[nodiscard]] std::vector<std::string> cloud_notices() const {
     const std::lock_guard lock(mutex_);
     return cloud_notices_;

@@ -14,7 +14,8 @@ struct LoadedSnapshot {
   SnapshotRecord record;
   Tree tree;
 
-  /// What was left out on purpose. In a snapshot that records no gaps, it also has what could not be read.
+  /// Returns the paths that were omitted on purpose. For a snapshot that records no gaps, this includes unreadable
+  /// paths.
   [[nodiscard]] Subtrees left_out() const {
     std::set<std::string_view> gaps;
     for (const Gap& gap : record.gaps) {
@@ -27,7 +28,7 @@ struct LoadedSnapshot {
     return paths;
   }
 
-  /// What no diff with this snapshot may show.
+  /// Returns the paths that diffs against this snapshot must omit.
   [[nodiscard]] Subtrees hidden() const { return left_out().add(record.reserved); }
 };
 
@@ -44,7 +45,7 @@ inline SnapshotRecord store_snapshot(const Tree& tree, Subtrees reserved, Subtre
   return record;
 }
 
-/// Reads from a repository, which garbage collection leaves alone meanwhile.
+/// Reads snapshots from a repository, and blocks garbage collection while it lives.
 class SnapshotReader {
  public:
   SnapshotReader(Repository& repository, const std::stop_token& stop)

@@ -20,7 +20,7 @@
 namespace paddock {
 namespace detail {
 
-/// Copies what `writer` lacks of a tree's content, so that the baseline needs no store.
+/// Copies a tree's missing content into the baseline, so that the baseline does not depend on the snapshot store.
 inline Listing copy_baseline(Tree tree, const Contents& contents, ObjectWriter& writer,
                              const TransferOptions& options) {
   Tree missing;
@@ -36,7 +36,7 @@ inline void roll_back_to(LockedWorkspace& workspace, LoadedSnapshot snapshot, co
                          const TransferOptions& options) {
   const Subtrees untouched = workspace.left_out().add(snapshot.record.absent);
   prune(snapshot.tree, untouched);
-  // What the snapshot had no room to list may have been there all along.
+  // An entry that the snapshot had no space to list may have existed all along.
   Subtrees incomplete;
   for (const Gap& gap : snapshot.record.gaps) {
     if (gap.kind == Gap::Kind::partial) incomplete.add(gap.path);
@@ -45,7 +45,7 @@ inline void roll_back_to(LockedWorkspace& workspace, LoadedSnapshot snapshot, co
                   [&] { roll_back(workspace, snapshot.tree, untouched, incomplete, contents, options); });
 }
 
-/// A mounted folder stays as it is, but its git folders are the sandbox's own, and hold the agent's commits.
+/// Restores only the git folders of a mounted workspace. They belong to the sandbox and hold the agent's commits.
 inline void restore_git_folders(LockedWorkspace& workspace, const Tree& snapshot, const Contents& contents,
                                 const TransferOptions& options) {
   const Session& session = workspace.session();
@@ -67,7 +67,7 @@ inline void restore_git_folders(LockedWorkspace& workspace, const Tree& snapshot
   restore_tree(destination_in(session), tree, contents, options);
 }
 
-/// Fills a new workspace. `baseline` gets the content on the way, if it is not null.
+/// Fills a new workspace. If `baseline` is not null, it receives the content too.
 inline void restore(LockedWorkspace& workspace, Tree& tree, const Contents& contents, ObjectWriter* baseline,
                     const TransferOptions& options) {
   const ManifestSpec& manifest = workspace.session().manifest();

@@ -11,11 +11,11 @@
 
 namespace paddock::detail {
 
-/// Where a tree is written.
+/// The target of `write_tree`.
 struct TreeDestination {
   std::function<void(std::span<const NewEntry>)> write;
   std::string root;
-  /// Whether calls are cheap and may run at once. If not, there is just one.
+  /// Whether `write` is cheap and may be called concurrently. If not, it is called only once.
   bool local = true;
 };
 

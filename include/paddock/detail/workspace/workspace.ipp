@@ -22,7 +22,8 @@ namespace detail {
 
 enum class CompareBy : std::uint8_t { hashes, content };
 
-/// A live workspace against its baseline. It works on a copy of the changed files, which commands cannot disturb.
+/// Compares a live workspace with its baseline, and keeps the workspace locked. The changed files are copied first, so
+/// running commands cannot affect the result.
 class LiveComparison {
  public:
   template <class Options>
@@ -43,7 +44,7 @@ class LiveComparison {
     workspace.walk(what.stop);
     filter_.hidden.add(workspace.left_out());
 
-    // Ignore rules are read first, so that what they rule out, which is often most of what is new, never is.
+    // Ignore rules are read first so that ignored files, which are often most of the new ones, are never read.
     copy(GitIgnores::reads, options);
     filter_.finds_moves = false;
     compare(baseline);
@@ -95,13 +96,13 @@ class LiveComparison {
   std::optional<Comparison> comparison_;
 };
 
-/// A tree that holds the workspace's git folders, those of inner mounts too.
+/// Returns `scanned` together with the git folders of all mounts.
 inline Tree with_all_git_folders(const Session& session, const Tree& scanned) {
   Tree mounted = list_mounted_git_folders(session);
   return mounted.empty() ? scanned : overlay(scanned, mounted);
 }
 
-/// Makes `git add -A` pass over a path, in the nearest git folder that is the sandbox's own.
+/// Makes `git add -A` skip a path, by adding a rule to the nearest git folder that belongs to the sandbox.
 inline void keep_out_of_commits(const Session& session, const std::string& path) {
   for (std::string_view folder = path; folder != ".";) {
     folder = parent_path(folder);

@@ -32,7 +32,7 @@ struct WorkspaceNotes {
   Subtrees ephemeral;
   Subtrees added;  ///< Entries that are not the manifest's.
   std::map<std::string, std::string> revisions;
-  std::vector<Gap> gaps;  ///< What the workspace lacks only because the snapshot that it came from did.
+  std::vector<Gap> gaps;  ///< The gaps inherited from the snapshot that the workspace was restored from.
   Subtrees withheld;      ///< The stubs for credential files. They are reserved too.
 
   void add_withheld(std::span<const std::string> paths) {
@@ -48,7 +48,7 @@ struct LatestSnapshot {
   SnapshotStore::Hold pin;
 };
 
-/// What a LockedWorkspace locks.
+/// The state that a LockedWorkspace guards.
 struct BaselineState {
   std::mutex mutex;
   std::shared_ptr<SnapshotStore> blobs;

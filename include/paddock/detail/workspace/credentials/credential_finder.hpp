@@ -34,8 +34,8 @@ class CredentialFinder {
   [[nodiscard]] CredentialName name_of(std::string_view path) const { return credential_name(path, top_name_); }
   [[nodiscard]] bool is_tracked(const std::string& path) { return tracked_.has(real_ / path); }
 
-  /// What must be withheld because of one entry: nothing, the file itself, or for a symlink the link, the file of this
-  /// folder that it leads to, or both.
+  /// Returns the paths to withhold for one entry. For a file, that is the file itself or nothing. For a symlink, it may
+  /// be the link, its target in this folder, or both.
   [[nodiscard]] std::vector<std::string> withheld_for(const FileInfo& info) {
     const CredentialName name = name_of(info.path);
     if (name == CredentialName::none) return {};
@@ -56,7 +56,7 @@ class CredentialFinder {
   }
 
  private:
-  /// A file that cannot be read, or is too long to be sure of, may hold one.
+  /// A file that is unreadable, or too long to check in full, is assumed to hold a credential.
   static bool has_credential(CredentialName name, const std::filesystem::path& path) {
     const Fd file = os::open(path, Open::no_block | Open::no_terminal | Open::no_follow);
     std::string head(name == CredentialName::certain ? 1 : limits::credential_file_bytes, '\0');

@@ -35,7 +35,7 @@ inline bool starts_with_any(std::string_view name, Names starts) {
   return std::ranges::any_of(starts, [&](std::string_view start) { return name.starts_with(start); });
 }
 
-/// `name` is in small letters, here and below.
+/// In this namespace, `name` must be lowercase.
 inline bool is_example(std::string_view name) {
   while (!name.empty()) {
     const auto word = ascii::take_until(name, ".-_");
@@ -46,7 +46,7 @@ inline bool is_example(std::string_view name) {
   return false;
 }
 
-/// Without what editors and people add to the name of a copy.
+/// Strips the affixes of backup copies, such as `~` and `.bak`.
 inline std::string_view original_name(std::string_view name) {
   if (name.size() > 2 && name.starts_with('#') && name.ends_with('#')) return name.substr(1, name.size() - 2);
   for (const std::string_view ending : {"~", ".bak", ".backup", ".old", ".orig", ".save"}) {

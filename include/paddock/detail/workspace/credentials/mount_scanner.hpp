@@ -17,11 +17,11 @@
 
 namespace paddock::detail {
 
-/// Whose the changes in a mounted folder are since the last look at it.
+/// Who made the changes in a mounted folder since the last scan.
 enum class ChangeAuthor : std::uint8_t {
   user,
   agent,
-  undecided,  ///< A command is running. They are withheld for now, and the next look says.
+  undecided,  ///< A command is running, so the files are withheld until the next scan decides.
 };
 
 /// Keeps track of the credential files in one mounted folder, which both its owner and the agent change. Its paths
@@ -71,7 +71,7 @@ class MountScanner {
     return paths;
   }
 
-  /// The agent's own, with their sizes and times.
+  /// Returns the files that the agent created, with their sizes and times.
   [[nodiscard]] Tree own() const {
     Tree own;
     for (const auto& [path, file] : files_) {
@@ -81,7 +81,7 @@ class MountScanner {
     return own;
   }
 
-  /// Takes a file for the agent's own if it still has the size and the time that it had in an earlier session.
+  /// Treats a file as the agent's if its size and time are the same as in an earlier session.
   void adopt(const std::string& path, const TreeEntry& earlier) {
     const auto found = files_.find(path);
     if (found == files_.end()) return;
@@ -114,7 +114,7 @@ class MountScanner {
 
   static Stamp stamp_of(const FileInfo& info) { return {info.device, info.inode, info.size, info.mtime_ns}; }
 
-  /// Only those that were there at the start are kept from commands.
+  /// Only the repositories that existed at the start are protected from commands.
   [[nodiscard]] bool is_new_repository(const std::filesystem::path& top) const {
     return initial_git_entries_ && host::within(top, real_) &&
            !initial_git_entries_->contains((top / ".git").lexically_relative(real_));
@@ -129,7 +129,7 @@ class MountScanner {
     } catch (const PathError&) {
       return false;  // a link has taken the place of its folder
     } catch (const SandboxError&) {
-      // Its folder is shut, and a command could open that again.
+      // Its folder is unreadable, but a command could make it readable again.
       if (file.state != State::unseen) return true;
       file.state = author == ChangeAuthor::agent ? State::own : search.is_tracked(path) ? State::open : State::withheld;
       return true;
@@ -165,7 +165,7 @@ class MountScanner {
     if (file.state != State::own) file.state = State::withheld;
   }
 
-  /// Only a walk can find a file's other names, so it is made only when a withheld file has gained one.
+  /// Finding hard links needs a full walk, so that is done only when a withheld file's link count has grown.
   void find_hard_links(CredentialFinder& search) {
     std::set<Stamp> linked;
     for (auto& entry : files_) {

@@ -21,24 +21,25 @@ class MountedCredentials;
 PADDOCK_INLINE std::shared_ptr<MountedCredentials> plan_mounted_credentials(ManifestSpec& manifest,
                                                                             const std::stop_token& stop);
 
-/// Gives the plan to the session that was opened with that manifest. Throws if its backend cannot cover the files.
+/// Attaches the plan to the session that was opened with that manifest. Throws if the backend cannot hide the files.
 PADDOCK_INLINE void begin_mounted_credentials(const Session& session, std::shared_ptr<MountedCredentials> plan);
 
-/// Looks for new ones, and returns all that are withheld, in order.
+/// Scans for new credential files, and returns all withheld paths in order.
 PADDOCK_INLINE std::vector<std::string> withheld_in_mounts(const Session& session);
 
-/// A note for the end of a tool's output, on those that commands are kept from and that the model does not know of.
-/// Empty if there are none.
+/// Returns a note to append to a tool's output, which names the withheld files that the model has not been told about.
+/// It is empty if there are none.
 PADDOCK_INLINE std::string withheld_files_notice(const Session& session);
 
-/// Takes all that has changed so far for the user's.
+/// Attributes all changes so far to the user.
 PADDOCK_INLINE void note_users_changes(const Session& session);
 
-/// Does that, and has the backend cover what is withheld. What changes from then until the returned function is called
-/// is the agent's. That function throws nothing, and is null without mounts.
+/// Attributes all changes so far to the user, and makes the backend hide the withheld files. Later changes are
+/// attributed to the agent until the returned function is called. That function never throws, and is null if there are
+/// no mounts.
 [[nodiscard]] PADDOCK_INLINE std::function<void()> begin_agents_changes(const Session& session);
 
-/// Runs `change`, a file call, as the agent's.
+/// Runs the file operation `change`, and attributes its effects to the agent.
 PADDOCK_INLINE void change_as_agent(const Session& session, const std::function<void()>& change);
 
 /// A snapshot holds no withheld file, so those that it has, and that have not changed since, are the agent's own.

@@ -69,7 +69,7 @@ class MountedCredentials {
     save_agent_files();
   }
 
-  /// Keeps the list of the agent's own files in `file`, and takes what an earlier process has left there.
+  /// Loads the list of the agent's files that an earlier process saved in `file`, and saves later updates there.
   void load_agent_files(std::filesystem::path file) {
     const std::string saved = read_small_file(file, limits::file_read_bytes);
     record_ = std::move(file);
@@ -85,8 +85,9 @@ class MountedCredentials {
 
   std::atomic<int> active_calls = 0;  ///< How many commands and file calls are under way.
 
-  std::mutex covering;                              ///< Of `covered`. The end of a command never waits for it.
-  std::optional<std::vector<std::string>> covered;  ///< What commands are kept from. Empty before the first.
+  std::mutex covering;  ///< Guards `covered`. A finishing command never waits for it.
+  /// The files that are hidden from commands. Unset before the first command.
+  std::optional<std::vector<std::string>> covered;
 
  private:
   void save_agent_files() {
@@ -182,7 +183,7 @@ PADDOCK_INLINE std::function<void()> begin_agents_changes(const Session& session
   // A command that never starts, or is lost, drops the function without a call.
   ++plan->active_calls;
   const std::shared_ptr<MountedCredentials> working(plan.get(), [plan](MountedCredentials*) { --plan->active_calls; });
-  // If this look fails, the changes pass for the user's, which is the safe mistake.
+  // If this scan fails, the changes are attributed to the user, which errs on the safe side.
   return [working] { ignoring_errors([&] { working->scan(ChangeAuthor::agent); }); };
 }
 

@@ -26,8 +26,8 @@ inline std::string ignore_rule_for(std::string_view path) {
   return rule + '\n';
 }
 
-/// An ignore rule yields to `git add -f` and to a project's own `!.env`. Such a commit would replace the user's file
-/// when they check it out.
+/// `git add -f` and a project's own `!.env` override an ignore rule, so a hook is needed too. A commit that holds a
+/// stub would replace the user's file on checkout.
 inline constexpr std::string_view stub_hook = R"sh(#!/bin/sh
 # Keeps the stand-ins for the user's credential files out of commits.
 list="${0%/*}/../paddock/withheld"
@@ -72,8 +72,8 @@ inline void add_stub_rules(SessionDriver& driver, const std::string& git, std::s
   driver.write(files);
 }
 
-/// For stubs that no repository holds yet. The agent may make one in any folder above them, so the rules go into
-/// the sandbox's global ignore file, which only a command can reach.
+/// Handles stubs that are not in a repository yet. The agent may create one in any parent folder, so the rules go into
+/// the sandbox's global ignore file, which only a command can write.
 inline void add_global_stub_rules(const Session& session, std::span<const std::string_view> paths) {
   // Another backend's commands may have the user's own home folder.
   if (paths.empty() || !(has(session.features(), Feature::isolation) || session.backend() == "unix-local")) return;
@@ -88,7 +88,7 @@ inline void add_global_stub_rules(const Session& session, std::span<const std::s
   Process(session.driver(), {.argv = {"/bin/sh", "-c", script, rules}, .cwd = "."}).wait();
 }
 
-/// Makes git pass over the stubs, in the nearest git folder of each that is the sandbox's own.
+/// Makes git ignore the stubs, by adding rules to the nearest git folder that belongs to the sandbox.
 inline void keep_stubs_out_of_commits(const Session& session, std::span<const std::string> paths) {
   std::map<std::string_view, bool> is_repository;
   std::map<std::string_view, std::vector<std::string_view>> by_repository;
@@ -123,7 +123,7 @@ inline std::string list_withheld(std::span<const std::string> paths, std::size_t
   return paths.size() > most ? concat({text, " and ", std::to_string(paths.size() - most), " more"}) : text;
 }
 
-/// What the model is told. Empty without paths.
+/// Returns the message for the model, which is empty if there are no paths.
 inline std::string describe_withheld(std::span<const std::string> paths) {
   if (paths.empty()) return {};
   return concat({"These files hold the user's credentials, so they are withheld: ", list_withheld(paths, 50),
@@ -131,12 +131,12 @@ inline std::string describe_withheld(std::span<const std::string> paths) {
                  "without them. If the task needs one, say so: the user can reveal it."});
 }
 
-/// Those of `paths` that the model has not been told of. It counts as told from now on.
+/// Returns the paths that the model has not been told about, and marks them as told.
 inline std::vector<std::string> new_to_model(const Session& session, std::vector<std::string> paths) {
   return workspace_of(session)->warnings.new_to_model(std::move(paths));
 }
 
-/// Tells the user of those that this session has not named yet.
+/// Warns the user about withheld files that have not been reported yet.
 inline void warn_of_withheld(const Session& session, std::vector<std::string> paths) {
   paths = workspace_of(session)->warnings.new_to_user(std::move(paths));
   if (paths.empty()) return;

@@ -20,7 +20,7 @@
 // The commits and stashes that an agent made in the git folders of its sandbox.
 namespace paddock::detail {
 
-/// A workspace's files, live or in a snapshot.
+/// Gives access to the files of a live workspace or a snapshot.
 struct WorkspaceFiles {
   using Reader = std::function<void(std::size_t index, const ByteSource&)>;
 
@@ -53,7 +53,7 @@ struct DeliveryOptions {
   std::stop_token stop{};
 };
 
-/// `name` if it is set, else the start of the id.
+/// Returns `name`, or the start of `id` if `name` is empty.
 inline std::string branch_group(const std::string& name, std::string_view id) {
   return name.empty() ? std::string(id.substr(0, 12)) : name;
 }
@@ -63,7 +63,7 @@ struct StaleGitFolder {
   HostRepository host{};
 };
 
-/// The host repository of a workspace folder, reached through no link beneath the manifest's own folder.
+/// Finds the host repository of a workspace folder, without following symlinks below the manifest's folder.
 inline std::optional<HostRepository> repository_for(const std::string& project, const ManifestSpec& manifest,
                                                     const std::stop_token& stop) {
   const HostPlaces places(manifest);
@@ -108,7 +108,7 @@ class SandboxRepository {
   /// The state of the host's repository when the folder was made.
   [[nodiscard]] std::string host_state() const { return text_of(git_state_file); }
 
-  /// Whether paddock made it. If not, the agent did, or an earlier release copied it.
+  /// Returns whether paddock created this git folder. Otherwise the agent created it, or an earlier release copied it.
   [[nodiscard]] bool has_start() const { return texts_.contains(git_start_file); }
 
  private:
@@ -163,8 +163,8 @@ class SandboxRepository {
     }
   }
 
-  /// The sandbox's hook keeps them out, unless the agent goes round it. Git would replace the user's ignored file with
-  /// the empty one, without a word, when they check the branch out.
+  /// Refuses commits that add a credential stub, which is possible if the agent bypasses the pre-commit hook. Checking
+  /// out such a branch would silently replace the user's ignored file with the empty one.
   static void refuse_stubs(const HostRepository& host, const std::vector<std::string>& empty_files,
                            const std::stop_token& stop) {
     CredentialFinder finder(host.top, stop);
@@ -218,7 +218,7 @@ class SandboxRepository {
     add_stashes(refs_, text_of("logs/refs/stash"));
   }
 
-  /// Those that lead somewhere new. Branches come first.
+  /// Returns the refs that point to a commit which no ref in `start` points to. Branches come first.
   [[nodiscard]] std::vector<Tip> new_tips(const GitRefs& start) const {
     constexpr std::size_t short_digits = 7;
     std::set<std::string_view> old;
@@ -269,7 +269,8 @@ inline bool is_git_folder(const TreeEntry& entry) {
   return entry.is_folder() && base_name(entry.path) == ".git" && !is_in_git_folder(parent_path(entry.path));
 }
 
-/// Those whose host repository has other refs by now, and that hold no commit that the host lacks. It is a dry run.
+/// Returns the git folders whose host repository's refs have changed, and that have no commits which the host lacks. It
+/// changes nothing.
 inline std::vector<StaleGitFolder> stale_git_folders(const WorkspaceFiles& files, const ManifestSpec& manifest,
                                                      const DeliveryOptions& options) {
   std::vector<StaleGitFolder> stale;
@@ -292,8 +293,9 @@ inline std::vector<StaleGitFolder> stale_git_folders(const WorkspaceFiles& files
   return stale;
 }
 
-/// Gives the new commits of each git folder to its host repository, as branches. It fills in all of the summary but its
-/// `changes`. What cannot arrive is left out with the reason; `before` tells which repositories are the agent's own.
+/// Imports the new commits of each git folder into its host repository as branches. It fills in the whole summary
+/// except `changes`. Commits that cannot be imported are reported with a reason. A repository that is not in `before`
+/// was created by the agent.
 inline ChangeSummary deliver_commits(const WorkspaceFiles& files, const Tree& before, const ManifestSpec& manifest,
                                      const DeliveryOptions& options) {
   ChangeSummary summary;
@@ -311,8 +313,8 @@ inline ChangeSummary deliver_commits(const WorkspaceFiles& files, const Tree& be
   return summary;
 }
 
-/// Takes back a branch that `deliver_commits` made or moved, unless the user has built on it. Returns whether it did,
-/// or would.
+/// Reverts a branch that `deliver_commits` created or moved, unless the user has built on it. Returns whether it was
+/// reverted, or would be in a dry run.
 inline bool withdraw_branch(const Branch& branch, const ManifestSpec& manifest, bool dry_run,
                             const std::stop_token& stop) {
   try {

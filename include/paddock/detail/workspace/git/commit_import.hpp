@@ -18,11 +18,11 @@ namespace paddock::detail {
 /// the host. Every call throws GitError.
 class CommitImport {
  public:
-  /// The new commits up to one tip, checked.
+  /// The verified new commits that lead to one tip.
   struct Checked {
-    std::string commit{};  ///< As the host will know it.
+    std::string commit{};  ///< The tip's id in the host repository.
     std::vector<std::string> subjects{};
-    Fd pack{};  ///< Until the next call of `check`.
+    Fd pack{};  ///< Valid until the next call of `check`.
     std::set<std::string, std::less<>> commits{};
   };
 
@@ -36,8 +36,8 @@ class CommitImport {
     std::filesystem::permissions(scratch_.path(), std::filesystem::perms::owner_all);
   }
 
-  /// Where a file of the sandbox's git folder is to be put. Empty unless it holds objects, under a name that the host
-  /// lacks.
+  /// Returns where to copy a file of the sandbox's git folder. The result is empty unless it is an object or pack file
+  /// that the host lacks.
   [[nodiscard]] std::filesystem::path place_for(std::string_view path) const {
     const auto name = base_name(path);
     const auto folder = parent_path(path);
@@ -47,7 +47,7 @@ class CommitImport {
     return is_new ? scratch_.path() / "untrusted" / path : std::filesystem::path();
   }
 
-  /// Says where the sandbox began: its refs, and for a subfolder the text of its `git_history_file`.
+  /// Sets the sandbox's initial refs. For a subfolder, `history` is the text of its `git_history_file`.
   void start_from(const GitRefs& start, std::string_view history) {
     std::set<std::string> ids;
     for (const auto& ref : start) ids.insert(ref.second);
@@ -62,7 +62,7 @@ class CommitImport {
     old_on_host_ = commits_among(reader_, ids);
   }
 
-  /// The host's name for a commit that the sandbox began with.
+  /// Returns the host's id for one of the sandbox's commits.
   [[nodiscard]] std::string on_host(const std::string& commit) const {
     const auto found = grafted_.find(commit);
     return found == grafted_.end() ? commit : found->second.commit;
@@ -82,7 +82,8 @@ class CommitImport {
     return paths;
   }
 
-  /// Empty if `tip` leads to no commit that is new. Those of earlier calls count as new only with `repeats`.
+  /// Verifies the new commits that lead to `tip`, and returns nothing if there are none. Commits that earlier calls
+  /// returned count as new only if `repeats` is set.
   [[nodiscard]] std::optional<Checked> check(const std::string& tip, bool repeats) {
     const auto peeled = commits_among(untrusted_, {tip});
     if (peeled.empty()) throw GitError("it names no commit that git can read");
@@ -104,10 +105,10 @@ class CommitImport {
   }
 
  private:
-  /// A commit of a subfolder, as one of the whole repository.
+  /// A commit of a subfolder, rewritten as a commit of the whole repository.
   struct Graft {
     std::string commit{};
-    std::string outer_commit{};  ///< The host's commit that gives the other folders. Empty for a root commit.
+    std::string outer_commit{};  ///< The host commit that supplies the other folders. Empty for a root commit.
   };
 
   static std::string range(const std::string& tip, const std::set<std::string>& without) {
@@ -116,7 +117,7 @@ class CommitImport {
     return lines;
   }
 
-  /// The commits that those of `ids` lead to that the repository has.
+  /// Resolves `ids` to commits, and drops the ones that the repository does not have.
   static std::set<std::string> commits_among(const Git& git, const std::set<std::string>& ids) {
     std::string queries;
     for (const auto& id : ids) queries += id.empty() ? "" : id + "^{commit}\n";
@@ -147,8 +148,8 @@ class CommitImport {
     return made;
   }
 
-  /// The id of `outer`, a tree of the host or nothing, with `tree` at the path `subpath`. The host's own git lists its
-  /// trees, since a pack from the sandbox could claim to hold them.
+  /// Writes a copy of the host tree `outer`, which may be empty, with `tree` at `subpath`, and returns its id. The
+  /// host's own git lists the trees, because a pack from the sandbox could contain forged ones.
   [[nodiscard]] std::string tree_with(const std::string& outer, std::string_view subpath,
                                       const std::string& tree) const {
     if (subpath.empty()) return tree;
@@ -168,7 +169,8 @@ class CommitImport {
     return untrusted_.run({"mktree", "-z", "--missing"}, {.text = entries}).line();
   }
 
-  /// Its parents have been grafted. A signature would no longer hold, and is dropped.
+  /// Rewrites a subfolder commit for the whole repository. Its parents must be grafted first. Any signature would be
+  /// invalid, and is dropped.
   void graft(const std::string& commit) {
     if (grafted_.contains(commit)) return;
     const std::string text = untrusted_.output({"cat-file", "commit", commit});
@@ -205,7 +207,7 @@ class CommitImport {
   Git untrusted_;
   Git checked_;
   std::set<std::string> old_;          ///< The commits that the sandbox began with.
-  std::set<std::string> old_on_host_;  ///< The host's that stand for them.
+  std::set<std::string> old_on_host_;  ///< The corresponding commits on the host.
   std::set<std::string> earlier_tips_;
   std::map<std::string, Graft> grafted_;
 };

@@ -10,12 +10,12 @@
 
 namespace paddock::detail {
 
-/// Plans the git folder that a sandbox has in place of a host repository's. It needs nothing outside itself, whether
-/// the host's is a repository, a worktree, a submodule or a subfolder. It has no hooks, credentials or logs of refs,
+/// Plans the git folder that replaces a host repository's `.git` in a sandbox. The result is self-contained, whether
+/// the host folder is a repository, a worktree, a submodule or a subfolder. It has no hooks, credentials or reflogs,
 /// and only harmless settings.
 class GitFolder {
  public:
-  /// A host file or folder to copy. Later parts go over earlier ones.
+  /// A host file or folder to copy. Later parts overwrite earlier ones.
   struct Part {
     std::string path{};  ///< In the git folder.
     std::filesystem::path source{};
@@ -70,7 +70,7 @@ class GitFolder {
     if (auto real = real_path_or_empty(source); !real.empty()) parts_.push_back({std::move(path), std::move(real)});
   }
 
-  /// With those of the repositories that it borrows from, to git's own depth.
+  /// Adds an object folder and its alternates, to the same depth as git follows them.
   void add_objects(const std::filesystem::path& objects, int depth) {
     for (std::error_code unlistable; const auto& entry : std::filesystem::directory_iterator(objects, unlistable)) {
       const std::string name = entry.path().filename();
@@ -119,8 +119,9 @@ class GitFolder {
     write_small_file(scratch_ / git_state_file, state_);
   }
 
-  /// Git would take a file that was not copied for deleted, and one whose filter does not run here for changed. The
-  /// agent's next `git commit -a` would record that, and `git stash` would put the filtered form in the file's place.
+  /// Marks omitted and filtered files as skip-worktree. Git would otherwise see the former as deleted and the latter as
+  /// modified, since filters do not run in the sandbox. `git commit -a` would record that, and `git stash` would
+  /// replace a file with its filtered form.
   void hide_unreliable_files(const Git& git, const PathFilter& omits) {
     const bool has_filters = std::ranges::any_of(settings_, [](const auto& one) { return one.section() == "filter"; });
     std::string hidden = has_filters ? reader_.attempt({"ls-files", "-z", ":(exclude,attr:!filter)"}).out : "";
@@ -140,7 +141,8 @@ class GitFolder {
     (void)git.attempt({"update-index", "--skip-worktree", "-z", "--stdin"}, {.text = hidden});
   }
 
-  /// A repository's own setting is passed over, since it could name any file of the user's.
+  /// Reads the user's global ignore or attributes file. A repository's own setting is ignored, because it could name
+  /// any of the user's files.
   [[nodiscard]] std::string users_rules(std::string_view key, std::string_view default_name) const {
     std::filesystem::path file = user_git_file(default_name);
     for (const GitSetting& setting : settings_) {
@@ -149,7 +151,8 @@ class GitFolder {
     return read_small_file(file);
   }
 
-  /// Gathers what holds in the project but is kept outside it. The weakest rules come first.
+  /// Collects the ignore rules, attributes and guides that apply to the project but are stored outside it. Rules of
+  /// lower precedence come first.
   void write_rules() const {
     const auto own = [&](const std::filesystem::path& file) {
       const bool stays_beside = real_path_or_empty(file).parent_path() == real_path_or_empty(file.parent_path());

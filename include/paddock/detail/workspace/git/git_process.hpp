@@ -48,7 +48,7 @@ class Git {
     configure("maintenance.auto", "false");
   }
 
-  /// The same, for work that needs no network. A partial clone would otherwise fetch any object that it lacks.
+  /// Creates a Git that cannot use the network. A partial clone would otherwise fetch missing objects.
   static Git offline(std::filesystem::path folder, std::stop_token stop) {
     Git git(std::move(folder), std::move(stop));
     git.env_["GIT_ALLOW_PROTOCOL"] = "none";
@@ -60,7 +60,8 @@ class Git {
 
   void set_variable(const std::string& name, std::string value) { env_[name] = std::move(value); }
 
-  /// In the environment, a value is neither an argument that could pass for an option nor written to a file.
+  /// Passes a setting through the environment, so that it cannot be mistaken for an option and is not written to a
+  /// file.
   void configure(std::string_view key, std::string value) {
     std::string& count = env_["GIT_CONFIG_COUNT"];
     const auto index = ascii::number<unsigned>(count).value_or(0);
@@ -82,7 +83,7 @@ class Git {
     }
   }
 
-  /// Throws GitError, with git's own words, if it fails.
+  /// Runs git, and throws GitError with git's message if it fails.
   ProgramResult run(std::vector<std::string> arguments,
                     const ProgramStreams& streams = {}) const {  // NOLINT(*-use-nodiscard)
     ProgramResult result = attempt(std::move(arguments), streams);

@@ -10,14 +10,13 @@
 
 namespace paddock::detail {
 
-/// In a sandbox's git folder: its refs when it was made, in the form of `format_refs`.
+/// This file of a sandbox's git folder lists its initial refs, as `format_refs` writes them.
 inline constexpr std::string_view git_start_file = "paddock/start";
 
-/// There too: what `HostRepository::state` gave at that time.
+/// This file holds the result of `HostRepository::state` when the git folder was created.
 inline constexpr std::string_view git_state_file = "paddock/state";
 
-/// In that of a subfolder: a line for each of its first commits, with its id and the id of the host's that it stands
-/// for.
+/// For a subfolder, this file maps the id of each initial commit to the id of the host commit that it represents.
 inline constexpr std::string_view git_history_file = "paddock/history";
 
 /// Object ids by the whole names of refs. `HEAD` is among them, and so is each stash, as `refs/stash/ID`.
@@ -44,7 +43,8 @@ inline std::string format_refs(const GitRefs& refs) {
   return text;
 }
 
-/// Puts the stashes in the place of `refs/stash`, which names only the newest. `log` is that ref's log.
+/// Replaces `refs/stash`, which names only the newest stash, with one ref per stash. `log` is the reflog of
+/// `refs/stash`.
 inline void add_stashes(GitRefs& refs, std::string_view log) {
   const auto newest = refs.extract("refs/stash");
   if (newest) refs["refs/stash/" + newest.mapped()] = newest.mapped();
@@ -59,7 +59,8 @@ inline std::string ref_or_empty(const GitRefs& refs, std::string_view name) {
   return found == refs.end() ? std::string() : found->second;
 }
 
-/// `name`, which is untrusted, as the end of a branch's name that git, shells and terminals all take as plain text.
+/// Sanitizes an untrusted name for use at the end of a branch name, so that git, shells and terminals treat it as plain
+/// text.
 inline std::string safe_branch_name(std::string_view name) {
   constexpr std::size_t most_bytes = 100;
   const std::string text = to_utf8(utf8_head(name, most_bytes));

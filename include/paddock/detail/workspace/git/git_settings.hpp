@@ -120,8 +120,8 @@ inline std::filesystem::path user_git_file(std::string_view name) {
   return (base.empty() ? git_setting_path("~/.config", {}) : base) / "git" / name;
 }
 
-/// For a configuration that git cannot read for us. It drops the two places where clones and CI checkouts keep a token:
-/// the user part of an HTTP URL, and extra headers.
+/// Removes tokens from the text of a git configuration that git cannot parse for us. Clones and CI checkouts keep them
+/// in the user part of an HTTP URL and in extra headers.
 inline std::string without_git_credentials(std::string_view config) {
   std::string clean;
   for (const std::string_view original : lines::split(config)) {

@@ -16,8 +16,8 @@
 
 namespace paddock::detail {
 
-/// Git gives a remote's URL to its HTTP helper as an argument, which every user can see in the process list. So this
-/// moves the user and the password of `url` into the environment, for that host alone. Returns the URL without them.
+/// Moves the user name and password of `url` into the environment, for that host only, and returns the URL without
+/// them. Git passes a remote's URL to its HTTP helper as an argument, which every user can see in the process list.
 inline std::string move_login_out_of_url(Git& git, const std::string& url) {
   std::string_view password = git_url_credentials(url);
   if (password.empty() || !(url.starts_with("https://") || url.starts_with("http://"))) return url;
@@ -34,7 +34,7 @@ inline std::string move_login_out_of_url(Git& git, const std::string& url) {
   return plain;
 }
 
-/// The credentials of `url` appear in neither part of the message.
+/// Throws a SandboxError whose message has the credentials of `url` masked.
 [[noreturn]] inline void refuse_fetch(const std::string& url, std::string reason) {
   std::string_view credentials = url.starts_with("ssh://") ? "" : git_url_credentials(url);
   Masker mask;
@@ -92,7 +92,7 @@ inline std::string fetch_git(const source::GitRepo& repo, const std::filesystem:
     if (!is_commit_id(ref, 7)) {
       run(shallow);
     } else if (!git.attempt(shallow).ok) {
-      // Only a whole history can tell what a short id means.
+      // A short id can only be resolved after fetching the whole history.
       run({"fetch", "--quiet", "--tags", "--", remote, "+refs/heads/*:refs/remotes/origin/*"});
       commit = ref;
     }

@@ -15,12 +15,13 @@ namespace paddock::detail {
 /// One state of the subfolder in the host's history.
 struct SubfolderState {
   std::string tree{};
-  std::string commit{};  ///< The newest of the host's that has it.
+  std::string commit{};  ///< The newest host commit with this tree.
   std::string author{};  ///< This and the subject are those of the commit that made it.
   std::string subject{};
 };
 
-/// Newest first. It looks only along first parents, and only so far back that the largest histories stay quick.
+/// Returns the subfolder's states, newest first. It follows only first parents, and stops early so that large histories
+/// stay fast.
 inline std::vector<SubfolderState> subfolder_states(const HostRepository& host, const std::stop_token& stop) {
   constexpr std::size_t most_commits = 1000;
   const std::string head = host.head(stop);
@@ -86,7 +87,8 @@ inline std::string make_subfolder_history(const Git& git, const std::filesystem:
   return head;
 }
 
-/// The lines of a .gitignore file, or with `are_attributes` a .gitattributes file, as they hold in `folder` beneath it.
+/// Rewrites a .gitignore file, or a .gitattributes file if `are_attributes` is set, so that it has the same effect
+/// inside its subfolder `folder`.
 inline std::string rules_within(std::string_view text, std::string_view folder, bool are_attributes) {
   std::string rules;
   for (auto line : split_records(lines::without_bom(text))) {

@@ -8,14 +8,14 @@
 
 namespace paddock::detail {
 
-/// The branches of a host repository, as far as paddock may change them: only beneath `paddock/`, only forward, and
-/// never one that is checked out. Git finds the repository by itself here, so it refuses to write to another user's.
-/// Every call throws GitError.
+/// Changes a host repository's branches. It only touches branches under `paddock/`, only fast-forwards them, and never
+/// changes one that is checked out. Git discovers the repository itself here, so it refuses to write to another user's.
+/// Every call throws GitError on failure.
 class HostBranches {
  public:
   HostBranches(const HostRepository& host, const std::stop_token& stop) : git_(Git::offline(host.top, stop)) {}
 
-  /// Chooses the name for `branch`, whose own is the one that is wanted, and writes it unless this is a dry run.
+  /// Creates or advances `branch`, unless this is a dry run. If its name is taken, it is given another.
   void add(Branch& branch, const CommitImport::Checked& commits, bool dry_run) {
     const auto taken = list({"refs/heads/"});
     // Git keeps branches as files, so `a` and `a/b` cannot both exist.
@@ -66,7 +66,7 @@ class HostBranches {
     bool checked_out = false;
   };
 
-  /// Nothing, if the filter names a commit that the host lacks.
+  /// Lists branches. The result is empty if the filter names a commit that the host lacks.
   [[nodiscard]] std::vector<Existing> list(std::vector<std::string> filter) const {
     const bool may_fail = filter.front() == "--contains";
     filter.insert(filter.begin(),

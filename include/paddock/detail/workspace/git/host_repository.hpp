@@ -16,9 +16,9 @@
 // Finds the repository of a host folder.
 namespace paddock::detail {
 
-/// All its paths are without links.
+/// A git repository on the host. Symlinks in its paths are resolved.
 struct HostRepository {
-  std::filesystem::path top{};         ///< Of its working tree.
+  std::filesystem::path top{};         ///< The root of the working tree.
   std::filesystem::path git_dir{};     ///< Has that tree's HEAD and index.
   std::filesystem::path common_dir{};  ///< Has the objects and the branches. It differs for a linked worktree.
   std::string subfolder = ".";         ///< The project's folder, from `top`.
@@ -26,7 +26,8 @@ struct HostRepository {
   [[nodiscard]] bool is_subfolder() const { return subfolder != "."; }
   [[nodiscard]] std::filesystem::path folder() const { return is_subfolder() ? top / subfolder : top; }
 
-  /// Git for reading. It is told where the repository is, so it reads one that belongs to another user too.
+  /// Returns a Git for read-only commands. It is given the repository's location, so it can read another user's
+  /// repository too.
   [[nodiscard]] Git reader(const std::stop_token& stop) const {
     Git git = Git::offline(folder(), stop);
     git.set_variable("GIT_DIR", git_dir);
@@ -101,8 +102,9 @@ inline std::optional<HostRepository> repository_of(const std::filesystem::path& 
   return std::nullopt;
 }
 
-/// A `.git` further down came with the project, and could name any repository of the user's. So it counts only if its
-/// git folder lies in the project or in `outer`, or is a worktree's that names it in turn.
+/// Finds a repository nested in the project. Its `.git` came with the project and could point to any of the user's
+/// repositories. It is therefore accepted only if its git folder is inside the project or `outer`, or belongs to a
+/// worktree that points back to it.
 inline std::optional<HostRepository> nested_repository_at(const std::filesystem::path& folder,
                                                           const std::filesystem::path& project,
                                                           const std::optional<HostRepository>& outer) {

@@ -19,23 +19,25 @@ class MountedGit;
 /// Finds the repositories, and adds their git folders and protected paths to a checked manifest. Null without mounts.
 PADDOCK_INLINE std::shared_ptr<MountedGit> plan_mounted_git(ManifestSpec& manifest, const std::stop_token& stop);
 
-/// Gives the plan to the session that was opened with that manifest, and fills those git folders that are empty.
+/// Attaches the plan to the session that was opened with that manifest, and fills the git folders that are empty.
 PADDOCK_INLINE void begin_mounted_git(const Session& session, std::shared_ptr<MountedGit> plan,
                                       const std::stop_token& stop);
 
 [[nodiscard]] PADDOCK_INLINE bool has_mounted_git(const Session& session);
 
-/// Sets aside what git could run in repositories that commands have made, and warns of it. With `seen`, a listing of
-/// the workspace, it looks only if that shows such a repository. Returns whether it changed anything.
+/// Disables the hooks and settings that git could run in repositories that commands have created, and warns the user.
+/// If `seen`, a listing of the workspace, is given, it searches only if the listing shows such a repository. Returns
+/// whether it changed anything.
 PADDOCK_INLINE bool disable_new_repositories(const Session& session, const Tree* seen = nullptr);
 
 /// The same for a mounted root whose sandbox was lost. `before` is the workspace at its start. Returns the warnings.
 PADDOCK_INLINE std::vector<std::string> disable_new_repositories(const ManifestSpec& manifest, const Tree& before);
 
-/// Does that, and gives the host's repositories the agent's commits, as branches under `paddock/NAME/`.
+/// Disables new repositories, and imports the agent's commits into the host repositories as branches under
+/// `paddock/NAME/`.
 PADDOCK_INLINE void deliver_mounted_commits(const Session& session, std::string_view name);
 
-/// The git folders of a session's mounts, listed afresh.
+/// Lists the current content of the git folders in a session's mounts.
 PADDOCK_INLINE Tree list_mounted_git_folders(const Session& session);
 
 }  // namespace paddock::detail

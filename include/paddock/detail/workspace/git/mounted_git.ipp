@@ -133,7 +133,8 @@ class MountedGit {
     }
   }
 
-  /// A file that is missing gets an empty one in its place. The backend would put a folder there, which git refuses.
+  /// Makes a file read-only, and creates it empty if it is missing. The backend would otherwise create a folder there,
+  /// which git rejects.
   void protect_file(const Mount& mount, const std::filesystem::path& file) {
     auto& list = manifest_->policy.read_only;
     const std::size_t before = list.size();
@@ -152,7 +153,7 @@ class MountedGit {
     });
   }
 
-  /// A script that git tracks stays open, since the diff shows it.
+  /// A script that git tracks stays writable, because the diff shows any change to it.
   void protect_unless_tracked(const Mount& mount, const HostRepository& host, const std::filesystem::path& program) {
     if (is_directory(real_path_or_empty(program))) return;
     const auto tracked = host.reader(stop_).attempt({"ls-files", "--", ":(literal)" + program.native()});
@@ -183,7 +184,7 @@ class MountedGit {
     }
   }
 
-  /// The files of the project that a setting's command names.
+  /// Protects the project files that a setting's command refers to.
   void protect_command(const Mount& mount, const HostRepository& host, std::string_view command) {
     for (bool is_first = true; !command.empty(); is_first = false) {
       const auto word = ascii::take_until(command, " \t\"';&|");
@@ -194,7 +195,7 @@ class MountedGit {
     }
   }
 
-  /// Makes all that git reads programs or settings from read-only.
+  /// Makes every path that git reads programs or settings from read-only.
   void protect_programs(const Mount& mount, const HostRepository& host) {
     const Git git = host.reader(stop_);
     protect_hooks(mount, host, host.common_dir / "hooks");

@@ -10,8 +10,8 @@
 #include <paddock/detail/workspace/git/tracked_files.hpp>
 #include <paddock/detail/workspace/host_folder.hpp>
 
-// No mount can keep a command from making a new repository in the user's own folder, with hooks and settings that the
-// user's git would run. So those are found afterwards, and set aside.
+// Mounts cannot stop a command from creating a repository in the user's folder, with hooks and settings that the user's
+// git would run. Such repositories are therefore found afterwards and disabled.
 namespace paddock::detail {
 
 /// Says whether a path named `.git` or `HEAD` was the user's own.
@@ -35,7 +35,8 @@ class RepositoryDisabler {
     bool has_new_marks = false;
   };
 
-  /// Renames all that git could run in them, and marks each, so that no later sandbox takes its index for the user's.
+  /// Renames everything that git could run in the new repositories. It also marks each repository, so that later
+  /// sandboxes do not trust its index.
   Result disable() && {
     search(".");
     return {std::move(set_aside_), has_new_marks_};
@@ -72,7 +73,7 @@ class RepositoryDisabler {
       return true;
     };
     unlocked(top, [&] {
-      // What stays shut is another user's, and no command could write there either.
+      // A folder that is still unreadable belongs to another user, so no command could have written to it.
       if (!host_.open(top, Open::directory) || !host_.open(join_path(top, "."), Open::path)) return;
       host_.walk(top, visit);
       for (const std::string& folder : unlistable) search(folder);
@@ -92,13 +93,14 @@ class RepositoryDisabler {
         has_new_marks_ = true;
       });
     }
-    // The names in a bare repository, such as `config`, may be the project's own too. Without HEAD it is only a folder.
+    // Files of a bare repository, such as `config`, could be ordinary project files. Renaming HEAD is enough to make
+    // git ignore it.
     if (!is_named_dot_git(folder) && is_head_of_repository(host_, info.path) && !unsafe_paths_in(folder).empty()) {
       set_aside(info.path);
     }
   }
 
-  /// What could make git run a program, or bring other files of the host into a later sandbox.
+  /// Returns the paths that could make git run a program, or expose other host files to a later sandbox.
   [[nodiscard]] std::set<std::string> unsafe_paths_in(const std::string& git_folder) const {
     std::set<std::string> unsafe;
     host_.walk(git_folder, [&](const FileInfo& info) {
@@ -116,7 +118,7 @@ class RepositoryDisabler {
     return unsafe;
   }
 
-  /// Those of a configuration file, and whether that is all of them.
+  /// Returns the harmless settings of a configuration file, and whether all its settings are harmless.
   [[nodiscard]] std::pair<GitSettings, bool> harmless_settings(const std::string& path) const {
     GitSettings settings;
     const bool is_read = ignoring_errors([&] {
@@ -131,7 +133,8 @@ class RepositoryDisabler {
     return {std::move(settings), is_read && dropped == 0};
   }
 
-  /// A configuration's harmless settings stay, so that the repository still works.
+  /// Renames a file out of the way. A configuration file is rewritten with its harmless settings, so that the
+  /// repository still works.
   void set_aside(const std::string& path) {
     const std::string kept = base_name(path) == "config" ? format_git_settings(harmless_settings(path).first) : "";
     std::string name = concat({path, suffix});

@@ -15,15 +15,15 @@ inline GitSettings format_settings(const HostRepository& host, const std::stop_t
   return {{"core.repositoryformatversion", "1"}, {"extensions.objectformat", format}};
 }
 
-/// Makes a git folder at `path` that can read the objects of `host`, and gives git for it. That git reads none of the
-/// user's settings, and takes `path` for its working tree too, so it touches nothing else.
+/// Creates a git folder at `path` that can read the objects of `host`, and returns a Git for it. That Git ignores the
+/// user's settings and uses `path` as its working tree, so it touches nothing else.
 inline Git make_scratch_repository(const std::filesystem::path& path, const HostRepository& host,
                                    const GitSettings& format, const std::stop_token& stop) {
   write_small_file(path / "HEAD", "ref: refs/heads/main\n");
   write_small_file(path / "config", format_git_settings(format));
   std::filesystem::create_directories(path / "refs");
   std::filesystem::create_directories(path / "objects/pack");
-  // A link, since a line of that file cannot hold every path.
+  // A symlink is used because the alternates file cannot express every path.
   std::filesystem::create_directory_symlink(host.common_dir / "objects", path / "host-objects");
   write_small_file(path / "objects/info/alternates", "../host-objects\n");
   Git git = Git::offline(path, stop);

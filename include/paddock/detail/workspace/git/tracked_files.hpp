@@ -25,13 +25,10 @@ inline bool names_empty_blob(std::string_view line) {
 /// An entry of this name in a git folder says that commands could write its index.
 inline constexpr std::string_view agents_repository_mark = "paddock-made-in-sandbox";
 
-/// Which host files git tracks. It reads each repository's index once, and only when it is asked. What it cannot find
-/// out counts as untracked.
-///
-/// So does a file that the index has as empty. That is what `git add -N` leaves, and what adding a stub would.
-///
-/// An index that commands could write may list any name. It counts only for a file that has the very content which it
-/// names, since they cannot know the id of what they have not read.
+/// Tells which host files git tracks. Each repository's index is read once, on demand. A file counts as untracked if
+/// its status cannot be determined, or if the index records it as empty, which is the result of `git add -N` or of
+/// adding a stub. An index that commands could write may list any name. It is trusted only if the file's content
+/// matches the recorded id, because commands cannot know the id of content that they have not read.
 class TrackedFiles {
  public:
   /// Says whether commands could write the repository of this working tree, though it may have no mark yet.

@@ -13,7 +13,7 @@
 // once staged and that nothing names any more.
 namespace paddock::detail {
 
-/// What a repository's objects must not give away. Paths start at the project's folder.
+/// The files whose content must be removed from a repository's objects. Paths are relative to the project's folder.
 struct WithheldPaths {
   std::set<std::string, std::less<>> files{};
   std::function<bool(std::string_view)> is_revealed{};
@@ -23,8 +23,8 @@ inline bool has_stash(const HostRepository& host) {
   return host::present(host.common_dir / "logs/refs/stash") || host::present(host.common_dir / "refs/stash");
 }
 
-/// Makes one pack of what a sandbox's git folder needs, without the content of credential files. Every call throws
-/// GitError if git fails, so that a doubt leaves the sandbox without the history.
+/// Packs the objects that a sandbox's git folder needs, without the content of credential files. Every call throws
+/// GitError if git fails, so that the sandbox then gets no history at all.
 class WithheldObjects {
  public:
   /// `scratch` is git for the folder that is being made at `folder`.
@@ -32,8 +32,8 @@ class WithheldObjects {
                   std::filesystem::path folder, const std::stop_token& stop)
       : host_(host), withheld_(withheld), scratch_(scratch), folder_(std::move(folder)), stop_(stop) {}
 
-  /// For a whole repository with these refs. Returns false, and makes nothing, if the host's objects can be copied as
-  /// they are. It then runs no program unless there is a stash.
+  /// Packs a whole repository with these refs. Returns false, and writes nothing, if the host's objects can be copied
+  /// unchanged. In that case it runs git only if there is a stash.
   bool pack_repository(GitRefs& refs) {
     GitRefs all = refs;
     add_stashes(all, read_small_file(host_.common_dir / "logs/refs/stash", limits::file_read_bytes));
@@ -53,7 +53,7 @@ class WithheldObjects {
     return true;
   }
 
-  /// For a subfolder, whose own history is in the scratch folder's packs already.
+  /// Repacks a subfolder's history, which is already in the scratch folder's packs.
   void repack_subfolder(GitRefs& refs) {
     if (withheld_.files.empty()) return;
     const auto packs = folder_ / "objects/pack";
@@ -65,8 +65,8 @@ class WithheldObjects {
   }
 
  private:
-  /// A line for each object, with its id and the first path at which it was found. The index's come before those of
-  /// any tree, so content that a tracked file shares goes by that file's name.
+  /// Returns a line for each object, with its id and the first path at which it was found. The index is listed before
+  /// any tree, so content that a tracked file shares is reported under that file's name.
   static std::string list_objects(const Git& git, std::vector<std::string> options, const std::string& tips) {
     // A partial clone lacks some objects, and an old stash or ORIG_HEAD may name one that is gone.
     options.insert(options.begin(), {"rev-list", "--objects", "--missing=allow-any", "--ignore-missing"});
@@ -90,7 +90,8 @@ class WithheldObjects {
     return tips;
   }
 
-  /// `git stash -u` takes the file out of the folder, so only the stash itself tells that there is one.
+  /// Finds credential files in stashes. `git stash -u` removes the file from the folder, so only the stash shows that
+  /// it exists.
   void find_stashed(std::string_view listing) {
     CredentialFinder search(host_.top, stop_);
     for (auto path : split_records(listing)) {

@@ -17,7 +17,7 @@
 
 namespace paddock::detail {
 
-/// What is at a path. Empty if nothing is.
+/// The entry at a path, or nothing if the path does not exist.
 using PathState = std::optional<TreeEntry>;
 
 inline const TreeEntry* entry_of(const PathState& state) { return state ? &*state : nullptr; }
@@ -41,17 +41,17 @@ struct HostEdit {
   PathState before{};
   PathState after{};
   PathState base{};       ///< The base of the next merge before the edit.
-  PathState next_base{};  ///< And after it.
+  PathState next_base{};  ///< The base of the next merge after the edit.
 };
 
-/// What `apply` and `undo` have done to the host for one workspace, with all the content that they replaced and wrote.
-/// It names no host path. See docs/formats.md.
+/// Records what `apply` and `undo` have done to the host for one workspace, with all the content that they replaced or
+/// wrote. It contains no host paths. See docs/formats.md.
 class ApplyLog {
  public:
   enum class Phase : std::uint8_t { idle, applying, undoing };
   enum class Access : std::uint8_t { read, write };
 
-  /// What one call of `apply` did, less what has been undone.
+  /// The edits of one call of `apply` that have not been undone.
   struct Operation {
     std::map<std::string, HostEdit, PathOrder> edits{};
     std::vector<Branch> branches{};
@@ -60,11 +60,11 @@ class ApplyLog {
   /// For each path, the workspace's version that the host has last taken. It is the base of the next merge.
   std::map<std::string, PathState, PathOrder> applied;
   std::vector<Operation> operations;
-  Phase phase = Phase::idle;      ///< Of the last operation, if a call was cut off.
-  std::vector<HostEdit> pending;  ///< What that call may or may not have done.
-  std::string mounted_snapshot;   ///< The snapshot of a mounted folder that all this is about.
+  Phase phase = Phase::idle;      ///< The phase in which the last call was interrupted.
+  std::vector<HostEdit> pending;  ///< Edits that the interrupted call may have made.
+  std::string mounted_snapshot;   ///< For a mounted folder, the snapshot that the log refers to.
 
-  /// With an empty `folder`, or to read, it stores nothing. To write, it waits for any other writer.
+  /// Nothing is stored if `folder` is empty or `access` is `read`. Write access waits for any other writer.
   ApplyLog(const std::filesystem::path& folder, Access access, const std::stop_token& stop) {
     if (folder.empty()) return;
     blobs_ = std::make_shared<FolderStore>(folder, FolderStore::Sync::always);
@@ -94,7 +94,7 @@ class ApplyLog {
     if (writer_ && state) add_missing_parts(*writer_, *state, contents);
   }
 
-  /// Its own content, and then that of `others`, which may be null.
+  /// Returns a lookup that tries the log's own content first, and then `others`, which may be null.
   [[nodiscard]] Contents contents_before(Contents others) const {
     return [this, others = std::move(others)](const Digest& part) {
       if (objects_ && objects_->has(part)) return objects_->get(part);
@@ -103,7 +103,7 @@ class ApplyLog {
     };
   }
 
-  /// Returns once all of it is synced.
+  /// Writes the log and syncs it to disk.
   void save() {
     if (!writer_) return;
     writer_->flush();
@@ -112,7 +112,8 @@ class ApplyLog {
     stored_ = std::move(bytes);
   }
 
-  /// Notes that a pending edit has left `result` on the host. That is its `after`, or nothing if it got only halfway.
+  /// Records that a pending edit has left `result` on the host. `result` is the edit's `after`, or nothing if the edit
+  /// stopped halfway.
   void note_done(const HostEdit& edit, const PathState& result) {
     const bool is_whole = result.has_value() == edit.after.has_value();
     applied[edit.path] = is_whole ? edit.next_base : result;

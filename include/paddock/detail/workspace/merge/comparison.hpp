@@ -29,13 +29,13 @@ struct Difference {
   }
 };
 
-/// Which differences are a person's concern.
+/// Selects the differences that are reported.
 struct ChangeFilter {
   Subtrees hidden{};
   std::string folder = ".";
   bool include_ignored = false;
-  Subtrees read_only{};  ///< The hidden subtrees whose changes are worth a mention.
-  Subtrees unstored{};   ///< Those that were there before, and that the later snapshot says nothing about.
+  Subtrees read_only{};  ///< Hidden subtrees whose changes are reported as left out.
+  Subtrees unstored{};   ///< Subtrees that existed before, but that the later snapshot did not store.
   std::vector<Gap> gaps_before{};
   std::vector<Gap> gaps_after{};
   /// Whether the contents have all of `Comparison::possible_moves`. If not, no move is found.
@@ -65,7 +65,7 @@ class Comparison {
       const Difference difference{a, b};
       const bool same = same_content(a, b) && (!a->is_file() || a->mode == b->mode);
       const std::string& path = difference.path();
-      // A folder that a command makes anew loses these bits to the sandbox's umask.
+      // A folder that a command recreates loses these bits to the sandbox's umask.
       constexpr std::uint32_t masked = 02022;
       if (same && a->is_folder() && a->mode != b->mode && (a->mode & ~masked) != b->mode && covers(path)) {
         left_out_.push_back({path, LeftOut::Reason::kept, "only the folder's mode changed"});
@@ -89,7 +89,7 @@ class Comparison {
   [[nodiscard]] const Contents& contents() const { return contents_; }
   [[nodiscard]] const std::string& folder() const { return filter_.folder; }
 
-  /// In PathOrder, with the folders that came or went.
+  /// Sorted by PathOrder. It includes added and removed folders.
   [[nodiscard]] const std::vector<Difference>& differences() const { return differences_; }
   [[nodiscard]] const std::vector<LeftOut>& left_out() const { return left_out_; }
 
@@ -109,7 +109,7 @@ class Comparison {
            !is_unknown(incomplete_before_, before_);
   }
 
-  /// False for a folder that came or went with content, which the changes within it already imply.
+  /// Returns false for an added or removed folder that has content, because the changes inside it already imply it.
   [[nodiscard]] bool is_listed(const Difference& difference) const {
     const TreeEntry& entry = difference.entry();
     if (!entry.is_folder() || (difference.before != nullptr && difference.after != nullptr)) return true;
@@ -130,7 +130,8 @@ class Comparison {
   }
 
  private:
-  /// Keeps what either tree lacks from passing for added or removed. Returns the places that a person should know of.
+  /// Prevents paths in either tree's gaps from being reported as added or removed. Returns the gaps that the user
+  /// should be told about.
   [[nodiscard]] std::vector<LeftOut> exclude_gaps() {
     std::map<std::string, std::string, PathOrder> reasons;
     Subtrees unknown;
@@ -172,7 +173,8 @@ class Comparison {
     return true;
   }
 
-  // What was there at the start is judged by the rules of that time, so that a new rule cannot hide an edit.
+  // Files that existed at the start are checked against the original ignore rules, so that a new rule cannot hide an
+  // edit.
   void drop_ignored() {
     GitIgnores at_start(before_, contents_);
     GitIgnores at_end(after_, contents_);
@@ -234,7 +236,7 @@ class Comparison {
     left_out_.push_back({std::string(top), reason, is_ignored ? "git ignores it" : "it is read-only for the agent"});
   }
 
-  // A folder that came or went matters if it is empty, or if something in it matters.
+  // An added or removed folder is kept only if it is empty or contains a difference that is kept.
   void drop_needless_folders() {
     std::vector<Difference> kept;
     for (const auto& next : std::views::reverse(differences_)) {

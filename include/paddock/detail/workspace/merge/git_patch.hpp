@@ -15,7 +15,7 @@ namespace paddock::detail {
 
 namespace git_format {
 
-/// In C's quotes unless it is plain. UTF-8 stays readable.
+/// Quotes a path as a C string if it has special characters. Valid UTF-8 is not escaped.
 inline std::string quoted_path(std::string_view side, std::string_view path) {
   const bool is_utf8 = to_utf8(path) == path;
   std::string escaped(side);

@@ -9,8 +9,8 @@
 #include <paddock/core/config.hpp>
 #include <paddock/sandbox/snapshots.hpp>
 
-// What a person changes on the host while a run is stopped. It becomes part of the baseline, so that the run's changes
-// stay the agent's own.
+// Handles the changes that the user makes on the host while a run is stopped. They become part of the baseline, so that
+// the run's diff shows only the agent's changes.
 namespace paddock::detail {
 
 struct HostChanges {
@@ -20,7 +20,7 @@ struct HostChanges {
   bool baseline_moved = false;
   bool history_renewed = false;
 
-  /// What to tell the model. Empty if there is nothing.
+  /// Returns the message for the model, which is empty if nothing changed.
   [[nodiscard]] PADDOCK_INLINE std::string describe() const;
 };
 
@@ -28,13 +28,14 @@ struct HostChanges {
 PADDOCK_INLINE HostChanges merge_host_changes(const Session& session, const std::filesystem::path& record,
                                               const TransferOptions& options);
 
-/// A mounted root has them already: they are what differs from the snapshot `last`. If a command was cut off since,
-/// they cannot be told from its work, and it only warns.
+/// Adds the host's changes to the baseline of a mounted root, where they are the differences from the snapshot `last`.
+/// If a command was interrupted since then, they cannot be told apart from its work, so this only warns.
 PADDOCK_INLINE HostChanges note_host_changes(const Session& session, const Snapshots& snapshots, std::string_view last,
                                              bool was_cut_off, const TransferOptions& options);
 
-/// Makes git folders afresh where the host's refs have changed, and none of the agent's commits would be lost. Returns
-/// whether there was any. `name` is that of the run's branches, and `record` is as for `apply`.
+/// Rebuilds the git folders whose host refs have changed, unless that would lose one of the agent's commits. Returns
+/// whether any was rebuilt. `name` is the name under which the run's branches are grouped, and `record` is as for
+/// `apply`.
 PADDOCK_INLINE bool renew_git_folders(const Session& session, const std::string& name,
                                       const std::filesystem::path& record, const TransferOptions& options);
 
@@ -42,7 +43,7 @@ PADDOCK_INLINE bool renew_git_folders(const Session& session, const std::string&
 PADDOCK_INLINE Snapshot store_baseline_snapshot(const Session& session, const Snapshots& snapshots,
                                                 std::string_view earlier, const std::stop_token& stop);
 
-/// Disarms the repositories that a mounted root has gained since the snapshot `first`. Returns the warnings.
+/// Disables the repositories that have appeared in a mounted root since the snapshot `first`. Returns the warnings.
 PADDOCK_INLINE std::vector<std::string> disable_repositories_after_crash(const ManifestSpec& manifest,
                                                                          const Snapshots& snapshots,
                                                                          std::string_view first,

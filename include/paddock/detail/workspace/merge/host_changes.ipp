@@ -51,7 +51,7 @@ inline bool differ_to_git(const TreeEntry* a, const TreeEntry* b) {
   return !same_content(a, b) || (a != nullptr && a->is_file() && ((a->mode ^ b->mode) & 0100U) != 0);
 }
 
-/// `tree` with each of `states` at its path. A folder stays while anything in it does.
+/// Returns `tree` with each of `states` applied. A folder is not removed while it has content.
 inline Tree with_states(Tree tree, const PathStates& states) {
   Tree kept;
   for (TreeEntry& entry : std::views::reverse(tree)) {
@@ -67,7 +67,7 @@ inline Tree with_states(Tree tree, const PathStates& states) {
   return overlay(std::move(kept), changed);
 }
 
-/// `ours` with the change from `base` to `theirs`. Empty if they overlap.
+/// Applies the change from `base` to `theirs` to `ours`. Returns nothing if the changes overlap.
 inline std::optional<PathState> merge_states(const TreeEntry* base, const TreeEntry* ours, const TreeEntry* theirs,
                                              const Contents& contents, ObjectWriter& writer) {
   if (same_content(ours, theirs) && (base == nullptr || theirs == nullptr || base->mode == theirs->mode)) {
@@ -89,7 +89,7 @@ inline std::optional<PathState> merge_states(const TreeEntry* base, const TreeEn
   return merged;
 }
 
-/// Sorts a path into the list that the model is told.
+/// Adds a path to the changes that the model is told about, or counts it as ignored.
 inline void note_taken(HostChanges& changes, GitIgnores& rules, const std::string& path, bool is_folder) {
   if (is_folder) return;
   if (!rules.ignores(path)) return changes.taken.push_back(path);
@@ -159,7 +159,7 @@ class HostMerge {
     return std::move(changes_);
   }
 
-  /// For the credential files that are new on the host. Where the agent has a file of its own, that stays.
+  /// Creates stubs for credential files that are new on the host. A file that the agent has at the same path is kept.
   void add_stubs() {
     const Session& session = workspace_.session();
     std::erase_if(new_credentials_, [&](const std::string& path) {
@@ -180,7 +180,7 @@ class HostMerge {
     return applied != log_.applied.end() ? entry_of(applied->second) : find_entry(baseline_, path);
   }
 
-  /// What the host has at each path where that is not the base of the next merge. It stores their content.
+  /// Returns the host's state at each path that differs from the merge base, and stores the content of those files.
   PathStates changed_on_host() {
     const Session& session = workspace_.session();
     Subtrees unseen = workspace_.left_out().add(notes_.reserved).add(notes_.added);
@@ -227,7 +227,8 @@ class HostMerge {
     return changed;
   }
 
-  /// A product of the host's own build must look older than the agent's edits, or the next build would pass them over.
+  /// Returns a time before the agent's first edit. Build outputs from the host must look older than the edits, or the
+  /// next build would not see them.
   [[nodiscard]] std::int64_t time_before_edits() {
     std::int64_t earliest = INT64_MAX;
     zip_trees(baseline_, current_, [&](const TreeEntry* before, const TreeEntry* now) {
@@ -237,7 +238,7 @@ class HostMerge {
     return earliest;
   }
 
-  /// It takes a path off `wanted` if the workspace's own files are in the way.
+  /// Writes `wanted` to the workspace. A path is dropped from `wanted` if the workspace's own files block it.
   void write(PathStates& wanted) {
     SessionDriver& driver = workspace_.session().driver();
     std::set<std::string> removed;

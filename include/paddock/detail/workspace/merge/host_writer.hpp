@@ -9,11 +9,11 @@
 #include <paddock/detail/store/meter.hpp>
 #include <paddock/detail/workspace/merge/merge_plan.hpp>
 
-// Changes the user's files so that a crash at any point loses nothing: the log has their bytes before any is touched,
-// and names every draft before it exists.
+// Changes the user's files in a crash-safe way. The log stores their content before any is touched, and records every
+// temporary file before it is created.
 namespace paddock::detail {
 
-/// It is the same on every try, so a later one replaces what a killed one left.
+/// The name is deterministic, so a retry replaces the file that a killed process left behind.
 inline std::string temp_name(const HostPlace& place) { return ".paddock-" + sha256(place.path).hex().substr(0, 16); }
 
 [[noreturn]] inline void refuse_conflicts(const std::vector<Conflict>& conflicts) {
@@ -28,7 +28,8 @@ inline std::string temp_name(const HostPlace& place) { return ".paddock-" + sha2
   throw ConflictError(message, conflicts);
 }
 
-/// Finds out how far a call that was cut off came, and notes that in the log. It removes the drafts, unless `dry_run`.
+/// Determines which edits an interrupted call completed, and records them in the log. It removes temporary files unless
+/// `dry_run` is set.
 inline void recover_pending_edits(ApplyLog& log, HostPlaces& places, bool dry_run) {
   for (const HostEdit& edit : std::exchange(log.pending, {})) {
     const auto place = places.find(edit.path, entry_of(edit.after));
@@ -82,7 +83,7 @@ class HostWriter {
     place.folder->write({&folder, 1});
   }
 
-  /// One that cannot be opened for reading is left to the system.
+  /// Syncs files and folders to disk. Any that cannot be opened for reading are skipped.
   static void sync(const std::vector<HostPlace>& places) {
     for_each_at_once(places.size(), [&](std::size_t index) {
       const auto& [folder, path] = places[index];
@@ -121,7 +122,7 @@ class HostWriter {
     edit.place.folder->write({&temp, 1});
   }
 
-  /// Drafts may have taken a while.
+  /// Checks that the host file did not change while the temporary files were being written.
   static void check_untouched(const PlannedEdit& edit) {
     if ((edit.before && edit.before->is_folder()) || edit.is_implied ||
         parent_path(edit.place.path) != edit.nearest_folder)
@@ -134,7 +135,7 @@ class HostWriter {
     }
   }
 
-  /// New files come before removals, so that a moved file is somewhere at every moment.
+  /// New files are put in place before old ones are removed, so that a moved file exists somewhere at all times.
   void commit() const {
     Subtrees replaced;
     for (const PlannedEdit* edit : edits_) {

@@ -18,12 +18,12 @@
 // Three-way merges of text.
 namespace paddock::detail {
 
-/// Why two versions of a file cannot be merged, as a clause.
+/// The reason why two versions of a file cannot be merged, worded as a clause.
 struct MergeFailure {
   std::string reason{};
 };
 
-/// What becomes of changes that overlap.
+/// How overlapping changes are handled.
 enum class Overlaps : std::uint8_t { fail, mark };
 
 using MergeResult = std::variant<std::string, MergeFailure>;
@@ -118,8 +118,8 @@ inline std::string with_line_ends(std::string_view text, bool crlf) {
 
 }  // namespace line_merge
 
-/// `base` with the changes of both sides. Where `git merge-file` finds no conflict, the result is the same as its. It
-/// also merges changes to neighbouring lines, and a change to every line ending.
+/// Merges the changes of both sides into `base`. If `git merge-file` finds no conflict, the result is the same as
+/// git's. Unlike git, it also merges changes to adjacent lines, and a conversion of all line endings.
 inline MergeResult merge_text(std::string_view base, std::string_view ours, std::string_view theirs,
                               Overlaps overlaps = Overlaps::fail) {
   using namespace line_merge;
@@ -151,7 +151,7 @@ MergeResult merge_files(std::initializer_list<const TreeEntry*> entries, Base ba
   return merge_text(base(), ours(), theirs(), overlaps);
 }
 
-/// `like`, with `bytes` as its content. `keep` may be null.
+/// Returns a copy of `like` whose content is `bytes`. `keep` may be null.
 inline TreeEntry entry_with_content(TreeEntry like, std::string_view bytes, const ObjectSink& keep) {
   PartHasher hasher(keep);
   hasher.update(bytes);

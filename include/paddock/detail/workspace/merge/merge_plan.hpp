@@ -24,7 +24,7 @@ inline TreeEntry read_host_entry(const HostPlace& place, const FileInfo& info, c
   return entry;
 }
 
-/// A change that the host is to get, from `base` to `target`. Either may be null.
+/// A change from `base` to `target` that should be applied to the host. Either may be null.
 struct WantedChange {
   std::string path{};
   HostPlace place{};
@@ -32,26 +32,26 @@ struct WantedChange {
   const TreeEntry* target = nullptr;
   /// An older state that the host may have gone back to, as by `git checkout`. It then gets the change again.
   std::optional<const TreeEntry*> original{};
-  std::string moved_to{};  ///< A removal waits for this path to arrive.
+  std::string moved_to{};  ///< The file is removed only if this path can be written.
 };
 
 /// A HostEdit, with what it takes to carry it out.
 struct PlannedEdit : HostEdit {
   HostPlace place{};
   std::optional<FileInfo> host{};
-  std::string nearest_folder = ".";  ///< Of those on the way that exist on the host.
+  std::string nearest_folder = ".";  ///< The deepest ancestor that exists on the host.
   std::optional<std::string> merged{};
   bool has_markers = false;
   std::string moved_to{};
-  bool is_implied = false;  ///< Whether it is a folder that only makes way for another edit.
+  bool is_implied = false;  ///< Whether it is a folder that is created or removed only because another edit needs that.
 
-  /// Whether the host has a folder there that is to go. If the folder stays, the edit only changes its mode.
+  /// Returns whether the edit removes a host folder. An edit that keeps the folder only changes its mode.
   [[nodiscard]] bool removes_folder() const {
     return host && host->kind == FileKind::directory && !(after && after->is_folder());
   }
 };
 
-/// Works out, three ways, what the host must have. It only reads.
+/// Plans a three-way merge into the host's files. It does not modify them.
 class MergePlan {
  public:
   /// Whether modes come from a sandbox, and so are not trusted, or from the host's own past.
@@ -64,9 +64,9 @@ class MergePlan {
   std::vector<std::string> satisfied;  ///< Paths that need no edit.
   std::vector<Conflict> conflicts;
   std::set<HostPlace> locked;  ///< Folders that an undo changes, and whose modes keep their owner from writing in them.
-  std::vector<LeftOut> kept;   ///< Folders that are to go, but hold files of the host's own.
+  std::vector<LeftOut> kept;   ///< Folders that are not removed because they contain host-only files.
 
-  /// In PathOrder.
+  /// Changes must be added in PathOrder.
   void add(const WantedChange& change) {
     if (const auto other = claimed_.find(change.place); other != claimed_.end()) {
       if (same_content(other->second, change.target)) return;
@@ -92,7 +92,7 @@ class MergePlan {
     edits.emplace(change.path, std::move(edit));
   }
 
-  /// Settles what depends on other edits.
+  /// Resolves the dependencies between edits.
   void finish() {
     drop_where([&](const PlannedEdit& edit) { return lacks_folder(edit); });
     drop_where([&](const PlannedEdit& edit) { return blocked_folder(edit); });
@@ -110,12 +110,12 @@ class MergePlan {
   }
 
  private:
-  /// A sandbox has no say in the mode of a folder that the host has.
+  /// A sandbox cannot change the mode of a folder that exists on the host.
   [[nodiscard]] bool same_mode(const TreeEntry* a, const TreeEntry* b) const {
     return a == nullptr || b == nullptr || a->mode == b->mode || (a->is_folder() && modes_ == Modes::from_sandbox);
   }
 
-  /// Fills in what the host has. If a file or a link is in the way, says so.
+  /// Reads the host's state into `edit`. Returns a conflict if a file or a symlink blocks the path.
   [[nodiscard]] std::optional<std::string> examine(PlannedEdit& edit) const {
     const auto& [folder, path] = edit.place;
     try {
@@ -143,7 +143,7 @@ class MergePlan {
     if (target.is_folder() && modes_ == Modes::from_sandbox) return wanted | 0700U;
     if (host == nullptr || host->kind != target.kind) return wanted;
     if (base == nullptr || base->kind != target.kind) return host->mode;
-    // A file that a command writes anew loses these bits to the sandbox's umask, which nobody meant.
+    // A file that a command recreates loses these bits to the sandbox's umask, which is not an intended change.
     constexpr std::uint32_t masked = 0022;
     if (modes_ == Modes::from_sandbox && (base->mode & ~masked) == target.mode) return host->mode;
     const std::uint32_t altered = base->mode ^ target.mode;
@@ -156,7 +156,7 @@ class MergePlan {
     return text;
   }
 
-  /// Whether the host has none of what was applied, so that taking that back would change nothing.
+  /// Returns whether the user has reverted everything that was applied to this path.
   [[nodiscard]] bool was_reverted(const WantedChange& change, const PlannedEdit& edit) const {
     const TreeEntry* original = *change.original;
     if (same_content(entry_of(edit.before), original)) return true;
@@ -180,7 +180,7 @@ class MergePlan {
     if (!same_content(host, base) && change.original && was_reverted(change, edit)) base = *change.original;
     edit.base = state_of(base);
     edit.after = state_of(change.target);
-    // A call that was cut off may have removed a folder or a file that was to give way to the other kind.
+    // An interrupted call may have removed a folder that a file was about to replace, or the reverse.
     const bool is_halfway =
         host == nullptr && base != nullptr && edit.after && base->is_folder() != edit.after->is_folder();
     if (!same_content(host, base) && !same_content(host, change.target) && !is_halfway) {
@@ -219,7 +219,7 @@ class MergePlan {
     return std::nullopt;
   }
 
-  /// Found out midway, it would leave a move with its source removed and its target unwritten.
+  /// This is checked in advance, because a failure midway could remove the source of a move without writing its target.
   [[nodiscard]] bool may_write(const PlannedEdit& edit) const {
     if (locked.contains({edit.place.folder, edit.nearest_folder})) return true;
     const Fd folder = edit.place.folder->open(edit.nearest_folder, Open::path | Open::directory);
@@ -247,7 +247,7 @@ class MergePlan {
     return std::nullopt;
   }
 
-  /// A folder gives way to a file only if all its files are being removed.
+  /// A file can replace a folder only if all the folder's files are being removed.
   [[nodiscard]] std::optional<std::string> blocked_folder(const PlannedEdit& edit) const {
     if (!edit.removes_folder() || !edit.after) return std::nullopt;
     std::optional<std::string> conflict;
@@ -287,7 +287,7 @@ class MergePlan {
     for (const std::string& path : dropped) edits.erase(path);
   }
 
-  /// With these, every folder that comes or goes is an edit, and so can be undone.
+  /// Adds an edit for every folder that is created or removed, so that `undo` can revert it.
   void add_implied_folders() {
     std::vector<PlannedEdit> implied;
     for (const auto& entry : edits) {

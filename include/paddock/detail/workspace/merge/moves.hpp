@@ -14,7 +14,7 @@
 #include <paddock/detail/workspace/merge/line_diff.hpp>
 #include <paddock/sandbox/path.hpp>
 
-// Tells which removed files were only moved, so that a move never arrives as a deletion.
+// Detects moved files, so that a move is never applied as a deletion alone.
 namespace paddock::detail {
 
 using FileList = std::vector<const TreeEntry*>;
@@ -24,7 +24,7 @@ inline std::string extension_of(const TreeEntry& file) { return std::filesystem:
 /// How many files with the same name, or the same extension, are compared with a removed one.
 inline constexpr std::size_t most_compared = 16;
 
-/// Those of `added` that have the size or the name of a removed file, or an extension of one that few others have.
+/// Returns the added files that share a size or a name with a removed file, or share a rare extension with one.
 /// `find_moves` needs their content.
 inline FileList possible_move_targets(const FileList& removed, const FileList& added) {
   std::set<std::uint64_t> sizes;
@@ -57,9 +57,9 @@ inline bool share_most_lines(std::string_view a, std::string_view b) {
   return 2 * shared >= std::max(std::ssize(first), std::ssize(second));
 }
 
-/// Takes each of `removed` that went to one of `added` off the list, and notes its new path in `moves`. A file has
-/// moved if a new one has the same content, or the same name. Where `contents` is set, one with other content must have
-/// most of its lines, and then the same extension is enough.
+/// Finds the files in `removed` that moved to one in `added`, erases them from `removed`, and records their new paths
+/// in `moves`. A file has moved if a new one has the same content or the same name. If `contents` is set, a file with
+/// different content must share most of its lines, and then the same extension is enough.
 inline void find_moves(FileList& removed, const FileList& added, const Contents& contents,
                        std::map<std::string, std::string>& moves) {
   constexpr std::uint64_t most_bytes_compared = 4 * limits::mib;

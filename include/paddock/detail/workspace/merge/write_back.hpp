@@ -31,8 +31,8 @@ inline TreeEntry applied_entry(const std::string& path, const TreeEntry* entry) 
   return applied;
 }
 
-/// Keeps `apply` and `undo` from the host's credential files. It looks at the host as it is now, so it also covers a
-/// file that was made after the copy.
+/// Stops `apply` and `undo` from overwriting the host's credential files. It checks the host's current state, so it
+/// also protects files created after the copy.
 class CredentialGuard {
  public:
   CredentialGuard(const ManifestSpec& manifest, std::stop_token stop) : manifest_(manifest), stop_(std::move(stop)) {}
@@ -44,7 +44,7 @@ class CredentialGuard {
   }
 
  private:
-  /// One whose content the sandbox has had is the agent's own, which an earlier `apply` wrote.
+  /// A file whose content the sandbox has seen is not protected, because an earlier `apply` wrote it for the agent.
   bool protects(const WantedChange& change) {
     const auto& [folder, path] = change.place;
     if (!searches_.contains(folder))
@@ -69,7 +69,7 @@ class CredentialGuard {
   std::map<const HostFolder*, CredentialFinder> searches_;
 };
 
-/// What `apply` and `undo` share: the log, brought up to date, and the carrying out of a plan.
+/// The steps that `apply` and `undo` share: recovering the log and executing a plan.
 class HostUpdate {
  public:
   template <class Options>
@@ -181,7 +181,7 @@ class WriteBack {
     plan_.finish();
     update_.check(plan_);
 
-    // What a call that was cut off has written belongs with the rest, so that one `undo` takes back both.
+    // The edits of an interrupted call join this operation, so that one `undo` reverts both.
     const bool is_resumed = log.phase == ApplyLog::Phase::applying;
     if (!is_resumed) update_.drop_empty_operation();
     if (!is_resumed) log.operations.emplace_back();
@@ -293,7 +293,7 @@ inline void log_mounted_changes(HostUpdate& update, const WriteBackSource& mount
   });
 }
 
-/// A later build or test will have rewritten some ignored files. They stay as they are, and stop nothing.
+/// Later builds and tests often rewrite ignored files. Such files are left unchanged and are not conflicts.
 inline void keep_ignored_conflicts(MergePlan& plan, const Comparison& mounted) {
   GitIgnores rules(mounted.before(), mounted.contents());
   std::erase_if(plan.conflicts, [&](const Conflict& conflict) {
@@ -303,8 +303,8 @@ inline void keep_ignored_conflicts(MergePlan& plan, const Comparison& mounted) {
   });
 }
 
-/// Takes back the last WriteBack that is in the record. `mounted`, which may be null, has the changes that
-/// were made in a mounted root, ignored ones included. They count as the first such call.
+/// Reverts the last WriteBack in the log. `mounted`, which may be null, holds the changes made in a mounted root,
+/// including ignored ones. They count as the first WriteBack.
 inline ApplyReport undo_write_back(const WriteBackSource* mounted, const ManifestSpec& manifest, Tree& applied,
                                    const UndoOptions& options) {
   HostUpdate update(manifest, applied, options);

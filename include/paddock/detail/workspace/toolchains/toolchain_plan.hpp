@@ -21,7 +21,7 @@
 
 namespace paddock::detail {
 
-/// A ToolchainSpec in the making. Every path passes through here, and is left out unless it is safe to show.
+/// Builds a ToolchainSpec. Every path goes through this class, which drops any that is not safe to expose.
 class ToolchainPlan {
  public:
   using Path = std::filesystem::path;
@@ -50,7 +50,7 @@ class ToolchainPlan {
     return found != variables_.end() ? found->second : std::string();
   }
 
-  /// The absolute path in a variable, else `usual`.
+  /// Returns the variable's value if it is an absolute path, and `usual` otherwise.
   [[nodiscard]] Path folder(const std::string& name, const Path& usual = {}) const {
     const Path given = variable(name);
     return given.is_absolute() ? host::tidy(given) : usual;
@@ -62,7 +62,8 @@ class ToolchainPlan {
     return home.empty() ? home : home / path;
   }
 
-  /// `path` without links. Empty if it is missing, or leads through a folder whose links commands could have made.
+  /// Resolves the symlinks in `path`. Returns nothing if it is missing, or passes through a folder in which commands
+  /// could have created symlinks.
   [[nodiscard]] std::optional<Path> resolve(const Path& path) const {
     if (!path.is_absolute()) return std::nullopt;
     Path here = "/";
@@ -81,8 +82,8 @@ class ToolchainPlan {
     return host::present(here) ? std::optional(here) : std::nullopt;
   }
 
-  /// The names under which to show a tool's folder: its scripts may use the one with links or the one without. There
-  /// are none for a folder that all kinds of programs share, such as the home folder.
+  /// Returns the paths at which to expose a tool's folder, since its scripts may use it with or without symlinks
+  /// resolved. The result is empty for a folder that many programs share, such as the home folder.
   [[nodiscard]] std::vector<Path> spellings(const Path& root) const {
     const auto real = resolve(root);
     if (!real || is_shared(*real)) return {};
@@ -142,7 +143,8 @@ class ToolchainPlan {
     if (std::ranges::count(spec.paths, at, &ToolchainPath::path) == 0) spec.paths.push_back({at, std::move(source)});
   }
 
-  /// Gives each project the names that it has through links in the shell's working folder. Tools record those.
+  /// Links each project at the paths that it has through symlinks in the shell's working folder, because tools record
+  /// those paths.
   void link_projects() {
     for (Path typed = folder("PWD"); typed.has_relative_path(); typed = typed.parent_path()) {
       const Path real = host::real(typed);
@@ -202,7 +204,8 @@ class ToolchainPlan {
                                [&](const Path& one) { return !one.empty() && host::within(host::real(one), real); });
   }
 
-  /// A path over a project would show its original, and one in it would take away its host path.
+  /// A path that contains a project would expose the original files, and a path inside one would hide the project's
+  /// host path.
   [[nodiscard]] bool may_use(const Path& path) const {
     if (path.is_relative()) return true;
     const auto overlaps = [&](const Path& folder) { return host::overlap(path, folder); };

@@ -46,7 +46,8 @@ class ToolchainSearch {
   using Path = std::filesystem::path;
   using Cache = toolchain::Cache;
 
-  /// A variable's folder; else the one above a folder of the PATH that has `marker` beside it; else `usual`.
+  /// Returns the folder that `variable` names. Failing that, it returns the parent of a PATH folder that has `marker`
+  /// beside it, or else `usual`.
   [[nodiscard]] Path root_of(const std::string& variable, std::string_view marker, const Path& usual) const {
     const auto found = std::ranges::find_if(path_, [&](const Path& on) {
       return !ToolchainPlan::is_system(on) && plan_.resolve(on.parent_path() / marker);
@@ -163,7 +164,7 @@ class ToolchainSearch {
     if (show_versions(plan_.folder("SDKMAN_DIR", plan_.in_home(".sdkman")), "candidates", "*/*")) plan_.name("SDKMAN");
   }
 
-  /// Languages that have a folder to themselves, and no manager above.
+  /// Adds standalone installations, which no version manager controls.
   void add_installations() {
     for (const char* variable : {"VIRTUAL_ENV", "CONDA_PREFIX", "GOROOT", "JAVA_HOME"}) {
       add_installation(plan_.folder(variable));
@@ -233,7 +234,8 @@ class ToolchainSearch {
     return known;
   }
 
-  /// A path from a project's file is only ever compared with what the user's environment leads to.
+  /// A path that comes from a project's file is untrusted. It is only compared with the environments that the user is
+  /// known to have.
   void select(const Path& wanted) {
     for (const Path& known : known_environments()) {
       if (plan_.resolve(known) == host::real(wanted)) add_installation(known);
@@ -306,8 +308,8 @@ class ToolchainSearch {
       plan_.show_at<Cache>(Path(".gradle") / part, gradle / part);
   }
 
-  /// Of a folder such as ~/.local/bin, whose scripts may hold anything, shows the managers and the links into
-  /// toolchains. Returns whether there are any.
+  /// Exposes only the version managers and the symlinks into toolchains from a folder such as ~/.local/bin, whose
+  /// scripts may hold secrets. Returns whether there were any.
   bool show_programs_in(const Path& folder) {
     if (!plan_.resolve(folder)) return false;
     bool any = false;
@@ -331,7 +333,7 @@ class ToolchainSearch {
   void set_search_path() {
     std::string list;
     for (const Path& folder : path_) {
-      // Such as fnm's link for one shell, or a project's folder under another name.
+      // The folder may be a symlink, such as fnm's per-shell link or another name for a project's folder.
       const Path shown = plan_.is_visible(folder) ? folder : host::real(folder);
       const bool is_visible = plan_.is_visible(shown);
       if (is_visible || show_programs_in(folder)) list += (is_visible ? shown : folder).native() + ":";

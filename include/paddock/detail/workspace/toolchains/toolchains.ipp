@@ -18,7 +18,7 @@
 namespace paddock {
 namespace detail {
 
-/// Commands get these as they are.
+/// Returns whether a variable is passed to commands unchanged.
 inline bool is_passed_setting(std::string_view name) {
   // The locale's categories are listed, since people send secrets through SSH under other names that start with LC_.
   constexpr std::array names{"LANG",          "LANGUAGE",         "LC_ALL",           "LC_COLLATE",    "LC_CTYPE",
@@ -29,7 +29,7 @@ inline bool is_passed_setting(std::string_view name) {
          ((name.starts_with("ASDF_") || name.starts_with("MISE_")) && name.ends_with("_VERSION"));
 }
 
-/// Commands get these if they see the folder.
+/// These variables are passed to commands only if the folder that they name is visible.
 inline constexpr std::array installation_variables{"VIRTUAL_ENV", "CONDA_PREFIX", "GOROOT",  "JAVA_HOME",
                                                    "MAVEN_HOME",  "GRADLE_HOME",  "ASDF_DIR"};
 
@@ -124,7 +124,7 @@ PADDOCK_INLINE ToolchainSpec find_toolchains(const ManifestSpec& manifest, const
   detail::ToolchainSearch(plan).run();
   detail::add_shell_settings(plan);
   if (plan.spec.paths.size() > limits::toolchain_paths) {
-    // Any part of the list could lack the files that cover credentials.
+    // A truncated list could lack the entries that hide credentials, so nothing is exposed.
     return {.warnings = {detail::concat({"commands see none of your toolchains, since those need more than ",
                                          std::to_string(limits::toolchain_paths),
                                          " mounts. Grant the ones that the project needs"})}};
