@@ -79,10 +79,10 @@ class ChangeTracker {
   [[nodiscard]] PADDOCK_INLINE std::vector<Gap> gaps() const;
 
   /// The files and folders whose content is unknown.
-  [[nodiscard]] PADDOCK_INLINE Subtrees unreadable() const;
+  [[nodiscard]] Subtrees unreadable() const { return paths_with(Status::unreadable).add(oversized()); }
 
   /// The files that are skipped for their size.
-  [[nodiscard]] PADDOCK_INLINE Subtrees oversized() const;
+  [[nodiscard]] Subtrees oversized() const { return paths_with(Status::oversized); }
 
   /// Whether `tree` has a file or a symlink there.
   [[nodiscard]] PADDOCK_INLINE bool has_leaf(std::string_view path) const;
@@ -127,6 +127,7 @@ class ChangeTracker {
                                                PathUnlocker& unlocker, const std::stop_token& stop) const;
   [[nodiscard]] static PADDOCK_INLINE std::string most_crowded_folder(const std::vector<StatEntry>& found);
   [[nodiscard]] PADDOCK_INLINE const StatEntry* find(std::string_view path) const;
+  [[nodiscard]] PADDOCK_INLINE Subtrees paths_with(Status status) const;
   PADDOCK_INLINE void merge_scan(std::vector<StatEntry> entries, const UntimedWrites& untimed, bool on_this_machine);
   PADDOCK_INLINE void enforce_capacity();
   static PADDOCK_INLINE void fit_into_free_space(std::vector<StatEntry*>& chosen, const Destination& destination,

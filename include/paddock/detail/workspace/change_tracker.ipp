@@ -44,7 +44,7 @@ PADDOCK_INLINE ChangeTracker::ScanResult ChangeTracker::list(SessionDriver& driv
     } else if (info.kind == FileKind::other) {
       seen.skip(Status::special, "it is a FIFO, a socket or a device");
     } else if (info.unlistable) {
-      seen.skip(Status::unreadable, "the folder's permissions hide what it holds");
+      seen.skip(Status::unreadable, "the folder's permissions do not let it be listed");
       unlocker.add(info.path, info.kind, info.mode);
     } else if (info.kind == FileKind::file && info.mode != seen.entry.mode) {
       seen.skip(Status::present, "its set-user-id or set-group-id bit is dropped");
@@ -359,25 +359,17 @@ PADDOCK_INLINE std::vector<Gap> ChangeTracker::gaps() const {
   return gaps;
 }
 
-PADDOCK_INLINE Subtrees ChangeTracker::oversized() const {
-  Subtrees oversized;
+PADDOCK_INLINE Subtrees ChangeTracker::paths_with(Status status) const {
+  Subtrees paths;
   for (const auto& seen : entries_) {
-    if (seen.status == Status::oversized) oversized.add(seen.entry.path);
+    if (seen.status == status) paths.add(seen.entry.path);
   }
-  return oversized;
+  return paths;
 }
 
 PADDOCK_INLINE bool ChangeTracker::has_leaf(std::string_view path) const {
   const StatEntry* seen = find(path);
   return seen != nullptr && seen->status == Status::present && !seen->entry.is_folder();
-}
-
-PADDOCK_INLINE Subtrees ChangeTracker::unreadable() const {
-  Subtrees unreadable;
-  for (const auto& seen : entries_) {
-    if (seen.status == Status::unreadable || seen.status == Status::oversized) unreadable.add(seen.entry.path);
-  }
-  return unreadable;
 }
 
 }  // namespace paddock::detail

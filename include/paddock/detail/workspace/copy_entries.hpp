@@ -139,7 +139,7 @@ inline Tree write_copies(const Session& session, CopyPlan& plan, const ContentKe
   }
   if (plan.skipped.size() > most_named) {
     plan.warnings.push_back(
-        concat({"it leaves out ", std::to_string(plan.skipped.size() - most_named), " more paths"}));
+        concat({"the copy leaves out ", std::to_string(plan.skipped.size() - most_named), " more paths"}));
   }
   for (std::string& warning : plan.warnings) add_warning(session, std::move(warning));
   return tree;

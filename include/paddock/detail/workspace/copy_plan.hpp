@@ -335,7 +335,8 @@ class CopyPlan {
       if (inner == "." && outer && outer->is_subfolder()) continue;
       const auto found = inner == "." ? outer : nested_repository_at(host / inner, host, outer);
       if (found && add_git_folder(join_path(at, inner), *found)) continue;
-      if (!found && inner == "." && has_git_entry(host)) warn_about_git(host, "its .git is damaged or leads nowhere");
+      if (!found && inner == "." && has_git_entry(host))
+        warn_about_git(host, "its .git is damaged or points to a missing folder");
       if (may_hold_credentials(join_path(at, inner), host / entry)) {
         warnings.push_back(concat({"the copy leaves out '", printable((host / entry).native()),
                                    "', since it may hold a copy of a credential file"}));

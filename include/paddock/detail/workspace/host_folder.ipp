@@ -240,7 +240,7 @@ PADDOCK_INLINE const char* HostFolder::leaf(const std::string& path) const {
   if (path == at_) return ".";
   const auto name = base_name(path);
   if (name.empty() || name == "." || name == ".." || path.find('\0') != std::string::npos) {
-    refuse_path(path, "is not a normal one");
+    refuse_path(path, "is not normalized");
   }
   return path.c_str() + (path.size() - name.size());
 }

@@ -86,7 +86,7 @@ class CommitImport {
   /// returned count as new only if `repeats` is set.
   [[nodiscard]] std::optional<Checked> check(const std::string& tip, bool repeats) {
     const auto peeled = commits_among(untrusted_, {tip});
-    if (peeled.empty()) throw GitError("it names no commit that git can read");
+    if (peeled.empty()) throw GitError("it does not point to a commit that git can read");
     const std::string commit = *peeled.begin();
     const std::string limit = "--max-count=" + std::to_string(limits::agent_commits + 1);
     const std::string listed = untrusted_.output({"rev-list", "--topo-order", limit, "--stdin"},
@@ -185,7 +185,7 @@ class CommitImport {
       if (field == "author" || field == "committer" || field == "encoding") headers += concat({"\n", line});
       if (field != "parent") continue;
       const auto parent = grafted_.find(std::string(value));
-      if (parent == grafted_.end()) throw GitError("a commit has a parent that is not of this folder's history");
+      if (parent == grafted_.end()) throw GitError("a commit has a parent that is not in this folder's history");
       headers += "\nparent " + parent->second.commit;
       if (!outer_commit) outer_commit = parent->second.outer_commit;
     }

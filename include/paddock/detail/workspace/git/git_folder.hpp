@@ -36,7 +36,7 @@ class GitFolder {
     const GitSettings format = format_settings(host_, stop);
     const Git git = make_scratch_repository(scratch_, host_, format, stop);
     const ProgramResult symbolic = reader_.attempt({"symbolic-ref", "--quiet", "HEAD"});
-    if (!symbolic.ok && revision_.empty()) throw GitError("its HEAD names no commit or branch");
+    if (!symbolic.ok && revision_.empty()) throw GitError("its HEAD does not point to a commit or a branch");
     const std::string branch = symbolic.line();
     GitRefs refs;
     WithheldObjects objects(host_, withheld, git, scratch_, stop);

@@ -90,7 +90,7 @@ class Git {
     if (result.ok) return result;
     std::string message;
     for (const auto line : split_records(result.errors)) message += concat({message.empty() ? "" : "; ", line});
-    throw GitError("git says: " + printable(abridge(message, 600)));
+    throw GitError("git failed: " + printable(abridge(message, 600)));
   }
 
   /// Runs git with `input` on its standard input, and returns its output. It throws as `run` does.

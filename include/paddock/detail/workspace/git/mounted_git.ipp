@@ -240,7 +240,7 @@ PADDOCK_INLINE void begin_mounted_git(const Session& session, std::shared_ptr<Mo
   for (const auto& [project, folder, host] : plan->repositories) {
     if (session.driver().stat(join_path(project, ".git/HEAD"))) continue;
     host ? void(copies.add_git_folder(project, *host))
-         : copies.warn_about_git(folder, "its .git is damaged or leads nowhere");
+         : copies.warn_about_git(folder, "its .git is damaged or points to a missing folder");
   }
   write_copies(session, copies, {}, {stop});
   workspace_of(session)->mounted_git = std::move(plan);

@@ -200,7 +200,7 @@ class ApplyLog {
     const auto number = message.number(phase_field);
     if (number > static_cast<std::uint64_t>(Phase::undoing) ||
         (operations.empty() && (number != 0 || !pending.empty()))) {
-      throw DamagedStoreError("the parts of the record of applied changes do not agree");
+      throw DamagedStoreError("the record of applied changes is inconsistent");
     }
     phase = static_cast<Phase>(number);
     mounted_snapshot = message.bytes(snapshot_field);

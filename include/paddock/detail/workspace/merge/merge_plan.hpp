@@ -209,7 +209,7 @@ class MergePlan {
       edit.has_markers = overlaps_ == Overlaps::mark && std::holds_alternative<MergeFailure>(result);
       if (edit.has_markers) result = merge_files({base, host, target}, read_base, read_host, read_target, overlaps_);
     } catch (const DamagedStoreError&) {
-      result = MergeFailure{"the version that was applied before is not at hand"};
+      result = MergeFailure{"the version that was applied before is no longer available"};
     }
     if (const auto* failure = std::get_if<MergeFailure>(&result)) {
       return concat({"it was changed on the host", failure->reason.empty() ? "" : ", and ", failure->reason});
