@@ -204,7 +204,7 @@ TEST_CASE("a damaged repository or a missing git gives a warning, and the files 
   const auto [shape, damage, cause] = GENERATE(table<std::string, std::string, std::string>({
       {"repository", "echo '[broken' >> p/.git/config", "bad config"},
       {"repository", "echo junk > p/.git/HEAD", "not a git repository"},
-      {"worktree", "rm -r r", "damaged or leads nowhere"},
+      {"worktree", "rm -r r", "damaged or points to a missing folder"},
       {"subfolder", "echo junk > r/.git/index", "index"},
       {"worktree", "", "cannot run git"},
       {"subfolder", "", "cannot run git"},

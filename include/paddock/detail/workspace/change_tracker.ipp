@@ -32,12 +32,12 @@ PADDOCK_INLINE ChangeTracker::ScanResult ChangeTracker::list(SessionDriver& driv
     if (result.overflowed || left_out.hold(info.path)) return false;
     if (crowded.hold(parent_path(info.path)) && find(info.path) == nullptr) return false;
     path_bytes += info.path.size() + info.target.size();
-    // Half is left for the targets of hard links.
+    // Half of the limit is reserved for the targets of hard links.
     result.overflowed = result.found.size() == capacity.entries || path_bytes > limits::tree_path_bytes / 2;
     if (result.overflowed) return false;
 
     StatEntry seen{to_tree_entry(info, root), {info.ctime_ns, info.device, info.inode}, info.links > 1};
-    // No shorter path can break a limit.
+    // A shorter path cannot exceed any limit, so it is not checked.
     if (options_.skips_deep_paths && info.path.size() > limits::path_name_bytes &&
         path_fault(info.path) != PathFault::none) {
       seen.skip(Status::too_deep, "its path is too long or too deep");

@@ -21,7 +21,7 @@ struct CopiedEntries {
   std::vector<std::string> withheld{};  ///< The credential files that were replaced with stubs.
 };
 
-/// Gives the sink for a file's parts, or null if they are not to be kept.
+/// Returns the sink that stores a file's parts, or null to discard them.
 using ContentKeeper = std::function<ObjectSink(const TreeEntry&)>;
 
 /// Returns `tree` with `entries` added or replaced. Missing parent folders are added too.

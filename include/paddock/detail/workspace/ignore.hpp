@@ -82,7 +82,8 @@ inline bool globs_match(const std::vector<std::string>& globs, const std::vector
   return glob == globs.size();
 }
 
-/// The paths in a git index of version 2, 3 or 4, whose object ids have `id_bytes`. Empty if it is no such index.
+/// Returns the paths in a git index of version 2, 3 or 4 whose object ids are `id_bytes` long. The result is empty if
+/// the index is not valid.
 inline std::set<std::string, std::less<>> git_index_paths(std::string_view index, std::size_t id_bytes) {
   std::set<std::string, std::less<>> paths;
   const auto add = [&](const std::string& path, std::string_view) { paths.insert(paths.end(), path); };
@@ -248,7 +249,8 @@ class GitIgnores {
       }
       if (const auto verdict = file->second.verdict(relative_path(path, folder), is_folder)) return *verdict;
     } while (folder != "." && !is_repository(folder));
-    // Running any Python test leaves these, and many projects rely on a global rule for them.
+    // Python creates `__pycache__` folders whenever tests run, and many projects ignore them only through a global
+    // rule.
     return is_folder && base_name(path) == "__pycache__";
   }
 

@@ -50,8 +50,8 @@ class OutsideFiles {
   /// Does nothing if the sandbox has no such folder of its own.
   virtual void write_outside(const std::string& user, bool is_home, const FolderVisitor& write) = 0;
 
-  /// The command lines of at most `most` processes. Empty if it cannot tell, or cannot tell quickly and `may_be_slow`
-  /// is not set.
+  /// Returns the command lines of at most `most` processes. Returns nothing if they are unavailable, or are slow to get
+  /// and `may_be_slow` is not set.
   virtual std::optional<std::vector<std::string>> running_commands(std::size_t /*most*/, bool /*may_be_slow*/) {
     return std::nullopt;
   }
@@ -66,7 +66,7 @@ inline void add_command_lines(const Fd& proc, const std::function<bool(int pid)>
     std::string line = os::read_file({proc, file});
     while (line.ends_with('\0')) line.pop_back();
     std::ranges::replace(line, '\0', ' ');
-    // A process that has exited has none.
+    // A process that has exited has an empty command line.
     if (!line.empty() && std::ranges::count(lines, line) == 0) lines.push_back(std::move(line));
   });
 }

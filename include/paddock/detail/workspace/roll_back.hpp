@@ -60,8 +60,8 @@ inline void read_files(const Tree& tree, const Contents& contents, const ObjectS
   meter.finish();
 }
 
-/// Makes the workspace equal to `wanted`, apart from the `untouched` subtrees, which `wanted` must not hold.
-/// In the `incomplete` ones, it removes nothing. It reads all the content that it needs before it changes anything.
+/// Makes the workspace equal to `wanted`, except for the `untouched` subtrees, which `wanted` must not contain. Nothing
+/// is removed from the `incomplete` subtrees. All content is verified before anything is changed.
 inline void roll_back(LockedWorkspace& workspace, const Tree& wanted, const Subtrees& untouched,
                       const Subtrees& incomplete, const Contents& contents, const TransferOptions& options) {
   const Session& session = workspace.session();

@@ -102,7 +102,7 @@ inline WorkspaceNotes notes_for(const LockedWorkspace& workspace, const LoadedSn
   for (const auto& path : snapshot.left_out()) {
     if (find_entry(start.tree, path) != nullptr) notes.reserved.add(path);  // it was not removed, only not stored
   }
-  // A mounted folder still has its files, and a snapshot that is its own baseline lacks the same on both sides.
+  // No gaps are inherited by a mounted folder, which still has its files, or from a snapshot that is its own baseline.
   if (&snapshot == &start || root_mount(workspace.session().manifest()) != nullptr) return notes;
   Subtrees noted;
   for (const Gap& gap : snapshot.record.gaps) {
@@ -127,7 +127,7 @@ PADDOCK_INLINE bool Snapshots::discards() const { return repository_->store().di
 PADDOCK_INLINE Snapshot Snapshots::take(const Session& session, const TransferOptions& options) const {
   if (discards()) return {};
   session.flush(options.stop);  // whoever restores this sees the cloud, not this machine
-  // Everywhere, the session's lock comes before the store's.
+  // The session's lock is always taken before the store's, to avoid deadlock.
   detail::LockedWorkspace workspace(session);
   if (workspace.latest_snapshot().id.empty()) repository_->store().refresh();  // for damage that others have reported
   const auto use = repository_->use(detail::Repository::Purpose::write, options.stop);
@@ -159,7 +159,7 @@ PADDOCK_INLINE Session Snapshots::open(const AnySandboxClient& client, std::stri
   detail::LoadedSnapshot snapshot = reader.load(id);
   const auto other = options.baseline.empty() ? std::nullopt : std::optional(reader.load(options.baseline));
 
-  // Nobody else has this session, so its lock may follow the store's.
+  // No other thread has this session yet, so its lock can safely be taken after the store's.
   Session session = Session::create(client, manifest, options.stop);
   detail::adopt_own_credentials(session, snapshot.tree);
   detail::LockedWorkspace workspace(session);

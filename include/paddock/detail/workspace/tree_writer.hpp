@@ -66,7 +66,7 @@ inline void write_tree(const TreeDestination& destination, const Tree& tree, con
     }
   }
 
-  // A call sets the modes and times of its folders at its end, so the last call names them all.
+  // `write` sets the modes and times of folders when it finishes, so the last call lists all folders.
   if (destination.local) {
     std::vector<NewEntry> writable = folders;
     for (auto& folder : writable) *folder.mode |= 0700U;

@@ -67,7 +67,8 @@ struct WorkspaceState {
   std::shared_ptr<MountedCredentials> mounted_credentials;
 };
 
-/// Never null. It is shared, since another thread may close the session meanwhile. The session's code defines this.
+/// Never returns null. The state is shared because another thread may close the session. It is defined with the
+/// session's code.
 PADDOCK_INLINE std::shared_ptr<WorkspaceState> workspace_of(const Session& session);
 
 inline void add_warning(const Session& session, std::string message) {

@@ -20,8 +20,8 @@ inline bool is_revealed(const ManifestSpec& manifest, std::string_view path) {
   return std::ranges::any_of(manifest.revealed, [&](const std::string& subtree) { return is_within(path, subtree); });
 }
 
-/// Decides which entries of one host folder are credential files. Its paths start at that folder. It remembers what git
-/// tracks, so it is for one pass.
+/// Decides which entries of one host folder are credential files. Paths are relative to that folder. It caches what git
+/// tracks, so create a new one for each scan.
 class CredentialFinder {
  public:
   /// `real` is the folder's path without links.

@@ -93,7 +93,7 @@ inline CredentialName kind_of(std::string_view folder, std::string_view name) {
   return is_like_key && !name.ends_with(".pub") ? CredentialName::maybe_key : CredentialName::none;
 }
 
-/// A value that only names a variable, as in `${NPM_TOKEN}`, is no token.
+/// A reference to a variable, such as `${NPM_TOKEN}`, does not count as a token.
 inline bool has_token(std::string_view text) {
   const auto is_literal = [](std::string_view value) {
     value.remove_prefix(std::min(value.find_first_not_of(" \t\"'=:"), value.size()));
@@ -118,7 +118,7 @@ inline bool has_token(std::string_view text) {
 
 }  // namespace credential_names
 
-/// Whether a folder holds installed packages. Their keys and `.env` files are published ones, for their own tests.
+/// Returns whether a folder holds installed packages. Any keys and `.env` files in those are public test fixtures.
 inline bool is_package_folder(std::string_view name) {
   return name == "node_modules" || name == "site-packages" || name == "dist-packages";
 }
@@ -134,7 +134,8 @@ inline bool is_example_name(std::string_view path) {
   return credential_names::is_example(ascii::lower(base_name(path)));
 }
 
-/// Looks at the last two names of `path`. `top_name` is that of the folder at which the path starts.
+/// Classifies a file by the last two components of `path`. `top_name` is the name of the folder that `path` is relative
+/// to.
 inline CredentialName credential_name(std::string_view path, std::string_view top_name = {}) {
   const std::string name = ascii::lower(base_name(path));
   const std::string folder = ascii::lower(parent_path(path) == "." ? top_name : base_name(parent_path(path)));

@@ -20,8 +20,8 @@ inline std::size_t count_mask_marks(std::string_view text) {
   return count;
 }
 
-/// The changed files that hold a credential, or that have lost one to its mask. `read_new` gives a file's new content,
-/// where the comparison lacks it.
+/// Returns the changed files that contain a credential, or in which a credential was overwritten with its mask.
+/// `read_new` reads a file's new content if the comparison does not have it.
 inline std::vector<CredentialInFile> find_credentials(
     const Comparison& comparison, const ManifestSpec& manifest, const std::stop_token& stop,
     const std::function<std::string(const TreeEntry&)>& read_new = {}) {
@@ -31,7 +31,7 @@ inline std::vector<CredentialInFile> find_credentials(
   const auto content_of = [&](const TreeEntry* entry, bool is_new) {
     std::string bytes;
     if (entry == nullptr || !entry->is_file() || entry->size > limits::credential_search_bytes) return bytes;
-    // Whatever needs a file that cannot be read says so itself.
+    // An unreadable file is reported by whichever later step needs its content.
     ignoring_errors([&] { bytes = is_new && read_new ? read_new(*entry) : read_entry(*entry, comparison.contents()); });
     return bytes;
   };

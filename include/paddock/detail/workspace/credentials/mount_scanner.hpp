@@ -24,8 +24,8 @@ enum class ChangeAuthor : std::uint8_t {
   undecided,  ///< A command is running, so the files are withheld until the next scan decides.
 };
 
-/// Keeps track of the credential files in one mounted folder, which both its owner and the agent change. Its paths
-/// start at that folder.
+/// Tracks the credential files in one mounted folder, which both the user and the agent can change. Paths are relative
+/// to that folder.
 class MountScanner {
  public:
   /// `is_exempt` says which paths are never withheld. `real` has no links in it.
@@ -138,7 +138,7 @@ class MountScanner {
     const bool is_same = std::exchange(file.stamp, stamp_of(*info)) == stamp_of(*info);
     file.links = info->links;
     if (!is_same) file.links_searched = 1;
-    // The agent can neither replace nor move a withheld file, so the user has.
+    // The agent cannot replace or move a withheld file, so the user must have done it.
     if (withheld_before.contains(file.stamp)) file.state = State::withheld;
     const bool is_link = info->kind == FileKind::symlink;  // what it leads to may have changed
     if (file.state == State::withheld && !is_link) return true;

@@ -10,14 +10,14 @@
 #include <paddock/detail/store/tree.hpp>
 #include <paddock/sandbox/session.hpp>
 
-// Withholds the credential files of mounted folders. A file that appears while the agent is at work is its own, and
-// any other is the user's. Without a mount, these calls do nothing.
+// Withholds the credential files of mounted folders. A file that appears while the agent is working belongs to the
+// agent, and any other belongs to the user. These functions do nothing if there are no mounts.
 namespace paddock::detail {
 
 class MountedCredentials;
 
-/// Searches the mounts of a checked manifest that has its git folders. It denies each other `.git` that could hold a
-/// copy of a credential file. Null without mounts.
+/// Scans the mounts of a checked manifest, after `plan_mounted_git` has added its git folders. It denies every other
+/// `.git` that could hold a copy of a credential file. Returns null if there are no mounts.
 PADDOCK_INLINE std::shared_ptr<MountedCredentials> plan_mounted_credentials(ManifestSpec& manifest,
                                                                             const std::stop_token& stop);
 
@@ -42,7 +42,8 @@ PADDOCK_INLINE void note_users_changes(const Session& session);
 /// Runs the file operation `change`, and attributes its effects to the agent.
 PADDOCK_INLINE void change_as_agent(const Session& session, const std::function<void()>& change);
 
-/// A snapshot holds no withheld file, so those that it has, and that have not changed since, are the agent's own.
+/// Snapshots never contain withheld files. So a credential file that is in the snapshot, and is unchanged, belongs to
+/// the agent.
 PADDOCK_INLINE void adopt_own_credentials(const Session& session, const Tree& snapshot);
 
 /// Throws PathError if `access` to a driver's path would reach a withheld file.

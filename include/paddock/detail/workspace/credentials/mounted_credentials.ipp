@@ -15,7 +15,7 @@
 
 namespace paddock::detail {
 
-/// The searches of all of one sandbox's mounts. Its paths are the workspace's. Thread-safe.
+/// Scans all the mounts of one sandbox. Paths are relative to the workspace. Thread-safe.
 class MountedCredentials {
  public:
   /// Returns whether there is any mount.
@@ -104,7 +104,8 @@ class MountedCredentials {
     saved_ = std::move(rows);
   }
 
-  /// Commands would see such a `.git` as it is on the host, with its stashes and all that was ever staged.
+  /// Denies a `.git` that is not replaced and may hold credentials. Commands would otherwise see it as it is on the
+  /// host, including its stashes and everything that was ever staged.
   void deny_uncovered_repositories(ManifestSpec& manifest, const std::vector<std::string>& withheld) const {
     for (const auto& [at, mount] : mounts_) {
       for (const std::string& inner : mount.git_entries()) {

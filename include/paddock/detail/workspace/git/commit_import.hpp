@@ -189,7 +189,7 @@ class CommitImport {
       headers += "\nparent " + parent->second.commit;
       if (!outer_commit) outer_commit = parent->second.outer_commit;
     }
-    // A folder that the host has never committed begins a history of its own, which belongs on top of the host's.
+    // If the host has never committed this folder, the sandbox's root commit is placed on top of the host's history.
     if (!outer_commit && old_.empty() && !old_on_host_.empty()) {
       outer_commit = *old_on_host_.begin();
       headers.insert(0, "\nparent " + *outer_commit);

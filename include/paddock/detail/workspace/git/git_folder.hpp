@@ -93,7 +93,7 @@ class GitFolder {
     }
   }
 
-  /// Git lists them, so that it does not matter how the host stores them.
+  /// Git is asked for the refs, so the host's storage format does not matter.
   [[nodiscard]] GitRefs host_refs() const {
     const std::string listed = reader_.output({"for-each-ref", "--format=%(objectname) %(refname) %(symref)"});
     GitRefs refs;
@@ -130,7 +130,8 @@ class GitFolder {
       const auto path = entry.substr(2);
       const bool is_omitted = omits && omits(path);
       if (is_omitted && omitted_.empty()) omitted_ = path;
-      // A subfolder's new index lacks the marks of the host's. `M` is a file in conflict, which cannot have one.
+      // A subfolder's new index does not inherit the host's flags. `M` marks a file in conflict, which cannot be
+      // flagged.
       const bool was_marked = host_.is_subfolder() && entry.front() != 'H';
       if ((is_omitted || was_marked) && entry.front() != 'M') hidden += concat({path, {"\0", 1}});
     }

@@ -48,7 +48,8 @@ inline GitSettings read_git_settings(const Git& git, std::vector<std::string> so
   return settings;
 }
 
-/// Whether a setting is known to name no program, host file or credential. A URL's own credentials are cut out later.
+/// Returns whether a setting is known not to refer to a program, a host file or a credential. Credentials inside URLs
+/// are removed later.
 inline bool is_harmless(const GitSetting& setting) {
   // A `*` stands for any name, or any subsection.
   constexpr std::string_view harmless =
@@ -66,8 +67,8 @@ inline bool is_harmless(const GitSetting& setting) {
       " user.email user.name ";
   if (setting.section() == "alias") {
     const std::string_view words = ascii::trim(setting.value);
-    // Git's own options can set a program. An alias of the sandbox's making is never harmless: `rebase -x` runs one
-    // too.
+    // An alias that passes options to git itself can set a program. An alias created in the sandbox is never harmless,
+    // because even `rebase -x` runs a program.
     return setting.scope != "command" && !words.starts_with('!') && !words.starts_with('-') &&
            !ascii::contains(words, "://");
   }

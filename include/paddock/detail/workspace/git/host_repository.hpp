@@ -74,9 +74,9 @@ inline bool has_git_entry(const std::filesystem::path& folder) {
   return exists(status) && !(is_directory(status) && std::filesystem::is_empty(folder / ".git", error));
 }
 
-/// The repository of which `folder` is the top or a subfolder. As git does, it stays on one file system, below
-/// GIT_CEILING_DIRECTORIES, and out of other users' repositories. A folder that its repository ignores has none. Throws
-/// GitError.
+/// Finds the repository that contains `folder`. Like git, it stays on one file system, stops at
+/// GIT_CEILING_DIRECTORIES, and avoids other users' repositories. It returns nothing for a folder that the repository
+/// ignores. Throws GitError.
 inline std::optional<HostRepository> repository_of(const std::filesystem::path& folder, const std::stop_token& stop) {
   if (has_git_entry(folder)) return repository_at(folder);
   const auto real = real_path_or_empty(folder);

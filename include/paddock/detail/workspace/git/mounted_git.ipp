@@ -34,7 +34,7 @@ class MountedGit {
     for (const Entry& entry : manifest.entries) {
       const auto* mount = std::get_if<source::Mount>(&entry.source);
       if (mount == nullptr || mount->cloud) continue;
-      // The backend says what is wrong with a mount that is not there.
+      // The backend reports the error for a missing mount.
       if (auto host = real_path_or_empty(mount->host); is_directory(host)) {
         add_mount(mounts.emplace_back(Mount{entry.path, std::move(host), mount->writable}));
       }
@@ -116,7 +116,7 @@ class MountedGit {
     }
   }
 
-  /// Adds a host path to a list of the policy, if it lies in the mount by its name or by where it leads.
+  /// Adds a host path to one of the policy's lists, if the path or its resolved target is inside the mount.
   void protect(const Mount& mount, const std::filesystem::path& path, std::vector<std::string>& list) const {
     std::error_code unresolved;
     const auto real = std::filesystem::weakly_canonical(path, unresolved);
@@ -168,7 +168,7 @@ class MountedGit {
           "post-merge", "post-rewrite", "pre-applypatch", "pre-auto-gc", "pre-commit", "pre-merge-commit", "pre-push",
           "pre-rebase", "prepare-commit-msg", "reference-transaction"}) {
       if (real == mount.host) protect_file(mount, hooks / name);
-      // Husky's hooks are in `_`, and each runs its namesake in the folder above, if there is one.
+      // Husky's hooks are in `_`, and each runs the script of the same name in the parent folder, if it exists.
       if (real.filename() != "_" || !is_within(real.parent_path().native(), mount.host.native())) continue;
       const auto script = real.parent_path() / name;
       if (exists(symlink_status(script))) {

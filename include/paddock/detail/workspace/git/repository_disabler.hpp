@@ -51,7 +51,7 @@ class RepositoryDisabler {
   static constexpr std::string_view suffix = ".disabled";
 
  private:
-  /// Runs `action` while the folder's owner has every right in it. A command may have taken those away.
+  /// Runs `action` with full owner permissions on the folder, because a command may have removed them.
   void unlocked(const std::string& folder, const std::function<void()>& action) const {
     const Fd opened = host_.open(folder, Open::path | Open::directory);
     const auto status = os::status(opened);

@@ -22,7 +22,7 @@ inline bool names_empty_blob(std::string_view line) {
   return ascii::contains(line, " e69de29bb2d1d643") || ascii::contains(line, " 473a0f4c3be8a936");
 }
 
-/// An entry of this name in a git folder says that commands could write its index.
+/// A git folder that contains an entry with this name has an index that commands could have written.
 inline constexpr std::string_view agents_repository_mark = "paddock-made-in-sandbox";
 
 /// Tells which host files git tracks. Each repository's index is read once, on demand. A file counts as untracked if

@@ -104,8 +104,8 @@ class WithheldObjects {
     }
   }
 
-  /// Returns the pack's name. Each blob that it lacks gets a ref that makes git read an empty one in its place, so
-  /// that `git log -p` and `git stash pop` still work.
+  /// Writes the pack and returns its name. Each omitted blob gets a replace ref that points to the empty blob, so that
+  /// `git log -p` and `git stash pop` still work.
   std::string pack(std::string_view listing, GitRefs& refs) {
     const auto lines = split_records(listing);
     std::string queries;

@@ -57,7 +57,7 @@ class ApplyLog {
     std::vector<Branch> branches{};
   };
 
-  /// For each path, the workspace's version that the host has last taken. It is the base of the next merge.
+  /// For each path, the workspace's version that was last applied to the host. It is the base of the next merge.
   std::map<std::string, PathState, PathOrder> applied;
   std::vector<Operation> operations;
   Phase phase = Phase::idle;      ///< The phase in which the last call was interrupted.
@@ -134,7 +134,7 @@ class ApplyLog {
     return encode_entry(state.value_or(TreeEntry{.kind = FileKind::other}), path);
   }
 
-  /// The record could have been changed, so a path is checked as any other from outside.
+  /// The log could have been tampered with, so its paths are validated like any other untrusted input.
   static std::pair<std::string, PathState> decode_state(const protobuf::Reader& message) {
     TreeEntry entry = decode_entry(message);
     if (path_fault(entry.path) != PathFault::none || normal_path(entry.path) != entry.path || entry.path == "." ||

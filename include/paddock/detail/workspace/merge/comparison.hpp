@@ -38,7 +38,7 @@ struct ChangeFilter {
   Subtrees unstored{};   ///< Subtrees that existed before, but that the later snapshot did not store.
   std::vector<Gap> gaps_before{};
   std::vector<Gap> gaps_after{};
-  /// Whether the contents have all of `Comparison::possible_moves`. If not, no move is found.
+  /// Whether the content of all `Comparison::possible_moves` is available. If not, moves are not detected.
   bool finds_moves = true;
   Subtrees withheld{};  ///< The hidden paths that stand in for credential files.
 };
@@ -50,8 +50,8 @@ ChangeFilter filter_for(const Options& options, const ManifestSpec& manifest = {
   return filter;
 }
 
-/// What differs between two trees, without `.git` and what the filter leaves out. An unread file counts as different.
-/// A file that moved to a path that git ignores is still a difference there.
+/// The differences between two trees, excluding `.git` and filtered paths. An unread file counts as different. A file
+/// that was moved to an ignored path is still reported at that path.
 class Comparison {
  public:
   Comparison(Tree before, Tree after, Contents contents, ChangeFilter filter)

@@ -318,7 +318,7 @@ PADDOCK_INLINE HostChanges note_host_changes(const Session& session, const Snaps
   for (const Difference& edit : edits.differences()) {
     note_taken(changes, rules, edit.path(), edit.entry().is_folder());
     auto merged = merge_states(edit.before, find_entry(baseline, edit.path()), edit.after, contents, writer);
-    // Where the user has edited the agent's own lines, the whole file is theirs now, so that no `undo` takes it.
+    // If the user has edited the agent's lines, the whole file counts as the user's, so that `undo` does not revert it.
     if (!merged) merged = state_of(edit.after);
     if (*merged) add_missing_parts(writer, **merged, contents);
     states.emplace(edit.path(), *merged);

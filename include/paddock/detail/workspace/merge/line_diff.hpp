@@ -26,7 +26,7 @@ struct Point {
   std::size_t b = 0;
 };
 
-/// The lines from `begin` to `end` of the first text give way to those of the second.
+/// The lines from `begin` to `end` of the first text are replaced with those of the second.
 struct Edit {
   Point begin{};
   Point end{};
@@ -65,8 +65,8 @@ inline Edit trimmed(const Numbers& a, const Numbers& b, Edit span) {
   return span;
 }
 
-/// Leaves two kinds of line out of the search: one that the other text lacks, and a very common one, such as a blank
-/// line, among many of those. `counts` says how often the other text has each line.
+/// Excludes two kinds of line from the search: lines that the other text lacks, and very common lines, such as blank
+/// ones, that are surrounded by many of the first kind. `counts` says how often each line occurs in the other text.
 inline void choose_searched_lines(Side& side, std::size_t begin, std::size_t end, const Numbers& counts) {
   constexpr std::size_t reach = 100;
   const auto half_width = (static_cast<std::size_t>(std::bit_width(side.lines.size())) + 1) / 2;

@@ -53,7 +53,7 @@ std::string render(const line_diff::Lines& base, std::size_t begin, std::size_t 
   return text;
 }
 
-/// Whether each one swaps line for line, and no two swap the same. Then there is only one way to combine them.
+/// Returns whether every replacement keeps its line count and none overlap. There is then only one way to combine them.
 inline bool are_separate_swaps(std::span<const Replacement> group) {
   const auto is_swap = [](const Replacement& one) { return one.lines.size() == one.end - one.begin; };
   const auto overlap = [](const Replacement& a, const Replacement& b) { return b.begin < a.end; };

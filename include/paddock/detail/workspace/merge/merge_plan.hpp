@@ -30,7 +30,7 @@ struct WantedChange {
   HostPlace place{};
   const TreeEntry* base = nullptr;
   const TreeEntry* target = nullptr;
-  /// An older state that the host may have gone back to, as by `git checkout`. It then gets the change again.
+  /// An older state that the user may have restored, for example with `git checkout`. The change is then applied again.
   std::optional<const TreeEntry*> original{};
   std::string moved_to{};  ///< The file is removed only if this path can be written.
 };
@@ -96,7 +96,7 @@ class MergePlan {
   void finish() {
     drop_where([&](const PlannedEdit& edit) { return lacks_folder(edit); });
     drop_where([&](const PlannedEdit& edit) { return blocked_folder(edit); });
-    // Removing the source of a move whose target stays out would lose the file.
+    // If the target of a move cannot be written, removing its source would lose the file.
     std::set<std::string> refused;
     for (const Conflict& conflict : conflicts) refused.insert(conflict.path);
     drop_where([&](const PlannedEdit& edit) -> std::optional<std::string> {

@@ -228,7 +228,7 @@ class WriteBack {
     throw_if_stopped(options_.stop);
     const auto last = update_.log.applied.find(path);
     const bool was_applied = last != update_.log.applied.end();
-    // A mounted folder lacks a change only after an `undo`.
+    // A mounted folder already has every change, unless `undo` has reverted it.
     if (update_.places.is_mounted(path) && (!was_applied || update_.log.mounted_snapshot.empty())) {
       return note(update_.report.already_there, path, difference);
     }

@@ -130,7 +130,8 @@ class ToolchainPlan {
     }
   }
 
-  /// Covers the settings that an installed language or tool keeps in its own folder.
+  /// Hides the configuration files that an installed language or tool keeps in its own folder, because they may hold
+  /// secrets.
   void cover_settings(const Path& root, std::string_view installations) {
     for (const Path& spelling : spellings(root)) {
       for (const std::string_view inner : {"", "/envs/*"}) {

@@ -144,7 +144,7 @@ class ToolchainSearch {
     plan_.spec.offline_environment["MISE_OFFLINE"] = "1";
   }
 
-  /// The plain versions of the table `tools`. The rest of the file may hold secrets.
+  /// Extracts the simple version entries of the `tools` table. The rest of the file may hold secrets.
   static std::string mise_versions(const Path& file) {
     const std::string text = host::settings_text(file);
     std::string versions = "[tools]\n";

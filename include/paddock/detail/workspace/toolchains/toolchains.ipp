@@ -68,8 +68,8 @@ inline bool is_shell_setting(std::string_view name) {
          std::ranges::count(roots, name) != 0;
 }
 
-/// The user's name, e-mail address and first branch, as a git settings file. The system's git reads them, outside any
-/// repository.
+/// Returns the user's name, e-mail address and default branch as a git configuration file. They are read with the
+/// system's git, outside any repository.
 inline std::string git_identity(const ToolchainPlan& plan) {
   Launch git{.argv = {"git", "config", "-z", "--get-regexp", R"(^(user\.(name|email)|init\.defaultbranch)$)"},
              .env = {{"PATH", "/usr/local/bin:/usr/bin:/bin"}, {"GIT_DIR", "/dev/null"}}};
