@@ -227,7 +227,7 @@ TEST_CASE("hostile objects and ref names from the sandbox harm nothing, and the 
     hooks=$(printf '100755 blob %s\tconfig\n' $blob | git mktree)
     git branch dot-git $(git commit-tree -p HEAD -m bad $(printf '040000 tree %s\t.GIT\n' $hooks | git mktree))
     git branch lacking $(git commit-tree -m bad $(printf '100644 blob %040d\tf\n' 1 | git mktree --missing))
-    forged=$(printf 'f%039d' 2); mkdir .git/objects/f0; cp .git/objects/$(echo $good | sed 's|..|&/|') .git/objects/f0/${forged#f0}
+    forged=$(printf 'f%039d' 2); mkdir -p .git/objects/f0; cp .git/objects/$(echo $good | sed 's|..|&/|') .git/objects/f0/${forged#f0}
     echo $forged > .git/refs/heads/forged; echo $blob > .git/refs/heads/blob
     printf '%s refs/heads/../../../HEAD\n%s refs/heads/-x $(touch y)\033[2J.lock\n' $good $good >> .git/packed-refs
     printf '[core]\nfsmonitor = touch "%s"\n' "$PWD/ran" >> .git/config; echo /etc > .git/objects/info/alternates)sh");
