@@ -3,7 +3,7 @@
 #include <catch2/generators/catch_generators.hpp>
 
 #include <paddock/detail/backends/remote/mapping_report.hpp>
-#include <paddock/detail/workspace/ledger.hpp>
+#include <paddock/detail/workspace/locked_workspace.hpp>
 
 #include "checkpoint_checks.hpp"
 
@@ -71,7 +71,7 @@ TEST_CASE("A flood of entries costs a snapshot only the new ones of their folder
   const CopiedProject project(pd::UnixLocal(),
                               "mkdir -p src out; echo 1 > src/a; echo 1 > src/b; echo 1 > out/old; echo 1 > out/gone");
   const pd::Session& session = *project.session;
-  pd::detail::Ledger(session).tracker().capacity.entries = 50;
+  pd::detail::LockedWorkspace(session).tracker().capacity.entries = 50;
   const std::string flooded = GENERATE("out", ".");
   run(session, "echo 2 | tee src/a out/old; rm out/gone; cd " + flooded + "; touch $(seq 100)");
   const pd::Snapshot snapshot = project.snapshots.take(session);
@@ -85,7 +85,7 @@ TEST_CASE("A flood of entries costs a snapshot only the new ones of their folder
 
 TEST_CASE("Past the limit on content, the largest files are left out") {
   const CopiedProject project(pd::UnixLocal(), "echo 1 > a");
-  pd::detail::Ledger(*project.session).tracker().capacity.bytes = 10'000;
+  pd::detail::LockedWorkspace(*project.session).tracker().capacity.bytes = 10'000;
   run(*project.session, "echo 2 > a; yes | head -c 6000 > b; yes | head -c 7000 > c; truncate -s 1G holes");
   const pd::Snapshot snapshot = project.snapshots.take(*project.session);
   CHECK(snapshot.skipped == std::vector<pd::Skipped>{{"c", "it is too large for a snapshot"}});

@@ -5,7 +5,7 @@
 
 #include <paddock/detail/store/envelope.hpp>
 #include <paddock/detail/store/repository.hpp>
-#include <paddock/detail/workspace/ledger.hpp>
+#include <paddock/detail/workspace/locked_workspace.hpp>
 
 #include "snapshots/fixture.hpp"
 
@@ -251,9 +251,9 @@ TEST_CASE("trees have limits on bytes, entries and paths") {
   const auto huge = forger.snapshot(forger.page({{.path = "huge", .size = pd::limits::tree_bytes + 1}}));
   CHECK_ERROR(f.snapshots.export_to(huge, f.temp / "out"), pd::DamagedStoreError, "exceeds a limit");
   shell(f.session, "truncate -s 121G sparse; for f in a b c d; do truncate -s 103G $f; done; truncate -s 104G e");
-  pd::detail::Ledger ledger(f.session);
-  ledger.walk({});
-  CHECK(ledger.tracker().oversized() == pd::detail::Subtrees().add("e").add("sparse"));
+  pd::detail::LockedWorkspace locked(f.session);
+  locked.walk({});
+  CHECK(locked.tracker().oversized() == pd::detail::Subtrees().add("e").add("sparse"));
 
   const auto fill = [](const pd::detail::TreeEntry& entry, std::uint64_t count) {
     pd::detail::TreeBudget budget;

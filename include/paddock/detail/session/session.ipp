@@ -358,7 +358,7 @@ PADDOCK_INLINE void Session::close() const {
   while (const auto hook = core_->take_hook()) attempt([&] { hook->second(Session(core_)); });
   if (detail::has_mounted_git(*this) && manifest().writes_to_host()) {
     detail::ignoring_errors([&] { core_->driver->stop(); });  // clean up the host's folders even if it is lost
-    attempt([&] { detail::settle_mounted_git(*this, std::string_view(id()).substr(0, 12)); });
+    attempt([&] { detail::deliver_mounted_commits(*this, std::string_view(id()).substr(0, 12)); });
   }
   if (!core_->closed.exchange(true)) {
     attempt([&] { core_->clouds->finish(*core_->driver, core_->share_workspace()->warnings); });

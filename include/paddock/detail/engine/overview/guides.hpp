@@ -16,7 +16,7 @@
 #include <paddock/detail/engine/overview/guide_text.hpp>
 #include <paddock/detail/engine/overview/workspace_view.hpp>
 #include <paddock/detail/workspace/ignore.hpp>
-#include <paddock/detail/workspace/ledger.hpp>
+#include <paddock/detail/workspace/locked_workspace.hpp>
 
 // Finds and reads a workspace's AGENTS.md files.
 namespace paddock::detail::overview {
@@ -104,9 +104,9 @@ class GuideFinder {
 
   /// The baseline already lists the workspace, so no walk is needed.
   void add_nested() {
-    const Ledger ledger(view_.root());
-    const Tree tree = ledger.baseline();
-    const Contents contents = ledger.baseline_objects().contents();
+    const LockedWorkspace locked(view_.root());
+    const Tree tree = locked.baseline();
+    const Contents contents = locked.baseline_objects().contents();
     GitIgnores ignores(tree, contents);
     for (const TreeEntry& entry : tree) {
       if (!is_guide(entry.path, entry.kind) || is_in_git_folder(entry.path)) continue;

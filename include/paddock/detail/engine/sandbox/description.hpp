@@ -9,7 +9,7 @@
 #include <paddock/detail/engine/active_agent.hpp>
 #include <paddock/detail/sandbox/maskers.hpp>
 #include <paddock/detail/sandbox/permissions.hpp>
-#include <paddock/detail/workspace/credentials/stand_ins.hpp>
+#include <paddock/detail/workspace/credentials/stubs.hpp>
 #include <paddock/sandbox/session.hpp>
 #include <paddock/sandbox/workspace.hpp>
 

@@ -121,7 +121,8 @@ class SandboxOpener {
 
   OpenedSandbox restore_checkpoint() {
     if (scope_.journal != nullptr && run_.at.status == RunStatus::running) {
-      for (auto& text : disarm_after_crash(manifest(), scope_.journal->snapshots(), position_.first_snapshot, stop_)) {
+      for (auto& text :
+           disable_repositories_after_crash(manifest(), scope_.journal->snapshots(), position_.first_snapshot, stop_)) {
         scope_.warn(std::move(text));
       }
     }

@@ -96,7 +96,7 @@ class SessionLease final : public SandboxLease {
         notes.refused_hosts.push_back(refusal.target.text());
       }
     }
-    notes.text += news_of_withheld(view);
+    notes.text += withheld_files_notice(view);
     return notes;
   }
 
@@ -133,7 +133,7 @@ class SessionLease final : public SandboxLease {
     } else {
       scope_.recorder.within(scope_.run_span.id, span_of("stop", whole), [&](Span&, SandboxSpan&) { whole.stop(); });
     }
-    if (!is_shared_) settle_mounted_git(whole, scope_.root().run.at.id);
+    if (!is_shared_) deliver_mounted_commits(whole, scope_.root().run.at.id);
     pass_on_warnings(whole);
     if (is_checkpointed && run_.at.status == RunStatus::failed && view_ && checkpointer_.has_everything()) {
       scope_.machine.apply(mark_workspace_spare);

@@ -1,6 +1,6 @@
 #pragma once
 
-#include <paddock/detail/workspace/ledger.hpp>
+#include <paddock/detail/workspace/locked_workspace.hpp>
 
 namespace paddock::detail {
 
@@ -11,13 +11,13 @@ inline void keep_only_if_edited(const Session& session) {
   // A mounted folder has its edits itself.
   if (root_mount(session.manifest()) == nullptr) {
     session.before_close(spare_workspace_hook,
-                         [snapshotted = Ledger(session).tracker().tree()](const Session& closing) {
+                         [snapshotted = LockedWorkspace(session).tracker().tree()](const Session& closing) {
                            bool is_same = false;
                            ignoring_errors([&] {
-                             Ledger ledger(closing);
-                             ledger.walk({});
-                             ledger.hash([](const TreeEntry& file) { return file.is_unread(); }, {});
-                             is_same = ledger.tracker().tree() == snapshotted && ledger.tracker().skipped().empty();
+                             LockedWorkspace locked(closing);
+                             locked.walk({});
+                             locked.hash([](const TreeEntry& file) { return file.is_unread(); }, {});
+                             is_same = locked.tracker().tree() == snapshotted && locked.tracker().skipped().empty();
                            });
                            if (!is_same) closing.persist();
                          });
