@@ -16,8 +16,8 @@ constexpr std::uint64_t gib = 1024 * mib;
 
 /// A machine that the test describes, since none of a test's own can be run out of memory.
 struct DescribedMachine final : detail::UsageProbe {
-  detail::Room memory_room() override { return {total - others - used(), total}; }
-  std::map<std::uint64_t, detail::Room> disk_rooms() override { return {}; }
+  detail::FreeSpace free_memory() override { return {total - others - used(), total}; }
+  std::map<std::uint64_t, detail::FreeSpace> free_disk_space() override { return {}; }
   std::optional<std::uint64_t> estimate_memory(bool) override { return used(); }
   detail::MemoryUsage measure_memory() override {
     detail::MemoryUsage usage;
@@ -42,8 +42,10 @@ struct DescribedMachine final : detail::UsageProbe {
 
 /// A disk on which one command writes one file.
 struct DescribedDisk final : detail::UsageProbe {
-  detail::Room memory_room() override { return {}; }
-  std::map<std::uint64_t, detail::Room> disk_rooms() override { return {{1, {total - others - written, total}}}; }
+  detail::FreeSpace free_memory() override { return {}; }
+  std::map<std::uint64_t, detail::FreeSpace> free_disk_space() override {
+    return {{1, {total - others - written, total}}};
+  }
   std::optional<std::uint64_t> estimate_memory(bool) override { return std::nullopt; }
   detail::MemoryUsage measure_memory() override { return {}; }
   detail::DiskUsage measure_disks(std::chrono::system_clock::time_point) override {
@@ -80,8 +82,9 @@ TEST_CASE("The default bounds follow the machine's size") {
   CHECK(detail::disk_reserve(1000 * gib) == 4 * gib);
   CHECK(detail::disk_reserve(20 * gib) == 2 * gib);
   CHECK(detail::disk_reserve(64 * mib) == 16 * mib);
-  CHECK(detail::disk_room({gib, 2 * gib}, 0, 0).free_bytes == gib);  // a file system without a table of inodes
-  CHECK(detail::disk_room({gib, 2 * gib}, 256, 100'000).free_bytes == mib);
+  CHECK(detail::effective_free_space({gib, 2 * gib}, 0, 0).free_bytes ==
+        gib);  // a file system without a table of inodes
+  CHECK(detail::effective_free_space({gib, 2 * gib}, 256, 100'000).free_bytes == mib);
 }
 
 TEST_CASE("Only a sandbox's own growth exceeds its share of a reserve, and it does before all has gone") {

@@ -20,7 +20,7 @@ struct MachineSize {
 };
 
 /// The free and total space of memory or of one file system.
-struct Room {
+struct FreeSpace {
   std::uint64_t free_bytes = 0;
   std::uint64_t total_bytes = 0;
 };
@@ -54,10 +54,10 @@ constexpr std::uint64_t disk_reserve(std::uint64_t total_bytes) {
 }
 
 /// The room in a file system's blocks, or in its inodes if those are nearer to running out.
-constexpr Room disk_room(Room blocks, std::uint64_t free_inodes, std::uint64_t inodes) {
+constexpr FreeSpace effective_free_space(FreeSpace blocks, std::uint64_t free_inodes, std::uint64_t inodes) {
   if (free_inodes >= inodes / 2 || inodes > UINT64_MAX / least_entry_bytes) return blocks;
-  const Room entries{free_inodes * least_entry_bytes, inodes * least_entry_bytes};
-  const auto in_reserves = [](Room room) {
+  const FreeSpace entries{free_inodes * least_entry_bytes, inodes * least_entry_bytes};
+  const auto in_reserves = [](FreeSpace room) {
     return static_cast<double>(room.free_bytes) / static_cast<double>(disk_reserve(room.total_bytes) + 1);
   };
   return in_reserves(entries) < in_reserves(blocks) ? entries : blocks;

@@ -198,7 +198,7 @@ class SandboxWatch final : public Watchdog::Watched {
     const auto estimate = probe_.estimate_memory(has_command);
     const std::uint64_t earlier_estimate = std::exchange(memory_estimate_, estimate.value_or(0));
     if (!estimate) return false;
-    const Room room = probe_.memory_room();
+    const FreeSpace room = probe_.free_memory();
     const std::uint64_t reserve = memory_reserve(room.total_bytes);
     const std::uint64_t bound = options_.memory_bytes.value_or(UINT64_MAX);
     const bool reserve_fell = memory_share_.observe(room.free_bytes, reserve);
@@ -227,7 +227,7 @@ class SandboxWatch final : public Watchdog::Watched {
 
   /// At the sandbox's limit, stops the largest command, as a cgroup would. At the machine's limit, stops the command
   /// that grew most.
-  void stop_for_memory(const MemoryUsage& usage, bool is_over_bound, Room room) {
+  void stop_for_memory(const MemoryUsage& usage, bool is_over_bound, FreeSpace room) {
     const UsageByCommand none;
     const auto* culprit =
         largest_increase(usage.commands, is_over_bound ? none : memory_by_command_, &CommandUsage::memory_bytes, 0);
@@ -263,7 +263,7 @@ class SandboxWatch final : public Watchdog::Watched {
   bool observe_disks(bool was_idle = false) {
     bool reserve_fell = false;
     std::uint64_t left = UINT64_MAX;
-    for (const auto& [device, room] : probe_.disk_rooms()) {
+    for (const auto& [device, room] : probe_.free_disk_space()) {
       Disk& disk = disks_[device];
       taken_since_measured_ += excess_over(disk.free_bytes, room.free_bytes);
       disk.free_bytes = room.free_bytes;
@@ -322,10 +322,10 @@ class SandboxWatch final : public Watchdog::Watched {
   std::optional<Overrun> charge_disks(DiskUsage& usage, std::uint64_t& growth) {
     std::optional<Overrun> overrun;
     const std::uint64_t used = usage.bytes();
-    const auto rooms = is_disk_short() ? probe_.disk_rooms() : std::map<std::uint64_t, Room>();
+    const auto spaces = is_disk_short() ? probe_.free_disk_space() : std::map<std::uint64_t, FreeSpace>();
     for (auto& [device, disk] : disks_) {
       const auto& there = usage.devices[device];
-      const std::uint64_t free_bytes = rooms.contains(device) ? rooms.at(device).free_bytes : disk.free_bytes;
+      const std::uint64_t free_bytes = spaces.contains(device) ? spaces.at(device).free_bytes : disk.free_bytes;
       const std::uint64_t more = disk.share.charge(there.bytes, there.new_bytes, free_bytes);
       if (!disk.share.is_exceeded()) continue;
       growth += more;

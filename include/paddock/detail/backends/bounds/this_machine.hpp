@@ -16,15 +16,15 @@
 namespace paddock::detail {
 
 /// Parses the text of /proc/meminfo.
-inline Room parse_memory_room(std::string_view text) {
+inline FreeSpace parse_meminfo(std::string_view text) {
   return {labelled_bytes(text, "MemAvailable:"), labelled_bytes(text, "MemTotal:")};
 }
 
 /// Empty for a file system that does not tell its size.
-inline std::optional<Room> disk_room_of(const Fd& file) {
+inline std::optional<FreeSpace> free_space_of(const Fd& file) {
   const auto disk = os::disk_space(file);
   if (!disk || disk->total_bytes == 0) return std::nullopt;
-  return disk_room({disk->free_bytes, disk->total_bytes}, disk->free_inodes, disk->total_inodes);
+  return effective_free_space({disk->free_bytes, disk->total_bytes}, disk->free_inodes, disk->total_inodes);
 }
 
 /// The machine that the harness runs on, as far as its cgroups let it use it. The size is read once.
@@ -40,8 +40,8 @@ class ThisMachine {
   /// Whether a cgroup that is made for a sandbox lies inside the harness's, and so stays under the harness's limits.
   [[nodiscard]] bool nests_cgroups() const { return nests_cgroups_; }
 
-  [[nodiscard]] Room memory_room() const {
-    Room room{parse_memory_room(read_small_file("/proc/meminfo")).free_bytes, size_.memory_bytes};
+  [[nodiscard]] FreeSpace free_memory() const {
+    FreeSpace room{parse_meminfo(read_small_file("/proc/meminfo")).free_bytes, size_.memory_bytes};
     if (!tightest_) return room;
     const auto& [folder, unified] = *tightest_;
     const std::string kinds = read_small_file(folder / "memory.stat");
@@ -55,7 +55,7 @@ class ThisMachine {
 
  private:
   ThisMachine()
-      : size_{.memory_bytes = parse_memory_room(read_small_file("/proc/meminfo")).total_bytes,
+      : size_{.memory_bytes = parse_meminfo(read_small_file("/proc/meminfo")).total_bytes,
               .processors = std::thread::hardware_concurrency(),
               .tasks = std::min(figure_in("/proc/sys/kernel/pid_max").value_or(UINT64_MAX),
                                 figure_in("/proc/sys/kernel/threads-max").value_or(UINT64_MAX))} {

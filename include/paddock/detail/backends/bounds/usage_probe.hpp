@@ -74,9 +74,9 @@ class UsageProbe {
   virtual ~UsageProbe() = default;
 
   // These three are quick.
-  virtual Room memory_room() = 0;
+  virtual FreeSpace free_memory() = 0;
   /// Returns the space on each file system that commands can write to, by device.
-  virtual std::map<std::uint64_t, Room> disk_rooms() = 0;
+  virtual std::map<std::uint64_t, FreeSpace> free_disk_space() = 0;
   /// Returns an upper bound on the sandbox's memory use, or nullopt if it has no process. While `has_command` is set,
   /// the probe may assume that it has one.
   virtual std::optional<std::uint64_t> estimate_memory(bool has_command) = 0;

@@ -74,7 +74,7 @@ class Watchdog {
     const std::lock_guard lock(mutex_);
     if (ballast_.contains(status->device)) return;
     const Fd& file = ballast_[status->device] = os::open(folder, Open::unnamed | Open::write);
-    const Room room = disk_room_of(file).value_or(Room());
+    const FreeSpace room = free_space_of(file).value_or(FreeSpace());
     const auto bytes = std::min({limits::ballast_bytes, disk_reserve(room.total_bytes) / 4, room.free_bytes / 2});
     os::allocate(file, bytes);
   }

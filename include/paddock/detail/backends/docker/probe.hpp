@@ -68,30 +68,31 @@ class Probe final : public UsageProbe {
     containers_.push_back(container);
   }
 
-  Room memory_room() override { return memory_room_; }
+  FreeSpace free_memory() override { return memory_room_; }
 
-  std::map<std::uint64_t, Room> disk_rooms() override {
+  std::map<std::uint64_t, FreeSpace> free_disk_space() override {
     if (devices_.empty()) {
       const std::string output = in_files_container("stat -c %d" + folders_);
       for (std::string_view rest = output; !rest.empty();) {
         devices_.push_back(ascii::number<std::uint64_t>(ascii::take_until(rest, "\n")).value_or(0));
       }
     }
-    std::map<std::uint64_t, Room> rooms;
+    std::map<std::uint64_t, FreeSpace> spaces;
     const std::string output = in_files_container("stat -f -c '%S %a %b %d %c'" + folders_);
     std::string_view rest = output;
     for (const std::uint64_t device : devices_) {
       std::string_view line = ascii::take_until(rest, "\n");
       const auto [unit, available, blocks, free_inodes, inodes] = take_figures<5>(line);
-      if (blocks != 0) rooms.emplace(device, disk_room({available * unit, blocks * unit}, free_inodes, inodes));
+      if (blocks != 0)
+        spaces.emplace(device, effective_free_space({available * unit, blocks * unit}, free_inodes, inodes));
     }
-    return rooms;
+    return spaces;
   }
 
-  /// All that the engine's machine has in use. It also serves the next call of `memory_room`.
+  /// All that the engine's machine has in use. It also serves the next call of `free_memory`.
   std::optional<std::uint64_t> estimate_memory(bool has_command) override {
     if (!has_command && !has_background_process()) return std::nullopt;
-    memory_room_ = parse_memory_room(in_files_container(R"(while read -r line; do echo "$line"; done </proc/meminfo)"));
+    memory_room_ = parse_meminfo(in_files_container(R"(while read -r line; do echo "$line"; done </proc/meminfo)"));
     return excess_over(memory_room_.total_bytes, memory_room_.free_bytes);
   }
 
@@ -111,7 +112,7 @@ class Probe final : public UsageProbe {
   DiskUsage measure_disks(std::chrono::system_clock::time_point since) override {
     const auto age = std::chrono::ceil<std::chrono::seconds>(std::chrono::system_clock::now() - since).count();
     const std::string minutes = std::to_string(std::max<std::int64_t>(age, 0) / 60 + 1);
-    if (devices_.empty()) disk_rooms();
+    if (devices_.empty()) free_disk_space();
     DiskUsage usage;
     for (const std::uint64_t device : devices_) usage.devices.try_emplace(device);
     // The engine keeps a container's own files beside its volumes.
@@ -256,7 +257,7 @@ class Probe final : public UsageProbe {
   const std::shared_ptr<Freezer> freezer_;
   std::string folders_ = word(bare_workspace_view) + word(private_view);
   std::vector<std::uint64_t> devices_;  // The device of each of those folders.
-  Room memory_room_;
+  FreeSpace memory_room_;
   std::chrono::steady_clock::time_point busy_until_;
 
   std::mutex mutex_;

@@ -108,15 +108,15 @@ class IsolatedProbe final : public UsageProbe {
     };
   }
 
-  Room memory_room() override { return ThisMachine::get().memory_room(); }
+  FreeSpace free_memory() override { return ThisMachine::get().free_memory(); }
 
-  std::map<std::uint64_t, Room> disk_rooms() override {
-    std::map<std::uint64_t, Room> rooms;
+  std::map<std::uint64_t, FreeSpace> free_disk_space() override {
+    std::map<std::uint64_t, FreeSpace> spaces;
     for (const auto& [handle, status] : places()) {
-      if (rooms.contains(status.device)) continue;
-      if (const auto room = disk_room_of(*handle)) rooms.emplace(status.device, *room);
+      if (spaces.contains(status.device)) continue;
+      if (const auto room = free_space_of(*handle)) spaces.emplace(status.device, *room);
     }
-    return rooms;
+    return spaces;
   }
 
   std::optional<std::uint64_t> estimate_memory(bool /*has_command*/) override {
