@@ -3,8 +3,8 @@
 #include <algorithm>
 
 #include <paddock/detail/engine/saved.hpp>
-#include <paddock/detail/store/envelope.hpp>
 #include <paddock/detail/store/objects.hpp>
+#include <paddock/detail/store/record_format.hpp>
 #include <paddock/detail/store/tree_codec.hpp>
 #include <paddock/models/scripted.hpp>
 #include <paddock/run/runner.hpp>
@@ -92,7 +92,7 @@ constexpr std::string_view separator = "\n--\n";
 
 /// The input is the index of a pack that holds the object "x".
 void read_as_pack_index(std::string_view index) {
-  const std::string trailer = detail::Envelope{"PDKPACK"}.wrap(index);
+  const std::string trailer = detail::RecordFormat{"PDKPACK"}.wrap(index);
   std::string pack = detail::concat({{"x\0", 2}, trailer});
   for (unsigned shift = 0; shift < 32; shift += 8) pack += static_cast<char>(trailer.size() >> shift);
   detail::ObjectStore store(std::make_shared<OnePack>(pack));

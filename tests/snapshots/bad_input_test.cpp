@@ -3,7 +3,7 @@
 #include <atomic>
 #include <csignal>
 
-#include <paddock/detail/store/envelope.hpp>
+#include <paddock/detail/store/record_format.hpp>
 #include <paddock/detail/store/repository.hpp>
 #include <paddock/detail/workspace/locked_workspace.hpp>
 

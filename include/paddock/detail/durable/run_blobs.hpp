@@ -14,7 +14,7 @@
 
 #include <paddock/detail/durable/retries.hpp>
 #include <paddock/detail/durable/versioned.hpp>
-#include <paddock/detail/store/envelope.hpp>
+#include <paddock/detail/store/record_format.hpp>
 #include <paddock/durable/store.hpp>
 #include <paddock/sandbox/snapshots.hpp>
 
@@ -30,7 +30,7 @@ class RunBlobs final : public SnapshotStore, public std::enable_shared_from_this
   RunBlobs(const durable::Store& store, std::string_view run_id, std::stop_token stop)
       : shared_(store.shared_), key_(name_of(run_id)), stop_(std::move(stop)) {
     if (const Secret& key = shared_->options.key; !key.empty()) {
-      envelope_.key = hkdf_sha256(key.reveal(), key_, "paddock durable records");
+      format_.key = hkdf_sha256(key.reveal(), key_, "paddock durable records");
     }
   }
 
@@ -42,7 +42,7 @@ class RunBlobs final : public SnapshotStore, public std::enable_shared_from_this
   /// `check` is called before each attempt, and may throw.
   void write(const std::string& name, std::string_view record, const std::function<void()>& check = {}) {
     (void)format();
-    const std::string stored = envelope_.wrap(record);
+    const std::string stored = format_.wrap(record);
     call([&] {
       if (check) check();
       shared_->blobs->put(stored_name(name), stored);
@@ -52,7 +52,7 @@ class RunBlobs final : public SnapshotStore, public std::enable_shared_from_this
   [[nodiscard]] std::optional<std::string> read(const std::string& name) {
     (void)format();
     const auto stored = get(name, 0, to_the_end);
-    return stored ? std::optional(envelope_.unwrap(*stored, stored_name(name))) : std::nullopt;
+    return stored ? std::optional(format_.unwrap(*stored, stored_name(name))) : std::nullopt;
   }
 
   /// Stores a record under the hash of its content, so that a late writer cannot corrupt it. Returns that name.
@@ -165,7 +165,7 @@ class RunBlobs final : public SnapshotStore, public std::enable_shared_from_this
   std::shared_ptr<durable::Store::Shared> shared_;
   std::string key_;
   std::stop_token stop_;
-  Envelope envelope_{"PDKDRUN"};
+  RecordFormat format_{"PDKDRUN"};
   std::atomic<bool> broken_ = false;
   std::atomic<bool> many_packs_ = false;
   std::mutex mutex_;

@@ -19,8 +19,8 @@
 #include <paddock/core/stop.hpp>
 #include <paddock/detail/io/crypto.hpp>
 #include <paddock/detail/io/protobuf.hpp>
-#include <paddock/detail/store/envelope.hpp>
-#include <paddock/detail/store/meter.hpp>
+#include <paddock/detail/store/progress.hpp>
+#include <paddock/detail/store/record_format.hpp>
 #include <paddock/detail/store/tree.hpp>
 #include <paddock/sandbox/error.hpp>
 #include <paddock/sandbox/limits.hpp>
@@ -186,7 +186,7 @@ class ObjectStore {
     const std::uint64_t size = pack::length_at(std::string_view(end).substr(guess - pack::length_bytes));
     const std::uint64_t from_end = size + pack::length_bytes;
     end = from_end <= guess ? end.substr(guess - from_end, size) : read_back(from_end, size);
-    return Envelope{pack::index_magic, key_}.unwrap(end, pack.name);
+    return RecordFormat{pack::index_magic, key_}.unwrap(end, pack.name);
   }
 
   /// A marked copy is still read, since the pack may have been put back from a backup.
@@ -239,7 +239,7 @@ class ObjectStore {
   }
 
   std::string put_pack(std::string& objects, std::string_view index) {
-    const std::string trailer = Envelope{pack::index_magic, key_}.wrap(index);
+    const std::string trailer = RecordFormat{pack::index_magic, key_}.wrap(index);
     objects += trailer;
     pack::append_length(objects, trailer.size());
     SnapshotStore::Blob blob{concat({pack::prefix, sha256(trailer).hex()}), objects.size()};
@@ -277,7 +277,7 @@ class ObjectStore {
 
   void load_new_packs(bool may_write) {
     constexpr std::size_t most_uncatalogued = 128;
-    const Envelope envelope{pack::catalogue_magic, key_};
+    const RecordFormat record_format{pack::catalogue_magic, key_};
     auto packs = blobs_->list(pack::prefix);
     for (const auto& blob : packs) {
       const auto infix = blob.name.find(pack::damage_infix);
@@ -296,7 +296,7 @@ class ObjectStore {
     ignoring_errors([&] {
       if (packs.size() <= most_uncatalogued) return;
       catalogue =
-          envelope.unwrap(blobs_->get("catalogue", 0, limits::tree_listing_bytes).value_or(""), "the catalogue");
+          record_format.unwrap(blobs_->get("catalogue", 0, limits::tree_listing_bytes).value_or(""), "the catalogue");
       for (const auto& row : protobuf::Reader(catalogue).messages(1)) catalogued.emplace(row.bytes(1), row);
     });
     const auto is_uncatalogued = [&](const auto& blob) { return !catalogued.contains(blob.name); };
@@ -316,7 +316,7 @@ class ObjectStore {
         last_error_ = error.what();  // only the snapshots that need this pack are lost
       }
     };
-    for_each_at_once(packs.size(), load, std::clamp<std::size_t>(packs.size() / packs_per_thread, 1, 16));
+    parallel_for(packs.size(), load, std::clamp<std::size_t>(packs.size() / packs_per_thread, 1, 16));
 
     protobuf::Writer rewritten;
     for (std::size_t at = 0; at < packs.size(); ++at) {
@@ -325,7 +325,7 @@ class ObjectStore {
       add_pack({name, index ? size : pack::unreadable}, index.value_or(""));
       if (rewrites && index) rewritten.message(1, protobuf::Writer().bytes(1, name).varint(2, size).bytes(3, *index));
     }
-    if (rewrites) ignoring_errors([&] { blobs_->put("catalogue", envelope.wrap(rewritten.str())); });
+    if (rewrites) ignoring_errors([&] { blobs_->put("catalogue", record_format.wrap(rewritten.str())); });
   }
 
   std::shared_ptr<SnapshotStore> blobs_;

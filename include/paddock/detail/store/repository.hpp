@@ -9,8 +9,8 @@
 #include <paddock/core/stop.hpp>
 #include <paddock/detail/core/encoding.hpp>
 #include <paddock/detail/io/timer.hpp>
-#include <paddock/detail/store/envelope.hpp>
 #include <paddock/detail/store/objects.hpp>
+#include <paddock/detail/store/record_format.hpp>
 #include <paddock/detail/store/tree_codec.hpp>
 #include <paddock/sandbox/limits.hpp>
 #include <paddock/sandbox/snapshot_types.hpp>
@@ -115,7 +115,7 @@ class Repository {
     protobuf::Writer body;
     body.bytes(1, identity).varint(2, static_cast<std::uint64_t>(now.count()));
     store_->put(concat({stored_snapshot::prefix, id_of(identity)}),
-                Envelope{stored_snapshot::magic, data_key_}.wrap(body.str()));
+                RecordFormat{stored_snapshot::magic, data_key_}.wrap(body.str()));
   }
 
   /// `id` may be abbreviated.
@@ -138,8 +138,8 @@ class Repository {
     }
     const Digest digest = sha256(bytes);
     std::string id = id_of(digest.view());
-    const std::string stored =
-        Envelope{stored_snapshot::blob_magic, data_key_}.wrap(concat({digest.view(), objects_->encode(digest, bytes)}));
+    const std::string stored = RecordFormat{stored_snapshot::blob_magic, data_key_}.wrap(
+        concat({digest.view(), objects_->encode(digest, bytes)}));
     const auto lock = store_->lock(SnapshotStore::Sharing::shared, stop);
     store_->put(concat({stored_snapshot::blob_prefix, id}), stored);
     auto pin = store_->pin(id);
@@ -154,7 +154,7 @@ class Repository {
       throw SnapshotNotFoundError(
           concat({"there is no blob '", printable(abridge(id, 100)), "' in ", store_->location()}));
     }
-    std::string body = Envelope{stored_snapshot::blob_magic, data_key_}.unwrap(*stored, name);
+    std::string body = RecordFormat{stored_snapshot::blob_magic, data_key_}.unwrap(*stored, name);
     const Digest digest = digest_at(body);
     auto bytes = objects_->decode(digest, std::move(body.erase(0, digest_bytes)), limits::stored_blob_bytes);
     if (!bytes || id_of(digest.view()) != id) throw DamagedStoreError(name + " is altered");
@@ -290,7 +290,7 @@ class Repository {
     const std::string name = "the snapshot " + id;
     const auto bytes = store_->get(concat({field::prefix, id}), 0, limits::tree_listing_bytes);
     if (!bytes) throw SnapshotNotFoundError(concat({"there is no snapshot ", id, " in ", store_->location()}));
-    const std::string body = Envelope{field::magic, data_key_}.unwrap(*bytes, name);
+    const std::string body = RecordFormat{field::magic, data_key_}.unwrap(*bytes, name);
     try {
       const protobuf::Reader stored(body);
       const protobuf::Reader identity = stored.message(1);

@@ -4,7 +4,7 @@
 #include <vector>
 
 #include <paddock/detail/io/protobuf.hpp>
-#include <paddock/detail/store/envelope.hpp>
+#include <paddock/detail/store/record_format.hpp>
 #include <paddock/detail/store/tree.hpp>
 #include <paddock/sandbox/path.hpp>
 

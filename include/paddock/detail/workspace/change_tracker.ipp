@@ -6,7 +6,7 @@
 #include <map>
 #include <unordered_map>
 
-#include <paddock/detail/store/meter.hpp>
+#include <paddock/detail/store/progress.hpp>
 #include <paddock/sandbox/path.hpp>
 
 namespace paddock::detail {
@@ -273,18 +273,18 @@ PADDOCK_INLINE void ChangeTracker::read_content(SessionDriver& driver, const std
     unlocker.add(seen->entry.path, FileKind::file, seen->entry.mode);
   }
   unlocker.unlock(driver);
-  Meter meter(options, totals);
+  ProgressReporter reporter(options, totals);
   const auto read_one = [&](StatEntry& seen, const FileInfo& info, const ByteSource& content) {
     TreeEntry file = to_tree_entry(info);
     if (file.size > limits::tree_file_bytes) throw OversizedFileError(file.path, skip_reason::too_large);
     file.mode = unlocker.original_mode(seen.entry.path, file.mode);
     PartHasher hasher(keep);
     content([&](std::string_view bytes) {
-      meter.advance(0, bytes.size());
+      reporter.advance(0, bytes.size());
       hasher.update(bytes);
     });
     hasher.finish(file);
-    meter.advance(1, 0);
+    reporter.advance(1, 0);
     if (seen.stamp != Stamp{info.ctime_ns, info.device, info.inode}) {  // it has just changed
       seen.stamp = {0, info.device, info.inode};
       seen.settled = false;
@@ -307,8 +307,8 @@ PADDOCK_INLINE void ChangeTracker::read_content(SessionDriver& driver, const std
     }
   };
   // The extra thread keeps the processors busy while another waits for a pack to be synced.
-  for_batches(chosen.size(), driver.identity().host_path ? file_threads() + 1 : 1, read_batch);
-  meter.finish();
+  parallel_for_batches(chosen.size(), driver.identity().host_path ? file_threads() + 1 : 1, read_batch);
+  reporter.finish();
 }
 
 PADDOCK_INLINE Tree ChangeTracker::tree() const {

@@ -3,15 +3,15 @@
 #include <paddock/detail/workspace/locked_workspace.hpp>
 
 #include <paddock/detail/sandbox/session_paths.hpp>
-#include <paddock/detail/store/envelope.hpp>
 #include <paddock/detail/store/folder_store.hpp>
+#include <paddock/detail/store/record_format.hpp>
 #include <paddock/detail/workspace/credentials/mounted_credentials.hpp>
 #include <paddock/detail/workspace/ignore.hpp>
 
 namespace paddock::detail {
 namespace stored_notes {
 
-inline constexpr Envelope envelope{"PDKNOTE"};
+inline constexpr RecordFormat record_format{"PDKNOTE"};
 
 enum Field : std::uint8_t { baseline = 1, applied, reserved, ephemeral, added, revisions, gaps, withheld };
 
@@ -27,11 +27,11 @@ inline std::string encode(const WorkspaceNotes& notes) {
     message.message(revisions, protobuf::Writer().bytes(1, path).bytes(2, commit));
   }
   encode_gaps(message, gaps, notes.gaps);
-  return envelope.wrap(message.str());
+  return record_format.wrap(message.str());
 }
 
 inline WorkspaceNotes decode(std::string_view bytes) {
-  const std::string body = envelope.unwrap(bytes, "the record of the sandbox's baseline");
+  const std::string body = record_format.unwrap(bytes, "the record of the sandbox's baseline");
   const protobuf::Reader message(body);
   WorkspaceNotes notes;
   notes.baseline = split_digests(message.bytes(baseline));

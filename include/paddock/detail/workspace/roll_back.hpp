@@ -2,7 +2,7 @@
 
 #include <set>
 
-#include <paddock/detail/store/meter.hpp>
+#include <paddock/detail/store/progress.hpp>
 #include <paddock/detail/workspace/locked_workspace.hpp>
 #include <paddock/detail/workspace/tree_writer.hpp>
 
@@ -50,14 +50,14 @@ inline void read_files(const Tree& tree, const Contents& contents, const ObjectS
                        const TransferOptions& options) {
   Progress totals{.step = Progress::Step::reading, .total_files = tree.size()};
   for (const auto& entry : tree) totals.total_bytes += entry.size;
-  Meter meter(options, totals);
-  for_batches(tree.size(), file_threads(), [&](std::size_t begin, std::size_t end) {
+  ProgressReporter reporter(options, totals);
+  parallel_for_batches(tree.size(), file_threads(), [&](std::size_t begin, std::size_t end) {
     for (const auto& entry : std::span(tree).subspan(begin, end - begin)) {
-      stream_file(entry, contents, [&](std::string_view part) { meter.advance(0, part.size()); }, keep);
-      meter.advance(1, 0);
+      stream_file(entry, contents, [&](std::string_view part) { reporter.advance(0, part.size()); }, keep);
+      reporter.advance(1, 0);
     }
   });
-  meter.finish();
+  reporter.finish();
 }
 
 /// Makes the workspace equal to `wanted`, except for the `untouched` subtrees, which `wanted` must not contain. Nothing

@@ -4,7 +4,7 @@
 #include <span>
 #include <string>
 
-#include <paddock/detail/store/meter.hpp>
+#include <paddock/detail/store/progress.hpp>
 #include <paddock/detail/store/tree.hpp>
 #include <paddock/sandbox/session.hpp>
 #include <paddock/sandbox/transfer.hpp>
@@ -36,13 +36,13 @@ inline void write_tree(const TreeDestination& destination, const Tree& tree, con
     ++totals.total_files;
     totals.total_bytes += entry.size;
   }
-  Meter meter(options, totals);
+  ProgressReporter reporter(options, totals);
   const auto send = [&](std::size_t index, const ByteSink& sink) {
     stream(index, [&](std::string_view bytes) {
-      meter.advance(0, bytes.size());
+      reporter.advance(0, bytes.size());
       sink(bytes);
     });
-    meter.advance(1, 0);
+    reporter.advance(1, 0);
   };
 
   std::vector<NewEntry> folders;
@@ -71,7 +71,7 @@ inline void write_tree(const TreeDestination& destination, const Tree& tree, con
     std::vector<NewEntry> writable = folders;
     for (auto& folder : writable) *folder.mode |= 0700U;
     destination.write(writable);
-    for_batches(leaves.size(), file_threads(), [&](std::size_t begin, std::size_t end) {
+    parallel_for_batches(leaves.size(), file_threads(), [&](std::size_t begin, std::size_t end) {
       destination.write(std::span(leaves).subspan(begin, end - begin));
     });
     leaves.clear();
@@ -80,7 +80,7 @@ inline void write_tree(const TreeDestination& destination, const Tree& tree, con
   std::ranges::move(leaves, std::back_inserter(last));
   std::ranges::move(hard_links, std::back_inserter(last));
   if (!last.empty()) destination.write(last);
-  meter.finish();
+  reporter.finish();
 }
 
 /// Writes a tree whose content is in a store.

@@ -8,7 +8,7 @@
 #include <vector>
 
 #include <paddock/detail/io/protobuf.hpp>
-#include <paddock/detail/store/envelope.hpp>
+#include <paddock/detail/store/record_format.hpp>
 
 namespace paddock::detail::cloud {
 
@@ -33,7 +33,7 @@ struct CopiedFile {
 /// The files by their paths within the copy. See docs/formats.md.
 using CopyRecord = std::map<std::string, CopiedFile>;
 
-inline constexpr Envelope copy_envelope{"PDKCOPY"};
+inline constexpr RecordFormat copy_record_format{"PDKCOPY"};
 
 inline std::string encode_record(const CopyRecord& record) {
   protobuf::Writer message;
@@ -43,11 +43,11 @@ inline std::string encode_record(const CopyRecord& record) {
     if (!file.candidates.empty()) row.bytes(4, join_digests(file.candidates));
     message.message(1, row);
   }
-  return copy_envelope.wrap(message.str());
+  return copy_record_format.wrap(message.str());
 }
 
 inline CopyRecord decode_record(std::string_view bytes) {
-  const std::string body = copy_envelope.unwrap(bytes, "the record of a cloud copy");
+  const std::string body = copy_record_format.unwrap(bytes, "the record of a cloud copy");
   CopyRecord record;
   for (const auto& row : protobuf::Reader(body).messages(1)) {
     record.emplace(row.bytes(1),

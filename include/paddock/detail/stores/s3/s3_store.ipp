@@ -2,7 +2,7 @@
 
 #include <paddock/stores/s3_store.hpp>
 
-#include <paddock/detail/store/meter.hpp>
+#include <paddock/detail/store/progress.hpp>
 #include <paddock/detail/stores/s3/pack_cache.hpp>
 #include <paddock/detail/stores/s3/s3_client.hpp>
 #include <paddock/detail/stores/s3/s3_leases.hpp>
@@ -45,7 +45,7 @@ class Store final : public SnapshotStore {
 
   // Each blob takes one request, since Google Cloud Storage lacks the call that removes many.
   void remove(std::span<const std::string> names) override {
-    for_each_at_once(names.size(), [&](std::size_t index) {
+    parallel_for(names.size(), [&](std::size_t index) {
       client_.remove(names[index], under_lease());
       forget(names[index]);
     });

@@ -7,9 +7,9 @@
 #include <string>
 #include <vector>
 
-#include <paddock/detail/store/envelope.hpp>
 #include <paddock/detail/store/folder_store.hpp>
 #include <paddock/detail/store/objects.hpp>
+#include <paddock/detail/store/record_format.hpp>
 #include <paddock/detail/store/tree_codec.hpp>
 #include <paddock/detail/workspace/ignore.hpp>
 #include <paddock/sandbox/change.hpp>
@@ -76,7 +76,7 @@ class ApplyLog {
     }
     stored_ = blobs_->get("log", 0, SnapshotStore::to_the_end).value_or("");
     if (stored_.empty()) return;
-    decode(envelope.unwrap(stored_, concat({"the record of applied changes in ", blobs_->location()})));
+    decode(record_format.unwrap(stored_, concat({"the record of applied changes in ", blobs_->location()})));
     objects_->reload();
   }
 
@@ -107,7 +107,7 @@ class ApplyLog {
   void save() {
     if (!writer_) return;
     writer_->flush();
-    std::string bytes = envelope.wrap(encode());
+    std::string bytes = record_format.wrap(encode());
     if (bytes != stored_) blobs_->put("log", bytes);
     stored_ = std::move(bytes);
   }
@@ -126,7 +126,7 @@ class ApplyLog {
   }
 
  private:
-  static constexpr Envelope envelope{"PDKAPLY"};
+  static constexpr RecordFormat record_format{"PDKAPLY"};
 
   enum Field : std::uint8_t { applied_field = 1, operations_field, phase_field, pending_field, snapshot_field };
 

@@ -6,7 +6,7 @@
 #include <vector>
 
 #include <paddock/detail/platform/files.hpp>
-#include <paddock/detail/store/meter.hpp>
+#include <paddock/detail/store/progress.hpp>
 #include <paddock/detail/workspace/merge/merge_plan.hpp>
 
 // Changes the user's files in a crash-safe way. The log stores their content before any is touched, and records every
@@ -85,7 +85,7 @@ class HostWriter {
 
   /// Syncs files and folders to disk. Any that cannot be opened for reading are skipped.
   static void sync(const std::vector<HostPlace>& places) {
-    for_each_at_once(places.size(), [&](std::size_t index) {
+    parallel_for(places.size(), [&](std::size_t index) {
       const auto& [folder, path] = places[index];
       const Fd opened = folder->open(path, Open::no_block);
       if (opened && !os::sync(opened) && errno != EINVAL) throw_file_error("sync", path, errno);

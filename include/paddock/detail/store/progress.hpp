@@ -14,9 +14,9 @@
 namespace paddock::detail {
 
 /// Reports the progress of one step, and notices a request to stop. Thread-safe.
-class Meter {
+class ProgressReporter {
  public:
-  Meter(const TransferOptions& options, Progress totals) : options_(options), progress_(totals) {
+  ProgressReporter(const TransferOptions& options, Progress totals) : options_(options), progress_(totals) {
     throw_if_stopped(options_.stop);
     if (reports()) options_.progress(progress_);
   }
@@ -51,8 +51,8 @@ class Meter {
 
 /// Calls `work` with each of `[0, count)`, on several threads. The default number of threads suits work that waits for
 /// a server. Rethrows the first exception, once all threads have ended.
-inline void for_each_at_once(std::size_t count, const std::function<void(std::size_t)>& work,
-                             std::size_t most_threads = 16) {
+inline void parallel_for(std::size_t count, const std::function<void(std::size_t)>& work,
+                         std::size_t most_threads = 16) {
   if (count == 0) return;
   std::atomic<std::size_t> next{0};
   std::atomic_flag failed;
@@ -80,13 +80,13 @@ inline std::size_t file_threads() {
 }
 
 /// Calls `work(begin, end)` over `[0, count)` in batches. With one thread, it makes a single call.
-inline void for_batches(std::size_t count, std::size_t threads,
-                        const std::function<void(std::size_t, std::size_t)>& work) {
+inline void parallel_for_batches(std::size_t count, std::size_t threads,
+                                 const std::function<void(std::size_t, std::size_t)>& work) {
   constexpr std::size_t batch = 128;
   if (count == 0) return;
   if (threads == 1 || count <= batch) return work(0, count);
-  for_each_at_once((count + batch - 1) / batch,
-                   [&](std::size_t index) { work(index * batch, std::min((index + 1) * batch, count)); }, threads);
+  parallel_for((count + batch - 1) / batch,
+               [&](std::size_t index) { work(index * batch, std::min((index + 1) * batch, count)); }, threads);
 }
 
 }  // namespace paddock::detail

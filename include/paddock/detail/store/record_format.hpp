@@ -46,7 +46,7 @@ inline bool is_digest_name(std::string_view name, std::string_view prefix) {
 
 /// The framing of a stored record: a magic string and a version before the body, and a checksum or encryption that
 /// covers all three.
-struct Envelope {
+struct RecordFormat {
   static constexpr char version = 1;
 
   std::string_view magic;
