@@ -169,13 +169,13 @@ bool check_log_marks(std::string_view bytes) {
 bool check_script_outcome(std::string_view bytes) try {
   const auto outcome = hosted::ScriptOutcome::parse(bytes);
   if (!outcome) return false;
-  promise(outcome->start.size() + outcome->fault.size() < bytes.size(), "an outcome is smaller than its text");
+  promise(outcome->start.size() + outcome->errors.size() < bytes.size(), "an outcome is smaller than its text");
   const std::string head =
       concat({"@begin\n", to_base64(outcome->start), "\n@end ", std::to_string(outcome->parts), " "});
-  const std::string text = head + to_base64(concat({outcome->fault, " ", std::to_string(outcome->status), "\n"}));
+  const std::string text = head + to_base64(concat({outcome->errors, " ", std::to_string(outcome->status), "\n"}));
   const auto again = hosted::ScriptOutcome::parse(text);
   promise(again && again->start == outcome->start && again->parts == outcome->parts &&
-              again->status == outcome->status && again->fault == outcome->fault,
+              again->status == outcome->status && again->errors == outcome->errors,
           "an outcome that is printed reads the same");
   promise(!hosted::ScriptOutcome::parse(head) && !hosted::ScriptOutcome::parse(text.substr(0, text.size() - 4)),
           "one that is cut short is not taken");

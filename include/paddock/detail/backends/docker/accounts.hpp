@@ -6,7 +6,8 @@
 #include <string_view>
 #include <vector>
 
-#include <paddock/detail/backends/docker/file_view.hpp>
+#include <paddock/detail/backends/docker/engine.hpp>
+#include <paddock/detail/core/ranges.hpp>
 #include <paddock/sandbox/manifest_spec.hpp>
 
 // The users of a sandbox share one user id. Each has a container of its own, whose mounts give it its rights, its home
@@ -34,8 +35,8 @@ inline std::string group_id(std::size_t index) { return std::to_string(60'000 + 
 
 inline std::vector<std::string> group_ids_of(const ManifestSpec& manifest, const std::string& user) {
   std::vector<std::string> ids;
-  for (std::size_t index = 0; index < manifest.groups.size(); ++index) {
-    if (std::ranges::count(manifest.groups[index].users, user) != 0) ids.push_back(group_id(index));
+  for (const auto& [index, group] : ranges::views::enumerate(manifest.groups)) {
+    if (std::ranges::count(group.users, user) != 0) ids.push_back(group_id(index));
   }
   return ids;
 }
@@ -43,8 +44,8 @@ inline std::vector<std::string> group_ids_of(const ManifestSpec& manifest, const
 /// Makes `passwd-USER`, `group-USER` and `home-USER` in the working folder. The image's own accounts come second.
 inline std::string accounts_script(const ManifestSpec& manifest, Owner owner) {
   std::string groups;
-  for (std::size_t index = 0; index < manifest.groups.size(); ++index) {
-    groups += word(concat({manifest.groups[index].name, ":x:", group_id(index), ":"}));
+  for (const auto& [index, group] : ranges::views::enumerate(manifest.groups)) {
+    groups += word(concat({group.name, ":x:", group_id(index), ":"}));
   }
   std::string script = concat({"owner=", owner.text(), R"sh(
     hand_over() { [ "$(stat -c %u:%g "$1")" = $owner ] || chown -hR $owner "$@"; }

@@ -8,12 +8,35 @@
 
 #include <paddock/detail/backends/docker/accounts.hpp>
 #include <paddock/detail/backends/docker/file_view.hpp>
+#include <paddock/detail/backends/egress/egress_proxy.hpp>
+#include <paddock/detail/backends/egress/trust_files.hpp>
 #include <paddock/detail/backends/git_folders.hpp>
 #include <paddock/detail/backends/host_paths.hpp>
 #include <paddock/detail/backends/local/local_driver.hpp>
 #include <paddock/detail/platform/files.hpp>
 
 namespace paddock::detail::docker {
+
+/// Writes the plan's trust files into the private volume. The bundle gets the image's own authorities too.
+inline std::string trust_script(const EgressPlan& egress) {
+  if (egress.trust_files.empty()) return {};
+  constexpr std::size_t argument_bytes = 64 * limits::kib;  // in some shells, `printf` is a program
+  const std::string folder = join_path(private_view, base_name(trust_folder));
+  std::string script = concat({"\nmkdir -p", word(folder)});
+  for (const auto& [name, content] : egress.trust_files) {
+    script += "\n{";
+    for (std::size_t at = 0; at < content.size(); at += argument_bytes) {
+      script += concat({" printf %s", word(content.substr(at, argument_bytes)), ";"});
+    }
+    if (name == bundle_file_name) {
+      script += " for own in";
+      for (const char* path : system_bundle_paths) script += word(path);
+      script += R"sh(; do if [ -f "$own" ]; then cat "$own"; break; fi; done;)sh";
+    }
+    script += concat({" } >", word(join_path(folder, name))});
+  }
+  return script;
+}
 
 inline constexpr std::string_view workspace_root = "/workspace";
 
@@ -28,8 +51,8 @@ inline constexpr std::string_view git_store = base_name(git_folders_root);
 class Areas {
  public:
   struct Area {
-    std::string path;    ///< As a driver's path.
-    std::string source;  ///< On the engine's machine.
+    std::string path;    ///< The path that the driver uses.
+    std::string source;  ///< The path on the engine's machine.
     bool writable = true;
     bool is_file = false;
     bool is_volume = false;
@@ -55,12 +78,12 @@ class Areas {
     }
   }
 
-  /// Outer ones first.
+  /// An area comes before those inside it.
   [[nodiscard]] const std::vector<Area>& all() const { return areas_; }
 
   [[nodiscard]] const OwnGitFolders& git_folders() const { return git_folders_; }
 
-  /// The innermost that holds `path`, else null.
+  /// Returns the innermost area that contains `path`, or null.
   [[nodiscard]] const Area* find(std::string_view path) const {
     const auto found =
         std::find_if(areas_.rbegin(), areas_.rend(), [&](const Area& area) { return holds(area.path, path); });
@@ -76,13 +99,14 @@ class Areas {
     return *found;
   }
 
-  /// For a path that has not been relocated.
+  /// `path` must not have been relocated.
   [[nodiscard]] bool commands_can_write(const std::string& path) const {
     const Area& area = holding(git_folders_.relocate(path));
     return area.path == git_folders_root ? git_folders_.holding(path)->writable : area.writable;
   }
 
-  /// The engine finds each source afresh by its path, following links, for every upload and every container.
+  /// Throws if a source has been replaced. The engine resolves its path again, following symlinks, for every upload and
+  /// every container.
   void check_sources() const {
     for (const Area& area : areas_) {
       if (area.is_volume) continue;
@@ -95,7 +119,7 @@ class Areas {
   }
 
   /// Whether commands could see `host_path`, which need not exist.
-  [[nodiscard]] bool expose(const std::filesystem::path& host_path) const {
+  [[nodiscard]] bool exposes(const std::filesystem::path& host_path) const {
     std::error_code ignored;
     const std::string real = std::filesystem::weakly_canonical(host_path, ignored);
     return std::ranges::any_of(areas_,
@@ -140,7 +164,7 @@ class Areas {
     return bind_mount(join_path(private_source_, name), target, writable);
   }
 
-  /// Fills the private volume, and gives the workspace's to its owner.
+  /// Fills the private volume, and gives the workspace volume to its owner.
   [[nodiscard]] std::string setup_script(const ManifestSpec& manifest, Owner owner) const {
     std::string script = concat({"set -e; cd ", private_view,
                                  "; mkdir -p empty shut-folder; : >shut-file; chmod 000 shut-folder shut-file\n",

@@ -1,7 +1,6 @@
 #pragma once
 
 #include <atomic>
-#include <chrono>
 #include <concepts>
 #include <memory>
 #include <mutex>
@@ -45,7 +44,7 @@ inline Json volume_mount(const Part& volume, std::string_view target, bool writa
           {"VolumeOptions", {{"NoCopy", true}, {"Labels", volume.labels()}}}};
 }
 
-/// `source` is a path on the engine's machine. What is mounted beneath it stays out, since it could not be read-only.
+/// `source` is a path on the engine's machine. Mounts beneath it are left out, because they could not be read-only.
 inline Json bind_mount(std::string_view source, std::string_view target, bool writable) {
   for (const std::string_view path : {source, target}) {
     if (to_utf8(path) == path) continue;
@@ -67,8 +66,8 @@ inline void remove_container(const Engine& engine, const std::string& id) {
   if (response.status != not_found) engine.expect(response, "remove a container");
 }
 
-/// The engine hears of each pause and resumption a second time, late, and believes that report. So it may briefly be
-/// wrong about a container, and refuse a request. A refusal changes nothing, and only a success tells the true state.
+/// The engine gets a second, late report of each pause and resumption, and believes it. So it may briefly be wrong
+/// about a container's state, and refuse a request. A refused request changes nothing, so it is safe to retry.
 template <std::invocable Request>
 auto despite_late_pause_reports(const Request& request) {
   return retry<PauseStateError>({.time = limits::docker_pause_time, .first_pause = Duration(10)}, {}, request);
@@ -134,7 +133,7 @@ class Container {
   [[nodiscard]] std::string path(std::string_view rest) const { return concat({"/containers/", id_, rest}); }
   [[nodiscard]] Json inspect() const { return expect(engine_->send("GET", path("/json")), "inspect a container"); }
 
-  /// As `Engine::expect`, but throws ContainerGoneError where that is the cause.
+  /// Like `Engine::expect`, but throws ContainerGoneError where that is the cause.
   Json expect(const HttpResponse& response, std::string_view action) const {  // NOLINT(*-use-nodiscard)
     if (!response.ok() && !is_running()) throw ContainerGoneError();
     return engine_->expect(response, action);
@@ -153,7 +152,7 @@ class Container {
     return {std::move(id), std::move(channel)};
   }
 
-  /// As `exec`, for a container that gets paused. The process must at once print something of paddock's own.
+  /// Like `exec`, for a container that gets paused. The process must at once print something of paddock's own.
   [[nodiscard]] Exec exec_between_pauses(const ExecSpec& spec, Duration idle) const {
     return despite_late_pause_reports([&] {
       Exec started = exec(spec);
@@ -186,7 +185,7 @@ class Container {
     return output;
   }
 
-  /// The status of a process whose output has ended. Empty if the container was removed first.
+  /// Returns the status of a process whose output has ended, or nothing if the container was removed first.
   [[nodiscard]] std::optional<int> exit_code(const Exec& exec) const {
     Backoff backoff({.time = engine_->idle_timeout(), .first_pause = Duration(20)});
     do {

@@ -25,50 +25,8 @@ class Docker::Client {
     options_.limits.check();
   }
 
-  [[nodiscard]] const std::string& host() const { return engine_->shown(); }
-
-  std::unique_ptr<SessionDriver> create(const ManifestSpec& manifest, const std::stop_token& stop) {
-    if (!manifest.toolchains.empty()) {
-      throw UserError("the manifest's toolchains need Isolated; on Docker, choose an image that has the tools");
-    }
-    engine_->negotiate(stop);
-    // One sandbox that cannot be removed must not keep new ones from opening.
-    if (sweep_is_due()) detail::ignoring_errors([&] { detail::docker::sweep(*engine_); });
-    detail::SandboxFolder folder = folders_.create();
-    const std::string id = folder.id();
-    return open(id, std::move(folder), false, manifest, stop);
-  }
-
-  std::unique_ptr<SessionDriver> attach(std::string_view id, const ManifestSpec& manifest,
-                                        const std::stop_token& stop) {
-    const std::string sandbox(id);
-    engine_->negotiate(stop);
-    const auto check_kept = [&] {
-      const auto format = detail::docker::is_id(id) ? detail::docker::kept_format(*engine_, sandbox) : std::nullopt;
-      if (format == detail::docker::parts_format) return;
-      if (format) {
-        engine_->fail(detail::concat({"keeps the sandbox ", id, " in the format '", detail::abridge(*format, 20),
-                                      "', which needs a newer paddock"}));
-      }
-      throw SandboxGoneError(detail::concat(
-          {"the Docker engine at ", host(), " has no kept sandbox '", printable(detail::abridge(id, 100)), "'"}));
-    };
-    check_kept();
-    detail::SandboxFolder folder = local_folder(id);
-    await_last_owner(sandbox, stop);
-    check_kept();
-    return open(sandbox, std::move(folder), true, manifest, stop);
-  }
-
-  std::size_t sweep() {
-    folders_.sweep();
-    engine_->negotiate({});
-    return detail::docker::sweep(*engine_);
-  }
-
-  [[nodiscard]] const DockerOptions& options() const { return options_; }
-
  private:
+  friend Docker;
   using Clock = std::chrono::steady_clock;
 
   [[nodiscard]] bool sweep_is_due() {
@@ -113,12 +71,12 @@ class Docker::Client {
     using namespace detail::docker;
     detail::EgressPlan egress(options_.network, options_.proxy, manifest.secrets);
     Areas areas(*engine_, id, manifest);
-    if (areas.expose(folders_.base())) {
+    if (areas.exposes(folders_.base())) {
       throw UserError(detail::concat({"cannot keep sandboxes in '", printable(folders_.base().native()),
                                       "': commands could see it through a mount or a grant. Choose another place with "
                                       "the backend's `folder` option or TMPDIR"}));
     }
-    if (engine_->is_local() && areas.expose(engine_->socket())) {
+    if (engine_->is_local() && areas.exposes(engine_->socket())) {
       throw UserError(
           "a mount or a grant holds the Docker engine's socket, which would give commands the whole machine");
     }
@@ -144,18 +102,47 @@ PADDOCK_INLINE Docker::Docker(DockerOptions options) : client_(std::make_shared<
 
 PADDOCK_INLINE std::unique_ptr<SessionDriver> Docker::create(const ManifestSpec& manifest,
                                                              const std::stop_token& stop) const {
-  return client_->create(manifest, stop);
+  if (!manifest.toolchains.empty()) {
+    throw UserError("the manifest's toolchains need Isolated; on Docker, choose an image that has the tools");
+  }
+  client_->engine_->negotiate(stop);
+  // One sandbox that cannot be removed must not keep new ones from opening.
+  if (client_->sweep_is_due()) detail::ignoring_errors([&] { detail::docker::sweep(*client_->engine_); });
+  detail::SandboxFolder folder = client_->folders_.create();
+  const std::string id = folder.id();
+  return client_->open(id, std::move(folder), false, manifest, stop);
 }
 
 PADDOCK_INLINE std::unique_ptr<SessionDriver> Docker::attach(std::string_view id, const ManifestSpec& manifest,
                                                              const std::stop_token& stop) const {
-  return client_->attach(id, manifest, stop);
+  const std::string sandbox(id);
+  detail::docker::Engine& engine = *client_->engine_;
+  engine.negotiate(stop);
+  const auto check_kept = [&] {
+    const auto format = detail::docker::is_id(id) ? detail::docker::kept_format(engine, sandbox) : std::nullopt;
+    if (format == detail::docker::parts_format) return;
+    if (format) {
+      engine.fail(detail::concat({"keeps the sandbox ", id, " in the format '", detail::abridge(*format, 20),
+                                  "', which needs a newer paddock"}));
+    }
+    throw SandboxGoneError(detail::concat(
+        {"the Docker engine at ", host(), " has no kept sandbox '", printable(detail::abridge(id, 100)), "'"}));
+  };
+  check_kept();
+  detail::SandboxFolder folder = client_->local_folder(id);
+  client_->await_last_owner(sandbox, stop);
+  check_kept();
+  return client_->open(sandbox, std::move(folder), true, manifest, stop);
 }
 
-PADDOCK_INLINE std::size_t Docker::sweep() const { return client_->sweep(); }
+PADDOCK_INLINE std::size_t Docker::sweep() const {
+  client_->folders_.sweep();
+  client_->engine_->negotiate({});
+  return detail::docker::sweep(*client_->engine_);
+}
 
-PADDOCK_INLINE const std::string& Docker::host() const { return client_->host(); }
-PADDOCK_INLINE const Network& Docker::network() const { return client_->options().network; }
-PADDOCK_INLINE const ResourceLimits& Docker::resource_limits() const { return client_->options().limits; }
+PADDOCK_INLINE const std::string& Docker::host() const { return client_->engine_->shown(); }
+PADDOCK_INLINE const Network& Docker::network() const { return client_->options_.network; }
+PADDOCK_INLINE const ResourceLimits& Docker::resource_limits() const { return client_->options_.limits; }
 
 }  // namespace paddock

@@ -11,7 +11,6 @@
 #include <utility>
 #include <vector>
 
-#include <paddock/detail/backends/docker/docker_mappings.hpp>
 #include <paddock/detail/backends/docker/endpoint_covers.hpp>
 #include <paddock/detail/backends/docker/guards.hpp>
 #include <paddock/detail/backends/docker/image.hpp>
@@ -28,7 +27,8 @@
 
 namespace paddock::detail::docker {
 
-/// One sandbox: its files, its relay, and from a user's first command until `stop`, a container for that user.
+/// One open sandbox. It owns the files container, the relay, and a container for each user. That container runs from
+/// the user's first command until `stop`.
 class Driver final : public SessionDriver, public OutsideFiles {
  public:
   Driver(SandboxPlan plan, Areas areas, SandboxFolder folder, bool kept, const std::stop_token& stop)
@@ -56,15 +56,16 @@ class Driver final : public SessionDriver, public OutsideFiles {
   [[nodiscard]] const Identity& identity() const override { return identity_; }
 
   std::shared_ptr<ProcessDriver> spawn(const Command& command, std::shared_ptr<ProcessListener> listener) override {
-    Command whole = command;
-    if (!whole.cwd.starts_with('/')) whole.cwd = join_path(workspace_root, whole.cwd.empty() ? "." : whole.cwd);
+    Command resolved = command;
+    if (!resolved.cwd.starts_with('/'))
+      resolved.cwd = join_path(workspace_root, resolved.cwd.empty() ? "." : resolved.cwd);
     const std::string user = command.user.empty() ? std::string(default_user) : command.user;
-    whole.env.insert(plan_.egress.environment.begin(), plan_.egress.environment.end());
-    whole.env.insert({{"HOME", home_of(user)},
-                      {"USER", user},
-                      {"LOGNAME", user},
-                      {"LANG", "C.UTF-8"},
-                      {"TERM", command.terminal ? "xterm" : "dumb"}});
+    resolved.env.insert(plan_.egress.environment.begin(), plan_.egress.environment.end());
+    resolved.env.insert({{"HOME", home_of(user)},
+                         {"USER", user},
+                         {"LOGNAME", user},
+                         {"LANG", "C.UTF-8"},
+                         {"TERM", command.terminal ? "xterm" : "dumb"}});
     const std::uint64_t mark = next_mark_++;
     const auto limit_reached = [bounds = bounds_, check = bounds_->watch.begin(mark)](std::optional<int> exit_code) {
       return check(exit_code);
@@ -72,20 +73,20 @@ class Driver final : public SessionDriver, public OutsideFiles {
     const auto hold = freezer_->thawed();
     const auto start = [&](const std::shared_ptr<Container>& container) {
       const auto start_in = [&](std::string cwd) {
-        Command placed = whole;
+        Command placed = resolved;
         placed.cwd = std::move(cwd);
         return std::make_shared<ContainerProcess>(container, freezer_, placed, workspace_.owner().text(), mark,
                                                   listener, limit_reached);
       };
       const auto preferred = preferred_cwd(command.cwd.empty() ? "." : command.cwd);
       try {
-        return start_in(preferred.value_or(whole.cwd));
+        return start_in(preferred.value_or(resolved.cwd));
       } catch (const SandboxUnavailableError&) {
         throw;
       } catch (const SandboxError&) {
         // An earlier command may have taken away the permissions of a folder on the way to the host path.
         if (!preferred) throw;
-        return start_in(whole.cwd);
+        return start_in(resolved.cwd);
       }
     };
     std::shared_ptr<ContainerProcess> process;
@@ -99,7 +100,7 @@ class Driver final : public SessionDriver, public OutsideFiles {
     }
     mappings_.watch(container, process->left_nothing());
     if (!process->started() && plan_.resources.is_near_process_limit(*container)) throw_process_limit(*container);
-    std::vector<std::shared_ptr<ContainerProcess>> finished;  // outlives the lock, since a destructor waits for threads
+    decltype(processes_) finished;  // It outlives the lock, because a destructor waits for threads.
     const std::lock_guard lock(mutex_);
     finished = remote::take_finished(processes_);
     return processes_.emplace_back(std::move(process));
@@ -137,9 +138,8 @@ class Driver final : public SessionDriver, public OutsideFiles {
     const auto hold = freeze();
     if (std::ranges::any_of(entries, remote::SparseUpload::is_sparse)) {
       const auto run = [&](const auto& script, const auto& path) { workspace_.files().run(script, "write", path); };
-      return remote::SparseUpload(
-                 *this, [](std::string_view path) { return word(container_path(path)); }, run)
-          .write(entries);
+      const auto quote = [](std::string_view path) { return word(container_path(path)); };
+      return remote::SparseUpload{*this, quote, run}.write(entries);
     }
     for (const NewEntry& entry : entries) before_changing(entry.path, entry.kind != NewEntry::Kind::directory);
     workspace_.write(entries);
@@ -199,7 +199,7 @@ class Driver final : public SessionDriver, public OutsideFiles {
       write_outside_of(*this, user, is_home, write);
   }
 
-  /// An engine that has gone is no error here: it stops the containers, and a later sweep removes the rest.
+  /// It is not an error if the engine has gone. The containers stop with it, and a later sweep removes the rest.
   void close() override {
     bounds_->watch.close();
     const std::lock_guard lock(mutex_);
@@ -226,8 +226,8 @@ class Driver final : public SessionDriver, public OutsideFiles {
                       .proxied = plan.egress.network.mode() == Network::Mode::allowlist,
                       .limits = plan.options.limits,
                       .has_git_folders = !plan.manifest.git_folders.empty()};
-    identity.default_limits = plan.resources.defaults();
-    identity.memory_is_watched = plan.resources.watched_memory_bytes().has_value();
+    identity.default_limits = plan.resources.defaults;
+    identity.memory_is_watched = plan.resources.watched_memory_bytes.has_value();
     plan_host_paths(plan.manifest, plan.options.host_paths, MountNames::utf8, identity);
     return identity;
   }
@@ -265,18 +265,18 @@ class Driver final : public SessionDriver, public OutsideFiles {
     if (!in_use) container.remove();
     throw SandboxError(
         concat({"cannot start the command: the sandbox has reached its limit of ",
-                std::to_string(plan_.resources.processes()), " processes and threads. ",
+                std::to_string(plan_.resources.processes), " processes and threads. ",
                 in_use ? "End a command first" : "Those that were left running have been ended; try again"}));
   }
 
   [[nodiscard]] std::string shared_network() { return "container:" + workspace_.files().container().id(); }
 
   ContainerSpec relay_spec(const std::stop_token& stop) {
-    const bool image_serves = workspace_.files().shells().run(relay_probe).ok;
+    const bool image_has_tools = workspace_.files().shells().run(relay_probe).ok;
     return {
         .part = {plan_.sandbox, "relay"},
         .image =
-            image_serves ? plan_.image : obtain_image(*plan_.engine, plan_.options.relay_image, plan_.options, stop),
+            image_has_tools ? plan_.image : obtain_image(*plan_.engine, plan_.options.relay_image, plan_.options, stop),
         .user = "65534:65534",
         .host = {{"NetworkMode", shared_network()}, {"ReadonlyRootfs", true}, {"PidsLimit", limits::docker_processes}}};
   }
@@ -292,7 +292,7 @@ class Driver final : public SessionDriver, public OutsideFiles {
     return covers_.track(std::move(listener));
   }
 
-  /// In a host's folder, such a file would give its owner's rights to whoever runs it.
+  /// A set-user-id or set-group-id file in a host's folder would give its owner's rights to whoever runs it.
   void forbid_set_id_files(ContainerSpec& spec) const {
     const auto writes_to_host = [](const Areas::Area& area) { return area.writable && !area.is_volume; };
     if (std::ranges::none_of(workspace_.areas().all(), writes_to_host)) return;
@@ -321,7 +321,7 @@ class Driver final : public SessionDriver, public OutsideFiles {
     ContainerSpec spec{.part = {plan_.sandbox, "commands-" + random_hex(6)},
                        .image = plan_.image,
                        .user = workspace_.owner().user == 65534 ? "65533:65533" : "65534:65534",
-                       .host = plan_.resources.host()};
+                       .host = plan_.resources.host};
     spec.host["Mounts"] = guards_.mounts_for(user);
     forbid_set_id_files(spec);
     spec.host["GroupAdd"] = group_ids_of(plan_.manifest, user);
@@ -329,7 +329,6 @@ class Driver final : public SessionDriver, public OutsideFiles {
     spec.host["Runtime"] = plan_.options.runtime;
     auto container = covers_.start(plan_.engine, spec);
     freezer_->watch(container);
-    bounds_->probe.add(container);
     return commands_[user] = std::move(container);
   }
 

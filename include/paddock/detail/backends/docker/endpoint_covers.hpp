@@ -14,6 +14,7 @@
 #include <paddock/backends/docker/limits.hpp>
 #include <paddock/detail/backends/docker/areas.hpp>
 #include <paddock/detail/backends/host_endpoints.hpp>
+#include <paddock/detail/core/ranges.hpp>
 #include <paddock/detail/platform/files.hpp>
 
 namespace paddock::detail::docker {
@@ -37,7 +38,8 @@ class EndpointCovers {
   bool update(const Containers& running) {
     if (!endpoints_) return false;
     std::vector<HostEndpoint> found = endpoints_->find([&] { return own_sockets(running); });
-    std::erase_if(found, [](const HostEndpoint& endpoint) { return endpoint.is_beneath_mount; });  // those stay out
+    std::erase_if(found,
+                  [](const HostEndpoint& endpoint) { return endpoint.is_beneath_mount; });  // These are not mounted.
     const auto is_new = [&](const HostEndpoint& endpoint) {
       return std::ranges::none_of(covered_, [&](const HostEndpoint& covered) {
         // A cover moves with its file.
@@ -74,7 +76,8 @@ class EndpointCovers {
   void close() { endpoints_.reset(); }
 
  private:
-  /// Returns whether there were any. It removes the files that the engine has made for them.
+  /// Forgets the endpoints that no longer exist, and removes the files that the engine has made in their place. Returns
+  /// whether there were any.
   bool forget_removed() {
     const auto is_removed = [&](const HostEndpoint& endpoint) {
       const SharedFolder& folder = endpoints_->folders()[endpoint.folder];
@@ -111,8 +114,7 @@ class EndpointCovers {
         }
       }
     }
-    mounts = Json::array();
-    for (auto& entry : by_target) mounts.push_back(std::move(entry.second));
+    mounts = by_target | ranges::views::values | ranges::to<Json::array_t>;
   }
 
   static std::vector<BoundSocket> own_sockets(const Containers& running) {

@@ -1,23 +1,83 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
 #include <atomic>
 #include <filesystem>
-#include <map>
+#include <memory>
+#include <optional>
 #include <stop_token>
 #include <string>
 #include <string_view>
+#include <system_error>
 #include <utility>
 
 #include <paddock/backends/docker/options.hpp>
 #include <paddock/core/json.hpp>
-#include <paddock/detail/backends/docker/channel.hpp>
+#include <paddock/core/text.hpp>
+#include <paddock/detail/backends/docker/frames.hpp>
+#include <paddock/detail/backends/remote/script_text.hpp>
 #include <paddock/detail/core/ascii.hpp>
+#include <paddock/detail/io/http/connection.hpp>
+#include <paddock/net/error.hpp>
 #include <paddock/net/http.hpp>
+#include <paddock/sandbox/error.hpp>
 
+// The client of the Docker Engine API, and the streams of the processes that it attaches to.
 namespace paddock::detail::docker {
 
-/// The versions of the Engine API, as 1.N, whose requests are the same for all that is used here.
+/// The standard streams of one process. One thread may send while another reads.
+class Channel {
+ public:
+  Channel(std::shared_ptr<NetConnection> connection, bool terminal)
+      : connection_(std::move(connection)), frames_(terminal) {}
+
+  /// The piece is valid until the next call. Returns nothing at the end of the output, whatever ended it. Throws
+  /// SandboxUnavailableError if nothing arrives for `idle`.
+  std::optional<Piece> read(Duration idle = Duration::max()) {
+    if (peeked_) return std::exchange(peeked_, std::nullopt);
+    const Deadline deadline{.idle = idle, .stop = hung_up_.get_token()};
+    try {
+      for (;;) {
+        if (const auto piece = frames_.take(unread_)) return piece;
+        unread_ = connection_->read(SIZE_MAX, deadline);
+        if (unread_.empty()) return std::nullopt;
+      }
+    } catch (const HttpError& error) {
+      if (error.kind() != HttpError::Kind::timeout) return std::nullopt;
+      throw SandboxUnavailableError(concat({"the Docker engine does not answer: ", error.what()}));
+    } catch (const CancelledError&) {
+      return std::nullopt;
+    }
+  }
+
+  /// Like `read`, but the next `read` returns the same piece.
+  std::optional<Piece> peek(Duration idle) { return peeked_ = read(idle); }
+
+  /// Returns false if the other end has gone.
+  bool send(std::string_view bytes, Duration idle = Duration::max()) {
+    return ignoring_errors([&] { connection_->send(std::array{bytes}, {.idle = idle, .stop = hung_up_.get_token()}); });
+  }
+
+  void end_sending() {
+    ignoring_errors([&] { connection_->end_sending({.stop = hung_up_.get_token()}); });
+  }
+
+  /// Ends every wait, now and later. Any thread may call it.
+  void hang_up() { hung_up_.request_stop(); }
+
+ private:
+  std::shared_ptr<NetConnection> connection_;
+  std::stop_source hung_up_;
+  FrameReader frames_;
+  std::optional<Piece> peeked_;
+  std::string_view unread_;  // This and `peeked_` point into the connection's buffer.
+};
+
+using remote::NoteScanner;
+using remote::word;
+
+/// The range of Engine API versions, as 1.N, in which the requests that paddock makes are the same.
 inline constexpr int oldest_api = 41;
 inline constexpr int newest_api = 56;
 
@@ -79,7 +139,7 @@ struct Address {
   }
 };
 
-/// The member `key`, or 0 where it is absent or no whole number.
+/// Returns the member `key`, or 0 if it is absent or not an integer.
 inline std::int64_t number_member(const Json& object, std::string_view key) {
   const Json& value = member(object, key);
   return value.is_number_integer() ? value.get<std::int64_t>() : 0;

@@ -23,7 +23,7 @@
 
 namespace paddock::detail::docker {
 
-// Where the files container has things. The names are short, so that long paths still fit.
+// The mount points in the files container. The names are short, so that long paths still fit in PATH_MAX.
 inline constexpr std::string_view workspace_view = "/.w";
 inline constexpr std::string_view grants_view = "/.g";
 inline constexpr std::string_view private_view = "/.p";
@@ -32,8 +32,8 @@ inline std::string container_path(std::string_view path) {
   return path.starts_with('/') ? concat({grants_view, path}) : join_path(workspace_view, path);
 }
 
-/// `enter` makes the working folder a handle: it fails unless it got there through no link, and what happens to the
-/// path afterwards does not matter. Bash alone does not ask the kernel where `cd -P` led.
+/// `enter` uses the working folder as a handle. It fails if the path leads through a symlink, and later changes to the
+/// path do not matter. Bash is the only shell that does not ask the kernel where `cd -P` led.
 inline constexpr std::string_view file_functions = R"sh(
 export PATH=/usr/local/bin:/usr/bin:/bin:/usr/sbin:/sbin LC_ALL=C TZ=UTC; umask 022
 fields='%f %s:%b %h %d %i %u %g %Y %y %Z %z'
@@ -227,9 +227,9 @@ class FileView {
   static std::optional<std::vector<Status>> take_entries(Shell& shell, std::string_view path) {
     std::string records;
     std::string links;
-    const std::string note = shell.read(records);
+    const std::string note = shell.read([&](std::string_view bytes) { records += bytes; });
     if (note == "gone") return std::nullopt;
-    if (shell.busy()) shell.read(links);
+    if (shell.busy()) shell.read([&](std::string_view bytes) { links += bytes; });
     if (note != "entries") throw_tool_error("examine", path, records + links);
     return parse_entries(records, links);
   }

@@ -12,47 +12,23 @@
 
 namespace paddock::detail::docker {
 
-/// Pauses a sandbox's commands while files are read or changed, so that none can swap a link in between a check and
-/// its use. Any number of threads may hold it frozen, or else thawed. Those that want it thawed go first.
+/// Pauses a sandbox's commands while files are read or changed, so that no command can put a symlink in place between
+/// a check and its use. Many threads may hold it frozen at once, or many may hold it thawed. Thawing has priority.
 class Freezer {
  public:
-  class Hold {
-   public:
-    Hold(Freezer& freezer, bool frozen) : freezer_(freezer), frozen_(frozen) {
-      frozen ? freezer.freeze() : freezer.thaw();
-    }
-    Hold(const Hold&) = delete;
-    Hold& operator=(const Hold&) = delete;
-    ~Hold() { freezer_.release(frozen_); }
-
-   private:
-    Freezer& freezer_;
-    bool frozen_;
+  struct Release {
+    bool frozen;
+    void operator()(Freezer* freezer) const { freezer->release(frozen); }
   };
+  using Hold = std::unique_ptr<Freezer, Release>;
 
-  [[nodiscard]] Hold frozen() { return {*this, true}; }
-  [[nodiscard]] Hold thawed() { return {*this, false}; }
-
-  /// Adds a container of commands. The caller holds it thawed.
-  void watch(const std::shared_ptr<Container>& container) {
-    const std::lock_guard lock(mutex_);
-    std::erase_if(watched_, [](const Watched& watched) { return watched.container.expired(); });
-    watched_.push_back({container});
-  }
-
- private:
-  struct Watched {
-    std::weak_ptr<Container> container;
-    bool paused = false;
-  };
-
-  void freeze() {
+  [[nodiscard]] Hold frozen() {
     std::unique_lock lock(mutex_);
     const auto self = std::this_thread::get_id();
     changed_.wait(lock, [&] { return thawers_ == 0 || freezers_.contains(self); });
     try {
       for (Watched& watched : watched_) {
-        // After a resumption that failed, nobody knows whether the container is still paused.
+        // After a failed attempt to resume it, the container may or may not be paused.
         if (freezers_.empty()) set_paused(watched, false);
         set_paused(watched, true);
       }
@@ -61,9 +37,10 @@ class Freezer {
       throw;
     }
     freezers_.insert(self);
+    return {this, Release{true}};
   }
 
-  void thaw() {
+  [[nodiscard]] Hold thawed() {
     std::unique_lock lock(mutex_);
     if (freezers_.contains(std::this_thread::get_id())) {
       throw SandboxError("a command cannot be started or killed from within a file call");
@@ -71,9 +48,33 @@ class Freezer {
     ++thawers_;
     changed_.wait(lock, [&] { return freezers_.empty(); });
     resume();
+    return {this, Release{false}};
   }
 
-  /// If the engine fails to resume a container, `thaw` tries again, and the next request reports it.
+  /// Adds a container that runs commands. The caller must hold the freezer thawed.
+  void watch(const std::shared_ptr<Container>& container) {
+    const std::lock_guard lock(mutex_);
+    std::erase_if(watched_, [](const Watched& watched) { return watched.container.expired(); });
+    watched_.push_back({container});
+  }
+
+  /// The watched containers that have not been removed.
+  [[nodiscard]] std::vector<std::shared_ptr<Container>> containers() {
+    const std::lock_guard lock(mutex_);
+    std::vector<std::shared_ptr<Container>> live;
+    for (const Watched& watched : watched_) {
+      if (auto found = watched.container.lock(); found && !found->removed()) live.push_back(std::move(found));
+    }
+    return live;
+  }
+
+ private:
+  struct Watched {
+    std::weak_ptr<Container> container;
+    bool paused = false;
+  };
+
+  /// If the engine fails to resume a container, `thawed` tries again, and the next request reports it.
   void release(bool frozen) noexcept {
     const std::lock_guard lock(mutex_);
     if (frozen) {

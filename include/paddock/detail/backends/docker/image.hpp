@@ -13,7 +13,7 @@
 
 namespace paddock::detail::docker {
 
-/// A name that passes needs no escaping in a path or a query.
+/// Throws UserError for a bad name. A valid name needs no escaping in a URL.
 inline void check_image_name(std::string_view image) {
   const auto alphanumeric = [](char c) { return ascii::is_letter(c) || ascii::is_digit(c); };
   const auto allowed = [&](char c) { return alphanumeric(c) || ascii::contains("._-/:@", {&c, 1}); };
@@ -23,7 +23,7 @@ inline void check_image_name(std::string_view image) {
   }
 }
 
-/// Adds up the engine's lines of progress. A pull that fails midway says so only there.
+/// Adds up the engine's progress messages. They are also the only report of a pull that fails midway.
 class PullWatcher {
  public:
   PullWatcher(const std::string& image, const DockerOptions& options) : options_(options), progress_{.image = image} {}
@@ -73,7 +73,7 @@ class PullWatcher {
 
 inline void pull_image(const Engine& engine, const std::string& image, const DockerOptions& options,
                        const std::stop_token& stop) {
-  // With no tag, the engine would pull every one.
+  // Without a tag, the engine would pull every tag.
   const bool tagged = ascii::contains(std::string_view(image).substr(image.rfind('/') + 1), ":");
   const std::string path = concat({"/images/create?fromImage=", image, tagged ? "" : "&tag=latest"});
   const RegistryLogin& login = options.login;

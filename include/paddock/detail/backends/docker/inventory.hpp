@@ -23,7 +23,7 @@ inline constexpr std::array<const char*, 2> volume_roles{"workspace", "private"}
 
 inline bool is_id(std::string_view id) { return id.size() == 24 && is_lower_hex(id); }
 
-/// Empty unless the sandbox is kept.
+/// Returns the format of a kept sandbox, or nothing if it is not kept.
 inline std::optional<std::string> kept_format(const Engine& engine, const std::string& sandbox) {
   const auto response = engine.send("GET", "/volumes/" + Part{sandbox, kept_role}.name());
   if (response.status == not_found) return std::nullopt;
@@ -48,7 +48,7 @@ inline void remove_volumes(const Engine& engine, const std::string& sandbox) {
 struct ListedPart {
   Part part;
   std::string id{};
-  bool abandoned = false;  ///< A container that is not running, and not about to.
+  bool abandoned = false;  ///< Whether it is a container that is neither running nor about to start.
 };
 
 /// Identifies a volume that Podman created without labels, by its name. The result is empty for any other volume.
@@ -123,11 +123,7 @@ class Volumes {
 
   void keep(bool kept) {
     if (kept == kept_) return;
-    if (kept) {
-      create_volume(*engine_, marker_, "keep a sandbox");
-    } else {
-      remove_volume(*engine_, marker_);
-    }
+    kept ? create_volume(*engine_, marker_, "keep a sandbox") : remove_volume(*engine_, marker_);
     kept_ = kept;
   }
 

@@ -1,8 +1,6 @@
 #pragma once
 
-#include <algorithm>
 #include <chrono>
-#include <filesystem>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -76,7 +74,7 @@ inline void unpack_outside(std::string_view archive, const HostFolder& to) {
   to.write(folders);
 }
 
-/// `user` is empty for the default one.
+/// An empty `user` means the default user.
 inline void read_outside_of(SessionDriver& driver, const std::string& user, const OutsideFiles::Request& request,
                             const OutsideFiles::FolderVisitor& read) {
   Command pack{.argv = {"/bin/sh", "-c", std::string(pack_outside_script), "sh",
@@ -88,7 +86,7 @@ inline void read_outside_of(SessionDriver& driver, const std::string& user, cons
 
   const ScratchFolder scratch(driver.identity().private_folder);
   const std::string home = home_of(user.empty() ? default_user : user);
-  std::error_code error;  // opening them says what is wrong
+  std::error_code error;  // Opening the folders reports any failure.
   for (const std::string& path : {home, std::string("/tmp")})
     create_directories(scratch.path() / path.substr(1), error);
   const HostFolder copy(scratch.path());
@@ -98,7 +96,8 @@ inline void read_outside_of(SessionDriver& driver, const std::string& user, cons
     throw SandboxError(failure.what());
   }
   for (const std::string& path : {home, std::string("/tmp")}) {
-    const Fd opened = copy.open(path.substr(1), Open::path | Open::directory);  // the archive may have put a link there
+    const Fd opened =
+        copy.open(path.substr(1), Open::path | Open::directory);  // The archive may have put a link there.
     if (!opened) throw_file_error("open", path, errno);
     OutsideFolder folder{user, path == home, path, HostFolder(opened.proc_path())};
     for (std::string_view notes = packed.err.head; !notes.empty();) {
@@ -113,7 +112,7 @@ inline void read_outside_of(SessionDriver& driver, const std::string& user, cons
 inline void write_outside_of(SessionDriver& driver, const std::string& user, bool is_home,
                              const OutsideFiles::FolderVisitor& write) {
   const ScratchFolder scratch(driver.identity().private_folder);
-  std::error_code error;  // opening it says what is wrong
+  std::error_code error;  // Opening the folder reports any failure.
   create_directory(scratch.path(), error);
   const OutsideFolder folder{user, is_home, is_home ? home_of(user.empty() ? default_user : user) : "/tmp",
                              HostFolder(scratch.path())};

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <atomic>
 #include <chrono>
 #include <cstdint>
 #include <filesystem>
@@ -17,15 +18,90 @@
 
 #include <paddock/detail/backends/bounds/sandbox_watch.hpp>
 #include <paddock/detail/backends/bounds/usage_probe.hpp>
+#include <paddock/detail/backends/docker/container.hpp>
 #include <paddock/detail/backends/docker/freezer.hpp>
-#include <paddock/detail/backends/docker/scripts.hpp>
+#include <paddock/detail/backends/docker/process.hpp>
 #include <paddock/detail/backends/docker/workspace.hpp>
+#include <paddock/detail/backends/remote/mapping_report.hpp>
 
+// Asks a sandbox's containers what their processes have mapped, and how much memory and disk space they use.
 namespace paddock::detail::docker {
 
-/// These print one record a line, whose first word says what it is. `paddock_size FOLDER DEVICE MINUTES` gives all
-/// that a folder holds, and its large files that are newer than that. `paddock_each COMMAND` runs one for each marked
-/// process, after its stat line.
+/// Finds out what a sandbox's processes have mapped. That takes a process in each container, so it asks only while a
+/// command is running or has left something running. Thread-safe.
+class MappingProbe {
+ public:
+  /// Becomes true if, at a command's end, its container has no process that has outlived a command.
+  using LeftNothing = std::shared_ptr<const std::atomic<bool>>;
+
+  void watch(const std::shared_ptr<Container>& container, LeftNothing left_nothing) {
+    const std::lock_guard lock(mutex_);
+    forget_finished();
+    watched_.push_back({container, std::move(left_nothing), ++commands_});
+  }
+
+  UntimedWrites untimed_writes(Freezer& freezer, const std::string& user, bool in_memory) {
+    std::set<std::shared_ptr<Container>> containers;
+    std::unique_lock lock(mutex_);
+    forget_finished();
+    for (const WatchedCommand& command : watched_) {
+      if (auto container = command.container.lock()) containers.insert(std::move(container));
+    }
+    const std::uint64_t commands = commands_;
+    lock.unlock();
+
+    MappingReport report;
+    for (const auto& container : containers) {
+      const auto hold = freezer.thawed();
+      if (!ask(*container, user, report) && !container->removed()) report.feed("\nprocess\nrefused\n");
+    }
+    report.add_line("end");
+    if (report.is_idle()) {
+      lock.lock();
+      std::erase_if(watched_, [&](const WatchedCommand& command) { return command.number <= commands; });
+    }
+    return report.untimed_writes(in_memory, commands);
+  }
+
+ private:
+  struct WatchedCommand {
+    std::weak_ptr<Container> container;
+    LeftNothing left_nothing;
+    std::uint64_t number;
+  };
+
+  void forget_finished() {
+    std::erase_if(watched_, [](const WatchedCommand& one) { return *one.left_nothing || one.container.expired(); });
+  }
+
+  /// Returns whether the answer was complete. The container's own first processes belong to another user.
+  static bool ask(const Container& container, const std::string& user, MappingReport& report) {
+    constexpr const char* script = R"sh(echo; PATH=/usr/bin:/bin
+for process in /proc/[0-9]*; do
+  [ -O "$process" ] && [ "$process" != /proc/$$ ] || continue
+  echo process; cat "$process/maps" || [ ! -e "$process" ] || printf '\nrefused\n'
+done 2>/dev/null
+echo whole)sh";
+    constexpr std::string_view last_line = "\nwhole\n";
+    std::string tail;
+    const ExecSpec spec{.argv = {"/bin/sh", "-c", script}, .user = user, .input = false};
+    container.read_output(spec, container.engine().idle_timeout(), [&](std::string_view bytes) {
+      report.feed(bytes);
+      tail += bytes;
+      tail.erase(0, tail.size() - std::min(tail.size(), last_line.size()));
+      return tail != last_line;
+    });
+    return tail == last_line;
+  }
+
+  std::mutex mutex_;
+  std::vector<WatchedCommand> watched_;
+  std::uint64_t commands_ = 0;
+};
+
+/// These functions print one record on each line, whose first word gives its type. `paddock_size FOLDER DEVICE MINUTES`
+/// prints the size of a folder, and of its large files that are newer than MINUTES. `paddock_each COMMAND` prints the
+/// stat line of each marked process, and then runs COMMAND for it.
 inline constexpr std::string_view probe_functions = R"sh(
 exec 2>/dev/null; set +e; PATH=/usr/local/bin:/usr/bin:/bin
 paddock_size() {
@@ -62,13 +138,7 @@ class Probe final : public UsageProbe {
     }
   }
 
-  void add(const std::shared_ptr<Container>& container) {
-    const std::lock_guard lock(mutex_);
-    std::erase_if(containers_, [](const auto& other) { return other.expired(); });
-    containers_.push_back(container);
-  }
-
-  FreeSpace free_memory() override { return memory_room_; }
+  FreeSpace free_memory() override { return free_memory_; }
 
   std::map<std::uint64_t, FreeSpace> free_disk_space() override {
     if (devices_.empty()) {
@@ -89,16 +159,16 @@ class Probe final : public UsageProbe {
     return spaces;
   }
 
-  /// All that the engine's machine has in use. It also serves the next call of `free_memory`.
+  /// Returns the memory in use on the engine's whole machine, and stores the answer for `free_memory`.
   std::optional<std::uint64_t> estimate_memory(bool has_command) override {
     if (!has_command && !has_background_process()) return std::nullopt;
-    memory_room_ = parse_meminfo(in_files_container(R"(while read -r line; do echo "$line"; done </proc/meminfo)"));
-    return excess_over(memory_room_.total_bytes, memory_room_.free_bytes);
+    free_memory_ = parse_meminfo(in_files_container(R"(while read -r line; do echo "$line"; done </proc/meminfo)"));
+    return excess_over(free_memory_.total_bytes, free_memory_.free_bytes);
   }
 
   MemoryUsage measure_memory() override {
     MemoryUsage usage;
-    for (const auto& container : containers()) {
+    for (const auto& container : freezer_->containers()) {
       const std::string output =
           in_commands_container(*container, "paddock_size /dev/shm 0 0; paddock_each paddock_memory");
       usage.file_bytes += labelled_bytes(output, "all 0");
@@ -120,7 +190,7 @@ class Probe final : public UsageProbe {
     const std::string script = concat({"echo now $(date +%s); paddock_each paddock_files; ",
                                        "for place in /tmp /var/tmp; do paddock_size $place ",
                                        std::to_string(engine_device), " ", minutes, "; done"});
-    for (const auto& container : containers()) {
+    for (const auto& container : freezer_->containers()) {
       const std::string output = in_commands_container(*container, script);
       add_sizes(output, usage);
       OpenFiles files{usage, engine_device,
@@ -143,7 +213,7 @@ class Probe final : public UsageProbe {
   /// If the container has no room for the process that kills the command, the container is removed.
   void stop(std::uint64_t mark) override {
     const auto hold = freezer_->thawed();
-    for (const auto& container : containers()) {
+    for (const auto& container : freezer_->containers()) {
       if (!signal_marked(*container, workspace_.owner().text(), mark, "KILL")) container->remove();
     }
   }
@@ -213,20 +283,11 @@ class Probe final : public UsageProbe {
     }
   }
 
-  std::vector<std::shared_ptr<Container>> containers() {
-    const std::lock_guard lock(mutex_);
-    std::vector<std::shared_ptr<Container>> live;
-    for (const auto& held : containers_) {
-      if (auto container = held.lock(); container && !container->removed()) live.push_back(std::move(container));
-    }
-    return live;
-  }
-
-  /// The engine's statistics would tell too, but take a second. If it cannot say, the watch goes on.
+  /// This avoids the engine's statistics, which take a second. It returns true if the engine cannot tell.
   bool has_background_process() {
     const auto now = std::chrono::steady_clock::now();
     if (now < busy_until_) return true;
-    const bool is_busy = std::ranges::any_of(containers(), [](const std::shared_ptr<Container>& container) {
+    const bool is_busy = std::ranges::any_of(freezer_->containers(), [](const std::shared_ptr<Container>& container) {
       constexpr std::size_t own_processes = 2;
       const auto response = container->engine().send("GET", container->path("/top"));
       if (response.status == not_found || response.status == conflict) return false;
@@ -242,7 +303,7 @@ class Probe final : public UsageProbe {
     return std::move(outcome.output);
   }
 
-  /// A measurement that lacks a part would make the next one look like growth, so that is an error.
+  /// Throws for an incomplete measurement, because it would make the next one look like growth.
   std::string in_commands_container(const Container& container, std::string_view script) {
     const auto hold = freezer_->thawed();
     const ExecSpec spec{.argv = {"/bin/sh", "-c", concat({"echo begun", probe_functions, script, "; echo ended"})},
@@ -257,11 +318,8 @@ class Probe final : public UsageProbe {
   const std::shared_ptr<Freezer> freezer_;
   std::string folders_ = word(bare_workspace_view) + word(private_view);
   std::vector<std::uint64_t> devices_;  // The device of each of those folders.
-  FreeSpace memory_room_;
+  FreeSpace free_memory_;
   std::chrono::steady_clock::time_point busy_until_;
-
-  std::mutex mutex_;
-  std::vector<std::weak_ptr<Container>> containers_;
 };
 
 /// A measurement waits for the engine, so each sandbox has a watchdog of its own. Commands share this with their
@@ -270,7 +328,7 @@ struct Bounds {
   Bounds(Workspace& workspace, const SandboxPlan& plan, std::shared_ptr<Freezer> freezer, std::filesystem::path folder)
       : probe(workspace, plan.manifest, std::move(freezer)),
         watch(std::make_shared<Watchdog>(), probe,
-              {.memory_bytes = plan.resources.watched_memory_bytes(),
+              {.memory_bytes = plan.resources.watched_memory_bytes,
                .disk_bytes = plan.options.limits.disk_bytes,
                .folder = std::move(folder),
                .shortest_pause = limits::docker_watchdog_pause}) {}

@@ -10,6 +10,7 @@
 #include <string_view>
 #include <thread>
 #include <utility>
+#include <vector>
 
 #include <paddock/backends/docker/limits.hpp>
 #include <paddock/detail/backends/docker/container.hpp>
@@ -24,30 +25,31 @@
 // The scripts copy with `dd`, since busybox's `cat` uses sendfile, which locks a pipe while it waits for a socket.
 namespace paddock::detail::docker {
 
-/// Succeeds in an image that can be the relay's.
+/// Succeeds if the image has the tools that the relay needs.
 inline constexpr std::string_view relay_probe =
     R"sh(case $(busybox nc --help 2>&1) in *'-e PROG'*) command -v dd grep mkfifo sleep tee wc ;; *) false ;; esac)sh";
 
-/// Joins a peer, on 0 and 1, to the harness, on 7, 8 and 9. The engine tells of a stream's end only when the process
-/// ends, and may then drop output. So the script says how many bytes the peer sent, and lasts until its input ends.
-inline constexpr std::string_view bridge_script = R"sh(
+/// Connects a peer, on descriptors 0 and 1, to the harness, on 7, 8 and 9. The engine reports the end of a stream only
+/// when the process ends, and may then drop output. So the script reports how many bytes the peer sent, and keeps
+/// running until its input ends.
+inline constexpr const char* bridge_script = R"sh(
 exec 6<&0; echo >&9
 { tee /proc/self/fd/5 5>&1 <&6 >&8 | wc -c >&9; } &
 dd bs=65536 <&7 || wait
 kill 0)sh";
 
 /// The arguments are `bridge_script` and a port.
-inline constexpr std::string_view connect_script = R"sh(
+inline constexpr const char* connect_script = R"sh(
 exec 7<&0 8>&1 9>&2 >/dev/null 2>&1
 for address in 127.0.0.1 ::1; do busybox nc $address "$2" -e /bin/sh -c "$1"; done)sh";
 
 /// The arguments are `bridge_script` and the number of a waiting connection.
-inline constexpr std::string_view accept_script = R"sh(
+inline constexpr const char* accept_script = R"sh(
 exec 7<&0 8>&1 9>&2 2>/dev/null </dev/shm/$2.up >/dev/shm/$2.down
 eval "$1")sh";
 
 /// The argument is the proxy's port. It prints an empty line once it listens, and then a number for each connection.
-inline constexpr std::string_view listen_script = R"sh(
+inline constexpr const char* listen_script = R"sh(
 exec 9>&1; cd /dev/shm
 busybox nc -ll -p "$1" -e /bin/sh -c '
   exec 6<&0 2>/dev/null; rm -f $$.*; mkfifo $$.up $$.down || exit
@@ -153,11 +155,9 @@ class Relay {
   }
 
  private:
-  [[nodiscard]] Channel start_bridge(std::string_view script, std::uint64_t number) const {
-    return container_
-        .exec(
-            {.argv = {"/bin/sh", "-c", std::string(script), "sh", std::string(bridge_script), std::to_string(number)}})
-        .channel;
+  [[nodiscard]] Channel start_bridge(const char* script, std::uint64_t number) const {
+    const std::vector<std::string> argv{"/bin/sh", "-c", script, "sh", bridge_script, std::to_string(number)};
+    return container_.exec({.argv = argv}).channel;
   }
 
   Dial make_dial() {
@@ -166,16 +166,13 @@ class Relay {
           std::make_shared<StreamBridge>(start_bridge(connect_script, port), limits::docker_half_close_time);
       if (!bridge->await_start(container_.engine().idle_timeout())) return Fd();
       auto [near, far] = os::make_socket_pair();
-      const auto run_bridge = [bridge](StreamSocket& socket, const std::stop_token& stop) {
-        bridge->run(socket, stop);
-      };
-      return inbound_.start(far, run_bridge) ? std::move(near) : Fd();
+      const auto run = [bridge](StreamSocket& socket, const std::stop_token& stop) { bridge->run(socket, stop); };
+      return inbound_.start(far, run) ? std::move(near) : Fd();
     };
   }
 
   [[nodiscard]] Channel listen() const {
-    const ExecSpec spec{.argv = {"/bin/sh", "-c", std::string(listen_script), "sh", std::to_string(egress_port)},
-                        .input = false};
+    const ExecSpec spec{.argv = {"/bin/sh", "-c", listen_script, "sh", std::to_string(egress_port)}, .input = false};
     Channel connections = container_.exec(spec).channel;
     const auto first = connections.read(container_.engine().idle_timeout());
     if (first && first->bytes.starts_with('\n')) return connections;

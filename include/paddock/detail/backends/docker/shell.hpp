@@ -39,10 +39,6 @@ class Shell {
     }
   }
 
-  std::string read(std::string& output) {
-    return read([&](std::string_view bytes) { output += bytes; });
-  }
-
   /// The next piece of the output of a script that makes no notes. Empty at its end.
   std::string read_piece() {
     while (busy_) {
@@ -110,7 +106,7 @@ class ShellPool {
 
   Outcome run(std::string_view script) {
     Outcome outcome;
-    outcome.ok = begin(script)->read(outcome.output) == "0";
+    outcome.ok = begin(script)->read([&](std::string_view bytes) { outcome.output += bytes; }) == "0";
     return outcome;
   }
 

@@ -28,7 +28,7 @@
 
 namespace paddock::detail::hosted {
 
-/// One request. It borrows `bytes`.
+/// One request. It does not own the text that `bytes` refers to.
 struct Call {
   std::string_view method = "POST";
   std::string path{};
@@ -47,7 +47,7 @@ struct Call {
 /// One of a provider's HTTP services. Every failure is a HostedError.
 class Api {
  public:
-  /// `headers` go with each request, and hold `key`.
+  /// `headers` are sent with each request. `key` is the secret in them, which error messages must not show.
   Api(std::string_view provider, std::string_view url, const HostedOptions& options, Secret key, HttpHeaders headers)
       : provider_(provider),
         url_(url.substr(0, url.find_last_not_of('/') + 1)),
@@ -110,19 +110,17 @@ class Api {
     send(call);
   }
 
-  /// Sends a keep-alive request. It gives up early, so that the next one is not late.
-  void send_keep_alive(Call call) const {
-    const StopScope deadline({}, std::min<Duration>(options_.lifetime / 3, limits::hosted_urgent_time));
+  /// Gives up early. Use it to release what a command has used, since the caller that ends the command waits for that.
+  void send_urgently(Call call, Duration limit = limits::hosted_urgent_time) const {
+    const StopScope deadline({}, std::min<Duration>(limit, limits::hosted_urgent_time));
     call.stop = deadline.token();
-    call.repeatable = true;
     send(call);
   }
 
-  /// Releases what a command has used. The caller that ends the command waits for this, so it gives up early.
-  void send_clean_up(Call call) const {
-    const StopScope deadline({}, limits::hosted_urgent_time);
-    call.stop = deadline.token();
-    send(call);
+  /// Sends a keep-alive request. It gives up early, so that the next one is not late.
+  void send_keep_alive(Call call) const {
+    call.repeatable = true;
+    send_urgently(std::move(call), options_.lifetime / 3);
   }
 
   /// Posts a form with the field `file`, after the field `path` unless that is empty.
@@ -197,14 +195,12 @@ class Api {
     return {kind, concat({provider_, " ", what, shown.empty() ? "" : ": ", shown}), status, wait};
   }
 
-  /// Opens a WebSocket. Nothing has started before its first message, so that can be tried again.
+  /// Opens a WebSocket. This is safe to retry, because nothing starts before the first message.
   [[nodiscard]] std::shared_ptr<WebSocket> socket(std::string_view path, const std::stop_token& stop) const {
-    return requesting(options_, true, stop, [&] {
-      return translating_errors([&] {
-        return std::make_shared<WebSocket>(
-            concat({url_, path}), WebSocketOptions{.http = for_sockets(options_.http), .headers = headers_}, stop);
-      });
-    });
+    WebSocketOptions options{.http = options_.http, .headers = headers_};
+    options.http.idle_timeout = std::min<Duration>(options.http.idle_timeout, limits::hosted_socket_silence_time);
+    const auto open = [&] { return std::make_shared<WebSocket>(concat({url_, path}), options, stop); };
+    return requesting(options_, true, stop, [&] { return translating_errors(open); });
   }
 
   template <std::invocable<const WebSocketMessage&> Handler>
@@ -213,11 +209,6 @@ class Api {
   }
 
  private:
-  static HttpOptions for_sockets(HttpOptions options) {
-    options.idle_timeout = std::min<Duration>(options.idle_timeout, limits::hosted_socket_silence_time);
-    return options;
-  }
-
   static HttpOptions for_streams(HttpOptions options) {
     options.timeout = longest_wait;
     options.max_stream_bytes = std::numeric_limits<std::size_t>::max();
@@ -346,7 +337,7 @@ inline void run_terminal(const Api& api, const std::shared_ptr<WebSocket>& socke
   opened([socket](std::string_view keys, const std::stop_token& token) { socket->send_binary(keys, token); });
   bool typed = command.empty();
   const auto type = [&] {
-    // If it cannot be sent, receiving says why.
+    // If sending fails, the next receive reports the cause.
     if (!std::exchange(typed, true))
       ignoring_errors([&] { socket->send_binary(concat({" exec ", command, "\n"}), stop); });
   };
@@ -370,7 +361,7 @@ inline PortAddress address_of(std::string_view text, std::map<std::string, std::
           .headers = std::move(headers)};
 }
 
-/// Rounded up.
+/// The number of units in `time`, rounded up.
 template <class Unit>
 std::int64_t ceil_count(Duration time) {
   return std::chrono::ceil<Unit>(time).count();

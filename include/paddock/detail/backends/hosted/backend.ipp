@@ -135,7 +135,7 @@ PADDOCK_INLINE std::unique_ptr<SessionDriver> Backend::attach(std::string_view i
                             " was made with another network or hosted.root. Attach with the same ones"}));
   }
 
-  // A sandbox that another machine made has no folder here, and gets one for the time being.
+  // A sandbox that another machine created has no folder on this one, and gets a temporary folder.
   std::optional<SandboxFolder> folder;
   try {
     folder.emplace(folders_.attach(tag.substr(0, folder_digits)));
@@ -153,7 +153,7 @@ PADDOCK_INLINE std::unique_ptr<SessionDriver> Backend::attach(std::string_view i
     folder->keep(false);
     throw;
   } catch (...) {
-    // It may hold the only copy of someone's work, and would expire if it ran on.
+    // The sandbox may hold the only copy of someone's work, and would expire if it kept running.
     if (!machine->id().empty()) ignoring_errors([&] { machine->pause(); });
     throw;
   }

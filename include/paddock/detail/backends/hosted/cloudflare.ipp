@@ -15,8 +15,9 @@
 namespace paddock {
 namespace detail::hosted {
 
-/// The bridge's REST, with server-sent events for output and a WebSocket for terminals. It gives any id a container at
-/// its first use, and a fresh one after that has slept, so only the missing workspace shows that a sandbox is gone.
+/// Uses the bridge's REST API, with server-sent events for output and a WebSocket for terminals. The bridge creates a
+/// container for any id when it is first used, and an empty one if that has gone to sleep. So only a missing workspace
+/// shows that a sandbox is gone.
 class CloudflareMachine final : public Machine {
  public:
   static Maker maker(const CloudflareOptions& options) {
@@ -67,7 +68,7 @@ class CloudflareMachine final : public Machine {
                 const ByteSink& sink, const std::stop_token& stop) override {
     const std::string session = api_.id_in(
         api_.json({.path = path("/session"), .json = Json::object(), .repeatable = true, .stop = stop}), "id");
-    const Finally clean_up([&] { api_.send_clean_up({.method = "DELETE", .path = path("/session/" + session)}); });
+    const Finally clean_up([&] { api_.send_urgently({.method = "DELETE", .path = path("/session/" + session)}); });
     run_terminal(api_, api_.socket(path("/pty?session=" + session), stop), command, opened, sink, stop, "type",
                  "ready");
   }

@@ -118,7 +118,7 @@ class DaytonaMachine final : public RestMachine<DaytonaOptions> {
   void stream(const std::string& command, const ByteSink& sink, const std::stop_token& stop) override {
     const std::string name = make_named("/process/session", "sessionId", Json::object(), stop);
     const std::string session = "/process/session/" + name;
-    const Finally clean_up([&] { toolbox_->send_clean_up({.method = "DELETE", .path = session}); });
+    const Finally clean_up([&] { toolbox_->send_urgently({.method = "DELETE", .path = session}); });
     const Json started =
         toolbox_->json({.path = session + "/exec", .json = {{"command", command}, {"runAsync", true}}, .stop = stop});
     const std::string logs = concat({session, "/command/", api_.id_in(started, "cmdId"), "/logs?follow=true"});
@@ -133,7 +133,7 @@ class DaytonaMachine final : public RestMachine<DaytonaOptions> {
                 const ByteSink& sink, const std::stop_token& stop) override {
     const Json body{{"cols", size.columns}, {"rows", size.rows}, {"lazyStart", true}};
     const std::string pty = "/process/pty/" + make_named("/process/pty", "id", body, stop);
-    const Finally clean_up([&] { toolbox_->send_clean_up({.method = "DELETE", .path = pty}); });
+    const Finally clean_up([&] { toolbox_->send_urgently({.method = "DELETE", .path = pty}); });
     run_terminal(*toolbox_, toolbox_->socket(pty + "/connect", stop), command, opened, sink, stop, "status",
                  "connected");
   }
@@ -182,15 +182,15 @@ class DaytonaMachine final : public RestMachine<DaytonaOptions> {
   }
 
   void await_start(Json sandbox, const std::stop_token& stop) {
-    bool fresh = true;
-    bool asked = false;
+    bool is_current = true;
+    bool start_requested = false;
     poll(options_.hosted, "Daytona did not start the sandbox", stop, [&] {
-      if (!std::exchange(fresh, false)) sandbox = api_.get(path(), stop);
+      if (!std::exchange(is_current, false)) sandbox = api_.get(path(), stop);
       const std::string_view state = string_member(sandbox, "state");
       if (state == "error" || state == "build_failed" || state.starts_with("destroy"))
         throw api_.provider_error(ErrorKind::refused, "could not start the sandbox",
                                   string_member(sandbox, "errorReason"));
-      if ((state == "stopped" || state == "paused" || state == "archived") && !std::exchange(asked, true))
+      if ((state == "stopped" || state == "paused" || state == "archived") && !std::exchange(start_requested, true))
         api_.change(path("/start"), stop, [&] { return !alive(stop); });
       return state == "started";
     });

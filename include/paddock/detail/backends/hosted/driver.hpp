@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <atomic>
 #include <chrono>
+#include <cstdint>
 #include <map>
 #include <memory>
 #include <mutex>
@@ -10,23 +11,36 @@
 #include <span>
 #include <stop_token>
 #include <string>
+#include <string_view>
 #include <thread>
 #include <utility>
 #include <vector>
 
-#include <paddock/detail/backends/hosted/changes.hpp>
-#include <paddock/detail/backends/hosted/hosted_scan.hpp>
+#include <paddock/detail/backends/hosted/files.hpp>
 #include <paddock/detail/backends/hosted/process.hpp>
 #include <paddock/detail/backends/local/sandbox_folder.hpp>
+#include <paddock/detail/backends/remote/mapping_report.hpp>
 #include <paddock/detail/backends/remote/sparse_upload.hpp>
 #include <paddock/detail/io/retry.hpp>
 
 namespace paddock::detail::hosted {
 
+/// Prints a MappingReport as notes, after the word `memory` if the workspace is on such a file system.
+inline constexpr std::string_view mapping_report_script = R"sh(
+note() { printf 'note\0%s\0\0' "$1"; }
+case $(find . -maxdepth 0 -printf %F) in tmpfs | ramfs | hugetlbfs) note memory ;; esac
+for process in $(grep -lasE "^Max file locks +$mark |PADDOCK_MARK=$mark" /proc/[0-9]*/limits /proc/[0-9]*/environ); do
+  process=${process%/*}; note process
+  lines=$(grep -aoE '^[^ ]+ .w.s [^ ]+ [^ ]+ [0-9]+' "$process/maps")
+  [ $? != 2 ] || [ ! -e "$process" ] || note refused
+  [ -z "$lines" ] || printf '%s\n' "$lines" | while read -r line; do note "$line"; done
+done
+note end)sh";
+
 /// One open hosted sandbox. Closing it pauses the sandbox if it is kept, and otherwise deletes it.
 class Driver final : public SessionDriver {
  public:
-  /// `empty_root` is the workspace, if that has just been seen to hold nothing.
+  /// `empty_root` is the status of the workspace, if that is known to be empty.
   Driver(std::shared_ptr<Shell> shell, std::string id, Network network, SandboxFolder folder, bool kept,
          std::optional<Status> empty_root = {})
       : shell_(std::move(shell)),
@@ -49,10 +63,10 @@ class Driver final : public SessionDriver {
     auto process = std::make_shared<HostedProcess>(shell_, command, std::move(listener));
     touched_ = true;
     ran_commands_ = true;
-    scanner_.count_command();
+    ++commands_;  // A scan cannot see a command that is starting, so each one is counted before and after.
     process->start(command);
-    scanner_.count_command();
-    Processes finished;  // outlives the lock, since a destructor waits for threads
+    ++commands_;
+    decltype(processes_) finished;  // It outlives the lock, because a destructor waits for threads.
     const std::lock_guard lock(mutex_);
     finished = remote::take_finished(processes_);
     return processes_.emplace_back(std::move(process));
@@ -71,9 +85,23 @@ class Driver final : public SessionDriver {
   }
 
   void walk(const std::string& folder, const Visitor& visit) override { walk_files(*shell_, folder, visit); }
+
+  /// Asks about memory mappings in the same requests that list the files.
   UntimedWrites scan(const std::string& folder, const Visitor& visit) override {
-    return scanner_.scan(*shell_, folder, visit);
+    const std::uint64_t commands = commands_;
+    if (commands == 0) {
+      walk(folder, visit);
+      return {};
+    }
+    MappingReport report;
+    const std::string script = concat({"mark=", word(any_mark_pattern()).substr(1), mapping_report_script});
+    walk_files(*shell_, folder, visit, script, [&](std::string_view line) {
+      if (line == "memory") in_memory_ = true;
+      report.add_line(line);
+    });
+    return report.untimed_writes(in_memory_, commands);
   }
+
   bool change_modes(std::span<const ModeChange> changes) override { return hosted::change_modes(*shell_, changes); }
   void read(std::span<const std::string> paths, const Reader& reader) override { read_files(*shell_, paths, reader); }
   bool remove(const std::string& path, bool recursive) override { return remove_entry(*shell_, path, recursive); }
@@ -83,7 +111,7 @@ class Driver final : public SessionDriver {
     if (entries.empty()) return;
     if (std::ranges::any_of(entries, remote::SparseUpload::is_sparse)) {
       const auto run = [&](const auto& script, const auto& path) { run_change(*shell_, script, "write", path); };
-      return remote::SparseUpload(*this, path_word, run).write(entries);
+      return remote::SparseUpload{*this, path_word, run}.write(entries);
     }
     const bool is_empty = !touched_.exchange(true) && empty_root_;
     write_entries(*shell_, examine(*shell_, remote::paths_in(entries), is_empty ? &*empty_root_ : nullptr), entries);
@@ -119,14 +147,12 @@ class Driver final : public SessionDriver {
     processes_.clear();
     SandboxFolder folder = *std::move(folder_);
     if (kept_ && !shell_->gone()) return pause();
-    if (kept_ && !shell_->machine().hides_expiry()) return;  // it may only have stopped, with its files
+    if (kept_ && !shell_->machine().hides_expiry()) return;  // It may have stopped with its files intact.
     ignoring_errors([&] { folder.keep(false); });
     shell_->machine().destroy();
   }
 
  private:
-  using Processes = std::vector<std::shared_ptr<HostedProcess>>;
-
   /// The sandbox may hold the only copy of someone's work, so this retries for longer than other requests do.
   void pause() {
     const HostedOptions& options = shell_->options();
@@ -172,12 +198,13 @@ class Driver final : public SessionDriver {
   const std::optional<Status> empty_root_;
   std::atomic<bool> touched_ = false;
   std::atomic<bool> ran_commands_ = false;
-  Scanner scanner_;
+  std::atomic<std::uint64_t> commands_ = 0;
+  std::atomic<bool> in_memory_ = false;  // Whether the workspace is on a file system such as tmpfs.
 
   std::mutex mutex_;
   std::optional<SandboxFolder> folder_;
   bool kept_;
-  Processes processes_;
+  std::vector<std::shared_ptr<HostedProcess>> processes_;
   std::map<std::uint16_t, PortAddress> addresses_;
   std::jthread heartbeat_;
 };

@@ -66,7 +66,7 @@ class E2BMachine final : public RestMachine<E2BOptions> {
     try {
       api_.send_if_exists({.path = path("/pause"), .json = Json::object(), .repeatable = true});
     } catch (const HostedError& error) {
-      if (error.status() != 409) throw;  // it is paused already
+      if (error.status() != 409) throw;  // It is already paused.
     }
   }
 
@@ -92,7 +92,7 @@ class E2BMachine final : public RestMachine<E2BOptions> {
                 const ByteSink& sink, const std::stop_token& stop) override {
     const Json selector{{"tag", random_hex(16)}};
     const Finally clean_up([&] {
-      daemon_->send_clean_up(
+      daemon_->send_urgently(
           {.path = "/process.Process/SendSignal", .json = {{"process", selector}, {"signal", "SIGNAL_SIGKILL"}}});
     });
     opened([daemon = *daemon_, selector](std::string_view keys, const std::stop_token& typing) {
@@ -105,7 +105,7 @@ class E2BMachine final : public RestMachine<E2BOptions> {
   }
 
   void upload(const std::string& path, std::string_view bytes) override {
-    daemon_->send_file("/files?path=" + path, {}, bytes);  // older templates take only forms
+    daemon_->send_file("/files?path=" + path, {}, bytes);  // Older templates accept only forms.
   }
 
   std::string download(const std::string& path) override {

@@ -88,9 +88,9 @@ struct ScriptOutcome {
   std::string start{};    ///< The first part of the output.
   std::size_t parts = 0;  ///< How many files hold the rest.
   int status = 0;
-  std::string fault{};
+  std::string errors{};  ///< The end of its standard error.
 
-  /// Empty if the script did not finish. Throws SandboxError if it had no room for the rest.
+  /// Returns nothing if the script did not finish. Throws SandboxError if it had no room for the rest of its output.
   static std::optional<ScriptOutcome> parse(std::string_view text) {
     const auto take_line = [&] { return ascii::trim(ascii::take_until(text, "\n")); };
     for (std::string_view line; !text.empty() && line != "@begin";) line = take_line();
@@ -112,7 +112,7 @@ struct ScriptOutcome {
     if (!parts || !status || !ending.ends_with('\n')) return std::nullopt;
     outcome.parts = *parts;
     outcome.status = *status;
-    outcome.fault = ascii::trim(std::string_view(ending).substr(0, space));
+    outcome.errors = ascii::trim(std::string_view(ending).substr(0, space));
     return outcome;
   }
 };

@@ -20,7 +20,7 @@
 namespace paddock {
 namespace detail::hosted {
 
-/// REST, with server-sent events for output and a WebSocket behind a tunnel for terminals.
+/// Uses REST, with server-sent events for output, and a WebSocket behind a tunnel for terminals.
 class RunloopMachine final : public RestMachine<RunloopOptions> {
  public:
   using RestMachine::RestMachine;
@@ -114,7 +114,7 @@ class RunloopMachine final : public RestMachine<RunloopOptions> {
     const Api pty("Runloop", url_of(tunnel, terminal_port), options_.hosted, token,
                   {{"X-Runloop-Tunnel-Authorization", bearer}, {"Authorization", bearer}});
     const std::string session = "/pty/paddock-" + random_hex(16);
-    const Finally clean_up([&] { pty.send_clean_up({.path = session + "/control", .json = {{"action", "close"}}}); });
+    const Finally clean_up([&] { pty.send_urgently({.path = session + "/control", .json = {{"action", "close"}}}); });
     const Json view = pty.get(session, stop);
     if (!string_member(view, "connect_url").starts_with('/')) throw pty.malformed("has no valid \"connect_url\"");
     run_terminal(pty, pty.socket(string_member(view, "connect_url"), stop), command, opened, sink, stop);
@@ -218,7 +218,7 @@ class RunloopMachine final : public RestMachine<RunloopOptions> {
       const Json body{{"name", name}, {"allow_all", false}, {"allowed_hostnames", hosts}};
       return api_.id_in(api_.json({.path = "/v1/network-policies", .json = body, .stop = stop}), "id");
     } catch (const HostedError&) {
-      if (std::string id = existing(); !id.empty()) return id;  // another process came first
+      if (std::string id = existing(); !id.empty()) return id;  // Another process has just created it.
       throw;
     }
   }
@@ -227,10 +227,10 @@ class RunloopMachine final : public RestMachine<RunloopOptions> {
     const auto is_listed = [&](const Json& host) {
       return host.is_string() && hosts.contains(host.get<std::string>());
     };
+    const Json& allowed = member(egress, "allowed_hostnames");
     return member(egress, "allow_all") == false && member(egress, "allowed_cidrs").empty() &&
            std::none_of(egress.begin(), egress.end(), [](const Json& flag) { return flag == true; }) &&
-           std::all_of(member(egress, "allowed_hostnames").begin(), member(egress, "allowed_hostnames").end(),
-                       is_listed);
+           std::all_of(allowed.begin(), allowed.end(), is_listed);
   }
 };
 

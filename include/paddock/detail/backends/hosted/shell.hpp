@@ -1,6 +1,5 @@
 #pragma once
 
-#include <algorithm>
 #include <atomic>
 #include <concepts>
 #include <memory>
@@ -45,26 +44,24 @@ class Shell {
   enum class Effect : std::uint8_t { preparing, repeatable, once };
 
   /// The result of a script. Its output is fetched as it is read.
-  class Reply {
+  class Reply : public ScriptOutcome {
    public:
-    explicit Reply(Shell& shell) : shell_(shell), rest_(shell.scratch_file()) {}
+    /// Until the script has answered, this assumes that it left files behind.
+    explicit Reply(Shell& shell) : ScriptOutcome{.parts = 1}, shell_(shell), rest_(shell.scratch_file()) {}
     Reply(const Reply&) = delete;
     Reply& operator=(const Reply&) = delete;
     ~Reply() {
-      if (parts_ > 0) ignoring_errors([&] { shell_.remove_later(rest_); });
+      if (parts > 0) ignoring_errors([&] { shell_.remove_later(rest_); });
     }
 
-    /// The next piece, valid until the next call. Empty at the end.
+    /// Returns the next piece, which is valid until the next call, or an empty one at the end.
     std::string_view read() {
-      if (!std::exchange(begun_, true)) return piece_;
-      if (next_ == parts_) return {};
-      piece_ = shell_.checking_expiry([&] { return shell_.machine_->download(part_name(rest_, next_)); });
+      if (!std::exchange(begun_, true)) return start;
+      if (next_ == parts) return {};
+      start = shell_.checking_expiry([&] { return shell_.machine_->download(part_name(rest_, next_)); });
       ++next_;
-      return piece_;
+      return start;
     }
-
-    int status = 0;
-    std::string errors;  ///< The end of its standard error.
 
     /// Later errors are only consequences of the first.
     [[nodiscard]] std::string_view first_error() const { return std::string_view(errors).substr(0, errors.find('\n')); }
@@ -73,8 +70,6 @@ class Shell {
     friend Shell;
     Shell& shell_;
     std::string rest_;
-    std::string piece_;
-    std::size_t parts_ = 1;  // Until the script has answered, assume that it left files behind.
     std::size_t next_ = 0;
     bool begun_ = false;
   };
@@ -209,7 +204,8 @@ class Shell {
                 enter_folder_script, script, "\n)", call_script, "}"});
     const bool as_input = machine_->takes_input() && text.size() > inline_bytes;
     const std::string command = as_input ? R"sh(eval "$(cat)")sh" : command_for(text, false);
-    checking_expiry([&] { parse(machine_->run(command, as_input ? text : std::string_view(), stop), *reply); });
+    static_cast<ScriptOutcome&>(*reply) =
+        checking_expiry([&] { return parse(machine_->run(command, as_input ? text : std::string_view(), stop)); });
     if (reply->status == no_workspace) throw_gone();
     return reply;
   }
@@ -224,16 +220,11 @@ class Shell {
     files_to_remove_ += concat({" ", file, ".*"});
   }
 
-  void parse(std::string_view text, Reply& reply) const {
-    auto outcome = ScriptOutcome::parse(text);
-    if (!outcome) {
-      throw HostedError(ErrorKind::unknown_outcome, concat({"a script on ", provider_, " did not finish. It said: ",
-                                                            printable(abridge(ascii::trim(text), 300))}));
-    }
-    reply.piece_ = std::move(outcome->start);
-    reply.parts_ = outcome->parts;
-    reply.status = outcome->status;
-    reply.errors = std::move(outcome->fault);
+  [[nodiscard]] ScriptOutcome parse(std::string_view text) const {
+    if (auto outcome = ScriptOutcome::parse(text)) return *std::move(outcome);
+    throw HostedError(
+        ErrorKind::unknown_outcome,
+        concat({"a script on ", provider_, " did not finish. It said: ", printable(abridge(ascii::trim(text), 300))}));
   }
 
   const std::shared_ptr<Machine> machine_;

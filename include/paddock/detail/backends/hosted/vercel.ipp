@@ -18,8 +18,8 @@
 namespace paddock {
 namespace detail::hosted {
 
-/// REST, with lines of JSON for output and a WebSocket for terminals. A sandbox has a name, and each time that it runs
-/// is a session.
+/// Uses REST, with lines of JSON for output, and a WebSocket for terminals. A sandbox has a name, and Vercel calls each
+/// of its runs a session.
 class VercelMachine final : public RestMachine<VercelOptions> {
  public:
   using RestMachine::RestMachine;
@@ -59,7 +59,7 @@ class VercelMachine final : public RestMachine<VercelOptions> {
         found = api_.find(sandbox("resume=true"), stop);
       } catch (const HostedError& error) {
         if (error.status() != 422) throw;
-        return false;  // it is still stopping
+        return false;  // It is still stopping.
       }
       return status_of(found) != "stopping" && status_of(found) != "snapshotting";
     });
@@ -108,7 +108,7 @@ class VercelMachine final : public RestMachine<VercelOptions> {
     const Json start{{"type", "start"},      {"command", "/bin/sh"}, {"args", Json::array({"-c", "exec " + command})},
                      {"env", Json::array()}, {"cwd", "/"},           {"cols", size.columns},
                      {"rows", size.rows}};
-    ignoring_errors([&] { socket->send_text(dump_json(start), stop); });  // receiving says why it failed
+    ignoring_errors([&] { socket->send_text(dump_json(start), stop); });  // The next receive reports a failure.
     run_terminal(pty, socket, {}, opened, sink, stop);
   }
 

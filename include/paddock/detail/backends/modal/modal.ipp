@@ -9,15 +9,15 @@
 #include <utility>
 #include <vector>
 
-#include <paddock/detail/backends/modal/account.hpp>
+#include <paddock/detail/backends/modal/client.hpp>
 #include <paddock/detail/backends/remote/script_text.hpp>
 #include <paddock/detail/io/timer.hpp>
 
 namespace paddock {
 namespace detail::modal {
 
-/// Modal cannot pause a sandbox, so one of paddock's is a series of Modal's, which share a label. Where the newest has
-/// ended, a second label names the image of its files; without that, it has expired.
+/// Modal cannot pause a sandbox, so a paddock sandbox is a series of Modal sandboxes that share a label. If the newest
+/// has ended, a second label names the image that holds its files. Without that label, the sandbox has expired.
 class ModalMachine final : public hosted::Machine {
  public:
   static hosted::Maker maker(const ModalOptions& options) {
@@ -78,10 +78,7 @@ class ModalMachine final : public hosted::Machine {
   bool alive(const std::stop_token& stop) override { return runs(sandbox_, stop); }
 
   /// Any command counts as activity.
-  void keep_alive(Duration /*time*/) override {
-    const StopScope deadline({}, limits::hosted_urgent_time);
-    router_->start(shell(":"), deadline.token());
-  }
+  void keep_alive(Duration /*time*/) override { start_urgently(":"); }
 
   void stream(const std::string& command, const ByteSink& sink, const std::stop_token& stop) override {
     router_->read(router_->start(shell(command), stop), sink, stop);
@@ -101,13 +98,6 @@ class ModalMachine final : public hosted::Machine {
                 const ByteSink& sink, const std::stop_token& stop) override {
     // Modal has no call that closes a terminal, so another command hangs up.
     const std::string file = scratch() + '/' + remote::temporary_name();
-    const auto hang_up = [&] {
-      ignoring_errors([&] {
-        const StopScope deadline({}, limits::hosted_urgent_time);
-        router_->start(shell(concat({"read -r id <", file, "; rm -f ", file, "; kill -s HUP -- -$id $id"})),
-                       deadline.token());
-      });
-    };
     ExecStart request = shell(concat({"echo $$ >", file, "; exec ", command}));
     request.stderr_config = ExecStart::Output::piped;
     request.pty_info = Pty{.winsz_rows = size.rows, .winsz_cols = size.columns};
@@ -120,7 +110,8 @@ class ModalMachine final : public hosted::Machine {
       });
       router_->read(exec, sink, stop);
     } catch (...) {
-      hang_up();
+      ignoring_errors(
+          [&] { start_urgently(concat({"read -r id <", file, "; rm -f ", file, "; kill -s HUP -- -$id $id"})); });
       throw;
     }
     ignoring_errors([&] { router_->start(shell("rm -f " + file), stop); });
@@ -131,7 +122,7 @@ class ModalMachine final : public hosted::Machine {
     try {
       router_->write(exec, bytes);
     } catch (const HostedError& error) {
-      // The command has closed its input, and knows why.
+      // The command has closed its input, and its error output gives the cause.
       if (error.kind() == ErrorKind::refused) finish_transfer(exec, "write");
       throw;
     }
@@ -286,6 +277,10 @@ class ModalMachine final : public hosted::Machine {
     router_ = std::make_shared<Router>(account_, task, control().call(GetRouterAccess{task}, stop));
   }
 
+  void start_urgently(const std::string& command) {
+    router_->start(shell(command), StopScope({}, limits::hosted_urgent_time).token());
+  }
+
   std::string start_transfer(const std::string& command) {
     ExecStart request = shell("umask 077; " + command);
     request.stderr_config = ExecStart::Output::piped;
@@ -304,8 +299,8 @@ class ModalMachine final : public hosted::Machine {
   const std::shared_ptr<Account> account_;
   const hosted::Order order_;
   std::string sandbox_;
-  std::string saved_;        // the image that `pause` has made
-  bool has_series_ = false;  // whether Modal may hold more under the label than `sandbox_`
+  std::string saved_;        // The image that `pause` has made.
+  bool has_series_ = false;  // Whether Modal may have sandboxes with the label besides `sandbox_`.
   std::shared_ptr<Router> router_;
 };
 

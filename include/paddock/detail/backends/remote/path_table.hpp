@@ -88,10 +88,7 @@ class PathTable {
   }
 
   /// Like `add`, for an entry whose parent folders are known to be in order.
-  void set(Status status) {
-    std::string path = status.path;
-    entries_.insert_or_assign(std::move(path), std::move(status));
-  }
+  void set(Status status) { entries_[status.path] = std::move(status); }
 
   /// Returns null if there is no such entry.
   [[nodiscard]] const Status* find(const std::string& path) const {

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <array>
-#include <cerrno>
 #include <filesystem>
 #include <functional>
 #include <span>
@@ -23,15 +22,12 @@ namespace paddock::detail::remote {
 
 /// Writes sparse files for a backend whose uploads cannot carry holes. Only the data is uploaded, without the gaps,
 /// and `dd` then copies each run of it to its offset in the sandbox.
-class SparseUpload {
- public:
-  /// Gives a driver's path as a word of a script, with a space before it.
-  using QuotePath = std::function<std::string(std::string_view path)>;
+struct SparseUpload {
+  SessionDriver& driver;
+  /// Quotes a driver's path as a word of a script, with a space before it.
+  std::string (*quote)(std::string_view path);
   /// Runs a script, and throws if it fails. The path is for the message.
-  using RunScript = std::function<void(const std::string& script, const std::string& path)>;
-
-  SparseUpload(SessionDriver& driver, QuotePath quote, RunScript run)
-      : driver_(driver), quote_(std::move(quote)), run_(std::move(run)) {}
+  std::function<void(const std::string& script, const std::string& path)> run;
 
   /// Small holes are cheaper to send as zeros. Git folders are left out, because a backend may store them elsewhere.
   static bool is_sparse(const NewEntry& entry) {
@@ -43,7 +39,7 @@ class SparseUpload {
   void write(std::span<const NewEntry> entries) const {
     std::vector<NewEntry> others;
     for (const NewEntry& entry : entries) is_sparse(entry) ? write_file(entry) : others.push_back(entry);
-    if (!others.empty()) driver_.write(others);
+    if (!others.empty()) driver.write(others);
   }
 
  private:
@@ -70,7 +66,7 @@ put() { output=$(dd "$@" 2>&1) || { printf '%s\n' "${output%%
   void expand(const NewEntry& entry, const TreeEntry& layout, const std::string& packed,
               const std::string& temporary) const {
     const std::string start =
-        concat({prelude, "from=", quote_(packed).substr(1), " to=", quote_(temporary).substr(1), "\n"});
+        concat({prelude, "from=", quote(packed).substr(1), " to=", quote(temporary).substr(1), "\n"});
     std::string script = concat({"put if=/dev/null of=\"$to\" bs=1 count=0 seek=", std::to_string(layout.size), "\n"});
     const auto is_data = [](const Digest& part) { return part != hole_digest(); };
     std::ptrdiff_t used = 0;
@@ -82,15 +78,15 @@ put() { output=$(dd "$@" 2>&1) || { printf '%s\n' "${output%%
                         " count=", std::to_string(end - next), "\n"});
       used += end - next;
       next = end;
-      if (script.size() > 16 * limits::kib) run_(start + std::exchange(script, {}), entry.path);
+      if (script.size() > 16 * limits::kib) run(start + std::exchange(script, {}), entry.path);
     }
-    run_(concat({start, script, "chmod ", octal_mode(*entry.mode & 01777U),
-                 R"( "$to"; touch -r "$from" "$to"; rm "$from")"}),
-         entry.path);
+    run(concat({start, script, "chmod ", octal_mode(*entry.mode & 01777U),
+                R"( "$to"; touch -r "$from" "$to"; rm "$from")"}),
+        entry.path);
   }
 
   void write_file(const NewEntry& entry) const {
-    const ScratchFolder scratch(driver_.identity().private_folder);
+    const ScratchFolder scratch(driver.identity().private_folder);
     std::error_code error;
     std::filesystem::create_directories(scratch.path(), error);
     if (error) throw_file_error("write", entry.path, error.value());
@@ -107,18 +103,14 @@ put() { output=$(dd "$@" 2>&1) || { printf '%s\n' "${output%%
                                                 .content = send},
                                                {.path = temporary_path_beside(entry.path)}}};
     try {
-      driver_.write(temporaries);
+      driver.write(temporaries);
       expand(entry, layout, temporaries[0].path, temporaries[1].path);
-      driver_.rename(temporaries[1].path, entry.path);
+      driver.rename(temporaries[1].path, entry.path);
     } catch (...) {
-      for (const NewEntry& temporary : temporaries) ignoring_errors([&] { driver_.remove(temporary.path, false); });
+      for (const NewEntry& temporary : temporaries) ignoring_errors([&] { driver.remove(temporary.path, false); });
       throw;
     }
   }
-
-  SessionDriver& driver_;
-  QuotePath quote_;
-  RunScript run_;
 };
 
 }  // namespace paddock::detail::remote

@@ -1,30 +1,185 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
 #include <atomic>
 #include <chrono>
+#include <functional>
 #include <memory>
 #include <mutex>
+#include <optional>
 #include <stop_token>
 #include <string>
+#include <string_view>
 #include <utility>
+#include <vector>
 
 #include <paddock/backends/modal.hpp>
-#include <paddock/detail/backends/modal/server.hpp>
+#include <paddock/detail/backends/hosted/retry.hpp>
+#include <paddock/detail/backends/modal/messages.hpp>
+#include <paddock/detail/core/ascii.hpp>
+#include <paddock/detail/io/grpc/grpc.hpp>
+#include <paddock/detail/io/quoter.hpp>
+#include <paddock/net/http.hpp>
 
+// The gRPC clients for Modal's control plane and for a sandbox's command router.
 namespace paddock::detail::modal {
+
+using hosted::ErrorKind;
+
+/// The `HostedError::status` of gRPC's NOT_FOUND.
+inline constexpr int not_found = 404;
+
+/// A random UUID, the form that Modal's own clients give their ids.
+inline std::string random_uuid() {
+  return concat({random_hex(8), "-", random_hex(4), "-4", random_hex(3), "-8", random_hex(3), "-", random_hex(12)});
+}
+
+/// The wait that a refusal asks for.
+inline std::optional<Duration> retry_after(const GrpcError& error) {
+  std::optional<Duration> wait;
+  ignoring_errors([&] {
+    for (const auto& detail : proto::decode<RpcStatus>(error.details()).details) {
+      if (!detail.type_url.ends_with("/modal.client.RPCRetryPolicy")) continue;
+      wait = wait_of_milliseconds(1000.0 * proto::decode<RetryPolicy>(detail.value).retry_after_secs);
+    }
+  });
+  return wait;
+}
+
+/// One of Modal's gRPC servers. Every failure is a HostedError or CancelledError. Thread-safe.
+class Server {
+ public:
+  struct Access {
+    std::string_view service{};
+    GrpcMetadata metadata{};
+    std::vector<Secret> secrets{};  ///< The parts of `metadata` that error messages must not show.
+    /// Whether a failure to connect may mean that the sandbox has ended.
+    bool ends_with_sandbox = false;
+  };
+
+  /// `get_access` gives the access, before the first call and again when the server no longer accepts it.
+  Server(const Url& url, const HostedOptions& options, std::function<Access(const std::stop_token&)> get_access)
+      : options_(options),
+        get_access_(std::move(get_access)),
+        channel_(url, {.tls = {options.http.ca_file, options.http.certificate_file, options.http.key_file},
+                       .proxy = options.http.proxy}) {}
+
+  /// A request that is not `repeatable` cannot be cancelled once it is sent, so that its result is always known.
+  template <class Request>
+  typename Request::Response call(const Request& request, const std::stop_token& stop = {}, bool repeatable = true) {
+    const std::string message = proto::encode(request);
+    const std::string key = random_uuid();
+    std::string response;
+    hosted::requesting(options_, repeatable, stop, [&] {
+      attempt(Request::method, stop, [&](GrpcRequest call) {
+        call.message = message;
+        call.metadata.emplace_back("x-idempotency-key", key);
+        call.timeout = options_.http.idle_timeout;
+        if (!repeatable) call.stop = {};
+        response = channel_.call(call);
+      });
+    });
+    return read<typename Request::Response>(response);
+  }
+
+  /// Gives each message to `take`, which advances `request` past it. A broken stream is requested again, and the count
+  /// of attempts starts again after any progress.
+  template <class Request>
+  void follow(Request& request, const std::stop_token& stop, const auto& take) {
+    const auto listen = [&] {
+      bool made_progress = false;
+      try {
+        attempt(Request::method, stop, [&](GrpcRequest call) {
+          const std::string message = proto::encode(request);
+          call.message = message;
+          call.timeout.reset();
+          channel_.stream(call, [&](std::string_view bytes) {
+            take(read<typename Request::Response>(bytes));
+            made_progress = made_progress || proto::encode(request) != message;
+            return true;
+          });
+        });
+      } catch (const HostedError& error) {
+        if (made_progress && error.kind() == ErrorKind::unknown_outcome) return false;
+        throw;
+      }
+      return true;
+    };
+    while (!hosted::requesting(options_, true, stop, listen)) throw_if_stopped(stop);
+  }
+
+ private:
+  template <class Message>
+  static Message read(std::string_view bytes) {
+    try {
+      return proto::decode<Message>(bytes);
+    } catch (const Error& error) {
+      throw HostedError(ErrorKind::unknown_outcome, concat({"an answer from Modal is ", error.what()}));
+    }
+  }
+
+  /// Makes one call, or two if the first shows that a token has expired.
+  void attempt(std::string_view method, const std::stop_token& stop, const std::function<void(GrpcRequest)>& send) {
+    for (bool renew = false;; renew = true) {
+      const Access access = current_access(renew, stop);
+      const std::string path = concat({"/", access.service, "/", method});
+      try {
+        return send({.method = path, .metadata = access.metadata, .stop = stop});
+      } catch (const GrpcError& error) {
+        if (renew || error.code() != GrpcError::Code::unauthenticated) throw to_hosted_error(error, access);
+      }
+    }
+  }
+
+  Access current_access(bool renew, const std::stop_token& stop) {
+    if (const std::lock_guard lock(mutex_); access_ && !renew) return *access_;
+    Access fresh = get_access_(stop);
+    const std::lock_guard lock(mutex_);
+    return access_.emplace(std::move(fresh));
+  }
+
+  static HostedError to_hosted_error(const GrpcError& error, const Access& access) {
+    using Code = GrpcError::Code;
+    Quoter quote;
+    for (const Secret& secret : access.secrets) quote.hide(secret.reveal());
+    const std::string_view message = error.what();
+    const auto describe = [&](std::string_view what) { return concat({"Modal ", what, ": ", quote(message)}); };
+    if (error.code() == Code::unauthenticated || error.code() == Code::permission_denied) {
+      return {ErrorKind::credentials, describe("did not accept the key")};
+    }
+    const bool mentions_rate_limit = ascii::contains(ascii::lower(message), "rate limit");
+    const bool exhausted = error.code() == Code::resource_exhausted;
+    const auto wait = exhausted ? retry_after(error) : std::nullopt;
+    if (!error.transient() && (hosted::mentions_quota(message) || (exhausted && !wait && !mentions_rate_limit))) {
+      return {ErrorKind::quota, describe("says that the account is over its quota")};
+    }
+    if (exhausted) return {ErrorKind::rate_limit, describe("limits the rate of requests"), 0, wait};
+    if (!error.transient())
+      return {ErrorKind::refused, describe("refused"), error.code() == Code::not_found ? not_found : 0};
+    // gRPC has no code of its own for a call that never left.
+    constexpr std::array unsent_phrases{"failed to connect to all addresses", "DNS resolution failed",
+                                        "errors resolving"};
+    const bool unsent =
+        std::ranges::any_of(unsent_phrases, [&](auto phrase) { return ascii::contains(message, phrase); });
+    if (unsent && !access.ends_with_sandbox) return {ErrorKind::unreachable, describe("cannot be reached")};
+    return {ErrorKind::unknown_outcome, describe("gave no answer")};
+  }
+
+  const HostedOptions options_;
+  const std::function<Access(const std::stop_token&)> get_access_;
+  const GrpcChannel channel_;
+  std::mutex mutex_;
+  std::optional<Access> access_;
+};
 
 /// How long Modal is asked to hold a call that waits for something.
 inline constexpr float long_poll_seconds = 20;
 
-/// The control plane, and what all of a backend's sandboxes share there. Thread-safe.
+/// Modal's control plane, with the app and the image that all of a backend's sandboxes share. Thread-safe.
 class Account {
  public:
-  explicit Account(ModalOptions options)
-      : options_(checked(std::move(options))),
-        url_(Url::parse(options_.api_url, "the URL of Modal")),
-        token_server_(url_, options_.hosted, [this](const std::stop_token&) { return access(); }),
-        control_(url_, options_.hosted, [this](const std::stop_token& stop) { return access_with_token(stop); }) {}
+  explicit Account(ModalOptions options) : options_(checked(std::move(options))) {}
 
   [[nodiscard]] const ModalOptions& options() const { return options_; }
   [[nodiscard]] const Url& url() const { return url_; }
@@ -82,7 +237,7 @@ class Account {
     return granted;
   }
 
-  /// Threads that come at once may each ask, since waiting for another could not be stopped.
+  /// Concurrent callers may each ask, because waiting for another thread could not be cancelled.
   std::string cached(std::string& value, const auto& ask) {
     if (const std::lock_guard lock(mutex_); !value.empty()) return value;
     std::string answer = ask();
@@ -111,9 +266,10 @@ class Account {
   }
 
   const ModalOptions options_;
-  const Url url_;
-  Server token_server_;  // gives the token that `control_` needs
-  Server control_;
+  const Url url_ = Url::parse(options_.api_url, "the URL of Modal");
+  // This one only fetches the token that `control_` needs.
+  Server token_server_{url_, options_.hosted, [this](const std::stop_token&) { return access(); }};
+  Server control_{url_, options_.hosted, [this](const std::stop_token& stop) { return access_with_token(stop); }};
   std::mutex mutex_;
   std::string app_;
   std::string image_;
