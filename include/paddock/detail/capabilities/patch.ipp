@@ -2,7 +2,6 @@
 
 #include <paddock/capabilities/patch.hpp>
 
-#include <algorithm>
 #include <utility>
 
 #include <paddock/capabilities/limits.hpp>

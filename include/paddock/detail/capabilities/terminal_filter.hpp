@@ -113,35 +113,22 @@ class TerminalFilter {
   }
 
   void handle_sequence(char final_byte, std::size_t count) {
-    switch (final_byte) {
-      case 'A':
-      case 'F':
-        return move_up(count);
-      case 'B':
-      case 'E':
-        return move_down(count);
-      case 'C':
-        return move_right(count);
-      case 'D':
-        return move_left(count);
-      case 'G':
-        return_to_line_start();
-        return move_right(count - 1);
-      case 'H':
-      case 'd':
-      case 'f':  // Screen positions are not tracked, so text at one starts a new line.
-        cursor_ = text_.size();
-        if (!text_.empty() && !text_.ends_with('\n')) write("\n");
-        return;
-      case 'J':  // Clearing the whole screen must not discard the command's earlier output.
-        if (parameter_ == 0) text_.resize(cursor_);
-        return;
-      case 'K':
-        if (parameter_ != 0) return_to_line_start();
-        text_.erase(cursor_, line_end() - cursor_);
-        return;
-      default:
-        return;
+    if (final_byte == 'A' || final_byte == 'F') move_up(count);
+    if (final_byte == 'B' || final_byte == 'E') move_down(count);
+    if (final_byte == 'C') move_right(count);
+    if (final_byte == 'D') move_left(count);
+    // Clearing the whole screen must not discard the command's earlier output.
+    if (final_byte == 'J' && parameter_ == 0) text_.resize(cursor_);
+    if (final_byte == 'G') {
+      return_to_line_start();
+      move_right(count - 1);
+    } else if (final_byte == 'K') {
+      if (parameter_ != 0) return_to_line_start();
+      text_.erase(cursor_, line_end() - cursor_);
+    } else if (final_byte == 'H' || final_byte == 'd' || final_byte == 'f') {
+      // Screen positions are not tracked, so text at one starts a new line.
+      cursor_ = text_.size();
+      if (!text_.empty() && !text_.ends_with('\n')) write("\n");
     }
   }
 

@@ -19,9 +19,7 @@ inline bool is_whole_image(std::string_view type, std::string_view bytes) {
   if (type == "image/png") return bytes.rfind("IEND\xAE\x42\x60\x82") != std::string_view::npos;
   if (type == "image/gif") return bytes.ends_with(std::string_view("\0;", 2));
   // The end marker must follow the last scan, since a thumbnail has markers too.
-  if (type == "image/jpeg") {
-    return bytes.find("\xFF\xD9", bytes.rfind("\xFF\xDA")) != std::string_view::npos;
-  }
+  if (type == "image/jpeg") return bytes.find("\xFF\xD9", bytes.rfind("\xFF\xDA")) != std::string_view::npos;
   std::size_t riff_bytes = 0;
   for (std::size_t i = 8; i-- > 4;) riff_bytes = riff_bytes << 8U | static_cast<unsigned char>(bytes[i]);
   return bytes.size() >= riff_bytes + 8;

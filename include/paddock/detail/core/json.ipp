@@ -4,7 +4,6 @@
 
 #include <algorithm>
 
-#include <paddock/core/error.hpp>
 #include <paddock/core/limits.hpp>
 
 namespace paddock::detail {

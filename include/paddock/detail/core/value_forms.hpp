@@ -66,12 +66,9 @@ inline std::string html_escaped(std::string_view value, std::string_view quote, 
   constexpr std::string_view special = "&<>\"'";
   const std::array<std::string_view, special.size()> entities{"&amp;", "&lt;", "&gt;", quote, apostrophe};
   std::string escaped;
-  for (const char c : value) {
-    if (const auto at = special.find(c); at == std::string_view::npos) {
-      escaped.push_back(c);
-    } else {
-      escaped.append(entities.at(at));
-    }
+  for (const char& c : value) {
+    const auto at = special.find(c);
+    escaped += at < entities.size() ? entities[at] : std::string_view(&c, 1);
   }
   return escaped;
 }

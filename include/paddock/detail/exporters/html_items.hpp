@@ -10,6 +10,7 @@
 #include <paddock/core/item.hpp>
 #include <paddock/core/text.hpp>
 #include <paddock/detail/core/lines.hpp>
+#include <paddock/detail/core/value_forms.hpp>
 #include <paddock/detail/exporters/abridged.hpp>
 #include <paddock/exporters/limits.hpp>
 
@@ -17,13 +18,7 @@
 namespace paddock::detail::html {
 
 inline std::string escape(std::string_view text) {
-  constexpr auto entities = std::to_array<std::string_view>({"&amp;", "&lt;", "&gt;", "&quot;"});
-  std::string markup;
-  for (const char c : printable(abridge(text, limits::page_text_bytes))) {
-    const std::size_t special = std::string_view("&<>\"").find(c);
-    markup += special < entities.size() ? entities[special] : std::string_view(&c, 1);
-  }
-  return markup;
+  return value_forms::html_escaped(printable(abridge(text, limits::page_text_bytes)), "&quot;", "'");
 }
 
 inline std::string element(std::string_view tag, std::string_view classes, std::string_view markup) {

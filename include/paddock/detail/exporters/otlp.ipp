@@ -59,7 +59,7 @@ struct EnvVar {
 inline std::string_view reason_in(const HttpResponse& refusal) {
   if (!ascii::contains(refusal.header("content-type"), "protobuf")) return refusal.body;
   try {
-    return protobuf::Reader(refusal.body).bytes(RefusalField::message);
+    return protobuf::Reader(refusal.body).bytes(fields::refusal_message);
   } catch (const Error&) {
     return refusal.body;
   }
@@ -75,10 +75,9 @@ inline void check_response(const TraceEndpoint& endpoint, std::string_view body)
   std::string_view reason;
   try {
     // Protobuf allows a message field to be repeated, and the parts are then merged.
-    for (const auto& partial : protobuf::Reader(body).messages(ResponseField::partial_success)) {
-      if (partial.has(PartialSuccessField::rejected_spans))
-        rejected = partial.number(PartialSuccessField::rejected_spans);
-      if (partial.has(PartialSuccessField::error_message)) reason = partial.bytes(PartialSuccessField::error_message);
+    for (const auto& partial : protobuf::Reader(body).messages(fields::response_partial_success)) {
+      if (partial.has(fields::partial_rejected_spans)) rejected = partial.number(fields::partial_rejected_spans);
+      if (partial.has(fields::partial_error_message)) reason = partial.bytes(fields::partial_error_message);
     }
   } catch (const Error&) {
     return;  // Some receivers report success in JSON or plain text.

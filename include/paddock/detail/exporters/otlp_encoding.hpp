@@ -1,6 +1,5 @@
 #pragma once
 
-#include <algorithm>
 #include <cstdint>
 #include <span>
 #include <string>
@@ -17,54 +16,18 @@ namespace paddock::detail::otlp {
 
 using protobuf::Writer;
 
-// These are the field numbers of each protobuf message.
-struct RequestField {
-  enum : std::uint8_t { resource_spans = 1 };
-};
-struct ResponseField {
-  enum : std::uint8_t { partial_success = 1 };
-};
-struct PartialSuccessField {
-  enum : std::uint8_t { rejected_spans = 1, error_message = 2 };
-};
-struct RefusalField {
-  enum : std::uint8_t { message = 2 };
-};
-struct ResourceSpansField {
-  enum : std::uint8_t { resource = 1, scope_spans = 2 };
-};
-struct ResourceField {
-  enum : std::uint8_t { attributes = 1 };
-};
-struct ScopeSpansField {
-  enum : std::uint8_t { scope = 1, spans = 2, schema_url = 3 };
-};
-struct ScopeField {
-  enum : std::uint8_t { name = 1, version = 2 };
-};
-struct SpanField {
-  enum : std::uint8_t {
-    trace_id = 1,
-    span_id = 2,
-    parent_span_id = 4,
-    name = 5,
-    kind = 6,
-    start = 7,
-    end = 8,
-    attributes = 9,
-    status = 15
-  };
-};
-struct StatusField {
-  enum : std::uint8_t { message = 2, code = 3 };
-};
-struct KeyValueField {
-  enum : std::uint8_t { key = 1, value = 2 };
-};
-struct ValueField {
-  enum : std::uint8_t { text = 1, flag = 2, integer = 3 };
-};
-// clang-format on
+/// The field numbers. Each name begins with that of its protobuf message.
+namespace fields {
+inline constexpr std::uint32_t request_resource_spans = 1, response_partial_success = 1, refusal_message = 2;
+inline constexpr std::uint32_t partial_rejected_spans = 1, partial_error_message = 2;
+inline constexpr std::uint32_t resource_spans_resource = 1, resource_spans_scope_spans = 2, resource_attributes = 1;
+inline constexpr std::uint32_t scope_spans_scope = 1, scope_spans_spans = 2, scope_spans_schema_url = 3;
+inline constexpr std::uint32_t scope_name = 1, scope_version = 2;
+inline constexpr std::uint32_t span_trace_id = 1, span_id = 2, span_parent_id = 4, span_name = 5, span_kind = 6;
+inline constexpr std::uint32_t span_start = 7, span_end = 8, span_attributes = 9, span_status = 15;
+inline constexpr std::uint32_t status_message = 2, status_code = 3;
+inline constexpr std::uint32_t pair_key = 1, pair_value = 2, value_text = 1, value_flag = 2, value_integer = 3;
+}  // namespace fields
 
 inline constexpr std::uint64_t internal_kind = 1;
 inline constexpr std::uint64_t client_kind = 3;
@@ -78,13 +41,13 @@ struct Attributes {
   std::uint32_t field;
 
   void add(std::string_view key, const Writer& value) const {
-    owner.message(field, Writer().bytes(KeyValueField::key, field_text(key)).message(KeyValueField::value, value));
+    owner.message(field, Writer().bytes(fields::pair_key, field_text(key)).message(fields::pair_value, value));
   }
   void text(std::string_view key, std::string_view value) const {
-    if (!value.empty()) add(key, Writer().bytes(ValueField::text, field_text(value)));
+    if (!value.empty()) add(key, Writer().bytes(fields::value_text, field_text(value)));
   }
   void integer(std::string_view key, std::int64_t value) const {
-    add(key, Writer().varint(ValueField::integer, static_cast<std::uint64_t>(value)));
+    add(key, Writer().varint(fields::value_integer, static_cast<std::uint64_t>(value)));
   }
   void usage(std::string_view prefix, const Usage& counts) const {
     integer(concat({prefix, "input_tokens"}), counts.input_tokens);
@@ -194,7 +157,7 @@ struct SpanAttributeWriter {
 
   std::string_view operator()(const GuardrailSpan& guardrail) const {
     attributes.text("paddock.guardrail.name", guardrail.name);
-    attributes.add("paddock.guardrail.tripped", Writer().varint(ValueField::flag, guardrail.tripped ? 1 : 0));
+    attributes.add("paddock.guardrail.tripped", Writer().varint(fields::value_flag, guardrail.tripped ? 1 : 0));
     return "guardrail";
   }
 
@@ -209,22 +172,23 @@ struct SpanAttributeWriter {
 inline Writer encode_span(const TraceInfo& trace, const Span& span, std::string_view provider) {
   const auto id_bytes = [](std::uint64_t id) { return from_hex(span_id_text(id)).value(); };
   Writer out;
-  const Attributes attributes{out, SpanField::attributes};
+  const Attributes attributes{out, fields::span_attributes};
   const std::string_view operation =
       std::visit(SpanAttributeWriter{attributes, trace, provider, span.error.has_value()}, span.data);
   const std::string name = span_name(trace, span.data);
   attributes.text("gen_ai.conversation.id", trace.group_id);
-  out.bytes(SpanField::trace_id, from_hex(hex_trace_id(trace)).value())
-      .bytes(SpanField::span_id, id_bytes(span.id))
-      .bytes(SpanField::name, field_text(concat({operation, name.empty() ? "" : " ", name})))
-      .varint(SpanField::kind, std::holds_alternative<ModelSpan>(span.data) ? client_kind : internal_kind)
-      .fixed64(SpanField::start, static_cast<std::uint64_t>(unix_nanoseconds(span.start)))
-      .fixed64(SpanField::end, static_cast<std::uint64_t>(unix_nanoseconds(span.end)));
-  if (span.parent != 0) out.bytes(SpanField::parent_span_id, id_bytes(span.parent));
+  out.bytes(fields::span_trace_id, from_hex(hex_trace_id(trace)).value())
+      .bytes(fields::span_id, id_bytes(span.id))
+      .bytes(fields::span_name, field_text(concat({operation, name.empty() ? "" : " ", name})))
+      .varint(fields::span_kind, std::holds_alternative<ModelSpan>(span.data) ? client_kind : internal_kind)
+      .fixed64(fields::span_start, static_cast<std::uint64_t>(unix_nanoseconds(span.start)))
+      .fixed64(fields::span_end, static_cast<std::uint64_t>(unix_nanoseconds(span.end)));
+  if (span.parent != 0) out.bytes(fields::span_parent_id, id_bytes(span.parent));
   if (span.error) {
     attributes.text("error.type", "_OTHER");
-    out.message(SpanField::status,
-                Writer().bytes(StatusField::message, field_text(*span.error)).varint(StatusField::code, error_status));
+    out.message(
+        fields::span_status,
+        Writer().bytes(fields::status_message, field_text(*span.error)).varint(fields::status_code, error_status));
   }
   return out;
 }
@@ -236,21 +200,24 @@ inline Writer encode_resource(const OtlpOptions& options) {
               {"telemetry.sdk.language", "cpp"},
               {"telemetry.sdk.version", std::string(version)}});
   Writer resource;
-  for (const auto& [key, value] : all) Attributes{resource, ResourceField::attributes}.text(key, value);
+  for (const auto& [key, value] : all) Attributes{resource, fields::resource_attributes}.text(key, value);
   return resource;
 }
 
 inline Writer encode_request(std::span<const ExportedSpan> batch, const OtlpOptions& options) {
   Writer spans;
-  spans.message(ScopeSpansField::scope, Writer().bytes(ScopeField::name, "paddock").bytes(ScopeField::version, version))
-      .bytes(ScopeSpansField::schema_url, "https://opentelemetry.io/schemas/1.41.0");
+  spans
+      .message(fields::scope_spans_scope,
+               Writer().bytes(fields::scope_name, "paddock").bytes(fields::scope_version, version))
+      .bytes(fields::scope_spans_schema_url, "https://opentelemetry.io/schemas/1.41.0");
   for (const auto& [trace, span] : batch) {
-    spans.message(ScopeSpansField::spans, encode_span(*trace, span, options.provider));
+    spans.message(fields::scope_spans_spans, encode_span(*trace, span, options.provider));
   }
   Writer request;
-  request.message(RequestField::resource_spans, Writer()
-                                                    .message(ResourceSpansField::resource, encode_resource(options))
-                                                    .message(ResourceSpansField::scope_spans, spans));
+  request.message(fields::request_resource_spans,
+                  Writer()
+                      .message(fields::resource_spans_resource, encode_resource(options))
+                      .message(fields::resource_spans_scope_spans, spans));
   return request;
 }
 

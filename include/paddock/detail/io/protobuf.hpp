@@ -85,16 +85,11 @@ class Reader {
     const std::uint64_t key = take_varint(rest);
     const auto id = static_cast<std::uint32_t>(key >> 3U);
     if (id == 0 || key > UINT32_MAX) throw Error("not a protobuf message: a field's number is out of range");
-    switch (const auto type = static_cast<WireType>(key & 7U); type) {
-      case WireType::varint:
-        return {.id = id, .type = type, .number = take_varint(rest)};
-      case WireType::fixed64:
-        return {.id = id, .type = type, .number = take_fixed(rest, 64)};
-      case WireType::fixed32:
-        return {.id = id, .type = type, .number = take_fixed(rest, 32)};
-      case WireType::bytes:
-        return {.id = id, .type = type, .bytes = take(rest, take_varint(rest))};
-    }
+    const auto type = static_cast<WireType>(key & 7U);
+    if (type == WireType::varint) return {.id = id, .type = type, .number = take_varint(rest)};
+    if (type == WireType::fixed64) return {.id = id, .type = type, .number = take_fixed(rest, 64)};
+    if (type == WireType::fixed32) return {.id = id, .type = type, .number = take_fixed(rest, 32)};
+    if (type == WireType::bytes) return {.id = id, .type = type, .bytes = take(rest, take_varint(rest))};
     throw Error("not a protobuf message: a field has an unknown wire type");
   }
 

@@ -11,7 +11,7 @@
 #include <thread>
 #include <utility>
 
-#include <paddock/detail/platform/after_fork.hpp>
+#include <paddock/detail/platform/this_process.hpp>
 
 namespace paddock::detail {
 
@@ -31,7 +31,7 @@ class AlarmQueue {
   /// child makes its own, because it lacks the parent's thread and may have inherited a locked mutex.
   static AlarmQueue* current() {
     static std::atomic<AlarmQueue*> queue;
-    [[maybe_unused]] static const bool registered = (call_in_forked_children([] { queue = nullptr; }), true);
+    [[maybe_unused]] static const bool registered = (os::call_in_forked_children([] { queue = nullptr; }), true);
     if (AlarmQueue* none = nullptr; queue == none) {
       auto* fresh = new AlarmQueue;
       if (!queue.compare_exchange_strong(none, fresh)) delete fresh;

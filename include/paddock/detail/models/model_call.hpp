@@ -183,19 +183,14 @@ class ModelCall {
 
   void recover_from(const HttpError& error) {
     const std::string message = quote(error.what());
-    switch (error.kind()) {
-      case HttpError::Kind::unreachable:
-        return retry_or_throw(ModelConnectionError(message), true);
-      case HttpError::Kind::broken:
-        return retry_or_throw(ModelConnectionError(message), repeatable());
-      case HttpError::Kind::timeout:
-        // Each attempt may take many minutes, so a stall gets one more chance and no others.
-        return retry_or_throw(ModelTimeoutError(message), repeatable() && !std::exchange(stalled_, true));
-      case HttpError::Kind::untrusted:
-        throw ModelConnectionError(message);
-      case HttpError::Kind::malformed:
-        throw MalformedReplyError(message);
+    using enum HttpError::Kind;
+    if (error.kind() == malformed) throw MalformedReplyError(message);
+    if (error.kind() == timeout) {
+      // Each attempt may take many minutes, so a stall gets one more chance and no others.
+      return retry_or_throw(ModelTimeoutError(message), repeatable() && !std::exchange(stalled_, true));
     }
+    retry_or_throw(ModelConnectionError(message),
+                   error.kind() == unreachable || (error.kind() == broken && repeatable()));
   }
 
   void recover_from(const ServerFault& fault) {

@@ -124,18 +124,15 @@ inline std::string enclosed(std::string_view open, std::string_view list, std::s
 }
 
 inline std::string_view wire_name(ReasoningEffort effort) {
-  constexpr std::array<std::string_view, 7> names{"none", "minimal", "low", "medium", "high", "xhigh", "max"};
-  return names.at(static_cast<std::size_t>(effort));
+  return std::array{"none", "minimal", "low", "medium", "high", "xhigh", "max"}.at(static_cast<std::size_t>(effort));
 }
 
 inline std::string_view wire_name(ReasoningSummary summary) {
-  constexpr std::array<std::string_view, 3> names{"auto", "concise", "detailed"};
-  return names.at(static_cast<std::size_t>(summary));
+  return std::array{"auto", "concise", "detailed"}.at(static_cast<std::size_t>(summary));
 }
 
 inline std::string_view wire_name(Verbosity verbosity) {
-  constexpr std::array<std::string_view, 3> names{"low", "medium", "high"};
-  return names.at(static_cast<std::size_t>(verbosity));
+  return std::array{"low", "medium", "high"}.at(static_cast<std::size_t>(verbosity));
 }
 
 inline void append_name_and_description(std::string& out, const ToolDefinition& tool) {

@@ -5,7 +5,6 @@
 #include <algorithm>
 #include <chrono>
 #include <mutex>
-#include <string_view>
 
 #include <paddock/core/text.hpp>
 #include <paddock/detail/core/ranges.hpp>
@@ -14,10 +13,8 @@
 namespace paddock {
 namespace detail {
 
-inline std::string scripted_id(std::string_view prefix) { return concat({prefix, random_hex(24)}); }
-
 inline script::Reply scripted_call(ToolCall call) {
-  if (call.id.empty()) call.id = scripted_id("call_");
+  if (call.id.empty()) call.id = "call_" + random_hex(24);
   return script::item(std::move(call));
 }
 
@@ -75,7 +72,7 @@ PADDOCK_INLINE Reply refuse(std::string reason) {
 
 PADDOCK_INLINE Reply think(const std::string& summary) {
   return item(Item::from_json({{"type", "reasoning"},
-                               {"id", detail::scripted_id("rs_")},
+                               {"id", "rs_" + detail::random_hex(24)},
                                {"summary", {{{"type", "summary_text"}, {"text", summary}}}},
                                {"encrypted_content", detail::random_hex(32)}}));
 }
@@ -145,7 +142,7 @@ PADDOCK_INLINE ModelResponse ScriptedModel::respond(const ModelRequest& request)
   }
   while (reply.hangs) detail::sleep_or_throw(std::chrono::hours(1), request.stop);
   if (reply.error) std::rethrow_exception(reply.error);
-  if (reply.response.id.empty()) reply.response.id = detail::scripted_id("resp_");
+  if (reply.response.id.empty()) reply.response.id = "resp_" + detail::random_hex(24);
   if (reply.response.model.empty()) reply.response.model = request.settings.model.value_or(traits().name);
   return std::move(reply.response);
 }

@@ -2,8 +2,6 @@
 
 #include <algorithm>
 #include <charconv>
-#include <chrono>
-#include <cstdint>
 #include <exception>
 #include <initializer_list>
 #include <optional>

@@ -61,9 +61,7 @@ inline constexpr std::string_view ordinary_syscalls =
 inline std::string seccomp_profile(bool refuse_set_group_id) {
   Json rules = Json::array();
   const auto add = [&](std::string_view calls, const char* action, std::initializer_list<Json> tests) {
-    Json names = Json::array();
-    while (!calls.empty()) names.push_back(ascii::take_until(calls, " "));
-    rules.push_back({{"names", std::move(names)}, {"action", action}, {"args", Json::array_t(tests)}});
+    rules.push_back({{"names", ascii::split(calls, " ")}, {"action", action}, {"args", Json::array_t(tests)}});
   };
   const auto masked = [](unsigned argument, std::uint64_t mask, std::uint64_t value) {
     return Json{{"index", argument}, {"op", "SCMP_CMP_MASKED_EQ"}, {"value", mask}, {"valueTwo", value}};

@@ -19,12 +19,12 @@
 #include <algorithm>
 #include <array>
 #include <cerrno>
-#include <chrono>
 #include <csignal>
 #include <exception>
 #include <mutex>
 
 #include <paddock/core/text.hpp>
+#include <paddock/detail/core/ascii.hpp>
 
 // For functions that end in execve on a borrowed stack: a sanitizer would never see them return.
 #ifdef __clang__
@@ -77,10 +77,7 @@ class UndumpableGuard {
 PADDOCK_INLINE std::vector<std::string> program_candidates(std::string_view program, std::string_view path) {
   if (program.find('/') != std::string_view::npos) return {std::string(program)};
   std::vector<std::string> candidates;
-  for (std::size_t from = 0, end = 0; from < path.size(); from = end + 1) {
-    end = std::min(path.find(':', from), path.size());
-    if (end > from) candidates.push_back(concat({path.substr(from, end - from), "/", program}));
-  }
+  for (const auto folder : ascii::split(path, ":")) candidates.push_back(concat({folder, "/", program}));
   return candidates;
 }
 
@@ -133,9 +130,7 @@ class Launcher {
   }
 
   bool failed(Step step, const char* what) {
-    failure_.error = errno;
-    failure_.step = step;
-    failure_.what = what;
+    failure_ = {errno, step, what};
     return false;
   }
 

@@ -1,9 +1,9 @@
 #pragma once
 
-#include <charconv>
 #include <concepts>
 #include <string_view>
 
+#include <paddock/detail/core/ascii.hpp>
 #include <paddock/detail/platform/files.hpp>
 
 namespace paddock::detail {
@@ -15,9 +15,7 @@ inline Fd open_proc() { return os::open("/proc", Open::directory); }
 template <std::invocable<int> Visit>
 void for_each_process_id(const Fd& proc, const Visit& visit) {
   for_each_name(proc, [&](std::string_view name) {
-    int pid = 0;
-    std::from_chars(name.begin(), name.end(), pid);
-    if (pid > 0) visit(pid);
+    if (const int pid = ascii::number<int>(name).value_or(0); pid > 0) visit(pid);
   });
 }
 

@@ -40,6 +40,9 @@ PADDOCK_INLINE void name_thread(const char* name);
 /// Handles the first SIGTERM and the first SIGINT by stopping the token. Call it once.
 PADDOCK_INLINE std::stop_token catch_termination();
 
+/// Has `handler` called in the child of every later `fork`. It may use only async-signal-safe functions.
+PADDOCK_INLINE void call_in_forked_children(void (*handler)());
+
 /// Unlike the steady clock, it runs while the machine sleeps.
 PADDOCK_INLINE std::chrono::nanoseconds time_since_boot();
 /// All zeros for a time that is out of range, as is the local date.

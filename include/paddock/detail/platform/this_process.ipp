@@ -74,6 +74,8 @@ PADDOCK_INLINE std::stop_token catch_termination() {
   return source.get_token();
 }
 
+PADDOCK_INLINE void call_in_forked_children(void (*handler)()) { ::pthread_atfork(nullptr, nullptr, handler); }
+
 PADDOCK_INLINE std::chrono::nanoseconds time_since_boot() {
   std::timespec time{};
   (void)::clock_gettime(CLOCK_BOOTTIME, &time);

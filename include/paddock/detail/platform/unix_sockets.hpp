@@ -5,13 +5,13 @@
 #include <algorithm>
 #include <array>
 #include <cerrno>
-#include <charconv>
 #include <cstdint>
 #include <functional>
 #include <string>
 #include <string_view>
 #include <vector>
 
+#include <paddock/detail/core/ascii.hpp>
 #include <paddock/detail/platform/files.hpp>
 #include <paddock/detail/platform/process_ids.hpp>
 #include <paddock/detail/platform/sockets.hpp>
@@ -28,16 +28,13 @@ struct BoundSocket {
 inline std::vector<BoundSocket> parse_bound_sockets(std::string_view table) {
   std::vector<BoundSocket> sockets;
   while (!table.empty()) {
-    std::string_view line = table.substr(0, table.find('\n'));
-    table.remove_prefix(std::min(line.size() + 1, table.size()));
+    std::string_view line = ascii::take_until(table, "\n");
     std::string_view field;
     for (int column = 0; column < 7; ++column) {
       line.remove_prefix(std::min(line.find_first_not_of(' '), line.size()));
-      field = line.substr(0, line.find(' '));
-      line.remove_prefix(std::min(field.size() + 1, line.size()));
+      field = ascii::take_until(line, " ");
     }
-    std::uint64_t inode = 0;
-    std::from_chars(field.data(), field.data() + field.size(), inode);
+    const std::uint64_t inode = ascii::number<std::uint64_t>(field).value_or(0);
     if (inode != 0 && !line.empty() && !line.starts_with('@')) sockets.push_back({inode, std::string(line)});
   }
   return sockets;

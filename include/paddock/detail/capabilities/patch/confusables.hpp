@@ -26,11 +26,8 @@ constexpr std::string_view pop_character(std::string_view& text) {
   return character;
 }
 
-/// Each of `characters` is treated as `plain`.
-struct Variants {
-  std::string_view plain{};
-  std::string_view characters{};
-};
+/// The first text stands for each character of the second.
+using Variants = std::pair<std::string_view, std::string_view>;
 
 inline constexpr std::array variants{
     Variants{"-", "\u2010\u2011\u2012\u2013\u2014\u2015\u2212\uFE63"},

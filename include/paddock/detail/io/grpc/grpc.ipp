@@ -136,12 +136,8 @@ inline constexpr std::array<std::string_view, 16> code_names{
 
 class GrpcChannel::Link {
  public:
-  Link(Url server, GrpcOptions options) : server_(std::move(server)), options_(std::move(options)) {
-    if (!options_.proxy) {
-      proxy_ = proxy_from_environment(server_);
-    } else if (!options_.proxy->empty()) {
-      proxy_ = parse_proxy(*options_.proxy, "the proxy");
-    }
+  Link(Url server, GrpcOptions options)
+      : server_(std::move(server)), options_(std::move(options)), proxy_(choose_proxy(server_, options_.proxy)) {
     const libgrpc::SignalsKeptFromNewThreads quiet;
     // It is never shut down: that would race with the program's exit, for no gain.
     static std::once_flag started;

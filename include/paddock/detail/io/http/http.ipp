@@ -7,7 +7,6 @@
 #include <cstdint>
 #include <ctime>
 #include <mutex>
-#include <vector>
 
 #include <paddock/core/text.hpp>
 #include <paddock/detail/core/ascii.hpp>
@@ -77,12 +76,7 @@ inline void check_http_header(const std::string& name, const std::string& value)
 class HttpClient::Pool {
  public:
   Pool(Url base, HttpOptions options) : url_(std::move(base)), options_(std::move(options)) {
-    if (!options_.unix_socket.empty()) return;
-    if (!options_.proxy) {
-      proxy_ = proxy_from_environment(url_);
-    } else if (!options_.proxy->empty()) {
-      proxy_ = parse_proxy(*options_.proxy, "the proxy");
-    }
+    if (options_.unix_socket.empty()) proxy_ = choose_proxy(url_, options_.proxy);
   }
 
   [[nodiscard]] const Url& url() const { return url_; }
@@ -146,12 +140,9 @@ class HttpClient::Pool {
   [[nodiscard]] HttpHeaders headers_for(const HttpRequest& request, Way way) const {
     HttpHeaders headers;
     const auto set = [&](std::string_view name, std::string_view value) {
-      for (auto& [key, earlier] : headers) {
-        if (!ascii::same_ignoring_case(key, name)) continue;
-        earlier = value;
-        return;
-      }
-      headers.emplace_back(name, value);
+      const auto is_same = [&](const auto& header) { return ascii::same_ignoring_case(header.first, name); };
+      const auto earlier = std::ranges::find_if(headers, is_same);
+      (earlier != headers.end() ? *earlier : headers.emplace_back(name, "")).second = value;
     };
     set("Accept", "*/*");
     set("Host", url_.authority());

@@ -176,7 +176,6 @@ class WebSocket::Impl {
       throw WebSocketRefusedError(message, std::move(response));
     }
     connection_ = response.upgraded;
-    std::string head = "HTTP/1.1 101 Switching Protocols\r\n";
     std::string connection;  // Beast would read only its first line
     for (const auto& [name, value] : response.headers) {
       const auto is = [&](std::string_view other) { return ascii::same_ignoring_case(name, other); };
@@ -186,11 +185,9 @@ class WebSocket::Impl {
       }
       if (is("Connection")) connection += value + ",";
     }
-    head += concat({"Connection: ", connection, "\r\n"});
-    for (const char* name : {"Upgrade", "Sec-WebSocket-Accept"}) {
-      head += concat({name, ": ", response.header(name), "\r\n"});
-    }
-    return head + "\r\n";
+    return concat({"HTTP/1.1 101 Switching Protocols\r\nConnection: ", connection,
+                   "\r\nUpgrade: ", response.header("Upgrade"),
+                   "\r\nSec-WebSocket-Accept: ", response.header("Sec-WebSocket-Accept"), "\r\n\r\n"});
   }
 
   void handshake(const HttpClient& client, const std::stop_token& stop) {
