@@ -310,7 +310,7 @@ class Driver final : public SessionDriver, public OutsideFiles {
     const std::lock_guard lock(mutex_);
     check_open();
     if (const auto found = commands_.find(user); found != commands_.end() && found->second->removed()) {
-      found->second->remove();  // waits for a removal that is under way
+      found->second->remove();  // This waits for a removal in progress.
       commands_.erase(found);
     }
     // The mounts of a running container cannot be changed.
@@ -347,7 +347,7 @@ class Driver final : public SessionDriver, public OutsideFiles {
   EndpointCovers covers_;
   const std::shared_ptr<Bounds> bounds_ = std::make_shared<Bounds>(workspace_, plan_, freezer_, folder_->path());
   std::optional<Relay> relay_;
-  std::map<std::string, std::shared_ptr<Container>> commands_;  // by user
+  std::map<std::string, std::shared_ptr<Container>> commands_;  // The key is the user.
   std::vector<std::shared_ptr<ContainerProcess>> processes_;
 };
 

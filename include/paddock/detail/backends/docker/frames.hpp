@@ -39,7 +39,7 @@ class FrameReader {
   void take_header(std::string_view& bytes) {
     header_ += take_up_to(header_bytes - header_.size(), bytes);
     if (header_.size() < header_bytes) return;
-    is_error_ = static_cast<unsigned char>(header_[0]) > 1;  // stream 0 is input, which counts as output
+    is_error_ = static_cast<unsigned char>(header_[0]) > 1;  // Stream 0, the input, counts as output.
     for (const char byte : header_.substr(4)) left_ = left_ << 8U | static_cast<unsigned char>(byte);
     header_.clear();
   }

@@ -98,11 +98,11 @@ class Freezer {
       container->set_paused(paused);
       watched.paused = paused;
     } catch (const ContainerGoneError&) {
-      container->remove();  // waits for a removal that is under way
+      container->remove();  // This waits for a removal in progress.
       watched.container.reset();
     } catch (const NotPausedError&) {
       if (paused) throw;
-      watched.paused = false;  // someone else has resumed it
+      watched.paused = false;  // Someone else has resumed it.
     }
   }
 

@@ -268,7 +268,7 @@ class GuardPlan {
       const auto status = workspace_.stat(path);
       return status && status->kind == FileKind::directory ? std::optional(status->inode) : std::nullopt;
     } catch (const PathError&) {
-      return std::nullopt;  // it lies beyond a link
+      return std::nullopt;  // It lies beyond a symlink.
     }
   }
 

@@ -104,14 +104,10 @@ inline std::size_t sweep(const Engine& engine) {
 class Volumes {
  public:
   Volumes(std::shared_ptr<const Engine> engine, std::string sandbox, bool kept)
-      : engine_(std::move(engine)), marker_{std::move(sandbox), kept_role}, kept_(kept) {
+      : Volumes(std::move(engine), Part{std::move(sandbox), kept_role}, kept) {
     if (kept) return;
-    try {
-      for (const char* role : volume_roles) create_volume(*engine_, {marker_.sandbox, role}, "create a volume");
-    } catch (...) {
-      ignoring_errors([&] { remove_volumes(*engine_, marker_.sandbox); });
-      throw;
-    }
+    // The other constructor has finished, so the destructor cleans up if this throws.
+    for (const char* role : volume_roles) create_volume(*engine_, {marker_.sandbox, role}, "create a volume");
   }
   Volumes(const Volumes&) = delete;
   Volumes& operator=(const Volumes&) = delete;
@@ -128,6 +124,9 @@ class Volumes {
   }
 
  private:
+  Volumes(std::shared_ptr<const Engine> engine, Part marker, bool kept)
+      : engine_(std::move(engine)), marker_(std::move(marker)), kept_(kept) {}
+
   std::shared_ptr<const Engine> engine_;
   Part marker_;
   bool kept_;

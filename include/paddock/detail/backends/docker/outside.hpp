@@ -5,7 +5,7 @@
 #include <string_view>
 #include <vector>
 
-#include <paddock/detail/backends/docker/accounts.hpp>
+#include <paddock/detail/backends/docker/areas.hpp>
 #include <paddock/detail/core/ascii.hpp>
 #include <paddock/detail/core/scratch_folder.hpp>
 #include <paddock/detail/io/tar.hpp>

@@ -226,7 +226,7 @@ class Probe final : public UsageProbe {
   struct OpenFiles {
     DiskUsage& usage;
     std::uint64_t engine_device;
-    std::uint64_t since;  // in seconds, on the engine's clock
+    std::uint64_t since;  // In seconds, on the engine's clock.
     std::set<std::pair<std::uint64_t, std::uint64_t>> seen{};
 
     /// Adds a process's deleted files to `usage`. Returns the size of those that it is writing.

@@ -59,7 +59,7 @@ struct Resources {
     const auto add_rlimit = [&](const char* name, std::uint64_t soft, std::uint64_t hard) {
       host["Ulimits"].push_back({{"Name", name}, {"Soft", soft}, {"Hard", hard}});
     };
-    add_rlimit("core", 0, 0);  // the signals of the next two would dump one into the workspace
+    add_rlimit("core", 0, 0);  // The next two limits would otherwise leave core dumps in the workspace.
     if (wanted.cpu_time) {
       const auto seconds =
           static_cast<std::uint64_t>(std::chrono::ceil<std::chrono::seconds>(*wanted.cpu_time).count());
@@ -70,7 +70,7 @@ struct Resources {
 
   /// Whether the container may lack the processes that starting a command takes.
   [[nodiscard]] bool is_near_process_limit(const Container& container) const {
-    constexpr std::uint64_t for_starting = 10;  // the runtime's threads, and then the script around the command
+    constexpr std::uint64_t for_starting = 10;  // For the runtime's threads, and the script around the command.
     const auto response = container.engine().send("GET", container.path("/stats?stream=false&one-shot=true"));
     const Json stats = container.expect(response, "count a container's processes");
     // This counts threads too, and is 0 if the engine has no cgroup to count them in.

@@ -16,7 +16,6 @@
 #include <utility>
 #include <vector>
 
-#include <paddock/detail/backends/docker/accounts.hpp>
 #include <paddock/detail/backends/docker/areas.hpp>
 #include <paddock/detail/backends/docker/file_view.hpp>
 #include <paddock/detail/backends/docker/host_rights.hpp>

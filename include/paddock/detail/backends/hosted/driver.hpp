@@ -45,7 +45,7 @@ class Driver final : public SessionDriver {
          std::optional<Status> empty_root = {})
       : shell_(std::move(shell)),
         identity_{.id = std::move(id),
-                  .root = shell_->options().root,
+                  .root = shell_->options.root,
                   .private_folder = folder.private_folder(),
                   .network = std::move(network)},
         empty_root_(std::move(empty_root)),
@@ -120,7 +120,7 @@ class Driver final : public SessionDriver {
   PortAddress expose(std::uint16_t port) override {
     const std::lock_guard lock(mutex_);
     if (!addresses_.contains(port))
-      addresses_[port] = shell_->checking_expiry([&] { return shell_->machine().address(port); });
+      addresses_[port] = shell_->checking_expiry([&] { return shell_->machine->address(port); });
     return addresses_[port];
   }
 
@@ -147,18 +147,18 @@ class Driver final : public SessionDriver {
     processes_.clear();
     SandboxFolder folder = *std::move(folder_);
     if (kept_ && !shell_->gone()) return pause();
-    if (kept_ && !shell_->machine().hides_expiry()) return;  // It may have stopped with its files intact.
+    if (kept_ && !shell_->machine->hides_expiry()) return;  // It may have stopped with its files intact.
     ignoring_errors([&] { folder.keep(false); });
-    shell_->machine().destroy();
+    shell_->machine->destroy();
   }
 
  private:
   /// The sandbox may hold the only copy of someone's work, so this retries for longer than other requests do.
   void pause() {
-    const HostedOptions& options = shell_->options();
+    const HostedOptions& options = shell_->options;
     for (Backoff backoff({.time = options.start_timeout, .first_pause = 4 * options.first_backoff_time});;) {
       try {
-        return shell_->machine().pause();
+        return shell_->machine->pause();
       } catch (const HostedError& error) {
         if (error.kind() != ErrorKind::credentials && backoff.wait()) continue;
         const std::string start = "the sandbox was not paused, and is lost unless it is attached within its lifetime: ";
@@ -185,11 +185,11 @@ class Driver final : public SessionDriver {
   /// If one request fails, the next extends the lifetime by the missed time too.
   void keep_alive(const std::stop_token& stop) {
     // Some providers have an idle time of their own.
-    const Duration period = std::min<Duration>(shell_->options().lifetime / 3, std::chrono::minutes(1));
+    const Duration period = std::min<Duration>(shell_->options.lifetime / 3, std::chrono::minutes(1));
     auto last = std::chrono::steady_clock::now();
     while (sleep_for(period, stop) && !shell_->gone()) {
       const auto now = std::chrono::steady_clock::now();
-      if (ignoring_errors([&] { shell_->machine().keep_alive(std::chrono::ceil<Duration>(now - last)); })) last = now;
+      if (ignoring_errors([&] { shell_->machine->keep_alive(std::chrono::ceil<Duration>(now - last)); })) last = now;
     }
   }
 

@@ -193,7 +193,7 @@ inline void write_entries(Shell& shell, remote::PathTable table, std::span<const
   std::string script;
   std::string moves;
   for (auto& item : remote::WritePlanner::plan(std::move(table), entries, {archive_name})) {
-    if (item.is_missing_parent) continue;  // tar creates it
+    if (item.is_missing_parent) continue;  // `tar` creates it.
     const std::string place = item.old_kind ? path_word(item.entry->path) : "";
     if (item.is_folder()) {
       if (file_names.contains(item.header.name)) throw_file_error("write", item.entry->path, EEXIST);

@@ -109,10 +109,10 @@ class HostedProcess final : public remote::Process {
     std::string line =
         shell_->command_for(script_for(command, input), interactive() || !command.env.empty() || !input.empty());
     reader_ = std::jthread([this, line = std::move(line)] { run_reader(line); });
-    if (!wait_for_start(shell_->options().start_timeout)) {
+    if (!wait_for_start(shell_->options.start_timeout)) {
       stop_.request_stop();
       ignoring_errors([&] { signal("KILL"); });
-      throw CommandLostError(concat({shell_->provider(), " did not start the command in time"}));
+      throw CommandLostError(concat({shell_->provider, " did not start the command in time"}));
     }
     if (command.timeout) timer_ = Timer(*command.timeout, [this] { time_out(); });
     if (interactive()) writer_ = std::jthread([this] { send_input(); });
@@ -141,7 +141,7 @@ class HostedProcess final : public remote::Process {
     std::string text = concat({notes().definition(), "paddock_mark=", mark_, " paddock_cancel=", cancel_file_});
     text += concat({" paddock_end=", pad, pad, pad, pad, pad, pad, " paddock_sign=", to_base64(pad.substr(0, 15))});
     text +=
-        concat({" paddock_root=", word(shell_->options().root).substr(1), " paddock_cwd=", word("./" + cwd_).substr(1),
+        concat({" paddock_root=", word(shell_->options.root).substr(1), " paddock_cwd=", word("./" + cwd_).substr(1),
                 job_functions, "launch() { exec ", launch_command(command, mark_), "; }\n"});
     // A terminal that closes at once may lose what it last showed.
     if (command.terminal) {
@@ -170,8 +170,8 @@ class HostedProcess final : public remote::Process {
   }
 
   void on_note(Stream stream, std::string_view note) override {
-    if (note == "gone" && shell_->machine().hides_expiry()) shell_->throw_gone();
-    if (note == "gone") throw_file_error("start in", shell_->options().root, ENOENT);
+    if (note == "gone" && shell_->machine->hides_expiry()) shell_->throw_gone();
+    if (note == "gone") throw_file_error("start in", shell_->options.root, ENOENT);
     if (note == "missing") throw_file_error("start in", cwd_, ENOENT);
     if (note == "started") {
       set_open(Stream::out, true);
@@ -198,12 +198,12 @@ class HostedProcess final : public remote::Process {
       terminal() ? receive(false, text) : relay.feed(text, on_frame, on_other);
     };
     const auto opened = [&](Keyboard keyboard) { keyboard_ = std::move(keyboard); };
-    Machine& machine = shell_->machine();
+    Machine& machine = *shell_->machine;
     interactive() ? machine.terminal(line, terminal().value_or(Terminal{}), opened, sink, stop_.get_token())
                   : machine.stream(line, sink, stop_.get_token());
     if (ended()) return;
     throw HostedError(ErrorKind::unknown_outcome,
-                      concat({"the stream from ", shell_->provider(), " ended early",
+                      concat({"the stream from ", shell_->provider, " ended early",
                               other_output_.empty() ? "" : ", saying", printable(other_output_)}));
   }
 

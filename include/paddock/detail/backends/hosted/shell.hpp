@@ -58,7 +58,7 @@ class Shell {
     std::string_view read() {
       if (!std::exchange(begun_, true)) return start;
       if (next_ == parts) return {};
-      start = shell_.checking_expiry([&] { return shell_.machine_->download(part_name(rest_, next_)); });
+      start = shell_.checking_expiry([&] { return shell_.machine->download(part_name(rest_, next_)); });
       ++next_;
       return start;
     }
@@ -74,20 +74,21 @@ class Shell {
     bool begun_ = false;
   };
 
-  Shell(std::shared_ptr<Machine> machine, std::string_view provider, HostedOptions options)
-      : machine_(std::move(machine)), provider_(provider), options_(std::move(options)) {}
+  Shell(std::shared_ptr<Machine> sandbox, std::string_view name, HostedOptions settings)
+      : machine(std::move(sandbox)), provider(name), options(std::move(settings)) {}
 
-  [[nodiscard]] Machine& machine() const { return *machine_; }
-  [[nodiscard]] std::string_view provider() const { return provider_; }
-  [[nodiscard]] const HostedOptions& options() const { return options_; }
+  const std::shared_ptr<Machine> machine;
+  const std::string provider;
+  const HostedOptions options;
+
   [[nodiscard]] bool gone() const { return gone_; }
   [[nodiscard]] bool closed() const { return closed_; }
   void close() { closed_ = true; }
 
-  [[nodiscard]] std::string scratch_file() const { return machine_->scratch() + '/' + remote::temporary_name(); }
+  [[nodiscard]] std::string scratch_file() const { return machine->scratch() + '/' + remote::temporary_name(); }
 
   [[nodiscard]] SandboxGoneError gone_error() const {
-    return SandboxGoneError{concat({"the sandbox on ", provider_, " has expired or was deleted"})};
+    return SandboxGoneError{concat({"the sandbox on ", provider, " has expired or was deleted"})};
   }
 
   [[noreturn]] void throw_gone() {
@@ -106,7 +107,7 @@ class Shell {
     } catch (const HostedError& error) {
       bool alive = true;
       if (error.kind() == ErrorKind::refused || error.kind() == ErrorKind::unknown_outcome) {
-        ignoring_errors([&] { alive = machine_->alive(StopScope({}, limits::hosted_urgent_time).token()); });
+        ignoring_errors([&] { alive = machine->alive(StopScope({}, limits::hosted_urgent_time).token()); });
       }
       if (!alive) throw_gone();
       throw;
@@ -119,7 +120,7 @@ class Shell {
     std::string pending;
     std::size_t parts = 0;
     const auto send = [&] {
-      checking_expiry([&] { machine_->upload(part_name(file, parts++), pending); });
+      checking_expiry([&] { machine->upload(part_name(file, parts++), pending); });
       pending.clear();
     };
     try {
@@ -131,7 +132,7 @@ class Shell {
           bytes.remove_prefix(piece.size());
         }
       });
-      if (parts == 0 && pending.size() <= (machine_->takes_input() ? carried_bytes : inline_bytes / 4))
+      if (parts == 0 && pending.size() <= (machine->takes_input() ? carried_bytes : inline_bytes / 4))
         return concat({"{ echo ", to_base64(pending), " | base64 -d; }"});
       send();
     } catch (...) {
@@ -151,7 +152,7 @@ class Shell {
       script = concat({"eval \"$(", stage([&](const ByteSink& sink) { sink(script); }), ")\""});
     }
     const std::string file = scratch_file();
-    checking_expiry([&] { machine_->upload(file, concat({"rm -f ", file, "\n", script})); });
+    checking_expiry([&] { machine->upload(file, concat({"rm -f ", file, "\n", script})); });
     return "/bin/sh " + file;
   }
 
@@ -168,7 +169,7 @@ class Shell {
         return run(script, effect, "/", StopScope({}, limits::hosted_urgent_time).token());
       } catch (const CancelledError&) {
         throw HostedError(ErrorKind::unknown_outcome,
-                          concat({provider_, " did not confirm a signal within ",
+                          concat({provider, " did not confirm a signal within ",
                                   std::to_string(limits::hosted_urgent_time.count()), " s"}));
       }
     });
@@ -182,7 +183,7 @@ class Shell {
 
   template <std::invocable Attempt>
   std::unique_ptr<Reply> run_with_retries(Effect effect, std::string_view what, const Attempt& attempt) {
-    if (effect != Effect::once) return retrying(options_, {ErrorKind::unknown_outcome}, {}, attempt);
+    if (effect != Effect::once) return retrying(options, {ErrorKind::unknown_outcome}, {}, attempt);
     try {
       return attempt();
     } catch (const HostedError& error) {
@@ -194,18 +195,18 @@ class Shell {
   std::unique_ptr<Reply> run(std::string_view script, Effect effect, std::string_view folder,
                              const std::stop_token& stop) {
     auto reply = std::make_unique<Reply>(*this);
-    const std::size_t start_bytes = machine_->takes_input() ? carried_bytes : 64 * limits::kib;
+    const std::size_t start_bytes = machine->takes_input() ? carried_bytes : 64 * limits::kib;
     // The braces ensure that no part of a truncated script runs.
     const std::string text =
         concat({"{ start=", std::to_string(start_bytes), " part=", std::to_string(limits::hosted_part_bytes),
                 " rest=", reply->rest_, "\nwork() (\n[ -d",
-                word(effect == Effect::preparing || !machine_->hides_expiry() ? "/" : options_.root), " ] || exit ",
-                std::to_string(no_workspace), "\nset --", word(folder.empty() ? options_.root : folder),
+                word(effect == Effect::preparing || !machine->hides_expiry() ? "/" : options.root), " ] || exit ",
+                std::to_string(no_workspace), "\nset --", word(folder.empty() ? options.root : folder),
                 enter_folder_script, script, "\n)", call_script, "}"});
-    const bool as_input = machine_->takes_input() && text.size() > inline_bytes;
+    const bool as_input = machine->takes_input() && text.size() > inline_bytes;
     const std::string command = as_input ? R"sh(eval "$(cat)")sh" : command_for(text, false);
     static_cast<ScriptOutcome&>(*reply) =
-        checking_expiry([&] { return parse(machine_->run(command, as_input ? text : std::string_view(), stop)); });
+        checking_expiry([&] { return parse(machine->run(command, as_input ? text : std::string_view(), stop)); });
     if (reply->status == no_workspace) throw_gone();
     return reply;
   }
@@ -224,12 +225,9 @@ class Shell {
     if (auto outcome = ScriptOutcome::parse(text)) return *std::move(outcome);
     throw HostedError(
         ErrorKind::unknown_outcome,
-        concat({"a script on ", provider_, " did not finish. It said: ", printable(abridge(ascii::trim(text), 300))}));
+        concat({"a script on ", provider, " did not finish. It said: ", printable(abridge(ascii::trim(text), 300))}));
   }
 
-  const std::shared_ptr<Machine> machine_;
-  const std::string provider_;
-  const HostedOptions options_;
   std::atomic<bool> gone_ = false;
   std::atomic<bool> closed_ = false;
   std::mutex mutex_;

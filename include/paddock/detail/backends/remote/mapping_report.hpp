@@ -24,7 +24,7 @@ class MappingReport {
     const std::string_view rights = field();
     if (rights.size() != 4 || rights[1] != 'w' || rights[3] != 's') return;
     field();
-    field();  // on Btrfs and overlays, this is not the device that `stat` gives
+    field();  // The device is not used, because on Btrfs and overlays it differs from what `stat` gives.
     const auto inode = ascii::number<std::uint64_t>(field());
     if (inode && inodes_.size() < max_inodes) {
       inodes_.insert(*inode);
