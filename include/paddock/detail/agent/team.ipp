@@ -7,28 +7,6 @@
 namespace paddock {
 namespace detail {
 
-/// Walks a team's graph. Nodes get made-up ids, so that a name is only ever a quoted label.
-template <class Node, class Edge>
-void walk_team(std::span<const AgentSpec> team, Node node, Edge edge) {
-  const auto id = [&](const AgentSpec& agent) { return "a" + std::to_string(&agent - team.data()); };
-  for (const auto& agent : team) {
-    node(id(agent), agent.name, false);
-    std::size_t tools = 0;
-    const auto add_tool = [&](std::string_view name) {
-      const std::string tool_id = concat({id(agent), "t", std::to_string(tools++)});
-      node(tool_id, name, true);
-      edge(id(agent), tool_id, true);
-    };
-    for_each_tool(agent, [&](const ToolSpec& tool) { add_tool(tool.definition.name); });
-    for (const auto& source : agent.tool_sources) add_tool(source.name);
-  }
-  for (const auto& agent : team) {
-    for (const auto& handoff : agent.handoffs) {
-      if (const auto* target = find_agent(team, handoff.agent)) edge(id(agent), id(*target), false);
-    }
-  }
-}
-
 /// Both languages read numeric character references in labels; Mermaid's lack the ampersand.
 inline std::string graph_label(std::string_view name, std::string_view reference_start) {
   constexpr std::string_view special = "\"\\&#<>`\n\r";
@@ -40,33 +18,51 @@ inline std::string graph_label(std::string_view name, std::string_view reference
   return label + '"';
 }
 
+/// What a graph's language puts around the label of one kind of node, and around the target of an edge to it.
+struct GraphMarks {
+  std::string_view node_start;
+  std::string_view node_end;
+  std::string_view arrow;
+  std::string_view edge_end;
+};
+
+/// Nodes get made-up ids, so that a name is only ever a quoted label.
+inline std::string draw_team(std::span<const AgentSpec> team, std::string_view reference_start,
+                             const GraphMarks& of_agent, const GraphMarks& of_tool) {
+  std::string out;
+  const auto id = [&](const AgentSpec& agent) { return "a" + std::to_string(&agent - team.data()); };
+  for (const auto& agent : team) {
+    out += concat({"  ", id(agent), of_agent.node_start, graph_label(agent.name, reference_start), of_agent.node_end});
+    std::size_t tools = 0;
+    const auto add_tool = [&](std::string_view name) {
+      const std::string tool_id = concat({id(agent), "t", std::to_string(tools++)});
+      out += concat({"  ", tool_id, of_tool.node_start, graph_label(name, reference_start), of_tool.node_end});
+      out += concat({"  ", id(agent), of_tool.arrow, tool_id, of_tool.edge_end});
+    };
+    for_each_tool(agent, [&](const ToolSpec& tool) { add_tool(tool.definition.name); });
+    for (const auto& source : agent.tool_sources) add_tool(source.name);
+  }
+  for (const auto& agent : team) {
+    for (const auto& handoff : agent.handoffs) {
+      const auto* target = find_agent(team, handoff.agent);
+      if (target != nullptr) out += concat({"  ", id(agent), of_agent.arrow, id(*target), of_agent.edge_end});
+    }
+  }
+  return out;
+}
+
 }  // namespace detail
 
 PADDOCK_INLINE std::string to_graphviz(std::span<const AgentSpec> team) {
-  std::string out = "digraph team {\n";
-  detail::walk_team(
-      team,
-      [&](std::string_view id, std::string_view name, bool tool) {
-        out +=
-            detail::concat({"  ", id, " [label=", detail::graph_label(name, "&#"), tool ? "];\n" : ", shape=box];\n"});
-      },
-      [&](std::string_view from, std::string_view to, bool tool) {
-        out += detail::concat({"  ", from, " -> ", to, tool ? " [style=dotted];\n" : ";\n"});
-      });
-  return out + "}\n";
+  constexpr detail::GraphMarks agent{" [label=", ", shape=box];\n", " -> ", ";\n"};
+  constexpr detail::GraphMarks tool{" [label=", "];\n", " -> ", " [style=dotted];\n"};
+  return "digraph team {\n" + detail::draw_team(team, "&#", agent, tool) + "}\n";
 }
 
 PADDOCK_INLINE std::string to_mermaid(std::span<const AgentSpec> team) {
-  std::string out = "flowchart TD\n";
-  detail::walk_team(
-      team,
-      [&](std::string_view id, std::string_view name, bool tool) {
-        out += detail::concat({"  ", id, tool ? "([" : "[", detail::graph_label(name, "#"), tool ? "])\n" : "]\n"});
-      },
-      [&](std::string_view from, std::string_view to, bool tool) {
-        out += detail::concat({"  ", from, tool ? " -.-> " : " --> ", to, "\n"});
-      });
-  return out;
+  constexpr detail::GraphMarks agent{"[", "]\n", " --> ", "\n"};
+  constexpr detail::GraphMarks tool{"([", "])\n", " -.-> ", "\n"};
+  return "flowchart TD\n" + detail::draw_team(team, "#", agent, tool);
 }
 
 }  // namespace paddock

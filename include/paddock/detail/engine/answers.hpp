@@ -59,16 +59,16 @@ class ReplyRetries {
   /// NoAnswerError.
   void wait_or_throw(const ModelResponse& response, const std::string& why,
                      const std::function<void(ModelEvent)>& on_event, const std::stop_token& stop) {
-    if (count_ == limits::reply_retries || has_server_work(response)) {
-      throw NoAnswerError(count_ == 0 ? why : concat({why, " (asked ", std::to_string(count_ + 1), " times)"}));
+    const int asked = backoff_.failures() + 1;
+    if (asked > limits::reply_retries || has_server_work(response)) {
+      throw NoAnswerError(asked == 1 ? why : concat({why, " (asked ", std::to_string(asked), " times)"}));
     }
-    ++count_;
     // An overloaded server needs time. A model that said nothing does not.
     const bool overloaded = response.stop_reason == StopReason::interrupted;
     const Duration pause = backoff_.next_pause().value_or(Duration());
     const Duration delay = overloaded ? pause : Duration();
     if (!overloaded) ++silences_;
-    if (on_event) on_event(Retrying{.attempt = count_, .delay = delay, .reason = why});
+    if (on_event) on_event(Retrying{.attempt = asked, .delay = delay, .reason = why});
     if (overloaded) sleep_or_throw(delay, stop);
   }
 
@@ -80,7 +80,6 @@ class ReplyRetries {
 
  private:
   Backoff backoff_{RetryLimits{.first_pause = limits::reply_backoff_time, .longest_pause = longest_wait}};
-  int count_ = 0;
   int silences_ = 0;
 };
 

@@ -61,8 +61,7 @@ class ModelCaller {
       why.empty() ? accept(response) : scope_.machine.apply(discard_turn);
       scope_.call_hooks(&Hooks::on_model_end, scope_.run_context, response);
       if (why.empty()) return;
-      const auto tell = [this](ModelEvent event) { scope_.emit(std::get<Retrying>(std::move(event))); };
-      retries.wait_or_throw(response, why, tell, scope_.run_context.stop());
+      retries.wait_or_throw(response, why, forward_events(), scope_.run_context.stop());
     }
   }
 
@@ -173,11 +172,7 @@ class ModelCaller {
                          .stream = options.on_event && options.deltas,
                          .stop = stop};
     if (server) (server->conversation ? request.conversation_id : request.previous_response_id) = server->id;
-    if (options.on_event) {
-      request.on_event = [this](ModelEvent event) {
-        std::visit([this](auto& held) { scope_.emit(std::move(held)); }, event);
-      };
-    }
+    if (options.on_event) request.on_event = forward_events();
     const auto make_room = [&](int attempt) {
       const auto shortened = [&](const CapabilitySpec& capability) { return consult(capability.on_overflow, context); };
       return attempt != limits::overflow_retries && std::ranges::any_of(spec.capabilities, shortened);
@@ -210,6 +205,10 @@ class ModelCaller {
     scope_.machine.apply(open_turn, response);
     scope_.save();
     if (!run_.calls.empty()) scope_.announce(run_.reply);
+  }
+
+  [[nodiscard]] std::function<void(ModelEvent)> forward_events() const {
+    return [this](ModelEvent event) { std::visit([this](auto& held) { scope_.emit(std::move(held)); }, event); };
   }
 
   [[nodiscard]] LiveRun live_run() const { return {scope_.machine, scope_.budget, scope_.agent_span.id}; }

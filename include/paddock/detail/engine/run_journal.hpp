@@ -45,7 +45,8 @@ class StoreJournal : public RunJournal {
 };
 
 /// Throws RunBusyError. RunStore's constructor sets it, so that a header-only program without a store does not include
-/// the code of snapshots.
-inline std::atomic<std::unique_ptr<StoreJournal> (*)(RunStore&, std::string_view run_id)> open_store_journal = nullptr;
+/// the code of snapshots. It is visible so that shared libraries have one copy, even if they hide their symbols.
+[[gnu::visibility("default")]] inline std::atomic<std::unique_ptr<StoreJournal> (*)(RunStore&, std::string_view run_id)>
+    open_store_journal = nullptr;
 
 }  // namespace paddock::detail

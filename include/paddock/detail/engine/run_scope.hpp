@@ -12,7 +12,6 @@
 #include <string>
 #include <string_view>
 #include <utility>
-#include <variant>
 #include <vector>
 
 #include <paddock/detail/engine/active_agent.hpp>
@@ -38,17 +37,14 @@ struct Deferred {
 
 /// The only kind of ToolContext that a run gives to its tools. It knows its call, so that a tool can nest a run in it.
 struct CallContext : ToolContext {
-  CallContext(RunScope& owner, std::stop_token stop, const ToolCall& made, const Call& open, std::uint64_t span_id,
-              bool only);
-
   RunScope& scope;
   const Call& entry;
   std::uint64_t span;
   bool alone;                   ///< Whether no other call runs beside it.
   std::string latest_output{};  ///< As the tool last gave it to `output_so_far`.
   bool saves_output = false;    ///< Whether that goes into the journal too.
-  std::optional<Deferred>
-      deferred{};  ///< Set by a nested run that could not complete. The tool's output is then unused.
+  /// Set by a nested run that could not complete. The tool's output is then unused.
+  std::optional<Deferred> deferred{};
 };
 
 /// Where a nested run sits in the run around it.
@@ -68,11 +64,7 @@ class RunScope final : public RunServices {
         journal(root_journal),
         machine(std::move(data)),
         recorder(outer != nullptr ? outer->recorder
-                                  : own_recorder_.emplace(options.tracing, run.at.trace_id, setup.team[0].name)) {
-    may_have_sandbox_ =
-        setup.host.backend || options.sandbox.session || run.session || (outer != nullptr && outer->may_have_sandbox_);
-    lease = may_have_sandbox_ ? sandbox_support().lease(*this) : std::make_unique<SandboxLease>();
-  }
+                                  : own_recorder_.emplace(options.tracing, run.at.trace_id, setup.team[0].name)) {}
 
   [[nodiscard]] RunScope& root() { return outer != nullptr ? outer->root() : *this; }
   [[nodiscard]] const AgentSpec& spec() const { return active->spec(); }
@@ -252,9 +244,8 @@ class RunScope final : public RunServices {
   }
 
  private:
-  // These come first, since the constructor needs them for the members below.
-  std::optional<Recorder> own_recorder_;
-  bool may_have_sandbox_ = false;
+  std::optional<Recorder> own_recorder_;  // it comes first, since `recorder` refers to it
+
   ModelSettings settings_;
   std::vector<std::string> warnings_;
   std::mutex warnings_mutex_;
@@ -281,15 +272,10 @@ class RunScope final : public RunServices {
 
   std::optional<ActiveAgent> active;
   std::vector<const AgentSpec*> started_agents;
-  std::unique_ptr<SandboxLease> lease;
+  const bool may_have_sandbox =
+      setup.host.backend || options.sandbox.session || run.session || (outer != nullptr && outer->may_have_sandbox);
+  std::unique_ptr<SandboxLease> lease =
+      may_have_sandbox ? sandbox_support().lease(*this) : std::make_unique<SandboxLease>();
 };
-
-inline CallContext::CallContext(RunScope& owner, std::stop_token stop, const ToolCall& made, const Call& open,
-                                std::uint64_t span_id, bool only)
-    : ToolContext(owner, std::move(stop), made, idempotency_key_of(owner.run, open)),
-      scope(owner),
-      entry(open),
-      span(span_id),
-      alone(only) {}
 
 }  // namespace paddock::detail

@@ -66,29 +66,26 @@ class SandboxLease {
 };
 
 /// All that the engine needs of the sandbox's code. A header-only program without a sandbox does not include that code,
-/// so the engine reaches it only through this interface.
-class SandboxSupport {
- public:
-  virtual ~SandboxSupport() = default;
-
-  [[nodiscard]] virtual std::unique_ptr<SandboxLease> lease(RunScope& scope) const = 0;
+/// so the engine reaches it only through these functions.
+struct SandboxSupport {
+  std::unique_ptr<SandboxLease> (*lease)(RunScope&);
 
   // Each of these is the member of Session, or the function, that has its name.
-  [[nodiscard]] virtual const ManifestSpec& manifest(const Session& session) const = 0;
-  [[nodiscard]] virtual Feature features(const Session& session) const = 0;
-  [[nodiscard]] virtual bool closed(const Session& session) const = 0;
-  [[nodiscard]] virtual std::string diff(const Session& session, const DiffOptions& options) const = 0;
-  [[nodiscard]] virtual ApplyReport apply(const Session& session, const ApplyOptions& options) const = 0;
-  [[nodiscard]] virtual ApplyReport undo(const Session& session, const UndoOptions& options) const = 0;
-  [[nodiscard]] virtual Session attach(const AnySandboxClient& backend, const SessionState& state) const = 0;
-  virtual void persist(const Session& session) const = 0;
-  virtual void release(const Session& session) const = 0;
-  virtual void discard(const Session& session) const = 0;
+  const ManifestSpec& (*manifest)(const Session&);
+  Feature (*features)(const Session&);
+  bool (*closed)(const Session&);
+  std::string (*diff)(const Session&, const DiffOptions&);
+  ApplyReport (*apply)(const Session&, const ApplyOptions&);
+  ApplyReport (*undo)(const Session&, const UndoOptions&);
+  Session (*attach)(const AnySandboxClient&, const SessionState&);
+  void (*persist)(const Session&);
+  void (*release)(const Session&);
+  void (*discard)(const Session&);
 };
 
 /// Null until the program makes its first AnySandboxClient. It is therefore set wherever there is a backend or a
-/// Session.
-inline std::atomic<const SandboxSupport*> installed_sandbox_support = nullptr;
+/// Session. It is visible so that shared libraries have one copy, even if they hide their symbols.
+[[gnu::visibility("default")]] inline std::atomic<const SandboxSupport*> installed_sandbox_support = nullptr;
 
 inline const SandboxSupport& sandbox_support() { return *installed_sandbox_support; }
 

@@ -34,9 +34,7 @@ inline void decide_pending(RunData& root, std::string_view id, StandingDecision 
   if (decision.tool.empty()) throw UserError(concat({"no approval '", id, "' is pending in the run ", root.at.id}));
   if (!always) return;
   for_each_pending(root, [&](RunData& run, Call& call, const std::string&) {
-    if (settles(decision, run, call)) {
-      root.audit.push_back(decide(run, call, decision));
-    }
+    if (settles(decision, run, call)) root.audit.push_back(decide(run, call, decision));
   });
   root.at.standing.push_back(std::move(decision));
 }

@@ -148,7 +148,8 @@ class ToolExecutor {
       if (scope_.spec().sandboxed) data.sandbox_id = scope_.lease->id();
       std::optional<StopScope> timer;
       if (tool.options.timeout) timer.emplace(stop, tool.options.timeout);
-      CallContext context(scope_, timer ? timer->token() : stop, made, call, span.id, alone);
+      CallContext context{
+          {scope_, timer ? timer->token() : stop, made, idempotency_key_of(run_, call)}, scope_, call, span.id, alone};
 
       ToolInvocation invocation(tool, context);
       CallOutcome outcome = invocation.run();
@@ -212,8 +213,7 @@ class ToolExecutor {
 
   void answer(const Call& call, ToolOutput output, std::vector<std::string> refused_hosts = {}) {
     output.text = scope_.mask(std::move(output.text));
-    const std::vector<RunData> ended =
-        scope_.machine.apply(answer_call, call, std::move(output), std::move(refused_hosts));
+    const auto ended = scope_.machine.apply(answer_call, call, std::move(output), std::move(refused_hosts));
     scope_.save();
     for (const RunData& nested : ended) for_each_run(nested, release_workspace);  // one that failed has kept its own
     if (call.progress.stage == Stage::done) scope_.announce({&*call.result, 1});

@@ -1,11 +1,9 @@
 #pragma once
 
-#include <algorithm>
 #include <cstddef>
 #include <stop_token>
 #include <string>
 #include <string_view>
-#include <vector>
 
 #include <paddock/detail/core/ascii.hpp>
 #include <paddock/detail/engine/overview/workspace_view.hpp>
@@ -110,7 +108,7 @@ class ProbeReport {
   std::string folder_;
   std::string changes_;
   std::size_t change_count_ = 0;
-};  // namespace paddock::detail::overview
+};
 
 /// What the command printed before it ended or timed out. It is not run if there is nothing to ask.
 inline std::string run_probe(const WorkspaceView& view, bool with_programs, const std::stop_token& stop) {

@@ -1,18 +1,60 @@
 #pragma once
 
+#include <algorithm>
 #include <optional>
 #include <stop_token>
 #include <string>
 #include <utility>
+#include <variant>
 
 #include <paddock/detail/engine/run_scope.hpp>
 #include <paddock/detail/engine/sandbox/choice.hpp>
 #include <paddock/detail/engine/workspaces.hpp>
 #include <paddock/detail/workspace/git/mounted_git.hpp>
+#include <paddock/detail/workspace/merge/host_changes.hpp>
+#include <paddock/run/data.hpp>
+#include <paddock/run/options.hpp>
 #include <paddock/sandbox/snapshots.hpp>
 #include <paddock/sandbox/workspace.hpp>
 
 namespace paddock::detail {
+
+/// Whether the run's files came from its manifest's host folders, and not from a snapshot.
+inline bool began_from_manifest(const RunData& run) {
+  for (const audit::Entry& entry : run.audit) {
+    if (const auto* opened = std::get_if<audit::Sandbox>(&entry.what)) return opened->restored_from.empty();
+  }
+  return false;
+}
+
+/// What a person has changed on the host while the run was stopped. A copy takes it only for a follow-up, since an open
+/// turn was decided on the files as they are.
+inline HostChanges take_host_changes(const Session& session, const RunData& run, const Snapshots* snapshots,
+                                     const SandboxOptions& options, const std::stop_token& stop) {
+  if (!run.at.sandbox || !options.sync_host_changes) return {};
+  const SandboxPosition& position = *run.at.sandbox;
+  const TransferOptions transfer{stop, options.progress};
+  const auto& entries = session.manifest().entries;
+  const auto copies = [](const Entry& entry) {
+    return std::holds_alternative<source::LocalDir>(entry.source) ||
+           std::holds_alternative<source::LocalFile>(entry.source);
+  };
+  const bool follows_up = !run.staged.empty() && run.reply.empty();
+  const bool merges = follows_up && began_from_manifest(run) && std::ranges::any_of(entries, copies);
+  const bool mounts_root = has_mounted_git(session) && entries.front().path == "." && !copies(entries.front());
+  HostChanges changes;
+  if (merges) {
+    changes = merge_host_changes(session, options.apply_record, transfer);
+  } else if (mounts_root && snapshots != nullptr && !position.snapshot.empty() && !position.behind) {
+    const auto is_under_way = [](const Call& call) { return call.progress.stage == Stage::started; };
+    const bool was_cut_off = run.at.status == RunStatus::running && std::ranges::any_of(run.calls, is_under_way);
+    changes = note_host_changes(session, *snapshots, position.snapshot, was_cut_off, transfer);
+  }
+  if (merges || (follows_up && has_mounted_git(session))) {
+    changes.history_renewed = renew_git_folders(session, run.at.id, options.apply_record, transfer);
+  }
+  return changes;
+}
 
 /// A session, and what the run is to record of it.
 struct OpenedSandbox {
@@ -32,7 +74,15 @@ class SandboxOpener {
   explicit SandboxOpener(RunScope& scope) : scope_(scope) { position_.shared = scope.nesting.shares_sandbox; }
 
   [[nodiscard]] OpenedSandbox open() {
-    switch (choose_sandbox(facts())) {
+    const SandboxFacts facts{.saved = run_.at.sandbox ? &position_ : nullptr,
+                             .shares_outer = position_.shared,
+                             .session_given = options_.session.has_value(),
+                             .session_open = run_.session && !run_.session->closed(),
+                             .backend = backend_ ? std::optional(backend_->name()) : std::nullopt,
+                             .has_store = scope_.journal != nullptr,
+                             .state_given = options_.session_state.has_value(),
+                             .snapshot_given = !options_.snapshot.empty()};
+    switch (choose_sandbox(facts)) {
       case SandboxChoice::outer_session:
         return {scope_.outer->sandbox(), position_, false};
       case SandboxChoice::given_session:
@@ -61,17 +111,6 @@ class SandboxOpener {
   }
 
  private:
-  [[nodiscard]] SandboxFacts facts() const {
-    return {.saved = run_.at.sandbox ? &position_ : nullptr,
-            .shares_outer = position_.shared,
-            .session_given = options_.session.has_value(),
-            .session_open = run_.session && !run_.session->closed(),
-            .backend = backend_ ? std::optional(backend_->name()) : std::nullopt,
-            .has_store = scope_.journal != nullptr,
-            .state_given = options_.session_state.has_value(),
-            .snapshot_given = !options_.snapshot.empty()};
-  }
-
   /// It comes from the caller alone, never from saved state.
   [[nodiscard]] ManifestSpec manifest() const {
     ManifestSpec given = given_manifest(scope_.setup);

@@ -15,9 +15,7 @@
 #include <paddock/detail/engine/sandbox/checkpointer.hpp>
 #include <paddock/detail/engine/sandbox/claim.hpp>
 #include <paddock/detail/engine/sandbox/description.hpp>
-#include <paddock/detail/engine/sandbox/host_edits.hpp>
 #include <paddock/detail/engine/sandbox/opener.hpp>
-#include <paddock/detail/engine/sandbox/spare_workspace.hpp>
 #include <paddock/detail/workspace/credentials/mounted_credentials.hpp>
 
 namespace paddock::detail {
@@ -157,12 +155,11 @@ class SessionLease final : public SandboxLease {
 
   /// The run takes the session only once nothing can fail, so that a bad start changes nothing.
   void start() {
-    OpenedSandbox opened =
-        scope_.recorder.within(scope_.agent_span.id, SandboxSpan{"start"}, [&](Span&, SandboxSpan& span) {
-          OpenedSandbox made = SandboxOpener(scope_).open();
-          span = span_of("start", made.session);
-          return made;
-        });
+    auto opened = scope_.recorder.within(scope_.agent_span.id, SandboxSpan{"start"}, [&](Span&, SandboxSpan& span) {
+      OpenedSandbox made = SandboxOpener(scope_).open();
+      span = span_of("start", made.session);
+      return made;
+    });
     const Session& whole = opened.session;
     SandboxPosition& position = opened.position;
     const std::stop_token& stop_token = scope_.run_context.stop();
