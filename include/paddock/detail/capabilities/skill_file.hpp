@@ -32,8 +32,7 @@ struct SkillMetadata {
 
 /// People often write a skill's front matter as `key: text` lines that are invalid YAML, or that YAML reads
 /// differently. This class rewrites such lines as the YAML that was intended, and preserves line numbers.
-class FrontMatterRepair {
- public:
+struct FrontMatterRepair {
   /// Each line of `written` must end in LF.
   explicit FrontMatterRepair(std::string_view written) {
     std::string entry;
@@ -47,8 +46,8 @@ class FrontMatterRepair {
     add(entry);
   }
 
-  [[nodiscard]] const std::string& yaml() const { return yaml_; }
-  [[nodiscard]] const std::string& warning() const { return warning_; }
+  std::string yaml;
+  std::string warning;  ///< Set if a comment may have cut the description short.
 
  private:
   /// Returns the key if the line starts a top-level entry, and otherwise an empty string.
@@ -80,7 +79,7 @@ class FrontMatterRepair {
     if (const auto text = key == "description" ? literal_value(entry) : std::nullopt) {
       entry = concat({key, ": ", dump_json(*text), std::string(line_count, '\n')});
     }
-    yaml_ += entry;
+    yaml += entry;
   }
 
   /// Returns the value as literal text, or nothing if it is meant as YAML: a quoted string, a block, a list, an alias
@@ -95,24 +94,21 @@ class FrontMatterRepair {
     if (is_block || is_list || is_alias || (is_quoted && is_yaml_map(entry))) return std::nullopt;
 
     std::string text;
-    auto number = std::ranges::count(yaml_, '\n');
+    auto number = std::ranges::count(yaml, '\n');
     for (const auto whole : lines::split(std::string_view(entry).substr(entry.find(':') + 1))) {
       ++number;
       const std::string line = concat({" ", lines::trim(whole), " "});
       if (whole.starts_with('#') && !text.empty()) continue;
       const std::size_t comment = line.find(" # ");  // The space is required, because "#12" is ordinary text.
       if (comment != std::string::npos && comment > 0) {
-        warning_ = concat({"line ", std::to_string(number), " has ' # ', which starts a comment. If the rest of it ",
-                           "belongs to the description, put that in quotes"});
+        warning = concat({"line ", std::to_string(number), " has ' # ', which starts a comment. If the rest of it ",
+                          "belongs to the description, put that in quotes"});
       }
       text += line.substr(0, comment);
     }
     text = std::string(lines::trim(text));
     return text.empty() || text == "~" || text == "null" ? std::nullopt : std::optional(text);
   }
-
-  std::string yaml_;
-  std::string warning_;
 };
 
 /// Returns the text between the two `---` lines. Each line before it becomes a blank line, so that line numbers in YAML
@@ -160,7 +156,7 @@ inline SkillMetadata read_skill_metadata(std::string_view file) {
   // YAML forbids control characters, but yaml-cpp would silently drop the value.
   if (printable(written) != written) throw SkillError("its front matter holds a control character");
   const FrontMatterRepair repair(written);
-  const std::string& yaml = repair.yaml();
+  const std::string& yaml = repair.yaml;
   const std::string_view hint = yaml.find(":\u00A0") != std::string::npos
                                     ? "A colon is followed by a no-break space; use a plain one"
                                     : "Write 'key: value', with quotes around a value that holds ': '";
@@ -172,7 +168,7 @@ inline SkillMetadata read_skill_metadata(std::string_view file) {
       throw SkillError("it sets disable-model-invocation, so the model is not to choose it");
     }
     return {skill_field(matter, "name", limits::skill_name_bytes),
-            skill_field(matter, "description", limits::skill_description_bytes), repair.warning()};
+            skill_field(matter, "description", limits::skill_description_bytes), repair.warning};
   } catch (const YAML::Exception& error) {
     throw SkillError(
         concat({"line ", std::to_string(error.mark.line + 1), " is not valid YAML (", error.msg, "). ", hint}));

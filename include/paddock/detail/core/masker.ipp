@@ -3,6 +3,7 @@
 #include <paddock/detail/core/masker.hpp>
 
 #include <algorithm>
+#include <array>
 #include <cstring>
 #include <utility>
 
@@ -54,11 +55,9 @@ PADDOCK_INLINE bool looks_like_token(std::string_view value) {
   const auto is_token_char = [](char c) { return is_word_char(c) || c == '-' || c == '.'; };
   if (value.size() < least_bytes || !std::ranges::all_of(value, is_token_char)) return false;
   if (std::ranges::none_of(value, ascii::is_digit) && std::ranges::none_of(value, ascii::is_upper)) return false;
-  return std::ranges::any_of(
-      std::initializer_list<std::string_view>{"ghp_", "gho_", "ghs_", "ghu_", "github_pat_", "glpat-", "sk-",
-                                              "sk_live_", "rk_live_", "xoxb-", "xoxp-", "AKIA", "ASIA", "AIza", "eyJ",
-                                              "npm_", "pypi-", "hf_"},
-      [&](std::string_view start) { return value.starts_with(start); });
+  constexpr std::array starts{"ghp_",  "gho_",  "ghs_", "ghu_", "github_pat_", "glpat-", "sk-",  "sk_live_", "rk_live_",
+                              "xoxb-", "xoxp-", "AKIA", "ASIA", "AIza",        "eyJ",    "npm_", "pypi-",    "hf_"};
+  return std::ranges::any_of(starts, [&](const char* start) { return value.starts_with(start); });
 }
 
 PADDOCK_INLINE bool is_distinctive(std::string_view value) {

@@ -9,8 +9,8 @@
 #include <system_error>
 
 #include <paddock/core/text.hpp>
-#include <paddock/detail/platform/files.hpp>
 #include <paddock/detail/platform/launch.hpp>
+#include <paddock/detail/platform/small_files.hpp>
 #include <paddock/detail/platform/this_process.hpp>
 
 // What can keep a process from using user namespaces, and the remedies.
@@ -40,10 +40,9 @@ inline bool apparmor_restricts_user_namespaces() {
 
 /// A profile that restricts nothing, and lets one program use user namespaces.
 inline std::string apparmor_profile(std::string_view name, const std::filesystem::path& program) {
-  std::error_code missing;
-  const std::string real = std::filesystem::canonical(program, missing);
+  const std::string real = real_path_or_empty(program);
   std::string pattern;
-  for (const char c : missing ? program.native() : real) {
+  for (const char c : real.empty() ? program.native() : real) {
     if (std::string_view("\"\\*?[]{}^").find(c) != std::string_view::npos) pattern += '\\';
     pattern += static_cast<unsigned char>(c) < ' ' ? '?' : c;
   }

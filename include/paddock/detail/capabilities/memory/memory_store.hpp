@@ -92,9 +92,7 @@ class MemoryStore {
     }
     if (!host_) return root_.read(path, max_bytes);
     std::string bytes;
-    host_->read({&path, 1}, [&](std::size_t, const FileInfo&, const ByteSource& content) {
-      content([&](std::string_view piece) { bytes += piece; });
-    });
+    read_file_into(*host_, path, [&](std::string_view piece) { bytes += piece; });
     return bytes;
   }
 

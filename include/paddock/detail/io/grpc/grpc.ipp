@@ -17,15 +17,14 @@
 #include <climits>
 #include <csignal>
 #include <cstring>
-#include <fstream>
 #include <mutex>
 #include <span>
-#include <sstream>
 
 #include <paddock/core/secret.hpp>
 #include <paddock/core/text.hpp>
 #include <paddock/detail/core/ascii.hpp>
 #include <paddock/detail/io/http/proxy.hpp>
+#include <paddock/detail/platform/files.hpp>
 
 // gRPC's C interface, which ties a program to no C++ ABI and no release of Abseil or protobuf.
 namespace paddock::detail {
@@ -95,9 +94,7 @@ class SignalsKeptFromNewThreads {
 };
 
 inline std::string read_pem(const std::filesystem::path& path, std::string_view what, std::string_view kind) {
-  std::ostringstream contents;
-  contents << std::ifstream(path).rdbuf();
-  std::string text = contents.str();
+  std::string text = os::read_file(path);
   if (!ascii::contains(text, concat({kind, "-----"}))) {
     throw UserError(concat({what, " ", path.native(), " cannot be read, or holds no PEM ", ascii::lower(kind)}));
   }
