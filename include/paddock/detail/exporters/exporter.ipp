@@ -13,6 +13,7 @@
 #include <paddock/core/secret.hpp>
 #include <paddock/core/text.hpp>
 #include <paddock/detail/platform/this_process.hpp>
+#include <paddock/sandbox/error.hpp>
 
 namespace paddock {
 namespace detail {
@@ -48,13 +49,8 @@ class Exporter::Queue {
   void push(const std::shared_ptr<const TraceInfo>& trace, const Span& span) noexcept {
     const std::size_t bytes = detail::span_bytes(span);
     const std::scoped_lock lock(mutex_);
-    if (stats_.waiting >= options_.max_queued_spans || bytes > options_.max_queued_bytes - bytes_) {
-      ++stats_.dropped;
-      return;
-    }
-    try {
-      spans_.push_back({trace, span});
-    } catch (const std::bad_alloc&) {
+    const bool has_room = stats_.waiting < options_.max_queued_spans && bytes <= options_.max_queued_bytes - bytes_;
+    if (!has_room || !detail::ignoring_errors([&] { spans_.push_back({trace, span}); })) {
       ++stats_.dropped;
       return;
     }

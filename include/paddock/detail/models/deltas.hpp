@@ -1,11 +1,9 @@
 #pragma once
 
 #include <algorithm>
-#include <concepts>
 #include <functional>
 #include <string>
 #include <string_view>
-#include <utility>
 
 #include <paddock/agent/model.hpp>
 
@@ -13,26 +11,17 @@ namespace paddock::detail {
 
 using DeltaSink = std::function<void(ModelEvent)>;
 
-/// Passes on each word of `text`, with the space that follows it.
-template <std::invocable<std::string> F>
-void for_each_word(std::string_view text, F take) {
-  while (!text.empty()) {
-    const std::string_view word = text.substr(0, std::min(text.find(' '), text.size() - 1) + 1);
-    take(std::string(word));
-    text.remove_prefix(word.size());
-  }
-}
-
-/// The deltas of an item that arrived whole.
+/// The deltas of an item that arrived whole: one for each word, with the space that follows it.
 inline void replay_deltas(const Item& item, const DeltaSink& emit) {
-  if (const auto* message = item.as<Message>()) {
-    for_each_word(message->text, [&](std::string word) { emit(TextDelta{std::move(word)}); });
-  } else if (const auto* reasoning = item.as<Reasoning>()) {
-    for_each_word(reasoning->text, [&](std::string word) { emit(ReasoningDelta{std::move(word)}); });
-  } else if (const auto* call = item.as<ToolCall>()) {
-    for_each_word(call->arguments,
-                  [&](std::string word) { emit(ArgumentsDelta{call->id, call->name, std::move(word)}); });
-  }
+  const auto replay = [&](std::string_view text, auto delta) {
+    for (; !text.empty(); text.remove_prefix(delta.text.size())) {
+      delta.text = text.substr(0, std::min(text.find(' '), text.size() - 1) + 1);
+      emit(delta);
+    }
+  };
+  if (const auto* message = item.as<Message>()) replay(message->text, TextDelta{});
+  if (const auto* reasoning = item.as<Reasoning>()) replay(reasoning->text, ReasoningDelta{});
+  if (const auto* call = item.as<ToolCall>()) replay(call->arguments, ArgumentsDelta{call->id, call->name, {}});
 }
 
 }  // namespace paddock::detail

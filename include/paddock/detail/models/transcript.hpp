@@ -119,13 +119,9 @@ class Transcript {
     std::vector<Item> adapted;
     std::vector<Attachment> moved;
     for (const Item& item : group) {
-      if (const auto* call = item.as<ToolCall>()) {
-        adapted.push_back(adapt_call(item, *call, request, cache_.quirks));
-      } else if (const auto* result = item.as<ToolResult>()) {
-        adapted.push_back(adapt_result(item, *result, cache_.quirks, moved));
-      } else {
-        adapted.push_back(item);
-      }
+      Item& added = adapted.emplace_back(item);
+      if (const auto* call = item.as<ToolCall>()) added = adapt_call(item, *call, request, cache_.quirks);
+      if (const auto* result = item.as<ToolResult>()) added = adapt_result(item, *result, cache_.quirks, moved);
     }
     if (!moved.empty()) {
       adapted.emplace_back(

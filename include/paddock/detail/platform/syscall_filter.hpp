@@ -109,13 +109,12 @@ inline std::optional<std::string> syscall_filter(bool refuse_set_group_id) {
   constexpr std::uint32_t architecture = 0;
   return std::nullopt;
 #endif
-  using JumpTarget = SyscallRules::Place;
   SyscallRules rules;
-  const JumpTarget refused = rules.verdict(SECCOMP_RET_ERRNO | EPERM);
-  const auto if_bits = [&](unsigned argument, std::uint32_t bits, JumpTarget then) {
+  const auto refused = rules.verdict(SECCOMP_RET_ERRNO | EPERM);
+  const auto if_bits = [&](unsigned argument, std::uint32_t bits, SyscallRules::Place then) {
     return rules.test(argument, BPF_JSET, bits, then, SyscallRules::allowed);
   };
-  const auto if_equal = [&](unsigned argument, std::uint32_t value, JumpTarget then) {
+  const auto if_equal = [&](unsigned argument, std::uint32_t value, SyscallRules::Place then) {
     return rules.test(argument, BPF_JEQ, value, then, SyscallRules::allowed);
   };
 
@@ -127,15 +126,15 @@ inline std::optional<std::string> syscall_filter(bool refuse_set_group_id) {
   rules.add({SYS_clone, SYS_unshare}, if_bits(0, CLONE_NEWUSER, refused));
   rules.add({SYS_socket}, if_equal(0, AF_VSOCK, refused));  // reaches past a network namespace
 
-  const JumpTarget high_pointer = rules.test(2, BPF_JSET, ~0U, refused, SyscallRules::allowed, true);
+  const auto high_pointer = rules.test(2, BPF_JSET, ~0U, refused, SyscallRules::allowed, true);
   rules.add({SYS_prlimit64}, if_equal(1, RLIMIT_LOCKS, rules.test(2, BPF_JSET, ~0U, refused, high_pointer)));
   rules.add({SYS_setrlimit}, if_equal(0, RLIMIT_LOCKS, refused));
 
   const std::uint32_t set_id = refuse_set_group_id ? S_ISUID | S_ISGID : S_ISUID;
   constexpr std::uint32_t creates = O_CREAT | (O_TMPFILE & ~O_DIRECTORY);
   constexpr std::uint32_t fchmodat2 = 452;  // newer than many headers
-  const JumpTarget mode_second = if_bits(1, set_id, refused);
-  const JumpTarget mode_third = if_bits(2, set_id, refused);
+  const auto mode_second = if_bits(1, set_id, refused);
+  const auto mode_third = if_bits(2, set_id, refused);
   rules.add({SYS_fchmod}, mode_second);
   rules.add({SYS_fchmodat, fchmodat2, SYS_mknodat}, mode_third);
   rules.add({SYS_openat}, if_bits(2, creates, if_bits(3, set_id, refused)));

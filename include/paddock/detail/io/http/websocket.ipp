@@ -153,13 +153,11 @@ class WebSocket::Impl {
   }
 
   [[nodiscard]] bool offers(std::string_view protocol) const {
-    for (const auto& [name, value] : options_.headers) {
-      if (!ascii::same_ignoring_case(name, "Sec-WebSocket-Protocol")) continue;
-      for (std::string_view list = value; !list.empty();) {
-        if (ascii::trim(ascii::take_until(list, ",")) == protocol) return true;
-      }
-    }
-    return false;
+    const auto is_it = [&](std::string_view offer) { return ascii::trim(offer) == protocol; };
+    return std::ranges::any_of(options_.headers, [&](const auto& header) {
+      return ascii::same_ignoring_case(header.first, "Sec-WebSocket-Protocol") &&
+             std::ranges::any_of(ascii::split(header.second, ","), is_it);
+    });
   }
 
   /// Asks for the upgrade, and returns the part of the response that Beast checks.
