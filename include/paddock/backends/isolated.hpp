@@ -39,8 +39,9 @@ class Isolated {
   static constexpr Feature features =
       Feature::isolation | Feature::terminals | Feature::mounts | Feature::users | Feature::ports | Feature::secrets;
 
-  Isolated() : Isolated(IsolatedOptions{}) {}
-  explicit Isolated(IsolatedOptions options) : options_(std::move(options)), folders_(options_.folder, name) {}
+  PADDOCK_INLINE Isolated();
+  PADDOCK_INLINE explicit Isolated(IsolatedOptions options);
+  PADDOCK_DECLARE_VALUE(Isolated);
 
   /// Throws SandboxUnavailableError, with the cause and the remedy, where a sandbox cannot start.
   [[nodiscard]] PADDOCK_INLINE std::unique_ptr<SessionDriver> create(const ManifestSpec& manifest,

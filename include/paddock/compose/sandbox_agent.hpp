@@ -11,11 +11,13 @@
 namespace paddock {
 namespace detail {
 
-template <Name AgentName, class Output, class... Parts>
-Agent<AgentName, Output, true, Parts...> make_sandbox_agent(AgentOptions&& options, Parts... parts) {
-  return Agent<AgentName, Output, true, Parts...>(
-      lower_agent<AgentName, Output, true>(std::move(options), std::move(parts)...));
-}
+/// Stands for Filesystem, Shell and Compaction, so that the library lowers them and not each program.
+struct DefaultCapabilities {};
+
+template <>
+struct Part<DefaultCapabilities> : PartDefaults {
+  static PADDOCK_INLINE void add(AgentSpec& agent, DefaultCapabilities part);
+};
 
 }  // namespace detail
 
@@ -27,12 +29,15 @@ template <Name AgentName, class Output = std::string, class... Parts>
   // The checks are made here, and not in a shared function, to keep the compiler's error short.
   if constexpr ((Capability<Parts> || ...)) {
     (void)detail::Report<typename detail::AgentFault<Output, true, Parts...>::type>{};
-    return detail::make_sandbox_agent<AgentName, Output>(std::move(options), std::move(parts)...);
+    return Agent<AgentName, Output, true, Parts...>(detail::lower_agent<AgentName, Output, true>(std::move(options), std::move(parts)...));
   } else {
     (void)detail::Report<typename detail::AgentFault<Output, true, Filesystem, Shell, Compaction, Parts...>::type>{};
-    return detail::make_sandbox_agent<AgentName, Output>(std::move(options), Filesystem{}, Shell{}, Compaction{},
-                                                         std::move(parts)...);
+    return Agent<AgentName, Output, true, Filesystem, Shell, Compaction, Parts...>(detail::lower_agent<AgentName, Output, true>(std::move(options), detail::DefaultCapabilities{}, std::move(parts)...));
   }
 }
 
 }  // namespace paddock
+
+#ifndef PADDOCK_COMPILED
+#include <paddock/detail/compose/sandbox_agent.ipp>
+#endif

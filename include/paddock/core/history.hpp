@@ -16,14 +16,9 @@ namespace paddock {
 class History {
  public:
   History() = default;
-  explicit History(std::span<const Item> items) {
-    for (const Item& item : items) push_back(item);
-  }
+  PADDOCK_INLINE explicit History(std::span<const Item> items);
 
-  void push_back(Item item) {
-    if (item.replayable()) wire_.append(wire_.empty() ? "" : ",").append(item.json());
-    items_.push_back(std::move(item));
-  }
+  PADDOCK_INLINE void push_back(Item item);
 
   [[nodiscard]] std::span<const Item> items() const { return items_; }
   [[nodiscard]] std::size_t size() const { return items_.size(); }

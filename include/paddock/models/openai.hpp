@@ -19,7 +19,8 @@ class OpenAI {
 
   /// Fills what `options` leaves empty from OPENAI_API_KEY, OPENAI_BASE_URL, OPENAI_DEFAULT_MODEL, OPENAI_ORG_ID and
   /// OPENAI_PROJECT_ID.
-  [[nodiscard]] static PADDOCK_INLINE OpenAI from_env(ModelOptions options = {});
+  [[nodiscard]] static PADDOCK_INLINE OpenAI from_env(ModelOptions options);
+  [[nodiscard]] static PADDOCK_INLINE OpenAI from_env();
 
   [[nodiscard]] PADDOCK_INLINE ModelResponse respond(const ModelRequest& request) const;
   [[nodiscard]] PADDOCK_INLINE ModelTraits traits() const;

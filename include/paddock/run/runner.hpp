@@ -109,13 +109,13 @@ class Runner {
 
   /// Blocks until the run completes, or pauses for approval.
   template <Runnable A>
-  RunResult<OutputOf<A>> run(const A& agents, Input input, const RunOptions& options = {}) const {
+  RunResult<OutputOf<A>> run(const A& agents, Input input, const RunOptions& options = detail::default_run_options()) const {
     (void)detail::Report<detail::RunFault<A, Backend, void>>{};
     return detail::typed_result<A>(detail::drive(setup(agents, options), std::move(input)));
   }
 
   template <Runnable A, detail::UserContext Context>
-  RunResult<OutputOf<A>> run(const A& agents, Input input, Context& context, const RunOptions& options = {}) const {
+  RunResult<OutputOf<A>> run(const A& agents, Input input, Context& context, const RunOptions& options = detail::default_run_options()) const {
     (void)detail::Report<detail::RunFault<A, Backend, Context>>{};
     return detail::typed_result<A>(
         detail::drive(setup(agents, options, detail::ContextRef(context)), std::move(input)));
@@ -123,14 +123,14 @@ class Runner {
 
   /// Goes on after a pause, an error or a crash, or with input that was added. `agents` are those the run began with.
   template <Runnable A>
-  RunResult<OutputOf<A>> resume(const A& agents, detail::ResumeArgument saved, const RunOptions& options = {}) const {
+  RunResult<OutputOf<A>> resume(const A& agents, detail::ResumeArgument saved, const RunOptions& options = detail::default_run_options()) const {
     (void)detail::Report<detail::RunFault<A, Backend, void>>{};
     return detail::typed_result<A>(detail::drive(setup(agents, options), std::move(saved.origin)));
   }
 
   template <Runnable A, detail::UserContext Context>
   RunResult<OutputOf<A>> resume(const A& agents, detail::ResumeArgument saved, Context& context,
-                                const RunOptions& options = {}) const {
+                                const RunOptions& options = detail::default_run_options()) const {
     (void)detail::Report<detail::RunFault<A, Backend, Context>>{};
     return detail::typed_result<A>(
         detail::drive(setup(agents, options, detail::ContextRef(context)), std::move(saved.origin)));
@@ -139,14 +139,14 @@ class Runner {
   /// Runs, or resumes a state, on another thread. Only the context must outlive the handle.
   template <Runnable A>
   [[nodiscard]] RunHandle<OutputOf<A>> start(const A& agents, detail::StartArgument from,
-                                             const RunOptions& options = {}) const {
+                                             const RunOptions& options = detail::default_run_options()) const {
     (void)detail::Report<detail::RunFault<A, Backend, void>>{};
     return {{setup(agents, options), std::move(from.origin), false}, &detail::typed_result<A>};
   }
 
   template <Runnable A, detail::UserContext Context>
   [[nodiscard]] RunHandle<OutputOf<A>> start(const A& agents, detail::StartArgument from, Context& context,
-                                             const RunOptions& options = {}) const {
+                                             const RunOptions& options = detail::default_run_options()) const {
     (void)detail::Report<detail::RunFault<A, Backend, Context>>{};
     return {{setup(agents, options, detail::ContextRef(context)), std::move(from.origin), false},
             &detail::typed_result<A>};
@@ -155,14 +155,14 @@ class Runner {
   /// As `start`, and the handle is a range of the run's events.
   template <Runnable A>
   [[nodiscard]] RunHandle<OutputOf<A>> stream(const A& agents, detail::StartArgument from,
-                                              const RunOptions& options = {}) const {
+                                              const RunOptions& options = detail::default_run_options()) const {
     (void)detail::Report<detail::RunFault<A, Backend, void>>{};
     return {{setup(agents, options), std::move(from.origin), true}, &detail::typed_result<A>};
   }
 
   template <Runnable A, detail::UserContext Context>
   [[nodiscard]] RunHandle<OutputOf<A>> stream(const A& agents, detail::StartArgument from, Context& context,
-                                              const RunOptions& options = {}) const {
+                                              const RunOptions& options = detail::default_run_options()) const {
     (void)detail::Report<detail::RunFault<A, Backend, Context>>{};
     return {{setup(agents, options, detail::ContextRef(context)), std::move(from.origin), true},
             &detail::typed_result<A>};

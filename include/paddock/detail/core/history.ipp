@@ -6,6 +6,19 @@
 #include <optional>
 #include <unordered_map>
 
+namespace paddock {
+
+PADDOCK_INLINE History::History(std::span<const Item> items) {
+  for (const Item& item : items) push_back(item);
+}
+
+PADDOCK_INLINE void History::push_back(Item item) {
+  if (item.replayable()) wire_.append(wire_.empty() ? "" : ",").append(item.json());
+  items_.push_back(std::move(item));
+}
+
+}  // namespace paddock
+
 namespace paddock::detail {
 
 /// For each call, the index of its result, and the reverse. Some servers reuse ids, so a result belongs to the

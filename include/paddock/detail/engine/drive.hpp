@@ -11,6 +11,9 @@ namespace paddock::detail {
 
 class LiveModel;
 
+/// As a default argument, `{}` would make each caller compile the destructors of all the options.
+PADDOCK_INLINE const RunOptions& default_run_options();
+
 PADDOCK_INLINE std::string new_run_id();
 
 /// Sorted, as a run records them.

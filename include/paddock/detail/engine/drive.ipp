@@ -83,6 +83,11 @@ PADDOCK_INLINE void check_setup(const RunSetup& setup) {
   }
 }
 
+PADDOCK_INLINE const RunOptions& default_run_options() {
+  static const auto* const options = new RunOptions;  // never destroyed, since a run may outlast `main`
+  return *options;
+}
+
 PADDOCK_INLINE std::string new_run_id() {
   constexpr std::size_t digits = 12;
   return random_hex(digits);

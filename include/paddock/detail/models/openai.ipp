@@ -44,6 +44,8 @@ PADDOCK_INLINE OpenAI OpenAI::from_env(ModelOptions options) {
   return OpenAI(detail::with_openai_variables(std::move(options)));
 }
 
+PADDOCK_INLINE OpenAI OpenAI::from_env() { return from_env({}); }
+
 PADDOCK_INLINE ModelResponse OpenAI::respond(const ModelRequest& request) const { return client_->respond(request); }
 
 PADDOCK_INLINE ModelTraits OpenAI::traits() const { return client_->traits(); }

@@ -9,6 +9,13 @@
 
 namespace paddock {
 
+PADDOCK_INLINE Isolated::Isolated() : Isolated(IsolatedOptions{}) {}
+
+PADDOCK_INLINE Isolated::Isolated(IsolatedOptions options)
+    : options_(std::move(options)), folders_(options_.folder, name) {}
+
+PADDOCK_DEFINE_VALUE(Isolated);
+
 PADDOCK_INLINE bool Isolated::exposes(const std::filesystem::path& host_path, const ManifestSpec& manifest) {
   const auto real = [](const std::filesystem::path& path) {
     std::error_code error;
