@@ -179,6 +179,16 @@ TEST_CASE("the quick start builds with src.hpp and one compiler command", "[cons
   consumer.run_quick_start();
 }
 
+TEST_CASE("an agent without a sandbox runs header-only, without the sandbox's code", "[consumer]") {
+  const Consumer consumer;
+  const Outcome built = consumer.compile("plain", {"-H", "app/plain.cpp", "-lssl", "-lcrypto"});
+  INFO(built.output);
+  REQUIRE(built.succeeded);
+  CHECK_THAT(built.output,
+             support::contains("paddock/detail/engine/") && !support::contains("paddock/detail/workspace/"));
+  CHECK(consumer.run({"build/plain"}).succeeded);
+}
+
 TEST_CASE("src.hpp names the macro that it needs", "[consumer]") {
   const Outcome built = Consumer().compile("definitions.i", {"-E", "app/definitions.cpp"});
   CHECK_FALSE(built.succeeded);
