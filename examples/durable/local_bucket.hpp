@@ -4,6 +4,7 @@
 #include <vector>
 
 #include <paddock/core/text.hpp>
+#include <paddock/detail/platform/this_process.hpp>
 #include <paddock/stores/s3_bucket.hpp>
 
 #include "service.hpp"

@@ -3,6 +3,7 @@
 #include <catch2/generators/catch_generators.hpp>
 
 #include <paddock/detail/backends/remote/mapping_report.hpp>
+#include <paddock/detail/platform/this_process.hpp>
 #include <paddock/detail/workspace/locked_workspace.hpp>
 
 #include "checkpoint_checks.hpp"

@@ -1,5 +1,6 @@
 #include <latch>
 
+#include <paddock/detail/platform/this_process.hpp>
 #include <paddock/paddock.hpp>
 #include <paddock/run/limits.hpp>
 

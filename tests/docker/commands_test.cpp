@@ -1,5 +1,6 @@
 #include <paddock/compose/agent_tool.hpp>
 #include <paddock/compose/sandbox_agent.hpp>
+#include <paddock/detail/platform/this_process.hpp>
 #include <paddock/models/openai.hpp>
 
 #include "harness.hpp"

@@ -11,6 +11,7 @@
 #include <catch2/generators/catch_generators.hpp>
 
 #include <paddock/detail/io/timer.hpp>
+#include <paddock/detail/platform/this_process.hpp>
 #include <paddock/durable/client.hpp>
 #include <paddock/schema/codec.hpp>
 #include <paddock/stores/s3_store.hpp>

@@ -12,6 +12,7 @@
 #include <catch2/generators/catch_generators.hpp>
 
 #include <paddock/core/text.hpp>
+#include <paddock/detail/platform/this_process.hpp>
 
 #include "mcp/servers.hpp"
 #include "user.hpp"

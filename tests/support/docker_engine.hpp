@@ -10,6 +10,7 @@
 #include <paddock/backends/docker/options.hpp>
 #include <paddock/core/json.hpp>
 #include <paddock/core/text.hpp>
+#include <paddock/detail/platform/this_process.hpp>
 
 #include "support/local_service.hpp"
 

@@ -2,6 +2,7 @@
 
 #include <paddock/core/text.hpp>
 #include <paddock/detail/models/deltas.hpp>
+#include <paddock/detail/platform/this_process.hpp>
 
 namespace support {
 namespace {

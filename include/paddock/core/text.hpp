@@ -30,9 +30,6 @@ PADDOCK_INLINE std::string abridge(std::string_view text, std::size_t max_bytes)
 
 PADDOCK_INLINE std::string to_base64(std::string_view bytes);
 
-/// Random hexadecimal digits for ids. Not for keys.
-PADDOCK_INLINE std::string random_hex(std::size_t digits);
-
 }  // namespace detail
 }  // namespace paddock
 

@@ -7,6 +7,7 @@
 #include <utility>
 #include <vector>
 
+#include <paddock/detail/platform/this_process.hpp>
 #include <paddock/detail/stores/common.hpp>
 #include <paddock/detail/stores/redis_connection.hpp>
 #include <paddock/run/conversation.hpp>

@@ -17,6 +17,7 @@
 #include <paddock/detail/capabilities/shell_command.hpp>
 #include <paddock/detail/capabilities/tokens.hpp>
 #include <paddock/detail/core/lines.hpp>
+#include <paddock/detail/platform/this_process.hpp>
 #include <paddock/detail/sandbox/maskers.hpp>
 #include <paddock/sandbox/driver.hpp>
 #include <paddock/sandbox/session.hpp>

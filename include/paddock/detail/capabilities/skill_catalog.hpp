@@ -14,6 +14,7 @@
 #include <paddock/detail/capabilities/skill_file.hpp>
 #include <paddock/detail/capabilities/workspace_copy.hpp>
 #include <paddock/detail/io/crypto.hpp>
+#include <paddock/detail/platform/this_process.hpp>
 #include <paddock/detail/workspace/git/git_source.hpp>
 #include <paddock/sandbox/workspace.hpp>
 

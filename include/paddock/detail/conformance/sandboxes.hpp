@@ -5,7 +5,7 @@
 #include <fstream>
 
 #include <paddock/detail/conformance/assertions.hpp>
-#include <paddock/detail/core/scratch_folder.hpp>
+#include <paddock/detail/sandbox/scratch_folder.hpp>
 
 namespace paddock::detail::conformance {
 

@@ -3,7 +3,6 @@
 #include <paddock/core/text.hpp>
 
 #include <openssl/evp.h>
-#include <sys/random.h>
 
 #include <algorithm>
 #include <cerrno>
@@ -67,16 +66,6 @@ PADDOCK_INLINE std::string to_base64(std::string_view bytes) {
   EVP_EncodeBlock(reinterpret_cast<unsigned char*>(encoded.data()),
                   reinterpret_cast<const unsigned char*>(bytes.data()), static_cast<int>(bytes.size()));
   return encoded;
-}
-
-PADDOCK_INLINE std::string random_hex(std::size_t digits) {
-  std::string id(digits, '\0');
-  // Asking the kernel each time keeps ids distinct after a fork.
-  if (::getrandom(id.data(), id.size(), 0) != static_cast<ssize_t>(id.size())) {
-    throw std::system_error(errno, std::generic_category(), "getrandom");
-  }
-  for (char& c : id) c = lower_hex_digits[static_cast<unsigned char>(c) & 0xFU];
-  return id;
 }
 
 }  // namespace detail

@@ -13,6 +13,7 @@
 #include <paddock/detail/engine/live.hpp>
 #include <paddock/detail/engine/resume_options.hpp>
 #include <paddock/detail/engine/workspaces.hpp>
+#include <paddock/detail/platform/this_process.hpp>
 
 namespace paddock::detail {
 

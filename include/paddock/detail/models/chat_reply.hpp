@@ -11,6 +11,7 @@
 #include <paddock/core/text.hpp>
 #include <paddock/detail/models/reply_reader.hpp>
 #include <paddock/detail/models/server_fault.hpp>
+#include <paddock/detail/platform/this_process.hpp>
 
 namespace paddock::detail {
 

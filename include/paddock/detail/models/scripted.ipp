@@ -9,6 +9,7 @@
 #include <paddock/core/text.hpp>
 #include <paddock/detail/core/ranges.hpp>
 #include <paddock/detail/models/deltas.hpp>
+#include <paddock/detail/platform/this_process.hpp>
 
 namespace paddock {
 namespace detail {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <chrono>
+#include <cstddef>
 #include <cstdint>
 #include <ctime>
 #include <optional>
@@ -53,6 +54,13 @@ PADDOCK_INLINE std::time_t time_of_utc_date(std::tm date);
 PADDOCK_INLINE std::optional<std::time_t> parse_utc_date(const std::string& text, const char* format);
 
 }  // namespace paddock::detail::os
+
+namespace paddock::detail {
+
+/// Random hexadecimal digits for ids. Not for keys.
+PADDOCK_INLINE std::string random_hex(std::size_t digits);
+
+}  // namespace paddock::detail
 
 #ifndef PADDOCK_COMPILED
 #include <paddock/detail/platform/this_process.ipp>

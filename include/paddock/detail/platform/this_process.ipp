@@ -4,14 +4,19 @@
 
 #include <pthread.h>
 #include <semaphore.h>
+#include <sys/random.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 #include <array>
+#include <cerrno>
 #include <csignal>
 #include <cstddef>
+#include <system_error>
 #include <thread>
+
+#include <paddock/detail/core/encoding.hpp>
 
 namespace paddock::detail::os {
 
@@ -100,3 +105,17 @@ PADDOCK_INLINE std::optional<std::time_t> parse_utc_date(const std::string& text
 }
 
 }  // namespace paddock::detail::os
+
+namespace paddock::detail {
+
+PADDOCK_INLINE std::string random_hex(std::size_t digits) {
+  std::string id(digits, '\0');
+  // Asking the kernel each time keeps ids distinct after a fork.
+  if (::getrandom(id.data(), id.size(), 0) != static_cast<ssize_t>(id.size())) {
+    throw std::system_error(errno, std::generic_category(), "getrandom");
+  }
+  for (char& c : id) c = lower_hex_digits[static_cast<unsigned char>(c) & 0xFU];
+  return id;
+}
+
+}  // namespace paddock::detail

@@ -11,6 +11,7 @@
 #include <paddock/core/stop.hpp>
 #include <paddock/core/text.hpp>
 #include <paddock/detail/platform/files.hpp>
+#include <paddock/detail/platform/this_process.hpp>
 
 namespace paddock::detail {
 

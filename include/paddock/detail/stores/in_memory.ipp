@@ -5,6 +5,7 @@
 #include <utility>
 
 #include <paddock/core/text.hpp>
+#include <paddock/detail/platform/this_process.hpp>
 #include <paddock/detail/stores/common.hpp>
 
 namespace paddock {

@@ -9,6 +9,7 @@
 #include <paddock/core/secret.hpp>
 #include <paddock/core/text.hpp>
 #include <paddock/detail/core/masker.hpp>
+#include <paddock/detail/platform/this_process.hpp>
 
 namespace paddock::detail {
 

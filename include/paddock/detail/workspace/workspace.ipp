@@ -4,7 +4,7 @@
 
 #include <algorithm>
 
-#include <paddock/detail/core/scratch_folder.hpp>
+#include <paddock/detail/sandbox/scratch_folder.hpp>
 #include <paddock/detail/store/folder_store.hpp>
 #include <paddock/detail/workspace/copy_entries.hpp>
 #include <paddock/detail/workspace/credentials/credential_search.hpp>

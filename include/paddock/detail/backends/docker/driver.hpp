@@ -24,6 +24,7 @@
 #include <paddock/detail/backends/remote/sparse_upload.hpp>
 #include <paddock/detail/platform/docker_seccomp.hpp>
 #include <paddock/detail/platform/small_files.hpp>
+#include <paddock/detail/platform/this_process.hpp>
 
 namespace paddock::detail::docker {
 

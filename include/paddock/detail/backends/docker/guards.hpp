@@ -21,6 +21,7 @@
 #include <paddock/detail/core/ranges.hpp>
 #include <paddock/detail/platform/fd.hpp>
 #include <paddock/detail/platform/mount.hpp>
+#include <paddock/detail/platform/this_process.hpp>
 #include <paddock/detail/sandbox/permissions.hpp>
 #include <paddock/detail/sandbox/session_paths.hpp>
 

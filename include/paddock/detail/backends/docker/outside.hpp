@@ -7,7 +7,7 @@
 
 #include <paddock/detail/backends/docker/areas.hpp>
 #include <paddock/detail/core/ascii.hpp>
-#include <paddock/detail/core/scratch_folder.hpp>
+#include <paddock/detail/sandbox/scratch_folder.hpp>
 #include <paddock/detail/io/tar.hpp>
 #include <paddock/detail/platform/fd.hpp>
 #include <paddock/detail/workspace/outside_files.hpp>

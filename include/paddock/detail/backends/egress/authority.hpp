@@ -14,6 +14,7 @@
 
 #include <paddock/core/text.hpp>
 #include <paddock/detail/core/ascii.hpp>
+#include <paddock/detail/platform/this_process.hpp>
 #include <paddock/sandbox/error.hpp>
 
 namespace paddock::detail {

@@ -25,6 +25,7 @@
 #include <paddock/detail/io/http/websocket.hpp>
 #include <paddock/detail/io/quoter.hpp>
 #include <paddock/detail/io/timer.hpp>
+#include <paddock/detail/platform/this_process.hpp>
 
 namespace paddock::detail::hosted {
 

@@ -16,6 +16,7 @@
 #include <paddock/detail/backends/hosted/api.hpp>
 #include <paddock/detail/backends/hosted/frames.hpp>
 #include <paddock/detail/core/ranges.hpp>
+#include <paddock/detail/platform/this_process.hpp>
 
 namespace paddock {
 namespace detail::hosted {

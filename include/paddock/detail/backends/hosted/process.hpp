@@ -14,6 +14,7 @@
 
 #include <paddock/detail/backends/hosted/shell.hpp>
 #include <paddock/detail/backends/remote/process.hpp>
+#include <paddock/detail/platform/this_process.hpp>
 #include <paddock/detail/workspace/host_folder.hpp>
 #include <paddock/sandbox/path.hpp>
 

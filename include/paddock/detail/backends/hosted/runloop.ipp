@@ -16,6 +16,7 @@
 
 #include <paddock/detail/backends/hosted/api.hpp>
 #include <paddock/detail/io/crypto.hpp>
+#include <paddock/detail/platform/this_process.hpp>
 
 namespace paddock {
 namespace detail::hosted {

@@ -14,6 +14,7 @@
 #include <paddock/detail/platform/fd.hpp>
 #include <paddock/detail/platform/files.hpp>
 #include <paddock/detail/platform/mount.hpp>
+#include <paddock/detail/platform/this_process.hpp>
 #include <paddock/detail/sandbox/sandbox_folders.hpp>
 #include <paddock/sandbox/driver.hpp>
 

@@ -20,6 +20,7 @@
 #include <paddock/detail/core/ascii.hpp>
 #include <paddock/detail/io/grpc/grpc.hpp>
 #include <paddock/detail/io/quoter.hpp>
+#include <paddock/detail/platform/this_process.hpp>
 #include <paddock/net/http.hpp>
 
 // The gRPC clients for Modal's control plane and for a sandbox's command router.

@@ -12,6 +12,7 @@
 #include <paddock/detail/backends/modal/client.hpp>
 #include <paddock/detail/backends/remote/script_text.hpp>
 #include <paddock/detail/io/timer.hpp>
+#include <paddock/detail/platform/this_process.hpp>
 
 namespace paddock {
 namespace detail::modal {

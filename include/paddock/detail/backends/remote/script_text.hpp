@@ -8,6 +8,7 @@
 #include <utility>
 
 #include <paddock/core/text.hpp>
+#include <paddock/detail/platform/this_process.hpp>
 
 // Quoting for the shell scripts of remote backends, and a reader for the notes that those scripts print.
 namespace paddock::detail::remote {

@@ -12,7 +12,7 @@
 #include <vector>
 
 #include <paddock/detail/backends/remote/write_plan.hpp>
-#include <paddock/detail/core/scratch_folder.hpp>
+#include <paddock/detail/sandbox/scratch_folder.hpp>
 #include <paddock/detail/store/tree.hpp>
 #include <paddock/detail/workspace/host_folder.hpp>
 #include <paddock/detail/workspace/ignore.hpp>

@@ -12,6 +12,7 @@
 #include <paddock/detail/capabilities/memory/memory_learner.hpp>
 #include <paddock/detail/capabilities/tokens.hpp>
 #include <paddock/detail/core/lines.hpp>
+#include <paddock/detail/platform/this_process.hpp>
 #include <paddock/sandbox/workspace.hpp>
 
 namespace paddock::detail {

@@ -11,6 +11,7 @@
 
 #include <paddock/core/text.hpp>
 #include <paddock/detail/core/ranges.hpp>
+#include <paddock/detail/platform/this_process.hpp>
 #include <paddock/sandbox/session.hpp>
 
 namespace paddock::detail {

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include <paddock/detail/durable/temporal/serve.hpp>
+#include <paddock/detail/platform/this_process.hpp>
 #include <paddock/durable/worker.hpp>
 
 namespace paddock::detail::temporal {

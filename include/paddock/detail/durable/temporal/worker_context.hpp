@@ -15,6 +15,7 @@
 #include <paddock/core/text.hpp>
 #include <paddock/detail/durable/retries.hpp>
 #include <paddock/detail/durable/temporal/service.hpp>
+#include <paddock/detail/platform/this_process.hpp>
 #include <paddock/durable/cursor.hpp>
 
 namespace paddock::detail::temporal {

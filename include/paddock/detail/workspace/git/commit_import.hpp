@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include <paddock/detail/core/scratch_folder.hpp>
+#include <paddock/detail/sandbox/scratch_folder.hpp>
 #include <paddock/detail/workspace/git/scratch_repository.hpp>
 #include <paddock/detail/workspace/git/tracked_files.hpp>
 #include <paddock/sandbox/change.hpp>

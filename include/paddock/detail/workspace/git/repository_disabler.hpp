@@ -6,6 +6,7 @@
 #include <vector>
 
 #include <paddock/detail/platform/files.hpp>
+#include <paddock/detail/platform/this_process.hpp>
 #include <paddock/detail/workspace/git/git_settings.hpp>
 #include <paddock/detail/workspace/git/tracked_files.hpp>
 #include <paddock/detail/workspace/host_folder.hpp>

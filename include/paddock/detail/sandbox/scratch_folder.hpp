@@ -4,6 +4,7 @@
 #include <system_error>
 
 #include <paddock/core/text.hpp>
+#include <paddock/detail/platform/this_process.hpp>
 
 namespace paddock::detail {
 
