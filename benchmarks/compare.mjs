@@ -90,6 +90,6 @@ if (chosen.length === 0) {
   const page = join(root, 'docs/performance.md');
   const table = `${[head, ...rows.map((row) => row.text)].join('\n')}\n`;
   writeFileSync(page, readFileSync(page, 'utf8').replace(/^\| Workload \| What it is \| Figure .*\n(\|.*\n)+/m, () => table));
-  writeFileSync(join(root, 'docs/performance.svg'), chart(rows.filter((row) => row.lead)));
+  writeFileSync(join(root, 'docs/images/performance.svg'), chart(rows.filter((row) => row.lead)));
 }
 process.exit(0);

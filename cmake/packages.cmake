@@ -25,8 +25,6 @@ set(paddock_optional_packages grpc)
 # links only those that it uses. A file belongs to the first unit that matches it.
 paddock_unit(websocket PATHS io/http/websocket FOR realtime hosted modal)
 paddock_unit(grpc PATHS io/grpc/ FOR temporal modal NEEDS grpc)
-paddock_unit(tar PATHS io/tar FOR docker hosted modal NEEDS libarchive)
-paddock_unit(remote PATHS backends/remote/ FOR docker hosted modal NEEDS libarchive)
 paddock_unit(docker PATHS backends/docker/ FOR docker NEEDS libarchive)
 paddock_unit(hosted PATHS backends/hosted/ FOR hosted modal NEEDS libarchive)
 paddock_unit(modal PATHS backends/modal/ FOR modal NEEDS ${paddock_modal_packages})

@@ -1,7 +1,7 @@
 set(work ${CMAKE_CURRENT_BINARY_DIR}/docs)
 
 file(GLOB pages CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/README.md
-     ${PROJECT_SOURCE_DIR}/docs/*.md)
+     ${PROJECT_SOURCE_DIR}/docs/*.md ${PROJECT_SOURCE_DIR}/docs/*/*.md)
 foreach(page IN LISTS pages)
   add_script_test(${page} docs PAGE=${PROJECT_SOURCE_DIR}/${page} WORK=${work} PRECOMPILED=${precompiled_header})
 endforeach()

@@ -29,10 +29,13 @@ template <Name AgentName, class Output = std::string, class... Parts>
   // The checks are made here, and not in a shared function, to keep the compiler's error short.
   if constexpr ((Capability<Parts> || ...)) {
     (void)detail::Report<typename detail::AgentFault<Output, true, Parts...>::type>{};
-    return Agent<AgentName, Output, true, Parts...>(detail::lower_agent<AgentName, Output, true>(std::move(options), std::move(parts)...));
+    return Agent<AgentName, Output, true, Parts...>(
+        detail::lower_agent<AgentName, Output, true>(std::move(options), std::move(parts)...));
   } else {
     (void)detail::Report<typename detail::AgentFault<Output, true, Filesystem, Shell, Compaction, Parts...>::type>{};
-    return Agent<AgentName, Output, true, Filesystem, Shell, Compaction, Parts...>(detail::lower_agent<AgentName, Output, true>(std::move(options), detail::DefaultCapabilities{}, std::move(parts)...));
+    return Agent<AgentName, Output, true, Filesystem, Shell, Compaction, Parts...>(
+        detail::lower_agent<AgentName, Output, true>(std::move(options), detail::DefaultCapabilities{},
+                                                     std::move(parts)...));
   }
 }
 

@@ -109,13 +109,15 @@ class Runner {
 
   /// Blocks until the run completes, or pauses for approval.
   template <Runnable A>
-  RunResult<OutputOf<A>> run(const A& agents, Input input, const RunOptions& options = detail::default_run_options()) const {
+  RunResult<OutputOf<A>> run(const A& agents, Input input,
+                             const RunOptions& options = detail::default_run_options()) const {
     (void)detail::Report<detail::RunFault<A, Backend, void>>{};
     return detail::typed_result<A>(detail::drive(setup(agents, options), std::move(input)));
   }
 
   template <Runnable A, detail::UserContext Context>
-  RunResult<OutputOf<A>> run(const A& agents, Input input, Context& context, const RunOptions& options = detail::default_run_options()) const {
+  RunResult<OutputOf<A>> run(const A& agents, Input input, Context& context,
+                             const RunOptions& options = detail::default_run_options()) const {
     (void)detail::Report<detail::RunFault<A, Backend, Context>>{};
     return detail::typed_result<A>(
         detail::drive(setup(agents, options, detail::ContextRef(context)), std::move(input)));
@@ -123,7 +125,8 @@ class Runner {
 
   /// Goes on after a pause, an error or a crash, or with input that was added. `agents` are those the run began with.
   template <Runnable A>
-  RunResult<OutputOf<A>> resume(const A& agents, detail::ResumeArgument saved, const RunOptions& options = detail::default_run_options()) const {
+  RunResult<OutputOf<A>> resume(const A& agents, detail::ResumeArgument saved,
+                                const RunOptions& options = detail::default_run_options()) const {
     (void)detail::Report<detail::RunFault<A, Backend, void>>{};
     return detail::typed_result<A>(detail::drive(setup(agents, options), std::move(saved.origin)));
   }

@@ -5,4 +5,3 @@
 #include <paddock/src.hpp>
 
 #include <paddock/detail/backends/docker/docker.ipp>
-#include <paddock/detail/io/tar.ipp>

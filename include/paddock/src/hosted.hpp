@@ -11,4 +11,3 @@
 #include <paddock/detail/backends/hosted/runloop.ipp>
 #include <paddock/detail/backends/hosted/vercel.ipp>
 #include <paddock/detail/io/http/websocket.ipp>
-#include <paddock/detail/io/tar.ipp>

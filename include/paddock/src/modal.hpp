@@ -13,4 +13,3 @@
 #include <paddock/detail/backends/modal/modal.ipp>
 #include <paddock/detail/io/grpc/grpc.ipp>
 #include <paddock/detail/io/http/websocket.ipp>
-#include <paddock/detail/io/tar.ipp>

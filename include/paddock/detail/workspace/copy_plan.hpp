@@ -11,8 +11,8 @@
 #include <vector>
 
 #include <paddock/detail/core/ascii.hpp>
-#include <paddock/detail/sandbox/scratch_folder.hpp>
 #include <paddock/detail/platform/fd.hpp>
+#include <paddock/detail/sandbox/scratch_folder.hpp>
 #include <paddock/detail/workspace/credentials/credential_finder.hpp>
 #include <paddock/detail/workspace/git/git_folder.hpp>
 #include <paddock/detail/workspace/git/git_source.hpp>

@@ -7,9 +7,9 @@
 
 #include <paddock/detail/backends/docker/areas.hpp>
 #include <paddock/detail/core/ascii.hpp>
-#include <paddock/detail/sandbox/scratch_folder.hpp>
 #include <paddock/detail/io/tar.hpp>
 #include <paddock/detail/platform/fd.hpp>
+#include <paddock/detail/sandbox/scratch_folder.hpp>
 #include <paddock/detail/workspace/outside_files.hpp>
 #include <paddock/sandbox/process.hpp>
 

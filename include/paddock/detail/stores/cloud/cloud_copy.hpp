@@ -8,8 +8,8 @@
 #include <vector>
 
 #include <paddock/detail/core/ranges.hpp>
-#include <paddock/detail/sandbox/scratch_folder.hpp>
 #include <paddock/detail/sandbox/cloud_storage.hpp>
+#include <paddock/detail/sandbox/scratch_folder.hpp>
 #include <paddock/detail/store/folder_store.hpp>
 #include <paddock/detail/store/tree.hpp>
 #include <paddock/detail/stores/cloud/copy_record.hpp>

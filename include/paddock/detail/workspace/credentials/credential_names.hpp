@@ -9,7 +9,7 @@
 #include <paddock/detail/core/ascii.hpp>
 #include <paddock/sandbox/path.hpp>
 
-// The well-known names of credential files, in any letter case. docs/credential-files.md lists them.
+// The well-known names of credential files, in any letter case. docs/security/credential-files.md lists them.
 namespace paddock::detail {
 
 /// What a file's name says about it.
