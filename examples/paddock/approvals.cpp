@@ -67,7 +67,7 @@ bool ask_about_next(Console& console, pd::RunState& run, const std::stop_token& 
       run.reject(call.id, {.message = reason, .by = current_user()});
       return true;
     }
-    // "a better way is…" is no consent.
+    // "a better way is…" must not count as consent.
     if (reason.empty() && (is("yes") || is("always"))) {
       run.approve(call.id, {.always = is("always"), .by = current_user()});
       return true;

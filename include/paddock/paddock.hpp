@@ -1,6 +1,7 @@
 #pragma once
 
-// All of paddock that needs only the core packages. The rest has its own headers and CMake components.
+// Includes every part of paddock that needs only the core packages. The other parts have their own headers and CMake
+// components.
 
 #include <paddock/agent/agent.hpp>
 #include <paddock/agent/hosted_tools.hpp>

@@ -55,7 +55,7 @@ class Agent {
   using Output = OutputType;
   static constexpr auto name = AgentName;
 
-  // What teams and runners check.
+  // Teams and runners read these members for their compile-time checks.
   static constexpr auto tools = detail::join(detail::Part<Parts>::tools...);
   static constexpr auto handoffs = detail::join(detail::Part<Parts>::handoffs...);
   static constexpr auto need = (detail::SandboxNeed{.sandbox = Sandboxed} | ... | detail::Part<Parts>::need);
@@ -65,7 +65,7 @@ class Agent {
   [[nodiscard]] const AgentSpec& spec() const { return parts_.spec; }
   [[nodiscard]] AgentOptions& options() { return parts_.spec.options; }
 
-  /// A copy under another name, which can be in one team with this agent.
+  /// Returns a copy with another name, so that it can be in the same team as this agent.
   template <Name NewName>
   [[nodiscard]] Agent<NewName, Output, Sandboxed, Parts...> clone() const {
     detail::AgentParts copy = parts_;

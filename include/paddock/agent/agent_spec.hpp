@@ -45,7 +45,7 @@ struct ToolOutcome {
   std::string_view output;
 };
 
-/// Gives the final output from a turn's tool results, or nothing to ask the model again.
+/// Computes the final output from a turn's tool results, or returns nothing to call the model again.
 using ToolUseBehavior = std::function<std::optional<std::string>(RunContext&, std::span<const ToolOutcome>)>;
 
 [[nodiscard]] PADDOCK_INLINE ToolUseBehavior stop_on_first_tool();
@@ -53,25 +53,28 @@ using ToolUseBehavior = std::function<std::optional<std::string>(RunContext&, st
 
 struct AgentOptions {
   Instructions instructions{};
-  std::string description{};        ///< What other agents are told of this one, to choose a handoff.
+  std::string description{};        ///< Shown to other agents, to help them choose a handoff.
   std::optional<Prompt> prompt{};   ///< A template that is stored on the server.
-  std::optional<AnyModel> model{};  ///< In place of the runner's.
+  std::optional<AnyModel> model{};  ///< Overrides the runner's model.
   ModelSettings settings{};
   ToolUseBehavior tool_use_behavior{};
   bool reset_tool_choice = true;  ///< Stop forcing a tool once the agent has used one, so that it can finish.
   Hooks hooks{};
-  std::optional<std::string> base_instructions{};  ///< In place of what paddock tells every sandbox agent.
-  bool bearings = true;  ///< Tell a sandbox agent of AGENTS.md files, the date, the tree, git and the programs.
+  std::optional<std::string> base_instructions{};  ///< Replaces paddock's base prompt for sandbox agents.
+  /// Whether the prompt describes the workspace: AGENTS.md files, the date, the tree, git and the programs.
+  bool bearings = true;
 };
 
-/// An output type in lowered form.
+/// Describes an output type as plain data.
 struct OutputSpec {
   std::string schema{};  ///< Empty for plain text.
-  bool wrapped = false;  ///< The value is the schema's one field, `response`: servers take only objects.
+  /// Whether the value is wrapped in an object, as its field `response`. Servers accept only objects.
+  bool wrapped = false;
   std::function<void(std::string_view)> check{};  ///< Throws JsonError unless the value fits.
 };
 
-/// An agent as plain data. A runner takes it as it is, and makes at run time the checks that `agent` makes earlier.
+/// An agent as plain data. A runner accepts it directly, and makes the checks at run time that `agent` makes at compile
+/// time.
 struct AgentSpec {
   std::string name{};
   AgentOptions options{};
@@ -81,7 +84,7 @@ struct AgentSpec {
   std::vector<HandoffSpec> handoffs{};
   std::vector<InputGuardrail> input_guardrails{};
   std::vector<OutputGuardrail<>> output_guardrails{};
-  std::vector<ToolGuardrail> tool_guardrails{};  ///< Cover every tool, those of capabilities too.
+  std::vector<ToolGuardrail> tool_guardrails{};  ///< These apply to every tool, including those of capabilities.
   OutputSpec output{};
   std::optional<ManifestSpec> manifest{};  ///< Used where neither the run nor the runner has one.
   Feature features = Feature::none;        ///< What the agent itself asks of the backend.
@@ -91,7 +94,7 @@ struct AgentSpec {
 
 namespace detail {
 
-/// Calls `visit` with each tool of `agent`, its capabilities' first.
+/// Calls `visit` with each tool of `agent`, starting with those of its capabilities.
 template <class Visit>
 void for_each_tool(const AgentSpec& agent, Visit&& visit) {
   for (const auto& capability : agent.capabilities) {
@@ -100,7 +103,7 @@ void for_each_tool(const AgentSpec& agent, Visit&& visit) {
   for (const auto& tool : agent.tools) visit(tool);
 }
 
-/// What an Agent holds, whatever its type.
+/// The part of an Agent that does not depend on its template arguments.
 struct AgentParts {
   PADDOCK_INLINE AgentParts(std::string_view name, AgentOptions&& options, bool sandboxed);
   PADDOCK_DECLARE_VALUE(AgentParts);
@@ -110,8 +113,8 @@ struct AgentParts {
 
 PADDOCK_INLINE void add_capability(AgentSpec& agent, CapabilitySpec&& capability);
 
-/// Makes all copies of `agent` call the same callbacks, as they call the same tools, so that what a callback keeps does
-/// not depend on whether a run borrows the agent or copies it.
+/// Makes all copies of `agent` share their callbacks, as they share their tools. A callback's state then does not
+/// depend on whether a run borrows the agent or copies it.
 PADDOCK_INLINE void share_functions(AgentSpec& agent);
 
 PADDOCK_INLINE const AgentSpec* find_agent(std::span<const AgentSpec> team, std::string_view name);

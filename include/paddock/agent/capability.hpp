@@ -30,21 +30,22 @@ concept Capability = std::copy_constructible<C> && requires {
   { C::capability.view() } -> std::same_as<std::string_view>;
 };
 
-/// A capability in lowered form. Any function may be empty.
+/// A capability as plain data. Any function may be empty.
 struct CapabilitySpec {
   std::string name{};
   std::vector<std::string> needs{};
   Feature features = Feature::none;
   std::vector<ToolSpec> tools{};
 
-  /// When the agent becomes active in a live sandbox: at the start, after a handoff, and after each resume.
+  /// Called when the agent becomes active in a live sandbox: at the start, after a handoff, and after each resume.
   std::function<void(RunContext&)> on_start{};
-  /// Text for the agent's instructions. Asked once after each `on_start`, so that the prompt stays cacheable.
+  /// Returns text for the agent's instructions. It is called once after each `on_start`, so that the prompt stays
+  /// cacheable.
   std::function<std::string(RunContext&)> instructions{};
   std::function<void(RunContext&, Turn&)> before_model{};
-  /// The request was too long for the model. If this sets `new_history`, it is sent again.
+  /// Called when the request was too long for the model. If this sets `new_history`, the request is sent again.
   std::function<void(RunContext&, Turn&)> on_overflow{};
-  /// When a run in which the agent was active completes, pauses or fails. What it throws becomes a warning.
+  /// Called when a run in which the agent was active completes, pauses or fails. An exception becomes a warning.
   std::function<void(RunContext&, const RunState&)> after_run{};
 };
 
@@ -79,7 +80,7 @@ void add_tool(std::vector<ToolSpec>& tools, Tool<N, Context, Need>&& tool) {
 
 }  // namespace detail
 
-/// Lowers a capability. A member with the right name and the wrong parameters is an error, never ignored.
+/// Converts a capability to plain data. A member with the right name and the wrong parameters is a compile error.
 template <Capability C>
 [[nodiscard]] CapabilitySpec lower(const C& capability) {
   CapabilitySpec spec{.name = std::string(C::capability.view()), .features = detail::features_of<C>()};

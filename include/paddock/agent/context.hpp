@@ -21,7 +21,7 @@ struct TraceOptions;
 
 namespace detail {
 
-/// A borrowed object of the application's, with its type.
+/// A reference to one of the application's objects, together with its type.
 class ContextRef {
  public:
   ContextRef() = default;
@@ -86,7 +86,8 @@ class RunContext {
   [[nodiscard]] std::string_view agent() const { return run_->agent(); }
   [[nodiscard]] Usage usage() const { return run_->usage(); }
 
-  /// What ties this run to others: the server's conversation id, else the store's, else the group id, else the run's.
+  /// Returns the id that links this run to others. It is the first of these that is set: the server's conversation id,
+  /// the store's conversation id, the group id and the run's id.
   [[nodiscard]] std::string conversation_key() const { return run_->conversation_key(); }
 
   /// Triggered when the work should end: the run is cancelled, or a time-out has passed.
@@ -95,20 +96,20 @@ class RunContext {
   /// The run's sandbox, started if need be. Throws UserError if the runner has no backend.
   [[nodiscard]] Session& sandbox() const { return run_->sandbox(); }
 
-  /// Whether the sandbox ends with this run, rather than being the caller's.
+  /// Whether the sandbox ends with this run. If not, it belongs to the caller.
   [[nodiscard]] bool owns_sandbox() const { return run_->owns_sandbox(); }
 
   /// The active agent's model. Prefer `ask` while the run lasts.
   [[nodiscard]] const AnyModel& model() const { return run_->model(); }
 
-  /// The active agent's settings, after the run's have replaced them.
+  /// The active agent's settings, with the run's overrides applied.
   [[nodiscard]] const ModelSettings& settings() const { return run_->settings(); }
   [[nodiscard]] const TraceOptions& tracing() const { return run_->tracing(); }
 
-  /// A model call of one's own. It is traced, cancelled with the run, and counted in its usage and budget.
+  /// Makes an extra model call. It is traced, cancelled with the run, and counted in the run's usage and budget.
   [[nodiscard]] ModelResponse ask(const ModelRequest& request) const { return run_->ask(request); }
 
-  /// Tells the caller of something that does not stop the run, as an event and in the result.
+  /// Reports a problem that does not stop the run. The caller gets it as an event and in the result.
   void warn(std::string message) const { run_->warn(std::move(message)); }
 
   [[nodiscard]] detail::RunServices& services() const { return *run_; }
@@ -128,8 +129,8 @@ class ToolContext : public RunContext {
 
   [[nodiscard]] const ToolCall& call() const { return *call_; }
 
-  /// The same each time that this call is tried, in any process, and unlike that of any other call of any run. Give it
-  /// to a service that drops repeated requests, and the tool's effect can be `Effect::idempotent`.
+  /// A key that is unique to this call, and stays the same each time that the call is tried, in any process. If you
+  /// pass it to a service that drops repeated requests, the tool's effect can be `Effect::idempotent`.
   [[nodiscard]] const std::string& idempotency_key() const { return key_; }
 
   /// Sends a ToolProgress event to whoever watches the run. The model does not see it.
@@ -140,8 +141,8 @@ class ToolContext : public RunContext {
     services().report(detail::ToolEventKind::command_output, call_->id, text);
   }
 
-  /// What the model is given if the call is then cut off by a cancellation, a time-out or a crash. It replaces the last
-  /// such text. It may write to the run's store, so call it only when the work has proved slow, and seldom.
+  /// Sets the text that the model gets if a cancellation, a time-out or a crash interrupts the call. It replaces any
+  /// earlier text. It may write to the run's store, so call it rarely, and only once the work has proved slow.
   void output_so_far(std::string_view text) { services().keep_output(*this, text); }
 
  private:

@@ -21,17 +21,19 @@ struct Verdict {
   std::string message{};
 
   [[nodiscard]] static Verdict allow() { return {}; }
-  /// The model gets `message`, and the run goes on without the call, handoff or answer. For input, the same as `trip`.
+  /// Sends `message` to the model, and the run continues without the call, handoff or answer. In an input guardrail,
+  /// this is the same as `trip`.
   [[nodiscard]] static Verdict reject(std::string message) { return {Kind::reject, std::move(message)}; }
   /// Ends the run with a TripwireError.
   [[nodiscard]] static Verdict trip(std::string message) { return {Kind::trip, std::move(message)}; }
 };
 
-/// Checks what the caller gives to a run. No tool runs, and no conversation gets the input, before it has passed.
+/// Checks a run's input. Until it has passed, no tool runs and the input is not stored in a conversation.
 struct InputGuardrail {
   std::string name{};
   std::function<Verdict(RunContext&, std::span<const Item>)> check{};
-  bool blocking = false;  ///< Finish before the sandbox starts and the model is asked, not beside them.
+  /// If true, the check finishes before the sandbox starts and the model is called. Otherwise they run in parallel.
+  bool blocking = false;
 };
 
 /// Checks the final answer. `Output` is the agent's output type, or std::string for the answer's text.
@@ -45,7 +47,7 @@ struct OutputGuardrail {
 /// Checks tool calls; `ToolContext::call` says which. Either function may be empty.
 struct ToolGuardrail {
   std::string name{};
-  std::function<Verdict(ToolContext&)> before{};  ///< After any approval, just before the tool runs.
+  std::function<Verdict(ToolContext&)> before{};  ///< Called after any approval, just before the tool runs.
   std::function<Verdict(ToolContext&, const std::string& output)> after{};
 };
 
@@ -62,7 +64,7 @@ class TripwireError : public Error {
 };
 
 namespace detail {
-/// Begins the message that gives the model an output guardrail's rejection, which is not the user's own word.
+/// The start of the message that tells the model of an output guardrail's rejection, since the user did not write it.
 inline constexpr std::string_view rejection_heading =
     "An automatic check refused your final answer. Put this right, and answer again:\n";
 }  // namespace detail

@@ -13,25 +13,25 @@
 
 namespace paddock {
 
-/// Chooses what the next agent sees of history. A call that loses its result, or the reverse, is dropped with it.
+/// Chooses the history that the next agent sees. If a filter drops a call or its result, the other is dropped too.
 using HistoryFilter = std::function<std::vector<Item>(std::span<const Item>)>;
 
 /// A HistoryFilter that keeps only messages.
 [[nodiscard]] PADDOCK_INLINE std::vector<Item> messages_only(std::span<const Item> history);
 
-/// A HistoryFilter that keeps what people said, and folds the agents' work between into plain transcripts.
+/// A HistoryFilter that keeps the caller's messages, and turns the agents' work between them into plain transcripts.
 [[nodiscard]] PADDOCK_INLINE std::vector<Item> fold_history(std::span<const Item> history);
 
 template <class Input>
 struct HandoffOptions {
-  std::string description{};  ///< In place of one made from the target's `description`.
+  std::string description{};  ///< By default, it is made from the target's `description`.
   std::function<bool(RunContext&)> is_enabled{};
   /// Gets the model's arguments. `Verdict::reject` refuses the handoff, and the present agent goes on.
   std::function<Verdict(RunContext&, const Input&)> on_handoff{};
   HistoryFilter filter{};
 };
 
-/// A handoff in lowered form, whose input is JSON text.
+/// A handoff as plain data. Its input is JSON text.
 struct HandoffSpec {
   std::string agent{};
   std::string schema{paddock::schema<NoArgs>};
@@ -76,7 +76,7 @@ struct HandoffMaker {
     Handoff<Target> made;
     if constexpr (std::is_void_v<Fault>) {
       auto decide = [ask = std::move(options.on_handoff)](RunContext& run, const std::string& text) {
-        if (!ask && std::is_same_v<Input, NoArgs>) return Verdict::allow();  // stray arguments harm nobody
+        if (!ask && std::is_same_v<Input, NoArgs>) return Verdict::allow();  // unexpected arguments are harmless
         const auto input = decode_arguments<Input>(text);
         return ask ? ask(run, input) : Verdict::allow();
       };

@@ -9,8 +9,8 @@
 
 namespace paddock {
 
-/// Callbacks around the steps of a run or of one agent. Any may be empty. What one throws ends the run.
-/// Those of a concurrent tool are called on its thread.
+/// Callbacks around the steps of a run or of one agent. Any of them may be empty, and an exception ends the run. The
+/// hooks for a concurrent tool are called on that tool's thread.
 struct Hooks {
   std::function<void(RunContext&)> on_agent_start{};
   std::function<void(RunContext&, std::string_view output)> on_agent_end{};

@@ -39,12 +39,12 @@ struct ImageGenerationOptions {
 };
 
 struct HostedMcpOptions {
-  std::string url{};           ///< The MCP server's, or
-  std::string connector_id{};  ///< one of the provider's connectors.
+  std::string url{};           ///< The MCP server's URL.
+  std::string connector_id{};  ///< One of the provider's connectors, in place of `url`.
   std::string description{};
   Secret bearer_token{};  ///< Like `headers`, it goes to the model's provider.
   std::map<std::string, Secret> headers{};
-  std::optional<std::vector<std::string>> allowed_tools{};  ///< Unset for all.
+  std::optional<std::vector<std::string>> allowed_tools{};  ///< If unset, all tools are allowed.
   bool needs_approval = true;
   std::vector<std::string> approved_tools{};  ///< Exempt from `needs_approval`.
   /// Answers each request for approval, which then does not pause the run. The call's name is `label.tool`.

@@ -38,7 +38,7 @@ struct HostedInput {
   std::string declaration{};
 };
 
-/// A tool as the model is told of it.
+/// Describes a tool to the model.
 struct ToolDefinition {
   std::string name{};
   std::string description{};
@@ -56,7 +56,7 @@ struct ArgumentsDelta {
   std::string tool;
   std::string text;
 };
-/// The request will be sent again after `delay`. Deltas of the failed attempt are void.
+/// The request will be sent again after `delay`. Discard the deltas of the failed attempt.
 struct Retrying {
   int attempt = 0;
   Duration delay{};
@@ -64,7 +64,7 @@ struct Retrying {
 };
 using ModelEvent = std::variant<TextDelta, ReasoningDelta, ArgumentsDelta, Retrying>;
 
-/// One question to a model. It borrows from the caller, and is valid until `respond` returns.
+/// One request to a model. It refers to the caller's data, and is valid until `respond` returns.
 struct ModelRequest {
   const History& input;
   const ModelSettings& settings;
@@ -89,11 +89,11 @@ struct ModelResponse {
   std::string id{};
   std::string model{};  ///< The name of the model that answered.
   StopReason stop_reason = StopReason::complete;
-  std::string stop_detail{};  ///< The server's own word for why the reply was `interrupted`.
+  std::string stop_detail{};  ///< The server's own reason, if the reply was `interrupted`.
 };
 
 struct ModelTraits {
-  std::string name{};              ///< The model that is asked where the settings name none.
+  std::string name{};              ///< The model to use if the settings name none.
   bool server_compaction = false;  ///< Whether the server honours `compact_threshold`.
 };
 

@@ -56,7 +56,7 @@ struct TruncatedReplyError : ModelError {
   using ModelError::ModelError;
 };
 
-/// However often the model was asked, its reply was empty, held only commentary, or was ended early by the server.
+/// In every attempt, the model's reply was empty, held only commentary, or was ended early by the server.
 struct NoAnswerError : ModelError {
   using ModelError::ModelError;
 };

@@ -25,7 +25,7 @@ struct ToolChoice {
   [[nodiscard]] static ToolChoice named(std::string tool) { return {.mode = Mode::named, .name = std::move(tool)}; }
 };
 
-/// How a model is asked. What is unset is left out of the request.
+/// The settings of a model request. A setting that is unset is left out of the request.
 struct ModelSettings {
   std::optional<std::string> model{};  ///< The model's name, in place of the client's default.
   std::optional<double> temperature{};

@@ -23,21 +23,23 @@ struct RunAs {
   std::string user{};
 };
 
-/// A part of a sandbox agent: its commands and file tools are those of this user, whom a run adds to the manifest.
+/// A part of a sandbox agent that makes its commands and file tools run as this user. A run adds the user to the
+/// manifest.
 inline RunAs run_as(std::string user) { return {std::move(user)}; }
 
 namespace detail {
 
 namespace hana = boost::hana;
 
-/// A name in a type, with the context that its bearer wants.
+/// Carries a part's name in a type, together with the context type that the part needs.
 template <Name Text, class Wanted = void>
 struct Named {
   static constexpr auto name = Text;
   using Context = Wanted;
 };
 
-/// What each kind of part tells the checks, and how it lowers. Lists are Hana tuples of Named.
+/// Each kind of part defines what the checks need to know about it, and how it becomes plain data. The lists are Hana
+/// tuples of Named.
 struct PartDefaults {
   static constexpr bool known = true;
   static constexpr bool sandbox_only = false;
@@ -125,7 +127,7 @@ struct Part<Manifest<Wanted>> : PartDefaults {
   static void add(AgentSpec& agent, const Manifest<Wanted>& manifest) { agent.manifest = manifest.spec(); }
 };
 
-/// One list from the lists of several parts.
+/// Concatenates the lists of several parts.
 template <class... Lists>
 constexpr auto join(Lists... lists) {
   return hana::flatten(hana::make_tuple(lists...));

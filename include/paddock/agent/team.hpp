@@ -26,7 +26,7 @@ inline constexpr bool is_agent<Agent<N, Output, Sandboxed, Parts...>> = true;
 template <class T>
 concept TypedAgent = is_agent<T>;
 
-/// A variant of the distinct types, or the type itself if all are one.
+/// A variant of the distinct types, or the type itself if they are all the same.
 template <class Seen, class... Rest>
 struct OneOf : std::type_identity<Seen> {};
 template <class Only>
@@ -59,7 +59,7 @@ class Team {
 
 namespace detail {
 
-/// One view of all that a runner takes: an Agent, a Team, an AgentSpec or a vector of those.
+/// Gives uniform access to whatever a runner accepts: an Agent, a Team, an AgentSpec or a vector of AgentSpecs.
 template <class T>
 struct AgentSet;
 
@@ -114,7 +114,7 @@ struct AgentSet<std::vector<AgentSpec>> : LoweredAgentSet {
 
 }  // namespace detail
 
-/// An Agent, a Team, or their lowered forms: an AgentSpec, or a std::vector of them.
+/// An Agent, a Team, or the same as plain data: an AgentSpec, or a std::vector of them.
 template <class T>
 concept Runnable = requires { typename detail::AgentSet<T>::Output; };
 

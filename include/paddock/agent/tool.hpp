@@ -31,7 +31,7 @@ struct SandboxNeed {
 
 }  // namespace detail
 
-/// A checked tool. Its type keeps what agents and runners check; the function is already erased.
+/// A checked tool. Its type records what agents and runners check, and its function is type-erased.
 template <Name ToolName, class Context = void, detail::SandboxNeed Need = detail::SandboxNeed{}>
 struct Tool {
   static constexpr auto name = ToolName;
@@ -92,7 +92,7 @@ template <class R>
 concept PlainToolResult = std::is_void_v<R> || std::is_same_v<R, ToolOutput> || std::is_same_v<R, Attachment> ||
                           std::is_same_v<R, Json> || std::is_convertible_v<R, std::string_view>;
 
-/// What is wrong with a tool's types, as a struct that fails to compile; else void.
+/// A struct that fails to compile with a message about the tool's types, or void if they are valid.
 template <Name ToolName, class Shape>
 constexpr auto tool_fault() {
   using Args = typename Shape::Args;
@@ -127,7 +127,7 @@ ToolOutput to_output(R&& result) {
   }
 }
 
-/// Calls `function` with those of the arguments, the context and the ToolContext that it takes.
+/// Calls `function` with whichever it takes of the arguments, the context and the ToolContext.
 template <class F>
 ToolOutput call_tool(F& function, typename ShapeOf<F>::Args&& args, ToolContext& call) {
   using Context = typename ShapeOf<F>::Context;
@@ -168,7 +168,7 @@ Args decode_arguments(const std::string& text) {
   }
 }
 
-/// Lowers a tool whose function takes what `decode_arguments` gives.
+/// Makes the ToolSpec for a function that takes the result of `decode_arguments`.
 template <class F, class Args>
 ToolSpec lower_tool(ToolDefinition definition, F function, ToolOptions<Args> options) {
   Approval<std::string> approval;

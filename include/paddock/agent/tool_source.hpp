@@ -15,7 +15,7 @@ namespace paddock {
 /// so is any type with `ToolSource tool_source() const`.
 struct ToolSource {
   std::string name{};  ///< Unique among an agent's sources. It qualifies the names of tools that clash.
-  /// Asked before each model call, and on resuming. Its tools may have any names, each once.
+  /// Called before each model call, and on resuming. The tools may have any names, as long as they differ.
   std::function<std::vector<ToolSpec>(RunContext&)> list{};
 };
 
@@ -31,11 +31,11 @@ struct SourcedTool {
   ToolSpec spec{};  ///< Under the name that the model sees.
 };
 
-/// `name` if model APIs take it, else its likeness with a hash of it.
+/// Returns `name` if model APIs accept it, and otherwise a similar valid name that includes a hash of it.
 PADDOCK_INLINE std::string fit_tool_name(std::string_view name);
 
-/// The tools of `sources`. One whose name another has, or is among `taken`, becomes `source__name`, whatever the order
-/// of sources and tools. Throws UserError if that clashes too.
+/// Lists the tools of `sources`. A tool whose name is used by another, or is in `taken`, is renamed `source__name`,
+/// whatever the order of sources and tools. Throws UserError if that name clashes too.
 PADDOCK_INLINE std::vector<SourcedTool> list_sourced_tools(std::span<const ToolSource> sources,
                                                            std::span<const std::string_view> taken, RunContext& run);
 

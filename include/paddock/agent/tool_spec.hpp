@@ -17,15 +17,15 @@
 
 namespace paddock {
 
-/// What a tool gives the model, where a string or a struct will not do.
+/// A tool's result, for cases in which a string or a struct is not enough.
 struct ToolOutput {
   std::string text{};
   std::vector<Attachment> attachments{};
   bool failed = false;
-  std::optional<int> exit_code{};  ///< Of a command, for the audit record.
+  std::optional<int> exit_code{};  ///< A command's exit code, for the audit record.
 };
 
-/// A tool failed, and it is one whose failures end the run.
+/// A tool with `errors_end_run` has failed.
 struct ToolError : Error {
   using Error::Error;
 };
@@ -41,7 +41,7 @@ enum class Effect : std::uint8_t {
   workspace,   ///< Acts only through the sandbox. Repeated from a checkpoint, if nothing can have left the workspace.
 };
 
-/// When a call must wait for a person: never, always, or as a predicate on its arguments says.
+/// Says when a call needs a person's approval: never, always, or when a predicate on its arguments is true.
 template <class Args>
 class Approval {
  public:
@@ -66,17 +66,18 @@ template <class Args>
 struct ToolOptions {
   Approval<Args> needs_approval{};
   std::function<bool(RunContext&)> is_enabled{};  ///< Asked each turn. A disabled tool is neither shown nor callable.
-  std::optional<Duration> timeout{};              ///< Triggers the context's stop token, which the tool must heed.
+  std::optional<Duration> timeout{};              ///< Triggers the context's stop token, which the tool must check.
   bool concurrent = false;                        ///< May run beside neighbouring calls that are concurrent too.
   Effect effect = Effect::unknown;
   bool errors_end_run = false;  ///< A failure or time-out throws ToolError, instead of going to the model.
   std::vector<ToolGuardrail> guardrails{};
 };
 
-/// A tool in lowered form, whose arguments are text. Agents take it as it is, and check it at run time.
+/// A tool as plain data, whose arguments are text. Agents accept it directly, and check it at run time.
 struct ToolSpec {
   ToolDefinition definition{};
-  /// Empty for a hosted tool, unless its server asks for approvals: then an output that has not failed approves.
+  /// Empty for a hosted tool, unless its server asks for approvals. In that case, an output that is not a failure
+  /// approves the call.
   std::function<ToolOutput(ToolContext&, const std::string& arguments)> invoke{};
   ToolOptions<std::string> options{};
 };

@@ -15,7 +15,7 @@ namespace paddock {
 /// If a member is empty, its value comes from the environment variable that its comment names.
 struct DaytonaOptions {
   Secret api_key{};        ///< DAYTONA_API_KEY
-  std::string image{};     ///< A container image, such as debian:13, which a size needs.
+  std::string image{};     ///< A container image, such as debian:13. It is required to set a size.
   std::string snapshot{};  ///< In place of `image`. It sets the size. With neither, Daytona takes its default one.
   std::string region{};    ///< DAYTONA_TARGET
   std::optional<int> cpus{};

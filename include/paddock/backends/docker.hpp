@@ -15,8 +15,8 @@
 // Link the CMake target paddock::docker, which adds libarchive.
 namespace paddock {
 
-/// Runs commands in a container, through the API of a Docker engine on this machine or another. They have no
-/// capabilities, nothing of the host's, and no network unless the options give them one. Copies share their
+/// Runs commands in a container, through the API of a Docker engine on this machine or another. Commands have no Linux
+/// capabilities and no access to the host, and no network unless the options give them one. Copies share their
 /// connections.
 class Docker {
  public:

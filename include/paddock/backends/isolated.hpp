@@ -18,7 +18,7 @@ struct IsolatedOptions {
   std::filesystem::path folder{};
   /// The bubblewrap program. By default, the one that the build found, else `bwrap` on the PATH.
   std::filesystem::path bubblewrap{};
-  /// When this program is root, the host's user and group id that commands have instead.
+  /// If this program runs as root, commands run with this user and group id on the host.
   std::uint32_t unprivileged_user = 65534;
   Network network{};
   ResourceLimits limits{};
@@ -30,9 +30,9 @@ struct IsolatedOptions {
   ProxyOptions proxy{};
 };
 
-/// Runs commands in Linux namespaces. They see /workspace, a home folder, the system's programs read-only, and nothing
-/// else of the host: no files, variables or processes, and no network but what the options open. All of it dies with
-/// the sandbox or with this process.
+/// Runs commands in Linux namespaces. They see /workspace, a home folder and, read-only, the system's programs. They
+/// see none of the host's other files, variables or processes, and have only the network access that the options allow.
+/// They all end with the sandbox or with this process.
 class Isolated {
  public:
   static constexpr std::string_view name = "isolated";

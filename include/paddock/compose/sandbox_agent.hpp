@@ -11,7 +11,7 @@
 namespace paddock {
 namespace detail {
 
-/// Stands for Filesystem, Shell and Compaction, so that the library lowers them and not each program.
+/// Stands for Filesystem, Shell and Compaction, so that their code is compiled in the library and not in each program.
 struct DefaultCapabilities {};
 
 template <>

@@ -40,7 +40,7 @@ struct Overloaded : Visitors... {
 template <class... Visitors>
 Overloaded(Visitors...) -> Overloaded<Visitors...>;
 
-/// False, but only once instantiated: lets a static_assert fire with its culprits in the compiler's message.
+/// A false value that depends on template arguments, so that a failed static_assert shows them in its message.
 template <class...>
 inline constexpr bool never = false;
 

@@ -25,7 +25,7 @@ class History {
   [[nodiscard]] auto begin() const { return items_.begin(); }
   [[nodiscard]] auto end() const { return items_.end(); }
 
-  /// The inside of a Responses request's `input` array.
+  /// Returns the elements of a Responses request's `input` array, as JSON without the brackets.
   [[nodiscard]] std::string_view wire() const { return wire_; }
 
  private:
@@ -37,14 +37,14 @@ namespace detail {
 
 PADDOCK_INLINE bool is_model_output(const Item& item);
 
-/// A server refuses an item by its id unless the reasoning of its reply comes too.
+/// Removes an item's server id. A server rejects an item with an id unless the reasoning of the same reply is sent too.
 PADDOCK_INLINE Item without_server_id(const Item& item);
 
 /// Drops what a server would refuse after history was filtered or cut: a call without its result, a result without
 /// its call, and reasoning that lost the item it led to. `original` is the history that `kept` was made from.
 PADDOCK_INLINE std::vector<Item> without_orphans(std::span<const Item> kept, std::span<const Item> original);
 
-/// Gives each call that has no result one saying that its outcome is unknown, and drops results that have no call.
+/// Adds a result, saying that the outcome is unknown, to each call that has none. Drops results that have no call.
 PADDOCK_INLINE std::vector<Item> with_calls_answered(std::span<const Item> items);
 
 }  // namespace detail

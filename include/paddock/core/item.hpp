@@ -39,7 +39,7 @@ struct ToolResult {
   std::string text{};
   std::vector<Attachment> attachments{};
   CallForm form = CallForm::function;  ///< The form of the call that it answers.
-  bool approved = false;               ///< The answer to an `approval`. If it is no, `text` says why.
+  bool approved = false;               ///< The answer to an `approval`. If false, `text` says why.
 };
 
 /// The readable part of a model's reasoning. The encrypted part stays in the item's JSON.
@@ -76,7 +76,7 @@ class Item {
   /// The item as a Responses server sees it.
   [[nodiscard]] std::string_view json() const { return data_->json; }
 
-  /// False for reasoning that no Responses server produced: one would refuse it.
+  /// False for reasoning that did not come from a Responses server, which would reject it.
   [[nodiscard]] bool replayable() const { return data_->replayable; }
 
   /// Data that another wire format must send back with this item, such as a thought signature. It may be null.
@@ -86,7 +86,7 @@ class Item {
   /// `json()` and `extra()` as one JSON text, for stores.
   [[nodiscard]] PADDOCK_INLINE std::string stored() const;
 
-  /// Whether both are copies of one item, rather than merely alike.
+  /// Whether both are copies of the same item, and not merely equal in content.
   [[nodiscard]] bool is(const Item& other) const { return data_ == other.data_; }
 
  private:

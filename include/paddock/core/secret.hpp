@@ -12,10 +12,11 @@ namespace detail {
 
 class Masker;
 
-/// `value` counts as a live secret for as long as the result is held. Null for an empty one.
+/// Registers `value` as a live secret for as long as the result is held. Returns null for an empty value.
 PADDOCK_INLINE std::shared_ptr<const std::string> hold_secret(std::string value);
 
-/// Hides every Secret that exists now. Servers that need no key are given words such as "unused", which are left alone.
+/// Returns a masker for every Secret that exists now. It skips placeholder words such as "unused", which are given to
+/// servers that need no key.
 PADDOCK_INLINE std::shared_ptr<const Masker> live_masker();
 
 /// Adds every live Secret to `masker`, including the short ones that only `Masker::hide_strictly` accepts.

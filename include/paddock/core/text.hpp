@@ -19,10 +19,10 @@ PADDOCK_INLINE std::string concat(std::initializer_list<std::string_view> parts)
 /// `bytes` with each sequence that is not UTF-8 replaced by U+FFFD.
 PADDOCK_INLINE std::string to_utf8(std::string_view bytes);
 
-/// The longest start of `text`, within `max_bytes`, that does not end inside a character.
+/// Returns the longest prefix of `text`, up to `max_bytes`, that does not end inside a character.
 PADDOCK_INLINE std::string_view utf8_head(std::string_view text, std::size_t max_bytes);
 
-/// The longest end of `text`, within `max_bytes`, that does not begin inside a character.
+/// Returns the longest suffix of `text`, up to `max_bytes`, that does not begin inside a character.
 PADDOCK_INLINE std::string_view utf8_tail(std::string_view text, std::size_t max_bytes);
 
 /// `text` if it fits in `max_bytes`, else its head and tail around a note of how much is left out.

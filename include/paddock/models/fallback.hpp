@@ -9,8 +9,8 @@
 
 namespace paddock {
 
-/// Whether another model might answer where this error stopped one: the server is unreachable, slow, overloaded, out
-/// of quota or failing. A bad key or a bad request is not such an error.
+/// Whether another model might succeed after this error: the server is unreachable, slow, overloaded, out of quota or
+/// failing. A bad key or a bad request does not count.
 [[nodiscard]] PADDOCK_INLINE bool is_outage(const ModelError& error);
 
 /// Asks each model in turn until one answers, starting from the first for every request. Each switch is a `Retrying`
@@ -22,7 +22,7 @@ class Fallback {
   Fallback(First first, Second second, Rest... rest)
       : models_{AnyModel(std::move(first)), AnyModel(std::move(second)), AnyModel(std::move(rest))...} {}
 
-  /// A copy that moves on after the errors that `condition` picks, rather than after `is_outage`.
+  /// Returns a copy that tries the next model after the errors that `condition` accepts, instead of using `is_outage`.
   [[nodiscard]] PADDOCK_INLINE Fallback when(std::function<bool(const ModelError&)> condition) const;
 
   /// Throws the error of the last model that was asked.

@@ -29,8 +29,8 @@ class OpenAI {
   std::shared_ptr<detail::ModelClient> client_;
 };
 
-/// The same over the Chat Completions API, which has no hosted tools, stored prompts or server-managed history.
-/// A request that needs one of them throws UserError.
+/// Like `OpenAI`, but uses the Chat Completions API, which has no hosted tools, stored prompts or server-managed
+/// history. A request that needs one of them throws UserError.
 class ChatCompletions {
  public:
   PADDOCK_INLINE explicit ChatCompletions(ModelOptions options);

@@ -13,12 +13,12 @@
 
 namespace paddock {
 
-/// The kind of server, whose differences from OpenAI's a client makes up for.
+/// The kind of server. The client compensates for the ways in which it differs from OpenAI's.
 enum class ServerKind : std::uint8_t { automatic, openai, azure, llama_cpp, vllm, ollama, gemini, anthropic };
 
 struct RetryPolicy {
   int max_retries = 4;
-  /// Doubles with each retry, less up to a quarter at random.
+  /// The wait doubles with each retry, and is shortened at random by up to a quarter.
   Duration first_backoff_time = std::chrono::milliseconds(500);
   Duration max_backoff_time = std::chrono::seconds(8);
   Duration max_requested_wait_time = std::chrono::minutes(2);  ///< If the server asks for more, the request fails.
@@ -35,7 +35,8 @@ struct ModelOptions {
   std::function<Secret()> token{};
   RetryPolicy retry{};
   HttpOptions http{};
-  /// Whether a tool of free text is a `custom` tool on Responses, or a function. Unset, it depends on the server.
+  /// Whether a free-text tool is sent to a Responses server as a `custom` tool or as a function. If unset, it depends
+  /// on the server.
   std::optional<bool> custom_tools{};
   /// Whether to leave out the output schema while the model may call tools, and then ask again with it for the answer.
   /// Some servers never call a tool if there is a schema. If unset, it depends on the server.

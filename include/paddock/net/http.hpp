@@ -22,7 +22,7 @@ namespace paddock {
 
 /// How a server is reached. Times and sizes apply to each request.
 struct HttpOptions {
-  Duration connect_timeout = std::chrono::seconds(10);  ///< For the name, the connection, the proxy and TLS together.
+  Duration connect_timeout = std::chrono::seconds(10);  ///< Covers the name lookup, the connection, the proxy and TLS.
   Duration idle_timeout = std::chrono::minutes(10);     ///< The longest that the server may be silent.
   Duration timeout = std::chrono::hours(1);             ///< For the whole request.
   std::size_t max_response_bytes = limits::http_response_bytes;
@@ -40,7 +40,7 @@ class NetConnection;
 
 using HttpHeaders = std::vector<std::pair<std::string, std::string>>;
 
-/// A wait that a server asked for, rounded up and cut to a year.
+/// Converts a wait that a server asked for to a Duration, rounded up and capped at a year.
 PADDOCK_INLINE Duration wait_of_milliseconds(double milliseconds);
 
 /// Throws HttpError if `bytes` is past `limit`.
@@ -69,13 +69,13 @@ struct HttpRequest {
   std::string_view path{};  ///< Follows the base URL's path. Percent-encoded already; it may end in a query.
   HttpHeaders headers{};    ///< A later one replaces an earlier one of the same name.
   std::vector<std::string_view> body{};  ///< Sent one after another, without being joined.
-  /// In place of `body`: gives a body of any length to its argument, piece by piece.
+  /// An alternative to `body`, for a body of any length. It passes the body to its argument, piece by piece.
   std::function<void(const std::function<void(std::string_view)>&)> body_source{};
   /// If set, it receives the body of a 2xx response as that arrives, and returns false once it has had enough.
   std::function<bool(const HttpResponse& head, std::string_view bytes)> on_body{};
   std::stop_token stop{};
-  /// A server may close a kept connection just as it is used again. If this is set and no byte of a response has come,
-  /// the request then goes once more, on a new connection.
+  /// A server may close an idle connection just as it is reused. If this is set and no byte of a response has arrived,
+  /// the request is then sent once more, on a new connection.
   bool repeatable = false;
   /// If set, it receives the head of a 2xx response, which may come long before any of the body.
   std::function<void(const HttpResponse& head)> on_head{};

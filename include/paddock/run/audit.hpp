@@ -20,7 +20,7 @@ struct Sandbox {
   std::string sandbox_id{};
   std::string manifest_hash{};
   std::vector<Revision> repositories{};
-  std::string restored_from{};  ///< The id of a snapshot, if it was made from one.
+  std::string restored_from{};  ///< The snapshot's id, if the sandbox was restored from one.
 };
 
 struct Snapshot {
@@ -46,7 +46,7 @@ struct Decision {
   std::optional<std::string> edited_arguments{};
   std::string by{};
   std::string message{};
-  std::optional<std::vector<std::string>> hosts{};  ///< Set if it was about these hosts, rather than the call itself.
+  std::optional<std::vector<std::string>> hosts{};  ///< Set if the decision was about these hosts, and not the call.
 };
 
 struct Entry {
@@ -56,11 +56,11 @@ struct Entry {
 
 }  // namespace audit
 
-/// What a run did, nested runs included, and on whose word. `paddock::encode` gives it as JSON.
+/// Records what a run and its nested runs did, and who approved it. `paddock::encode` converts it to JSON.
 struct AuditRecord {
   std::string run_id{};
   std::string task_id{};
-  std::string library_version{};  ///< Of the program that began the run.
+  std::string library_version{};  ///< The version that started the run.
   std::vector<audit::Entry> entries{};
 };
 

@@ -21,7 +21,7 @@ class Conversation {
   [[nodiscard]] virtual std::vector<Item> items(std::optional<std::size_t> limit) = 0;
   [[nodiscard]] std::vector<Item> items() { return items(std::nullopt); }
 
-  /// Adds all of `items`, side by side, or none.
+  /// Appends `items` atomically, so that no other item comes between them.
   virtual void append(std::span<const Item> items) = 0;
 
   /// Removes and returns the newest item.

@@ -13,7 +13,7 @@
 #include <paddock/run/audit.hpp>
 #include <paddock/sandbox/snapshot_store.hpp>
 
-// The value that a run is. The plain structs here are stored field by field, and their enums by name.
+// The state of a run, as a value. The plain structs here are stored field by field, and their enums by name.
 
 namespace paddock {
 
@@ -39,10 +39,11 @@ struct CallProgress {
   bool edited = false;
   bool posted = false;                    ///< Whether its result has gone to the outbox.
   std::optional<std::string> text_key{};  ///< For a text tool called as a function: the parameter that holds the text.
-  /// What the sandbox refused while the call ran, as `host:port`. The call then awaits approval with its result in
-  /// hand, and either decision makes it `rejected`: answered, but not yet announced. Only an approval leaves this set.
+  /// The hosts that the sandbox refused while the call ran, as `host:port`. The call then has its result, but waits for
+  /// approval. Either decision moves it to `rejected`, which here means answered but not yet announced. This member
+  /// stays set only after an approval.
   std::optional<std::vector<std::string>> hosts{};
-  std::optional<std::string> source{};  ///< Of its tool, since the name may pass to another source's.
+  std::optional<std::string> source{};  ///< The tool's source, since another source may take over the name.
   std::optional<std::string> output{};  ///< What a `started` call had printed when it was last saved.
 
   bool operator==(const CallProgress&) const = default;
@@ -65,7 +66,7 @@ struct StandingDecision {
   std::string message{};
   std::optional<std::string> source{};
 
-  /// What `tool` is for a decision on `call`. For refused hosts, it is a name that no tool can have.
+  /// Returns the value of `tool` for a decision on `call`. For refused hosts, it is a name that no tool can have.
   static std::string_view subject(const ToolCall& call, const CallProgress& progress) {
     return progress.hosts ? std::string_view("(network)") : call.name;
   }
@@ -75,42 +76,43 @@ struct StandingDecision {
   }
 };
 
-/// For whom a workspace is persisted.
+/// Says who needs a workspace to stay persisted.
 enum class KeptFor : std::uint8_t { nobody, run, caller };
 
 /// What a sandbox held outside its workspace at its latest checkpoint.
 struct OutsideState {
-  std::string snapshot{};  ///< Of the home folders and /tmp. Empty if they had nothing to keep.
-  /// What that lacks, for the model to read: what goes with the sandbox, and what goes as soon as it stops.
+  std::string snapshot{};  ///< Holds the home folders and /tmp. Empty if there was nothing to save.
+  /// What the snapshot lacks, described for the model: what is lost with the sandbox, and what is lost when it stops.
   std::vector<std::string> lost_with_sandbox{};
   std::vector<std::string> lost_on_stop{};
-  bool whole = true;                   ///< Whether it lacks nothing of a home folder but caches.
-  std::vector<std::string> running{};  ///< Command lines.
+  bool whole = true;                   ///< Whether the snapshot has all of the home folders, apart from caches.
+  std::vector<std::string> running{};  ///< The command lines of the running processes.
   bool knows_processes = true;         ///< If not, `running` is empty whatever was running.
 
   bool operator==(const OutsideState&) const = default;
 };
 
 struct SandboxPosition {
-  bool shared = false;  ///< Whether it is the outer run's, which then has all that follows.
+  bool shared = false;  ///< Whether this is the outer run's sandbox. If so, that run holds the members below.
   std::string backend{};
   std::string id{};  ///< Empty for the caller's live session, or where the backend cannot attach.
   KeptFor keeper = KeptFor::nobody;
-  std::string first_snapshot{};                     ///< What `diff` and `apply` compare with.
-  std::string snapshot{};                           ///< The latest checkpoint.
-  bool behind = false;                              ///< Whether that checkpoint may lack the work of a finished call.
-  std::optional<std::vector<std::string>> hosts{};  ///< Approved for it. They count only where the backend asks.
-  std::optional<OutsideState> outside{};            ///< Empty if there was nothing.
-  std::optional<std::string> news{};                ///< What the model has yet to be told of a restart.
-  /// Set if the run failed and its checkpoint has everything. The workspace is then kept only if it was edited since.
+  std::string first_snapshot{};  ///< What `diff` and `apply` compare with.
+  std::string snapshot{};        ///< The latest checkpoint.
+  bool behind = false;           ///< Whether that checkpoint may lack the work of a finished call.
+  /// The approved hosts. They apply only if the backend uses `Network::ask`.
+  std::optional<std::vector<std::string>> hosts{};
+  std::optional<OutsideState> outside{};  ///< Empty if there was nothing.
+  std::optional<std::string> news{};      ///< A notice of a restart, which the model has not yet been given.
+  /// Set if the run failed and its checkpoint is complete. The workspace is then kept only if it was edited since.
   std::optional<bool> spare{};
 
-  /// Whether it is for the run to keep, release or delete.
+  /// Whether the run is responsible for keeping, releasing or deleting the sandbox.
   [[nodiscard]] bool is_own() const { return !id.empty() && keeper != KeptFor::caller; }
   [[nodiscard]] SessionState session_state() const { return {.backend = backend, .id = id}; }
 };
 
-/// All of a run that is of fixed size.
+/// The part of a run's state that has a fixed size.
 struct Position {
   std::string id{};
   std::string task_id{};
@@ -133,7 +135,7 @@ struct Position {
   Usage usage{};
   double cost = 0;
   std::optional<std::string> unpriced_model{};
-  std::string model{};  ///< The last that answered.
+  std::string model{};  ///< The model that answered last.
   TokenCount reported{};
 
   // Indices into `items`.
@@ -154,7 +156,8 @@ struct Position {
   std::optional<SandboxPosition> sandbox{};
 };
 
-/// What the agents that run as one user are told of the workspace. It never changes, so that prompt caches hold.
+/// The description of the workspace for the agents that run as one user. It never changes, so that prompt caches stay
+/// valid.
 struct WorkspaceOverview {
   std::string user{};
   std::string text{};
@@ -178,14 +181,14 @@ struct RunData {
   std::vector<Item> staged{};         ///< Input that waits for the open turn to close.
   std::vector<Item> reply{};          ///< The open turn, which an approver may still edit.
   std::vector<Call> calls{};
-  std::vector<Item> outbox{};                 ///< What the conversation store has yet to get.
+  std::vector<Item> outbox{};                 ///< Items not yet written to the conversation store.
   std::vector<WorkspaceOverview> bearings{};  ///< It only grows.
 
   // Not stored.
   History history{};  ///< `base`, then `items` from `tail_begin` on.
   std::optional<Session> session{};
   bool owns_session = true;
-  std::vector<SnapshotStore::Hold> pins{};  ///< Of the snapshots that the journal has yet to name.
+  std::vector<SnapshotStore::Hold> pins{};  ///< These protect the snapshots that the journal does not name yet.
 
   [[nodiscard]] const ToolCall& call(const Call& entry) const { return *reply[entry.item].as<ToolCall>(); }
   /// The part of `items` that the caller gave last.

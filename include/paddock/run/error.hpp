@@ -6,7 +6,7 @@
 
 namespace paddock {
 
-/// Resuming grants the same number of turns again.
+/// The run reached its turn limit. Resuming grants the same number of turns again.
 struct MaxTurnsError : Error {
   using Error::Error;
 };
@@ -34,7 +34,7 @@ struct UnreadableRunError : StoreError {
   using StoreError::StoreError;
 };
 
-/// The store's database lacks runs that it once had, so what they need cannot be told from garbage.
+/// Runs are missing from the store's database, so garbage collection cannot tell which snapshots they need.
 struct LostRunsError : StoreError {
   using StoreError::StoreError;
 };
@@ -44,7 +44,7 @@ struct RunBusyError : StoreError {
   using StoreError::StoreError;
 };
 
-/// The run has moved on since this state was taken, so its decisions have been used.
+/// The run has advanced since this state was taken, so the state's decisions have already been used.
 struct StaleStateError : StoreError {
   using StoreError::StoreError;
 };

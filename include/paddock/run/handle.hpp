@@ -14,7 +14,7 @@
 namespace paddock {
 namespace detail {
 
-/// A run on a thread of its own, with copies of all that it borrows but the context.
+/// A run on its own thread. It keeps copies of all its arguments, except for the context.
 class BackgroundRun {
  public:
   PADDOCK_INLINE BackgroundRun(const RunSetup& setup, Origin origin, bool queue_events);
@@ -26,7 +26,8 @@ class BackgroundRun {
   [[nodiscard]] PADDOCK_INLINE bool wait_for(Duration time) const;
   PADDOCK_INLINE void cancel() const;
   PADDOCK_INLINE void halt(Halt how) const;
-  /// Nothing once the run has ended well and the queue is empty; throws the run's error if it has failed.
+  /// Returns the next event. Once the run has ended and the queue is empty, it returns nothing, or throws the run's
+  /// error.
   [[nodiscard]] PADDOCK_INLINE std::optional<Event> next_event() const;
   [[nodiscard]] PADDOCK_INLINE RunState wait() const;
 
@@ -62,21 +63,22 @@ class RunHandle {
 
   RunHandle(detail::BackgroundRun run, RunResult<Output> (*finish)(RunState)) : run_(std::move(run)), finish_(finish) {}
 
-  /// With a store, this alone resumes the run.
+  /// The run's id. With a store, it is all that is needed to resume the run.
   [[nodiscard]] const std::string& id() const { return run_.id(); }
   [[nodiscard]] bool done() const { return wait_for(Duration::zero()); }
 
-  /// Waits at most `time` for the end, and returns whether it has come. It drops no event and throws nothing.
+  /// Waits up to `time` for the run to end, and returns whether it has. It drops no events and never throws.
   [[nodiscard]] bool wait_for(Duration time) const { return run_.wait_for(time); }
 
-  /// Waits for the end, dropping unread events, and gives what `Runner::run` would.
+  /// Waits for the run to end, dropping unread events, and returns what `Runner::run` would return.
   RunResult<Output> wait() const { return finish_(run_.wait()); }
 
   /// Stops the model call or command under way. The run ends with CancelledError, which carries it.
   void cancel() const { run_.cancel(); }
-  /// The same, once the present turn's calls have their results.
+  /// Like `cancel`, but first lets the current turn's calls finish.
   void cancel_after_turn() const { run_.halt(detail::Halt::cancel_after_turn); }
-  /// Pauses the run after its present step; with a store, that takes a snapshot. `wait` then gives the paused run.
+  /// Pauses the run after its current step, and takes a snapshot if there is a store. `wait` then returns the paused
+  /// run.
   void pause() const { run_.halt(detail::Halt::pause); }
 
   [[nodiscard]] Iterator begin() const { return Iterator(run_); }

@@ -10,7 +10,7 @@
 
 namespace paddock {
 
-/// What the caller says: text, a Message with attachments, or items such as an earlier run's history.
+/// The input of a run: text, a Message with attachments, or items such as an earlier run's history.
 class Input {
  public:
   PADDOCK_INLINE Input(Message message);

@@ -8,7 +8,7 @@
 namespace paddock::limits {
 
 inline constexpr int turns = 10;
-inline constexpr int sandbox_turns = 100;  // where a sandbox agent takes part
+inline constexpr int sandbox_turns = 100;  // for a run that has a sandbox agent
 inline constexpr int overflow_retries = 4;
 inline constexpr int reply_retries = 3;  // in a row, after a reply without an answer or a call
 inline constexpr std::chrono::milliseconds reply_backoff_time{250};  // it doubles; only after a reply that ended early
@@ -18,10 +18,11 @@ inline constexpr std::size_t rejection_bytes = 40'000;  // as much as a command'
 inline constexpr std::size_t run_title_bytes = 200;
 inline constexpr std::size_t queued_events = 1024;
 
-// What a run keeps of its sandbox's home folders and /tmp, and of a command that is cut off.
+// Limits on what a run saves of its sandbox's home folders and /tmp, and of an interrupted command.
 inline constexpr std::size_t outside_bytes = 64 * mib;
 inline constexpr std::size_t outside_entries = 10'000;
-inline constexpr std::size_t outside_names = 8;  // lost paths and processes that the model is told of, of each
+// How many lost paths, and how many lost processes, the model is told of.
+inline constexpr std::size_t outside_names = 8;
 inline constexpr std::size_t saved_output_bytes = 8 * kib;
 
 // What a sandbox agent is told of its workspace at the start of a run.

@@ -24,31 +24,32 @@ namespace paddock {
 
 class RunStore;
 
-/// For a million tokens, in any one currency.
+/// The price of a million tokens, in any one currency.
 struct Price {
   double input = 0;
   double output = 0;
-  std::optional<double> cached_input{};  ///< As `input` by default.
+  std::optional<double> cached_input{};  ///< Defaults to `input`.
 };
 
-/// No model request is sent once a limit is reached. Nested runs, compaction and memory count, as do earlier resumes.
+/// No model request is sent once a limit is reached. Nested runs, compaction and memory count toward the limits, as
+/// does the usage before a resume.
 struct Budget {
   std::optional<std::int64_t> tokens{};
   std::optional<std::int64_t> requests{};
   std::optional<double> cost{};
-  std::map<std::string, Price> prices{};  ///< By the longest key with which the model's name starts.
+  std::map<std::string, Price> prices{};  ///< The longest key that is a prefix of the model's name applies.
 };
 
-/// A run's sandbox is the first of: `session`; the resumed run's; `session_state`; a new one from `snapshot` or the
-/// manifest.
+/// A run uses the first of these that exists: `session`, the resumed run's sandbox, and `session_state`. Otherwise it
+/// makes a new sandbox from `snapshot` or the manifest.
 struct SandboxOptions {
-  std::optional<Session> session{};             ///< The caller's; the run leaves it running.
-  std::optional<SessionState> session_state{};  ///< Of a sandbox that the caller persisted; the run leaves it so.
-  std::optional<ManifestSpec> manifest{};       ///< In place of the runner's, which is in place of the agent's.
+  std::optional<Session> session{};             ///< The caller's own session, which the run leaves running.
+  std::optional<SessionState> session_state{};  ///< A sandbox that the caller persisted. It stays persisted.
+  std::optional<ManifestSpec> manifest{};       ///< Overrides the runner's manifest, which overrides the agent's.
   std::string snapshot{};                       ///< What a new sandbox starts from; an id in the run's store.
   std::string cwd{};             ///< Where tools' relative paths start. It must exist, and does not confine.
   bool roll_back_mount = false;  ///< Lets a snapshot overwrite a host folder that is mounted as the root.
-  ProgressCallback progress{};   ///< Told of long copies and snapshots.
+  ProgressCallback progress{};   ///< Reports on long copies and snapshots.
   /// Whether a follow-up first merges in what has changed in the host folders that the run copied.
   bool sync_host_changes = true;
   std::filesystem::path apply_record{};  ///< The `record` that `apply` was given for this run, if any.
@@ -56,7 +57,7 @@ struct SandboxOptions {
 
 struct RunOptions {
   std::optional<int> max_turns{};  ///< 10 by default; 100 where a sandbox agent takes part.
-  ModelSettings settings{};        ///< What it sets replaces each agent's.
+  ModelSettings settings{};        ///< These override each agent's settings.
   Budget budget{};
   std::optional<Duration> timeout{};  ///< For this `run` or `resume`.
   std::stop_token stop{};
@@ -71,7 +72,7 @@ struct RunOptions {
 
   // At most one of these three keeps the history of earlier runs.
   std::shared_ptr<Conversation> conversation{};
-  std::optional<std::string> previous_response_id{};  ///< Empty to begin a chain of responses.
+  std::optional<std::string> previous_response_id{};  ///< Set it to "" to begin a chain of responses.
   std::optional<std::string> conversation_id{};
   std::optional<std::size_t> max_conversation_items{};  ///< The newest are read.
 

@@ -41,7 +41,7 @@ constexpr auto feature_fault() {
 template <class Backend, Feature Wanted>
 using FeatureFault = typename decltype(feature_fault<Backend, Wanted>())::type;
 
-/// The first mistake in running `A` on `Backend`, whatever the context.
+/// Finds the first mistake in running `A` on `Backend`, apart from those that depend on the context.
 template <class A, class Backend>
 using AgentSetFault = FirstOf<typename AgentSet<A>::GraphFault,
                               FaultIf<std::is_same_v<Backend, NoSandbox>, typename AgentSet<A>::BackendFault>,
@@ -123,7 +123,8 @@ class Runner {
         detail::drive(setup(agents, options, detail::ContextRef(context)), std::move(input)));
   }
 
-  /// Goes on after a pause, an error or a crash, or with input that was added. `agents` are those the run began with.
+  /// Continues a run after a pause, an error or a crash, or with added input. `agents` must be those that it began
+  /// with.
   template <Runnable A>
   RunResult<OutputOf<A>> resume(const A& agents, detail::ResumeArgument saved,
                                 const RunOptions& options = detail::default_run_options()) const {
@@ -155,7 +156,7 @@ class Runner {
             &detail::typed_result<A>};
   }
 
-  /// As `start`, and the handle is a range of the run's events.
+  /// Like `start`, but the handle is also a range of the run's events.
   template <Runnable A>
   [[nodiscard]] RunHandle<OutputOf<A>> stream(const A& agents, detail::StartArgument from,
                                               const RunOptions& options = detail::default_run_options()) const {
@@ -171,9 +172,9 @@ class Runner {
             &detail::typed_result<A>};
   }
 
-  /// Gives up a run that will not be resumed: deletes its workspace, which `to_json` may have left on disk. Returns
-  /// those that nested runs keep on other backends. A run in a store is for `RunStore::remove`. Throws UserError for
-  /// such a run, and SandboxBusyError.
+  /// Abandons a run that will not be resumed, and deletes its workspace, which `to_json` may have left on disk. Returns
+  /// the workspaces that nested runs keep on other backends. For a run in a store, this throws UserError: use
+  /// `RunStore::remove` instead. It may also throw SandboxBusyError.
   std::vector<SessionState> discard(const RunState& state) const { return detail::discard_run(host_, state.data()); }
 
   [[nodiscard]] const detail::Host& host() const { return host_; }

@@ -17,7 +17,7 @@ namespace paddock {
 
 /// A call that waits for a person.
 struct PendingApproval {
-  std::string id{};  ///< Unique in the run, which a model's call ids need not be.
+  std::string id{};  ///< Unique within the run, unlike the model's call ids.
   std::string agent{};
   std::string tool{};
   std::string call_id{};
@@ -27,20 +27,20 @@ struct PendingApproval {
 };
 
 struct ApproveOptions {
-  std::optional<std::string> arguments{};  ///< To run with, in place of the model's. History then shows these.
+  std::optional<std::string> arguments{};  ///< These replace the model's arguments, in the history too.
   bool always = false;                     ///< Also for this agent's other calls of the tool, for the rest of the run.
   std::string by{};                        ///< For the audit record.
 };
 
 struct RejectOptions {
-  std::string message{};  ///< The model reads that the call did not run, and then these words.
+  std::string message{};  ///< The model is told that the call did not run, followed by this text.
   bool always = false;
   std::string by{};
 };
 
-/// A run as a value: what `Runner::run` returns, what every Error carries, and what `Runner::resume` takes.
-/// Copies share the sandbox, whose files last until the last copy goes. So only one copy can go on in it:
-/// resuming another throws RunBusyError meanwhile, and StaleStateError once the first has made a call.
+/// A run as a value. `Runner::run` returns one, every Error carries one, and `Runner::resume` takes one. Copies share
+/// the sandbox, whose files last until the last copy is destroyed. So only one copy can be resumed: resuming another
+/// throws RunBusyError while the first runs, and StaleStateError once the first has made a call.
 struct RunState {
   PADDOCK_INLINE RunState();
   PADDOCK_INLINE explicit RunState(detail::RunData data);
@@ -63,14 +63,15 @@ struct RunState {
   [[nodiscard]] const std::string& model() const { return data_.at.model; }
   [[nodiscard]] int turns() const { return data_.at.turns; }
   [[nodiscard]] const Usage& usage() const { return data_.at.usage; }
-  /// By the prices of the budget.
+  /// The cost so far, computed from the budget's prices.
   [[nodiscard]] double cost() const { return data_.at.cost; }
   /// The final output as text; JSON for a typed one.
   [[nodiscard]] const std::optional<std::string>& output_text() const { return data_.at.final_output; }
   /// The last response's id, or the conversation's, where the server keeps the history.
   [[nodiscard]] std::string server_history_id() const { return data_.at.server ? data_.at.server->id : std::string(); }
 
-  /// The run's input and all that followed, whatever history has lost since. A turn enters when its calls are answered.
+  /// The run's input and all later items, including those dropped from the history. A turn is added once all its calls
+  /// have results.
   [[nodiscard]] std::span<const Item> items() const { return std::span(data_.items).subspan(data_.at.run_begin); }
   /// The part of `items` that the caller gave last, and the part after it.
   [[nodiscard]] std::span<const Item> input() const { return data_.task(); }
@@ -80,7 +81,7 @@ struct RunState {
   /// What the model would see next.
   [[nodiscard]] std::span<const Item> history() const { return data_.history.items(); }
 
-  /// Of the latest `run` or `resume`. Neither is stored.
+  /// The trace and the warnings of the latest `run` or `resume`. Neither is stored.
   [[nodiscard]] const Trace& trace() const { return trace_; }
   [[nodiscard]] const std::vector<std::string>& warnings() const { return warnings_; }
 
@@ -92,7 +93,7 @@ struct RunState {
   PADDOCK_INLINE void approve(std::string_view id, const ApproveOptions& options = {});
   PADDOCK_INLINE void reject(std::string_view id, const RejectOptions& options = {});
 
-  /// A follow-up, which the model sees after the open turn. It reopens a completed run, and renews the turn limit.
+  /// Adds a follow-up, which the model sees after the open turn. It reopens a completed run, and resets the turn limit.
   PADDOCK_INLINE void add_input(const Input& input);
 
   /// The sandbox with the agent's files. Throws UserError if the run had none, or this state was loaded.
@@ -102,10 +103,10 @@ struct RunState {
   [[nodiscard]] PADDOCK_INLINE std::string diff(const DiffOptions& options = {}) const;
   /// Writes the changes back to the folders that they came from. See `paddock::apply`.
   PADDOCK_INLINE ApplyReport apply(const ApplyOptions& options = {}) const;
-  /// Takes that back. See `paddock::undo`.
+  /// Reverts `apply`. See `paddock::undo`.
   PADDOCK_INLINE ApplyReport undo(const UndoOptions& options = {}) const;
 
-  /// The workspace as the run found it, and at its latest checkpoint. Empty without a store.
+  /// The ids of the snapshots of the initial workspace and of the latest checkpoint. They are empty without a store.
   [[nodiscard]] std::string first_snapshot_id() const {
     return data_.at.sandbox ? data_.at.sandbox->first_snapshot : "";
   }

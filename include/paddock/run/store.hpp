@@ -18,7 +18,7 @@
 
 namespace paddock {
 
-/// A stored run at a glance. Its members mean what those of RunState do.
+/// A summary of a stored run. Its members mean the same as those of RunState.
 struct RunSummary {
   std::string id{};
   std::string task_id{};
@@ -43,10 +43,10 @@ struct RunSummary {
 struct GarbageOptions {
   std::set<std::string> keep{};  ///< Whole ids of snapshots to keep although no run names them.
   std::stop_token stop{};
-  bool forget_lost_runs = false;  ///< Gives up the runs of `RunStore::lost_runs`, and so their snapshots.
+  bool forget_lost_runs = false;  ///< Abandons the runs of `RunStore::lost_runs`, and their snapshots.
 };
 
-/// The right to change one run's journal. It ends with this object, or with its process.
+/// Exclusive write access to one run's journal. It ends when this object is destroyed or its process dies.
 class Journal {
  public:
   virtual ~Journal() = default;
@@ -72,7 +72,7 @@ class RunStore {
   [[nodiscard]] PADDOCK_INLINE RunState load(std::string_view run_id);
   [[nodiscard]] PADDOCK_INLINE RunSummary summary(std::string_view run_id);
 
-  /// Newest first. It reads one entry of each.
+  /// Lists the runs, newest first. It reads one journal entry for each.
   [[nodiscard]] PADDOCK_INLINE std::vector<RunSummary> runs(std::size_t limit = all);
 
   /// Removes a run, and deletes the workspaces that it keeps on `backends`. Returns those that it keeps on any other.
@@ -86,12 +86,12 @@ class RunStore {
 
   [[nodiscard]] const Snapshots& snapshots() const { return snapshots_; }
 
-  // What a kind of store provides.
+  // Each kind of store implements the functions below.
 
   /// Throws RunBusyError while anyone else, in any process, owns the run. The run need not exist yet.
   [[nodiscard]] virtual std::unique_ptr<Journal> own(std::string_view run_id) = 0;
 
-  /// Asking never makes another's `own` fail.
+  /// Whether the run has an owner. Calling this never makes another caller's `own` fail.
   [[nodiscard]] virtual bool owned(std::string_view run_id) = 0;
 
   /// A run's newest `limit` entries, oldest first; none if there is no such run.
@@ -100,12 +100,12 @@ class RunStore {
   /// The ids of the `limit` runs that began last, newest first.
   [[nodiscard]] virtual std::vector<std::string> run_ids(std::size_t limit) = 0;
 
-  /// The runs of which the store once had entries that it now lacks, although nobody removed them.
+  /// Returns the runs that have lost journal entries, although nobody removed them.
   [[nodiscard]] virtual std::vector<std::string> lost_runs() { return {}; }
   virtual void forget_lost_runs() {}
 
-  /// While the result lives, a nearly full disk has the room that the store had set aside. `remove` and
-  /// `collect_garbage` use it by themselves.
+  /// Frees the store's reserved disk space for as long as the result is held, for use on a nearly full disk. `remove`
+  /// and `collect_garbage` call it themselves.
   [[nodiscard]] virtual SnapshotStore::Hold use_reserve() { return nullptr; }
 
  private:

@@ -72,7 +72,7 @@ struct MovedHead {
 struct CredentialInFile {
   std::string path{};
   std::vector<std::string> names{};  ///< The variables that have the value. Empty for an unnamed `Secret`.
-  /// If set, the file held the value before, and now has `[redacted]`, which the model saw, in its place.
+  /// Set if the agent replaced the value in the file with `[redacted]`, which is what the model saw.
   bool overwritten = false;
 };
 

@@ -243,8 +243,8 @@ class SessionDriver {
   /// anything listens.
   virtual PortAddress expose(std::uint16_t /*port*/) { throw SandboxError("this backend cannot expose a port"); }
 
-  /// Names the credential files in the manifest's mounts, in place of those of an earlier call. Every later command
-  /// must find an empty, read-only file at each path, and be unable to move or remove it or a folder that holds it.
+  /// Sets the credential files in the manifest's mounts, replacing those of an earlier call. Every later command must
+  /// find an empty, read-only file at each path, and be unable to move or remove it or a folder that holds it.
   virtual void withhold(const std::vector<std::string>& paths) {
     if (paths.empty()) return;
     throw SandboxUnavailableError("this backend cannot keep commands from the credential file '" +

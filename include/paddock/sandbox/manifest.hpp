@@ -74,10 +74,10 @@ PADDOCK_INLINE Entry local_dir(PathArgument path, std::filesystem::path host, Lo
 /// A checkout of one commit. The host's git fetches it, with the host's credentials or those in `url`.
 PADDOCK_INLINE Entry git_repo(PathArgument path, Secret url, GitOptions options = {});
 
-/// A host folder itself, read-only unless the options say otherwise.
+/// Mounts a host folder, without copying it. It is read-only unless the options say otherwise.
 PADDOCK_INLINE MountEntry mount(PathArgument path, std::filesystem::path host, MountOptions options = {});
 
-/// Lets commands see a host path, such as a toolchain, where the host has it.
+/// Lets commands see a host path, such as a toolchain, at the same path as on the host.
 inline PathGrant grant(std::filesystem::path path, GrantOptions options = {}) {
   return {std::move(path), options.writable};
 }

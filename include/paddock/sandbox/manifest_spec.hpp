@@ -92,7 +92,8 @@ struct Group {
   bool operator==(const Group&) const = default;
 };
 
-/// What a workspace starts with, as plain data. `Manifest` lowers to it; a program can also build one from flags.
+/// The initial content of a workspace, as plain data. `Manifest` converts to it, and a program can also build one from
+/// flags.
 struct ManifestSpec {
   std::vector<Entry> entries{};
   std::map<std::string, std::string> environment{};  ///< The values are never saved, hashed or described.

@@ -76,8 +76,8 @@ struct ProxyOptions {
   /// Your own http:// proxy, with any user and password, or "" for none. If unset, the usual environment variables
   /// decide.
   std::optional<Secret> upstream{};
-  /// By default that proxy is given only addresses that this machine has looked up and checked. With this it is given
-  /// names, even those that do not resolve here, so keeping them from private addresses becomes its job.
+  /// By default, that proxy is given only addresses that this machine has resolved and checked. If this is set, it is
+  /// given names, even those that do not resolve here, and it must block private addresses itself.
   bool upstream_resolves_names = false;
   /// PEM certificates to trust in place of the system's, for the servers that get a secret.
   std::filesystem::path ca_file{};

@@ -19,7 +19,7 @@ struct ReadOnly {
 /// A host folder that a tool also writes to. What commands write there stays in the sandbox.
 struct Cache {
   std::filesystem::path host{};
-  bool holds_downloads = true;  ///< If so, a tool with a network can do without the content.
+  bool holds_downloads = true;  ///< If so, a tool with network access works without the content.
 };
 
 /// A folder of the sandbox's own, which starts empty.

@@ -19,7 +19,7 @@ namespace paddock {
 [[nodiscard]] PADDOCK_INLINE Session open_sandbox(const AnySandboxClient& client, const ManifestSpec& manifest = {},
                                                   const TransferOptions& options = {});
 
-/// The same, and it does not compile if the backend lacks what the manifest needs.
+/// Like the overload above, but it fails to compile if the backend lacks a feature that the manifest needs.
 template <SandboxClient Client, Feature Needs>
 [[nodiscard]] Session open_sandbox(Client client, const Manifest<Needs>& manifest,
                                    const TransferOptions& options = {}) {
@@ -27,8 +27,8 @@ template <SandboxClient Client, Feature Needs>
   return open_sandbox(AnySandboxClient(std::move(client)), manifest.spec(), options);
 }
 
-/// Writes more entries, over any that are there, and adds them to the baseline. `apply` has no folder for changes to
-/// them. A mount cannot be added. It is safe to repeat.
+/// Writes more entries, replacing any that exist, and adds them to the baseline. They have no host folder, so `apply`
+/// does not write changes to them. A mount cannot be added. It is safe to repeat.
 PADDOCK_INLINE void add_entries(const Session& session, std::vector<Entry> entries,
                                 const TransferOptions& options = {});
 
@@ -60,15 +60,15 @@ PADDOCK_INLINE void reserve_path(const Session& session, PathArgument path, Rese
 /// ConflictError, before writing anything, if a change overlaps one on the host.
 PADDOCK_INLINE ApplyReport apply(const Session& session, const ApplyOptions& options = {});
 
-/// Takes back the last `apply` that changed anything; a second call, the one before. Later edits on the host are kept.
-/// Throws ConflictError, before writing anything, if one of them overlaps.
+/// Reverts the last `apply` that changed anything. A second call reverts the one before it. Later edits on the host are
+/// kept. Throws ConflictError, before writing anything, if one of them overlaps.
 PADDOCK_INLINE ApplyReport undo(const Session& session, const UndoOptions& options = {});
 
-/// What the user should know about the workspace, such as a host file that could not be copied. Each is given once. A
-/// run reports them as its own warnings.
+/// Returns warnings about the workspace, such as a host file that could not be copied. Each is returned once. A run
+/// reports them as its own warnings.
 [[nodiscard]] PADDOCK_INLINE std::vector<std::string> take_warnings(const Session& session);
 
-/// The credential files of the copied and mounted folders that the sandbox has only empty stand-ins for, in order.
+/// Lists, in order, the credential files of copied and mounted folders that are replaced by empty files in the sandbox.
 [[nodiscard]] PADDOCK_INLINE std::vector<std::string> withheld_files(const Session& session);
 
 namespace detail {

@@ -4,7 +4,7 @@
 
 namespace paddock {
 
-/// The engine does not have the image, and could not or might not pull it.
+/// The engine does not have the image, and either failed or was not allowed to pull it.
 struct DockerImageError : SandboxUnavailableError {
   using SandboxUnavailableError::SandboxUnavailableError;
 };

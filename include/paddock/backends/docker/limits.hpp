@@ -17,8 +17,8 @@ inline constexpr std::chrono::seconds docker_takeover_time{10};
 /// How long the engine may be wrong about whether a container is paused.
 inline constexpr std::chrono::seconds docker_pause_time{10};
 
-/// Processes and threads of each user, unless `ResourceLimits::processes` says otherwise; and the least that it may
-/// say.
+/// The default limit on each user's processes and threads, and the lowest value allowed for
+/// `ResourceLimits::processes`.
 inline constexpr std::uint64_t docker_processes = 4096;
 inline constexpr std::uint64_t docker_min_processes = 16;
 

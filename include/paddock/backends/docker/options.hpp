@@ -33,7 +33,7 @@ struct RegistryLogin {
 struct DockerOptions {
   /// It needs /bin/sh and the usual file tools. Busybox is enough.
   std::string image = "python:3.13-slim";
-  /// Carries allowed hosts and exposed ports, where `image` has no busybox to do so.
+  /// The image that relays connections to allowed hosts and exposed ports, if `image` has no busybox.
   std::string relay_image = "busybox:1.37";
   PullPolicy pull = PullPolicy::if_missing;
   /// The login for the registry of `image`.

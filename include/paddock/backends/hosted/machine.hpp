@@ -23,7 +23,7 @@ struct Order {
   [[nodiscard]] std::string name() const { return "paddock-" + tag; }
 };
 
-/// Types on a terminal. It owns what it needs, since it may be called after the terminal has closed.
+/// Sends input to a terminal. It owns what it needs, since it may be called after the terminal has closed.
 using Keyboard = std::function<void(std::string_view, const std::stop_token&)>;
 
 /// One sandbox, as its provider's protocol shows it. After `create` or `resume`, many threads may call it at once.
@@ -53,7 +53,7 @@ class Machine {
   /// Whether the sandbox still runs. This is asked after a request has been refused.
   virtual bool alive(const std::stop_token& stop) = 0;
 
-  /// Whether the provider puts a fresh sandbox in the place of one that has expired, and does not say so.
+  /// Whether the provider silently replaces an expired sandbox with a new one.
   [[nodiscard]] virtual bool hides_expiry() const { return false; }
 
   /// Postpones the expiry by the `time` that has passed since the last call, or to a whole lifetime from now.

@@ -17,7 +17,7 @@ inline void append_paragraph(std::string& out, std::string_view text) {
   if (!text.empty()) out.append(out.empty() ? "" : "\n\n").append(text);
 }
 
-/// What a name in a model's call leads to: a tool or a handoff.
+/// The tool or handoff that a name in a model's call refers to.
 struct Route {
   const ToolDefinition* definition = nullptr;
   const ToolSpec* tool = nullptr;
@@ -38,7 +38,7 @@ inline constexpr std::string_view sandbox_base_instructions =
 
 inline bool is_hosted(const Route& route) { return std::holds_alternative<HostedInput>(route.definition->input); }
 
-/// An agent while it is the active one: what the model is told of it, and where its calls lead.
+/// The active agent's state: what is sent to the model about it, and which tool or handoff each name refers to.
 class ActiveAgent {
  public:
   ActiveAgent(const AgentSpec& spec, std::span<const AgentSpec> team) : spec_(&spec) {
@@ -95,7 +95,7 @@ class ActiveAgent {
 
   [[nodiscard]] bool has_hosted_tool() const { return std::ranges::any_of(routes_, is_hosted); }
 
-  /// Null unless the call is for something that is enabled, and that runs or is approved here.
+  /// Returns null unless the call is for an enabled tool or handoff that paddock itself runs or approves.
   [[nodiscard]] const Route* find(const ToolCall& call) const {
     const bool approval = call.form == CallForm::approval;
     const auto name = std::string_view(call.name).substr(0, approval ? call.name.find('.') : std::string::npos);

@@ -16,7 +16,7 @@
 
 namespace paddock::detail {
 
-/// The message of `reply` that answers: the last that says something and is not commentary. Null if there is none.
+/// Returns the answer in `reply`, which is its last message that has content and is not commentary, or null.
 inline const Message* find_answer(std::span<const Item> reply) {
   const Message* answer = nullptr;
   bool made_image = false;  // the image is the answer, and the message after it is often empty
@@ -35,7 +35,8 @@ inline bool has_server_work(const ModelResponse& response) {
   return std::ranges::any_of(response.items, [](const Item& item) { return item.as<Opaque>() != nullptr; });
 }
 
-/// Why nothing can be made of `response`, or empty. A refusal and a token limit have errors of their own.
+/// Returns the reason why `response` is unusable, or an empty string. A refusal and a token limit have their own
+/// errors.
 inline std::string why_unanswered(const ModelResponse& response) {
   if (response.stop_reason == StopReason::interrupted) {
     const std::string reason = printable(utf8_head(response.stop_detail, limits::tool_name_length));
@@ -55,8 +56,8 @@ inline std::string why_unanswered(const ModelResponse& response) {
 /// Counts the replies to one question that could not be used.
 class ReplyRetries {
  public:
-  /// Call it with a reply that has `why_unanswered`. Returns once the question may be sent again, or throws
-  /// NoAnswerError.
+  /// Call it for a reply for which `why_unanswered` gives a reason. Returns once the request may be sent again, or
+  /// throws NoAnswerError.
   void wait_or_throw(const ModelResponse& response, const std::string& why,
                      const std::function<void(ModelEvent)>& on_event, const std::stop_token& stop) {
     const int asked = backoff_.failures() + 1;
@@ -72,8 +73,8 @@ class ReplyRetries {
     if (overloaded) sleep_or_throw(delay, stop);
   }
 
-  /// What to add to the instructions. The first retry is the same request, which a prompt cache holds. A model that is
-  /// silent twice is likely to stay so unless the request changes.
+  /// Returns text to add to the instructions. The first retry repeats the request unchanged, so that it hits the prompt
+  /// cache. A model that has given no answer twice is unlikely to give one unless the request changes.
   [[nodiscard]] std::string_view reminder() const {
     return silences_ < 2 ? "" : "\n\nYour last reply had neither a tool call nor a final answer. Give one of them now.";
   }

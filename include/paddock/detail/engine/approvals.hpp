@@ -36,8 +36,8 @@ inline void edit_arguments(RunData& run, Call& call, const std::string& argument
   call.progress.edited = true;
 }
 
-/// Whether a standing decision settles `call`. No standing approval covers an address, since listing one lifts the ban
-/// on private ones.
+/// Whether a standing decision applies to `call`. A standing approval never covers an IP address, since listing an
+/// address lifts the ban on private ones.
 inline bool settles(const StandingDecision& decision, const RunData& run, const Call& call) {
   const auto is_address = [](const std::string& host) {
     return host.starts_with('[') || host.find_first_not_of("0123456789.:") == std::string::npos;
@@ -46,7 +46,7 @@ inline bool settles(const StandingDecision& decision, const RunData& run, const 
   return decision.covers(run.at.agent, run.call(call), call.progress);
 }
 
-/// The call is not made again, since it may have done much besides.
+/// The call is not repeated, since it may have had other effects.
 inline void answer_about_hosts(RunData& run, Call& call, const StandingDecision& decision) {
   std::string hosts;
   for (const auto& host : *call.progress.hosts) hosts += concat({hosts.empty() ? "" : ", ", host});
@@ -72,7 +72,7 @@ inline audit::Entry decide(RunData& run, Call& call, const StandingDecision& dec
   if (hosts) {
     answer_about_hosts(run, call, decision);
   } else if (!decision.approved) {
-    // The words alone, such as "ok, but keep the cache", could pass for the tool's output.
+    // Without a prefix, a message such as "ok, but keep the cache" could be mistaken for the tool's output.
     const auto& words = decision.message;
     finish_call(run, call,
                 {.text = concat({"The user rejected this call, so it was not run.",

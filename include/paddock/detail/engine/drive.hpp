@@ -16,7 +16,7 @@ PADDOCK_INLINE const RunOptions& default_run_options();
 
 PADDOCK_INLINE std::string new_run_id();
 
-/// Sorted, as a run records them.
+/// Returns the agents' names in sorted order, as a run records them.
 PADDOCK_INLINE std::vector<std::string> names_of(std::span<const AgentSpec> team);
 
 /// These throw UserError for a set-up that cannot work, or that does not fit the run.
@@ -24,7 +24,7 @@ PADDOCK_INLINE void check_setup(const RunSetup& setup);
 PADDOCK_INLINE RunData new_run(const RunSetup& setup, const Input& input);
 PADDOCK_INLINE RunData resumed_run(const RunSetup& setup, RunData run);
 
-/// Drives a run until it completes or pauses. What it throws after the set-up is checked carries the run.
+/// Drives a run until it completes or pauses. Any error thrown after the set-up has been checked carries the run.
 PADDOCK_INLINE RunState drive(const RunSetup& setup, Origin origin);
 
 /// Drives a run inside the tool call `call`, or goes on with the one that the call began earlier, and returns it

@@ -29,7 +29,7 @@ inline bool workspace_is_given(const RunSetup& setup) {
   return setup.options.sandbox.session || setup.options.sandbox.manifest || setup.host.manifest;
 }
 
-/// A team shares one sandbox, so a second manifest, with its path policy, would go unheeded.
+/// A team shares one sandbox, so a second manifest and its path policy would be ignored.
 inline void check_manifests(std::span<const AgentSpec> team) {
   const AgentSpec* first = nullptr;
   for (const AgentSpec& agent : team) {
@@ -208,7 +208,7 @@ PADDOCK_INLINE std::optional<RunState> drive_nested(ToolContext& call, std::span
   try {
     if (!outer.entry.nested.empty()) earlier = resumed_run(setup, outer.entry.nested.front());
   } catch (const UserError&) {
-    outer.deferred = Deferred{std::current_exception()};  // the model cannot mend the set-up
+    outer.deferred = Deferred{std::current_exception()};  // the model cannot fix the set-up
     return std::nullopt;
   }
   const SandboxOptions& own = options.sandbox;

@@ -112,7 +112,7 @@ class Driver {
     }
   }
 
-  /// Gives the run up between steps, as it is.
+  /// Releases the run between steps, without changing it.
   [[nodiscard]] RunState leave() { return scope_.release(); }
   [[nodiscard]] const RunData& run() const { return scope_.run; }
 
@@ -186,7 +186,7 @@ class Driver {
     surviving_expiry([&] { std::visit(work, next); });
   }
 
-  /// Keeps all that can be kept. Each part is tried even if an earlier one fails. Returns the run's failure, if any.
+  /// Saves as much as possible. Each part is tried even if an earlier one fails. Returns the run's failure, if any.
   std::exception_ptr conclude(std::exception_ptr failure) {
     const auto attempt = [&](const auto& work) {
       try {
@@ -229,8 +229,8 @@ class Driver {
     return failure;
   }
 
-  /// Saves. Only then does it let go of a workspace that the run no longer needs kept: the run is complete, or it is
-  /// under way and a checkpoint has all of the files.
+  /// Saves the run, and only then releases a workspace that it no longer needs. That is the case if the run is
+  /// complete, or if it is still running and a checkpoint has all of the files.
   void save_and_release() {
     const Position& at = run().at;
     const bool releases = at.sandbox && at.sandbox->is_own() &&
@@ -241,7 +241,8 @@ class Driver {
     scope_.lease->release_after_save(releases);
   }
 
-  /// If the sandbox expires under `work`, which is then left unfinished, a new one is made from the last checkpoint.
+  /// If the sandbox expires during `work`, this leaves `work` unfinished and makes a new sandbox from the last
+  /// checkpoint.
   template <class Work>
   void surviving_expiry(const Work& work) {
     try {

@@ -30,7 +30,7 @@ struct TakeInput {};
 struct CallModel {};
 /// Find each new call's tool, and whether it needs approval.
 struct ScreenCalls {};
-/// More than one only if all are concurrent.
+/// A batch has more than one call only if all of them are concurrent.
 struct RunTools {
   std::vector<std::size_t> calls;
 };
@@ -111,7 +111,7 @@ class Machine {
 
 // Queries.
 
-/// `before`, followed by the open turn: the model's reply, then the results so far.
+/// Returns `before`, followed by the open turn: the model's reply, then the results so far.
 inline std::vector<Item> with_open_turn(std::span<const Item> before, const RunData& run) {
   std::vector<Item> items(before.begin(), before.end());
   items.insert(items.end(), run.reply.begin(), run.reply.end());
@@ -126,12 +126,12 @@ inline void require_own_history(const RunData& run) {
   if (run.at.server) throw UserError("history cannot be filtered or rewritten while the server keeps it");
 }
 
-/// `text`, and what a call had printed when it was cut off.
+/// Returns `text`, followed by what the call had printed when it was interrupted.
 inline std::string with_output_so_far(std::string_view text, std::string_view output) {
   return concat({text, output.empty() ? "" : "\nOutput before it was cut off:\n", output});
 }
 
-/// What a call is known by in every attempt at it, and in no other run.
+/// Returns a key that identifies the call in every attempt, and that no other run uses.
 inline std::string idempotency_key_of(const RunData& run, const Call& call) {
   return concat({run.at.trace_id, "-", std::to_string(run.at.turns), "-", std::to_string(call.item)});
 }
@@ -199,7 +199,7 @@ inline void count_turn(RunData& run, const std::string& model) {
   run.at.model = model;
 }
 
-/// Servers refuse reasoning that leads to nothing.
+/// Servers reject reasoning that is not followed by another item.
 inline void drop_trailing_reasoning(std::vector<Item>& items) {
   while (!items.empty() && items.back().as<Reasoning>() != nullptr) items.pop_back();
 }
@@ -268,9 +268,10 @@ inline void finish_turn(RunData& run, const std::optional<std::string>& final_ou
   if (run.at.handoff) run.at.agent = *std::exchange(run.at.handoff, {});
 }
 
-/// Forgets a reply that must not stand, so that the model is asked again.
+/// Discards a rejected reply, so that the model is called again.
 inline void discard_turn(RunData& run) {
-  // A conversation has taken the request whatever became of the reply. A chain of responses just branches.
+  // A server-side conversation has stored the request even if the reply is discarded. A chain of responses just
+  // branches.
   if (run.at.server && run.at.server->conversation) run.at.server->seen = run.history.size();
   run.at.reported = {};
   clear_turn(run);
@@ -279,7 +280,7 @@ inline void discard_turn(RunData& run) {
 /// Ends a turn whose final output was refused. An answer is dropped; finished tool work is not.
 inline void refuse_output(RunData& run) {
   if (!run.calls.empty()) return close_turn(run);
-  // What the server's own tools did stands. Reasoning goes with the item after it, since servers refuse it alone.
+  // The work of the server's own tools is kept. Reasoning stays with the item after it, since servers reject it alone.
   std::vector<Item> kept;
   for (Item& item : run.reply) {
     item.as<Message>() != nullptr ? drop_trailing_reasoning(kept) : kept.push_back(std::move(item));
@@ -298,7 +299,7 @@ inline void tell_model(RunData& run, Message message) {
 
 // Transitions of a call.
 
-/// Records what the call's name leads to.
+/// Records the tool or handoff that the call's name refers to.
 inline void route_call(RunData& run, Call& call, const Route& route) {
   call.progress.handoff = route.handoff != nullptr;
   call.progress.source = route.source;
@@ -364,7 +365,7 @@ inline void lose_sandbox(RunData& run) {
   run.at.sandbox->behind = false;
 }
 
-/// Decides, as a run's sandbox opens, whether the calls that a crash caught in it can run again.
+/// When a run's sandbox opens, this decides whether the calls that a crash interrupted in it can run again.
 inline void settle_repeats(RunData& run, bool restored_from_checkpoint) {
   for (Call& call : run.calls) {
     if (call.progress.repeat == Repeat::from_checkpoint) {

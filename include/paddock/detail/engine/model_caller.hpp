@@ -36,7 +36,7 @@ inline void refuse_unusable(const ModelResponse& response) {
   }
 }
 
-/// Asks the active agent's model for its next reply, beside the input guardrails, and opens a turn with that reply.
+/// Calls the active agent's model, in parallel with the input guardrails, and opens a turn with its reply.
 class ModelCaller {
  public:
   /// `live` takes the place of the agents' models, if it is not null.

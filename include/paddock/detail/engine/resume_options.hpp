@@ -53,7 +53,8 @@ inline void refuse_stricter_path_rules(const RunSetup& setup, const RunData& run
   }
 }
 
-/// The option that names a sandbox which `run` never had, and which gives way to the run's own. Empty if there is none.
+/// Returns the name of an option that is ignored because it selects another sandbox than the run's own, or an empty
+/// string.
 inline std::string_view unused_sandbox_option(const SandboxOptions& options, const RunData& run) {
   const auto& own = run.at.sandbox;
   // The audit of a nested run is kept by the outer one.

@@ -28,7 +28,7 @@ class RunJournal {
   /// Whether `Driver::advance` is to return, rather than call the model or the tools that come next.
   [[nodiscard]] virtual bool ends_step(const RunData& /*run*/) const { return false; }
 
-  /// Whether `failure` leaves the run as last saved, to be tried again, rather than ending it.
+  /// Whether `failure` should leave the run as it was last saved, to be retried, instead of ending it.
   [[nodiscard]] virtual bool retries(const std::exception_ptr& /*failure*/) const { return false; }
 };
 

@@ -38,7 +38,7 @@ class RunMasker {
     fixed_ = std::make_shared<const Masker>(std::move(all));
   }
 
-  /// What is known from the start. The live secrets are asked for at each use, since a tool may make one.
+  /// The masker for the values known at the start. Live secrets are looked up at each use, since a tool may create one.
   [[nodiscard]] const std::shared_ptr<const Masker>& fixed() const { return fixed_; }
 
   [[nodiscard]] std::string operator()(std::string text) const {

@@ -77,7 +77,8 @@ class RunScope final : public RunServices {
     if (options.on_event) emit(AgentChanged{spec().name});
   }
 
-  /// It is put off until the agent has work to do, so that a blocking guardrail or a pause costs no sandbox.
+  /// Starting is deferred until the agent has work to do, so that a blocking guardrail or a pause does not open a
+  /// sandbox.
   void start_agent(RunContext& starter) {
     if (active->started()) return;
     const bool opens_sandbox = spec().sandboxed && !run.at.sandbox;
@@ -256,7 +257,7 @@ class RunScope final : public RunServices {
   const RunOptions& options = setup.options;
   const Nesting nesting;
   RunScope* const outer;      ///< Null if the run is not nested.
-  RunJournal* const journal;  ///< The root's. Null if that has no store.
+  RunJournal* const journal;  ///< The root run's journal. Null if that run has no store.
 
   Machine machine;
   const RunData& run = machine.run();

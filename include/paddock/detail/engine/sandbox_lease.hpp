@@ -70,7 +70,7 @@ class SandboxLease {
 struct SandboxSupport {
   std::unique_ptr<SandboxLease> (*lease)(RunScope&);
 
-  // Each of these is the member of Session, or the function, that has its name.
+  // Each of these calls the Session member or the free function of the same name.
   const ManifestSpec& (*manifest)(const Session&);
   Feature (*features)(const Session&);
   bool (*closed)(const Session&);

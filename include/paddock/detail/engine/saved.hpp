@@ -16,8 +16,8 @@
 #include <paddock/run/error.hpp>
 #include <paddock/schema/codec.hpp>
 
-// One format serves both uses: a journal entry holds the changes since the entry before it, and a saved state holds
-// the changes since nothing.
+// Journals and saved states share one format. A journal entry holds the changes since the previous entry, and a saved
+// state holds the changes since an empty run.
 
 namespace paddock::detail {
 
@@ -46,7 +46,7 @@ struct SavedMarks {
   }
 };
 
-/// What a journal's last entry tells by itself.
+/// The information that can be read from a journal's last entry alone.
 struct LastEntry {
   RunData run;  ///< Only its position and, unless it is running, its open turn.
   SavedMarks marks;
@@ -136,7 +136,7 @@ inline SavedRun to_saved(const RunData& run, const SavedMarks& since) {
 
 [[noreturn]] inline void refuse_gap_in_journal() { refuse_saved_run("an earlier entry of its journal is missing"); }
 
-/// An entry repeats the one before it if a store wrote that, yet reported a failure.
+/// An entry repeats the previous one if the store wrote that entry but reported a failure.
 template <class T>
 void extend_saved_list(std::vector<T>& list, std::size_t kept, std::vector<T> more) {
   if (kept > list.size()) refuse_gap_in_journal();
@@ -231,7 +231,7 @@ inline void finish_loading(RunData& run) {
   }
 }
 
-/// Its two halves, for a journal whose entries name their own order. The run is usable only after the second.
+/// These two steps load a journal whose entries record their own order. The run is usable only after the second.
 inline void apply_changes(RunData& run, std::string_view entry) { apply_saved(run, open_saved(entry)); }
 
 inline void finish_changes(RunData& run) { for_each_run(run, finish_loading); }

@@ -70,7 +70,7 @@ class ToolExecutor {
   /// The first handoff that is accepted wins.
   void hand_off() {
     scope_.start_agent(scope_.run_context);
-    // The answer to a hosted server must go in a request of the agent that has the server.
+    // The answer to a hosted server must be sent in a request of the agent that uses that server.
     const bool server_waits =
         std::ranges::any_of(run_.calls, [&](const Call& call) { return run_.call(call).form == CallForm::approval; });
     for (const Call& call : run_.calls) {
@@ -175,7 +175,7 @@ class ToolExecutor {
     });
   }
 
-  /// Takes the checkpoint that follows a call, and adds to the call's result what came of it.
+  /// Takes the checkpoint that follows a call, and adds any notes about it to the call's result.
   Answered checkpointed(Answered answered, bool names_paths) {
     try {
       scope_.lease->checkpoint();

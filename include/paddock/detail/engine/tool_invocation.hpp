@@ -58,7 +58,8 @@ class ToolInvocation {
     auto* answered = std::get_if<Answered>(&outcome);
     if (answered == nullptr) return outcome;
     if (scope_.spec().sandboxed) {
-      // A command chooses the names that it is refused, so guardrails must see them as they see its output.
+      // A command chooses the host names that are refused, so guardrails must check those names as they check its
+      // output.
       SandboxNotes notes = scope_.lease->notes_on_call(call_.span);
       answered->output.text += notes.text;
       answered->refused_hosts = std::move(notes.refused_hosts);
@@ -174,7 +175,8 @@ class ToolInvocation {
     return Answered{unknown_outcome(call_.latest_output), std::move(cause)};
   }
 
-  /// Going back to the checkpoint undoes a call only if it acted on nothing else, and nothing else acted beside it.
+  /// Restoring the checkpoint undoes a call only if it changed nothing outside the workspace, and no other call ran
+  /// with it.
   [[nodiscard]] Repeat repeat_rule(const CallContext& call) const {
     if (tool_.options.effect == Effect::idempotent) return Repeat::always;
     if (tool_.options.effect != Effect::workspace || scope_.journal == nullptr || !call.alone) return Repeat::never;

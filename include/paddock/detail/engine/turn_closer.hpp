@@ -94,7 +94,7 @@ class TurnCloser {
     return Verdict::allow();
   }
 
-  /// `why` may quote a command's output, so it gets no role above the user's.
+  /// `why` may quote a command's output, so it is sent with the user's role and never a more trusted one.
   void send_back(std::string_view why) {
     const std::size_t reply_begin = run_.items.size();
     const bool answer_only = run_.calls.empty();

@@ -20,7 +20,7 @@ inline bool persist_workspace(const RunData& run) {
   return true;
 }
 
-/// Undoes that, so that the workspace goes with its last handle.
+/// Undoes `persist_workspace`, so that the workspace is deleted with its last handle.
 inline void release_workspace(const RunData& run) {
   if (has_own_workspace(run)) sandbox_support().release(*run.session);
 }

@@ -45,7 +45,7 @@ PADDOCK_INLINE Digest hkdf_sha256(std::string_view secret, std::string_view salt
 /// Undoes `to_base64`. Empty if `text` is not padded base64.
 PADDOCK_INLINE std::optional<std::string> from_base64(std::string_view text);
 
-/// Bytes that are fit for keys.
+/// Returns random bytes that are suitable for keys.
 PADDOCK_INLINE std::string random_bytes(std::size_t count);
 
 /// Encrypts with AES-256-GCM, and gives a random 12-byte nonce, the ciphertext and a 16-byte tag, joined.

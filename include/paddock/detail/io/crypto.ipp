@@ -28,7 +28,7 @@ Result require(Result result, std::string_view action) {
 
 inline unsigned char* output(char* bytes) { return reinterpret_cast<unsigned char*>(bytes); }
 
-// Never null, which OpenSSL takes to mean "as before".
+// Never returns null, which OpenSSL would take to mean "keep the previous value".
 inline const unsigned char* input(std::string_view bytes) {
   return reinterpret_cast<const unsigned char*>(bytes.empty() ? "" : bytes.data());
 }

@@ -16,8 +16,8 @@ class LineSplitter {
  public:
   explicit LineSplitter(std::size_t max_bytes) : max_bytes_(max_bytes == SIZE_MAX ? max_bytes - 1 : max_bytes) {}
 
-  /// Gives each line without its LF. Of a line that is too long it gives `max_bytes + 1` bytes, as soon as it has them,
-  /// and drops the rest.
+  /// Passes on each line without its LF. If a line is too long, it passes on the first `max_bytes + 1` bytes as soon as
+  /// it has them, and drops the rest.
   template <std::invocable<std::string_view> OnLine>
   void feed(std::string_view bytes, const OnLine& on_line) {
     while (!bytes.empty()) {

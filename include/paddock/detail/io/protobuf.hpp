@@ -61,7 +61,7 @@ struct Field {
   std::string_view bytes{};
 };
 
-/// A view of a message. An absent field reads as zero or empty. Throws Error where the bytes are no message.
+/// A view of a message. An absent field reads as zero or empty. Throws Error if the bytes are malformed.
 class Reader {
  public:
   explicit Reader(std::string_view message) : message_(message) {}

@@ -144,7 +144,7 @@ std::string encode(const T& message) {
   return out.str();
 }
 
-/// Of a field that comes twice, the last value stands, lists are joined, and messages are merged.
+/// If a field occurs twice, the last value wins, lists are joined, and messages are merged.
 template <Message T>
 void merge(std::string_view bytes, T& message) {
   while (!bytes.empty()) {
@@ -155,7 +155,7 @@ void merge(std::string_view bytes, T& message) {
   }
 }
 
-/// Skips fields that `T` lacks. Throws Error where the bytes are no such message.
+/// Skips fields that `T` lacks. Throws Error if the bytes are not a valid `T`.
 template <Message T>
 T decode(std::string_view bytes) {
   T message{};

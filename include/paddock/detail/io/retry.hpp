@@ -17,7 +17,7 @@ namespace paddock::detail {
 
 struct RetryLimits {
   int attempts = std::numeric_limits<int>::max();  ///< Including the first.
-  Duration time = longest_wait;                    ///< A failure after this long is the last.
+  Duration time = longest_wait;                    ///< A failure after this long is not retried.
   Duration first_pause{};
   Duration longest_pause = first_pause;
   Duration longest_requested_wait = longest_pause;  ///< If a server asks for more, there is no retry.

@@ -32,7 +32,7 @@ namespace paddock::detail {
 // Times are cut to what poll accepts, about 24 days, which also keeps sums of them from overflowing.
 inline constexpr Duration longest_socket_wait{INT_MAX};
 
-/// How long network calls may block. Past it they throw HttpError, or CancelledError.
+/// Limits how long network calls may block. They throw HttpError when it passes, and CancelledError when stopped.
 struct Deadline {
   using Clock = std::chrono::steady_clock;
 
@@ -87,7 +87,7 @@ class StreamSocket {
     for (std::size_t index = 0;; ++index) {
       const bool last = index + 1 == addresses.size();
       try {
-        // An address that swallows packets must leave time for the others.
+        // An address that drops packets must not use up the time for the others.
         return connect_to(addresses[index], last ? deadline : deadline.within(deadline.time_left() / 2));
       } catch (const HttpError&) {
         if (last) throw;

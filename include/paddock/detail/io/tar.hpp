@@ -34,7 +34,7 @@ struct TarEntry {
   enum class Kind : std::uint8_t { file, directory, symlink, hard_link, other };
 
   Kind kind = Kind::file;
-  /// As the archive has it, but for a last slash. It may be absolute or hold "..".
+  /// The name as stored, without a trailing slash. It may be absolute or contain "..".
   std::string name{};
   /// What a symlink holds, or the name of the earlier entry that a hard link shares.
   std::string target{};
@@ -95,7 +95,7 @@ class TarHandle {
   std::unique_ptr<archive, int (*)(archive*)> handle_;  // last, since freeing it may run a callback
 };
 
-/// Writes a pax archive to a sink, whose exceptions pass through. One that is not finished stays cut short.
+/// Writes a pax archive to a sink, whose exceptions pass through. An archive that is not finished is left truncated.
 class TarWriter {
  public:
   using Sink = std::function<void(std::string_view)>;

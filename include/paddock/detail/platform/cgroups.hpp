@@ -132,7 +132,7 @@ inline Fd set_cgroup_limit(const CgroupFolder& folder, Controller controller, st
   return open_cgroup_file(folder.path / "memory.oom_control", Open::read);
 }
 
-/// That count, now.
+/// Returns how often the limit has been reached so far.
 inline std::uint64_t count_cgroup_events(const Fd& events, Controller controller) {
   std::array<char, 1024> buffer{};
   const std::size_t size = os::read_at(events, buffer, 0).value_or(0);
@@ -160,8 +160,9 @@ struct Cgroup {
   Fd events;
 };
 
-/// A service with Delegate=yes starts in the very cgroup that its user may manage, and is expected to move down from
-/// there before it makes others. Root may write to any cgroup, so that says nothing of whose processes are in it.
+/// A service with Delegate=yes starts in the cgroup that its user may manage, and is expected to move to a child cgroup
+/// before it makes others. Root may write to any cgroup, so for root, write access does not show whose processes are in
+/// it.
 inline bool vacate_delegated_cgroup(const std::filesystem::path& own, Controller controller) {
   if (os::user_id() == 0 || !lists_word(os::read_file(own / "cgroup.controllers"), controller_name(controller))) {
     return false;

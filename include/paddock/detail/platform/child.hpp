@@ -70,7 +70,7 @@ class Child {
     return info.si_code == CLD_EXITED ? info.si_status : 128 + info.si_status;
   }
 
-  /// Once it is reaped: what it used, with the descendants that it waited for.
+  /// The CPU time of the child and of the descendants that it waited for. It is known once the child has been reaped.
   [[nodiscard]] std::chrono::microseconds cpu_time() const { return cpu_time_; }
 
  private:
@@ -79,7 +79,7 @@ class Child {
   std::chrono::microseconds cpu_time_{};
 };
 
-/// Whether the process has exited, or does within the time. A negative time has no end.
+/// Whether the process has exited, or exits within the time. A negative time means no limit.
 inline bool await_exit(const Fd& process, int milliseconds) {
   pollfd watched{process.get(), POLLIN, 0};
   return TEMP_FAILURE_RETRY(::poll(&watched, 1, milliseconds)) > 0;
@@ -106,7 +106,7 @@ inline void kill_marked(std::uint64_t first, std::uint64_t last) {
     bool alive = false;
     for_each_process_id(open_proc(), [&](int pid) {
       if (pid == ::getpid() || !marked(pid)) return;
-      // Looking again, with the process held, rules out a reused pid.
+      // Checking again while holding a pidfd rules out a reused pid.
       const Fd process = open_process(pid);
       if (!process || !marked(pid) || await_exit(process, 0)) return;
       kill_process(process);

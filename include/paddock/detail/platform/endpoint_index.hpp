@@ -29,7 +29,7 @@ struct EndpointId {
 
 struct EndpointFile {
   EndpointId id{};
-  std::uint64_t mount = 0;  ///< Through which it was reached.
+  std::uint64_t mount = 0;  ///< The mount through which it was reached.
   bool is_fifo = false;
 };
 
@@ -77,7 +77,7 @@ class EndpointIndex {
     }
   }
 
-  /// As of the last update. One in a folder that has been shut stays as it was.
+  /// The endpoints at the last update. Those in a folder that has become unreadable keep their earlier entries.
   [[nodiscard]] const std::map<Place, EndpointFile>& all() const { return endpoints_; }
 
   /// False if something has been left out.

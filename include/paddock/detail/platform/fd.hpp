@@ -42,7 +42,7 @@ struct Pipe {
 /// Returns a system call's result. If that is negative, throws std::system_error with errno and `what`.
 PADDOCK_INLINE int os_check(long result, std::string_view what);
 
-/// The same for a call that gives a file, and for one that tells whether it has succeeded.
+/// These overloads are for a call that returns a file, and for one that returns whether it succeeded.
 PADDOCK_INLINE Fd os_check(Fd file, std::string_view what);
 PADDOCK_INLINE void os_require(bool succeeded, std::string_view what);
 
@@ -58,7 +58,7 @@ enum class Open : std::uint16_t {
   read = 0,
   write = 1U << 0U,
   read_write = 1U << 1U,
-  path = 1U << 2U,  ///< Only to refer to it, which needs no permission on the file and has no effect on it.
+  path = 1U << 2U,  ///< Opens it only as a handle, which needs no permission on the file and has no effect on it.
   directory = 1U << 3U,
   no_follow = 1U << 4U,  ///< Refuses a symlink at the end. With `path`, it opens the symlink itself.
   no_block = 1U << 5U,

@@ -138,7 +138,8 @@ PADDOCK_INLINE Fd make_memory_file(const char* name);
 /// The same, filled with zeros and unable to grow. It takes three calls.
 PADDOCK_INLINE Fd make_memory_file(const char* name, std::uint64_t size);
 
-// A lock belongs to an open file. Closing that does not release it while a starting child has a copy, so unlock it.
+// A lock belongs to an open file. Closing the file does not release the lock while a starting child has a copy of the
+// descriptor, so unlock it explicitly.
 enum class Lock : std::uint8_t { shared, exclusive };
 
 /// errno is EWOULDBLOCK if it is held elsewhere.
@@ -162,7 +163,7 @@ bool wait_for_lock(const TryLock& try_it, Duration pause, const std::stop_token&
   return true;
 }
 
-/// A total is 0 if the file system does not say. What is free is what an ordinary user can take.
+/// A total is 0 if the file system does not report it. The free amounts are those available to an ordinary user.
 struct DiskSpace {
   std::uint64_t total_bytes = 0;
   std::uint64_t used_bytes = 0;

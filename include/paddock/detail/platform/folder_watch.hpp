@@ -27,9 +27,9 @@
 
 namespace paddock::detail {
 
-/// Finds the names that appear beneath some folders. It reads names alone, shallow ones first, and follows no link.
-/// With inotify, a call after the first costs one system call plus the changes. Where the kernel grants no instance or
-/// too few watches, it holds none, and each call lists all again.
+/// Finds the names that appear beneath some folders. It reads only names, shallow ones first, and follows no link. With
+/// inotify, each call after the first costs one system call plus the changes. If the kernel grants no inotify instance
+/// or too few watches, this uses none, and each call lists everything again.
 class FolderWatch {
  public:
   /// A path beneath one of the roots.
@@ -44,7 +44,7 @@ class FolderWatch {
   };
 
   struct Options {
-    std::size_t max_folders = 0;  ///< To watch.
+    std::size_t max_folders = 0;  ///< The most folders to watch.
     /// Whether to leave out the folders past that number, remote ones, and those that fail. Otherwise the first two
     /// kinds are listed, and a failure throws std::system_error.
     bool may_leave_out = false;
@@ -150,7 +150,7 @@ class FolderWatch {
     return true;
   }
 
-  /// One that stays shut is tried again at each call, since its mode may change.
+  /// A folder that stays unreadable is tried again at each call, since its mode may change.
   void enter_shut(const Place& place, const Visitor& visit) {
     const Fd folder = options_.opens_shut_folders ? open(place, Open::path | Open::directory) : Fd();
     const auto status = os::status(folder);
@@ -168,7 +168,7 @@ class FolderWatch {
     is_complete_ = false;
   }
 
-  /// Goes by errno.
+  /// Uses errno to classify the failure.
   void note_failure(const Place& place) {
     if (errno == ENOENT || errno == ENOTDIR || errno == ELOOP) return;  // it has gone
     is_complete_ = false;

@@ -10,8 +10,8 @@
 #include <paddock/core/limits.hpp>
 #include <paddock/detail/platform/files.hpp>
 
-// A hole of a sparse file travels as a view of one shared block of zeros. Any sink can take that for the bytes that it
-// is, and one that knows of holes tells it by its address, without reading it.
+// A hole in a sparse file is passed around as a view of one shared block of zeros. Any sink can treat that as ordinary
+// bytes, and a sink that supports holes recognises it by its address, without reading it.
 namespace paddock::detail {
 
 inline constexpr std::size_t zero_block_bytes = 256 * limits::kib;
@@ -38,7 +38,7 @@ void give_hole(std::uint64_t bytes, const Sink& sink) {
   }
 }
 
-/// What a file's size and its count of 512-byte blocks say of its holes. Small ones are not worth a system call.
+/// Estimates a file's holes from its size and its count of 512-byte blocks. Small holes are not worth a system call.
 inline std::uint64_t estimate_hole_bytes(std::uint64_t size, std::uint64_t blocks) {
   constexpr std::uint64_t block_bytes = 512;
   const std::uint64_t holes = blocks < size / block_bytes ? size - blocks * block_bytes : 0;

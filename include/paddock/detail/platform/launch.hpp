@@ -16,7 +16,7 @@
 // Starts processes without copying this one's memory. Failures are std::system_errors.
 namespace paddock::detail {
 
-/// How a process is shut into a sandbox that is already running.
+/// Describes how to confine a process in a sandbox that is already running.
 struct Confinement {
   /// A pidfd of the process whose user, mount, pid, network, IPC, UTS and cgroup namespaces it enters.
   int namespaces = -1;
@@ -29,17 +29,18 @@ struct Confinement {
   /// Past this a process gets SIGXCPU, and a second later SIGKILL.
   std::optional<std::chrono::seconds> cpu_time{};
   std::uint64_t file_bytes = UINT64_MAX;
-  /// For each cgroup that it joins, the open file that takes a process. With any, starting it costs a fork.
+  /// For each cgroup to join, the open file that adds a process to it. If there are any, the launch needs a fork.
   std::vector<int> cgroups{};
   /// Whether it stays in this process's network namespace.
   bool host_network = false;
-  /// If set, it is given the call that starts the process, to make on a thread whose Landlock domain that inherits.
+  /// If set, this must run its argument, which starts the process, on a thread whose Landlock domain the process is to
+  /// inherit.
   std::function<void(const std::function<void()>&)> start_through{};
   /// Such a thread may not use `namespaces`. These are the files of the same namespaces, that of the users first.
   std::vector<int> namespace_files{};
 };
 
-/// The process gets a session of its own, default signal handling, and nothing of this process that is not listed.
+/// The process gets its own session and default signal handling, and inherits only what is listed here.
 struct Launch {
   /// A program without a slash is looked for on the PATH of `env`.
   std::vector<std::string> argv{};

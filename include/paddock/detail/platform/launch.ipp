@@ -35,7 +35,7 @@
 
 namespace paddock::detail {
 
-// clone(2) by its other name, since ThreadSanitizer takes a call of `clone` for a fork.
+// This is clone(2) under its other name, since ThreadSanitizer mistakes a call of `clone` for a fork.
 extern "C" int paddock_clone(int (*)(void*), void*, int, void*, ...) __asm__("__clone");
 
 /// A handler must not run in a child that shares this process's memory.
@@ -144,8 +144,8 @@ class Launcher {
     if (!self.enter() || !self.arrange_descriptors() || !self.drop_privileges()) return 1;
     if (!self.plan_.confinement->cgroups.empty()) return self.start_in_cgroups();
 
-    // Only a child lands in the new pid namespace. Things in there can stop it before it executes, which would hang a
-    // vfork, so this process, which they cannot reach, waits for the kernel to clear `sharing_`.
+    // Only a child process enters the new pid namespace. Processes there can stop it before it calls execve, which
+    // would hang a vfork. So this process, which they cannot reach, waits for the kernel to clear `sharing_`.
     constexpr int flags = CLONE_VM | CLONE_FILES | CLONE_PARENT | CLONE_CHILD_CLEARTID;
     char* const stack = self.stacks_.data() + 2 * stack_bytes;
     const int pid = paddock_clone(&execute, stack, flags, launcher, nullptr, nullptr, &self.sharing_);

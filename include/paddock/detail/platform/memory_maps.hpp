@@ -14,7 +14,7 @@
 // What Linux says about files that are mapped into memory.
 namespace paddock::detail {
 
-/// On these, a page that is read through a mapping and then written never moves its file's times.
+/// On these file systems, writing to a mapped page that was first read never updates the file's timestamps.
 inline bool is_memory_file_system(std::uint64_t magic) {
   return magic == TMPFS_MAGIC || magic == RAMFS_MAGIC || magic == HUGETLBFS_MAGIC;
 }

@@ -84,8 +84,8 @@ inline bool is_read_only(const Fd& file) {
 /// The root folder of the calling process.
 inline Fd open_root() { return os_check(os::open("/", Open::path), "cannot open the root folder"); }
 
-/// A mount of `source` and all beneath it that is attached nowhere yet. Set-user-id bits and devices do not work in it,
-/// and no mount spreads into or out of it.
+/// Returns a detached mount of `source` and everything beneath it. Set-user-id bits and devices do not work in it, and
+/// no mounts propagate into or out of it.
 inline Fd clone_mount(const Fd& source, bool writable) {
   namespace abi = mount_abi;
   Fd mount = abi::clone_tree(source);
@@ -94,20 +94,20 @@ inline Fd clone_mount(const Fd& source, bool writable) {
   return mount;
 }
 
-/// Lets what is later mounted in `mount`, or beneath it, spread to its mirrors.
+/// Lets later mounts in or beneath `mount` propagate to its mirrors.
 inline void share_mounts(const Fd& mount) {
   os_check(mount_abi::set_all(mount, {.propagation = MS_SHARED}), "cannot share a mount");
 }
 
-/// A mount of `source` and all beneath it, with their flags, that is attached nowhere yet. It receives what is later
-/// mounted in a shared original, and nothing spreads back.
+/// Returns a detached mount of `source` and everything beneath it, with their flags. Later mounts propagate to it from
+/// a shared original, but not back.
 inline Fd mirror_mount(const Fd& source) {
   Fd mount = mount_abi::clone_tree(source);
   os_check(mount_abi::set_all(mount, {.propagation = MS_SLAVE}), "cannot mirror a mount");
   return mount;
 }
 
-/// An empty tmpfs of mode 0755 that is attached nowhere yet.
+/// Returns an empty, detached tmpfs of mode 0755.
 inline Fd make_memory_mount() {
   namespace abi = mount_abi;
   constexpr const char* what = "cannot make a folder in memory";

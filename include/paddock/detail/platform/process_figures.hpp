@@ -13,7 +13,7 @@
 // The text of the files in /proc and in cgroups that say what is being used.
 namespace paddock::detail {
 
-/// Takes the number that follows any blanks off `text`. Empty if there is another word there, which goes too.
+/// Removes the next word from `text`, and returns it as a number. Returns nothing if it is not a number.
 inline std::optional<std::uint64_t> take_figure(std::string_view& text) {
   text.remove_prefix(std::min(text.find_first_not_of(" \t"), text.size()));
   const std::string_view field = text.substr(0, text.find_first_of(" \t\n"));

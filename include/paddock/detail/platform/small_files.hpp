@@ -19,7 +19,7 @@ inline std::string read_small_file(const std::filesystem::path& path, std::uint6
   return status && status->is_file() && status->size <= max_bytes ? read_all(file) : std::string();
 }
 
-/// Makes or empties a file in a folder of the harness's own, with its parents. Throws std::system_error.
+/// Creates or truncates a file in one of the harness's own folders, and creates its parents. Throws std::system_error.
 inline Fd create_file(const std::filesystem::path& path) {
   std::filesystem::create_directories(path.parent_path());
   return os_check(os::open(path, Open::read_write | Open::create | Open::truncate, 0644),

@@ -23,7 +23,7 @@ enum class Family : std::uint8_t { ipv4, ipv6, local };
 using IpBytes = std::array<unsigned char, 16>;
 
 PADDOCK_INLINE std::optional<IpBytes> parse_ip(Family family, const std::string& text);
-/// The usual spelling.
+/// Returns the address in its usual text form.
 PADDOCK_INLINE std::string format_ip(Family family, const IpBytes& bytes);
 
 struct SocketAddress {
@@ -40,7 +40,7 @@ PADDOCK_INLINE std::optional<std::string> numeric_host(const SocketAddress& addr
 
 struct HostLookup {
   std::vector<SocketAddress> addresses{};
-  const char* error = "";  ///< Why there is none.
+  const char* error = "";  ///< The reason, if no address was found.
 };
 
 /// It blocks, unless `numeric_only` keeps it from asking a name server.
@@ -71,7 +71,7 @@ PADDOCK_INLINE Fd accept(const Fd& listener);
 /// These give the number of bytes moved.
 PADDOCK_INLINE std::optional<std::size_t> send(int socket, std::string_view bytes);
 PADDOCK_INLINE std::optional<std::size_t> send_without_waiting(int socket, std::string_view bytes);
-/// Sends the pieces in one call, but for their first `skipped` bytes.
+/// Sends the pieces in one call, except for the first `skipped` bytes.
 PADDOCK_INLINE std::optional<std::size_t> send(int socket, std::span<const std::string_view> pieces,
                                                std::size_t skipped);
 PADDOCK_INLINE std::optional<std::size_t> receive(int socket, std::span<char> buffer);

@@ -28,7 +28,7 @@ struct PollItem {
 
 enum class Polled : std::uint8_t { ready, timed_out, interrupted, failed };
 
-/// Waits for any of at most eight descriptors. A negative time has no end. If it has failed, errno says why.
+/// Waits for any of at most eight descriptors. A negative time means no limit. On failure, errno says why.
 inline Polled poll(std::span<PollItem> items, int milliseconds) {
   std::array<pollfd, 8> watched{};
   for (std::size_t i = 0; i < items.size(); ++i) {

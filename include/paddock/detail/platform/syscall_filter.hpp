@@ -32,7 +32,7 @@ class SyscallRules {
   using Place = std::size_t;
 
   static constexpr Place allowed = 0;
-  /// The call appears not to exist, which programs know how to do without.
+  /// The call appears not to exist, so programs fall back to another.
   static constexpr Place absent = 1;
 
   SyscallRules() {

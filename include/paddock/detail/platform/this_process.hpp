@@ -15,7 +15,7 @@
 namespace paddock::detail::os {
 
 PADDOCK_INLINE int process_id();
-/// The effective one, as is the group.
+/// These return the effective user and group ids.
 PADDOCK_INLINE std::uint32_t user_id();
 PADDOCK_INLINE std::uint32_t group_id();
 PADDOCK_INLINE std::string host_name();
@@ -26,7 +26,7 @@ PADDOCK_INLINE void set_umask(std::uint32_t mask);
 
 enum class Resource : std::uint8_t { file_bytes, open_files, processes };
 
-/// UINT64_MAX means none.
+/// UINT64_MAX means no limit.
 struct ProcessLimit {
   std::uint64_t soft = 0;
   std::uint64_t hard = 0;
@@ -46,7 +46,7 @@ PADDOCK_INLINE void call_in_forked_children(void (*handler)());
 
 /// Unlike the steady clock, it runs while the machine sleeps.
 PADDOCK_INLINE std::chrono::nanoseconds time_since_boot();
-/// All zeros for a time that is out of range, as is the local date.
+/// These return all zeros for a time that is out of range.
 PADDOCK_INLINE std::tm utc_date(std::time_t time);
 PADDOCK_INLINE std::tm local_date(std::time_t time);
 PADDOCK_INLINE std::time_t time_of_utc_date(std::tm date);

@@ -23,7 +23,7 @@ inline constexpr std::string_view user_namespace_remedy =
 
 inline constexpr std::string_view apparmor_profile_file = "/etc/apparmor.d/paddock";
 
-/// Why this process cannot create one.
+/// Returns the reason why this process cannot create a user namespace, if there is one.
 inline std::optional<std::string> user_namespace_error() {
   try {
     run_in_child([] {}, CLONE_NEWUSER);
@@ -33,7 +33,7 @@ inline std::optional<std::string> user_namespace_error() {
   }
 }
 
-/// Ubuntu does so since 24.04, for every user but root.
+/// Ubuntu has restricted them since 24.04, for every user but root.
 inline bool apparmor_restricts_user_namespaces() {
   return os::user_id() != 0 && os::read_file("/proc/sys/kernel/apparmor_restrict_unprivileged_userns").starts_with('1');
 }

@@ -137,7 +137,8 @@ class HostedProcess final : public remote::Process {
  private:
   /// `input` is a command that prints the standard input of one that is not interactive, or empty.
   [[nodiscard]] std::string script_for(const Command& command, std::string_view input) const {
-    // The relay looks for the last note in base64. Of six 16-byte copies, two are aligned, and a line's end spoils one.
+    // The relay looks for the last note in base64. Of six 16-byte copies, two are aligned, and a line break can split
+    // only one of those.
     const std::string pad = random_hex(16);
     std::string text = concat({notes().definition(), "paddock_mark=", mark_, " paddock_cancel=", cancel_file_});
     text += concat({" paddock_end=", pad, pad, pad, pad, pad, pad, " paddock_sign=", to_base64(pad.substr(0, 15))});

@@ -66,7 +66,8 @@ inline std::optional<std::string> guide_text(std::string_view bytes) {
 
 inline constexpr std::string_view guide_name = "AGENTS.md";
 
-/// Where a project that is a subfolder of a repository has the guides of the folders above it: 0.md is the outermost.
+/// If a project is a subfolder of a repository, the guides of the folders above it are kept here. 0.md is the
+/// outermost.
 inline constexpr std::string_view outer_guides_folder = ".git/paddock/guides";
 
 inline constexpr std::string_view guides_heading = R"(# AGENTS.md
@@ -192,7 +193,8 @@ class GuideReader {
     return guide.is_outer() ? "an AGENTS.md above the project" : one_line(guide.path);
   }
 
-  /// The start of a file, which is longer than `max_bytes` only if there is more. `Session::read` would refuse that.
+  /// Returns the start of a file. The result exceeds `max_bytes` only if the file does, which `Session::read` would
+  /// refuse.
   [[nodiscard]] std::string head_of(const std::string& file, std::size_t max_bytes) const {
     struct Enough {};
     std::string bytes;

@@ -31,7 +31,7 @@ std::optional<std::string> error_from(const Work& work) {
   }
 }
 
-/// A name or a subject from the workspace, made short and unable to start a line of the prompt.
+/// Shortens a name or a commit subject from the workspace, and makes sure that it cannot start a line of the prompt.
 inline std::string one_line(std::string_view text) {
   std::string line = printable(utf8_head(text, limits::bearings_line_bytes));
   std::ranges::replace(line, '\n', ' ');

@@ -26,9 +26,10 @@ namespace paddock::detail {
 
 inline constexpr const char* spare_workspace_hook = "paddock: keep the workspace if it was edited";
 
-/// Lets a workspace that has just been snapshotted go with its last handle, unless someone edits it before then.
+/// Lets a workspace that has just been snapshotted be deleted with its last handle, unless someone edits it before
+/// then.
 inline void keep_only_if_edited(const Session& session) {
-  if (root_mount(session.manifest()) != nullptr) return session.release();  // a mounted folder has its edits itself
+  if (root_mount(session.manifest()) != nullptr) return session.release();  // a mounted folder keeps its own edits
   auto keep_if_edited = [snapshotted = LockedWorkspace(session).tracker().tree()](const Session& closing) {
     bool is_same = false;
     ignoring_errors([&] {
@@ -48,7 +49,8 @@ inline void cancel_keeping_if_edited(const Session& session) {
   session.before_close(spare_workspace_hook, [](const Session&) {});
 }
 
-/// What the checkpoints and flushes of one sandbox have left out, and how much of that has been told. Thread-safe.
+/// Tracks what one sandbox's checkpoints and flushes have left out, and how much of that has been reported.
+/// Thread-safe.
 class CheckpointNotices {
  public:
   static constexpr bool outlives_stop = true;

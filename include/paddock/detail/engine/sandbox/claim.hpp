@@ -55,7 +55,7 @@ class SandboxClaim {
     if (const auto expired = std::exchange(record_, std::move(record))) expired->taken = false;
   }
 
-  /// Lets the sandbox go, with a note of how far `run` has come in it.
+  /// Unlocks the sandbox, and records how many calls `run` has made in it.
   void release(const RunData& run) {
     if (!record_) return;
     record_->trace_id = run.at.trace_id;

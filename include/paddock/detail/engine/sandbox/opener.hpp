@@ -27,8 +27,8 @@ inline bool began_from_manifest(const RunData& run) {
   return false;
 }
 
-/// What a person has changed on the host while the run was stopped. A copy takes it only for a follow-up, since an open
-/// turn was decided on the files as they are.
+/// Returns what the user changed on the host while the run was stopped. The changes are merged into a copy only for a
+/// follow-up, since an open turn's calls were chosen for the files as they are.
 inline HostChanges take_host_changes(const Session& session, const RunData& run, const Snapshots* snapshots,
                                      const SandboxOptions& options, const std::stop_token& stop) {
   if (!run.at.sandbox || !options.sync_host_changes) return {};

@@ -33,8 +33,8 @@
 
 namespace paddock::detail {
 
-/// An entry at the top of a home folder or of /tmp, with all beneath it. For its size it is kept whole or not at all,
-/// since half of an installed tool is worse than none.
+/// A top-level entry of a home folder or of /tmp, with everything beneath it. The size limit keeps or drops it as a
+/// whole, since half of an installed tool is worse than none.
 struct OutsideUnit {
   std::string name{};
   std::vector<FileInfo> entries{};
@@ -145,7 +145,7 @@ struct SavedOutside {
 };
 
 struct OutsideSaveOptions {
-  bool is_last = false;       ///< The run is about to stop, so slow means are worth their time.
+  bool is_last = false;       ///< The run is about to stop, so slower methods are worthwhile.
   bool ran_commands = false;  ///< Since the sandbox last started.
 };
 
@@ -292,7 +292,7 @@ class Saver {
     if (file.holds_secret) return file;
     const ObjectSink sink = writer().sink();
     PartHasher hasher(sink);
-    hasher.update(std::string_view(bytes).substr(0, listed.size));  // what it has grown by was not counted
+    hasher.update(std::string_view(bytes).substr(0, listed.size));  // anything that it has grown by was not counted
     hasher.finish(file.entry);
     return file;
   }
@@ -454,8 +454,8 @@ inline SavedOutside save_outside(const Session& session, const Snapshots* store,
   return saved;
 }
 
-/// For a run that takes up a sandbox. If that `is_new`, or has been stopped, it puts back what `outside` has kept and
-/// returns what the model must be told, if anything.
+/// Call it when a run starts to use a sandbox. If the sandbox `is_new` or has been stopped, this restores what
+/// `outside` has saved. Returns the notice for the model, if any.
 inline std::string restore_outside(const Session& session, const Snapshots* store, std::optional<OutsideState>& outside,
                                    bool is_new, const std::stop_token& stop) {
   const auto cache = session.local<outside::Cache>();

@@ -29,7 +29,8 @@ inline Session in_folder_of_run(const Session& session, const std::string& cwd) 
   return session.in(cwd);
 }
 
-/// Saved state is untrusted: it adds single hosts, and only to a sandbox whose own policy leaves that to an approver.
+/// Saved state is untrusted, so it can add only single hosts, and only if the sandbox's own policy lets an approver add
+/// them.
 inline void allow_approved_hosts(const Session& session, const std::vector<std::string>& hosts) {
   if (!session.network().asks()) return;
   for (const auto& host : hosts) {

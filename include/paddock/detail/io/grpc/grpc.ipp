@@ -143,8 +143,8 @@ class GrpcChannel::Link {
     channel_ = open();
   }
 
-  /// A channel that has failed to connect fails every call until its own back-off ends. Callers have theirs, so they
-  /// get a new one.
+  /// A channel that has failed to connect fails every call until its own back-off ends. Callers have their own
+  /// back-off, so they get a new channel.
   std::shared_ptr<grpc_channel> channel() {
     const std::lock_guard lock(mutex_);
     if (::grpc_channel_check_connectivity_state(channel_.get(), 0) == GRPC_CHANNEL_TRANSIENT_FAILURE) channel_ = open();

@@ -29,7 +29,7 @@ struct HttpRequestHead {
 };
 
 struct HttpParseStep {
-  std::size_t used = 0;     ///< If none, the bytes must come again with more behind them.
+  std::size_t used = 0;     ///< If 0, pass the same bytes again once more have arrived.
   std::string_view body{};  ///< The part of the used bytes that is body.
 };
 

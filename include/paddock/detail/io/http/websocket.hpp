@@ -60,7 +60,7 @@ class WebSocket {
                                     const std::stop_token& stop = {});
   WebSocket(const WebSocket&) = delete;
   WebSocket& operator=(const WebSocket&) = delete;
-  /// Closes.
+  /// Closes the connection.
   PADDOCK_INLINE ~WebSocket();
 
   /// Both wait while the backlog is full. They throw HttpError once the socket has closed or failed, UserError for a

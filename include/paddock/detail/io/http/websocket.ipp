@@ -19,8 +19,8 @@
 #include <paddock/detail/core/ascii.hpp>
 #include <paddock/detail/io/http/connection.hpp>
 
-// Beast speaks the protocol to memory. HttpClient makes the connection, and two threads move its bytes, so callers only
-// ever wait on a condition, which a stop token can end without harm to the stream.
+// Beast reads and writes memory buffers here. HttpClient makes the connection, and two threads move its bytes. So
+// callers only wait on a condition variable, which a stop token can interrupt without corrupting the stream.
 namespace paddock::detail {
 
 /// The stream beneath Beast. Writing never blocks. Faults are thrown, and pass through Beast.
@@ -207,7 +207,8 @@ class WebSocket::Impl {
     unsent().clear();
   }
 
-  /// Beast's `close` reads, which only the reader may. A close frame differs from a ping only in its first byte.
+  /// Beast's `close` also reads, which only the reader thread may do. A close frame differs from a ping only in its
+  /// first byte.
   void write_close_frame(const WebSocketClose& why) {
     boost::beast::websocket::ping_data payload;
     payload.push_back(static_cast<char>(why.code >> 8U));

@@ -13,7 +13,7 @@
 namespace paddock::detail {
 
 /// Gives `visit` the path and the object id, as bytes, of each entry in a git index of version 2, 3 or 4 whose ids have
-/// `id_bytes`. Returns false, possibly after some calls, if it is no such index.
+/// `id_bytes`. Returns false, possibly after some calls, if it is not such an index.
 template <std::invocable<const std::string&, std::string_view> Visit>
 bool for_each_index_entry(std::string_view index, std::size_t id_bytes, Visit visit) {
   constexpr std::size_t header_bytes = 12;
