@@ -120,7 +120,7 @@ TEST_CASE("lowered agents get the same checks at run time") {
   refused({{.name = "a", .tools = {spaced}}}, "the tool 'a b'");
   refused({{.name = "a", .tools = {{.definition = {.name = "t"}}}}}, "has no function");
   refused({{.name = "a", .handoffs = {{.agent = "b"}}}}, "'b', which is not in the team");
-  refused({{.name = "a", .capabilities = {shell}}}, "is no sandbox agent");
+  refused({{.name = "a", .capabilities = {shell}}}, "is not a sandbox agent");
   refused({{.name = "a", .sandboxed = true, .capabilities = {shell, shell}}}, "Shell twice");
   refused({{.name = "a", .sandboxed = true, .capabilities = {memory}}}, "Memory, which needs Shell");
   refused({{.name = "a", .sandboxed = true}}, "the runner has no backend");

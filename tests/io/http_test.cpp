@@ -262,7 +262,7 @@ TEST_CASE("each way that a response can go wrong has its kind") {
   check(ok + "X: " + too_long + "\r\n\r\n", Kind::malformed, "too large");
   check(ok + "Transfer-Encoding: chunked\r\n\r\n1;" + too_long, Kind::malformed, "the response");
   check(ok + "Content-Length: 1\r\nContent-Length: 2\r\n\r\nab", Kind::malformed, "not valid HTTP");
-  check("HTTP/1.1 101 Switching Protocols\r\n\r\n", Kind::malformed, "unasked");
+  check("HTTP/1.1 101 Switching Protocols\r\n\r\n", Kind::malformed, "without an upgrade request");
   std::string hints;
   for (std::size_t i = 0; i <= pd::limits::http_interim_responses; ++i) hints += "HTTP/1.1 103 Early Hints\r\n\r\n";
   check(hints + ok + "\r\n", Kind::malformed, "too many interim");

@@ -44,10 +44,10 @@ class Recorder {
   /// Calls `work(span, data)` inside a new span. If it throws a std::exception, the span is marked as failed.
   template <class Data, class Work>
   auto within(std::uint64_t parent, Data data, Work&& work) {
-    struct Open {
+    struct OpenSpan {
       Recorder& recorder;
       Span span;
-      ~Open() { recorder.end(std::move(span)); }
+      ~OpenSpan() { recorder.end(std::move(span)); }
     } open{*this, begin(parent, std::move(data))};
     try {
       return work(open.span, std::get<Data>(open.span.data));

@@ -101,10 +101,10 @@ inline void check_capabilities(const AgentSpec& agent, std::optional<Feature> ba
   const auto count = [&](const std::string& name) {
     return std::ranges::count(agent.capabilities, name, &CapabilitySpec::name);
   };
-  if (!agent.sandboxed && !agent.run_as.empty()) refuse_agent(agent, {"has run_as, but is no sandbox agent"});
+  if (!agent.sandboxed && !agent.run_as.empty()) refuse_agent(agent, {"has run_as, but is not a sandbox agent"});
   Feature wanted = agent.features | (agent.run_as.empty() ? Feature::none : Feature::users);
   for (const auto& capability : agent.capabilities) {
-    if (!agent.sandboxed) refuse_agent(agent, {"has the capability ", capability.name, ", but is no sandbox agent"});
+    if (!agent.sandboxed) refuse_agent(agent, {"has the capability ", capability.name, ", but is not a sandbox agent"});
     if (count(capability.name) > 1) refuse_agent(agent, {"has the capability ", capability.name, " twice"});
     for (const auto& need : capability.needs) {
       if (count(need) == 0) refuse_agent(agent, {"has ", capability.name, ", which needs ", need});

@@ -21,6 +21,11 @@
 namespace paddock {
 namespace detail {
 
+struct SandboxFailure {
+  std::string message;
+  bool is_apparmor = false;
+};
+
 class Diagnosis {
  public:
   explicit Diagnosis(const DiagnoseOptions& options) : options_(options) {
@@ -54,15 +59,18 @@ class Diagnosis {
   }
 
   /// Runs a command in a new sandbox. Returns the error, or nothing if it worked.
-  [[nodiscard]] std::optional<std::string> try_sandbox(const IsolatedOptions& sandbox,
-                                                       const ManifestSpec& manifest) const {
+  [[nodiscard]] std::optional<SandboxFailure> try_sandbox(const IsolatedOptions& sandbox,
+                                                          const ManifestSpec& manifest) const {
     try {
       const ExecResult result = Session::create(Isolated(sandbox), manifest, options_.stop).exec(":", options_.stop);
-      return result.ok() ? std::nullopt : std::optional("/bin/sh fails in it: " + result.err.text());
+      if (result.ok()) return std::nullopt;
+      return SandboxFailure{"/bin/sh fails in it: " + result.err.text()};
     } catch (const CancelledError&) {
       throw;
+    } catch (const AppArmorError& error) {
+      return SandboxFailure{error.what(), true};
     } catch (const Error& error) {
-      return error.what();
+      return SandboxFailure{error.what()};
     }
   }
 
@@ -91,8 +99,7 @@ class Diagnosis {
 
   bool check_apparmor() {
     const auto programs = bubblewrap_candidates(options_.sandbox.bubblewrap);
-    const bool is_blamed = sandbox_error_ && ascii::contains(*sandbox_error_, apparmor_profile_file);
-    if (is_blamed && !programs.empty()) {
+    if (sandbox_error_ && sandbox_error_->is_apparmor && !programs.empty()) {
       return add(Subject::apparmor, Status::failed, "It keeps programs without a profile from using user namespaces.",
                  apparmor_remedy(programs.front()));
     }
@@ -118,10 +125,10 @@ class Diagnosis {
     if (!sandbox_error_) {
       add(Subject::sandbox, Status::ok, "An isolated sandbox started, and ran a command.");
     } else if (has_prerequisites) {
-      add(Subject::sandbox, Status::failed, "An isolated sandbox does not work.", *sandbox_error_);
+      add(Subject::sandbox, Status::failed, "An isolated sandbox does not work.", sandbox_error_->message);
     } else {
-      add(Subject::sandbox, Status::failed, sandbox_error_->substr(0, sandbox_error_->find(". ")) + ".",
-          "Fix the failures above.");
+      const std::string& message = sandbox_error_->message;
+      add(Subject::sandbox, Status::failed, message.substr(0, message.find(". ")) + ".", "Fix the failures above.");
     }
   }
 
@@ -132,14 +139,15 @@ class Diagnosis {
     if (sandbox_error_) {
       return add(Subject::cgroups, Status::warning, "Cgroups were not checked.", "Make the sandbox work first.");
     }
-    std::optional<std::string> error = try_sandbox(limited, {});
+    const auto error = try_sandbox(limited, {});
     if (!error && !Session::create(Isolated(limited), {}, options_.stop).driver().identity().memory_is_watched) {
       return add(Subject::cgroups, Status::ok, "The kernel enforces the limits that you set on memory and processes.");
     }
     return add(Subject::cgroups, Status::warning,
                "No cgroup is writable. A watchdog limits memory, so a command can briefly exceed the limit.",
-               error.value_or("For a strict limit, start the program with `systemd-run --user --scope`, or set "
-                              "Delegate=yes in its service, or use Docker."));
+               error ? error->message
+                     : "For a strict limit, start the program with `systemd-run --user --scope`, or set "
+                       "Delegate=yes in its service, or use Docker.");
   }
 
   void check_bounds(bool has_cgroup) {
@@ -148,7 +156,7 @@ class Diagnosis {
     if (given.memory_bytes) bounds.memory_bytes = given.memory_bytes;
     if (given.processes) bounds.processes = given.processes;
     const bool has_fallback_cgroup =
-        has_cgroup && !given.processes && IsolatedBounds::may_make_cgroup_unasked(options_.sandbox.cgroup);
+        has_cgroup && !given.processes && IsolatedBounds::may_create_default_cgroup(options_.sandbox.cgroup);
     const char* enforcer = has_cgroup && given.memory_bytes ? "a cgroup"
                            : has_fallback_cgroup            ? "a watchdog and then a cgroup"
                                                             : "a watchdog";
@@ -205,7 +213,7 @@ class Diagnosis {
 
   const DiagnoseOptions& options_;
   ManifestSpec manifest_;
-  std::optional<std::string> sandbox_error_;
+  std::optional<SandboxFailure> sandbox_error_;
   std::vector<Finding> findings_;
 };
 

@@ -28,7 +28,7 @@ class BudgetMeter {
       check_limit(run.at.cost, budget_.cost, " in cost");
     });
     if (const auto model = machine_.apply(take_unpriced_model); model && (budget_.cost || budget_.tokens)) {
-      throw BudgetError("the budget cannot be kept: there is no usage or no price for the model '" + *model + "'");
+      throw BudgetError("the budget cannot be enforced: there is no usage or no price for the model '" + *model + "'");
     }
   }
 

@@ -55,7 +55,7 @@ inline void check_numbers(const RunSetup& setup) {
   check_settings(setup.options.settings);
   for (const AgentSpec& agent : setup.team) check_settings(agent.options.settings);
   const Budget& budget = setup.options.budget;
-  if (budget.cost && std::isnan(*budget.cost)) throw UserError("a budget of cost must be a number");
+  if (budget.cost && std::isnan(*budget.cost)) throw UserError("a cost budget must be a number");
   for (const auto& [model, price] : budget.prices) {
     for (const double each : {price.input, price.output, price.cached_input.value_or(0)}) check(each, "a price");
   }
@@ -77,7 +77,7 @@ PADDOCK_INLINE void check_setup(const RunSetup& setup) {
   }
   if (options.conversation_id && options.conversation_id->empty()) throw UserError("conversation_id is empty");
   if (options.max_turns && *options.max_turns < 1) throw UserError("max_turns must be at least 1");
-  if (options.budget.cost && options.budget.prices.empty()) throw UserError("a budget of cost needs prices");
+  if (options.budget.cost && options.budget.prices.empty()) throw UserError("a cost budget needs prices");
   check_numbers(setup);
   if (!options.run_id.empty() && !is_tool_name(options.run_id)) {
     throw UserError("run_id must be 1 to 64 letters, digits, '_' or '-'");
@@ -137,7 +137,7 @@ PADDOCK_INLINE RunData resumed_run(const RunSetup& setup, RunData run) {
   if ((options.previous_response_id || options.conversation_id) && !run.at.server) {
     throw UserError(concat({"the run ", run.at.id, " keeps its own history, and cannot move it to the server"}));
   }
-  refuse_changed_beginning(options, run);
+  check_start_options_unchanged(options, run);
   refuse_stricter_path_rules(setup, run);
   return run;
 }
@@ -155,13 +155,13 @@ PADDOCK_INLINE RunState drive(const RunSetup& setup, Origin origin) {
   RunData run =
       input != nullptr ? new_run(setup, *input) : resumed_run(setup, std::move(std::get<RunState>(origin).data()));
   if (store && !journal) journal = open_store_journal.load()(*store, run.at.id);
-  if (journal) journal->go_on_from(run);
+  if (journal) journal->resume_from(run);
   return Driver(setup, std::move(run), journal.get()).advance().value();
 }
 
 PADDOCK_INLINE std::vector<SessionState> discard_run(const Host& host, const RunData& run) {
   if (run.at.revision > 0) {
-    throw UserError(concat({"the run ", run.at.id, " is kept in a store: give it up with RunStore::remove"}));
+    throw UserError(concat({"the run ", run.at.id, " is kept in a store: remove it with RunStore::remove"}));
   }
   std::span<const AnySandboxClient> backends;
   if (host.backend) backends = {&*host.backend, 1};

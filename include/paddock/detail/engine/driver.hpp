@@ -136,7 +136,7 @@ class Driver {
       scope_.warn(concat(
           {"the run goes on with its own files, so sandbox.", option, " is not used. Only a new run starts from it"}));
     }
-    if (run().at.sandbox) surviving_expiry([&] { (void)scope_.sandbox(); });
+    if (run().at.sandbox) with_sandbox_recovery([&] { (void)scope_.sandbox(); });
     scope_.machine.apply(set_status, RunStatus::running);
     // There may be nothing left to do but what capabilities do after a run.
     if (crashed && run().at.final_output) scope_.start_agent(scope_.run_context);
@@ -150,7 +150,7 @@ class Driver {
     const auto* asked = scope_.root().setup.halt;
     const auto is_done = [](const Call& call) { return call.progress.stage == Stage::done; };
     for (;;) {
-      if (std::ranges::any_of(run().calls, is_done)) scope_.machine.apply(post_turn);
+      if (std::ranges::any_of(run().calls, is_done)) scope_.machine.apply(queue_for_conversation);
       scope_.store_conversation();
 
       const Step next = next_step(run());
@@ -183,7 +183,7 @@ class Driver {
                           [&](step::EndTurn) { TurnCloser(scope_, model_.is_live()).close(); },
                           [](step::AwaitApproval) {},
                           [](step::Finish) {}};
-    surviving_expiry([&] { std::visit(work, next); });
+    with_sandbox_recovery([&] { std::visit(work, next); });
   }
 
   /// Saves as much as possible. Each part is tried even if an earlier one fails. Returns the run's failure, if any.
@@ -201,7 +201,7 @@ class Driver {
         return false;
       }
     };
-    if (failure && !run().calls.empty()) scope_.machine.apply(post_turn);
+    if (failure && !run().calls.empty()) scope_.machine.apply(queue_for_conversation);
     attempt([&] { scope_.store_conversation(); });
 
     std::optional<RunState> so_far;
@@ -220,7 +220,7 @@ class Driver {
     }
     SandboxLease& lease = *scope_.lease;
     const bool is_checkpointed = attempt([&] {
-      failure ? lease.checkpoint() : surviving_expiry([&] { lease.checkpoint(); });
+      failure ? lease.checkpoint() : with_sandbox_recovery([&] { lease.checkpoint(); });
       lease.save_outside_files();
     });
     attempt([&] { lease.stop(is_checkpointed); });
@@ -244,7 +244,7 @@ class Driver {
   /// If the sandbox expires during `work`, this leaves `work` unfinished and makes a new sandbox from the last
   /// checkpoint.
   template <class Work>
-  void surviving_expiry(const Work& work) {
+  void with_sandbox_recovery(const Work& work) {
     try {
       work();
     } catch (const SandboxGoneError& error) {

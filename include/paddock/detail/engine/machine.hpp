@@ -219,7 +219,7 @@ inline void open_turn(RunData& run, const ModelResponse& response) {
 inline void accept_handoff(RunData& run, const std::string& agent) { run.at.handoff = agent; }
 
 /// Queues the finished items of the open turn for the conversation store, each once.
-inline void post_turn(RunData& run) {
+inline void queue_for_conversation(RunData& run) {
   if (!run.at.conversation) return;
   if (!std::exchange(run.at.reply_posted, true))
     run.outbox.insert(run.outbox.end(), run.reply.begin(), run.reply.end());
@@ -246,7 +246,7 @@ inline void clear_turn(RunData& run) {
 }
 
 inline void close_turn(RunData& run) {
-  post_turn(run);
+  queue_for_conversation(run);
   for (Item& item : run.reply) record_item(run, std::move(item));
   if (auto& server = run.at.server) {
     server->seen = run.history.size();
@@ -366,13 +366,13 @@ inline void lose_sandbox(RunData& run) {
 }
 
 /// When a run's sandbox opens, this decides whether the calls that a crash interrupted in it can run again.
-inline void settle_repeats(RunData& run, bool restored_from_checkpoint) {
+inline void decide_reruns(RunData& run, bool restored_from_checkpoint) {
   for (Call& call : run.calls) {
     if (call.progress.repeat == Repeat::from_checkpoint) {
       call.progress.repeat = restored_from_checkpoint ? Repeat::always : Repeat::never;
     }
     for (RunData& nested : call.nested) {
-      if (!nested.at.sandbox || nested.at.sandbox->shared) settle_repeats(nested, restored_from_checkpoint);
+      if (!nested.at.sandbox || nested.at.sandbox->shared) decide_reruns(nested, restored_from_checkpoint);
     }
   }
 }
@@ -400,7 +400,7 @@ inline void record_outside(RunData& run, std::optional<OutsideState> files) {
 }
 inline void record_overview(RunData& run, WorkspaceOverview text) { run.bearings.push_back(std::move(text)); }
 inline void set_keeper(RunData& run, KeptFor keeper) { run.at.sandbox->keeper = keeper; }
-inline void mark_workspace_spare(RunData& run) { run.at.sandbox->spare = true; }
+inline void mark_workspace_disposable(RunData& run) { run.at.sandbox->spare = true; }
 inline std::string take_restart_notice(RunData& run) { return *std::exchange(run.at.sandbox->news, std::nullopt); }
 
 }  // namespace paddock::detail

@@ -56,7 +56,7 @@ class ModelCaller {
     for (ReplyRetries retries;;) {
       reminder_ = retries.reminder();
       const ModelResponse response =
-          run_.at.input_checked ? ask_active_agent(scope_.run_context.stop()) : ask_beside_guardrails();
+          run_.at.input_checked ? ask_active_agent(scope_.run_context.stop()) : call_with_input_guardrails();
       const std::string why = live_ == nullptr ? why_unanswered(response) : std::string();
       why.empty() ? accept(response) : scope_.machine.apply(discard_turn);
       scope_.call_hooks(&Hooks::on_model_end, scope_.run_context, response);
@@ -67,7 +67,7 @@ class ModelCaller {
 
  private:
   /// The reply is returned only once every input guardrail has passed. The first to trip cancels the rest.
-  ModelResponse ask_beside_guardrails() {
+  ModelResponse call_with_input_guardrails() {
     const auto task = run_.task();
     const auto check = [&](const InputGuardrail& guardrail, const std::stop_token& stop) {
       RunContext context(scope_, stop);
@@ -121,8 +121,8 @@ class ModelCaller {
   }
 
   /// Lets a capability or a hook change the call. Returns whether it rewrote history.
-  bool consult(const std::function<void(RunContext&, Turn&)>& adviser, RunContext& context) {
-    if (!adviser) return false;
+  bool run_turn_hook(const std::function<void(RunContext&, Turn&)>& hook, RunContext& context) {
+    if (!hook) return false;
     Turn turn{.history = run_.history,
               .record = run_.items,
               .task = run_.task(),
@@ -132,7 +132,7 @@ class ModelCaller {
               .reported = run_.at.reported,
               .settings = settings_,
               .instructions = instructions_};
-    adviser(context, turn);
+    hook(context, turn);
     if (!turn.new_history) return false;
     scope_.machine.apply(rewrite_history, *turn.new_history);
     scope_.save();  // a summary costs a model call
@@ -157,9 +157,9 @@ class ModelCaller {
             concat({"tool_choice names '", choice->name, "', which the agent '", spec.name, "' does not offer"}));
       }
     }
-    for (const auto& capability : spec.capabilities) consult(capability.before_model, context);
-    consult(options.hooks.on_model_start, context);
-    consult(spec.options.hooks.on_model_start, context);
+    for (const auto& capability : spec.capabilities) run_turn_hook(capability.before_model, context);
+    run_turn_hook(options.hooks.on_model_start, context);
+    run_turn_hook(spec.options.hooks.on_model_start, context);
     if (!spec.options.prompt) instructions_ += reminder_;  // instructions would replace those of a stored prompt
 
     const auto& server = run_.at.server;
@@ -174,7 +174,9 @@ class ModelCaller {
     if (server) (server->conversation ? request.conversation_id : request.previous_response_id) = server->id;
     if (options.on_event) request.on_event = forward_events();
     const auto make_room = [&](int attempt) {
-      const auto shortened = [&](const CapabilitySpec& capability) { return consult(capability.on_overflow, context); };
+      const auto shortened = [&](const CapabilitySpec& capability) {
+        return run_turn_hook(capability.on_overflow, context);
+      };
       return attempt != limits::overflow_retries && std::ranges::any_of(spec.capabilities, shortened);
     };
     for (int attempt = 0;; ++attempt) {

@@ -15,7 +15,7 @@
 namespace paddock::detail {
 
 /// Throws UserError for an option that names another run, task or history than that of `run`.
-inline void refuse_changed_beginning(const RunOptions& options, const RunData& run) {
+inline void check_start_options_unchanged(const RunOptions& options, const RunData& run) {
   const auto refuse_if = [&](bool changed, std::string_view option) {
     if (!changed) return;
     throw UserError(concat({"the run ", run.at.id, " did not begin with this ", option,

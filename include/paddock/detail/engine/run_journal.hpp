@@ -41,7 +41,7 @@ class StoreJournal : public RunJournal {
   [[nodiscard]] virtual RunState load() = 0;
 
   /// Finds where `run` stands in the journal. Throws StaleStateError if the journal has moved on from it.
-  virtual void go_on_from(const RunData& run) = 0;
+  virtual void resume_from(const RunData& run) = 0;
 };
 
 /// Throws RunBusyError. RunStore's constructor sets it, so that a header-only program without a store does not include

@@ -20,7 +20,7 @@ class JournalWriter final : public StoreJournal {
   [[nodiscard]] RunState load() override { return store_.load(run_id_); }
   [[nodiscard]] const Snapshots& snapshots() const override { return store_.snapshots(); }
 
-  void go_on_from(const RunData& run) override {
+  void resume_from(const RunData& run) override {
     const auto entries = store_.entries(run.at.id, 1);
     if (entries.empty() && run.at.revision == 0) return;
     if (entries.empty()) {

@@ -9,7 +9,7 @@
 #include <paddock/core/text.hpp>
 #include <paddock/detail/core/encoding.hpp>
 #include <paddock/detail/io/crypto.hpp>
-#include <paddock/detail/io/quoter.hpp>
+#include <paddock/detail/io/error_text_sanitizer.hpp>
 #include <paddock/detail/io/retry.hpp>
 #include <paddock/exporters/limits.hpp>
 #include <paddock/net/http.hpp>
@@ -51,7 +51,7 @@ class TraceEndpoint {
 
   /// Formats an error message that quotes the server's `words`, with any credential that it echoed masked.
   [[nodiscard]] std::string answer(std::string_view what, std::string_view words) const {
-    Quoter quote(client_.url(), {});
+    ErrorTextSanitizer quote(client_.url(), {});
     for (const auto& [name, value] : headers_) quote.hide(value.reveal());
     return concat({client_.url().endpoint(), " answered with ", what, ": ", quote(words)});
   }

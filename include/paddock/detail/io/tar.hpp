@@ -115,7 +115,7 @@ class TarWriter {
   void begin(const TarEntry& entry) {
     using Kind = TarEntry::Kind;
     check_file_is_whole();
-    if (entry.kind == Kind::other) handle_.fail("an entry is no file, folder or link");
+    if (entry.kind == Kind::other) handle_.fail("an entry is not a file, folder or link");
     if ((entry.name + entry.target).find('\0') != std::string::npos) handle_.fail("a name holds a NUL");
     const std::unique_ptr<archive_entry, void (*)(archive_entry*)> header(::archive_entry_new(), ::archive_entry_free);
     if (!header) throw std::bad_alloc();

@@ -10,7 +10,7 @@
 #include <string_view>
 #include <utility>
 
-#include <paddock/detail/io/quoter.hpp>
+#include <paddock/detail/io/error_text_sanitizer.hpp>
 #include <paddock/detail/io/retry.hpp>
 #include <paddock/detail/models/reply_reader.hpp>
 #include <paddock/detail/models/request_body.hpp>
@@ -220,7 +220,7 @@ class ModelCall {
   [[nodiscard]] std::string server() const { return "the model server at " + endpoint_.http.url().endpoint(); }
 
   [[nodiscard]] std::string quote(std::string_view words) const {
-    return Quoter(endpoint_.http.url(), headers_)(words);
+    return ErrorTextSanitizer(endpoint_.http.url(), headers_)(words);
   }
 
   const ModelEndpoint& endpoint_;

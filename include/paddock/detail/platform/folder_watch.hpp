@@ -49,7 +49,7 @@ class FolderWatch {
     /// kinds are listed, and a failure throws std::system_error.
     bool may_leave_out = false;
     /// Whether to look into this user's folders that have no permissions, by giving them some for a moment.
-    bool opens_shut_folders = false;
+    bool unlocks_folders = false;
   };
 
   /// `type` may be unknown, but never for a folder. For one, it returns whether to look inside.
@@ -82,7 +82,7 @@ class FolderWatch {
     }
     counted_ = watches_.size();
     for (Queue queue(folders.begin(), folders.end()); !queue.empty(); queue.pop_front()) {
-      if (!enter(queue.front(), queue, visit)) enter_shut(queue.front(), visit);
+      if (!enter(queue.front(), queue, visit)) enter_unreadable(queue.front(), visit);
     }
     is_current_ = true;
   }
@@ -151,8 +151,8 @@ class FolderWatch {
   }
 
   /// A folder that stays unreadable is tried again at each call, since its mode may change.
-  void enter_shut(const Place& place, const Visitor& visit) {
-    const Fd folder = options_.opens_shut_folders ? open(place, Open::path | Open::directory) : Fd();
+  void enter_unreadable(const Place& place, const Visitor& visit) {
+    const Fd folder = options_.unlocks_folders ? open(place, Open::path | Open::directory) : Fd();
     const auto status = os::status(folder);
     if (status && os::set_mode(folder.proc_path(), status->mode | perms::owner_read | perms::owner_search)) {
       const auto shut_again = [mode = status->mode](const Fd* opened) { os::set_mode(opened->proc_path(), mode); };
@@ -160,7 +160,7 @@ class FolderWatch {
       Queue inner;
       const bool is_entered = enter(place, inner, visit);
       for (; !inner.empty(); inner.pop_front()) {
-        if (!enter(inner.front(), inner, visit)) enter_shut(inner.front(), visit);
+        if (!enter(inner.front(), inner, visit)) enter_unreadable(inner.front(), visit);
       }
       if (is_entered) return;
     }

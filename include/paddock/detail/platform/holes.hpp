@@ -30,7 +30,7 @@ inline bool is_hole(std::string_view piece) {
 inline bool is_all_zeros(std::string_view piece) { return piece == zero_block().substr(0, piece.size()); }
 
 template <class Sink>
-void give_hole(std::uint64_t bytes, const Sink& sink) {
+void emit_hole(std::uint64_t bytes, const Sink& sink) {
   while (bytes > 0) {
     const std::string_view piece = zero_block().substr(0, bytes);
     bytes -= piece.size();

@@ -320,13 +320,13 @@ PADDOCK_INLINE Child launch(const Launch& plan) {
 }
 
 PADDOCK_INLINE Child run_in_child(const std::function<void()>& action, int clone_flags) {
-  struct Call {
+  struct ChildCall {
     const std::function<void()>& action;
     std::exception_ptr failure{};
     bool returned = false;
   } call{action};
   const auto run = [](void* argument) {
-    auto& shared = *static_cast<Call*>(argument);
+    auto& shared = *static_cast<ChildCall*>(argument);
     try {
       shared.action();
     } catch (...) {

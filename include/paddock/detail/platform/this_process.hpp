@@ -1,6 +1,7 @@
 #pragma once
 
 #include <chrono>
+#include <csignal>
 #include <cstddef>
 #include <cstdint>
 #include <ctime>
@@ -38,6 +39,22 @@ PADDOCK_INLINE std::optional<ProcessLimit> limit_on(Resource resource);
 PADDOCK_INLINE void block_all_signals();
 PADDOCK_INLINE void block_sigpipe();
 PADDOCK_INLINE void name_thread(const char* name);
+
+/// Blocks all signals in the calling thread while it lives. Threads that are started meanwhile keep them blocked.
+class BlockedSignals {
+ public:
+  BlockedSignals() {
+    ::pthread_sigmask(SIG_BLOCK, nullptr, &before_);
+    block_all_signals();
+  }
+  BlockedSignals(const BlockedSignals&) = delete;
+  BlockedSignals& operator=(const BlockedSignals&) = delete;
+  ~BlockedSignals() { ::pthread_sigmask(SIG_SETMASK, &before_, nullptr); }
+
+ private:
+  sigset_t before_{};
+};
+
 /// Handles the first SIGTERM and the first SIGINT by stopping the token. Call it once.
 PADDOCK_INLINE std::stop_token catch_termination();
 

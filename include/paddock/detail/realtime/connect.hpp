@@ -10,8 +10,8 @@
 #include <utility>
 
 #include <paddock/agent/model_error.hpp>
+#include <paddock/detail/io/error_text_sanitizer.hpp>
 #include <paddock/detail/io/http/websocket.hpp>
-#include <paddock/detail/io/quoter.hpp>
 #include <paddock/detail/models/server_fault.hpp>
 #include <paddock/detail/models/server_options.hpp>
 #include <paddock/realtime/limits.hpp>
@@ -37,8 +37,8 @@ inline HttpHeaders socket_headers(const ModelOptions& server, const Secret& key)
   return headers;
 }
 
-inline std::unique_ptr<WebSocket> open_socket(const ModelOptions& server, const Secret& key, const Quoter& quote,
-                                              const std::stop_token& stop) {
+inline std::unique_ptr<WebSocket> open_socket(const ModelOptions& server, const Secret& key,
+                                              const ErrorTextSanitizer& quote, const std::stop_token& stop) {
   WebSocketOptions options{
       .http = server.http, .headers = socket_headers(server, key), .max_message_bytes = limits::realtime_message_bytes};
   // A live server answers pings, so a longer silence means that the connection is dead.

@@ -13,7 +13,7 @@
 
 #include <paddock/core/history.hpp>
 #include <paddock/detail/io/crypto.hpp>
-#include <paddock/detail/io/quoter.hpp>
+#include <paddock/detail/io/error_text_sanitizer.hpp>
 #include <paddock/detail/models/server_fault.hpp>
 #include <paddock/detail/realtime/playback_tracker.hpp>
 #include <paddock/detail/realtime/transcript.hpp>
@@ -74,7 +74,7 @@ struct GuardrailCheck {
 class ConversationState {
  public:
   /// Borrows `options`. Throws UserError if they cannot be sent.
-  explicit ConversationState(const RealtimeOptions& options, Quoter quote = {})
+  explicit ConversationState(const RealtimeOptions& options, ErrorTextSanitizer quote = {})
       : options_(&options),
         quote_(std::move(quote)),
         playback_(options.output_format, options.playback),
@@ -509,7 +509,7 @@ class ConversationState {
   [[nodiscard]] bool detects_turns() const { return options_->turns.by != TurnDetection::By::caller; }
 
   const RealtimeOptions* options_;
-  Quoter quote_;
+  ErrorTextSanitizer quote_;
   Transcript transcript_;
   PlaybackTracker playback_;
   SizedQueue<std::string> unsent_;

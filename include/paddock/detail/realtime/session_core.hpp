@@ -381,7 +381,7 @@ class SessionCore final : public LiveModel {
 
   const ModelOptions server_;
   const Secret key_;
-  const Quoter quote_;
+  const ErrorTextSanitizer quote_;
   const RealtimeOptions options_;
   std::vector<AgentSpec> team_;
   std::map<std::string, std::vector<OutputGuardrail<>>> guardrails_;  // The key is the agent's name.

@@ -70,8 +70,9 @@ class AnySandboxClient {
 
   /// Whether a sandbox has the network policy and the limits that this backend would give it, as far as the backend
   /// reports them through `network()` and `resource_limits()`. `more` are the hosts of the manifest's secrets.
-  [[nodiscard]] bool would_give(const SessionDriver::Identity& sandbox, const std::vector<HostRule>& more = {}) const {
-    return client_->would_give(sandbox, more);
+  [[nodiscard]] bool matches_policy(const SessionDriver::Identity& sandbox,
+                                    const std::vector<HostRule>& more = {}) const {
+    return client_->matches_policy(sandbox, more);
   }
 
   /// Calls the backend's own `sweep`, if it has one, to delete the sandboxes that dead processes left behind. Returns
@@ -81,7 +82,7 @@ class AnySandboxClient {
  private:
   struct Interface {
     virtual ~Interface() = default;
-    [[nodiscard]] virtual bool would_give(const SessionDriver::Identity&, const std::vector<HostRule>&) const = 0;
+    [[nodiscard]] virtual bool matches_policy(const SessionDriver::Identity&, const std::vector<HostRule>&) const = 0;
     [[nodiscard]] virtual std::size_t sweep() const = 0;
     [[nodiscard]] virtual std::unique_ptr<SessionDriver> create(const ManifestSpec&, const std::stop_token&) const = 0;
     [[nodiscard]] virtual std::unique_ptr<SessionDriver> attach(std::string_view, const ManifestSpec&,
@@ -111,8 +112,8 @@ class AnySandboxClient {
       return 0;
     }
 
-    [[nodiscard]] bool would_give([[maybe_unused]] const SessionDriver::Identity& sandbox,
-                                  [[maybe_unused]] const std::vector<HostRule>& more) const override {
+    [[nodiscard]] bool matches_policy([[maybe_unused]] const SessionDriver::Identity& sandbox,
+                                      [[maybe_unused]] const std::vector<HostRule>& more) const override {
       bool same = true;
       if constexpr (requires { client.network() == sandbox.network; })
         same = client.network().with(more) == sandbox.network;

@@ -57,7 +57,7 @@ inline void require_same_settings(const SessionCore& open, const AnySandboxClien
     throw SandboxBusyError(
         concat({"the sandbox ", open.driver->identity().id, " is open with ", difference, "; close it first"}));
   };
-  if (!client.would_give(open.driver->identity(), hosts_of(manifest.secrets))) {
+  if (!client.matches_policy(open.driver->identity(), hosts_of(manifest.secrets))) {
     refuse("another network policy or other limits");
   }
   if (manifest_reach(open.manifest) != manifest_reach(manifest) ||

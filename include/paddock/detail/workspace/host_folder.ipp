@@ -290,7 +290,7 @@ PADDOCK_INLINE void HostFolder::read(std::span<const std::string> paths, const S
     reader(index, info, [&](const ByteSink& sink) {
       for (std::uint64_t at = 0; at < info.size;) {
         const Extent data = info.hole_bytes > 0 ? next_data(file, at, info.size) : Extent{at, info.size};
-        give_hole(data.begin - at, sink);
+        emit_hole(data.begin - at, sink);
         for (at = data.begin; at < data.end;) {
           const std::size_t wanted = std::min(data.end - at, piece_bytes);
           buffer.resize(std::max(buffer.size(), wanted));

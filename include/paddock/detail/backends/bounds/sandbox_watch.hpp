@@ -59,7 +59,7 @@ class SandboxWatch final : public Watchdog::Watched {
       last_mark_ = std::max(last_mark_.load(), mark);
     }
     watchdog_->schedule(*this, pause());
-    if (disk_left_ < low_disk_bytes) watchdog_->hold_ballast(options_.folder);
+    if (disk_left_ < low_disk_bytes) watchdog_->reserve_disk_space(options_.folder);
     return [this, command](std::optional<int> exit_code) { return end(*command, exit_code); };
   }
 
@@ -87,7 +87,8 @@ class SandboxWatch final : public Watchdog::Watched {
     const bool saw_disks = ignoring_errors([&] { check_disks(nullptr); });
     is_idle_ = !has_command && !has_process;
     if (is_idle_) return std::nullopt;
-    if (!is_disk_short() && unexplained_bytes_ == 0) ignoring_errors([&] { watchdog_->hold_ballast(options_.folder); });
+    if (!is_disk_short() && unexplained_bytes_ == 0)
+      ignoring_errors([&] { watchdog_->reserve_disk_space(options_.folder); });
     return saw_memory || saw_disks ? pause() : limits::watchdog_longest_pause;
   }
 

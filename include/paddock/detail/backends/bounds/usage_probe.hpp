@@ -23,7 +23,7 @@ struct CommandUsage {
   std::string program{};  ///< The name of the process with the most memory, or else the largest open files.
   std::uint64_t program_weight = 0;
 
-  void add_process(const ProcessFigures& process, std::uint64_t weight) {
+  void add_process(const ProcessStats& process, std::uint64_t weight) {
     cpu_ticks += process.cpu_ticks;
     if (!program.empty() && weight <= program_weight) return;
     program = process.name;
@@ -40,7 +40,7 @@ struct MemoryUsage {
   std::uint64_t file_bytes = 0;  ///< Of files that are in memory.
   UsageByCommand commands{};
 
-  void add_process(std::uint64_t mark, const ProcessFigures& process, MemoryShare share) {
+  void add_process(std::uint64_t mark, const ProcessStats& process, MemoryShare share) {
     anonymous_bytes += share.anonymous_bytes;
     mapped_bytes += share.shared_bytes;
     commands[mark].memory_bytes += share.anonymous_bytes + share.shared_bytes;

@@ -68,7 +68,7 @@ class Watchdog {
 
   /// Sets space aside on the file system of `folder`, in a file without a name. One call can fill a disk between two
   /// checks, and the harness then needs this space to record what happened.
-  void hold_ballast(const std::filesystem::path& folder) {
+  void reserve_disk_space(const std::filesystem::path& folder) {
     const auto status = os::status(folder);
     if (!status) return;
     const std::lock_guard lock(mutex_);

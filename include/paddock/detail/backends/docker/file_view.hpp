@@ -249,7 +249,7 @@ class FileView {
 
   /// Of the usual tools, only GNU tar can find the data among holes.
   void read_sparse(const Status& file, const ByteSink& sink) {
-    if (file.hole_bytes == file.size) return give_hole(file.size, sink);
+    if (file.hole_bytes == file.size) return emit_hole(file.size, sink);
     if (!shells_.run("find_gnu_tar").ok) {
       if (file.hole_bytes > limits::transferred_hole_bytes) {
         throw OversizedFileError(file.path, "its holes are too large to read without GNU tar in the image");

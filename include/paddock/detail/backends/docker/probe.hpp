@@ -172,7 +172,7 @@ class Probe final : public UsageProbe {
       const std::string output =
           in_commands_container(*container, "paddock_size /dev/shm 0 0; paddock_each paddock_memory");
       usage.file_bytes += labelled_bytes(output, "all 0");
-      for_each_process(output, [&](std::uint64_t mark, const ProcessFigures& process, std::string_view rollup) {
+      for_each_process(output, [&](std::uint64_t mark, const ProcessStats& process, std::string_view rollup) {
         usage.add_process(mark, process, parse_memory_share(process, rollup));
       });
     }
@@ -195,7 +195,7 @@ class Probe final : public UsageProbe {
       add_sizes(output, usage);
       OpenFiles files{usage, engine_device,
                       excess_over(labelled_figure(output, "now").value_or(0), std::uint64_t(age) + 1)};
-      for_each_process(output, [&](std::uint64_t mark, const ProcessFigures& process, std::string_view rest) {
+      for_each_process(output, [&](std::uint64_t mark, const ProcessStats& process, std::string_view rest) {
         const std::uint64_t open_bytes = files.add(rest);
         CommandUsage& command = usage.commands[mark];
         command.open_bytes += open_bytes;
@@ -256,7 +256,7 @@ class Probe final : public UsageProbe {
   template <std::size_t Count>
   static std::array<std::uint64_t, Count> take_figures(std::string_view& line) {
     std::array<std::uint64_t, Count> figures{};
-    for (std::uint64_t& figure : figures) figure = take_figure(line).value_or(0);
+    for (std::uint64_t& figure : figures) figure = take_number(line).value_or(0);
     return figures;
   }
 
@@ -277,7 +277,7 @@ class Probe final : public UsageProbe {
       at = output.find(process_record, start);
       std::string_view rest = output.substr(start, at - start);
       std::string_view line = ascii::take_until(rest, "\n");
-      const auto mark = take_figure(line);
+      const auto mark = take_number(line);
       const auto process = parse_process_figures(line);
       if (mark && process && !process->has_ended) visit(*mark, *process, rest);
     }

@@ -21,9 +21,9 @@
 #include <paddock/detail/backends/hosted/retry.hpp>
 #include <paddock/detail/core/ascii.hpp>
 #include <paddock/detail/io/crypto.hpp>
+#include <paddock/detail/io/error_text_sanitizer.hpp>
 #include <paddock/detail/io/http/sse.hpp>
 #include <paddock/detail/io/http/websocket.hpp>
-#include <paddock/detail/io/quoter.hpp>
 #include <paddock/detail/io/timer.hpp>
 #include <paddock/detail/platform/this_process.hpp>
 
@@ -190,7 +190,7 @@ class Api {
   /// An error that quotes the provider's message, with the key redacted.
   [[nodiscard]] HostedError provider_error(ErrorKind kind, std::string_view what, std::string_view message,
                                            int status = 0, std::optional<Duration> wait = {}) const {
-    Quoter quote;
+    ErrorTextSanitizer quote;
     quote.hide(key_.reveal());
     const std::string shown = quote(ascii::trim(message));
     return {kind, concat({provider_, " ", what, shown.empty() ? "" : ": ", shown}), status, wait};

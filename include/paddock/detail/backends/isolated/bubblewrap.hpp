@@ -11,6 +11,7 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <system_error>
 #include <vector>
 
 #include <paddock/backends/limits.hpp>
@@ -61,22 +62,32 @@ inline std::vector<std::string> bubblewrap_candidates(const std::filesystem::pat
   return programs;
 }
 
+/// An isolated sandbox cannot start on this machine.
+class IsolationError : public SandboxUnavailableError {
+ public:
+  IsolationError(std::string_view cause, std::string_view remedy)
+      : SandboxUnavailableError(
+            concat({"cannot start an isolated sandbox: ", cause, ". ", remedy, remedy.ends_with('\n') ? "" : " ",
+                    "To run commands with no isolation at all, choose UnixLocal."})) {}
+};
+
+class AppArmorError : public IsolationError {
+ public:
+  AppArmorError(std::string_view cause, const std::string& program) : IsolationError(cause, apparmor_remedy(program)) {}
+};
+
 [[noreturn]] inline void refuse_isolation(std::string_view cause, std::string_view remedy) {
-  throw SandboxUnavailableError(
-      concat({"cannot start an isolated sandbox: ", cause, ". ", remedy, remedy.ends_with('\n') ? "" : " ",
-              "To run commands with no isolation at all, choose UnixLocal."}));
+  throw IsolationError(cause, remedy);
 }
 
-inline std::string isolation_remedy(std::string_view cause, const std::string& program) {
-  const auto mentions = [&](std::string_view text) { return cause.find(text) != std::string_view::npos; };
-  if (mentions("ignore-signal")) return "Isolated needs `env` from GNU coreutils 8.31 or later in /usr/bin.";
-  if (mentions("not implemented")) return "Isolated needs Linux 5.12 or later.";
-  if (mentions("Unknown option")) return "Isolated needs bubblewrap 0.5 or later.";
-  if (mentions("Too many open files")) return "Close sandboxes that are done, or raise `ulimit -n`.";
-  // Without capabilities in its namespace, bubblewrap fails at the first of these that it tries.
-  const bool looks_restricted = mentions("RTM_NEWADDR") || mentions("uid map: Permission denied");
-  if (looks_restricted || apparmor_restricts_user_namespaces()) return apparmor_remedy(program);
-  return std::string(user_namespace_remedy);
+/// Chooses the remedy by the `code` of the call that failed.
+[[noreturn]] inline void refuse_isolation(std::string_view cause, std::error_code code, const std::string& program) {
+  if (code == std::errc::function_not_supported) refuse_isolation(cause, "Isolated needs Linux 5.12 or later.");
+  if (code == std::errc::too_many_files_open || code == std::errc::too_many_files_open_in_system) {
+    refuse_isolation(cause, "Close sandboxes that are done, or raise `ulimit -n`.");
+  }
+  if (apparmor_restricts_user_namespaces()) throw AppArmorError(cause, program);
+  refuse_isolation(cause, user_namespace_remedy);
 }
 
 inline std::vector<std::string> bubblewrap_arguments(std::string program, bool host_network) {
@@ -118,10 +129,20 @@ inline std::string await_bubblewrap(const Fd& from, char last) {
   return text;
 }
 
+/// bubblewrap exits with the same status for every failure, so only its output tells them apart.
 [[noreturn]] inline void refuse_with_bubblewrap_output(std::string output, const std::string& program) {
   output.erase(output.find_last_not_of(".\n") + 1);
-  refuse_isolation(output.empty() ? "bubblewrap exited without printing an error" : printable(output),
-                   isolation_remedy(output, program));
+  const std::string cause = output.empty() ? "bubblewrap exited without printing an error" : printable(output);
+  const auto mentions = [&](std::string_view text) { return output.find(text) != std::string::npos; };
+  if (mentions("ignore-signal"))
+    refuse_isolation(cause, "Isolated needs `env` from GNU coreutils 8.31 or later in /usr/bin.");
+  if (mentions("Unknown option")) refuse_isolation(cause, "Isolated needs bubblewrap 0.5 or later.");
+  for (const std::errc code : {std::errc::function_not_supported, std::errc::too_many_files_open}) {
+    if (mentions(std::make_error_code(code).message())) refuse_isolation(cause, std::make_error_code(code), program);
+  }
+  // Without capabilities in its namespace, bubblewrap fails at the first of these that it tries.
+  if (mentions("RTM_NEWADDR") || mentions("uid map: Permission denied")) throw AppArmorError(cause, program);
+  refuse_isolation(cause, std::error_code(), program);
 }
 
 /// Writing the maps here keeps the sandbox in one user namespace; bubblewrap by itself would nest a second.
@@ -183,7 +204,7 @@ class Bubblewrap {
         step();
         return true;
       } catch (const std::system_error& error) {
-        refuse_isolation(error.what(), isolation_remedy(error.what(), programs_.front()));
+        refuse_isolation(error.what(), error.code(), programs_.front());
       }
     } catch (...) {
       if (!first_error_) first_error_ = std::current_exception();

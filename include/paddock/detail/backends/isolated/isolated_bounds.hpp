@@ -34,13 +34,13 @@ class IsolatedBounds {
                 .folder = folder.path()}) {
     // A sandbox has one cgroup, which commands join as they start if any limit asks for it.
     const bool has_limit = wanted.memory_bytes || wanted.processes;
-    if (!has_limit && memory_bytes_ && may_make_cgroup_unasked(cgroup)) {
+    if (!has_limit && memory_bytes_ && may_create_default_cgroup(cgroup)) {
       probe_.back_with_cgroup(*memory_bytes_, cgroup);
     }
   }
 
   /// A sibling of the harness's cgroup would let commands escape the limits that apply to the harness.
-  static bool may_make_cgroup_unasked(const std::filesystem::path& cgroup) {
+  static bool may_create_default_cgroup(const std::filesystem::path& cgroup) {
     return ThisMachine::get().nests_cgroups() || !cgroup.empty();
   }
 

@@ -121,7 +121,7 @@ class IsolatedProbe final : public UsageProbe {
 
   std::optional<std::uint64_t> estimate_memory(bool /*has_command*/) override {
     std::optional<std::uint64_t> resident;
-    for_each_process([&](const Fd&, const ProcessFigures& process) {
+    for_each_process([&](const Fd&, const ProcessStats& process) {
       resident = resident.value_or(0) + process.resident_pages * os::page_bytes();
     });
     if (!resident) return std::nullopt;
@@ -132,7 +132,7 @@ class IsolatedProbe final : public UsageProbe {
   MemoryUsage measure_memory() override {
     MemoryUsage usage{.file_bytes = bytes_in_memory_folders()};
     std::set<std::uint64_t> seen;
-    for_each_process([&](const Fd& folder, const ProcessFigures& process) {
+    for_each_process([&](const Fd& folder, const ProcessStats& process) {
       const auto mark = mark_of(folder);
       if (!mark) return;
       const Fd rollup = os::open({folder, "smaps_rollup"});
@@ -164,7 +164,7 @@ class IsolatedProbe final : public UsageProbe {
     }
     if (const auto own = os::status(folder_.private_folder())) count.skip(*own);
 
-    for_each_process([&](const Fd& folder, const ProcessFigures& process) {
+    for_each_process([&](const Fd& folder, const ProcessStats& process) {
       const auto mark = mark_of(folder);
       if (!mark) return;
       // Read this first, so that bytes written during this measurement show up in the next one.

@@ -18,8 +18,8 @@
 #include <paddock/detail/backends/hosted/retry.hpp>
 #include <paddock/detail/backends/modal/messages.hpp>
 #include <paddock/detail/core/ascii.hpp>
+#include <paddock/detail/io/error_text_sanitizer.hpp>
 #include <paddock/detail/io/grpc/grpc.hpp>
-#include <paddock/detail/io/quoter.hpp>
 #include <paddock/detail/platform/this_process.hpp>
 #include <paddock/net/http.hpp>
 
@@ -142,7 +142,7 @@ class Server {
 
   static HostedError to_hosted_error(const GrpcError& error, const Access& access) {
     using Code = GrpcError::Code;
-    Quoter quote;
+    ErrorTextSanitizer quote;
     for (const Secret& secret : access.secrets) quote.hide(secret.reveal());
     const std::string_view message = error.what();
     const auto describe = [&](std::string_view what) { return concat({"Modal ", what, ": ", quote(message)}); };

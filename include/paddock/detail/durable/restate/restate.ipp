@@ -8,7 +8,7 @@
 #include <paddock/detail/core/ascii.hpp>
 #include <paddock/detail/durable/restate/endpoint.hpp>
 #include <paddock/detail/durable/retries.hpp>
-#include <paddock/detail/io/quoter.hpp>
+#include <paddock/detail/io/error_text_sanitizer.hpp>
 
 namespace paddock {
 namespace detail::restate {
@@ -17,7 +17,7 @@ namespace detail::restate {
 inline std::string message_in(const HttpResponse& response) {
   const Json body = Json::parse(utf8_head(response.body, 16 * limits::kib), nullptr, false);
   const std::string_view message = string_member(body, "message");
-  return Quoter()(message.empty() ? response.body : message);
+  return ErrorTextSanitizer()(message.empty() ? response.body : message);
 }
 
 [[noreturn]] inline void throw_error_of(const HttpResponse& response) {

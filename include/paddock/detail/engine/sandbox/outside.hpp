@@ -87,7 +87,7 @@ class OutsideScan {
   }
 
   /// Whether a path of the folder is in a mount, or is a folder that leads to one.
-  [[nodiscard]] bool meets_mount(std::string_view path) const { return mounts_.hold(path) || mounts_.lie_in(path); }
+  [[nodiscard]] bool overlaps_mount(std::string_view path) const { return mounts_.hold(path) || mounts_.lie_in(path); }
 
  private:
   struct TooLarge {};
@@ -125,7 +125,7 @@ class OutsideScan {
     if (known_too_large_.contains(join_path(folder_.path, top.path))) {
       unit.fault = outside_too_large;
     } else if (folder_.is_home && std::ranges::count(home_caches, top.path) != 0) {
-      if (!meets_mount(top.path)) unit.fault = outside_cache;
+      if (!overlaps_mount(top.path)) unit.fault = outside_cache;
     } else if (add(top) && top.kind == FileKind::directory) {
       walk(unit, add);
     }
@@ -352,7 +352,7 @@ inline void write_folder(const Session& session, const OutsideFolder& folder, Tr
                          const std::stop_token& stop) {
   const std::set<std::string> none;
   const OutsideScan scan(folder, mounts_in(session, folder), none);
-  std::erase_if(tree, [&](const TreeEntry& entry) { return scan.meets_mount(entry.path) || entry.is_hard_link(); });
+  std::erase_if(tree, [&](const TreeEntry& entry) { return scan.overlaps_mount(entry.path) || entry.is_hard_link(); });
   const auto stream = [&](std::size_t index, const ByteSink& sink) { stream_file(tree[index], contents, sink); };
   write_tree({[&](std::span<const NewEntry> entries) { folder.files.write(entries); }, folder.path}, tree, stream,
              Progress::Step::restoring, {.stop = stop});

@@ -135,7 +135,7 @@ class SessionLease final : public SandboxLease {
     if (!is_shared_) deliver_mounted_commits(whole, scope_.root().run.at.id);
     pass_on_warnings(whole);
     if (is_checkpointed && run_.at.status == RunStatus::failed && view_ && checkpointer_.has_everything()) {
-      scope_.machine.apply(mark_workspace_spare);
+      scope_.machine.apply(mark_workspace_disposable);
     }
   }
 
@@ -193,7 +193,7 @@ class SessionLease final : public SandboxLease {
     if (!is_shared_) {
       checkpointer_.restart();
       if (!run_.session || run_.session->id() != whole.id()) scope_.add_to_audit(audit_entry_of(opened));
-      scope_.machine.apply(settle_repeats, is_restored && whole.contained());
+      scope_.machine.apply(decide_reruns, is_restored && whole.contained());
     }
     scope_.machine.apply(take_sandbox, whole, std::move(position), opened.owned);
     view_ = view;

@@ -15,7 +15,6 @@
 #include <algorithm>
 #include <array>
 #include <climits>
-#include <csignal>
 #include <cstring>
 #include <mutex>
 #include <span>
@@ -25,6 +24,7 @@
 #include <paddock/detail/core/ascii.hpp>
 #include <paddock/detail/io/http/proxy.hpp>
 #include <paddock/detail/platform/files.hpp>
+#include <paddock/detail/platform/this_process.hpp>
 
 // gRPC's C interface, which ties a program to no C++ ABI and no release of Abseil or protobuf.
 namespace paddock::detail {
@@ -77,22 +77,6 @@ struct ReceivedMetadata {
   grpc_metadata_array array{};
 };
 
-/// Threads that gRPC starts meanwhile take no signals, so a program that waits for SIGTERM in one thread still gets it.
-class SignalsKeptFromNewThreads {
- public:
-  SignalsKeptFromNewThreads() {
-    sigset_t all;
-    ::sigfillset(&all);
-    ::pthread_sigmask(SIG_SETMASK, &all, &before_);
-  }
-  SignalsKeptFromNewThreads(const SignalsKeptFromNewThreads&) = delete;
-  SignalsKeptFromNewThreads& operator=(const SignalsKeptFromNewThreads&) = delete;
-  ~SignalsKeptFromNewThreads() { ::pthread_sigmask(SIG_SETMASK, &before_, nullptr); }
-
- private:
-  sigset_t before_{};
-};
-
 inline std::string read_pem(const std::filesystem::path& path, std::string_view what, std::string_view kind) {
   std::string text = os::read_file(path);
   if (!ascii::contains(text, concat({kind, "-----"}))) {
@@ -135,7 +119,8 @@ class GrpcChannel::Link {
  public:
   Link(Url server, GrpcOptions options)
       : server_(std::move(server)), options_(std::move(options)), proxy_(choose_proxy(server_, options_.proxy)) {
-    const libgrpc::SignalsKeptFromNewThreads quiet;
+    // The threads that gRPC starts take no signals, so a program that waits for SIGTERM in one thread still gets it.
+    const os::BlockedSignals blocked;
     // It is never shut down: that would race with the program's exit, for no gain.
     static std::once_flag started;
     std::call_once(started, ::grpc_init);

@@ -85,7 +85,8 @@ class HttpExchange {
       if (!advance(parser)) throw closed_early();
     }
     if (response_.status == 101) {
-      if (!may_upgrade_) throw HttpError(HttpError::Kind::malformed, "the server switched protocols unasked");
+      if (!may_upgrade_)
+        throw HttpError(HttpError::Kind::malformed, "the server switched protocols without an upgrade request");
       return true;
     }
     if (response_.status < 200) return false;

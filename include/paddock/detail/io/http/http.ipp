@@ -84,16 +84,16 @@ class HttpClient::Pool {
   HttpResponse send(const HttpRequest& request) {
     throw_if_stopped(request.stop);
     check_request_line(request);
-    const Way way = way_of(request);
-    const bool pooled = url_.tls || way != Way::tunnel;
-    const HttpHeaders headers = headers_for(request, way);
+    const ConnectionMode mode = mode_for(request);
+    const bool pooled = url_.tls || mode != ConnectionMode::tunnel;
+    const HttpHeaders headers = headers_for(request, mode);
     const Deadline deadline = Deadline{.idle = options_.idle_timeout, .stop = request.stop}.within(options_.timeout);
     for (std::unique_ptr<NetConnection> connection = pooled ? take_idle() : nullptr;; connection.reset()) {
       const bool reused = connection != nullptr;
-      if (!reused) connection = open(way, deadline.within(options_.connect_timeout));
+      if (!reused) connection = open(mode, deadline.within(options_.connect_timeout));
       HttpExchange exchange(*connection, request, options_, deadline);
       try {
-        HttpResponse response = exchange.run(target_for(request.path, way), headers);
+        HttpResponse response = exchange.run(target_for(request.path, mode), headers);
         if (pooled && exchange.keeps_connection()) keep(std::move(connection));
         if (exchange.upgraded()) response.upgraded = std::move(connection);
         return response;
@@ -113,14 +113,14 @@ class HttpClient::Pool {
     Deadline::Clock::time_point expiry;
   };
 
-  enum class Way : std::uint8_t { direct, proxy, tunnel };
+  enum class ConnectionMode : std::uint8_t { direct, proxy, tunnel };
 
   /// A plain request goes to the proxy itself. One over TLS, or one that changes protocol, goes through a tunnel, and
   /// must not carry the proxy's password.
-  [[nodiscard]] Way way_of(const HttpRequest& request) const {
-    if (!proxy_) return Way::direct;
+  [[nodiscard]] ConnectionMode mode_for(const HttpRequest& request) const {
+    if (!proxy_) return ConnectionMode::direct;
     const auto upgrades = [](const auto& header) { return ascii::same_ignoring_case(header.first, "upgrade"); };
-    return url_.tls || std::ranges::any_of(request.headers, upgrades) ? Way::tunnel : Way::proxy;
+    return url_.tls || std::ranges::any_of(request.headers, upgrades) ? ConnectionMode::tunnel : ConnectionMode::proxy;
   }
 
   [[nodiscard]] std::string route() const {
@@ -128,8 +128,8 @@ class HttpClient::Pool {
     return proxy_ ? concat({url_.endpoint(), " through the proxy ", proxy_->endpoint()}) : url_.endpoint();
   }
 
-  [[nodiscard]] std::string target_for(std::string_view path, Way way) const {
-    std::string target = way == Way::proxy ? "http://" + url_.authority() : "";
+  [[nodiscard]] std::string target_for(std::string_view path, ConnectionMode mode) const {
+    std::string target = mode == ConnectionMode::proxy ? "http://" + url_.authority() : "";
     std::string_view base = url_.path;
     if (base.ends_with('/') && path.starts_with('/')) base.remove_suffix(1);
     target.append(base.empty() && !path.starts_with('/') ? "/" : base).append(path);
@@ -137,7 +137,7 @@ class HttpClient::Pool {
     return target;
   }
 
-  [[nodiscard]] HttpHeaders headers_for(const HttpRequest& request, Way way) const {
+  [[nodiscard]] HttpHeaders headers_for(const HttpRequest& request, ConnectionMode mode) const {
     HttpHeaders headers;
     const auto set = [&](std::string_view name, std::string_view value) {
       const auto is_same = [&](const auto& header) { return ascii::same_ignoring_case(header.first, name); };
@@ -149,7 +149,7 @@ class HttpClient::Pool {
     set("User-Agent", concat({"paddock/", version}));
     set("Accept-Encoding", "identity");
     if (!url_.credentials.empty()) set("Authorization", basic_authorization(url_.credentials));
-    if (way == Way::proxy && !proxy_->credentials.empty()) {
+    if (mode == ConnectionMode::proxy && !proxy_->credentials.empty()) {
       set("Proxy-Authorization", basic_authorization(proxy_->credentials));
     }
     for (const auto& [name, value] : request.headers) {
@@ -162,13 +162,13 @@ class HttpClient::Pool {
     return headers;
   }
 
-  std::unique_ptr<NetConnection> open(Way way, const Deadline& deadline) {
+  std::unique_ptr<NetConnection> open(ConnectionMode mode, const Deadline& deadline) {
     const TlsTrust* const trusted = url_.tls ? &trust() : nullptr;
     try {
       auto connection = std::make_unique<NetConnection>(options_.unix_socket.empty()
                                                             ? StreamSocket::connect(proxy_ ? *proxy_ : url_, deadline)
                                                             : StreamSocket::connect(options_.unix_socket, deadline));
-      if (way == Way::tunnel) open_tunnel(*connection, deadline);
+      if (mode == ConnectionMode::tunnel) open_tunnel(*connection, deadline);
       if (trusted != nullptr) connection->start_tls(*trusted, url_.host, deadline);
       return connection;
     } catch (const HttpError& error) {

@@ -163,7 +163,8 @@ class Copy final : public CloudLink {
                        concat({error.what(), ". The data is kept in '", printable(unsent().native()), "'"}));
     }
     std::filesystem::remove_all(unsent());
-    if (now != record_) save(sandbox, std::move(now));
+    if (encode_record(now) != encode_record(record_)) save(sandbox, now);
+    record_ = std::move(now);  // it also has the versions, which are not stored
   }
 
   static FolderStore records(const SessionDriver& sandbox) {
@@ -198,7 +199,7 @@ class Copy final : public CloudLink {
       if (found.entries.contains(name)) continue;  // `why_not_uploaded` decides about all but folders
       found.empty_folders.erase(name);
       found.unreadable.push_back(name);
-      found.fault = concat({"cannot list '", printable(gap.path), "'"});
+      found.fault = concat({"cannot list '", printable(gap.path), "': ", gap.reason});
     }
     return found;
   }
@@ -224,7 +225,9 @@ class Copy final : public CloudLink {
       if ((known != now.end() && known->second.version == leaf.version) || !why_not_uploaded(*leaf.entry).empty())
         continue;
       uncertain.push_back(leaf.entry->path);
-      unlocker.add(leaf.entry->path, FileKind::file, leaf.entry->mode);
+      if ((leaf.entry->mode & 0400U) != 0) continue;
+      // The tracker's mode lacks the set-id bits, and the unlocker needs the exact one.
+      if (const auto info = sandbox.stat(leaf.entry->path)) unlocker.add(leaf.entry->path, FileKind::file, info->mode);
     }
     unlocker.unlock(sandbox);
     std::size_t done = 0;

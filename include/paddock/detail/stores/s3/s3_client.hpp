@@ -178,7 +178,8 @@ class Client {
     const auto unavailable = [&](std::string_view fault) { return concat({location(), " is unavailable: ", fault}); };
     const RetryLimits retries{.attempts = options_.attempts,
                               .first_pause = options_.first_backoff_time,
-                              .longest_pause = std::chrono::seconds(10)};
+                              .longest_pause = std::chrono::seconds(10),
+                              .longest_requested_wait = std::chrono::minutes(1)};
     return retry<Unavailable>(retries, call.stop, [&] {
       if (call.before_attempt) call.before_attempt();
       try {

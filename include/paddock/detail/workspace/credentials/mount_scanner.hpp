@@ -33,7 +33,7 @@ class MountScanner {
       : real_(std::move(real)),
         is_exempt_(std::move(is_exempt)),
         folder_(real_),
-        watch_({.max_folders = limits::watched_folders, .opens_shut_folders = writable}) {
+        watch_({.max_folders = limits::watched_folders, .unlocks_folders = writable}) {
     watch_.add_root(os_check(os::duplicate(folder_.handle().get()), "cannot open a mounted folder"));
   }
   MountScanner(const MountScanner&) = delete;

@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include <paddock/detail/core/ranges.hpp>
 #include <paddock/detail/sandbox/scratch_folder.hpp>
 #include <paddock/detail/workspace/git/scratch_repository.hpp>
 #include <paddock/detail/workspace/git/tracked_files.hpp>
@@ -76,8 +77,8 @@ class CommitImport {
         checked_.output({"diff-tree", "--stdin", "--no-commit-id", "--root", "-r", "-z", "--diff-filter=A"}, commits);
     const auto records = split_records(listed, '\0');  // the modes and ids, and then the path
     std::vector<std::string> paths;
-    for (std::size_t index = 0; index + 1 < records.size(); index += 2) {
-      if (names_empty_blob(records[index])) paths.emplace_back(records[index + 1]);
+    for (const auto pair : records | ranges::views::chunk(2)) {
+      if (pair.size() == 2 && names_empty_blob(pair[0])) paths.emplace_back(pair[1]);
     }
     return paths;
   }

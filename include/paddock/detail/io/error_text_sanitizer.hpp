@@ -15,12 +15,12 @@ namespace paddock::detail {
 
 /// Prepares a server's text for an error message: shortens it, makes it safe to print, and masks the credentials that
 /// the server was sent.
-class Quoter {
+class ErrorTextSanitizer {
  public:
-  Quoter() = default;
+  ErrorTextSanitizer() = default;
 
   /// Hides the URL's password, and each header and query parameter that is named like a credential.
-  Quoter(const Url& url, const HttpHeaders& headers) {
+  ErrorTextSanitizer(const Url& url, const HttpHeaders& headers) {
     for (const auto& [name, value] : headers) hide_if_credential(name, value);
     for (std::string_view query = url.query; !query.empty();) {
       std::string_view value = ascii::take_until(query, "&");

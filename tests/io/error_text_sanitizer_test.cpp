@@ -1,14 +1,14 @@
-#include <paddock/detail/io/quoter.hpp>
+#include <paddock/detail/io/error_text_sanitizer.hpp>
 
 #include "support/support.hpp"
 
 TEST_CASE("a server's words lose each credential that it was sent, and nothing else") {
-  const pd::detail::Quoter quote(pd::detail::Url::parse("http://me:hunter2@a.example/?v=2024&sig=signed"),
-                                 {{"Authorization", "Bearer token-1"},
-                                  {"Cookie", "a=first; b=second"},
-                                  {"X-Api-Key", "token-1-longer"},
-                                  {"X-Key", "abc"},
-                                  {"Accept", "text/plain"}});
+  const pd::detail::ErrorTextSanitizer quote(pd::detail::Url::parse("http://me:hunter2@a.example/?v=2024&sig=signed"),
+                                             {{"Authorization", "Bearer token-1"},
+                                              {"Cookie", "a=first; b=second"},
+                                              {"X-Api-Key", "token-1-longer"},
+                                              {"X-Key", "abc"},
+                                              {"Accept", "text/plain"}});
   CHECK(quote("Bearer token-1, token-1-longer") == "Bearer [redacted], [redacted]");
   CHECK(quote("a=first b=second signed hunter2 bWU6aHVudGVyMg==") ==
         "[redacted] [redacted] [redacted] [redacted] [redacted]");
