@@ -74,7 +74,7 @@ class ScriptedModel {
 
   /// Gives the replies in order. A request past the last one throws UserError.
   PADDOCK_INLINE explicit ScriptedModel(std::vector<script::Reply> replies = {});
-  ScriptedModel(std::initializer_list<script::Reply> replies) : ScriptedModel(std::vector(replies)) {}
+  PADDOCK_INLINE ScriptedModel(std::initializer_list<script::Reply> replies);
   /// Asks `responder` for each reply, on the thread of the request and under no lock.
   PADDOCK_INLINE explicit ScriptedModel(Responder responder);
 

@@ -125,6 +125,9 @@ PADDOCK_INLINE ScriptedModel::ScriptedModel(std::vector<script::Reply> replies) 
   state_->replies = std::move(replies);
 }
 
+PADDOCK_INLINE ScriptedModel::ScriptedModel(std::initializer_list<script::Reply> replies)
+    : ScriptedModel(std::vector(replies)) {}
+
 PADDOCK_INLINE ScriptedModel::ScriptedModel(Responder responder) : state_(std::make_shared<State>()) {
   state_->responder = std::move(responder);
 }
