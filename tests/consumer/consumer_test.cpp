@@ -111,9 +111,9 @@ class Consumer {
   /// Makes a program in build/ with one compiler command, and without CMake.
   [[nodiscard]] Outcome compile(const std::string& program, Words arguments) const {
     fs::create_directory(home_ / "build");
-    return run({PADDOCK_CXX, "@" PADDOCK_BINARY_DIR "/flags.rsp", "@" PADDOCK_BINARY_DIR "/tests/consumer/paths.rsp",
-                "-Wall", "-Wextra", "-Werror", "-o", "build/" + program},
-               arguments);
+    const std::string flags = "@" PADDOCK_BINARY_DIR "/flags.rsp";
+    const std::string paths = "@" PADDOCK_BINARY_DIR "/tests/consumer/paths.rsp";
+    return run({PADDOCK_CXX, flags, paths, "-Wall", "-Wextra", "-Werror", "-o", "build/" + program}, arguments);
   }
 
   [[nodiscard]] bool has(const fs::path& built) const { return fs::exists(home_ / "build" / built); }

@@ -25,6 +25,7 @@ struct Part<DefaultCapabilities> : PartDefaults {
 /// Manifest, `run_as` and `needs<...>`. If no capability is given, the agent gets Filesystem, Shell and Compaction.
 /// Otherwise it has only the capabilities that are given.
 template <Name AgentName, class Output = std::string, class... Parts>
+// NOLINTNEXTLINE(performance-unnecessary-value-param): most parts are moved from
 [[nodiscard]] auto sandbox_agent(AgentOptions options = {}, Parts... parts) {
   // The checks are made here, and not in a shared function, to keep the compiler's error short.
   if constexpr ((Capability<Parts> || ...)) {

@@ -91,11 +91,6 @@ inline std::string name_in_area(const Area& area, const std::string& path) {
   return area.is_file ? area.host.filename().native() + path.substr(area.path.size()) : path;
 }
 
-inline const Area& writable_area(const Area& area, const std::string& path) {
-  if (!area.writable && !area.is_git_folder) throw_file_error("change", path, EROFS);
-  return area;
-}
-
 /// Overwrites a mounted file in place. If a granted file were replaced instead, commands would keep seeing the old one.
 inline Fd rewrite_in_place(const Area& area, const NewEntry& entry) {
   if (entry.kind != NewEntry::Kind::file) throw_file_error("replace", entry.path, EBUSY);
@@ -232,7 +227,7 @@ class LocalDriver : public SessionDriver {
 
   void write(std::span<const NewEntry> entries) override {
     const auto all = areas();
-    const auto area_for = [&](const NewEntry& entry) { return &writable_area(area_of(*all, entry.path), entry.path); };
+    const auto area_for = [&](const NewEntry& entry) { return &writable_area_of(*all, entry.path); };
     if (entries.empty()) return;
     for (const NewEntry& entry : entries) {
       const bool leaves_area =
@@ -257,7 +252,7 @@ class LocalDriver : public SessionDriver {
 
   bool remove(const std::string& path, bool recursive) final {
     const auto all = areas();
-    const Area& area = writable_area(area_of(*all, path), path);
+    const Area& area = writable_area_of(*all, path);
     if (area.is_file) throw_file_error("remove", path, EBUSY);
     git_folders_.check_removable("remove", path);
     return area.folder.remove(path, recursive);
@@ -265,7 +260,7 @@ class LocalDriver : public SessionDriver {
 
   void rename(const std::string& from, const std::string& to) final {
     const auto all = areas();
-    const Area& area = writable_area(area_of(*all, from), from);
+    const Area& area = writable_area_of(*all, from);
     if (area.is_file || &area_of(*all, to) != &area) throw_file_error("move", from, EXDEV);
     git_folders_.check_removable("move", from);
     git_folders_.check_removable("move onto", to);
@@ -351,7 +346,7 @@ class LocalDriver : public SessionDriver {
     if (!there || there->kind != FileKind::file || there->links != 1 || (there->mode & perms::owner_write) == 0)
       return false;
     const auto all = areas();
-    const Fd file = rewrite_in_place(writable_area(area_of(*all, entry.path), entry.path), entry);
+    const Fd file = rewrite_in_place(writable_area_of(*all, entry.path), entry);
     if (entry.mode && !os::set_mode(file, *entry.mode & perms::access)) throw_file_error("write", entry.path, errno);
     return true;
   }
@@ -397,6 +392,12 @@ class LocalDriver : public SessionDriver {
     });
     if (found == areas.rend()) refuse_path(path, "is outside the workspace");
     return *found;
+  }
+
+  [[nodiscard]] static const Area& writable_area_of(std::span<const Area> areas, const std::string& path) {
+    const Area& area = area_of(areas, path);
+    if (!area.writable && !area.is_git_folder) throw_file_error("change", path, EROFS);
+    return area;
   }
 
  private:
