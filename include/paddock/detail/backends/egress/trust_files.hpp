@@ -30,7 +30,7 @@ inline std::string certificates_in(std::string_view text) {
   std::string found;
   for (auto at = text.find(first); at != std::string_view::npos; at = text.find(first)) {
     text.remove_prefix(at + first.size());
-    const std::string_view body = text.substr(0, text.find("-----"));
+    const std::string_view body = text.substr(0, text.find('-'));  // base64 has no hyphen
     if (text.substr(body.size()).starts_with(last)) found += concat({first, body, last, "\n"});
   }
   return found;
