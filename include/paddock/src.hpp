@@ -51,6 +51,7 @@
 #include <paddock/detail/exporters/otlp.ipp>
 #include <paddock/detail/io/crypto.ipp>
 #include <paddock/detail/io/http/http.ipp>
+#include <paddock/detail/io/http/messages.ipp>
 #include <paddock/detail/io/http/url.ipp>
 #include <paddock/detail/io/retry.ipp>
 #include <paddock/detail/io/timer.ipp>

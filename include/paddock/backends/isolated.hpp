@@ -1,34 +1,18 @@
 #pragma once
 
-#include <cstdint>
+#include <cstddef>
 #include <filesystem>
 #include <memory>
 #include <stop_token>
 #include <string_view>
 #include <utility>
 
+#include <paddock/backends/isolated_options.hpp>
 #include <paddock/core/config.hpp>
 #include <paddock/detail/backends/local/sandbox_folder.hpp>
 #include <paddock/sandbox/client.hpp>
 
 namespace paddock {
-
-struct IsolatedOptions {
-  /// Where sandboxes live. By default, a folder of this user's own under TMPDIR.
-  std::filesystem::path folder{};
-  /// The bubblewrap program. By default, the one that the build found, else `bwrap` on the PATH.
-  std::filesystem::path bubblewrap{};
-  /// If this program runs as root, commands run with this user and group id on the host.
-  std::uint32_t unprivileged_user = 65534;
-  Network network{};
-  ResourceLimits limits{};
-  /// A folder of the cgroup v2 tree in which to make the sandboxes' cgroups. By default, this process's own or its
-  /// parent.
-  std::filesystem::path cgroup{};
-  /// Whether commands also see copied and mounted folders at their host paths, and whether they start there.
-  HostPaths host_paths = HostPaths::shown;
-  ProxyOptions proxy{};
-};
 
 /// Runs commands in Linux namespaces. They see /workspace, a home folder and, read-only, the system's programs. They
 /// see none of the host's other files, variables or processes, and have only the network access that the options allow.

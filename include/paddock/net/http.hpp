@@ -1,85 +1,16 @@
 #pragma once
 
-#include <chrono>
-#include <cstddef>
-#include <filesystem>
-#include <functional>
 #include <memory>
-#include <optional>
-#include <stop_token>
-#include <string>
 #include <string_view>
 #include <utility>
-#include <vector>
 
 #include <paddock/core/config.hpp>
-#include <paddock/core/stop.hpp>
+#include <paddock/detail/io/http/messages.hpp>
 #include <paddock/detail/io/http/url.hpp>
 #include <paddock/net/error.hpp>
-#include <paddock/net/limits.hpp>
+#include <paddock/net/options.hpp>
 
-namespace paddock {
-
-/// How a server is reached. Times and sizes apply to each request.
-struct HttpOptions {
-  Duration connect_timeout = std::chrono::seconds(10);  ///< Covers the name lookup, the connection, the proxy and TLS.
-  Duration idle_timeout = std::chrono::minutes(10);     ///< The longest that the server may be silent.
-  Duration timeout = std::chrono::hours(1);             ///< For the whole request.
-  std::size_t max_response_bytes = limits::http_response_bytes;
-  std::size_t max_stream_bytes = limits::http_stream_bytes;
-  std::filesystem::path ca_file{};           ///< PEM certificates to trust in place of the system's.
-  std::optional<std::string> proxy{};        ///< An http:// proxy, or "" for none. Unset, the usual variables decide.
-  std::filesystem::path unix_socket{};       ///< Connects here rather than to the URL's host.
-  std::filesystem::path certificate_file{};  ///< A PEM certificate, for a server that asks for one.
-  std::filesystem::path key_file{};          ///< Its private key.
-};
-
-namespace detail {
-
-class NetConnection;
-
-using HttpHeaders = std::vector<std::pair<std::string, std::string>>;
-
-/// Converts a wait that a server asked for to a Duration, rounded up and capped at a year.
-PADDOCK_INLINE Duration wait_of_milliseconds(double milliseconds);
-
-/// Throws HttpError if `bytes` is past `limit`.
-PADDOCK_INLINE void check_response_size(std::size_t bytes, std::size_t limit);
-
-/// The value of an Authorization header, from `USER:PASSWORD`.
-PADDOCK_INLINE std::string basic_authorization(const Secret& credentials);
-
-struct HttpResponse {
-  int status = 0;
-  HttpHeaders headers{};
-  std::string body{};
-  /// The connection itself, if the request had an `Upgrade` header and the status is 101.
-  std::shared_ptr<NetConnection> upgraded{};
-
-  [[nodiscard]] bool ok() const { return status / 100 == 2; }
-  /// The value of a header, whatever the case of its name. Empty if it is absent.
-  [[nodiscard]] PADDOCK_INLINE std::string_view header(std::string_view name) const;
-  /// The wait that `retry-after-ms` or `Retry-After` asks for.
-  [[nodiscard]] PADDOCK_INLINE std::optional<Duration> retry_after() const;
-};
-
-/// A request. Its views must stay valid until `send` returns.
-struct HttpRequest {
-  std::string_view method = "POST";
-  std::string_view path{};  ///< Follows the base URL's path. Percent-encoded already; it may end in a query.
-  HttpHeaders headers{};    ///< A later one replaces an earlier one of the same name.
-  std::vector<std::string_view> body{};  ///< Sent one after another, without being joined.
-  /// An alternative to `body`, for a body of any length. It passes the body to its argument, piece by piece.
-  std::function<void(const std::function<void(std::string_view)>&)> body_source{};
-  /// If set, it receives the body of a 2xx response as that arrives, and returns false once it has had enough.
-  std::function<bool(const HttpResponse& head, std::string_view bytes)> on_body{};
-  std::stop_token stop{};
-  /// A server may close an idle connection just as it is reused. If this is set and no byte of a response has arrived,
-  /// the request is then sent once more, on a new connection.
-  bool repeatable = false;
-  /// If set, it receives the head of a 2xx response, which may come long before any of the body.
-  std::function<void(const HttpResponse& head)> on_head{};
-};
+namespace paddock::detail {
 
 /// Sends requests to one server, from any number of threads, over connections that it keeps alive. Copies share them.
 /// It follows no redirect, and sends a request twice only if that is `repeatable`.
@@ -101,8 +32,7 @@ class HttpClient {
   std::shared_ptr<Pool> pool_;
 };
 
-}  // namespace detail
-}  // namespace paddock
+}  // namespace paddock::detail
 
 #ifndef PADDOCK_COMPILED
 #include <paddock/detail/io/http/http.ipp>

@@ -126,7 +126,8 @@ PADDOCK_INLINE std::shared_ptr<Exporter> otlp_exporter(const OtlpOptions& option
   using namespace detail;
   const TraceEndpoint endpoint(Url::parse(options.url, "the OTLP URL"), options.headers, options.http, otlp::protocol);
   auto send = [endpoint, options](std::span<const ExportedSpan> batch, const std::stop_token& stop) {
-    const auto request = otlp::encode_request(batch, options);
+    const auto request =
+        otlp::encode_request(batch, otlp::encode_resource(options.service_name, options.resource), options.provider);
     otlp::check_response(endpoint, endpoint.post(request.str(), stop));
   };
   return std::make_shared<Exporter>(std::move(send), options.queue);

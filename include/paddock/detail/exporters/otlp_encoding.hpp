@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <span>
 #include <string>
 #include <string_view>
@@ -9,7 +10,7 @@
 #include <paddock/detail/exporters/endpoint.hpp>
 #include <paddock/detail/io/protobuf.hpp>
 #include <paddock/detail/tracing/describe.hpp>
-#include <paddock/exporters/otlp.hpp>
+#include <paddock/exporters/exporter.hpp>
 
 // Encodes spans as opentelemetry-proto's trace/v1 messages, following version 1.41 of the semantic conventions.
 namespace paddock::detail::otlp {
@@ -193,9 +194,8 @@ inline Writer encode_span(const TraceInfo& trace, const Span& span, std::string_
   return out;
 }
 
-inline Writer encode_resource(const OtlpOptions& options) {
-  auto all = options.resource;
-  all.insert({{"service.name", options.service_name},
+inline Writer encode_resource(const std::string& service, std::map<std::string, std::string> all) {
+  all.insert({{"service.name", service},
               {"telemetry.sdk.name", "paddock"},
               {"telemetry.sdk.language", "cpp"},
               {"telemetry.sdk.version", std::string(version)}});
@@ -204,20 +204,19 @@ inline Writer encode_resource(const OtlpOptions& options) {
   return resource;
 }
 
-inline Writer encode_request(std::span<const ExportedSpan> batch, const OtlpOptions& options) {
+inline Writer encode_request(std::span<const ExportedSpan> batch, const Writer& resource, const std::string& provider) {
   Writer spans;
   spans
       .message(fields::scope_spans_scope,
                Writer().bytes(fields::scope_name, "paddock").bytes(fields::scope_version, version))
       .bytes(fields::scope_spans_schema_url, "https://opentelemetry.io/schemas/1.41.0");
   for (const auto& [trace, span] : batch) {
-    spans.message(fields::scope_spans_spans, encode_span(*trace, span, options.provider));
+    spans.message(fields::scope_spans_spans, encode_span(*trace, span, provider));
   }
   Writer request;
-  request.message(fields::request_resource_spans,
-                  Writer()
-                      .message(fields::resource_spans_resource, encode_resource(options))
-                      .message(fields::resource_spans_scope_spans, spans));
+  request.message(
+      fields::request_resource_spans,
+      Writer().message(fields::resource_spans_resource, resource).message(fields::resource_spans_scope_spans, spans));
   return request;
 }
 

@@ -42,6 +42,7 @@ class Backoff {
 
  private:
   RetryLimits limits_;
+  Duration pause_;
   std::stop_token stop_;
   std::chrono::steady_clock::time_point end_;
   int failures_ = 0;

@@ -10,6 +10,7 @@ namespace paddock::detail {
 
 PADDOCK_INLINE Backoff::Backoff(const RetryLimits& limits, std::stop_token stop)
     : limits_(limits),
+      pause_(limits.first_pause),
       stop_(std::move(stop)),
       end_(std::chrono::steady_clock::now() + std::clamp(limits.time, Duration::zero(), longest_wait)) {}
 
@@ -20,9 +21,9 @@ PADDOCK_INLINE std::optional<Duration> Backoff::next_pause(std::optional<Duratio
   if (requested && least > limits_.longest_requested_wait) return std::nullopt;
 
   const Duration longest = std::clamp(limits_.longest_pause, Duration::zero(), longest_wait);
-  const Duration pause = std::clamp(limits_.first_pause, Duration::zero(), longest);
-  limits_.first_pause = std::chrono::ceil<Duration>(pause * limits_.growth);
-  std::random_device random;
+  const Duration pause = std::clamp(pause_, Duration::zero(), longest);
+  pause_ = std::chrono::ceil<Duration>(pause * limits_.growth);
+  thread_local std::minstd_rand random(std::random_device{}());
   return std::max(least, pause - Duration(std::uniform_int_distribution<Duration::rep>(0, pause.count() / 4)(random)));
 }
 

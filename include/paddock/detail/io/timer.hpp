@@ -15,9 +15,9 @@ struct Alarm;
 
 /// Calls a function once after a delay, unless the timer is destroyed or assigned to first.
 ///
-/// One thread waits for all the timers of the process, and exists only while there are any. A timer that expires gets
-/// a thread for its callback, so a callback may block without delaying other timers. A timer that a forked child
-/// inherits never expires there.
+/// One thread waits for all the timers of the process, and exists only while there are any, so that a shared library
+/// can be unloaded after its last run. A timer that expires gets a thread for its callback, so a callback may block
+/// without delaying other timers. A timer that a forked child inherits never expires there.
 class Timer {
  public:
   Timer() = default;

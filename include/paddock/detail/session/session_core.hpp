@@ -1,6 +1,6 @@
 #pragma once
 
-#include <paddock/sandbox/session.hpp>
+#include <paddock/detail/sandbox/session_class.hpp>
 
 #include <atomic>
 #include <map>

@@ -13,12 +13,12 @@
 #include <paddock/detail/core/ascii.hpp>
 #include <paddock/detail/platform/fd.hpp>
 #include <paddock/detail/sandbox/scratch_folder.hpp>
+#include <paddock/detail/sandbox/session_class.hpp>
 #include <paddock/detail/workspace/credentials/credential_finder.hpp>
 #include <paddock/detail/workspace/git/git_folder.hpp>
 #include <paddock/detail/workspace/git/git_source.hpp>
 #include <paddock/detail/workspace/host_folder.hpp>
 #include <paddock/detail/workspace/ignore.hpp>
-#include <paddock/sandbox/session.hpp>
 #include <paddock/sandbox/transfer.hpp>
 
 namespace paddock::detail {

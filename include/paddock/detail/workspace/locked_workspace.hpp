@@ -5,10 +5,10 @@
 #include <vector>
 
 #include <paddock/core/config.hpp>
+#include <paddock/detail/sandbox/session_class.hpp>
 #include <paddock/detail/store/objects.hpp>
 #include <paddock/detail/store/tree_codec.hpp>
 #include <paddock/detail/workspace/workspace_state.hpp>
-#include <paddock/sandbox/session.hpp>
 
 namespace paddock::detail {
 

@@ -4,9 +4,9 @@
 #include <span>
 #include <string>
 
+#include <paddock/detail/sandbox/session_class.hpp>
 #include <paddock/detail/store/progress.hpp>
 #include <paddock/detail/store/tree.hpp>
-#include <paddock/sandbox/session.hpp>
 #include <paddock/sandbox/transfer.hpp>
 
 namespace paddock::detail {

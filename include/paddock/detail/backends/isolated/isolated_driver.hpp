@@ -1,6 +1,7 @@
 #pragma once
 
-#include <paddock/backends/isolated.hpp>
+#include <paddock/backends/isolated_options.hpp>
+#include <paddock/detail/backends/local/sandbox_folder.hpp>
 
 #include <algorithm>
 #include <cstdint>

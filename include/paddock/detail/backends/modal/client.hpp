@@ -14,7 +14,7 @@
 #include <utility>
 #include <vector>
 
-#include <paddock/backends/modal.hpp>
+#include <paddock/backends/modal_options.hpp>
 #include <paddock/detail/backends/hosted/retry.hpp>
 #include <paddock/detail/backends/modal/messages.hpp>
 #include <paddock/detail/core/ascii.hpp>

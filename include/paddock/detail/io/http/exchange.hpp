@@ -13,7 +13,9 @@
 #include <paddock/detail/core/ascii.hpp>
 #include <paddock/detail/io/http/connection.hpp>
 #include <paddock/detail/io/http/message_parser.hpp>
-#include <paddock/net/http.hpp>
+#include <paddock/detail/io/http/messages.hpp>
+#include <paddock/detail/io/http/url.hpp>
+#include <paddock/net/options.hpp>
 
 namespace paddock::detail {
 

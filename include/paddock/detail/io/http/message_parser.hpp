@@ -13,12 +13,11 @@
 
 #include <paddock/core/text.hpp>
 #include <paddock/detail/io/http/connection.hpp>
+#include <paddock/detail/io/http/messages.hpp>
 #include <paddock/net/error.hpp>
 #include <paddock/net/limits.hpp>
 
 namespace paddock::detail {
-
-struct HttpResponse;  // <paddock/net/http.hpp> includes this file when it is header-only
 
 /// The head of a request that has been received.
 struct HttpRequestHead {

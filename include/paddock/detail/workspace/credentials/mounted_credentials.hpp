@@ -7,8 +7,8 @@
 #include <vector>
 
 #include <paddock/core/config.hpp>
+#include <paddock/detail/sandbox/session_class.hpp>
 #include <paddock/detail/store/tree.hpp>
-#include <paddock/sandbox/session.hpp>
 
 // Withholds the credential files of mounted folders. A file that appears while the agent is working belongs to the
 // agent, and any other belongs to the user. These functions do nothing if there are no mounts.

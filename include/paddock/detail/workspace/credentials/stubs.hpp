@@ -8,10 +8,10 @@
 #include <string_view>
 #include <vector>
 
+#include <paddock/detail/sandbox/session_class.hpp>
 #include <paddock/detail/workspace/git/git_refs.hpp>
 #include <paddock/detail/workspace/host_folder.hpp>
 #include <paddock/detail/workspace/workspace_state.hpp>
-#include <paddock/sandbox/session.hpp>
 
 // A withheld file has an empty stub in the sandbox, so that programs which look for it still start.
 namespace paddock::detail {

@@ -7,8 +7,8 @@
 #include <vector>
 
 #include <paddock/core/config.hpp>
+#include <paddock/detail/sandbox/session_class.hpp>
 #include <paddock/detail/store/tree.hpp>
-#include <paddock/sandbox/session.hpp>
 
 // Keeps the repositories in mounted folders out of a sandbox's reach. Commands work in git folders of the sandbox's
 // own, and cannot change the hooks and settings that the user's git would run.

@@ -17,7 +17,7 @@
 #include <paddock/core/text.hpp>
 #include <paddock/detail/sandbox/sandbox_folders.hpp>
 #include <paddock/detail/workspace/host_files.hpp>
-#include <paddock/sandbox/toolchains.hpp>
+#include <paddock/sandbox/manifest_spec.hpp>
 
 namespace paddock::detail {
 
@@ -27,7 +27,9 @@ class ToolchainPlan {
   using Path = std::filesystem::path;
   using Patterns = std::initializer_list<std::string_view>;
 
-  ToolchainPlan(const ManifestSpec& manifest, const ToolchainOptions& options) : variables_(options.environment) {
+  ToolchainPlan(const ManifestSpec& manifest, std::map<std::string, std::string> variables,
+                std::span<const Path> hidden)
+      : variables_(std::move(variables)) {
     const auto real = [](const Path& path) { return host::real(std::filesystem::absolute(path)); };
     for (const Entry& entry : manifest.entries) {
       if (const auto* copy = std::get_if<source::LocalDir>(&entry.source)) projects_.push_back(real(copy->host));
@@ -39,7 +41,7 @@ class ToolchainPlan {
       granted_.push_back(host::tidy(std::filesystem::absolute(grant.path)));
       if (grant.writable) untrusted_.push_back(real(grant.path));
     }
-    for (const Path& folder : options.hidden) hidden_.push_back(real(folder));
+    for (const Path& folder : hidden) hidden_.push_back(real(folder));
   }
 
   [[nodiscard]] const std::map<std::string, std::string>& variables() const { return variables_; }

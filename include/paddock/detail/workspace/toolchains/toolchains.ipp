@@ -120,7 +120,7 @@ PADDOCK_INLINE std::map<std::string, std::string> toolchain_environment() {
 }
 
 PADDOCK_INLINE ToolchainSpec find_toolchains(const ManifestSpec& manifest, const ToolchainOptions& options) {
-  detail::ToolchainPlan plan(manifest, options);
+  detail::ToolchainPlan plan(manifest, options.environment, options.hidden);
   detail::ToolchainSearch(plan).run();
   detail::add_shell_settings(plan);
   if (plan.spec.paths.size() > limits::toolchain_paths) {
