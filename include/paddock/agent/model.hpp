@@ -43,6 +43,7 @@ struct ToolDefinition {
   std::string name{};
   std::string description{};
   std::variant<FunctionInput, TextInput, HostedInput> input{};
+  bool deferred = false;  ///< The model is shown the tool only once a search has found it.
 };
 
 struct TextDelta {
@@ -64,6 +65,18 @@ struct Retrying {
 };
 using ModelEvent = std::variant<TextDelta, ReasoningDelta, ArgumentsDelta, Retrying>;
 
+/// A change to requests that made a server accept them. The run's own record stays whole.
+struct Repair {
+  enum class Kind : std::uint8_t { setting, attachment, images, tool_schema, tool, call, reasoning };
+
+  Kind kind = Kind::setting;
+  std::string model{};        ///< The model whose requests it applies to.
+  std::string subject{};      ///< Which one of its kind: a setting's or a tool's name, a call's id, or a digest.
+  std::string description{};  ///< What was changed, and what the server had said.
+
+  bool operator==(const Repair&) const = default;
+};
+
 /// One request to a model. It refers to the caller's data, and is valid until `respond` returns.
 struct ModelRequest {
   const History& input;
@@ -77,6 +90,7 @@ struct ModelRequest {
   bool stream = false;                         ///< Whether deltas are wanted.
   std::function<void(ModelEvent)> on_event{};  ///< Called on the thread of `respond`. May be empty, and may throw.
   std::stop_token stop{};
+  std::span<const Repair> repairs{};  ///< Those that the run's earlier replies reported.
 };
 
 /// `interrupted` is any other early end, such as that of an overloaded server. A run then asks again.
@@ -89,12 +103,14 @@ struct ModelResponse {
   std::string id{};
   std::string model{};  ///< The name of the model that answered.
   StopReason stop_reason = StopReason::complete;
-  std::string stop_detail{};  ///< The server's own reason, if the reply was `interrupted`.
+  std::string stop_detail{};      ///< The server's own reason, if the reply was `interrupted`.
+  std::vector<Repair> repairs{};  ///< The further repairs that this request needed.
 };
 
 struct ModelTraits {
-  std::string name{};              ///< The model to use if the settings name none.
-  bool server_compaction = false;  ///< Whether the server honours `compact_threshold`.
+  std::string name{};               ///< The model to use if the settings name none.
+  bool server_compaction = false;   ///< Whether the server honours `compact_threshold`.
+  bool server_tool_search = false;  ///< Whether the server searches among deferred tools itself.
 };
 
 /// Answers requests, from many threads at once. It throws ModelError, or CancelledError soon after `stop` is triggered.

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <cstdint>
+#include <optional>
 #include <string>
 #include <utility>
 
@@ -36,9 +38,18 @@ class ModelServerError : public ModelError {
   std::string code_;
 };
 
-/// The request was larger than the model's context window.
-struct ContextLengthError : ModelServerError {
-  using ModelServerError::ModelServerError;
+/// The request was larger than the model's context window, or than the account may send at once.
+class ContextLengthError : public ModelServerError {
+ public:
+  ContextLengthError(const std::string& message, int status, std::string code = {},
+                     std::optional<std::int64_t> token_limit = {})
+      : ModelServerError(message, status, std::move(code)), token_limit_(token_limit) {}
+
+  /// The most input tokens that the server takes, if that is known.
+  [[nodiscard]] std::optional<std::int64_t> token_limit() const noexcept { return token_limit_; }
+
+ private:
+  std::optional<std::int64_t> token_limit_;
 };
 
 /// The reply is malformed, too large or too deeply nested.

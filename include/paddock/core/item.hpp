@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstddef>
 #include <cstdint>
 #include <memory>
 #include <string>
@@ -15,12 +16,25 @@ namespace paddock {
 
 enum class Role : std::uint8_t { user, assistant, system, developer };
 
+/// A source that the model gives for a part of its message. What the server does not say is empty.
+struct Citation {
+  std::size_t begin = 0;  ///< The part is the bytes of the message's text from `begin` up to `end`.
+  std::size_t end = 0;
+  std::string url{};
+  std::string file_id{};
+  std::string title{};  ///< The page's title, or the file's name.
+  std::string quote{};  ///< The source's own words.
+
+  bool operator==(const Citation&) const = default;
+};
+
 struct Message {
   Role role = Role::user;
   std::string text{};
   std::vector<Attachment> attachments{};
   std::string refusal{};    ///< Set where the model declined to answer.
   bool commentary = false;  ///< The model says what it is doing, and has not answered yet.
+  std::vector<Citation> citations{};
 };
 
 /// A function takes JSON arguments; a custom tool takes free text. An `approval` is a call that the model's server
@@ -47,7 +61,8 @@ struct Reasoning {
   std::string text{};
 };
 
-/// An item that only the server interprets: a compaction, a hosted tool's call, or an unknown type.
+/// An item that only the server interprets: a compaction, a hosted tool's call, or an unknown type. The type begins
+/// with `anthropic.` or `gemini.` if it is from that vendor's own API.
 struct Opaque {
   std::string type{};
 };
@@ -76,14 +91,14 @@ class Item {
   /// The item as a Responses server sees it.
   [[nodiscard]] std::string_view json() const { return data_->json; }
 
-  /// False for reasoning that did not come from a Responses server, which would reject it.
+  /// False for reasoning and opaque items that did not come from a Responses server, which would reject them.
   [[nodiscard]] bool replayable() const { return data_->replayable; }
 
   /// Data that another wire format must send back with this item, such as a thought signature. It may be null.
   [[nodiscard]] const Json& extra() const { return data_->extra; }
   [[nodiscard]] PADDOCK_INLINE Item with_extra(Json extra) const;
 
-  /// `json()` and `extra()` as one JSON text, for stores.
+  /// `json()`, `extra()` and the citations as one JSON text, for stores.
   [[nodiscard]] PADDOCK_INLINE std::string stored() const;
 
   /// Whether both are copies of the same item, and not merely equal in content.

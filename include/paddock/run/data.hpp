@@ -137,6 +137,7 @@ struct Position {
   std::optional<std::string> unpriced_model{};
   std::string model{};  ///< The model that answered last.
   TokenCount reported{};
+  std::optional<std::vector<Repair>> repairs{};
 
   // Indices into `items`.
   std::size_t run_begin = 0;

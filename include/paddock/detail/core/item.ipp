@@ -14,6 +14,7 @@ namespace detail {
 
 inline constexpr std::array<std::string_view, 4> role_names{"user", "assistant", "system", "developer"};
 inline constexpr std::string_view item_extra_key = "paddock_extra";
+inline constexpr std::string_view item_citations_key = "paddock_citations";
 
 PADDOCK_INLINE std::string_view role_name(Role role) { return role_names.at(static_cast<std::size_t>(role)); }
 
@@ -149,6 +150,36 @@ inline Item::Body read_item(const Json& item) {
   return Opaque{std::string(type)};
 }
 
+inline Json stored_citations(const std::vector<Citation>& citations) {
+  Json list = Json::array();
+  for (const auto& [begin, end, url, file_id, title, quote] : citations) {
+    list.push_back(
+        {{"begin", begin}, {"end", end}, {"url", url}, {"file_id", file_id}, {"title", title}, {"quote", quote}});
+  }
+  return list;
+}
+
+/// Stored items are untrusted, so each range is kept within `text`.
+inline std::vector<Citation> read_stored_citations(const Json& list, std::string_view text) {
+  std::vector<Citation> citations;
+  for (const Json& entry : list) {
+    const auto field = [&](std::string_view key) { return std::string(string_member(entry, key)); };
+    const auto offset = [&](std::string_view key, std::size_t most) {
+      return member(entry, key).is_number_unsigned() ? std::min(member(entry, key).get<std::size_t>(), most) : 0;
+    };
+    const std::size_t end = offset("end", text.size());
+    citations.push_back({offset("begin", end), end, field("url"), field("file_id"), field("title"), field("quote")});
+  }
+  return citations;
+}
+
+inline bool is_responses_item(const Item::Body& body, const Json& json) {
+  if (const auto* opaque = std::get_if<Opaque>(&body)) {
+    return !opaque->type.starts_with("anthropic.") && !opaque->type.starts_with("gemini.");
+  }
+  return !std::holds_alternative<Reasoning>(body) || json.contains("id");
+}
+
 }  // namespace detail
 
 template <class T>
@@ -175,7 +206,13 @@ PADDOCK_INLINE Item Item::from_json(Json json) {
     data->extra = std::move(*extra);
     json.erase(extra);
   }
-  data->replayable = !std::holds_alternative<Reasoning>(data->body) || json.contains("id");
+  if (const auto citations = json.find(detail::item_citations_key); citations != json.end()) {
+    if (auto* message = std::get_if<Message>(&data->body)) {
+      message->citations = detail::read_stored_citations(*citations, message->text);
+    }
+    json.erase(citations);
+  }
+  data->replayable = detail::is_responses_item(data->body, json);
   data->json = detail::dump_json(json);
   return Item(std::move(data));
 }
@@ -187,9 +224,16 @@ PADDOCK_INLINE Item Item::with_extra(Json extra) const {
 }
 
 PADDOCK_INLINE std::string Item::stored() const {
-  if (extra().is_null()) return data_->json;
-  return detail::concat(
-      {json().substr(0, json().size() - 1), ",\"", detail::item_extra_key, "\":", detail::dump_json(extra()), "}"});
+  std::string text = data_->json;
+  const auto add = [&](std::string_view key, const Json& value) {
+    text.pop_back();
+    text += detail::concat({",\"", key, "\":", detail::dump_json(value), "}"});
+  };
+  if (!extra().is_null()) add(detail::item_extra_key, extra());
+  if (const auto* message = as<Message>(); message != nullptr && !message->citations.empty()) {
+    add(detail::item_citations_key, detail::stored_citations(message->citations));
+  }
+  return text;
 }
 
 }  // namespace paddock

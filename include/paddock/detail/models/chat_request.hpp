@@ -94,7 +94,7 @@ inline RequestBody write_chat_request(const WireRequest& wire) {
   const ModelRequest& request = wire.request;
   const ModelSettings& settings = request.settings;
   RequestBody body = begin_request(wire, {declare_chat_tool, choose_chat_tool});
-  if (request.stream && !wire.quirks.no_stream_options) body.add_json("stream_options", R"({"include_usage":true})");
+  if (wire.streams() && !wire.quirks.no_stream_options) body.add_json("stream_options", R"({"include_usage":true})");
   body.add(wire.quirks.old_max_tokens ? "max_tokens" : "max_completion_tokens", settings.max_output_tokens);
   // Unlike Responses, Chat Completions stores nothing by default.
   if (settings.store == true || !wire.quirks.no_store_field) body.add("store", settings.store);

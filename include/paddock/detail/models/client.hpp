@@ -49,8 +49,8 @@ class ModelClient {
 
  private:
   static ModelEndpoint make_endpoint(const WireFormat& format, ModelOptions options) {
-    options = with_server_resolved(std::move(options));
-    if (options.model.empty()) options.model = "gpt-5.6-luna";
+    options = with_server_resolved(std::move(options), format.vendor);
+    if (options.model.empty()) options.model = format.vendor.model;
     HttpClient http(options.base_url, options.http);
     return {format, std::move(options), std::move(http)};
   }

@@ -13,9 +13,10 @@ namespace detail {
 
 inline ModelRequest with_settings(const ModelRequest& request, const ModelSettings& settings) {
   // The binding stops compiling if a request gains a field, which would otherwise be lost here.
-  const auto& [input, replaced, instructions, tools, schema, prompt, previous, conversation, stream, on_event, stop] =
-      request;
-  return {input, settings, instructions, tools, schema, prompt, previous, conversation, stream, on_event, stop};
+  const auto& [input, replaced, instructions, tools, schema, prompt, previous, conversation, stream, on_event, stop,
+               repairs] = request;
+  return {input,    settings,     instructions, tools,    schema, prompt,
+          previous, conversation, stream,       on_event, stop,   repairs};
 }
 
 }  // namespace detail

@@ -12,35 +12,10 @@
 
 #include <paddock/detail/io/error_text_sanitizer.hpp>
 #include <paddock/detail/io/retry.hpp>
-#include <paddock/detail/models/reply_reader.hpp>
-#include <paddock/detail/models/request_body.hpp>
 #include <paddock/detail/models/server_fault.hpp>
-#include <paddock/detail/models/server_options.hpp>
+#include <paddock/detail/models/wire_format.hpp>
 
 namespace paddock::detail {
-
-struct WireFormat {
-  std::string_view name;
-  std::string_view path;
-  Quirks quirks{};  ///< What the format lacks on every server.
-  RequestBody (*write)(const WireRequest& wire);
-  std::unique_ptr<ReplyReader> (*make_reader)(DeltaSink deltas);
-};
-
-/// The fixed settings of a model server.
-struct ModelEndpoint {
-  WireFormat format;
-  ModelOptions options;
-  HttpClient http;
-
-  /// Adds the known quirks of `server` to `quirks`, except where the options override them.
-  [[nodiscard]] Quirks quirks_for(ServerKind server, const Quirks& quirks) const {
-    Quirks all = with_quirks_of(server, quirks);
-    if (options.custom_tools) all.no_custom_tools = format.quirks.no_custom_tools || !*options.custom_tools;
-    all.schema_disables_tools = options.schema_after_tools.value_or(all.schema_disables_tools);
-    return all;
-  }
-};
 
 /// Gets one reply, in as many attempts as that takes. `wire.quirks` gains what the attempts reveal.
 class ModelCall {
@@ -104,7 +79,8 @@ class ModelCall {
       }
       return !ended;
     };
-    const HttpResponse response = endpoint_.http.send({.path = endpoint_.format.path,
+    const std::string path = endpoint_.format.path(wire_);
+    const HttpResponse response = endpoint_.http.send({.path = path,
                                                        .headers = headers_,
                                                        .body = body_.pieces(),
                                                        .on_body = std::ref(on_body),
@@ -128,7 +104,7 @@ class ModelCall {
   [[nodiscard]] bool is_event_stream(const HttpResponse& head, std::string_view start) const {
     const std::string type = ascii::lower(head.header("content-type"));
     if (ascii::contains(type, "event-stream")) return true;
-    return request_.stream && !start.starts_with('{') && !ascii::contains(type, "json") &&
+    return wire_.streams() && !start.starts_with('{') && !ascii::contains(type, "json") &&
            !ascii::contains(type, "html");
   }
 
@@ -145,8 +121,8 @@ class ModelCall {
 
   [[nodiscard]] HttpHeaders headers() const {
     HttpHeaders all{{"Content-Type", "application/json"},
-                    {"Accept", request_.stream ? "text/event-stream" : "application/json"}};
-    add_server_headers(all, endpoint_.options, current_key(endpoint_.options));
+                    {"Accept", wire_.streams() ? "text/event-stream" : "application/json"}};
+    endpoint_.format.add_headers(all, endpoint_.options, current_key(endpoint_.options));
     all.insert(all.end(), request_.settings.extra_headers.begin(), request_.settings.extra_headers.end());
     return all;
   }

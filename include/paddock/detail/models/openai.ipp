@@ -2,6 +2,8 @@
 
 #include <paddock/models/openai.hpp>
 
+#include <memory>
+#include <string>
 #include <utility>
 
 #include <paddock/detail/models/chat_reply.hpp>
@@ -14,24 +16,19 @@
 namespace paddock {
 namespace detail {
 
-template <class Reader>
-std::unique_ptr<ReplyReader> make_reply_reader(DeltaSink deltas) {
-  return std::make_unique<Reader>(std::move(deltas));
-}
-
 inline constexpr WireFormat responses_format{.name = "Responses",
-                                             .path = "/responses",
+                                             .path = [](const WireRequest&) { return std::string("/responses"); },
                                              .write = write_responses_request,
                                              .make_reader = make_reply_reader<ResponsesReader>};
 
 inline constexpr WireFormat chat_format{.name = "Chat Completions",
-                                        .path = "/chat/completions",
                                         .quirks = {.no_custom_tools = true,
                                                    .no_hosted_tools = true,
                                                    .no_stored_state = true,
                                                    .no_compaction = true,
                                                    .text_only_results = true,
                                                    .parses_arguments = true},
+                                        .path = [](const WireRequest&) { return std::string("/chat/completions"); },
                                         .write = write_chat_request,
                                         .make_reader = make_reply_reader<ChatReader>};
 

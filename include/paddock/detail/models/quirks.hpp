@@ -28,6 +28,7 @@ struct Quirks {
   bool ignores_schema = false;
   bool schema_disables_tools = false;
   bool hides_token_limit = false;  ///< It calls a reply complete though the limit cut it.
+  bool needs_stream = false;       ///< Its replies may take so long that a silent connection would not last.
 
   [[nodiscard]] bool rewrites_history() const {
     return no_custom_tools || text_only_results || parses_arguments || no_images;

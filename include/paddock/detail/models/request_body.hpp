@@ -1,6 +1,6 @@
 #pragma once
 
-// The parts of writing a request that both wire formats share.
+// The parts of writing a request that the wire formats share.
 
 #include <array>
 #include <cstddef>
@@ -23,6 +23,9 @@ struct WireRequest {
   const ModelRequest& request;
   std::string_view model;
   Quirks quirks;
+
+  /// Whether the reply is asked for as a stream, which it may be though nobody wants its deltas.
+  [[nodiscard]] bool streams() const { return request.stream || quirks.needs_stream; }
 
   [[nodiscard]] ToolChoice::Mode choice() const {
     return request.settings.tool_choice ? request.settings.tool_choice->mode : ToolChoice::Mode::automatic;
@@ -218,7 +221,7 @@ inline RequestBody begin_request(const WireRequest& wire, const ToolSyntax& synt
   const ModelSettings& settings = request.settings;
   RequestBody body(settings);
   body.add_text("model", wire.model);
-  if (request.stream) body.add_json("stream", "true");
+  if (wire.streams()) body.add_json("stream", "true");
   body.add("temperature", settings.temperature);
   body.add("top_p", settings.top_p);
   if (!wire.quirks.no_cache_key) body.add("prompt_cache_key", settings.prompt_cache_key);

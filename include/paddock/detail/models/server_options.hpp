@@ -12,27 +12,48 @@
 // Finds the server and its headers from ModelOptions, for both text and realtime sessions.
 namespace paddock::detail {
 
-inline ModelOptions with_openai_variables(ModelOptions options) {
-  if (options.api_key.empty()) options.api_key = ascii::variable("OPENAI_API_KEY");
-  if (options.model.empty()) options.model = ascii::variable("OPENAI_DEFAULT_MODEL");
+/// A vendor's environment variables and defaults.
+struct Vendor {
+  const char* key_variable;
+  const char* url_variable;
+  const char* model_variable;
+  std::string_view base_url;
+  std::string_view model;
+};
+
+inline constexpr Vendor openai_vendor{.key_variable = "OPENAI_API_KEY",
+                                      .url_variable = "OPENAI_BASE_URL",
+                                      .model_variable = "OPENAI_DEFAULT_MODEL",
+                                      .base_url = "https://api.openai.com/v1",
+                                      .model = "gpt-5.6-luna"};
+
+/// Fills what `options` leaves empty from the vendor's variables.
+inline ModelOptions with_variables_of(const Vendor& vendor, ModelOptions options) {
+  if (options.api_key.empty()) options.api_key = ascii::variable(vendor.key_variable);
+  if (options.model.empty()) options.model = ascii::variable(vendor.model_variable);
   if (options.base_url.empty()) {
-    options.base_url = ascii::variable("OPENAI_BASE_URL");
-    if (!options.base_url.empty()) static_cast<void>(Url::parse(options.base_url, "OPENAI_BASE_URL"));
-  }
-  for (const auto& [variable, header] :
-       {std::pair{"OPENAI_ORG_ID", "OpenAI-Organization"}, std::pair{"OPENAI_PROJECT_ID", "OpenAI-Project"}}) {
-    if (std::string id = ascii::variable(variable); !id.empty()) options.headers.try_emplace(header, std::move(id));
+    options.base_url = ascii::variable(vendor.url_variable);
+    if (!options.base_url.empty()) static_cast<void>(Url::parse(options.base_url, vendor.url_variable));
   }
   return options;
 }
 
+inline ModelOptions with_openai_variables(ModelOptions options) {
+  for (const auto& [variable, header] :
+       {std::pair{"OPENAI_ORG_ID", "OpenAI-Organization"}, std::pair{"OPENAI_PROJECT_ID", "OpenAI-Project"}}) {
+    if (std::string id = ascii::variable(variable); !id.empty()) options.headers.try_emplace(header, std::move(id));
+  }
+  return with_variables_of(openai_vendor, std::move(options));
+}
+
 /// Fills in the base URL, the key and the kind of server. Throws UserError if they are invalid.
-inline ModelOptions with_server_resolved(ModelOptions options) {
+inline ModelOptions with_server_resolved(ModelOptions options, const Vendor& vendor = openai_vendor) {
   options.api_key = std::string(ascii::trim(options.api_key.reveal()));
   if (options.base_url.empty() && options.api_key.empty() && !options.token) {
-    throw UserError("there is no API key: set OPENAI_API_KEY, or set OPENAI_BASE_URL to a server that needs none");
+    throw UserError(concat({"there is no API key: set ", vendor.key_variable, ", or set ", vendor.url_variable,
+                            " to a server that needs none"}));
   }
-  if (options.base_url.empty()) options.base_url = "https://api.openai.com/v1";
+  if (options.base_url.empty()) options.base_url = vendor.base_url;
   const Url url = Url::parse(options.base_url, "the base URL");
   if (options.server == ServerKind::automatic) options.server = server_at(url);
   return options;
