@@ -27,6 +27,7 @@ npm_packages=(
   ws@8.23.4 @openai/agents-realtime@0.20.0 zod@4.6.7
   @grpc/grpc-js@1.14.7 @grpc/proto-loader@0.8.1 modal@0.11.2
   e2b@2.62.1 @daytona/sdk@0.227.3 @runloop/api-client@1.32.0 @vercel/sandbox@5.0.0 @cloudflare/sandbox@0.12.10
+  @anthropic-ai/sdk@1.25.0 @google/genai@3.12.0 typescript@7.1.2
   ajv@8.20.0 yaml@2.9.1 protobufjs@7.6.6
 )
 conda_services_of_long_tests=(

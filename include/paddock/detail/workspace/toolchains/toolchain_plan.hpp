@@ -27,9 +27,9 @@ class ToolchainPlan {
   using Path = std::filesystem::path;
   using Patterns = std::initializer_list<std::string_view>;
 
-  ToolchainPlan(const ManifestSpec& manifest, std::map<std::string, std::string> variables,
+  ToolchainPlan(const ManifestSpec& manifest, const std::map<std::string, std::string>& variables,
                 std::span<const Path> hidden)
-      : variables_(std::move(variables)) {
+      : variables_(variables) {
     const auto real = [](const Path& path) { return host::real(std::filesystem::absolute(path)); };
     for (const Entry& entry : manifest.entries) {
       if (const auto* copy = std::get_if<source::LocalDir>(&entry.source)) projects_.push_back(real(copy->host));
