@@ -67,6 +67,9 @@ class RunServices {
   virtual void warn(std::string message) = 0;
   virtual void report(ToolEventKind kind, std::string_view call_id, std::string_view text) = 0;
   virtual void keep_output(ToolContext& /*call*/, std::string_view /*text*/) {}
+  /// Returns the text that the run first had for this part of its prompt, which is `text` the first time. It is saved
+  /// with the run, so that the prompt stays cacheable across resumes.
+  [[nodiscard]] virtual std::string first_text(std::string_view /*part*/, std::string text) { return text; }
 };
 
 }  // namespace detail

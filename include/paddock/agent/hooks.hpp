@@ -19,6 +19,8 @@ struct Hooks {
   std::function<void(ToolContext&)> on_tool_start{};
   std::function<void(ToolContext&, const ToolOutput&)> on_tool_end{};
   std::function<void(RunContext&, std::string_view to)> on_handoff{};
+  /// Called when a request was too long for the model. If this sets `new_history`, the request is sent again.
+  std::function<void(RunContext&, Turn&)> on_overflow{};
 };
 
 }  // namespace paddock

@@ -105,6 +105,9 @@ struct ModelResponse {
   StopReason stop_reason = StopReason::complete;
   std::string stop_detail{};      ///< The server's own reason, if the reply was `interrupted`.
   std::vector<Repair> repairs{};  ///< The further repairs that this request needed.
+  /// Whether the server may drop the oldest input in silence when a request is too long. The run then checks `usage`.
+  bool may_drop_input = false;
+  std::optional<std::int64_t> context_window{};  ///< In tokens, if such a server says what its window is.
 };
 
 struct ModelTraits {

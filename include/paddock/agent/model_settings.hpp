@@ -37,7 +37,7 @@ struct ModelSettings {
   std::optional<ToolChoice> tool_choice{};
   std::optional<bool> parallel_tool_calls{};
   std::optional<bool> store{};
-  std::optional<std::string> prompt_cache_key{};
+  std::optional<std::string> prompt_cache_key{};    ///< A run has a key of its own by default. "" sends none.
   std::optional<std::int64_t> compact_threshold{};  ///< Asks the server to compact past this many tokens.
   std::map<std::string, std::string> metadata{};
   std::map<std::string, Json> extra_body{};  ///< Top-level request fields; each replaces paddock's of that name.

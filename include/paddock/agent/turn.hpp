@@ -32,6 +32,9 @@ struct Turn {
 
   /// Set this to replace the history from now on. If it lacks a call or its result, the other is dropped too.
   std::optional<std::vector<Item>> new_history{};
+
+  /// The most input tokens that the model's server takes, if the run has found that out.
+  std::optional<std::int64_t> token_limit{};
 };
 
 }  // namespace paddock

@@ -14,7 +14,17 @@
 namespace paddock {
 
 /// The kind of server. The client compensates for the ways in which it differs from OpenAI's.
-enum class ServerKind : std::uint8_t { automatic, openai, azure, llama_cpp, vllm, ollama, gemini, anthropic };
+enum class ServerKind : std::uint8_t {
+  automatic,
+  openai,
+  azure,
+  llama_cpp,
+  vllm,
+  ollama,
+  gemini,
+  anthropic,
+  openrouter
+};
 
 struct RetryPolicy {
   int max_retries = 4;

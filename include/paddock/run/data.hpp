@@ -112,6 +112,23 @@ struct SandboxPosition {
   [[nodiscard]] SessionState session_state() const { return {.backend = backend, .id = id}; }
 };
 
+/// The most input tokens that a model's server has been found to take.
+struct TokenLimit {
+  std::string model{};
+  std::int64_t tokens = 0;
+};
+
+/// The last request that a server read whole, kept to notice a server that drops part of a later one.
+struct MeasuredRequest {
+  std::string model{};
+  std::int64_t tokens = 0;  ///< By the server's count.
+  std::size_t preamble_bytes = 0;
+  std::size_t history_bytes = 0;
+  std::size_t items = 0;
+  std::int64_t rewrites = 0;
+  bool counts_follow_size = false;  ///< Whether the server's count has been seen to grow with the history.
+};
+
 /// The part of a run's state that has a fixed size.
 struct Position {
   std::string id{};
@@ -155,6 +172,10 @@ struct Position {
   std::optional<ServerHistory> server{};
   std::optional<std::string> conversation{};
   std::optional<SandboxPosition> sandbox{};
+
+  std::optional<std::string> cache_key{};  ///< It is stored, so that a copy of the run under another id keeps it.
+  std::optional<std::vector<TokenLimit>> token_limits{};
+  std::optional<MeasuredRequest> measured{};
 };
 
 /// The description of the workspace for the agents that run as one user. It never changes, so that prompt caches stay
@@ -162,6 +183,7 @@ struct Position {
 struct WorkspaceOverview {
   std::string user{};
   std::string text{};
+  std::optional<std::string> part{};  ///< If set, `text` is this other part of the prompt, and `user` is empty.
 };
 
 struct RunData;

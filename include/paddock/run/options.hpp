@@ -29,7 +29,7 @@ struct Price {
   double input = 0;
   double output = 0;
   std::optional<double> cached_input{};  ///< Defaults to `input`.
-  std::optional<double> cache_write{};   ///< For input that the server writes to its cache.
+  std::optional<double> cache_write{};   ///< For input written to the cache. Defaults to 1.25 times `input`.
 };
 
 /// No model request is sent once a limit is reached. Nested runs, compaction and memory count toward the limits, as
