@@ -82,7 +82,7 @@ class ModelClient {
   [[nodiscard]] Quirks quirks_of(const std::string& name) const {
     const std::scoped_lock lock(mutex_);
     const auto found = learned_.find(name);
-    return found != learned_.end() ? found->second : first_quirks_;
+    return found != learned_.end() ? found->second : endpoint_.quirks_for(name, first_quirks_);
   }
 
   const bool model_is_named_;

@@ -94,6 +94,11 @@ class RequestBody {
     finish(key, first, transcript_->text());
   }
 
+  /// After `finish`, replaces the text that closes the list and the body, so that the list can have a last element.
+  void close_with(std::string_view literal) {
+    if (tail_ != "}") tail_ = literal;
+  }
+
   [[nodiscard]] std::vector<std::string_view> pieces() const { return {head_, history_, tail_}; }
 
  private:
@@ -187,13 +192,17 @@ inline void add_tool_choice(RequestBody& body, const WireRequest& wire, const To
   }
 }
 
+inline void check_named_tool_is_offered(const WireRequest& wire) {
+  const auto& choice = wire.request.settings.tool_choice;
+  if (wire.choice() == ToolChoice::Mode::named && find_tool_definition(wire.request, choice->name) == nullptr) {
+    throw UserError(concat({"tool_choice names '", choice->name, "', which is not on offer"}));
+  }
+}
+
 inline void add_tools(RequestBody& body, const WireRequest& wire, const ToolSyntax& syntax) {
   const ModelRequest& request = wire.request;
   if (request.tools.empty()) return;  // Servers refuse the other fields without tools.
-  if (wire.choice() == ToolChoice::Mode::named &&
-      find_tool_definition(request, request.settings.tool_choice->name) == nullptr) {
-    throw UserError(concat({"tool_choice names '", request.settings.tool_choice->name, "', which is not on offer"}));
-  }
+  check_named_tool_is_offered(wire);
   std::string list;
   for (const ToolDefinition* tool : request.tools) {
     if (wire.quirks.no_hosted_tools && std::holds_alternative<HostedInput>(tool->input)) {
@@ -207,17 +216,19 @@ inline void add_tools(RequestBody& body, const WireRequest& wire, const ToolSynt
   add_tool_choice(body, wire, syntax);
 }
 
-/// A body with the fields that both formats have.
+inline void refuse_stored_state(const ModelRequest& request) {
+  const auto refuse = [](std::string_view what) {
+    throw UserError(concat({what, " needs a Responses server that stores state, and this one stores none"}));
+  };
+  if (!request.previous_response_id.empty()) refuse("previous_response_id");
+  if (!request.conversation_id.empty()) refuse("conversation_id");
+  if (request.prompt != nullptr) refuse("a stored prompt");
+}
+
+/// A body with the fields that both of OpenAI's formats have.
 inline RequestBody begin_request(const WireRequest& wire, const ToolSyntax& syntax) {
   const ModelRequest& request = wire.request;
-  if (wire.quirks.no_stored_state) {
-    const auto refuse = [](std::string_view what) {
-      throw UserError(concat({what, " needs a Responses server that stores state, and this one stores none"}));
-    };
-    if (!request.previous_response_id.empty()) refuse("previous_response_id");
-    if (!request.conversation_id.empty()) refuse("conversation_id");
-    if (request.prompt != nullptr) refuse("a stored prompt");
-  }
+  if (wire.quirks.no_stored_state) refuse_stored_state(request);
   const ModelSettings& settings = request.settings;
   RequestBody body(settings);
   body.add_text("model", wire.model);

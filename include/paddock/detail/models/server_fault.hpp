@@ -13,6 +13,7 @@
 #include <paddock/core/stop.hpp>
 #include <paddock/core/text.hpp>
 #include <paddock/detail/core/ascii.hpp>
+#include <paddock/detail/models/google_rpc.hpp>
 #include <paddock/net/http.hpp>
 
 namespace paddock::detail {
@@ -102,7 +103,13 @@ inline ServerFault read_fault(const Json& body, int status = 0) {
   }
   fault.status = status != 0 ? status : status_implied_by(fault, member(error, "code"));
   fault.after_acceptance = status == 0;
-  fault.wait = wait_in_message(fault.message);
+  const GoogleErrorDetails details = read_google_details(error);
+  fault.wait = details.retry_delay ? details.retry_delay : wait_in_message(fault.message);
+  if (!details.key_problem.empty()) fault.code = details.key_problem;
+  if (!details.daily_quota.empty()) {
+    fault.message += concat({" (the daily quota ", details.daily_quota, " is used up)"});
+    fault.should_retry = false;
+  }
   return fault;
 }
 

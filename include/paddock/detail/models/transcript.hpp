@@ -17,13 +17,18 @@
 
 namespace paddock::detail {
 
-/// Who an item is from. A group is a sequence of consecutive items from one speaker.
+/// Who an item is from. By default, a group is a sequence of consecutive items from one speaker.
 enum class Speaker : std::uint8_t { caller, model, tool };
 
 inline Speaker speaker_of(const Item& item) {
   if (item.as<ToolResult>() != nullptr) return Speaker::tool;
   return is_model_output(item) ? Speaker::model : Speaker::caller;
 }
+
+/// Whether two neighbouring items are in one group.
+using Grouping = bool (*)(const Item& first, const Item& second);
+
+inline bool has_same_speaker(const Item& first, const Item& second) { return speaker_of(first) == speaker_of(second); }
 
 /// Starts the next element of a JSON list whose brackets are written elsewhere.
 inline std::string& next_element(std::string& list) { return list.append(list.empty() ? "" : ","); }
@@ -74,19 +79,18 @@ using GroupWriter = void (*)(std::span<const Item> group, std::string& list);
 /// caches its last transcript, and a turn writes only the groups that are new.
 class Transcript {
  public:
-  Transcript(const ModelRequest& request, const Quirks& quirks, GroupWriter write)
+  Transcript(const ModelRequest& request, const Quirks& quirks, GroupWriter write, Grouping joins = has_same_speaker)
       : cache_(std::exchange(thread_cache(), {})) {
     const auto items = request.input.items();
-    const bool extends_cache =
-        cache_.write == write && cache_.quirks == quirks && cache_.items.size() < items.size() &&
-        std::ranges::equal(cache_.items, items.first(cache_.items.size()), &Item::is) &&
-        (cache_.items.empty() || speaker_of(cache_.items.back()) != speaker_of(items[cache_.items.size()]));
+    const bool extends_cache = cache_.write == write && cache_.quirks == quirks && cache_.items.size() < items.size() &&
+                               std::ranges::equal(cache_.items, items.first(cache_.items.size()), &Item::is) &&
+                               (cache_.items.empty() || !joins(cache_.items.back(), items[cache_.items.size()]));
     if (!extends_cache) cache_ = {.write = write, .quirks = quirks};
     cache_.text.resize(cache_.stable_bytes);
 
     for (auto start = items.begin() + std::ssize(cache_.items); start != items.end();) {
-      const auto end =
-          std::find_if(start, items.end(), [&](const Item& item) { return speaker_of(item) != speaker_of(*start); });
+      auto end = start + 1;
+      while (end != items.end() && joins(*(end - 1), *end)) ++end;
       append({start, end}, request);
       if (end != items.end()) {  // The last group may still grow.
         cache_.items.insert(cache_.items.end(), start, end);

@@ -19,6 +19,8 @@ struct WireFormat {
   Quirks quirks{};  ///< What the format lacks on every server.
   /// Adds what a kind of server lacks when it speaks this format.
   Quirks (*add_quirks_of)(ServerKind server, Quirks quirks) = with_quirks_of;
+  /// Adds what a model lacks, going by its name.
+  Quirks (*add_model_quirks)(std::string_view model, Quirks quirks) = nullptr;
   std::string (*path)(const WireRequest& wire);  ///< It follows the base URL.
   void (*add_headers)(HttpHeaders& headers, const ModelOptions& options, const Secret& key) = add_server_headers;
   RequestBody (*write)(const WireRequest& wire);
@@ -42,6 +44,12 @@ struct ModelEndpoint {
     if (options.custom_tools) all.no_custom_tools = format.quirks.no_custom_tools || !*options.custom_tools;
     all.schema_disables_tools = options.schema_after_tools.value_or(all.schema_disables_tools);
     return all;
+  }
+
+  /// The same for the known quirks of `model`.
+  [[nodiscard]] Quirks quirks_for(std::string_view model, const Quirks& quirks) const {
+    if (format.add_model_quirks == nullptr) return quirks;
+    return quirks_for(options.server, format.add_model_quirks(model, quirks));
   }
 };
 
