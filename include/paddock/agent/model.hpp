@@ -67,12 +67,26 @@ using ModelEvent = std::variant<TextDelta, ReasoningDelta, ArgumentsDelta, Retry
 
 /// A change to requests that made a server accept them. The run's own record stays whole.
 struct Repair {
-  enum class Kind : std::uint8_t { setting, attachment, images, tool_schema, tool, call, reasoning };
+  enum class Kind : std::uint8_t {
+    setting,       ///< An optional field or feature is left out, or put another way.
+    attachment,    ///< One image or document is left out.
+    images,        ///< Every image is left out.
+    tool_schema,   ///< A tool's schema is corrected, and is not strict.
+    plain_schema,  ///< A tool's schema is cut down to the keywords that every server knows.
+    tool,          ///< A tool is left out, and the model is told its name.
+    hidden_tool,   ///< A tool is left out without a word.
+    reasoning,     ///< The reasoning, signatures and server ids of one reply are left out.
+    call,          ///< A past call and its result are sent as text.
+    long_result,   ///< Only the head and the tail of a result are sent.
+    result,        ///< The text of a result is left out.
+    item,          ///< A past call with its result, or another item from the model, is only mentioned.
+  };
 
   Kind kind = Kind::setting;
   std::string model{};        ///< The model whose requests it applies to.
-  std::string subject{};      ///< Which one of its kind: a setting's or a tool's name, a call's id, or a digest.
-  std::string description{};  ///< What was changed, and what the server had said.
+  std::string server{};       ///< That model's API and host, since two servers may use one name.
+  std::string subject{};      ///< Which one of its kind: a setting's or a tool's name, or a digest.
+  std::string description{};  ///< What was changed and what the server had said. Empty if it needs no warning.
 
   bool operator==(const Repair&) const = default;
 };

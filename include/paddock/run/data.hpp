@@ -154,6 +154,7 @@ struct Position {
   std::optional<std::string> unpriced_model{};
   std::string model{};  ///< The model that answered last.
   TokenCount reported{};
+  /// Those of nested runs too. It only grows, and a journal's entry holds only what is new in it.
   std::optional<std::vector<Repair>> repairs{};
 
   // Indices into `items`.

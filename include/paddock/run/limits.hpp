@@ -18,6 +18,12 @@ inline constexpr std::size_t rejection_bytes = 40'000;  // as much as a command'
 inline constexpr std::size_t run_title_bytes = 200;
 inline constexpr std::size_t queued_events = 1024;
 
+// Recovery from a request that a model's server refuses.
+inline constexpr std::size_t repairs = 1024;   // that one run remembers
+inline constexpr int recovery_requests = 128;  // for one refused request, not counting retries
+inline constexpr std::size_t repair_description_bytes = 1 * kib;
+inline constexpr std::size_t long_result_bytes = 4 * kib;  // what is sent of a result that makes a request too large
+
 // Limits on what a run saves of its sandbox's home folders and /tmp, and of an interrupted command.
 inline constexpr std::size_t outside_bytes = 64 * mib;
 inline constexpr std::size_t outside_entries = 10'000;

@@ -18,6 +18,7 @@
 #include <paddock/detail/engine/answers.hpp>
 #include <paddock/detail/engine/budget.hpp>
 #include <paddock/detail/engine/machine.hpp>
+#include <paddock/detail/engine/repairs.hpp>
 #include <paddock/detail/engine/run_journal.hpp>
 #include <paddock/detail/engine/run_masker.hpp>
 #include <paddock/detail/engine/sandbox_lease.hpp>
@@ -172,7 +173,7 @@ class RunScope final : public RunServices {
     return recorder.within(agent_span.id, ModelSpan{}, [&](Span&, ModelSpan& span) {
       if (recorder.keeps_content()) span.input.assign(new_input.begin(), new_input.end());
       span.model = request.settings.model ? *request.settings.model : model().traits().name;
-      ModelResponse response = model().respond(request);
+      ModelResponse response = respond_with_repairs(request, span.model);
       for (Item& item : response.items) mask.mask(item);
       if (response.model.empty()) response.model = span.model;
       budget.charge(response.usage, response.model);
@@ -180,6 +181,7 @@ class RunScope final : public RunServices {
       span.response_id = response.id;
       span.usage = response.usage;
       if (recorder.keeps_content()) span.output = response.items;
+      for (Repair& repair : response.repairs) keep_repair(repair);
       return response;
     });
   }
@@ -245,6 +247,25 @@ class RunScope final : public RunServices {
   }
 
  private:
+  /// The root run keeps the repairs, so that they outlast a nested run.
+  ModelResponse respond_with_repairs(const ModelRequest& request, const std::string& name) {
+    try {
+      const auto known = root().repairs_.current();
+      if (!known) return model().respond(request);
+      ModelRequest informed = request;
+      informed.repairs = *known;
+      return model().respond(informed);
+    } catch (const UnrepairedRefusal& refusal) {
+      budget.charge(refusal.usage, name);
+      throw;
+    }
+  }
+
+  void keep_repair(Repair& repair) {
+    repair.description = abridge(mask(std::move(repair.description)), limits::repair_description_bytes);
+    if (root().machine.apply(remember_repair, repair) && !repair.description.empty()) warn(repair.description);
+  }
+
   std::optional<Recorder> own_recorder_;  // it comes first, since `recorder` refers to it
 
   ModelSettings settings_;
@@ -277,6 +298,9 @@ class RunScope final : public RunServices {
       setup.host.backend || options.sandbox.session || run.session || (outer != nullptr && outer->may_have_sandbox);
   std::unique_ptr<SandboxLease> lease =
       may_have_sandbox ? sandbox_support().lease(*this) : std::make_unique<SandboxLease>();
+
+ private:
+  RepairList repairs_{machine};
 };
 
 }  // namespace paddock::detail

@@ -14,6 +14,7 @@
 #include <paddock/detail/io/crypto.hpp>
 #include <paddock/run/data.hpp>
 #include <paddock/run/error.hpp>
+#include <paddock/run/limits.hpp>
 #include <paddock/schema/codec.hpp>
 
 // Journals and saved states share one format. A journal entry holds the changes since the previous entry, and a saved
@@ -35,9 +36,11 @@ struct SavedMarks {
   std::int64_t rewrites = 0;
   std::vector<Item> reply{};  ///< Clearing it has the open turn saved whole.
   std::vector<OpenCall> calls{};
+  std::size_t repairs = 0;
 
   [[nodiscard]] static SavedMarks of(const RunData& run) {
     SavedMarks marks{run.at.id, run.items.size(), run.audit.size(), run.bearings.size(), run.at.rewrites, run.reply};
+    if (run.at.repairs) marks.repairs = run.at.repairs->size();
     for (const Call& call : run.calls) {
       OpenCall& mark = marks.calls.emplace_back(OpenCall{call.progress, {}});
       std::ranges::transform(call.nested, std::back_inserter(mark.nested), of);
@@ -80,6 +83,7 @@ struct SavedRun {
   SavedItems outbox{};
   std::optional<std::size_t> bearings_before{};  ///< Version 1 has neither this nor the next.
   std::optional<std::vector<WorkspaceOverview>> bearings{};
+  std::optional<std::size_t> repairs_before{};  ///< How many repairs come before those in `at`.
 };
 
 [[noreturn]] inline void refuse_saved_run(std::string_view why) {
@@ -118,6 +122,10 @@ inline SavedRun to_saved(const RunData& run, const SavedMarks& since) {
   if (run.bearings.size() > since.bearings) {
     saved.bearings.emplace(run.bearings.begin() + static_cast<std::ptrdiff_t>(since.bearings), run.bearings.end());
   }
+  if (auto& repairs = saved.at.repairs; repairs && since.repairs > 0) {
+    saved.repairs_before = std::min(since.repairs, repairs->size());
+    repairs->erase(repairs->begin(), repairs->begin() + static_cast<std::ptrdiff_t>(*saved.repairs_before));
+  }
   if (run.at.rewrites != since.rewrites) saved.base = save_items(run.base);
   const bool same_turn = !since.reply.empty() && std::ranges::equal(run.reply, since.reply, &Item::is);
   if (!same_turn) saved.reply = save_items(run.reply);
@@ -146,6 +154,11 @@ void extend_saved_list(std::vector<T>& list, std::size_t kept, std::vector<T> mo
 
 inline void apply_saved(RunData& run, SavedRun saved) {
   if (run.at.id != saved.at.id) run = {};
+  if (saved.repairs_before) {
+    std::vector<Repair> repairs = std::move(run.at.repairs).value_or(std::vector<Repair>());
+    extend_saved_list(repairs, *saved.repairs_before, std::move(saved.at.repairs).value_or(std::vector<Repair>()));
+    saved.at.repairs = std::move(repairs);
+  }
   run.at = std::move(saved.at);
   extend_saved_list(run.items, saved.items_before, load_items(saved.items));
   extend_saved_list(run.audit, saved.audit_before, std::move(saved.audit));
@@ -223,6 +236,9 @@ inline void finish_loading(RunData& run) {
       (!run.outbox.empty() && !at.conversation) || !calls_agree(run)) {
     refuse_saved_run("its parts do not agree");
   }
+  if (at.repairs && at.repairs->size() > limits::repairs) {
+    refuse_saved_run(concat({"it has more than ", std::to_string(limits::repairs), " repairs"}));
+  }
   run.history = History(run.base);
   for (const Item& item : std::span(run.items).subspan(at.tail_begin)) run.history.push_back(item);
   if ((at.server && at.server->seen > run.history.size()) ||
@@ -257,6 +273,7 @@ inline LastEntry load_last_entry(std::string_view entry) {
       .run = {},
       .marks = {saved.at.id, saved.items_before + saved.items.size(), saved.audit_before + saved.audit.size(),
                 saved.bearings_before.value_or(0) + (saved.bearings ? saved.bearings->size() : 0), saved.at.rewrites}};
+  last.marks.repairs = saved.repairs_before.value_or(0) + (saved.at.repairs ? saved.at.repairs->size() : 0);
   SavedRun part{.at = std::move(saved.at)};
   if (part.at.status != RunStatus::running) {
     part.reply = std::move(saved.reply);
