@@ -105,6 +105,7 @@ struct ModelRequest {
   std::function<void(ModelEvent)> on_event{};  ///< Called on the thread of `respond`. May be empty, and may throw.
   std::stop_token stop{};
   std::span<const Repair> repairs{};  ///< Those that the run's earlier replies reported.
+  bool has_fallback = false;          ///< Another model is asked if this one fails, so a rate limit is not waited out.
 };
 
 /// `interrupted` is any other early end, such as that of an overloaded server. A run then asks again.

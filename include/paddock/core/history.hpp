@@ -37,6 +37,9 @@ namespace detail {
 
 PADDOCK_INLINE bool is_model_output(const Item& item);
 
+/// Adds `item` to the elements of a Responses request's `input`, unless such a server would refuse it.
+PADDOCK_INLINE void append_responses_item(std::string& list, const Item& item);
+
 /// Removes an item's server id. A server rejects an item with an id unless the reasoning of the same reply is sent too.
 PADDOCK_INLINE Item without_server_id(const Item& item);
 

@@ -62,7 +62,7 @@ struct Reasoning {
 };
 
 /// An item that only the server interprets: a compaction, a hosted tool's call, or an unknown type. The type begins
-/// with `anthropic.` or `gemini.` if it is from that vendor's own API.
+/// with `anthropic.` or `gemini.` if it is from that vendor's own API, and with `chat.` if it is from Chat Completions.
 struct Opaque {
   std::string type{};
 };
@@ -98,6 +98,9 @@ class Item {
   [[nodiscard]] const Json& extra() const { return data_->extra; }
   [[nodiscard]] PADDOCK_INLINE Item with_extra(Json extra) const;
 
+  /// A message with other citations, whose ranges are cut to its text. Any other item stays as it is.
+  [[nodiscard]] PADDOCK_INLINE Item with_citations(std::vector<Citation> citations) const;
+
   /// `json()`, `extra()` and the citations as one JSON text, for stores.
   [[nodiscard]] PADDOCK_INLINE std::string stored() const;
 
@@ -120,8 +123,15 @@ class Item {
 };
 
 namespace detail {
+
 PADDOCK_INLINE std::string_view role_name(Role role);
-}
+
+/// Adds the citations among a Responses or Chat Completions server's `annotations` to those of a message. They count
+/// characters in `part`, which begins at byte `start` of the message's text.
+PADDOCK_INLINE std::vector<Citation> with_annotations(std::vector<Citation> citations, const Json& annotations,
+                                                      std::string_view part, std::size_t start = 0);
+
+}  // namespace detail
 
 }  // namespace paddock
 

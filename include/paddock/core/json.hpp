@@ -20,7 +20,8 @@ struct TruncatedJsonError : JsonError {
   TruncatedJsonError() : JsonError("not valid JSON: it ends too soon") {}
 };
 
-/// Parses untrusted text. Throws JsonError if it is malformed or deeper than `limits::json_depth`.
+/// Parses untrusted text. Throws JsonError if it is malformed, or passes `limits::json_depth` or `limits::json_values`.
+/// An escape for half of a surrogate pair becomes U+FFFD.
 PADDOCK_INLINE Json parse_json(std::string_view text);
 
 /// Compact JSON. Bytes that are not UTF-8 become U+FFFD.

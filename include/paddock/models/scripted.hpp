@@ -33,6 +33,8 @@ struct Reply {
 /// Any item, such as `Item::from_json(...)` for a compaction or a hosted tool's call.
 [[nodiscard]] PADDOCK_INLINE Reply item(Item item);
 [[nodiscard]] PADDOCK_INLINE Reply say(std::string text);
+/// A message with sources. Throws UserError if the range of one is not within `text`.
+[[nodiscard]] PADDOCK_INLINE Reply say(std::string text, std::vector<Citation> citations);
 [[nodiscard]] PADDOCK_INLINE Reply refuse(std::string reason);
 /// Reasoning as a Responses server gives it, with an id and encrypted content.
 [[nodiscard]] PADDOCK_INLINE Reply think(const std::string& summary);

@@ -67,6 +67,8 @@ struct RunState {
   [[nodiscard]] double cost() const { return data_.at.cost; }
   /// The final output as text; JSON for a typed one.
   [[nodiscard]] const std::optional<std::string>& output_text() const { return data_.at.final_output; }
+  /// The sources of the answer, with ranges in its message's text. It is empty unless a message ended the run.
+  [[nodiscard]] PADDOCK_INLINE std::span<const Citation> citations() const;
   /// The last response's id, or the conversation's, where the server keeps the history.
   [[nodiscard]] std::string server_history_id() const { return data_.at.server ? data_.at.server->id : std::string(); }
 

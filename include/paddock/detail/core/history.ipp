@@ -6,6 +6,8 @@
 #include <optional>
 #include <unordered_map>
 
+#include <paddock/detail/core/call_ids.hpp>
+
 namespace paddock {
 
 PADDOCK_INLINE History::History(std::span<const Item> items) {
@@ -13,7 +15,7 @@ PADDOCK_INLINE History::History(std::span<const Item> items) {
 }
 
 PADDOCK_INLINE void History::push_back(Item item) {
-  if (item.replayable()) wire_.append(wire_.empty() ? "" : ",").append(item.json());
+  detail::append_responses_item(wire_, item);
   items_.push_back(std::move(item));
 }
 
@@ -43,6 +45,17 @@ inline std::vector<std::optional<std::size_t>> find_partners(std::span<const Ite
 PADDOCK_INLINE bool is_model_output(const Item& item) {
   const auto* message = item.as<Message>();
   return message != nullptr ? message->role == Role::assistant : item.as<ToolResult>() == nullptr;
+}
+
+PADDOCK_INLINE void append_responses_item(std::string& list, const Item& item) {
+  if (!item.replayable()) return;
+  if (!list.empty()) list += ',';
+  const std::string* id = call_ids::of(item);
+  if (id == nullptr || call_ids::fits_responses(*id)) {
+    list += item.json();
+  } else {
+    list += call_ids::with_substitute(item).json();
+  }
 }
 
 PADDOCK_INLINE Item without_server_id(const Item& item) {

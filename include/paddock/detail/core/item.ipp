@@ -7,6 +7,7 @@
 #include <utility>
 
 #include <paddock/core/error.hpp>
+#include <paddock/core/limits.hpp>
 #include <paddock/core/text.hpp>
 
 namespace paddock {
@@ -88,6 +89,46 @@ inline std::string required_string(const Json& item, std::string_view key) {
   return std::string(string_member(item, key));
 }
 
+PADDOCK_INLINE std::vector<Citation> with_annotations(std::vector<Citation> citations, const Json& annotations,
+                                                      std::string_view part, std::size_t start) {
+  if (!annotations.is_array() || annotations.empty()) return citations;
+  const std::size_t first = citations.size();
+  for (const Json& annotation : annotations) {
+    const std::string_view type = string_member(annotation, "type");
+    if (!type.ends_with("_citation") || citations.size() >= limits::citations_per_message) continue;
+    // Chat Completions puts the fields under the type's name.
+    const Json& fields = member(annotation, type).is_object() ? member(annotation, type) : annotation;
+    const auto text = [&](std::string_view key) { return std::string(string_member(fields, key)); };
+    const auto index = [&](std::string_view key) {
+      const Json& given = fields.contains(key) ? member(fields, key) : member(fields, "index");
+      return given.is_number_integer() && given > 0 ? given.get<std::size_t>() : 0;
+    };
+    citations.push_back({.begin = std::min(index("start_index"), index("end_index")),
+                         .end = index("end_index"),
+                         .url = text("url"),
+                         .file_id = text("file_id"),
+                         .title = text("title").empty() ? text("filename") : text("title"),
+                         .quote = text("content")});
+  }
+
+  // One pass over the text turns all the offsets into bytes.
+  std::vector<std::size_t*> offsets;
+  for (std::size_t i = first; i < citations.size(); ++i) {
+    offsets.insert(offsets.end(), {&citations[i].begin, &citations[i].end});
+  }
+  std::ranges::sort(offsets, {}, [](const std::size_t* offset) { return *offset; });
+  std::size_t characters = 0;
+  std::size_t bytes = 0;
+  for (std::size_t* offset : offsets) {
+    for (; characters < *offset && bytes < part.size(); ++characters) {
+      ++bytes;
+      while (bytes < part.size() && (static_cast<unsigned char>(part[bytes]) & 0xC0U) == 0x80U) ++bytes;
+    }
+    *offset = start + bytes;
+  }
+  return citations;
+}
+
 /// Reads content that is a string or a list of parts.
 inline Message read_content(const Json& content) {
   Message message;
@@ -102,7 +143,10 @@ inline Message read_content(const Json& content) {
                                      .file_id = field("file_id"),
                                      .filename = field("filename")});
     }
-    message.text += string_member(part, "text");
+    const std::string_view text = string_member(part, "text");
+    message.citations =
+        with_annotations(std::move(message.citations), member(part, "annotations"), text, message.text.size());
+    message.text += text;
     message.refusal += string_member(part, "refusal");
   }
   return message;
@@ -163,6 +207,7 @@ inline Json stored_citations(const std::vector<Citation>& citations) {
 inline std::vector<Citation> read_stored_citations(const Json& list, std::string_view text) {
   std::vector<Citation> citations;
   for (const Json& entry : list) {
+    if (citations.size() == limits::citations_per_message) break;
     const auto field = [&](std::string_view key) { return std::string(string_member(entry, key)); };
     const auto offset = [&](std::string_view key, std::size_t most) {
       return member(entry, key).is_number_unsigned() ? std::min(member(entry, key).get<std::size_t>(), most) : 0;
@@ -175,7 +220,8 @@ inline std::vector<Citation> read_stored_citations(const Json& list, std::string
 
 inline bool is_responses_item(const Item::Body& body, const Json& json) {
   if (const auto* opaque = std::get_if<Opaque>(&body)) {
-    return !opaque->type.starts_with("anthropic.") && !opaque->type.starts_with("gemini.");
+    return !opaque->type.starts_with("anthropic.") && !opaque->type.starts_with("gemini.") &&
+           !opaque->type.starts_with("chat.");
   }
   return !std::holds_alternative<Reasoning>(body) || json.contains("id");
 }
@@ -220,6 +266,18 @@ PADDOCK_INLINE Item Item::from_json(Json json) {
 PADDOCK_INLINE Item Item::with_extra(Json extra) const {
   auto data = std::make_shared<Data>(*data_);
   data->extra = std::move(extra);
+  return Item(std::move(data));
+}
+
+PADDOCK_INLINE Item Item::with_citations(std::vector<Citation> citations) const {
+  if (as<Message>() == nullptr) return *this;
+  auto data = std::make_shared<Data>(*data_);
+  auto& message = std::get<Message>(data->body);
+  for (Citation& citation : citations) {
+    citation.end = std::min(citation.end, message.text.size());
+    citation.begin = std::min(citation.begin, citation.end);
+  }
+  message.citations = std::move(citations);
   return Item(std::move(data));
 }
 

@@ -3,14 +3,21 @@
 #include <paddock/core/json.hpp>
 
 #include <algorithm>
+#include <cstddef>
+#include <string>
+#include <string_view>
 
 #include <paddock/core/limits.hpp>
+#include <paddock/detail/core/surrogates.hpp>
 
 namespace paddock::detail {
 
-// The parser itself is iterative, but copying and printing a value recurse.
-inline void check_json_depth(std::string_view text) {
+// The parser itself is iterative, but copying and printing a value recurse. A value takes up to 100 bytes of memory,
+// however short its text.
+inline void check_json_size(std::string_view text) {
   if (text.size() <= limits::json_depth) return;
+  const std::size_t most_values = limits::json_values + text.size() / limits::json_bytes_per_value;
+  std::size_t values = 1;
   std::size_t depth = 0;
   bool in_string = false;
   for (std::size_t i = 0; i < text.size(); ++i) {
@@ -26,14 +33,19 @@ inline void check_json_depth(std::string_view text) {
     } else if ((c == ']' || c == '}') && depth > 0) {
       --depth;
     }
+    if (!in_string && (c == ',' || c == '[' || c == '{') && ++values > most_values) {
+      throw JsonError("JSON has more than " + std::to_string(most_values) +
+                      " values, which is the limit for its size (limits::json_values)");
+    }
   }
 }
 
 PADDOCK_INLINE Json parse_json(std::string_view text) {
-  check_json_depth(text);
+  check_json_size(text);
   try {
     return Json::parse(text.data(), text.data() + text.size());
   } catch (const Json::parse_error& error) {
+    if (surrogates::has_lone(text)) return parse_json(surrogates::mended(std::string(text)));
     // The library's own message quotes the input, which may be long or secret.
     if (error.byte > text.size()) throw TruncatedJsonError();
     throw JsonError("not valid JSON: error at byte " + std::to_string(error.byte));

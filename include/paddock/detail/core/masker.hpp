@@ -27,6 +27,11 @@ PADDOCK_INLINE bool is_distinctive(std::string_view value);
 /// number of threads may use it.
 class Masker {
  public:
+  struct Span {
+    std::size_t begin;
+    std::size_t end;
+  };
+
   /// Hides `value` wherever it occurs, however short it is. A distinctive one is also hidden in its JSON-escaped,
   /// percent-encoded and base64 forms. `name` is only for `found_in`.
   PADDOCK_INLINE void hide(std::string_view value, std::string_view name = {});
@@ -50,6 +55,9 @@ class Masker {
   /// `text` with each value replaced by `mask_mark`.
   [[nodiscard]] PADDOCK_INLINE std::string operator()(std::string text) const;
 
+  /// Where `parts` of `text` lie once it is masked. A part that had some of a value has all of its mark.
+  [[nodiscard]] PADDOCK_INLINE std::vector<Span> locate(std::string_view text, std::vector<Span> parts) const;
+
   [[nodiscard]] PADDOCK_INLINE bool finds(std::string_view text) const;
 
   /// The names of the values in `text`, sorted. If none has a name, there is one empty name.
@@ -67,11 +75,6 @@ class Masker {
     std::size_t before = 0;  ///< This many bytes at the start of `text` locate the value, and are not hidden.
     std::size_t after = 0;   ///< The same, at its end.
     bool ends_word = false;  ///< Whether no letter or digit may follow.
-  };
-
-  struct Span {
-    std::size_t begin;
-    std::size_t end;
   };
 
   template <class Visit>

@@ -240,6 +240,33 @@ PADDOCK_INLINE std::string Masker::operator()(std::string text) const {
   return masked.append(text, passed);
 }
 
+PADDOCK_INLINE std::vector<Masker::Span> Masker::locate(std::string_view text, std::vector<Span> parts) const {
+  struct Mark {
+    std::size_t begin;  // of what it hides
+    std::size_t end;
+    std::size_t at;  // in the masked text
+  };
+  const auto after = [](const Mark& mark, std::size_t offset) {
+    return mark.at + mask_mark.size() + offset - mark.end;
+  };
+  std::vector<Mark> marks;
+  for (const Span& span : spans(text, true)) {
+    if (!marks.empty() && span.begin < marks.back().end) {
+      marks.back().end = std::max(marks.back().end, span.end);
+    } else {
+      marks.push_back({span.begin, span.end, marks.empty() ? span.begin : after(marks.back(), span.begin)});
+    }
+  }
+  const auto moved = [&](std::size_t offset, std::size_t within_mark) {
+    const auto next = std::ranges::lower_bound(marks, offset, {}, &Mark::begin);
+    if (next == marks.begin()) return offset;
+    const Mark& mark = *(next - 1);
+    return offset < mark.end ? mark.at + within_mark : after(mark, offset);
+  };
+  for (Span& part : parts) part = {moved(part.begin, 0), moved(part.end, mask_mark.size())};
+  return parts;
+}
+
 PADDOCK_INLINE bool Masker::finds(std::string_view text) const {
   bool found = false;
   for_each_pattern(

@@ -1,9 +1,11 @@
 #pragma once
 
+#include <algorithm>
 #include <memory>
 #include <string>
 #include <string_view>
 #include <utility>
+#include <vector>
 
 #include <paddock/core/item.hpp>
 #include <paddock/core/secret.hpp>
@@ -43,29 +45,15 @@ class RunMasker {
 
   [[nodiscard]] std::string operator()(std::string text) const {
     if (!finds(text)) return text;
-    Masker all;
-    all.add(fixed_);
-    all.add(live_masker());
-    return all(std::move(text));
+    return current()(std::move(text));
   }
 
   /// Masks a message or a result. A call stays as it is, since it must do what the model wrote.
   void mask(Item& item) const {
     const auto* message = item.as<Message>();
     const auto* result = item.as<ToolResult>();
-    if (message != nullptr && finds(message->text)) {
-      // The item keeps its other fields, such as the id that the reasoning before it belongs to.
-      Json json = parse_json(item.json());
-      Json& content = json["content"];
-      if (content.is_string()) {
-        content = (*this)(message->text);
-      } else {
-        std::string text = (*this)(message->text);  // a value may lie across two parts
-        for (Json& part : content) {
-          if (part.contains("text")) part["text"] = std::exchange(text, {});
-        }
-      }
-      item = Item::from_json(std::move(json)).with_extra(item.extra());
+    if (message != nullptr && finds_in(*message)) {
+      item = masked_message(item, *message);
     } else if (result != nullptr && finds(result->text)) {
       ToolResult masked = *result;
       masked.text = (*this)(std::move(masked.text));
@@ -86,6 +74,45 @@ class RunMasker {
   [[nodiscard]] bool finds(std::string_view text) const { return fixed_->finds(text) || live_masker()->finds(text); }
 
  private:
+  [[nodiscard]] Masker current() const {
+    Masker all;
+    all.add(fixed_);
+    all.add(live_masker());
+    return all;
+  }
+
+  [[nodiscard]] bool finds_in(const Message& message) const {
+    return finds(message.text) || std::ranges::any_of(message.citations, [&](const Citation& citation) {
+             return finds(citation.url) || finds(citation.file_id) || finds(citation.title) || finds(citation.quote);
+           });
+  }
+
+  /// The item keeps its other fields, such as the id that the reasoning before it belongs to.
+  [[nodiscard]] Item masked_message(const Item& item, const Message& message) const {
+    const Masker masker = current();
+    Json json = parse_json(item.json());
+    std::string text = masker(message.text);  // a value may lie across two parts
+    if (Json& content = json["content"]; content.is_string()) {
+      content = std::move(text);
+    } else {
+      for (Json& part : content) {
+        if (part.contains("text")) part["text"] = std::exchange(text, {});
+        if (part.contains("annotations")) part["annotations"] = Json::array();  // the server's copy of the citations
+      }
+    }
+
+    std::vector<Citation> citations;
+    std::vector<Masker::Span> parts;
+    parts.reserve(message.citations.size());
+    for (const Citation& citation : message.citations) parts.push_back({citation.begin, citation.end});
+    for (const Masker::Span& part : masker.locate(message.text, std::move(parts))) {
+      const Citation& given = message.citations[citations.size()];
+      citations.push_back(
+          {part.begin, part.end, masker(given.url), masker(given.file_id), masker(given.title), masker(given.quote)});
+    }
+    return Item::from_json(std::move(json)).with_extra(item.extra()).with_citations(std::move(citations));
+  }
+
   std::shared_ptr<const Masker> fixed_;
   std::string given_instructions_;
   std::string masked_instructions_;

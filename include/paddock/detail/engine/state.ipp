@@ -3,6 +3,7 @@
 #include <paddock/run/state.hpp>
 
 #include <paddock/core/text.hpp>
+#include <paddock/detail/engine/answers.hpp>
 #include <paddock/detail/engine/approvals.hpp>
 #include <paddock/detail/engine/machine.hpp>
 #include <paddock/detail/engine/saved.hpp>
@@ -49,6 +50,15 @@ PADDOCK_DEFINE_VALUE(RunState);
 
 PADDOCK_INLINE AuditRecord RunState::audit() const {
   return {id(), data_.at.task_id, data_.at.library_version, data_.audit};
+}
+
+PADDOCK_INLINE std::span<const Citation> RunState::citations() const {
+  if (status() != RunStatus::completed) return {};
+  const std::span<const Item> all = items();
+  std::size_t reply = all.size();
+  while (reply > 0 && detail::is_model_output(all[reply - 1])) --reply;
+  const Message* answer = detail::find_answer(all.subspan(reply));
+  return answer != nullptr ? std::span<const Citation>(answer->citations) : std::span<const Citation>();
 }
 
 PADDOCK_INLINE void RunState::add_input(const Input& input) {

@@ -14,9 +14,9 @@ namespace detail {
 inline ModelRequest with_settings(const ModelRequest& request, const ModelSettings& settings) {
   // The binding stops compiling if a request gains a field, which would otherwise be lost here.
   const auto& [input, replaced, instructions, tools, schema, prompt, previous, conversation, stream, on_event, stop,
-               repairs] = request;
-  return {input,    settings,     instructions, tools,    schema, prompt,
-          previous, conversation, stream,       on_event, stop,   repairs};
+               repairs, has_fallback] = request;
+  return {input,        settings, instructions, tools, schema,  prompt,      previous,
+          conversation, stream,   on_event,     stop,  repairs, has_fallback};
 }
 
 }  // namespace detail
@@ -51,7 +51,9 @@ PADDOCK_INLINE ModelResponse Fallback::respond(const ModelRequest& request) cons
   };
   for (std::size_t i = 0;; ++i) {
     try {
-      ModelResponse response = models_[i].respond(i == 0 ? request : detail::with_settings(request, unnamed));
+      ModelRequest asked = detail::with_settings(request, i == 0 ? request.settings : unnamed);
+      asked.has_fallback = asked.has_fallback || i + 1 < models_.size();
+      ModelResponse response = models_[i].respond(asked);
       if (response.model.empty()) response.model = models_[i].traits().name;
       response.usage += spent;
       if (response.stop_reason != StopReason::interrupted || i + 1 == models_.size()) return response;

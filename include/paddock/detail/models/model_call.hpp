@@ -49,7 +49,7 @@ class ModelCall {
 
  private:
   static RetryLimits limits_of(const RetryPolicy& policy) {
-    return {.attempts = std::min(policy.max_retries, std::numeric_limits<int>::max() - 1) + 1,
+    return {.attempts = std::min<int>(policy.max_retries, std::numeric_limits<int>::max() - 1) + 1,
             .first_pause = policy.first_backoff_time,
             .longest_pause = policy.max_backoff_time,
             .longest_requested_wait = policy.max_requested_wait_time};

@@ -67,6 +67,16 @@ PADDOCK_INLINE Reply item(Item item) { return {.response = {.items = {std::move(
 
 PADDOCK_INLINE Reply say(std::string text) { return item(Message{.role = Role::assistant, .text = std::move(text)}); }
 
+PADDOCK_INLINE Reply say(std::string text, std::vector<Citation> citations) {
+  for (const Citation& citation : citations) {
+    if (citation.begin <= citation.end && citation.end <= text.size()) continue;
+    throw UserError(detail::concat({"a citation of the bytes from ", std::to_string(citation.begin), " to ",
+                                    std::to_string(citation.end), " does not fit a text of ",
+                                    std::to_string(text.size()), " bytes"}));
+  }
+  return item(Message{.role = Role::assistant, .text = std::move(text), .citations = std::move(citations)});
+}
+
 PADDOCK_INLINE Reply refuse(std::string reason) {
   return item(Message{.role = Role::assistant, .refusal = std::move(reason)});
 }
