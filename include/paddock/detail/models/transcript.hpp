@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
+#include <memory>
 #include <span>
 #include <string>
 #include <string_view>
@@ -75,35 +76,43 @@ inline Item adapt_result(const Item& item, const ToolResult& result, const Quirk
 /// Appends the elements for a group to a list.
 using GroupWriter = void (*)(std::span<const Item> group, std::string& list);
 
+/// Takes the place of a GroupWriter where what is written for a group depends on the groups before it.
+class StatefulWriter {
+ public:
+  virtual ~StatefulWriter() = default;
+
+  /// Returns to the state before the last group, which will be written again. Returns false if the text of the earlier
+  /// groups does not suit `request`.
+  virtual bool rewind(const ModelRequest& request) = 0;
+  virtual void write(std::span<const Item> group, bool is_last, const ModelRequest& request, std::string& list) = 0;
+};
+
+using WriterFactory = std::unique_ptr<StatefulWriter> (*)(const Quirks& quirks);
+
 /// A request's history, adapted to a server and serialised. A run calls its model from one thread, so each thread
 /// caches its last transcript, and a turn writes only the groups that are new.
 class Transcript {
  public:
   Transcript(const ModelRequest& request, const Quirks& quirks, GroupWriter write, Grouping joins = has_same_speaker)
       : cache_(std::exchange(thread_cache(), {})) {
-    const auto items = request.input.items();
-    const bool extends_cache = cache_.write == write && cache_.quirks == quirks && cache_.items.size() < items.size() &&
-                               std::ranges::equal(cache_.items, items.first(cache_.items.size()), &Item::is) &&
-                               (cache_.items.empty() || !joins(cache_.items.back(), items[cache_.items.size()]));
-    if (!extends_cache) cache_ = {.write = write, .quirks = quirks};
-    cache_.text.resize(cache_.stable_bytes);
-
-    for (auto start = items.begin() + std::ssize(cache_.items); start != items.end();) {
-      auto end = start + 1;
-      while (end != items.end() && joins(*(end - 1), *end)) ++end;
-      append({start, end}, request);
-      if (end != items.end()) {  // The last group may still grow.
-        cache_.items.insert(cache_.items.end(), start, end);
-        cache_.stable_bytes = cache_.text.size();
-      }
-      start = end;
+    if (cache_.write != write || !extends_cache(request, quirks, joins)) cache_ = {.write = write, .quirks = quirks};
+    append_new_groups(request, joins);
+  }
+  Transcript(const ModelRequest& request, const Quirks& quirks, WriterFactory make_writer, Grouping joins)
+      : cache_(std::exchange(thread_cache(), {})) {
+    if (cache_.make_writer != make_writer || !extends_cache(request, quirks, joins) ||
+        !cache_.writer->rewind(request)) {
+      cache_ = {.quirks = quirks, .make_writer = make_writer, .writer = make_writer(quirks)};
     }
+    append_new_groups(request, joins);
   }
   ~Transcript() { thread_cache() = std::move(cache_); }
   Transcript(const Transcript&) = delete;
   Transcript& operator=(const Transcript&) = delete;
 
   [[nodiscard]] std::string_view text() const { return cache_.text; }
+  /// What the factory made, for a transcript that was given one.
+  [[nodiscard]] const StatefulWriter& writer() const { return *cache_.writer; }
 
  private:
   struct Cache {
@@ -112,6 +121,8 @@ class Transcript {
     std::vector<Item> items{};  // those that the first `stable_bytes` of `text` stand for
     std::size_t stable_bytes = 0;
     std::string text{};
+    WriterFactory make_writer = nullptr;
+    std::unique_ptr<StatefulWriter> writer{};
   };
 
   static Cache& thread_cache() {
@@ -119,7 +130,29 @@ class Transcript {
     return cache;
   }
 
-  void append(std::span<const Item> group, const ModelRequest& request) {
+  [[nodiscard]] bool extends_cache(const ModelRequest& request, const Quirks& quirks, Grouping joins) const {
+    const auto items = request.input.items();
+    return cache_.quirks == quirks && cache_.items.size() < items.size() &&
+           std::ranges::equal(cache_.items, items.first(cache_.items.size()), &Item::is) &&
+           (cache_.items.empty() || !joins(cache_.items.back(), items[cache_.items.size()]));
+  }
+
+  void append_new_groups(const ModelRequest& request, Grouping joins) {
+    const auto items = request.input.items();
+    cache_.text.resize(cache_.stable_bytes);
+    for (auto start = items.begin() + std::ssize(cache_.items); start != items.end();) {
+      auto end = start + 1;
+      while (end != items.end() && joins(*(end - 1), *end)) ++end;
+      append({start, end}, end == items.end(), request);
+      if (end != items.end()) {  // The last group may still grow.
+        cache_.items.insert(cache_.items.end(), start, end);
+        cache_.stable_bytes = cache_.text.size();
+      }
+      start = end;
+    }
+  }
+
+  void append(std::span<const Item> group, bool is_last, const ModelRequest& request) {
     std::vector<Item> adapted;
     std::vector<Attachment> moved;
     for (const Item& item : group) {
@@ -131,6 +164,7 @@ class Transcript {
       adapted.emplace_back(
           Message{.text = "The tools above returned these attachments.", .attachments = std::move(moved)});
     }
+    if (cache_.writer) return cache_.writer->write(adapted, is_last, request, cache_.text);
     cache_.write(adapted, cache_.text);
   }
 
