@@ -51,6 +51,14 @@ using ToolUseBehavior = std::function<std::optional<std::string>(RunContext&, st
 [[nodiscard]] PADDOCK_INLINE ToolUseBehavior stop_on_first_tool();
 [[nodiscard]] PADDOCK_INLINE ToolUseBehavior stop_at_tools(std::vector<std::string> tools);
 
+/// Says which tools are deferred, which means that the model is shown them only once a search has found them.
+struct ToolSearchOptions {
+  /// If unset, the tools of sources such as MCP servers are deferred where there are very many. If true, those and the
+  /// agent's own tools are always deferred. In both cases a tool's `defer_loading` wins. If false, no tool is deferred.
+  std::optional<bool> enabled{};
+  bool on_server = true;  ///< Whether to use the search of the model's server, if it has one, instead of paddock's.
+};
+
 struct AgentOptions {
   Instructions instructions{};
   std::string description{};        ///< Shown to other agents, to help them choose a handoff.
@@ -63,6 +71,7 @@ struct AgentOptions {
   std::optional<std::string> base_instructions{};  ///< Replaces paddock's base prompt for sandbox agents.
   /// Whether the prompt describes the workspace: AGENTS.md files, the date, the tree, git and the programs.
   bool bearings = true;
+  ToolSearchOptions tool_search{};
 };
 
 /// Describes an output type as plain data.

@@ -182,7 +182,7 @@ ToolSpec lower_tool(ToolDefinition definition, F function, ToolOptions<Args> opt
             return call_tool(*function, decode_arguments<Args>(text), call);
           },
           {std::move(approval), std::move(options.is_enabled), options.timeout, options.concurrent, options.effect,
-           options.errors_end_run, std::move(options.guardrails)}};
+           options.errors_end_run, std::move(options.guardrails), options.defer_loading, options.max_output_tokens}};
 }
 
 }  // namespace detail

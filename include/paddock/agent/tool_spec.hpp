@@ -1,6 +1,7 @@
 #pragma once
 
 #include <concepts>
+#include <cstddef>
 #include <cstdint>
 #include <functional>
 #include <optional>
@@ -71,6 +72,10 @@ struct ToolOptions {
   Effect effect = Effect::unknown;
   bool errors_end_run = false;  ///< A failure or time-out throws ToolError, instead of going to the model.
   std::vector<ToolGuardrail> guardrails{};
+  /// If true, the model is shown the tool only once a search has found it. If false, it is always shown. If unset,
+  /// `AgentOptions::tool_search` decides.
+  std::optional<bool> defer_loading{};
+  std::optional<std::size_t> max_output_tokens{};  ///< Of a longer result, the model gets the head and the tail.
 };
 
 /// A tool as plain data, whose arguments are text. Agents accept it directly, and check it at run time.

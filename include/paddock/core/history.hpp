@@ -28,14 +28,21 @@ class History {
   /// Returns the elements of a Responses request's `input` array, as JSON without the brackets.
   [[nodiscard]] std::string_view wire() const { return wire_; }
 
+  /// Whether an item comes from a Responses server's tool search, which other servers and models would refuse.
+  [[nodiscard]] bool has_tool_search() const { return has_tool_search_; }
+
  private:
   std::vector<Item> items_;
   std::string wire_;
+  bool has_tool_search_ = false;
 };
 
 namespace detail {
 
 PADDOCK_INLINE bool is_model_output(const Item& item);
+
+/// Whether the item is a Responses server's search for tools, its result, or a call of a tool that it found.
+PADDOCK_INLINE bool is_from_tool_search(const Item& item);
 
 /// Adds `item` to the elements of a Responses request's `input`, unless such a server would refuse it.
 PADDOCK_INLINE void append_responses_item(std::string& list, const Item& item);

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstddef>
 #include <functional>
 #include <map>
 #include <optional>
@@ -19,6 +20,8 @@ struct McpToolOptions {
   std::optional<bool> idempotent{};  ///< Whether a call may be repeated after a crash or a lost connection.
   std::optional<bool> errors_end_run{};
   std::vector<ToolGuardrail> guardrails{};  ///< A tool's own guardrails run after those of `all_tools`.
+  std::optional<bool> defer_loading{};
+  std::optional<std::size_t> max_output_tokens{};  ///< 10,000 by default, as for a command.
 };
 
 /// Selects and configures the tools that an agent gets from a server. Tools are named as the server names them.

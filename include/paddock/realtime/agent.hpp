@@ -17,6 +17,7 @@ struct RealtimeAgentOptions {
   /// Its `tool_choice`, `parallel_tool_calls`, `max_output_tokens`, `reasoning_effort` and `extra_body` apply.
   ModelSettings settings{};
   Hooks hooks{};
+  ToolSearchOptions tool_search{};  ///< The search is always paddock's own.
 };
 
 namespace detail {
@@ -38,7 +39,8 @@ inline AgentOptions lower_options(RealtimeAgentOptions options) {
           .description = std::move(options.description),
           .prompt = std::move(options.prompt),
           .settings = std::move(options.settings),
-          .hooks = std::move(options.hooks)};
+          .hooks = std::move(options.hooks),
+          .tool_search = options.tool_search};
 }
 
 }  // namespace detail

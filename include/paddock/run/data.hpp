@@ -45,6 +45,7 @@ struct CallProgress {
   std::optional<std::vector<std::string>> hosts{};
   std::optional<std::string> source{};  ///< The tool's source, since another source may take over the name.
   std::optional<std::string> output{};  ///< What a `started` call had printed when it was last saved.
+  std::optional<bool> search{};  ///< Set for a call of paddock's tool search, which does none of the agent's work.
 
   bool operator==(const CallProgress&) const = default;
 };
@@ -74,6 +75,21 @@ struct StandingDecision {
   [[nodiscard]] bool covers(const std::string& caller, const ToolCall& call, const CallProgress& progress) const {
     return agent == caller && tool == subject(call, progress) && source == progress.source;
   }
+};
+
+/// One of the latest distinct calls.
+struct RecentCall {
+  std::int64_t digest = 0;  ///< Of the tool, the arguments and the result.
+  int failures = 0;         ///< In how many turns it has failed. It goes back to 1 when the model does something new.
+  int turn = 0;             ///< The last turn that made the call.
+};
+
+/// What a run remembers in order to notice a model that repeats failing calls.
+struct RecentCalls {
+  std::vector<RecentCall> calls{};  ///< The latest is last.
+  int repeats = 0;                  ///< How many turns in a row have only repeated these calls.
+  int turn = 0;                     ///< The last turn that made a call.
+  std::string tool{};               ///< The tool that failed last.
 };
 
 /// Says who needs a workspace to stay persisted.
@@ -173,6 +189,7 @@ struct Position {
   std::optional<ServerHistory> server{};
   std::optional<std::string> conversation{};
   std::optional<SandboxPosition> sandbox{};
+  std::optional<RecentCalls> recent{};  ///< Unset unless a recent call has failed.
 
   std::optional<std::string> cache_key{};  ///< It is stored, so that a copy of the run under another id keeps it.
   std::optional<std::vector<TokenLimit>> token_limits{};

@@ -11,6 +11,12 @@ struct MaxTurnsError : Error {
   using Error::Error;
 };
 
+/// The model kept repeating calls that failed in the same way, although it was told so. Resuming starts the counts of
+/// repeats and of turns again.
+struct RepeatedCallError : Error {
+  using Error::Error;
+};
+
 struct BudgetError : Error {
   using Error::Error;
 };

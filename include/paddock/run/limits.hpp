@@ -18,6 +18,22 @@ inline constexpr std::size_t rejection_bytes = 40'000;  // as much as a command'
 inline constexpr std::size_t run_title_bytes = 200;
 inline constexpr std::size_t queued_events = 1024;
 
+// Calls that fail in the same way again and again.
+inline constexpr int repeats = 7;
+inline constexpr int failures_before_notice = 3;
+inline constexpr std::size_t recent_calls = 16;  // the longest cycle of calls that is noticed
+
+// Tool search. The tools of an agent's sources are deferred if they exceed either of the first two.
+inline constexpr std::size_t shown_source_tools = 100;
+inline constexpr std::size_t shown_source_bytes = 128 * kib;
+inline constexpr std::size_t loaded_tools = 64;
+inline constexpr std::size_t tools_per_search = 8;
+inline constexpr std::size_t tools_by_name = 32;  // in one search
+inline constexpr std::size_t tools_per_listing = 100;
+inline constexpr std::size_t tool_query_bytes = 4 * kib;
+inline constexpr std::size_t tool_query_words = 32;
+inline constexpr std::size_t tools_in_error = 40;  // how many names the answer to a call of an unknown tool gives
+
 // Recovery from a request that a model's server refuses.
 inline constexpr std::size_t repairs = 1024;   // that one run remembers
 inline constexpr int recovery_requests = 128;  // for one refused request, not counting retries

@@ -82,6 +82,9 @@ struct RunOptions {
   std::string run_id{};               ///< Random by default. Up to 64 letters, digits, '_' or '-'.
   std::string task_id{};              ///< The application's name for the work, for the audit record.
   TraceOptions tracing{};
+  /// How many turns in a row may only repeat earlier calls, of which one fails, before RepeatedCallError. It is 7 by
+  /// default, and at least 3. With 0, repeats are neither pointed out to the model nor stopped.
+  std::optional<int> max_repeats{};
 };
 
 }  // namespace paddock

@@ -104,7 +104,9 @@ PADDOCK_INLINE std::tuple<Tool<"view_image">, Tool<"apply_patch">> Filesystem::t
       .concurrent = apply_patch.concurrent,
       .effect = apply_patch.effect == Effect::unknown ? Effect::workspace : apply_patch.effect,
       .errors_end_run = apply_patch.errors_end_run,
-      .guardrails = apply_patch.guardrails};
+      .guardrails = apply_patch.guardrails,
+      .defer_loading = apply_patch.defer_loading,
+      .max_output_tokens = apply_patch.max_output_tokens};
   if (!apply_patch.needs_approval.never()) {
     patch_options.needs_approval = [ask = apply_patch.needs_approval](RunContext& run, const std::string& text) {
       return detail::patch_needs_approval(ask, run, text);

@@ -16,6 +16,7 @@ PADDOCK_INLINE History::History(std::span<const Item> items) {
 
 PADDOCK_INLINE void History::push_back(Item item) {
   detail::append_responses_item(wire_, item);
+  has_tool_search_ = has_tool_search_ || detail::is_from_tool_search(item);
   items_.push_back(std::move(item));
 }
 
@@ -56,6 +57,12 @@ PADDOCK_INLINE void append_responses_item(std::string& list, const Item& item) {
   } else {
     list += call_ids::with_substitute(item).json();
   }
+}
+
+PADDOCK_INLINE bool is_from_tool_search(const Item& item) {
+  if (const auto* opaque = item.as<Opaque>()) return opaque->type.starts_with("tool_search_");
+  // The arguments cannot match, because their quotes are escaped.
+  return item.as<ToolCall>() != nullptr && item.json().find(R"("namespace":")") != std::string_view::npos;
 }
 
 PADDOCK_INLINE Item without_server_id(const Item& item) {

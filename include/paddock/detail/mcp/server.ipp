@@ -18,7 +18,7 @@ PADDOCK_INLINE McpServer::McpServer(std::string name, McpHttp address, McpOption
 
 PADDOCK_INLINE McpServer McpServer::with(McpPolicy policy) const {
   McpServer copy = *this;
-  copy.policy_ = std::move(policy);
+  copy.policy_ = detail::mcp::with_sorted_names(std::move(policy));
   return copy;
 }
 

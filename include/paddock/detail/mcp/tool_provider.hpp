@@ -17,18 +17,29 @@
 
 namespace paddock::detail::mcp {
 
+/// Sorts the lists of names, which may be as long as the server's list of tools.
+inline McpPolicy with_sorted_names(McpPolicy policy) {
+  if (policy.allow) std::ranges::sort(*policy.allow);
+  std::ranges::sort(policy.block);
+  return policy;
+}
+
+/// `policy` must come from `with_sorted_names`.
 inline bool allows(const McpPolicy& policy, const std::string& tool) {
-  return (!policy.allow || std::ranges::count(*policy.allow, tool) != 0) && std::ranges::count(policy.block, tool) == 0;
+  return (!policy.allow || std::ranges::binary_search(*policy.allow, tool)) &&
+         !std::ranges::binary_search(policy.block, tool);
 }
 
 inline ToolOptions<Json> options_for(const McpPolicy& policy, const McpTool& tool) {
-  ToolOptions<Json> options;
+  ToolOptions<Json> options{.max_output_tokens = limits::mcp_output_tokens};
   const auto apply = [&](const McpToolOptions& given) {
     if (given.needs_approval) options.needs_approval = *given.needs_approval;
     if (given.timeout) options.timeout = given.timeout;
     if (given.concurrent) options.concurrent = *given.concurrent;
     if (given.idempotent) options.effect = *given.idempotent ? Effect::idempotent : Effect::unknown;
     if (given.errors_end_run) options.errors_end_run = *given.errors_end_run;
+    if (given.defer_loading) options.defer_loading = given.defer_loading;
+    if (given.max_output_tokens) options.max_output_tokens = given.max_output_tokens;
     options.guardrails.insert(options.guardrails.end(), given.guardrails.begin(), given.guardrails.end());
   };
   apply(policy.all_tools);
