@@ -15,6 +15,10 @@ namespace paddock::detail::call_ids {
 
 inline constexpr std::size_t short_length = 9;
 
+/// In `Item::extra()`, marks a call to which a Chat Completions server gave an id that is not plain. That id goes back
+/// as it came, since it may hold a signature, or a form that the model relies on.
+inline constexpr std::string_view own_id_key = "chat_id";
+
 constexpr bool is_alphanumeric(char c) { return ascii::is_letter(c) || ascii::is_digit(c); }
 
 /// Mistral's rule, which is the strictest.

@@ -1,7 +1,10 @@
 #pragma once
 
 #include <algorithm>
+#include <cstdint>
+#include <map>
 #include <ranges>
+#include <span>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -9,6 +12,9 @@
 
 #include <paddock/core/limits.hpp>
 #include <paddock/core/text.hpp>
+#include <paddock/detail/core/call_ids.hpp>
+#include <paddock/detail/core/surrogates.hpp>
+#include <paddock/detail/models/reasoning_details.hpp>
 #include <paddock/detail/models/reply_reader.hpp>
 #include <paddock/detail/models/server_fault.hpp>
 #include <paddock/detail/platform/this_process.hpp>
@@ -36,7 +42,7 @@ class ChatReader final : public ReplyReader {
 
   ModelResponse end_stream() override {
     // A gateway may send the end marker after its own connection broke.
-    const auto is_whole = [](const PartialCall& part) { return Json::accept(part.call.arguments); };
+    const auto is_whole = [](const PartialCall& part) { return Json::accept(surrogates::mended(part.call.arguments)); };
     if (!finished_ && !(began_ && done_ && std::ranges::all_of(calls_, is_whole))) throw unfinished_reply();
     return assemble();
   }
@@ -53,11 +59,13 @@ class ChatReader final : public ReplyReader {
     if (!member(chunk, "error").is_null() || string_member(chunk, "object") == "error") throw read_fault(chunk);
     if (response_.id.empty()) response_.id = string_member(chunk, "id");
     if (response_.model.empty()) response_.model = string_member(chunk, "model");
-    if (const Json& usage = member(chunk, "usage"); usage.is_object()) {
-      response_.usage = read_usage(usage, "prompt_tokens", "completion_tokens");
+    for (const Json* holder : {&member(chunk, "x_groq"), &chunk}) {
+      const Json& usage = member(*holder, "usage");
+      if (usage.is_object()) response_.usage = read_usage(usage, "prompt_tokens", "completion_tokens");
     }
     const Json& choices = member(chunk, "choices");
     if (!choices.is_array() || choices.empty() || token_count(choices.front(), "index") != 0) return;
+    if (!member(choices.front(), "error").is_null()) throw read_fault(choices.front());
     if (const Json& message = member(choices.front(), part); message.is_object())
       read_message(message, part == "delta");
 
@@ -69,24 +77,61 @@ class ChatReader final : public ReplyReader {
 
   void read_message(const Json& message, bool partial) {
     began_ = true;
-    // A server that gives both names gives the same text under each.
-    const std::string_view field = string_member(message, "reasoning").empty() ? "reasoning_content" : "reasoning";
-    if (const std::string_view thought = string_member(message, field); !thought.empty()) {
-      reasoning_field_ = field;
-      reasoning_ += thought;
-      emit(ReasoningDelta{std::string(thought)});
+    read_reasoning(message, partial);
+    add_text(string_member(message, "content"));
+    for (const Json& part : list_member(message, "content")) {
+      add_text(string_member(part, "text"));
+      add_reasoning(string_member(part, chat_thinking_part), chat_thinking_part);
+      for (const Json& thought : list_member(part, chat_thinking_part)) {
+        add_reasoning(string_member(thought, "text"), chat_thinking_part);
+      }
     }
-    std::string text(string_member(message, "content"));
-    if (const Json& parts = member(message, "content"); parts.is_array()) {
-      for (const Json& part : parts) text += string_member(part, "text");
+    // An annotation may come before the text that it is about.
+    for (const Json& annotation : list_member(message, "annotations")) {
+      if (annotations_.size() < limits::citations_per_message) annotations_.push_back(annotation);
     }
-    message_.text += text;
-    emit(TextDelta{std::move(text)});
+    for (const Json& tool : list_member(message, "executed_tools")) read_executed_tool(tool);
     message_.refusal += string_member(message, "refusal");
     if (message.contains(chat_signature_key)) signature_ = member(message, chat_signature_key);
-    if (const Json& calls = member(message, "tool_calls"); calls.is_array()) {
-      for (const Json& call : calls) read_call(call, partial);
+    for (const Json& call : list_member(message, "tool_calls")) read_call(call, partial);
+  }
+
+  static std::span<const Json> list_member(const Json& object, std::string_view key) {
+    const auto* list = member(object, key).get_ptr<const Json::array_t*>();
+    return list != nullptr ? std::span<const Json>(*list) : std::span<const Json>();
+  }
+
+  /// A server that gives reasoning in several fields gives the same text in each.
+  void read_reasoning(const Json& message, bool partial) {
+    const std::string_view field = string_member(message, "reasoning").empty() ? "reasoning_content" : "reasoning";
+    add_reasoning(string_member(message, field), field);
+    for (const Json& detail : list_member(message, chat_details_key)) {
+      details_.add(detail, partial);
+      if (reasoning_field_.empty()) add_reasoning(ReasoningDetails::text_of(detail), {});
     }
+  }
+
+  void add_reasoning(std::string_view text, std::string_view field) {
+    if (text.empty()) return;
+    reasoning_field_ = field;
+    reasoning_ += text;
+    emit(ReasoningDelta{std::string(text)});
+  }
+
+  void add_text(std::string_view text) {
+    message_.text += text;
+    emit(TextDelta{std::string(text)});
+  }
+
+  /// Groq reports the tools that it ran itself. A stream gives each when it starts, and again with its output.
+  void read_executed_tool(const Json& tool) {
+    const std::int64_t index = tool.contains("index") ? token_count(tool, "index") : std::ssize(executed_);
+    executed_.insert_or_assign(index, Item::from_json({{"type", "chat.executed_tool"}, {"tool", tool}}));
+    if (executed_.size() > limits::calls_per_reply) throw_too_many_calls();
+  }
+
+  [[noreturn]] static void throw_too_many_calls() {
+    throw JsonError(concat({"it has more than ", std::to_string(limits::calls_per_reply), " tool calls"}));
   }
 
   void read_call(const Json& fragment, bool partial) {
@@ -120,9 +165,7 @@ class ChatReader final : public ReplyReader {
   }
 
   PartialCall& begin_call(const Json& fragment) {
-    if (calls_.size() == limits::calls_per_reply) {
-      throw JsonError(concat({"it has more than ", std::to_string(limits::calls_per_reply), " tool calls"}));
-    }
+    if (calls_.size() == limits::calls_per_reply) throw_too_many_calls();
     const std::string id(string_member(fragment, "id"));
     const bool usable = !id.empty() && std::ranges::count(calls_, id, &PartialCall::given_id) == 0;
     calls_.push_back({member(fragment, "index"), id, {.id = usable ? id : "call_" + random_hex(24)}});
@@ -130,19 +173,36 @@ class ChatReader final : public ReplyReader {
   }
 
   ModelResponse assemble() {
-    const auto add = [&](const Item& item, std::string_view key, Json value) {
-      response_.items.push_back(value.is_null() ? item : item.with_extra({{key, std::move(value)}}));
+    const auto add = [&](const Item& item, Json::object_t extra) {
+      std::erase_if(extra, [](const auto& entry) { return entry.second.is_null(); });
+      response_.items.push_back(extra.empty() ? item : item.with_extra(std::move(extra)));
     };
-    if (!reasoning_.empty()) add(Reasoning{std::move(reasoning_)}, chat_reasoning_key, reasoning_field_);
+    const auto add_signed = [&](const Item& item, Json signature) {
+      if (signature.is_null()) return response_.items.push_back(item);
+      add(item, {{std::string(chat_signature_key), std::move(signature)}});
+    };
+    if (Json details = details_.take(); !reasoning_.empty() || !details.is_null()) {
+      add(Reasoning{std::move(reasoning_)},
+          {{std::string(chat_reasoning_key), reasoning_field_.empty() ? Json() : Json(reasoning_field_)},
+           {std::string(chat_details_key), std::move(details)}});
+    }
+    for (const auto& [index, item] : executed_) response_.items.push_back(item);
     if (!message_.text.empty() || !message_.refusal.empty()) {
-      add(std::move(message_), chat_signature_key, std::move(signature_));
+      message_.citations = with_annotations({}, annotations_, message_.text);
+      add_signed(std::move(message_), std::move(signature_));
     }
     for (PartialCall& part : calls_) {
       if (part.call.name.empty() && response_.stop_reason == StopReason::complete) {
         throw JsonError("a tool call has no name");
       }
       if (part.call.arguments.empty()) part.call.arguments = "{}";
-      add(std::move(part.call), chat_signature_key, std::move(part.signature));
+      part.call.arguments = surrogates::mended(std::move(part.call.arguments));
+      if (call_ids::is_plain(part.call.id)) {
+        add_signed(std::move(part.call), std::move(part.signature));
+      } else {
+        add(std::move(part.call),
+            {{std::string(chat_signature_key), std::move(part.signature)}, {std::string(call_ids::own_id_key), true}});
+      }
     }
     return std::move(response_);
   }
@@ -152,6 +212,9 @@ class ChatReader final : public ReplyReader {
   Json signature_;
   std::string reasoning_;
   std::string_view reasoning_field_;
+  ReasoningDetails details_;
+  Json annotations_;
+  std::map<std::int64_t, Item> executed_;
   std::vector<PartialCall> calls_;
   bool began_ = false;
   bool finished_ = false;

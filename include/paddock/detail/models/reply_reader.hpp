@@ -18,6 +18,10 @@ namespace paddock::detail {
 // Keys of `Item::extra()`: Gemini's thought signature, and the field in which a Chat Completions server gave reasoning.
 inline constexpr std::string_view chat_signature_key = "extra_content";
 inline constexpr std::string_view chat_reasoning_key = "chat_field";
+// OpenRouter's blocks of reasoning, under the same key in a message and in `Item::extra()`.
+inline constexpr std::string_view chat_details_key = "reasoning_details";
+// Stands for the field where reasoning came in parts of the content, as Mistral's does.
+inline constexpr std::string_view chat_thinking_part = "thinking";
 
 /// Builds one reply from a whole body or from a stream. It throws ServerFault for an error that the reply reports,
 /// JsonError for a malformed one, and HttpError for an incomplete one.
@@ -75,12 +79,19 @@ inline std::int64_t token_count(const Json& object, std::string_view key) {
 inline Usage read_usage(const Json& usage, const std::string& input, const std::string& output) {
   const Json& input_details = member(usage, input + "_details");
   const std::int64_t input_tokens = token_count(usage, input);
+  // Mistral, DeepSeek, Moonshot and gateways for Claude have names of their own for the cache's share.
+  const auto cache_count = [&](std::string_view key, std::initializer_list<std::string_view> other_keys) {
+    std::int64_t count = token_count(input_details, key);
+    for (const std::string_view other : other_keys) count = count != 0 ? count : token_count(usage, other);
+    return count;
+  };
   return {.requests = 1,
           .input_tokens = input_tokens,
           // Gemini counts thinking in the total alone.
           .output_tokens = std::max(token_count(usage, output), token_count(usage, "total_tokens") - input_tokens),
-          .cached_tokens = token_count(input_details, "cached_tokens"),
-          .cache_write_tokens = token_count(input_details, "cache_write_tokens"),
+          .cached_tokens = cache_count("cached_tokens", {"num_cached_tokens", "prompt_cache_hit_tokens",
+                                                         "cached_tokens", "cache_read_input_tokens"}),
+          .cache_write_tokens = cache_count("cache_write_tokens", {"cache_creation_input_tokens"}),
           .reasoning_tokens = token_count(member(usage, output + "_details"), "reasoning_tokens")};
 }
 

@@ -1,13 +1,16 @@
 #pragma once
 
+#include <cstddef>
+#include <cstdint>
 #include <map>
 #include <optional>
 #include <string>
 #include <string_view>
 #include <utility>
-#include <vector>
 
+#include <paddock/core/limits.hpp>
 #include <paddock/core/text.hpp>
+#include <paddock/detail/core/surrogates.hpp>
 #include <paddock/detail/models/reply_reader.hpp>
 #include <paddock/detail/models/server_fault.hpp>
 
@@ -25,8 +28,7 @@ class ResponsesReader final : public ReplyReader {
       fault.should_retry = status == "failed";
       throw ServerFault(std::move(fault));
     }
-    ModelResponse response{.items = std::move(streamed_),
-                           .usage = read_usage(member(body, "usage"), "input_tokens", "output_tokens"),
+    ModelResponse response{.usage = read_usage(member(body, "usage"), "input_tokens", "output_tokens"),
                            .id = std::string(string_member(body, "id")),
                            .model = std::string(string_member(body, "model"))};
     if (status == "incomplete") {
@@ -34,12 +36,13 @@ class ResponsesReader final : public ReplyReader {
       set_stop_reason(response, reason.empty() ? "max_output_tokens" : reason);
       if (response.stop_reason == StopReason::complete) response.stop_reason = StopReason::interrupted;
     }
+    for (const auto& [index, item] : streamed_) response.items.push_back(item);
     // Some streams give the items only one by one, and some only here.
     const Json& output = member(body, "output");
     if (!output.is_array() && response.items.empty()) throw JsonError("it has no 'output' list");
     if (output.is_array() && output.size() > response.items.size()) {
       response.items.clear();
-      for (Json& item : body["output"]) response.items.push_back(Item::from_json(std::move(item)));
+      for (Json& item : body["output"]) response.items.push_back(read_output(std::move(item)));
     }
     return response;
   }
@@ -64,7 +67,9 @@ class ResponsesReader final : public ReplyReader {
     } else if (type == "response.output_item.added") {
       note_call(member(event, "item"));
     } else if (type == "response.output_item.done") {
-      streamed_.push_back(Item::from_json(std::move(event["item"])));
+      finish_item(token_count(event, "output_index"), std::move(event["item"]));
+    } else if (type == "response.output_text.annotation.added") {
+      note_annotation(event);
     } else if (type == "response.completed" || type == "response.incomplete" || type == "response.failed") {
       Json& body = event["response"];
       if (!body.is_object()) throw JsonError("its last event has no 'response'");
@@ -88,6 +93,31 @@ class ResponsesReader final : public ReplyReader {
            (name.ends_with(".done") && name != "response.output_item.done");
   }
 
+  static Item read_output(Json item) {
+    if (string_member(item, "type") == "function_call" && surrogates::has_lone(string_member(item, "arguments"))) {
+      item["arguments"] = surrogates::mended(item["arguments"].get<std::string>());
+    }
+    return Item::from_json(std::move(item));
+  }
+
+  /// A part of a message that does not repeat its annotations gets those that were streamed.
+  void finish_item(std::int64_t index, Json item) {
+    if (auto streamed = annotations_.extract(index); streamed && member(item, "content").is_array()) {
+      Json& parts = item["content"];
+      for (auto& [at, annotations] : streamed.mapped()) {
+        if (at >= parts.size() || !parts[at].is_object() || !member(parts[at], "annotations").empty()) continue;
+        parts[at]["annotations"] = std::move(annotations);
+      }
+    }
+    streamed_.emplace(index, read_output(std::move(item)));
+  }
+
+  void note_annotation(const Json& event) {
+    if (++annotation_count_ > limits::citations_per_message) return;
+    const auto part = static_cast<std::size_t>(token_count(event, "content_index"));
+    annotations_[token_count(event, "output_index")][part].push_back(member(event, "annotation"));
+  }
+
   void note_call(const Json& item) {
     if (!item.contains("call_id")) return;
     latest_call_ = {.id = std::string(string_member(item, "call_id")),
@@ -95,7 +125,9 @@ class ResponsesReader final : public ReplyReader {
     calls_[std::string(string_member(item, item.contains("id") ? "id" : "call_id"))] = latest_call_;
   }
 
-  std::vector<Item> streamed_;
+  std::multimap<std::int64_t, Item> streamed_;  // by their place in the output, as they may finish in another order
+  std::map<std::int64_t, std::map<std::size_t, Json>> annotations_;  // by the places of their item and their part
+  std::size_t annotation_count_ = 0;
   std::map<std::string, ToolCall, std::less<>> calls_;  // by the id of their item
   ToolCall latest_call_;
   std::optional<ModelResponse> whole_;
