@@ -41,8 +41,15 @@ TEST_CASE("a server that compacts is given a threshold that fits the model") {
     fetcher(compaction).run(model.with_traits({name, compacts}));
     return model.requests()[0].settings.compact_threshold;
   };
-  CHECK(sent({}, "gpt-5.4") == 942'818);
-  CHECK(sent({}, "gpt-5.4-mini-2026-03-17") == 360'000);
+  for (const char* name : {"gpt-5.4", "gpt-5.4-mini-2026-03-17", "gpt-5.6", "openai/gpt-5.6-sol", "gpt-6.2-sol"}) {
+    CHECK(sent({}, name) == 244'800);
+  }
+  for (const char* name : {"claude-haiku-4-5", "anthropic/claude-sonnet-4.5", "google/gemini-3.1-pro-preview"}) {
+    CHECK(sent({}, name) == 180'000);
+  }
+  CHECK(sent({}, "us.anthropic.claude-opus-4-8") == 784'800);
+  CHECK(sent({}, "anthropic/claude-haiku-5.5") == 90'000);
+  CHECK(sent({}, "models/gemini-2.5-flash") == 943'718);
   CHECK(sent({}, "gpt-5.2-chat-latest") == 115'200);
   CHECK(sent({}, "unheard-of") == 240'000);
   CHECK(sent({.threshold = 5000}, "gpt-5.4") == 5000);

@@ -46,8 +46,10 @@ TEST_CASE("a model that is silent twice is reminded, for that turn alone") {
   const pd::ScriptedModel model{script::say(""), script::say(""), call_add(), script::say(""), script::say("3")};
   CHECK(pd::Runner{model}.run(pd::agent<"a">({.instructions = "Help."}, add_tool()), "go").turns() == 2);
   const auto requests = model.requests();
-  for (const std::size_t i : {0U, 1U, 3U, 4U}) CHECK(requests.at(i).instructions == "Help.");
-  CHECK_THAT(requests.at(2).instructions, contains("Help.") && contains("neither a tool call nor a final answer"));
+  for (const auto& request : requests) CHECK(request.instructions == "Help.");
+  for (const std::size_t i : {0U, 1U, 3U, 4U}) CHECK(requests.at(i).input.size() == (i < 2 ? 1 : 3));
+  REQUIRE(requests.at(2).input.size() == 2);
+  CHECK_THAT(requests[2].input.back().as<pd::Message>()->text, contains("neither a tool call nor a final answer"));
 }
 
 TEST_CASE("the answer is the last message that says something and is no commentary") {

@@ -128,11 +128,12 @@ TEST_CASE("the console has one line a span, which a model's text cannot break") 
   CHECK(out.str() ==
         "03:04:05.005 0af76519 guardrail on_topic, 5.0 ms, tripped\n"
         "03:04:05.020 0af76519 sandbox start, 15 ms\n"
-        "03:04:06.270 0af76519 model gpt-test, 1.25 s, 1200 in, 30 out\n"
+        "03:04:06.270 0af76519 model gpt-test, 1.25 s, 1200 in, 30 out, 1000 cached, 50 written to cache\n"
         "03:04:06.500 0af76519 tool apply_patch, 230 ms\n"
         "03:04:06.501 0af76519 handoff coder → reviewer, 1.0 ms\n"
         "03:04:06.990 0af76519 agent coder, 1.99 s\n"
-        "03:04:07.000 0af76519 run Fix a bug, 2.00 s, 1200 in, 30 out, failed: out of turns\n"
+        "03:04:07.000 0af76519 run Fix a bug, 2.00 s, 1200 in, 30 out, 1000 cached, 50 written to cache, failed: out "
+        "of turns\n"
         "03:04:05.001 0af76519 tool \\x1b[2Jx y, 1.0 ms, failed: bad\\x0d\\x07\n");
 }
 

@@ -61,6 +61,13 @@ void offer_resume(const pd::RunSummary& run, const Context& context) {
   offer(context, "Reject:", "resume", id + " --reject \"REASON\"");
 }
 
+/// Returns a sentence on the share of input tokens that the server read from its cache, rounded down.
+std::string cached_share(const pd::Usage& usage) {
+  if (usage.input_tokens <= 0) return {};
+  const double share = 100 * static_cast<double>(usage.cached_tokens) / static_cast<double>(usage.input_tokens);
+  return " " + std::to_string(static_cast<int>(std::clamp(share, 0.0, 100.0))) + "% of the input was cached.";
+}
+
 }  // namespace
 
 std::string describe(const Launch& flags) {
@@ -98,7 +105,7 @@ Outcome conclude(const pd::RunSummary& run, const Launch& flags, const Context& 
   console.say("Run " + run.id + " " + std::string(condition_of(run)) + ": " +
                   counted(static_cast<std::uint64_t>(run.turns), "turn") + ", " +
                   counted(static_cast<std::uint64_t>(run.usage.total_tokens()), "token") +
-                  (is_idle ? ", no file changed." : "."),
+                  (is_idle ? ", no file changed." : ".") + cached_share(run.usage),
               Style::bold);
   if (summary && !is_idle) offer_changes(run, *summary, flags, context);
   offer_resume(run, context);

@@ -48,9 +48,10 @@ inline void share_tool_options(std::vector<ToolSpec>& tools) {
 
 PADDOCK_INLINE void share_functions(AgentSpec& agent) {
   // The binding stops compiling if a hook is added.
-  auto& [agent_start, agent_end, model_start, model_end, tool_start, tool_end, handed_off] = agent.options.hooks;
+  auto& [agent_start, agent_end, model_start, model_end, tool_start, tool_end, handed_off, overflow] =
+      agent.options.hooks;
   [](auto&... each) { (share_function(each), ...); }(agent_start, agent_end, model_start, model_end, tool_start,
-                                                     tool_end, handed_off, agent.options.tool_use_behavior);
+                                                     tool_end, handed_off, overflow, agent.options.tool_use_behavior);
   share_tool_options(agent.tools);
   share_guardrails(agent.tool_guardrails);
   for (auto& capability : agent.capabilities) share_tool_options(capability.tools);

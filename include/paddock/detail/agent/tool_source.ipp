@@ -8,6 +8,7 @@
 
 #include <paddock/core/name.hpp>
 #include <paddock/core/text.hpp>
+#include <paddock/detail/core/ascii.hpp>
 #include <paddock/detail/io/crypto.hpp>
 
 namespace paddock::detail {
@@ -20,11 +21,29 @@ PADDOCK_INLINE std::string fit_tool_name(std::string_view name) {
   return concat({likeness, "_", sha256(name).hex().substr(0, hash_digits)});
 }
 
+/// Lists a source's tools in the order that the run first saw them in, and any new ones after those, by name. A server
+/// may list them in any order, and a new order would be a new prefix to the prompt cache.
+inline std::vector<ToolSpec> list_in_first_order(const ToolSource& source, RunContext& run) {
+  std::vector<ToolSpec> tools = source.list(run);
+  if (tools.empty()) return tools;
+  std::string names;
+  for (const ToolSpec& tool : tools) names.append(tool.definition.name) += '\n';
+  const std::string first = run.services().first_text(concat({"tools of ", run.agent(), " from ", source.name}), names);
+  if (first == names) return tools;
+  std::map<std::string_view, std::size_t> ranks;
+  for (const std::string_view name : ascii::split(first, "\n")) ranks.emplace(name, ranks.size());
+  std::ranges::sort(tools, {}, [&](const ToolSpec& tool) {
+    const auto found = ranks.find(tool.definition.name);
+    return std::pair(found != ranks.end() ? found->second : ranks.size(), std::string_view(tool.definition.name));
+  });
+  return tools;
+}
+
 PADDOCK_INLINE std::vector<SourcedTool> list_sourced_tools(std::span<const ToolSource> sources,
                                                            std::span<const std::string_view> taken, RunContext& run) {
   std::vector<SourcedTool> tools;
   for (const ToolSource& source : sources) {
-    for (ToolSpec& tool : source.list(run)) tools.push_back({&source, std::move(tool)});
+    for (ToolSpec& tool : list_in_first_order(source, run)) tools.push_back({&source, std::move(tool)});
   }
 
   // A qualified name may displace a tool that has it as its own, which is then qualified in turn.

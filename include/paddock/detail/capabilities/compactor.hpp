@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstddef>
+#include <cstdint>
 #include <optional>
 #include <set>
 #include <span>
@@ -83,6 +84,13 @@ inline std::size_t estimate_request_tokens(const Turn& turn) {
          tokens_in(weight_of(items.subspan(std::min(turn.reported.items, items.size()))));
 }
 
+/// Returns how many tokens of input the server takes beside the longest reply, if the run knows its limit.
+inline std::optional<std::int64_t> input_room(const Turn& turn) {
+  if (!turn.token_limit || *turn.token_limit <= 0) return std::nullopt;
+  const std::int64_t reply = turn.settings.max_output_tokens.value_or(0);
+  return *turn.token_limit - std::clamp<std::int64_t>(reply, 0, *turn.token_limit / 2);
+}
+
 /// Shortens one history so that it has room to grow. All sizes are weights, as `weight_of` defines them.
 class Compactor {
  public:
@@ -96,23 +104,27 @@ class Compactor {
 
   /// Returns a history of about half of `tokens`, or nothing if the history cannot be made smaller.
   std::optional<std::vector<Item>> fit(std::size_t tokens) {
-    // Bytes per token vary widely between code, logs and languages, so the ratio comes from the server's own count.
     const std::size_t weight = preamble_weight(turn_) + weight_of(items_);
-    const double per_token = static_cast<double>(weight) / static_cast<double>(estimate_request_tokens(turn_) + 1);
-    auto budget = static_cast<std::size_t>(per_token * static_cast<double>(tokens));
+    std::size_t budget = weight_of_tokens(tokens, weight);
     // The agent needs room to work even if the task and the instructions fill the whole budget.
     budget = std::max(budget, fixed_weight() + budget / 4);
+    if (const auto room = input_room(turn_)) {
+      budget = std::min(budget, weight_of_tokens(static_cast<std::size_t>(*room - *room / 10), weight));
+    }
     return weight > budget ? shrink(budget, turn_start(items_.size())) : std::nullopt;
   }
 
-  /// Like `fit`, for a request that the server rejected as too long. The size of the context window is unknown, but
+  /// Like `fit`, for a request that the server rejected as too long. If the server did not state its limit,
   /// everything before the last turn is known to have fitted.
   std::optional<std::vector<Item>> fit_after_overflow() {
     constexpr std::size_t likely_to_fit = 16'000 * bytes_per_token;
     const std::size_t last = turn_start(items_.size());
     const std::size_t fitted = preamble_weight(turn_) + weight_of(items_.first(last));
     const std::size_t refused = fitted + weight_of(items_.subspan(last));
-    const std::size_t budget = std::min(refused * 3 / 4, std::max(fitted, std::min(refused / 4, likely_to_fit)));
+    const auto room = input_room(turn_);
+    const std::size_t budget =
+        std::min(refused * 3 / 4, room ? weight_of_tokens(static_cast<std::size_t>(*room - *room / 5), refused)
+                                       : std::max(fitted, std::min(refused / 4, likely_to_fit)));
     const bool last_can_fit = weight_of(truncate_results(items_.subspan(last), old_result_bytes)) <= budget;
     auto smaller = last_can_fit ? shrink(budget, last) : std::nullopt;
     // A call's arguments cannot be truncated, so a last turn that is too large by itself must be summarised.
@@ -127,6 +139,14 @@ class Compactor {
 
   static constexpr std::size_t min_room = 1024;
   static constexpr std::size_t old_result_bytes = 320;
+
+  /// Bytes per token vary widely between code, logs and languages, so the ratio comes from the server's own count.
+  /// `weight` is that of the whole request.
+  [[nodiscard]] std::size_t weight_of_tokens(std::size_t tokens, std::size_t weight) const {
+    constexpr double most = 1e15;
+    const double per_token = static_cast<double>(weight) / static_cast<double>(estimate_request_tokens(turn_) + 1);
+    return static_cast<std::size_t>(std::min(per_token * static_cast<double>(tokens), most));
+  }
 
   /// Whether the item is a message from the caller, as opposed to the model or paddock itself.
   static bool is_input_message(const Item& item) {
@@ -154,6 +174,7 @@ class Compactor {
     std::vector<std::size_t> found;
     for (const auto& [i, item] : ranges::views::enumerate(items_)) {
       if (!is_input_message(item) || item.as<Message>()->role != Role::user) continue;
+      if (item.as<Message>()->text.starts_with("[Automatic notice]")) continue;
       if (std::ranges::count(task_, item.json(), &Item::json) > 0) continue;
       if (found.empty() || item.json().size() >= long_message) found.push_back(i);
     }

@@ -73,10 +73,10 @@ class ReplyRetries {
     if (overloaded) sleep_or_throw(delay, stop);
   }
 
-  /// Returns text to add to the instructions. The first retry repeats the request unchanged, so that it hits the prompt
+  /// Returns text to add to the request. The first retry repeats the request unchanged, so that it hits the prompt
   /// cache. A model that has given no answer twice is unlikely to give one unless the request changes.
   [[nodiscard]] std::string_view reminder() const {
-    return silences_ < 2 ? "" : "\n\nYour last reply had neither a tool call nor a final answer. Give one of them now.";
+    return silences_ < 2 ? "" : "Your last reply had neither a tool call nor a final answer. Give one of them now.";
   }
 
  private:
@@ -95,7 +95,9 @@ ModelResponse ask_until_answered(ModelRequest request, const Respond& respond) {
     if (why.empty()) return response;
     if (!request.conversation_id.empty()) throw NoAnswerError(why);  // it would hold the input twice
     retries.wait_or_throw(response, why, request.on_event, request.stop);
-    if (request.prompt == nullptr) request.instructions = reminded = concat({given, retries.reminder()});
+    if (request.prompt == nullptr && !retries.reminder().empty()) {
+      request.instructions = reminded = concat({given, "\n\n", retries.reminder()});
+    }
   }
 }
 

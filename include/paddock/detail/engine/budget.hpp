@@ -1,5 +1,7 @@
 #pragma once
 
+#include <algorithm>
+#include <cstdint>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -53,7 +55,12 @@ class BudgetMeter {
 
   static double cost_of(const Usage& usage, const Price& price) {
     constexpr double million = 1e6;
-    return (static_cast<double>(usage.input_tokens - usage.cached_tokens) * price.input +
+    constexpr double usual_write_factor = 1.25;  // what OpenAI, Anthropic and Alibaba charge
+    // A gateway may count the same tokens as both written and read.
+    const std::int64_t unread = std::max<std::int64_t>(usage.input_tokens - usage.cached_tokens, 0);
+    const std::int64_t written = std::clamp<std::int64_t>(usage.cache_write_tokens, 0, unread);
+    return (static_cast<double>(unread - written) * price.input +
+            static_cast<double>(written) * price.cache_write.value_or(price.input * usual_write_factor) +
             static_cast<double>(usage.cached_tokens) * price.cached_input.value_or(price.input) +
             static_cast<double>(usage.output_tokens) * price.output) /
            million;

@@ -57,7 +57,8 @@ inline void check_numbers(const RunSetup& setup) {
   const Budget& budget = setup.options.budget;
   if (budget.cost && std::isnan(*budget.cost)) throw UserError("a cost budget must be a number");
   for (const auto& [model, price] : budget.prices) {
-    for (const double each : {price.input, price.output, price.cached_input.value_or(0)}) check(each, "a price");
+    for (const double each : {price.input, price.output, price.cached_input.value_or(0), price.cache_write.value_or(0)})
+      check(each, "a price");
   }
 }
 

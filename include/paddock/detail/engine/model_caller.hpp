@@ -5,6 +5,7 @@
 #include <exception>
 #include <functional>
 #include <future>
+#include <optional>
 #include <span>
 #include <stop_token>
 #include <string>
@@ -14,6 +15,7 @@
 #include <vector>
 
 #include <paddock/detail/engine/answers.hpp>
+#include <paddock/detail/engine/context_window.hpp>
 #include <paddock/detail/engine/live.hpp>
 #include <paddock/detail/engine/run_scope.hpp>
 #include <paddock/detail/io/timer.hpp>
@@ -68,7 +70,8 @@ class ModelCaller {
  private:
   /// The reply is returned only once every input guardrail has passed. The first to trip cancels the rest.
   ModelResponse call_with_input_guardrails() {
-    const auto task = run_.task();
+    // A notice may be added to the record while the guardrails read the task.
+    const std::vector<Item> task(run_.task().begin(), run_.task().end());
     const auto check = [&](const InputGuardrail& guardrail, const std::stop_token& stop) {
       RunContext context(scope_, stop);
       scope_.guard<InputTripwireError>(guardrail.name, scope_.agent_span.id, false,
@@ -131,7 +134,8 @@ class ModelCaller {
               .server_keeps_history = run_.at.server.has_value(),
               .reported = run_.at.reported,
               .settings = settings_,
-              .instructions = instructions_};
+              .instructions = instructions_,
+              .token_limit = token_limit_of(run_, model_name())};
     hook(context, turn);
     if (!turn.new_history) return false;
     scope_.machine.apply(rewrite_history, *turn.new_history);
@@ -139,12 +143,14 @@ class ModelCaller {
     return true;
   }
 
-  ModelResponse ask_active_agent(const std::stop_token& stop) {
+  [[nodiscard]] const std::string& model_name() const { return settings_.model ? *settings_.model : traits_.name; }
+
+  /// Settles the call's instructions and settings, and perhaps rewrites history.
+  void prepare_call(RunContext& context) {
     const AgentSpec& spec = scope_.spec();
-    const RunOptions& options = scope_.options;
-    RunContext context(scope_, stop);
     scope_.budget.check();
     scope_.active->started() ? scope_.active->refresh(context) : scope_.start_agent(context);
+    scope_.give_sandbox_notice();
     scope_.active->write_instructions(instructions_, context);
     traits_ = scope_.model().traits();
     settings_ = scope_.settings();
@@ -158,14 +164,49 @@ class ModelCaller {
       }
     }
     for (const auto& capability : spec.capabilities) run_turn_hook(capability.before_model, context);
-    run_turn_hook(options.hooks.on_model_start, context);
+    run_turn_hook(scope_.options.hooks.on_model_start, context);
     run_turn_hook(spec.options.hooks.on_model_start, context);
-    if (!spec.options.prompt) instructions_ += reminder_;  // instructions would replace those of a stored prompt
+  }
 
+  ModelResponse ask_active_agent(const std::stop_token& stop) {
+    RunContext context(scope_, stop);
+    prepare_call(context);
+    for (int attempt = 0;; ++attempt) {
+      const bool may_retry = attempt != limits::overflow_retries;
+      ModelResponse response;
+      try {
+        response = send(stop);
+      } catch (const ContextLengthError& error) {
+        if (error.token_limit()) scope_.machine.apply(set_token_limit, model_name(), error.token_limit());
+        if (!may_retry || !make_room(context)) throw with_overflow_advice(error, can_make_room());
+        scope_.emit(Retrying{.attempt = attempt + 1, .reason = scope_.mask(error.what())});
+        continue;
+      }
+      // A request that only just fits is not refused. Its reply is cut off after a few tokens instead.
+      const bool filled_window = response.stop_reason == StopReason::token_limit && !settings_.max_output_tokens &&
+                                 response.usage.output_tokens * 16 < response.usage.input_tokens;
+      if (!filled_window || !may_retry || !make_room(context)) return response;
+    }
+  }
+
+  /// Returns what to send, if that is not the run's history as it is.
+  [[nodiscard]] std::optional<History> other_input() const {
     const auto& server = run_.at.server;
-    const History unseen = server ? History(run_.history.items().subspan(server->seen)) : History();
-    ModelRequest request{.input = server ? unseen : run_.history,
+    if (!server && reminder_.empty()) return std::nullopt;
+    History input(run_.history.items().subspan(server ? server->seen : 0));
+    // The reminder comes last, so that all before it is still found in the prompt cache.
+    if (!reminder_.empty()) input.push_back(Message{.text = std::string(reminder_)});
+    return input;
+  }
+
+  ModelResponse send(const std::stop_token& stop) {
+    const AgentSpec& spec = scope_.spec();
+    const RunOptions& options = scope_.options;
+    const auto& server = run_.at.server;
+    const std::optional<History> other = other_input();
+    ModelRequest request{.input = other ? *other : run_.history,
                          .settings = settings_,
+                         .instructions = scope_.mask.instructions(instructions_),
                          .tools = scope_.active->offered(),
                          .output_schema = spec.output.schema,
                          .prompt = spec.options.prompt ? &*spec.options.prompt : nullptr,
@@ -173,27 +214,41 @@ class ModelCaller {
                          .stop = stop};
     if (server) (server->conversation ? request.conversation_id : request.previous_response_id) = server->id;
     if (options.on_event) request.on_event = forward_events();
-    const auto make_room = [&](int attempt) {
-      const auto shortened = [&](const CapabilitySpec& capability) {
-        return run_turn_hook(capability.on_overflow, context);
-      };
-      return attempt != limits::overflow_retries && std::ranges::any_of(spec.capabilities, shortened);
-    };
-    for (int attempt = 0;; ++attempt) {
-      ModelResponse response;
-      try {
-        request.instructions = scope_.mask.instructions(instructions_);
-        if (live_ != nullptr) return live_->await_calls(live_run(), request);
-        response = scope_.respond(request, std::span(run_.items).subspan(scope_.traced_items));
-      } catch (const ContextLengthError&) {
-        if (!make_room(attempt)) throw;
-        continue;
-      }
-      // A request that only just fits is not refused. Its reply is cut off after a few tokens instead.
-      const bool filled_window = response.stop_reason == StopReason::token_limit && !settings_.max_output_tokens &&
-                                 response.usage.output_tokens * 16 < response.usage.input_tokens;
-      if (!filled_window || !make_room(attempt)) return response;
+    if (live_ != nullptr) return live_->await_calls(live_run(), request);
+    ModelResponse response = scope_.respond(request, std::span(run_.items).subspan(scope_.traced_items));
+    learn_from_token_count(request, response);
+    return response;
+  }
+
+  /// Throws ContextLengthError if the server has dropped part of the request.
+  void learn_from_token_count(const ModelRequest& request, const ModelResponse& response) {
+    const auto known = token_limit_of(run_, model_name());
+    const bool has_risen = known && response.usage.requests == 1 && response.usage.input_tokens > *known;
+    if (response.context_window ? response.context_window != known : has_risen) {
+      scope_.machine.apply(set_token_limit, model_name(), response.context_window);
     }
+    if (!DroppedInputCheck::applies(request, response)) return;
+    const DroppedInputCheck check(request, response, run_.at.measured, run_.at.rewrites);
+    if (const auto error = check.error(known)) {
+      scope_.warn(error->what());
+      throw ContextLengthError(*error);
+    }
+    if (auto measured = check.measured(); measured && reminder_.empty()) {
+      scope_.machine.apply(record_measured_request, std::move(*measured));
+    }
+  }
+
+  /// Returns whether a capability or a hook has shortened the history.
+  bool make_room(RunContext& context) {
+    const auto shortens = [&](const auto& part) { return run_turn_hook(part.on_overflow, context); };
+    return std::ranges::any_of(scope_.spec().capabilities, shortens) || shortens(scope_.options.hooks) ||
+           shortens(scope_.spec().options.hooks);
+  }
+
+  [[nodiscard]] bool can_make_room() const {
+    const auto handles = [](const auto& part) { return static_cast<bool>(part.on_overflow); };
+    return run_.at.server || std::ranges::any_of(scope_.spec().capabilities, handles) ||
+           handles(scope_.options.hooks) || handles(scope_.spec().options.hooks);
   }
 
   void accept(const ModelResponse& response) {

@@ -17,7 +17,9 @@
 #include <paddock/detail/engine/active_agent.hpp>
 #include <paddock/detail/engine/answers.hpp>
 #include <paddock/detail/engine/budget.hpp>
+#include <paddock/detail/engine/context_window.hpp>
 #include <paddock/detail/engine/machine.hpp>
+#include <paddock/detail/engine/prompt_cache.hpp>
 #include <paddock/detail/engine/repairs.hpp>
 #include <paddock/detail/engine/run_journal.hpp>
 #include <paddock/detail/engine/run_masker.hpp>
@@ -74,6 +76,11 @@ class RunScope final : public RunServices {
     active.emplace(*find_agent(setup.team, run.at.agent), setup.team);
     settings_ = spec().options.settings;
     settings_.override_with(options.settings);
+    if (!run.at.cache_key) {
+      const Position* around = outer != nullptr ? &outer->run.at : nullptr;
+      machine.apply(set_cache_key, cache_key_for(run.at, options.tracing.group_id, around));
+    }
+    if (!settings_.prompt_cache_key) settings_.prompt_cache_key = run.at.cache_key;
     agent_span = recorder.begin(run_span.id, AgentSpan{spec().name});
     if (options.on_event) emit(AgentChanged{spec().name});
   }
@@ -88,6 +95,12 @@ class RunScope final : public RunServices {
     if (opens_sandbox || run.bearings.size() != known_overviews) save();
     if (std::ranges::count(started_agents, &spec()) == 0) started_agents.push_back(&spec());
     call_hooks(&Hooks::on_agent_start, starter);
+  }
+
+  /// Tells the model what has changed in its sandbox. Call it only between turns, since results must follow calls.
+  void give_sandbox_notice() {
+    if (!run.at.sandbox || !run.at.sandbox->news) return;
+    machine.apply(tell_model, Message{.text = mask(machine.apply(take_restart_notice))});
   }
 
   void leave_agent() {
@@ -209,14 +222,26 @@ class RunScope final : public RunServices {
   }
 
   ModelResponse ask(const ModelRequest& request) override {
-    ModelSettings merged{.model = settings_.model, .store = settings_.store, .extra_headers = settings_.extra_headers};
+    ModelSettings merged{.model = settings_.model,
+                         .store = settings_.store,
+                         .prompt_cache_key = settings_.prompt_cache_key,
+                         .extra_headers = settings_.extra_headers};
     merged.override_with(request.settings);
     StopScope either(run_context.stop());
     const std::stop_callback link(request.stop, [&] { either.request_stop(); });
     return ask_until_answered(
         {request.input, merged, request.instructions, request.tools, request.output_schema, request.prompt,
          request.previous_response_id, request.conversation_id, request.stream, request.on_event, either.token()},
-        [this](const ModelRequest& attempt) { return respond(attempt, attempt.input.items()); });
+        [this](const ModelRequest& attempt) {
+          ModelResponse response = respond(attempt, attempt.input.items());
+          if (!DroppedInputCheck::applies(attempt, response)) return response;
+          if (const auto error = DroppedInputCheck(attempt, response).error()) throw ContextLengthError(*error);
+          return response;
+        });
+  }
+
+  [[nodiscard]] std::string first_text(std::string_view part, std::string text) override {
+    return machine.apply(keep_first_text, part, std::move(text));
   }
 
   void warn(std::string message) override {

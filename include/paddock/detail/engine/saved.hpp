@@ -228,6 +228,7 @@ inline void finish_loading(RunData& run) {
   const Position& at = run.at;
   const auto in_team = [&](const std::string& agent) { return std::ranges::count(at.team, agent) == 1; };
   if (!is_tool_name(at.id)) refuse_saved_run("its id is not one that paddock makes");
+  if (at.cache_key && !is_tool_name(*at.cache_key)) refuse_saved_run("its cache key is not one that paddock makes");
   if (!in_team(at.agent) || (at.handoff && !in_team(*at.handoff))) {
     refuse_saved_run("it names an agent that is not in its team");
   }

@@ -17,6 +17,9 @@ inline std::string console_line(const TraceInfo& trace, const Span& span) {
                              " ", span_name(trace, span.data), ", ", duration_text(span.end - span.start)});
   if (const Usage* usage = span_usage(span.data)) {
     line += concat({", ", std::to_string(usage->input_tokens), " in, ", std::to_string(usage->output_tokens), " out"});
+    if (usage->cached_tokens != 0) line += concat({", ", std::to_string(usage->cached_tokens), " cached"});
+    if (usage->cache_write_tokens != 0)
+      line += concat({", ", std::to_string(usage->cache_write_tokens), " written to cache"});
   }
   if (is_tripped_guardrail(span)) line += ", tripped";
   if (span.error) line += concat({", failed: ", abridge(*span.error, limits::quoted_error_bytes)});

@@ -74,6 +74,7 @@ inline std::string fields_markup(const Span& span) {
   if (const Usage* usage = span_usage(span.data)) {
     const auto count = [](std::string_view name, std::int64_t n) { return n != 0 ? field(name, format_count(n)) : ""; };
     markup += concat({count("input tokens", usage->input_tokens), count("cached", usage->cached_tokens),
+                      count("written to cache", usage->cache_write_tokens),
                       count("output tokens", usage->output_tokens), count("reasoning", usage->reasoning_tokens)});
   }
   markup += std::visit(

@@ -5,6 +5,7 @@
 #include <string>
 #include <string_view>
 
+#include <paddock/detail/models/cache_breakpoints.hpp>
 #include <paddock/detail/models/reply_reader.hpp>
 #include <paddock/detail/models/request_body.hpp>
 
@@ -105,7 +106,14 @@ inline RequestBody write_chat_request(const WireRequest& wire) {
   const Message instructions{.role = Role::system, .text = wire.instructions()};
   std::string first;
   if (!instructions.text.empty()) write_chat_message(first, instructions);
-  body.finish("messages", first, std::make_unique<Transcript>(request, wire.quirks, write_chat_group));
+  if (gateway_cache::is_wanted(wire)) {
+    body.finish(
+        "messages", gateway_cache::marked_system_message(first),
+        std::make_unique<Transcript>(request, wire.quirks, gateway_cache::write_group_in_parts<write_chat_group>));
+    gateway_cache::mark_history(body);
+  } else {
+    body.finish("messages", first, std::make_unique<Transcript>(request, wire.quirks, write_chat_group));
+  }
   return body;
 }
 

@@ -8,6 +8,7 @@
 #include <utility>
 
 #include <paddock/detail/models/model_call.hpp>
+#include <paddock/detail/models/ollama_window.hpp>
 #include <paddock/detail/models/server_options.hpp>
 
 namespace paddock::detail {
@@ -76,6 +77,8 @@ class ModelClient {
       response.stop_reason = StopReason::token_limit;
     }
     if (response.model.empty()) response.model = name;
+    response.may_drop_input = wire.quirks.may_drop_input;
+    if (wire.quirks.lists_windows) response.context_window = ollama_window_.find(wire, response.usage);
     return response;
   }
 
@@ -88,6 +91,7 @@ class ModelClient {
   const bool model_is_named_;
   const ModelEndpoint endpoint_;
   const Quirks first_quirks_;
+  OllamaWindow ollama_window_{endpoint_.options};
   mutable std::mutex mutex_;
   std::map<std::string, Quirks> learned_;
 };

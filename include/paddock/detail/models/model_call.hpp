@@ -68,6 +68,7 @@ class ModelCall {
       if (!reader) {
         rewritten = detect_llama_cpp(head);
         if (rewritten) return false;
+        wire_.quirks.lists_windows |= wire_.quirks.may_drop_input && ascii::contains(bytes, R"("fp_ollama")");
         if (is_event_stream(head, bytes)) events.emplace();
         reader = endpoint_.format.make_reader(events ? deltas : nullptr);
       }
@@ -172,7 +173,8 @@ class ModelCall {
   void recover_from(const ServerFault& fault) {
     std::string message = concat({server(), " answered ", std::to_string(fault.status), ": ", quote(fault.message)});
     if (!fault.request_id.empty()) message += concat({" (request ", quote(fault.request_id), ")"});
-    if (fault.is_context_length()) throw ContextLengthError(message, fault.status, quote(fault.code));
+    if (fault.is_context_length())
+      throw ContextLengthError(message, fault.status, quote(fault.code), fault.token_limit());
     if (fault.status == 404 && !fault.mentions({"model", " id "})) {
       message += concat({" (is the base URL right, and does the server have the ", endpoint_.format.name, " API?)"});
     }

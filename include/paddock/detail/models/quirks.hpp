@@ -29,6 +29,9 @@ struct Quirks {
   bool schema_disables_tools = false;
   bool hides_token_limit = false;  ///< It calls a reply complete though the limit cut it.
   bool needs_stream = false;       ///< Its replies may take so long that a silent connection would not last.
+  bool no_cache_control = false;   ///< It is not a gateway that passes cache breakpoints on.
+  bool may_drop_input = false;     ///< It may cut a request that is too long, and not say so.
+  bool lists_windows = false;      ///< It has Ollama's own API, which gives each model's context window.
 
   [[nodiscard]] bool rewrites_history() const {
     return no_custom_tools || text_only_results || parses_arguments || no_images;
@@ -48,6 +51,7 @@ inline ServerKind server_at(const Url& url) {
   }
   if (under(".generativelanguage.googleapis.com")) return ServerKind::gemini;
   if (under(".anthropic.com")) return ServerKind::anthropic;
+  if (under(".openrouter.ai")) return ServerKind::openrouter;
   if (under(".ollama.com") || url.port == ollama_port) return ServerKind::ollama;
   return ServerKind::automatic;
 }
@@ -65,6 +69,9 @@ inline Quirks with_quirks_of(ServerKind server, Quirks quirks) {
   if (server == ServerKind::ollama) set(quirks.no_tool_choice, quirks.old_max_tokens);
   if (server == ServerKind::gemini) set(quirks.schema_disables_tools, quirks.no_cache_key, quirks.no_store_field);
   if (server == ServerKind::anthropic) set(quirks.ignores_schema);
+  if (server != ServerKind::automatic && server != ServerKind::openrouter) set(quirks.no_cache_control);
+  if (server == ServerKind::ollama) set(quirks.lists_windows);
+  quirks.may_drop_input = server == ServerKind::automatic || server == ServerKind::ollama;
   return quirks;
 }
 
@@ -78,6 +85,7 @@ inline Quirks with_quirks_in(const ServerFault& fault, Quirks quirks) {
   quirks.no_store_field |=
       fault.parameter == "store" || fault.mentions({"'store'", "\"store\"", "`store`", "store: ", ": store"});
   quirks.no_cache_key |= fault.mentions({"prompt_cache_key"});
+  quirks.no_cache_control |= fault.mentions({"cache_control"});
   quirks.no_stream_options |= fault.mentions({"stream_options"});
   quirks.old_max_tokens |= fault.mentions({"max_completion_tokens"});
   quirks.no_images |= fault.mentions({"image input is not supported", "does not support image",

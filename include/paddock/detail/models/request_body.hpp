@@ -99,7 +99,20 @@ class RequestBody {
     if (tail_ != "}") tail_ = literal;
   }
 
-  [[nodiscard]] std::vector<std::string_view> pieces() const { return {head_, history_, tail_}; }
+  /// After `finish`, the part of the history that follows the last insertion.
+  [[nodiscard]] std::string_view history() const { return history_; }
+
+  /// Sends `literal` before `rest`, which is the end of `history()`.
+  void insert_before(std::string_view rest, std::string_view literal) {
+    spliced_.insert(spliced_.end(), {history_.substr(0, history_.size() - rest.size()), literal});
+    history_ = rest;
+  }
+
+  [[nodiscard]] std::vector<std::string_view> pieces() const {
+    std::vector<std::string_view> all{head_, history_, tail_};
+    all.insert(all.begin() + 1, spliced_.begin(), spliced_.end());
+    return all;
+  }
 
  private:
   std::string& write_key(std::string_view key) {
@@ -116,6 +129,7 @@ class RequestBody {
   const ModelSettings* settings_;
   std::string head_;
   std::unique_ptr<Transcript> transcript_;
+  std::vector<std::string_view> spliced_;  // These come between `head_` and `history_`.
   std::string_view history_;
   std::string_view tail_ = "}";
 };
@@ -235,7 +249,8 @@ inline RequestBody begin_request(const WireRequest& wire, const ToolSyntax& synt
   if (wire.streams()) body.add_json("stream", "true");
   body.add("temperature", settings.temperature);
   body.add("top_p", settings.top_p);
-  if (!wire.quirks.no_cache_key) body.add("prompt_cache_key", settings.prompt_cache_key);
+  if (settings.prompt_cache_key && !wire.quirks.no_cache_key)
+    body.add_text("prompt_cache_key", *settings.prompt_cache_key);
   if (!settings.metadata.empty()) body.add_json("metadata", dump_json(settings.metadata));
   add_tools(body, wire, syntax);
   return body;

@@ -5,6 +5,7 @@
 #include <span>
 #include <string>
 
+#include <paddock/detail/models/cache_breakpoints.hpp>
 #include <paddock/detail/models/request_body.hpp>
 
 namespace paddock::detail {
@@ -90,6 +91,7 @@ inline RequestBody write_responses_request(const WireRequest& wire) {
   body.add_text("instructions", wire.instructions());
   add_responses_output(body, wire);
   add_responses_state(body, wire);
+  gateway_cache::add_to_responses(body, wire);
   if (wire.quirks.rewrites_history()) {
     body.finish("input", {}, std::make_unique<Transcript>(wire.request, wire.quirks, write_responses_group));
   } else {

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <charconv>
+#include <cstdint>
 #include <exception>
 #include <initializer_list>
 #include <optional>
@@ -14,6 +15,7 @@
 #include <paddock/core/text.hpp>
 #include <paddock/detail/core/ascii.hpp>
 #include <paddock/detail/models/google_rpc.hpp>
+#include <paddock/detail/models/token_limit.hpp>
 #include <paddock/net/http.hpp>
 
 namespace paddock::detail {
@@ -38,6 +40,7 @@ struct ServerFault : std::exception {
   std::string request_id;  ///< For the provider's support staff.
   std::optional<Duration> wait;
   std::optional<bool> should_retry;
+  std::optional<std::int64_t> context_size;  ///< llama.cpp gives it in a field of its own.
 
   /// Whether the message or the parameter holds one of these lower-case phrases.
   [[nodiscard]] bool mentions(std::initializer_list<std::string_view> phrases) const {
@@ -47,8 +50,15 @@ struct ServerFault : std::exception {
 
   [[nodiscard]] bool is_context_length() const {
     if (code == "context_length_exceeded" || code == "exceed_context_size_error") return true;
-    return status != 429 && mentions({"context length", "context window", "context size", "maximum model length",
-                                      "prompt is too long", "exceeds the maximum number of tokens"});
+    if (exceeds_token_rate_alone(message)) return true;
+    return status != 429 &&
+           mentions({"context length", "context window", "context size", "context limit", "maximum model length",
+                     "prompt is too long", "exceeds the maximum number of tokens", "input tokens exceed"});
+  }
+
+  /// For a request that was too long, the limit that the server states.
+  [[nodiscard]] std::optional<std::int64_t> token_limit() const {
+    return context_size ? context_size : token_limit_in(message);
   }
 
   [[nodiscard]] bool is_transient() const {
@@ -98,6 +108,9 @@ inline ServerFault read_fault(const Json& body, int status = 0) {
   if (fault.message.empty()) fault.message = string_member(error, "detail");
   if (fault.message.empty()) fault.message = dump_json(error);
   fault.parameter = string_member(error, "param");
+  if (const Json& size = member(error, "n_ctx"); size.is_number_integer() && size.get<std::int64_t>() > 0) {
+    fault.context_size = size.get<std::int64_t>();
+  }
   for (const std::string_view key : {"code", "status", "type"}) {
     if (fault.code.empty() && string_member(error, key) != "error") fault.code = string_member(error, key);
   }

@@ -80,6 +80,12 @@ inline std::string describe_workspace(const Session& session) {
   if (session.cwd() != ".") text += concat({" Commands and relative paths start in its folder ", session.cwd(), "."});
   append_paragraph(text, describe_host_paths(session));
   append_paragraph(text, session.manifest().describe());
+  return text;
+}
+
+/// Describes what may differ when a run is resumed.
+inline std::string describe_conditions(const Session& session) {
+  std::string text;
   const std::vector<std::string> withheld = withheld_files(session);
   new_to_model(session, withheld);
   append_paragraph(text, describe_withheld(withheld));

@@ -16,6 +16,7 @@
 #include <paddock/detail/engine/sandbox/claim.hpp>
 #include <paddock/detail/engine/sandbox/description.hpp>
 #include <paddock/detail/engine/sandbox/opener.hpp>
+#include <paddock/detail/engine/sandbox/stable_instructions.hpp>
 #include <paddock/detail/workspace/credentials/mounted_credentials.hpp>
 
 namespace paddock::detail {
@@ -55,11 +56,19 @@ class SessionLease final : public SandboxLease {
   std::string prepare_agent(RunContext& context) override {
     const Session& view = session();
     start_capabilities(context);
+    const StableInstructions stable(scope_, std::string(view.root()));
     std::string text;
     for (const auto& capability : scope_.spec().capabilities) {
-      if (capability.instructions) append_paragraph(text, capability.instructions(context));
+      if (!capability.instructions) continue;
+      const std::string own = capability.instructions(context);
+      const std::string part = concat({capability.name, " of ", scope_.spec().name});
+      // A new summary of memory mostly holds what this very run has taught, so the model is not told of it.
+      append_paragraph(text, capability.name == "Memory"   ? stable.first(part, own)
+                             : capability.name == "Skills" ? stable.first_with_notice(part, own)
+                                                           : own);
     }
     append_paragraph(text, describe_workspace(view));
+    append_paragraph(text, stable.first_with_notice(concat({"sandbox of ", view.user()}), describe_conditions(view)));
     if (scope_.spec().options.bearings) append_paragraph(text, overview_for(std::string(view.user()), context));
     return text;
   }
@@ -234,7 +243,8 @@ class SessionLease final : public SandboxLease {
 
   /// It is gathered once for each user, and saved with the run.
   std::string overview_for(const std::string& user, const RunContext& context) {
-    const auto known = std::ranges::find(run_.bearings, user, &WorkspaceOverview::user);
+    const auto known = std::ranges::find_if(
+        run_.bearings, [&](const WorkspaceOverview& kept) { return !kept.part && kept.user == user; });
     if (known != run_.bearings.end()) return known->text;
     const bool team_has_shell = std::ranges::any_of(scope_.setup.team, [](const AgentSpec& agent) {
       return std::ranges::count(agent.capabilities, "Shell", &CapabilitySpec::name) != 0;

@@ -1,0 +1,72 @@
+#pragma once
+
+#include <cstddef>
+#include <set>
+#include <string>
+#include <string_view>
+#include <utility>
+
+#include <paddock/core/text.hpp>
+#include <paddock/detail/core/ascii.hpp>
+#include <paddock/detail/engine/prompt_cache.hpp>
+#include <paddock/detail/engine/run_scope.hpp>
+
+namespace paddock::detail {
+
+/// Keeps the parts of a sandbox agent's instructions as they were when the run began. A change to the instructions
+/// would have the server read the whole history again at the full price.
+class StableInstructions {
+ public:
+  StableInstructions(RunScope& scope, std::string root) : scope_(scope), root_(std::move(root)) {}
+
+  /// Returns the first text that the run had for `part`.
+  [[nodiscard]] std::string first(std::string_view part, std::string text) const {
+    return replaced(scope_.first_text(part, saved_form(std::move(text))), root_mark, root_);
+  }
+
+  /// Like `first`, but the model is told in a message how `text` differs from what it knows.
+  [[nodiscard]] std::string first_with_notice(std::string_view part, std::string text) const {
+    const std::string now = saved_form(std::move(text));
+    const std::string kept = scope_.first_text(part, now);
+    if (const auto before = scope_.machine.apply(keep_latest_text, part, now)) {
+      const std::string notice = concat({"[Automatic notice] Your instructions are out of date.",
+                                         lines_missing_from(now, *before, "\nThis no longer holds:"),
+                                         lines_missing_from(*before, now, "\nThis holds now:")});
+      scope_.machine.apply(add_sandbox_notice, replaced(notice, root_mark, root_));
+    }
+    return replaced(kept, root_mark, root_);
+  }
+
+ private:
+  static constexpr std::string_view root_mark = "${paddock_workspace}";
+
+  /// The root may be a path on the host, which saved state must not hold.
+  [[nodiscard]] std::string saved_form(std::string text) const {
+    return replaced(scope_.mask(std::move(text)), root_, root_mark);
+  }
+
+  static std::string replaced(std::string_view text, std::string_view part, std::string_view by) {
+    std::string out;
+    for (std::size_t at = 0; !part.empty() && (at = text.find(part)) != std::string_view::npos;) {
+      out.append(text.substr(0, at)).append(by);
+      text.remove_prefix(at + part.size());
+    }
+    return out.append(text);
+  }
+
+  /// Returns the lines of `text` that `other` lacks, under `heading`, or nothing if there are none.
+  static std::string lines_missing_from(std::string_view other, std::string_view text, std::string_view heading) {
+    const auto others = ascii::split(other, "\n");
+    const std::set<std::string_view> known(others.begin(), others.end());
+    std::string list;
+    for (const std::string_view line : ascii::split(text, "\n")) {
+      if (!known.contains(line)) list += concat({"\n", line});
+    }
+    return list.empty() ? list : concat({heading, list});
+  }
+
+  RunScope& scope_;
+  std::string root_;
+};
+
+}  // namespace paddock::detail
