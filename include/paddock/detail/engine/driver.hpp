@@ -11,6 +11,7 @@
 #include <utility>
 #include <variant>
 
+#include <paddock/detail/core/fatal_error.hpp>
 #include <paddock/detail/engine/model_caller.hpp>
 #include <paddock/detail/engine/resume_options.hpp>
 #include <paddock/detail/engine/run_scope.hpp>
@@ -212,6 +213,8 @@ class Driver {
         attempt([&] {
           try {
             capability.after_run(scope_.run_context, *so_far);
+          } catch (const FatalError&) {
+            throw;
           } catch (const std::exception& error) {
             scope_.warn(concat({capability.name, ": ", error.what()}));
           }

@@ -11,6 +11,7 @@
 #include <variant>
 #include <vector>
 
+#include <paddock/detail/core/fatal_error.hpp>
 #include <paddock/detail/engine/run_scope.hpp>
 #include <paddock/detail/sandbox/maskers.hpp>
 
@@ -124,6 +125,8 @@ class ToolInvocation {
     } catch (const ArgumentsError& error) {
       return Answered{bad_arguments(tool_.definition.name, error)};
     } catch (const SandboxUnavailableError&) {
+      return interrupted(std::current_exception());
+    } catch (const FatalError&) {
       return interrupted(std::current_exception());
     } catch (const CallbackError&) {
       return interrupted(std::current_exception());

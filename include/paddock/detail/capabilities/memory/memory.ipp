@@ -11,6 +11,7 @@
 #include <paddock/detail/capabilities/memory/memory_copy.hpp>
 #include <paddock/detail/capabilities/memory/memory_learner.hpp>
 #include <paddock/detail/capabilities/tokens.hpp>
+#include <paddock/detail/core/fatal_error.hpp>
 #include <paddock/detail/core/lines.hpp>
 #include <paddock/detail/platform/this_process.hpp>
 #include <paddock/sandbox/workspace.hpp>
@@ -155,6 +156,8 @@ inline void learn_in_run(const MemorySpec& memory, const MemoryStore& store, Run
   try {
     std::size_t read = 0;
     MemoryLearner(store, memory, [&](const ModelRequest& request) { return run.ask(request); }, run.stop()).learn(read);
+  } catch (const FatalError&) {
+    throw;
   } catch (const Error& error) {
     run.warn(concat({"memory did not finish learning, and the rest waits for the next run: ", error.what()}));
   }
