@@ -1,15 +1,21 @@
 #pragma once
 
 #include <algorithm>
+#include <cstddef>
+#include <forward_list>
+#include <memory>
 #include <optional>
 #include <span>
 #include <string>
 #include <string_view>
 #include <utility>
+#include <variant>
 #include <vector>
 
 #include <paddock/agent/agent_spec.hpp>
 #include <paddock/core/text.hpp>
+#include <paddock/detail/engine/search/deferred_tools.hpp>
+#include <paddock/run/limits.hpp>
 
 namespace paddock::detail {
 
@@ -24,6 +30,8 @@ struct Route {
   const HandoffSpec* handoff = nullptr;
   bool enabled = true;
   std::optional<std::string> source{};  ///< The name of the ToolSource that gave the tool.
+  bool deferred = false;  ///< The model is not shown the tool until it is found, but may call it all the same.
+  bool search = false;    ///< It is paddock's tool search.
 };
 
 inline constexpr std::string_view sandbox_base_instructions =
@@ -73,12 +81,29 @@ class ActiveAgent {
   void refresh(RunContext& run) {
     offered_.clear();
     if (!spec_->tool_sources.empty()) list_sources(run);
+    bool has_marked_tool = false;
     for (Route& route : routes_) {
       const auto& is_enabled =
           route.tool != nullptr ? route.tool->options.is_enabled : route.handoff->options.is_enabled;
       route.enabled = !is_enabled || is_enabled(run);
+      route.deferred = false;
       if (route.enabled) offered_.push_back(route.definition);
+      has_marked_tool = has_marked_tool || (route.tool != nullptr && is_marked_deferred(*route.tool));
     }
+    search_route_.reset();
+    if (has_marked_tool || !sourced_.empty() || spec_->options.tool_search.enabled == true) defer_tools();
+  }
+
+  /// Whether any tool is deferred. If so, `offer_deferred` must be called before `offered` is used.
+  [[nodiscard]] bool defers() const { return search_route_.has_value(); }
+
+  [[nodiscard]] bool is_search_tool(std::string_view name) const {
+    return defers() && name == search_route_->definition->name;
+  }
+
+  void offer_deferred(const tool_search::Occasion& occasion) {
+    offered_.resize(always_shown_);
+    deferred_->offer(occasion, offered_);
   }
 
   void write_instructions(std::string& out, RunContext& run) const {
@@ -99,6 +124,7 @@ class ActiveAgent {
   [[nodiscard]] const Route* find(const ToolCall& call) const {
     const bool approval = call.form == CallForm::approval;
     const auto name = std::string_view(call.name).substr(0, approval ? call.name.find('.') : std::string::npos);
+    if (!approval && is_search_tool(name)) return &*search_route_;
     const auto found =
         std::ranges::find_if(routes_, [&](const Route& route) { return route.definition->name == name; });
     if (found == routes_.end() || !found->enabled || is_hosted(*found) != approval) return nullptr;
@@ -106,15 +132,84 @@ class ActiveAgent {
   }
 
   [[nodiscard]] std::string unknown_tool_message(std::string_view name) const {
-    std::string names;
+    name = utf8_head(name, limits::tool_name_length);
+    const std::string error = concat({"Error: there is no tool named '", name, "'. "});
+    std::vector<tool_search::Candidate> all;
+    tool_search::Definitions shown;
     for (const Route& route : routes_) {
-      if (route.enabled && !is_hosted(route)) names += concat({names.empty() ? "" : ", ", route.definition->name});
+      if (!route.enabled || is_hosted(route)) continue;
+      all.push_back({route.definition});
+      if (!route.deferred && shown.size() < limits::tools_in_error) shown.push_back(route.definition);
     }
-    return concat({"Error: there is no tool named '", utf8_head(name, limits::tool_name_length), "'. ",
-                   names.empty() ? "You have no tools" : "The tools are: ", names, "."});
+    if (all.empty()) return error + "You have no tools.";
+    if (all.size() == shown.size()) return concat({error, "The tools are: ", tool_search::join_names(shown), "."});
+
+    tool_search::Definitions closest = tool_search::rank(all, name);
+    closest.resize(std::min(closest.size(), limits::tools_per_search));
+    return concat({error, "There are ", std::to_string(all.size()), " tools.",
+                   closest.empty() ? "" : concat({" The closest are: ", tool_search::join_names(closest), "."}),
+                   defers() ? concat({" Call ", search_route_->definition->name, " to find others."}) : ""});
   }
 
  private:
+  static bool is_marked_deferred(const ToolSpec& tool) {
+    return tool.definition.deferred || tool.options.defer_loading == true;
+  }
+
+  [[nodiscard]] bool has_many_sourced_tools() const {
+    std::size_t count = 0;
+    std::size_t bytes = 0;
+    for (const Route& route : routes_) {
+      if (!route.source || !route.enabled) continue;
+      ++count;
+      bytes += tool_search::definition_bytes(*route.definition);
+    }
+    return count > limits::shown_source_tools || bytes > limits::shown_source_bytes;
+  }
+
+  /// `capability` says that the tool is a capability's. The instructions rely on those, so only a mark defers them.
+  [[nodiscard]] bool should_defer(const Route& route, bool capability, bool many) const {
+    const auto& enabled = spec_->options.tool_search.enabled;
+    if (enabled == false || !route.enabled || route.tool == nullptr || is_hosted(route)) return false;
+    const bool by_default = enabled == true ? !capability : many && route.source.has_value();
+    return route.tool->options.defer_loading.value_or(by_default || route.definition->deferred);
+  }
+
+  /// Takes the deferred tools out of `offered_`, and gives them to the search.
+  void defer_tools() {
+    const bool many = has_many_sourced_tools();
+    std::size_t capability_tools = 0;  // their routes come first
+    for (const auto& capability : spec_->capabilities) capability_tools += capability.tools.size();
+    std::vector<tool_search::Candidate> deferred;
+    offered_.clear();
+    unmarked_.clear();
+    for (std::size_t i = 0; i < routes_.size(); ++i) {
+      Route& route = routes_[i];
+      route.deferred = should_defer(route, i < capability_tools, many);
+      if (route.deferred) {
+        deferred.push_back({route.definition, route.source ? std::string_view(*route.source) : std::string_view()});
+      } else if (route.enabled) {
+        if (route.definition->deferred) unmarked_.emplace_front(*route.definition).deferred = false;
+        offered_.push_back(route.definition->deferred ? &unmarked_.front() : route.definition);
+      }
+    }
+    if (deferred.empty()) return;
+    always_shown_ = offered_.size();
+    if (!deferred_) deferred_ = std::make_unique<tool_search::DeferredTools>();
+    deferred_->update(std::move(deferred), free_name("search_tools"));
+    const ToolSpec& search = deferred_->search_tool();
+    search_route_ = Route{.definition = &search.definition, .tool = &search, .search = true};
+  }
+
+  [[nodiscard]] std::string free_name(std::string_view wanted) const {
+    std::string name(wanted);
+    const auto has_it = [&](const Route& route) { return route.definition->name == name; };
+    for (int number = 2; std::ranges::any_of(routes_, has_it); ++number) {
+      name = concat({wanted, "_", std::to_string(number)});
+    }
+    return name;
+  }
+
   void list_sources(RunContext& run) {
     std::erase_if(routes_, [](const Route& route) { return route.source.has_value(); });
     std::vector<std::string_view> taken;
@@ -131,6 +226,10 @@ class ActiveAgent {
   std::vector<SourcedTool> sourced_;
   std::vector<Route> routes_;
   std::vector<const ToolDefinition*> offered_;
+  std::size_t always_shown_ = 0;                // how many of `offered_` are not from `deferred_`
+  std::forward_list<ToolDefinition> unmarked_;  // copies of definitions that say `deferred`, for tools that are shown
+  std::unique_ptr<tool_search::DeferredTools> deferred_;
+  std::optional<Route> search_route_;
   std::string sandbox_instructions_;
   bool started_ = false;
 };

@@ -170,6 +170,7 @@ inline void take_input(RunData& run) {
   run.at.task_end = run.items.size();
   run.at.allowance_start = run.at.turns;
   run.at.tool_users.clear();
+  run.at.recent.reset();
   run.at.final_output.reset();
 }
 
@@ -253,7 +254,8 @@ inline void close_turn(RunData& run) {
     if (!server->conversation) server->id = run.at.reply_id;
   }
   for (Call& call : run.calls) record_item(run, std::move(*call.result));
-  if (!run.calls.empty() && std::ranges::count(run.at.tool_users, run.at.agent) == 0) {
+  const auto is_work = [](const Call& call) { return !call.progress.search.has_value(); };
+  if (std::ranges::any_of(run.calls, is_work) && std::ranges::count(run.at.tool_users, run.at.agent) == 0) {
     run.at.tool_users.push_back(run.at.agent);
   }
   clear_turn(run);
@@ -303,6 +305,7 @@ inline void tell_model(RunData& run, Message message) {
 inline void route_call(RunData& run, Call& call, const Route& route) {
   call.progress.handoff = route.handoff != nullptr;
   call.progress.source = route.source;
+  if (route.search) call.progress.search = true;
   if (route.tool == nullptr) return;
   call.progress.concurrent = route.tool->options.concurrent;
   const auto* text = std::get_if<TextInput>(&route.definition->input);

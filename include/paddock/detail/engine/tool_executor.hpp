@@ -14,12 +14,21 @@
 #include <vector>
 
 #include <paddock/detail/engine/approvals.hpp>
+#include <paddock/detail/engine/repeats.hpp>
 #include <paddock/detail/engine/run_scope.hpp>
 #include <paddock/detail/engine/tool_invocation.hpp>
 #include <paddock/detail/engine/workspaces.hpp>
 #include <paddock/detail/io/timer.hpp>
 
 namespace paddock::detail {
+
+/// Keeps the head and the tail of a text that is longer than `max_tokens`, at four bytes for a token.
+inline void limit_output(std::string& text, std::optional<std::size_t> max_tokens) {
+  constexpr std::size_t token_bytes = 4;
+  constexpr std::size_t least_bytes = 64;  // enough to say that something is left out
+  if (!max_tokens || *max_tokens > text.size() / token_bytes) return;
+  text = abridge(text, std::max(*max_tokens * token_bytes, least_bytes));
+}
 
 /// Gives each call of the open turn its result: finds its tool, asks for approval, runs it, or makes its handoff.
 ///
@@ -100,12 +109,19 @@ class ToolExecutor {
       if (call.progress.repeat == Repeat::always) {
         scope_.machine.apply(set_stage, call, Stage::approved);
       } else {
-        answer(call, unknown_outcome(call.progress.output.value_or("")));
+        answer(call, unknown_outcome(call.progress.output.value_or("")), {.interrupted = true});
       }
     }
   }
 
  private:
+  /// How a call came by its output.
+  struct Circumstances {
+    const ToolSpec* tool = nullptr;  ///< Null unless the call reached its tool.
+    bool interrupted = false;        ///< The run is stopping or had stopped, so a failure is not the model's doing.
+    std::vector<std::string> refused_hosts{};
+  };
+
   [[nodiscard]] const Route* route_of(const Call& call) const { return scope_.active->find(run_.call(call)); }
 
   void screen(const Call& call) {
@@ -128,7 +144,10 @@ class ToolExecutor {
     if (call.progress.stage != Stage::awaiting_approval) return;
     for (const auto& standing : scope_.root().run.at.standing) {
       if (!settles(standing, run_, call)) continue;
-      return scope_.add_to_audit(scope_.machine.apply(decide, call, standing, std::nullopt).what);
+      const bool rejects_call = !standing.approved && !call.progress.hosts;
+      scope_.add_to_audit(scope_.machine.apply(decide, call, standing, std::nullopt).what);
+      if (rejects_call) watch_for_repeats(call, {.failed = true});
+      return;
     }
   }
 
@@ -168,7 +187,8 @@ class ToolExecutor {
       }
       if (output.failed) span.error = output.text;
       const bool hooked = scope_.options.hooks.on_tool_end || scope_.spec().options.hooks.on_tool_end;
-      answer(call, hooked ? output : std::exchange(output, {}), std::move(answered.refused_hosts));
+      answer(call, hooked ? output : std::exchange(output, {}),
+             {&tool, answered.error != nullptr, std::move(answered.refused_hosts)});
       if (scope_.recorder.keeps_content()) data.result = call.result;
       if (answered.error) std::rethrow_exception(answered.error);
       scope_.call_hooks(&Hooks::on_tool_end, context, output);
@@ -211,9 +231,20 @@ class ToolExecutor {
     answer(call, failed_output({scope_.active->unknown_tool_message(run_.call(call).name)}));
   }
 
-  void answer(const Call& call, ToolOutput output, std::vector<std::string> refused_hosts = {}) {
+  void watch_for_repeats(const Call& call, repeats::Ending ending) {
+    if (scope_.options.max_repeats != 0) scope_.machine.apply(repeats::watch_call, call, ending);
+  }
+
+  void answer(const Call& call, ToolOutput output) { answer(call, std::move(output), Circumstances{}); }
+
+  void answer(const Call& call, ToolOutput output, Circumstances how) {
     output.text = scope_.mask(std::move(output.text));
-    const auto ended = scope_.machine.apply(answer_call, call, std::move(output), std::move(refused_hosts));
+    // Masking comes first, since it would not recognise half of a credential.
+    if (how.tool != nullptr) limit_output(output.text, how.tool->options.max_output_tokens);
+    const repeats::Ending ending{output.failed || output.exit_code.value_or(0) != 0,
+                                 how.tool != nullptr ? how.tool->options.effect : Effect::unknown};
+    const auto ended = scope_.machine.apply(answer_call, call, std::move(output), std::move(how.refused_hosts));
+    if (!how.interrupted) watch_for_repeats(call, ending);
     scope_.save();
     for (const RunData& nested : ended) for_each_run(nested, release_workspace);  // one that failed has kept its own
     if (call.progress.stage == Stage::done) scope_.announce({&*call.result, 1});

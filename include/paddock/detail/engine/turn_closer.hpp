@@ -68,7 +68,8 @@ class TurnCloser {
       std::vector<ToolOutcome> outcomes;
       for (const Call& call : run_.calls) {
         if (run_.call(call).form == CallForm::approval) return std::nullopt;  // the server waits for the answer
-        if (!call.progress.failed) outcomes.push_back({run_.call(call).name, call.result->as<ToolResult>()->text});
+        if (call.progress.failed || call.progress.search) continue;
+        outcomes.push_back({run_.call(call).name, call.result->as<ToolResult>()->text});
       }
       return outcomes.empty() ? std::nullopt : spec.options.tool_use_behavior(scope_.run_context, outcomes);
     }
