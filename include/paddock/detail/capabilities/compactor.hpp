@@ -70,6 +70,7 @@ inline std::size_t weight_of(std::span<const Item> items) {
 inline std::size_t preamble_weight(const Turn& turn) {
   std::size_t total = turn.instructions.size();
   for (const ToolDefinition* tool : turn.tools) {
+    if (tool->deferred) continue;
     const auto* function = std::get_if<FunctionInput>(&tool->input);
     total += tool->name.size() + tool->description.size() + (function != nullptr ? function->schema.size() : 0);
   }

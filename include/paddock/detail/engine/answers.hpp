@@ -30,9 +30,17 @@ inline const Message* find_answer(std::span<const Item> reply) {
   return answer;
 }
 
+/// Whether the item is part of a server's search among deferred tools, which changes nothing.
+inline bool is_tool_search_work(const Item& item) {
+  const std::string_view type = item.as<Opaque>()->type;
+  if (type.starts_with("tool_search_") || type.starts_with("anthropic.tool_search_")) return true;
+  return type == "anthropic.server_tool_use" && item.stored().find(R"("name":"tool_search_tool_)") != std::string::npos;
+}
+
 /// Whether the server did work of its own in the reply, such as a hosted tool's call, which must not be repeated.
 inline bool has_server_work(const ModelResponse& response) {
-  return std::ranges::any_of(response.items, [](const Item& item) { return item.as<Opaque>() != nullptr; });
+  return std::ranges::any_of(
+      response.items, [](const Item& item) { return item.as<Opaque>() != nullptr && !is_tool_search_work(item); });
 }
 
 /// Returns the reason why `response` is unusable, or an empty string. A refusal and a token limit have their own

@@ -78,6 +78,10 @@ PADDOCK_INLINE void check_setup(const RunSetup& setup) {
   }
   if (options.conversation_id && options.conversation_id->empty()) throw UserError("conversation_id is empty");
   if (options.max_turns && *options.max_turns < 1) throw UserError("max_turns must be at least 1");
+  if (options.max_repeats && *options.max_repeats != 0 && *options.max_repeats < limits::failures_before_notice) {
+    throw UserError("max_repeats must be at least " + std::to_string(limits::failures_before_notice) +
+                    ", or 0 to allow any number");
+  }
   if (options.budget.cost && options.budget.prices.empty()) throw UserError("a cost budget needs prices");
   check_numbers(setup);
   if (!options.run_id.empty() && !is_tool_name(options.run_id)) {

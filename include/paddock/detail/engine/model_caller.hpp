@@ -17,6 +17,7 @@
 #include <paddock/detail/engine/answers.hpp>
 #include <paddock/detail/engine/context_window.hpp>
 #include <paddock/detail/engine/live.hpp>
+#include <paddock/detail/engine/repeats.hpp>
 #include <paddock/detail/engine/run_scope.hpp>
 #include <paddock/detail/io/timer.hpp>
 
@@ -50,6 +51,7 @@ class ModelCaller {
   bool await_decision() { return is_live() && live_->await_decision(live_run()); }
 
   void call() {
+    stop_if_repeating();
     const bool sandboxed = std::ranges::any_of(scope_.setup.team, &AgentSpec::sandboxed);
     const int limit = scope_.options.max_turns.value_or(sandboxed ? limits::sandbox_turns : limits::turns);
     if (run_.at.turns - run_.at.allowance_start >= limit) {
@@ -123,6 +125,55 @@ class ModelCaller {
     return reply.get();
   }
 
+  /// Decides which tools the request declares, and whether the model must still call one.
+  void settle_tools() {
+    const AgentSpec& spec = scope_.spec();
+    auto& choice = settings_.tool_choice;
+    if (choice && choice->mode != ToolChoice::Mode::none && spec.options.reset_tool_choice &&
+        (std::ranges::count(run_.at.tool_users, spec.name) != 0 || has_made_chosen_search(*choice))) {
+      choice.reset();
+    }
+    offer_deferred_tools();
+    if (choice && choice->mode == ToolChoice::Mode::named &&
+        std::ranges::count(scope_.active->offered(), choice->name, &ToolDefinition::name) == 0) {
+      throw UserError(
+          concat({"tool_choice names '", choice->name, "', which the agent '", spec.name, "' does not offer"}));
+    }
+  }
+
+  /// A search for tools satisfies a `tool_choice` only if that names it.
+  [[nodiscard]] bool has_made_chosen_search(const ToolChoice& choice) const {
+    const auto is_it = [&](const Item& item) {
+      const auto* call = item.as<ToolCall>();
+      return call != nullptr && call->name == choice.name;
+    };
+    return scope_.active->is_search_tool(choice.name) &&
+           std::ranges::any_of(std::span(run_.items).subspan(run_.at.task_end), is_it);
+  }
+
+  void offer_deferred_tools() {
+    if (!scope_.active->defers()) return;
+    const AgentOptions& agent = scope_.spec().options;
+    // The traits are those of the client's own model. Settings, or a stored prompt, may name another.
+    const bool traits_apply =
+        live_ == nullptr && !agent.prompt && settings_.model.value_or(traits_.name) == traits_.name;
+    const auto& choice = settings_.tool_choice;
+    const bool is_named = choice && choice->mode == ToolChoice::Mode::named;
+    scope_.active->offer_deferred(
+        {.record = run_.items,
+         .server_searches = agent.tool_search.on_server && traits_apply && traits_.server_tool_search,
+         .chosen = is_named ? std::string_view(choice->name) : std::string_view()});
+  }
+
+  /// A live model is only told of its repeats, since stopping would cut off the person who is talking to it.
+  void stop_if_repeating() {
+    if (live_ != nullptr) return;
+    const auto why = repeats::why_stuck(run_.at, scope_.options.max_repeats.value_or(limits::repeats));
+    if (!why) return;
+    scope_.machine.apply(repeats::renew_allowance);
+    throw RepeatedCallError(*why);
+  }
+
   /// Lets a capability or a hook change the call. Returns whether it rewrote history.
   bool run_turn_hook(const std::function<void(RunContext&, Turn&)>& hook, RunContext& context) {
     if (!hook) return false;
@@ -154,18 +205,11 @@ class ModelCaller {
     scope_.active->write_instructions(instructions_, context);
     traits_ = scope_.model().traits();
     settings_ = scope_.settings();
-    if (auto& choice = settings_.tool_choice; choice && choice->mode != ToolChoice::Mode::none) {
-      if (spec.options.reset_tool_choice && std::ranges::count(run_.at.tool_users, spec.name) != 0) {
-        choice.reset();
-      } else if (choice->mode == ToolChoice::Mode::named &&
-                 std::ranges::count(scope_.active->offered(), choice->name, &ToolDefinition::name) == 0) {
-        throw UserError(
-            concat({"tool_choice names '", choice->name, "', which the agent '", spec.name, "' does not offer"}));
-      }
-    }
+    settle_tools();
     for (const auto& capability : spec.capabilities) run_turn_hook(capability.before_model, context);
     run_turn_hook(scope_.options.hooks.on_model_start, context);
     run_turn_hook(spec.options.hooks.on_model_start, context);
+    offer_deferred_tools();  // a hook may have changed the model or the choice of tool
   }
 
   ModelResponse ask_active_agent(const std::stop_token& stop) {

@@ -45,7 +45,8 @@ class ModelClient {
 
   [[nodiscard]] ModelTraits traits() const {
     const std::string& name = endpoint_.options.model;
-    return {.name = name, .server_compaction = !quirks_of(name).no_compaction};
+    const Quirks quirks = quirks_of(name);
+    return {.name = name, .server_compaction = !quirks.no_compaction, .server_tool_search = quirks.searches_tools()};
   }
 
  private:

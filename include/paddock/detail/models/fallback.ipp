@@ -77,6 +77,8 @@ PADDOCK_INLINE ModelTraits Fallback::traits() const {
   const auto compacts = [](const AnyModel& model) { return model.traits().server_compaction; };
   ModelTraits traits = models_.front().traits();
   traits.server_compaction = std::ranges::all_of(models_, compacts);
+  const auto searches = [](const AnyModel& model) { return model.traits().server_tool_search; };
+  traits.server_tool_search = std::ranges::all_of(models_, searches);
   return traits;
 }
 

@@ -17,6 +17,8 @@ namespace paddock {
 namespace detail {
 
 inline constexpr WireFormat responses_format{.name = "Responses",
+                                             .add_quirks_of = openai_search::add_server_quirks,
+                                             .add_model_quirks = openai_search::add_model_quirks,
                                              .path = [](const WireRequest&) { return std::string("/responses"); },
                                              .write = write_responses_request,
                                              .make_reader = make_reply_reader<ResponsesReader>};

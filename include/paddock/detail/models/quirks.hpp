@@ -32,7 +32,10 @@ struct Quirks {
   bool no_cache_control = false;   ///< It is not a gateway that passes cache breakpoints on.
   bool may_drop_input = false;     ///< It may cut a request that is too long, and not say so.
   bool lists_windows = false;      ///< It has Ollama's own API, which gives each model's context window.
+  bool hosts_tool_search = false;  ///< It can search among deferred tools, for the models that allow it.
+  bool no_tool_search = false;
 
+  [[nodiscard]] bool searches_tools() const { return hosts_tool_search && !no_tool_search; }
   [[nodiscard]] bool rewrites_history() const {
     return no_custom_tools || text_only_results || parses_arguments || no_images;
   }
@@ -86,6 +89,7 @@ inline Quirks with_quirks_in(const ServerFault& fault, Quirks quirks) {
       fault.parameter == "store" || fault.mentions({"'store'", "\"store\"", "`store`", "store: ", ": store"});
   quirks.no_cache_key |= fault.mentions({"prompt_cache_key"});
   quirks.no_cache_control |= fault.mentions({"cache_control"});
+  quirks.no_tool_search |= quirks.hosts_tool_search && fault.mentions({"tool_search", "defer_loading"});
   quirks.no_stream_options |= fault.mentions({"stream_options"});
   quirks.old_max_tokens |= fault.mentions({"max_completion_tokens"});
   quirks.no_images |= fault.mentions({"image input is not supported", "does not support image",

@@ -192,6 +192,8 @@ inline void add_response_format(RequestBody& body, const ModelRequest& request) 
 struct ToolSyntax {
   void (*declare)(std::string& out, const ToolDefinition& tool, const Quirks& quirks);
   Json (*choose)(const ToolDefinition& tool, const Quirks& quirks);
+  /// Declares the deferred tools and the server's search. Without it, they are declared like the others.
+  void (*declare_deferred)(std::string& list, const WireRequest& wire) = nullptr;
 };
 
 inline void add_tool_choice(RequestBody& body, const WireRequest& wire, const ToolSyntax& syntax) {
@@ -217,13 +219,17 @@ inline void add_tools(RequestBody& body, const WireRequest& wire, const ToolSynt
   const ModelRequest& request = wire.request;
   if (request.tools.empty()) return;  // Servers refuse the other fields without tools.
   check_named_tool_is_offered(wire);
+  const bool defers = syntax.declare_deferred != nullptr && wire.quirks.searches_tools() &&
+                      std::ranges::any_of(request.tools, &ToolDefinition::deferred);
   std::string list;
   for (const ToolDefinition* tool : request.tools) {
+    if (defers && tool->deferred) continue;
     if (wire.quirks.no_hosted_tools && std::holds_alternative<HostedInput>(tool->input)) {
       throw UserError(concat({"the hosted tool '", tool->name, "' needs a Responses server that runs such tools"}));
     }
     if (wire.offers(*tool)) syntax.declare(next_element(list), *tool, wire.quirks);
   }
+  if (defers) syntax.declare_deferred(list, wire);
   if (list.empty()) return;
   body.add_json("tools", enclosed("[", list, "]"));
   body.add("parallel_tool_calls", request.settings.parallel_tool_calls);

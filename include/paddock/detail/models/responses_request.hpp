@@ -7,6 +7,7 @@
 
 #include <paddock/detail/models/cache_breakpoints.hpp>
 #include <paddock/detail/models/request_body.hpp>
+#include <paddock/detail/models/responses_tool_search.hpp>
 
 namespace paddock::detail {
 
@@ -31,6 +32,22 @@ inline void declare_responses_tool(std::string& out, const ToolDefinition& tool,
   out += '}';
 }
 
+inline void declare_deferred_responses_tools(std::string& list, const WireRequest& wire) {
+  const auto shown = openai_search::tools_to_show(wire.request);
+  bool any_deferred = false;
+  for (const ToolDefinition* tool : wire.request.tools) {
+    if (!tool->deferred) continue;
+    declare_responses_tool(next_element(list), *tool, wire.quirks);
+    if (shown.contains(tool->name) || std::holds_alternative<HostedInput>(tool->input)) continue;
+    list.insert(list.size() - 1, R"(,"defer_loading":true)");
+    any_deferred = true;
+  }
+  // The server refuses a search that has nothing to find.
+  if (any_deferred && !openai_search::declares_by_hand(wire.request, R"("tool_search")")) {
+    list += R"(,{"type":"tool_search"})";
+  }
+}
+
 inline Json choose_responses_tool(const ToolDefinition& tool, const Quirks& quirks) {
   const auto* hosted = std::get_if<HostedInput>(&tool.input);
   if (hosted == nullptr) return {{"type", is_custom_tool(tool, quirks) ? "custom" : "function"}, {"name", tool.name}};
@@ -45,6 +62,11 @@ inline void write_responses_group(std::span<const Item> group, std::string& list
   for (const Item& item : group) {
     if (item.replayable()) next_element(list) += item.json();
   }
+}
+
+inline void write_responses_group_without_search(std::span<const Item> group, std::string& list) {
+  if (std::ranges::none_of(group, is_from_tool_search)) return write_responses_group(group, list);
+  write_responses_group(openai_search::without_search(group), list);
 }
 
 inline void add_responses_output(RequestBody& body, const WireRequest& wire) {
@@ -87,12 +109,16 @@ inline void add_responses_state(RequestBody& body, const WireRequest& wire) {
 }
 
 inline RequestBody write_responses_request(const WireRequest& wire) {
-  RequestBody body = begin_request(wire, {declare_responses_tool, choose_responses_tool});
+  RequestBody body =
+      begin_request(wire, {declare_responses_tool, choose_responses_tool, declare_deferred_responses_tools});
   body.add_text("instructions", wire.instructions());
   add_responses_output(body, wire);
   add_responses_state(body, wire);
   gateway_cache::add_to_responses(body, wire);
-  if (wire.quirks.rewrites_history()) {
+  if (openai_search::has_foreign_items(wire.request, wire.quirks)) {
+    body.finish("input", {},
+                std::make_unique<Transcript>(wire.request, wire.quirks, write_responses_group_without_search));
+  } else if (wire.quirks.rewrites_history()) {
     body.finish("input", {}, std::make_unique<Transcript>(wire.request, wire.quirks, write_responses_group));
   } else {
     body.finish("input", {}, wire.request.input.wire());
