@@ -82,6 +82,23 @@ inline void write_item(std::string& out, const Reasoning& reasoning) {
   out += "}]";
 }
 
+/// Writes the keys of an item that `write_item` could have made in the order that it has. An item is then the same
+/// bytes after it was saved and loaded, as a prompt cache needs.
+inline std::string dump_item(const Json& item) {
+  constexpr auto keys =
+      std::to_array<std::string_view>({"type", "role", "id", "call_id", "approval_request_id", "server_label", "name",
+                                       "content", "input", "arguments", "output", "approve", "reason", "phase"});
+  const auto known = std::ranges::count_if(keys, [&](std::string_view key) { return item.contains(key); });
+  if (static_cast<std::size_t>(known) != item.size()) return dump_json(item);
+  std::string text;
+  for (const std::string_view key : keys) {
+    const auto value = item.find(key);
+    if (value != item.end()) text.append(text.empty() ? "{\"" : ",\"").append(key).append("\":") += dump_json(*value);
+  }
+  text += '}';
+  return text;
+}
+
 inline std::string required_string(const Json& item, std::string_view key) {
   if (!member(item, key).is_string()) {
     throw JsonError(concat({"an item of type '", utf8_head(string_member(item, "type"), 64), "' has no '", key, "'"}));
@@ -259,7 +276,7 @@ PADDOCK_INLINE Item Item::from_json(Json json) {
     json.erase(citations);
   }
   data->replayable = detail::is_responses_item(data->body, json);
-  data->json = detail::dump_json(json);
+  data->json = detail::dump_item(json);
   return Item(std::move(data));
 }
 
