@@ -54,6 +54,7 @@ class CitationReader {
       const auto [begin, end] = locate(claim, text, claim.part < part_starts.size() ? part_starts[claim.part] : 0);
       const auto start = std::ranges::upper_bound(starts, begin) - 1;
       Message& message = *messages[static_cast<std::size_t>(start - starts.begin())];
+      if (message.citations.size() == limits::citations_per_message) continue;
       Citation& citation = message.citations.emplace_back(source);
       citation.begin = utf8_head(message.text, begin - *start).size();
       citation.end = utf8_head(message.text, end - *start).size();

@@ -95,7 +95,7 @@ class SchemaFitter {
     const Json& properties = member(node, "properties");
     const Json& required = member(node, "required");
     const Json& parts = member(node, "allOf");
-    nodes_ += 1 + (depth == 0 ? 0 : node.size() + properties.size() + required.size() + parts.size());
+    nodes_ += 1 + node.size() + properties.size() + required.size() + parts.size();
     for (auto entry = node.begin(); entry != node.end(); ++entry) flat.keywords.emplace(entry.key(), &*entry);
     for (auto entry = properties.begin(); properties.is_object() && entry != properties.end(); ++entry) {
       flat.properties.emplace(entry.key(), &*entry);
