@@ -144,7 +144,8 @@ TEST_CASE("every recorded Gemini reply is read rightly, however its bytes are sp
                                    : expected.finish == "MAX_TOKENS" ? pd::StopReason::token_limit
                                                                      : pd::StopReason::content_filter));
     CHECK(response.usage.total_tokens() == expected.count("totalTokenCount"));
-    CHECK(response.usage.output_tokens == expected.count("candidatesTokenCount") + expected.count("thoughtsTokenCount"));
+    CHECK(response.usage.output_tokens ==
+          expected.count("candidatesTokenCount") + expected.count("thoughtsTokenCount"));
     CHECK(response.usage.reasoning_tokens == expected.count("thoughtsTokenCount"));
     CHECK(response.usage.cached_tokens == expected.count("cachedContentTokenCount"));
     if (exchange.is_stream()) {

@@ -82,7 +82,8 @@ pd::Item random_item(std::mt19937& random) {
   const std::string id = "c" + std::to_string(random() % 3);
   const std::string text = random() % 4 == 0 ? "" : "t\"\xff" + std::to_string(random() % 100);
   std::vector<pd::Attachment> attachments;
-  if (random() % 4 == 0) attachments.push_back(pd::Attachment::image(random() % 2 == 0 ? "image/png" : "image/gif", "x"));
+  if (random() % 4 == 0)
+    attachments.push_back(pd::Attachment::image(random() % 2 == 0 ? "image/png" : "image/gif", "x"));
   const auto form = static_cast<pd::CallForm>(random() % 6 % 4 % 3);
   switch (random() % 8) {
     case 0:
@@ -150,8 +151,8 @@ TEST_CASE("a typed run with parallel calls completes on old and new Gemini model
   const ModelServer server{fault::cut(support::call_add()),
                            script::think("Two sums.") + support::call_add() + script::call("add", R"({"a":3,"b":4})"),
                            sum, sum};
-  const auto agent = pd::agent<"adder", gemini_runs::Sum>({.settings = {.model = old ? old_model : new_model}},
-                                                          support::add_tool());
+  const auto agent =
+      pd::agent<"adder", gemini_runs::Sum>({.settings = {.model = old ? old_model : new_model}}, support::add_tool());
   CHECK(pd::Runner<>(pd::Gemini(server.options())).run(agent, "Go.", streamed_if(stream)).final_output.total == 10);
   const auto requests = server.requests();
   REQUIRE(requests.size() == (old ? 4 : 3));
@@ -195,12 +196,12 @@ TEST_CASE("the stand-in for Gemini refuses what the live server refuses") {
 TEST_CASE("Gemini gets results in the order of their calls, and signatures from its Chat Completions layer") {
   const ModelServer server{fault::raw(200, reply_of(R"({"functionCall":{"name":"_.2fa"}})"))};
   const Json signature{{"extra_content", {{"google", {{"thought_signature", "c2ln"}}}}}};
-  Asker asker{.instructions = "Be brief.",
-              .history = history_of(
-                  {pd::Message{.role = pd::Role::developer, .text = "Rules."}, pd::Message{.text = "Go."},
-                   pd::Item(pd::ToolCall{"a", "f", "{}"}).with_extra(signature),
-                   pd::ToolCall{"b", "2fa", "text", pd::CallForm::custom}, pd::ToolResult{"b", "B"},
-                   pd::ToolResult{"a", "A"}, pd::Message{.role = pd::Role::system, .text = "Hurry."}})};
+  Asker asker{
+      .instructions = "Be brief.",
+      .history = history_of({pd::Message{.role = pd::Role::developer, .text = "Rules."}, pd::Message{.text = "Go."},
+                             pd::Item(pd::ToolCall{"a", "f", "{}"}).with_extra(signature),
+                             pd::ToolCall{"b", "2fa", "text", pd::CallForm::custom}, pd::ToolResult{"b", "B"},
+                             pd::ToolResult{"a", "A"}, pd::Message{.role = pd::Role::system, .text = "Hurry."}})};
   CHECK(calls_in(asker.ask(pd::Gemini(server.options()))) == std::vector<std::string>{"2fa {}"});
   CHECK(server.requests()[0].json() == Json::parse(R"({
     "systemInstruction":{"parts":[{"text":"Be brief."},{"text":"Rules."}]},
@@ -278,9 +279,10 @@ TEST_CASE("any mix of Gemini's parts goes back as it came") {
 }
 
 TEST_CASE("an image that Gemini makes is an attachment of one whole message, which other providers accept") {
-  const ModelServer server{fault::raw(200, reply_of(R"({"text":"A "},{"hologram":{}},{"text":"cat.","thoughtSignature":"AA"},
+  const ModelServer server{
+      fault::raw(200, reply_of(R"({"text":"A "},{"hologram":{}},{"text":"cat.","thoughtSignature":"AA"},
     {"inlineData":{"mimeType":"image/png","data":"eA=="}})")),
-                           script::say("Nice.")};
+      script::say("Nice.")};
   Asker asker;
   const pd::ModelResponse response = asker.ask(pd::Gemini(server.options()));
   REQUIRE(response.items.size() == 1);
@@ -298,8 +300,9 @@ TEST_CASE("Gemini's citations count from their own part, and stay within the tex
     "groundingMetadata":{"groundingChunks":[{"web":{"uri":"a","title":"A"}},7],"groundingSupports":[
       {"segment":{"partIndex":1,"endIndex":4,"text":"Yes."},"groundingChunkIndices":[0,1,5,-1]}]})"))};
   const pd::ModelResponse response = Asker{}.ask(pd::Gemini(server.options()));
-  CHECK(response.items.at(0).as<pd::Message>()->citations ==
-        std::vector<pd::Citation>{{.begin = 5, .end = 9, .url = "a", .title = "A"}, {.begin = 1, .end = 9, .url = "b"}});
+  CHECK(
+      response.items.at(0).as<pd::Message>()->citations ==
+      std::vector<pd::Citation>{{.begin = 5, .end = 9, .url = "a", .title = "A"}, {.begin = 1, .end = 9, .url = "b"}});
 }
 
 TEST_CASE("reasoning effort becomes what each Gemini model accepts") {
@@ -369,11 +372,13 @@ TEST_CASE("what Gemini cannot do is a UserError, before anything is sent") {
   CHECK_ERROR(hosted(R"({"type":"file_search"})"), pd::UserError, "cannot run the hosted tool 'hosted'");
   CHECK_ERROR(hosted(R"({"type":"web_search","filters":{"allowed_domains":["a"]}})"), pd::UserError, "allowed_domains");
   CHECK_ERROR(hosted(R"({"type":"code_interpreter","container":"c"})"), pd::UserError, "container_id");
-  CHECK_ERROR(sent({.settings = {.model = old_model}, .tools = {&search_tool, &add_tool}}), pd::UserError, "cannot mix");
+  CHECK_ERROR(sent({.settings = {.model = old_model}, .tools = {&search_tool, &add_tool}}), pd::UserError,
+              "cannot mix");
   CHECK_ERROR(sent({.settings = {.tool_choice = pd::ToolChoice::named("web_search")}, .tools = {&search_tool}}),
               pd::UserError, "cannot be made to use");
   CHECK_ERROR(sent({.previous_response_id = "r"}), pd::UserError, "previous_response_id");
-  CHECK_ERROR(sent({.history = history_of({pd::Item::from_json({{"type", "compaction"}})})}), pd::UserError, "compacted");
+  CHECK_ERROR(sent({.history = history_of({pd::Item::from_json({{"type", "compaction"}})})}), pd::UserError,
+              "compacted");
 }
 
 TEST_CASE("requests fit the types of Google's SDK") {
@@ -390,8 +395,8 @@ TEST_CASE("requests fit the types of Google's SDK") {
   });
   const pd::Gemini model(server.options());
   for (const std::string name : {old_model, new_model}) {
-    for (const auto& choice : {pd::ToolChoice{}, pd::ToolChoice::none(), pd::ToolChoice::required(),
-                               pd::ToolChoice::named("apply_patch")}) {
+    for (const auto& choice :
+         {pd::ToolChoice{}, pd::ToolChoice::none(), pd::ToolChoice::required(), pd::ToolChoice::named("apply_patch")}) {
       for (const std::string_view schema : {std::string_view(), answer_schema}) {
         Asker asker{.settings = {.model = name,
                                  .temperature = 0.5,
@@ -414,7 +419,8 @@ TEST_CASE("requests fit the types of Google's SDK") {
   std::vector<Json> bodies;
   for (const auto& request : server.requests()) bodies.push_back(request.json());
   Json last = bodies.back();
-  CHECK(last["toolConfig"]["functionCallingConfig"] == Json{{"mode", "ANY"}, {"allowedFunctionNames", {"apply_patch"}}});
+  CHECK(last["toolConfig"]["functionCallingConfig"] ==
+        Json{{"mode", "ANY"}, {"allowedFunctionNames", {"apply_patch"}}});
   CHECK(last["generationConfig"]["thinkingConfig"]["includeThoughts"] == true);
   CHECK(last["contents"][2]["parts"][0]["functionResponse"]["parts"].size() == 3);
   CHECK(last["contents"][3]["parts"] == Json::parse(R"([{"inlineData":{"mimeType":"image/gif","data":"eA=="}},
@@ -463,8 +469,9 @@ TEST_CASE("no ending of a Gemini reply gives a false answer") {
 
 TEST_CASE("a wrong Gemini key fails at once, and neither a repair nor a fallback hides it") {
   const ModelServer server([](const support::ReceivedRequest&) {
-    return fault::raw(400, error_of(400, "INVALID_ARGUMENT", "API key not valid: sk-scripted-key",
-                                    R"([{"@type":"type.googleapis.com/google.rpc.ErrorInfo","reason":"API_KEY_INVALID"}])"));
+    return fault::raw(400,
+                      error_of(400, "INVALID_ARGUMENT", "API key not valid: sk-scripted-key",
+                               R"([{"@type":"type.googleapis.com/google.rpc.ErrorInfo","reason":"API_KEY_INVALID"}])"));
   });
   const pd::Fallback model{pd::Gemini(server.options()), pd::ScriptedModel{script::say("Hidden.")}};
   try {
@@ -486,8 +493,9 @@ TEST_CASE("Gemini's errors are retried only where that can help") {
       script::say("True."),
       fault::raw(429, error_of(429, "RESOURCE_EXHAUSTED", "Quota exceeded.",
                                R"([{"violations":[{"quotaId":"RequestsPerDay-FreeTier"}]},{"retryDelay":"0s"}])")),
-      fault::raw(400, error_of(400, "INVALID_ARGUMENT",
-                               "The input token count (1200000) exceeds the maximum number of tokens allowed (1048576)."))};
+      fault::raw(400,
+                 error_of(400, "INVALID_ARGUMENT",
+                          "The input token count (1200000) exceeds the maximum number of tokens allowed (1048576)."))};
   const pd::Gemini model(server.options());
   Asker asker{.stream = true};
   CHECK(final_text(asker.ask(model)) == "True.");

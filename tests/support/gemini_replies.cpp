@@ -54,8 +54,9 @@ Json declared_functions(const Json& body) {
 
 void check_schema(const Json& schema, const Json& root) {
   static const std::set<std::string> keywords{
-      "$defs",    "$ref",    "type",    "format", "title", "description", "enum",     "items",      "prefixItems",
-      "minItems", "minimum", "maximum", "anyOf",  "oneOf", "maxItems",    "required", "properties", "additionalProperties"};
+      "$defs", "$ref",  "type",        "format",   "title",      "description",
+      "enum",  "items", "prefixItems", "minItems", "minimum",    "maximum",
+      "anyOf", "oneOf", "maxItems",    "required", "properties", "additionalProperties"};
   demand(schema.is_object(), "a schema must be an object");
   for (const auto& entry : schema.items()) demand(keywords.contains(entry.key()), "unknown keyword " + entry.key());
   if (const std::string reference(string_member(schema, "$ref")); !reference.empty()) {

@@ -17,4 +17,9 @@ struct RenderedReply {
 
 RenderedReply render_reply(paddock::ModelResponse reply, const ReceivedRequest& request);
 
+bool is_gemini_request(const ReceivedRequest& request);
+/// The body of the 400 with which Gemini would refuse the request, or an empty string.
+std::string gemini_refusal(const ReceivedRequest& request);
+RenderedReply render_gemini_reply(const paddock::ModelResponse& reply, const ReceivedRequest& request);
+
 }  // namespace support

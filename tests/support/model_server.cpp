@@ -12,6 +12,10 @@ using paddock::detail::concat;
 constexpr std::string_view json_type = "Content-Type: application/json\r\n";
 constexpr std::string_view stream_type = "Content-Type: text/event-stream\r\n";
 
+RenderedReply render_in_format(const paddock::ModelResponse& reply, const ReceivedRequest& request) {
+  return is_gemini_request(request) ? render_gemini_reply(reply, request) : render_reply(reply, request);
+}
+
 void begin_stream(Peer& peer, std::span<const std::string> events) {
   peer.begin_chunks(stream_type);
   for (const std::string& event : events) peer.send_chunk(event);
@@ -32,7 +36,10 @@ void send_unfinished(Peer& peer, const RenderedReply& reply) {
 ServerStep::ServerStep(paddock::script::Reply reply)
     : act([reply = std::move(reply)](Peer& peer, const ReceivedRequest& request) {
         if (reply.error) return fault::status(400, "script::fail is for ScriptedModel; use a fault").act(peer, request);
-        const RenderedReply rendered = render_reply(reply.response, request);
+        if (std::string refusal = is_gemini_request(request) ? gemini_refusal(request) : ""; !refusal.empty()) {
+          return fault::raw(400, std::move(refusal)).act(peer, request);
+        }
+        const RenderedReply rendered = render_in_format(reply.response, request);
         if (reply.hangs) {
           send_unfinished(peer, rendered);
           peer.stall();
@@ -74,7 +81,7 @@ ServerStep reset() {
 
 ServerStep cut(paddock::script::Reply reply) {
   return ServerStep([reply = std::move(reply)](Peer& peer, const ReceivedRequest& request) {
-    send_unfinished(peer, render_reply(reply.response, request));
+    send_unfinished(peer, render_in_format(reply.response, request));
     return false;
   });
 }

@@ -19,7 +19,7 @@ struct ServerStep {
   using Act = std::function<bool(Peer&, const ReceivedRequest&)>;  ///< Returns whether the connection stays open.
 
   /// The reply comes in the request's format, plain or streamed. A custom call to a tool that the request declares as
-  /// a function becomes a function call.
+  /// a function becomes a function call. A request that Gemini would refuse gets its 400 instead.
   ServerStep(paddock::script::Reply reply);
   explicit ServerStep(Act action) : act(std::move(action)) {}
 
@@ -43,7 +43,7 @@ ServerStep stall();
 
 }  // namespace fault
 
-/// A scripted server on loopback for the Responses and Chat Completions APIs. It records every request.
+/// A scripted server on loopback for the Responses, Chat Completions and Gemini APIs. It records every request.
 class ModelServer {
  public:
   /// A request past the last step gets a 400 that says so.

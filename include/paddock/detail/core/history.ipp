@@ -52,7 +52,12 @@ PADDOCK_INLINE void append_responses_item(std::string& list, const Item& item) {
   if (!item.replayable()) return;
   if (!list.empty()) list += ',';
   const std::string* id = call_ids::of(item);
-  if (id == nullptr || call_ids::fits_responses(*id)) {
+  const auto* message = item.as<Message>();
+  if (message != nullptr && message->role == Role::assistant && !message->attachments.empty()) {
+    // Another provider's model made these, and the API takes none from the assistant.
+    list += Item(Message{.role = Role::assistant, .text = message->text.empty() ? "[An attachment]" : message->text})
+                .json();
+  } else if (id == nullptr || call_ids::fits_responses(*id)) {
     list += item.json();
   } else {
     list += call_ids::with_substitute(item).json();
