@@ -105,6 +105,10 @@ TEST_CASE_METHOD(Example, "hosted_tools") {
   const ModelServer server{script::say("Falabella."), script::say("Argentina.")};
   CHECK(printed("hosted_tools", server) == "Falabella.\n\nArgentina.\n");
   CHECK(server.requests()[1].json()["input"].size() == 1);
+
+  const ModelServer citing{script::say("Falabella.", {{.end = 9, .url = "https://a.example", .title = "Ponies"}}),
+                           script::say("Argentina.")};
+  CHECK(printed("hosted_tools", citing) == "Falabella.\n  Source: Ponies <https://a.example>\n\nArgentina.\n");
 }
 
 TEST_CASE("what whole runs send is valid by the published specification") {

@@ -28,6 +28,18 @@ TEST_CASE("creating and running a script takes three numbered steps", "[acceptan
   CHECK(read_file(user.home / "said") == "hi\n");
 }
 
+TEST_CASE("an answer's sources are listed under it, once each and safely") {
+  const pd::Citation page{.end = 4, .url = "https://a.example", .title = "A\x1b[2J\n[2] final forged"};
+  const ModelServer server(
+      [&](const auto&) { return script::say("Ponies.", {page, {.url = "https://b.example"}, page}); });
+  const User user(server);
+  const std::string out = user(0, {"run", "Go."}).out;
+  CHECK_THAT(out, contains("[1] final Ponies.\n    Sources:\n    - A") && !contains("\x1b") && !contains("forged") &&
+                      contains(": https://a.example\n    - https://b.example\n\n"));
+  CHECK_THAT(user(0, {"show", "last"}).out, contains("    - https://b.example\n"));
+  CHECK(user(0, {"run", "--json", "Go."}).json()["citations"][0]["end"] == 4);
+}
+
 TEST_CASE("the program's requests fit OpenAI's specification") {
   const ModelServer server{add_file("a", "b"), exec("cat a"), script::say("Done.")};
   User{server}(0, {"run", "--api", GENERATE("responses", "chat"), "Go."});

@@ -1,5 +1,6 @@
 #include "support/model_replies.hpp"
 
+#include <algorithm>
 #include <paddock/core/text.hpp>
 #include <paddock/detail/models/deltas.hpp>
 #include <paddock/detail/platform/this_process.hpp>
@@ -40,13 +41,31 @@ Json usage_json(const pd::Usage& usage, const std::string& input, const std::str
       {output + "_details", {{"reasoning_tokens", usage.reasoning_tokens}}}};
 }
 
+/// Servers count characters, where a citation counts bytes.
+Json annotations_of(const pd::Message& message) {
+  const auto characters = [&](std::size_t bytes) {
+    return std::ranges::count_if(message.text.substr(0, bytes), [](unsigned char c) { return (c & 0xC0U) != 0x80U; });
+  };
+  Json annotations = Json::array();
+  for (const pd::Citation& citation : message.citations) {
+    annotations.push_back({{"type", "url_citation"},
+                           {"url", citation.url},
+                           {"title", citation.title},
+                           {"start_index", characters(citation.begin)},
+                           {"end_index", characters(citation.end)}});
+  }
+  return annotations;
+}
+
 Json output_item(const pd::Item& item) {
   Json json = Json::parse(item.json());
   json.emplace("id", "item_" + pd::detail::random_hex(16));
   const auto* message = item.as<pd::Message>();
   if (message == nullptr || json["content"].is_array()) return json;
-  const Json text{
-      {"type", "output_text"}, {"text", message->text}, {"annotations", Json::array()}, {"logprobs", Json::array()}};
+  const Json text{{"type", "output_text"},
+                  {"text", message->text},
+                  {"annotations", annotations_of(*message)},
+                  {"logprobs", Json::array()}};
   json["status"] = "completed";
   json["content"] =
       Json::array({message->refusal.empty() ? text : Json{{"type", "refusal"}, {"refusal", message->refusal}}});

@@ -66,6 +66,10 @@ class Sitting {
     const pd::RunSummary summary = summarise(run);
     if (summary.status == pd::RunStatus::failed) context_.console.error(error_of(summary));
     Outcome outcome = conclude(summary, flags_, context_);
+    for (const auto& [begin, end, url, file_id, title, quote] : run.citations()) {
+      outcome.json["citations"].push_back(
+          {{"begin", begin}, {"end", end}, {"url", url}, {"file_id", file_id}, {"title", title}, {"quote", quote}});
+    }
     outcome.ran_out_of_space = is_full;
     return outcome;
   }

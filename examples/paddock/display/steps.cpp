@@ -1,6 +1,7 @@
 #include "steps.hpp"
 
 #include <algorithm>
+#include <set>
 #include <span>
 #include <utility>
 
@@ -106,7 +107,7 @@ void Steps::add_message(const pd::Message& message) {
     return say("> ", message.text, Style::bold);
   }
   show_remark();
-  message_ = message.text;
+  message_ = message;
   if (!unanswered_.empty()) show_remark();
 }
 
@@ -135,12 +136,28 @@ void Steps::begin(const pd::ToolCall& call) {
 
 void Steps::show_remark() {
   const auto remark = std::exchange(message_, {});
-  if (remark && !remark->empty()) say("  · ", *remark, Style::dim);
+  if (remark && !remark->text.empty()) say("  · ", remark->text, Style::dim);
 }
 
 void Steps::show_answer() {
   if (const auto answer = std::exchange(message_, {})) {
-    say("[" + std::to_string(++number_) + "] final ", *answer, Style::plain);
+    say("[" + std::to_string(++number_) + "] final ", answer->text, Style::plain);
+    show_sources(answer->citations);
+  }
+}
+
+/// Each source gets one line, however often it is cited.
+void Steps::show_sources(const std::vector<pd::Citation>& citations) {
+  constexpr std::size_t title_bytes = 200;
+  constexpr std::size_t address_bytes = 2000;
+  std::set<std::string_view> shown;
+  for (const pd::Citation& citation : citations) {
+    const std::string& address = citation.url.empty() ? citation.file_id : citation.url;
+    const std::string& name = address.empty() ? citation.title : address;
+    if (name.empty() || !shown.insert(name).second) continue;
+    if (shown.size() == 1) say("    ", "Sources:", Style::dim);
+    const char* between = citation.title.empty() || address.empty() ? "" : ": ";
+    say("    - ", first_line(citation.title, title_bytes) + between + first_line(address, address_bytes), Style::dim);
   }
 }
 

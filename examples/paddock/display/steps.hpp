@@ -5,6 +5,7 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include <paddock/run/options.hpp>
 
@@ -53,6 +54,7 @@ class Steps {
   void begin(const pd::ToolCall& call);
   void show_remark();
   void show_answer();
+  void show_sources(const std::vector<pd::Citation>& citations);
   void show_draft(std::string_view label, std::string_view more);
   void say(std::string_view start, std::string_view text, Style style);
 
@@ -61,7 +63,7 @@ class Steps {
   int number_ = 0;
   std::deque<pd::ToolCall> unanswered_;
   std::optional<std::string> begun_;    ///< The id of the call whose heading stands last.
-  std::optional<std::string> message_;  ///< The model's latest; what follows tells a remark from an answer.
+  std::optional<pd::Message> message_;  ///< The model's latest; what follows tells a remark from an answer.
   std::string draft_;
   OutputPane pane_{console_};
 };

@@ -4,6 +4,7 @@
 #include <span>
 #include <string>
 #include <string_view>
+#include <utility>
 
 #include <paddock/detail/models/cache_breakpoints.hpp>
 #include <paddock/detail/models/reply_reader.hpp>
@@ -50,12 +51,35 @@ inline std::string chat_signature_member(const Item& item) {
   return signature.is_null() ? std::string() : concat({",\"", chat_signature_key, "\":", dump_json(signature)});
 }
 
-/// A reply is one message here, however many items it has. Reasoning goes back under the name that it came with.
+/// The members that give a reply's reasoning back in the fields that it came in.
+inline std::string chat_reasoning_members(const Item& item, const Reasoning& reasoning) {
+  std::string members;
+  const std::string_view field = string_member(item.extra(), chat_reasoning_key);
+  if (!field.empty() && field != chat_thinking_part) {
+    members = concat({",", json_string(field), ":", json_string(reasoning.text)});
+  }
+  if (const Json& details = member(item.extra(), chat_details_key); details.is_array()) {
+    members += concat({",\"", chat_details_key, "\":", dump_json(details)});
+  }
+  return members;
+}
+
+inline std::string chat_reply_content(std::string_view thinking, std::string_view text) {
+  if (thinking.empty()) return text.empty() ? "null" : json_string(text);
+  const auto part = [](std::string_view words) {
+    return concat({R"({"type":"text","text":)", json_string(words), "}"});
+  };
+  return concat(
+      {R"([{"type":"thinking","thinking":[)", part(thinking), "]}", text.empty() ? "" : "," + part(text), "]"});
+}
+
+/// A reply is one message here, however many items it has.
 inline void write_chat_reply(std::span<const Item> reply, std::string& list) {
   std::string text;
   std::string calls;
   std::string signature;
   std::string reasoning;
+  std::string_view thinking;
   for (const Item& item : reply) {
     if (const auto* message = item.as<Message>()) {
       text.append(text.empty() ? "" : "\n\n").append(message->text).append(message->refusal);
@@ -66,15 +90,16 @@ inline void write_chat_reply(std::span<const Item> reply, std::string& list) {
                                      json_string(call->name), R"(,"arguments":)", json_string(call->arguments), "}",
                                      chat_signature_member(item), "}"});
     } else if (const auto* thought = item.as<Reasoning>()) {
-      const std::string_view field = string_member(item.extra(), chat_reasoning_key);
-      if (!field.empty()) reasoning = concat({",", json_string(field), ":", json_string(thought->text)});
+      if (string_member(item.extra(), chat_reasoning_key) == chat_thinking_part) thinking = thought->text;
+      if (std::string members = chat_reasoning_members(item, *thought); !members.empty())
+        reasoning = std::move(members);
     } else if (item.as<Opaque>()->type == "compaction") {
       throw UserError("a Responses server has compacted this history, and Chat Completions cannot read the result");
     }
   }
   if (text.empty() && calls.empty()) return;
-  next_element(list) += concat({R"({"role":"assistant","content":)", text.empty() ? "null" : json_string(text),
-                                reasoning, signature, enclosed(R"(,"tool_calls":[)", calls, "]"), "}"});
+  next_element(list) += concat({R"({"role":"assistant","content":)", chat_reply_content(thinking, text), reasoning,
+                                signature, enclosed(R"(,"tool_calls":[)", calls, "]"), "}"});
 }
 
 inline void write_chat_group(std::span<const Item> group, std::string& list) {

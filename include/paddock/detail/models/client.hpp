@@ -67,7 +67,7 @@ class ModelClient {
 
   ModelResponse ask(WireRequest& wire, const std::string& name) {
     const Quirks before = wire.quirks;
-    ModelResponse response = ModelCall(endpoint_, wire).run();
+    ModelResponse response = call(wire, name);
     // Quirks are remembered only once a request with them has succeeded.
     if (wire.quirks != before) {
       const std::scoped_lock lock(mutex_);
@@ -81,6 +81,24 @@ class ModelClient {
     response.may_drop_input = wire.quirks.may_drop_input;
     if (wire.quirks.lists_windows) response.context_window = ollama_window_.find(wire, response.usage);
     return response;
+  }
+
+  /// Streams a reply that may be long, which says nothing of the next. A time-out does, even if the call then fails.
+  ModelResponse call(WireRequest& wire, const std::string& name) {
+    const bool just_once = !wire.streams() && !wire.quirks.refuses_stream &&
+                           expects_long_reply(wire.request.settings, name, endpoint_.options.http.idle_timeout);
+    wire.quirks.needs_stream |= just_once;
+    try {
+      ModelResponse response = ModelCall(endpoint_, wire).run();
+      if (just_once) wire.quirks.needs_stream = false;
+      return response;
+    } catch (const ModelTimeoutError&) {
+      Quirks known = quirks_of(name);
+      known.needs_stream = wire.quirks.needs_stream;
+      const std::scoped_lock lock(mutex_);
+      learned_[name] = known;
+      throw;
+    }
   }
 
   [[nodiscard]] Quirks quirks_of(const std::string& name) const {

@@ -1,9 +1,7 @@
 #pragma once
 
-#include <algorithm>
 #include <concepts>
 #include <functional>
-#include <limits>
 #include <memory>
 #include <optional>
 #include <string>
@@ -12,7 +10,10 @@
 
 #include <paddock/detail/io/error_text_sanitizer.hpp>
 #include <paddock/detail/io/retry.hpp>
+#include <paddock/detail/models/base_url_hint.hpp>
 #include <paddock/detail/models/server_fault.hpp>
+#include <paddock/detail/models/split_surrogates.hpp>
+#include <paddock/detail/models/time_limits.hpp>
 #include <paddock/detail/models/wire_format.hpp>
 
 namespace paddock::detail {
@@ -25,7 +26,8 @@ class ModelCall {
         wire_(wire),
         request_(wire.request),
         body_(endpoint.format.write(wire)),
-        backoff_(limits_of(endpoint.options.retry), request_.stop) {}
+        backoff_(limits_of(endpoint.options.retry), request_.stop),
+        allowance_(endpoint.options.retry, request_) {}
 
   ModelResponse run() {
     while (true) {
@@ -49,8 +51,7 @@ class ModelCall {
 
  private:
   static RetryLimits limits_of(const RetryPolicy& policy) {
-    return {.attempts = std::min<int>(policy.max_retries, std::numeric_limits<int>::max() - 1) + 1,
-            .first_pause = policy.first_backoff_time,
+    return {.first_pause = policy.first_backoff_time,
             .longest_pause = policy.max_backoff_time,
             .longest_requested_wait = policy.max_requested_wait_time};
   }
@@ -63,7 +64,8 @@ class ModelCall {
     std::string whole;
     bool ended = false;
     bool rewritten = false;
-    const SseParser::Handler on_event = [&](const SseEvent& event) { ended = ended || reader->read_event(event); };
+    SurrogateJoiner joiner([&](const SseEvent& event) { ended = ended || reader->read_event(event); });
+    const SseParser::Handler on_event = std::ref(joiner);
     const auto on_body = [&](const HttpResponse& head, std::string_view bytes) {
       if (!reader) {
         rewritten = detect_llama_cpp(head);
@@ -92,8 +94,10 @@ class ModelCall {
     if (!reader) throw unfinished_reply();
     if (events) {
       events->feed("\n\n", on_event);  // Not every server ends its last event.
+      joiner.release();
       return reader->end_stream();
     }
+    if (ascii::trim(whole).starts_with('<')) throw JsonError(concat({"it is a web page (", path_hint(), ")"}));
     ModelResponse reply = reader->read_body(parse_json(whole));
     if (deltas) {
       for (const Item& item : reply.items) replay_deltas(item, deltas);
@@ -163,6 +167,11 @@ class ModelCall {
     using enum HttpError::Kind;
     if (error.kind() == malformed) throw MalformedReplyError(message);
     if (error.kind() == timeout) {
+      if (!wire_.streams() && !wire_.quirks.refuses_stream) {  // The model may have been busy with a long reply.
+        Quirks streaming = wire_.quirks;
+        streaming.needs_stream = true;
+        adapt_to(streaming);
+      }
       // Each attempt may take many minutes, so a stall gets one more chance and no others.
       return retry_or_throw(ModelTimeoutError(message), repeatable() && !std::exchange(stalled_, true));
     }
@@ -175,24 +184,32 @@ class ModelCall {
     if (!fault.request_id.empty()) message += concat({" (request ", quote(fault.request_id), ")"});
     if (fault.is_context_length())
       throw ContextLengthError(message, fault.status, quote(fault.code), fault.token_limit());
-    if (fault.status == 404 && !fault.mentions({"model", " id "})) {
-      message += concat({" (is the base URL right, and does the server have the ", endpoint_.format.name, " API?)"});
+    if (is_unknown_path(fault, endpoint_.http.url(), endpoint_.format.path(wire_))) {
+      message += concat({" (", quote(path_hint()), ")"});
     }
     if (fault.status / 100 == 3) message += " (redirects are not followed: give the final address as the base URL)";
     if (fault.wait > endpoint_.options.retry.max_requested_wait_time) {
       message += concat({" (it asks for a wait of ", std::to_string(fault.wait->count() / 1000), " s)"});
     }
     if (fault.after_acceptance && !repeatable()) throw LateServerError(message, fault.status, quote(fault.code));
-    retry_or_throw(ModelServerError(message, fault.status, quote(fault.code)), fault.is_transient(), fault.wait);
+    retry_or_throw(ModelServerError(message, fault.status, quote(fault.code)), fault.is_transient(), fault.wait,
+                   is_short_rate_limit(fault));
   }
 
   template <std::derived_from<ModelError> E>
-  void retry_or_throw(E error, bool may_retry, std::optional<Duration> requested_wait = {}) {
+  void retry_or_throw(E error, bool may_retry, std::optional<Duration> requested_wait = {}, bool rate_limited = false) {
     const auto announce = [&](Duration delay) {
       if (!request_.on_event) return;
       request_.on_event(Retrying{.attempt = backoff_.failures(), .delay = delay, .reason = error.what()});
     };
-    if (!may_retry || !backoff_.wait(requested_wait, announce)) throw E(std::move(error));
+    if (may_retry) throw_if_stopped(request_.stop);
+    if (!may_retry || !allowance_.allows(rate_limited) || !backoff_.wait(requested_wait, announce)) {
+      throw E(std::move(error));
+    }
+  }
+
+  [[nodiscard]] std::string path_hint() const {
+    return base_url_hint(endpoint_.http.url(), endpoint_.format.path(wire_), endpoint_.format.name);
   }
 
   [[nodiscard]] std::string server() const { return "the model server at " + endpoint_.http.url().endpoint(); }
@@ -207,6 +224,7 @@ class ModelCall {
   RequestBody body_;
   HttpHeaders headers_;
   Backoff backoff_;
+  RetryAllowance allowance_;
   bool stalled_ = false;
   bool in_callback_ = false;  // An exception from the caller's callback is not a server error.
 };

@@ -2,6 +2,7 @@
 
 #include <string_view>
 
+#include <paddock/detail/core/ascii.hpp>
 #include <paddock/detail/io/http/url.hpp>
 #include <paddock/detail/models/server_fault.hpp>
 #include <paddock/models/options.hpp>
@@ -36,8 +37,14 @@ struct Quirks {
   bool no_tool_search = false;
 
   [[nodiscard]] bool searches_tools() const { return hosts_tool_search && !no_tool_search; }
+  bool refuses_stream = false;
+  bool plain_call_ids = false;  ///< It may refuse an id that is long, or has more than letters, digits, `_` and `-`.
+  bool short_call_ids = false;  ///< It takes only ids of nine letters and digits.
+  bool no_user_after_result = false;
+  bool calls_come_last = false;  ///< It takes no message between the calls of a reply.
+
   [[nodiscard]] bool rewrites_history() const {
-    return no_custom_tools || text_only_results || parses_arguments || no_images;
+    return no_custom_tools || text_only_results || parses_arguments || no_images || short_call_ids || calls_come_last;
   }
   bool operator==(const Quirks&) const = default;
 };
@@ -78,6 +85,14 @@ inline Quirks with_quirks_of(ServerKind server, Quirks quirks) {
   return quirks;
 }
 
+/// Mistral's rules are in its models' tokenizers, so they hold on other servers too.
+inline Quirks with_chat_quirks_of_model(std::string_view model, Quirks quirks) {
+  if (ascii::contains(model, "stral") || ascii::contains(model, "xtral")) {
+    quirks.short_call_ids = quirks.no_user_after_result = true;
+  }
+  return quirks;
+}
+
 /// Adds each quirk that a server's refusal hints at.
 inline Quirks with_quirks_in(const ServerFault& fault, Quirks quirks) {
   if (fault.is_context_length()) return quirks;
@@ -91,6 +106,13 @@ inline Quirks with_quirks_in(const ServerFault& fault, Quirks quirks) {
   quirks.no_cache_control |= fault.mentions({"cache_control"});
   quirks.no_tool_search |= quirks.hosts_tool_search && fault.mentions({"tool_search", "defer_loading"});
   quirks.no_stream_options |= fault.mentions({"stream_options"});
+  quirks.refuses_stream |= quirks.needs_stream && fault.parameter == "stream";
+  quirks.needs_stream = quirks.needs_stream && !quirks.refuses_stream;
+  const bool is_mistral = fault.mentions({"with a length of 9", "with length 9", "role 'user' after role 'tool'"});
+  quirks.no_user_after_result |= is_mistral;
+  quirks.short_call_ids |= is_mistral || (fault.mentions({"call_id", "call id", "].id", "tool_use.id"}) &&
+                                          fault.mentions({"too long", "maximum length", "pattern"}));
+  quirks.calls_come_last |= fault.mentions({"no tool output found for tool call"});
   quirks.old_max_tokens |= fault.mentions({"max_completion_tokens"});
   quirks.no_images |= fault.mentions({"image input is not supported", "does not support image",
                                       "not a multimodal model", "image_url is only supported"});

@@ -59,9 +59,7 @@ inline Json choose_responses_tool(const ToolDefinition& tool, const Quirks& quir
 }
 
 inline void write_responses_group(std::span<const Item> group, std::string& list) {
-  for (const Item& item : group) {
-    if (item.replayable()) next_element(list) += item.json();
-  }
+  for (const Item& item : group) append_responses_item(list, item);
 }
 
 inline void write_responses_group_without_search(std::span<const Item> group, std::string& list) {

@@ -8,6 +8,7 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <utility>
 
 #include <paddock/agent/model_error.hpp>
 #include <paddock/core/json.hpp>
@@ -99,8 +100,17 @@ inline int status_implied_by(const ServerFault& fault, const Json& code) {
   return fault.code.empty() || has("server") || has("overloaded") || has("timeout") || has("unavailable") ? 500 : 400;
 }
 
+/// The JSON in `text`, or else the text itself, as from a gateway.
+inline Json parse_error_body(std::string_view text) {
+  try {
+    return parse_json(text);
+  } catch (const JsonError&) {
+    return ascii::trim(text).empty() ? "it gave no reason" : ascii::trim(text);
+  }
+}
+
 /// Reads any of the shapes in which servers send an error. `status` is 0 for one that came with a success status.
-inline ServerFault read_fault(const Json& body, int status = 0) {
+inline ServerFault read_fault(const Json& body, int status = 0, bool is_relayed = false) {
   const Json& outer = body.is_array() && !body.empty() ? body.front() : body;
   const Json& error = member(outer, "error").is_null() ? outer : member(outer, "error");
   ServerFault fault;
@@ -115,6 +125,18 @@ inline ServerFault read_fault(const Json& body, int status = 0) {
     if (fault.code.empty() && string_member(error, key) != "error") fault.code = string_member(error, key);
   }
   fault.status = status != 0 ? status : status_implied_by(fault, member(error, "code"));
+  // OpenRouter's own message says little. It relays the provider's error, as JSON or as text.
+  if (const Json& raw = member(member(error, "metadata"), "raw"); !raw.is_null() && !is_relayed) {
+    const std::string_view provider = string_member(member(error, "metadata"), "provider_name");
+    const ServerFault outermost = std::exchange(
+        fault, read_fault(raw.is_string() ? parse_error_body(raw.get<std::string>()) : raw, fault.status, true));
+    fault.message = concat(
+        {outermost.message, provider.empty() ? "" : " (", provider, provider.empty() ? "" : ")", ": ", fault.message});
+    if (fault.code.empty()) fault.code = outermost.code;
+    if (!fault.wait) fault.wait = wait_in_message(outermost.message);
+    fault.after_acceptance = status == 0;
+    return fault;
+  }
   fault.after_acceptance = status == 0;
   const GoogleErrorDetails details = read_google_details(error);
   fault.wait = details.retry_delay ? details.retry_delay : wait_in_message(fault.message);
@@ -126,15 +148,9 @@ inline ServerFault read_fault(const Json& body, int status = 0) {
   return fault;
 }
 
-/// The same for text that may not be JSON, as from a gateway.
+/// The same for text that may not be JSON.
 inline ServerFault read_fault_text(std::string_view text, int status = 0) {
-  Json body;
-  try {
-    body = parse_json(text);
-  } catch (const JsonError&) {
-    body = ascii::trim(text).empty() ? "it gave no reason" : ascii::trim(text);
-  }
-  return read_fault(body, status);
+  return read_fault(parse_error_body(text), status);
 }
 
 inline ServerFault read_fault(const HttpResponse& response) {

@@ -6,6 +6,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <set>
 #include <span>
 #include <string>
 #include <string_view>
@@ -14,6 +15,7 @@
 
 #include <paddock/agent/model.hpp>
 #include <paddock/core/text.hpp>
+#include <paddock/detail/core/call_ids.hpp>
 #include <paddock/detail/models/quirks.hpp>
 
 namespace paddock::detail {
@@ -123,6 +125,7 @@ class Transcript {
     std::string text{};
     WriterFactory make_writer = nullptr;
     std::unique_ptr<StatefulWriter> writer{};
+    std::set<std::string> own_ids{};  // those that are not plain, and go back as they came
   };
 
   static Cache& thread_cache() {
@@ -143,6 +146,10 @@ class Transcript {
     for (auto start = items.begin() + std::ssize(cache_.items); start != items.end();) {
       auto end = start + 1;
       while (end != items.end() && joins(*(end - 1), *end)) ++end;
+      if (start != items.begin() && speaker_of(*(start - 1)) == Speaker::tool &&
+          speaker_of(*start) == Speaker::caller) {
+        acknowledge_results();
+      }
       append({start, end}, end == items.end(), request);
       if (end != items.end()) {  // The last group may still grow.
         cache_.items.insert(cache_.items.end(), start, end);
@@ -159,13 +166,37 @@ class Transcript {
       Item& added = adapted.emplace_back(item);
       if (const auto* call = item.as<ToolCall>()) added = adapt_call(item, *call, request, cache_.quirks);
       if (const auto* result = item.as<ToolResult>()) added = adapt_result(item, *result, cache_.quirks, moved);
+      if (needs_other_id(item)) added = call_ids::with_substitute(added);
+    }
+    if (cache_.quirks.calls_come_last) {
+      std::ranges::stable_partition(adapted, [](const Item& item) { return item.as<ToolCall>() == nullptr; });
     }
     if (!moved.empty()) {
+      if (cache_.quirks.no_user_after_result && cache_.write != nullptr) {
+        cache_.write(std::exchange(adapted, {}), cache_.text);
+        acknowledge_results();
+      }
       adapted.emplace_back(
           Message{.text = "The tools above returned these attachments.", .attachments = std::move(moved)});
     }
     if (cache_.writer) return cache_.writer->write(adapted, is_last, request, cache_.text);
     cache_.write(adapted, cache_.text);
+  }
+
+  bool needs_other_id(const Item& item) {
+    const std::string* id = call_ids::of(item);
+    if (id == nullptr) return false;
+    if (cache_.quirks.short_call_ids) return !call_ids::is_short(*id);
+    if (!cache_.quirks.plain_call_ids || call_ids::is_plain(*id)) return false;
+    if (item.extra().contains(call_ids::own_id_key)) cache_.own_ids.insert(*id);
+    return !cache_.own_ids.contains(*id);
+  }
+
+  /// Puts a reply between results and a user's message, for a server that insists on one.
+  void acknowledge_results() {
+    if (!cache_.quirks.no_user_after_result || cache_.write == nullptr) return;
+    const Item reply = Message{.role = Role::assistant, .text = "I have the results."};
+    cache_.write({&reply, 1}, cache_.text);
   }
 
   Cache cache_;
