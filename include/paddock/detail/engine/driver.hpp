@@ -11,6 +11,7 @@
 #include <utility>
 #include <variant>
 
+#include <paddock/detail/core/ascii.hpp>
 #include <paddock/detail/core/fatal_error.hpp>
 #include <paddock/detail/engine/model_caller.hpp>
 #include <paddock/detail/engine/resume_options.hpp>
@@ -22,12 +23,18 @@
 
 namespace paddock::detail {
 
-/// Cuts each absolute path to its last part. One in quotes may hold spaces.
+/// Whether `path` begins like one in a server's API, such as `/v1/responses` or `/v1beta/models`.
+inline bool is_api_path(std::string_view path) {
+  return path.size() > 2 && path.starts_with("/v") && ascii::is_digit(path[2]);
+}
+
+/// Cuts each absolute path on the host to its last part. One in quotes may hold spaces.
 inline std::string without_host_paths(std::string_view text) {
   std::string out;
   for (std::size_t i = 0; i < text.size(); ++i) {
     const char before = i == 0 ? ' ' : text[i - 1];
-    if (text[i] == '/' && std::string_view(" \n'\"([=").find(before) != std::string_view::npos) {
+    if (text[i] == '/' && !is_api_path(text.substr(i)) &&
+        std::string_view(" \n'\"([=").find(before) != std::string_view::npos) {
       const auto end = before == '\'' || before == '"' ? text.find(before, i) : text.find_first_of(" \n)]", i);
       if (const auto last = text.substr(0, end).rfind('/'); last != i) {
         out += "...";

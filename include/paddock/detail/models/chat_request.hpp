@@ -5,6 +5,7 @@
 #include <string>
 #include <string_view>
 #include <utility>
+#include <vector>
 
 #include <paddock/detail/models/cache_breakpoints.hpp>
 #include <paddock/detail/models/reply_reader.hpp>
@@ -12,8 +13,8 @@
 
 namespace paddock::detail {
 
-inline void declare_chat_tool(std::string& out, const ToolDefinition& tool, const Quirks& /*quirks*/) {
-  append_function_members(out.append(R"({"type":"function","function":{)"), tool);
+inline void declare_chat_tool(std::string& out, const ToolDefinition& tool, const Quirks& quirks) {
+  append_function_members(out.append(R"({"type":"function","function":{)"), tool, quirks);
   out += "}}";
 }
 
@@ -116,6 +117,19 @@ inline void write_chat_group(std::span<const Item> group, std::string& list) {
   }
 }
 
+/// Gives every reply the field `reasoning_content`, which is empty if the reply has no reasoning.
+inline void write_chat_group_with_reasoning(std::span<const Item> group, std::string& list) {
+  if (speaker_of(group.front()) != Speaker::model) return write_chat_group(group, list);
+  std::vector<Item> reply;
+  Reasoning all;
+  for (const Item& item : group) {
+    const auto* thought = item.as<Reasoning>();
+    thought != nullptr ? void(all.text += thought->text) : reply.push_back(item);
+  }
+  reply.push_back(Item(std::move(all)).with_extra({{chat_reasoning_key, "reasoning_content"}}));
+  write_chat_reply(reply, list);
+}
+
 inline RequestBody write_chat_request(const WireRequest& wire) {
   const ModelRequest& request = wire.request;
   const ModelSettings& settings = request.settings;
@@ -124,9 +138,12 @@ inline RequestBody write_chat_request(const WireRequest& wire) {
   body.add(wire.quirks.old_max_tokens ? "max_tokens" : "max_completion_tokens", settings.max_output_tokens);
   // Unlike Responses, Chat Completions stores nothing by default.
   if (settings.store == true || !wire.quirks.no_store_field) body.add("store", settings.store);
-  if (settings.reasoning_effort) body.add_text("reasoning_effort", wire_name(*settings.reasoning_effort));
+  const bool may_reason = !wire.quirks.tools_need_no_reasoning || request.tools.empty();
+  if (const auto effort = may_reason ? settings.reasoning_effort : ReasoningEffort::none) {
+    body.add_text("reasoning_effort", wire_name(*effort));
+  }
   if (settings.verbosity) body.add_text("verbosity", wire_name(*settings.verbosity));
-  if (wire.sends_schema()) add_response_format(body, request);
+  if (wire.sends_schema()) add_response_format(body, wire);
 
   const Message instructions{.role = Role::system, .text = wire.instructions()};
   std::string first;
@@ -137,7 +154,8 @@ inline RequestBody write_chat_request(const WireRequest& wire) {
         std::make_unique<Transcript>(request, wire.quirks, gateway_cache::write_group_in_parts<write_chat_group>));
     gateway_cache::mark_history(body);
   } else {
-    body.finish("messages", first, std::make_unique<Transcript>(request, wire.quirks, write_chat_group));
+    const GroupWriter write = wire.quirks.needs_reasoning_content ? write_chat_group_with_reasoning : write_chat_group;
+    body.finish("messages", first, std::make_unique<Transcript>(request, wire.quirks, write));
   }
   return body;
 }

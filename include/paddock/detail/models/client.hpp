@@ -3,12 +3,14 @@
 #include <algorithm>
 #include <map>
 #include <mutex>
+#include <span>
 #include <string>
 #include <string_view>
 #include <utility>
+#include <vector>
 
-#include <paddock/detail/models/model_call.hpp>
 #include <paddock/detail/models/ollama_window.hpp>
+#include <paddock/detail/models/recovery/run_memory.hpp>
 #include <paddock/detail/models/server_options.hpp>
 
 namespace paddock::detail {
@@ -22,34 +24,41 @@ class ModelClient {
         first_quirks_(endpoint_.quirks_for(endpoint_.options.server, format.quirks)) {}
 
   ModelResponse respond(const ModelRequest& request) {
-    const std::string& name = request.settings.model ? *request.settings.model : endpoint_.options.model;
-    // A stored prompt names its own model, which the built-in default must not override.
-    const bool omits_model = request.prompt != nullptr && !request.settings.model && !model_is_named_;
-    WireRequest wire{request, omits_model ? std::string_view() : name, quirks_of(name)};
-    ModelResponse response = ask(wire, name);
-    if (!wire.defers_schema()) return response;
+    recovery::Accepted first = ask(request);
+    ModelResponse& response = first.response;
+    if (!first.deferred_schema) return std::move(response);
 
     if (!is_draft_answer(response)) {
       for (const Item& item : response.items) {
         if (request.stream && request.on_event && item.as<Message>() != nullptr) replay_deltas(item, request.on_event);
       }
-      return response;
+      return std::move(response);
     }
+    std::vector<Repair> repairs(request.repairs.begin(), request.repairs.end());
+    repairs.insert(repairs.end(), response.repairs.begin(), response.repairs.end());
     ModelRequest without_tools = request;
     without_tools.tools = {};
-    WireRequest last{without_tools, wire.model, wire.quirks};
-    ModelResponse answer = ask(last, name);
+    without_tools.repairs = repairs;
+    ModelResponse answer = ask(without_tools).response;
     answer.usage += response.usage;
+    answer.repairs.insert(answer.repairs.begin(), response.repairs.begin(), response.repairs.end());
     return answer;
   }
 
   [[nodiscard]] ModelTraits traits() const {
     const std::string& name = endpoint_.options.model;
-    const Quirks quirks = quirks_of(name);
+    const Learned known = learned_about(name);
+    const Quirks quirks = recovery::with_quirks_in(known.changes, known.quirks);
     return {.name = name, .server_compaction = !quirks.no_compaction, .server_tool_search = quirks.searches_tools()};
   }
 
  private:
+  /// What holds for a model whichever run asks it.
+  struct Learned {
+    Quirks quirks;
+    recovery::Changes changes{};
+  };
+
   static ModelEndpoint make_endpoint(const WireFormat& format, ModelOptions options) {
     options = with_server_resolved(std::move(options), format.vendor);
     if (options.model.empty()) options.model = format.vendor.model;
@@ -65,54 +74,62 @@ class ModelClient {
     return response.stop_reason == StopReason::complete && std::ranges::none_of(response.items, calls_or_refuses);
   }
 
-  ModelResponse ask(WireRequest& wire, const std::string& name) {
-    const Quirks before = wire.quirks;
-    ModelResponse response = call(wire, name);
-    // Quirks are remembered only once a request with them has succeeded.
-    if (wire.quirks != before) {
-      const std::scoped_lock lock(mutex_);
-      learned_[name] = wire.quirks;
-    }
-    const auto& limit = wire.request.settings.max_output_tokens;
-    if (wire.quirks.hides_token_limit && limit && response.usage.output_tokens >= *limit) {
-      response.stop_reason = StopReason::token_limit;
-    }
-    if (response.model.empty()) response.model = name;
-    response.may_drop_input = wire.quirks.may_drop_input;
-    if (wire.quirks.lists_windows) response.context_window = ollama_window_.find(wire, response.usage);
-    return response;
-  }
+  recovery::Accepted ask(const ModelRequest& request) {
+    const std::string& name = request.settings.model ? *request.settings.model : endpoint_.options.model;
+    // A stored prompt names its own model, which the built-in default must not override.
+    const bool omits_model = request.prompt != nullptr && !request.settings.model && !model_is_named_;
+    const std::string_view model = omits_model ? std::string_view() : name;
+    const Learned known = learned_about(name);
+    const recovery::RunMemory memory(request, name, server_);
 
-  /// Streams a reply that may be long, which says nothing of the next. A time-out does, even if the call then fails.
-  ModelResponse call(WireRequest& wire, const std::string& name) {
-    const bool just_once = !wire.streams() && !wire.quirks.refuses_stream &&
-                           expects_long_reply(wire.request.settings, name, endpoint_.options.http.idle_timeout);
-    wire.quirks.needs_stream |= just_once;
+    // A reply that may be long is streamed, which says nothing of the next. A time-out does, even if the call fails.
+    Quirks quirks = known.quirks;
+    const bool streams_once = !request.stream && !quirks.needs_stream &&
+                              expects_long_reply(request.settings, name, endpoint_.options.http.idle_timeout);
+    quirks.needs_stream |= streams_once;
+    recovery::Sender sender(endpoint_, model, quirks);
+    recovery::Recovered reply;
     try {
-      ModelResponse response = ModelCall(endpoint_, wire).run();
-      if (just_once) wire.quirks.needs_stream = false;
-      return response;
+      reply = recovery::send_and_recover(sender, request, memory.changes_with(known.changes));
     } catch (const ModelTimeoutError&) {
-      Quirks known = quirks_of(name);
-      known.needs_stream = wire.quirks.needs_stream;
-      const std::scoped_lock lock(mutex_);
-      learned_[name] = known;
+      learn(name, sender.quirks(), {});
       throw;
     }
+    quirks = sender.quirks();
+    if (streams_once) quirks.needs_stream = false;
+    if (quirks != known.quirks || !reply.findings.empty()) learn(name, quirks, reply.findings);
+
+    ModelResponse& response = reply.accepted.response;
+    response.repairs = memory.news(reply, known.changes);
+    if (response.model.empty()) response.model = name;
+    response.may_drop_input = quirks.may_drop_input;
+    if (quirks.lists_windows) response.context_window = ollama_window_.find({request, model, quirks}, response.usage);
+    return std::move(reply.accepted);
   }
 
-  [[nodiscard]] Quirks quirks_of(const std::string& name) const {
+  /// A run's saved repairs are untrusted, so only what this client has found itself is kept for other runs.
+  void learn(const std::string& name, const Quirks& quirks, std::span<const recovery::Finding> findings) {
+    const std::scoped_lock lock(mutex_);
+    Learned& known = learned_[name];
+    known.quirks = quirks;
+    for (const recovery::Finding& finding : findings) {
+      if (recovery::is_about_server(finding.change)) known.changes.insert(finding.change);
+    }
+  }
+
+  [[nodiscard]] Learned learned_about(const std::string& name) const {
     const std::scoped_lock lock(mutex_);
     const auto found = learned_.find(name);
-    return found != learned_.end() ? found->second : endpoint_.quirks_for(name, first_quirks_);
+    return found != learned_.end() ? found->second : Learned{endpoint_.quirks_for(name, first_quirks_)};
   }
 
   const bool model_is_named_;
   const ModelEndpoint endpoint_;
   const Quirks first_quirks_;
+  const std::string server_ = concat({endpoint_.format.name, " at ", endpoint_.http.url().endpoint()});
   OllamaWindow ollama_window_{endpoint_.options};
   mutable std::mutex mutex_;
-  std::map<std::string, Quirks> learned_;
+  std::map<std::string, Learned> learned_;
 };
 
 }  // namespace paddock::detail

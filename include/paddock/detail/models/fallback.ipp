@@ -6,20 +6,10 @@
 
 #include <paddock/core/text.hpp>
 #include <paddock/detail/engine/answers.hpp>
+#include <paddock/detail/models/rebound_request.hpp>
 #include <paddock/detail/models/server_fault.hpp>
 
 namespace paddock {
-namespace detail {
-
-inline ModelRequest with_settings(const ModelRequest& request, const ModelSettings& settings) {
-  // The binding stops compiling if a request gains a field, which would otherwise be lost here.
-  const auto& [input, replaced, instructions, tools, schema, prompt, previous, conversation, stream, on_event, stop,
-               repairs, has_fallback] = request;
-  return {input,        settings, instructions, tools, schema,  prompt,      previous,
-          conversation, stream,   on_event,     stop,  repairs, has_fallback};
-}
-
-}  // namespace detail
 
 PADDOCK_INLINE bool is_outage(const ModelError& error) {
   if (dynamic_cast<const ContextLengthError*>(&error) != nullptr) return false;
@@ -51,7 +41,7 @@ PADDOCK_INLINE ModelResponse Fallback::respond(const ModelRequest& request) cons
   };
   for (std::size_t i = 0;; ++i) {
     try {
-      ModelRequest asked = detail::with_settings(request, i == 0 ? request.settings : unnamed);
+      ModelRequest asked = detail::rebound(request, request.input, i == 0 ? request.settings : unnamed);
       asked.has_fallback = asked.has_fallback || i + 1 < models_.size();
       ModelResponse response = models_[i].respond(asked);
       if (response.model.empty()) response.model = models_[i].traits().name;

@@ -18,24 +18,40 @@
 
 namespace paddock::detail {
 
+/// A stored conversation may have taken the input of an attempt that broke, and must not take it twice. Nor may the
+/// server make a hosted call twice on one approval.
+inline bool is_repeatable(const ModelRequest& request) {
+  const auto items = request.input.items();
+  for (auto item = items.rbegin(); item != items.rend() && !is_model_output(*item); ++item) {
+    if (const auto* result = item->as<ToolResult>(); result != nullptr && result->approved) return false;
+  }
+  return request.conversation_id.empty();
+}
+
 /// Gets one reply, in as many attempts as that takes. `wire.quirks` gains what the attempts reveal.
 class ModelCall {
  public:
-  ModelCall(const ModelEndpoint& endpoint, WireRequest& wire)
-      : endpoint_(endpoint),
+  /// An error for which `is_final` holds is not retried.
+  ModelCall(const ModelEndpoint& endpoint, WireRequest& wire, std::function<bool(const ServerFault&)> is_final)
+      : is_final_(std::move(is_final)),
+        endpoint_(endpoint),
         wire_(wire),
         request_(wire.request),
         body_(endpoint.format.write(wire)),
         backoff_(limits_of(endpoint.options.retry), request_.stop),
         allowance_(endpoint.options.retry, request_) {}
 
+  /// The server's error in the last attempt, if it gave one.
+  [[nodiscard]] const std::optional<ServerFault>& fault() const { return fault_; }
+
   ModelResponse run() {
     while (true) {
+      fault_.reset();
       headers_ = headers();
       try {
         if (auto response = attempt()) return std::move(*response);
       } catch (const ServerFault& fault) {
-        if (fault.status == 429 || !adapt_to(with_quirks_in(fault, wire_.quirks))) recover_from(fault);
+        recover_from(fault_.emplace(fault));
       } catch (const HttpError& error) {
         if (in_callback_) throw;
         recover_from(error);
@@ -152,15 +168,7 @@ class ModelCall {
     return true;
   }
 
-  /// A stored conversation may have taken the input of an attempt that broke, and must not take it twice. Nor
-  /// may the server make a hosted call twice on one approval.
-  [[nodiscard]] bool repeatable() const {
-    const auto items = request_.input.items();
-    for (auto item = items.rbegin(); item != items.rend() && !is_model_output(*item); ++item) {
-      if (const auto* result = item->as<ToolResult>(); result != nullptr && result->approved) return false;
-    }
-    return request_.conversation_id.empty();
-  }
+  [[nodiscard]] bool repeatable() const { return is_repeatable(request_); }
 
   void recover_from(const HttpError& error) {
     const std::string message = quote(error.what());
@@ -192,8 +200,8 @@ class ModelCall {
       message += concat({" (it asks for a wait of ", std::to_string(fault.wait->count() / 1000), " s)"});
     }
     if (fault.after_acceptance && !repeatable()) throw LateServerError(message, fault.status, quote(fault.code));
-    retry_or_throw(ModelServerError(message, fault.status, quote(fault.code)), fault.is_transient(), fault.wait,
-                   is_short_rate_limit(fault));
+    retry_or_throw(ModelServerError(message, fault.status, quote(fault.code)),
+                   fault.is_transient() && !is_final_(fault), fault.wait, is_short_rate_limit(fault));
   }
 
   template <std::derived_from<ModelError> E>
@@ -218,6 +226,7 @@ class ModelCall {
     return ErrorTextSanitizer(endpoint_.http.url(), headers_)(words);
   }
 
+  std::function<bool(const ServerFault&)> is_final_;
   const ModelEndpoint& endpoint_;
   WireRequest& wire_;
   const ModelRequest& request_;
@@ -225,6 +234,7 @@ class ModelCall {
   HttpHeaders headers_;
   Backoff backoff_;
   RetryAllowance allowance_;
+  std::optional<ServerFault> fault_;
   bool stalled_ = false;
   bool in_callback_ = false;  // An exception from the caller's callback is not a server error.
 };

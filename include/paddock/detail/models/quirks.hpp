@@ -2,9 +2,9 @@
 
 #include <string_view>
 
+#include <paddock/core/text.hpp>
 #include <paddock/detail/core/ascii.hpp>
 #include <paddock/detail/io/http/url.hpp>
-#include <paddock/detail/models/server_fault.hpp>
 #include <paddock/models/options.hpp>
 
 namespace paddock::detail {
@@ -17,7 +17,6 @@ struct Quirks {
   bool no_compaction = false;
   bool text_only_results = false;
   bool parses_arguments = false;  ///< It refuses a history in which a call's arguments are not JSON.
-  bool no_images = false;
   bool no_encrypted_reasoning = false;
   bool no_cache_key = false;
   bool no_store_field = false;  ///< Its Chat Completions endpoint refuses even `store: false`.
@@ -35,16 +34,21 @@ struct Quirks {
   bool lists_windows = false;      ///< It has Ollama's own API, which gives each model's context window.
   bool hosts_tool_search = false;  ///< It can search among deferred tools, for the models that allow it.
   bool no_tool_search = false;
-
-  [[nodiscard]] bool searches_tools() const { return hosts_tool_search && !no_tool_search; }
+  bool no_strict = false;
+  bool no_json_schema = false;  ///< It can be held to JSON, but not to a schema.
+  bool no_output_schema = false;
+  bool keeps_optional_fields = false;    ///< It fails a call that lacks a required field, even one that may be null.
+  bool needs_reasoning_content = false;  ///< Its Chat Completions endpoint wants that field on every past reply.
+  bool tools_need_no_reasoning = false;  ///< Its Chat Completions endpoint takes tools only with the effort `none`.
   bool refuses_stream = false;
   bool plain_call_ids = false;  ///< It may refuse an id that is long, or has more than letters, digits, `_` and `-`.
   bool short_call_ids = false;  ///< It takes only ids of nine letters and digits.
   bool no_user_after_result = false;
   bool calls_come_last = false;  ///< It takes no message between the calls of a reply.
 
+  [[nodiscard]] bool searches_tools() const { return hosts_tool_search && !no_tool_search; }
   [[nodiscard]] bool rewrites_history() const {
-    return no_custom_tools || text_only_results || parses_arguments || no_images || short_call_ids || calls_come_last;
+    return no_custom_tools || text_only_results || parses_arguments || short_call_ids || calls_come_last;
   }
   bool operator==(const Quirks&) const = default;
 };
@@ -90,32 +94,6 @@ inline Quirks with_chat_quirks_of_model(std::string_view model, Quirks quirks) {
   if (ascii::contains(model, "stral") || ascii::contains(model, "xtral")) {
     quirks.short_call_ids = quirks.no_user_after_result = true;
   }
-  return quirks;
-}
-
-/// Adds each quirk that a server's refusal hints at.
-inline Quirks with_quirks_in(const ServerFault& fault, Quirks quirks) {
-  if (fault.is_context_length()) return quirks;
-  quirks.no_compaction |= fault.mentions({"context_management", "compact_threshold"});
-  quirks.no_custom_tools |= fault.mentions(
-      {"'custom'", "\"custom\"", "`custom`", "type: custom", "type custom", "custom tools", "must be 'function'"});
-  quirks.no_encrypted_reasoning |= fault.parameter == "include" || fault.mentions({"reasoning.encrypted_content"});
-  quirks.no_store_field |=
-      fault.parameter == "store" || fault.mentions({"'store'", "\"store\"", "`store`", "store: ", ": store"});
-  quirks.no_cache_key |= fault.mentions({"prompt_cache_key"});
-  quirks.no_cache_control |= fault.mentions({"cache_control"});
-  quirks.no_tool_search |= quirks.hosts_tool_search && fault.mentions({"tool_search", "defer_loading"});
-  quirks.no_stream_options |= fault.mentions({"stream_options"});
-  quirks.refuses_stream |= quirks.needs_stream && fault.parameter == "stream";
-  quirks.needs_stream = quirks.needs_stream && !quirks.refuses_stream;
-  const bool is_mistral = fault.mentions({"with a length of 9", "with length 9", "role 'user' after role 'tool'"});
-  quirks.no_user_after_result |= is_mistral;
-  quirks.short_call_ids |= is_mistral || (fault.mentions({"call_id", "call id", "].id", "tool_use.id"}) &&
-                                          fault.mentions({"too long", "maximum length", "pattern"}));
-  quirks.calls_come_last |= fault.mentions({"no tool output found for tool call"});
-  quirks.old_max_tokens |= fault.mentions({"max_completion_tokens"});
-  quirks.no_images |= fault.mentions({"image input is not supported", "does not support image",
-                                      "not a multimodal model", "image_url is only supported"});
   return quirks;
 }
 

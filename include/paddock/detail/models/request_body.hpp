@@ -18,6 +18,10 @@
 
 namespace paddock::detail {
 
+inline std::string schema_instruction(std::string_view schema) {
+  return concat({"Give your final answer as JSON that fits this schema, with nothing around it:\n", schema});
+}
+
 /// A request, with the model that it goes to and the quirks of the server.
 struct WireRequest {
   const ModelRequest& request;
@@ -25,7 +29,7 @@ struct WireRequest {
   Quirks quirks;
 
   /// Whether the reply is asked for as a stream, which it may be though nobody wants its deltas.
-  [[nodiscard]] bool streams() const { return request.stream || quirks.needs_stream; }
+  [[nodiscard]] bool streams() const { return request.stream || (quirks.needs_stream && !quirks.refuses_stream); }
 
   [[nodiscard]] ToolChoice::Mode choice() const {
     return request.settings.tool_choice ? request.settings.tool_choice->mode : ToolChoice::Mode::automatic;
@@ -44,12 +48,12 @@ struct WireRequest {
 
   /// A server that ignores the schema, or only constrains tokens by it, does not show it to the model.
   [[nodiscard]] std::string instructions() const {
-    if (request.output_schema.empty() || !(quirks.ignores_schema || quirks.schema_disables_tools)) {
+    if (request.output_schema.empty() ||
+        !(quirks.ignores_schema || quirks.schema_disables_tools || quirks.no_json_schema)) {
       return std::string(request.instructions);
     }
-    return concat({request.instructions, request.instructions.empty() ? "" : "\n\n",
-                   "Give your final answer as JSON that fits this schema, with nothing around it:\n",
-                   request.output_schema});
+    return concat(
+        {request.instructions, request.instructions.empty() ? "" : "\n\n", schema_instruction(request.output_schema)});
   }
 
   /// A server that cannot be told which tool to call, or to call none, is offered only what it may call.
@@ -163,7 +167,7 @@ inline void append_name_and_description(std::string& out, const ToolDefinition& 
 }
 
 /// The members that declare a function. A tool of free text becomes a function of one string.
-inline void append_function_members(std::string& out, const ToolDefinition& tool) {
+inline void append_function_members(std::string& out, const ToolDefinition& tool, const Quirks& quirks = {}) {
   append_name_and_description(out, tool);
   out += R"(,"parameters":)";
   const auto* function = std::get_if<FunctionInput>(&tool.input);
@@ -176,16 +180,21 @@ inline void append_function_members(std::string& out, const ToolDefinition& tool
   } else {
     out += function->schema;
   }
+  if (quirks.no_strict) return;
   out += function == nullptr || function->strict ? R"(,"strict":true)" : R"(,"strict":false)";
 }
 
-inline std::string output_schema_members(const ModelRequest& request) {
-  return concat({R"("name":"final_output","strict":true,"schema":)", request.output_schema});
+inline std::string output_schema_members(const WireRequest& wire) {
+  return concat({R"("name":"final_output",)", wire.quirks.no_strict ? "" : R"("strict":true,)", R"("schema":)",
+                 wire.request.output_schema});
 }
 
-inline void add_response_format(RequestBody& body, const ModelRequest& request) {
+inline constexpr std::string_view json_object_format = R"({"type":"json_object"})";
+
+inline void add_response_format(RequestBody& body, const WireRequest& wire) {
+  if (wire.quirks.no_json_schema) return body.add_json("response_format", json_object_format);
   body.add_json("response_format",
-                concat({R"({"type":"json_schema","json_schema":{)", output_schema_members(request), "}}"}));
+                concat({R"({"type":"json_schema","json_schema":{)", output_schema_members(wire), "}}"}));
 }
 
 /// How a format declares a tool, and how it names the one that must be called.

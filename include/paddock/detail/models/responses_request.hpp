@@ -27,7 +27,7 @@ inline void declare_responses_tool(std::string& out, const ToolDefinition& tool,
       out += '}';
     }
   } else {
-    append_function_members(out.append(R"({"type":"function",)"), tool);
+    append_function_members(out.append(R"({"type":"function",)"), tool, quirks);
   }
   out += '}';
 }
@@ -79,8 +79,10 @@ inline void add_responses_output(RequestBody& body, const WireRequest& wire) {
   std::string text;
   if (settings.verbosity) text = R"("verbosity":)" + json_string(wire_name(*settings.verbosity));
   if (wire.sends_schema()) {
-    next_element(text) += concat({R"("format":{"type":"json_schema",)", output_schema_members(wire.request), "}"});
-    if (wire.quirks.chat_response_format) add_response_format(body, wire.request);
+    next_element(text) += wire.quirks.no_json_schema
+                              ? concat({R"("format":)", json_object_format})
+                              : concat({R"("format":{"type":"json_schema",)", output_schema_members(wire), "}"});
+    if (wire.quirks.chat_response_format) add_response_format(body, wire);
   }
   body.add_json("text", enclosed("{", text, "}"));
   body.add("max_output_tokens", settings.max_output_tokens);

@@ -59,18 +59,15 @@ inline Item adapt_call(const Item& item, const ToolCall& call, const ModelReques
 /// Attachments that a result may not carry are added to `moved`.
 inline Item adapt_result(const Item& item, const ToolResult& result, const Quirks& quirks,
                          std::vector<Attachment>& moved) {
-  const bool strips = !result.attachments.empty() && (quirks.text_only_results || quirks.no_images);
+  const bool strips = !result.attachments.empty() && quirks.text_only_results;
   const CallForm form = quirks.no_custom_tools && result.form == CallForm::custom ? CallForm::function : result.form;
   if (!strips && form == result.form) return item;
   ToolResult adapted = result;
   adapted.form = form;
   if (!strips) return adapted;
   for (Attachment& attachment : std::exchange(adapted.attachments, {})) {
-    const bool unseen = quirks.no_images && attachment.kind == Attachment::Kind::image;
-    adapted.text.append(adapted.text.empty() ? "" : "\n")
-        .append(unseen ? "[An image was left out: this model cannot see images.]"
-                       : "[An attachment follows in the next message.]");
-    if (!unseen) moved.push_back(std::move(attachment));
+    adapted.text.append(adapted.text.empty() ? "" : "\n").append("[An attachment follows in the next message.]");
+    moved.push_back(std::move(attachment));
   }
   return adapted;
 }
