@@ -73,12 +73,12 @@ TEST_CASE("honest work that fails again and again is not taken for repeating") {
       [](std::size_t) { return command("true"); },
       [](std::size_t turn) {
         if (turn == 0) return script::call("exec_command", R"({"cmd":"exec tail -f /dev/null","yield_time_ms":1})");
-        return turn % 4 == 0 ? script::call("write_stdin", R"({"session_id":1,"yield_time_ms":1})") : command("false");
+        return turn % 2 == 0 ? script::call("write_stdin", R"({"session_id":1,"yield_time_ms":1})") : command("false");
       }};
   for (std::size_t habit = 0; habit < habits.size(); ++habit) {
     CAPTURE(habit);
     const auto results = bench::results_of(coding_bench().run(model_of(14, habits[habit])));
-    if (habit + 1 < habits.size()) CHECK_THAT(pd::Json(results).dump(), !contains("repeating yourself"));
+    CHECK_THAT(pd::Json(results).dump(), !contains("repeating yourself"));
   }
 }
 

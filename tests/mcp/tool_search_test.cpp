@@ -3,6 +3,7 @@
 #include <memory>
 #include <random>
 #include <set>
+#include <span>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -12,6 +13,7 @@
 #include <paddock/detail/core/ascii.hpp>
 #include <paddock/models/fallback.hpp>
 #include <paddock/models/openai.hpp>
+#include <paddock/run/limits.hpp>
 #include <paddock/stores/in_memory.hpp>
 
 #include "servers.hpp"
@@ -236,7 +238,7 @@ TEST_CASE("a tool search has pages, and says what to do about a poor query", "[m
 
 TEST_CASE("found tools stay declared in the order found, however the run goes on", "[mcp]") {
   const auto tools = numbered_tools(101, {.needs_approval = true});
-  const auto forget = [](const std::vector<pd::Item>& items) { return std::vector{items.front()}; };
+  const auto forget = [](std::span<const pd::Item> items) { return std::vector{items.front()}; };
   const pd::Team team{pd::agent<"a">({}, tools, pd::handoff<"b">({.filter = forget})), pd::agent<"b">({}, tools)};
   const pd::ScriptedModel model{search_for("t_9 t_3"),
                                 search_for("t_3") + script::call("t_5"),
