@@ -271,6 +271,14 @@ class Parser {
     each(run, "--mcp-env", add_variable, "Give the --mcp before it a secret variable; repeatable")->option_text("NAME");
     const auto allow = [mcp](const std::string& tool) { mcp().allow.push_back(tool); };
     each(run, "--mcp-allow", allow, "Offer only these tools of theirs; repeatable")->option_text("TOOL");
+    const auto search = [mcp](const std::string& choice) { mcp().search = choice == "on"; };
+    run.add_option_function<std::string>("--mcp-search", search, "Show tools only once found (default: if many)")
+        ->option_text("on|off")
+        ->check(CLI::IsMember({"on", "off"}));
+    const auto limit = [mcp](int tokens) { mcp().max_output_tokens = tokens; };
+    run.add_option_function<int>("--mcp-output", limit, "Cut longer results (default: 10000)")
+        ->option_text("TOKENS")
+        ->check(CLI::Range(1, std::numeric_limits<int>::max()));
   }
 
   static void add_model_choice(CLI::App& command, Launch& flags) {

@@ -38,6 +38,8 @@ struct McpFlags {
   std::vector<std::string> allow{};  ///< Empty for all tools.
   std::string folder = ".";          ///< Where the commands start.
   std::optional<std::vector<McpVariable>> env{};
+  std::optional<bool> search{};  ///< Unset to search only where there are very many tools.
+  std::optional<int> max_output_tokens{};
 };
 
 struct ShellVariable {

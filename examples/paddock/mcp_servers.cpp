@@ -122,10 +122,18 @@ std::vector<std::string> check_mcp_commands(const McpFlags& flags) {
 }
 
 void add_mcp_servers(const McpFlags& flags, const std::vector<Ask>& ask, pd::AgentSpec& agent) {
-  if (flags.commands.empty()) throw UsageError(flags.env ? "--mcp-env needs --mcp" : "--mcp-allow needs --mcp");
+  if (flags.commands.empty()) {
+    const char* other = flags.search.has_value() ? "--mcp-search" : "--mcp-output";
+    throw UsageError(std::string(flags.env             ? "--mcp-env"
+                                 : flags.allow.empty() ? other
+                                                       : "--mcp-allow") +
+                     " needs --mcp");
+  }
+  agent.options.tool_search.enabled = flags.search;
   const std::set<std::string> allowed(flags.allow.begin(), flags.allow.end());
   // A filter, since `allow` would have each server complain of the others' tools.
   pd::McpPolicy policy;
+  if (flags.max_output_tokens) policy.all_tools.max_output_tokens = static_cast<std::size_t>(*flags.max_output_tokens);
   if (!allowed.empty()) {
     policy.filter = [allowed](pd::RunContext&, const pd::McpTool& tool) { return allowed.contains(tool.name); };
   }

@@ -6,6 +6,8 @@
 #include <utility>
 #include <vector>
 
+#include <catch2/generators/catch_generators_range.hpp>
+
 #include "bench.hpp"
 #include "support/agents.hpp"
 

@@ -60,6 +60,19 @@ TEST_CASE("each model call, batch of calls and decision is a step with a name", 
                              "turn 2: after the decision", "turn 3: model (lead)", "turn 4: model (second)"});
 }
 
+TEST_CASE("found tools and the count of repeats pass from step to step", "[durable]") {
+  std::vector<script::Reply> replies{script::call("search_tools", R"({"query":"add"})")};
+  replies.resize(30, script::call("made_up"));
+  const pd::ScriptedModel model(replies);
+  Bench bench;
+  auto& worker = bench.add_worker(pd::Runner(model), adder({.defer_loading = true}));
+  bench.client.start("run", "adder", "Go");
+  const pd::RunState run = bench.drive(worker);
+  CHECK_THAT(run.error(), support::contains("kept repeating"));
+  CHECK(run.turns() == 9);
+  CHECK(model.requests().back().tool_names() == Lines{"search_tools", "add"});
+}
+
 TEST_CASE("a run ends alike whoever takes its steps and whatever fails", "[durable]") {
   const auto seed = GENERATE(1U, 2U, 3U, 4U);
   CAPTURE(seed);

@@ -26,6 +26,38 @@ TEST_CASE("with --mcp-allow a server's other tools are neither shown nor callabl
   for (const Json& start : program.got("start")) CHECK_FALSE(mcp_test::is_running(start["pid"]));
 }
 
+TEST_CASE("the program has the model search among 500 MCP tools, unless it is told not to", "[acceptance][mcp]") {
+  const std::string server = "node '" PADDOCK_SOURCE_DIR "/tests/mcp/many_tools.cjs' '" +
+                             support::node_package("@modelcontextprotocol/server").string() + "' small";
+  const ModelServer model{script::say("Done."), script::call("search_tools", R"({"query":"locking invoices"})"),
+                          script::say("Found."), script::call("lock_invoice"), script::say("Done.")};
+  const User user(model);
+  user(0, {"run", "--mcp", server, "--mcp-search", "off", "Go"});
+  user(0, {"run", "--mcp", server, "Go"});
+  user(0, {"resume", "last", "Use it"});
+
+  const auto requests = model.requests();
+  const std::size_t before = requests[0].body.size();
+  const std::size_t after = requests[1].body.size();
+  CAPTURE(before, after);
+  CHECK(after * 10 < before);
+  CHECK_THAT(requests[3].json()["tools"].dump(), contains("lock_invoice"));
+  CHECK_THAT(last_request(model), contains("lock_invoice ran"));
+}
+
+TEST_CASE("the program cuts MCP results to --mcp-output, and stops a model that repeats a failing call", "[mcp]") {
+  const TestProgram program;
+  std::vector<support::ServerStep> steps{script::call("huge", R"({"bytes":9000})")};
+  for (int turn = 0; turn < 9; ++turn) steps.emplace_back(script::call("made_up"));
+  steps.emplace_back(script::say("Done."));
+  const ModelServer model(steps);
+  const User user(model);
+  const Ended stopped = user(1, {"run", "--mcp", program.shell_command(), "--mcp-output", "50", "Go"});
+  CHECK_THAT(last_request(model), contains("bytes left out") && contains("repeating yourself"));
+  CHECK_THAT(stopped.err, contains("kept repeating a call of 'made_up'") && contains("Go on:"));
+  user(0, {"resume", "last"});
+}
+
 TEST_CASE("two --mcp servers with one tool name are both callable, and get no key", "[mcp]") {
   const TestProgram first;
   const TestProgram second;
