@@ -72,16 +72,28 @@ TEST_CASE("honest work that fails again and again is not taken for repeating") {
       [](std::size_t turn) { return command(turn % 2 == 0 ? "echo x >> log" : "false"); },
       [](std::size_t) { return command("echo x >> log; echo $(wc -l < log) of 99 done; false"); },
       [](std::size_t) { return command("true || sleep 5; false"); },
-      [](std::size_t) { return command("true"); },
-      [](std::size_t turn) {
-        if (turn == 0) return script::call("exec_command", R"({"cmd":"exec tail -f /dev/null","yield_time_ms":1})");
-        return turn % 2 == 0 ? script::call("write_stdin", R"({"session_id":1,"yield_time_ms":1})") : command("false");
-      }};
+      [](std::size_t) { return command("true"); }};
   for (std::size_t habit = 0; habit < habits.size(); ++habit) {
     CAPTURE(habit);
     const auto results = bench::results_of(coding_bench().run(model_of(14, habits[habit])));
     CHECK_THAT(pd::Json(results).dump(), !contains("repeating yourself"));
   }
+}
+
+TEST_CASE("polling a process is not taken for repeating, even between checks that fail") {
+  int turn = 0;
+  int session = 0;
+  const pd::ScriptedModel model([&](const pd::ModelRequest& request) {
+    if (++turn == 1) return script::call("exec_command", R"({"cmd":"exec tail -f /dev/null","yield_time_ms":1})");
+    if (turn == 2) {
+      const std::string& text = request.input.items().back().as<pd::ToolResult>()->text;
+      session = std::stoi(text.substr(text.find("session ID ") + 11));
+    }
+    if (turn == 30) return script::say("Done.");
+    if (turn > 15 && turn % 2 == 0) return command("false");
+    return script::call("write_stdin", pd::Json{{"session_id", session}, {"yield_time_ms", 1}}.dump());
+  });
+  CHECK_THAT(pd::Json(bench::results_of(coding_bench().run(model))).dump(), !contains("repeating yourself"));
 }
 
 TEST_CASE("the count of repeats survives a pause, and starts again on a resume after the stop") {

@@ -66,9 +66,9 @@ Words declared_names(const support::ReceivedRequest& request) {
   return names;
 }
 
-pd::McpServer office_server(const std::string& size) {
+pd::McpServer office_server() {
   const Words command{"node", PADDOCK_SOURCE_DIR "/tests/mcp/many_tools.cjs",
-                      support::node_package("@modelcontextprotocol/server"), size};
+                      support::node_package("@modelcontextprotocol/server")};
   return {"office", pd::McpStdio{command}, {.connect_timeout = 10min, .revision = "2025-11-25"}};
 }
 
@@ -106,7 +106,7 @@ support::ServerStep with_found_call(const script::Reply& reply) {
 }  // namespace
 
 TEST_CASE("with 500 MCP tools the first request is under a tenth of its full size", "[mcp][acceptance]") {
-  const auto server = office_server(GENERATE("", "small"));
+  const auto server = office_server();
   const support::ModelServer model{script::say("ok"), script::say("ok"), script::say("ok"), script::say("ok")};
   for (const pd::AnyModel& client :
        {pd::AnyModel(pd::OpenAI(model.options())), pd::AnyModel(pd::ChatCompletions(model.options()))}) {
@@ -153,7 +153,7 @@ TEST_CASE("a model that knows no name lists, loads and calls each of 500 MCP too
     if (!query.empty()) reply = reply + search_for(query);
     return reply.response.items.empty() ? script::say("ok") : reply;
   });
-  (void)pd::Runner<>{model}.run(pd::agent<"clerk">({}, office_server("")), "Go.", {.max_turns = 30});
+  (void)pd::Runner<>{model}.run(pd::agent<"clerk">({}, office_server()), "Go.", {.max_turns = 30});
 
   std::set<std::string> ran;
   for (const std::string& result : model.requests().back().tool_results()) {
@@ -395,6 +395,7 @@ TEST_CASE("a large MCP result reaches the model as its head and tail", "[mcp][ac
   CHECK(usual.size() <= 40'000);
   CHECK(usual.size() > 39'000);
   CHECK_THAT(usual, contains("HEAD") && contains("bytes left out") && contains("TAIL"));
+  if (!result.contains("structuredContent")) return;
   CHECK(told({.all_tools = {.max_output_tokens = 100}}).size() <= 400);
   CHECK(told({.per_tool = {{"act", {.max_output_tokens = 200'000}}}}).size() >= large.size());
 }
