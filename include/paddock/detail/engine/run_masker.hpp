@@ -110,7 +110,17 @@ class RunMasker {
       citations.push_back(
           {part.begin, part.end, masker(given.url), masker(given.file_id), masker(given.title), masker(given.quote)});
     }
-    return Item::from_json(std::move(json)).with_extra(item.extra()).with_citations(std::move(citations));
+    // A vendor's own copy of the citations is among the extra data.
+    return Item::from_json(std::move(json))
+        .with_extra(masked_strings(item.extra(), masker))
+        .with_citations(std::move(citations));
+  }
+
+  static Json masked_strings(Json json, const Masker& masker) {
+    if (json.is_string()) return masker(json.get<std::string>());
+    if (!json.is_structured()) return json;
+    for (Json& element : json) element = masked_strings(std::move(element), masker);
+    return json;
   }
 
   std::shared_ptr<const Masker> fixed_;

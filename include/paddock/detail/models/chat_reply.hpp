@@ -88,11 +88,11 @@ class ChatReader final : public ReplyReader {
     }
     // An annotation may come before the text that it is about.
     for (const Json& annotation : list_member(message, "annotations")) {
-      if (annotations_.size() < limits::citations_per_message) annotations_.push_back(annotation);
+      if (annotations_.size() < limits::citations_per_message) annotations_.push_back(keep_(annotation));
     }
     for (const Json& tool : list_member(message, "executed_tools")) read_executed_tool(tool);
     message_.refusal += string_member(message, "refusal");
-    if (message.contains(chat_signature_key)) signature_ = member(message, chat_signature_key);
+    if (message.contains(chat_signature_key)) signature_ = keep_(member(message, chat_signature_key));
     for (const Json& call : list_member(message, "tool_calls")) read_call(call, partial);
   }
 
@@ -144,7 +144,7 @@ class ChatReader final : public ReplyReader {
     if (part == nullptr) part = &begin_call(fragment);
     if (part->call.name != name) part->call.name += name;
     part->call.arguments += arguments;
-    if (fragment.contains(chat_signature_key)) part->signature = member(fragment, chat_signature_key);
+    if (fragment.contains(chat_signature_key)) part->signature = keep_(member(fragment, chat_signature_key));
     emit(ArgumentsDelta{part->call.id, part->call.name, std::move(arguments)});
   }
 
@@ -168,7 +168,7 @@ class ChatReader final : public ReplyReader {
     if (calls_.size() == limits::calls_per_reply) throw_too_many_calls();
     const std::string id(string_member(fragment, "id"));
     const bool usable = !id.empty() && std::ranges::count(calls_, id, &PartialCall::given_id) == 0;
-    calls_.push_back({member(fragment, "index"), id, {.id = usable ? id : "call_" + random_hex(24)}});
+    calls_.push_back({keep_(member(fragment, "index")), id, {.id = usable ? id : "call_" + random_hex(24)}});
     return calls_.back();
   }
 
@@ -214,6 +214,7 @@ class ChatReader final : public ReplyReader {
   std::string_view reasoning_field_;
   ReasoningDetails details_;
   Json annotations_;
+  KeptValues keep_;
   std::map<std::int64_t, Item> executed_;
   std::vector<PartialCall> calls_;
   bool began_ = false;

@@ -113,7 +113,8 @@ class ModelCall {
       joiner.release();
       return reader->end_stream();
     }
-    if (ascii::trim(whole).starts_with('<')) throw JsonError(concat({"it is a web page (", path_hint(), ")"}));
+    if (ascii::trim(whole).starts_with('<'))
+      throw JsonError(concat({"not valid JSON: it is a web page (", path_hint(), ")"}));
     ModelResponse reply = reader->read_body(parse_json(whole));
     if (deltas) {
       for (const Item& item : reply.items) replay_deltas(item, deltas);

@@ -7,6 +7,7 @@
 #include <paddock/core/json.hpp>
 #include <paddock/core/limits.hpp>
 #include <paddock/core/text.hpp>
+#include <paddock/detail/models/reply_reader.hpp>
 
 namespace paddock::detail {
 
@@ -21,7 +22,7 @@ class ReasoningDetails {
       throw JsonError(
           concat({"it has more than ", std::to_string(limits::reasoning_details_per_reply), " reasoning details"}));
     }
-    blocks_.push_back(detail);
+    blocks_.push_back(keep_(detail));
   }
 
   /// The blocks, or null if there are none.
@@ -64,6 +65,7 @@ class ReasoningDetails {
   }
 
   Json blocks_;
+  KeptValues keep_;
 };
 
 }  // namespace paddock::detail

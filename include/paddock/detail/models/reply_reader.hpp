@@ -1,6 +1,7 @@
 #pragma once
 
 #include <algorithm>
+#include <cstddef>
 #include <cstdint>
 #include <initializer_list>
 #include <string>
@@ -8,6 +9,8 @@
 #include <utility>
 
 #include <paddock/agent/model.hpp>
+#include <paddock/core/limits.hpp>
+#include <paddock/core/text.hpp>
 #include <paddock/detail/core/ascii.hpp>
 #include <paddock/detail/io/http/sse.hpp>
 #include <paddock/detail/models/deltas.hpp>
@@ -22,6 +25,28 @@ inline constexpr std::string_view chat_reasoning_key = "chat_field";
 inline constexpr std::string_view chat_details_key = "reasoning_details";
 // Stands for the field where reasoning came in parts of the content, as Mistral's does.
 inline constexpr std::string_view chat_thinking_part = "thinking";
+
+/// Counts the JSON values that a reader keeps from one event to the next. The parser's limit holds for each event
+/// alone.
+class KeptValues {
+ public:
+  /// Returns a copy of `value`, or throws JsonError.
+  Json operator()(const Json& value) {
+    add(value);
+    if (count_ <= limits::json_values) return value;
+    throw JsonError(concat(
+        {"its events hold more than ", std::to_string(limits::json_values), " JSON values (limits::json_values)"}));
+  }
+
+ private:
+  void add(const Json& value) {
+    if (!value.is_structured()) return;
+    count_ += value.size();
+    for (const Json& element : value) add(element);
+  }
+
+  std::size_t count_ = 0;
+};
 
 /// Builds one reply from a whole body or from a stream. It throws ServerFault for an error that the reply reports,
 /// JsonError for a malformed one, and HttpError for an incomplete one.

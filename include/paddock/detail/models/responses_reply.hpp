@@ -97,6 +97,7 @@ class ResponsesReader final : public ReplyReader {
     if (string_member(item, "type") == "function_call" && surrogates::has_lone(string_member(item, "arguments"))) {
       item["arguments"] = surrogates::mended(item["arguments"].get<std::string>());
     }
+    if (item.is_object()) item.erase("paddock_extra");  // Only a store may give that.
     return Item::from_json(std::move(item));
   }
 
@@ -115,7 +116,7 @@ class ResponsesReader final : public ReplyReader {
   void note_annotation(const Json& event) {
     if (++annotation_count_ > limits::citations_per_message) return;
     const auto part = static_cast<std::size_t>(token_count(event, "content_index"));
-    annotations_[token_count(event, "output_index")][part].push_back(member(event, "annotation"));
+    annotations_[token_count(event, "output_index")][part].push_back(keep_(member(event, "annotation")));
   }
 
   void note_call(const Json& item) {
@@ -128,6 +129,7 @@ class ResponsesReader final : public ReplyReader {
   std::multimap<std::int64_t, Item> streamed_;  // by their place in the output, as they may finish in another order
   std::map<std::int64_t, std::map<std::size_t, Json>> annotations_;  // by the places of their item and their part
   std::size_t annotation_count_ = 0;
+  KeptValues keep_;
   std::map<std::string, ToolCall, std::less<>> calls_;  // by the id of their item
   ToolCall latest_call_;
   std::optional<ModelResponse> whole_;

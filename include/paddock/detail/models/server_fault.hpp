@@ -117,6 +117,8 @@ inline ServerFault read_fault(const Json& body, int status = 0, bool is_relayed 
   fault.message = error.is_string() ? error.get<std::string>() : std::string(string_member(error, "message"));
   if (fault.message.empty()) fault.message = string_member(error, "detail");
   if (fault.message.empty()) fault.message = dump_json(error);
+  // It is searched many times. This cut lies far from what is quoted, so it cannot expose a part of a key.
+  fault.message = abridge(fault.message, 32 * limits::quoted_error_bytes);
   fault.parameter = string_member(error, "param");
   if (const Json& size = member(error, "n_ctx"); size.is_number_integer() && size.get<std::int64_t>() > 0) {
     fault.context_size = size.get<std::int64_t>();
