@@ -101,7 +101,7 @@ void add_vocabulary(GgufWriter& model) {
   model.add("tokenizer.ggml.token_type", kinds);
 }
 
-std::string tiny_model() {
+std::string tiny_model(LlamaServer::Habit habit) {
   GgufWriter model;
   model.add("general.architecture", std::string("llama"));
   model.add("llama.context_length", std::uint32_t{LlamaServer::context_tokens});
@@ -127,7 +127,8 @@ std::string tiny_model() {
     embedding[token * width] = 1;
     output[token * width] = printable ? 0.0F : -2.0F;
   }
-  output[end_token * width] = 0.2F;
+  output[end_token * width] = habit == LlamaServer::Habit::brief ? 12.0F : 0.2F;
+  if (habit == LlamaServer::Habit::brief) output[call_token * width] = 6.0F;
   model.add_tensor("token_embd", width, embedding);
   model.add_tensor("output", width, output);
   for (const char* name : {"output_norm", "blk.0.attn_norm", "blk.0.ffn_norm"}) {
@@ -142,8 +143,8 @@ std::string tiny_model() {
 
 }  // namespace
 
-LlamaServer::LlamaServer() {
-  write_file(folder_ / "tiny.gguf", tiny_model());
+LlamaServer::LlamaServer(Habit habit) {
+  write_file(folder_ / "tiny.gguf", tiny_model(habit));
   write_file(folder_ / "chat.jinja", chat_template);
   const std::string port = std::to_string(free_port());
   origin_ = "http://127.0.0.1:" + port;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <optional>
 #include <string>
 
@@ -17,8 +18,11 @@ class LlamaServer {
   static constexpr int context_tokens = 8192;
   static constexpr const char* key = "llama-test-key";
 
+  /// A `brief` model stops as soon as it may, after a call if one is forced, with no `logit_bias` to make it.
+  enum class Habit : std::uint8_t { rambling, brief };
+
   /// Calls `missing` unless llama-server is on PATH.
-  LlamaServer();
+  explicit LlamaServer(Habit habit = Habit::rambling);
 
   [[nodiscard]] std::string url() const { return origin_ + "/v1"; }
   [[nodiscard]] paddock::ModelOptions options() const {

@@ -2,6 +2,7 @@
 
 #include <paddock/core/text.hpp>
 
+#include "support/anthropic_api.hpp"
 #include "support/model_replies.hpp"
 
 namespace support {
@@ -13,6 +14,7 @@ constexpr std::string_view json_type = "Content-Type: application/json\r\n";
 constexpr std::string_view stream_type = "Content-Type: text/event-stream\r\n";
 
 RenderedReply render_in_format(const paddock::ModelResponse& reply, const ReceivedRequest& request) {
+  if (anthropic::is_request(request)) return anthropic::render_reply(reply, request);
   return is_gemini_request(request) ? render_gemini_reply(reply, request) : render_reply(reply, request);
 }
 
@@ -38,6 +40,10 @@ ServerStep::ServerStep(paddock::script::Reply reply)
         if (reply.error) return fault::status(400, "script::fail is for ScriptedModel; use a fault").act(peer, request);
         if (std::string refusal = is_gemini_request(request) ? gemini_refusal(request) : ""; !refusal.empty()) {
           return fault::raw(400, std::move(refusal)).act(peer, request);
+        }
+        if (const std::string why = anthropic::is_request(request) ? anthropic::request_fault(request) : "";
+            !why.empty()) {
+          return fault::raw(400, anthropic::error_body("invalid_request_error", why)).act(peer, request);
         }
         const RenderedReply rendered = render_in_format(reply.response, request);
         if (reply.hangs) {

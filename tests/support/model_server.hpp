@@ -43,7 +43,8 @@ ServerStep stall();
 
 }  // namespace fault
 
-/// A scripted server on loopback for the Responses, Chat Completions and Gemini APIs. It records every request.
+/// A scripted server on loopback for the Responses, Chat Completions, Anthropic and Gemini APIs. It records every
+/// request.
 class ModelServer {
  public:
   /// A request past the last step gets a 400 that says so.

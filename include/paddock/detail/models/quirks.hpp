@@ -44,7 +44,10 @@ struct Quirks {
   bool plain_call_ids = false;  ///< It may refuse an id that is long, or has more than letters, digits, `_` and `-`.
   bool short_call_ids = false;  ///< It takes only ids of nine letters and digits.
   bool no_user_after_result = false;
-  bool calls_come_last = false;  ///< It takes no message between the calls of a reply.
+  bool calls_come_last = false;       ///< It takes no message between the calls of a reply.
+  bool streams_long_replies = false;  ///< It may drop a request for many tokens that is not streamed.
+  bool is_anthropic = false;          ///< It is Anthropic's own Messages endpoint.
+  bool translates_to_chat = false;    ///< Its Messages endpoint silently drops what Chat Completions lacks.
 
   [[nodiscard]] bool searches_tools() const { return hosts_tool_search && !no_tool_search; }
   [[nodiscard]] bool rewrites_history() const {

@@ -4,6 +4,7 @@
 
 #include <array>
 #include <cstddef>
+#include <cstdint>
 #include <memory>
 #include <optional>
 #include <string>
@@ -29,7 +30,12 @@ struct WireRequest {
   Quirks quirks;
 
   /// Whether the reply is asked for as a stream, which it may be though nobody wants its deltas.
-  [[nodiscard]] bool streams() const { return request.stream || (quirks.needs_stream && !quirks.refuses_stream); }
+  [[nodiscard]] bool streams() const {
+    constexpr std::int64_t tokens_in_ten_minutes = 21'333;  // at the slowest rate that Anthropic's SDK allows for
+    const auto& limit = request.settings.max_output_tokens;
+    const bool may_be_long = quirks.streams_long_replies && (!limit || *limit > tokens_in_ten_minutes);
+    return request.stream || ((quirks.needs_stream || may_be_long) && !quirks.refuses_stream);
+  }
 
   [[nodiscard]] ToolChoice::Mode choice() const {
     return request.settings.tool_choice ? request.settings.tool_choice->mode : ToolChoice::Mode::automatic;
