@@ -54,7 +54,7 @@ TEST_CASE("the program cuts MCP results to --mcp-output, and stops a model that 
   const User user(model);
   const Ended stopped = user(1, {"run", "--mcp", program.shell_command(), "--mcp-output", "50", "Go"});
   CHECK_THAT(last_request(model), contains("bytes left out") && contains("repeating yourself"));
-  CHECK_THAT(stopped.err, contains("kept repeating a call of 'made_up'") && contains("Go on:"));
+  CHECK_THAT(stopped.out + stopped.err, contains("kept repeating a call of 'made_up'") && contains("Go on:"));
   user(0, {"resume", "last"});
 }
 

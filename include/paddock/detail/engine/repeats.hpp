@@ -52,8 +52,8 @@ inline bool sleeps(std::string_view command) {
 
 /// What the engine knows about a finished call, beyond its result.
 struct Ending {
-  bool failed = false;  ///< A command that exits with another code than 0 has failed too.
-  Effect effect = Effect::unknown;
+  bool failed = false;              ///< A command that exits with another code than 0 has failed too.
+  Effect effect = Effect::unknown;  ///< The tool's effect, unless the call was refused or the tool itself failed.
 };
 
 /// Whether the call may get the work further, even if it and its result are the same as before.

@@ -242,7 +242,7 @@ class ToolExecutor {
     // Masking comes first, since it would not recognise half of a credential.
     if (how.tool != nullptr) limit_output(output.text, how.tool->options.max_output_tokens);
     const repeats::Ending ending{output.failed || output.exit_code.value_or(0) != 0,
-                                 how.tool != nullptr ? how.tool->options.effect : Effect::unknown};
+                                 how.tool != nullptr && !output.failed ? how.tool->options.effect : Effect::unknown};
     const auto ended = scope_.machine.apply(answer_call, call, std::move(output), std::move(how.refused_hosts));
     if (!how.interrupted) watch_for_repeats(call, ending);
     scope_.save();

@@ -66,8 +66,7 @@ class Catalog {
           .append(named == most_sources ? "and others" : concat({label(*begin), ": ", std::to_string(end - begin)}));
       begin = end;
     }
-    return concat({"Finds and loads more tools (", sources,
-                   "). The query is keywords or exact tool names. An empty query lists all names."});
+    return concat({"Finds and loads more tools (", sources, ") by keywords or names. An empty query lists all."});
   }
 
   /// Throws ArgumentsError.
