@@ -34,7 +34,7 @@ struct Prompt {
 /// Adds `value` as a block, or as one for each of its parts if it is a message. A `cache_control` is not content.
 inline void add_blocks(OrderedJson value, std::vector<Block>& blocks) {
   if (value.is_array()) {
-    for (const OrderedJson& each : value) add_blocks(each, blocks);
+    for (OrderedJson& each : value) add_blocks(std::move(each), blocks);
     return;
   }
   if (value.is_null()) return;
@@ -43,11 +43,11 @@ inline void add_blocks(OrderedJson value, std::vector<Block>& blocks) {
   OrderedJson inner = OrderedJson::array();
   for (const char* key : {"content", "tool_calls", "parts"}) {
     if (!value.contains(key) || !value[key].is_array()) continue;
-    inner.push_back(value[key]);
+    inner.push_back(std::move(value[key]));
     value.erase(key);
   }
   const std::size_t first = blocks.size();
-  add_blocks(inner, blocks);
+  add_blocks(std::move(inner), blocks);
   if (blocks.size() == first) blocks.emplace_back();
   blocks[first].text.insert(0, value.dump());
   blocks.back().breakpoint |= marked;
@@ -58,7 +58,7 @@ inline Prompt read_prompt(const std::string& body) {
   OrderedJson request = OrderedJson::parse(body);
   Prompt prompt{.key = request.value("prompt_cache_key", "")};
   for (const char* part : {"tools", "instructions", "system", "systemInstruction", "input", "messages", "contents"}) {
-    add_blocks(request[part], prompt.blocks);
+    add_blocks(std::move(request[part]), prompt.blocks);
   }
   prompt.blocks.back().breakpoint |= request.contains("cache_control");
   return prompt;
@@ -80,7 +80,7 @@ class CacheSimulator {
 
   /// Returns the input tokens of a request, and caches what the vendor would.
   paddock::Usage serve(const std::string& body) {
-    const Prompt prompt = read_prompt(body);
+    Prompt prompt = read_prompt(body);
     std::string text;
     std::vector<std::size_t> ends;
     for (const Block& block : prompt.blocks) ends.push_back(text.append(block.text).size());
@@ -93,7 +93,13 @@ class CacheSimulator {
       usage.cached_tokens = tokens(read);
       usage.cache_write_tokens = tokens(written);
     }
+    prompts_.push_back(std::move(prompt));
     return usage;
+  }
+
+  [[nodiscard]] std::vector<Prompt> prompts() {
+    const std::scoped_lock lock(mutex_);
+    return prompts_;
   }
 
  private:
@@ -109,11 +115,13 @@ class CacheSimulator {
   std::size_t serve_by_steps(const std::string& key, const std::string& text) {
     if (rules_.needs_key && key.empty()) return 0;
     std::size_t shared = 0;
-    for (const auto& [other_key, other] : prompts_) {
-      const auto same = static_cast<std::size_t>(std::ranges::mismatch(text, other).in1 - text.begin());
-      if (other_key == key) shared = std::max(shared, same);
+    for (const auto& [other_key, other] : texts_) {
+      if (other_key != key) continue;
+      const auto end =
+          text.starts_with(other) ? text.begin() + std::ssize(other) : std::ranges::mismatch(text, other).in1;
+      shared = std::max(shared, static_cast<std::size_t>(end - text.begin()));
     }
-    prompts_.emplace_back(key, text);
+    texts_.emplace_back(key, text);
     return shared < rules_.minimum_tokens * token_bytes ? 0 : shared - shared % (rules_.step_tokens * token_bytes);
   }
 
@@ -136,7 +144,8 @@ class CacheSimulator {
 
   const CacheRules rules_;
   std::mutex mutex_;
-  std::vector<std::pair<std::string, std::string>> prompts_;
+  std::vector<std::pair<std::string, std::string>> texts_;
+  std::vector<Prompt> prompts_;
   std::set<std::size_t> written_;
 };
 

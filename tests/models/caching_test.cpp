@@ -75,7 +75,7 @@ script::Reply long_run_reply(int turn) {
 
 struct LongRun {
   pd::Usage usage;
-  std::vector<ReceivedRequest> requests;
+  std::vector<Prompt> prompts;
 
   [[nodiscard]] double cached_share() const {
     return static_cast<double>(usage.cached_tokens) / static_cast<double>(usage.input_tokens);
@@ -104,13 +104,13 @@ LongRun long_run(Wire wire, const std::string& model, CacheRules rules, const pd
   done.add_input("Again.");
   const std::string saved = done.to_json();
   done = {};
-  return {runner().resume(agent, pd::RunState::from_json(saved), options).usage(), server.requests()};
+  return {runner().resume(agent, pd::RunState::from_json(saved), options).usage(), cache.prompts()};
 }
 
-void check_prefix_only_grows(const std::vector<ReceivedRequest>& requests) {
-  for (std::size_t i = 1; i < requests.size(); ++i) {
-    const Prompt before = read_prompt(requests[i - 1].body);
-    const Prompt after = read_prompt(requests[i].body);
+void check_prefix_only_grows(const std::vector<Prompt>& prompts) {
+  for (std::size_t i = 1; i < prompts.size(); ++i) {
+    const Prompt& before = prompts[i - 1];
+    const Prompt& after = prompts[i];
     const auto differs = std::ranges::mismatch(before.blocks, after.blocks, {}, &Block::text, &Block::text);
     CAPTURE(i);
     REQUIRE(differs.in2 != after.blocks.end());
@@ -127,7 +127,7 @@ TEST_CASE("a run of 50 turns with a pause and a resume has nine tenths of its in
   CAPTURE(wire.chat, claude);
   CHECK(run.cached_share() >= 0.9);
   CHECK((run.usage.cache_write_tokens > 0) == claude);
-  check_prefix_only_grows(run.requests);
+  check_prefix_only_grows(run.prompts);
 }
 
 TEST_CASE("the same run is not cached if its instructions change each turn") {

@@ -26,17 +26,23 @@ using support::ServerStep;
 
 const std::string task = "Count every sheep in the paddock.";
 
+const std::string lost = "What was the task?";
+
 struct Size {
   std::size_t bytes = 0;
 };
 
-auto reader() {
+auto page_tool() {
   const auto page = [](const Size& size) {
     std::string text;
     while (text.size() < size.bytes) text += "sheep " + std::to_string(text.size()) + " grazes. ";
     return text;
   };
-  return pd::agent<"reader">({}, pd::tool<"read_page">("Reads.", page),
+  return pd::tool<"read_page">("Reads.", page);
+}
+
+auto reader() {
+  return pd::agent<"reader">({}, page_tool(),
                              pd::tool<"gate">("Waits.", [] { return "open"; }, {.needs_approval = true}));
 }
 
@@ -148,7 +154,7 @@ struct DroppingServer {
     const std::size_t oldest = messages[0]["role"] == "system" ? 1 : 0;
     while (tokens_of(body.dump()) > window && messages.size() > oldest + 1) messages.erase(oldest);
     const bool has_task = body.dump().find(task) != std::string::npos;
-    script::Reply reply = !has_task                 ? script::say("What was the task?")
+    script::Reply reply = !has_task                 ? script::say(lost) + read_page(page_bytes)
                           : !body.contains("tools") ? script::say("Many sheep.")
                           : ++turn < 30             ? read_page(next_page_bytes())
                                                     : script::say("Done.");
@@ -167,10 +173,28 @@ struct DroppingServer {
   ModelServer server{[this](const ReceivedRequest& request) { return answer(request); }};
 };
 
+std::ptrdiff_t replies_without_task(const pd::RunState& run) {
+  return std::ranges::count_if(run.items(), [](const pd::Item& item) {
+    return item.as<pd::Message>() != nullptr && item.as<pd::Message>()->text == lost;
+  });
+}
+
+TEST_CASE_METHOD(DroppingServer, "a sandbox agent works in Ollama's default window with no set-up") {
+  names_itself = true;
+  page_bytes = GENERATE(300U, 6000U);
+  const pd::Runner<pd::UnixLocal> runner{pd::ChatCompletions(server.options())};
+  const auto result = runner.run(pd::sandbox_agent<"a">({}, page_tool()), task);
+  CHECK(result.final_output == "Done.");
+  CHECK(replies_without_task(result) == 0);
+  CHECK(result.usage().requests < 60);
+}
+
 TEST_CASE_METHOD(DroppingServer, "Ollama's window is found, and the task is never lost") {
   names_itself = true;
   random.seed(GENERATE(1U, 2U, 3U, 4U, 5U, 6U));
-  CHECK(pd::Runner{pd::ChatCompletions(server.options())}.run(reader(), task, compacting()).final_output == "Done.");
+  const auto result = pd::Runner{pd::ChatCompletions(server.options())}.run(reader(), task, compacting());
+  CHECK(result.final_output == "Done.");
+  CHECK(replies_without_task(result) == 0);
 }
 
 TEST_CASE_METHOD(DroppingServer, "an unknown server's cut is noticed, and its reply is not used") {
@@ -178,6 +202,8 @@ TEST_CASE_METHOD(DroppingServer, "an unknown server's cut is noticed, and its re
   CAPTURE(page_bytes);
   const auto result = pd::Runner{pd::ChatCompletions(server.options())}.run(reader(), task, compacting());
   CHECK(result.final_output == "Done.");
+  // A cut of a few tokens does not show in the count until the next turn.
+  CHECK(replies_without_task(result) <= (page_bytes < 1000 ? 1 : 0));
   CHECK_THAT(result.warnings().at(0), contains("dropped part of a request") && contains("4096"));
 }
 
