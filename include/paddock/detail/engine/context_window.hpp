@@ -47,6 +47,8 @@ inline ContextLengthError with_overflow_advice(const ContextLengthError& error, 
   return {concat({message, advice}), error.status(), error.code(), error.token_limit()};
 }
 
+inline constexpr std::string_view dropped_input_code = "input_dropped";
+
 /// Judges from a reply's token count whether the server dropped part of the request in silence, as Ollama does.
 /// Gateways and test servers report all sorts of counts, so without a known window the evidence must be strong.
 class DroppedInputCheck {
@@ -106,7 +108,7 @@ class DroppedInputCheck {
         concat({"the model's server dropped part of a request that did not fit its context window of ",
                 window ? "" : "about ", std::to_string(limit),
                 " tokens, so its reply was not used (on Ollama, raise OLLAMA_CONTEXT_LENGTH)"}),
-        accepted, "input_dropped", limit);
+        accepted, std::string(dropped_input_code), limit);
   }
 
  private:

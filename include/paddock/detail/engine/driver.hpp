@@ -174,10 +174,7 @@ class Driver {
       if (halt == Halt::cancel_after_turn && scope_.outer == nullptr && between_turns) throw CancelledError();
       throw_if_stopped(scope_.run_context.stop());
 
-      // The model's calls must be followed by their results, so a notice waits until the turn is closed.
-      if (between_turns && run().at.sandbox && run().at.sandbox->news) {
-        scope_.machine.apply(tell_model, Message{.text = scope_.mask(scope_.machine.apply(take_restart_notice))});
-      }
+      if (between_turns) scope_.give_sandbox_notice();
       perform(next);
     }
   }

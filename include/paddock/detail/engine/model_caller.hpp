@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstddef>
+#include <cstdint>
 #include <exception>
 #include <functional>
 #include <future>
@@ -186,7 +187,7 @@ class ModelCaller {
               .reported = run_.at.reported,
               .settings = settings_,
               .instructions = instructions_,
-              .token_limit = token_limit_of(run_, model_name())};
+              .token_limit = token_limit()};
     hook(context, turn);
     if (!turn.new_history) return false;
     scope_.machine.apply(rewrite_history, *turn.new_history);
@@ -195,6 +196,14 @@ class ModelCaller {
   }
 
   [[nodiscard]] const std::string& model_name() const { return settings_.model ? *settings_.model : traits_.name; }
+
+  /// A refusal's limit is kept under the name that was asked for. A window that a reply shows is kept under the name of
+  /// the model that answered, so that a fallback's small window applies only while that model is in use.
+  [[nodiscard]] std::optional<std::int64_t> token_limit() const {
+    const auto asked = token_limit_of(run_, model_name());
+    const auto answering = token_limit_of(run_, answering_model_);
+    return asked && answering ? std::min(asked, answering) : asked ? asked : answering;
+  }
 
   /// Settles the call's instructions and settings, and perhaps rewrites history.
   void prepare_call(RunContext& context) {
@@ -221,7 +230,9 @@ class ModelCaller {
       try {
         response = send(stop);
       } catch (const ContextLengthError& error) {
-        if (error.token_limit()) scope_.machine.apply(set_token_limit, model_name(), error.token_limit());
+        if (error.token_limit() && error.code() != dropped_input_code) {
+          scope_.machine.apply(set_token_limit, model_name(), error.token_limit());
+        }
         if (!may_retry || !make_room(context)) throw with_overflow_advice(error, can_make_room());
         scope_.emit(Retrying{.attempt = attempt + 1, .reason = scope_.mask(error.what())});
         continue;
@@ -266,14 +277,21 @@ class ModelCaller {
 
   /// Throws ContextLengthError if the server has dropped part of the request.
   void learn_from_token_count(const ModelRequest& request, const ModelResponse& response) {
-    const auto known = token_limit_of(run_, model_name());
-    const bool has_risen = known && response.usage.requests == 1 && response.usage.input_tokens > *known;
-    if (response.context_window ? response.context_window != known : has_risen) {
-      scope_.machine.apply(set_token_limit, model_name(), response.context_window);
+    answering_model_ = response.model;
+    for (const std::string* name : {&model_name(), &response.model}) {
+      const auto limit = token_limit_of(run_, *name);
+      if (limit && response.usage.requests == 1 && response.usage.input_tokens > *limit) {
+        scope_.machine.apply(set_token_limit, *name, std::nullopt);  // the server has since raised it
+      }
+    }
+    const auto known = token_limit_of(run_, response.model);
+    if (response.context_window && response.context_window != known) {
+      scope_.machine.apply(set_token_limit, response.model, response.context_window);
     }
     if (!DroppedInputCheck::applies(request, response)) return;
     const DroppedInputCheck check(request, response, run_.at.measured, run_.at.rewrites);
     if (const auto error = check.error(known)) {
+      scope_.machine.apply(set_token_limit, response.model, error->token_limit());
       scope_.warn(error->what());
       throw ContextLengthError(*error);
     }
@@ -317,6 +335,7 @@ class ModelCaller {
   RunScope& scope_;
   const RunData& run_ = scope_.run;
   LiveModel* live_;
+  std::string answering_model_ = run_.at.model;
 
   // These belong to the call that is being made.
   ModelSettings settings_;
