@@ -82,6 +82,14 @@ std::vector<std::string> call_ids_in(const support::ReceivedRequest& request) {
   return calls;
 }
 
+/// The first letter of each message's role.
+std::string roles_in(const support::ReceivedRequest& request) {
+  std::string roles;
+  const Json body = request.json();
+  for (const Json& message : body.at("messages")) roles += message.at("role").get<std::string>().front();
+  return roles;
+}
+
 }  // namespace
 
 TEST_CASE("a rate limit is waited out by default, and leaves the retries to other errors") {
@@ -161,7 +169,7 @@ TEST_CASE("after a silent attempt, that model's replies are streamed") {
   CHECK(std::ranges::count(server.requests(), false, is_streamed) == 1);
 }
 
-TEST_CASE("a server that refuses to stream is asked plainly, unless deltas are wanted") {
+TEST_CASE("a server that refuses to stream is asked plainly for a long reply") {
   const ModelServer server([](const support::ReceivedRequest& request) {
     if (!is_streamed(request)) return support::ServerStep(script::say("hi"));
     return fault::raw(400, R"({"error":{"message":"Verify your organization.","param":"stream"}})");
@@ -356,28 +364,32 @@ TEST_CASE("a Chat Completions server gets its own odd ids back as they came") {
 
 TEST_CASE("Mistral gets ids of nine letters and digits, and no user's message right after a result") {
   const ModelServer server([](const support::ReceivedRequest& request) {
-    if (request.body.find("toolu_") == std::string::npos) return support::ServerStep(script::say("hi"));
-    return fault::status(400, "Tool call id was toolu_01A but must be a-z, A-Z, 0-9, with a length of 9.");
+    if (request.body.find(R"(id":"toolu_)") != std::string::npos) {
+      return fault::status(400, "Tool call id was toolu_01A but must be a-z, A-Z, 0-9, with a length of 9.");
+    }
+    if (roles_in(request).find("tu") == std::string::npos) return support::ServerStep(script::say("hi"));
+    return fault::status(400, "Unexpected role 'user' after role 'tool'");
   });
   const bool named = GENERATE(false, true);
-  Asker{.settings = {.model = named ? "devstral-latest" : "alias"},
-        .history = foreign_history({"toolu_01A", "KikbB849t"})}
-      .ask(pd::ChatCompletions(server.options()));
-  CHECK(server.requests().size() == (named ? 1U : 2U));
+  Asker asker{.settings = {.model = named ? "devstral-latest" : "alias"},
+              .history = foreign_history({"toolu_01A", "KikbB849t"})};
+  asker.ask(pd::ChatCompletions(server.options()));
+  CHECK((server.requests().size() == 1) == named);
   const auto ids = call_ids_in(server.requests().back());
-  CHECK(ids.at(0).size() == 9);
-  CHECK(ids.at(1) == "KikbB849t");
-  const Json body = server.requests().back().json();
-  std::string roles;
-  for (const Json& message : body.at("messages")) roles += message.at("role").get<std::string>().front();
-  CHECK(roles == "uattau");
+  REQUIRE(ids.size() == 2);
+  CHECK(ids[0].size() == 9);
+  CHECK(ids[1] == "KikbB849t");
+  CHECK(roles_in(server.requests().back()) == "uattau");
 }
 
 TEST_CASE("a server that takes no message between calls gets the calls last") {
-  const ModelServer server{fault::status(400, "No tool output found for tool call a."), script::say("hi")};
-  Asker{.history = foreign_history({"a", "b"})}.ask(pd::OpenAI(server.options()));
-  const Json input = server.requests().at(1).json().at("input");
-  CHECK(input.at(2).at("type") == "message");
-  CHECK(input.at(3).at("call_id") == "a");
-  CHECK(input.at(4).at("call_id") == "b");
+  const ModelServer server([](const support::ReceivedRequest& request) {
+    const std::size_t call = request.body.find(R"("type":"function_call")");
+    const bool interleaved = request.body.find(R"("role":"assistant")", call) != std::string::npos;
+    return interleaved ? fault::status(400, "No tool output found for tool call call-a.")
+                       : support::ServerStep(script::say("hi"));
+  });
+  Asker{.history = foreign_history({"call-a", "call-b"})}.ask(pd::OpenAI(server.options()));
+  CHECK(call_ids_in(server.requests().back()) == std::vector<std::string>{"call-a", "call-b"});
+  CHECK(server.requests().back().json().at("input").at(2).at("type") == "message");
 }
