@@ -33,7 +33,9 @@ inline Quirks add_server_quirks(ServerKind server, Quirks quirks) {
 }
 
 inline Quirks add_model_quirks(std::string_view model, Quirks quirks) {
-  quirks.no_tool_search = quirks.no_tool_search || !facts_of(model).tool_search;
+  const ModelFacts facts = facts_of(model);
+  quirks.no_tool_search = quirks.no_tool_search || !facts.tool_search;
+  quirks.binds_thinking = quirks.is_anthropic && facts.binds_thinking;
   return quirks;
 }
 

@@ -89,6 +89,7 @@ class ModelCall {
         wire_.quirks.lists_windows |= wire_.quirks.may_drop_input && ascii::contains(bytes, R"("fp_ollama")");
         if (is_event_stream(head, bytes)) events.emplace();
         reader = endpoint_.format.make_reader(events ? deltas : nullptr);
+        reader->note_request(body_);
       }
       if (events) {
         events->feed(bytes, on_event);

@@ -47,6 +47,7 @@ struct Quirks {
   bool calls_come_last = false;       ///< It takes no message between the calls of a reply.
   bool streams_long_replies = false;  ///< It may drop a request for many tokens that is not streamed.
   bool is_anthropic = false;          ///< It is Anthropic's own Messages endpoint.
+  bool binds_thinking = false;        ///< It refuses a thinking block if anything before the block has changed.
   bool translates_to_chat = false;    ///< Its Messages endpoint silently drops what Chat Completions lacks.
 
   [[nodiscard]] bool searches_tools() const { return hosts_tool_search && !no_tool_search; }

@@ -48,6 +48,8 @@ class KeptValues {
   std::size_t count_ = 0;
 };
 
+class RequestBody;
+
 /// Builds one reply from a whole body or from a stream. It throws ServerFault for an error that the reply reports,
 /// JsonError for a malformed one, and HttpError for an incomplete one.
 class ReplyReader {
@@ -55,6 +57,9 @@ class ReplyReader {
   /// `deltas` may be empty.
   explicit ReplyReader(DeltaSink deltas) : deltas_(std::move(deltas)) {}
   virtual ~ReplyReader() = default;
+
+  /// Called first, for a format whose items record what they were an answer to.
+  virtual void note_request(const RequestBody& /*body*/) {}
 
   virtual ModelResponse read_body(Json body) = 0;
 

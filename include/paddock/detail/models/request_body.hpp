@@ -118,6 +118,9 @@ class RequestBody {
     history_ = rest;
   }
 
+  /// The transcript that `finish` was given, or null.
+  [[nodiscard]] const Transcript* transcript() const { return transcript_.get(); }
+
   [[nodiscard]] std::vector<std::string_view> pieces() const {
     std::vector<std::string_view> all{head_, history_, tail_};
     all.insert(all.begin() + 1, spliced_.begin(), spliced_.end());

@@ -120,6 +120,7 @@ inline ServerFault read_fault(const Json& body, int status = 0, bool is_relayed 
   // It is searched many times. This cut lies far from what is quoted, so it cannot expose a part of a key.
   fault.message = abridge(fault.message, 32 * limits::quoted_error_bytes);
   fault.parameter = string_member(error, "param");
+  fault.request_id = string_member(outer, "request_id");
   if (const Json& size = member(error, "n_ctx"); size.is_number_integer() && size.get<std::int64_t>() > 0) {
     fault.context_size = size.get<std::int64_t>();
   }
@@ -157,7 +158,9 @@ inline ServerFault read_fault_text(std::string_view text, int status = 0) {
 
 inline ServerFault read_fault(const HttpResponse& response) {
   ServerFault fault = read_fault_text(response.body, response.status);
-  fault.request_id = response.header("x-request-id");
+  for (const std::string_view name : {"request-id", "x-request-id"}) {
+    if (const std::string_view id = response.header(name); !id.empty()) fault.request_id = id;
+  }
   if (const auto wait = response.retry_after()) fault.wait = wait;
   const std::string_view advice = response.header("x-should-retry");
   if (advice == "true" || advice == "false") fault.should_retry = advice == "true";

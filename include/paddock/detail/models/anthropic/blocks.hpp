@@ -15,7 +15,7 @@
 namespace paddock::detail::anthropic {
 
 /// The key in `Item::extra()`. Its value is an object with some of these members:
-/// - `signature`, or `redacted` with the data, for reasoning;
+/// - `signature`, or `redacted` with the data, for reasoning, and its `binding` if the model binds it;
 /// - `parts` for a message of several blocks, each `{end, citations}` for text or `{block}` for another kind;
 /// - `block` for an opaque item, and `container` if the reply named one.
 inline constexpr std::string_view extra_key = "anthropic";

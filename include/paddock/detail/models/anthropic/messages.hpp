@@ -18,6 +18,7 @@
 #include <paddock/core/error.hpp>
 #include <paddock/core/text.hpp>
 #include <paddock/detail/models/anthropic/attachments.hpp>
+#include <paddock/detail/models/anthropic/binding.hpp>
 #include <paddock/detail/models/anthropic/blocks.hpp>
 #include <paddock/detail/models/transcript.hpp>
 
@@ -52,6 +53,7 @@ class MessageWriter final : public StatefulWriter {
     std::vector<std::string> open_server_calls{};
     std::string container{};
     std::string container_expiry{};
+    std::optional<Binding> binding{};  ///< Of all that has been written, if the model binds its thinking.
   };
 
   explicit MessageWriter(const Quirks& quirks) : quirks_(quirks) {}
@@ -61,6 +63,7 @@ class MessageWriter final : public StatefulWriter {
   [[nodiscard]] const State& state() const { return state_; }
 
   bool rewind(const ModelRequest& request) override {
+    if (quirks_.binds_thinking && Binding(request) != first_binding_) return false;
     state_ = before_last_group_;
     for (const std::string& id : group_ids_) used_ids_.erase(id);
     group_ids_.clear();
@@ -74,6 +77,7 @@ class MessageWriter final : public StatefulWriter {
   }
 
   void write(std::span<const Item> group, bool is_last, const ModelRequest& request, std::string& list) override {
+    if (quirks_.binds_thinking && !state_.binding) state_.binding = first_binding_ = Binding(request);
     if (is_last) before_last_group_ = state_;
     group_ids_.clear();
     calls_.clear();
@@ -84,6 +88,7 @@ class MessageWriter final : public StatefulWriter {
     while (reply.empty() && !rest.empty() && as_instruction(rest.front()) != nullptr) rest = rest.subspan(1);
 
     write_reply(reply, rest, request);
+    for (const Item& item : group.subspan(reply.size())) add_to_binding(item);
     write_results(rest);
     for (const Item& item : rest) {
       if (const auto* message = item.as<Message>()) write_caller_message(*message);
@@ -109,6 +114,11 @@ class MessageWriter final : public StatefulWriter {
     if (state_.side != Side::assistant || !is_pause(reply.back())) return false;
     const Message* message = reply.size() < 2 ? nullptr : reply[reply.size() - 2].as<Message>();
     return message == nullptr || message->text.empty() || !is_blank(message->text.substr(message->text.size() - 1));
+  }
+
+  /// Earlier thinking is not part of what a block is bound to.
+  void add_to_binding(const Item& item) {
+    if (state_.binding && item.as<Reasoning>() == nullptr) state_.binding->add(item.json());
   }
 
   void begin_message(Side side) {
@@ -152,13 +162,17 @@ class MessageWriter final : public StatefulWriter {
     const auto is_opaque = [](const Item& item) { return item.as<Opaque>() != nullptr; };
     const std::set<std::string_view> unfinished =
         std::ranges::any_of(reply, is_opaque) ? abandoned_server_calls(reply, rest) : std::set<std::string_view>();
+    std::optional<Binding> asked = state_.binding;
     for (const Item& item : reply) {
+      add_to_binding(item);
+      if (is_pause(item)) asked = state_.binding;
       if (const auto* message = item.as<Message>()) {
         write_answer(*message, member(kept_in(item), "parts"));
       } else if (const auto* call = item.as<ToolCall>()) {
         if (call->form != CallForm::approval) write_call(*call);
       } else if (const auto* reasoning = item.as<Reasoning>()) {
-        add_thinking(*reasoning, kept_in(item));
+        const Json& binding = member(kept_in(item), "binding");
+        if (!asked || binding.is_null() || binding == asked->value()) add_thinking(*reasoning, kept_in(item));
       } else if (item.as<Opaque>()->type == "compaction") {
         throw UserError("a Responses server has compacted this history, and Anthropic's API cannot read the result");
       } else if (!unfinished.contains(string_member(member(kept_in(item), "block"), "id"))) {
@@ -327,6 +341,7 @@ class MessageWriter final : public StatefulWriter {
   Quirks quirks_;
   State state_;
   State before_last_group_;
+  Binding first_binding_;
   std::unordered_set<std::string> used_ids_;
   std::set<std::string, std::less<>> found_tools_;    // by the server's searches
   std::set<std::string, std::less<>> missing_tools_;  // those of them that the request did not offer

@@ -25,6 +25,7 @@ struct ModelFacts {
   bool strict_schemas = true;
   bool forced_tool_choice = true;
   bool tool_search = true;
+  bool binds_thinking = false;
 };
 
 /// Returns 46 for `claude-opus-4-6`, 35 for `claude-3-5-haiku-20241022`, and 0 if the name has no version.
@@ -58,7 +59,8 @@ inline ModelFacts facts_of(std::string_view model) {
                    .xhigh_effort = version >= 47,
                    .strict_schemas = version >= 41,
                    .forced_tool_choice = is("haiku") || version < (always_thinks ? 51 : 55),
-                   .tool_search = version >= 45};
+                   .tool_search = version >= 45,
+                   .binds_thinking = !is("mythos") && version >= (always_thinks ? 51 : 55)};
   if (version < 37) facts.thinking = Thinking::never;
   if (version >= 46) facts.thinking = Thinking::adaptive;
   if (version >= 41) facts.sampling_settings = version >= 47 ? 0 : 1;

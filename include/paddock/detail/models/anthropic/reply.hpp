@@ -11,8 +11,10 @@
 
 #include <paddock/core/text.hpp>
 #include <paddock/detail/models/anthropic/blocks.hpp>
+#include <paddock/detail/models/anthropic/messages.hpp>
 #include <paddock/detail/models/anthropic/reply_items.hpp>
 #include <paddock/detail/models/reply_reader.hpp>
+#include <paddock/detail/models/request_body.hpp>
 #include <paddock/detail/models/server_fault.hpp>
 
 namespace paddock::detail::anthropic {
@@ -38,6 +40,12 @@ inline ServerFault with_status_of_type(ServerFault fault) {
 class Reader final : public ReplyReader {
  public:
   using ReplyReader::ReplyReader;
+
+  void note_request(const RequestBody& body) override {
+    if (body.transcript() == nullptr) return;
+    const auto& binding = static_cast<const MessageWriter&>(body.transcript()->writer()).state().binding;
+    if (binding) origin_.binding = binding->value();
+  }
 
   ModelResponse read_body(Json body) override {
     if (!member(body, "error").is_null() || string_member(body, "type") == "error") {
@@ -89,7 +97,7 @@ class Reader final : public ReplyReader {
 
   void read_ending(Json& ending) {
     if (const auto reason = string_member(ending, "stop_reason"); !reason.empty()) stop_reason_ = reason;
-    if (member(ending, "container").is_object()) container_ = std::move(ending["container"]);
+    if (member(ending, "container").is_object()) origin_.container = std::move(ending["container"]);
     if (const auto why = string_member(member(ending, "stop_details"), "explanation"); !why.empty()) explanation_ = why;
   }
 
@@ -166,7 +174,7 @@ class Reader final : public ReplyReader {
       response_.stop_reason = StopReason::interrupted;
       response_.stop_detail = doubt;
     }
-    response_.items = ItemBuilder(blocks_, paused, response_.stop_reason == StopReason::complete).build(container_);
+    response_.items = ItemBuilder(blocks_, origin_, paused, response_.stop_reason == StopReason::complete).build();
     return std::move(response_);
   }
 
@@ -187,7 +195,7 @@ class Reader final : public ReplyReader {
   std::int64_t uncached_tokens_ = 0;
   std::string stop_reason_;
   std::string explanation_;
-  Json container_;
+  ReplyOrigin origin_;
   bool stopped_ = false;
 };
 

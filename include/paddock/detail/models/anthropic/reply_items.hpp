@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
@@ -29,7 +30,7 @@ struct Block {
     if (type == "thinking") kind = Kind::thinking;
     if (type == "redacted_thinking") kind = Kind::redacted_thinking;
     if (type == "tool_use") kind = Kind::call;
-    if (is_server_call(json) || is_server_result(json)) kind = kind == Kind::unknown ? Kind::server_tool : kind;
+    if (kind == Kind::unknown && (is_server_call(json) || is_server_result(json))) kind = Kind::server_tool;
   }
 
   [[nodiscard]] std::string_view field(std::string_view key) const { return string_member(json, key); }
@@ -46,14 +47,21 @@ struct Block {
   bool has_unknown_delta = false;
 };
 
+/// What a reply's items must remember besides their blocks.
+struct ReplyOrigin {
+  Json container{};
+  std::optional<std::uint64_t> binding{};
+};
+
 /// Turns a reply's blocks into items. The server cuts one passage into a block for each citation, so neighbouring text
 /// blocks become one message.
 class ItemBuilder {
  public:
   /// The blocks are consumed. Unless the reply is `whole`, its last block may lack parts.
-  ItemBuilder(std::span<Block> blocks, bool paused, bool whole) : blocks_(blocks), paused_(paused), whole_(whole) {}
+  ItemBuilder(std::span<Block> blocks, const ReplyOrigin& origin, bool paused, bool whole)
+      : blocks_(blocks), origin_(origin), paused_(paused), whole_(whole) {}
 
-  std::vector<Item> build(const Json& container) && {
+  std::vector<Item> build() && {
     // Without these, blocks of unknown kinds are all that there is, and the reply counts as empty.
     const bool has_substance = paused_ || std::ranges::any_of(blocks_, [](const Block& block) {
                                  return block.kind == Block::Kind::call || block.kind == Block::Kind::server_tool ||
@@ -72,7 +80,7 @@ class ItemBuilder {
       } else if (block.kind == Block::Kind::call) {
         add_call(block);
       } else if (has_substance) {
-        add_opaque(block, container);
+        add_opaque(block);
       }
     }
     if (paused_) items_.push_back(Item::from_json({{"type", pause_type}}));
@@ -148,7 +156,9 @@ class ItemBuilder {
   }
 
   void add_reasoning(std::string_view text, const char* key, std::string_view proof) {
-    items_.push_back(keeping(Reasoning{std::string(text)}, {{key, proof}}));
+    Json kept{{key, proof}};
+    if (origin_.binding) kept["binding"] = *origin_.binding;
+    items_.push_back(keeping(Reasoning{std::string(text)}, std::move(kept)));
   }
 
   void add_call(Block& block) {
@@ -164,7 +174,8 @@ class ItemBuilder {
     items_.emplace_back(std::move(call));
   }
 
-  void add_opaque(Block& block, const Json& container) {
+  void add_opaque(Block& block) {
+    const Json& container = origin_.container;
     const Item item = Item::from_json({{"type", concat({"anthropic.", block.field("type")})}});
     Json kept{{"block", finished(block)}};
     if (container.is_object() && !std::exchange(has_container_, true)) {
@@ -174,6 +185,7 @@ class ItemBuilder {
   }
 
   std::span<Block> blocks_;
+  const ReplyOrigin& origin_;
   bool paused_;
   bool whole_;
   bool has_container_ = false;

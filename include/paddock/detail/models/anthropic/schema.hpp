@@ -74,7 +74,8 @@ inline bool is_valid_keyword(std::string_view key, const Json& value) {
     return name.is_string() && is_one_of(name.get_ref<const std::string&>(),
                                          {"object", "array", "string", "number", "integer", "boolean", "null"});
   };
-  if (key == "type") return !value.empty() && std::all_of(value.begin(), value.end(), is_type_name);
+  if (key == "type")
+    return !value.empty() && !value.is_object() && std::all_of(value.begin(), value.end(), is_type_name);
   if (holds_one_schema(key)) return value.is_object() || value.is_boolean();
   if (holds_schema_list(key) || key == "enum") return value.is_array() && !value.empty();
   if (holds_schema_map(key)) return value.is_object();
@@ -169,7 +170,7 @@ inline void make_plain_object(Json& root) {
     describe(root, {{"properties", odd}});
     root.erase("additionalProperties");
   }
-  if (root.contains("required")) keep_distinct_names(root["required"]);
+  if (!choices.empty()) make_valid(root);  // A reference may have led to a part that was not checked.
 }
 
 /// What strict schemas use of a request's limits.

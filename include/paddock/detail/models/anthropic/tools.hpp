@@ -147,11 +147,12 @@ class Declarer {
     make_valid(schema);
     make_plain_object(schema);
 
-    // A schema whose top had to be loosened would be narrowed by strictness.
+    // Strictness would narrow an object that takes any key, or whose top had to be loosened.
+    const bool lists_keys = (given.contains("properties") || member(given, "additionalProperties") == false) &&
+                            member(schema, "properties").size() == member(given, "properties").size();
     const auto* function = std::get_if<FunctionInput>(&tool.input);
     const bool wants_strict = (function == nullptr || function->strict) && !deferred && features_.strict_tools &&
-                              strict_tools_ < limits::anthropic_strict_tools &&
-                              member(schema, "properties").size() == member(given, "properties").size();
+                              strict_tools_ < limits::anthropic_strict_tools && lists_keys;
     const std::optional<Json> strict = wants_strict ? afford_strict(schema) : std::nullopt;
     if (strict) ++strict_tools_;
     append_name_and_description(out += '{', tool);
@@ -214,7 +215,9 @@ inline const Declarations& declarations_for(const WireRequest& wire, const Model
   };
   auto kept = cache.tools.begin();
   const auto is_kept = [&](const ToolDefinition* tool) {
-    return !is_offered(tool) || (kept != cache.tools.end() && is_same_tool(*tool, *kept++));
+    if (!is_offered(tool)) return true;
+    if (kept == cache.tools.end()) return false;
+    return is_same_tool(*tool, *kept++);
   };
   if (features == cache.features && request.output_schema == cache.output_schema &&
       std::all_of(request.tools.begin(), request.tools.end(), is_kept) && kept == cache.tools.end()) {
