@@ -43,6 +43,7 @@ ModelServer agreeable_server() {
 Json sent(Asker asker) {
   const ModelServer server = agreeable_server();
   asker.ask(pd::Gemini(server.options()));
+  REQUIRE(server.requests().size() == 1);  // Nothing had to be mended.
   return server.requests().back().json();
 }
 
@@ -229,6 +230,7 @@ TEST_CASE("Gemini accepts any history, and its request does not depend on earlie
     for (pd::Item& item : items) item = item.with_extra(nullptr);
     Asker{.settings = settings, .history = history_of(items)}.ask(model);
     const auto requests = server.requests();
+    REQUIRE(std::ssize(requests) == 13 * (round + 1));  // None was refused and then mended.
     CHECK(requests.back().body == requests[requests.size() - 2].body);
   }
 }
@@ -353,12 +355,15 @@ TEST_CASE("schemas are fitted to Gemini's subset") {
   }
   CHECK(fitted(bomb.dump()).dump().size() < 2'000'000);
 
+  const ModelServer server = agreeable_server();
+  const pd::Gemini model(server.options());
   std::mt19937 random(3);
   for (int round = 0; round < 150; ++round) {
     const std::string schema = random_schema(random, 3).dump();
     CAPTURE(schema);
     const pd::ToolDefinition tool{.name = "f", .input = pd::FunctionInput{schema, false}};
-    CHECK_NOTHROW(sent({.tools = {&tool}, .output_schema = schema}));
+    Asker{.tools = {&tool}, .output_schema = schema}.ask(model);
+    REQUIRE(support::gemini_refusal(server.requests().at(static_cast<std::size_t>(round))).empty());
   }
 }
 
@@ -468,11 +473,10 @@ TEST_CASE("no ending of a Gemini reply gives a false answer") {
 }
 
 TEST_CASE("a wrong Gemini key fails at once, and neither a repair nor a fallback hides it") {
-  const ModelServer server([](const support::ReceivedRequest&) {
-    return fault::raw(400,
-                      error_of(400, "INVALID_ARGUMENT", "API key not valid: sk-scripted-key",
-                               R"([{"@type":"type.googleapis.com/google.rpc.ErrorInfo","reason":"API_KEY_INVALID"}])"));
-  });
+  const std::string body = GENERATE(
+      error_of(400, "INVALID_ARGUMENT", "API key not valid: sk-scripted-key"),
+      error_of(400, "INVALID_ARGUMENT", "No. API key not valid: sk-scripted-key", R"([{"reason":"API_KEY_INVALID"}])"));
+  const ModelServer server([&](const support::ReceivedRequest&) { return fault::raw(400, body); });
   const pd::Fallback model{pd::Gemini(server.options()), pd::ScriptedModel{script::say("Hidden.")}};
   try {
     run_on(model, false);
@@ -504,4 +508,20 @@ TEST_CASE("Gemini's errors are retried only where that can help") {
   CHECK_ERROR(Asker{}.ask(model), pd::ModelServerError, "the daily quota RequestsPerDay-FreeTier is used up");
   CHECK_THROWS_AS(Asker{}.ask(model), pd::ContextLengthError);
   CHECK(server.requests().size() == 6);
+}
+
+TEST_CASE("a run goes on when Gemini refuses a signature, or a schema beside tools") {
+  const auto refused = [](const char* why) { return fault::raw(400, error_of(400, "INVALID_ARGUMENT", why)); };
+  const ModelServer server([&](const support::ReceivedRequest& request) -> support::ServerStep {
+    const Json body = request.json();
+    if (body.contains("tools") && body.contains("generationConfig")) return refused("Function calling is unsupported.");
+    if (body["contents"].size() > 1) return script::say(R"({"total":3})");
+    return fault::raw(200,
+                      reply_of(R"({"functionCall":{"name":"add","args":{"a":1,"b":2}},"thoughtSignature":"AAAA"})"));
+  });
+  const auto agent = pd::agent<"adder", gemini_runs::Sum>({}, support::add_tool());
+  CHECK(pd::Runner<>(pd::Gemini(server.options())).run(agent, "Go.").final_output.total == 3);
+  const Json last = server.requests().back().json();
+  CHECK(last.contains("tools"));
+  CHECK(last["contents"][1]["parts"][0]["thoughtSignature"] == "skip_thought_signature_validator");
 }

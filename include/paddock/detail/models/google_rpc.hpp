@@ -21,6 +21,11 @@ struct GoogleErrorDetails {
 
 inline GoogleErrorDetails read_google_details(const Json& error) {
   GoogleErrorDetails read;
+  // A gateway may drop the details.
+  const std::string_view message = string_member(error, "message");
+  if (message.starts_with("API key not valid") || message.starts_with("API key expired")) {
+    read.key_problem = "API_KEY_INVALID";
+  }
   for (const Json& detail : member(error, "details")) {
     if (const auto reason = string_member(detail, "reason"); reason.starts_with("API_KEY_")) read.key_problem = reason;
     const std::string_view delay = string_member(detail, "retryDelay");

@@ -72,7 +72,7 @@ class ContentWriter {
     const ToolResult* result = nullptr;
   };
 
-  /// Opens a part, and the turn if this is its first. `end_part` closes it.
+  /// Opens a part, and the turn if this is its first. `end_part` closes the part.
   std::string& begin_part() {
     if (open_) return list_ += ",{";
     open_ = true;

@@ -52,10 +52,11 @@ inline std::string write_generation_config(const WireRequest& wire, const Tools&
   add("thinkingConfig", enclosed("{", write_thinking_config(settings, ModelName(wire.model)), "}"));
   // Gemini refuses a schema beside a forced call. Older models refuse it beside any tool, and find it in their
   // instructions.
-  if (wire.sends_schema() && !forces_call(wire) && (tools.empty() || !wire.quirks.schema_disables_tools)) {
+  if (wire.sends_schema() && !forces_call(wire, tools) && (tools.empty() || !wire.quirks.schema_disables_tools)) {
     add("responseMimeType", R"("application/json")");
     try {
-      add("responseJsonSchema", fitted_schema(wire.request.output_schema, SchemaUse::answer));
+      if (!wire.quirks.no_json_schema)
+        add("responseJsonSchema", fitted_schema(wire.request.output_schema, SchemaUse::answer));
     } catch (const JsonError& error) {
       throw UserError(concat({"the output schema cannot be read: ", error.what()}));
     }

@@ -65,8 +65,8 @@ struct Tools {
   [[nodiscard]] bool is_mixed() const { return !functions.empty() && !hosted.empty(); }
 };
 
-inline bool forces_call(const WireRequest& wire) {
-  return !wire.request.tools.empty() &&
+inline bool forces_call(const WireRequest& wire, const Tools& tools) {
+  return !tools.functions.empty() && !wire.quirks.no_tool_choice &&
          (wire.choice() == ToolChoice::Mode::required || wire.choice() == ToolChoice::Mode::named);
 }
 
@@ -89,9 +89,6 @@ inline Tools declare_tools(const WireRequest& wire) {
     const std::string_view counterpart = hosted_counterpart(*tool, *hosted);
     if (!forbidden && !ascii::contains(tools.hosted, counterpart)) next_element(tools.hosted) += counterpart;
   }
-  if (forces_call(wire) && tools.functions.empty()) {
-    throw UserError("tool_choice requires a call, but Gemini cannot be made to use a hosted tool");
-  }
   if (tools.is_mixed() && ModelName(wire.model).is_before_3()) {
     throw UserError(concat({"'", wire.model, "' cannot mix hosted tools with other tools. Use Gemini 3 or later"}));
   }
@@ -103,10 +100,13 @@ inline std::string write_tool_config(const WireRequest& wire, const Tools& tools
   if (tools.is_mixed()) config = R"("includeServerSideToolInvocations":true)";
   const auto& choice = wire.request.settings.tool_choice;
   // Gemini refuses the mode AUTO for mixed tools, and its default then means the same.
-  if (!choice || tools.functions.empty() || (choice->mode == ToolChoice::Mode::automatic && tools.is_mixed())) {
+  const bool is_default = !choice || (choice->mode == ToolChoice::Mode::automatic && tools.is_mixed());
+  if (is_default || tools.functions.empty() || wire.quirks.no_tool_choice) {
     return enclosed("{", config, "}");
   }
-  const std::string_view mode = forces_call(wire) ? "ANY" : choice->mode == ToolChoice::Mode::none ? "NONE" : "AUTO";
+  const std::string_view mode = forces_call(wire, tools)                 ? "ANY"
+                                : choice->mode == ToolChoice::Mode::none ? "NONE"
+                                                                         : "AUTO";
   append_quoted(next_element(config).append(R"("functionCallingConfig":{"mode":)"), mode);
   if (choice->mode == ToolChoice::Mode::named) {
     append_function_name(config.append(R"(,"allowedFunctionNames":[)"), choice->name);
