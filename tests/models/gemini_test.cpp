@@ -514,14 +514,16 @@ TEST_CASE("a run goes on when Gemini refuses a signature, or a schema beside too
   const auto refused = [](const char* why) { return fault::raw(400, error_of(400, "INVALID_ARGUMENT", why)); };
   const ModelServer server([&](const support::ReceivedRequest& request) -> support::ServerStep {
     const Json body = request.json();
-    if (body.contains("tools") && body.contains("generationConfig")) return refused("Function calling is unsupported.");
+    if (body.contains("tools") && body.value("generationConfig", Json::object()).contains("responseMimeType")) {
+      return refused("Function calling with a response mime type: 'application/json' is unsupported");
+    }
     if (body["contents"].size() > 1) return script::say(R"({"total":3})");
     return fault::raw(200,
                       reply_of(R"({"functionCall":{"name":"add","args":{"a":1,"b":2}},"thoughtSignature":"AAAA"})"));
   });
   const auto agent = pd::agent<"adder", gemini_runs::Sum>({}, support::add_tool());
   CHECK(pd::Runner<>(pd::Gemini(server.options())).run(agent, "Go.").final_output.total == 3);
-  const Json last = server.requests().back().json();
+  Json last = server.requests().back().json();
   CHECK(last.contains("tools"));
   CHECK(last["contents"][1]["parts"][0]["thoughtSignature"] == "skip_thought_signature_validator");
 }

@@ -74,7 +74,10 @@ inline RequestBody write_request(const WireRequest& wire) {
   body.add_json("generationConfig", write_generation_config(wire, tools));
 
   const GroupWriter write = ModelName(wire.model).is_before_3() ? write_group<false> : write_group<true>;
-  auto transcript = std::make_unique<Transcript>(request, wire.quirks, write, in_one_step);
+  // Other quirks would reorder a reply's signed parts, or replace its ids.
+  const Quirks adaptations{
+      .no_custom_tools = true, .text_only_results = wire.quirks.text_only_results, .parses_arguments = true};
+  auto transcript = std::make_unique<Transcript>(request, adaptations, write, in_one_step);
   const std::string_view first = transcript->text().empty() ? filler_turn : std::string_view();
   body.finish("contents", first, std::move(transcript));
   if (ends_with_model(request.input.items())) body.close_with(close_with_filler);
