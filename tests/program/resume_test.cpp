@@ -65,7 +65,7 @@ TEST_CASE("two processes that approve at once run the command once") {
 }
 
 TEST_CASE("a run goes on after an error, its turn limit, and its end") {
-  const ModelServer server{add_file("a.txt", "kept"), support::fault::status(400, "bad day"),
+  const ModelServer server{add_file("a.txt", "kept"), support::fault::status(402, "bad day"),
                            exec("cat a.txt"),         exec("true"),
                            script::say("First."),     exec("cat a.txt notes.txt"),
                            script::say("Second.")};

@@ -166,7 +166,9 @@ class Transcript {
       if (needs_other_id(item)) added = call_ids::with_substitute(added);
     }
     if (cache_.quirks.calls_come_last) {
-      std::ranges::stable_partition(adapted, [](const Item& item) { return item.as<ToolCall>() == nullptr; });
+      // In some formats the results are in the reply's group.
+      std::stable_partition(adapted.begin(), std::ranges::find_if_not(adapted, is_model_output),
+                            [](const Item& item) { return item.as<ToolCall>() == nullptr; });
     }
     if (!moved.empty()) {
       if (cache_.quirks.no_user_after_result && cache_.write != nullptr) {

@@ -9,6 +9,7 @@
 #include <span>
 #include <string>
 #include <string_view>
+#include <tuple>
 #include <utility>
 #include <vector>
 
@@ -39,12 +40,14 @@ class Search {
   /// Returns whether a request was accepted.
   bool run() {
     if (is_failed_call(fault_)) return trials_.ask_again(found_);
-    if (!trials_.may_probe()) return guess(blind_guesses, Suspicion::none);
+    if (!trials_.may_probe()) return guess(blind_guesses, Suspicion::none) || leave_out_hosted_tools();
     // A 403 is most often about the key, and a 500 may end of itself, so neither is put down to a part by chance.
     const Suspicion weakest = fault_.status == 403 || fault_.status >= 500 ? Suspicion::hinted : Suspicion::recent;
     if (guess(first_guesses, weakest)) return true;
     if (!is_worth_probing() || !accepts_bare_request()) return false;
-    if (ask(found_) || guess(later_guesses, fault_.status >= 500 ? Suspicion::hinted : Suspicion::recent)) return true;
+    if (fault_.status >= 500 ? trials_.ask_again(found_) : ask(found_) || guess(later_guesses, Suspicion::recent)) {
+      return true;
+    }
 
     const auto is_setting = [](const Part& part) { return part.type == Part::Type::setting; };
     if (isolate_all(select(is_setting), select(&Part::is_content)) || isolate_all(select(&Part::is_content), {})) {
@@ -73,15 +76,16 @@ class Search {
     return selected;
   }
 
-  /// Sorts by suspicion, and then from the newest on.
+  /// Among equal suspects, substitutes come first, since they lose nothing. Content follows from the newest on.
   [[nodiscard]] Parts by_suspicion(const Parts& parts) const {
-    std::multimap<std::pair<Suspicion, bool>, Part*> sorted;
-    const auto add = [&](Part* part) {
-      sorted.emplace(std::pair(suspicion_of(*part, error_), part->is_setting()), part);
-    };
-    std::for_each(parts.rbegin(), parts.rend(), [&](Part* part) { part->is_setting() ? void() : add(part); });
-    std::ranges::for_each(parts, [&](Part* part) { part->is_setting() ? add(part) : void(); });
+    std::map<std::tuple<Suspicion, int, std::ptrdiff_t>, Part*> sorted;
+    for (Part* part : parts) {
+      const int rank = part->type == Part::Type::substitute ? 0 : part->is_setting() ? 2 : 1;
+      const std::ptrdiff_t index = part - parts_.data();
+      sorted.emplace(std::tuple(suspicion_of(*part, error_), rank, part->is_setting() ? index : -index), part);
+    }
     Parts ordered;
+    ordered.reserve(sorted.size());
     for (const auto& entry : sorted) ordered.push_back(entry.second);
     return ordered;
   }
@@ -138,6 +142,7 @@ class Search {
       }
     }
     std::vector<std::pair<Part*, Change>> ordered;
+    ordered.reserve(sorted.size() + 1);
     if (const Parts all = is_too_large() ? largest_first() : Parts();
         !all.empty() && all.front()->type != Part::Type::tool && all.front()->bytes * headroom_ratio >= bytes_of(all)) {
       const Change& step = step_or_removal(*all.front(), Kind::long_result);
@@ -183,12 +188,13 @@ class Search {
 
   bool leave_out_hosted_tools() {
     const Parts hosted = select([](const Part& part) { return part.type == Part::Type::hosted_tool; });
-    Changes all = found_;
-    for (const Part* part : hosted) {
-      all.insert(part->steps.front());
-      if (ask(with(found_, part->steps.front()))) return true;
-    }
-    return ask(all);
+    const auto passes_without = [&](PartSpan parts) {
+      Changes named = found_;
+      for (const Part* part : parts) named.insert(part->steps.front());
+      return ask(named) || ask(without(found_, parts));
+    };
+    return std::ranges::any_of(hosted, [&](Part* const& part) { return passes_without({&part, 1}); }) ||
+           passes_without(hosted);
   }
 
   // Probes.

@@ -104,7 +104,9 @@ class Sender {
   void learn(const Quirks& sent, Quirks revealed) {
     if (revealed == sent) return;
     for (const SettingRule& rule : setting_rules) {
-      if (rule.quirk != nullptr && sent.*rule.quirk) revealed.*rule.quirk = quirks_.*rule.quirk;
+      for (const auto quirk : {rule.quirk, rule.second_quirk}) {
+        if (quirk != nullptr && sent.*quirk) revealed.*quirk = quirks_.*quirk;
+      }
     }
     quirks_ = revealed;
   }

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <cstdint>
+#include <initializer_list>
 #include <string>
 #include <string_view>
 
@@ -24,9 +25,17 @@ struct Field {
 };
 
 template <auto Member>
-inline constexpr Field field_of{
-    [](const ModelSettings& settings) { return settings.*Member ? dump_json(*(settings.*Member)) : std::string(); },
-    [](ModelSettings& settings) { (settings.*Member).reset(); }};
+std::string setting_value(const ModelSettings& settings) {
+  return settings.*Member ? dump_json(*(settings.*Member)) : std::string();
+}
+
+template <auto Member>
+void reset_setting(ModelSettings& settings) {
+  (settings.*Member).reset();
+}
+
+template <auto Member>
+inline constexpr Field field_of{setting_value<Member>, reset_setting<Member>};
 
 inline constexpr Field metadata_field{
     [](const ModelSettings& settings) { return std::string(settings.metadata.empty() ? "" : "set"); },
@@ -42,6 +51,7 @@ struct SettingRule {
   std::string_view name;   ///< The subject of its repairs, which saved runs hold.
   std::string_view words;  ///< How an error might name the field, in lower case and separated by `|`.
   bool Quirks::* quirk = nullptr;
+  bool Quirks::* second_quirk = nullptr;
   Field field{};
   Use use = Use::removal;
   Concern concern = Concern::any_request;
@@ -99,13 +109,14 @@ inline constexpr auto setting_rules = [] {
        .words = "reasoning_content",
        .quirk = &Quirks::needs_reasoning_content,
        .use = substitute},
-      {.name = "short_call_ids",
-       .words = "length of 9|length 9|too long|maximum length|match pattern",
+      {.name = "mistral_history",
+       .words = "length of 9|length 9|after role 'tool'",
        .quirk = &Quirks::short_call_ids,
+       .second_quirk = &Quirks::no_user_after_result,
        .use = substitute},
-      {.name = "user_after_result",
-       .words = "after role 'tool'",
-       .quirk = &Quirks::no_user_after_result,
+      {.name = "short_call_ids",
+       .words = "too long|maximum length|match pattern",
+       .quirk = &Quirks::short_call_ids,
        .use = substitute},
       {.name = "calls_last", .words = "no tool output found", .quirk = &Quirks::calls_come_last, .use = substitute},
       {.name = "max_tokens", .words = "", .quirk = &Quirks::old_max_tokens, .use = substitute},
@@ -130,7 +141,7 @@ inline constexpr auto setting_rules = [] {
        .field = field_of<&S::reasoning_summary>,
        .warning = "reasoning_summary is left out"},
       {.name = "reasoning_effort",
-       .words = "effort|thinking",
+       .words = "effort|thinking.type|thinking_config|thinkingconfig|budget_tokens|thinking is not|support thinking",
        .field = field_of<&S::reasoning_effort>,
        .warning = "reasoning_effort is left out"},
       {.name = "reasoning_with_tools",
@@ -142,6 +153,7 @@ inline constexpr auto setting_rules = [] {
       {.name = "tool_choice",
        .words = "tool_choice",
        .quirk = &Quirks::no_tool_choice,
+       .second_quirk = &Quirks::no_named_tool_choice,
        .concern = tool_choice,
        .warning = "tool_choice is left out, so a call cannot be forced"},
       {.name = "json_schema",
@@ -149,7 +161,7 @@ inline constexpr auto setting_rules = [] {
        .quirk = &Quirks::no_json_schema,
        .use = substitute,
        .concern = output_schema,
-       .warning = "the output schema is stated in the instructions, and the server enforces only JSON"},
+       .warning = "the output schema is stated in the instructions, and the server does not enforce it"},
       {.name = "output_schema",
        .words = "response_format|json_schema|text.format|output_config|responsejsonschema|response_json_schema",
        .quirk = &Quirks::no_output_schema,
@@ -168,9 +180,11 @@ inline const SettingRule* find_setting_rule(std::string_view subject) {
 inline Quirks with_quirks_in(const Changes& changes, Quirks quirks) {
   for (const Change& change : changes) {
     const SettingRule* rule = change.kind == Kind::setting ? find_setting_rule(change.subject) : nullptr;
-    if (rule != nullptr && rule->quirk != nullptr) quirks.*rule->quirk = true;
+    if (rule == nullptr) continue;
+    for (const auto quirk : {rule->quirk, rule->second_quirk}) {
+      if (quirk != nullptr) quirks.*quirk = true;
+    }
   }
-  quirks.no_named_tool_choice = quirks.no_named_tool_choice || quirks.no_tool_choice;
   return quirks;
 }
 

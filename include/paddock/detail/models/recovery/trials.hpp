@@ -70,19 +70,19 @@ class Trials {
     if (caps) settings.max_output_tokens = settings.reasoning_effort ? thinking_probe_tokens : probe_tokens;
     const std::string instructions = concat({request_.instructions, "\n\n", probe_instruction});
     const std::vector<const ToolDefinition*> tools = probe_tools(changes);
-    ModelRequest probe = rebound(request_, request_.input, settings);
-    probe.instructions = instructions;
-    probe.tools = tools;
-    probe.on_event = nullptr;
-    if (settings.tool_choice && find_tool_definition(probe, settings.tool_choice->name) == nullptr &&
+    ModelRequest trial = rebound(request_, request_.input, settings);
+    trial.instructions = instructions;
+    trial.tools = tools;
+    trial.on_event = nullptr;
+    if (settings.tool_choice && find_tool_definition(trial, settings.tool_choice->name) == nullptr &&
         settings.tool_choice->mode == ToolChoice::Mode::named) {
       settings.tool_choice.reset();
     }
-    if (accepts(probe, changes)) return true;
-    return caps && holds_any(text_of(latest_), limit_rule().words) && stop_capping() && this->probe(changes);
+    if (accepts(trial, changes)) return true;
+    return caps && holds_any(text_of(latest_), limit_rule().words) && stop_capping() && probe(changes);
   }
 
-  /// Makes later probes go without a token limit, which the server may be what refuses. False if they did already.
+  /// Makes later probes go without a token limit, since the server may refuse that too. False if they did already.
   bool stop_capping() { return std::exchange(may_cap_, false); }
 
   /// Whether the server refuses even a small, valid image. False if that cannot be tested.
@@ -93,9 +93,9 @@ class Trials {
     if (!is_new) return entry->second;
     History input;
     input.push_back(Message{.text = std::string(probe_instruction), .attachments = {{.url = std::string(grey_image)}}});
-    const ModelRequest probe{
+    const ModelRequest trial{
         .input = input, .settings = request_.settings, .stream = request_.stream, .stop = request_.stop};
-    return entry->second = !accepts(probe, changes);
+    return entry->second = !accepts(trial, changes);
   }
 
   /// The reply to the request that was accepted, with the probes' usage.
@@ -136,9 +136,9 @@ class Trials {
     return tools;
   }
 
-  bool accepts(const ModelRequest& probe, const Changes& changes) {
+  bool accepts(const ModelRequest& trial, const Changes& changes) {
     try {
-      const std::optional<Accepted> accepted = send(probe, changes);
+      const std::optional<Accepted> accepted = send(trial, changes);
       if (!accepted) return is_failed_call(latest_);
       spent_ += accepted->response.usage;
       if (accepted->response.usage.requests == 0) ++spent_.requests;
