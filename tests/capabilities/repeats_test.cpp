@@ -22,6 +22,7 @@ script::Reply command(const std::string& text) { return script::call("exec_comma
 /// A model that gives `reply(turn)` for the turns from 0 until `turns`, and then an answer.
 pd::ScriptedModel model_of(std::size_t turns, const std::function<script::Reply(std::size_t)>& reply) {
   Replies replies;
+  replies.reserve(turns + 1);
   for (std::size_t turn = 0; turn < turns; ++turn) replies.push_back(reply(turn));
   replies.push_back(script::say("Done."));
   return pd::ScriptedModel(std::move(replies));

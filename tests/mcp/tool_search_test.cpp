@@ -66,9 +66,9 @@ Words declared_names(const support::ReceivedRequest& request) {
   return names;
 }
 
-pd::McpServer office_server() {
+pd::McpServer office_server(const std::string& size = {}) {
   const Words command{"node", PADDOCK_SOURCE_DIR "/tests/mcp/many_tools.cjs",
-                      support::node_package("@modelcontextprotocol/server")};
+                      support::node_package("@modelcontextprotocol/server"), size};
   return {"office", pd::McpStdio{command}, {.connect_timeout = 10min, .revision = "2025-11-25"}};
 }
 
@@ -106,7 +106,7 @@ support::ServerStep with_found_call(const script::Reply& reply) {
 }  // namespace
 
 TEST_CASE("with 500 MCP tools the first request is under a tenth of its full size", "[mcp][acceptance]") {
-  const auto server = office_server();
+  const auto server = office_server("small");
   const support::ModelServer model{script::say("ok"), script::say("ok"), script::say("ok"), script::say("ok")};
   for (const pd::AnyModel& client :
        {pd::AnyModel(pd::OpenAI(model.options())), pd::AnyModel(pd::ChatCompletions(model.options()))}) {

@@ -28,7 +28,7 @@ TEST_CASE("with --mcp-allow a server's other tools are neither shown nor callabl
 
 TEST_CASE("the program has the model search among 500 MCP tools, unless it is told not to", "[acceptance][mcp]") {
   const std::string server = "node '" PADDOCK_SOURCE_DIR "/tests/mcp/many_tools.cjs' '" +
-                             support::node_package("@modelcontextprotocol/server").string() + "' small";
+                             support::node_package("@modelcontextprotocol/server").string() + "'";
   const ModelServer model{script::say("Done."), script::call("search_tools", R"({"query":"locking invoices"})"),
                           script::say("Found."), script::call("lock_invoice"), script::say("Done.")};
   const User user(model);
