@@ -22,6 +22,7 @@
 #include <paddock/models/fallback.hpp>
 #include <paddock/models/gemini.hpp>
 #include <paddock/models/openai.hpp>
+#include <paddock/models/replay.hpp>
 #include <paddock/models/scripted.hpp>
 #include <paddock/run/runner.hpp>
 #include <paddock/run/store.hpp>

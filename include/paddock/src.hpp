@@ -59,6 +59,7 @@
 #include <paddock/detail/models/fallback.ipp>
 #include <paddock/detail/models/gemini/gemini.ipp>
 #include <paddock/detail/models/openai.ipp>
+#include <paddock/detail/models/replay/replay.ipp>
 #include <paddock/detail/models/scripted.ipp>
 #include <paddock/detail/platform/fd.ipp>
 #include <paddock/detail/platform/files.ipp>
