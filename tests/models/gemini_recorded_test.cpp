@@ -55,11 +55,11 @@ struct Expected {
       }
     }
     Json& grounding = candidate["groundingMetadata"];
-    for (Json& support : grounding["groundingSupports"]) {
-      for (const Json& index : support["groundingChunkIndices"]) {
+    for (Json& claim : grounding["groundingSupports"]) {
+      for (const Json& index : claim["groundingChunkIndices"]) {
         Json& source = grounding["groundingChunks"][index.get<std::size_t>()];
         const Json& name = source.contains("web") ? source["web"]["uri"] : source["retrievedContext"]["text"];
-        citations.push_back(support["segment"]["text"].get<std::string>() + " <- " + name.get<std::string>());
+        citations.push_back(claim["segment"]["text"].get<std::string>() + " <- " + name.get<std::string>());
       }
     }
   }

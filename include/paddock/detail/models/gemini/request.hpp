@@ -73,7 +73,8 @@ inline RequestBody write_request(const WireRequest& wire) {
   add_tool_fields(body, wire, tools);
   body.add_json("generationConfig", write_generation_config(wire, tools));
 
-  const GroupWriter write = ModelName(wire.model).is_before_3() ? write_group<false> : write_group<true>;
+  GroupWriter write = write_group<true>;
+  if (ModelName(wire.model).is_before_3()) write = write_group<false>;
   // Other quirks would reorder a reply's signed parts, or replace its ids.
   const Quirks adaptations{
       .no_custom_tools = true, .text_only_results = wire.quirks.text_only_results, .parses_arguments = true};

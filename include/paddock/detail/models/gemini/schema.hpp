@@ -325,14 +325,15 @@ class SchemaFitter {
   std::string definitions_;
 };
 
+struct SchemaHash : std::hash<std::string_view> {
+  using is_transparent = void;
+};
+
 /// The fitted form of `schema`, which is valid until this thread's next call. Each thread keeps those that it has
 /// fitted, so that a turn only looks them up. Throws JsonError if `schema` is not JSON.
 inline std::string_view fitted_schema(std::string_view schema, SchemaUse use) {
-  struct Hash : std::hash<std::string_view> {
-    using is_transparent = void;
-  };
   struct Cache {
-    std::array<std::unordered_map<std::string, std::string, Hash, std::equal_to<>>, 2> by_use{};
+    std::array<std::unordered_map<std::string, std::string, SchemaHash, std::equal_to<>>, 2> by_use{};
     std::size_t bytes = 0;
   };
   thread_local Cache cache;

@@ -163,7 +163,8 @@ inline constexpr auto setting_rules = [] {
        .concern = output_schema,
        .warning = "the output schema is stated in the instructions, and the server does not enforce it"},
       {.name = "output_schema",
-       .words = "response_format|json_schema|text.format|output_config|responsejsonschema|response_json_schema",
+       .words = "response_format|json_schema|text.format|output_config|responsejsonschema|response_json_schema|"
+                "response mime type",
        .quirk = &Quirks::no_output_schema,
        .concern = output_schema,
        .milder = "json_schema",
