@@ -13,6 +13,7 @@
 #include <paddock/core/error.hpp>
 #include <paddock/core/item.hpp>
 #include <paddock/core/json.hpp>
+#include <paddock/core/limits.hpp>
 #include <paddock/core/text.hpp>
 #include <paddock/detail/models/anthropic/blocks.hpp>
 
@@ -138,7 +139,7 @@ class ItemBuilder {
 
       Json part{{"end", message.text.size()}};
       for (const Json& source : member(block.json, "citations")) {
-        if (!cites || !source.is_object()) continue;
+        if (!cites || !source.is_object() || message.citations.size() == limits::citations_per_message) continue;
         message.citations.push_back(read_citation(source, begin, message.text.size()));
         // Other citations refer to a document by its position, which compaction changes.
         if (source.contains("encrypted_index")) part["citations"].push_back(source);
