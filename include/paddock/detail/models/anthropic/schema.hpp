@@ -7,6 +7,7 @@
 #include <string>
 #include <string_view>
 #include <utility>
+#include <vector>
 
 #include <paddock/core/json.hpp>
 #include <paddock/core/limits.hpp>
