@@ -447,6 +447,15 @@ TEST_CASE("a recording holds no secret, and is replayed without any") {
   CHECK_NOTHROW(tape.replay(ask("other")));
 }
 
+TEST_CASE("a secret that lies across two parts of a message is not recorded") {
+  const Tape tape;
+  const pd::Secret held("held-value-XYZZY");
+  tape.record({},
+              script::item(pd::Item::from_json(pd::Json::parse(R"({"type": "message", "role": "assistant", "content": [
+      {"type": "output_text", "text": "It is held-val"}, {"type": "output_text", "text": "ue-XYZZY."}]})"))));
+  CHECK(text_of(tape.replay({})) == "It is [redacted].");
+}
+
 TEST_CASE("a recording grows with the run, even under a sliding window, and is whole after each exchange") {
   const bool slides = GENERATE(false, true);
   const Tape tape;

@@ -113,8 +113,10 @@ class Comparer {
       texts.push_back({path, json.is_string() ? json.get<std::string>() : dump_json(json)});
       return;
     }
+    constexpr std::size_t most_path_bytes = 256;  // each value has a copy
     for (const auto& entry : json.items()) {
-      add_leaves(entry.value(), concat({path, path.empty() ? "" : ".", entry.key()}), texts);
+      add_leaves(entry.value(), concat({utf8_tail(path, most_path_bytes), path.empty() ? "" : ".", entry.key()}),
+                 texts);
     }
   }
 

@@ -133,13 +133,28 @@ inline Json item_to_json(const Item& item) {
   return json;
 }
 
+/// A secret or a path may lie across two parts of a message. All the text then goes into the first.
+inline void set_text(Json& content, std::string text) {
+  if (!content.is_array()) return;
+  std::string joined;
+  for (const Json& part : content) joined += string_member(part, "text");
+  if (joined == text) return;
+  for (Json& part : content) {
+    if (part.contains("text")) part["text"] = std::exchange(text, {});
+  }
+}
+
 /// Returns `item` with `change(key, text)` applied to each of its strings. Citations stay on their words.
 template <class Change>
 Json changed_item(const Item& item, const Change& change) {
   Json json = item_to_json(item);
   for_each_string(json, [&](std::string_view key, std::string& text) { text = change(key, text); });
   const auto* message = item.as<Message>();
-  if (message == nullptr || message->citations.empty() || change("text", message->text) == message->text) return json;
+  if (message == nullptr) return json;
+  const std::string whole = change("text", message->text);
+  if (whole == message->text) return json;
+  set_text(json["content"], whole);
+  if (message->citations.empty()) return json;
 
   std::map<std::size_t, std::size_t> moved;
   for (const Citation& citation : message->citations) moved[citation.begin] = moved[citation.end] = 0;
