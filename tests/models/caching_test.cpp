@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <array>
 #include <atomic>
 #include <memory>
 #include <optional>
@@ -58,7 +59,7 @@ pd::ToolSource shuffled_tools() {
           }};
 }
 
-/// The model's part in a run of 50 turns. It writes a memory and a skill, pauses, and once makes 15 calls at a time.
+/// The model's part in a run of 50 turns. It writes a memory and a skill, pauses, and once makes 8 calls at a time.
 script::Reply long_run_reply(int turn) {
   const auto write = [](const std::string& path, const std::string& lines) {
     return script::custom_call("apply_patch",
@@ -69,7 +70,7 @@ script::Reply long_run_reply(int turn) {
   if (turn >= 50) return script::say("Done.");
   script::Reply reply = script::say("Step " + std::to_string(turn) + ": \"é\".") +
                         script::call("exec_command", R"({"cmd":"seq 1000 1200"})");
-  for (int i = 0; turn == 40 && i < 14; ++i) reply = reply + script::call("one");
+  for (int i = 0; turn == 40 && i < 7; ++i) reply = reply + script::call("one");
   return reply;
 }
 
@@ -82,9 +83,31 @@ struct LongRun {
   }
 };
 
+template <class Client>
+pd::AnyModel client_of(const pd::ModelOptions& options) {
+  return Client(options);
+}
+
+struct Provider {
+  const char* name;
+  pd::AnyModel (*client)(const pd::ModelOptions&);
+  const char* model;
+  CacheRules rules;
+};
+
+constexpr std::array providers{
+    Provider{"Responses", client_of<pd::OpenAI>, "gpt-5.6", openai_rules},
+    Provider{"Anthropic", client_of<pd::Anthropic>, "claude-sonnet-4-6", claude_rules},
+    Provider{"Gemini", client_of<pd::Gemini>, "gemini-3.6-flash", gemini_rules},
+    Provider{"Chat Completions", client_of<pd::ChatCompletions>, "gpt-5.6", openai_rules},
+    Provider{"OpenRouter's Responses", client_of<pd::OpenAI>, "anthropic/claude-sonnet-4.6", claude_rules},
+    Provider{"OpenRouter's Chat Completions", client_of<pd::ChatCompletions>, "anthropic/claude-sonnet-4.6",
+             claude_rules},
+};
+
 /// Pauses in the middle, and goes on from text with a new client. Then it does the same for a follow-up.
-LongRun long_run(Wire wire, const std::string& model, CacheRules rules, const pd::RunOptions& options = {}) {
-  CacheSimulator cache(rules);
+LongRun long_run(const Provider& provider, const pd::RunOptions& options = {}) {
+  CacheSimulator cache(provider.rules);
   std::atomic<int> turn = 0;
   const ModelServer server([&](const ReceivedRequest& request) -> ServerStep {
     script::Reply reply = long_run_reply(++turn);
@@ -95,7 +118,8 @@ LongRun long_run(Wire wire, const std::string& model, CacheRules rules, const pd
       {.instructions = "Count."}, pd::Shell{}, pd::Filesystem{}, pd::Compaction{}, pd::Memory<pd::MemoryMode::read>{},
       pd::Skills{.list = {{"count", "Counts.", "By fives."}}}, gate(), shuffled_tools());
   const auto runner = [&] {
-    return pd::Runner<pd::UnixLocal>(wire.client(options_for(server, model)), pd::Manifest{pd::file("a.txt", "a")});
+    return pd::Runner<pd::UnixLocal>(provider.client(options_for(server, provider.model)),
+                                     pd::Manifest{pd::file("a.txt", "a")});
   };
   const pd::RunState paused = saved_and_approved(runner().run(agent, "Count the sheep.", options));
   pd::RunState done = runner().resume(agent, paused, options);
@@ -120,23 +144,19 @@ void check_prefix_only_grows(const std::vector<Prompt>& prompts) {
 }
 
 TEST_CASE("a run of 50 turns with a pause and a resume has nine tenths of its input cached") {
-  const Wire wire{.chat = GENERATE(false, true)};
-  const bool claude = GENERATE(false, true);
-  const LongRun run =
-      claude ? long_run(wire, "anthropic/claude-sonnet-4.6", claude_rules) : long_run(wire, "gpt-5.6", openai_rules);
-  CAPTURE(wire.chat, claude);
+  const Provider& provider = providers.at(GENERATE(0U, 1U, 2U, 3U, 4U, 5U));
+  CAPTURE(provider.name);
+  const LongRun run = long_run(provider);
   CHECK(run.cached_share() >= 0.9);
-  CHECK((run.usage.cache_write_tokens > 0) == claude);
+  CHECK((run.usage.cache_write_tokens > 0) == (provider.rules.step_tokens == 0));
   check_prefix_only_grows(run.prompts);
 }
 
 TEST_CASE("the same run is not cached if its instructions change each turn") {
-  const bool claude = GENERATE(false, true);
   const auto stamp = [](pd::RunContext& run, pd::Turn& turn) {
     turn.instructions += std::to_string(run.usage().requests);
   };
-  const LongRun run = long_run({.chat = true}, claude ? "anthropic/claude-sonnet-4.6" : "gpt-5.6",
-                               claude ? claude_rules : openai_rules, {.hooks = {.on_model_start = stamp}});
+  const LongRun run = long_run(providers.at(GENERATE(0U, 1U)), {.hooks = {.on_model_start = stamp}});
   CHECK(run.cached_share() < 0.3);
 }
 

@@ -6,7 +6,7 @@
 #include <optional>
 #include <random>
 #include <string>
-#include <utility>
+#include <vector>
 
 #include <paddock/paddock.hpp>
 
@@ -215,6 +215,23 @@ TEST_CASE_METHOD(DroppingServer, "without compaction a cut ends the run, each ti
   CHECK_THAT(first.what(), contains("OLLAMA_CONTEXT_LENGTH") && contains("Compaction"));
   const auto second = overflow_of([&] { runner.resume(reader(), pd::RunState::from_json(first.state()->to_json())); });
   CHECK(runner.resume(reader(), *second.state(), compacting()).final_output == "Done.");
+}
+
+TEST_CASE_METHOD(DroppingServer, "a fallback's window applies only while it answers") {
+  names_itself = true;
+  page_bytes = 100;
+  std::atomic<int> asked = 0;
+  const pd::ScriptedModel large([&](const pd::ModelRequest&) {
+    if (++asked == 2) return script::fail(pd::ModelServerError("overloaded", 503));
+    return asked < 10 ? read_page(5000) : script::say("Done.");
+  });
+  std::vector<std::int64_t> limits;
+  pd::RunOptions options{.max_turns = 20};
+  options.hooks.on_model_start = [&](pd::RunContext&, pd::Turn& next) {
+    limits.push_back(next.token_limit.value_or(0));
+  };
+  pd::Runner{pd::Fallback{large, pd::ChatCompletions(server.options())}}.run(reader(), task, options);
+  CHECK(limits == std::vector<std::int64_t>{0, 0, window, 0, 0, 0, 0, 0, 0, 0});
 }
 
 TEST_CASE("counts that do not follow the size of requests, or that rightly do, are no sign of a cut") {
