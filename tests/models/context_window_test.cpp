@@ -221,7 +221,7 @@ TEST_CASE_METHOD(DroppingServer, "a fallback's window applies only while it answ
   names_itself = true;
   page_bytes = 100;
   std::atomic<int> asked = 0;
-  const pd::ScriptedModel large([&](const pd::ModelRequest&) {
+  pd::ScriptedModel large([&](const pd::ModelRequest&) {
     if (++asked == 2) return script::fail(pd::ModelServerError("overloaded", 503));
     return asked < 10 ? read_page(5000) : script::say("Done.");
   });
@@ -230,7 +230,8 @@ TEST_CASE_METHOD(DroppingServer, "a fallback's window applies only while it answ
   options.hooks.on_model_start = [&](pd::RunContext&, pd::Turn& next) {
     limits.push_back(next.token_limit.value_or(0));
   };
-  pd::Runner{pd::Fallback{large, pd::ChatCompletions(server.options())}}.run(reader(), task, options);
+  pd::Runner{pd::Fallback{large.with_traits({"large"}), pd::ChatCompletions(server.options())}}.run(reader(), task,
+                                                                                                    options);
   CHECK(limits == std::vector<std::int64_t>{0, 0, window, 0, 0, 0, 0, 0, 0, 0});
 }
 

@@ -195,12 +195,17 @@ TEST_CASE_METHOD(Ledger, "a command that outlives the owner of a run does not ho
   CHECK_FALSE(store->owned("job"));
 }
 
-/// All that a saved run says. A member that is null says no more than one that is absent.
+/// All that a saved run says. A member that is null says no more than one that is absent, and the order of an
+/// item's keys says nothing.
 pd::Json content_of(const std::string& saved) {
   auto content = pd::Json::parse(saved).flatten().get<std::map<std::string, pd::Json>>();
   std::erase_if(content, [](const auto& member) {
     return member.second.is_null() || member.first == "/sha256" || member.first == "/version";
   });
+  for (auto& [path, value] : content) {
+    if (value.is_string() && pd::Json::accept(value.get<std::string>()))
+      value = pd::Json::parse(value.get<std::string>()).dump();
+  }
   return content;
 }
 
