@@ -58,7 +58,10 @@ TEST_CASE("a summary quotes text that exists only in the workspace", "[acceptanc
 }
 
 TEST_CASE("with --json, standard output is one object and the steps go to standard error") {
-  const ModelServer server{exec("echo working").with_usage(7, 3), script::say("Fertig ✓").with_usage(20, 2)};
+  script::Reply answer = script::say("Fertig ✓").with_usage(20, 2);
+  answer.response.usage.cached_tokens = 7;
+  answer.response.usage.cache_write_tokens = 13;
+  const ModelServer server{exec("echo working").with_usage(7, 3), answer};
   const Ended run = User{server}(0, {"run", "--json", "--model", "small", "Go."});
   Json result = run.json();
   CHECK(result.size() == 12);
@@ -69,6 +72,8 @@ TEST_CASE("with --json, standard output is one object and the steps go to standa
   CHECK(result["snapshot_id"].get<std::string>().size() == 64);
   CHECK(result["usage"]["total_tokens"] == 32);
   CHECK(result["usage"]["requests"] == 2);
+  CHECK(result["usage"]["cache_write_tokens"] == 13);
+  CHECK_THAT(run.err, contains("32 tokens") && contains("25% of the input was cached."));
   CHECK(result.at("pending") == Json::array());
   CHECK(result.at("error").is_null());
   CHECK_THAT(run.err, contains("[1] exec_command echo working\n    working\n") && contains(run.id()));
