@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <mutex>
 #include <set>
 #include <string>
@@ -83,6 +84,7 @@ class CacheSimulator {
     Prompt prompt = read_prompt(body);
     std::string text;
     std::vector<std::size_t> ends;
+    ends.reserve(prompt.blocks.size());
     for (const Block& block : prompt.blocks) ends.push_back(text.append(block.text).size());
     const std::scoped_lock lock(mutex_);
     paddock::Usage usage{.requests = 1, .input_tokens = tokens(text.size())};
