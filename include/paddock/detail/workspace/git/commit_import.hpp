@@ -2,6 +2,7 @@
 
 #include <filesystem>
 #include <map>
+#include <ranges>
 #include <set>
 #include <string>
 #include <vector>
