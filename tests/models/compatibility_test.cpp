@@ -112,9 +112,9 @@ TEST_CASE("the wait for a rate limit is bounded") {
   SECTION("by a count") { expected = pd::limits::rate_limit_retries + 1; }
   SECTION("by its time") { options.retry.rate_limit_time = 0s; }
   SECTION("by an account without money") { message = "Insufficient balance."; }
-  SECTION("by the user's own count") {
-    options.retry.max_retries = GENERATE(0, 4, 7);
-    expected = static_cast<std::size_t>(options.retry.max_retries + 1);
+  SECTION("by a count below the default") {
+    options.retry.max_retries -= GENERATE(1, 4);
+    expected = static_cast<std::size_t>(options.retry.max_retries) + 1;
   }
   CHECK_ERROR(Asker{}.ask(pd::OpenAI(options)), pd::ModelServerError, message);
   CHECK(server.requests().size() == expected);

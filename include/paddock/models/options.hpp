@@ -26,27 +26,13 @@ enum class ServerKind : std::uint8_t {
   openrouter
 };
 
-/// An `int` that is 4 until it is set, and knows whether it was.
-class RetryCount {
- public:
-  constexpr RetryCount() = default;
-  constexpr RetryCount(int count) : count_(count), is_set_(true) {}
-
-  constexpr operator int() const { return count_; }
-  [[nodiscard]] constexpr bool is_set() const { return is_set_; }
-
- private:
-  int count_ = 4;
-  bool is_set_ = false;
-};
-
 struct RetryPolicy {
-  RetryCount max_retries{};  ///< If you set it, it bounds the retries after a rate limit too.
+  int max_retries = 4;
   /// The wait doubles with each retry, and is shortened at random by up to a quarter.
   Duration first_backoff_time = std::chrono::milliseconds(500);
   Duration max_backoff_time = std::chrono::seconds(8);
   Duration max_requested_wait_time = std::chrono::minutes(2);  ///< If the server asks for more, the request fails.
-  /// Unless `max_retries` is set, a request that meets a rate limit is retried for this long. It outlasts a minute.
+  /// A request that meets a rate limit is retried for this long, unless `max_retries` is below its default.
   Duration rate_limit_time = std::chrono::seconds(70);
 };
 

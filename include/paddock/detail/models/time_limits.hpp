@@ -29,7 +29,7 @@ class RetryAllowance {
  public:
   RetryAllowance(const RetryPolicy& policy, const ModelRequest& request)
       : most_(policy.max_retries),
-        limit_time_(policy.max_retries.is_set() || request.has_fallback
+        limit_time_(policy.max_retries < RetryPolicy().max_retries || request.has_fallback
                         ? Duration::zero()
                         : std::clamp(policy.rate_limit_time, Duration::zero(), longest_wait)) {}
 
