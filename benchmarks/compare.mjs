@@ -3,7 +3,7 @@
 //
 // PEER_KIT is a folder with bench.mjs and model-server.mjs, after `npm install`. Without a WORKLOAD it runs them all,
 // and rewrites the table and the chart of docs/performance.md. A workload that only paddock has, such as `soak`, prints
-// its own line.
+// its own line. The workload `clients` prints a table of a turn's CPU on each of paddock's model clients.
 import { execFileSync, spawn } from 'node:child_process';
 import { once } from 'node:events';
 import { readFileSync, writeFileSync } from 'node:fs';
@@ -51,8 +51,10 @@ async function serve(...words) {
 }
 
 const run = (program, words, env) => JSON.parse(execFileSync(program, words, { env, stdio: ['ignore', 'pipe', 'inherit'] }));
+const vendors = `http://127.0.0.1:${await serve(join(import.meta.dirname, 'vendor-server.mjs'))}`;
 const ours = (name, port) =>
-  run(bench, [name], { ...process.env, OPENAI_BASE_URL: `http://127.0.0.1:${port}/v1`, OPENAI_API_KEY: 'unused' });
+  run(bench, [name], { ...process.env, OPENAI_BASE_URL: `http://127.0.0.1:${port}/v1`, OPENAI_API_KEY: 'unused',
+                       ANTHROPIC_BASE_URL: vendors, GOOGLE_GEMINI_BASE_URL: vendors });
 const median = (lines, key) => lines.map((line) => line[key]).sort((a, b) => a - b)[lines.length >> 1];
 const show = (value) => Number(value.toPrecision(3)).toLocaleString('en', { maximumFractionDigits: 6 });
 
@@ -73,10 +75,25 @@ function compare(name, port) {
   });
 }
 
+function compareClients(port) {
+  console.log('| Workload | Responses, ms | Anthropic, ms | Ratio | Gemini, ms | Ratio |\n|---|---|---|---|---|---|');
+  for (const name of ['turns-20', 'turns-1000']) {
+    const names = [name, `${name}-anthropic`, `${name}-gemini`];
+    const rounds = Array.from({ length: 5 }, () => names.map((one) => ours(one, port)));
+    const [responses, ...others] = names.map((_, i) => median(rounds.map((round) => round[i]), 'cpu_ms_per_turn'));
+    const figures = [responses, ...others.flatMap((other) => [other, other / responses])];
+    console.log(`| \`${name}\` | ${figures.map(show).join(' | ')} |`);
+  }
+}
+
 const port = await serve(join(kit, 'model-server.mjs'));
 const head = '| Workload | What it is | Figure | paddock | JS SDK | Ratio | Floor |\n|---|---|---|---|---|---|---|';
 const rows = [];
 for (const name of chosen.length > 0 ? chosen : Object.keys(workloads)) {
+  if (name === 'clients') {
+    compareClients(port);
+    continue;
+  }
   if (!Object.hasOwn(workloads, name)) {
     const relay = name.startsWith('soak') && (await serve(join(import.meta.dirname, 'faulty-relay.mjs'), port));
     console.log(JSON.stringify(ours(name, relay || port)));

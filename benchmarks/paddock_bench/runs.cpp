@@ -40,28 +40,56 @@ pd::RunOptions loop_of(int calls, const std::string& suffix = {}) {
   return {.max_turns = calls + 1, .settings = {.model = "loop-" + std::to_string(calls) + suffix}};
 }
 
-pd::Runner<> warm_runner(std::size_t result_bytes, const pd::RunOptions& options = loop_of(20)) {
+pd::Runner<> warm_runner(std::size_t result_bytes) {
   pd::Runner runner{served_model()};
-  for (int i = 0; i < 5; ++i) check(runner.run(adder(result_bytes), "go", options), 20);
+  for (int i = 0; i < 5; ++i) check(runner.run(adder(result_bytes), "go", loop_of(20)), 20);
   return runner;
+}
+
+/// `run` makes one run with the given number of calls.
+Figures measure_turns(int calls, const std::function<pd::RunResult<>(int)>& run) {
+  for (int i = 0; i < 5; ++i) check(run(20), 20);
+  const int count = (400 + calls - 1) / calls;
+  Figures figures = measure([&] {
+    for (int i = 0; i < count; ++i) check(run(calls), calls);
+  });
+  figures["cpu_ms_per_turn"] = figures["cpu_ms"].get<double>() / (count * (calls + 1));
+  return figures;
 }
 
 Figures turns(int calls, bool stream = false) {
   std::size_t events = 0;
-  const auto options = [&](int length) {
-    pd::RunOptions made = loop_of(length);
-    if (stream) made.on_event = [&](const pd::Event&) { ++events; };
-    return made;
-  };
-  const auto runner = warm_runner(1024, options(20));
-  const int count = (400 + calls - 1) / calls;
-  Figures figures = measure([&] {
-    for (int i = 0; i < count; ++i) check(runner.run(adder(1024), "go", options(calls)), calls);
+  const pd::Runner runner{served_model()};
+  Figures figures = measure_turns(calls, [&](int length) {
+    pd::RunOptions options = loop_of(length);
+    if (stream) options.on_event = [&](const pd::Event&) { ++events; };
+    return runner.run(adder(1024), "go", options);
   });
   expect(stream == (events > 0), "a streamed run has events");
-  figures["cpu_ms_per_turn"] = figures["cpu_ms"].get<double>() / (count * (calls + 1));
   return figures;
 }
+
+/// What these clients send depends on the model's name, so it stays the default, and the task names the script.
+Figures vendor_turns(const pd::AnyModel& model, int calls) {
+  const pd::Runner runner{model};
+  return measure_turns(calls, [&](int length) {
+    return runner.run(adder(1024), "loop-" + std::to_string(length), {.max_turns = length + 1});
+  });
+}
+
+pd::ModelOptions vendor_server(const std::string& variable) {
+  const char* url = std::getenv(variable.c_str());
+  expect(url != nullptr && *url != '\0', variable + " names benchmarks/vendor-server.mjs");
+  return {.base_url = url, .api_key = "unused"};
+}
+
+Figures anthropic_turns(int calls) {
+  pd::ModelOptions options = vendor_server("ANTHROPIC_BASE_URL");
+  options.server = pd::ServerKind::anthropic;  // so that the client does all that it does for Anthropic's own host
+  return vendor_turns(pd::Anthropic(options), calls);
+}
+
+Figures gemini_turns(int calls) { return vendor_turns(pd::Gemini(vendor_server("GOOGLE_GEMINI_BASE_URL")), calls); }
 
 constexpr int dispatched_calls = 10;
 
@@ -146,6 +174,10 @@ Workloads run_workloads() {
           {"turns-200", [] { return runs::turns(200); }},
           {"turns-1000", [] { return runs::turns(1000); }},
           {"turns-20-stream", [] { return runs::turns(20, true); }},
+          {"turns-20-anthropic", [] { return runs::anthropic_turns(20); }},
+          {"turns-1000-anthropic", [] { return runs::anthropic_turns(1000); }},
+          {"turns-20-gemini", [] { return runs::gemini_turns(20); }},
+          {"turns-1000-gemini", [] { return runs::gemini_turns(1000); }},
           {"dispatch", runs::dispatch},
           {"concurrent-100", [] { return runs::concurrent(100); }},
           {"concurrent-1000", [] { return runs::concurrent(1000); }},
