@@ -3,6 +3,7 @@
 #include <atomic>
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <optional>
 #include <random>
 #include <string>
@@ -235,16 +236,66 @@ TEST_CASE_METHOD(DroppingServer, "a fallback's window applies only while it answ
   CHECK(limits == std::vector<std::int64_t>{0, 0, window, 0, 0, 0, 0, 0, 0, 0});
 }
 
+/// Runs a turn for each count, on a model that may drop input. Each turn adds about 760 tokens.
+bool is_taken_for_a_cut(const std::vector<std::int64_t>& counts,
+                        const std::function<void(std::size_t, script::Reply&)>& change = {}) {
+  std::vector<script::Reply> replies;
+  for (std::size_t i = 0; i < counts.size(); ++i) {
+    script::Reply reply = i + 1 < counts.size() ? read_page(3000) : script::say("Done.");
+    if (change) change(i, reply);
+    reply.response.usage.requests = 1;
+    reply.response.usage.input_tokens = counts[i];
+    reply.response.may_drop_input = true;
+    replies.push_back(reply);
+  }
+  try {
+    pd::Runner{pd::ScriptedModel(replies)}.run(reader(), task, {.max_turns = 30});
+  } catch (const pd::ContextLengthError&) {
+    return true;
+  }
+  return false;
+}
+
 TEST_CASE("counts that do not follow the size of requests, or that rightly do, are no sign of a cut") {
-  const int kind = GENERATE(0, 1, 2, 3, 4, 5);
+  const int kind = GENERATE(0, 1, 2, 3, 4, 5, 6);
   std::atomic<int> turn = 0;
   const ModelServer server([&](const ReceivedRequest& request) -> ServerStep {
     const std::int64_t size = std::ssize(request.body);
-    const std::array<std::int64_t, 6> counts{0, 100, 3000, 1000 + 10 * turn, size / 3, size / 6};
+    const std::array<std::int64_t, 7> counts{0, 100, 3000, 4096, 1000 + 10 * turn, size / 3, size / 6};
     return (++turn < 20 ? read_page(3000) : script::say("Done."))
         .with_usage(counts.at(static_cast<std::size_t>(kind)), 5);
   });
   CHECK(pd::Runner{pd::ChatCompletions(server.options())}.run(reader(), task, {.max_turns = 20}).warnings().empty());
+}
+
+TEST_CASE("a count that falls or stalls is a cut only if nothing else explains it") {
+  const std::vector<std::int64_t> falls{60, 820, 1580, 2340, 3100, 3860, 4620, 5380, 5000};
+  CHECK(is_taken_for_a_cut(falls));
+  CHECK_FALSE(is_taken_for_a_cut(falls, [](std::size_t turn, script::Reply& reply) {
+    if (turn == 6) reply = script::think(std::string(5000, 't')) + reply;
+  }));
+  CHECK_FALSE(is_taken_for_a_cut(falls, [](std::size_t turn, script::Reply& reply) {
+    if (turn == 7) reply.response.repairs.emplace_back();
+  }));
+  CHECK_FALSE(is_taken_for_a_cut(falls, [](std::size_t turn, script::Reply& reply) {
+    if (turn == 8) reply.response.usage.cached_tokens = 4900;
+  }));
+
+  // These servers count only what was not cached, once the prompt is long enough to be cached.
+  CHECK_FALSE(is_taken_for_a_cut({60, 820, 1580, 770, 760, 765, 750, 760}));
+  CHECK_FALSE(is_taken_for_a_cut({60, 820, 1580, 2340, 3100, 3860, 4620, 770, 760, 4, 4}));
+
+  // A whole request may come close to a power of two.
+  CHECK_FALSE(is_taken_for_a_cut({60, 730, 1400, 2070, 2740, 3410, 4092, 4760}));
+  CHECK(is_taken_for_a_cut({60, 820, 1580, 2340, 3100, 3860, 4092}));
+}
+
+TEST_CASE_METHOD(DroppingServer, "a cut is noticed in the second request, before counts were seen to grow") {
+  page_bytes = 17'000;
+  const auto result =
+      pd::Runner{pd::ChatCompletions(server.options())}.run(reader(), task + std::string(1000, '.'), compacting());
+  CHECK(result.final_output == "Done.");
+  CHECK(replies_without_task(result) == 0);
 }
 
 }  // namespace

@@ -203,8 +203,8 @@ pd::Json content_of(const std::string& saved) {
     return member.second.is_null() || member.first == "/sha256" || member.first == "/version";
   });
   for (auto& [path, value] : content) {
-    if (value.is_string() && pd::Json::accept(value.get<std::string>()))
-      value = pd::Json::parse(value.get<std::string>()).dump();
+    const pd::Json item = value.is_string() ? pd::Json::parse(value.get<std::string>(), nullptr, false) : pd::Json();
+    if (item.contains("type")) value = item.dump();
   }
   return content;
 }

@@ -288,6 +288,8 @@ class ModelCaller {
     if (response.context_window && response.context_window != known) {
       scope_.machine.apply(set_token_limit, response.model, response.context_window);
     }
+    // A repair may leave out something that the last count included.
+    if (!response.repairs.empty()) scope_.machine.apply(set_measured_request, std::nullopt);
     if (!DroppedInputCheck::applies(request, response)) return;
     const DroppedInputCheck check(request, response, run_.at.measured, run_.at.rewrites);
     if (const auto error = check.error(known)) {
@@ -296,7 +298,7 @@ class ModelCaller {
       throw ContextLengthError(*error);
     }
     if (auto measured = check.measured(); measured && reminder_.empty()) {
-      scope_.machine.apply(record_measured_request, std::move(*measured));
+      scope_.machine.apply(set_measured_request, std::move(measured));
     }
   }
 
