@@ -15,6 +15,7 @@
 #include <paddock/agent/json_tool.hpp>
 #include <paddock/compose/agent_tool.hpp>
 #include <paddock/models/anthropic.hpp>
+#include <paddock/models/fallback.hpp>
 #include <paddock/models/gemini.hpp>
 #include <paddock/run/limits.hpp>
 #include <paddock/stores/local_runs.hpp>
@@ -480,6 +481,62 @@ TEST_CASE("a search ends at its limit, and the run is charged for its probes") {
   CHECK(state.usage().requests == server.accepted());
 }
 
+TEST_CASE("a run is charged for its probes though another error ends the search, or a fallback takes over") {
+  const int status = GENERATE(401, 503);
+  const bool falls_back = GENERATE(false, true);
+  std::atomic<bool> has_probed = false;
+  const Picky server([&](const ReceivedRequest& request) -> std::optional<ServerStep> {
+    if (has_probed) return fault::status(status, "Gone.");
+    has_probed = is_probe(request);
+    return has_probed ? std::nullopt : std::optional(fault::status(400, "Nein."));
+  });
+  const Picky broken(refusing("", 402, "Gone."));
+  const pd::OpenAI first(server.options());
+  const pd::AnyModel model = falls_back ? pd::AnyModel(pd::Fallback{first, pd::OpenAI(broken.options())}) : first;
+  const auto state = support::state_of<pd::ModelServerError>([&] { Worker{}.run(model); });
+  CHECK_THAT(state.error(), contains("Gone."));
+  CHECK(state.usage().input_tokens == 10);
+}
+
+TEST_CASE("the tokens of probes do not count as the size of the history") {
+  const Picky server(refusing("odd one"), 1);
+  Worker worker{.spare = {spare_tool("odd", {{"description", "odd one"}})}};
+  pd::RunOptions options;
+  options.hooks.on_model_start = [](pd::RunContext&, pd::Turn& turn) { CHECK(turn.reported.tokens <= 11); };
+  CHECK(worker.run(pd::OpenAI(server.options()), options).usage().requests > 2);
+}
+
+TEST_CASE("a refusal by chance costs a run nothing") {
+  FOR_EACH_WIRE(wire);
+  const int turn = GENERATE(0, 1);
+  const auto [status, words] = GENERATE(table<int, std::string>({{400, "Nein."}, {404, "Nein."}, {400, "Try later."}}));
+  std::atomic<int> requests = 0;
+  const Picky server([&, step = fault::status(status, words)](
+                         const ReceivedRequest&) { return requests++ == turn ? std::optional(step) : std::nullopt; },
+                     2);
+  Worker worker{.spare = {spare_tool("later", {{"type", "string"}})}};
+  CHECK(worker.run(wire.client(server.options())).warnings().empty());
+  CHECK_THAT(server.last().body, contains(bytes_of(picture(0))) && contains(R"("name":"later")"));
+}
+
+TEST_CASE("a content filter's block of the caller's input is an error, and a blocked result is left out") {
+  FOR_EACH_WIRE(wire);
+  const std::string error = GENERATE(R"({"error":{"code":"content_policy_violation","message":"Blocked image."}})",
+                                     R"({"error":{"message":"Blocked: your input was flagged."}})");
+  const Picky server([&](const ReceivedRequest& request) {
+    return holds(request.body, bytes_of(picture(0))) ? std::optional(fault::raw(400, error)) : std::nullopt;
+  });
+  Asker asker{.tools = {&add_tool}};
+  add_round(asker, 1);
+  asker.history.push_back(pd::Message{.role = pd::Role::assistant, .text = "Done."});
+  Asker with_result = asker;
+  asker.history.push_back(pd::Message{.text = "And this?", .attachments = {picture(0)}});
+  CHECK_ERROR(asker.ask(wire.client(server.options())), pd::ModelServerError, "Blocked");
+  CHECK(server.requests().size() == 1);
+  add_round(with_result, 0, {}, {picture(0)});
+  CHECK(kinds_in(with_result.ask(wire.client(server.options()))) == std::vector{Kind::attachment});
+}
+
 TEST_CASE("no probe goes into a stored conversation, or lets the server run a hosted tool") {
   const bool stored = GENERATE(false, true);
   const Picky server(refusing(GENERATE("output-0;", "web_search")));
@@ -511,7 +568,7 @@ TEST_CASE("a tool's own question is repaired too, and the run warns of it") {
   });
   const auto result = pd::Runner<>(pd::OpenAI(server.options())).run(pd::agent<"worker">({}, work), "Go.");
   CHECK(result.warnings().size() == 1);
-  CHECK(server.refusals() == 1);
+  CHECK(server.refusals() == 2);  // both in the first question
 }
 
 TEST_CASE("a repair is for one model on one server, and a forged one takes nothing from the task") {

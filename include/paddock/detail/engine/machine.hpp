@@ -211,6 +211,7 @@ inline void open_turn(RunData& run, const ModelResponse& response) {
   // Only a live model's last reply can hold nothing else.
   if (run.reply.empty()) run.reply.emplace_back(Message{.role = Role::assistant});
   run.at.reported = {response.usage.total_tokens(), run.history.size() + run.reply.size()};
+  if (response.usage.requests > 1) run.at.reported = {};  // the sum for several requests is not the history's size
   run.at.reply_id = response.id;
   for (std::size_t i = 0; i < run.reply.size(); ++i) {
     if (run.reply[i].as<ToolCall>() != nullptr) run.calls.push_back({.item = i, .nested = {}});

@@ -14,12 +14,17 @@
 
 namespace paddock::detail {
 
-/// A refusal that no repair got past. It carries the usage of the probes that the server accepted.
-struct UnrepairedRefusal : ModelServerError {
-  UnrepairedRefusal(const ModelServerError& refusal, const Usage& spent) : ModelServerError(refusal), usage(spent) {}
-
+/// What a model call had used before it failed, such as on the probes that the server accepted.
+struct SpentUsage {
   Usage usage;
 };
+
+template <class E>
+struct ErrorWithUsage : E, SpentUsage {
+  ErrorWithUsage(const E& error, const Usage& spent) : E(error), SpentUsage{spent} {}
+};
+
+using UnrepairedRefusal = ErrorWithUsage<ModelServerError>;
 
 inline bool is_same_repair(const Repair& a, const Repair& b) {
   return a.kind == b.kind && a.subject == b.subject && a.model == b.model && a.server == b.server;

@@ -280,8 +280,8 @@ class RunScope final : public RunServices {
       ModelRequest informed = request;
       informed.repairs = *known;
       return model().respond(informed);
-    } catch (const UnrepairedRefusal& refusal) {
-      budget.charge(refusal.usage, name);
+    } catch (const SpentUsage& spent) {
+      budget.charge(spent.usage, name);
       throw;
     }
   }

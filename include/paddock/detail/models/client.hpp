@@ -12,6 +12,7 @@
 #include <paddock/detail/models/ollama_window.hpp>
 #include <paddock/detail/models/recovery/run_memory.hpp>
 #include <paddock/detail/models/server_options.hpp>
+#include <paddock/detail/models/spent_usage.hpp>
 
 namespace paddock::detail {
 
@@ -39,7 +40,12 @@ class ModelClient {
     ModelRequest without_tools = request;
     without_tools.tools = {};
     without_tools.repairs = repairs;
-    ModelResponse answer = ask(without_tools).response;
+    ModelResponse answer;
+    try {
+      answer = ask(without_tools).response;
+    } catch (Error& error) {
+      rethrow_with_usage(error, response.usage);
+    }
     answer.usage += response.usage;
     answer.repairs.insert(answer.repairs.begin(), response.repairs.begin(), response.repairs.end());
     return answer;

@@ -8,6 +8,7 @@
 #include <paddock/detail/engine/answers.hpp>
 #include <paddock/detail/models/rebound_request.hpp>
 #include <paddock/detail/models/server_fault.hpp>
+#include <paddock/detail/models/spent_usage.hpp>
 
 namespace paddock {
 
@@ -29,7 +30,7 @@ PADDOCK_INLINE Fallback Fallback::when(std::function<bool(const ModelError&)> co
 
 PADDOCK_INLINE ModelResponse Fallback::respond(const ModelRequest& request) const {
   ModelSettings unnamed;
-  Usage spent;  // on replies that were ended early
+  Usage spent;  // on the models that gave no answer
   const auto move_on = [&](std::size_t next, const ModelError& error) {
     unnamed = request.settings;
     unnamed.model.reset();
@@ -51,12 +52,13 @@ PADDOCK_INLINE ModelResponse Fallback::respond(const ModelRequest& request) cons
       if (!request.conversation_id.empty() || detail::has_server_work(response) || !condition_(early)) return response;
       spent = response.usage;
       move_on(i + 1, early);
-    } catch (const ModelError& error) {
+    } catch (ModelError& error) {
       // Unless it refused the request, the server may have added the input to the conversation already.
       const bool refused = dynamic_cast<const ModelServerError*>(&error) != nullptr &&
                            dynamic_cast<const detail::LateServerError*>(&error) == nullptr;
       const bool may_repeat = refused || request.conversation_id.empty();
-      if (i + 1 == models_.size() || !may_repeat || !condition_(error)) throw;
+      if (i + 1 == models_.size() || !may_repeat || !condition_(error)) detail::rethrow_with_usage(error, spent);
+      if (const auto* failed = dynamic_cast<const detail::SpentUsage*>(&error)) spent += failed->usage;
       move_on(i + 1, error);
     }
   }

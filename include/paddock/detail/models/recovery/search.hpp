@@ -22,7 +22,7 @@ namespace paddock::detail::recovery {
 /// only what is tried first.
 ///
 /// 1. It sends the real request with one likely change. A refused request costs nothing, and an accepted one is the
-/// answer.
+///    answer.
 /// 2. It probes with every part removed. If even that is refused, no part is to blame.
 /// 3. It searches by halves for a part that is refused on its own, and takes that part's mildest step that passes.
 /// 4. If parts are refused only together, as when they are too large or too many, it removes the fewest, largest first.
@@ -45,9 +45,9 @@ class Search {
     const Suspicion weakest = fault_.status == 403 || fault_.status >= 500 ? Suspicion::hinted : Suspicion::recent;
     if (guess(first_guesses, weakest)) return true;
     if (!is_worth_probing() || !accepts_bare_request()) return false;
-    if (fault_.status >= 500 ? trials_.ask_again(found_) : ask(found_) || guess(later_guesses, Suspicion::recent)) {
-      return true;
-    }
+    is_confirmed_ = true;
+    if (trials_.ask_again(with_images_settled(found_))) return true;
+    if (fault_.status < 500 && guess(later_guesses, Suspicion::recent)) return true;
 
     const auto is_setting = [](const Part& part) { return part.type == Part::Type::setting; };
     if (isolate_all(select(is_setting), select(&Part::is_content)) || isolate_all(select(&Part::is_content), {})) {
@@ -101,6 +101,16 @@ class Search {
 
   bool ask(const Changes& changes) {
     return !trials_.was_refused(changes) && trials_.ask(with_images_settled(changes));
+  }
+
+  /// A server may refuse once by chance, and the next change would then be kept for nothing. So the request is first
+  /// repeated as it is, which costs nothing if it is refused again.
+  bool passes_unchanged() { return !std::exchange(is_confirmed_, true) && trials_.ask_again(found_); }
+
+  /// Whether a step needs more evidence than one refusal. A tool's name may be a word that any error holds.
+  [[nodiscard]] bool needs_confirming(const Part& part, const Change& step) const {
+    if (is_too_large() || step.kind == Kind::tool_schema) return false;
+    return step.kind == Kind::tool || suspicion_of(part, error_) > Suspicion::hinted;
   }
 
   /// If `changes` leave out an image, and the model may take none, this tests that. Then they leave out all.
@@ -165,7 +175,7 @@ class Search {
   bool guess(int budget, Suspicion weakest) {
     for (int left = budget; const auto& [part, step] : guesses(weakest)) {
       if (trials_.was_refused(with_images_settled(with(found_, step)))) continue;
-      if (ask(with(found_, step))) return true;
+      if ((needs_confirming(*part, step) && passes_unchanged()) || ask(with(found_, step))) return true;
       if (has_moved_on(*part)) {
         settle(*part, step);
         error_ = text_of(trials_.latest_fault());
@@ -188,12 +198,14 @@ class Search {
 
   bool leave_out_hosted_tools() {
     const Parts hosted = select([](const Part& part) { return part.type == Part::Type::hosted_tool; });
+    if (hosted.empty()) return false;
     const auto passes_without = [&](PartSpan parts) {
       Changes named = found_;
       for (const Part* part : parts) named.insert(part->steps.front());
       return ask(named) || ask(without(found_, parts));
     };
-    return std::ranges::any_of(hosted, [&](Part* const& part) { return passes_without({&part, 1}); }) ||
+    return passes_unchanged() ||
+           std::ranges::any_of(hosted, [&](Part* const& part) { return passes_without({&part, 1}); }) ||
            passes_without(hosted);
   }
 
@@ -318,6 +330,7 @@ class Search {
   Changes found_;  // those that the request had, and those of the settled parts
   std::string error_;
   bool has_token_limit_;
+  bool is_confirmed_ = false;  // the request has been repeated as it is
   std::map<Kind, int> faults_;
 };
 

@@ -12,7 +12,6 @@
 #include <variant>
 #include <vector>
 
-#include <paddock/detail/engine/repairs.hpp>
 #include <paddock/detail/models/recovery/sender.hpp>
 #include <paddock/run/limits.hpp>
 
@@ -33,6 +32,7 @@ class Trials {
   [[nodiscard]] const ServerFault& latest_fault() const { return latest_; }
   [[nodiscard]] bool was_refused(const Changes& changes) const { return refused_.contains(changes); }
   [[nodiscard]] const Changes& accepted_changes() const { return accepted_changes_; }
+  [[nodiscard]] const Usage& spent() const { return spent_; }
 
   /// A probe must leave no trace. A stored prompt, or the caller's own list of tools, may hold a hosted tool.
   [[nodiscard]] bool may_probe() const {
@@ -104,10 +104,7 @@ class Trials {
     return std::move(*answer_);
   }
 
-  [[noreturn]] void give_up() const {
-    if (spent_ == Usage{}) std::rethrow_exception(original_.thrown);
-    throw UnrepairedRefusal(original_.error, spent_);
-  }
+  [[noreturn]] void give_up() const { std::rethrow_exception(original_.thrown); }
 
  private:
   static constexpr std::int64_t probe_tokens = 16;  // the least that the Responses API takes
