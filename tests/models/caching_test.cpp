@@ -249,6 +249,27 @@ TEST_CASE("a skill that is added during a pause is told of in a message, once") 
   CHECK(requests[2].input.size() == requests[1].input.size() + 2);
 }
 
+TEST_CASE("a change in how memory may be used is told of in a message, and a new summary is not") {
+  const support::TempDir folder;
+  const auto summary = folder / "memories/memory_summary.md";
+  support::write_file(summary, "By fives.");
+  const pd::ScriptedModel model{script::call("gate"), script::say("Done.")};
+  const pd::Runner<pd::UnixLocal> runner{model};
+  const pd::RunState paused = saved_and_approved(runner.run(
+      pd::sandbox_agent<"a">({}, pd::Shell{}, pd::Filesystem{},
+                             pd::Memory < pd::MemoryMode::read | pd::MemoryMode::update > {.folder = folder.path()},
+                             gate()),
+      "Go."));
+  support::write_file(summary, "By tens.");
+  runner.resume(pd::sandbox_agent<"a">({}, pd::Shell{}, pd::Filesystem{},
+                                       pd::Memory<pd::MemoryMode::read>{.folder = folder.path()}, gate()),
+                paused);
+  const auto requests = model.requests();
+  CHECK(requests.at(1).instructions == requests[0].instructions);
+  REQUIRE(requests[1].input.back().as<pd::Message>() != nullptr);
+  CHECK_THAT(requests[1].input.back().as<pd::Message>()->text, contains("This holds now") && !contains("By tens."));
+}
+
 TEST_CASE("an item is the same bytes after it was stored") {
   std::mt19937 random(7);
   const auto text = [&] {

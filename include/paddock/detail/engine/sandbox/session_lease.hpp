@@ -62,8 +62,7 @@ class SessionLease final : public SandboxLease {
       if (!capability.instructions) continue;
       const std::string own = capability.instructions(context);
       const std::string part = concat({capability.name, " of ", scope_.spec().name});
-      // A new summary of memory mostly holds what this very run has taught, so the model is not told of it.
-      append_paragraph(text, capability.name == "Memory"   ? stable.first(part, own)
+      append_paragraph(text, capability.name == "Memory"   ? stable.first_memory(part, own)
                              : capability.name == "Skills" ? stable.first_with_notice(part, own)
                                                            : own);
     }

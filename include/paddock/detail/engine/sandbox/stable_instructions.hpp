@@ -19,12 +19,8 @@ class StableInstructions {
  public:
   StableInstructions(RunScope& scope, std::string root) : scope_(scope), root_(std::move(root)) {}
 
-  /// Returns the first text that the run had for `part`.
-  [[nodiscard]] std::string first(std::string_view part, std::string text) const {
-    return replaced(scope_.first_text(part, saved_form(std::move(text))), root_mark, root_);
-  }
-
-  /// Like `first`, but the model is told in a message how `text` differs from what it knows.
+  /// Returns the first text that the run had for `part`. The model is told in a message how `text` differs from what it
+  /// knows.
   [[nodiscard]] std::string first_with_notice(std::string_view part, std::string text) const {
     const std::string now = saved_form(std::move(text));
     const std::string kept = scope_.first_text(part, now);
@@ -33,6 +29,16 @@ class StableInstructions {
                                          lines_missing_from(now, *before, "\nThis no longer holds:"),
                                          lines_missing_from(*before, now, "\nThis holds now:")});
       scope_.machine.apply(add_sandbox_notice, replaced(notice, root_mark, root_));
+    }
+    return replaced(kept, root_mark, root_);
+  }
+
+  /// A new summary mostly holds what this very run has taught, so the model is told only of changes to what precedes
+  /// it, such as the folder, which a copy of the run under another id may not share.
+  [[nodiscard]] std::string first_memory(std::string_view part, const std::string& text) const {
+    const std::string kept = scope_.first_text(part, saved_form(text));
+    if (!kept.empty() && !text.empty()) {
+      (void)first_with_notice(concat({"use of ", part}), text.substr(0, text.find("\n<memory_summary>\n")));
     }
     return replaced(kept, root_mark, root_);
   }
