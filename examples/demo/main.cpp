@@ -5,9 +5,11 @@
 #include <optional>
 #include <sstream>
 #include <string>
+#include <vector>
 
 #include <paddock/backends/isolated.hpp>
 #include <paddock/compose/sandbox_agent.hpp>
+#include <paddock/models/environment.hpp>
 #include <paddock/models/openai.hpp>
 #include <paddock/run/runner.hpp>
 
@@ -24,21 +26,30 @@ bool is_set(const char* variable) {
   return value != nullptr && *value != '\0';
 }
 
+const char* vendor_of(pd::ModelApi api) {
+  if (api == pd::ModelApi::anthropic) return "Anthropic";
+  return api == pd::ModelApi::gemini ? "Google" : "OpenAI";
+}
+
 void print_indented(std::string_view text) {
   std::istringstream lines(pd::printable(text));
   for (std::string line; std::getline(lines, line);) std::cout << "    " << line << '\n';
 }
 
-pd::OpenAI choose_model(std::optional<demo::ScriptServer>& server) {
-  if (is_set("OPENAI_API_KEY") || is_set("OPENAI_BASE_URL")) {
-    auto model = pd::OpenAI::from_env();
-    std::cout << "The model is " << model.traits().name << ", at "
-              << (is_set("OPENAI_BASE_URL") ? "OPENAI_BASE_URL" : "OpenAI") << ".\n";
+pd::AnyModel choose_model(std::optional<demo::ScriptServer>& server) {
+  const std::vector<pd::ModelApi> apis = pd::apis_in_env();
+  if (apis.size() == 1) {
+    pd::AnyModel model = pd::model_from_env(apis.front());
+    const char* url = pd::variables_of(apis.front()).base_url;
+    std::cout << "The model is " << model.traits().name << ", at " << (is_set(url) ? url : vendor_of(apis.front()))
+              << ".\n";
     return model;
   }
-  std::cout << "No key is set, so the model is a bundled script, served at " << server.emplace().url() << ".\n"
-            << "The HTTP, the sandbox, the patch and the test runs are real.\n"
-            << "Set OPENAI_API_KEY or OPENAI_BASE_URL to use a real model.\n";
+  std::cout
+      << (apis.empty() ? "No key is set" : "Both Anthropic's and Gemini's variables are set")
+      << ", so the model is a bundled script, served at " << server.emplace().url() << ".\n"
+      << "The HTTP, the sandbox, the patch and the test runs are real.\n"
+      << "To use a real model, set one of OPENAI_API_KEY, ANTHROPIC_API_KEY, GEMINI_API_KEY and OPENAI_BASE_URL.\n";
   return pd::OpenAI({.base_url = server->url(), .model = "script", .http = {.proxy = ""}, .custom_tools = true});
 }
 

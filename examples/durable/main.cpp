@@ -111,7 +111,7 @@ int main(int argc, char** argv) try {
   app.add_option("--store", store_url, "s3://BUCKET/PREFIX");
   app.add_subcommand("demo", "Show a run on a local engine with two workers");
   auto* worker = app.add_subcommand("worker", "Take steps until SIGTERM");
-  worker->add_flag("--scripted", scripted, "Use a stand-in for the model of OPENAI_API_KEY");
+  worker->add_flag("--scripted", scripted, "Use a stand-in for the model whose key is set");
   worker->add_option("--inactivity-ms", at.inactivity_ms, "When the engine gives up on a silent worker");
   worker->add_option("--port", at.port, "Restate: where to listen");
   worker->add_option("--admin", at.admin, "Restate: the admin API to register with");
@@ -128,8 +128,7 @@ int main(int argc, char** argv) try {
   const auto engine = fleet::connect(at);
   const pd::durable::Store store = store_in(pd::S3Bucket::from_env(store_url));
   const pd::durable::Client client(engine, store);
-  if (command == "worker")
-    work(*engine, store, scripted ? pd::AnyModel(fleet::ObedientModel()) : pd::OpenAI::from_env());
+  if (command == "worker") work(*engine, store, scripted ? pd::AnyModel(fleet::ObedientModel()) : pd::model_from_env());
   if (command == "start") std::cout << (client.start(id, "coder", task) ? "Started\n" : "That run exists already\n");
   if (command == "approve" || command == "reject") decide(client, id, command == "approve");
   if (command == "cancel") client.cancel(id);

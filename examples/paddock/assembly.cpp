@@ -11,7 +11,7 @@
 #include <paddock/capabilities/memory.hpp>
 #include <paddock/capabilities/shell.hpp>
 #include <paddock/capabilities/skills.hpp>
-#include <paddock/models/openai.hpp>
+#include <paddock/models/environment.hpp>
 
 #include "engines.hpp"
 #include "mcp_servers.hpp"
@@ -67,12 +67,22 @@ pd::AnySandboxClient make_backend(const Launch& flags, const Context& context) {
   return found->make(flags, context);
 }
 
+bool is_model_key(std::string_view name) {
+  constexpr std::array apis{pd::ModelApi::responses, pd::ModelApi::anthropic, pd::ModelApi::gemini};
+  return std::ranges::any_of(
+      apis, [&](pd::ModelApi api) { return std::ranges::count(pd::variables_of(api).keys, name) != 0; });
+}
+
+bool has_base_url(pd::ModelApi api) {
+  return variable(pd::variables_of(api).base_url).find_first_not_of(" \t\r\n") != std::string::npos;
+}
+
 std::string value_to_let_in(const std::string& name) {
   if (const auto equals = name.find('='); equals != std::string::npos) {
     const std::string bare = name.substr(0, equals);
     throw UsageError("--env takes only a name, so that no value is stored: " + bare + "=… paddock run --env " + bare);
   }
-  if (name == "OPENAI_API_KEY") throw UsageError("--env OPENAI_API_KEY: the model's key never enters the sandbox");
+  if (is_model_key(name)) throw UsageError("--env " + name + ": the model's key never enters the sandbox");
   const char* value = std::getenv(name.c_str());
   if (value == nullptr) throw UsageError("--env " + in_quotes(name) + ": no such variable is set");
   return value;
@@ -162,14 +172,26 @@ pd::AgentSpec make_agent(const Launch& flags, const StateFolder& state, const pd
 
 }  // namespace
 
-pd::AnyModel make_model(const Launch& flags) {
-  // Otherwise the run's files would go to a company that its owner never chose.
-  if (flags.own_server && variable("OPENAI_BASE_URL").empty()) {
-    throw UsageError("the run began with OPENAI_BASE_URL set, so set it again");
+void choose_api(Launch& flags) {
+  if (!flags.api && pd::apis_in_env(flags.model).size() > 1) {
+    throw UsageError("both Anthropic's and Gemini's variables are set, so choose: --api anthropic or --api gemini");
   }
   try {
-    if (flags.api == Api::chat) return pd::ChatCompletions::from_env({.model = flags.model});
-    return pd::OpenAI::from_env({.model = flags.model});
+    if (!flags.api) flags.api = pd::api_from_env(flags.model);
+  } catch (const pd::UserError& error) {
+    throw UsageError(error.what());
+  }
+  flags.own_server = has_base_url(*flags.api);
+}
+
+pd::AnyModel make_model(const Launch& flags) {
+  const pd::ModelApi api = flags.api.value_or(pd::ModelApi::responses);
+  // Otherwise the run's files would go to a company that its owner never chose.
+  if (flags.own_server && !has_base_url(api)) {
+    throw UsageError(std::string("the run began with ") + pd::variables_of(api).base_url + " set, so set it again");
+  }
+  try {
+    return pd::model_from_env(api, {.model = flags.model});
   } catch (const pd::UserError& error) {
     throw UsageError(error.what());
   }

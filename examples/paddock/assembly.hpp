@@ -22,6 +22,10 @@ struct Assembly {
 /// Throws UsageError if the flags clash, or the environment lacks what they need. It writes nothing.
 Assembly assemble(const Launch& flags, const Context& context);
 
+/// Settles the API of a new run, and notes whether its server is the user's own. Throws UsageError if neither the flags
+/// nor the environment say which API is meant.
+void choose_api(Launch& flags);
+
 /// Throws UsageError if the environment lacks what the model needs. It contacts no server.
 pd::AnyModel make_model(const Launch& flags);
 

@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <limits>
+#include <map>
 
 #include <CLI/CLI.hpp>
 
@@ -26,8 +27,12 @@ the newest of all. SNAPSHOT is a snapshot's id, 6 or more of its first digits, o
 which stands for its latest snapshot.
 
 Environment:
-  OPENAI_API_KEY    The key. It is never stored, and never enters the sandbox.
-  OPENAI_BASE_URL   Another server that speaks OpenAI's API, such as llama.cpp.
+  --api             Key                 Another server, such as llama.cpp
+  responses, chat   OPENAI_API_KEY      OPENAI_BASE_URL
+  anthropic         ANTHROPIC_API_KEY   ANTHROPIC_BASE_URL
+  gemini            GEMINI_API_KEY      GOOGLE_GEMINI_BASE_URL
+Without --api, the variables that are set choose it, and OpenAI's come first. A key is never
+stored, and never enters the sandbox.
 
 Exit status: 0 completed, 1 failed, 2 wrong usage, 3 paused.
 `paddock COMMAND --help` gives a command's flags.)";
@@ -282,11 +287,16 @@ class Parser {
   }
 
   static void add_model_choice(CLI::App& command, Launch& flags) {
-    text(command, "--model", flags.model, "The model (default: $OPENAI_DEFAULT_MODEL, if set)")->option_text("NAME");
-    const auto api = [&flags](const std::string& name) { flags.api = name == "chat" ? Api::chat : Api::responses; };
-    command.add_option_function<std::string>("--api", api, "The server's API (default: responses)")
-        ->option_text("responses|chat")
-        ->check(CLI::IsMember({"responses", "chat"}));
+    text(command, "--model", flags.model, "The model (default: depends on the API)")->option_text("NAME");
+    const std::map<std::string, pd::ModelApi> apis{{"responses", pd::ModelApi::responses},
+                                                   {"chat", pd::ModelApi::chat},
+                                                   {"anthropic", pd::ModelApi::anthropic},
+                                                   {"gemini", pd::ModelApi::gemini}};
+    const auto api = [&flags, apis](const std::string& name) { flags.api = apis.at(name); };
+    command
+        .add_option_function<std::string>("--api", api, "responses, chat, anthropic or gemini (default: by your key)")
+        ->option_text("NAME")
+        ->check(CLI::IsMember(apis));
   }
 
   static void add_model_flags(CLI::App& run, Launch& flags) {

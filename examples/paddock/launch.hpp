@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include <paddock/models/environment.hpp>
 #include <paddock/sandbox/driver.hpp>
 #include <paddock/sandbox/network.hpp>
 
@@ -18,7 +19,6 @@ struct UsageError : pd::UserError {
   using pd::UserError::UserError;
 };
 
-enum class Api : std::uint8_t { responses, chat };
 enum class Ask : std::uint8_t { shell, patch, network, mcp };
 
 /// A host path that commands may read. It keeps its links, because they must find it under the name that was given.
@@ -60,9 +60,9 @@ struct Launch {
   std::vector<Ask> ask{};
   std::optional<std::vector<std::string>> allow_hosts{};
 
-  Api api = Api::responses;
+  std::optional<pd::ModelApi> api{};  ///< Unset until a flag or the environment has chosen it.
   std::string model{};
-  bool own_server = false;  ///< Whether OPENAI_BASE_URL was set. The URL is not kept, since it may hold a secret.
+  bool own_server = false;  ///< Whether the API's base URL was set. It is not kept, since it may hold a secret.
   std::optional<int> max_turns{};
   std::optional<int> compact_at{};
 

@@ -19,6 +19,7 @@
 #include <paddock/exporters/openai.hpp>
 #include <paddock/exporters/otlp.hpp>
 #include <paddock/models/anthropic.hpp>
+#include <paddock/models/environment.hpp>
 #include <paddock/models/fallback.hpp>
 #include <paddock/models/gemini.hpp>
 #include <paddock/models/openai.hpp>

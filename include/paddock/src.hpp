@@ -56,6 +56,7 @@
 #include <paddock/detail/io/retry.ipp>
 #include <paddock/detail/io/timer.ipp>
 #include <paddock/detail/models/anthropic.ipp>
+#include <paddock/detail/models/environment.ipp>
 #include <paddock/detail/models/fallback.ipp>
 #include <paddock/detail/models/gemini/gemini.ipp>
 #include <paddock/detail/models/openai.ipp>

@@ -99,6 +99,19 @@ TEST_CASE("a model call that failed claims neither a response nor a usage in OTL
                                                            {"error.type", "_OTHER"}});
 }
 
+TEST_CASE("OTLP names the provider of Claude and Gemini, for their agents too") {
+  exporters::Receiver receiver;
+  const pd::Trace trace{.spans = {support::span_at(3, 1, 0, 1, pd::ModelSpan{"claude-opus-5"}),
+                                  support::span_at(4, 2, 0, 2, pd::ModelSpan{"gemini-3-pro"}),
+                                  support::span_at(1, 0, 0, 3, pd::AgentSpan{"first"}),
+                                  support::span_at(2, 0, 0, 4, pd::AgentSpan{"second"})}};
+  exporters::send(trace, *otlp_to(receiver.url()));
+  const std::string body = receiver.requests().at(0).body;
+  pd::Json names;
+  for (const Reader& span : spans_in(body)) names.push_back(attributes_in(span, 9)["gen_ai.provider.name"]);
+  CHECK(names == R"(["anthropic", "gcp.gemini", "anthropic", "gcp.gemini"])"_json);
+}
+
 TEST_CASE("long content stays valid JSON and UTF-8 in OTLP") {
   exporters::Receiver receiver;
   exporters::send(exporters::oversized_trace(), *otlp_to(receiver.url()));

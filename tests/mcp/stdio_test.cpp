@@ -124,6 +124,8 @@ TEST_CASE("an oversized or malformed message fails its call at once", "[mcp]") {
 
 TEST_CASE("a server gets a minimal environment and its secrets stay out of errors", "[mcp]") {
   const support::ScopedVariable key("OPENAI_API_KEY", "sk-for-the-harness");
+  const support::ScopedVariable claude("ANTHROPIC_AUTH_TOKEN", "for-the-harness");
+  const support::ScopedVariable gemini("GEMINI_API_KEY", "for-the-harness");
   const TestProgram program;
   pd::McpStdio stdio = program.stdio();
   stdio.env = {{"MODE", "plain"}};
@@ -132,6 +134,7 @@ TEST_CASE("a server gets a minimal environment and its secrets stay out of error
   const std::string env = text_of(server.call("env"));
   CHECK_THAT(env,
              contains("MODE=plain\n") && contains("TICKETS=hunter-two\n") && contains("PATH=") && !contains("OPENAI"));
+  CHECK_THAT(env, !contains("for-the-harness"));
   check_fails([&] { server.call("die", {{"words", "hunter-two"}}); }, Kind::lost, "out of luck [redacted]");
   const std::string long_words = "hunter-two" + std::string(pd::limits::mcp_quoted_bytes - 4, '.');
   check_fails([&] { server.call("die", {{"words", long_words}}); }, Kind::lost, "printed: ed]...");

@@ -29,8 +29,8 @@ class FailureTally final : public Catch::EventListenerBase {
   bool is_skipping_ = false;
 };
 
-/// Clients and a sandbox's proxy obey these variables, and only a `live` test may leave this machine.
-class ProxyVariableRemover final : public Catch::EventListenerBase {
+/// Clients and a sandbox's proxy obey these variables. Only a `live` test may leave this machine, or spend a real key.
+class VariableRemover final : public Catch::EventListenerBase {
  public:
   using EventListenerBase::EventListenerBase;
 
@@ -40,13 +40,18 @@ class ProxyVariableRemover final : public Catch::EventListenerBase {
          {"http_proxy", "https_proxy", "all_proxy", "no_proxy", "HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY", "NO_PROXY"}) {
       ::unsetenv(name);
     }
+    for (const char* name : {"OPENAI_API_KEY", "OPENAI_BASE_URL", "OPENAI_DEFAULT_MODEL", "ANTHROPIC_API_KEY",
+                             "ANTHROPIC_AUTH_TOKEN", "ANTHROPIC_BASE_URL", "ANTHROPIC_DEFAULT_MODEL", "GEMINI_API_KEY",
+                             "GOOGLE_GEMINI_BASE_URL", "GEMINI_DEFAULT_MODEL"}) {
+      ::unsetenv(name);
+    }
   }
 };
 
 }  // namespace
 
 CATCH_REGISTER_LISTENER(FailureTally)
-CATCH_REGISTER_LISTENER(ProxyVariableRemover)
+CATCH_REGISTER_LISTENER(VariableRemover)
 
 int main(int argc, char** argv) {
   const int status = Catch::Session().run(argc, argv);

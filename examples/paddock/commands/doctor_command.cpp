@@ -40,9 +40,12 @@ void show_finding(const pd::Finding& finding, Console& console) {
 }
 
 std::vector<pd::Finding> examine(const Doctor& command, const Context& context) {
-  pd::DiagnoseOptions options{.toolchains = {.hidden = {context.state.path()}},
-                              .model = [&] { return make_model(command.flags); },
-                              .stop = context.stop};
+  const auto model = [&] {
+    Launch flags = command.flags;
+    choose_api(flags);
+    return make_model(flags);
+  };
+  pd::DiagnoseOptions options{.toolchains = {.hidden = {context.state.path()}}, .model = model, .stop = context.stop};
   std::error_code deleted;
   const std::filesystem::path here = std::filesystem::current_path(deleted);
   if (!deleted && !lies_in(variable("HOME"), here)) options.project = here;

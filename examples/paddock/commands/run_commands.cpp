@@ -123,7 +123,7 @@ Outcome perform(const Run& command, const Context& context) {
   if (flags.memory) flags.memory = flags.workspace.value_or(flags.mount.value_or("."));
   flags.fix_paths();
   for (const std::string& warning : check_mcp_commands(flags.mcp.value_or(McpFlags()))) context.console.warn(warning);
-  flags.own_server = !variable("OPENAI_BASE_URL").empty();
+  choose_api(flags);
   flags.host_path = !command.no_host_path;
   if (!command.no_toolchains && flags.backend == pd::Isolated::name) {
     flags.toolchains.emplace();

@@ -16,7 +16,8 @@ struct OtlpOptions {
   std::map<std::string, Secret> headers{};
   std::string service_name = "paddock";
   std::map<std::string, std::string> resource{};  ///< Additional resource attributes of the service.
-  std::string provider = "openai";                ///< The `gen_ai.provider.name` of agent and model spans.
+  /// The `gen_ai.provider.name` of agent and model spans. If it is empty, the model's name decides.
+  std::string provider{};
   HttpOptions http{.timeout = std::chrono::seconds(10)};
   ExportOptions queue{};
 

@@ -5,6 +5,8 @@
 #include <span>
 #include <string>
 #include <string_view>
+#include <utility>
+#include <variant>
 
 #include <paddock/detail/exporters/abridged.hpp>
 #include <paddock/detail/exporters/endpoint.hpp>
@@ -204,14 +206,37 @@ inline Writer encode_resource(const std::string& service, std::map<std::string, 
   return resource;
 }
 
+/// Tells each span's provider from a model's name. An agent has that of its last model call in the batch.
+class ProviderNames {
+ public:
+  /// Takes spans in the order in which they ended.
+  std::string_view next(const TraceInfo& trace, const Span& span) {
+    if (const auto* call = std::get_if<ModelSpan>(&span.data)) {
+      return of_agents_[{trace.id, span.parent}] = of_model(call->model);
+    }
+    const auto found = of_agents_.find({trace.id, span.id});
+    return found != of_agents_.end() ? found->second : of_model({});
+  }
+
+ private:
+  static std::string_view of_model(std::string_view name) {
+    if (name.starts_with("claude-")) return "anthropic";
+    return name.starts_with("gemini-") ? "gcp.gemini" : "openai";
+  }
+
+  std::map<std::pair<std::string_view, std::uint64_t>, std::string_view> of_agents_;
+};
+
 inline Writer encode_request(std::span<const ExportedSpan> batch, const Writer& resource, const std::string& provider) {
   Writer spans;
   spans
       .message(fields::scope_spans_scope,
                Writer().bytes(fields::scope_name, "paddock").bytes(fields::scope_version, version))
       .bytes(fields::scope_spans_schema_url, "https://opentelemetry.io/schemas/1.41.0");
+  ProviderNames providers;
   for (const auto& [trace, span] : batch) {
-    spans.message(fields::scope_spans_spans, encode_span(*trace, span, provider));
+    const std::string_view name = provider.empty() ? providers.next(*trace, span) : std::string_view(provider);
+    spans.message(fields::scope_spans_spans, encode_span(*trace, span, name));
   }
   Writer request;
   request.message(

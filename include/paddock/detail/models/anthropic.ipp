@@ -17,12 +17,6 @@
 namespace paddock {
 namespace detail::anthropic {
 
-inline constexpr Vendor vendor{.key_variable = "ANTHROPIC_API_KEY",
-                               .url_variable = "ANTHROPIC_BASE_URL",
-                               .model_variable = "ANTHROPIC_DEFAULT_MODEL",
-                               .base_url = "https://api.anthropic.com",
-                               .model = "claude-sonnet-5-6"};
-
 inline Quirks add_server_quirks(ServerKind server, Quirks quirks) {
   if (server == ServerKind::anthropic) quirks.is_anthropic = quirks.hosts_tool_search = true;
   if (server == ServerKind::llama_cpp || server == ServerKind::vllm || server == ServerKind::ollama) {
@@ -47,7 +41,7 @@ inline void add_headers(HttpHeaders& headers, const ModelOptions& options, const
 }
 
 inline constexpr WireFormat format{.name = "Anthropic Messages",
-                                   .vendor = vendor,
+                                   .vendor = anthropic_vendor,
                                    .quirks = {.no_custom_tools = true,
                                               .no_stored_state = true,
                                               .no_compaction = true,
@@ -84,14 +78,14 @@ inline void remove_code_fence(Item& answer) {
 
 PADDOCK_INLINE Anthropic::Anthropic(ModelOptions options) {
   namespace api = detail::anthropic;
-  options = detail::with_server_resolved(std::move(options), api::vendor);
+  options = detail::with_server_resolved(std::move(options), detail::anthropic_vendor);
   options.base_url = api::without_version(options.base_url);
   client_ = std::make_shared<detail::ModelClient>(api::format, std::move(options));
 }
 
 PADDOCK_INLINE Anthropic Anthropic::from_env(ModelOptions options) {
-  options = detail::with_variables_of(detail::anthropic::vendor, std::move(options));
-  if (const Secret token = detail::ascii::variable("ANTHROPIC_AUTH_TOKEN");
+  options = detail::with_variables_of(detail::anthropic_vendor, std::move(options));
+  if (const Secret token = detail::ascii::variable(detail::anthropic_vendor.token_variable);
       !token.empty() && options.api_key.empty() && !options.token) {
     options.token = [token] { return Secret(token); };
   }

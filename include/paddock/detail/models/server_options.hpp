@@ -19,6 +19,7 @@ struct Vendor {
   const char* model_variable;
   std::string_view base_url;
   std::string_view model;
+  const char* token_variable = nullptr;  ///< A bearer token that stands in for the key, if the vendor has one.
 };
 
 inline constexpr Vendor openai_vendor{.key_variable = "OPENAI_API_KEY",
@@ -26,6 +27,19 @@ inline constexpr Vendor openai_vendor{.key_variable = "OPENAI_API_KEY",
                                       .model_variable = "OPENAI_DEFAULT_MODEL",
                                       .base_url = "https://api.openai.com/v1",
                                       .model = "gpt-5.6-luna"};
+
+inline constexpr Vendor anthropic_vendor{.key_variable = "ANTHROPIC_API_KEY",
+                                         .url_variable = "ANTHROPIC_BASE_URL",
+                                         .model_variable = "ANTHROPIC_DEFAULT_MODEL",
+                                         .base_url = "https://api.anthropic.com",
+                                         .model = "claude-sonnet-5-6",
+                                         .token_variable = "ANTHROPIC_AUTH_TOKEN"};
+
+inline constexpr Vendor gemini_vendor{.key_variable = "GEMINI_API_KEY",
+                                      .url_variable = "GOOGLE_GEMINI_BASE_URL",
+                                      .model_variable = "GEMINI_DEFAULT_MODEL",
+                                      .base_url = "https://generativelanguage.googleapis.com/v1beta",
+                                      .model = "gemini-3.8-flash"};
 
 /// Fills what `options` leaves empty from the vendor's variables.
 inline ModelOptions with_variables_of(const Vendor& vendor, ModelOptions options) {
