@@ -9,6 +9,7 @@
 
 #include <paddock/backends/isolated.hpp>
 #include <paddock/backends/unix_local.hpp>
+#include <paddock/capabilities/compaction.hpp>
 #include <paddock/capabilities/memory.hpp>
 #include <paddock/compose/agent_tool.hpp>
 #include <paddock/compose/sandbox_agent.hpp>
@@ -166,10 +167,39 @@ TEST_CASE("compaction and memory are replayed from another folder, and their mis
   REQUIRE(summaries > 0);
   CHECK_THAT(read_file(scene.file), contains("<new_notes>"));
   const pd::ReplayModel replay(scene.file);
-  CHECK(run(replay, "a/longer/name", "Keep.", "Learn.") == "Done.");
+  // Every path has the same length, since the size of a request decides when it is compacted.
+  CHECK(run(replay, "a/b", "Keep.", "Learn.") == "Done.");
   replay.check_all_used();
   CHECK_ERROR(run(pd::ReplayModel(scene.file), "two", "Drop.", "Learn."), pd::ReplayMismatchError, "Drop.");
   CHECK_ERROR(run(pd::ReplayModel(scene.file), "six", "Keep.", "Forget."), pd::ReplayMismatchError, "Forget.");
+}
+
+TEST_CASE("a run with a tool search, a repair and a token limit is replayed with all three") {
+  const Scene scene;
+  const auto run = [](const pd::AnyModel& model) {
+    const auto page = pd::tool<"read_page">("Reads.", [] { return std::string(8000, 'x'); }, {.defer_loading = true});
+    const auto agent = pd::agent<"a">({.settings = {.temperature = 0.5}}, page);
+    return pd::RunState(pd::Runner{model}.run(agent, "Go.", {.hooks = pd::Compaction{}.hooks()})).data().at;
+  };
+  const support::ModelServer server{
+      support::fault::status(400, "Unsupported parameter: 'temperature' is not supported with this model."),
+      script::call("search_tools", R"({"query":"page"})"),
+      script::call("read_page"),
+      script::call("read_page"),
+      support::fault::status(429, "Request too large for m on tokens per min (TPM): Limit 4000, Requested 4500."),
+      script::say("Summary."),
+      script::say("Done."),
+      script::say("Done."),
+      script::say("Done.")};
+  const auto recorded = run(pd::RecordingModel(pd::OpenAI(server.options()), scene.file));
+  const pd::ReplayModel replay(scene.file);
+  const auto replayed = run(replay);
+  replay.check_all_used();
+  CHECK(replayed.final_output == recorded.final_output);
+  CHECK_THAT(replayed.repairs.value().at(0).subject, contains("temperature"));
+  CHECK(replayed.token_limits.value().at(0).tokens == 4000);
+  CHECK(replayed.rewrites > 0);
+  CHECK(replayed.usage == recorded.usage);
 }
 
 TEST_CASE("concurrent runs share one recording, and are replayed in another order") {

@@ -348,6 +348,8 @@ TEST_CASE("matching passes over what varies in a command's output, and over noth
       {false, "+limit = 1000000", "+limit = 2000000", "git diff"},
       {false, "timeout = 1.5s", "timeout = 2.5s"},
       {false, "1234567 apples", "7654321 apples"},
+      {false, "1234567 apples", "7654321 apples", "grep digit a"},
+      {true, "1234567 Start", "7654321 Start", "cd a\ngit log"},
       {false, "index abc1234..def5678 100644", "index abc1234..0005678 100644", "git diff"},
       {false, "d41d8cd98f00b204e9800998ecf8427e  a", "000d8cd98f00b204e9800998ecf8427e  a"},
       {false, "-rw-r--r-- 1 ann staff 12 Jan  2 03:04 b", "-rw-r--r-- 1 ann staff 13 Jan  2 03:04 b"},
@@ -425,7 +427,11 @@ TEST_CASE("a recording holds no secret, and is replayed without any") {
                              " body-value-" + suffix + " ghp_0123456789abcdefghij" + suffix +
                              " postgres://me:password" + suffix + "@db/x\n-----BEGIN PRIVATE KEY-----\nMIIE" + suffix +
                              "\n-----END PRIVATE KEY-----";
-    const pd::Json mcp{{"type", "mcp"}, {"authorization", suffix}, {"server_url", "https://x/?k=" + suffix}};
+    const pd::Json mcp{
+        {"authorization", suffix},
+        {"server_url", "https://a-long-name.example.com/s/0123456789abcdefg" + suffix + "/mcp?k=" + suffix},
+        {"transport", {{"headers", {{"X-Team", suffix}}}}},
+        {"network_policy", {{"domain_secrets", {{{"name", "A"}, {"value", suffix}}}}}}};
     return Question{.items = {pd::Message{.text = text}, pd::ToolResult{"c", text}},
                     .instructions = text,
                     .tools = {{"t", text, pd::HostedInput{mcp.dump()}}}};
@@ -443,7 +449,7 @@ TEST_CASE("a recording holds no secret, and is replayed without any") {
     CHECK(arguments_of({{question.to(recording).items[1]}}) == question.instructions);
     CHECK_THROWS(question.to(recording));
   }
-  CHECK_THAT(read_file(tape.file), !contains("XYZZY") && contains("[redacted]"));
+  CHECK_THAT(read_file(tape.file), !contains("XYZZY") && contains("//a-long-name.example.com/s/[redacted]/mcp"));
   CHECK_NOTHROW(tape.replay(ask("other")));
 }
 

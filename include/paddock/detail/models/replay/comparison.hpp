@@ -14,8 +14,8 @@
 #include <paddock/core/item.hpp>
 #include <paddock/core/json.hpp>
 #include <paddock/core/text.hpp>
-#include <paddock/detail/core/ascii.hpp>
 #include <paddock/detail/io/crypto.hpp>
+#include <paddock/detail/models/replay/cursor.hpp>
 #include <paddock/detail/models/replay/normalizer.hpp>
 #include <paddock/detail/models/replay/request_parts.hpp>
 #include <paddock/detail/models/replay/substitutions.hpp>
@@ -84,7 +84,11 @@ class Comparer {
     if (recorded.kind != actual.kind) return false;
     if (recorded.normal.view() == actual.normal.view()) return true;
     if (tolerated_.contains({recorded.exact, actual.exact})) return true;
-    if (!std::ranges::equal(recorded.fields, actual.fields, fields_match)) return false;
+    // A call's id comes last, and tells two parts apart sooner than their long texts do.
+    if (!std::equal(recorded.fields.rbegin(), recorded.fields.rend(), actual.fields.rbegin(), actual.fields.rend(),
+                    fields_match)) {
+      return false;
+    }
     tolerated_.emplace(recorded.exact, actual.exact);
     return true;
   }
@@ -101,7 +105,12 @@ class Comparer {
     std::vector<Text> texts{};
   };
 
-  static bool mentions_git(std::string_view text) { return ascii::contains(text, "git "); }
+  static bool mentions_git(std::string_view text) {
+    for (std::size_t at = 0; (at = text.find("git ", at)) != std::string_view::npos; ++at) {
+      if (Cursor{text, at}.at_path_start()) return true;
+    }
+    return false;
+  }
 
   static TextSource output_source(std::string_view text) {
     return mentions_git(text) ? TextSource::git : TextSource::program;

@@ -183,10 +183,11 @@ struct ReplyDetails {
 
 /// All of a reply but its items.
 inline Json details_to_json(const ModelResponse& reply) {
-  Json json = to_sparse_json(ReplyDetails{reply.id, reply.model, reply.stop_reason, reply.stop_detail,
-                                          reply.may_drop_input, reply.context_window});
-  json["usage"] = to_sparse_json(reply.usage);
-  for (const Repair& repair : reply.repairs) json["repairs"].push_back(to_sparse_json(repair));
+  // The binding stops compiling if a member is added.
+  const auto& [items, usage, id, model, stop_reason, stop_detail, repairs, may_drop_input, context_window] = reply;
+  Json json = to_sparse_json(ReplyDetails{id, model, stop_reason, stop_detail, may_drop_input, context_window});
+  json["usage"] = to_sparse_json(usage);
+  for (const Repair& repair : repairs) json["repairs"].push_back(to_sparse_json(repair));
   return json;
 }
 

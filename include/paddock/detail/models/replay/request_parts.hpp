@@ -19,6 +19,7 @@
 #include <paddock/core/text.hpp>
 #include <paddock/detail/core/masker.hpp>
 #include <paddock/detail/io/crypto.hpp>
+#include <paddock/detail/models/replay/cursor.hpp>
 #include <paddock/detail/models/replay/json_layout.hpp>
 #include <paddock/detail/models/replay/noise.hpp>
 #include <paddock/detail/models/replay/outcome.hpp>
@@ -71,16 +72,34 @@ inline Json parsed_if_json(std::string_view text) {
   }
 }
 
-/// A hosted tool's declaration may hold the credentials of an MCP server.
-inline Json without_credentials(Json declaration) {
-  for (const char* key : {"authorization", "headers"}) {
-    if (declaration.contains(key)) declaration.erase(key);
-  }
-  for_each_string(declaration, [](std::string_view key, std::string& text) {
-    if (key.ends_with("url")) text.resize(std::min(text.size(), text.find('?')));
-    if (names_credential(key)) text = mask_mark;
+/// Leaves out the query, and each part of the path that may be a key.
+inline std::string url_without_keys(std::string_view url) {
+  constexpr std::size_t shortest_key = 20;
+  return rewrite(url.substr(0, url.find('?')), [](Cursor& c) -> Replacement {
+    if (c.before().ends_with('/') || !c.take("/") || c.peek() == '/') return std::nullopt;  // the host follows "//"
+    if (!c.take_run([](char letter) { return letter != '/'; }, shortest_key, c.text.size())) return std::nullopt;
+    return concat({"/", mask_mark});
   });
-  return declaration;
+}
+
+/// A hosted tool's declaration may hold credentials at any depth, such as those of an MCP server.
+inline Json without_credentials(Json json) {
+  if (!json.is_structured()) return json;
+  if (json.is_object()) {
+    json.erase("authorization");
+    json.erase("headers");
+  }
+  for (const auto& entry : json.items()) {
+    Json& value = entry.value();
+    if (names_credential(entry.key())) {
+      value = mask_mark;
+    } else if (value.is_string() && entry.key().ends_with("url")) {
+      value = url_without_keys(value.get_ref<const std::string&>());
+    } else {
+      value = without_credentials(std::move(value));
+    }
+  }
+  return json;
 }
 
 inline Json tool_to_json(const ToolDefinition& tool) {
