@@ -74,6 +74,7 @@ TEST_CASE("honest work that fails again and again is not taken for repeating") {
       [](std::size_t turn) { return command(turn % 2 == 0 ? "echo x >> log" : "false"); },
       [](std::size_t) { return command("echo x >> log; echo $(wc -l < log) of 99 done; false"); },
       [](std::size_t) { return command("true || sleep 5; false"); },
+      [](std::size_t) { return command("true || sh -c 'sleep 5'; false"); },
       [](std::size_t) { return command("true"); }};
   for (std::size_t habit = 0; habit < habits.size(); ++habit) {
     CAPTURE(habit);
@@ -108,6 +109,7 @@ TEST_CASE("the count of repeats survives a pause, and starts again on a resume a
   for (const int turns : {8, 16}) {
     state = support::state_of<pd::RepeatedCallError>([&] { (void)runner.resume(agent, reloaded(state)); });
     CHECK(state.turns() == turns);
+    CHECK(state.failure() == pd::Failure::max_turns);
   }
   CHECK(runner.resume(agent, reloaded(state)).final_output == "Done.");
 }

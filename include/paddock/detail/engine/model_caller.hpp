@@ -171,7 +171,7 @@ class ModelCaller {
     if (live_ != nullptr) return;
     const auto why = repeats::why_stuck(run_.at, scope_.options.max_repeats.value_or(limits::repeats));
     if (!why) return;
-    scope_.machine.apply(repeats::renew_allowance);
+    scope_.machine.apply(repeats::forget_calls);
     throw RepeatedCallError(*why);
   }
 

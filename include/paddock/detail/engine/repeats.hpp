@@ -44,9 +44,9 @@ inline bool only_reads(std::string command) {
 
 /// Whether a shell command sleeps for a second or more, as one that polls does.
 inline bool sleeps(std::string_view command) {
-  const auto words = ascii::split(command, " \t\n|&;(");
+  const auto words = ascii::split(command, " \t\n|&;('\"/");
   return std::ranges::adjacent_find(words, [](std::string_view word, std::string_view next) {
-           return word == "sleep" && next.front() >= '1' && next.front() <= '9';
+           return (word == "sleep" || word.ends_with(".sleep")) && next.front() >= '1' && next.front() <= '9';
          }) != words.end();
 }
 
@@ -123,9 +123,6 @@ inline std::optional<std::string> why_stuck(const Position& at, int max_repeats)
 }
 
 /// A transition, for a run that is stopping because of repeats.
-inline void renew_allowance(RunData& run) {
-  run.at.recent.reset();
-  run.at.allowance_start = run.at.turns;
-}
+inline void forget_calls(RunData& run) { run.at.recent.reset(); }
 
 }  // namespace paddock::detail::repeats
