@@ -10,10 +10,13 @@
 #include <utility>
 #include <vector>
 
+#include <paddock/capabilities/compaction.hpp>
+#include <paddock/models/anthropic.hpp>
 #include <paddock/models/fallback.hpp>
 
 #include "models/asking.hpp"
 #include "support/agents.hpp"
+#include "support/anthropic_api.hpp"
 #include "support/local_service.hpp"
 #include "support/model_replies.hpp"
 #include "support/sdk_types.hpp"
@@ -212,6 +215,11 @@ TEST_CASE("Gemini gets results in the order of their calls, and signatures from 
       {"role":"user","parts":[{"functionResponse":{"id":"a","name":"f","response":{"output":"A"}}},
                               {"functionResponse":{"id":"b","name":"_.2fa","response":{"output":"B"}}}]},
       {"role":"user","parts":[{"text":"Hurry."}]}]})"));
+}
+
+TEST_CASE("arguments with a null character do not break a request to Gemini") {
+  const Json request = sent({.history = history_of({pd::ToolCall{"c", "add", std::string("{}\0,", 4)}})});
+  CHECK(request["contents"][1]["parts"][0]["functionCall"]["args"].contains("malformed_arguments"));
 }
 
 TEST_CASE("Gemini accepts any history, and its request does not depend on earlier ones") {
@@ -526,4 +534,102 @@ TEST_CASE("a run goes on when Gemini refuses a signature, or a schema beside too
   Json last = server.requests().back().json();
   CHECK(last.contains("tools"));
   CHECK(last["contents"][1]["parts"][0]["thoughtSignature"] == "skip_thought_signature_validator");
+}
+
+TEST_CASE("a request above Gemini's tokens a minute is too long, and one below them waits") {
+  const std::string body = GENERATE(
+      error_of(429, "RESOURCE_EXHAUSTED", "You exceeded your current quota.",
+               R"([{"violations":[{"quotaId":"GenerateContentInputTokensPerModelPerMinute","quotaValue":"1000"}]}])"),
+      error_of(429, "RESOURCE_EXHAUSTED", "Quota exceeded for metric: free_tier_input_token_count, limit: 1000"));
+  const auto outcome = [&](const pd::Message& message) {
+    const ModelServer server([&](const support::ReceivedRequest&) { return fault::raw(429, body); });
+    pd::ModelOptions options = server.options();
+    options.retry.rate_limit_time = pd::Duration(1);
+    std::optional<std::int64_t> limit;
+    try {
+      Asker{.history = history_of({message})}.ask(pd::Gemini(options));
+    } catch (const pd::ModelServerError& error) {
+      if (const auto* too_long = dynamic_cast<const pd::ContextLengthError*>(&error)) limit = too_long->token_limit();
+    }
+    return std::pair(limit.value_or(0), server.requests().size());
+  };
+  using Outcome = std::pair<std::int64_t, std::size_t>;
+  CHECK(outcome({.text = std::string(5000, 'x')}) == Outcome(1000, 1));
+  CHECK(outcome({.text = std::string(2000, '7')}) == Outcome(1000, 5));
+  CHECK(outcome({.attachments = {pd::Attachment::image("image/png", std::string(5000, 'x'))}}) == Outcome(1000, 5));
+  CHECK(outcome({.text = "Go."}) == Outcome(0, 5));
+}
+
+TEST_CASE("a run compacts below Gemini's tokens a minute, and completes") {
+  const ModelServer server([](const support::ReceivedRequest& request) -> support::ServerStep {
+    if (request.body.size() / 4 <= 8000) return script::say("Done.");
+    return fault::raw(429, error_of(429, "RESOURCE_EXHAUSTED", "Exceeded: input_token_count, limit: 8000"));
+  });
+  std::vector<pd::Item> items;
+  for (int turn = 0; turn < 20; ++turn) {
+    items.emplace_back(pd::Message{.text = "More."});
+    items.emplace_back(pd::Message{.role = pd::Role::assistant, .text = std::string(3000, 'x')});
+  }
+  items.emplace_back(pd::Message{.text = "Finish."});
+  pd::RunOptions options;
+  options.hooks = pd::Compaction{}.hooks();
+  const pd::Runner<> runner{pd::Gemini(server.options())};
+  CHECK(runner.run(pd::agent<"talker">({}), history_of(items), options).final_output == "Done.");
+  CHECK(server.requests().front().body.size() > 60'000);
+}
+
+TEST_CASE("Gemini and Anthropic read a body or a stream whichever was asked for, and no part of a stream") {
+  const bool claude = GENERATE(false, true);
+  const auto answer = [&](const std::string& body, const std::string& type, bool stream) -> std::string {
+    const ModelServer server{fault::raw(200, body, "Content-Type: " + type + "\r\n")};
+    pd::ModelOptions options = server.options();
+    options.retry.max_retries = 0;
+    Asker asker{.settings = {.max_output_tokens = 99}, .stream = stream};
+    try {
+      const auto response = claude ? asker.ask(pd::Anthropic(options)) : asker.ask(pd::Gemini(options));
+      return stream ? asker.joined<pd::TextDelta>() : final_text(response);
+    } catch (const pd::ModelError&) {
+      return "(error)";
+    }
+  };
+  const auto render = [&](bool stream) {
+    Json request = Json::parse(R"({"model":"m","max_tokens":99,"messages":[],"contents":[]})");
+    request["stream"] = stream;
+    const support::ReceivedRequest asked{.target = stream ? "/m:streamGenerateContent?alt=sse" : "/m:generateContent",
+                                         .body = request.dump()};
+    const pd::ModelResponse said = script::say("All of it.").response;
+    const auto reply =
+        claude ? support::anthropic::render_reply(said, asked) : support::render_gemini_reply(said, asked);
+    std::string body;
+    for (const std::string& piece : reply.pieces) body += piece;
+    return body;
+  };
+  const std::string events = render(true);
+  for (const bool stream : {false, true}) {
+    for (const char* type : {"application/json", "text/plain"})
+      CHECK(answer(render(false), type, stream) == "All of it.");
+    for (const char* type : {"text/event-stream", "application/json"})
+      CHECK(answer(events, type, stream) == "All of it.");
+  }
+  const std::size_t end = claude ? events.find("message_stop") : events.rfind('}');
+  for (std::size_t size = 0; size <= end; size += size + 80 < end ? 11U : 1U) {
+    CAPTURE(size);
+    CHECK(answer(events.substr(0, size), "text/event-stream", false) == "(error)");
+  }
+}
+
+TEST_CASE("a wrong base URL for Gemini or Anthropic names the address tried, and what is too much") {
+  const ModelServer server(
+      [](const support::ReceivedRequest& request) { return fault::raw(404, "Cannot POST " + request.target); });
+  const auto at = [&](const char* ending) {
+    pd::ModelOptions options = server.options();
+    options.base_url += ending;
+    return options;
+  };
+  CHECK_ERROR(Asker{}.ask(pd::Gemini(at(""))), pd::ModelServerError,
+              "paddock tried " + server.url() + "/models/scripted:generateContent");
+  CHECK_ERROR(Asker{}.ask(pd::Gemini(at("beta/openai"))), pd::ModelServerError,
+              "It should probably be " + server.url() + "beta.");
+  CHECK_ERROR(Asker{}.ask(pd::Anthropic(at(""))), pd::ModelServerError, "paddock tried " + server.url() + "/messages");
+  CHECK_ERROR(Asker{}.ask(pd::Anthropic(at("/messages"))), pd::ModelServerError, "It must not end in /v1/messages");
 }

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <concepts>
+#include <cstdint>
 #include <functional>
 #include <memory>
 #include <optional>
@@ -126,8 +127,8 @@ class ModelCall {
   /// Servers and gateways do not always stream when asked, or label a stream as one.
   [[nodiscard]] bool is_event_stream(const HttpResponse& head, std::string_view start) const {
     const std::string type = ascii::lower(head.header("content-type"));
-    if (ascii::contains(type, "event-stream")) return true;
-    return wire_.streams() && !start.starts_with('{') && !ascii::contains(type, "json") &&
+    if (ascii::contains(type, "event-stream") || start.starts_with("data:") || start.starts_with("event:")) return true;
+    return wire_.streams() && !start.starts_with('{') && !start.starts_with('[') && !ascii::contains(type, "json") &&
            !ascii::contains(type, "html");
   }
 
@@ -194,6 +195,10 @@ class ModelCall {
     if (!fault.request_id.empty()) message += concat({" (request ", quote(fault.request_id), ")"});
     if (fault.is_context_length())
       throw ContextLengthError(message, fault.status, quote(fault.code), fault.token_limit());
+    if (const auto limit = fault.input_tokens_per_minute; limit && seems_to_exceed(*limit)) {
+      message += concat({" (this request alone seems to exceed the ", std::to_string(*limit), " tokens a minute)"});
+      throw ContextLengthError(message, fault.status, quote(fault.code), limit);
+    }
     if (is_unknown_path(fault, endpoint_.http.url(), endpoint_.format.path(wire_))) {
       message += concat({" (", quote(path_hint()), ")"});
     }
@@ -204,6 +209,24 @@ class ModelCall {
     if (fault.after_acceptance && !repeatable()) throw LateServerError(message, fault.status, quote(fault.code));
     retry_or_throw(ModelServerError(message, fault.status, quote(fault.code)),
                    fault.is_transient() && !is_final_(fault), fault.wait, is_short_rate_limit(fault));
+  }
+
+  /// Whether the request is above a limit on tokens, going by the size of its text. Once waiting has not helped, it is
+  /// enough that it could be.
+  [[nodiscard]] bool seems_to_exceed(std::int64_t tokens) const {
+    constexpr std::int64_t usual_bytes_per_token = 4;
+    std::int64_t bytes = 0;
+    for (const std::string_view piece : body_.pieces()) bytes += std::ssize(piece);
+    std::int64_t attached = 0;
+    for (const Item& item : request_.input) {
+      const auto* message = item.as<Message>();
+      const auto* result = item.as<ToolResult>();
+      if (message == nullptr && result == nullptr) continue;
+      for (const Attachment& one : message != nullptr ? message->attachments : result->attachments) {
+        attached += std::ssize(one.url);
+      }
+    }
+    return (allowance_.is_outlasted() ? bytes : (bytes - attached) / usual_bytes_per_token) > tokens;
   }
 
   template <std::derived_from<ModelError> E>

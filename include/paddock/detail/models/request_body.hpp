@@ -175,15 +175,20 @@ inline void append_name_and_description(std::string& out, const ToolDefinition& 
   append_quoted(out.append(R"(,"description":)"), tool.description);
 }
 
-/// The members that declare a function. A tool of free text becomes a function of one string.
+/// The parameters of a tool of free text, where it has to be a function of one string.
+inline std::string parameters_of(const TextInput& input) {
+  const std::string name = json_string(input.parameter);
+  return concat({R"({"type":"object","properties":{)", name, R"(:{"type":"string"}},"required":[)", name,
+                 R"(],"additionalProperties":false})"});
+}
+
+/// The members that declare a function.
 inline void append_function_members(std::string& out, const ToolDefinition& tool, const Quirks& quirks = {}) {
   append_name_and_description(out, tool);
   out += R"(,"parameters":)";
   const auto* function = std::get_if<FunctionInput>(&tool.input);
   if (function == nullptr) {
-    const std::string parameter = json_string(std::get<TextInput>(tool.input).parameter);
-    out += concat({R"({"type":"object","properties":{)", parameter, R"(:{"type":"string"}},"required":[)", parameter,
-                   R"(],"additionalProperties":false})"});
+    out += parameters_of(std::get<TextInput>(tool.input));
   } else if (function->schema.empty()) {
     out += R"({"type":"object","properties":{},"required":[],"additionalProperties":false})";
   } else {

@@ -42,6 +42,8 @@ struct ServerFault : std::exception {
   std::optional<Duration> wait;
   std::optional<bool> should_retry;
   std::optional<std::int64_t> context_size;  ///< llama.cpp gives it in a field of its own.
+  /// Set if that limit was exceeded, and the server does not say whether by this request alone.
+  std::optional<std::int64_t> input_tokens_per_minute;
 
   /// Whether the message or the parameter holds one of these lower-case phrases.
   [[nodiscard]] bool mentions(std::initializer_list<std::string_view> phrases) const {
@@ -143,6 +145,7 @@ inline ServerFault read_fault(const Json& body, int status = 0, bool is_relayed 
   fault.after_acceptance = status == 0;
   const GoogleErrorDetails details = read_google_details(error);
   fault.wait = details.retry_delay ? details.retry_delay : wait_in_message(fault.message);
+  fault.input_tokens_per_minute = details.input_tokens_per_minute;
   if (!details.key_problem.empty()) fault.code = details.key_problem;
   if (!details.daily_quota.empty()) {
     fault.message += concat({" (the daily quota ", details.daily_quota, " is used up)"});

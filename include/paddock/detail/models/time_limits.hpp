@@ -42,6 +42,12 @@ class RetryAllowance {
     return limit_failures_ <= most_ || (now < *limit_end_ && limit_failures_ <= limits::rate_limit_retries);
   }
 
+  /// Whether a rate limit has lasted for all the time that it is given.
+  [[nodiscard]] bool is_outlasted() const {
+    return limit_end_ && limit_failures_ >= most_ &&
+           (std::chrono::steady_clock::now() >= *limit_end_ || limit_failures_ >= limits::rate_limit_retries);
+  }
+
  private:
   int most_;
   Duration limit_time_;

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
+#include <map>
 #include <memory>
 #include <set>
 #include <span>
@@ -41,14 +42,61 @@ inline const ToolDefinition* find_tool_definition(const ModelRequest& request, s
   return found != request.tools.end() ? *found : nullptr;
 }
 
+/// The system and developer messages that begin `items`, for a format that has a field for them. Moving later ones
+/// there would change the prefix that the server has cached.
+inline std::span<const Item> leading_instructions(std::span<const Item> items) {
+  const auto is_instruction = [](const Item& item) {
+    const auto* message = item.as<Message>();
+    return message != nullptr && (message->role == Role::system || message->role == Role::developer) &&
+           message->attachments.empty();
+  };
+  return {items.begin(), std::ranges::find_if_not(items, is_instruction)};
+}
+
+/// A call that has been written, for a format in which its result must follow at once.
+struct WrittenCall {
+  const ToolCall* call;
+  std::string id;  ///< As the server knows it.
+  const ToolResult* result = nullptr;
+};
+
+/// Gives each call its result. Returns the messages, and the results that answer none of the calls. Approvals are left
+/// out.
+inline std::vector<const Item*> match_results(std::span<WrittenCall> calls, std::span<const Item> items) {
+  std::size_t in_order = 0;  // Usually all are.
+  for (; in_order < std::min(items.size(), calls.size()); ++in_order) {
+    const auto* result = items[in_order].as<ToolResult>();
+    if (result == nullptr || result->form == CallForm::approval || result->call_id != calls[in_order].call->id) break;
+    calls[in_order].result = result;
+  }
+  std::multimap<std::string_view, WrittenCall*> waiting;
+  for (WrittenCall& written : calls.subspan(in_order)) waiting.emplace(written.call->id, &written);
+  std::vector<const Item*> others;
+  for (const Item& item : items.subspan(in_order)) {
+    const auto* result = item.as<ToolResult>();
+    if (result != nullptr && result->form == CallForm::approval) continue;
+    const auto found = result != nullptr ? waiting.lower_bound(result->call_id) : waiting.end();
+    if (found == waiting.end() || found->first != result->call_id) {
+      others.push_back(&item);
+    } else {
+      found->second->result = result;
+      waiting.erase(found);
+    }
+  }
+  return others;
+}
+
+/// The parser takes a null character for the end of the text.
+inline bool is_json_object(std::string_view text) {
+  return ascii::trim(text).starts_with('{') && text.find('\0') == std::string_view::npos && Json::accept(text);
+}
+
 inline Item adapt_call(const Item& item, const ToolCall& call, const ModelRequest& request, const Quirks& quirks) {
   const auto wrapped_as = [&](const std::string& parameter) {
     return Item(ToolCall{call.id, call.name, dump_json({{parameter, call.arguments}})}).with_extra(item.extra());
   };
   if (call.form == CallForm::function) {
-    const bool passes =
-        !quirks.parses_arguments || (ascii::trim(call.arguments).starts_with('{') && Json::accept(call.arguments));
-    return passes ? item : wrapped_as("malformed_arguments");
+    return !quirks.parses_arguments || is_json_object(call.arguments) ? item : wrapped_as("malformed_arguments");
   }
   if (!quirks.no_custom_tools || call.form == CallForm::approval) return item;
   const ToolDefinition* tool = find_tool_definition(request, call.name);

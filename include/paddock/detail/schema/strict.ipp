@@ -10,6 +10,7 @@
 #include <paddock/core/error.hpp>
 #include <paddock/core/limits.hpp>
 #include <paddock/core/text.hpp>
+#include <paddock/detail/schema/keywords.hpp>
 
 namespace paddock {
 namespace detail {
@@ -52,12 +53,6 @@ class StrictSchemaConverter {
     Json value = std::move(node[key]);
     node.erase(key);
     return value;
-  }
-
-  /// The `type` keyword holds either one name or a list of names.
-  static bool has_type(const Json& node, const char* name) {
-    const Json& type = member(node, "type");
-    return std::find(type.begin(), type.end(), name) != type.end();
   }
 
   static bool is_object_schema(const Json& node) { return node.contains("properties") || has_type(node, "object"); }

@@ -14,6 +14,7 @@
 #include <paddock/detail/core/encoding.hpp>
 #include <paddock/detail/io/crypto.hpp>
 #include <paddock/detail/models/anthropic/blocks.hpp>
+#include <paddock/detail/models/data_url.hpp>
 #include <paddock/detail/models/request_body.hpp>
 
 // Images and documents as content blocks. One that the API cannot take becomes a note to the model.
@@ -48,18 +49,15 @@ class AttachmentWriter {
 
   void write() {
     const bool image = attachment_.kind == Attachment::Kind::image;
-    if (attachment_.url.starts_with("data:")) return write_data(attachment_.url);
+    if (const auto url = DataUrl::parse(attachment_.url)) return write_data(*url);
     if (!attachment_.url.empty()) return write_block(image, R"("type":"url","url":)", attachment_.url);
     if (!attachment_.file_id.starts_with("file_")) return leave_out("it was uploaded to another provider");
     write_block(image, R"("type":"file","file_id":)", attachment_.file_id);
   }
 
  private:
-  void write_data(std::string_view data) {
-    ascii::take_until(data, ":");
-    const std::string_view header = ascii::take_until(data, ",");
-    const std::string_view declared = header.substr(0, header.find(';'));
-    const bool is_base64 = header.ends_with(";base64");
+  void write_data(const DataUrl& url) {
+    const auto& [declared, data, is_base64] = url;
     if (const std::string_view type = binary_media_type(data, declared); is_base64 && !type.empty()) {
       return write_block(type.starts_with("image/"),
                          concat({R"("type":"base64","media_type":")", type, R"(","data":)"}), data);

@@ -4,7 +4,6 @@
 #include <cstddef>
 #include <cstdint>
 #include <functional>
-#include <map>
 #include <memory>
 #include <optional>
 #include <set>
@@ -27,13 +26,6 @@ namespace paddock::detail::anthropic {
 /// A group is an exchange: what the model said, and all that followed until it spoke again.
 inline bool is_same_exchange(const Item& first, const Item& second) {
   return is_model_output(first) || !is_model_output(second);
-}
-
-/// The system and developer messages that begin a history go in the request's `system`.
-inline const Message* as_instruction(const Item& item) {
-  const auto* message = item.as<Message>();
-  const bool instructs = message != nullptr && (message->role == Role::system || message->role == Role::developer);
-  return instructs && message->attachments.empty() ? message : nullptr;
 }
 
 /// Writes any history as messages that the server accepts: roles alternate, each call has a unique id and is answered
@@ -85,7 +77,7 @@ class MessageWriter final : public StatefulWriter {
     const auto reply =
         group.first(static_cast<std::size_t>(std::ranges::find_if_not(group, is_model_output) - group.begin()));
     std::span<const Item> rest = group.subspan(reply.size());
-    while (reply.empty() && !rest.empty() && as_instruction(rest.front()) != nullptr) rest = rest.subspan(1);
+    if (reply.empty()) rest = rest.subspan(leading_instructions(rest).size());
 
     write_reply(reply, rest, request);
     for (const Item& item : group.subspan(reply.size())) add_to_binding(item);
@@ -98,12 +90,6 @@ class MessageWriter final : public StatefulWriter {
   }
 
  private:
-  struct Call {
-    std::string_view given_id;
-    std::string id;
-    const ToolResult* result = nullptr;
-  };
-
   static bool is_pause(const Item& item) {
     const auto* opaque = item.as<Opaque>();
     return opaque != nullptr && opaque->type == pause_type;
@@ -249,10 +235,9 @@ class MessageWriter final : public StatefulWriter {
     }
     std::string& out = next_reply_block();
     out.append(R"({"type":"tool_use","id":")").append(id).append(R"(","name":")").append(legal_name(call.name));
-    // The arguments have been found to be an object by a parser that stops at a null character.
-    out.append(R"(","input":)").append(call.arguments, 0, call.arguments.find('\0')) += '}';
+    out.append(R"(","input":)").append(call.arguments) += '}';
     group_ids_.push_back(id);
-    calls_.push_back({call.id, std::move(id)});
+    calls_.push_back({&call, std::move(id)});
   }
 
   void write_server_block(const Json& kept, const ModelRequest& request) {
@@ -284,28 +269,17 @@ class MessageWriter final : public StatefulWriter {
 
   /// Results come first in the user's message. One that answers no call of the reply follows as text.
   void write_results(std::span<const Item> rest) {
-    std::multimap<std::string_view, Call*> open;
-    for (Call& call : calls_) open.emplace(call.given_id, &call);
-    std::vector<const ToolResult*> strays;
-    for (const Item& item : rest) {
-      const auto* result = item.as<ToolResult>();
-      if (result == nullptr || result->form == CallForm::approval) continue;
-      if (const auto found = open.lower_bound(result->call_id);
-          found != open.end() && found->first == result->call_id) {
-        found->second->result = result;
-        open.erase(found);
-      } else {
-        strays.push_back(result);
-      }
-    }
-    for (const Call& call : calls_) add_user_block([&](std::string& out) { append_result(out, call); });
-    for (const ToolResult* stray : strays) {
+    const std::vector<const Item*> others = match_results(calls_, rest);
+    for (const WrittenCall& call : calls_) add_user_block([&](std::string& out) { append_result(out, call); });
+    for (const Item* item : others) {
+      const auto* stray = item->as<ToolResult>();
+      if (stray == nullptr) continue;
       write_caller_message(
           {.text = "An earlier tool call returned:\n" + stray->text, .attachments = stray->attachments});
     }
   }
 
-  void append_result(std::string& out, const Call& call) const {
+  void append_result(std::string& out, const WrittenCall& call) const {
     out.append(R"({"type":"tool_result","tool_use_id":")").append(call.id).append(R"(","content":)");
     if (call.result == nullptr) {
       out += R"("This call has no result. Its outcome is unknown.","is_error":true)";
@@ -349,7 +323,7 @@ class MessageWriter final : public StatefulWriter {
   // These belong to the group that is being written.
   std::string* list_ = nullptr;
   std::vector<std::string> group_ids_;
-  std::vector<Call> calls_;
+  std::vector<WrittenCall> calls_;
   std::string thinking_;
 };
 

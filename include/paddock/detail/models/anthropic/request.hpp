@@ -173,11 +173,7 @@ class RequestWriter {
       append_text_block(next_element(blocks), concat({"\n\n", text}));
     };
     add(request.instructions);
-    for (const Item& item : request.input) {
-      const Message* message = as_instruction(item);
-      if (message == nullptr) break;
-      add(message->text);
-    }
+    for (const Item& item : leading_instructions(request.input.items())) add(item.as<Message>()->text);
     if (!request.output_schema.empty() && declared_.output_format.empty()) {
       add(schema_instruction(request.output_schema));
     }

@@ -13,19 +13,11 @@
 #include <paddock/core/limits.hpp>
 #include <paddock/core/text.hpp>
 #include <paddock/detail/models/anthropic/blocks.hpp>
+#include <paddock/detail/schema/keywords.hpp>
 
 // Fits JSON Schemas to what Anthropic's API accepts. What has to be taken out of a schema is stated in its description.
 
 namespace paddock::detail::anthropic {
-
-inline bool is_one_of(std::string_view word, std::initializer_list<std::string_view> words) {
-  return std::ranges::find(words, word) != words.end();
-}
-
-inline bool has_type(const Json& node, std::string_view name) {
-  const Json& type = member(node, "type");
-  return std::any_of(type.begin(), type.end(), [&](const Json& one) { return one == name; });
-}
 
 /// Moves the members of `object` for which `is_refused(key, value)` holds into the object that is returned.
 template <class Predicate>
@@ -46,27 +38,6 @@ inline void describe(Json& node, const Json& keywords) {
   if (keywords.empty()) return;
   const std::string_view given = string_member(node, "description");
   node["description"] = concat({given, given.empty() ? "" : "\n", "It must also fit: ", dump_json(keywords)});
-}
-
-/// Returns what `reference` points to within `root`, or null.
-inline const Json* resolve(const Json& root, std::string_view reference) {
-  if (!reference.starts_with('#')) return nullptr;
-  try {
-    return &root.at(Json::json_pointer(std::string(reference.substr(1))));
-  } catch (const Json::exception&) {
-    return nullptr;
-  }
-}
-
-inline bool holds_one_schema(std::string_view key) {
-  return is_one_of(key, {"items", "additionalProperties", "not", "if", "then", "else", "contains", "propertyNames",
-                         "unevaluatedItems", "unevaluatedProperties"});
-}
-inline bool holds_schema_list(std::string_view key) {
-  return is_one_of(key, {"anyOf", "oneOf", "allOf", "prefixItems"});
-}
-inline bool holds_schema_map(std::string_view key) {
-  return is_one_of(key, {"properties", "patternProperties", "dependentSchemas", "$defs", "definitions"});
 }
 
 /// Whether JSON Schema 2020-12 allows `value` for the keyword `key`.
@@ -114,18 +85,15 @@ inline void make_valid(Json& node) {
   Json invalid = take_members(node, [](const auto& key, const Json& value) { return !is_valid_keyword(key, value); });
   take_members(invalid, [](const auto&, const Json& value) { return value.is_null() || value == false; });
   describe(node, invalid);
-  for (auto entry = node.begin(); entry != node.end(); ++entry) {
-    const std::string& key = entry.key();
-    if (entry->is_array() && (key == "required" || key == "type")) keep_distinct_names(*entry);
-    if (holds_one_schema(key)) make_valid(*entry);
-    if (!holds_schema_list(key) && !holds_schema_map(key)) continue;
-    for (Json& child : *entry) make_valid(child);
+  for (const char* key : {"required", "type"}) {
+    if (member(node, key).is_array()) keep_distinct_names(node[key]);
   }
+  for_each_subschema(node, make_valid);
 }
 
 /// Gives `root` the properties of `part`, which is a branch of its `anyOf`, `oneOf` or `allOf`, or its `$ref`.
 inline void merge_properties(Json& root, const Json& original, const Json& given, bool always_applies) {
-  const Json* target = resolve(original, string_member(given, "$ref"));
+  const Json* target = referenced_schema(original, given);
   const Json& part = target != nullptr ? *target : given;
   const Json& properties = member(part, "properties");
   if (!properties.is_object()) return;
@@ -239,7 +207,7 @@ class StrictConverter {
     if (depth > limits::schema_depth || ++nodes_ > limits::schema_nodes || !cost_.is_allowed()) return false;
     const auto measure_child = [&](const Json& child) { return measure(child, root, depth + 1); };
     if (node.contains("$ref")) {
-      const Json* target = resolve(root, string_member(node, "$ref"));
+      const Json* target = referenced_schema(root, node);
       return target != nullptr && measure_child(*target);
     }
     const Json& properties = member(node, "properties");

@@ -130,11 +130,7 @@ class Declarer {
   }
 
   static std::string input_schema_of(const ToolDefinition& tool) {
-    if (const auto* text = std::get_if<TextInput>(&tool.input)) {
-      const std::string name = json_string(text->parameter);
-      return concat({R"({"type":"object","properties":{)", name, R"(:{"type":"string"}},"required":[)", name,
-                     R"(],"additionalProperties":false})"});
-    }
+    if (const auto* text = std::get_if<TextInput>(&tool.input)) return parameters_of(*text);
     const std::string& schema = std::get<FunctionInput>(tool.input).schema;
     return schema.empty() ? R"({"type":"object","properties":{},"additionalProperties":false})" : schema;
   }

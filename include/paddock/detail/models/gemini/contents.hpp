@@ -5,7 +5,6 @@
 
 #include <algorithm>
 #include <cstddef>
-#include <map>
 #include <span>
 #include <string>
 #include <string_view>
@@ -30,17 +29,6 @@ inline bool in_one_step(const Item& first, const Item& second) {
   return has_same_speaker(first, second) || (is_model_output(first) && second.as<ToolResult>() != nullptr);
 }
 
-/// How many items at the start belong in `systemInstruction`. Later system messages go as the user's, since moving
-/// them there would change the prefix that Gemini has cached.
-inline std::size_t count_leading_instructions(std::span<const Item> items) {
-  const auto is_instruction = [](const Item& item) {
-    const auto* message = item.as<Message>();
-    return message != nullptr && (message->role == Role::system || message->role == Role::developer) &&
-           message->attachments.empty();
-  };
-  return static_cast<std::size_t>(std::ranges::find_if_not(items, is_instruction) - items.begin());
-}
-
 /// Writes one group. It only appends, so what an earlier request held stays the same, byte for byte.
 class ContentWriter {
  public:
@@ -49,7 +37,7 @@ class ContentWriter {
 
   void write(std::span<const Item> group) {
     if (list_.empty()) {
-      group = group.subspan(count_leading_instructions(group));
+      group = group.subspan(leading_instructions(group).size());
       if (group.empty() || is_model_output(group.front())) list_ += filler_turn;
     }
 
@@ -66,12 +54,6 @@ class ContentWriter {
   }
 
  private:
-  struct OpenCall {
-    const ToolCall* call;
-    std::string_view id;  // as Gemini knows it; empty if it gave none
-    const ToolResult* result = nullptr;
-  };
-
   /// Opens a part, and the turn if this is its first. `end_part` closes the part.
   std::string& begin_part() {
     if (open_) return list_ += ",{";
@@ -156,14 +138,14 @@ class ContentWriter {
     const bool foreign = notes.is_null();
     // Of the calls in a turn, Gemini signs and checks the first only.
     if (signature.empty() && calls_.empty() && (foreign || checks_signatures_)) signature = placeholder_signature;
-    calls_.push_back({&call, foreign ? std::string_view(call.id) : string_member(notes, "id")});
+    calls_.push_back({&call, foreign ? call.id : std::string(string_member(notes, "id"))});
     begin_part() += R"("functionCall":{)";
     write_identity(calls_.back());
     list_.append(R"(,"args":)").append(call.arguments) += '}';
     end_part(signature);
   }
 
-  void write_identity(const OpenCall& open) {
+  void write_identity(const WrittenCall& open) {
     if (!open.id.empty()) {
       append_quoted(list_.append(R"("id":)"), open.id);
       list_ += ',';
@@ -173,10 +155,10 @@ class ContentWriter {
 
   /// The responses get a turn to themselves. All else follows in another.
   void write_answers(std::span<const Item> items) {
-    const std::vector<const Item*> others = match_results(items);
-    for (const OpenCall& open : calls_) write_response(open);
+    const std::vector<const Item*> others = match_results(calls_, items);
+    for (const WrittenCall& open : calls_) write_response(open);
     end_turn();
-    for (const OpenCall& open : calls_) {
+    for (const WrittenCall& open : calls_) {
       if (open.result == nullptr) continue;
       for (const Attachment& attachment : open.result->attachments) {
         if (!fits_in_response(attachment)) write_media(attachment);
@@ -192,32 +174,7 @@ class ContentWriter {
     end_turn();
   }
 
-  /// Gives each call its result, and returns the messages and the results that have no call here.
-  std::vector<const Item*> match_results(std::span<const Item> items) {
-    std::vector<const Item*> others;
-    std::size_t in_order = 0;  // Usually all are.
-    for (; in_order < std::min(items.size(), calls_.size()); ++in_order) {
-      const auto* result = items[in_order].as<ToolResult>();
-      if (result == nullptr || result->call_id != calls_[in_order].call->id) break;
-      calls_[in_order].result = result;
-    }
-    std::multimap<std::string_view, OpenCall*> waiting;
-    for (OpenCall& open : std::span(calls_).subspan(in_order)) waiting.emplace(open.call->id, &open);
-    for (const Item& item : items.subspan(in_order)) {
-      const auto* result = item.as<ToolResult>();
-      if (result != nullptr && result->form == CallForm::approval) continue;
-      const auto found = result != nullptr ? waiting.lower_bound(result->call_id) : waiting.end();
-      if (found == waiting.end() || found->first != result->call_id) {
-        others.push_back(&item);
-      } else {
-        found->second->result = result;
-        waiting.erase(found);
-      }
-    }
-    return others;
-  }
-
-  void write_response(const OpenCall& open) {
+  void write_response(const WrittenCall& open) {
     begin_part() += R"("functionResponse":{)";
     write_identity(open);
     if (open.result == nullptr) {
@@ -241,7 +198,7 @@ class ContentWriter {
   bool checks_signatures_;
   std::string_view role_;
   bool open_ = false;
-  std::vector<OpenCall> calls_;
+  std::vector<WrittenCall> calls_;
 };
 
 template <bool ChecksSignatures>

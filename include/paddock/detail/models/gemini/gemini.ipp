@@ -45,10 +45,8 @@ inline std::string request_path(const WireRequest& wire) {
 }
 
 inline void add_headers(HttpHeaders& headers, const ModelOptions& options, const Secret& key) {
-  if (const std::string_view text = ascii::trim(key.reveal()); !text.empty()) {
-    headers.emplace_back(options.token ? "Authorization" : "x-goog-api-key",
-                         concat({options.token ? "Bearer " : "", text}));
-  }
+  if (options.token) return add_server_headers(headers, options, key);
+  if (!key.empty()) headers.emplace_back("x-goog-api-key", key.reveal());
   headers.insert(headers.end(), options.headers.begin(), options.headers.end());
 }
 

@@ -13,17 +13,14 @@
 #include <paddock/core/text.hpp>
 #include <paddock/detail/core/ascii.hpp>
 #include <paddock/detail/core/encoding.hpp>
+#include <paddock/detail/models/data_url.hpp>
 
 namespace paddock::detail::gemini {
 
 /// The media type in a data: URL, or the one that the name's extension stands for. It is empty if neither tells.
 inline std::string_view media_type_of(const Attachment& attachment) {
+  if (const auto held = DataUrl::parse(attachment.url)) return held->media_type;
   std::string_view url = attachment.url;
-  if (url.starts_with("data:")) {
-    ascii::take_until(url, ":");
-    const std::string_view type = ascii::take_until(url, ";,");
-    return type.empty() ? "text/plain" : type;
-  }
   using Known = std::pair<std::string_view, std::string_view>;
   constexpr std::array known{
       Known{".png", "image/png"},   Known{".jpg", "image/jpeg"}, Known{".jpeg", "image/jpeg"},
@@ -47,15 +44,13 @@ inline bool fits_in_response(const Attachment& attachment) {
 /// Appends the member of a part that holds `attachment`.
 inline void append_media(std::string& out, const Attachment& attachment) {
   const std::string_view type = media_type_of(attachment);
-  if (attachment.url.starts_with("data:")) {
-    std::string_view data = attachment.url;
-    const bool base64 = ascii::take_until(data, ",").ends_with(";base64");
+  if (const auto url = DataUrl::parse(attachment.url)) {
     append_quoted(out.append(R"("inlineData":{"mimeType":)"), type);
     out += R"(,"data":)";
-    if (base64) {
-      append_quoted(out, data);
+    if (url->is_base64) {
+      append_quoted(out, url->data);
     } else {
-      append_quoted(out, to_base64(percent_decode_leniently(data)));
+      append_quoted(out, to_base64(percent_decode_leniently(url->data)));
     }
     out += '}';
     return;

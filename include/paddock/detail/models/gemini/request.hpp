@@ -1,7 +1,6 @@
 #pragma once
 
 #include <memory>
-#include <span>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -22,8 +21,7 @@ inline std::string write_system_instruction(const WireRequest& wire) {
     parts += '}';
   };
   add(wire.instructions());
-  const std::span<const Item> items = wire.request.input.items();
-  for (const Item& item : items.first(count_leading_instructions(items))) add(item.as<Message>()->text);
+  for (const Item& item : leading_instructions(wire.request.input.items())) add(item.as<Message>()->text);
   return enclosed(R"({"parts":[)", parts, "]}");
 }
 

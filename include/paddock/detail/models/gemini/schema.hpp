@@ -19,9 +19,9 @@
 #include <paddock/core/json.hpp>
 #include <paddock/core/text.hpp>
 #include <paddock/detail/core/ascii.hpp>
-#include <paddock/detail/core/encoding.hpp>
 #include <paddock/detail/models/gemini/limits.hpp>
 #include <paddock/detail/models/request_body.hpp>
+#include <paddock/detail/schema/keywords.hpp>
 
 namespace paddock::detail::gemini {
 
@@ -79,17 +79,6 @@ class SchemaFitter {
     members.append(":").append(json);
   }
 
-  /// Null unless `node` has a `$ref` to a place in this document.
-  [[nodiscard]] const Json* target_of(const Json& node) const {
-    const std::string_view reference = string_member(node, "$ref");
-    if (!reference.starts_with('#')) return nullptr;
-    try {
-      return &document_.at(Json::json_pointer(percent_decode_leniently(reference.substr(1))));
-    } catch (const Json::exception&) {
-      return nullptr;
-    }
-  }
-
   void join(const Json& node, FlatSchema& flat, std::size_t depth) {
     if (!node.is_object() || is_spent(depth) || !flat.joined.insert(&node).second) return;
     const Json& properties = member(node, "properties");
@@ -103,7 +92,7 @@ class SchemaFitter {
     for (const Json& name : required) {
       if (name.is_string()) flat.required.emplace_back(name.get_ref<const std::string&>());
     }
-    if (const Json* target = target_of(node)) join(*target, flat, depth + 1);
+    if (const Json* target = referenced_schema(document_, node)) join(*target, flat, depth + 1);
     for (const Json& part : parts) join(part, flat, depth + 1);
   }
 
@@ -131,7 +120,7 @@ class SchemaFitter {
     if (is_spent(depth)) return {"{}"};
     const Json& parts = member(node, "allOf");
     const Json& referrer = parts.is_array() && parts.size() == 1 ? parts.front() : node;
-    const Json* target = target_of(referrer);
+    const Json* target = referenced_schema(document_, referrer);
     if (target != nullptr && !node.contains("properties") && !referrer.contains("properties")) {
       return write_reference(node, referrer, *target, depth);
     }

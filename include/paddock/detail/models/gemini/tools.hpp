@@ -42,8 +42,7 @@ inline void declare_function(std::string& out, const ToolDefinition& tool) {
   append_quoted(out.append(R"(,"description":)"), tool.description);
   out += R"(,"parametersJsonSchema":)";
   if (const auto* text = std::get_if<TextInput>(&tool.input)) {
-    const std::string name = json_string(text->parameter);
-    out += concat({R"({"type":"object","properties":{)", name, R"(:{"type":"string"}},"required":[)", name, "]}"});
+    out += parameters_of(*text);
   } else if (const std::string& schema = std::get<FunctionInput>(tool.input).schema; schema.empty()) {
     out += R"({"type":"object","properties":{}})";
   } else {

@@ -7,6 +7,7 @@
 #include <utility>
 
 #include <paddock/core/json.hpp>
+#include <paddock/detail/schema/keywords.hpp>
 
 // Changes to a tool's schema. `parse_json` has limited its depth, and so that of the recursion here.
 
@@ -17,18 +18,7 @@ template <class Visit>
 void for_each_schema(Json& schema, const Visit& visit) {
   if (!schema.is_object()) return;
   visit(schema);
-  for (const char* key : {"items", "additionalProperties", "not"}) {
-    if (schema.contains(key)) for_each_schema(schema[key], visit);
-  }
-  for (const char* key : {"properties", "$defs", "definitions", "anyOf", "oneOf", "allOf", "prefixItems"}) {
-    if (!member(schema, key).is_structured()) continue;
-    for (Json& inner : schema[key]) for_each_schema(inner, visit);
-  }
-}
-
-inline bool has_type(const Json& schema, const char* name) {
-  const Json& type = member(schema, "type");
-  return type.is_array() ? std::find(type.begin(), type.end(), name) != type.end() : type == name;
+  for_each_subschema(schema, [&](Json& inner) { for_each_schema(inner, visit); });
 }
 
 /// Takes the names out of `required` for whose property, which is null if there is none, `is_optional` holds.
@@ -104,12 +94,8 @@ class PlainSchema {
 
   /// The target of a reference, or the first alternative that is not null.
   const Json* stands_for(const Json& node) {
-    const std::string_view reference = string_member(node, "$ref");
-    for (const std::string_view list : {"$defs", "definitions"}) {
-      if (reference.starts_with("#/") && reference.substr(2).starts_with(list) && ++references_ <= max_references) {
-        return &member(member(root_, list), reference.substr(reference.rfind('/') + 1));
-      }
-    }
+    const Json* target = referenced_schema(root_, node);
+    if (target != nullptr && target != &root_ && ++references_ <= max_references) return target;
     for (const std::string_view key : {"anyOf", "oneOf", "allOf"}) {
       for (const Json& option : member(node, key)) {
         if (member(option, "type") != "null") return &option;
