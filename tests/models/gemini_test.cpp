@@ -169,6 +169,12 @@ TEST_CASE("a typed run with parallel calls completes on old and new Gemini model
   CHECK(last["contents"][2]["parts"][1]["functionResponse"]["response"]["output"] == "7");
 }
 
+TEST_CASE("an answer of Gemini's that only the instructions shaped loses its code fence") {
+  const ModelServer server{script::say("```json\n{\"ok\":true}\n```")};
+  Asker asker{.settings = {.model = old_model}, .tools = {&search_tool}, .output_schema = answer_schema};
+  CHECK(final_text(asker.ask(pd::Gemini(server.options()))) == R"({"ok":true})");
+}
+
 TEST_CASE("a conversation moves to Gemini and back by a fallback") {
   const ModelServer first{script::think("Hm.") + support::call_add(), fault::status(503), script::say("Three.")};
   const ModelServer second{script::think("Again.") + support::call_add()};
@@ -574,7 +580,7 @@ TEST_CASE("a run compacts below Gemini's tokens a minute, and completes") {
   pd::RunOptions options;
   options.hooks = pd::Compaction{}.hooks();
   const pd::Runner<> runner{pd::Gemini(server.options())};
-  CHECK(runner.run(pd::agent<"talker">({}), history_of(items), options).final_output == "Done.");
+  CHECK(runner.run(pd::agent<"talker">({}), items, options).final_output == "Done.");
   CHECK(server.requests().front().body.size() > 60'000);
 }
 

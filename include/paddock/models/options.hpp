@@ -36,9 +36,9 @@ struct RetryPolicy {
   Duration rate_limit_time = std::chrono::seconds(70);
 };
 
-/// The options of `OpenAI` and `ChatCompletions`.
+/// The options of `OpenAI`, `ChatCompletions`, `Anthropic` and `Gemini`.
 struct ModelOptions {
-  std::string base_url{};  ///< OpenAI's if empty. A query, such as Azure's `?api-version=`, is kept.
+  std::string base_url{};  ///< The vendor's if empty. A query, such as Azure's `?api-version=`, is kept.
   Secret api_key{};
   std::string model{};  ///< The model to use if the settings name none.
   ServerKind server = ServerKind::automatic;

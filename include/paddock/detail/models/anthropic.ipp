@@ -12,6 +12,7 @@
 #include <paddock/detail/models/anthropic/reply.hpp>
 #include <paddock/detail/models/anthropic/request.hpp>
 #include <paddock/detail/models/client.hpp>
+#include <paddock/detail/models/code_fence.hpp>
 #include <paddock/detail/models/server_options.hpp>
 
 namespace paddock {
@@ -62,18 +63,6 @@ inline std::string without_version(std::string_view base_url) {
   return concat({address, base_url.substr(query)});
 }
 
-/// A model that was only told of the output schema often puts its JSON in a Markdown code block.
-inline void remove_code_fence(Item& answer) {
-  constexpr std::string_view fence = "```";
-  const auto* message = answer.as<Message>();
-  if (message == nullptr) return;
-  std::string_view text = ascii::trim(message->text);
-  if (!text.starts_with(fence) || !text.ends_with(fence)) return;
-  text.remove_suffix(fence.size());
-  ascii::take_until(text, "\n");
-  if (Json::accept(text)) answer = Message{.role = Role::assistant, .text = std::string(ascii::trim(text))};
-}
-
 }  // namespace detail::anthropic
 
 PADDOCK_INLINE Anthropic::Anthropic(ModelOptions options) {
@@ -96,18 +85,13 @@ PADDOCK_INLINE Anthropic Anthropic::from_env() { return from_env({}); }
 
 PADDOCK_INLINE ModelResponse Anthropic::respond(const ModelRequest& request) const {
   constexpr int too_many_bytes = 413;
-  ModelResponse response;
   try {
-    response = client_->respond(request);
+    return detail::without_code_fence(client_->respond(request), request);
   } catch (const ModelServerError& error) {
     // A shorter history helps with this as it does with too many tokens.
     if (error.status() != too_many_bytes || dynamic_cast<const ContextLengthError*>(&error) != nullptr) throw;
     throw ContextLengthError(error.what(), error.status(), error.code());
   }
-  if (!request.output_schema.empty() && !response.items.empty()) {
-    detail::anthropic::remove_code_fence(response.items.back());
-  }
-  return response;
 }
 
 PADDOCK_INLINE ModelTraits Anthropic::traits() const { return client_->traits(); }

@@ -43,9 +43,8 @@ inline GoogleErrorDetails read_google_details(const Json& error) {
       const std::string_view quota = string_member(violation, "quotaId");
       if (ascii::contains(quota, "PerDay") || ascii::contains(quota, "Daily")) read.daily_quota = quota;
       if (ascii::contains(quota, "InputTokens") && ascii::contains(quota, "PerMinute")) {
-        const Json& value = member(violation, "quotaValue");
-        if (const auto limit = number_after(dump_json(value), value.is_string() ? "\"" : ""))
-          read.input_tokens_per_minute = limit;
+        const auto limit = ascii::number<std::int64_t>(ascii::trim(dump_json(member(violation, "quotaValue")), "\""));
+        if (limit && *limit > 0) read.input_tokens_per_minute = limit;
       }
     }
   }

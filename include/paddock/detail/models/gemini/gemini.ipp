@@ -11,6 +11,7 @@
 
 #include <paddock/detail/core/encoding.hpp>
 #include <paddock/detail/models/client.hpp>
+#include <paddock/detail/models/code_fence.hpp>
 #include <paddock/detail/models/gemini/model_name.hpp>
 #include <paddock/detail/models/gemini/reply.hpp>
 #include <paddock/detail/models/gemini/request.hpp>
@@ -79,7 +80,9 @@ PADDOCK_INLINE Gemini Gemini::from_env(ModelOptions options) {
 
 PADDOCK_INLINE Gemini Gemini::from_env() { return from_env({}); }
 
-PADDOCK_INLINE ModelResponse Gemini::respond(const ModelRequest& request) const { return client_->respond(request); }
+PADDOCK_INLINE ModelResponse Gemini::respond(const ModelRequest& request) const {
+  return detail::without_code_fence(client_->respond(request), request);
+}
 
 PADDOCK_INLINE ModelTraits Gemini::traits() const { return client_->traits(); }
 
