@@ -20,12 +20,6 @@
 namespace paddock {
 namespace detail::gemini {
 
-inline constexpr Vendor vendor{.key_variable = "GEMINI_API_KEY",
-                               .url_variable = "GOOGLE_GEMINI_BASE_URL",
-                               .model_variable = "GEMINI_DEFAULT_MODEL",
-                               .base_url = "https://generativelanguage.googleapis.com/v1beta",
-                               .model = "gemini-3.8-flash"};
-
 inline ModelOptions with_api_version(ModelOptions options) {
   std::string& url = options.base_url;
   const std::size_t query = std::min(url.find('?'), url.size());
@@ -58,7 +52,7 @@ inline Quirks add_model_quirks(std::string_view model, Quirks quirks) {
 
 inline constexpr WireFormat wire_format{
     .name = "Gemini",
-    .vendor = vendor,
+    .vendor = gemini_vendor,
     .quirks = {.no_custom_tools = true, .no_stored_state = true, .no_compaction = true, .parses_arguments = true},
     // What is known about kinds of server holds for OpenAI's formats only.
     .add_quirks_of = [](ServerKind, Quirks quirks) { return quirks; },
@@ -75,7 +69,7 @@ PADDOCK_INLINE Gemini::Gemini(ModelOptions options)
                                                     detail::gemini::with_api_version(std::move(options)))) {}
 
 PADDOCK_INLINE Gemini Gemini::from_env(ModelOptions options) {
-  return Gemini(detail::with_variables_of(detail::gemini::vendor, std::move(options)));
+  return Gemini(detail::with_variables_of(detail::gemini_vendor, std::move(options)));
 }
 
 PADDOCK_INLINE Gemini Gemini::from_env() { return from_env({}); }
