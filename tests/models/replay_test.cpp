@@ -16,6 +16,7 @@
 #include <catch2/generators/catch_generators.hpp>
 
 #include <paddock/core/secret.hpp>
+#include <paddock/detail/engine/repairs.hpp>
 #include <paddock/models/replay.hpp>
 #include <paddock/models/scripted.hpp>
 
@@ -177,14 +178,20 @@ TEST_CASE("a replay throws each recorded error with its type and details") {
       script::fail(pd::ModelTimeoutError("t")), script::fail(pd::ModelServerError("s", 429, "slow")),
       script::fail(pd::ContextLengthError("l", 400, "long", 99)), script::fail(pd::MalformedReplyError("x")),
       script::fail(pd::ModelRefusalError("r")), script::fail(pd::TruncatedReplyError("u")),
-      script::fail(pd::NoAnswerError("n")), script::fail(pd::OutputSchemaError("o")), script::fail(pd::UserError("y")));
+      script::fail(pd::NoAnswerError("n")), script::fail(pd::OutputSchemaError("o")), script::fail(pd::UserError("y")),
+      script::fail(pd::detail::ErrorWithUsage<pd::ModelServerError>({"s", 400}, {1, 10})),
+      script::fail(pd::detail::ErrorWithUsage<pd::ContextLengthError>({"l", 400, "long", 99}, {1, 10})));
   const auto thrown_by = [](const std::function<void()>& action) {
     try {
       action();
     } catch (const pd::Error& error) {
       const auto* server = dynamic_cast<const pd::ModelServerError*>(&error);
       const auto* length = dynamic_cast<const pd::ContextLengthError*>(&error);
-      return pd::Json{typeid(error).name(), error.what(), server != nullptr ? server->status() : 0,
+      const auto* spent = dynamic_cast<const pd::detail::SpentUsage*>(&error);
+      return pd::Json{typeid(error).name(),
+                      error.what(),
+                      spent != nullptr ? spent->usage.input_tokens : 0,
+                      server != nullptr ? server->status() : 0,
                       server != nullptr ? server->code() : "",
                       length != nullptr ? length->token_limit().value_or(0) : 0};
     }

@@ -24,8 +24,6 @@ struct ErrorWithUsage : E, SpentUsage {
   ErrorWithUsage(const E& error, const Usage& spent) : E(error), SpentUsage{spent} {}
 };
 
-using UnrepairedRefusal = ErrorWithUsage<ModelServerError>;
-
 inline bool is_same_repair(const Repair& a, const Repair& b) {
   return a.kind == b.kind && a.subject == b.subject && a.model == b.model && a.server == b.server;
 }

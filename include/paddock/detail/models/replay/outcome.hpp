@@ -18,6 +18,7 @@
 #include <paddock/detail/engine/repairs.hpp>
 #include <paddock/detail/models/replay/json_layout.hpp>
 #include <paddock/detail/models/server_fault.hpp>
+#include <paddock/detail/models/spent_usage.hpp>
 
 // What a model answered or threw, and its form in a recording.
 namespace paddock::detail::replay {
@@ -44,13 +45,12 @@ struct Failure {
   int status = 0;
   std::string code{};
   std::optional<std::int64_t> token_limit{};
-  Usage usage{};  ///< What the attempts to repair a refused request cost.
+  Usage usage{};  ///< What the call had used before it failed.
 };
 
 using Outcome = std::variant<ModelResponse, Failure>;
 
-/// Describes the exception that is being handled. Empty unless it is one that a model throws.
-inline std::optional<Failure> current_failure() {
+inline std::optional<Failure> current_failure_without_usage() {
   using Type = Failure::Type;
   try {
     throw;
@@ -58,8 +58,6 @@ inline std::optional<Failure> current_failure() {
     return Failure{Type::context_length, error.what(), error.status(), error.code(), error.token_limit()};
   } catch (const LateServerError& error) {
     return Failure{Type::late_server, error.what(), error.status(), error.code()};
-  } catch (const UnrepairedRefusal& error) {
-    return Failure{Type::server, error.what(), error.status(), error.code(), {}, error.usage};
   } catch (const ModelServerError& error) {
     return Failure{Type::server, error.what(), error.status(), error.code()};
   } catch (const ModelTimeoutError& error) {
@@ -87,7 +85,20 @@ inline std::optional<Failure> current_failure() {
   }
 }
 
-[[noreturn]] inline void throw_failure(const Failure& failure) {
+/// Describes the exception that is being handled. Empty unless it is one that a model throws.
+inline std::optional<Failure> current_failure() {
+  auto failure = current_failure_without_usage();
+  try {
+    throw;
+  } catch (const SpentUsage& spent) {
+    if (failure) failure->usage = spent.usage;
+    return failure;
+  } catch (...) {
+    return failure;
+  }
+}
+
+[[noreturn]] inline void throw_without_usage(const Failure& failure) {
   const std::string message = printable(failure.message);
   switch (failure.type) {
     case Failure::Type::context_length:
@@ -95,8 +106,7 @@ inline std::optional<Failure> current_failure() {
     case Failure::Type::late_server:
       throw LateServerError(message, failure.status, failure.code);
     case Failure::Type::server:
-      if (failure.usage == Usage{}) throw ModelServerError(message, failure.status, failure.code);
-      throw UnrepairedRefusal({message, failure.status, failure.code}, failure.usage);
+      throw ModelServerError(message, failure.status, failure.code);
     case Failure::Type::timeout:
       throw ModelTimeoutError(message);
     case Failure::Type::connection:
@@ -119,6 +129,14 @@ inline std::optional<Failure> current_failure() {
       break;
   }
   throw ModelError(message);
+}
+
+[[noreturn]] inline void throw_failure(const Failure& failure) {
+  try {
+    throw_without_usage(failure);
+  } catch (Error& error) {
+    rethrow_with_usage(error, failure.usage);
+  }
 }
 
 /// All of an item. A refusal that was not read from a server is only text in the item's own JSON.
