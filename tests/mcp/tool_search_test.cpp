@@ -395,6 +395,7 @@ TEST_CASE("a large MCP result reaches the model as its head and tail", "[mcp][ac
   CHECK(usual.size() <= 40'000);
   CHECK(usual.size() > 39'000);
   CHECK_THAT(usual, contains("HEAD") && contains("bytes left out") && contains("TAIL"));
+  CHECK(usual.starts_with("[Total lines: "));
   if (!result.contains("structuredContent")) return;
   CHECK(told({.all_tools = {.max_output_tokens = 100}}).size() <= 400);
   CHECK(told({.per_tool = {{"act", {.max_output_tokens = 200'000}}}}).size() >= large.size());

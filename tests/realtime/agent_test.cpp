@@ -67,7 +67,8 @@ TEST_CASE_METHOD(StandIn, "a realtime agent has the tools of a real MCP server",
 TEST_CASE_METHOD(StandIn, "a realtime agent searches for its deferred tools", "[realtime]") {
   const auto desk = pd::realtime_agent<"desk">({.tool_search = {.enabled = true}}, support::add_tool());
   const auto session = runner().connect(desk);
-  CHECK_THAT(answer_to(session, R"(call search_tools {"query":"adding"})"), contains("Loaded tools: add"));
+  CHECK_THAT(answer_to(session, R"(call search_tools {"query":"adding zebras"})"),
+             contains("Loaded tools: add") && contains("No tool mentions: zebras."));
   CHECK(answer_to(session, call_add) == "assistant got 3");
   const auto updates = events("client", "session.update");
   CHECK(updates.front()["session"]["tools"].size() == 1);

@@ -13,8 +13,8 @@ struct MaxTurnsError : Error {
 
 /// The model kept repeating calls that failed in the same way, although it was told so. Resuming starts the counts of
 /// repeats and of turns again.
-struct RepeatedCallError : Error {
-  using Error::Error;
+struct RepeatedCallError : MaxTurnsError {
+  using MaxTurnsError::MaxTurnsError;
 };
 
 struct BudgetError : Error {

@@ -65,8 +65,6 @@ inline std::exception_ptr record_failure(RunScope& scope) {
     return replace(Failure::timeout, RunTimeoutError("the run timed out after " + limit + " ms"));
   } catch (const MaxTurnsError& error) {
     return record(Failure::max_turns, error);
-  } catch (const RepeatedCallError& error) {
-    return record(Failure::max_turns, error);  // it only brings that limit forward
   } catch (const BudgetError& error) {
     return record(Failure::budget, error);
   } catch (const TripwireError& error) {

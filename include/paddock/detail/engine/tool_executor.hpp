@@ -26,8 +26,15 @@ namespace paddock::detail {
 inline void limit_output(std::string& text, std::optional<std::size_t> max_tokens) {
   constexpr std::size_t token_bytes = 4;
   constexpr std::size_t least_bytes = 64;  // enough to say that something is left out
-  if (!max_tokens || *max_tokens > text.size() / token_bytes) return;
-  text = abridge(text, std::max(*max_tokens * token_bytes, least_bytes));
+  if (!max_tokens || *max_tokens >= (text.size() + token_bytes - 1) / token_bytes) return;
+  const std::size_t room = std::max(*max_tokens * token_bytes, least_bytes);
+  std::string notice;
+  if (room >= limits::kib) {
+    const auto lines = std::ranges::count(text, '\n') + (text.ends_with('\n') ? 0 : 1);
+    notice = concat({"[Total lines: ", std::to_string(lines),
+                     ". The middle of this result is left out. To see it, ask the tool for less at a time.]\n"});
+  }
+  text = notice + abridge(text, room - notice.size());
 }
 
 /// Gives each call of the open turn its result: finds its tool, asks for approval, runs it, or makes its handoff.

@@ -139,7 +139,18 @@ class Catalog {
 
     const std::size_t page_size = only_names ? limits::tools_by_name : limits::tools_per_search;
     return concat({loaded_heading, join_names(page_of(found, page, page_size)), "\nYou can call them now.",
+                   page == 1 && !all_names ? unmatched_note(parts) : "",
                    next_page_note(found.size(), page, page_size)});
+  }
+
+  /// The search knows no synonyms, so the model must learn which of its words were of no use.
+  [[nodiscard]] std::string unmatched_note(std::span<const std::string_view> words) const {
+    std::string unmatched;
+    for (const std::string_view word : words.first(std::min(words.size(), limits::tool_query_words))) {
+      if (query_words(word).empty() || !rank(tools_, word).empty()) continue;
+      unmatched.append(unmatched.empty() ? "" : ", ").append(word);
+    }
+    return unmatched.empty() ? "" : concat({"\nNo tool mentions: ", unmatched, ". The tools may use other words."});
   }
 
   std::vector<Candidate> tools_;  // those of one source are together

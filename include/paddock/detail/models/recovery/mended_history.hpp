@@ -121,8 +121,8 @@ class MendedHistory {
       }
       if (!has(cache_.changes, Kind::attachment, attachment)) return false;
       add_line(content.text, concat({image ? "[An image" : "[A document",
-                                     " was left out, because the model's server refused it. It may be damaged, too "
-                                     "large, or of a kind that the model cannot read.]"}));
+                                     " was left out, because the model's server refused it. The model may take no "
+                                     "files of this kind at all, or this one may be damaged or too large.]"}));
       return true;
     };
     return std::erase_if(content.attachments, goes) > 0;
