@@ -55,7 +55,7 @@
 #include <paddock/detail/io/http/url.ipp>
 #include <paddock/detail/io/retry.ipp>
 #include <paddock/detail/io/timer.ipp>
-#include <paddock/detail/models/anthropic.ipp>
+#include <paddock/detail/models/anthropic/anthropic.ipp>
 #include <paddock/detail/models/environment.ipp>
 #include <paddock/detail/models/fallback.ipp>
 #include <paddock/detail/models/gemini/gemini.ipp>

@@ -34,5 +34,5 @@ class Anthropic {
 }  // namespace paddock
 
 #ifndef PADDOCK_COMPILED
-#include <paddock/detail/models/anthropic.ipp>
+#include <paddock/detail/models/anthropic/anthropic.ipp>
 #endif
