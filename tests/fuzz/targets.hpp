@@ -23,12 +23,14 @@ Targets text_targets();
 Targets stored_targets();
 Targets frame_targets();
 Targets proxy_targets();
+Targets model_targets();
 
 inline Targets all_targets() {
   Targets targets = text_targets();
   targets.merge(stored_targets());
   targets.merge(frame_targets());
   targets.merge(proxy_targets());
+  targets.merge(model_targets());
   return targets;
 }
 
