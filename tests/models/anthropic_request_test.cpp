@@ -433,7 +433,10 @@ TEST_CASE("requests fit the types of Anthropic's SDK") {
       support::sdk_type_complaints("@anthropic-ai/sdk/resources/messages", "sdk.MessageCreateParams", requests);
   CHECK_FALSE(complaints.back().empty());
   complaints.pop_back();
-  for (const std::string& complaint : complaints) CHECK(complaint == std::string());
+  for (const std::string& complaint : complaints) {
+    CAPTURE(complaint);
+    CHECK(complaint.empty());
+  }
 }
 
 TEST_CASE("the stand-in for Anthropic refuses what the live server refuses") {

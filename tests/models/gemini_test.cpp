@@ -244,7 +244,7 @@ TEST_CASE("Gemini accepts any history, and its request does not depend on earlie
     for (pd::Item& item : items) item = item.with_extra(nullptr);
     Asker{.settings = settings, .history = history_of(items)}.ask(model);
     const auto requests = server.requests();
-    REQUIRE(std::ssize(requests) == 13 * (round + 1));  // None was refused and then mended.
+    REQUIRE(std::ssize(requests) == 13L * (round + 1));  // None was refused and then mended.
     CHECK(requests.back().body == requests[requests.size() - 2].body);
   }
 }

@@ -323,7 +323,7 @@ TEST_CASE("after tool_use_failed the model is asked again, and optional fields s
   CHECK(worker.ran == std::vector{7});
   CHECK(server.requests().back().json()["tools"][0]["function"]["parameters"]["required"] == Json::array({"n"}));
 
-  const Picky always([&](const auto&) { return failed; });
+  const Picky always([&](const auto&) { return ServerStep(failed); });
   CHECK_ERROR(worker.run(pd::ChatCompletions(always.options()), options), pd::ModelServerError, "Failed to call");
   CHECK(always.refusals() == 1 + pd::limits::reply_retries);
 }
@@ -430,7 +430,7 @@ TEST_CASE("one of 500 tools or 1,000 items is found in few requests, whose probe
   const auto response = asker.ask(pd::OpenAI(server.options()));
   CHECK(response.repairs.size() == 1);
   CHECK(server.requests().size() <= 20);
-  CHECK(response.usage.input_tokens == 10 * server.accepted());
+  CHECK(response.usage.input_tokens == 10L * server.accepted());
   for (const ReceivedRequest& request : server.requests()) {
     if (is_probe(request)) CHECK_THAT(request.body, contains(R"("max_output_tokens":16)"));
   }

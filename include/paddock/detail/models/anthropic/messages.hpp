@@ -86,7 +86,8 @@ class MessageWriter final : public StatefulWriter {
       if (const auto* message = item.as<Message>()) write_caller_message(*message);
     }
     // A last message from the assistant would be taken as the start of the answer, which newer models refuse.
-    if (state_.side != Side::user && !(rest.empty() && !reply.empty() && can_resume(reply))) write_filler();
+    const auto resumes = [&] { return rest.empty() && !reply.empty() && can_resume(reply); };
+    if (state_.side != Side::user && !resumes()) write_filler();
   }
 
  private:

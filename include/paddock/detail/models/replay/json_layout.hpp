@@ -62,7 +62,7 @@ inline std::string laid_out_object(const Json& object, std::size_t depth) {
   // An object that only labels its value adds no indentation.
   const bool is_label = keys.size() == 1;
   for (std::string& key : keys) {
-    key = concat({dump_json(resembles_lines_key(key) ? "$" + key : key), ": ",
+    key = concat({dump_json(resembles_lines_key(key) ? concat({"$", key}) : key), ": ",
                   laid_out(object.at(key), is_label ? depth : depth + 1)});
   }
   return is_label ? concat({"{", keys.front(), "}"}) : bracketed("{}", keys, depth);

@@ -61,8 +61,11 @@ inline Replacement take_listing(Cursor& c) {
   if (ascii::is_digit(c.peek(1)) && c.take_shape(" 9999-99-99")) {
     if (!column(is_time_char)) return std::nullopt;
     if (!c.take_shape(" +9999")) c.take_shape(" -9999");
-  } else if (!column(is_time_char) || !column(is_time_char) || !column(is_time_char)) {
-    return std::nullopt;
+  } else {
+    constexpr int date_columns = 3;  // the month, the day, and the time or the year
+    for (int i = 0; i < date_columns; ++i) {
+      if (!column(is_time_char)) return std::nullopt;
+    }
   }
   return concat({mode, " <paddock:owner> ", size, " <paddock:time>"});
 }
