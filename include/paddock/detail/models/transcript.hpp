@@ -215,8 +215,11 @@ class Transcript {
     }
     if (cache_.quirks.calls_come_last) {
       // In some formats the results are in the reply's group.
-      std::stable_partition(adapted.begin(), std::ranges::find_if_not(adapted, is_model_output),
-                            [](const Item& item) { return item.as<ToolCall>() == nullptr; });
+      const std::span reply(adapted.begin(), std::ranges::find_if_not(adapted, is_model_output));
+      auto first_call = reply.begin();
+      for (auto item = reply.begin(); item != reply.end(); ++item) {
+        if (item->as<ToolCall>() == nullptr) std::rotate(first_call++, item, item + 1);
+      }
     }
     if (!moved.empty()) {
       if (cache_.quirks.no_user_after_result && cache_.write != nullptr) {

@@ -274,9 +274,10 @@ class Search {
     const Parts tools = select([](const Part& part) { return part.type == Part::Type::tool; });
     parts.insert(parts.end(), tools.rbegin(), tools.rend());
     const std::size_t tool_bytes = bytes_of(tools) / std::max<std::size_t>(tools.size(), 1);
-    std::ranges::stable_sort(parts, std::greater(), [&](const Part* part) {
-      return std::bit_width(part->type == Part::Type::tool ? tool_bytes : part->bytes);
-    });
+    std::multimap<std::size_t, Part*, std::greater<>> by_size;
+    for (Part* part : parts)
+      by_size.emplace(std::bit_width(part->type == Part::Type::tool ? tool_bytes : part->bytes), part);
+    std::ranges::transform(by_size, parts.begin(), [](const auto& entry) { return entry.second; });
     return parts;
   }
 

@@ -58,7 +58,9 @@ inline std::string laid_out_object(const Json& object, std::size_t depth) {
                                                            "type",     "role",    "name",    "call_id"};
   std::vector<std::string> keys;
   for (const auto& entry : object.items()) keys.push_back(entry.key());
-  std::ranges::stable_sort(keys, {}, [](const std::string& key) { return std::ranges::find(leading, key); });
+  std::ranges::sort(keys, {}, [](const std::string& key) {
+    return std::pair(std::ranges::find(leading, key), std::string_view(key));
+  });
   // An object that only labels its value adds no indentation.
   const bool is_label = keys.size() == 1;
   for (std::string& key : keys) {
