@@ -357,7 +357,9 @@ TEST_CASE_METHOD(Desk, "mounts, variables and policy come from the manifest that
   CHECK_ERROR(narrow.resume(agent, pd::RunState::from_json(forged.to_json())), pd::SandboxGoneError,
               "belongs to the backend");
 
-  CHECK_THAT(outline(narrow.resume(agent, state).items()).at(6),
+  const auto lines = outline(narrow.resume(agent, state).items());
+  CHECK_THAT(lines.at(5), contains("Your instructions are out of date"));
+  CHECK_THAT(lines.at(7),
              contains("No such file") && !contains("token-value") && contains("one\n") && !contains("two\n"));
 }
 

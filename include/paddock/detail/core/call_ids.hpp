@@ -10,6 +10,7 @@
 
 #include <paddock/core/item.hpp>
 #include <paddock/detail/core/ascii.hpp>
+#include <paddock/detail/core/fnv.hpp>
 
 namespace paddock::detail::call_ids {
 
@@ -41,8 +42,9 @@ constexpr bool fits_responses(std::string_view id) {
 /// An id that every server takes. It depends on `id` alone, so requests keep their prefix.
 inline std::string substitute(std::string_view id) {
   constexpr std::string_view digits = "0123456789ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz";
-  std::uint64_t hash = 0xcbf29ce484222325U;  // FNV-1a
-  for (const char c : id) hash = (hash ^ static_cast<unsigned char>(c)) * 0x100000001b3U;
+  Fnv1a fnv;
+  fnv.add(id);
+  std::uint64_t hash = fnv.value();
   std::string text;
   for (; text.size() < short_length; hash /= digits.size()) text += digits[hash % digits.size()];
   return text;

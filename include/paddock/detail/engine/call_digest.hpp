@@ -10,6 +10,7 @@
 #include <paddock/core/item.hpp>
 #include <paddock/core/json.hpp>
 #include <paddock/detail/core/ascii.hpp>
+#include <paddock/detail/core/fnv.hpp>
 
 // Says when two calls, with their results, are the same.
 
@@ -48,12 +49,12 @@ inline std::size_t varying_length(std::string_view text) {
   return 0;
 }
 
-/// FNV-1a, which is the same in every process. A collision only miscounts a repeat.
+/// A collision only miscounts a repeat.
 class Digest {
  public:
   void add(std::string_view text) {
-    for (const char c : text) add(c);
-    add('\0');
+    hash_.add(text);
+    hash_.add('\0');
   }
 
   /// Adds a result, without the parts that differ each time that the same thing happens.
@@ -63,20 +64,17 @@ class Digest {
       const char c = text.front();
       const bool is_alphanumeric = ascii::is_digit(c) || ascii::is_letter(c);
       const std::size_t skipped = is_alphanumeric && !in_word ? varying_length(text) : 0;
-      if (skipped == 0) add(c);
+      if (skipped == 0) hash_.add(c);
       // The T of a timestamp, and the x of an address, are followed by a new number.
       in_word = is_alphanumeric && c != 'T' && c != 'x';
       text.remove_prefix(std::max<std::size_t>(skipped, 1));
     }
   }
 
-  /// It has 53 bits, so that any reader of JSON keeps it exact.
-  [[nodiscard]] std::int64_t value() const { return static_cast<std::int64_t>(state_ >> 11U); }
+  [[nodiscard]] std::int64_t value() const { return static_cast<std::int64_t>(hash_.short_value()); }
 
  private:
-  void add(char c) { state_ = (state_ ^ static_cast<unsigned char>(c)) * 0x100000001b3U; }
-
-  std::uint64_t state_ = 0xcbf29ce484222325U;
+  Fnv1a hash_;
 };
 
 /// `arguments` are those of `parse_arguments`, so their order and spacing do not matter.

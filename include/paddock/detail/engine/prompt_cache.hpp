@@ -15,10 +15,11 @@
 
 namespace paddock::detail {
 
+inline constexpr std::size_t cache_key_digits = 32;
+
 /// Returns a prompt cache key that does not show the id that it is made from.
 inline std::string make_cache_key(std::string_view kind, std::string_view id) {
-  constexpr std::size_t digits = 32;
-  return "pd-" + sha256(concat({"paddock prompt cache key\n", kind, "\n", id})).hex().substr(0, digits);
+  return "pd-" + sha256(concat({"paddock prompt cache key\n", kind, "\n", id})).hex().substr(0, cache_key_digits);
 }
 
 /// Runs that continue one conversation share a key. So do the calls of one agent as a tool, since they share their
@@ -27,7 +28,9 @@ inline std::string cache_key_for(const Position& at, std::string_view group_id, 
   if (at.server && at.server->conversation) return make_cache_key("server conversation", at.server->id);
   if (at.conversation) return make_cache_key("conversation", *at.conversation);
   if (outer != nullptr) return make_cache_key(outer->cache_key.value_or(outer->trace_id), at.agent);
-  return group_id.empty() ? make_cache_key("run", at.trace_id) : make_cache_key("group", group_id);
+  if (!group_id.empty()) return make_cache_key("group", group_id);
+  // The trace's id is random already, and a first hash would cost the milliseconds that OpenSSL takes to start.
+  return "pd-" + at.trace_id.substr(0, cache_key_digits);
 }
 
 // Transitions of the machine.

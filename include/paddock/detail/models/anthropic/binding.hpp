@@ -5,11 +5,12 @@
 #include <variant>
 
 #include <paddock/agent/model.hpp>
+#include <paddock/detail/core/fnv.hpp>
 
 namespace paddock::detail::anthropic {
 
 /// Newer models bind a thinking block to the instructions, tools and messages that came before it, and refuse it once
-/// any of them has changed. This is a digest (FNV-1a) of those, which is kept with the block.
+/// any of them has changed. This is a digest of those, which is kept with the block.
 class Binding {
  public:
   Binding() = default;
@@ -31,18 +32,16 @@ class Binding {
   }
 
   void add(std::string_view text) {
-    constexpr std::uint64_t prime = 0x100'0000'01b3;
-    for (const char c : text) digest_ = (digest_ ^ static_cast<unsigned char>(c)) * prime;
-    digest_ = (digest_ ^ text.size()) * prime;
+    hash_.add(text);
+    hash_.add_number(text.size());
   }
 
-  /// Short enough that every JSON reader keeps it exact.
-  [[nodiscard]] std::uint64_t value() const { return digest_ >> 11U; }
+  [[nodiscard]] std::uint64_t value() const { return hash_.short_value(); }
 
   bool operator==(const Binding&) const = default;
 
  private:
-  std::uint64_t digest_ = 0xcbf2'9ce4'8422'2325;
+  Fnv1a hash_;
 };
 
 }  // namespace paddock::detail::anthropic
