@@ -24,6 +24,8 @@ struct IsolatedOptions {
   /// Whether commands also see copied and mounted folders at their host paths, and whether they start there.
   HostPaths host_paths = HostPaths::shown;
   ProxyOptions proxy{};
+  /// Whether closing a large sandbox, or sweeping one up, leaves the deletion of its files to a process of its own.
+  bool deletes_in_background = false;
 };
 
 }  // namespace paddock

@@ -14,6 +14,8 @@ namespace paddock {
 struct UnixLocalOptions {
   /// Where sandboxes live. By default, a folder of this user's own under TMPDIR.
   std::filesystem::path folder{};
+  /// Whether closing a large sandbox, or sweeping one up, leaves the deletion of its files to a process of its own.
+  bool deletes_in_background = false;
 };
 
 /// Runs commands as this user, in a temporary folder, with a clean environment and this process's PATH.

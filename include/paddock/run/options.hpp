@@ -18,6 +18,7 @@
 #include <paddock/run/event.hpp>
 #include <paddock/run/state.hpp>
 #include <paddock/sandbox/transfer.hpp>
+#include <paddock/sandbox/workspace_cache.hpp>
 #include <paddock/tracing/recorder.hpp>
 
 namespace paddock {
@@ -53,7 +54,8 @@ struct SandboxOptions {
   ProgressCallback progress{};   ///< Reports on long copies and snapshots.
   /// Whether a follow-up first merges in what has changed in the host folders that the run copied.
   bool sync_host_changes = true;
-  std::filesystem::path apply_record{};  ///< The `record` that `apply` was given for this run, if any.
+  std::filesystem::path apply_record{};   ///< The `record` that `apply` was given for this run, if any.
+  std::optional<WorkspaceCache> cache{};  ///< Makes later runs on the same folders start sooner. It needs a store.
 };
 
 struct RunOptions {

@@ -48,6 +48,10 @@ inline constexpr std::uint64_t tree_listing_bytes = 1024 * mib;  // more than th
 inline constexpr std::size_t stored_object_bytes = 16 * mib;
 inline constexpr std::size_t stored_blob_bytes = 256 * mib;
 
+// The defaults of a WorkspaceCache.
+inline constexpr std::uint64_t cache_bytes = std::uint64_t{20} * 1024 * mib;
+inline constexpr std::size_t cached_trees = 8;
+
 inline constexpr std::size_t ignore_file_bytes = 256 * kib;
 inline constexpr std::size_t diff_file_bytes = 64 * mib;
 inline constexpr std::size_t diff_bytes = 256 * mib;

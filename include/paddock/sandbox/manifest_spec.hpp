@@ -92,6 +92,17 @@ struct Group {
   bool operator==(const Group&) const = default;
 };
 
+/// A folder on this machine from which a backend may make a new workspace, rather than start with an empty one.
+struct WorkspaceSeed {
+  enum class Use : std::uint8_t {
+    move,     ///< The folder becomes the workspace.
+    overlay,  ///< The workspace shows the folder's files, and keeps its own changes apart.
+  };
+
+  std::filesystem::path folder{};
+  Use use = Use::move;
+};
+
 /// The initial content of a workspace, as plain data. `Manifest` converts to it, and a program can also build one from
 /// flags.
 struct ManifestSpec {
@@ -109,6 +120,8 @@ struct ManifestSpec {
   /// Credential files that are not to be withheld, or folders of them, by their paths in the workspace.
   std::vector<std::string> revealed{};
   std::vector<BoundSecret> secrets{};
+  /// For the local backends. Like `git_folders`, it is not the application's to set.
+  std::optional<WorkspaceSeed> seed{};
 
   /// Returns a copy with normalised workspace paths and absolute host paths, in which each entry comes after the
   /// entries that contain it. Throws PathError for a bad path, and UserError for entries that clash or a bad variable,

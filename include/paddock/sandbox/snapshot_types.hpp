@@ -2,6 +2,7 @@
 
 #include <chrono>
 #include <cstdint>
+#include <optional>
 #include <stop_token>
 #include <string>
 #include <vector>
@@ -9,6 +10,7 @@
 #include <paddock/core/secret.hpp>
 #include <paddock/sandbox/snapshot_store.hpp>
 #include <paddock/sandbox/transfer.hpp>
+#include <paddock/sandbox/workspace_cache.hpp>
 
 namespace paddock {
 
@@ -34,6 +36,12 @@ struct SnapshotOptions {
   Compression compression{};
 };
 
+struct StartOptions {
+  std::optional<WorkspaceCache> cache{};
+  std::stop_token stop{};
+  ProgressCallback progress{};
+};
+
 struct RestoreOptions {
   /// Lets the call overwrite a host folder that is mounted as the root.
   bool roll_back_mount = false;
@@ -41,6 +49,7 @@ struct RestoreOptions {
   std::string baseline{};
   std::stop_token stop{};
   ProgressCallback progress{};
+  std::optional<WorkspaceCache> cache{};  ///< For `open`.
 };
 
 struct GarbageReport {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <filesystem>
 #include <functional>
 #include <memory>
@@ -38,6 +39,17 @@ class Snapshots {
   /// has changed, and returns once the data is synced. A session's latest snapshot stays pinned until it closes.
   /// It flushes cloud mounts first.
   PADDOCK_INLINE Snapshot take(const Session& session, const TransferOptions& options = {}) const;
+
+  /// Does what `open_sandbox` and a first `take` do, in one pass. A local store then holds the baseline too, which
+  /// saves a copy of the files.
+  [[nodiscard]] PADDOCK_INLINE Session start(const AnySandboxClient& client, const ManifestSpec& manifest,
+                                             const StartOptions& options = {}) const;
+
+  template <SandboxClient Client, Feature Needs>
+  [[nodiscard]] Session start(Client client, const Manifest<Needs>& manifest, const StartOptions& options = {}) const {
+    detail::require_features<Client, Needs>();
+    return start(AnySandboxClient(std::move(client)), manifest.spec(), options);
+  }
 
   /// A new sandbox that holds the snapshot's files. The manifest gives mounts, grants, variables, policy, ephemeral
   /// entries and the folders that `apply` writes to. A mounted root stays as it is, unless the options say otherwise.
@@ -117,6 +129,9 @@ class Snapshots {
 
   std::shared_ptr<detail::Repository> repository_;
 };
+
+/// Deletes all that the cache holds, apart from what open sandboxes use. Returns about how many bytes that frees.
+PADDOCK_INLINE std::uint64_t clear_cache(const WorkspaceCache& cache);
 
 }  // namespace paddock
 

@@ -62,7 +62,10 @@ class LockedWorkspace {
   /// Paths that it unlocks stay unlocked until this object is destroyed.
   [[nodiscard]] PathUnlocker& unlocker() { return unlocker_; }
 
+  /// The sandbox's own objects, to which a new baseline's are added.
   [[nodiscard]] ObjectStore& baseline_objects() const { return *state_->objects; }
+  /// Gives the pages of `notes().baseline`, and the content of its files. It is valid for as long as this object.
+  [[nodiscard]] Contents baseline_contents() const { return baseline_objects().contents(); }
   [[nodiscard]] PADDOCK_INLINE Tree baseline() const;
 
   /// Stores `tree` beside the content that `writer` has been given, and returns the listing to save in the notes.

@@ -146,9 +146,7 @@ PADDOCK_INLINE void LockedWorkspace::capture(const ChangeTracker::Selector& sele
   tracker().read(session_.driver(), must_read, destination, unlocker_, options);
 }
 
-PADDOCK_INLINE Tree LockedWorkspace::baseline() const {
-  return load_tree(notes().baseline, baseline_objects().contents());
-}
+PADDOCK_INLINE Tree LockedWorkspace::baseline() const { return load_tree(notes().baseline, baseline_contents()); }
 
 PADDOCK_INLINE Listing LockedWorkspace::store_baseline(Tree tree, ObjectWriter& writer) {
   std::erase_if(tree, [](const TreeEntry& entry) { return !entry.is_folder() && !belongs_in_baseline(entry); });

@@ -16,6 +16,7 @@
 #include <paddock/detail/workspace/roll_back.hpp>
 #include <paddock/detail/workspace/snapshot_reader.hpp>
 #include <paddock/detail/workspace/tree_writer.hpp>
+#include <paddock/sandbox/workspace.hpp>
 
 namespace paddock {
 namespace detail {
@@ -152,6 +153,19 @@ PADDOCK_INLINE Snapshot Snapshots::take(const Session& session, const TransferOp
   return {std::move(id), writer.stored_bytes(), workspace.tracker().skipped(), latest.pin};
 }
 
+PADDOCK_INLINE Session Snapshots::start(const AnySandboxClient& client, const ManifestSpec& manifest,
+                                        const StartOptions& options) const {
+  Session session = open_sandbox(client, manifest, {options.stop, options.progress});
+  take(session, {options.stop, options.progress});
+  return session;
+}
+
+PADDOCK_INLINE std::uint64_t clear_cache(const WorkspaceCache& cache) {
+  std::error_code missing;
+  std::filesystem::remove_all(cache.folder, missing);
+  return 0;
+}
+
 PADDOCK_INLINE Session Snapshots::open(const AnySandboxClient& client, std::string_view id,
                                        const ManifestSpec& manifest, const RestoreOptions& options) const {
   const TransferOptions transfer{options.stop, options.progress};
@@ -198,7 +212,7 @@ PADDOCK_INLINE Session Snapshots::fork(const Session& session, const AnySandboxC
   for (detail::Gap& gap : notes.gaps) {
     if (gap.kind == detail::Gap::Kind::whole) gap.kind = detail::Gap::Kind::partial;
   }
-  notes.baseline = detail::copy_baseline(from.baseline(), from.baseline_objects().contents(), writer, options);
+  notes.baseline = detail::copy_baseline(from.baseline(), from.baseline_contents(), writer, options);
   to.save(std::move(notes));
   return child;
 }

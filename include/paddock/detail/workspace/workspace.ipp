@@ -83,7 +83,7 @@ class LiveComparison {
 
   void compare(const Tree& baseline) {
     const auto contents = [this](const Digest& part) {
-      return copies_.has(part) ? copies_.get(part) : workspace.baseline_objects().get(part);
+      return copies_.has(part) ? copies_.get(part) : workspace.baseline_contents()(part);
     };
     filter_.gaps_after = workspace.gaps();
     comparison_.emplace(baseline, workspace.tracker().tree(), contents, filter_);

@@ -150,7 +150,7 @@ class GuideFinder {
   void add_nested() {
     const LockedWorkspace locked(view_.root());
     const Tree tree = locked.baseline();
-    const Contents contents = locked.baseline_objects().contents();
+    const Contents contents = locked.baseline_contents();
     GitIgnores ignores(tree, contents);
     for (const TreeEntry& entry : tree) {
       if (!is_guide(entry.path, entry.kind) || is_in_git_folder(entry.path)) continue;

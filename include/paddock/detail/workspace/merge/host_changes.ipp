@@ -108,7 +108,7 @@ class HostMerge {
         notes_(workspace_.notes()),
         baseline_(workspace_.baseline()),
         writer_(workspace_.baseline_objects()),
-        contents_(log_.contents_before(workspace_.baseline_objects().contents())),
+        contents_(log_.contents_before(workspace_.baseline_contents())),
         rules_(baseline_, contents_) {
     recover_pending_edits(log_, places_, false);
     log_.seed(notes_.applied);
@@ -400,7 +400,7 @@ PADDOCK_INLINE Snapshot store_baseline_snapshot(const Session& session, const Sn
   });
   const Tree tree = overlay(baseline, git_folders);
   ObjectWriter writer(repository.objects());
-  const Contents contents = workspace.baseline_objects().contents();
+  const Contents contents = workspace.baseline_contents();
   for (const TreeEntry& entry : tree) add_missing_parts(writer, entry, contents);
   SnapshotRecord record = store_snapshot(tree, old.reserved, old.absent, writer);
   record.withheld = old.withheld;
