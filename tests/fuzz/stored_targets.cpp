@@ -5,7 +5,7 @@
 #include <paddock/detail/engine/saved.hpp>
 #include <paddock/detail/store/objects.hpp>
 #include <paddock/detail/store/record_format.hpp>
-#include <paddock/detail/store/tree_codec.hpp>
+#include <paddock/detail/store/tree_loader.hpp>
 #include <paddock/models/scripted.hpp>
 #include <paddock/run/runner.hpp>
 

@@ -11,7 +11,7 @@
 #include <paddock/detail/io/timer.hpp>
 #include <paddock/detail/store/objects.hpp>
 #include <paddock/detail/store/record_format.hpp>
-#include <paddock/detail/store/tree_codec.hpp>
+#include <paddock/detail/store/tree_loader.hpp>
 #include <paddock/sandbox/limits.hpp>
 #include <paddock/sandbox/snapshot_types.hpp>
 

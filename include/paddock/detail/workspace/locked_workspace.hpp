@@ -7,7 +7,7 @@
 #include <paddock/core/config.hpp>
 #include <paddock/detail/sandbox/session_class.hpp>
 #include <paddock/detail/store/objects.hpp>
-#include <paddock/detail/store/tree_codec.hpp>
+#include <paddock/detail/store/tree_loader.hpp>
 #include <paddock/detail/workspace/workspace_state.hpp>
 
 namespace paddock::detail {
