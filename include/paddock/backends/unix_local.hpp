@@ -27,7 +27,7 @@ class UnixLocal {
   static constexpr Feature features = Feature::terminals | Feature::ports;
 
   UnixLocal() : UnixLocal(UnixLocalOptions{}) {}
-  explicit UnixLocal(const UnixLocalOptions& options) : folders_(options.folder, name) {}
+  explicit UnixLocal(const UnixLocalOptions& options) : folders_(options.folder, name, options.deletes_in_background) {}
 
   [[nodiscard]] PADDOCK_INLINE std::unique_ptr<SessionDriver> create(const ManifestSpec& manifest,
                                                                      const std::stop_token& stop = {}) const;

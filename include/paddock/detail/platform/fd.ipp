@@ -5,18 +5,17 @@
 #include <dirent.h>
 #include <fcntl.h>
 #include <linux/openat2.h>
-#include <sys/stat.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
 #include <array>
 #include <bit>
 #include <cerrno>
-#include <cstdio>
 #include <memory>
 #include <system_error>
 
 #include <paddock/core/text.hpp>
+#include <paddock/detail/platform/removal/tree_remover.hpp>
 #include <paddock/detail/platform/this_process.hpp>
 
 namespace paddock::detail {
@@ -100,48 +99,8 @@ PADDOCK_INLINE std::string read_all(const Fd& file) {
   }
 }
 
-/// Empties a tree with a bounded number of descriptors: a folder that lies too deep moves to the top, for a later pass.
-class TreeRemover {
- public:
-  bool remove(const Fd& parent, const char* name) {
-    remove(parent, name, nullptr, 0);
-    errno = first_error_;
-    return first_error_ == 0;
-  }
-
- private:
-  static constexpr int deepest = 32;
-
-  void note(bool succeeded) {
-    if (!succeeded && errno != ENOENT && first_error_ == 0) first_error_ = errno;
-  }
-
-  void remove(const Fd& parent, const char* name, const Fd* top, int depth) {
-    if (::unlinkat(parent.get(), name, 0) == 0) return;
-    if (errno != EISDIR) return note(false);
-    if (::unlinkat(parent.get(), name, AT_REMOVEDIR) == 0) return;
-
-    const Fd handle = open_resolving(parent, name, O_PATH | O_DIRECTORY, RESOLVE_NO_SYMLINKS | RESOLVE_NO_XDEV);
-    if (!handle) return note(false);
-    ::chmod(handle.proc_path().c_str(), S_IRWXU);
-    if (top != nullptr && depth > deepest) {
-      moved_ = true;
-      return note(::renameat(parent.get(), name, top->get(), random_hex(24).c_str()) == 0);
-    }
-    do {
-      const Fd folder = open_beneath(handle, ".", Open::read);
-      const auto remove_child = [&](const char* child) {
-        remove(folder, child, top != nullptr ? top : &folder, depth + 1);
-      };
-      note(folder && for_each_name(folder, remove_child));
-    } while (top == nullptr && std::exchange(moved_, false) && first_error_ == 0);
-    note(::unlinkat(parent.get(), name, AT_REMOVEDIR) == 0);
-  }
-
-  int first_error_ = 0;
-  bool moved_ = false;
-};
-
-PADDOCK_INLINE bool remove_tree(const Fd& folder, const char* name) { return TreeRemover().remove(folder, name); }
+PADDOCK_INLINE bool remove_tree(const Fd& folder, const char* name) {
+  return std::make_unique_for_overwrite<removal::TreeRemover>()->remove(folder.get(), name);
+}
 
 }  // namespace paddock::detail

@@ -25,18 +25,9 @@
 
 #include <paddock/core/text.hpp>
 #include <paddock/detail/core/ascii.hpp>
-
-// For functions that end in execve on a borrowed stack: a sanitizer would never see them return.
-#ifdef __clang__
-#define PADDOCK_UNINSTRUMENTED __attribute__((disable_sanitizer_instrumentation))
-#else
-#define PADDOCK_UNINSTRUMENTED __attribute__((no_sanitize("address", "thread")))
-#endif
+#include <paddock/detail/platform/clone.hpp>
 
 namespace paddock::detail {
-
-// This is clone(2) under its other name, since ThreadSanitizer mistakes a call of `clone` for a fork.
-extern "C" int paddock_clone(int (*)(void*), void*, int, void*, ...) __asm__("__clone");
 
 /// A handler must not run in a child that shares this process's memory.
 class SignalsBlocked {
@@ -345,5 +336,3 @@ PADDOCK_INLINE Child run_in_child(const std::function<void()>& action, int clone
 }
 
 }  // namespace paddock::detail
-
-#undef PADDOCK_UNINSTRUMENTED

@@ -12,7 +12,7 @@ namespace paddock {
 PADDOCK_INLINE Isolated::Isolated() : Isolated(IsolatedOptions{}) {}
 
 PADDOCK_INLINE Isolated::Isolated(IsolatedOptions options)
-    : options_(std::move(options)), folders_(options_.folder, name) {}
+    : options_(std::move(options)), folders_(options_.folder, name, options_.deletes_in_background) {}
 
 PADDOCK_DEFINE_VALUE(Isolated);
 

@@ -12,11 +12,15 @@
 
 namespace paddock::detail {
 
+/// When a sandbox's files are deleted. `in_background` renames its folder, and leaves a large one to another process.
+enum class SandboxDeletion : std::uint8_t { at_once, in_background };
+
 /// One sandbox's folder on this machine, locked for as long as the object lives. Destroying it removes the
 /// sandbox's cgroups and placeholders, and deletes the folder unless it is kept.
 class SandboxFolder {
  public:
-  PADDOCK_INLINE SandboxFolder(std::filesystem::path path, std::string id, Fd locked, bool kept);
+  PADDOCK_INLINE SandboxFolder(std::filesystem::path path, std::string id, Fd locked, bool kept,
+                               SandboxDeletion deletion);
   SandboxFolder(SandboxFolder&&) noexcept = default;
   SandboxFolder& operator=(SandboxFolder&&) = delete;
   PADDOCK_INLINE ~SandboxFolder();
@@ -41,17 +45,20 @@ class SandboxFolder {
   std::string id_;
   Fd locked_;
   bool kept_;
+  SandboxDeletion deletion_;
 };
 
 /// The folder that holds a backend's sandboxes. Thread-safe. Failures are SandboxUnavailableErrors.
 class SandboxFolders {
  public:
   /// An empty `base` means this user's own folder under TMPDIR. It touches no file yet.
-  PADDOCK_INLINE SandboxFolders(const std::filesystem::path& base, std::string_view backend);
+  PADDOCK_INLINE SandboxFolders(const std::filesystem::path& base, std::string_view backend,
+                                bool deletes_in_background = false);
 
   [[nodiscard]] const std::filesystem::path& base() const { return base_; }
 
-  /// Deletes what dead processes left behind and did not keep. Returns how many sandboxes that was.
+  /// Deletes what dead processes left behind and did not keep, and returns how many sandboxes that was. It also
+  /// finishes every deletion that was left to the background.
   PADDOCK_INLINE std::size_t sweep() const;
 
   /// Creates a sandbox's folder. It sweeps first, at most once a minute.
@@ -62,10 +69,12 @@ class SandboxFolders {
 
  private:
   [[nodiscard]] PADDOCK_INLINE std::filesystem::path open_base() const;
+  PADDOCK_INLINE std::size_t sweep_dead(SandboxDeletion deletion) const;  // NOLINT(*-use-nodiscard)
 
   std::filesystem::path base_;
   bool is_default_;
   std::string prefix_;
+  SandboxDeletion deletion_;
   std::shared_ptr<std::atomic<std::int64_t>> next_sweep_;
 };
 
