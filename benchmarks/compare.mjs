@@ -1,112 +1,73 @@
-// Runs workloads on paddock, on the JS Agents SDK and on the operating system alone, in turn, and prints a table.
-// Usage: node benchmarks/compare.mjs PEER_KIT [WORKLOAD...]
-//
-// PEER_KIT is a folder with bench.mjs and model-server.mjs, after `npm install`. Without a WORKLOAD it runs them all,
-// and rewrites the table and the chart of docs/performance.md. A workload that only paddock has, such as `soak`, prints
-// its own line. The workload `clients` prints a table of a turn's CPU on each of paddock's model clients.
-import { execFileSync, spawn } from 'node:child_process';
-import { once } from 'node:events';
-import { readFileSync, writeFileSync } from 'node:fs';
-import { join } from 'node:path';
+// Measures paddock beside its peers, and writes the tables and the chart of docs/performance.md, which gives the method.
+import { join, resolve } from 'node:path';
+import { parseArgs } from 'node:util';
 
-import { chart } from './chart.mjs';
+import { paddockBench } from './programs.mjs';
+import { bounds, clients, growth } from './sections/library.mjs';
+import { projects } from './sections/projects.mjs';
+import { sdk, workloads } from './sections/sdk.mjs';
 
-const each = { wall_ms_each: 'Wall, ms' };
-const wall = { wall_ms: 'Wall, ms' };
-const turn = { cpu_ms_per_turn: 'CPU, ms' };
-const memory = { peak_rss_mib: 'Peak memory, MiB' };
+const sections = { projects, sdk, clients, bounds, growth };
 
-// A workload on which the SDK takes more than some seconds runs once.
-const workloads = {
-  cold: { what: 'From starting a process to its first answer', figures: wall },
-  dispatch: { what: 'A turn with one tool call and an in-process model', figures: { cpu_us_per_call: 'CPU, µs' } },
-  'turns-20': { what: 'A turn over HTTP, in a run of 20 with 1 kB results', figures: turn },
-  'turns-20-stream': { what: 'The same, streamed', figures: turn },
-  'turns-200': { what: 'A turn in a run of 200', figures: turn },
-  'turns-1000': { what: 'A turn in a run of 1,000', figures: turn, once: true },
-  'concurrent-100': { what: '100 runs at once, each of five 200 ms replies', figures: { ...wall, ...memory } },
-  'concurrent-1000': { what: '1,000 of them', figures: { ...wall, ...memory } },
-  hello: { what: 'A whole run that writes a Python script and runs it', figures: each },
-  sandbox: { what: 'Create a sandbox, run a command, close', figures: each, floor: 'bwrap', once: true },
-  exec: { what: '`sh -c true` in a live sandbox', figures: each, floor: 'spawn' },
-  'exec-login': { what: 'The same in a login shell', figures: each },
-  'read-file': { what: 'Read 1 kB from a sandbox', figures: each },
-  materialise: { what: 'A sandbox from a folder of 10,000 files, 100 MB', figures: wall, floor: 'cp' },
-  snapshot: { what: "Its first snapshot; paddock's is synced to disk", figures: wall, floor: 'tar-create', once: true },
-  'snapshot-again': { what: 'Another, after one byte has changed', figures: { ...wall, new_bytes: 'New bytes' }, once: true },
-  restore: { what: 'A new sandbox from the snapshot', figures: wall, floor: 'tar-extract', once: true },
-};
+const usage = `Usage: node benchmarks/compare.mjs [OPTION...] [SECTION | WORKLOAD]...
 
-const [kit, ...chosen] = process.argv.slice(2);
-if (!kit) throw new Error('usage: node benchmarks/compare.mjs PEER_KIT [WORKLOAD...]');
-const root = join(import.meta.dirname, '..');
-const bench = process.env.PADDOCK_BENCH ?? join(root, 'build/bin/paddock_bench');
+The sections are ${Object.keys(sections).join(', ')}. By default they all run. Each rewrites its part of
+docs/performance.md. A WORKLOAD, of those that paddock_bench lists, only prints its figures.
 
-/** Starts a server that ends with this process, and gives the port that it prints. */
-async function serve(...words) {
-  const server = spawn(process.execPath, words, { stdio: ['ignore', 'pipe', 'inherit'] });
-  process.on('exit', () => server.kill());
-  const [port] = await once(server.stdout, 'data');
-  return String(parseInt(port));
+  --build DIR      The build folder, where the peers are installed too. By default, build.
+  --rounds N       Each figure is the median of N rounds. By default, 3.
+  --print-only     Leaves the page as it is.
+
+For projects:
+  --user NAME      The ordinary user who runs the programs. Root must give one, unless sudo does.
+  --files N        Only projects of N files, a multiple of 100. Repeatable. It implies --print-only.
+  --without-codex  Leaves out Codex CLI. It implies --print-only.
+  --forks N        The most live forks. By default, 200. With 0, forks are not measured.`;
+
+function wholeNumber(option, text, least, step = 1) {
+  if (/^\d+$/.test(text) && text >= least && text % step === 0) return Number(text);
+  throw new Error(`--${option} must be a ${step === 1 ? 'whole number' : `multiple of ${step}`}, at least ${least}, not "${text}"`);
 }
 
-const run = (program, words, env) => JSON.parse(execFileSync(program, words, { env, stdio: ['ignore', 'pipe', 'inherit'] }));
-const vendors = `http://127.0.0.1:${await serve(join(import.meta.dirname, 'vendor-server.mjs'))}`;
-const ours = (name, port) =>
-  run(bench, [name], { ...process.env, OPENAI_BASE_URL: `http://127.0.0.1:${port}/v1`, OPENAI_API_KEY: 'unused',
-                       ANTHROPIC_BASE_URL: vendors, GOOGLE_GEMINI_BASE_URL: vendors });
-const median = (lines, key) => lines.map((line) => line[key]).sort((a, b) => a - b)[lines.length >> 1];
-const show = (value) => Number(value.toPrecision(3)).toLocaleString('en', { maximumFractionDigits: 6 });
-
-function compare(name, port) {
-  const { what, figures, floor, once: slow } = workloads[name];
-  const lines = { paddock: [], sdk: [], floor: [] };
-  for (let round = 0; round < 3; round++) {
-    lines.paddock.push(ours(name, port));
-    if (floor) lines.floor.push(ours(`floor-${floor}`, port));
-    if (round === 0 || !slow) lines.sdk.push(run(process.execPath, [join(kit, 'bench.mjs'), name]));
-  }
-  return Object.entries(figures).map(([key, figure], index) => {
-    const [paddock, sdk] = [median(lines.paddock, key), median(lines.sdk, key)];
-    const lead = index === 0;
-    const cells = [lead ? `\`${name}\`` : '', lead ? what : '', figure, show(paddock), show(sdk) + (slow ? '*' : ''),
-                   show(sdk / paddock), floor && lead ? `${show(median(lines.floor, key))} (\`${floor}\`)` : ''];
-    return { name, lead, ratio: sdk / paddock, label: show(sdk / paddock), text: `| ${cells.join(' | ')} |` };
+async function main() {
+  const { values, positionals } = parseArgs({
+    allowPositionals: true,
+    options: {
+      'build': { type: 'string', default: join(import.meta.dirname, '../build') },
+      'rounds': { type: 'string', default: '3' },
+      'print-only': { type: 'boolean' },
+      'user': { type: 'string' },
+      'files': { type: 'string', multiple: true },
+      'without-codex': { type: 'boolean' },
+      'forks': { type: 'string', default: '200' },
+      'help': { type: 'boolean', short: 'h' },
+    },
   });
-}
+  if (values.help) return console.log(usage);
+  const sizes = values.files?.map((text) => wholeNumber('files', text, 100, 100)) ?? [100, 10_000, 100_000];
+  const options = {
+    build: resolve(values.build),
+    rounds: wholeNumber('rounds', values.rounds, 1),
+    write: !values['print-only'] && !values.files && !values['without-codex'],
+    user: values.user,
+    sizes: [...new Set(sizes)].sort((a, b) => a - b),
+    withCodex: !values['without-codex'],
+    forks: wholeNumber('forks', values.forks, 0),
+  };
 
-function compareClients(port) {
-  console.log('| Workload | Responses, ms | Anthropic, ms | Ratio | Gemini, ms | Ratio |\n|---|---|---|---|---|---|');
-  for (const name of ['turns-20', 'turns-1000']) {
-    const names = [name, `${name}-anthropic`, `${name}-gemini`];
-    const rounds = Array.from({ length: 5 }, () => names.map((one) => ours(one, port)));
-    const [responses, ...others] = names.map((_, i) => median(rounds.map((round) => round[i]), 'cpu_ms_per_turn'));
-    const figures = [responses, ...others.flatMap((other) => [other, other / responses])];
-    console.log(`| \`${name}\` | ${figures.map(show).join(' | ')} |`);
+  const names = positionals.length > 0 ? positionals : Object.keys(sections);
+  const shared = names.filter((name) => Object.hasOwn(workloads, name));
+  if (shared.length > 0) await sdk({ ...options, write: false }, shared);
+  for (const name of names.filter((one) => !shared.includes(one))) {
+    if (Object.hasOwn(sections, name)) await sections[name](options);
+    else console.log(JSON.stringify(await paddockBench(name, options)));
   }
 }
 
-const port = await serve(join(kit, 'model-server.mjs'));
-const head = '| Workload | What it is | Figure | paddock | JS SDK | Ratio | Floor |\n|---|---|---|---|---|---|---|';
-const rows = [];
-for (const name of chosen.length > 0 ? chosen : Object.keys(workloads)) {
-  if (name === 'clients') {
-    compareClients(port);
-    continue;
-  }
-  if (!Object.hasOwn(workloads, name)) {
-    const relay = name.startsWith('soak') && (await serve(join(import.meta.dirname, 'faulty-relay.mjs'), port));
-    console.log(JSON.stringify(ours(name, relay || port)));
-    continue;
-  }
-  if (rows.length === 0) console.log(head);
-  for (const row of compare(name, port)) console.log(rows[rows.push(row) - 1].text);
+try {
+  await main();
+} catch (error) {
+  console.error(`compare.mjs: ${error.message}`);
+  process.exitCode = 1;
 }
-
-if (chosen.length === 0) {
-  const page = join(root, 'docs/performance.md');
-  const table = `${[head, ...rows.map((row) => row.text)].join('\n')}\n`;
-  writeFileSync(page, readFileSync(page, 'utf8').replace(/^\| Workload \| What it is \| Figure .*\n(\|.*\n)+/m, () => table));
-  writeFileSync(join(root, 'docs/images/performance.svg'), chart(rows.filter((row) => row.lead)));
-}
-process.exit(0);
+process.exit(); // This ends the servers.

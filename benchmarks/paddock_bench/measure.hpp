@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <filesystem>
 #include <functional>
 #include <map>
@@ -20,6 +21,14 @@ Workloads run_workloads();
 Workloads sandbox_workloads();
 Workloads tree_workloads();
 Workloads soak_workloads();
+
+/// Forks a sandbox that holds `project`, or else the test tree, until `most` forks are live or each is plainly a copy.
+Figures forks(int most, std::filesystem::path project);
+
+namespace trees {
+/// Writes the test tree, which has 100 files of 10,000 bytes in each folder.
+void write_tree(std::uint64_t folders, const std::filesystem::path& root);
+}  // namespace trees
 
 /// The scripted server at OPENAI_BASE_URL.
 pd::OpenAI served_model();
