@@ -2,7 +2,6 @@
 
 #include <array>
 #include <cstdint>
-#include <cstring>
 #include <map>
 #include <memory>
 #include <mutex>
@@ -19,6 +18,7 @@
 #include <paddock/core/stop.hpp>
 #include <paddock/detail/io/crypto.hpp>
 #include <paddock/detail/io/protobuf.hpp>
+#include <paddock/detail/store/object_index.hpp>
 #include <paddock/detail/store/progress.hpp>
 #include <paddock/detail/store/record_format.hpp>
 #include <paddock/detail/store/tree.hpp>
@@ -28,14 +28,6 @@
 
 namespace paddock::detail {
 
-struct DigestHash {
-  std::size_t operator()(const Digest& digest) const noexcept {
-    std::size_t hash = 0;
-    std::memcpy(&hash, digest.bytes.data(), sizeof hash);
-    return hash;
-  }
-};
-
 using DigestSet = std::unordered_set<Digest, DigestHash>;
 
 namespace pack {
@@ -44,6 +36,7 @@ inline constexpr std::string_view prefix = "pack-";
 inline constexpr std::string_view index_magic = "PDKPACK";
 inline constexpr std::string_view catalogue_magic = "PDKCATL";
 inline constexpr std::size_t target_bytes = 8 * limits::mib;
+inline constexpr std::size_t small_bytes = target_bytes / 8;
 inline constexpr std::size_t largest_index_bytes = 256 * limits::mib;
 inline constexpr std::size_t length_bytes = 4;
 inline constexpr std::size_t row_bytes = digest_bytes + length_bytes;
@@ -99,7 +92,7 @@ class ObjectStore {
   /// it stores a catalogue of the indexes so that the next reload is faster.
   void reload(bool may_write = false) {
     const std::lock_guard lock(mutex_);
-    locations_.clear();
+    copies_ = {};
     packs_.clear();
     damage_marks_.clear();
     last_error_.clear();
@@ -109,8 +102,7 @@ class ObjectStore {
   /// Whether a known pack holds a copy of the object that is not marked as damaged. It reads nothing.
   [[nodiscard]] bool has(const Digest& digest) const {
     const std::shared_lock lock(mutex_);
-    const auto [first, end] = locations_.equal_range(digest);
-    return std::any_of(first, end, [&](const auto& copy) { return !is_marked(copy.second); });
+    return copies_.find(digest, [&](const Copy& copy) { return !is_marked(copy); }) != nullptr;
   }
 
   /// Returns the object after checking it against its digest. Throws DamagedStoreError. Damage is noted in the store,
@@ -167,11 +159,7 @@ class ObjectStore {
  private:
   friend class ObjectWriter;
 
-  struct Location {
-    const std::string* pack = nullptr;  // a key of `packs_`
-    std::uint32_t offset = 0;
-    std::uint32_t size = 0;
-  };
+  using Copy = ObjectIndex::Copy;
 
   [[nodiscard]] std::string read_index(const SnapshotStore::Blob& pack) const {
     const auto read_back = [&](std::uint64_t from_end, std::uint64_t size) {
@@ -193,9 +181,9 @@ class ObjectStore {
   [[nodiscard]] std::optional<std::string> try_get(const Digest& digest) {
     for (;;) {
       std::shared_lock reading(mutex_);
-      const auto found = locations_.find(digest);
-      if (found == locations_.end()) return std::nullopt;
-      const Location location = found->second;
+      const Copy* found = copies_.find(digest, [](const Copy&) { return true; });
+      if (found == nullptr) return std::nullopt;
+      const Copy location = *found;
       const std::string name = *location.pack;
       reading.unlock();
 
@@ -207,9 +195,7 @@ class ObjectStore {
       // Forgetting this copy lets another be tried, and makes the next snapshot store a good one.
       std::unique_lock writing(mutex_);
       last_error_ = name + (exists ? " is cut short or altered" : " is missing");
-      for (auto [copy, end] = locations_.equal_range(digest); copy != end;) {
-        copy = *copy->second.pack == name ? locations_.erase(copy) : std::next(copy);
-      }
+      copies_.erase(digest, name);
       const std::string mark = concat({name, pack::damage_infix, std::to_string(location.offset)});
       if (!exists || !damage_marks_.insert(mark).second) continue;
       writing.unlock();
@@ -227,7 +213,7 @@ class ObjectStore {
     {
       const std::lock_guard lock(mutex_);
       const std::set<std::string_view> removed(names.begin(), names.end());
-      std::erase_if(locations_, [&](const auto& copy) { return removed.contains(*copy.second.pack); });
+      copies_.erase_if([&](const Copy& copy) { return removed.contains(*copy.pack); });
       for (const auto& name : names) packs_.erase(name);
       for (const auto& mark : damage_marks_) {
         if (!packs_.contains(mark.substr(0, mark.find(pack::damage_infix)))) marks.push_back(mark);
@@ -256,7 +242,7 @@ class ObjectStore {
 
   // The caller of these four functions must hold `mutex_`.
 
-  [[nodiscard]] bool is_marked(const Location& location) const {
+  [[nodiscard]] bool is_marked(const Copy& location) const {
     return !damage_marks_.empty() &&
            damage_marks_.contains(concat({*location.pack, pack::damage_infix, std::to_string(location.offset)}));
   }
@@ -269,9 +255,9 @@ class ObjectStore {
   void add_pack(const SnapshotStore::Blob& pack, std::string_view index) {
     const std::string* name = &packs_.insert_or_assign(pack.name, pack.size).first->first;
     for (std::uint32_t offset = 0; index.size() >= pack::row_bytes; index.remove_prefix(pack::row_bytes)) {
-      const Location location{name, offset, pack::length_at(index.substr(digest_bytes))};
-      if (location.size <= 2 * limits::stored_object_bytes) locations_.emplace(digest_at(index), location);
-      offset += location.size;
+      const Copy copy{digest_at(index), name, offset, pack::length_at(index.substr(digest_bytes))};
+      if (copy.size <= 2 * limits::stored_object_bytes) copies_.add(copy);
+      offset += copy.size;
     }
   }
 
@@ -299,7 +285,11 @@ class ObjectStore {
           record_format.unwrap(blobs_->get("catalogue", 0, limits::tree_listing_bytes).value_or(""), "the catalogue");
       for (const auto& row : protobuf::Reader(catalogue).messages(1)) catalogued.emplace(row.bytes(1), row);
     });
-    const auto is_uncatalogued = [&](const auto& blob) { return !catalogued.contains(blob.name); };
+    // The indexes of a few large packs are quick to read, and a copy of them would be most of the catalogue.
+    const auto is_large = [](const auto& blob) { return blob.size >= pack::small_bytes; };
+    const bool lists_large = std::cmp_greater(std::ranges::count_if(packs, is_large), most_uncatalogued);
+    const auto belongs = [&](const auto& blob) { return lists_large || !is_large(blob); };
+    const auto is_uncatalogued = [&](const auto& blob) { return belongs(blob) && !catalogued.contains(blob.name); };
     const bool rewrites =
         may_write && std::cmp_greater(std::ranges::count_if(packs, is_uncatalogued), most_uncatalogued);
 
@@ -318,12 +308,17 @@ class ObjectStore {
     };
     parallel_for(packs.size(), load, std::clamp<std::size_t>(packs.size() / packs_per_thread, 1, 16));
 
+    std::size_t rows = 0;
+    for (const auto& index : indexes) rows += index ? index->size() / pack::row_bytes : 0;
+    copies_.reserve_more(rows);
     protobuf::Writer rewritten;
     for (std::size_t at = 0; at < packs.size(); ++at) {
       const auto& [name, size] = packs[at];
       const auto index = std::exchange(indexes[at], std::nullopt);
-      add_pack({name, index ? size : pack::unreadable}, index.value_or(""));
-      if (rewrites && index) rewritten.message(1, protobuf::Writer().bytes(1, name).varint(2, size).bytes(3, *index));
+      add_pack({name, index ? size : pack::unreadable}, index ? *index : std::string_view());
+      if (rewrites && index && belongs(packs[at])) {
+        rewritten.message(1, protobuf::Writer().bytes(1, name).varint(2, size).bytes(3, *index));
+      }
     }
     if (rewrites) ignoring_errors([&] { blobs_->put("catalogue", record_format.wrap(rewritten.str())); });
   }
@@ -334,7 +329,7 @@ class ObjectStore {
 
   mutable std::shared_mutex mutex_;
   std::map<std::string, std::uint64_t> packs_;
-  std::unordered_multimap<Digest, Location, DigestHash> locations_;
+  ObjectIndex copies_;                  // they point to the keys of `packs_`
   std::set<std::string> damage_marks_;  // the names of their blobs
   std::string last_error_;
 };
@@ -347,13 +342,13 @@ class ObjectWriter {
   [[nodiscard]] bool has(const Digest& digest) const {
     if (store_.has(digest)) return true;
     const std::lock_guard lock(mutex_);
-    return added_.contains(digest);
+    return pending_.contains(digest) || store_.has(digest);  // its pack may have been stored meanwhile
   }
 
   /// Does nothing if the store has the object.
   void add(const Digest& digest, std::string_view bytes) {
     if (store_.has(digest)) return;
-    if (const std::lock_guard lock(mutex_); !added_.insert(digest).second) return;
+    if (const std::lock_guard lock(mutex_); store_.has(digest) || !pending_.insert(digest).second) return;
     append(digest, bytes);
   }
 
@@ -365,6 +360,7 @@ class ObjectWriter {
   void flush() {
     std::unique_lock lock(mutex_);
     if (!index_.empty()) store_pack(lock);
+    spare_buffers_.clear();
   }
 
   [[nodiscard]] std::uint64_t stored_bytes() const { return stored_bytes_; }
@@ -393,6 +389,9 @@ class ObjectWriter {
     lock.unlock();
     std::string name = store_.put_pack(objects, index);
     lock.lock();
+    for (std::size_t at = 0; at < index.size(); at += pack::row_bytes) {
+      pending_.erase(digest_at(std::string_view(index).substr(at)));
+    }
     packs_.insert(std::move(name));
     stored_bytes_ += objects.size();
     objects.clear();
@@ -401,7 +400,7 @@ class ObjectWriter {
 
   ObjectStore& store_;
   mutable std::mutex mutex_;
-  DigestSet added_;
+  DigestSet pending_;  // the objects that the store does not have yet
   std::string objects_;
   std::string index_;
   std::vector<std::string> spare_buffers_;
@@ -418,15 +417,17 @@ inline void ObjectStore::keep_only(const DigestSet& live, const std::stop_token&
   std::map<std::string, Use> uses;
   {
     const std::shared_lock lock(mutex_);
-    for (const auto& [name, size] : packs_) uses[name].wasteful = size < pack::target_bytes / 8;
-    for (const auto& [digest, location] : locations_) {
-      Use& use = uses[*location.pack];
-      if (live.contains(digest)) {
-        use.live_by_offset.emplace(location.offset, digest);
-        use.live_bytes += location.size;
+    for (const auto& [name, size] : packs_) uses[name].wasteful = size < pack::small_bytes;
+    copies_.for_each([&](const Copy& copy) {
+      Use& use = uses[*copy.pack];
+      const bool is_live = live.contains(copy.digest);
+      if (is_live) {
+        use.live_by_offset.emplace(copy.offset, copy.digest);
+        use.live_bytes += copy.size;
       }
-      if (!live.contains(digest) || locations_.count(digest) > 1) use.wasteful = true;
-    }
+      const auto is_another = [&](const Copy& other) { return &other != &copy; };
+      if (!is_live || copies_.find(copy.digest, is_another) != nullptr) use.wasteful = true;
+    });
   }
 
   // To make progress on a full disk, first remove the packs that need no copying, and then each other pack as soon as
@@ -444,9 +445,10 @@ inline void ObjectStore::keep_only(const DigestSet& live, const std::stop_token&
   std::set<std::string> written;
   const auto copy_in_batches_of = [&](std::uint64_t batch_bytes) {
     ObjectWriter writer(*this);
+    DigestSet batch;
     const auto remove_obsolete = [&] {
       writer.flush();
-      copied.merge(std::exchange(writer.added_, {}));
+      copied.merge(std::exchange(batch, {}));
       written.merge(writer.packs_);
       done.insert(obsolete.begin(), obsolete.end());
       std::erase_if(obsolete,
@@ -459,7 +461,7 @@ inline void ObjectStore::keep_only(const DigestSet& live, const std::stop_token&
         if (done.contains(name)) continue;
         throw_if_stopped(stop);
         for (const auto& [offset, digest] : uses.at(name).live_by_offset) {
-          if (!copied.contains(digest) && writer.added_.insert(digest).second) writer.append(digest, get(digest));
+          if (!copied.contains(digest) && batch.insert(digest).second) writer.append(digest, get(digest));
         }
         obsolete.push_back(name);
         if (writer.stored_bytes() >= batch_bytes) remove_obsolete();

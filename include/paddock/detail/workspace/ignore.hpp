@@ -13,7 +13,7 @@
 #include <paddock/detail/core/ascii.hpp>
 #include <paddock/detail/core/lines.hpp>
 #include <paddock/detail/platform/patterns.hpp>
-#include <paddock/detail/store/tree.hpp>
+#include <paddock/detail/store/partial_tree.hpp>
 #include <paddock/detail/workspace/git/git_index.hpp>
 #include <paddock/sandbox/path.hpp>
 
@@ -82,14 +82,41 @@ inline bool globs_match(const std::vector<std::string>& globs, const std::vector
   return glob == globs.size();
 }
 
-/// Returns the paths in a git index of version 2, 3 or 4 whose object ids are `id_bytes` long. The result is empty if
-/// the index is not valid.
-inline std::set<std::string, std::less<>> git_index_paths(std::string_view index, std::size_t id_bytes) {
-  std::set<std::string, std::less<>> paths;
-  const auto add = [&](const std::string& path, std::string_view) { paths.insert(paths.end(), path); };
-  if (!for_each_index_entry(index, id_bytes, add)) paths.clear();
-  return paths;
-}
+/// The paths in some git indexes. They lie end to end, since an index may have very many and few are looked up.
+class IndexedPaths {
+ public:
+  /// Adds nothing unless `index` is a git index of version 2, 3 or 4.
+  void add(std::string_view index) {
+    const std::size_t known = paths_.size();
+    const auto add_path = [&](const std::string& path, std::string_view) {
+      paths_.push_back({text_.size(), path.size()});
+      text_ += path;
+    };
+    for (const std::size_t id_bytes : {20U, 32U}) {
+      if (for_each_index_entry(index, id_bytes, add_path)) break;
+      paths_.resize(known);
+    }
+    const auto text = [this](Place place) { return text_at(place); };
+    if (!std::ranges::is_sorted(paths_, {}, text)) std::ranges::sort(paths_, {}, text);
+  }
+
+  [[nodiscard]] bool contains(std::string_view path) const {
+    return std::ranges::binary_search(paths_, path, {}, [this](Place place) { return text_at(place); });
+  }
+
+ private:
+  struct Place {
+    std::size_t offset = 0;
+    std::size_t size = 0;
+  };
+
+  [[nodiscard]] std::string_view text_at(Place place) const {
+    return std::string_view(text_).substr(place.offset, place.size);
+  }
+
+  std::string text_;
+  std::vector<Place> paths_;  // sorted by their text
+};
 
 /// Rewrites a .gitignore pattern of a parent folder as the equivalent patterns for its subfolder `folder`. The pattern
 /// must not start with `!`.
@@ -170,7 +197,7 @@ class IgnoreFile {
 /// Decides what git would ignore in a tree. The ignore files and indexes are read from the tree on demand.
 class GitIgnores {
  public:
-  GitIgnores(const Tree& tree, const Contents& contents) : tree_(tree), contents_(contents) {}
+  GitIgnores(TreeView tree, const Contents& contents) : tree_(tree), contents_(contents) {}
 
   /// Whether the entry is a file that this class may read.
   [[nodiscard]] static bool reads(const TreeEntry& entry) {
@@ -202,16 +229,11 @@ class GitIgnores {
     const auto [paths, is_new] = indexes_.try_emplace(std::string(folder));
     if (is_new) {
       const std::string git_folder = git_folder_of(folder);
-      const auto add = [&](std::string_view name) {
-        const std::string index = text_of(git_folder, name);
-        auto listed = git_index_paths(index, 20);
-        paths->second.merge(listed.empty() ? git_index_paths(index, 32) : std::move(listed));
-      };
-      add("index");
+      paths->second.add(text_of(git_folder, "index"));
       // A split index keeps most of its paths in one of these.
-      const std::string shared = join_path(git_folder, "sharedindex.");
-      auto next = std::ranges::lower_bound(tree_, shared, PathOrder{}, &TreeEntry::path);
-      for (; next != tree_.end() && next->path.starts_with(shared); ++next) add(relative_path(next->path, git_folder));
+      for (const std::string& name : tree_.names_in(git_folder)) {
+        if (name.starts_with("sharedindex.")) paths->second.add(text_of(git_folder, name));
+      }
     }
     return paths->second.contains(relative_path(path, folder));
   }
@@ -221,7 +243,7 @@ class GitIgnores {
 
  private:
   [[nodiscard]] std::string text_of(std::string_view folder, std::string_view name) const {
-    const TreeEntry* file = find_entry(tree_, join_path(folder, name));
+    const TreeEntry* file = tree_.find(join_path(folder, name));
     return file != nullptr && reads(*file) ? read_entry(*file, contents_) : "";
   }
 
@@ -235,7 +257,7 @@ class GitIgnores {
   }
 
   [[nodiscard]] bool is_repository(std::string_view folder) const {
-    return find_entry(tree_, join_path(folder, ".git")) != nullptr;
+    return tree_.find(join_path(folder, ".git")) != nullptr;
   }
 
   [[nodiscard]] bool matches(std::string_view path, bool is_folder) {
@@ -254,11 +276,11 @@ class GitIgnores {
     return is_folder && base_name(path) == "__pycache__";
   }
 
-  const Tree& tree_;
+  TreeView tree_;
   const Contents& contents_;
   std::map<std::string, IgnoreFile, std::less<>> files_;
   std::map<std::string, bool, std::less<>> folders_;
-  std::map<std::string, std::set<std::string, std::less<>>, std::less<>> indexes_;
+  std::map<std::string, IndexedPaths, std::less<>> indexes_;
 };
 
 }  // namespace paddock::detail

@@ -10,26 +10,24 @@
 
 namespace paddock::detail {
 
+/// Returns the paths that were omitted on purpose. For a snapshot that records no gaps, this includes unreadable paths.
+inline Subtrees left_out_of(const SnapshotRecord& record) {
+  std::set<std::string_view> gaps;
+  for (const Gap& gap : record.gaps) {
+    if (gap.kind == Gap::Kind::whole) gaps.insert(gap.path);
+  }
+  Subtrees paths;
+  for (const std::string& path : record.absent) {
+    if (!gaps.contains(path)) paths.add(path);
+  }
+  return paths;
+}
+
 struct LoadedSnapshot {
   SnapshotRecord record;
   Tree tree;
 
-  /// Returns the paths that were omitted on purpose. For a snapshot that records no gaps, this includes unreadable
-  /// paths.
-  [[nodiscard]] Subtrees left_out() const {
-    std::set<std::string_view> gaps;
-    for (const Gap& gap : record.gaps) {
-      if (gap.kind == Gap::Kind::whole) gaps.insert(gap.path);
-    }
-    Subtrees paths;
-    for (const std::string& path : record.absent) {
-      if (!gaps.contains(path)) paths.add(path);
-    }
-    return paths;
-  }
-
-  /// Returns the paths that diffs against this snapshot must omit.
-  [[nodiscard]] Subtrees hidden() const { return left_out().add(record.reserved); }
+  [[nodiscard]] Subtrees left_out() const { return left_out_of(record); }
 };
 
 /// Stores the listings of a tree whose content `writer` has been given, and returns the record to save.
@@ -59,18 +57,20 @@ class SnapshotReader {
     return {std::move(record), std::move(tree)};
   }
 
+  /// Reads the pages that differ. The result reads others as it needs them, so it must not outlive this reader.
   [[nodiscard]] Comparison compare(std::string_view from, std::string_view to, ChangeFilter filter) const {
-    LoadedSnapshot before = load(from);
-    LoadedSnapshot after = load(to);
-    filter.gaps_before = before.record.gaps;
-    filter.gaps_after = after.record.gaps;
-    for (const auto& path : after.left_out()) {
-      if (find_entry(before.tree, path) == nullptr || filter.hidden.hold(path)) continue;
-      filter.unstored.add(path);
+    const SnapshotRecord before = repository_.load(from);
+    const SnapshotRecord after = repository_.load(to);
+    auto trees = load_differences(before.root, after.root, contents);
+    filter.gaps_before = before.gaps;
+    filter.gaps_after = after.gaps;
+    for (const auto& path : left_out_of(after)) {
+      if (!filter.hidden.hold(path) && TreeView(trees.first).find(path) != nullptr) filter.unstored.add(path);
     }
-    filter.hidden.add(before.hidden()).add(after.hidden());
-    filter.withheld = after.record.withheld;
-    return {std::move(before.tree), std::move(after.tree), contents, std::move(filter)};
+    for (const SnapshotRecord* record : {&before, &after})
+      filter.hidden.add(left_out_of(*record)).add(record->reserved);
+    filter.withheld = after.withheld;
+    return {std::move(trees), contents, std::move(filter)};
   }
 
   Contents contents;

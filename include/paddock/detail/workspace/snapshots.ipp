@@ -10,6 +10,7 @@
 #include <paddock/detail/workspace/credentials/stubs.hpp>
 #include <paddock/detail/workspace/git/git_refs.hpp>
 #include <paddock/detail/workspace/git/mounted_git.hpp>
+#include <paddock/detail/workspace/git/stored_git_folders.hpp>
 #include <paddock/detail/workspace/host_folder.hpp>
 #include <paddock/detail/workspace/merge/git_patch.hpp>
 #include <paddock/detail/workspace/merge/write_back.hpp>
@@ -262,9 +263,10 @@ PADDOCK_INLINE ChangeSummary Snapshots::summarize(std::string_view from, std::st
   const ManifestSpec checked = manifest.checked();
   const detail::SnapshotReader reader(*repository_, options.stop);
   const detail::Comparison comparison = reader.compare(from, to, detail::filter_for(options, checked));
-  ChangeSummary summary = detail::deliver_commits(
-      detail::WorkspaceFiles::stored(comparison.after(), reader.contents), comparison.before(), checked,
-      {detail::branch_group(options.name, to), true, comparison.folder(), {}, options.stop});
+  const detail::StoredGitFolders git_folders(comparison, checked);
+  ChangeSummary summary =
+      detail::deliver_commits(git_folders.files(), comparison.in_before(), checked,
+                              {detail::branch_group(options.name, to), true, comparison.folder(), {}, options.stop});
   summary.changes = detail::with_reverted_changes(comparison, options.record);
   summary.credentials = detail::find_credentials(comparison, checked, options.stop);
   summary.left_out.insert(summary.left_out.begin(), comparison.left_out().begin(), comparison.left_out().end());
@@ -284,12 +286,12 @@ PADDOCK_INLINE ApplyReport Snapshots::apply(std::string_view from, std::string_v
     for (const auto& done : earlier.differences()) on_host.push_back(detail::applied_entry(done.path(), done.after));
   }
   const detail::Comparison comparison = reader.compare(from, to, filter);
-  const auto files = detail::WorkspaceFiles::stored(comparison.after(), reader.contents);
+  const detail::StoredGitFolders git_folders(comparison, checked);
   ApplyOptions named = options;
   named.name = detail::branch_group(options.name, to);
   const std::string id = repository_->id_of(repository_->load(to));
   const auto scratch = options.dry_run ? std::filesystem::path() : options.record;
-  return detail::WriteBack({comparison, files, {}, id, scratch}, checked, on_host, named).run();
+  return detail::WriteBack({comparison, git_folders.files(), {}, id, scratch}, checked, on_host, named).run();
 }
 
 PADDOCK_INLINE ApplyReport Snapshots::undo(std::string_view from, std::string_view to, const ManifestSpec& manifest,

@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <map>
+#include <memory>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -93,12 +94,7 @@ inline bool is_guide(std::string_view path, FileKind kind) {
 }
 
 /// Installed packages bring guides of their own, and not every project has a .gitignore file.
-inline bool is_in_package_folder(std::string_view path) {
-  for (auto name = pop_name(path); !name.empty(); name = pop_name(path)) {
-    if (name == "node_modules" || name == "site-packages") return true;
-  }
-  return false;
-}
+inline bool is_package_folder(std::string_view name) { return name == "node_modules" || name == "site-packages"; }
 
 class GuideFinder {
  public:
@@ -146,18 +142,25 @@ class GuideFinder {
     for (const auto& file : numbered) guides_.push_back({file.second, project, Guide::Priority::outer, depth++});
   }
 
-  /// The baseline already lists the workspace, so no walk is needed.
+  /// The baseline already lists the workspace. The walk stays out of folders whose guides do not count.
   void add_nested() {
     const LockedWorkspace locked(view_.root());
-    const Tree tree = locked.baseline();
     const Contents contents = locked.baseline_contents();
-    GitIgnores ignores(tree, contents);
-    for (const TreeEntry& entry : tree) {
-      if (!is_guide(entry.path, entry.kind) || is_in_git_folder(entry.path)) continue;
-      const std::string_view folder = parent_path(entry.path);
-      if (folder == "." || is_in_package_folder(folder) || !ignores.ignored_part(folder, true).empty()) continue;
-      add(entry.path, entry.kind, Guide::Priority::nested);
-    }
+    const PartialTree baseline{.source = std::make_unique<StoredTree>(locked.notes().baseline, contents)};
+    GitIgnores ignores(baseline, contents);
+    const auto is_ignored = [&](std::string_view folder) { return !ignores.ignored_part(folder, true).empty(); };
+    baseline.source->walk([&](std::string_view folder, const listing::PageEntry& entry) {
+      if (entry.is_folder()) {
+        if (is_package_folder(entry.name) || is_in_git_folder(entry.name)) return false;
+        // Trying the rules on every folder would cost more than it saves, and large ignored folders lie near the top.
+        return std::ranges::count(folder, '/') > 1 || !is_ignored(join_path(folder, entry.name));
+      }
+      const bool may_be_guide = entry.name.size() == guide_name.size() && folder != ".";
+      if (may_be_guide && is_guide(entry.name, entry.kind) && !is_ignored(folder)) {
+        add(join_path(folder, entry.name), entry.kind, Guide::Priority::nested);
+      }
+      return false;
+    });
   }
 
   const WorkspaceView& view_;

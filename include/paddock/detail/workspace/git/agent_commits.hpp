@@ -1,6 +1,7 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
 #include <filesystem>
 #include <functional>
 #include <span>
@@ -8,7 +9,7 @@
 #include <string>
 #include <vector>
 
-#include <paddock/detail/store/tree.hpp>
+#include <paddock/detail/store/partial_tree.hpp>
 #include <paddock/detail/workspace/credentials/credential_finder.hpp>
 #include <paddock/detail/workspace/git/host_branches.hpp>
 #include <paddock/detail/workspace/git/host_repository.hpp>
@@ -26,6 +27,8 @@ struct WorkspaceFiles {
 
   const Tree& tree;
   std::function<void(std::span<const TreeEntry* const>, const Reader&)> read;
+  /// Returns what lies beneath a folder. If this is set, `tree` need have only the git folders and their refs.
+  std::function<Tree(const std::string&)> list{};
 
   static WorkspaceFiles stored(const Tree& tree, const Contents& contents) {
     return {tree, [&contents](std::span<const TreeEntry* const> files, const Reader& reader) {
@@ -44,6 +47,10 @@ struct WorkspaceFiles {
             }};
   }
 };
+
+/// The files of a git folder that list many refs, or that say what it began with.
+inline constexpr std::array<std::string_view, 5> git_ref_lists{"packed-refs", "logs/refs/stash", git_start_file,
+                                                               git_history_file, git_state_file};
 
 struct DeliveryOptions {
   std::string name{};  ///< Branches go under `paddock/NAME/`.
@@ -98,10 +105,10 @@ class SandboxRepository {
   }
 
   /// Whether its refs are stored just as they are in `tree`.
-  [[nodiscard]] bool has_refs_of(const Tree& tree) const {
+  [[nodiscard]] bool has_refs_of(TreeView tree) const {
     return std::ranges::all_of(texts_, [&](const auto& file) {
       const std::string path = join_path(path_, file.first);
-      return same_content(find_entry(tree, path), find_entry(files_.tree, path));
+      return same_content(tree.find(path), find_entry(files_.tree, path));
     });
   }
 
@@ -194,8 +201,7 @@ class SandboxRepository {
     std::vector<const TreeEntry*> wanted;
     for (const TreeEntry& entry : entries_) {
       const auto name = relative_path(entry.path, path_);
-      const bool is_list = name == "packed-refs" || name == "logs/refs/stash" || name == git_start_file ||
-                           name == git_history_file || name == git_state_file;
+      const bool is_list = std::ranges::count(git_ref_lists, name) != 0;
       const bool is_ref = is_head(name) || name.starts_with("refs/");
       if (entry.is_file() && (is_list || is_ref) &&
           entry.size <= (is_list ? limits::file_read_bytes : most_ref_bytes)) {
@@ -241,7 +247,8 @@ class SandboxRepository {
   void copy_objects(const CommitImport& commits) const {
     std::vector<const TreeEntry*> wanted;
     std::vector<std::filesystem::path> places;
-    for (const TreeEntry& entry : entries_) {
+    const Tree objects = files_.list ? files_.list(path_ + "/objects") : Tree();
+    for (const TreeEntry& entry : files_.list ? std::span(objects) : entries_) {
       auto place = entry.is_file() ? commits.place_for(relative_path(entry.path, path_)) : std::filesystem::path();
       if (place.empty()) continue;
       wanted.push_back(&entry);
@@ -296,7 +303,7 @@ inline std::vector<StaleGitFolder> stale_git_folders(const WorkspaceFiles& files
 /// Imports the new commits of each git folder into its host repository as branches. It fills in the whole summary
 /// except `changes`. Commits that cannot be imported are reported with a reason. A repository that is not in `before`
 /// was created by the agent.
-inline ChangeSummary deliver_commits(const WorkspaceFiles& files, const Tree& before, const ManifestSpec& manifest,
+inline ChangeSummary deliver_commits(const WorkspaceFiles& files, TreeView before, const ManifestSpec& manifest,
                                      const DeliveryOptions& options) {
   ChangeSummary summary;
   for (const TreeEntry& entry : files.tree) {
@@ -304,7 +311,7 @@ inline ChangeSummary deliver_commits(const WorkspaceFiles& files, const Tree& be
     if (!is_git_folder(entry) || !(is_within(project, options.folder) || is_within(options.folder, project))) continue;
     throw_if_stopped(options.stop);
     const SandboxRepository repository(files, entry);
-    if (repository.has_start() || find_entry(before, entry.path) != nullptr) {
+    if (repository.has_start() || before.find(entry.path) != nullptr) {
       if (repository.has_start() || !repository.has_refs_of(before)) repository.deliver(manifest, options, summary);
     } else if (!HostPlaces(manifest).is_mounted(entry.path)) {
       summary.left_out.push_back({entry.path, LeftOut::Reason::history, "it is a repository that the agent made"});

@@ -319,7 +319,7 @@ PADDOCK_INLINE void deliver_mounted_commits(const Session& session, std::string_
   const std::lock_guard lock(plan->mutex);
   const DeliveryOptions options{.name = std::string(name), .scratch = session.driver().identity().private_folder};
   const auto files = WorkspaceFiles::live(tree, session.driver());
-  for (const LeftOut& refused : deliver_commits(files, {}, session.manifest(), options).left_out) {
+  for (const LeftOut& refused : deliver_commits(files, Tree(), session.manifest(), options).left_out) {
     add_warning(session, concat({"in '", printable(refused.path), "', ", refused.explanation}));
   }
 }

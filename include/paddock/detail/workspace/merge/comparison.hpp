@@ -4,9 +4,10 @@
 #include <map>
 #include <ranges>
 #include <string>
+#include <utility>
 #include <vector>
 
-#include <paddock/detail/store/tree.hpp>
+#include <paddock/detail/store/partial_tree.hpp>
 #include <paddock/detail/workspace/credentials/credential_names.hpp>
 #include <paddock/detail/workspace/ignore.hpp>
 #include <paddock/detail/workspace/locked_workspace.hpp>
@@ -55,13 +56,18 @@ ChangeFilter filter_for(const Options& options, const ManifestSpec& manifest = {
 class Comparison {
  public:
   Comparison(Tree before, Tree after, Contents contents, ChangeFilter filter)
-      : before_(std::move(before)),
-        after_(std::move(after)),
+      : Comparison({PartialTree{std::move(before)}, PartialTree{std::move(after)}}, std::move(contents),
+                   std::move(filter)) {}
+
+  /// `trees` are whole, or come from `load_differences`.
+  Comparison(std::pair<PartialTree, PartialTree> trees, Contents contents, ChangeFilter filter)
+      : before_(std::move(trees.first)),
+        after_(std::move(trees.second)),
         contents_(std::move(contents)),
         filter_(std::move(filter)) {
     filter_.folder = normal_path(filter_.folder);
     const std::vector<LeftOut> uncompared = exclude_gaps();
-    zip_trees(before_, after_, [&](const TreeEntry* a, const TreeEntry* b) {
+    zip_trees(before_.entries, after_.entries, [&](const TreeEntry* a, const TreeEntry* b) {
       const Difference difference{a, b};
       const bool same = same_content(a, b) && (!a->is_file() || a->mode == b->mode);
       const std::string& path = difference.path();
@@ -84,8 +90,15 @@ class Comparison {
   Comparison(const Comparison&) = delete;
   Comparison& operator=(const Comparison&) = delete;
 
-  [[nodiscard]] const Tree& before() const { return before_; }
-  [[nodiscard]] const Tree& after() const { return after_; }
+  /// These have every entry that differs, and the folders above it. They may lack all others.
+  [[nodiscard]] const Tree& before() const { return before_.entries; }
+  [[nodiscard]] const Tree& after() const { return after_.entries; }
+
+  /// These find any entry.
+  [[nodiscard]] TreeView in_before() const { return before_; }
+  [[nodiscard]] TreeView in_after() const { return after_; }
+  [[nodiscard]] Difference at(std::string_view path) const { return {in_before().find(path), in_after().find(path)}; }
+
   [[nodiscard]] const Contents& contents() const { return contents_; }
   [[nodiscard]] const std::string& folder() const { return filter_.folder; }
 
@@ -101,8 +114,8 @@ class Comparison {
 
   /// Whether `path` is compared at all.
   [[nodiscard]] bool covers(std::string_view path) const {
-    const auto is_unknown = [&](const Subtrees& incomplete, const Tree& tree) {
-      return incomplete.hold(path) && find_entry(tree, path) == nullptr;
+    const auto is_unknown = [&](const Subtrees& incomplete, TreeView tree) {
+      return incomplete.hold(path) && tree.find(path) == nullptr;
     };
     return path != filter_.folder && is_within(path, filter_.folder) && !filter_.hidden.hold(path) &&
            !is_in_git_folder(path) && !is_unknown(incomplete_after_, after_) &&
@@ -113,7 +126,7 @@ class Comparison {
   [[nodiscard]] bool is_listed(const Difference& difference) const {
     const TreeEntry& entry = difference.entry();
     if (!entry.is_folder() || (difference.before != nullptr && difference.after != nullptr)) return true;
-    const Tree& tree = difference.after != nullptr ? after_ : before_;
+    const Tree& tree = difference.after != nullptr ? after() : before();
     const bool has_content = &entry != &tree.back() && is_within(std::next(&entry)->path, entry.path);
     return !has_content && !filter_.hidden.lie_in(entry.path);
   }
@@ -137,7 +150,7 @@ class Comparison {
     Subtrees unknown;
     const auto add_gap = [&](const Gap& gap, Subtrees& incomplete) {
       (gap.kind == Gap::Kind::whole ? unknown : incomplete).add(gap.path);
-      const bool matters = gap.kind != Gap::Kind::special || find_entry(before_, gap.path) != nullptr;
+      const bool matters = gap.kind != Gap::Kind::special || in_before().find(gap.path) != nullptr;
       if (matters && !filter_.hidden.hold(gap.path) && !is_in_git_folder(gap.path))
         reasons.emplace(gap.path, gap.reason);
     };
@@ -246,8 +259,8 @@ class Comparison {
     differences_.assign(kept.rbegin(), kept.rend());
   }
 
-  Tree before_;
-  Tree after_;
+  PartialTree before_;
+  PartialTree after_;
   Contents contents_;
   ChangeFilter filter_;
   Subtrees incomplete_before_;

@@ -194,7 +194,7 @@ class WriteBack {
     update_.write(plan_, contents_);
 
     ChangeSummary commits =
-        deliver_commits(source_.git_folders, comparison_.before(), manifest_,
+        deliver_commits(source_.git_folders, comparison_.in_before(), manifest_,
                         {options_.name, options_.dry_run, comparison_.folder(), source_.scratch, options_.stop});
     std::ranges::copy_if(commits.branches, std::back_inserter(log.operations.back().branches),
                          [&](const Branch& branch) { return is_resumed || !branch.already_there; });
@@ -209,7 +209,7 @@ class WriteBack {
     std::map<std::string, Difference, PathOrder> all;
     for (const auto& difference : comparison_.differences()) all.emplace(difference.path(), difference);
     for (const auto& [path, state] : update_.log.applied) {
-      const Difference difference{find_entry(comparison_.before(), path), find_entry(comparison_.after(), path)};
+      const Difference difference = comparison_.at(path);
       if (comparison_.covers(path) && same_content(difference.before, difference.after)) all.emplace(path, difference);
     }
     return all;
@@ -235,7 +235,7 @@ class WriteBack {
     const auto move = comparison_.moves().find(path);
     const std::string moved_to = move == comparison_.moves().end() ? "" : move->second;
     const auto place = place_of(path, difference.after);
-    if (!place || (!moved_to.empty() && !place_of(moved_to, find_entry(comparison_.after(), moved_to)))) {
+    if (!place || (!moved_to.empty() && !place_of(moved_to, comparison_.in_after().find(moved_to)))) {
       return note(update_.report.unplaced, path, difference);
     }
     const auto loses_credential = [&](const CredentialInFile& file) { return file.overwritten && file.path == path; };
@@ -263,10 +263,10 @@ inline std::vector<Change> with_reverted_changes(const Comparison& comparison, c
   std::vector<Change> changes = comparison.changes();
   const ApplyLog log(record, ApplyLog::Access::read, {});
   for (const auto& [path, applied] : log.applied) {
-    const TreeEntry* now = find_entry(comparison.after(), path);
+    const TreeEntry* now = comparison.in_after().find(path);
     const Difference difference{entry_of(applied), now};
     if (!log.mounted_snapshot.empty() || same_content(difference.before, now) || difference.entry().is_folder() ||
-        !comparison.covers(path) || !same_content(find_entry(comparison.before(), path), now)) {
+        !comparison.covers(path) || !same_content(comparison.in_before().find(path), now)) {
       continue;
     }
     changes.push_back(difference.change());
@@ -295,7 +295,7 @@ inline void log_mounted_changes(HostUpdate& update, const WriteBackSource& mount
 
 /// Later builds and tests often rewrite ignored files. Such files are left unchanged and are not conflicts.
 inline void keep_ignored_conflicts(MergePlan& plan, const Comparison& mounted) {
-  GitIgnores rules(mounted.before(), mounted.contents());
+  GitIgnores rules(mounted.in_before(), mounted.contents());
   std::erase_if(plan.conflicts, [&](const Conflict& conflict) {
     if (!rules.ignores(conflict.path)) return false;
     plan.kept.push_back({conflict.path, LeftOut::Reason::kept, conflict.reason});
