@@ -77,12 +77,13 @@ export function forksTable(samples, files) {
     [`${what}, ms`, (who) => get(`${who} ${name}`, key)],
     ['… over `cp -a`', (who) => get(`${who} ${name}`, key) / get('cp'), target],
   ];
+  const diskTarget = { text: 'under 2, with 200 forks', holds: (value) => value < 2 && get('root forks', 'forks') >= 200 };
   const rows = [
     ...timeRows('The first `Snapshots::fork`', 'forks', 'first_ms', under(0.05)),
     ...timeRows('A later one', 'forks', 'wall_ms', under(0.05)),
     ['Live forks', (who) => get(`${who} forks`, 'forks')],
     ['Their disk, MB', (who) => get(`${who} forks`, 'disk_bytes') / 1e6],
-    ["… over one copy's", (who) => get(`${who} forks`, 'disk_bytes') / get('project', 'block_bytes'), under(2)],
+    ["… over one copy's", (who) => get(`${who} forks`, 'disk_bytes') / get('project', 'block_bytes'), diskTarget],
     ['Peak memory with them all, MiB', (who) => get(`${who} forks`, 'peak_rss_mib')],
     ...timeRows('The first `paddock fork`', 'first fork', 'start_ms', under(0.05)),
     ...timeRows('A later one', 'later fork', 'start_ms', under(0.05)),
