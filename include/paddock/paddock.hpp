@@ -25,6 +25,7 @@
 #include <paddock/models/openai.hpp>
 #include <paddock/models/replay.hpp>
 #include <paddock/models/scripted.hpp>
+#include <paddock/run/fork.hpp>
 #include <paddock/run/runner.hpp>
 #include <paddock/run/store.hpp>
 #include <paddock/sandbox/project_references.hpp>

@@ -93,6 +93,7 @@
 #include <paddock/detail/workspace/host_folder.ipp>
 #include <paddock/detail/workspace/locked_workspace.ipp>
 #include <paddock/detail/workspace/merge/host_changes.ipp>
+#include <paddock/detail/workspace/merge/mounted_origin.ipp>
 #include <paddock/detail/workspace/project_references.ipp>
 #include <paddock/detail/workspace/snapshots.ipp>
 #include <paddock/detail/workspace/toolchains/toolchains.ipp>

@@ -23,6 +23,14 @@ enum class RunStatus : std::uint8_t { running, paused, completed, failed };
 /// Why a run failed.
 enum class Failure : std::uint8_t { none, error, cancelled, max_turns, budget, timeout, guardrail };
 
+/// Where a fork came from. That run may have been removed since.
+struct RunParent {
+  std::string run_id{};
+  int step = 0;
+
+  bool operator==(const RunParent&) const = default;
+};
+
 namespace detail {
 
 enum class Stage : std::uint8_t { proposed, awaiting_approval, rejected, approved, started, done };
@@ -108,6 +116,15 @@ struct OutsideState {
   bool operator==(const OutsideState&) const = default;
 };
 
+/// Where the run stood that was forked or rewound. It is kept until a sandbox has been opened at the chosen step.
+struct Restart {
+  std::string run{};
+  std::string first_snapshot{};
+  std::string snapshot{};
+  bool may_be_mounted = false;  ///< Whether that run worked in the user's folder, if its manifest mounts one.
+  bool crashed = false;
+};
+
 struct SandboxPosition {
   bool shared = false;  ///< Whether this is the outer run's sandbox. If so, that run holds the members below.
   std::string backend{};
@@ -122,6 +139,8 @@ struct SandboxPosition {
   std::optional<std::string> news{};      ///< A notice of a restart, which the model has not yet been given.
   /// Set if the run failed and its checkpoint is complete. The workspace is then kept only if it was edited since.
   std::optional<bool> spare{};
+  /// While it is set, `snapshot` is that of the chosen step, and `id` names only a workspace that is to be deleted.
+  std::optional<Restart> restart{};
 
   /// Whether the run is responsible for keeping, releasing or deleting the sandbox.
   [[nodiscard]] bool is_own() const { return !id.empty() && keeper != KeptFor::caller; }
@@ -194,7 +213,16 @@ struct Position {
   std::optional<std::string> cache_key{};  ///< It is stored, so that a copy of the run under another id keeps it.
   std::optional<std::vector<TokenLimit>> token_limits{};
   std::optional<MeasuredRequest> measured{};
+
+  std::optional<RunParent> parent{};
+  std::optional<int> rewinds{};
+  std::optional<std::string> family{};  ///< For a fork, the trace id of its first ancestor.
 };
+
+inline bool is_forked_or_rewound(const Position& at) { return at.parent || at.rewinds; }
+
+/// Returns what a run has in common with all its forks, and with theirs.
+inline const std::string& family_of(const Position& at) { return at.family ? *at.family : at.trace_id; }
 
 /// The description of the workspace for the agents that run as one user. It never changes, so that prompt caches stay
 /// valid.

@@ -35,6 +35,11 @@ struct RunNotFoundError : StoreError {
   using StoreError::StoreError;
 };
 
+/// The run has no step of that number, or has not finished it.
+struct StepNotFoundError : UserError {
+  using UserError::UserError;
+};
+
 /// A saved run is cut short, altered, or of a newer version.
 struct UnreadableRunError : StoreError {
   using StoreError::StoreError;

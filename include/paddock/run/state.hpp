@@ -56,6 +56,10 @@ struct RunState {
   [[nodiscard]] std::chrono::system_clock::time_point started() const {
     return std::chrono::system_clock::time_point(Duration(data_.at.started_unix_ms));
   }
+  /// Set if the run is a fork. See `RunStore::fork`.
+  [[nodiscard]] const std::optional<RunParent>& parent() const { return data_.at.parent; }
+  /// How often the run has been rewound.
+  [[nodiscard]] int rewinds() const { return data_.at.rewinds.value_or(0); }
 
   /// The active agent; once the run is complete, the one that answered.
   [[nodiscard]] const std::string& agent() const { return data_.at.agent; }

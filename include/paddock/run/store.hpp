@@ -2,6 +2,7 @@
 
 #include <chrono>
 #include <cstddef>
+#include <filesystem>
 #include <limits>
 #include <memory>
 #include <optional>
@@ -13,6 +14,7 @@
 #include <vector>
 
 #include <paddock/run/error.hpp>
+#include <paddock/run/fork.hpp>
 #include <paddock/run/state.hpp>
 #include <paddock/sandbox/snapshots.hpp>
 
@@ -36,6 +38,8 @@ struct RunSummary {
   std::string first_snapshot_id{};
   std::string snapshot_id{};
   std::vector<PendingApproval> pending{};  ///< Empty while it is `running`.
+  std::optional<RunParent> parent{};
+  int rewinds = 0;
 
   [[nodiscard]] bool crashed() const { return status == RunStatus::running && !live; }
 };
@@ -75,6 +79,19 @@ class RunStore {
   /// Lists the runs, newest first. It reads one journal entry for each.
   [[nodiscard]] PADDOCK_INLINE std::vector<RunSummary> runs(std::size_t limit = all);
 
+  /// Lists the steps that a run has finished, from 0 on. `before_rewind` is as in ForkOptions.
+  [[nodiscard]] PADDOCK_INLINE std::vector<RunStep> steps(std::string_view run_id,
+                                                          std::optional<int> before_rewind = {});
+
+  /// Stores a new run with the history, files and home folder that `run_id` had after one of its steps. Go on with
+  /// `add_input` and `Runner::resume`, which opens a sandbox of its own. The parent is only read, and may be live.
+  /// Throws RunNotFoundError, StepNotFoundError, or UserError if the new id is taken or the step's files are not kept.
+  [[nodiscard]] PADDOCK_INLINE RunState fork(std::string_view run_id, const ForkOptions& options = {});
+
+  /// Takes the run itself back to one of its steps. It keeps its usage and its audit record, and the later steps stay
+  /// within reach of `before_rewind`. It changes no file on the host. Throws as `fork` does, or RunBusyError.
+  PADDOCK_INLINE RunState rewind(std::string_view run_id, int step, const RewindOptions& options = {});
+
   /// Removes a run, and deletes the workspaces that it keeps on `backends`. Returns those that it keeps on any other.
   /// Its snapshots wait for `collect_garbage`. Throws RunNotFoundError, RunBusyError or SandboxBusyError.
   PADDOCK_INLINE std::vector<SessionState> remove(std::string_view run_id,
@@ -107,6 +124,10 @@ class RunStore {
   /// Frees the store's reserved disk space for as long as the result is held, for use on a nearly full disk. `remove`
   /// and `collect_garbage` call it themselves.
   [[nodiscard]] virtual SnapshotStore::Hold use_reserve() { return nullptr; }
+
+  /// A folder on this machine for the records of `apply`, each of which a run shares with its forks. Records are not
+  /// encrypted. Without a folder, each sandbox keeps its own.
+  [[nodiscard]] virtual std::filesystem::path apply_records() const { return {}; }
 
  private:
   [[nodiscard]] PADDOCK_INLINE std::vector<std::string> existing_entries(std::string_view run_id, std::size_t limit);

@@ -120,6 +120,8 @@ struct UndoOptions {
   bool dry_run = false;
   std::filesystem::path record{};  ///< The same folder that was passed to `apply`.
   std::stop_token stop{};
+  /// If set, only an `apply` that had this `name` is taken back. Throws UserError if one of another name came after it.
+  std::string name{};
 };
 
 /// A change that cannot be applied without losing something on the host.

@@ -2,6 +2,7 @@
 
 #include <atomic>
 #include <exception>
+#include <filesystem>
 #include <memory>
 #include <string_view>
 
@@ -30,6 +31,9 @@ class RunJournal {
 
   /// Whether `failure` should leave the run as it was last saved, to be retried, instead of ending it.
   [[nodiscard]] virtual bool retries(const std::exception_ptr& /*failure*/) const { return false; }
+
+  /// The folder in which the run and its forks record what they apply, if the store has one.
+  [[nodiscard]] virtual std::filesystem::path apply_record(const RunData& /*run*/) const { return {}; }
 };
 
 /// A transition of the machine, since a save counts the run's revision and drops its pins.

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <iterator>
 #include <optional>
 #include <span>
@@ -62,6 +63,7 @@ inline constexpr int saved_run_version = 2;
 using SavedItems = std::vector<std::string>;
 
 struct SavedRun;
+struct SavedStep;
 
 struct SavedCall {
   std::size_t item = 0;
@@ -84,6 +86,14 @@ struct SavedRun {
   std::optional<std::size_t> bearings_before{};  ///< Version 1 has neither this nor the next.
   std::optional<std::vector<WorkspaceOverview>> bearings{};
   std::optional<std::size_t> repairs_before{};  ///< How many repairs come before those in `at`.
+  /// Only in the entry that a fork or a rewind writes. They take the place of all earlier entries.
+  std::optional<std::vector<SavedStep>> steps;
+};
+
+/// The state after one step of a run.
+struct SavedStep {
+  SavedRun changes;                   ///< Since the step before it.
+  std::optional<std::size_t> call{};  ///< The index of the step's call among those of the open turn.
 };
 
 [[noreturn]] inline void refuse_saved_run(std::string_view why) {
@@ -117,7 +127,8 @@ inline SavedRun to_saved(const RunData& run, const SavedMarks& since) {
                  .audit_before = since.audit,
                  .audit = {run.audit.begin() + static_cast<std::ptrdiff_t>(since.audit), run.audit.end()},
                  .staged = save_items(run.staged),
-                 .outbox = save_items(run.outbox)};
+                 .outbox = save_items(run.outbox),
+                 .steps = {}};
   if (since.bearings > 0) saved.bearings_before = since.bearings;
   if (run.bearings.size() > since.bearings) {
     saved.bearings.emplace(run.bearings.begin() + static_cast<std::ptrdiff_t>(since.bearings), run.bearings.end());
@@ -153,6 +164,10 @@ void extend_saved_list(std::vector<T>& list, std::size_t kept, std::vector<T> mo
 }
 
 inline void apply_saved(RunData& run, SavedRun saved) {
+  if (saved.steps) {
+    run = {};
+    for (SavedStep& step : *saved.steps) apply_saved(run, std::move(step.changes));
+  }
   if (run.at.id != saved.at.id) run = {};
   if (saved.repairs_before) {
     std::vector<Repair> repairs = std::move(run.at.repairs).value_or(std::vector<Repair>());
@@ -205,10 +220,14 @@ inline SavedRun open_saved(std::string_view text) {
   }
 }
 
-inline std::string save_changes(const RunData& run, const SavedMarks& since) {
-  const std::string body = dump_json(parse_json(paddock::encode(to_saved(run, since))));
+inline std::string seal_saved(const SavedRun& saved) {
+  const std::string body = dump_json(parse_json(paddock::encode(saved)));
   return concat({R"({"format":")", saved_run_format, R"(","version":)", std::to_string(saved_run_version),
                  R"(,"sha256":")", sha256(body).hex(), R"(","run":)", body, "}"});
+}
+
+inline std::string save_changes(const RunData& run, const SavedMarks& since) {
+  return seal_saved(to_saved(run, since));
 }
 
 inline bool calls_agree(const RunData& run) {
@@ -229,6 +248,8 @@ inline void finish_loading(RunData& run) {
   const auto in_team = [&](const std::string& agent) { return std::ranges::count(at.team, agent) == 1; };
   if (!is_tool_name(at.id)) refuse_saved_run("its id is not one that paddock makes");
   if (at.cache_key && !is_tool_name(*at.cache_key)) refuse_saved_run("its cache key is not one that paddock makes");
+  if (at.parent && !is_tool_name(at.parent->run_id)) refuse_saved_run("its parent's id is not one that paddock makes");
+  if (at.rewinds && (*at.rewinds < 1 || *at.rewinds >= at.revision)) refuse_saved_run("its parts do not agree");
   if (!in_team(at.agent) || (at.handoff && !in_team(*at.handoff))) {
     refuse_saved_run("it names an agent that is not in its team");
   }
@@ -253,15 +274,19 @@ inline void apply_changes(RunData& run, std::string_view entry) { apply_saved(ru
 
 inline void finish_changes(RunData& run) { for_each_run(run, finish_loading); }
 
-/// Saved text is untrusted, so a run's parts are checked against one another. Throws UnreadableRunError.
-inline RunData load_journal(std::span<const std::string> entries) {
+inline void check_follows(std::int64_t previous, std::int64_t revision) {
+  if (revision != previous && (revision < 1 || revision - 1 != previous)) refuse_gap_in_journal();
+}
+
+/// Saved text is untrusted, so a run's parts are checked against one another. Throws UnreadableRunError. `visit`, which
+/// may be null, sees each entry.
+inline RunData load_journal(std::span<const std::string> entries,
+                            const std::function<void(const SavedRun&)>& visit = nullptr) {
   RunData run;
   for (const std::string& entry : entries) {
     SavedRun saved = open_saved(entry);
-    const auto revision = saved.at.revision;
-    if (&entry != entries.data() && revision != run.at.revision && (revision < 1 || revision - 1 != run.at.revision)) {
-      refuse_gap_in_journal();
-    }
+    if (&entry != entries.data()) check_follows(run.at.revision, saved.at.revision);
+    if (visit) visit(saved);
     apply_saved(run, std::move(saved));
   }
   finish_changes(run);
@@ -275,7 +300,7 @@ inline LastEntry load_last_entry(std::string_view entry) {
       .marks = {saved.at.id, saved.items_before + saved.items.size(), saved.audit_before + saved.audit.size(),
                 saved.bearings_before.value_or(0) + (saved.bearings ? saved.bearings->size() : 0), saved.at.rewrites}};
   last.marks.repairs = saved.repairs_before.value_or(0) + (saved.at.repairs ? saved.at.repairs->size() : 0);
-  SavedRun part{.at = std::move(saved.at)};
+  SavedRun part{.at = std::move(saved.at), .steps = {}};
   if (part.at.status != RunStatus::running) {
     part.reply = std::move(saved.reply);
     part.calls = std::move(saved.calls);

@@ -2,11 +2,18 @@
 
 #include <paddock/run/store.hpp>
 
+#include <algorithm>
+#include <filesystem>
+#include <iterator>
+#include <system_error>
+
 #include <paddock/core/stop.hpp>
 #include <paddock/core/text.hpp>
+#include <paddock/detail/engine/fork/branch.hpp>
 #include <paddock/detail/engine/run_journal.hpp>
 #include <paddock/detail/engine/saved.hpp>
 #include <paddock/detail/engine/workspaces.hpp>
+#include <paddock/detail/store/repository.hpp>
 
 namespace paddock {
 namespace detail {
@@ -19,6 +26,11 @@ class JournalWriter final : public StoreJournal {
 
   [[nodiscard]] RunState load() override { return store_.load(run_id_); }
   [[nodiscard]] const Snapshots& snapshots() const override { return store_.snapshots(); }
+
+  [[nodiscard]] std::filesystem::path apply_record(const RunData& run) const override {
+    const std::filesystem::path folder = store_.apply_records();
+    return folder.empty() || !is_tool_name(family_of(run.at)) ? "" : folder / family_of(run.at);
+  }
 
   void resume_from(const RunData& run) override {
     const auto entries = store_.entries(run.at.id, 1);
@@ -56,6 +68,35 @@ class JournalWriter final : public StoreJournal {
   std::unique_ptr<Journal> journal_;
   SavedMarks saved_;
 };
+
+/// Adds the snapshots that an entry names. Any entry may be the one at which a step ended.
+inline void add_named_snapshots(const SavedRun& saved, std::set<std::string>& ids) {
+  for (const audit::Entry& entry : saved.audit) {
+    if (const auto* taken = std::get_if<audit::Snapshot>(&entry.what)) ids.insert(taken->snapshot_id);
+  }
+  if (const auto& sandbox = saved.at.sandbox) {
+    ids.insert({sandbox->first_snapshot, sandbox->snapshot});
+    if (sandbox->outside) ids.insert(sandbox->outside->snapshot);
+    if (sandbox->restart) ids.insert({sandbox->restart->first_snapshot, sandbox->restart->snapshot});
+  }
+  for (const SavedCall& call : saved.calls) {
+    for (const SavedRun& nested : call.nested) add_named_snapshots(nested, ids);
+  }
+  if (!saved.steps) return;
+  for (const SavedStep& step : *saved.steps) add_named_snapshots(step.changes, ids);
+}
+
+/// Lists the records in `RunStore::apply_records`.
+inline std::set<std::filesystem::path> list_apply_records(const std::filesystem::path& folder) {
+  std::error_code missing;
+  return {std::filesystem::directory_iterator(folder, missing), std::filesystem::directory_iterator()};
+}
+
+/// While the result lives, no snapshot is removed. So all that a journal names is still there when another entry comes
+/// to name it, even if that journal is removed meanwhile.
+inline SnapshotStore::Hold block_garbage_collection(const Snapshots& snapshots, const std::stop_token& stop) {
+  return repository_in(snapshots).store().lock(SnapshotStore::Sharing::shared, stop);
+}
 
 }  // namespace detail
 
@@ -96,7 +137,9 @@ PADDOCK_INLINE RunSummary RunStore::summary(std::string_view run_id) {
           .final_output = state.output_text(),
           .first_snapshot_id = state.first_snapshot_id(),
           .snapshot_id = state.snapshot_id(),
-          .pending = state.pending()};
+          .pending = state.pending(),
+          .parent = state.parent(),
+          .rewinds = state.rewinds()};
 }
 
 PADDOCK_INLINE std::vector<RunSummary> RunStore::runs(std::size_t limit) {
@@ -112,6 +155,51 @@ PADDOCK_INLINE std::vector<RunSummary> RunStore::runs(std::size_t limit) {
     }
   }
   return found;
+}
+
+PADDOCK_INLINE std::vector<RunStep> RunStore::steps(std::string_view run_id, std::optional<int> before_rewind) {
+  namespace forking = detail::forking;
+  return forking::describe_steps(forking::find_steps(existing_entries(run_id, all), before_rewind, std::nullopt));
+}
+
+PADDOCK_INLINE RunState RunStore::fork(std::string_view run_id, const ForkOptions& options) {
+  constexpr std::size_t id_digits = 12;
+  const std::string id = options.run_id.empty() ? detail::random_hex(id_digits) : options.run_id;
+  if (!detail::is_tool_name(id)) throw UserError("run_id must be 1 to 64 letters, digits, '_' or '-'");
+  const auto refuse_taken_id = [&] {
+    if (!entries(id, 1).empty()) throw UserError(detail::concat({"the store has another run named ", id}));
+  };
+  refuse_taken_id();  // first, since even a short ownership could make that run's resume fail
+  const auto journal = own(id);
+  refuse_taken_id();
+
+  const auto lock = detail::block_garbage_collection(snapshots_, options.stop);
+  const auto parent = existing_entries(run_id, all);
+  detail::forking::RunBranch branch(detail::forking::find_steps(parent, options.before_rewind, options.step),
+                                    options.step, detail::open_saved(parent.back()).at);
+  branch.become_fork(id);
+  journal->append(branch.entry());
+  return RunState(branch.release());
+}
+
+PADDOCK_INLINE RunState RunStore::rewind(std::string_view run_id, int step, const RewindOptions& options) {
+  const auto journal = own(run_id);
+  const auto all_entries = existing_entries(run_id, all);
+  const detail::RunData now = detail::load_journal(all_entries);
+  detail::forking::RunBranch branch(detail::forking::find_steps(all_entries, options.before_rewind, step), step,
+                                    now.at);
+  branch.become_rewound(now);
+  journal->append(branch.entry());
+
+  detail::RunData run = branch.release();
+  std::vector<std::string> warnings;
+  detail::for_each_run(now, [&](const detail::RunData& each) {
+    const auto& old = each.at.sandbox;
+    if (!old || old->keeper != detail::KeptFor::run || (run.at.sandbox && run.at.sandbox->id == old->id)) return;
+    warnings.push_back(detail::concat({"the ", printable(old->backend), " sandbox ", printable(old->id),
+                                       " was opened after that step, and is not deleted"}));
+  });
+  return {std::move(run), {}, std::move(warnings)};
 }
 
 PADDOCK_INLINE std::vector<SessionState> RunStore::remove(std::string_view run_id,
@@ -131,20 +219,16 @@ PADDOCK_INLINE std::vector<SessionState> RunStore::remove(std::string_view run_i
 }
 
 PADDOCK_INLINE GarbageReport RunStore::collect_garbage(const GarbageOptions& options) {
+  std::set<std::filesystem::path> unused_records;
   const auto named = [&] {
     std::set<std::string> ids = options.keep;
+    unused_records = detail::list_apply_records(apply_records());
     for (const std::string& id : run_ids(all)) {
       detail::throw_if_stopped(options.stop);
       try {
-        const detail::RunData run = detail::load_journal(existing_entries(id, all));
-        for (const audit::Entry& entry : run.audit) {
-          if (const auto* taken = std::get_if<audit::Snapshot>(&entry.what)) ids.insert(taken->snapshot_id);
-        }
-        detail::for_each_run(run, [&](const detail::RunData& each) {
-          const auto& sandbox = each.at.sandbox;
-          if (sandbox && sandbox->outside && !sandbox->outside->snapshot.empty())
-            ids.insert(sandbox->outside->snapshot);
-        });
+        const auto add = [&](const detail::SavedRun& entry) { detail::add_named_snapshots(entry, ids); };
+        const detail::RunData run = detail::load_journal(existing_entries(id, all), add);
+        unused_records.erase(apply_records() / detail::family_of(run.at));
       } catch (const RunNotFoundError&) {
         continue;  // removed meanwhile
       } catch (const UnreadableRunError& error) {
@@ -160,10 +244,13 @@ PADDOCK_INLINE GarbageReport RunStore::collect_garbage(const GarbageOptions& opt
            ". Put back the newest copy of the database. Without one, export the snapshots that you need, and then set "
            "GarbageOptions::forget_lost_runs"}));
     }
+    ids.erase("");
     return ids;
   };
   const auto room = use_reserve();
-  return snapshots_.collect_garbage(named, options.stop);
+  GarbageReport report = snapshots_.collect_garbage(named, options.stop);
+  for (std::error_code left; const auto& record : unused_records) std::filesystem::remove_all(record, left);
+  return report;
 }
 
 }  // namespace paddock

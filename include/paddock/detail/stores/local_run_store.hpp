@@ -111,6 +111,10 @@ class LocalRunStore final : public RunStore, public std::enable_shared_from_this
 
   [[nodiscard]] SnapshotStore::Hold use_reserve() override { return reserve_.lend(); }
 
+  [[nodiscard]] std::filesystem::path apply_records() const override {
+    return key_ ? std::filesystem::path() : database_file_.parent_path() / "applied";
+  }
+
  private:
   class OwnedJournal final : public Journal {
    public:

@@ -35,8 +35,12 @@ class LockedWorkspace {
   }
   /// Returns the folder of the ApplyLog, which is `given` if that is not empty.
   [[nodiscard]] std::filesystem::path apply_record(const std::filesystem::path& given) const {
-    return given.empty() ? private_folder() / "applied" : given;
+    if (!given.empty()) return given;
+    const auto shared = session_.local<SharedRecord>();
+    return shared->folder.empty() ? private_folder() / "applied" : shared->folder;
   }
+  /// Makes `folder` the default in place of the sandbox's own, for as long as this process has the session open.
+  void use_apply_record(const std::filesystem::path& folder) const { session_.local<SharedRecord>()->folder = folder; }
   [[nodiscard]] ChangeTracker& tracker() const { return state_->tracker; }
   [[nodiscard]] LatestSnapshot& latest_snapshot() const { return state_->latest; }
 
@@ -72,6 +76,12 @@ class LockedWorkspace {
   [[nodiscard]] static PADDOCK_INLINE Listing store_baseline(Tree tree, ObjectWriter& writer);
 
  private:
+  struct SharedRecord {
+    static constexpr bool outlives_stop = true;
+
+    std::filesystem::path folder;
+  };
+
   const Session& session_;
   std::shared_ptr<WorkspaceState> shared_;  // keeps `state_` alive
   BaselineState* state_;

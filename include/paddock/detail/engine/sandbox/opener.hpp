@@ -7,6 +7,7 @@
 #include <utility>
 #include <variant>
 
+#include <paddock/detail/engine/fork/restart.hpp>
 #include <paddock/detail/engine/run_scope.hpp>
 #include <paddock/detail/engine/sandbox/choice.hpp>
 #include <paddock/detail/engine/workspaces.hpp>
@@ -33,6 +34,7 @@ inline HostChanges take_host_changes(const Session& session, const RunData& run,
                                      const SandboxOptions& options, const std::stop_token& stop) {
   if (!run.at.sandbox || !options.sync_host_changes) return {};
   const SandboxPosition& position = *run.at.sandbox;
+  if (position.restart) return {};  // a fork or a rewind has exactly its step's files at first
   const TransferOptions transfer{stop, options.progress};
   const auto& entries = session.manifest().entries;
   const auto copies = [](const Entry& entry) {
@@ -68,12 +70,16 @@ inline std::string restored_sandbox_warning(const SandboxGoneError& cause) {
   return concat({"the workspace comes from its last snapshot, without any later change, since ", cause.what()});
 }
 
-/// Opens the sandbox that `choose_sandbox` names. It does not change the run.
+/// Opens the sandbox that `choose_sandbox` names. It changes nothing of the run but its audit record.
 class SandboxOpener {
  public:
   explicit SandboxOpener(RunScope& scope) : scope_(scope) { position_.shared = scope.nesting.shares_sandbox; }
 
   [[nodiscard]] OpenedSandbox open() {
+    if (options_.session && scope_.outer == nullptr && position_.restart) {
+      throw UserError("after a fork or a rewind, a run needs a new sandbox, so leave out sandbox.session");
+    }
+    if (position_.restart && backend_) return restart();
     const SandboxFacts facts{.saved = run_.at.sandbox ? &position_ : nullptr,
                              .shares_outer = position_.shared,
                              .session_given = options_.session.has_value(),
@@ -113,6 +119,10 @@ class SandboxOpener {
  private:
   /// It comes from the caller alone, never from saved state.
   [[nodiscard]] ManifestSpec manifest() const {
+    return is_forked_or_rewound(run_.at) ? forking::with_root_copied(manifest_as_given()) : manifest_as_given();
+  }
+
+  [[nodiscard]] ManifestSpec manifest_as_given() const {
     ManifestSpec given = given_manifest(scope_.setup);
     for (const AgentSpec& agent : scope_.setup.team) {
       if (!agent.run_as.empty()) given.users.push_back(agent.run_as);
@@ -137,6 +147,7 @@ class SandboxOpener {
     opened.position.backend = session.backend();
     opened.position.id = backend_->can_attach() ? session.id() : "";
     opened.position.keeper = keeper;
+    if (keeper != KeptFor::caller) forking::share_apply_record(scope_, session);
     return opened;
   }
 
@@ -156,6 +167,14 @@ class SandboxOpener {
     if (scope_.journal == nullptr) throw UserError("a sandbox can start from a snapshot only if the run has a store");
     const RestoreOptions how{options_.roll_back_mount, position_.first_snapshot, stop_, options_.progress};
     return own(scope_.journal->snapshots().open(*backend_, snapshot, manifest(), how), KeptFor::nobody, snapshot);
+  }
+
+  OpenedSandbox restart() {
+    OpenedSandbox opened = restore(position_.snapshot);
+    forking::SandboxRestart(scope_, manifest_as_given()).complete(opened.session);
+    opened.position.restart.reset();
+    opened.position.spare.reset();
+    return opened;
   }
 
   OpenedSandbox restore_checkpoint() {

@@ -16,6 +16,14 @@
 // A withheld file has an empty stub in the sandbox, so that programs which look for it still start.
 namespace paddock::detail {
 
+/// Creates a stub, unless something is at `path` already. Returns whether it did.
+inline bool add_stub(const Session& session, const std::string& path) {
+  const NewEntry empty{.path = path, .mode = 0600};
+  bool is_taken = true;
+  ignoring_errors([&] { is_taken = session.driver().stat(path).has_value(); });
+  return !is_taken && ignoring_errors([&] { session.driver().write({&empty, 1}); });
+}
+
 /// The line of a .gitignore file that matches `path` alone, between line breaks.
 inline std::string ignore_rule_for(std::string_view path) {
   std::string rule = "\n/";

@@ -44,8 +44,8 @@ struct HostEdit {
   PathState next_base{};  ///< The base of the next merge after the edit.
 };
 
-/// Records what `apply` and `undo` have done to the host for one workspace, with all the content that they replaced or
-/// wrote. It contains no host paths. See docs/formats.md.
+/// Records what `apply` and `undo` have done to the host for one workspace and its forks, with all the content that
+/// they replaced or wrote. It contains no host paths. See docs/formats.md.
 class ApplyLog {
  public:
   enum class Phase : std::uint8_t { idle, applying, undoing };
@@ -55,10 +55,13 @@ class ApplyLog {
   struct Operation {
     std::map<std::string, HostEdit, PathOrder> edits{};
     std::vector<Branch> branches{};
+    std::string name{};  ///< From ApplyOptions. It may be empty.
   };
 
   /// For each path, the workspace's version that was last applied to the host. It is the base of the next merge.
   std::map<std::string, PathState, PathOrder> applied;
+  /// For each path, the baseline from which the version in `applied` was made, if that is known.
+  std::map<std::string, PathState, PathOrder> origins;
   std::vector<Operation> operations;
   Phase phase = Phase::idle;      ///< The phase in which the last call was interrupted.
   std::vector<HostEdit> pending;  ///< Edits that the interrupted call may have made.
@@ -92,6 +95,18 @@ class ApplyLog {
   /// Stores the parts of a file that it lacks.
   void keep(const PathState& state, const Contents& contents) const {
     if (writer_ && state) add_missing_parts(*writer_, *state, contents);
+  }
+
+  /// Null unless the path has been applied, and its origin is known.
+  [[nodiscard]] const PathState* origin_of(const std::string& path) const {
+    const auto found = origins.find(path);
+    return found != origins.end() && applied.contains(path) ? &found->second : nullptr;
+  }
+
+  /// An origin's content is needed only for a merge, which fails safely without it.
+  void set_origin(const std::string& path, PathState origin, const Contents& contents) {
+    ignoring_errors([&] { keep(origin, contents); });
+    origins[path] = std::move(origin);
   }
 
   /// Returns a lookup that tries the log's own content first, and then `others`, which may be null.
@@ -128,7 +143,14 @@ class ApplyLog {
  private:
   static constexpr RecordFormat record_format{"PDKAPLY"};
 
-  enum Field : std::uint8_t { applied_field = 1, operations_field, phase_field, pending_field, snapshot_field };
+  enum Field : std::uint8_t {
+    applied_field = 1,
+    operations_field,
+    phase_field,
+    pending_field,
+    snapshot_field,
+    origins_field
+  };
 
   static protobuf::Writer encode_state(const PathState& state, std::string_view path) {
     return encode_entry(state.value_or(TreeEntry{.kind = FileKind::other}), path);
@@ -173,8 +195,10 @@ class ApplyLog {
                            .bytes(3, branch.commit)
                            .bytes(4, branch.previous_commit));
       }
+      if (!operation.name.empty()) one.bytes(3, operation.name);
       message.message(operations_field, one);
     }
+    for (const auto& [path, state] : origins) message.message(origins_field, encode_state(state, path));
     message.varint(phase_field, static_cast<std::uint64_t>(phase));
     for (const HostEdit& edit : pending) message.message(pending_field, encode_edit(edit));
     return message.bytes(snapshot_field, mounted_snapshot).str();
@@ -183,8 +207,10 @@ class ApplyLog {
   void decode(const std::string& body) {
     const protobuf::Reader message(body);
     for (const auto& state : message.messages(applied_field)) applied.insert(decode_state(state));
+    for (const auto& state : message.messages(origins_field)) origins.insert(decode_state(state));
     for (const auto& one : message.messages(operations_field)) {
       Operation& operation = operations.emplace_back();
+      operation.name = one.bytes(3);
       for (const auto& stored : one.messages(1)) {
         const HostEdit edit = decode_edit(stored);
         operation.edits.emplace(edit.path, edit);

@@ -9,6 +9,7 @@
 #include <paddock/detail/workspace/git/agent_commits.hpp>
 #include <paddock/detail/workspace/git/mounted_git.hpp>
 #include <paddock/detail/workspace/merge/host_writer.hpp>
+#include <paddock/detail/workspace/merge/state_merge.hpp>
 #include <paddock/detail/workspace/roll_back.hpp>
 #include <paddock/detail/workspace/snapshot_reader.hpp>
 #include <paddock/detail/workspace/workspace_state.hpp>
@@ -46,11 +47,6 @@ PADDOCK_INLINE std::string HostChanges::describe() const {
   return text.empty() ? text : concat({"[From the harness, not the user. While you were stopped:", text, "]"});
 }
 
-/// Whether two states differ in their content or their execute bit.
-inline bool differ_to_git(const TreeEntry* a, const TreeEntry* b) {
-  return !same_content(a, b) || (a != nullptr && a->is_file() && ((a->mode ^ b->mode) & 0100U) != 0);
-}
-
 /// Returns `tree` with each of `states` applied. A folder is not removed while it has content.
 inline Tree with_states(Tree tree, const PathStates& states) {
   Tree kept;
@@ -65,28 +61,6 @@ inline Tree with_states(Tree tree, const PathStates& states) {
     if (state) changed.emplace_back(*state).path = path;
   }
   return overlay(std::move(kept), changed);
-}
-
-/// Applies the change from `base` to `theirs` to `ours`. Returns nothing if the changes overlap.
-inline std::optional<PathState> merge_states(const TreeEntry* base, const TreeEntry* ours, const TreeEntry* theirs,
-                                             const Contents& contents, ObjectWriter& writer) {
-  if (same_content(ours, theirs) && (base == nullptr || theirs == nullptr || base->mode == theirs->mode)) {
-    return state_of(ours);
-  }
-  PathState merged = state_of(same_content(ours, base) ? theirs : ours);
-  if (!same_content(ours, base) && !same_content(theirs, base) && !same_content(ours, theirs)) {
-    const auto text_of = [&](const TreeEntry* entry) {
-      return [&contents, entry] { return read_entry(*entry, contents); };
-    };
-    MergeResult result = MergeFailure{};
-    ignoring_errors([&] { result = merge_files({base, ours, theirs}, text_of(base), text_of(ours), text_of(theirs)); });
-    if (std::holds_alternative<MergeFailure>(result)) return std::nullopt;
-    merged = entry_with_content(*ours, std::get<std::string>(result), writer.sink());
-  }
-  if (merged && base != nullptr && ours != nullptr && theirs != nullptr && ours->kind == theirs->kind) {
-    merged->mode = base->mode == theirs->mode ? ours->mode : theirs->mode;
-  }
-  return merged;
 }
 
 /// Adds a path to the changes that the model is told about, or counts it as ignored.
@@ -129,11 +103,10 @@ class HostMerge {
     current_ = workspace_.tracker().tree();
 
     const Subtrees unreadable = workspace_.tracker().unreadable();
+    const PathStates users_own = without_applied_changes(on_host);
     PathStates wanted;
     for (const auto& [path, state] : on_host) {
-      const auto merged = unreadable.hold(path) ? std::nullopt
-                                                : merge_states(base_of(path), find_entry(current_, path),
-                                                               entry_of(state), contents_, writer_);
+      const auto merged = unreadable.hold(path) ? std::nullopt : merge_path(path, state, users_own);
       if (merged) wanted.emplace(path, *merged);
     }
     writer_.flush();
@@ -141,7 +114,7 @@ class HostMerge {
 
     std::erase_if(on_host, [&](const auto& entry) {
       const auto& [path, state] = entry;
-      const bool is_folder = state ? state->is_folder() : base_of(path)->is_folder();
+      const bool is_folder = state ? state->is_folder() : base_of(path) != nullptr && base_of(path)->is_folder();
       const auto merged = wanted.find(path);
       if (merged == wanted.end()) {
         if (!rules_.ignores(path)) changes_.conflicts.push_back(path);
@@ -150,7 +123,7 @@ class HostMerge {
       }
       return merged == wanted.end();
     });
-    for (const auto& entry : on_host) log_.applied.erase(entry.first);
+    for (auto& [path, state] : on_host) state = note_merged(path, state, users_own);
     std::erase_if(notes_.applied, [&](const TreeEntry& entry) { return on_host.contains(entry.path); });
     log_.save();
     notes_.baseline = LockedWorkspace::store_baseline(with_states(baseline_, on_host), writer_);
@@ -159,15 +132,54 @@ class HostMerge {
     return std::move(changes_);
   }
 
+  /// Returns the host's files as they would be if nothing had been applied: the baseline, with the user's edits. It has
+  /// no entry where an edit overlaps what was applied.
+  PathStates without_applied_changes(const PathStates& on_host) {
+    PathStates states;
+    for (const auto& [path, state] : on_host) {
+      const PathState* origin = log_.origin_of(path);
+      if (origin == nullptr) continue;
+      auto own = merge_states(base_of(path), entry_of(*origin), entry_of(state), contents_, writer_.sink());
+      if (!own) continue;
+      if (*own && !ignoring_errors([&] { add_missing_parts(writer_, **own, contents_); })) continue;
+      states.emplace(path, *std::move(own));
+    }
+    writer_.flush();
+    return states;
+  }
+
+  /// Whether the version that was applied last is a relative's, whose baseline has other edits of the user's.
+  [[nodiscard]] bool has_other_origin(const std::string& path) const {
+    const PathState* origin = log_.origin_of(path);
+    return origin != nullptr && differ_to_git(entry_of(*origin), find_entry(baseline_, path));
+  }
+
+  std::optional<PathState> merge_path(const std::string& path, const PathState& host, const PathStates& users_own) {
+    const TreeEntry* ours = find_entry(current_, path);
+    if (!has_other_origin(path)) return merge_states(base_of(path), ours, entry_of(host), contents_, writer_.sink());
+    const auto own = users_own.find(path);
+    if (own == users_own.end()) return std::nullopt;
+    return merge_states(find_entry(baseline_, path), ours, entry_of(own->second), contents_, writer_.sink());
+  }
+
+  /// Updates the log for a path whose edits the workspace has taken, and returns the path's new baseline. What was
+  /// applied stays out of the baseline, so that a fork's `apply` can still take it back.
+  PathState note_merged(const std::string& path, const PathState& host, const PathStates& users_own) {
+    const auto own = users_own.find(path);
+    if (own == users_own.end() || !differ_to_git(entry_of(own->second), entry_of(host))) {
+      log_.applied.erase(path);
+      log_.origins.erase(path);
+      return host;
+    }
+    log_.keep(log_.applied[path] = host, contents_);
+    log_.set_origin(path, own->second, contents_);
+    return own->second;
+  }
+
   /// Creates stubs for credential files that are new on the host. A file that the agent has at the same path is kept.
   void add_stubs() {
     const Session& session = workspace_.session();
-    std::erase_if(new_credentials_, [&](const std::string& path) {
-      const NewEntry empty{.path = path, .mode = 0600};
-      bool is_taken = true;
-      ignoring_errors([&] { is_taken = session.driver().stat(path).has_value(); });
-      return is_taken || !ignoring_errors([&] { session.driver().write({&empty, 1}); });
-    });
+    std::erase_if(new_credentials_, [&](const std::string& path) { return !add_stub(session, path); });
     if (new_credentials_.empty()) return;
     notes_.add_withheld(new_credentials_);
     workspace_.save(notes_);
@@ -211,7 +223,8 @@ class HostMerge {
       const TreeEntry* base = base_of(path);
       const bool seems_same = seen != nullptr && base != nullptr && seen->is_file() && base->is_file() &&
                               seen->size == base->size && seen->mtime_ns == base->mtime_ns && seen->mode == base->mode;
-      if (seems_same || unseen.hold(path) || is_in_git_folder(path)) continue;
+      const bool lacks_edits = has_other_origin(path);
+      if ((seems_same && !lacks_edits) || unseen.hold(path) || is_in_git_folder(path)) continue;
       ignoring_errors([&] {
         const auto place = places_.find(path, seen);
         if (!place) return;
@@ -221,7 +234,7 @@ class HostMerge {
         if (info.has_value() != (seen != nullptr)) return;  // it is excluded or unreadable, not removed
         PathState now = info ? PathState(read_host_entry(*place, *info, writer_.sink())) : std::nullopt;
         if (now) now->path = path;
-        if (differ_to_git(entry_of(now), base)) changed.emplace(path, std::move(now));
+        if (lacks_edits || differ_to_git(entry_of(now), base)) changed.emplace(path, std::move(now));
       });
     }
     return changed;
@@ -317,7 +330,7 @@ PADDOCK_INLINE HostChanges note_host_changes(const Session& session, const Snaps
   PathStates states;
   for (const Difference& edit : edits.differences()) {
     note_taken(changes, rules, edit.path(), edit.entry().is_folder());
-    auto merged = merge_states(edit.before, find_entry(baseline, edit.path()), edit.after, contents, writer);
+    auto merged = merge_states(edit.before, find_entry(baseline, edit.path()), edit.after, contents, writer.sink());
     // If the user has edited the agent's lines, the whole file counts as the user's, so that `undo` does not revert it.
     if (!merged) merged = state_of(edit.after);
     if (*merged) add_missing_parts(writer, **merged, contents);

@@ -11,6 +11,7 @@
 #include <paddock/detail/workspace/merge/comparison.hpp>
 #include <paddock/detail/workspace/merge/host_writer.hpp>
 #include <paddock/detail/workspace/merge/merge_plan.hpp>
+#include <paddock/detail/workspace/merge/state_merge.hpp>
 #include <paddock/sandbox/manifest_spec.hpp>
 
 namespace paddock::detail {
@@ -140,6 +141,7 @@ class HostUpdate {
   void forget_older_mounts(const std::string& snapshot) {
     if (log.mounted_snapshot.empty() || log.mounted_snapshot == snapshot) return;
     log.applied.clear();
+    log.origins.clear();
     log.operations.clear();
     log.mounted_snapshot.clear();
     log.phase = ApplyLog::Phase::idle;
@@ -163,14 +165,15 @@ class WriteBack {
         manifest_(manifest),
         options_(options),
         update_(manifest, applied, options),
-        contents_(update_.log.contents_before(comparison_.contents())),
+        rebaser_(update_.log, update_.log.contents_before(comparison_.contents())),
+        contents_(rebaser_.contents()),
         plan_(contents_, MergePlan::Modes::from_sandbox, options.mark_conflicts ? Overlaps::mark : Overlaps::fail),
         guard_(manifest, options.stop) {}
 
   ApplyReport run() {
     ApplyLog& log = update_.log;
     ApplyReport& report = update_.report;
-    update_.forget_older_mounts(source_.snapshot);
+    if (root_mount(manifest_) != nullptr) update_.forget_older_mounts(source_.snapshot);
     report.left_out = comparison_.left_out();
     for (const LeftOut& left : report.left_out) {
       if (left.reason == LeftOut::Reason::ignored) report.ignored.push_back(left.path);
@@ -185,12 +188,14 @@ class WriteBack {
     const bool is_resumed = log.phase == ApplyLog::Phase::applying;
     if (!is_resumed) update_.drop_empty_operation();
     if (!is_resumed) log.operations.emplace_back();
+    log.operations.back().name = options_.name;
     log.phase = ApplyLog::Phase::applying;
     for (const std::string& path : plan_.satisfied) {
-      const Difference& difference = all.at(path);
-      note(report.already_there, path, difference);
-      log.keep(log.applied[path] = state_of(difference.after), contents_);
+      note(report.already_there, path, all.at(path));
+      const PathState target = state_of(rebaser_.note_origin(path));
+      log.keep(log.applied[path] = target, contents_);
     }
+    for (const auto& edit : plan_.edits) rebaser_.note_origin(edit.first);
     update_.write(plan_, contents_);
 
     ChangeSummary commits =
@@ -226,8 +231,7 @@ class WriteBack {
 
   void plan(const std::string& path, const Difference& difference) {
     throw_if_stopped(options_.stop);
-    const auto last = update_.log.applied.find(path);
-    const bool was_applied = last != update_.log.applied.end();
+    const bool was_applied = update_.log.applied.contains(path);
     // A mounted folder already has every change, unless `undo` has reverted it.
     if (update_.places.is_mounted(path) && (!was_applied || update_.log.mounted_snapshot.empty())) {
       return note(update_.report.already_there, path, difference);
@@ -243,8 +247,8 @@ class WriteBack {
       return plan_.conflicts.push_back(
           {path, concat({"the agent wrote ", mask_mark, " in the place of a credential"})});
     }
-    guard_.add(plan_, {path, *place, was_applied ? entry_of(last->second) : difference.before, difference.after,
-                       difference.before, moved_to});
+    const ChangeRebaser::Versions& versions = rebaser_.rebase(path, difference);
+    guard_.add(plan_, {path, *place, versions.base, versions.target, versions.origin, moved_to});
   }
 
   const WriteBackSource& source_;
@@ -252,6 +256,7 @@ class WriteBack {
   const ManifestSpec& manifest_;
   const ApplyOptions& options_;
   HostUpdate update_;
+  ChangeRebaser rebaser_;
   Contents contents_;
   MergePlan plan_;
   CredentialGuard guard_;
@@ -265,6 +270,8 @@ inline std::vector<Change> with_reverted_changes(const Comparison& comparison, c
   for (const auto& [path, applied] : log.applied) {
     const TreeEntry* now = comparison.in_after().find(path);
     const Difference difference{entry_of(applied), now};
+    const PathState* origin = log.origin_of(path);
+    if (origin != nullptr && same_content(entry_of(*origin), entry_of(applied))) continue;
     if (!log.mounted_snapshot.empty() || same_content(difference.before, now) || difference.entry().is_folder() ||
         !comparison.covers(path) || !same_content(comparison.in_before().find(path), now)) {
       continue;
@@ -277,19 +284,30 @@ inline std::vector<Change> with_reverted_changes(const Comparison& comparison, c
 }
 
 /// Enters the changes of a mounted folder in the log, as if `apply` had written them.
-inline void log_mounted_changes(HostUpdate& update, const WriteBackSource& mounted) {
-  update.forget_older_mounts(mounted.snapshot);
-  if (!update.log.mounted_snapshot.empty()) return;
-  update.log.mounted_snapshot = mounted.snapshot;
-  auto& edits = update.log.operations.emplace_back().edits;
-  for (const Difference& difference : mounted.comparison.differences()) {
+inline void log_mounted_changes(HostUpdate& update, const Comparison& mounted, const std::string& snapshot,
+                                const std::string& name) {
+  update.forget_older_mounts(snapshot);
+  ApplyLog& log = update.log;
+  if (!log.mounted_snapshot.empty()) return;
+  log.mounted_snapshot = snapshot;
+  log.operations.push_back({.name = name});
+  auto& edits = log.operations.back().edits;
+  GitIgnores at_start(mounted.in_before(), mounted.contents());
+  GitIgnores at_end(mounted.in_after(), mounted.contents());
+  for (const Difference& difference : mounted.differences()) {
+    const std::string& path = difference.path();
     const PathState before = state_of(difference.before);
     const PathState after = state_of(difference.after);
-    edits.emplace(difference.path(), HostEdit{difference.path(), before, after, before, after});
+    edits.emplace(path, HostEdit{path, before, after, before, after});
+    // A fork's `apply` merges against these, and leaves ignored files alone.
+    GitIgnores& rules = before ? at_start : at_end;
+    if (!rules.ignored_part(path, difference.entry().is_folder()).empty() && !rules.tracked(path)) continue;
+    log.keep(log.applied[path] = after, mounted.contents());
+    log.set_origin(path, before, mounted.contents());
   }
-  zip_trees(mounted.comparison.before(), mounted.comparison.after(), [&](const TreeEntry* a, const TreeEntry* b) {
+  zip_trees(mounted.before(), mounted.after(), [&](const TreeEntry* a, const TreeEntry* b) {
     if (a == nullptr || b == nullptr || !a->is_folder() || !b->is_folder() || a->mode == b->mode) return;
-    if (mounted.comparison.covers(a->path)) edits.emplace(a->path, HostEdit{a->path, *a, *b, *a, *b});
+    if (mounted.covers(a->path)) edits.emplace(a->path, HostEdit{a->path, *a, *b, *a, *b});
   });
 }
 
@@ -303,14 +321,31 @@ inline void keep_ignored_conflicts(MergePlan& plan, const Comparison& mounted) {
   });
 }
 
+/// Counts the operations that an `undo` with this name may take back.
+inline std::size_t count_undoable(const ApplyLog& log, const std::string& name) {
+  return static_cast<std::size_t>(std::ranges::count_if(log.operations, [&](const ApplyLog::Operation& operation) {
+    return name.empty() || operation.name.empty() || operation.name == name;
+  }));
+}
+
 /// Reverts the last WriteBack in the log. `mounted`, which may be null, holds the changes made in a mounted root,
 /// including ignored ones. They count as the first WriteBack.
 inline ApplyReport undo_write_back(const WriteBackSource* mounted, const ManifestSpec& manifest, Tree& applied,
                                    const UndoOptions& options) {
   HostUpdate update(manifest, applied, options);
   ApplyLog& log = update.log;
-  if (mounted != nullptr) log_mounted_changes(update, *mounted);
-  if (log.operations.empty()) return update.finish();
+  if (mounted != nullptr) log_mounted_changes(update, mounted->comparison, mounted->snapshot, options.name);
+  const auto finish = [&] {
+    ApplyReport report = update.finish();
+    report.undoable = count_undoable(log, options.name);
+    return report;
+  };
+  if (count_undoable(log, options.name) == 0) return finish();
+  if (const std::string& last = log.operations.back().name;
+      !options.name.empty() && !last.empty() && last != options.name) {
+    throw UserError(concat({"the changes of ", printable(last), " were applied after those of ",
+                            printable(options.name), ", so undo them first"}));
+  }
   const auto edits = log.operations.back().edits;
   const Contents contents = log.contents_before(mounted != nullptr ? mounted->comparison.contents() : nullptr);
   MergePlan plan(contents, MergePlan::Modes::exact);
@@ -342,7 +377,7 @@ inline ApplyReport undo_write_back(const WriteBackSource* mounted, const Manifes
   for (const Branch& branch : std::exchange(log.operations.back().branches, {})) {
     if (withdraw_branch(branch, manifest, options.dry_run, options.stop)) update.report.branches.push_back(branch);
   }
-  return update.finish();
+  return finish();
 }
 
 }  // namespace paddock::detail
