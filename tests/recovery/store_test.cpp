@@ -1,5 +1,7 @@
 // The journal and the store, with agents that need no sandbox.
 
+#include <catch2/generators/catch_generators.hpp>
+
 #include <paddock/run/limits.hpp>
 #include <paddock/stores/in_memory.hpp>
 
@@ -39,6 +41,27 @@ TEST_CASE_METHOD(Ledger, "runs are listed newest first, from their last entries 
   CHECK(runs[1].final_output == "ok");
   CHECK(store->runs(1).size() == 1);
   CHECK(outline(paused.open_turn()) == Lines{"call add"});
+}
+
+TEST_CASE_METHOD(Ledger, "a journal leaves out empty members, and its count is read in both forms") {
+  (void)plain.resume(agent, approved(plain.run(agent, "go", options)), options);
+  const auto entries = store->entries("job", pd::RunStore::all);
+  const auto has_error = [](const std::string& entry) { return pd::Json::parse(entry)["run"]["at"].contains("error"); };
+  CHECK_FALSE(has_error(entries.at(entries.size() - 2)));
+  CHECK(has_error(entries.back()));
+
+  const std::filesystem::path count = std::filesystem::directory_iterator(folder / "runs/runs.known")->path();
+  CHECK(std::filesystem::file_size(count) == entries.size());
+  if (GENERATE(false, true)) {
+    std::filesystem::remove(count);
+    support::write_file(count.parent_path() / count.filename().native().substr(0, 32),
+                        std::to_string(entries.size()) + "\njob");
+  }
+  CHECK(store->lost_runs().empty());
+  sql("DELETE FROM paddock_entries WHERE position = (SELECT max(position) FROM paddock_entries)");
+  CHECK(store->lost_runs() == std::vector<std::string>{"job"});
+  store->remove("job");
+  CHECK(std::filesystem::is_empty(count.parent_path()));
 }
 
 TEST_CASE_METHOD(Ledger, "a decision is used once, and an id names one run") {

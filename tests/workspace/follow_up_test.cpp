@@ -65,6 +65,15 @@ TEST_CASE("a follow-up sees what the user has changed, and both sides' edits arr
   CHECK_THAT(talk.told, !contains("a.txt"));
 }
 
+TEST_CASE("a follow-up sees an edit that kept the file's size and time") {
+  const Host host;
+  host("mkdir p; echo old > p/a; touch -d 2020-01-01 p/a");
+  Conversation talk(host, pd::Manifest{pd::local_dir(".", host.top / "p")}, true);
+  talk.ask("true");
+  host("echo new > p/a; touch -d 2020-01-01 p/a");
+  CHECK_THAT(talk.ask("cat a"), contains("new\n"));
+}
+
 TEST_CASE("a follow-up keeps the agent's commits, and its work where the host folder is gone") {
   const Host host;
   host(shapes.at("repository"));

@@ -12,6 +12,7 @@
 #include <utility>
 #include <vector>
 
+#include <paddock/detail/engine/saved_position.hpp>
 #include <paddock/detail/io/crypto.hpp>
 #include <paddock/run/data.hpp>
 #include <paddock/run/error.hpp>
@@ -200,7 +201,7 @@ inline void apply_saved(RunData& run, SavedRun saved) {
 /// The digest covers the run in one canonical form, so reformatting the text does no harm.
 inline SavedRun open_saved(std::string_view text) {
   try {
-    const Json envelope = parse_json(text);
+    Json envelope = parse_json(text);
     if (string_member(envelope, "format") != saved_run_format) refuse_saved_run("it is not a paddock run");
     const Json& found = member(envelope, "version");
     if (found != 1 && found != saved_run_version) {
@@ -212,6 +213,7 @@ inline SavedRun open_saved(std::string_view text) {
     if (sha256(dump_json(run)).hex() != string_member(envelope, "sha256")) {
       refuse_saved_run("it has been altered, since its digest does not match");
     }
+    if (member(run, "at").is_object()) saved_position::complete(envelope["run"]["at"]);
     SavedRun saved;
     decode(run, {}, saved);
     return saved;
@@ -221,7 +223,9 @@ inline SavedRun open_saved(std::string_view text) {
 }
 
 inline std::string seal_saved(const SavedRun& saved) {
-  const std::string body = dump_json(parse_json(paddock::encode(saved)));
+  Json run = parse_json(paddock::encode(saved));
+  if (saved.at.status == RunStatus::running && saved.items_before > 0) saved_position::shorten(run["at"]);
+  const std::string body = dump_json(run);
   return concat({R"({"format":")", saved_run_format, R"(","version":)", std::to_string(saved_run_version),
                  R"(,"sha256":")", sha256(body).hex(), R"(","run":)", body, "}"});
 }

@@ -1,8 +1,10 @@
 #pragma once
 
+#include <algorithm>
 #include <atomic>
 #include <cerrno>
 #include <charconv>
+#include <cstddef>
 #include <cstdint>
 #include <cstdio>
 #include <filesystem>
@@ -15,6 +17,7 @@
 #include <vector>
 
 #include <paddock/core/error.hpp>
+#include <paddock/core/name.hpp>
 #include <paddock/core/text.hpp>
 #include <paddock/detail/io/crypto.hpp>
 #include <paddock/detail/platform/files.hpp>
@@ -35,7 +38,8 @@ class KnownRuns {
   /// Returns the number of a run's entries in the database.
   using Counter = std::function<std::uint64_t(std::string_view run_id)>;
 
-  /// One run's file: the count, a line feed and the run's id.
+  /// One run's file. If its name holds the run's id, its size is the count, so that it takes no block of the disk.
+  /// Otherwise it holds the count, a line feed and the id.
   class CountFile {
    public:
     CountFile(std::filesystem::path file, std::string_view run_id, std::uint64_t entries)
@@ -51,8 +55,12 @@ class KnownRuns {
 
     void write(Open flags) {
       if (!file_) file_ = os::open(path_, Open::create | flags);
-      const std::string text = concat({std::to_string(entries_), "\n", id_});
-      if (file_ && !os::write_at(file_, text, 0)) file_ = Fd();
+      if (!file_) return;
+      const bool is_written =
+          id_in_name(path_).empty()
+              ? static_cast<bool>(os::write_at(file_, concat({std::to_string(entries_), "\n", id_}), 0))
+              : os::resize(file_, entries_);
+      if (!is_written) file_ = Fd();
     }
 
     std::filesystem::path path_;
@@ -81,9 +89,10 @@ class KnownRuns {
   }
 
   void remove(std::string_view run_id) const {
-    const auto file = file_of(run_id);
-    unlink(file);
-    unlink(concat({file.native(), lost_suffix}));
+    for (const auto& file : {text_file_of(run_id), sparse_file_of(run_id)}) {
+      unlink(file);
+      unlink(concat({file.native(), lost_suffix}));
+    }
   }
 
   /// Records the loss of runs of which only snapshots remain. If the file cannot be written, this object remembers it.
@@ -115,6 +124,7 @@ class KnownRuns {
   }
 
  private:
+  static constexpr std::size_t digits = 32;
   static constexpr std::string_view lost_suffix = ".lost";
   static constexpr std::string_view unnamed = "(unknown)";
 
@@ -132,6 +142,9 @@ class KnownRuns {
     const Fd opened = os::open(file);
     if (!opened && errno != ENOENT) throw_store_errno("use", file);
     const std::string text = opened ? read_all(opened) : "";
+    if (std::string id = id_in_name(file); !id.empty()) {
+      return {text.find_first_not_of('\0') == std::string::npos ? text.size() : 0, std::move(id)};
+    }
     const auto line = text.find('\n');
     if (line == std::string::npos) return {};
     Record record{.id = text.substr(line + 1)};
@@ -141,9 +154,27 @@ class KnownRuns {
 
   [[nodiscard]] std::filesystem::path unnamed_file() const { return folder_ / concat({"unnamed", lost_suffix}); }
 
-  [[nodiscard]] std::filesystem::path file_of(std::string_view run_id) const {
-    constexpr std::size_t digits = 32;
+  [[nodiscard]] std::filesystem::path text_file_of(std::string_view run_id) const {
     return folder_ / sha256(run_id).hex().substr(0, digits);
+  }
+
+  /// Returns the text file if the id cannot be part of a name.
+  [[nodiscard]] std::filesystem::path sparse_file_of(std::string_view run_id) const {
+    constexpr std::size_t longest_id = 128;
+    const auto is_plain = [](char c) { return is_word_char(c) || c == '-'; };
+    const bool fits = !run_id.empty() && run_id.size() <= longest_id && std::ranges::all_of(run_id, is_plain);
+    return fits ? text_file_of(run_id).concat(concat({"-", run_id})) : text_file_of(run_id);
+  }
+
+  /// A run that began with a text file keeps it.
+  [[nodiscard]] std::filesystem::path file_of(std::string_view run_id) const {
+    auto text_file = text_file_of(run_id);
+    return os::exists(text_file) ? std::move(text_file) : sparse_file_of(run_id);
+  }
+
+  static std::string id_in_name(const std::filesystem::path& file) {
+    const std::string name = file.stem();
+    return name.size() > digits && name[digits] == '-' ? name.substr(digits + 1) : std::string();
   }
 
   [[nodiscard]] std::vector<std::pair<std::filesystem::path, Record>> lost_records(const Counter& count) const {

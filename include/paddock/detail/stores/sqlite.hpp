@@ -122,6 +122,8 @@ class Database {
     if (status != SQLITE_OK) fail(file_, sqlite3_errstr(status));
     sqlite3_busy_timeout(opened, static_cast<int>(std::min<Duration::rep>(busy_timeout.count(), INT32_MAX)));
     if (sharing == Sharing::alone) script("PRAGMA locking_mode = EXCLUSIVE");
+    // Most rows have a kilobyte or two, and would leave a third of a 4 KiB page empty. It applies only to a new file.
+    script("PRAGMA page_size = 1024");
     use_write_ahead_log(busy_timeout);
     script("PRAGMA synchronous = FULL; PRAGMA foreign_keys = ON");
   }

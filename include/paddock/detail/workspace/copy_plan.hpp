@@ -43,6 +43,7 @@ class CopyPlan {
     TreeEntry entry;
     Origin origin{};
     bool is_stub = false;  ///< For a withheld file.
+    std::int64_t host_ctime_ns = 0;
   };
 
   enum class GitFolders : std::uint8_t { included, left_out };
@@ -173,7 +174,7 @@ class CopyPlan {
           concat({"'", printable(file.host.native()), "' is not a regular file; for a folder, use local_dir"}));
     }
     info->path = path;
-    put({to_tree_entry(*info), {.host = host}});
+    put({to_tree_entry(*info), {.host = host}, false, info->ctime_ns});
   }
 
   void add(const std::string& path, const source::LocalDir& dir) { add_project(path, dir.host, Credentials::withheld); }
@@ -376,7 +377,7 @@ class CopyPlan {
         origin = {.content = git_configs_.emplace_back(without_git_credentials(read_all(file)))};
         entry.size = origin.content.size();
       }
-      put({std::move(entry), std::move(origin)});
+      put({std::move(entry), std::move(origin), false, info.ctime_ns});
       return true;
     };
     const auto top = folder->stat(source.top);

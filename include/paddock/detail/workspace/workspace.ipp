@@ -39,7 +39,7 @@ class LiveComparison {
       comparison_.emplace(Tree{}, Tree{}, Contents{}, filter_);
       return;
     }
-    const Tree baseline = workspace.baseline();
+    Tree baseline = workspace.baseline();
     const TransferOptions options{.stop = what.stop};
     workspace.walk(what.stop);
     filter_.hidden.add(workspace.left_out());
@@ -47,7 +47,7 @@ class LiveComparison {
     // Ignore rules are read first so that ignored files, which are often most of the new ones, are never read.
     copy(GitIgnores::reads, options);
     filter_.finds_moves = false;
-    compare(baseline);
+    compare(std::move(baseline));
     filter_.finds_moves = true;
     const auto may_be_moved = [&](const TreeEntry& file) {
       return std::ranges::binary_search(comparison_->possible_moves(), file.path, PathOrder{}, &TreeEntry::path);
@@ -63,7 +63,7 @@ class LiveComparison {
       const auto must_hash = [&](const TreeEntry& file) { return file.is_unread() && differs(file); };
       workspace.hash(must_hash, options);
     }
-    compare(baseline);
+    compare(std::move(*comparison_).take_before());
   }
 
   const Comparison& operator*() const { return *comparison_; }
@@ -81,12 +81,13 @@ class LiveComparison {
     writer.flush();
   }
 
-  void compare(const Tree& baseline) {
+  void compare(Tree baseline) {
+    comparison_.reset();
     const auto contents = [this](const Digest& part) {
       return copies_.has(part) ? copies_.get(part) : workspace.baseline_contents()(part);
     };
     filter_.gaps_after = workspace.gaps();
-    comparison_.emplace(baseline, workspace.tracker().tree(), contents, filter_);
+    comparison_.emplace(std::move(baseline), workspace.tracker().tree(), contents, filter_);
   }
 
   ScratchFolder folder_;

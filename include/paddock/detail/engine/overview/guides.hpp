@@ -89,12 +89,41 @@ struct Guide {
 };
 
 inline bool is_guide(std::string_view path, FileKind kind) {
-  return (kind == FileKind::file || kind == FileKind::symlink) &&
+  const bool may_be = path.ends_with('d') || path.ends_with('D');  // a quick test, since every path is tried
+  return may_be && (kind == FileKind::file || kind == FileKind::symlink) &&
          ascii::same_ignoring_case(base_name(path), guide_name);
 }
 
 /// Installed packages bring guides of their own, and not every project has a .gitignore file.
-inline bool is_package_folder(std::string_view name) { return name == "node_modules" || name == "site-packages"; }
+inline bool is_in_package_folder(std::string_view path) {
+  for (auto name = pop_name(path); !name.empty(); name = pop_name(path)) {
+    if (name == "node_modules" || name == "site-packages") return true;
+  }
+  return false;
+}
+
+/// The guides that the tracker knows of, which reads nothing. Returns nullopt if it may not have seen all the baseline.
+inline std::optional<std::vector<std::string>> tracked_guides(const LockedWorkspace& workspace) {
+  if (workspace.notes().added != Subtrees()) return std::nullopt;
+  std::optional<std::vector<std::string>> paths;
+  workspace.tracker().for_each([&](const TreeEntry& entry, std::uint64_t) {
+    if (!paths) paths.emplace();
+    if (is_guide(entry.path, entry.kind)) paths->push_back(entry.path);
+  });
+  return paths;
+}
+
+/// The guides of a stored tree. It stays out of the large folders whose guides do not count.
+inline std::vector<std::string> stored_guides(StoredTree& tree, GitIgnores& ignores) {
+  std::vector<std::string> paths;
+  tree.walk([&](std::string_view folder, const listing::PageEntry& entry) {
+    if (is_guide(entry.name, entry.kind)) paths.push_back(join_path(folder, entry.name));
+    if (!entry.is_folder() || is_in_package_folder(entry.name) || is_in_git_folder(entry.name)) return false;
+    // Trying the rules on every folder would cost more than it saves, and large ignored folders lie near the top.
+    return std::ranges::count(folder, '/') > 1 || ignores.ignored_part(join_path(folder, entry.name), true).empty();
+  });
+  return paths;
+}
 
 class GuideFinder {
  public:
@@ -142,25 +171,20 @@ class GuideFinder {
     for (const auto& file : numbered) guides_.push_back({file.second, project, Guide::Priority::outer, depth++});
   }
 
-  /// The baseline already lists the workspace. The walk stays out of folders whose guides do not count.
+  /// Adds the guides of the baseline. It already lists the workspace, so no walk of that is needed.
   void add_nested() {
     const LockedWorkspace locked(view_.root());
     const Contents contents = locked.baseline_contents();
     const PartialTree baseline{.source = std::make_unique<StoredTree>(locked.notes().baseline, contents)};
     GitIgnores ignores(baseline, contents);
-    const auto is_ignored = [&](std::string_view folder) { return !ignores.ignored_part(folder, true).empty(); };
-    baseline.source->walk([&](std::string_view folder, const listing::PageEntry& entry) {
-      if (entry.is_folder()) {
-        if (is_package_folder(entry.name) || is_in_git_folder(entry.name)) return false;
-        // Trying the rules on every folder would cost more than it saves, and large ignored folders lie near the top.
-        return std::ranges::count(folder, '/') > 1 || !is_ignored(join_path(folder, entry.name));
-      }
-      const bool may_be_guide = entry.name.size() == guide_name.size() && folder != ".";
-      if (may_be_guide && is_guide(entry.name, entry.kind) && !is_ignored(folder)) {
-        add(join_path(folder, entry.name), entry.kind, Guide::Priority::nested);
-      }
-      return false;
-    });
+    auto paths = tracked_guides(locked);
+    if (!paths) paths = stored_guides(*baseline.source, ignores);
+    for (const std::string& path : *paths) {
+      const std::string_view folder = parent_path(path);
+      if (folder == "." || is_in_git_folder(folder) || is_in_package_folder(folder)) continue;
+      if (!ignores.ignored_part(folder, true).empty()) continue;
+      if (const TreeEntry* entry = baseline.source->find(path)) add(path, entry->kind, Guide::Priority::nested);
+    }
   }
 
   const WorkspaceView& view_;

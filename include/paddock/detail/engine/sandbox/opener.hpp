@@ -1,6 +1,7 @@
 #pragma once
 
 #include <algorithm>
+#include <chrono>
 #include <optional>
 #include <stop_token>
 #include <string>
@@ -46,7 +47,10 @@ inline HostChanges take_host_changes(const Session& session, const RunData& run,
   const bool mounts_root = has_mounted_git(session) && entries.front().path == "." && !copies(entries.front());
   HostChanges changes;
   if (merges) {
-    changes = merge_host_changes(session, options.apply_record, transfer);
+    // A fork starts later than its files were copied, but has its ancestors' audit record.
+    const Duration copied(std::min(run.at.started_unix_ms, run.audit.front().unix_ms));
+    changes =
+        merge_host_changes(session, options.apply_record, std::chrono::system_clock::time_point(copied), transfer);
   } else if (mounts_root && snapshots != nullptr && !position.snapshot.empty() && !position.behind) {
     const auto is_under_way = [](const Call& call) { return call.progress.stage == Stage::started; };
     const bool was_cut_off = run.at.status == RunStatus::running && std::ranges::any_of(run.calls, is_under_way);

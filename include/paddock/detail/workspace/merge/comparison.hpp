@@ -94,6 +94,9 @@ class Comparison {
   [[nodiscard]] const Tree& before() const { return before_.entries; }
   [[nodiscard]] const Tree& after() const { return after_.entries; }
 
+  /// Gives up `before`, after which the comparison must not be used.
+  [[nodiscard]] Tree take_before() && { return std::move(before_.entries); }
+
   /// These find any entry.
   [[nodiscard]] TreeView in_before() const { return before_; }
   [[nodiscard]] TreeView in_after() const { return after_; }

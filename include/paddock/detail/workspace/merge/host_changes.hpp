@@ -1,5 +1,6 @@
 #pragma once
 
+#include <chrono>
 #include <cstddef>
 #include <filesystem>
 #include <string>
@@ -24,8 +25,10 @@ struct HostChanges {
   [[nodiscard]] PADDOCK_INLINE std::string describe() const;
 };
 
-/// Merges the changes of the copied host folders and files into the workspace. `record` is as for `apply`.
+/// Merges the changes of the copied host folders and files into the workspace. `record` is as for `apply`. A host
+/// file that was touched after the time `copied` is read even if its size and mtime are the same.
 PADDOCK_INLINE HostChanges merge_host_changes(const Session& session, const std::filesystem::path& record,
+                                              std::chrono::system_clock::time_point copied,
                                               const TransferOptions& options);
 
 /// Adds the host's changes to the baseline of a mounted root, where they are the differences from the snapshot `last`.

@@ -73,8 +73,10 @@ inline void note_taken(HostChanges& changes, GitIgnores& rules, const std::strin
 /// One call of `merge_host_changes`.
 class HostMerge {
  public:
-  HostMerge(const Session& session, const std::filesystem::path& record, const TransferOptions& options)
+  HostMerge(const Session& session, const std::filesystem::path& record, std::chrono::system_clock::time_point copied,
+            const TransferOptions& options)
       : options_(options),
+        trusted_before_ns_(std::chrono::nanoseconds((copied - coarsest_tick).time_since_epoch()).count()),
         workspace_(session),
         places_(session.manifest()),
         log_(exists(workspace_.apply_record(record)) ? workspace_.apply_record(record) : "", ApplyLog::Access::write,
@@ -95,6 +97,8 @@ class HostMerge {
   }
 
  private:
+  static constexpr std::chrono::milliseconds coarsest_tick{2025};  // of a file system's clock
+
   HostChanges merge(PathStates on_host) {
     if (on_host.empty()) return {};
     workspace_.walk(options_.stop);
@@ -192,6 +196,13 @@ class HostMerge {
     return applied != log_.applied.end() ? entry_of(applied->second) : find_entry(baseline_, path);
   }
 
+  /// Whether the host's file need not be read. An edit can keep a file's size and mtime, but not its ctime.
+  [[nodiscard]] bool seems_same(const CopyPlan::Item& host, const TreeEntry* base) const {
+    const TreeEntry& seen = host.entry;
+    return base != nullptr && seen.is_file() && base->is_file() && seen.size == base->size &&
+           seen.mtime_ns == base->mtime_ns && seen.mode == base->mode && host.host_ctime_ns < trusted_before_ns_;
+  }
+
   /// Returns the host's state at each path that differs from the merge base, and stores the content of those files.
   PathStates changed_on_host() {
     const Session& session = workspace_.session();
@@ -210,8 +221,15 @@ class HostMerge {
                          [&](const std::string& path) { return !unseen.hold(path) && base_of(path) == nullptr; });
     for (const std::string& path : listing.stubs()) unseen.add(path);
     std::set<std::string_view, PathOrder> paths;
-    for (const auto& item : listing.items) paths.insert(item.first);
-    for (const TreeEntry& entry : baseline_) paths.insert(entry.path);
+    auto in_baseline = baseline_.cbegin();
+    for (const auto& [path, item] : listing.items) {
+      for (; in_baseline != baseline_.cend() && PathOrder{}(in_baseline->path, path); ++in_baseline) {
+        paths.insert(paths.end(), in_baseline->path);
+      }
+      const TreeEntry* base = in_baseline != baseline_.cend() && in_baseline->path == path ? &*in_baseline++ : nullptr;
+      if (!seems_same(item, base) || has_other_origin(path)) paths.insert(paths.end(), path);
+    }
+    for (; in_baseline != baseline_.cend(); ++in_baseline) paths.insert(paths.end(), in_baseline->path);
     for (const auto& entry : log_.applied) paths.insert(entry.first);
 
     PathStates changed;
@@ -221,10 +239,9 @@ class HostMerge {
       const auto listed = listing.items.find(path);
       const TreeEntry* seen = listed == listing.items.end() ? nullptr : &listed->second.entry;
       const TreeEntry* base = base_of(path);
-      const bool seems_same = seen != nullptr && base != nullptr && seen->is_file() && base->is_file() &&
-                              seen->size == base->size && seen->mtime_ns == base->mtime_ns && seen->mode == base->mode;
+      const bool is_same = seen != nullptr && seems_same(listed->second, base);
       const bool lacks_edits = has_other_origin(path);
-      if ((seems_same && !lacks_edits) || unseen.hold(path) || is_in_git_folder(path)) continue;
+      if ((is_same && !lacks_edits) || unseen.hold(path) || is_in_git_folder(path)) continue;
       ignoring_errors([&] {
         const auto place = places_.find(path, seen);
         if (!place) return;
@@ -287,6 +304,7 @@ class HostMerge {
   }
 
   const TransferOptions& options_;
+  std::int64_t trusted_before_ns_;
   LockedWorkspace workspace_;
   HostPlaces places_;
   ApplyLog log_;
@@ -301,8 +319,9 @@ class HostMerge {
 };
 
 PADDOCK_INLINE HostChanges merge_host_changes(const Session& session, const std::filesystem::path& record,
+                                              std::chrono::system_clock::time_point copied,
                                               const TransferOptions& options) {
-  return HostMerge(session, record, options).run();
+  return HostMerge(session, record, copied, options).run();
 }
 
 PADDOCK_INLINE HostChanges note_host_changes(const Session& session, const Snapshots& snapshots, std::string_view last,
@@ -323,14 +342,15 @@ PADDOCK_INLINE HostChanges note_host_changes(const Session& session, const Snaps
   }
   ObjectStore& own = workspace.baseline_objects();
   const Contents contents = [&](const Digest& part) { return own.has(part) ? own.get(part) : reader.contents(part); };
-  const Tree baseline = workspace.baseline();
+  const PartialTree baseline{
+      .source = std::make_unique<StoredTree>(workspace.notes().baseline, workspace.baseline_contents())};
   GitIgnores rules(baseline, contents);
   ObjectWriter writer(own);
   HostChanges changes;
   PathStates states;
   for (const Difference& edit : edits.differences()) {
     note_taken(changes, rules, edit.path(), edit.entry().is_folder());
-    auto merged = merge_states(edit.before, find_entry(baseline, edit.path()), edit.after, contents, writer.sink());
+    auto merged = merge_states(edit.before, baseline.source->find(edit.path()), edit.after, contents, writer.sink());
     // If the user has edited the agent's lines, the whole file counts as the user's, so that `undo` does not revert it.
     if (!merged) merged = state_of(edit.after);
     if (*merged) add_missing_parts(writer, **merged, contents);
@@ -344,7 +364,7 @@ PADDOCK_INLINE HostChanges note_host_changes(const Session& session, const Snaps
   }
   if (states.empty()) return changes;
   WorkspaceNotes notes = workspace.notes();
-  notes.baseline = LockedWorkspace::store_baseline(with_states(baseline, states), writer);
+  notes.baseline = LockedWorkspace::store_baseline(with_states(workspace.baseline(), states), writer);
   workspace.save(std::move(notes));
   changes.baseline_moved = true;
   return changes;
@@ -365,7 +385,9 @@ PADDOCK_INLINE bool renew_git_folders(const Session& session, const std::string&
                                       const std::filesystem::path& record, const TransferOptions& options) {
   LockedWorkspace workspace(session);
   workspace.walk(options.stop);
-  const Tree tree = overlay(workspace.tracker().tree(), list_mounted_git_folders(session));
+  Tree tree = workspace.tracker().tree();
+  if (const Tree mounted = list_mounted_git_folders(session); !mounted.empty())
+    tree = overlay(std::move(tree), mounted);
   bool renewed = false;
   const DeliveryOptions delivery{
       .name = name, .dry_run = true, .scratch = workspace.private_folder(), .stop = options.stop};
