@@ -95,6 +95,26 @@ TEST_CASE_METHOD(Example, "service") {
   CHECK(printed("service", server, "run c sleep 600\nquit\n") == "c failed: cancelled\n");
 }
 
+TEST_CASE_METHOD(Example, "best_of_n") {
+  const ModelServer server([](const ReceivedRequest& request) -> ServerStep {
+    const std::string last = request.json()["input"].back().dump();
+    const auto is_way = [&](const std::string& number) { return last.find("number " + number) != std::string::npos; };
+    if (is_way("1")) return shell("echo wrong > answer");
+    if (is_way("2")) return shell("echo right > answer; seq 9 > extra");
+    return is_way("3") ? shell("echo right > answer") : script::say("Done.");
+  });
+  folder.write("project/answer", "none\n");
+  const auto attempt = [&](const std::string& test) {
+    return folder.exec({.argv = {PADDOCK_BINARY_DIR "/bin/best_of_n", "project", "Answer.", test},
+                        .env = {{"OPENAI_BASE_URL", server.url()}},
+                        .merge_output = true});
+  };
+  CHECK_THAT(attempt("false").out.text(), contains("No attempt passes"));
+  CHECK_THAT(attempt("grep right answer > log").out.text(),
+             contains("attempt 1: fails") && contains("attempt 2: passes, changed lines: 11") && contains("+right"));
+  CHECK(folder.exec("cd project; grep -H . *").out.text() == "answer:right\n");
+}
+
 TEST_CASE_METHOD(Example, "tracing") {
   const ModelServer server{shell("echo hi"), script::say("Ran it.")};
   CHECK_THAT(printed("tracing", server), contains("exec_command"));

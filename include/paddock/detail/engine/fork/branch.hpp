@@ -128,11 +128,11 @@ class RunBranch {
     if (run_.at.server && run_.at.server->conversation) {
       throw UserError(concat({"cannot go back to ", step, ", since its history is in a conversation on the server"}));
     }
-    if (run_.at.sandbox && run_.at.sandbox->behind) {
-      throw UserError(concat({"no snapshot has the files of ", step, ", since its checkpoint failed. Choose another"}));
-    }
     if (run_.at.sandbox && run_.at.sandbox->snapshot.empty()) {
       throw UserError(concat({"the files of ", step, " are not kept, since its store keeps no snapshots"}));
+    }
+    if (run_.at.sandbox && run_.at.sandbox->behind) {
+      throw UserError(concat({"no snapshot has the files of ", step, ", since its checkpoint failed. Choose another"}));
     }
   }
 

@@ -45,10 +45,11 @@ inline std::filesystem::path apply_record_of(const RunScope& scope) {
   return scope.journal->apply_record(scope.run);
 }
 
-/// Makes that folder the session's default, unless the session has begun a record of its own.
+/// Makes that folder the session's default, unless the session has begun a record of its own. A mounted root has
+/// nothing to apply.
 inline void share_apply_record(const RunScope& scope, const Session& session) {
   const std::filesystem::path record = apply_record_of(scope);
-  if (record.empty()) return;
+  if (record.empty() || root_mount(session.manifest()) != nullptr) return;
   const LockedWorkspace workspace(session);
   if (!has_log(workspace.private_folder() / "applied")) workspace.use_apply_record(record);
 }

@@ -22,9 +22,10 @@ inline bool is_answered(const Call& call) {
   return call.progress.stage == Stage::done || call.progress.stage == Stage::rejected;
 }
 
-/// Whether the call is running, and may be changing something.
+/// Whether the call is running beside others, and may be changing something.
 inline bool is_at_work(const Call& call) {
-  return call.progress.stage == Stage::started && call.progress.repeat != Repeat::always;
+  const CallProgress& progress = call.progress;
+  return progress.concurrent && progress.stage == Stage::started && progress.repeat != Repeat::always;
 }
 
 /// Reads a journal's entries in order, and keeps the state after each step.
