@@ -183,6 +183,18 @@ TEST_CASE_METHOD(Family, "a fork is one write, has an identity of its own, and i
   CHECK_THROWS_AS(follow(made), pd::StaleStateError);
 }
 
+TEST_CASE_METHOD(Family, "input that is given to a fork or a rewind is stored with it, without secrets") {
+  const pd::Secret token = "sk-live-0123456789abcdef";
+  const std::string parent = begin({}).id();
+  const pd::Input input = "Use " + std::string(token.reveal());
+  for (const auto& run : {store->fork(parent, {.input = input}), store->rewind(parent, 1, {.input = input})}) {
+    CHECK(store->summary(run.id()).status == pd::RunStatus::paused);
+    CHECK_THAT(store->entries(run.id(), 1).at(0), !contains("sk-live"));
+    scripted({}).resume(coder, run.id(), options);
+    CHECK(outline(model.requests().at(0).input) == Lines{"user Go.", "assistant Done.", "user Use [redacted]"});
+  }
+}
+
 TEST_CASE_METHOD(Family, "a fork or a rewind that cannot be made says why, and stores nothing") {
   const auto parent = begin({swap("1", "a")});
   const std::string id = parent.id();

@@ -5,6 +5,8 @@
 #include <stop_token>
 #include <string>
 
+#include <paddock/run/input.hpp>
+
 // What `RunStore::steps`, `fork` and `rewind` take and return.
 
 namespace paddock {
@@ -29,10 +31,14 @@ struct ForkOptions {
   /// Takes the step from the run as it was just before this one of its rewinds. They count from 1.
   std::optional<int> before_rewind{};
   std::stop_token stop{};  ///< Ends the wait for a garbage collection.
+  /// Works as `add_input` does, but is stored with the fork, so that no crash leaves the fork without it. The
+  /// credentials of a manifest are not known yet, so only live Secrets and this process's variables are masked there.
+  std::optional<Input> input{};
 };
 
 struct RewindOptions {
   std::optional<int> before_rewind{};  ///< As in ForkOptions. With it, a rewind can be taken back.
+  std::optional<Input> input{};        ///< As in ForkOptions.
 };
 
 }  // namespace paddock

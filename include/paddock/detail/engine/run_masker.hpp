@@ -21,6 +21,9 @@ namespace paddock::detail {
 /// Masks text once, where it enters a run. Requests, journals, traces and events are all made from what has entered.
 class RunMasker {
  public:
+  /// For text that enters a run whose manifest is not known.
+  RunMasker() : fixed_(environment_masker()) {}
+
   /// `outer` is that of the run which this one is nested in, or null.
   RunMasker(const RunSetup& setup, const RunData& run, const RunMasker* outer)
       : fixed_(outer != nullptr ? outer->fixed_ : environment_masker()) {

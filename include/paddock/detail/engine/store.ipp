@@ -178,6 +178,7 @@ PADDOCK_INLINE RunState RunStore::fork(std::string_view run_id, const ForkOption
   detail::forking::RunBranch branch(detail::forking::find_steps(parent, options.before_rewind, options.step),
                                     options.step, detail::open_saved(parent.back()).at);
   branch.become_fork(id);
+  if (options.input) branch.add_input(*options.input);
   journal->append(branch.entry());
   return RunState(branch.release());
 }
@@ -189,6 +190,7 @@ PADDOCK_INLINE RunState RunStore::rewind(std::string_view run_id, int step, cons
   detail::forking::RunBranch branch(detail::forking::find_steps(all_entries, options.before_rewind, step), step,
                                     now.at);
   branch.become_rewound(now);
+  if (options.input) branch.add_input(*options.input);
   journal->append(branch.entry());
 
   detail::RunData run = branch.release();

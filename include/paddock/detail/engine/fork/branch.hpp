@@ -13,6 +13,7 @@
 #include <paddock/detail/engine/fork/step_finder.hpp>
 #include <paddock/detail/engine/machine.hpp>
 #include <paddock/detail/engine/prompt_cache.hpp>
+#include <paddock/detail/engine/run_masker.hpp>
 #include <paddock/detail/platform/this_process.hpp>
 #include <paddock/run/fork.hpp>
 
@@ -110,6 +111,12 @@ class RunBranch {
     at.sandbox->keeper = old.keeper;
     at.sandbox->spare = old.spare;
     at.sandbox->restart->crashed = crashed;
+  }
+
+  void add_input(const Input& input) {
+    const RunMasker masker;
+    for (const Item& item : input.items()) masker.mask(run_.staged.emplace_back(item));
+    if (!run_.staged.empty()) run_.at.status = RunStatus::paused;
   }
 
   /// Returns the one journal entry that holds all of it. Call it once.
