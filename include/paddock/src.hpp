@@ -97,4 +97,5 @@
 #include <paddock/detail/workspace/project_references.ipp>
 #include <paddock/detail/workspace/snapshots.ipp>
 #include <paddock/detail/workspace/toolchains/toolchains.ipp>
+#include <paddock/detail/workspace/tracking/scanner.ipp>
 #include <paddock/detail/workspace/workspace.ipp>

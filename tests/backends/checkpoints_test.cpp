@@ -2,9 +2,9 @@
 
 #include <catch2/generators/catch_generators.hpp>
 
-#include <paddock/detail/backends/remote/mapping_report.hpp>
 #include <paddock/detail/platform/this_process.hpp>
 #include <paddock/detail/workspace/locked_workspace.hpp>
+#include <paddock/detail/workspace/tracking/mapping_report.hpp>
 
 #include "checkpoint_checks.hpp"
 

@@ -4,6 +4,7 @@
 #include <filesystem>
 #include <functional>
 #include <memory>
+#include <optional>
 #include <set>
 #include <string>
 #include <string_view>
@@ -21,6 +22,10 @@ class Snapshots;
 namespace detail {
 class Repository;
 PADDOCK_INLINE Repository& repository_in(const Snapshots& snapshots);
+
+/// Gives a sandbox that has been attached what `Snapshots::start` gave it: the way to its baseline, and its cache.
+PADDOCK_INLINE void rejoin_store(const Session& session, const Snapshots& snapshots,
+                                 const std::optional<WorkspaceCache>& cache, const std::stop_token& stop);
 }  // namespace detail
 
 /// The snapshots in one store. Copies share it, and any number of threads and processes may use it at once.
@@ -126,6 +131,8 @@ class Snapshots {
 
  private:
   friend detail::Repository& detail::repository_in(const Snapshots& snapshots);
+  friend void detail::rejoin_store(const Session& session, const Snapshots& snapshots,
+                                   const std::optional<WorkspaceCache>& cache, const std::stop_token& stop);
 
   std::shared_ptr<detail::Repository> repository_;
 };

@@ -2,7 +2,6 @@
 
 #include <dirent.h>
 #include <linux/magic.h>
-#include <sys/inotify.h>
 #include <sys/statfs.h>
 #include <unistd.h>
 
@@ -24,6 +23,7 @@
 
 #include <paddock/core/text.hpp>
 #include <paddock/detail/platform/files.hpp>
+#include <paddock/detail/platform/inotify.hpp>
 
 namespace paddock::detail {
 
@@ -70,7 +70,7 @@ class FolderWatch {
   /// Visits every entry that is new since the last call, and possibly others.
   void visit_new(const Visitor& visit) {
     if (std::ranges::none_of(roots_, [](const Fd& root) { return static_cast<bool>(root); })) return;
-    if (!std::exchange(has_started_, true)) events_ = Fd(::inotify_init1(IN_NONBLOCK | IN_CLOEXEC));
+    if (!std::exchange(has_started_, true)) events_ = Inotify::open();
     std::set<Place> folders = std::exchange(to_retry_, {});
     // If this call throws, events are lost, so the next one starts afresh.
     if (!std::exchange(is_current_, false) || !events_ || !take_events(visit, folders)) {
@@ -110,23 +110,17 @@ class FolderWatch {
   /// Adds the new folders to `folders`. Returns false if the kernel has dropped some events.
   bool take_events(const Visitor& visit, std::set<Place>& folders) {
     bool is_whole = true;
-    for (ssize_t filled = 0; (filled = ::read(events_.get(), buffer_->data(), buffer_->size())) > 0;) {
-      for (std::size_t at = 0; std::cmp_less(at, filled);) {
-        const auto* event = reinterpret_cast<const inotify_event*>(buffer_->data() + at);
-        const char* name = buffer_->data() + at + sizeof(inotify_event);
-        at += sizeof(inotify_event) + event->len;
-        if ((event->mask & IN_Q_OVERFLOW) != 0) is_whole = false;
-        if ((event->mask & IN_IGNORED) != 0) watches_.erase(event->wd);
-        const auto watched = watches_.find(event->wd);
-        if (!is_whole || event->len == 0 || watched == watches_.end()) continue;
-        const bool is_folder = (event->mask & IN_ISDIR) != 0;
-        for (const Place& folder : watched->second) {
-          Place place = folder / name;
-          if (visit(place, is_folder ? os::FileType::directory : os::FileType::unknown) && is_folder)
-            folders.insert(std::move(place));
-        }
+    events_.take([&](const Inotify::Event& event) {
+      if (event.action == Inotify::Action::events_lost) is_whole = false;
+      if (event.action == Inotify::Action::watch_ended) watches_.erase(event.watch);
+      const auto watched = watches_.find(event.watch);
+      if (!is_whole || *event.name == '\0' || watched == watches_.end()) return;
+      for (const Place& folder : watched->second) {
+        Place place = folder / event.name;
+        if (visit(place, event.is_folder ? os::FileType::directory : os::FileType::unknown) && event.is_folder)
+          folders.insert(std::move(place));
       }
-    }
+    });
     return is_whole;
   }
 
@@ -178,11 +172,10 @@ class FolderWatch {
   }
 
   void watch(const Place& place, const Fd& folder) {
-    const int id =
-        events_ ? ::inotify_add_watch(events_.get(), folder.proc_path().c_str(), IN_CREATE | IN_MOVED_TO) : -1;
+    const int id = events_ ? events_.add(folder.proc_path(), Inotify::Interest::new_names) : -1;
     if (id < 0 || !watches_.contains(id)) ++counted_;
     if (id < 0 || counted_ > options_.max_folders) {
-      events_ = Fd();
+      events_ = {};
       watches_.clear();
       return;
     }
@@ -224,7 +217,7 @@ class FolderWatch {
   Options options_;
   std::vector<Fd> roots_;
   std::unique_ptr<Buffer> buffer_ = std::make_unique_for_overwrite<Buffer>();
-  Fd events_;  // empty if there is no watch
+  Inotify events_;  // empty if there is no watch
   std::unordered_map<int, std::vector<Place>> watches_;
   std::set<Place> to_retry_;
   std::size_t counted_ = 0;  // the folders that are watched, or that this call has listed

@@ -12,6 +12,8 @@
 #include <paddock/detail/session/copy_out.hpp>
 #include <paddock/detail/session/open_sessions.hpp>
 #include <paddock/detail/session/session_core.hpp>
+#include <paddock/detail/workspace/baseline.hpp>
+#include <paddock/detail/workspace/cache/kept_tree.hpp>
 #include <paddock/detail/workspace/credentials/mounted_credentials.hpp>
 #include <paddock/detail/workspace/git/mounted_git.hpp>
 
@@ -54,6 +56,12 @@ PADDOCK_INLINE std::shared_ptr<WorkspaceState> workspace_of(const Session& sessi
   return SessionCore::of(session).share_workspace();
 }
 
+PADDOCK_INLINE void keep_sandbox(const Session& session) {
+  session.driver().keep(true);
+  SessionCore::of(session).kept = true;
+  OpenSessions::add(SessionCore::share(session));
+}
+
 }  // namespace detail
 
 PADDOCK_INLINE Session Session::open(const AnySandboxClient& client, ManifestSpec manifest, const SessionState* saved,
@@ -62,6 +70,7 @@ PADDOCK_INLINE Session Session::open(const AnySandboxClient& client, ManifestSpe
   auto repositories = detail::plan_mounted_git(manifest, stop);
   auto credentials = detail::plan_mounted_credentials(manifest, stop);
   ManifestSpec lowered = manifest;
+  manifest.seed.reset();
   auto clouds = std::make_unique<detail::CloudLinks>(lowered, saved != nullptr ? saved->id : "", stop);
   auto driver = saved != nullptr ? client.attach(saved->id, lowered, stop) : client.create(lowered, stop);
 
@@ -71,6 +80,7 @@ PADDOCK_INLINE Session Session::open(const AnySandboxClient& client, ManifestSpe
   };
   auto core = std::make_unique<detail::SessionCore>(client, std::move(driver), std::move(manifest), std::move(clouds));
   core->given_policy = std::move(given);
+  core->kept = saved != nullptr;
   Session session({core.release(), close_and_delete});
   session.core_->clouds->begin(session.driver(), stop);
   detail::begin_mounted_credentials(session, std::move(credentials));
@@ -338,12 +348,16 @@ PADDOCK_INLINE void Session::stop() const {
 }
 
 PADDOCK_INLINE SessionState Session::persist() const {
-  driver().keep(true);
-  detail::OpenSessions::add(core_);
+  detail::keep_sandbox(*this);
+  // If this fails, as on a full disk, the files are kept all the same, and `diff` says where its baseline is.
+  detail::ignoring_errors([&] { detail::make_baseline_private(*this); });
   return {.backend = core_->backend, .id = id()};
 }
 
-PADDOCK_INLINE void Session::release() const { driver().keep(false); }
+PADDOCK_INLINE void Session::release() const {
+  driver().keep(false);
+  core_->kept = false;
+}
 
 PADDOCK_INLINE void Session::close() const {
   const std::lock_guard lock(core_->closing);
@@ -360,6 +374,7 @@ PADDOCK_INLINE void Session::close() const {
     detail::ignoring_errors([&] { core_->driver->stop(); });  // clean up the host's folders even if it is lost
     attempt([&] { detail::deliver_mounted_commits(*this, std::string_view(id()).substr(0, 12)); });
   }
+  if (!closed()) detail::ignoring_errors([&] { detail::put_workspace_away(*this, core_->kept); });
   if (!core_->closed.exchange(true)) {
     attempt([&] { core_->clouds->finish(*core_->driver, core_->share_workspace()->warnings); });
     attempt([&] { core_->driver->close(); });

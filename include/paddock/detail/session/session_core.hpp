@@ -31,6 +31,7 @@ struct SessionCore {
         rights(rights_by_user(manifest)) {}
 
   static SessionCore& of(const Session& session) { return *session.core_; }
+  static std::shared_ptr<SessionCore> share(const Session& session) { return session.core_; }
 
   std::shared_ptr<WorkspaceState> share_workspace() {
     const std::lock_guard lock(mutex);
@@ -65,6 +66,7 @@ struct SessionCore {
 
   std::recursive_mutex closing;  // a hook may call close
   std::atomic<bool> closed = false;
+  std::atomic<bool> kept = false;
 
   std::mutex mutex;
   std::shared_ptr<WorkspaceState> workspace;

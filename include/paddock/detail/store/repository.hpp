@@ -103,6 +103,7 @@ class Repository {
   }
 
   [[nodiscard]] SnapshotStore& store() const { return *store_; }
+  [[nodiscard]] bool is_encrypted() const { return data_key_.has_value(); }
   [[nodiscard]] ObjectStore& objects() { return *objects_; }
 
   [[nodiscard]] std::string id_of(const SnapshotRecord& record) const {

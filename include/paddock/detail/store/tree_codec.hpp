@@ -80,34 +80,58 @@ inline bool ends_page(std::string_view entry_name) {
   return std::accumulate(entry_name.begin(), entry_name.end(), 2'166'136'261U, fnv) % 127 == 0;
 }
 
+/// Cuts the entries of one folder into pages.
+class PageWriter {
+ public:
+  explicit PageWriter(const ObjectSink& keep) : keep_(keep) {}
+
+  /// A folder's `parts` must be its pages.
+  void add(const TreeEntry& entry) {
+    constexpr std::size_t full_page_bytes = 64 * limits::kib;
+    constexpr std::size_t parts_on_a_shared_page = 128;
+    const bool alone = entry.parts.size() > parts_on_a_shared_page;
+    if (alone) end_page();
+    page_.message(1, encode_entry(entry, base_name(entry.path)));
+    if (alone || ends_page(base_name(entry.path)) || page_.str().size() >= full_page_bytes) end_page();
+  }
+
+  [[nodiscard]] Listing finish() {
+    end_page();
+    return std::move(pages_);
+  }
+
+ private:
+  void end_page() {
+    if (page_.str().empty()) return;
+    pages_.push_back(sha256(page_.str()));
+    keep_(pages_.back(), page_.str());
+    page_ = {};
+  }
+
+  const ObjectSink& keep_;
+  protobuf::Writer page_;
+  Listing pages_;
+};
+
+[[noreturn]] inline void throw_lacks_folder(std::string_view path) {
+  throw SandboxError(concat({"'", printable(path), "' was listed without its folder"}));
+}
+
 /// Stores the folder whose entries begin at `next`, and leaves `next` after them.
 inline Listing store_folder(std::string_view folder, Tree::const_iterator& next, Tree::const_iterator end,
                             const ObjectSink& keep) {
-  constexpr std::size_t full_page_bytes = 64 * limits::kib;
-  constexpr std::size_t parts_on_a_shared_page = 128;
-  Listing pages;
-  protobuf::Writer page;
-  const auto end_page = [&] {
-    if (page.str().empty()) return;
-    pages.push_back(sha256(page.str()));
-    keep(pages.back(), page.str());
-    page = {};
-  };
+  PageWriter pages(keep);
   while (next != end && parent_path(next->path) == folder) {
-    const TreeEntry* entry = &*next++;
-    TreeEntry subfolder;
-    if (entry->is_folder()) {
-      subfolder = *entry;
-      subfolder.parts = store_folder(entry->path, next, end, keep);
-      entry = &subfolder;
+    const TreeEntry& entry = *next++;
+    if (entry.is_folder()) {
+      TreeEntry with_pages = entry;
+      with_pages.parts = store_folder(entry.path, next, end, keep);
+      pages.add(with_pages);
+    } else {
+      pages.add(entry);
     }
-    const bool alone = entry->parts.size() > parts_on_a_shared_page;
-    if (alone) end_page();
-    page.message(1, encode_entry(*entry, base_name(entry->path)));
-    if (alone || ends_page(base_name(entry->path)) || page.str().size() >= full_page_bytes) end_page();
   }
-  end_page();
-  return pages;
+  return pages.finish();
 }
 
 }  // namespace listing
@@ -116,7 +140,7 @@ inline Listing store_folder(std::string_view folder, Tree::const_iterator& next,
 inline Listing store_tree(const Tree& tree, const ObjectSink& keep) {
   auto next = tree.begin();
   Listing root = listing::store_folder(".", next, tree.end(), keep);
-  if (next != tree.end()) throw SandboxError(concat({"'", printable(next->path), "' was listed without its folder"}));
+  if (next != tree.end()) listing::throw_lacks_folder(next->path);
   return root;
 }
 

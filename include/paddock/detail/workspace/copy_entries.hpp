@@ -16,9 +16,10 @@
 namespace paddock::detail {
 
 struct CopiedEntries {
-  Tree tree;  ///< The entries that were written, except ephemeral ones.
-  std::map<std::string, std::string> revisions;
-  std::vector<std::string> withheld{};  ///< The credential files that were replaced with stubs.
+  Tree tree{};  ///< The entries that were written, except ephemeral ones.
+  std::map<std::string, std::string> revisions{};
+  std::vector<std::string> withheld{};              ///< The credential files that were replaced with stubs.
+  std::vector<std::optional<FileStamp>> sources{};  ///< As `ChangeTracker::expect` takes them.
 };
 
 /// Returns the sink that stores a file's parts, or null to discard them.
@@ -42,11 +43,13 @@ inline Tree overlay(Tree tree, const Tree& entries) {
   return tree;
 }
 
-/// Streams exactly `size` bytes, because a backend may already have announced that size. A file that has grown is
+/// Streams exactly the listed size, because a backend may already have announced that. A file that has grown is
 /// truncated. If a file of a copied folder has vanished, shrunk or become unreadable, it pads with zeros and returns
 /// false.
-inline bool stream_source_file(const CopyPlan::Origin& origin, std::uint64_t size, const ByteSink& sink) {
-  if (origin.host.empty()) return sink(origin.content), true;
+inline bool stream_source_file(const TreeEntry& file, const CopyPlan::Origin& origin, const ByteSink& sink) {
+  if (origin.source == nullptr) return sink(origin.content), true;
+  const CopyPlan::HostSource& source = *origin.source;
+  std::uint64_t size = file.size;
   bool is_writing = false;
   const ByteSink limited = [&](std::string_view bytes) {
     bytes = bytes.substr(0, size);
@@ -55,14 +58,15 @@ inline bool stream_source_file(const CopyPlan::Origin& origin, std::uint64_t siz
     sink(bytes);
     is_writing = false;
   };
-  if (!origin.folder) {
-    const HostFolder folder(origin.host.parent_path());
-    read_file_into(folder, origin.host.filename().native(), limited);
+  if (source.opened == nullptr) {
+    const HostFolder folder(source.folder);
+    read_file_into(folder, source.top, limited);
     if (size == 0) return true;
-    throw SandboxError(concat({"'", printable(origin.host.native()), "' shrank while it was being copied"}));
+    throw SandboxError(
+        concat({"'", printable((source.folder / source.top).native()), "' shrank while it was being copied"}));
   }
   try {
-    read_file_into(*origin.folder, origin.host.native(), limited);
+    read_file_into(*source.opened, source.inner_path(file.path), limited);
     if (size == 0) return true;
   } catch (const SandboxError&) {
     if (is_writing) throw;
@@ -79,29 +83,29 @@ inline bool stream_source_file(const CopyPlan::Origin& origin, std::uint64_t siz
 inline Tree write_items(const Session& session, CopyPlan& plan, const ContentKeeper& keeper,
                         const TransferOptions& options) {
   Tree tree;
-  std::vector<const CopyPlan::Origin*> origins;
-  for (auto& [path, item] : plan.items) {
-    tree.push_back(item.entry);
-    origins.push_back(&item.origin);
+  std::vector<CopyPlan::Origin> origins;
+  tree.reserve(plan.items.size());
+  origins.reserve(plan.items.size());
+  for (auto next = plan.items.begin(); next != plan.items.end(); next = plan.items.erase(next)) {
+    tree.push_back(std::move(next->second.entry));
+    origins.push_back(next->second.origin);
   }
   std::mutex mutex;
-  std::set<std::string> failed;
   const auto stream = [&](std::size_t index, const ByteSink& sink) {
     TreeEntry& file = tree[index];
     const ObjectSink keep = keeper ? keeper(file) : nullptr;
     PartHasher hasher(keep);
-    const bool is_whole = stream_source_file(*origins[index], file.size, [&](std::string_view bytes) {
+    const bool is_whole = stream_source_file(file, origins[index], [&](std::string_view bytes) {
       hasher.update(bytes);
       sink(bytes);
     });
     hasher.finish(file);
     if (is_whole) return;
     const std::lock_guard lock(mutex);
-    failed.insert(file.path);
+    plan.items.emplace(file.path, CopyPlan::Item{file, origins[index]});
   };
   write_tree(destination_in(session), tree, stream, Progress::Step::copying, options);
-  if (!failed.empty()) std::erase_if(tree, [&](const TreeEntry& entry) { return failed.contains(entry.path); });
-  std::erase_if(plan.items, [&](const auto& item) { return !failed.contains(item.first); });
+  std::erase_if(tree, [&](const TreeEntry& entry) { return plan.items.contains(entry.path); });
   return tree;
 }
 
@@ -109,29 +113,28 @@ inline Tree write_items(const Session& session, CopyPlan& plan, const ContentKee
 /// null.
 inline Tree write_copies(const Session& session, CopyPlan& plan, const ContentKeeper& keeper,
                          const TransferOptions& options) {
-  const auto skip = [&](const std::string& path, const CopyPlan::Origin& origin) {
-    session.driver().remove(path, false);
-    plan.skipped.push_back(
-        {*origin.folder_path / origin.host, "it was removed, changed or unreadable during the copy"});
+  const auto skip = [&](const CopyPlan::Item& item) {
+    session.driver().remove(item.entry.path, false);
+    plan.skipped.push_back({item.host_path(), "it was removed, changed or unreadable during the copy"});
   };
   Tree tree = write_items(session, plan, keeper, options);
   // An editor or a build may have been writing the files that failed, so they are tried once more.
   for (auto next = plan.items.begin(); next != plan.items.end();) {
     TreeEntry& entry = next->second.entry;
-    const CopyPlan::Origin& origin = next->second.origin;
+    const CopyPlan::HostSource& source = *next->second.origin.source;
     std::optional<FileInfo> now;
-    ignoring_errors([&] { now = origin.folder->stat(origin.host); });
+    ignoring_errors([&] { now = source.opened->stat(source.inner_path(entry.path)); });
     if (now && now->kind == FileKind::file) {
       now->path = next->first;
       entry = to_tree_entry(*now);
       ++next;
     } else {
-      skip(next->first, origin);
+      skip(next->second);
       next = plan.items.erase(next);
     }
   }
   if (!plan.items.empty()) tree = overlay(std::move(tree), write_items(session, plan, keeper, {options.stop}));
-  for (const auto& [path, item] : plan.items) skip(path, item.origin);
+  for (const auto& item : plan.items) skip(item.second);
 
   constexpr std::size_t most_named = 5;
   for (const auto& [path, reason] : std::span(plan.skipped).first(std::min(plan.skipped.size(), most_named))) {
@@ -145,6 +148,30 @@ inline Tree write_copies(const Session& session, CopyPlan& plan, const ContentKe
   return tree;
 }
 
+/// Returns what a cache may keep of an item, as `SourceStamps::of` does.
+using SourceFinder = std::function<std::optional<FileStamp>(const CopyPlan::Item&)>;
+
+/// Writes a plan of the workspace's own entries. `source_of` may be null.
+inline CopiedEntries copy_planned(const LockedWorkspace& workspace, CopyPlan& plan, const ContentKeeper& keeper,
+                                  const TransferOptions& options, const SourceFinder& source_of = {}) {
+  const Session& session = workspace.session();
+  const Subtrees left_out = workspace.left_out();
+  const auto is_left_out = [&](const TreeEntry& entry) { return entry.path == "." || left_out.hold(entry.path); };
+  CopiedEntries copied{.revisions = std::move(plan.revisions), .withheld = plan.stubs()};
+  for (const auto& item : plan.items) {
+    if (source_of && !is_left_out(item.second.entry)) copied.sources.push_back(source_of(item.second));
+  }
+  const auto keep_unless_left_out = [&](const TreeEntry& file) { return is_left_out(file) ? nullptr : keeper(file); };
+  // Under a mounted root, the files written here must not be mistaken for the user's credential files.
+  const auto write = [&] { copied.tree = write_copies(session, plan, keep_unless_left_out, options); };
+  root_mount(session.manifest()) != nullptr && !plan.items.empty() ? change_as_agent(session, write) : write();
+  keep_stubs_out_of_commits(session, copied.withheld);
+  warn_of_withheld(session, copied.withheld);
+  std::erase_if(copied.tree, is_left_out);
+  if (copied.sources.size() != copied.tree.size()) copied.sources.clear();  // some files could not be copied
+  return copied;
+}
+
 /// Writes checked entries into the workspace, in one pass that also gives their content to `baseline`. All host folders
 /// are listed, and all repositories fetched, before anything is written.
 inline CopiedEntries copy_entries(const LockedWorkspace& workspace, std::span<const Entry> entries,
@@ -152,20 +179,10 @@ inline CopiedEntries copy_entries(const LockedWorkspace& workspace, std::span<co
   const Session& session = workspace.session();
   CopyPlan plan(session, options.stop);
   for (const auto& entry : entries) plan.add(entry);
-  const Subtrees left_out = workspace.left_out();
   const auto keeper = [&](const TreeEntry& file) {
-    const bool kept = !left_out.hold(file.path) && (!session.host_path() || belongs_in_baseline(file));
-    return kept ? baseline.sink() : nullptr;
+    return !session.host_path() || belongs_in_baseline(file) ? baseline.sink() : nullptr;
   };
-  std::vector<std::string> withheld = plan.stubs();
-  Tree tree;
-  // Under a mounted root, the files written here must not be mistaken for the user's credential files.
-  const auto write = [&] { tree = write_copies(session, plan, keeper, options); };
-  root_mount(session.manifest()) != nullptr && !plan.items.empty() ? change_as_agent(session, write) : write();
-  keep_stubs_out_of_commits(session, withheld);
-  warn_of_withheld(session, withheld);
-  std::erase_if(tree, [&](const TreeEntry& entry) { return entry.path == "." || left_out.hold(entry.path); });
-  return {std::move(tree), std::move(plan.revisions), std::move(withheld)};
+  return copy_planned(workspace, plan, keeper, options);
 }
 
 }  // namespace paddock::detail

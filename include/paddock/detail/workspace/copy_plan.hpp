@@ -19,6 +19,7 @@
 #include <paddock/detail/workspace/git/git_source.hpp>
 #include <paddock/detail/workspace/host_folder.hpp>
 #include <paddock/detail/workspace/ignore.hpp>
+#include <paddock/detail/workspace/tracking/tracked_entries.hpp>
 #include <paddock/sandbox/transfer.hpp>
 
 namespace paddock::detail {
@@ -33,17 +34,33 @@ void erase_beneath(Map& map, std::string_view path) {
 /// Lists the files that manifest entries will write into a workspace, and the source of each file's content.
 class CopyPlan {
  public:
+  /// A host file or folder that is copied.
+  struct HostSource {
+    std::string at;  ///< Its destination in the workspace.
+    std::filesystem::path folder;
+    std::string top;  ///< Its path within `folder`.
+    /// Null for a file that the manifest names itself, since there may be more of those than descriptors.
+    const HostFolder* opened = nullptr;
+
+    /// The path within `folder` of the copy at `path`.
+    [[nodiscard]] std::string inner_path(std::string_view path) const {
+      return join_path(top, relative_path(path, at));
+    }
+  };
   struct Origin {
     std::string_view content{};
-    std::shared_ptr<const HostFolder> folder{};
-    std::filesystem::path host{};  ///< The file, or its path within `folder`.
-    const std::filesystem::path* folder_path = nullptr;
+    const HostSource* source = nullptr;  ///< Null if `content` is the file's.
+    FileStamp stamp{};                   ///< Of the host's entry, when it was listed.
   };
   struct Item {
     TreeEntry entry;
     Origin origin{};
     bool is_stub = false;  ///< For a withheld file.
-    std::int64_t host_ctime_ns = 0;
+
+    /// The item must have a source.
+    [[nodiscard]] std::filesystem::path host_path() const {
+      return origin.source->folder / origin.source->inner_path(entry.path);
+    }
   };
 
   enum class GitFolders : std::uint8_t { included, left_out };
@@ -69,6 +86,16 @@ class CopyPlan {
     }
     if (entry.options.permissions) items.at(entry.path).entry.mode = *entry.options.permissions;
     if (entry.path == "." && !entry.options.permissions) items.erase(".");
+  }
+
+  /// Adds the folders on the way to the manifest's entries, which writing those would make.
+  void add_missing_folders() {
+    for (const Entry& entry : session_.manifest().entries) {
+      if (denied_.hold(entry.path)) continue;
+      for (auto folder = parent_path(entry.path); folder != "."; folder = parent_path(folder)) {
+        if (!items.contains(folder)) add(std::string(folder), source::Dir{});
+      }
+    }
   }
 
   /// Applies the entry's `exclude` patterns to the files that are added from now on.
@@ -150,9 +177,11 @@ class CopyPlan {
 
   void put(Item item) {
     budget_.add(item.entry);
-    if (!item.entry.is_folder()) erase_beneath(items, item.entry.path);
     std::string path = item.entry.path;
-    items.insert_or_assign(std::move(path), std::move(item));
+    const auto place = items.insert_or_assign(std::move(path), std::move(item)).first;
+    if (place->second.entry.is_folder()) return;
+    for (auto inner = std::next(place); inner != items.end() && is_within(inner->first, place->first);)
+      inner = items.erase(inner);
   }
 
   void add(const std::string& path, const source::File& file) {
@@ -174,7 +203,8 @@ class CopyPlan {
           concat({"'", printable(file.host.native()), "' is not a regular file; for a folder, use local_dir"}));
     }
     info->path = path;
-    put({to_tree_entry(*info), {.host = host}, false, info->ctime_ns});
+    sources_.push_back({path, host.parent_path(), host.filename()});
+    put({to_tree_entry(*info), {.source = &sources_.back(), .stamp = FileStamp::of(*info)}});
   }
 
   void add(const std::string& path, const source::LocalDir& dir) { add_project(path, dir.host, Credentials::withheld); }
@@ -297,7 +327,7 @@ class CopyPlan {
       if (is_revealed(session_.manifest(), join_path(source.at, info.path))) continue;
       for (const std::string& inner : search.withheld_for(info)) {
         withhold(inner);
-        const auto file = inner == info.path ? info : folders_.at(source.host)->stat(inner).value_or(info);
+        const auto file = inner == info.path ? info : folders_.at(source.host).stat(inner).value_or(info);
         for (auto [other, end] = hard_links.equal_range({file.device, file.inode}); other != end; ++other) {
           if (!search.is_tracked(other->second)) withhold(other->second);
         }
@@ -348,9 +378,8 @@ class CopyPlan {
   }
 
   void add_files(const Source& source) {
-    auto& folder = folders_[source.host];
-    if (!folder) folder = std::make_shared<const HostFolder>(source.host);
-    const std::filesystem::path* folder_path = &folders_.find(source.host)->first;
+    const HostFolder* folder = &folders_.try_emplace(source.host, source.host).first->second;
+    const HostSource& from = sources_.emplace_back(HostSource{normal_path(source.at), source.host, source.top, folder});
     const auto is_unreadable = [&](const FileInfo& info) {
       const bool may_be = info.kind == FileKind::file && (info.mode & 0444U) != 0444U;
       return info.unlistable || (may_be && !folder->open(info.path, Open::no_block) && errno == EACCES);
@@ -359,7 +388,9 @@ class CopyPlan {
       throw_if_stopped(stop_);
       if (source.observe && info.kind != FileKind::directory) source.observe(info);
       TreeEntry entry = to_tree_entry(info);
-      entry.path = normal_path(join_path(source.at, relative_path(info.path, source.top)));
+      entry.path = join_path(from.at, relative_path(info.path, source.top));
+      // A shorter path cannot exceed any limit, so it is not checked.
+      if (entry.path.size() > limits::path_name_bytes) entry.path = normal_path(entry.path);
       if (info.kind == FileKind::other || is_omitted(entry.path, entry.is_folder())) return false;
       if (source.git_entries != nullptr && info.path != source.top) {
         if (mounts_.hold(entry.path)) return false;
@@ -369,7 +400,7 @@ class CopyPlan {
         skipped.push_back({source.host / info.path, "its permissions do not let it be read"});
         return false;
       }
-      Origin origin{.folder = folder, .host = info.path, .folder_path = folder_path};
+      Origin origin{.source = &from, .stamp = FileStamp::of(info)};
       if (is_git_config(entry)) {
         if (entry.size > limits::file_read_bytes) throw_file_error("read", (source.host / info.path).native(), EFBIG);
         const Fd file = folder->open(info.path, Open::no_block);
@@ -377,7 +408,7 @@ class CopyPlan {
         origin = {.content = git_configs_.emplace_back(without_git_credentials(read_all(file)))};
         entry.size = origin.content.size();
       }
-      put({std::move(entry), std::move(origin), false, info.ctime_ns});
+      put({std::move(entry), origin});
       return true;
     };
     const auto top = folder->stat(source.top);
@@ -394,9 +425,10 @@ class CopyPlan {
   std::string excluded_from_ = ".";
   TreeBudget budget_;
   std::deque<ScratchFolder> scratch_;
-  std::deque<std::string> git_configs_;  // origins point into these two
-  std::map<std::filesystem::path, std::shared_ptr<const HostFolder>> folders_;
-  std::int64_t now_ns_ = std::chrono::nanoseconds(std::chrono::system_clock::now().time_since_epoch()).count();
+  std::deque<std::string> git_configs_;  // origins point into these three
+  std::deque<HostSource> sources_;
+  std::map<std::filesystem::path, HostFolder> folders_;
+  std::int64_t now_ns_ = wall_clock_ns();
 };
 
 }  // namespace paddock::detail

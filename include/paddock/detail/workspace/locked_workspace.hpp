@@ -2,6 +2,8 @@
 
 #include <memory>
 #include <mutex>
+#include <optional>
+#include <utility>
 #include <vector>
 
 #include <paddock/core/config.hpp>
@@ -43,6 +45,7 @@ class LockedWorkspace {
   void use_apply_record(const std::filesystem::path& folder) const { session_.local<SharedRecord>()->folder = folder; }
   [[nodiscard]] ChangeTracker& tracker() const { return state_->tracker; }
   [[nodiscard]] LatestSnapshot& latest_snapshot() const { return state_->latest; }
+  [[nodiscard]] std::optional<WorkspaceCache>& cache() const { return state_->cache; }
 
   [[nodiscard]] const WorkspaceNotes& notes() const { return state_->notes; }
   PADDOCK_INLINE void save(WorkspaceNotes notes);
@@ -55,7 +58,8 @@ class LockedWorkspace {
   /// Stores the content of the selected files through `writer`. If the writer's `store` is given, files that it has no
   /// space for are skipped.
   PADDOCK_INLINE void capture(const ChangeTracker::Selector& selected, ObjectWriter& writer,
-                              const TransferOptions& options, const SnapshotStore* store = nullptr);
+                              const TransferOptions& options, const SnapshotStore* store = nullptr,
+                              ChangeTracker::Among among = ChangeTracker::Among::all);
 
   /// Finds the digests of the selected files, and stores nothing.
   PADDOCK_INLINE void hash(const ChangeTracker::Selector& selected, const TransferOptions& options);
@@ -69,7 +73,10 @@ class LockedWorkspace {
   /// The sandbox's own objects, to which a new baseline's are added.
   [[nodiscard]] ObjectStore& baseline_objects() const { return *state_->objects; }
   /// Gives the pages of `notes().baseline`, and the content of its files. It is valid for as long as this object.
-  [[nodiscard]] Contents baseline_contents() const { return baseline_objects().contents(); }
+  [[nodiscard]] PADDOCK_INLINE Contents baseline_contents() const;
+  /// The way to the objects of `notes().snapshot`, or null.
+  [[nodiscard]] const Contents& linked_baseline() const { return state_->snapshot_contents; }
+  void link_baseline(Contents contents) { state_->snapshot_contents = std::move(contents); }
   [[nodiscard]] PADDOCK_INLINE Tree baseline() const;
 
   /// Stores `tree` beside the content that `writer` has been given, and returns the listing to save in the notes.
@@ -81,6 +88,8 @@ class LockedWorkspace {
 
     std::filesystem::path folder;
   };
+
+  PADDOCK_INLINE void recall_entries();
 
   const Session& session_;
   std::shared_ptr<WorkspaceState> shared_;  // keeps `state_` alive

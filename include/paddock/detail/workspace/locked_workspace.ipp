@@ -7,13 +7,14 @@
 #include <paddock/detail/store/record_format.hpp>
 #include <paddock/detail/workspace/credentials/mounted_credentials.hpp>
 #include <paddock/detail/workspace/ignore.hpp>
+#include <paddock/detail/workspace/tracking/tracker_record.hpp>
 
 namespace paddock::detail {
 namespace stored_notes {
 
 inline constexpr RecordFormat record_format{"PDKNOTE"};
 
-enum Field : std::uint8_t { baseline = 1, applied, reserved, ephemeral, added, revisions, gaps, withheld };
+enum Field : std::uint8_t { baseline = 1, applied, reserved, ephemeral, added, revisions, gaps, withheld, snapshot };
 
 inline std::string encode(const WorkspaceNotes& notes) {
   protobuf::Writer message;
@@ -27,6 +28,7 @@ inline std::string encode(const WorkspaceNotes& notes) {
     message.message(revisions, protobuf::Writer().bytes(1, path).bytes(2, commit));
   }
   encode_gaps(message, gaps, notes.gaps);
+  if (!notes.snapshot.empty()) message.bytes(snapshot, notes.snapshot);
   return record_format.wrap(message.str());
 }
 
@@ -42,6 +44,7 @@ inline WorkspaceNotes decode(std::string_view bytes) {
   notes.withheld = decode_subtrees(message, withheld);
   for (const auto& row : message.messages(revisions)) notes.revisions.emplace(row.bytes(1), row.bytes(2));
   notes.gaps = decode_gaps(message, gaps);
+  notes.snapshot = message.bytes(snapshot);
   return notes;
 }
 
@@ -101,7 +104,21 @@ PADDOCK_INLINE Subtrees LockedWorkspace::left_out() const {
   return left_out;
 }
 
+/// The record only saves reads, so one that is missing or damaged does no harm.
+PADDOCK_INLINE void LockedWorkspace::recall_entries() {
+  const auto& files = session_.host_path();
+  const Fd record = files ? os::open(private_folder() / tracker_record::file_name, Open::no_block) : Fd();
+  const auto stored = os::status(record);
+  const auto root =
+      stored && stored->is_file() && stored->size <= limits::tree_listing_bytes ? os::status(*files) : std::nullopt;
+  if (!root) return;
+  std::string bytes(stored->size, '\0');
+  bytes.resize(os::read(record, bytes).value_or(0));
+  ignoring_errors([&] { tracker_record::recall(std::move(bytes), root->device, tracker()); });
+}
+
 PADDOCK_INLINE void LockedWorkspace::walk(const std::stop_token& stop) {
+  if (tracker().entries().size() == 0) recall_entries();
   // The user may put a credential file into a mounted folder during the walk.
   for (Subtrees unseen = left_out();;) {
     tracker().refresh(session_.driver(), unseen, unlocker_, stop);
@@ -127,7 +144,8 @@ PADDOCK_INLINE void LockedWorkspace::hash(const ChangeTracker::Selector& selecte
 }
 
 PADDOCK_INLINE void LockedWorkspace::capture(const ChangeTracker::Selector& selected, ObjectWriter& writer,
-                                             const TransferOptions& options, const SnapshotStore* store) {
+                                             const TransferOptions& options, const SnapshotStore* store,
+                                             ChangeTracker::Among among) {
   // What the harness uploaded to a remote sandbox need not be downloaded again.
   const bool is_remote = !session_.host_path();
   const std::function obtain = [&](const Digest& part) {
@@ -143,17 +161,33 @@ PADDOCK_INLINE void LockedWorkspace::capture(const ChangeTracker::Selector& sele
   const ChangeTracker::Destination destination{writer.sink(),
                                                [&] { return store != nullptr ? store->free_bytes() : std::nullopt; },
                                                [&](const Digest& part) { return writer.has(part); }};
-  tracker().read(session_.driver(), must_read, destination, unlocker_, options);
+  tracker().read(session_.driver(), must_read, destination, unlocker_, options, among);
 }
 
-PADDOCK_INLINE Tree LockedWorkspace::baseline() const { return load_tree(notes().baseline, baseline_contents()); }
+PADDOCK_INLINE Contents LockedWorkspace::baseline_contents() const {
+  return [state = state_](const Digest& digest) {
+    if (state->notes.snapshot.empty() || state->objects->has(digest)) return state->objects->get(digest);
+    if (state->snapshot_contents) return state->snapshot_contents(digest);
+    throw UserError(concat({"the sandbox's baseline is the snapshot ", printable(state->notes.snapshot),
+                            " in its run's store. Resume the run, or give that id to Snapshots::set_baseline"}));
+  };
+}
 
-PADDOCK_INLINE Listing LockedWorkspace::store_baseline(Tree tree, ObjectWriter& writer) {
+/// Drops what no diff needs.
+inline Tree as_baseline(Tree tree) {
   std::erase_if(tree, [](const TreeEntry& entry) { return !entry.is_folder() && !belongs_in_baseline(entry); });
   for (auto& entry : tree) {
     if (entry.is_hard_link()) entry.target.clear();
   }
-  Listing listing = store_tree(tree, writer.sink());
+  return tree;
+}
+
+PADDOCK_INLINE Tree LockedWorkspace::baseline() const {
+  return as_baseline(load_tree(notes().baseline, baseline_contents()));
+}
+
+PADDOCK_INLINE Listing LockedWorkspace::store_baseline(Tree tree, ObjectWriter& writer) {
+  Listing listing = store_tree(as_baseline(std::move(tree)), writer.sink());
   writer.flush();
   return listing;
 }

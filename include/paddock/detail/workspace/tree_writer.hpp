@@ -45,24 +45,30 @@ inline void write_tree(const TreeDestination& destination, const Tree& tree, con
     reporter.advance(1, 0);
   };
 
+  const auto leaf_at = [&](std::size_t index) -> NewEntry {
+    const TreeEntry& entry = tree[index];
+    if (!entry.is_file()) {
+      const std::string target = entry.rooted ? destination.root + entry.target : entry.target;
+      return {.path = entry.path, .kind = Kind::symlink, .mtime_ns = entry.mtime_ns, .target = target};
+    }
+    return {.path = entry.path,
+            .mode = entry.mode,
+            .mtime_ns = entry.mtime_ns,
+            .size = entry.size,
+            .content = [&send, index](const ByteSink& sink) { send(index, sink); },
+            .hole_bytes = entry.size - data_bytes(entry)};
+  };
   std::vector<NewEntry> folders;
-  std::vector<NewEntry> leaves;
+  std::vector<std::size_t> leaves;
   std::vector<NewEntry> hard_links;
   for (std::size_t index = 0; index < tree.size(); ++index) {
     const TreeEntry& entry = tree[index];
-    NewEntry made{.path = entry.path, .mode = entry.mode, .mtime_ns = entry.mtime_ns, .size = entry.size};
     if (entry.is_folder()) {
-      made.kind = Kind::directory;
-      folders.push_back(std::move(made));
+      folders.push_back({.path = entry.path, .kind = Kind::directory, .mode = entry.mode, .mtime_ns = entry.mtime_ns});
     } else if (entry.is_hard_link()) {
       hard_links.push_back({.path = entry.path, .kind = Kind::hard_link, .target = entry.target});
-    } else if (entry.is_file()) {
-      made.hole_bytes = entry.size - data_bytes(entry);
-      made.content = [&send, index](const ByteSink& sink) { send(index, sink); };
-      leaves.push_back(std::move(made));
     } else {
-      const std::string target = entry.rooted ? destination.root + entry.target : entry.target;
-      leaves.push_back({.path = entry.path, .kind = Kind::symlink, .mtime_ns = entry.mtime_ns, .target = target});
+      leaves.push_back(index);
     }
   }
 
@@ -72,12 +78,14 @@ inline void write_tree(const TreeDestination& destination, const Tree& tree, con
     for (auto& folder : writable) *folder.mode |= 0700U;
     destination.write(writable);
     parallel_for_batches(leaves.size(), file_threads(), [&](std::size_t begin, std::size_t end) {
-      destination.write(std::span(leaves).subspan(begin, end - begin));
+      std::vector<NewEntry> batch;
+      std::ranges::transform(std::span(leaves).subspan(begin, end - begin), std::back_inserter(batch), leaf_at);
+      destination.write(batch);
     });
     leaves.clear();
   }
   std::vector<NewEntry> last = std::move(folders);
-  std::ranges::move(leaves, std::back_inserter(last));
+  std::ranges::transform(leaves, std::back_inserter(last), leaf_at);
   std::ranges::move(hard_links, std::back_inserter(last));
   if (!last.empty()) destination.write(last);
   reporter.finish();

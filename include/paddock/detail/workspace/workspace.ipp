@@ -6,6 +6,7 @@
 
 #include <paddock/detail/sandbox/scratch_folder.hpp>
 #include <paddock/detail/store/folder_store.hpp>
+#include <paddock/detail/workspace/baseline.hpp>
 #include <paddock/detail/workspace/copy_entries.hpp>
 #include <paddock/detail/workspace/credentials/credential_search.hpp>
 #include <paddock/detail/workspace/credentials/mounted_credentials.hpp>
@@ -135,11 +136,8 @@ PADDOCK_INLINE Session open_sandbox(const AnySandboxClient& client, const Manife
   // The baseline is what a walk finds, which includes a mounted root and whatever the backend put there.
   detail::WorkspaceNotes notes;
   if (!detail::unchangeable_by(session.manifest()).hold(".")) {
-    workspace.walk(options.stop);
-    workspace.tracker().trust(written.tree);
-    workspace.capture([](const auto& file) { return file.is_unread() && detail::belongs_in_baseline(file); }, writer,
-                      options);
-    notes.baseline = detail::LockedWorkspace::store_baseline(workspace.tracker().tree(), writer);
+    workspace.tracker().expect(std::move(written.tree));
+    notes.baseline = detail::capture_baseline(workspace, writer, options);
   }
   notes.revisions = std::move(written.revisions);
   notes.add_withheld(written.withheld);

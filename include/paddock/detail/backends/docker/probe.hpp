@@ -22,7 +22,7 @@
 #include <paddock/detail/backends/docker/freezer.hpp>
 #include <paddock/detail/backends/docker/process.hpp>
 #include <paddock/detail/backends/docker/workspace.hpp>
-#include <paddock/detail/backends/remote/mapping_report.hpp>
+#include <paddock/detail/workspace/tracking/mapping_report.hpp>
 
 // Asks a sandbox's containers what their processes have mapped, and how much memory and disk space they use.
 namespace paddock::detail::docker {

@@ -19,9 +19,9 @@
 #include <paddock/detail/backends/hosted/files.hpp>
 #include <paddock/detail/backends/hosted/process.hpp>
 #include <paddock/detail/backends/local/sandbox_folder.hpp>
-#include <paddock/detail/backends/remote/mapping_report.hpp>
 #include <paddock/detail/backends/remote/sparse_upload.hpp>
 #include <paddock/detail/io/retry.hpp>
+#include <paddock/detail/workspace/tracking/mapping_report.hpp>
 
 namespace paddock::detail::hosted {
 

@@ -100,6 +100,9 @@ class IsolatedDriver final : public LocalDriver, public OutsideFiles {
     });
   }
 
+  /// A hard link cannot cross from one mount to another.
+  [[nodiscard]] bool is_sealed() const override { return areas()->front().is_own; }
+
   std::vector<Overrun> take_overruns() override {
     const auto hold = hold_commands();
     return bounds_->watch().take_overruns();

@@ -18,6 +18,7 @@
 #include <paddock/detail/backends/local/sandbox_folder.hpp>
 #include <paddock/detail/platform/child.hpp>
 #include <paddock/detail/platform/files.hpp>
+#include <paddock/detail/platform/open_files.hpp>
 #include <paddock/detail/platform/process_ids.hpp>
 #include <paddock/detail/platform/this_process.hpp>
 #include <paddock/sandbox/error.hpp>
@@ -173,9 +174,7 @@ class IsolatedProbe final : public UsageProbe {
       std::uint64_t open_bytes = 0;
       for_each_open_file(folder, [&](const Fd& descriptors, const char* number, const os::FileStatus& file) {
         if (!usage.devices.contains(file.device)) return;
-        const auto link = os::link_status({descriptors, number});
-        if (!link) return;
-        if ((link->mode & perms::owner_write) != 0 || file.links == 0) open_bytes += count.add_open_file(file);
+        if (is_open_for_writing(descriptors, number) || file.links == 0) open_bytes += count.add_open_file(file);
       });
       command.open_bytes += open_bytes;
       command.add_process(process, open_bytes);
@@ -191,15 +190,6 @@ class IsolatedProbe final : public UsageProbe {
 
   static std::optional<std::uint64_t> mark_of(const Fd& process) {
     return labelled_figure(os::read_file({process, "limits"}), "Max file locks");
-  }
-
-  template <class Visit>
-  static void for_each_open_file(const Fd& process, const Visit& visit) {
-    const Fd descriptors = open_folder(process, "fd");
-    for_each_name(descriptors, [&](const char* number) {
-      if (const auto file = os::status({descriptors, number}); file && file->is_file())
-        visit(descriptors, number, *file);
-    });
   }
 
   const std::vector<std::pair<const Fd*, os::FileStatus>>& places() {

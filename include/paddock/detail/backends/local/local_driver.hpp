@@ -6,6 +6,7 @@
 #include <memory>
 #include <mutex>
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -13,12 +14,14 @@
 #include <paddock/detail/backends/host_paths.hpp>
 #include <paddock/detail/backends/local/local_process.hpp>
 #include <paddock/detail/backends/local/sandbox_folder.hpp>
-#include <paddock/detail/backends/remote/mapping_report.hpp>
 #include <paddock/detail/platform/files.hpp>
 #include <paddock/detail/platform/memory_maps.hpp>
+#include <paddock/detail/platform/open_files.hpp>
 #include <paddock/detail/platform/process_ids.hpp>
 #include <paddock/detail/platform/this_process.hpp>
 #include <paddock/detail/workspace/host_folder.hpp>
+#include <paddock/detail/workspace/tracking/mapping_report.hpp>
+#include <paddock/detail/workspace/tracking/watchable_files.hpp>
 #include <paddock/sandbox/driver.hpp>
 #include <paddock/sandbox/manifest_spec.hpp>
 
@@ -120,7 +123,7 @@ inline bool reopen_workspace(const Area& root) {
 
 /// The base class of the local backends. It accesses files through descriptors, and runs commands as children of this
 /// process.
-class LocalDriver : public SessionDriver {
+class LocalDriver : public SessionDriver, public WatchableFiles {
  public:
   [[nodiscard]] const Identity& identity() const final { return identity_; }
 
@@ -182,20 +185,37 @@ class LocalDriver : public SessionDriver {
   /// The maps are read after the walk. A mapping that is created after that updates the file's timestamps on its first
   /// write.
   UntimedWrites scan(const std::string& folder, const Visitor& visit) final {
-    const auto all = areas();
-    reopen_workspace(all->front());
+    reopen_workspace(areas()->front());
     walk(folder, visit);
+    return activity().untimed;
+  }
+
+  Activity activity() final {
+    const auto all = areas();
     const std::lock_guard lock(mutex_);
     if (!folder_ || commands_ == 0) return {};
     if (!in_memory_) in_memory_ = is_on_memory_file_system(all->front().folder.handle());
     MappingReport report;
+    std::set<std::uint64_t> held;
     for_each_process([&](const Fd& proc, int pid) {
+      // The descriptors come first, since a process may close one as soon as it has mapped the file.
+      const Fd process = os::open({proc, std::to_string(pid)}, Open::directory);
+      for_each_open_file(process, [&](const Fd& descriptors, const char* number, const os::FileStatus& file) {
+        if (is_open_for_writing(descriptors, number)) held.insert(file.inode);
+      });
       const auto maps = read_memory_map(proc, pid);
       if (maps != "") report.add_line("process");
       report.feed(maps.value_or("refused\n"));
     });
     report.add_line("end");
-    return report.untimed_writes(*in_memory_, commands_);
+    held.insert(report.shared_inodes().begin(), report.shared_inodes().end());
+    return {report.untimed_writes(*in_memory_, commands_), std::move(held)};
+  }
+
+  [[nodiscard]] std::string path_on_host(const std::string& path) const final {
+    const auto all = areas();
+    const Area& area = area_of(*all, path);
+    return concat({area.host.native(), "/", relative_path(path, area.path)});
   }
 
   bool change_modes(std::span<const ModeChange> changes) final {
@@ -305,6 +325,9 @@ class LocalDriver : public SessionDriver {
         folder_(std::move(folder)) {
     Areas areas = open_host_areas(manifest);
     if (areas.empty() || areas.front().path != ".") {
+      // If this fails, the workspace is empty and the seed is still where it was.
+      if (manifest.seed && manifest.seed->use == WorkspaceSeed::Use::move)
+        os::rename(manifest.seed->folder, folder_->workspace());
       areas.insert(areas.begin(), {".", folder_->workspace(), true, false, HostFolder(folder_->workspace())});
       areas.front().is_own = true;
     }

@@ -14,19 +14,22 @@ namespace detail {
 
 class UnixLocalDriver final : public LocalDriver, public OutsideFiles {
  public:
-  static std::unique_ptr<SessionDriver> open(SandboxFolder folder) {
+  static std::unique_ptr<SessionDriver> open(SandboxFolder folder, const std::optional<WorkspaceSeed>& seed = {}) {
     const char* path = std::getenv("PATH");
     std::map<std::string, std::string> environment{{"PATH", path != nullptr ? path : "/usr/local/bin:/usr/bin:/bin"},
                                                    {"HOME", folder.home()}};
     std::string root = folder.workspace();
-    return std::make_unique<UnixLocalDriver>(std::move(folder), std::move(root), std::move(environment));
+    return std::make_unique<UnixLocalDriver>(std::move(folder), seed, std::move(root), std::move(environment));
   }
 
-  UnixLocalDriver(SandboxFolder folder, std::string root, std::map<std::string, std::string> environment)
-      : LocalDriver(std::move(folder), {}, std::move(root), std::move(environment), Network::full()) {}
+  UnixLocalDriver(SandboxFolder folder, const std::optional<WorkspaceSeed>& seed, std::string root,
+                  std::map<std::string, std::string> environment)
+      : LocalDriver(std::move(folder), {.seed = seed}, std::move(root), std::move(environment), Network::full()) {}
   ~UnixLocalDriver() override {
     ignoring_errors([&] { close(); });
   }
+
+  [[nodiscard]] bool is_sealed() const override { return false; }
 
   PortAddress expose(std::uint16_t port) override { return {.host = "127.0.0.1", .port = port}; }
 
@@ -71,8 +74,9 @@ class UnixLocalDriver final : public LocalDriver, public OutsideFiles {
 
 }  // namespace detail
 
-PADDOCK_INLINE std::unique_ptr<SessionDriver> UnixLocal::create(const ManifestSpec&, const std::stop_token&) const {
-  return detail::UnixLocalDriver::open(folders_.create());
+PADDOCK_INLINE std::unique_ptr<SessionDriver> UnixLocal::create(const ManifestSpec& manifest,
+                                                                const std::stop_token&) const {
+  return detail::UnixLocalDriver::open(folders_.create(), manifest.seed);
 }
 
 PADDOCK_INLINE std::unique_ptr<SessionDriver> UnixLocal::attach(std::string_view id, const ManifestSpec&,

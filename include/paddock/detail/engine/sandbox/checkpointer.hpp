@@ -38,7 +38,7 @@ inline void keep_only_if_edited(const Session& session) {
       locked.hash([](const TreeEntry& file) { return file.is_unread(); }, {});
       is_same = locked.tracker().tree() == snapshotted && locked.tracker().skipped().empty();
     });
-    if (!is_same) closing.persist();
+    if (!is_same) keep_sandbox(closing);
   };
   session.before_close(spare_workspace_hook, std::move(keep_if_edited));
   session.release();

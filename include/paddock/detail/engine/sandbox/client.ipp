@@ -24,7 +24,7 @@ PADDOCK_INLINE void install_sandbox_support() {
       .apply = paddock::apply,
       .undo = paddock::undo,
       .attach = [](const AnySandboxClient& client, const SessionState& kept) { return Session::attach(client, kept); },
-      .persist = [](const Session& session) { session.persist(); },
+      .persist = keep_sandbox,
       .release = [](const Session& session) { session.release(); },
       .discard = discard_even_if_edited};
   installed_sandbox_support = &support;

@@ -108,7 +108,7 @@ class SandboxOpener {
       case SandboxChoice::given_snapshot:
         return restore(options_.snapshot);
       case SandboxChoice::manifest:
-        return own(open_sandbox(*backend_, manifest(), {stop_, options_.progress}));
+        return own(start());
       case SandboxChoice::no_backend:
         throw UserError("the run has no sandbox, since its runner has no backend");
       case SandboxChoice::kept_on_other_backend:
@@ -132,6 +132,11 @@ class SandboxOpener {
       if (!agent.run_as.empty()) given.users.push_back(agent.run_as);
     }
     return given;
+  }
+
+  [[nodiscard]] Session start() const {
+    if (scope_.journal == nullptr) return open_sandbox(*backend_, manifest(), {stop_, options_.progress});
+    return scope_.journal->snapshots().start(*backend_, manifest(), {options_.cache, stop_, options_.progress});
   }
 
   OpenedSandbox borrow(const Session& session) {
@@ -158,7 +163,9 @@ class SandboxOpener {
   /// Falls back to `snapshot` if the sandbox is gone.
   OpenedSandbox attach(const SessionState& state, KeptFor keeper, const std::string& snapshot) {
     try {
-      return own(Session::attach(*backend_, state, manifest(), stop_), keeper);
+      const Session session = Session::attach(*backend_, state, manifest(), stop_);
+      if (scope_.journal != nullptr) rejoin_store(session, scope_.journal->snapshots(), options_.cache, stop_);
+      return own(session, keeper);
     } catch (const SandboxGoneError& error) {
       if (snapshot.empty() || scope_.journal == nullptr) throw;
       OpenedSandbox restored = restore(snapshot);
@@ -169,7 +176,8 @@ class SandboxOpener {
 
   OpenedSandbox restore(const std::string& snapshot) {
     if (scope_.journal == nullptr) throw UserError("a sandbox can start from a snapshot only if the run has a store");
-    const RestoreOptions how{options_.roll_back_mount, position_.first_snapshot, stop_, options_.progress};
+    const RestoreOptions how{options_.roll_back_mount, position_.first_snapshot, stop_, options_.progress,
+                             options_.cache};
     return own(scope_.journal->snapshots().open(*backend_, snapshot, manifest(), how), KeptFor::nobody, snapshot);
   }
 

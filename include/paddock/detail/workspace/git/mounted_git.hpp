@@ -26,9 +26,9 @@ PADDOCK_INLINE void begin_mounted_git(const Session& session, std::shared_ptr<Mo
 [[nodiscard]] PADDOCK_INLINE bool has_mounted_git(const Session& session);
 
 /// Disables the hooks and settings that git could run in repositories that commands have created, and warns the user.
-/// If `seen`, a listing of the workspace, is given, it searches only if the listing shows such a repository. Returns
-/// whether it changed anything.
-PADDOCK_INLINE bool disable_new_repositories(const Session& session, const Tree* seen = nullptr);
+/// Given the entries that have changed since the last such call, it searches only if they or earlier ones show such a
+/// repository. Returns whether it changed anything.
+PADDOCK_INLINE bool disable_new_repositories(const Session& session, const Tree* changed_entries = nullptr);
 
 /// The same for a mounted root whose sandbox was lost. `before` is the workspace at its start. Returns the warnings.
 PADDOCK_INLINE std::vector<std::string> disable_new_repositories(const ManifestSpec& manifest, const Tree& before);

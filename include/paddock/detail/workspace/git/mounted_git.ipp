@@ -22,6 +22,7 @@ class MountedGit {
     std::filesystem::path host{};
     bool writable = false;
     std::set<std::string> user_owned{};  ///< Paths named `.git` or `HEAD`, from the mount's top.
+    bool may_have_new_repository = false;
   };
 
   struct Repository {
@@ -259,7 +260,7 @@ inline std::vector<std::string> warnings_for_disabled(const std::filesystem::pat
   return paths;
 }
 
-PADDOCK_INLINE bool disable_new_repositories(const Session& session, const Tree* seen) {
+PADDOCK_INLINE bool disable_new_repositories(const Session& session, const Tree* changed_entries) {
   const auto plan = workspace_of(session)->mounted_git;
   if (!plan) return false;
   const std::lock_guard lock(plan->mutex);
@@ -270,13 +271,15 @@ PADDOCK_INLINE bool disable_new_repositories(const Session& session, const Tree*
                 warnings_for_disabled(mount->host, RepositoryDisabler(mount->host, {}).disable_file(path)).front());
     changed = true;
   }
-  for (const MountedGit::Mount& mount : plan->mounts) {
+  for (MountedGit::Mount& mount : plan->mounts) {
     const auto is_new = [&](const TreeEntry& entry) {
       const bool is_candidate = is_named_dot_git(entry.path) || base_name(entry.path) == "HEAD" ||
                                 (entry.is_folder() && (entry.mode & 0500U) != 0500U);
       return is_candidate && !is_in_git_folder(parent_path(entry.path)) && !mount.user_owned.contains(entry.path);
     };
-    if (!mount.writable || (seen != nullptr && (mount.path != "." || std::ranges::none_of(*seen, is_new)))) continue;
+    if (changed_entries != nullptr && mount.path == "." && std::ranges::any_of(*changed_entries, is_new))
+      mount.may_have_new_repository = true;
+    if (!mount.writable || (changed_entries != nullptr && !mount.may_have_new_repository)) continue;
     const auto is_user_owned = [&](const auto& path) { return mount.user_owned.contains(path); };
     const auto disabled = RepositoryDisabler(mount.host, is_user_owned).disable();
     for (auto& warning : warnings_for_disabled(mount.host, disabled.set_aside))

@@ -200,7 +200,8 @@ class HostMerge {
   [[nodiscard]] bool seems_same(const CopyPlan::Item& host, const TreeEntry* base) const {
     const TreeEntry& seen = host.entry;
     return base != nullptr && seen.is_file() && base->is_file() && seen.size == base->size &&
-           seen.mtime_ns == base->mtime_ns && seen.mode == base->mode && host.host_ctime_ns < trusted_before_ns_;
+           seen.mtime_ns == base->mtime_ns && seen.mode == base->mode &&
+           host.origin.stamp.ctime_ns < trusted_before_ns_;
   }
 
   /// Returns the host's state at each path that differs from the merge base, and stores the content of those files.

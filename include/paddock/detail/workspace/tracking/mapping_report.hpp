@@ -22,16 +22,20 @@ class MappingReport {
     const auto field = [&] { return ascii::take_until(line, " "); };
     field();
     const std::string_view rights = field();
-    if (rights.size() != 4 || rights[1] != 'w' || rights[3] != 's') return;
+    if (rights.size() != 4 || rights[3] != 's') return;
     field();
     field();  // The device is not used, because on Btrfs and overlays it differs from what `stat` gives.
     const auto inode = ascii::number<std::uint64_t>(field());
-    if (inode && inodes_.size() < max_inodes) {
-      inodes_.insert(*inode);
+    if (inode && shared_.size() < max_inodes) {
+      shared_.insert(*inode);
+      if (rights[1] == 'w') inodes_.insert(*inode);
     } else {
       is_partial_ = true;
     }
   }
+
+  /// The files that are mapped shared. One that is read-only now may have been writable a moment ago.
+  [[nodiscard]] const std::set<std::uint64_t>& shared_inodes() const { return shared_; }
 
   /// The text may be split anywhere.
   void feed(std::string_view text) {
@@ -50,6 +54,7 @@ class MappingReport {
   static constexpr std::size_t max_inodes = 100'000;
 
   std::set<std::uint64_t> inodes_;
+  std::set<std::uint64_t> shared_;
   LineSplitter lines_{128};  // The rest of a line is a path, which is not needed.
   bool has_process_ = false;
   bool is_partial_ = false;
