@@ -99,6 +99,10 @@ TEST_CASE("guides are given outermost first, without those of ignored folders") 
   CHECK_THAT(seen.text, !contains("RULE build") && !contains("RULE web") && !contains("second name"));
   CHECK(std::ranges::count(seen.warnings, '\n') == 1);
   CHECK_THAT(seen.warnings, contains(".git is damaged"));  // it holds only the guides
+  const auto filled_later = pd::open_sandbox(pd::Isolated(), pd::Manifest{pd::file("a", "")});
+  pd::add_entries(filled_later, {pd::local_dir("repo", project.path())});
+  CHECK_THAT(told_in(filled_later).text,
+             contains("RULE src/deep/agents.MD") && !contains("RULE build") && !contains("RULE web"));
   CHECK_THAT(told(pd::Manifest{pd::mount(".", project / "src")}).text, contains("RULE src/AGENTS.md"));
   CHECK_THAT(
       told(pd::Manifest{pd::local_dir(".", project.path())}, {}, pd::sandbox_agent<"a">({.bearings = false})).text,

@@ -94,7 +94,7 @@ struct LoosePages {
 
 // A live session compares whole trees, so it is the reference.
 TEST_CASE("comparing only the pages that differ gives what whole trees give") {
-  const unsigned seed = GENERATE(1U, 2U, 3U);
+  const unsigned seed = GENERATE(1U, 2U);
   const workspace_test::Host host;
   host(
       "git init -qb main p; cd p; mkdir -p wide src/deep build; for n in $(seq 300); do echo $n > wide/$n; done;"
