@@ -57,10 +57,11 @@ TEST_CASE_METHOD(Ledger, "a journal leaves out empty members, and its count is r
     support::write_file(count.parent_path() / count.filename().native().substr(0, 32),
                         std::to_string(entries.size()) + "\njob");
   }
-  CHECK(store->lost_runs().empty());
+  const auto local = pd::local_run_store(folder / "runs");
+  CHECK(local->lost_runs().empty());
   sql("DELETE FROM paddock_entries WHERE position = (SELECT max(position) FROM paddock_entries)");
-  CHECK(store->lost_runs() == std::vector<std::string>{"job"});
-  store->remove("job");
+  CHECK(local->lost_runs() == std::vector<std::string>{"job"});
+  local->remove("job");
   CHECK(std::filesystem::is_empty(count.parent_path()));
 }
 

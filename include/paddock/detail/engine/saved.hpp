@@ -213,7 +213,7 @@ inline SavedRun open_saved(std::string_view text) {
     if (sha256(dump_json(run)).hex() != string_member(envelope, "sha256")) {
       refuse_saved_run("it has been altered, since its digest does not match");
     }
-    if (member(run, "at").is_object()) saved_position::complete(envelope["run"]["at"]);
+    if (member(run, "at").is_object()) saved_position::restore_empty(envelope["run"]["at"]);
     SavedRun saved;
     decode(run, {}, saved);
     return saved;
@@ -224,7 +224,10 @@ inline SavedRun open_saved(std::string_view text) {
 
 inline std::string seal_saved(const SavedRun& saved) {
   Json run = parse_json(paddock::encode(saved));
-  if (saved.at.status == RunStatus::running && saved.items_before > 0) saved_position::shorten(run["at"]);
+  if (saved.at.status == RunStatus::running) {
+    saved_position::drop_empty(run["at"]);
+    saved_position::drop_nulls(run);
+  }
   const std::string body = dump_json(run);
   return concat({R"({"format":")", saved_run_format, R"(","version":)", std::to_string(saved_run_version),
                  R"(,"sha256":")", sha256(body).hex(), R"(","run":)", body, "}"});

@@ -9,17 +9,22 @@
 // Every journal entry repeats the run's position, and many members of that are empty. An entry may leave those out.
 namespace paddock::detail::saved_position {
 
-/// The members of a new position that are null, false, zero, an empty text or an empty list.
-inline const Json& empty_members() {
-  static const Json members = [] {
-    Json empty = Json::object();
-    const Json all = parse_json(paddock::encode(Position{}));
-    for (const auto& item : all.items()) {
-      const Json& value = item.value();
-      if (!value.is_object() && value == Json(value.type())) empty[item.key()] = value;
+/// The members that are null, false, zero, an empty text or an empty list, also in the objects that `object` holds.
+inline Json empty_members_of(const Json& object) {
+  Json empty = Json::object();
+  for (const auto& item : object.items()) {
+    const Json& value = item.value();
+    if (value.is_object()) {
+      empty[item.key()] = empty_members_of(value);
+    } else if (value == Json(value.type())) {
+      empty[item.key()] = value;
     }
-    return empty;
-  }();
+  }
+  return empty;
+}
+
+inline const Json& empty_members() {
+  static const Json members = empty_members_of(parse_json(paddock::encode(Position{})));
   return members;
 }
 
@@ -32,15 +37,25 @@ inline void drop_nulls(Json& value) {
   }
 }
 
-inline void shorten(Json& at) {
-  for (const auto& empty : empty_members().items()) {
-    if (const auto found = at.find(empty.key()); found != at.end() && *found == empty.value()) at.erase(found);
+inline void drop_empty(Json& object, const Json& empty = empty_members()) {
+  for (const auto& item : empty.items()) {
+    const auto found = object.find(item.key());
+    if (found == object.end()) continue;
+    if (*found == item.value()) {
+      object.erase(found);
+    } else if (item.value().is_object()) {
+      drop_empty(*found, item.value());
+    }
   }
-  drop_nulls(at);
 }
 
-inline void complete(Json& at) {
-  for (const auto& empty : empty_members().items()) at.emplace(empty.key(), empty.value());
+/// Takes back `drop_empty`. What is not an object is left for the decoder to refuse.
+inline void restore_empty(Json& object, const Json& empty = empty_members()) {
+  if (!object.is_object()) return;
+  for (const auto& item : empty.items()) {
+    Json& value = *object.emplace(item.key(), item.value()).first;
+    if (item.value().is_object()) restore_empty(value, item.value());
+  }
 }
 
 }  // namespace paddock::detail::saved_position
