@@ -498,6 +498,17 @@ TEST_CASE("a run is charged for its probes though another error ends the search,
   CHECK(state.usage().input_tokens == 10);
 }
 
+TEST_CASE("on every API, a 413 that no change gets past is too long, and the run is charged for its probes") {
+  const Format& format = formats.at(GENERATE(range(std::size_t{0}, formats.size())));
+  CAPTURE(format.name);
+  const Picky server([](const ReceivedRequest& request) {
+    return is_probe(request) ? std::nullopt : std::optional(fault::status(413, "Nein."));
+  });
+  const auto state = support::state_of<pd::ContextLengthError>([&] { Worker{}.run(format.client(server.options())); });
+  CHECK(server.accepted() > 0);
+  CHECK(state.usage().requests == server.accepted());
+}
+
 TEST_CASE("the tokens of probes do not count as the size of the history") {
   const Picky server(refusing("odd one"), 1);
   Worker worker{.spare = {spare_tool("odd", {{"description", "odd one"}})}};

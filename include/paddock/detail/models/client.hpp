@@ -80,6 +80,17 @@ class ModelClient {
     return response.stop_reason == StopReason::complete && std::ranges::none_of(response.items, calls_or_refuses);
   }
 
+  /// A shorter history helps with too many bytes as it does with too many tokens.
+  static void throw_as_too_long_if_too_large(const ModelServerError& error) {
+    constexpr int too_many_bytes = 413;
+    if (error.status() != too_many_bytes || dynamic_cast<const ContextLengthError*>(&error) != nullptr) return;
+    const auto too_long = [&] { return ContextLengthError(error.what(), error.status(), error.code()); };
+    if (const auto* spent = dynamic_cast<const SpentUsage*>(&error)) {
+      throw ErrorWithUsage<ContextLengthError>(too_long(), spent->usage);
+    }
+    throw too_long();
+  }
+
   recovery::Accepted ask(const ModelRequest& request) {
     const std::string& name = request.settings.model ? *request.settings.model : endpoint_.options.model;
     // A stored prompt names its own model, which the built-in default must not override.
@@ -99,6 +110,9 @@ class ModelClient {
       reply = recovery::send_and_recover(sender, request, memory.changes_with(known.changes));
     } catch (const ModelTimeoutError&) {
       learn(name, sender.quirks(), {});
+      throw;
+    } catch (const ModelServerError& error) {
+      throw_as_too_long_if_too_large(error);
       throw;
     }
     quirks = sender.quirks();

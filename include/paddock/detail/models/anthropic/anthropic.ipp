@@ -84,14 +84,7 @@ PADDOCK_INLINE Anthropic Anthropic::from_env(ModelOptions options) {
 PADDOCK_INLINE Anthropic Anthropic::from_env() { return from_env({}); }
 
 PADDOCK_INLINE ModelResponse Anthropic::respond(const ModelRequest& request) const {
-  constexpr int too_many_bytes = 413;
-  try {
-    return detail::without_code_fence(client_->respond(request), request);
-  } catch (const ModelServerError& error) {
-    // A shorter history helps with this as it does with too many tokens.
-    if (error.status() != too_many_bytes || dynamic_cast<const ContextLengthError*>(&error) != nullptr) throw;
-    throw ContextLengthError(error.what(), error.status(), error.code());
-  }
+  return detail::without_code_fence(client_->respond(request), request);
 }
 
 PADDOCK_INLINE ModelTraits Anthropic::traits() const { return client_->traits(); }
