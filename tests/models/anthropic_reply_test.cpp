@@ -289,6 +289,34 @@ TEST_CASE("a run on Anthropic rides out overload, errors in streams and cut repl
   CHECK(messages[2]["content"][0]["content"] == "3");
 }
 
+TEST_CASE("a request above Anthropic's input tokens a minute is too long, but only once waiting has not helped") {
+  const std::string limit = GENERATE("the rate limit for your organization (d1f8a929-344a) of 1,000",
+                                     "your organization's rate limit of 1,000");
+  const auto refusal = [&](const std::string& unit) {
+    return claude_fails(429, "rate_limit_error", "This request would exceed " + limit + " " + unit + " per minute.");
+  };
+  const auto ask = [](const ModelServer& server, std::size_t bytes) -> std::int64_t {
+    pd::ModelOptions options = server.options();
+    options.retry.rate_limit_time = pd::Duration(1);
+    try {
+      pd::Runner<>(pd::Anthropic(options)).run(pd::agent<"reader">({}), std::string(bytes, 'x'));
+      return 0;
+    } catch (const pd::ContextLengthError& error) {
+      return error.token_limit().value_or(0);
+    } catch (const pd::ModelServerError& error) {
+      return error.status();
+    }
+  };
+  const auto always = [&](const std::string& unit) {
+    return ModelServer([step = refusal(unit)](const support::ReceivedRequest&) { return step; });
+  };
+  CHECK(ask(always("input tokens"), 50'000) == 1000);
+  CHECK(ask(always("input tokens"), 3) == 429);
+  CHECK(ask(always("output tokens"), 50'000) == 429);
+  // Most of this one may be cached.
+  CHECK(ask(ModelServer{refusal("input tokens"), script::say("Done.")}, 50'000) == 0);
+}
+
 TEST_CASE("Anthropic's errors are typed, name the request and hide the key") {
   const auto always = [](const support::ServerStep& step) {
     return ModelServer([step](const support::ReceivedRequest&) { return step; });

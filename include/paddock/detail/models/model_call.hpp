@@ -195,7 +195,8 @@ class ModelCall {
     if (!fault.request_id.empty()) message += concat({" (request ", quote(fault.request_id), ")"});
     if (fault.is_context_length())
       throw ContextLengthError(message, fault.status, quote(fault.code), fault.token_limit());
-    if (const auto limit = fault.input_tokens_per_minute; limit && seems_to_exceed(*limit)) {
+    const bool size_tells = !fault.rate_omits_cached_tokens || allowance_.is_outlasted();
+    if (const auto limit = fault.input_tokens_per_minute; limit && size_tells && seems_to_exceed(*limit)) {
       message += concat({" (this request alone seems to exceed the ", std::to_string(*limit), " tokens a minute)"});
       throw ContextLengthError(message, fault.status, quote(fault.code), limit);
     }

@@ -44,6 +44,8 @@ struct ServerFault : std::exception {
   std::optional<std::int64_t> context_size;  ///< llama.cpp gives it in a field of its own.
   /// Set if that limit was exceeded, and the server does not say whether by this request alone.
   std::optional<std::int64_t> input_tokens_per_minute;
+  /// Whether that limit leaves out cached tokens, so that a request of any size may pass after a wait.
+  bool rate_omits_cached_tokens = false;
 
   /// Whether the message or the parameter holds one of these lower-case phrases.
   [[nodiscard]] bool mentions(std::initializer_list<std::string_view> phrases) const {
@@ -146,6 +148,10 @@ inline ServerFault read_fault(const Json& body, int status = 0, bool is_relayed 
   const GoogleErrorDetails details = read_google_details(error);
   fault.wait = details.retry_delay ? details.retry_delay : wait_in_message(fault.message);
   fault.input_tokens_per_minute = details.input_tokens_per_minute;
+  if (!fault.input_tokens_per_minute && fault.status == 429) {
+    fault.input_tokens_per_minute = input_token_rate_in(fault.message);
+    fault.rate_omits_cached_tokens = fault.input_tokens_per_minute.has_value();
+  }
   if (!details.key_problem.empty()) fault.code = details.key_problem;
   if (!details.daily_quota.empty()) {
     fault.message += concat({" (the daily quota ", details.daily_quota, " is used up)"});

@@ -37,6 +37,16 @@ inline bool exceeds_token_rate_alone(std::string_view message) {
   return ascii::contains(text, "request too large") && !number_after(text, "used");
 }
 
+/// Returns the limit in a message such as Anthropic's "would exceed the rate limit of 30,000 input tokens per minute".
+inline std::optional<std::int64_t> input_token_rate_in(std::string_view message) {
+  const std::string text = ascii::lower(message);
+  const auto unit = text.find(" input tokens per minute");
+  if (unit == std::string::npos) return std::nullopt;
+  const std::string_view before = std::string_view(text).substr(0, unit);
+  const auto lead = before.rfind(" of ");
+  return lead == std::string_view::npos ? std::nullopt : number_after(before.substr(lead), " of");
+}
+
 /// Returns the limit in a message about a request that is too long.
 inline std::optional<std::int64_t> token_limit_in(std::string_view message) {
   const std::string text = ascii::lower(message);
