@@ -14,14 +14,11 @@
 
 #include <paddock/agent/agent_spec.hpp>
 #include <paddock/core/text.hpp>
+#include <paddock/detail/core/paragraphs.hpp>
 #include <paddock/detail/engine/search/deferred_tools.hpp>
 #include <paddock/run/limits.hpp>
 
 namespace paddock::detail {
-
-inline void append_paragraph(std::string& out, std::string_view text) {
-  if (!text.empty()) out.append(out.empty() ? "" : "\n\n").append(text);
-}
 
 /// The tool or handoff that a name in a model's call refers to.
 struct Route {

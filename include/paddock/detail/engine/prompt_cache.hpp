@@ -56,9 +56,11 @@ inline std::optional<std::string> keep_latest_text(RunData& run, std::string_vie
 }
 
 /// The model gets the notice before its next request.
-inline void add_sandbox_notice(RunData& run, std::string_view notice) {
-  auto& news = run.at.sandbox->news;
-  news = news ? concat({*news, "\n", notice}) : std::string(notice);
+inline void append_notice(SandboxPosition& position, std::string_view notice) {
+  position.news = position.news ? concat({*position.news, "\n", notice}) : std::string(notice);
 }
+
+/// The same as a transition.
+inline void add_sandbox_notice(RunData& run, std::string_view notice) { append_notice(*run.at.sandbox, notice); }
 
 }  // namespace paddock::detail

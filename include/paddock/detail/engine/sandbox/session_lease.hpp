@@ -11,6 +11,7 @@
 #include <vector>
 
 #include <paddock/detail/engine/overview/overview.hpp>
+#include <paddock/detail/engine/prompt_cache.hpp>
 #include <paddock/detail/engine/run_scope.hpp>
 #include <paddock/detail/engine/sandbox/checkpointer.hpp>
 #include <paddock/detail/engine/sandbox/claim.hpp>
@@ -195,7 +196,7 @@ class SessionLease final : public SandboxLease {
       const bool is_other = run_.at.sandbox && !run_.at.sandbox->id.empty() && run_.at.sandbox->id != whole.id();
       const std::string notice =
           restore_outside(whole, checkpointer_.store(), position.outside, is_restored || is_other, stop_token);
-      if (!notice.empty()) position.news = position.news ? concat({*position.news, "\n", notice}) : notice;
+      if (!notice.empty()) append_notice(position, notice);
       if (position.spare) cancel_keeping_if_edited(whole);
     }
     if (!is_shared_) {

@@ -1,10 +1,11 @@
 #pragma once
 
-#include <cstddef>
 #include <set>
 #include <string>
 #include <string_view>
 #include <utility>
+
+#include <boost/algorithm/string/replace.hpp>
 
 #include <paddock/core/text.hpp>
 #include <paddock/detail/core/ascii.hpp>
@@ -28,9 +29,9 @@ class StableInstructions {
       const std::string notice = concat({"[Automatic notice] Your instructions are out of date.",
                                          lines_missing_from(now, *before, "\nThis no longer holds:"),
                                          lines_missing_from(*before, now, "\nThis holds now:")});
-      scope_.machine.apply(add_sandbox_notice, replaced(notice, root_mark, root_));
+      scope_.machine.apply(add_sandbox_notice, boost::replace_all_copy(notice, root_mark, root_));
     }
-    return replaced(kept, root_mark, root_);
+    return boost::replace_all_copy(kept, root_mark, root_);
   }
 
   /// A new summary mostly holds what this very run has taught, so the model is told only of changes to what precedes
@@ -40,7 +41,7 @@ class StableInstructions {
     if (!kept.empty() && !text.empty()) {
       (void)first_with_notice(concat({"use of ", part}), text.substr(0, text.find("\n<memory_summary>\n")));
     }
-    return replaced(kept, root_mark, root_);
+    return boost::replace_all_copy(kept, root_mark, root_);
   }
 
  private:
@@ -48,16 +49,7 @@ class StableInstructions {
 
   /// The root may be a path on the host, which saved state must not hold.
   [[nodiscard]] std::string saved_form(std::string text) const {
-    return replaced(scope_.mask(std::move(text)), root_, root_mark);
-  }
-
-  static std::string replaced(std::string_view text, std::string_view part, std::string_view by) {
-    std::string out;
-    for (std::size_t at = 0; !part.empty() && (at = text.find(part)) != std::string_view::npos;) {
-      out.append(text.substr(0, at)).append(by);
-      text.remove_prefix(at + part.size());
-    }
-    return out.append(text);
+    return boost::replace_all_copy(scope_.mask(std::move(text)), root_, root_mark);
   }
 
   /// Returns the lines of `text` that `other` lacks, under `heading`, or nothing if there are none.

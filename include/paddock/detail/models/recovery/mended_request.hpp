@@ -11,6 +11,7 @@
 
 #include <paddock/agent/model.hpp>
 #include <paddock/core/text.hpp>
+#include <paddock/detail/core/paragraphs.hpp>
 #include <paddock/detail/models/rebound_request.hpp>
 #include <paddock/detail/models/recovery/change.hpp>
 #include <paddock/detail/models/recovery/mended_history.hpp>
@@ -95,7 +96,8 @@ class MendedRequest {
   }
 
   void add_instruction(const std::string& text) {
-    instructions_ = concat({request_.instructions, request_.instructions.empty() ? "" : "\n\n", text});
+    instructions_ = std::string(request_.instructions);
+    append_paragraph(instructions_, text);
     request_.instructions = instructions_;
   }
 
