@@ -34,13 +34,14 @@ constexpr std::array backends{
                                    .network = flags.network(),
                                    .limits = flags.limits(),
                                    .host_paths = flags.host_paths(),
-                                   .proxy = flags.proxy()});
+                                   .proxy = flags.proxy(),
+                                   .deletes_in_background = true});
             }},
     Backend{
         pd::Docker::name, "in a container",
         [](const Launch& flags, const Context& context) -> pd::AnySandboxClient { return docker_of(flags, context); }},
     Backend{pd::UnixLocal::name, "unconfined", [](const Launch&, const Context& context) -> pd::AnySandboxClient {
-              return pd::UnixLocal({.folder = context.state.sandboxes()});
+              return pd::UnixLocal({.folder = context.state.sandboxes(), .deletes_in_background = true});
             }}};
 
 pd::AnySandboxClient make_backend(const Launch& flags, const Context& context) {

@@ -209,6 +209,7 @@ class Parser {
     each(run, "--exclude", exclude, "Leave out paths, in .gitignore's syntax; repeatable")
         ->option_text("PATTERN")
         ->needs(copy);
+    run.add_flag_callback("--no-cache", [&flags] { flags.no_cache = true; }, "Neither use nor keep a cached copy");
     run.option_defaults()->group("Credential files, such as an untracked .env, are withheld");
     const auto reveal = [&flags](const std::string& file) {
       (flags.reveal ? *flags.reveal : flags.reveal.emplace())
@@ -354,7 +355,7 @@ class Parser {
     text(exporting, "SNAPSHOT", export_.snapshot, "A snapshot, or a run")->required();
     path(exporting, "DIR", export_.folder, "A new or empty folder")->required();
 
-    CLI::App& gc = add_command("gc", "Free the space that no run needs", gc_);
+    CLI::App& gc = add_command("gc", "Empty the cache, and free the space that no run needs", gc_);
     list(gc, "--forget", gc_.runs, "First delete this run; repeatable")->option_text("RUN");
     number(gc, "--older-than", gc_.older_than_days, 0, "First delete completed runs that began DAYS ago or more")
         ->option_text("DAYS");

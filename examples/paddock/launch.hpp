@@ -81,6 +81,7 @@ struct Launch {
   std::optional<std::uint64_t> max_disk_bytes{};
   std::optional<std::vector<std::string>> secrets{};  ///< As they were given, which is without their values.
   std::optional<bool> upstream_resolves_names{};
+  std::optional<bool> no_cache{};
 
   /// The host folder that the run works on.
   [[nodiscard]] const std::optional<std::string>& project() const { return workspace ? workspace : mount; }

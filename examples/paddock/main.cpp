@@ -15,14 +15,16 @@ namespace {
 /// Whatever becomes of the command, the user then hears of a state folder that is full or large.
 template <class Chosen>
 Outcome perform_and_report(const Chosen& command, const Context& context) {
-  constexpr bool may_measure = std::is_same_v<Chosen, Run> || std::is_same_v<Chosen, Resume> ||
-                               std::is_same_v<Chosen, Runs> || std::is_same_v<Chosen, Gc>;
+  constexpr bool drives = std::is_same_v<Chosen, Run> || std::is_same_v<Chosen, Resume>;
+  constexpr bool surveys = std::is_same_v<Chosen, Runs> || std::is_same_v<Chosen, Gc>;
+  constexpr Measure measure = drives ? Measure::records : surveys ? Measure::everything : Measure::nothing;
   try {
+    if (!std::is_same_v<Chosen, Gc>) make_room_if_full(context);
     Outcome outcome = perform(command, context);
-    report_on_space(context, may_measure, outcome.ran_out_of_space);
+    report_on_space(context, measure, outcome.ran_out_of_space);
     return outcome;
   } catch (const std::exception& error) {
-    report_on_space(context, false, dynamic_cast<const pd::StoreFullError*>(&error) != nullptr);
+    report_on_space(context, Measure::nothing, dynamic_cast<const pd::StoreFullError*>(&error) != nullptr);
     throw;
   }
 }

@@ -81,7 +81,14 @@ bool StateFolder::is_reachable_from(const fs::path& host_path) const {
 const std::shared_ptr<pd::RunStore>& StateFolder::store() {
   if (store_) return store_;
   make_private_folder(path_);
-  for (const char* part : parts) make_private_folder(path_ / part);
+  for (const char* part : parts) {
+    // A folder from before there was a cache must still open on a full disk.
+    if (path_ / part == cache().folder) {
+      ::mkdir(cache().folder.c_str(), S_IRWXU);
+    } else {
+      make_private_folder(path_ / part);
+    }
+  }
   return store_ = pd::local_run_store(path_ / "store");
 }
 

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include <paddock/run/store.hpp>
+#include <paddock/sandbox/workspace_cache.hpp>
 
 #include "launch.hpp"
 
@@ -17,7 +18,7 @@ namespace program {
 /// All that the program keeps between processes. Nothing is made until it is needed.
 class StateFolder {
  public:
-  static constexpr std::array parts{"store", "runs", "sandboxes", "memory"};
+  static constexpr std::array parts{"store", "runs", "sandboxes", "memory", "cache"};
 
   /// Throws UsageError if none is given and the environment names none.
   explicit StateFolder(const std::optional<std::string>& given);
@@ -25,6 +26,7 @@ class StateFolder {
   [[nodiscard]] const std::filesystem::path& path() const { return path_; }
   [[nodiscard]] bool is_default() const { return is_default_; }
   [[nodiscard]] std::filesystem::path sandboxes() const { return path_ / "sandboxes"; }
+  [[nodiscard]] pd::WorkspaceCache cache() const { return {.folder = path_ / "cache"}; }
   [[nodiscard]] std::filesystem::path memory_of(const std::filesystem::path& project) const;
   [[nodiscard]] std::filesystem::path trace_file(const std::string& run) const {
     return folder_of(run) / "trace.jsonl";

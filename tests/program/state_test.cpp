@@ -119,6 +119,36 @@ TEST_CASE("on a full disk, runs can be read, applied and freed, and the program 
   if (!of_inodes) CHECK_THAT(paddock(0, run).err, !contains("is full"));
 }
 
+TEST_CASE("on a full disk, what awaits deletion goes unasked, and the run goes on") {
+  const std::string leave_trash = "mkdir $0/trash-" + std::string(24, 'a') + " && head -c $1 /dev/zero > $0/trash-" +
+                                  std::string(24, 'a') + "/file";
+  const ModelServer server{exec("sh -c '" + leave_trash + "' ../.. 20M; head -c 10M /dev/urandom > big"),
+                           script::say("made")};
+  const CrampedUser paddock(server, "size=40m");
+  const Ended run = paddock(0, {"run", "--json", "--backend", "local", "go"});
+  CHECK_THAT(run.err, contains("short of space") && !contains("is full"));
+  CHECK(run.json()["changes"].size() == 1);
+
+  paddock.shell("! sh -c '" + leave_trash + "' sandboxes 50M");
+  CHECK_THAT(paddock(0, {"runs"}).err, contains("short of space") && !contains("is full"));
+
+  // The first release made no folder for the cache.
+  paddock.shell("rm -r cache && mount -o remount,nr_inodes=200 . && while mktemp -p . >/dev/null 2>&1; do :; done");
+  CHECK_THAT(paddock(0, {"runs"}).out, contains(run.id()));
+}
+
+TEST_CASE("a run leaves a large sandbox to the background, and gc finishes and counts all deletions") {
+  const ModelServer server{exec("mkdir many && cd many && seq 1000 | xargs touch"), script::say("made")};
+  const User user(server);
+  user(0, {"run", "--backend", GENERATE("isolated", "local"), "go"});
+  support::wait_until([&] { return fs::is_empty(user.state / "sandboxes"); });
+
+  write_file(user.state / "sandboxes" / ("trash-" + std::string(24, 'a')) / "file", state_noise(1, 1'000'000));
+  write_file(user.state / "sandboxes" / ("isolated-" + std::string(24, 'b')) / "file", state_noise(2, 1'000'000));
+  CHECK(user(0, {"gc", "--json"}).json()["freed_bytes"] >= 2'000'000);
+  CHECK(fs::is_empty(user.state / "sandboxes"));
+}
+
 TEST_CASE("on a full disk, gc frees the unused half of a pack") {
   const ModelServer server{script::say("one"), script::say("two")};
   const CrampedUser paddock(server, "size=60m");

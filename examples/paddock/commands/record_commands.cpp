@@ -171,6 +171,7 @@ Outcome perform(const Gc& command, const Context& context) {
   const auto forgotten = runs_to_forget(command, state);
   forget_measured_size(state);
   const auto room = state.store()->use_reserve();
+  std::uint64_t freed_bytes = free_workspaces(context);
   const auto engines = sweep_engines(context);
   for (const auto& id : forgotten) {
     auto clients = local_backends(context);
@@ -183,17 +184,18 @@ Outcome perform(const Gc& command, const Context& context) {
     context.console.say("Deleted the run " + id);
   }
   state.remove_stray_files(command.forget_lost);
-  for (const auto& backend : local_backends(context)) backend.sweep();
+  if (!forgotten.empty()) freed_bytes += pd::clear_cache(state.cache());  // what only their sandboxes used
 
   pd::GarbageOptions options{.stop = context.stop, .forget_lost_runs = command.forget_lost};
   for (const auto& id : state.store()->run_ids(pd::RunStore::all)) options.keep.insert(state.last_applied(id));
   options.keep.erase("");
   const pd::GarbageReport report = state.store()->collect_garbage(options);
+  freed_bytes += report.freed_bytes;
   context.console.say("Removed " + counted(report.removed.size(), "snapshot") + ", kept " +
-                      std::to_string(report.kept) + ", and freed " + size_text(report.freed_bytes) + ".");
+                      std::to_string(report.kept) + ", and freed " + size_text(freed_bytes) + ".");
   Outcome outcome;
   outcome.json.update(
-      {{"removed_runs", forgotten}, {"removed_snapshots", report.removed}, {"freed_bytes", report.freed_bytes}});
+      {{"removed_runs", forgotten}, {"removed_snapshots", report.removed}, {"freed_bytes", freed_bytes}});
   return outcome;
 }
 

@@ -15,6 +15,7 @@
 #include "../engines.hpp"
 #include "../mcp_servers.hpp"
 #include "../originals.hpp"
+#include "../space.hpp"
 
 namespace program {
 namespace {
@@ -30,6 +31,7 @@ class Sitting {
         options_{.max_turns = flags.max_turns, .stop = context.stop, .store = context.state.store(), .run_id = id} {
     options_.sandbox.apply_record = context.state.apply_record(id);
     options_.sandbox.snapshot = flags.from.value_or("");
+    options_.sandbox.cache = cache_for(flags, context);
     // Each span is written as it ends, so that the trace of a run that crashes is there too.
     options_.tracing.exporters = {pd::json_lines_exporter(context.state.trace_file(id), {.batch_time = {}})};
     steps_.watch(options_);
@@ -63,6 +65,10 @@ class Sitting {
       run = {*error.state()};
       is_full = dynamic_cast<const pd::StoreFullError*>(&error) != nullptr;
     }
+    if (is_full && !std::exchange(has_made_room_, true) && make_room(context_)) {
+      options_.sandbox.cache.reset();
+      return resume(run);
+    }
     const pd::RunSummary summary = summarise(run);
     if (summary.status == pd::RunStatus::failed) context_.console.error(error_of(summary));
     Outcome outcome = conclude(summary, flags_, context_);
@@ -89,6 +95,7 @@ class Sitting {
   pd::AgentSpec agent_;
   pd::Runner<pd::AnySandboxClient> runner_;
   pd::RunOptions options_;
+  bool has_made_room_ = false;
 };
 
 bool is_blank(std::string_view text) { return text.find_first_not_of(" \t\r\n") == std::string_view::npos; }
