@@ -32,6 +32,18 @@ TEST_CASE("doctor says that a run can work, asks no server and shows no secret")
   CHECK(fs::is_empty(user.state / "sandboxes"));
 }
 
+TEST_CASE("doctor warns of a low limit on inotify's watches") {
+  support::require_program("unshare");
+  // The limit is that of a user namespace which this test makes.
+  const Ended ended = User().shell(
+      "unshare --user --map-root-user sh -c 'echo 77 > /proc/sys/user/max_inotify_watches && $PADDOCK doctor --json'");
+  INFO(ended.err);
+  const Json inotify = finding(ended, "inotify");
+  CHECK(inotify["status"] == "warning");
+  CHECK_THAT(inotify["detail"], contains(" 77 folders"));
+  CHECK_THAT(inotify["remedy"], contains("max_user_watches"));
+}
+
 TEST_CASE("doctor gives the remedy for each fault") {
   User user;
   write_program(user.home / "bin/git", "echo git version 2.9.5");

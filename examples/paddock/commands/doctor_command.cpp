@@ -17,7 +17,7 @@ using FindingStatus = pd::Finding::Status;
 
 std::string_view subject_name(pd::Finding::Subject subject) {
   constexpr std::array names{"user namespaces", "AppArmor", "bubblewrap", "sandbox", "cgroups",
-                             "bounds",          "git",      "toolchains", "model"};
+                             "bounds",          "git",      "toolchains", "model",   "inotify"};
   return names.at(static_cast<std::size_t>(subject));
 }
 

@@ -25,7 +25,8 @@ struct Finding {
     bounds,
     git,
     toolchains,
-    model
+    model,
+    inotify
   };
   enum class Status : std::uint8_t {
     ok,

@@ -44,6 +44,7 @@ class Diagnosis {
     check_git();
     check_toolchains();
     check_model();
+    check_inotify();
     const Masker redact = strict_masker();
     for (Finding& finding : findings_) finding.detail = redact(std::move(finding.detail));
     return std::move(findings_);
@@ -163,6 +164,29 @@ class Diagnosis {
     add(Subject::bounds, Status::ok,
         concat({"Commands get ", bounds.describe(Limit::memory_bytes), ", held by ", enforcer, ", and ",
                 bounds.describe(Limit::processes), ". A watchdog stops one that fills the disk."}));
+  }
+
+  /// A user namespace has limits of its own, beside the machine's.
+  static std::uint64_t inotify_limit(std::string_view of) {
+    const auto read = [](const std::string& file) {
+      return ascii::number<std::uint64_t>(ascii::trim(os::read_file(file)));
+    };
+    return std::min(read(concat({"/proc/sys/fs/inotify/max_user_", of})).value_or(0),
+                    read(concat({"/proc/sys/user/max_inotify_", of})).value_or(UINT64_MAX));
+  }
+
+  void check_inotify() {
+    constexpr std::uint64_t folders_of_large_project = 20'000;
+    const std::uint64_t watches = inotify_limit("instances") == 0 ? 0 : inotify_limit("watches");
+    const std::string detail = concat({"Your programs may watch ", std::to_string(watches),
+                                       " folders in all. Past that, each step walks the whole workspace."});
+    if (watches >= folders_of_large_project) {
+      add(Subject::inotify, Status::ok, detail);
+    } else {
+      add(Subject::inotify, Status::warning, detail,
+          "For quicker steps on a large project, raise the limits:\n"
+          "sudo sysctl fs.inotify.max_user_watches=524288 fs.inotify.max_user_instances=512");
+    }
   }
 
   void check_git() {
