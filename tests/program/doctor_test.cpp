@@ -34,7 +34,7 @@ TEST_CASE("doctor says that a run can work, asks no server and shows no secret")
 
 TEST_CASE("doctor warns of a low limit on inotify's watches") {
   support::require_program("unshare");
-  // The limit is that of a user namespace which this test makes.
+  // The limit is that of a user namespace which this test makes. No sandbox can start there, which must not hang.
   const Ended ended = User().shell(
       "unshare --user --map-root-user sh -c 'echo 77 > /proc/sys/user/max_inotify_watches && $PADDOCK doctor --json'");
   INFO(ended.err);

@@ -261,7 +261,8 @@ class Bubblewrap {
     if (!monitor_) return;
     if (init_) {
       kill_process(init_);
-      monitor_->wait();  // bubblewrap exits once it has reaped pid 1, which is the last to go
+      control_socket_ = Fd();  // if its users could not be mapped, bubblewrap is still waiting to read from it
+      monitor_->wait();        // bubblewrap exits once it has reaped pid 1, which is the last to go
       await_exit(init_, -1);
     } else {
       monitor_->signal_group(SIGKILL);
