@@ -23,8 +23,6 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr std::uint64_t full_below_bytes = 256 * pd::limits::kib;
-constexpr std::uint64_t low_below_bytes = 2'000'000'000;
-constexpr std::uint64_t low_share = 20;  // a small disk is low with less than a twentieth free
 constexpr std::uint64_t large_state_bytes = 5'000'000'000;
 constexpr std::uint64_t large_state_share = 4;  // on a small disk, a quarter of it is large
 
@@ -36,8 +34,11 @@ struct Disk {
   std::uint64_t free_inodes = 0;
 
   [[nodiscard]] bool is_full() const { return free_bytes < full_below_bytes || (inodes > 0 && free_inodes == 0); }
+
+  /// Whether the free space is within the reserve that a sandbox's default bounds protect.
   [[nodiscard]] bool is_low() const {
-    return is_full() || free_bytes < std::min(low_below_bytes, bytes / low_share) || free_inodes < inodes / low_share;
+    const std::uint64_t reserve = std::clamp<std::uint64_t>(bytes / 10, 512 * pd::limits::mib, 4096 * pd::limits::mib);
+    return is_full() || free_bytes < std::min(reserve, bytes / 4) || free_inodes < inodes / 20;
   }
 };
 
@@ -185,11 +186,15 @@ void make_room_if_full(const Context& context) {
   if (const auto disk = disk_of(context.state); disk && disk->is_full()) make_room(context);
 }
 
+bool make_room_if_low(const Context& context) {
+  const auto disk = disk_of(context.state);
+  if (!disk || !disk->is_low()) return false;
+  make_room(context);
+  return true;
+}
+
 std::optional<pd::WorkspaceCache> cache_for(const Launch& flags, const Context& context) {
-  if (const auto disk = disk_of(context.state); disk && disk->is_low()) {
-    make_room(context);
-    return std::nullopt;
-  }
+  if (make_room_if_low(context)) return std::nullopt;
   const bool is_local = flags.backend == pd::Isolated::name || flags.backend == pd::UnixLocal::name;
   std::error_code missing;
   if (flags.no_cache == true || !is_local || !fs::is_directory(context.state.cache().folder, missing))

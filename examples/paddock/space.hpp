@@ -26,6 +26,8 @@ std::uint64_t free_workspaces(const Context& context);
 /// Deletes the same, and tells the user if that has helped. Returns whether it has.
 bool make_room(const Context& context);
 void make_room_if_full(const Context& context);
+/// Returns whether the disk was running low.
+bool make_room_if_low(const Context& context);
 
 /// The cache that a run is to use, if any. On a disk that is running low there is none, and room is made first.
 std::optional<pd::WorkspaceCache> cache_for(const Launch& flags, const Context& context);

@@ -120,16 +120,19 @@ TEST_CASE("on a full disk, runs can be read, applied and freed, and the program 
 }
 
 TEST_CASE("on a full disk, what awaits deletion goes unasked, and the run goes on") {
-  const std::string leave_trash = "mkdir $0/trash-" + std::string(24, 'a') + " && head -c $1 /dev/zero > $0/trash-" +
-                                  std::string(24, 'a') + "/file";
-  const ModelServer server{exec("sh -c '" + leave_trash + "' ../.. 20M; head -c 10M /dev/urandom > big"),
-                           script::say("made")};
+  const std::string trash = "trash-" + std::string(24, 'a');
+  const auto leave_trash = [&](const std::string& size) {
+    return "mkdir " + trash + " && { head -c " + size + " /dev/zero > " + trash + "/file; true; }";
+  };
+  // The first size leaves the disk low, and the second full.
+  const ModelServer server{exec("cd ../.. && " + leave_trash(GENERATE("30M", "50M"))),
+                           exec("head -c 6M /dev/urandom > big"), script::say("made")};
   const CrampedUser paddock(server, "size=40m");
   const Ended run = paddock(0, {"run", "--json", "--backend", "local", "go"});
   CHECK_THAT(run.err, contains("short of space") && !contains("is full"));
   CHECK(run.json()["changes"].size() == 1);
 
-  paddock.shell("! sh -c '" + leave_trash + "' sandboxes 50M");
+  paddock.shell("cd sandboxes && " + leave_trash("50M"));
   CHECK_THAT(paddock(0, {"runs"}).err, contains("short of space") && !contains("is full"));
 
   // The first release made no folder for the cache.

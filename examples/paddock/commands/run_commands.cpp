@@ -32,6 +32,7 @@ class Sitting {
     options_.sandbox.apply_record = context.state.apply_record(id);
     options_.sandbox.snapshot = flags.from.value_or("");
     options_.sandbox.cache = cache_for(flags, context);
+    options_.hooks.on_tool_end = [&context](pd::ToolContext&, const pd::ToolOutput&) { make_room_if_low(context); };
     // Each span is written as it ends, so that the trace of a run that crashes is there too.
     options_.tracing.exporters = {pd::json_lines_exporter(context.state.trace_file(id), {.batch_time = {}})};
     steps_.watch(options_);
