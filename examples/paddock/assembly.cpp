@@ -91,6 +91,8 @@ std::string value_to_let_in(const std::string& name) {
 
 pd::ManifestSpec make_manifest(const Launch& flags, const StateFolder& state) {
   pd::ManifestSpec manifest = workspace_manifest(flags);
+  // The library copies a fork's mounted root itself, and so learns that the folder has the ancestor's changes.
+  if (flags.was_mounted && flags.workspace) manifest.entries = {pd::mount(".", *flags.workspace, {.writable = true})};
   for (const auto& read : flags.read) manifest.grants.push_back(pd::grant(read.path));
   for (const auto& name : flags.env) manifest.environment[name] = value_to_let_in(name);
   for (const auto& given : flags.secrets.value_or(std::vector<std::string>())) {

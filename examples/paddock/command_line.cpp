@@ -21,6 +21,7 @@ constexpr const char* main_footer = R"(Examples:
   paddock diff last
   paddock apply last
   paddock resume last "Add a test for that, too"
+  paddock fork last --at 3 "Try a lock-free queue instead"
 
 RUN is a run's id, the start of one, or `last`: the newest run of the current folder, else
 the newest of all. SNAPSHOT is a snapshot's id, 6 or more of its first digits, or a RUN,
@@ -50,6 +51,14 @@ constexpr const char* resume_footer = R"(Examples:
   paddock resume last --reject "Use the Makefile instead"
   paddock resume last "Now update the README")";
 
+constexpr const char* step_footer = R"(Examples:
+  paddock fork last "Try it without a new dependency"
+  paddock fork last --at 3 "Keep the old parser instead"
+  paddock rewind last --at 3
+
+STEP is a number that `run` and `show` print, or 0 for the start. Neither command changes
+your files. A later `apply` takes back what was applied of the steps that were left behind.)";
+
 /// Expands a leading `~` or `~USER`, which a shell leaves alone after the `=` of a flag.
 std::string expand_home(const std::string& path) {
   if (!path.starts_with('~')) return path;
@@ -73,6 +82,7 @@ class Parser {
     add_common_flags(app_);
     add_run();
     add_resume();
+    add_step_commands();
     add_reading_commands();
     add_file_commands();
     add_model_choice(add_command("doctor", "Say what works on this machine, and how to mend the rest", doctor_),
@@ -105,8 +115,11 @@ class Parser {
     page.erase(page.find_last_not_of('\n') + 1);
     if (app_.get_subcommands().empty()) return page + "\n\n" + main_footer;
     if (app_.got_subcommand("run")) return page + "\n\n" + run_footer;
+    if (goes_to_step()) return page + "\n\n" + step_footer;
     return app_.got_subcommand("resume") ? page + "\n\n" + resume_footer : page;
   }
+
+  [[nodiscard]] bool goes_to_step() const { return app_.got_subcommand("fork") || app_.got_subcommand("rewind"); }
 
   [[noreturn]] void refuse(const std::string& reason) const {
     const auto chosen = app_.get_subcommands();
@@ -116,7 +129,7 @@ class Parser {
   [[nodiscard]] std::string explain_extra(const std::string& word) const {
     if (word.starts_with('-')) return "there is no flag " + in_quotes(word.substr(0, word.find('=')));
     if (app_.get_subcommands().empty()) return "there is no command " + in_quotes(word);
-    const bool takes_text = app_.got_subcommand("run") || app_.got_subcommand("resume");
+    const bool takes_text = app_.got_subcommand("run") || app_.got_subcommand("resume") || goes_to_step();
     return in_quotes(word) + " is one argument too many" + (takes_text ? ". Put the whole text in quotes" : "");
   }
 
@@ -322,6 +335,21 @@ class Parser {
     list(resume, "--call", resume_.calls, "Decide only on this call; repeatable")->option_text("ID");
   }
 
+  void add_step_commands() {
+    constexpr const char* earlier = "Take the step from the run as it was before its Nth rewind";
+    CLI::App& fork = add_command("fork", "Start a new run from one of a run's steps", fork_);
+    text(fork, "RUN", fork_.run, "The run, which stays as it is; the fork gets its flags")->required();
+    text(fork, "MESSAGE", fork_.message, "What to do from there, in quotes")->required();
+    number(fork, "--at", fork_.step, 0, "Go on after this step (default: the last)")->option_text("STEP");
+    number(fork, "--before-rewind", fork_.before_rewind, 1, earlier)->option_text("N");
+
+    CLI::App& rewind = add_command("rewind", "Take a run back to one of its steps", rewind_);
+    text(rewind, "RUN", rewind_.run, "The run")->required();
+    text(rewind, "MESSAGE", rewind_.message, "What to do from there; without it, the run waits");
+    number(rewind, "--at", rewind_.step, 0, "The last step to keep")->required()->option_text("STEP");
+    number(rewind, "--before-rewind", rewind_.before_rewind, 1, earlier)->option_text("N");
+  }
+
   void add_reading_commands() {
     add_command("runs", "List the runs, newest first", runs_);
     CLI::App& show = add_command("show", "Show a run's steps, approvals and changes", show_);
@@ -366,6 +394,8 @@ class Parser {
   CommandLine line_;
   Run run_;
   Resume resume_;
+  Fork fork_;
+  Rewind rewind_;
   Runs runs_;
   Show show_;
   Apply apply_;

@@ -28,6 +28,8 @@ struct Context {
 
 Outcome perform(const Run& command, const Context& context);
 Outcome perform(const Resume& command, const Context& context);
+Outcome perform(const Fork& command, const Context& context);
+Outcome perform(const Rewind& command, const Context& context);
 Outcome perform(const Runs& command, const Context& context);
 Outcome perform(const Show& command, const Context& context);
 Outcome perform(const Apply& command, const Context& context);

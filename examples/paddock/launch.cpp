@@ -114,6 +114,11 @@ pd::Network Launch::network() const {
   }
 }
 
+void Launch::note_working_folder() {
+  std::error_code deleted;
+  if (const std::string here = fs::current_path(deleted); !deleted && is_utf8(here)) began_in = here;
+}
+
 void Launch::fix_paths() {
   const fs::path typed = workspace.value_or(".");
   fix_folder("--workspace", workspace);
@@ -121,8 +126,7 @@ void Launch::fix_paths() {
     const std::string absolute = (fs::absolute(typed).lexically_normal() / "").parent_path();
     for (std::string& pattern : *exclude) fix_pattern(pattern, absolute, *workspace);
   }
-  std::error_code deleted;
-  if (const std::string here = fs::current_path(deleted); !deleted && is_utf8(here)) began_in = here;
+  note_working_folder();
   fix_folder("--mount", mount);
   if (reveal && !project()) throw UsageError("--reveal needs --workspace or --mount");
   for (const std::string& one : reveal ? std::exchange(*reveal, {}) : std::vector<std::string>()) {
@@ -155,6 +159,7 @@ void check_path(std::string_view flag, const std::string& path, const std::strin
 
 void Launch::check_paths() const {
   if (mount) check_path("--mount", *mount, *mount);
+  if (was_mounted && workspace) check_path("--mount", *workspace, *workspace);
   if (skills) check_path("--skills", *skills, *skills);
   if (mcp) check_path("--mcp in", mcp->folder, mcp->folder);
   for (const auto& [path, leads_to] : read) check_path("--read", path, leads_to);

@@ -82,6 +82,8 @@ struct Launch {
   std::optional<std::vector<std::string>> secrets{};  ///< As they were given, which is without their values.
   std::optional<bool> upstream_resolves_names{};
   std::optional<bool> no_cache{};
+  std::optional<std::string> first_ancestor{};  ///< For a fork: the run whose record of applied changes it shares.
+  std::optional<bool> was_mounted{};            ///< For a fork: whether `workspace` is the folder that that run mounts.
 
   /// The host folder that the run works on.
   [[nodiscard]] const std::optional<std::string>& project() const { return workspace ? workspace : mount; }
@@ -99,6 +101,7 @@ struct Launch {
   /// Throws UsageError for a host that cannot be allowed.
   [[nodiscard]] pd::Network network() const;
 
+  void note_working_folder();
   /// Makes every path absolute, and notes the working folder. Throws UsageError for a missing path or a bad pattern.
   void fix_paths();
   /// Throws UsageError unless those that a resume opens still lead where they did. The agent may have put a link there.

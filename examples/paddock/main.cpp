@@ -15,7 +15,8 @@ namespace {
 /// Whatever becomes of the command, the user then hears of a state folder that is full or large.
 template <class Chosen>
 Outcome perform_and_report(const Chosen& command, const Context& context) {
-  constexpr bool drives = std::is_same_v<Chosen, Run> || std::is_same_v<Chosen, Resume>;
+  constexpr bool drives =
+      std::is_same_v<Chosen, Run> || std::is_same_v<Chosen, Resume> || std::is_base_of_v<AtStep, Chosen>;
   constexpr bool surveys = std::is_same_v<Chosen, Runs> || std::is_same_v<Chosen, Gc>;
   constexpr Measure measure = drives ? Measure::records : surveys ? Measure::everything : Measure::nothing;
   try {

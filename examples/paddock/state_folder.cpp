@@ -6,6 +6,7 @@
 #include <cerrno>
 #include <fstream>
 #include <random>
+#include <set>
 #include <system_error>
 
 #include <paddock/stores/local_runs.hpp>
@@ -104,7 +105,9 @@ std::string StateFolder::add_run(const Launch& flags) {
 std::vector<std::string> StateFolder::recorded_runs() const {
   std::vector<std::string> runs;
   std::error_code none_yet;
-  for (const auto& entry : fs::directory_iterator(path_ / "runs", none_yet)) runs.push_back(entry.path().filename());
+  for (const auto& entry : fs::directory_iterator(path_ / "runs", none_yet)) {
+    if (!entry.path().has_extension()) runs.push_back(entry.path().filename());
+  }
   return runs;
 }
 
@@ -163,18 +166,44 @@ std::string StateFolder::find_snapshot(const std::string& name) {
                    ". `paddock show RUN` names a run's snapshots");
 }
 
+std::string StateFolder::first_ancestor_of(const std::string& run) const {
+  return readable_launch_of(run).value_or(Launch()).first_ancestor.value_or(run);
+}
+
+fs::path StateFolder::apply_record(const std::string& run) const {
+  const std::string first = first_ancestor_of(run);
+  std::error_code missing;
+  const bool is_forgotten = !fs::exists(folder_of(first), missing) || fs::exists(inherited_record(first), missing);
+  return is_forgotten ? inherited_record(first) : folder_of(first) / "undo";
+}
+
 std::string StateFolder::last_applied(const std::string& run) const {
   std::string snapshot;
-  std::ifstream(folder_of(run) / "applied") >> snapshot;
+  std::ifstream(folder_of(first_ancestor_of(run)) / "applied") >> snapshot;
   return snapshot;
 }
 
-void StateFolder::remove_files_of(const std::string& run) const { fs::remove_all(folder_of(run)); }
+void StateFolder::remove_files_of(const std::string& run) const {
+  std::error_code missing;
+  fs::rename(folder_of(run) / "undo", inherited_record(run), missing);
+  fs::remove_all(folder_of(run));
+}
+
+void StateFolder::remove_unused_records() const {
+  std::set<fs::path> unused;
+  for (std::error_code none_yet; const auto& entry : fs::directory_iterator(path_ / "runs", none_yet)) {
+    if (entry.path().extension() == ".undo") unused.insert(entry.path());
+  }
+  if (unused.empty()) return;
+  for (const std::string& run : recorded_runs()) unused.erase(inherited_record(first_ancestor_of(run)));
+  for (const fs::path& record : unused) fs::remove_all(record);
+}
 
 bool StateFolder::has_begun(const std::string& run) const {
   std::error_code missing;
   const auto trace_bytes = fs::file_size(trace_file(run), missing);
-  return (!missing && trace_bytes > 0) || fs::exists(apply_record(run), missing) || !last_applied(run).empty();
+  return (!missing && trace_bytes > 0) || fs::exists(folder_of(run) / "undo", missing) ||
+         fs::exists(folder_of(run) / "applied", missing);
 }
 
 std::vector<std::string> StateFolder::unknown_runs() {
@@ -203,6 +232,7 @@ void StateFolder::remove_stray_files(bool lost_too) {
     const auto written = fs::last_write_time(launch_file(run), missing);
     if (has_begun(run) ? lost_too : !missing && written < long_ago) remove_files_of(run);
   }
+  remove_unused_records();
 }
 
 std::string snapshot_of(const pd::RunSummary& run) {

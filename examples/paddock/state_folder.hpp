@@ -51,8 +51,8 @@ class StateFolder {
   std::string find_run(const std::string& name);
   std::string find_snapshot(const std::string& name);
 
-  /// Where `apply` and `undo` keep what they wrote and replaced.
-  [[nodiscard]] std::filesystem::path apply_record(const std::string& run) const { return folder_of(run) / "undo"; }
+  /// Where `apply` and `undo` keep what they wrote and replaced. A run shares it with its forks.
+  [[nodiscard]] std::filesystem::path apply_record(const std::string& run) const;
   /// The snapshot that the first release, which kept no such record, last applied. Empty if none.
   [[nodiscard]] std::string last_applied(const std::string& run) const;
 
@@ -69,6 +69,12 @@ class StateFolder {
   [[nodiscard]] std::filesystem::path launch_file(const std::string& run) const {
     return folder_of(run) / "launch.json";
   }
+  [[nodiscard]] std::string first_ancestor_of(const std::string& run) const;
+  /// Where a forgotten run's record of applied changes stays, for as long as it has forks.
+  [[nodiscard]] std::filesystem::path inherited_record(const std::string& run) const {
+    return path_ / "runs" / (run + ".undo");
+  }
+  void remove_unused_records() const;
   /// The newest run that began in the working folder or works on it; else on a part of it; else the newest of all.
   [[nodiscard]] std::string last_of(const std::vector<std::string>& newest_first) const;
   std::vector<std::string> runs_named(const std::string& name);

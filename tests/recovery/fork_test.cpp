@@ -411,6 +411,7 @@ TEST_CASE_METHOD(Family, "a mounted run that is forked or rewound goes on in a c
   CHECK(in_sandbox(copy) == "a234x6789");
   CHECK(copy.sandbox().read(".env").empty());
   CHECK(on_host() == "a2b456789");
+  if (!rewinds) follow(parent, {swap("7", "c")});
 
   edit_on_host("9", "u");
   copy.apply();

@@ -125,7 +125,7 @@ Outcome perform(const Undo& command, const Context& context) {
   const pd::ApplyReport report = report_of([&] {
     return context.state.snapshots().undo(
         stopped.run.first_snapshot_id, stopped.latest, workspace_manifest(stopped.flags),
-        {command.skip_conflicts, command.dry_run, context.state.apply_record(id), context.stop});
+        {command.skip_conflicts, command.dry_run, context.state.apply_record(id), context.stop, id});
   });
   if (!report.written.empty()) {
     console.say((command.dry_run ? "Would take back " : "Took back ") + counted(report.written.size(), "change") +

@@ -26,6 +26,17 @@ struct Resume {
   std::string message{};
 };
 
+/// A step of a run, and what to tell the agent there.
+struct AtStep {
+  std::string run{};
+  std::optional<int> step{};
+  std::optional<int> before_rewind{};
+  std::string message{};
+};
+
+struct Fork : AtStep {};
+struct Rewind : AtStep {};
+
 struct Runs {};
 
 struct Show {
@@ -73,6 +84,6 @@ struct Help {
   std::string text{};
 };
 
-using Command = std::variant<Help, Run, Resume, Runs, Show, Apply, Undo, Diff, Export, Gc, Doctor>;
+using Command = std::variant<Help, Run, Resume, Fork, Rewind, Runs, Show, Apply, Undo, Diff, Export, Gc, Doctor>;
 
 }  // namespace program

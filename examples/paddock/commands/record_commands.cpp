@@ -64,6 +64,10 @@ void show_record(const pd::RunSummary& run, const pd::RunState& state, const Con
   Console& console = context.console;
   const Launch flags = context.state.launch_of(run.id);
   console.say("Run " + run.id + ", " + local_time(run.started) + ": " + describe(flags), Style::dim);
+  if (run.parent) console.say("It was " + describe(*run.parent) + ".", Style::dim);
+  if (run.rewinds > 0) {
+    console.say("It has had " + counted(static_cast<std::uint64_t>(run.rewinds), "rewind") + ".", Style::dim);
+  }
   Steps(console).replay(state);
   show_decisions(state.audit(), console);
   if (!run.snapshot_id.empty()) {
@@ -72,6 +76,19 @@ void show_record(const pd::RunSummary& run, const pd::RunState& state, const Con
   }
   if (const std::string error = error_of(run); !error.empty()) console.say("\nError: " + error, Style::red);
   conclude(run, flags, context);
+  console.say("Try another way:  " + context.command("fork", run.id + " --at STEP \"MESSAGE\""));
+}
+
+pd::Json steps_json(const std::vector<pd::RunStep>& steps) {
+  const auto or_null = [](const std::string& text) { return text.empty() ? pd::Json() : pd::Json(text); };
+  pd::Json json = pd::Json::array();
+  for (const pd::RunStep& step : steps) {
+    json.push_back({{"number", step.number},
+                    {"tool", or_null(step.tool)},
+                    {"call_id", or_null(step.call_id)},
+                    {"snapshot_id", or_null(step.snapshot_id)}});
+  }
+  return json;
 }
 
 std::vector<std::string> runs_to_forget(const Gc& command, StateFolder& state) {
@@ -136,9 +153,9 @@ Outcome perform(const Runs& /*command*/, const Context& context) {
   if (runs.empty()) context.console.say("There are no runs in " + context.state.path().native());
   if (!runs.empty()) context.console.say(row("RUN", "BEGAN", "STATUS", "TASK"), Style::bold);
   for (const auto& run : runs) {
-    context.console.say(run.readable
-                            ? row(run.id, local_time(run.started), condition_of(run), first_line(run.title, task_bytes))
-                            : row(run.id, "", "damaged", run.error));
+    const std::string task = (run.parent ? "(" + describe(*run.parent) + ") " : "") + first_line(run.title, task_bytes);
+    context.console.say(run.readable ? row(run.id, local_time(run.started), condition_of(run), task)
+                                     : row(run.id, "", "damaged", run.error));
   }
   return {};
 }
@@ -160,6 +177,7 @@ Outcome perform(const Show& command, const Context& context) {
   outcome.json["first_snapshot_id"] = run.first_snapshot_id.empty() ? pd::Json() : pd::Json(run.first_snapshot_id);
   outcome.json.update(summary_json(changes_of(run, context.state.readable_launch_of(id).value_or(Launch()), context)));
   outcome.json["audit"] = pd::Json::parse(pd::encode(state.audit()));
+  outcome.json["steps"] = steps_json(context.state.store()->steps(id));
   outcome.json["items"] = pd::Json::array();
   for (const auto& item : state.items()) outcome.json["items"].push_back(pd::Json::parse(item.json()));
   return outcome;

@@ -1,6 +1,8 @@
-// `run` and `resume`.
+// `run`, `resume`, `fork` and `rewind`.
 
 #include <algorithm>
+#include <concepts>
+#include <optional>
 #include <utility>
 
 #include <paddock/backends/isolated.hpp>
@@ -123,6 +125,34 @@ void decide(const Resume& command, pd::RunState& run, const Context& context) {
   }
 }
 
+/// A step that the run lacks, or whose files are not kept, is the user's mistake.
+template <std::invocable Call>
+pd::RunState at_step(const std::string& run, const Context& context, Call call) {
+  try {
+    return call();
+  } catch (const pd::UserError& error) {
+    throw UsageError(std::string(error.what()) + ". See the steps with: " + context.command("show", run));
+  }
+}
+
+Launch flags_of_fork(const std::string& parent, const Context& context) {
+  Launch flags = context.state.launch_of(parent);
+  flags.check_paths();
+  if (!flags.first_ancestor) flags.first_ancestor = parent;
+  flags.note_working_folder();
+  if (!flags.mount) return flags;
+  flags.workspace = std::exchange(flags.mount, std::nullopt);
+  flags.was_mounted = true;
+  for (const std::string& warning : keep_tests_on_the_copy(flags, context.state)) context.console.warn(warning);
+  return flags;
+}
+
+Outcome go_on(const pd::RunState& run, const Launch& flags, Assembly parts, const Context& context) {
+  Sitting sitting(run.id(), flags, std::move(parts), context);
+  sitting.steps().skip(run);
+  return sitting.resume(run);
+}
+
 }  // namespace
 
 Outcome perform(const Run& command, const Context& context) {
@@ -177,6 +207,53 @@ Outcome perform(const Resume& command, const Context& context) {
   context.console.say("Run " + id + " goes on: " + describe(flags), Style::dim);
   sitting.steps().skip(as_found);
   return sitting.resume(run);
+}
+
+Outcome perform(const Fork& command, const Context& context) {
+  if (is_blank(command.message)) throw UsageError("the message is empty");
+  const std::string parent = context.state.find_run(command.run);
+  const Launch flags = flags_of_fork(parent, context);
+  Assembly parts = assemble(flags, context);
+  const std::string id = context.state.add_run(flags);
+  pd::RunState run;
+  try {
+    run = at_step(parent, context, [&] {
+      return context.state.store()->fork(parent,
+                                         {command.step, id, command.before_rewind, context.stop, command.message});
+    });
+  } catch (const pd::Error&) {
+    if (context.state.store()->entries(id, 1).empty()) context.state.remove_files_of(id);
+    throw;
+  }
+  context.console.say("Run " + id + ", " + describe(*run.parent()) + ": " + describe(flags), Style::dim);
+  return go_on(run, flags, std::move(parts), context);
+}
+
+Outcome perform(const Rewind& command, const Context& context) {
+  const std::string id = context.state.find_run(command.run);
+  const std::string step = std::to_string(*command.step);
+  const Launch flags = context.state.launch_of(id);
+  if (flags.mount) {
+    throw UsageError("the run " + id + " works in " + in_quotes(*flags.mount) +
+                     " itself, so a rewind would overwrite your files. Go on from that step in a copy, and apply it: " +
+                     context.command("fork", id + " --at " + step + " \"MESSAGE\""));
+  }
+  pd::RewindOptions options{.before_rewind = command.before_rewind};
+  std::optional<Assembly> parts;
+  if (!is_blank(command.message)) {
+    flags.check_paths();
+    parts = assemble(flags, context);
+    options.input = command.message;
+  }
+  const pd::RunState run =
+      at_step(id, context, [&] { return context.state.store()->rewind(id, *command.step, options); });
+  context.console.say("Run " + id + " is back at step " + step + ": " + describe(flags), Style::dim);
+  context.console.say(
+      "The steps that it left behind: " +
+          context.command("fork", id + " --before-rewind " + std::to_string(run.rewinds()) + " \"MESSAGE\""),
+      Style::dim);
+  if (parts) return go_on(run, flags, *std::move(parts), context);
+  return {.json = conclude(summarise(run), flags, context).json};
 }
 
 }  // namespace program

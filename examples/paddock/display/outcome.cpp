@@ -35,7 +35,9 @@ pd::RunSummary summarise(const pd::RunState& run) {
           .final_output = run.output_text(),
           .first_snapshot_id = run.first_snapshot_id(),
           .snapshot_id = run.snapshot_id(),
-          .pending = run.pending()};
+          .pending = run.pending(),
+          .parent = run.parent(),
+          .rewinds = run.rewinds()};
 }
 
 std::string_view condition_of(const pd::RunSummary& run) {
@@ -56,6 +58,8 @@ Outcome outcome_of(const pd::RunSummary& run) {
   json["status"] = condition_of(run);
   json["usage"] = usage_json(run.usage);
   json["pending"] = pd::Json::parse(pd::encode(run.pending));
+  if (run.parent) json["parent"] = {{"run_id", run.parent->run_id}, {"step", run.parent->step}};
+  if (run.rewinds > 0) json["rewinds"] = run.rewinds;
   if (!run.snapshot_id.empty()) json["snapshot_id"] = run.snapshot_id;
   if (run.status == pd::RunStatus::completed) json["final_output"] = run.final_output.value_or("");
   if (run.status == pd::RunStatus::failed || run.crashed()) outcome.fail(error_of(run));

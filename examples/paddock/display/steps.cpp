@@ -43,8 +43,8 @@ void OutputPane::finish(std::string_view kept) {
 
 void Steps::replay(const pd::RunState& run) {
   add_all(run);
-  for (const pd::ToolCall& call : unanswered_) {
-    begin(call);
+  for (const NumberedCall& step : unanswered_) {
+    begin(step);
     console_.say("    (no result yet)", Style::dim);
   }
 }
@@ -78,7 +78,10 @@ void Steps::watch(pd::RunOptions& options) {
 
 void Steps::on_event(const pd::Event& event) {
   if (const auto* added = std::get_if<pd::ItemAdded>(&event)) return add(added->item);
-  if (const auto* started = std::get_if<pd::ToolStarted>(&event)) return begin(started->call);
+  if (const auto* started = std::get_if<pd::ToolStarted>(&event)) {
+    if (const auto step = find_unanswered(started->call.id); step != unanswered_.end()) begin(*step);
+    return;
+  }
   if (const auto* output = std::get_if<pd::CommandOutput>(&event)) return pane_.add(output->text);
   if (const auto* progress = std::get_if<pd::ToolProgress>(&event)) return console_.status(progress->text);
   if (const auto* delta = std::get_if<pd::TextDelta>(&event)) return show_draft("Writing", delta->text);
@@ -97,7 +100,7 @@ void Steps::add(const pd::Item& item) {
   if (const auto* result = item.as<pd::ToolResult>()) return add_result(*result);
   if (const auto* call = item.as<pd::ToolCall>()) {
     show_remark();
-    unanswered_.push_back(*call);
+    unanswered_.push_back({++number_, *call});
   }
 }
 
@@ -111,12 +114,16 @@ void Steps::add_message(const pd::Message& message) {
   if (!unanswered_.empty()) show_remark();
 }
 
+std::deque<Steps::NumberedCall>::iterator Steps::find_unanswered(const std::string& call_id) {
+  return std::ranges::find_if(unanswered_, [&](const NumberedCall& step) { return step.call.id == call_id; });
+}
+
 void Steps::add_result(const pd::ToolResult& result) {
-  const auto call = std::ranges::find(unanswered_, result.call_id, &pd::ToolCall::id);
-  if (call == unanswered_.end()) return;
-  if (begun_ != call->id) begin(*call);  // it never ran, or ran in another process
+  const auto step = find_unanswered(result.call_id);
+  if (step == unanswered_.end()) return;
+  if (begun_ != result.call_id) begin(*step);  // it never ran, or ran in another process
   begun_.reset();
-  unanswered_.erase(call);
+  unanswered_.erase(step);
   if (silent_) return;
   const ResultView view = view_result(result);
   if (!view.is_command && pane_.has_output()) pane_.finish({});  // an interrupted command
@@ -124,13 +131,13 @@ void Steps::add_result(const pd::ToolResult& result) {
   if (!view.ending.empty()) console_.say("    (" + std::string(view.ending) + ")", Style::yellow);
 }
 
-void Steps::begin(const pd::ToolCall& call) {
+void Steps::begin(const NumberedCall& step) {
   constexpr std::size_t summary_bytes = 200;
-  ++number_;
+  const pd::ToolCall& call = step.call;
   begun_ = call.id;
   if (silent_) return;
   const std::string summary = view_call(call.name, call.arguments).summary;
-  console_.say("[" + std::to_string(number_) + "] " + first_line(call.name + " " + summary, summary_bytes),
+  console_.say("[" + std::to_string(step.number) + "] " + first_line(call.name + " " + summary, summary_bytes),
                Style::bold);
 }
 

@@ -46,12 +46,19 @@ class Steps {
   void watch(pd::RunOptions& options);
 
  private:
+  /// A call has its number from its place in the model's reply, whenever it runs.
+  struct NumberedCall {
+    int number = 0;
+    pd::ToolCall call{};
+  };
+
+  [[nodiscard]] std::deque<NumberedCall>::iterator find_unanswered(const std::string& call_id);
   void on_event(const pd::Event& event);
   void add_all(const pd::RunState& run);
   void add(const pd::Item& item);
   void add_message(const pd::Message& message);
   void add_result(const pd::ToolResult& result);
-  void begin(const pd::ToolCall& call);
+  void begin(const NumberedCall& step);
   void show_remark();
   void show_answer();
   void show_sources(const std::vector<pd::Citation>& citations);
@@ -61,7 +68,7 @@ class Steps {
   Console& console_;
   bool silent_ = false;
   int number_ = 0;
-  std::deque<pd::ToolCall> unanswered_;
+  std::deque<NumberedCall> unanswered_;
   std::optional<std::string> begun_;    ///< The id of the call whose heading stands last.
   std::optional<pd::Message> message_;  ///< The model's latest; what follows tells a remark from an answer.
   std::string draft_;

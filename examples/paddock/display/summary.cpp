@@ -78,6 +78,10 @@ std::string describe(const Launch& flags) {
   return flags.model + " in " + workspace + " (" + flags.backend + ")";
 }
 
+std::string describe(const pd::RunParent& parent) {
+  return "forked from " + on_one_line(parent.run_id) + " at step " + std::to_string(parent.step);
+}
+
 std::optional<pd::ChangeSummary> changes_of(const pd::RunSummary& run, const Launch& flags, const Context& context) {
   if (run.snapshot_id.empty()) return std::nullopt;
   try {

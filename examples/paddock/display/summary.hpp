@@ -10,6 +10,8 @@ namespace program {
 /// The model, the workspace and the backend, in a few words.
 std::string describe(const Launch& flags);
 
+std::string describe(const pd::RunParent& parent);
+
 /// What the run has changed so far. If its snapshots cannot be read, it warns and gives nothing.
 std::optional<pd::ChangeSummary> changes_of(const pd::RunSummary& run, const Launch& flags, const Context& context);
 

@@ -142,6 +142,7 @@ class SessionLease final : public SandboxLease {
       scope_.recorder.within(scope_.run_span.id, span_of("stop", whole), [&](Span&, SandboxSpan&) { whole.stop(); });
     }
     if (!is_shared_) deliver_mounted_commits(whole, scope_.root().run.at.id);
+    if (scope_.outer == nullptr) forking::update_record_of_mount(scope_, whole);
     pass_on_warnings(whole);
     if (is_checkpointed && run_.at.status == RunStatus::failed && view_ && checkpointer_.has_everything()) {
       scope_.machine.apply(mark_workspace_disposable);
