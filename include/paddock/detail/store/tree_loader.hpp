@@ -203,16 +203,14 @@ class StoredTree {
   [[nodiscard]] std::shared_ptr<const listing::Page> page(std::string_view folder, const Digest& digest,
                                                           Access access) {
     constexpr std::size_t most_walked_pages_kept = 32;
-    const auto kept = pages_.find(digest);
-    if (kept != pages_.end() && access == Access::search) return kept->second;
-    auto read = kept != pages_.end() ? kept->second : std::make_shared<const listing::Page>(contents_(digest));
+    if (const auto kept = pages_.find(digest); kept != pages_.end() && access == Access::search) return kept->second;
+    auto read = std::make_shared<const listing::Page>(contents_(digest));
     // Folders may share pages, so a few small objects can describe a huge tree.
     Spent& spent = access == Access::walk ? walked_ : searched_;
     spent.bytes += read->size_bytes();
     spent.entries += read->entries().size();
     if (spent.bytes > limits::tree_listing_bytes) listing::refuse(folder, "exceeds the limit on listings");
     if (spent.entries > 2 * limits::tree_entries) listing::refuse(folder, exceeds_a_limit);
-    if (kept != pages_.end()) return read;
     listing::check_names(folder, *read);
     if (access == Access::search || pages_.size() < most_walked_pages_kept) pages_.emplace(digest, read);
     return read;
