@@ -139,7 +139,7 @@ void add_awkward_entries(const fs::path& folder, const fs::path& outside) {
 
 }  // namespace
 
-TEST_CASE("A small tree is removed at once, and by no other process") {
+TEST_CASE("A small tree is removed at once, and by no other process", "[any-user]") {
   const Adoption adoption;
   const support::TempDir temp;
   fill(temp / "trash/closed", 300);
@@ -164,7 +164,7 @@ TEST_CASE("Few entries with many bytes are not a small tree") {
   CHECK(pd::detail::remove_in_foreground(temp / "trash") >= 40U << 20U);
 }
 
-TEST_CASE("A large tree goes whatever its modes and depth, no link is followed, and no child is left") {
+TEST_CASE("A large tree goes whatever its modes and depth, no link is followed, and no child is left", "[any-user]") {
   const support::TempDir temp;
   support::write_file(temp / "outside/kept", "x");
   fill(temp / "trash", many);

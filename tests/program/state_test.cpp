@@ -4,6 +4,7 @@
 
 #include <catch2/generators/catch_generators.hpp>
 
+#include <paddock/detail/platform/file_systems.hpp>
 #include <paddock/stores/local_runs.hpp>
 
 #include "program/user.hpp"
@@ -138,6 +139,37 @@ TEST_CASE("on a full disk, what awaits deletion goes unasked, and the run goes o
   // The first release made no folder for the cache.
   paddock.shell("rm -r cache && mount -o remount,nr_inodes=200 . && while mktemp -p . >/dev/null 2>&1; do :; done");
   CHECK_THAT(paddock(0, {"runs"}).out, contains(run.id()));
+}
+
+TEST_CASE("the cache gives way to a checkpoint that lacks room") {
+  const ModelServer server{script::say("cached"), exec("head -c 12M /dev/urandom > big"), script::say("made")};
+  const CrampedUser paddock(server, "size=56m");
+  paddock(0, {"run", "--backend", "local", "go"});
+  paddock.shell(
+      "cd cache && mkdir item-key-1-0123456789abcdef && head -c 20M /dev/zero > item-key-1-0123456789abcdef/a");
+  const Ended run = paddock(0, {"run", "--json", "--backend", "local", "go"});
+  CHECK_THAT(run.err, !contains("no room"));
+  CHECK(run.json()["changes"].size() == 1);
+  paddock.shell("test ! -e cache/item-key-1-0123456789abcdef");
+}
+
+TEST_CASE("runs keep a private cache unless told not to, and gc frees and counts it") {
+  const ModelServer server([](const support::ReceivedRequest&) { return support::ServerStep(script::say("done")); });
+  const User user(server);
+  if (!pd::detail::is_on_local_disk(user.project)) support::missing("a temporary folder on a local disk");
+  const fs::path cache = user.state / "cache";
+  const std::string backend = GENERATE("isolated", "local");
+  write_file(user.project / "data", state_noise(1, 1'000'000));
+  user(0, {"run", "--backend", backend, "--workspace", user.project, "--no-cache", "go"});
+  user(0, {"resume", "last", "more"});
+  CHECK(fs::is_empty(cache));
+  CHECK(fs::status(cache).permissions() == fs::perms::owner_all);
+  CHECK_THAT(user(2, {"run", "--workspace", cache, "go"}).err, contains("could see the state folder"));
+
+  user(0, {"run", "--backend", backend, "--workspace", user.project, "go"});
+  CHECK(bytes_in(cache) >= 1'000'000);
+  CHECK(user(0, {"gc", "--json"}).json()["freed_bytes"] >= 1'000'000);
+  CHECK(fs::is_empty(cache));
 }
 
 TEST_CASE("a run leaves a large sandbox to the background, and gc finishes and counts all deletions") {

@@ -17,6 +17,7 @@
 #include <paddock/detail/engine/sandbox/outside.hpp>
 #include <paddock/detail/engine/workspaces.hpp>
 #include <paddock/detail/workspace/locked_workspace.hpp>
+#include <paddock/detail/workspace/tracking/scanner.hpp>
 #include <paddock/detail/workspace/workspace_state.hpp>
 #include <paddock/sandbox/session.hpp>
 #include <paddock/sandbox/snapshots.hpp>
@@ -139,7 +140,10 @@ class Checkpointer {
     if (store() == nullptr) return {};
     const SandboxSpan data{"snapshot", std::string(session.backend()), session.id()};
     return scope_.recorder.within(scope_.agent_span.id, data, [&](Span&, SandboxSpan&) {
-      return store()->take(session, {.stop = stop, .progress = scope_.options.sandbox.progress});
+      const TransferOptions options{.stop = stop, .progress = scope_.options.sandbox.progress};
+      Snapshot snapshot = store()->take(session, options);
+      if (made_room_for(snapshot)) snapshot = store()->take(session, options);
+      return snapshot;
     });
   }
 
@@ -193,6 +197,13 @@ class Checkpointer {
   }
 
  private:
+  /// No file is to be left out of a checkpoint for want of room that the cache holds.
+  [[nodiscard]] bool made_room_for(const Snapshot& snapshot) const {
+    const auto& cache = scope_.options.sandbox.cache;
+    const auto lacked_room = [](const Skipped& skipped) { return skipped.reason == skip_reason::no_room; };
+    return cache && std::ranges::any_of(snapshot.skipped, lacked_room) && clear_cache(*cache) > 0;
+  }
+
   const CommandCount& count_commands() {
     scope_.root().machine.read([&](const RunData& root) { count_.update(root.audit); });
     return count_;
