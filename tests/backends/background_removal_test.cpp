@@ -38,10 +38,13 @@ using pd::detail::Open;
 
 constexpr int many = 600;  // more entries than are removed at once
 
-/// The names are links to one file, since those are quick to make.
+/// Most names are hard links, since those are quick to make.
 void fill(const fs::path& folder, int names) {
-  support::write_file(folder / "0", "text");
-  for (int name = 1; name < names; ++name) fs::create_hard_link(folder / "0", folder / std::to_string(name));
+  for (int name = 0; name < names; ++name) {
+    const fs::path path = folder / std::to_string(name);
+    const int first = name - name % 1000;
+    name == first ? support::write_file(path, "text") : fs::create_hard_link(folder / std::to_string(first), path);
+  }
 }
 
 bool eventually(const std::function<bool()>& holds) {
@@ -77,7 +80,7 @@ class StoppedRemover {
   /// `start` makes a tree of so many entries, has it removed, and returns where it is. If the remover wins the race,
   /// the next tree is larger.
   explicit StoppedRemover(const std::function<fs::path(int)>& start) {
-    for (int names = 4 * many; names < 64 * many; names *= 2) {
+    for (int names = 4 * many; names < 1024 * many; names *= 2) {
       folder_ = start(names);
       if (const auto found = removers(); !found.empty()) {
         pid_ = found.front();
@@ -290,7 +293,7 @@ TEMPLATE_TEST_CASE("A sandbox's files are deleted in the background only on requ
     const fs::path dead = temp / (std::string(TestType::name) + "-" + id);
     const StoppedRemover remover([&](int names) {
       fill(dead / "workspace", names);
-      close_one(true, 1);
+      (void)pd::detail::SandboxFolders(temp.path(), TestType::name, true).create();  // the first step of a start
       return temp / ("trash-" + id);
     });
     CHECK_FALSE(fs::exists(dead));
