@@ -150,14 +150,14 @@ class alignas(4096) RemoverProcess {
   }
 
   PADDOCK_UNINSTRUMENTED static void lower_priority() {
-    constexpr int least_nice = 19;
+    constexpr int nice_value = 10;  // at 19, deletions would pile up on a busy machine
     constexpr int this_process = 1;
     constexpr int last_of_best_effort = (2 << 13) | 7;  // the idle class could wait for ever
-    ::syscall(SYS_setpriority, PRIO_PROCESS, 0, least_nice);
+    ::syscall(SYS_setpriority, PRIO_PROCESS, 0, nice_value);
     ::syscall(SYS_ioprio_set, this_process, 0, last_of_best_effort);
     // Where the scheduler shares time among sessions first, the new session's priority is the one that counts.
     const long group = ::syscall(SYS_openat, AT_FDCWD, "/proc/self/autogroup", O_WRONLY);
-    ::syscall(SYS_write, group, "19", 2UL);
+    ::syscall(SYS_write, group, "10", 2UL);
     ::syscall(SYS_close, group);
   }
 
