@@ -11,6 +11,7 @@
 #include <catch2/generators/catch_generators.hpp>
 
 #include <paddock/detail/platform/file_systems.hpp>
+#include <paddock/detail/workspace/tracking/tracker_record.hpp>
 #include <paddock/sandbox/workspace.hpp>
 
 #include "checkpoint_checks.hpp"
@@ -146,6 +147,19 @@ TEST_CASE("A damaged cache is noticed and rebuilt", "[any-user]") {
   project.checked_start().close();
   CHECK_THAT(project.cached_names(), support::contains("lib/d link src src/a src/b src/in src/in/c top"));
   CHECK(support::read_file(project.host / "lib/d") == "lib/d\n");
+}
+
+TEST_CASE("A record of version 1 is read, and proves nothing of a file after a restart of the machine") {
+  pd::detail::ChangeTracker tracker;
+  pd::detail::tracker_record::recall(support::read_file(PADDOCK_SOURCE_DIR "/tests/backends/golden/entries-1"), 7,
+                                     tracker);
+  REQUIRE(tracker.entries().size() == 2);
+  const pd::detail::TrackedEntry& file = *tracker.entries().find("src/a");
+  CHECK((file.entry.parts == std::vector{pd::detail::sha256("a\n")}));
+  CHECK((file.stamp == pd::detail::FileStamp{2002, 7, 12}));
+  CHECK((file.source == pd::detail::FileStamp{1500, 8, 99}));
+  CHECK(file.pristine);
+  CHECK_FALSE(file.settled);
 }
 
 TEST_CASE("No attribute that a command gave to a folder reaches the next run") {

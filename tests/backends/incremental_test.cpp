@@ -3,8 +3,8 @@
 #include <string>
 #include <vector>
 
-#include <catch2/catch_get_random_seed.hpp>
 #include <catch2/generators/catch_generators.hpp>
+#include <catch2/generators/catch_generators_range.hpp>
 
 #include <paddock/detail/platform/file_systems.hpp>
 #include <paddock/detail/workspace/locked_workspace.hpp>
@@ -118,12 +118,11 @@ std::string random_operation(std::mt19937& random) {
                "rm -f " + file + "; ln -s " + other + " " + file, "rm -f " + file + "; mkfifo " + file});
 }
 
-TEST_CASE("Each incremental snapshot equals a full scan", "[any-user]") {
+void check_random_operations(unsigned seed) {
   const Way way = GENERATE(Way::sealed, Way::folders_only, Way::unconfined, Way::mounted, Way::no_watches);
   const WatchedProject project(way);
   run(*project.session, start_mapper("held"));
-  const unsigned seed = Catch::getSeed() + static_cast<unsigned>(way);
-  std::mt19937 random(seed);
+  std::mt19937 random(10 * seed + static_cast<unsigned>(way));
   std::string history;
   for (int round = 0; round < 30; ++round) {
     if (random() % 4 != 0) project.settle();
@@ -133,9 +132,15 @@ TEST_CASE("Each incremental snapshot equals a full scan", "[any-user]") {
       (void)project.session->exec(operation);  // modes forbid some
     }
     history += "# snapshot\n";
-    CAPTURE(way, history);
+    CAPTURE(way, seed, history);
     project.check_snapshot();
   }
+}
+
+TEST_CASE("Each incremental snapshot equals a full scan", "[any-user]") { check_random_operations(1); }
+
+TEST_CASE("Each incremental snapshot equals a full scan, on many seeds", "[long]") {
+  check_random_operations(GENERATE(range(2U, 22U)));
 }
 
 TEST_CASE("A step walks nothing, and still finds what has no event of its own", "[any-user]") {

@@ -100,11 +100,7 @@ class CacheFolder {
 
   /// Returns nothing if the item is in use or has gone.
   [[nodiscard]] static std::optional<Claim> claim(const Item& item, os::Lock kind = os::Lock::exclusive) {
-    Fd folder = os::open(item.path, Open::directory | Open::no_follow);
-    if (!folder && errno != ENOENT) {  // it is damaged
-      if (errno != EACCES || !os::set_mode(item.path, perms::owner_all)) os::unlink(item.path);
-      return std::nullopt;
-    }
+    Fd folder = removal::open_to_lock(removal::open_parent(item.path), item.path.filename());
     if (!folder || !os::try_lock(folder, kind)) return std::nullopt;
     Claim claimed(item.path, std::move(folder));
     return os::exists(item.path) ? std::optional(std::move(claimed)) : std::nullopt;
