@@ -84,7 +84,7 @@ TEST_CASE_METHOD(Forker, "forks outlive their parent, and each apply replaces th
   user(0, {"gc"});
   const std::string second = fork(first, 0, swap("7", "y"));
   CHECK_THAT(user(0, {"resume", second, "cat list | xargs; ls"}).out,
-             contains("1 2 3 4 5 6 y 8 u") && !contains("    late"));
+             contains("1 2 3 4 5 6 y 8 u") && !contains(" late"));
   user(0, {"apply", second});
   CHECK(on_host() == "123456y8u");
   user(0, {"apply", first});

@@ -7,7 +7,7 @@
 
 #include "recovery/fixtures.hpp"
 
-namespace recovery {
+namespace recovery::forks {
 namespace {
 
 pd::AgentSpec coder_with(const pd::Shell& tools) {
@@ -88,7 +88,7 @@ struct Expected {
 
   [[nodiscard]] std::string listing() const {
     std::string text;
-    for (const auto& [path, line] : files) text += path + ":" + line + "\n";
+    for (const auto& [path, line] : files) text.append(path).append(":").append(line).append("\n");
     return text;
   }
 
@@ -452,4 +452,4 @@ TEST_CASE("a run that the first release stored has its steps") {
   CHECK(call_ids(store->fork(id, {.step = 1}).history(), true) == Lines{steps.at(1).call_id});
 }
 
-}  // namespace recovery
+}  // namespace recovery::forks

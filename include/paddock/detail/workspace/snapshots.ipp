@@ -154,7 +154,7 @@ PADDOCK_INLINE ChangeSummary Snapshots::summarize(std::string_view from, std::st
   ChangeSummary summary =
       detail::deliver_commits(git_folders.files(), comparison.in_before(), checked,
                               {detail::branch_group(options.name, to), true, comparison.folder(), {}, options.stop});
-  summary.changes = detail::with_reverted_changes(comparison, options.record);
+  summary.changes = detail::with_reverted_changes(comparison, options.record, options.name);
   summary.credentials = detail::find_credentials(comparison, checked, options.stop);
   summary.left_out.insert(summary.left_out.begin(), comparison.left_out().begin(), comparison.left_out().end());
   return summary;

@@ -56,6 +56,9 @@ class ApplyLog {
     std::map<std::string, HostEdit, PathOrder> edits{};
     std::vector<Branch> branches{};
     std::string name{};  ///< From ApplyOptions. It may be empty.
+
+    /// An empty name, on either side, matches any.
+    [[nodiscard]] bool belongs_to(std::string_view run) const { return run.empty() || name.empty() || name == run; }
   };
 
   /// For each path, the workspace's version that was last applied to the host. It is the base of the next merge.

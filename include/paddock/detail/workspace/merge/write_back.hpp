@@ -264,9 +264,12 @@ class WriteBack {
 
 /// The comparison's changes, and the files that went back to the baseline after they were applied. `record` may be
 /// empty.
-inline std::vector<Change> with_reverted_changes(const Comparison& comparison, const std::filesystem::path& record) {
+inline std::vector<Change> with_reverted_changes(const Comparison& comparison, const std::filesystem::path& record,
+                                                 const std::string& name = {}) {
   std::vector<Change> changes = comparison.changes();
   const ApplyLog log(record, ApplyLog::Access::read, {});
+  // What a relative has applied was never in this workspace.
+  if (!log.operations.empty() && !log.operations.back().belongs_to(name)) return changes;
   for (const auto& [path, applied] : log.applied) {
     const TreeEntry* now = comparison.in_after().find(path);
     const Difference difference{entry_of(applied), now};
@@ -323,9 +326,8 @@ inline void keep_ignored_conflicts(MergePlan& plan, const Comparison& mounted) {
 
 /// Counts the operations that an `undo` with this name may take back.
 inline std::size_t count_undoable(const ApplyLog& log, const std::string& name) {
-  return static_cast<std::size_t>(std::ranges::count_if(log.operations, [&](const ApplyLog::Operation& operation) {
-    return name.empty() || operation.name.empty() || operation.name == name;
-  }));
+  return static_cast<std::size_t>(std::ranges::count_if(
+      log.operations, [&](const ApplyLog::Operation& operation) { return operation.belongs_to(name); }));
 }
 
 /// Reverts the last WriteBack in the log. `mounted`, which may be null, holds the changes made in a mounted root,
@@ -341,9 +343,8 @@ inline ApplyReport undo_write_back(const WriteBackSource* mounted, const Manifes
     return report;
   };
   if (count_undoable(log, options.name) == 0) return finish();
-  if (const std::string& last = log.operations.back().name;
-      !options.name.empty() && !last.empty() && last != options.name) {
-    throw UserError(concat({"the changes of ", printable(last), " were applied after those of ",
+  if (const ApplyLog::Operation& last = log.operations.back(); !last.belongs_to(options.name)) {
+    throw UserError(concat({"the changes of ", printable(last.name), " were applied after those of ",
                             printable(options.name), ", so undo them first"}));
   }
   const auto edits = log.operations.back().edits;
