@@ -13,9 +13,9 @@ PADDOCK_INLINE void ChangeTracker::expect(Tree written, std::span<const std::opt
   scanner_.expect_only_harness();
   for (std::size_t index = 0; index < written.size(); ++index) {
     if (written[index].path == ".") continue;
-    const auto source = sources.empty() ? std::nullopt : sources[index];
-    TrackedEntry tracked{.entry = std::move(written[index]), .just_written = true, .pristine = source.has_value()};
-    tracked.source = source.value_or(FileStamp());
+    TrackedEntry tracked{.entry = std::move(written[index]), .just_written = true};
+    tracked.pristine = !sources.empty() && sources[index].has_value();
+    if (tracked.pristine) tracked.source = *sources[index];
     if (const TrackedEntry* old = entries_.find(tracked.entry.path); old != nullptr && old->entry.is_folder())
       tracked.stamp = old->stamp;  // so that it is not taken for a new folder, and listed
     entries_.put(std::move(tracked));
