@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstddef>
 #include <cstdint>
 #include <string>
 #include <string_view>
@@ -20,6 +21,11 @@ inline void put_varint(std::string& out, std::uint64_t value) {
 /// Builds a message.
 class Writer {
  public:
+  Writer& reserve(std::size_t bytes) {
+    out_.reserve(bytes);
+    return *this;
+  }
+
   Writer& varint(std::uint32_t field, std::uint64_t value) {
     put_key(field, WireType::varint);
     put_varint(out_, value);
@@ -66,6 +72,7 @@ class Reader {
  public:
   explicit Reader(std::string_view message) : message_(message) {}
 
+  [[nodiscard]] std::string_view view() const { return message_; }
   [[nodiscard]] std::uint64_t number(std::uint32_t field) const { return last(field).number; }
   [[nodiscard]] std::string_view bytes(std::uint32_t field) const { return last(field).bytes; }
   [[nodiscard]] Reader message(std::uint32_t field) const { return Reader(bytes(field)); }
@@ -102,9 +109,11 @@ class Reader {
     return found;
   }
 
+  [[noreturn, gnu::noinline]] static void throw_cut_short() { throw Error("not a protobuf message: it ends too soon"); }
+
   static std::string_view take(std::string_view& rest, std::uint64_t size) {
-    if (size > rest.size()) throw Error("not a protobuf message: it ends too soon");
-    const auto taken = rest.substr(0, size);
+    if (size > rest.size()) throw_cut_short();
+    const std::string_view taken(rest.data(), size);
     rest.remove_prefix(size);
     return taken;
   }

@@ -21,10 +21,10 @@ inline Digest digest_at(std::string_view bytes) {
   return digest;
 }
 
-inline std::string join_digests(const std::vector<Digest>& digests) {
-  std::string bytes;
-  for (const auto& digest : digests) bytes += digest.view();
-  return bytes;
+/// Returns a view of the digests, end to end.
+inline std::string_view join_digests(const std::vector<Digest>& digests) {
+  static_assert(sizeof(Digest) == digest_bytes);
+  return {reinterpret_cast<const char*>(digests.data()), digests.size() * digest_bytes};
 }
 
 inline std::vector<Digest> split_digests(std::string_view bytes) {

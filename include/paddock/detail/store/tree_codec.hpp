@@ -19,8 +19,10 @@ enum Field : std::uint8_t { name = 1, kind, mode, mtime, size, parts, target, ro
 }
 
 inline protobuf::Writer encode_entry(const TreeEntry& entry, std::string_view name) {
+  constexpr std::size_t usual_bytes = 64;  // beside the name
   protobuf::Writer message;
-  message.bytes(entry_field::name, name)
+  message.reserve(name.size() + usual_bytes)
+      .bytes(entry_field::name, name)
       .varint(entry_field::kind, static_cast<std::uint64_t>(entry.kind))
       .varint(entry_field::mode, entry.mode)
       .varint(entry_field::mtime, static_cast<std::uint64_t>(entry.mtime_ns));
@@ -31,17 +33,48 @@ inline protobuf::Writer encode_entry(const TreeEntry& entry, std::string_view na
   return message;
 }
 
+namespace listing {
+
+/// An entry as it lies in its page, of which it holds views.
+struct PageEntry {
+  std::string_view name{};
+  FileKind kind = FileKind::file;
+  std::uint32_t mode = 0;
+  std::int64_t mtime_ns = 0;
+  std::uint64_t size = 0;
+  std::string_view parts{};
+  std::string_view target{};
+  bool rooted = false;
+
+  [[nodiscard]] bool is_folder() const { return kind == FileKind::directory; }
+  /// The listing of a folder. Any other entry has none.
+  [[nodiscard]] Listing pages() const { return is_folder() ? split_digests(parts) : Listing(); }
+  bool operator==(const PageEntry&) const = default;
+};
+
+inline PageEntry view_entry(std::string_view message) {
+  PageEntry entry;
+  while (!message.empty()) {
+    const auto [id, type, number, bytes] = protobuf::Reader::take_field(message);
+    const auto kind = static_cast<FileKind>(std::min(number, static_cast<std::uint64_t>(FileKind::other)));
+    if (id == entry_field::name) entry.name = bytes;
+    if (id == entry_field::kind) entry.kind = kind;
+    if (id == entry_field::mode) entry.mode = static_cast<std::uint32_t>(number);
+    if (id == entry_field::mtime) entry.mtime_ns = static_cast<std::int64_t>(number);
+    if (id == entry_field::size) entry.size = number;
+    if (id == entry_field::parts) entry.parts = bytes;
+    if (id == entry_field::target) entry.target = bytes;
+    if (id == entry_field::rooted) entry.rooted = number != 0;
+  }
+  return entry;
+}
+
+}  // namespace listing
+
 /// The entry's `path` is the stored name. Nothing in it has been checked.
 inline TreeEntry decode_entry(const protobuf::Reader& message) {
-  const auto kind = std::min(message.number(entry_field::kind), static_cast<std::uint64_t>(FileKind::other));
-  return {.path = std::string(message.bytes(entry_field::name)),
-          .kind = static_cast<FileKind>(kind),
-          .mode = static_cast<std::uint32_t>(message.number(entry_field::mode)),
-          .mtime_ns = static_cast<std::int64_t>(message.number(entry_field::mtime)),
-          .size = message.number(entry_field::size),
-          .parts = split_digests(message.bytes(entry_field::parts)),
-          .target = std::string(message.bytes(entry_field::target)),
-          .rooted = message.number(entry_field::rooted) != 0};
+  const auto [name, kind, mode, mtime_ns, size, parts, target, rooted] = listing::view_entry(message.view());
+  return {std::string(name), kind, mode, mtime_ns, size, split_digests(parts), std::string(target), rooted};
 }
 
 inline void encode_subtrees(protobuf::Writer& message, std::uint32_t field, const Subtrees& subtrees) {

@@ -17,23 +17,6 @@
 namespace paddock::detail {
 namespace listing {
 
-/// An entry as it lies in its page, of which it holds views.
-struct PageEntry {
-  std::string_view name{};
-  FileKind kind = FileKind::file;
-  std::uint32_t mode = 0;
-  std::int64_t mtime_ns = 0;
-  std::uint64_t size = 0;
-  std::string_view parts{};
-  std::string_view target{};
-  bool rooted = false;
-
-  [[nodiscard]] bool is_folder() const { return kind == FileKind::directory; }
-  /// The listing of a folder. Any other entry has none.
-  [[nodiscard]] Listing pages() const { return is_folder() ? split_digests(parts) : Listing(); }
-  bool operator==(const PageEntry&) const = default;
-};
-
 /// One page of a folder's listing. It has at least one entry, and nothing else about it has been checked.
 class Page {
  public:
@@ -59,19 +42,7 @@ class Page {
  private:
   void add(std::string_view message) {
     if (entries_.size() == limits::tree_entries) throw Error("it has too many entries");
-    PageEntry& entry = entries_.emplace_back();
-    while (!message.empty()) {
-      const auto [id, type, number, bytes] = protobuf::Reader::take_field(message);
-      const auto kind = static_cast<FileKind>(std::min(number, static_cast<std::uint64_t>(FileKind::other)));
-      if (id == entry_field::name) entry.name = bytes;
-      if (id == entry_field::kind) entry.kind = kind;
-      if (id == entry_field::mode) entry.mode = static_cast<std::uint32_t>(number);
-      if (id == entry_field::mtime) entry.mtime_ns = static_cast<std::int64_t>(number);
-      if (id == entry_field::size) entry.size = number;
-      if (id == entry_field::parts) entry.parts = bytes;
-      if (id == entry_field::target) entry.target = bytes;
-      if (id == entry_field::rooted) entry.rooted = number != 0;
-    }
+    entries_.push_back(view_entry(message));
   }
 
   std::string bytes_;

@@ -24,7 +24,9 @@ enum RowField : std::uint8_t { entry = 1, flags, ctime, inode, source_ctime, sou
 enum Flag : std::uint8_t { settled = 1, has_hard_links = 2, pristine = 4 };
 
 inline protobuf::Writer encode_row(const TrackedEntry& tracked) {
+  constexpr std::size_t usual_bytes = 128;  // beside the path
   protobuf::Writer row;
+  row.reserve(tracked.entry.path.size() + usual_bytes);
   const bool is_unconfirmed = !tracked.pristine_parts.empty();
   if (is_unconfirmed) {
     TreeEntry as_it_was = tracked.entry;
