@@ -1,16 +1,14 @@
 // Runs that pass from one real process to another. Each of those is this program, running the hidden test "worker".
 
-#include <fcntl.h>
-
 #include <csignal>
 #include <fstream>
 #include <random>
 #include <thread>
 
-#include <paddock/detail/platform/launch.hpp>
 #include <paddock/stores/sqlite.hpp>
 
 #include "recovery/fixtures.hpp"
+#include "recovery/worker.hpp"
 #include "support/local_service.hpp"
 #include "support/model_server.hpp"
 
@@ -164,9 +162,7 @@ void run_long(const Place& place, const std::string& death) {
 }
 
 TEST_CASE("worker", "[.]") {
-  const char* text = std::getenv("PADDOCK_JOB");
-  if (text == nullptr) SKIP("other tests start this one");
-  const auto job = pd::decode<Lines>(text);
+  const Lines job = WorkerProcess::job();
   const Place place{job[0]};
   if (job[1] == "stored" || job[1] == "json") take_decisions(place, job[2], job[1] == "stored");
   if (job[1] == "work") work_to_the_end(place);
@@ -175,40 +171,9 @@ TEST_CASE("worker", "[.]") {
   SUCCEED();
 }
 
-class Worker {
- public:
-  static constexpr int killed = 128 + SIGKILL;
-
-  Worker(const Place& place, const std::string& job, const std::string& step = "")
-      : output_(place.folder / (job + ".out")), child_(start(pd::encode(Lines{place.folder, job, step}))) {}
-
-  /// Its exit code, which must be 0 or `killed`.
-  int wait() {
-    const int code = child_.wait().value_or(-1);
-    INFO(read_file(output_));
-    REQUIRE((code == 0 || code == killed));
-    return code;
-  }
-
-  [[nodiscard]] bool ends_within(int milliseconds) const {
-    return pd::detail::await_exit(child_.handle(), milliseconds);
-  }
-
-  int kill() {
-    pd::detail::kill_process(child_.handle());
-    return wait();
-  }
-
- private:
-  [[nodiscard]] pd::detail::Child start(const std::string& job) const {
-    const pd::detail::Fd out(::open(output_.c_str(), O_RDWR | O_CREAT | O_APPEND | O_CLOEXEC, 0600));
-    return pd::detail::launch({.argv = {fs::read_symlink("/proc/self/exe"), "worker"},
-                               .env = {{"PADDOCK_JOB", job}, {"PATH", std::getenv("PATH")}},
-                               .descriptors = {out.get(), out.get(), out.get()}});
-  }
-
-  fs::path output_;
-  pd::detail::Child child_;
+struct Worker : WorkerProcess {
+  Worker(const Place& place, const std::string& task, const std::string& step = "")
+      : WorkerProcess("worker", {place.folder, task, step}, place.folder / (task + ".out")) {}
 };
 
 TEST_CASE("a run pauses in one process, is approved in a second and rejected in a third") {
