@@ -257,6 +257,20 @@ TEST_CASE_METHOD(Family, "a live run and a crashed one are forked at their last 
   CHECK(in_sandbox(follow(store->rewind(id, 0))) == "123456789");
 }
 
+TEST_CASE_METHOD(Family, "a fork or a rewind that crashes before it takes its input still has only its step's files") {
+  const auto parent = begin({swap("1", "a")});
+  edit_on_host("9", "u");
+  const pd::RunState made = GENERATE(false, true) ? store->rewind(parent.id(), 1) : store->fork(parent.id());
+  Site::store->writes_left = 1;
+  CHECK_THROWS_AS(follow(made), pd::StoreError);
+  Site::store->writes_left = -1;
+  REQUIRE(store->summary(made.id()).crashed());
+
+  const pd::RunState resumed = scripted({}).resume(coder, made.id(), options);
+  CHECK(in_sandbox(resumed) == "a23456789");
+  CHECK(in_sandbox(follow(resumed)) == "a2345678u");
+}
+
 TEST_CASE_METHOD(Family, "a step whose checkpoint failed is forked only if a later one has its files") {
   struct Fickle final : pd::LocalSnapshotStore {
     using LocalSnapshotStore::LocalSnapshotStore;

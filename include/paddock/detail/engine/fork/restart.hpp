@@ -64,6 +64,15 @@ inline void update_record_of_mount(const RunScope& scope, const Session& session
                      session.manifest(), record, true);
 }
 
+/// Whether a fork or a rewound run stopped after it had opened a sandbox for its waiting input, but before it took that
+/// input. Its files are then right for that input already: merging the host's edits would spoil those of the step.
+inline bool has_files_for_input(const RunScope& scope) {
+  const RunData& run = scope.run;
+  auto* const journal = dynamic_cast<StoreJournal*>(scope.journal);
+  if (journal == nullptr || run.staged.empty() || !is_forked_or_rewound(run.at)) return false;
+  return journal->load().data().staged.size() == run.staged.size();
+}
+
 /// Completes the first sandbox after a fork or a rewind, which has been opened from the step's snapshot.
 class SandboxRestart {
  public:

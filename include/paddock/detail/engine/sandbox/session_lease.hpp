@@ -180,7 +180,8 @@ class SessionLease final : public SandboxLease {
 
     const Snapshots* snapshots = scope_.journal != nullptr ? &scope_.journal->snapshots() : nullptr;
     HostChanges changes;
-    if (scope_.outer == nullptr && opened.owned && position.keeper != KeptFor::caller) {
+    if (scope_.outer == nullptr && opened.owned && position.keeper != KeptFor::caller &&
+        !forking::has_files_for_input(scope_)) {
       changes = take_host_changes(whole, run_, snapshots, scope_.options.sandbox, stop_token);
     }
     if (changes.baseline_moved && snapshots != nullptr && !position.first_snapshot.empty()) {
