@@ -10,10 +10,12 @@
 #include <paddock/detail/workspace/locked_workspace.hpp>
 
 #include "checkpoint_checks.hpp"
+#include "overlay_checks.hpp"
 
 namespace incremental_test {
 
 using namespace checkpoint_checks;
+using namespace overlay_checks;
 
 enum class Way : std::uint8_t {
   sealed,        ///< Folders are watched, and files too once that is needed.
@@ -21,6 +23,8 @@ enum class Way : std::uint8_t {
   unconfined,    ///< Files are watched from the start.
   mounted,
   no_watches,
+  overlay,          ///< A fork, whose upper layer says what has changed.
+  watched_overlay,  ///< A fork that soon has too many changes for that.
 };
 
 /// A sandbox whose changes are watched, however few files it has.
@@ -30,16 +34,24 @@ struct WatchedProject {
     support::shell_in(host,
                       "mkdir -p d/e f many; for f in held d/a d/b d/e/a d/e/b f/a f/b; do echo 0 > $f; done;"
                       "for n in $(seq 300); do echo $n > many/$n; done");
+    const bool is_fork = way == Way::overlay || way == Way::watched_overlay;
+    if (is_fork) {
+      require_overlays(temp / "trial");
+      support::shell_in(host, "ln d/a f/c; ln d/e/b many/0; ln held d/c; mkdir more; cd more; seq 200 | xargs touch");
+    }
     const pd::AnySandboxClient client =
         way == Way::unconfined ? pd::AnySandboxClient(pd::UnixLocal()) : pd::AnySandboxClient(pd::Isolated());
     const pd::Entry entry =
         way == Way::mounted ? pd::Entry(pd::mount(".", host, {.writable = true})) : pd::Entry(pd::local_dir(".", host));
     session = snapshots.start(client, pd::ManifestSpec{.entries = {entry}});
+    if (is_fork) session = snapshots.fork(*session, client);
+    REQUIRE(is_on_overlay(*session) == is_fork);
     {
       const pd::detail::LockedWorkspace workspace(*session);
       workspace.tracker().capacity.least_watched_entries = 0;
       if (way == Way::folders_only) workspace.tracker().capacity.watches = 100;
       if (way == Way::no_watches) workspace.tracker().capacity.watches = 2;
+      if (way == Way::watched_overlay) workspace.tracker().capacity.overlay_changes = 6;
     }
     session->write("mapper", mapper_program(), 0755);
     settle();
@@ -108,8 +120,9 @@ std::string random_operation(std::mt19937& random) {
                if_file + "touch -r " + file + " times && printf " + letter + " | dd conv=notrunc of=" + file +
                    " && touch -r times " + file,
                if_file + "sed -i s/^/" + letter + "/ " + file, if_file + "./mapper " + file + " " + letter,
-               poke("held", letter), "chmod " + pick({"0", "644", "300", "755"}) + " " + pick({file, folder}),
-               "chmod -R u+rwx d f", "mv " + file + " " + other, "mv -T " + folder + " " + any_folder(),
+               if_file + ": <> " + file, poke("held", letter),
+               "chmod " + pick({"0", "644", "300", "755"}) + " " + pick({file, folder}), "chmod -R u+rwx d f",
+               "mv " + file + " " + other, "mv -T " + folder + " " + any_folder(),
                "mv " + folder + " away && " + append + "away/new; mv -T away " + folder,
                "rm -rf " + pick({file, other, "d/e", "f/g"}), if_file + "ln -f " + file + " " + other,
                if_file + "ln " + file + " brief && " + append + "brief; rm -f brief",
@@ -119,7 +132,8 @@ std::string random_operation(std::mt19937& random) {
 }
 
 void check_random_operations(unsigned seed) {
-  const Way way = GENERATE(Way::sealed, Way::folders_only, Way::unconfined, Way::mounted, Way::no_watches);
+  const Way way = GENERATE(Way::sealed, Way::folders_only, Way::unconfined, Way::mounted, Way::no_watches, Way::overlay,
+                           Way::watched_overlay);
   const WatchedProject project(way);
   run(*project.session, start_mapper("held"));
   std::mt19937 random(10 * seed + static_cast<unsigned>(way));
@@ -144,7 +158,7 @@ TEST_CASE("Each incremental snapshot equals a full scan, on many seeds", "[long]
 }
 
 TEST_CASE("A step walks nothing, and still finds what has no event of its own", "[any-user]") {
-  const Way way = GENERATE(Way::sealed, Way::unconfined, Way::mounted);
+  const Way way = GENERATE(Way::sealed, Way::unconfined, Way::mounted, Way::overlay);
   const WatchedProject project(way);
   const auto step = [&](const std::string& script) {
     CAPTURE(way, script);
@@ -169,6 +183,7 @@ TEST_CASE("A step walks nothing, and still finds what has no event of its own", 
   step("(exec 3>>many/9; until [ -e go ]; do sleep 0.01; done; echo 7 >&3; rm go; sleep 600) >/dev/null 2>&1 &");
   step("touch go; while [ -e go ]; do sleep 0.01; done");
   CHECK(project.walks() == with_files_watched);
+  if (way == Way::overlay) CHECK(project.walks() == 0);
 }
 
 TEST_CASE("Lost events cost a walk, and nothing else") {

@@ -32,6 +32,11 @@ inline bool is_on_local_disk(const std::string& path) {
          std::ranges::count(kinds, static_cast<std::uint32_t>(system.f_type)) != 0;
 }
 
+/// Gives the empty file `to` the content of `from` by a reflink, which takes no room until either is written.
+inline bool share_blocks(const Fd& from, const Fd& to) {
+  return from && to && ::ioctl(to.get(), FICLONE, from.get()) == 0;
+}
+
 /// What a folder's owner can set on it beside its mode and times.
 struct FolderAttributes {
   std::uint32_t user = 0;

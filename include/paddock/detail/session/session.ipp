@@ -16,6 +16,7 @@
 #include <paddock/detail/workspace/cache/kept_tree.hpp>
 #include <paddock/detail/workspace/credentials/mounted_credentials.hpp>
 #include <paddock/detail/workspace/git/mounted_git.hpp>
+#include <paddock/detail/workspace/overlay/workspace_overlay.hpp>
 
 namespace paddock {
 namespace detail {
@@ -119,6 +120,8 @@ PADDOCK_INLINE const std::string& Session::root() const { return core_->driver->
 PADDOCK_INLINE bool Session::closed() const { return core_->closed; }
 
 PADDOCK_INLINE const std::optional<std::filesystem::path>& Session::host_path() const {
+  if (const auto mounted = detail::overlay_of(*core_->driver); mounted && !mounted->show())
+    throw SandboxUnavailableError("cannot mount the workspace at its path on this machine");
   return core_->driver->identity().host_path;
 }
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstddef>
+#include <cstdint>
 #include <iterator>
 #include <memory>
 #include <set>
@@ -75,6 +76,9 @@ class TreeView {
   const Subtrees* whole_ = nullptr;
 };
 
+/// Whether entries that differ only in their times count as different.
+enum class Times : std::uint8_t { ignored, compared };
+
 namespace listing {
 
 /// Removes the pages that both listings have. The neighbours of the others stay, so that reading what is left shows
@@ -120,7 +124,7 @@ inline void append_whole(PartialTree& tree, std::string_view folder, const PageE
 }
 
 inline void append_differences(PartialTree& a, PartialTree& b, const std::string& folder, Listing pages_a,
-                               Listing pages_b) {
+                               Listing pages_b, Times times) {
   drop_shared_pages(pages_a, pages_b);
   StoredTree::Cursor next_a(*a.source, folder, std::move(pages_a));
   StoredTree::Cursor next_b(*b.source, folder, std::move(pages_b));
@@ -130,11 +134,11 @@ inline void append_differences(PartialTree& a, PartialTree& b, const std::string
     if (in_a != nullptr && in_b != nullptr && in_a->name != in_b->name)
       (in_a->name < in_b->name ? in_b : in_a) = nullptr;
     const bool is_in_both = in_a != nullptr && in_b != nullptr;
-    const bool differs = !is_in_both || !differ_only_in_time(*in_a, *in_b);
+    const bool differs = !is_in_both || !(times == Times::ignored ? differ_only_in_time(*in_a, *in_b) : *in_a == *in_b);
     if (differs && is_in_both && in_a->is_folder() && in_b->is_folder()) {
       a.source->append(a.entries, folder, *in_a);
       b.source->append(b.entries, folder, *in_b);
-      append_differences(a, b, join_path(folder, in_a->name), in_a->pages(), in_b->pages());
+      append_differences(a, b, join_path(folder, in_a->name), in_a->pages(), in_b->pages(), times);
     } else if (differs) {
       append_whole(a, folder, in_a);
       append_whole(b, folder, in_b);
@@ -146,13 +150,13 @@ inline void append_differences(PartialTree& a, PartialTree& b, const std::string
 
 }  // namespace listing
 
-/// Reads the entries of two stored trees that differ in more than their times, and the folders above them. A path that
+/// Reads the entries of two stored trees that differ, and the folders above them. A path that
 /// is among the entries of only one result is not in the other tree at all.
 inline std::pair<PartialTree, PartialTree> load_differences(const Listing& before, const Listing& after,
-                                                            const Contents& contents) {
+                                                            const Contents& contents, Times times = Times::ignored) {
   PartialTree a{.source = std::make_unique<StoredTree>(before, contents)};
   PartialTree b{.source = std::make_unique<StoredTree>(after, contents)};
-  listing::append_differences(a, b, ".", before, after);
+  listing::append_differences(a, b, ".", before, after, times);
   return {std::move(a), std::move(b)};
 }
 

@@ -1,12 +1,15 @@
 #pragma once
 
 #include <algorithm>
+#include <cerrno>
 #include <cstdint>
 #include <iterator>
 #include <memory>
 #include <string>
+#include <string_view>
 #include <utility>
 
+#include <paddock/detail/platform/files.hpp>
 #include <paddock/detail/store/folder_store.hpp>
 #include <paddock/detail/store/repository.hpp>
 #include <paddock/detail/workspace/locked_workspace.hpp>
@@ -48,13 +51,26 @@ inline Listing capture_baseline(LockedWorkspace& workspace, ObjectWriter& writer
   return LockedWorkspace::store_baseline(workspace.tracker().tree(), writer);
 }
 
+/// Lets a fork read its parent's own packs, which never change, without a copy. Returns false if it cannot.
+inline bool share_packs(const LockedWorkspace& parent, const LockedWorkspace& fork) {
+  const Fd from = os::open(parent.private_folder() / "baseline", Open::directory);
+  os::make_folder(fork.private_folder() / "baseline", perms::owner_all);
+  const Fd to = os::open(fork.private_folder() / "baseline", Open::directory);
+  bool has_all = from && to;
+  const auto link = [&](const char* name) {
+    if (!has_all || !std::string_view(name).starts_with(pack::prefix)) return;
+    has_all = os::make_hard_link({from, name}, {to, name}) || errno == EEXIST;
+  };
+  return has_all && for_each_name(from, link) && has_all;
+}
+
 /// Gives a fork the baseline of its parent, and saves `notes`, which are a copy of the parent's.
 inline void inherit_baseline(const LockedWorkspace& parent, LockedWorkspace& fork, WorkspaceNotes notes,
                              const TransferOptions& options) {
   const auto is_private = [&](const Digest& page) { return parent.baseline_objects().has(page); };
   if (parent.linked_baseline() && !notes.snapshot.empty() && std::ranges::none_of(notes.baseline, is_private)) {
     fork.link_baseline(parent.linked_baseline());
-  } else {
+  } else if (!notes.snapshot.empty() || !share_packs(parent, fork)) {
     ObjectWriter writer(fork.baseline_objects());
     notes.baseline = copy_baseline(parent.baseline(), parent.baseline_contents(), writer, options);
     notes.snapshot.clear();

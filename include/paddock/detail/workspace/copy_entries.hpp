@@ -180,7 +180,7 @@ inline CopiedEntries copy_entries(const LockedWorkspace& workspace, std::span<co
   CopyPlan plan(session, options.stop);
   for (const auto& entry : entries) plan.add(entry);
   const auto keeper = [&](const TreeEntry& file) {
-    return !session.host_path() || belongs_in_baseline(file) ? baseline.sink() : nullptr;
+    return !session.driver().identity().host_path || belongs_in_baseline(file) ? baseline.sink() : nullptr;
   };
   return copy_planned(workspace, plan, keeper, options);
 }

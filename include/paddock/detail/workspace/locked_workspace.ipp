@@ -7,6 +7,7 @@
 #include <paddock/detail/store/record_format.hpp>
 #include <paddock/detail/workspace/credentials/mounted_credentials.hpp>
 #include <paddock/detail/workspace/ignore.hpp>
+#include <paddock/detail/workspace/overlay/workspace_overlay.hpp>
 #include <paddock/detail/workspace/tracking/tracker_record.hpp>
 
 namespace paddock::detail {
@@ -106,15 +107,20 @@ PADDOCK_INLINE Subtrees LockedWorkspace::left_out() const {
 
 /// The record only saves reads, so one that is missing or damaged does no harm.
 PADDOCK_INLINE void LockedWorkspace::recall_entries() {
-  const auto& files = session_.host_path();
-  const Fd record = files ? os::open(private_folder() / tracker_record::file_name, Open::no_block) : Fd();
+  const auto mounted = overlay_of(session_.driver());
+  const auto files = mounted ? std::filesystem::path(mounted->path()) : session_.driver().identity().host_path;
+  const auto& holder = mounted ? mounted->base()->path() : private_folder();
+  const Fd record = files ? os::open(holder / tracker_record::file_name, Open::no_block) : Fd();
   const auto stored = os::status(record);
   const auto root =
       stored && stored->is_file() && stored->size <= limits::tree_listing_bytes ? os::status(*files) : std::nullopt;
   if (!root) return;
   std::string bytes(stored->size, '\0');
   bytes.resize(os::read(record, bytes).value_or(0));
-  ignoring_errors([&] { tracker_record::recall(std::move(bytes), root->device, tracker()); });
+  ignoring_errors([&] {
+    tracker_record::recall(std::move(bytes), root->device, tracker());
+    if (mounted) tracker().scanner().start_from_base(left_out());
+  });
 }
 
 PADDOCK_INLINE void LockedWorkspace::walk(const std::stop_token& stop) {
@@ -147,7 +153,7 @@ PADDOCK_INLINE void LockedWorkspace::capture(const ChangeTracker::Selector& sele
                                              const TransferOptions& options, const SnapshotStore* store,
                                              ChangeTracker::Among among) {
   // What the harness uploaded to a remote sandbox need not be downloaded again.
-  const bool is_remote = !session_.host_path();
+  const bool is_remote = !session_.driver().identity().host_path;
   const std::function obtain = [&](const Digest& part) {
     if (writer.has(part)) return true;
     if (!is_remote || !baseline_objects().has(part)) return false;

@@ -14,6 +14,7 @@
 #include <paddock/detail/workspace/copy_entries.hpp>
 #include <paddock/detail/workspace/git/git_refs.hpp>
 #include <paddock/detail/workspace/git/mounted_git.hpp>
+#include <paddock/detail/workspace/overlay/file_cloner.hpp>
 #include <paddock/detail/workspace/roll_back.hpp>
 #include <paddock/detail/workspace/snapshot_reader.hpp>
 #include <paddock/detail/workspace/tree_writer.hpp>
@@ -80,15 +81,11 @@ inline std::vector<std::optional<FileStamp>> reuse_kept_tree(LockedWorkspace& wo
   return sources;
 }
 
-/// Fills a workspace of the sandbox's own. If `baseline` is not null, it receives the content too.
-inline void restore(LockedWorkspace& workspace, Tree tree, const Contents& contents, bool has_tree,
-                    ObjectWriter* baseline, const TransferOptions& options) {
-  const ManifestSpec& manifest = workspace.session().manifest();
+/// Writes those of the manifest's entries that no snapshot holds.
+inline void copy_left_out_entries(LockedWorkspace& workspace, const TransferOptions& options) {
   const Subtrees left_out = workspace.left_out();
-  prune(tree, left_out);
-  const auto sources = has_tree ? reuse_kept_tree(workspace, tree) : std::vector<std::optional<FileStamp>>();
   std::vector<Entry> not_in_snapshot;
-  std::ranges::copy_if(manifest.entries, std::back_inserter(not_in_snapshot),
+  std::ranges::copy_if(workspace.session().manifest().entries, std::back_inserter(not_in_snapshot),
                        [&](const Entry& entry) { return left_out.hold(entry.path); });
   ObjectWriter unused(workspace.baseline_objects());
   if (const auto withheld = copy_entries(workspace, not_in_snapshot, unused, options).withheld; !withheld.empty()) {
@@ -96,13 +93,23 @@ inline void restore(LockedWorkspace& workspace, Tree tree, const Contents& conte
     notes.add_withheld(withheld);
     workspace.save(std::move(notes));
   }
+}
+
+/// Fills a workspace of the sandbox's own. If `baseline` is not null, it receives the content too.
+inline void restore(LockedWorkspace& workspace, Tree tree, const Contents& contents, bool has_tree,
+                    ObjectWriter* baseline, const FileCloner* cloner, const TransferOptions& options) {
+  prune(tree, workspace.left_out());
+  const auto sources = has_tree ? reuse_kept_tree(workspace, tree) : std::vector<std::optional<FileStamp>>();
+  copy_left_out_entries(workspace, options);
 
   const ObjectSink keep = baseline != nullptr ? baseline->sink() : nullptr;
   const ObjectSink drop;
+  const Tree uncloned = cloner != nullptr ? cloner->clone_into(workspace.session(), tree, options.stop) : Tree();
+  const Tree& rest = cloner != nullptr ? uncloned : tree;
   const auto stream = [&](std::size_t index, const ByteSink& sink) {
-    stream_file(tree[index], contents, sink, belongs_in_baseline(tree[index]) ? keep : drop);
+    stream_file(rest[index], contents, sink, belongs_in_baseline(rest[index]) ? keep : drop);
   };
-  write_tree(destination_in(workspace.session()), tree, stream, Progress::Step::restoring, options);
+  write_tree(destination_in(workspace.session()), rest, stream, Progress::Step::restoring, options);
   workspace.tracker().expect(std::move(tree), sources);
   workspace.walk(options.stop);
 }
@@ -146,7 +153,8 @@ inline void save_with_baseline(LockedWorkspace& workspace, WorkspaceNotes notes,
 
 /// Fills a new sandbox. With `has_tree`, its workspace holds a kept tree.
 inline void restore_workspace(LockedWorkspace& workspace, const std::shared_ptr<Repository>& repository,
-                              std::string_view id, bool has_tree, const RestoreOptions& options) {
+                              std::string_view id, bool has_tree, const RestoreOptions& options,
+                              const FileCloner* cloner = nullptr) {
   const Session& session = workspace.session();
   const TransferOptions transfer{options.stop, options.progress};
   auto examined = examine_kept_tree_meanwhile(workspace, has_tree, options.stop);
@@ -159,7 +167,7 @@ inline void restore_workspace(LockedWorkspace& workspace, const std::shared_ptr<
   ObjectWriter writer(workspace.baseline_objects());
   if (root_mount(session.manifest()) == nullptr) {
     const bool copies_baseline = !other && !can_hold_baselines(*repository);
-    restore(workspace, std::move(snapshot.tree), reader.contents, has_tree, copies_baseline ? &writer : nullptr,
+    restore(workspace, std::move(snapshot.tree), reader.contents, has_tree, copies_baseline ? &writer : nullptr, cloner,
             transfer);
   } else if (options.roll_back_mount) {
     roll_back_to(workspace, snapshot, reader.contents, transfer);

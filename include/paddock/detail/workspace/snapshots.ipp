@@ -14,6 +14,8 @@
 #include <paddock/detail/workspace/host_folder.hpp>
 #include <paddock/detail/workspace/merge/git_patch.hpp>
 #include <paddock/detail/workspace/merge/write_back.hpp>
+#include <paddock/detail/workspace/overlay/open_snapshot.hpp>
+#include <paddock/detail/workspace/overlay/plain_restore.hpp>
 #include <paddock/detail/workspace/restore_workspace.hpp>
 #include <paddock/detail/workspace/snapshot_reader.hpp>
 #include <paddock/detail/workspace/start_workspace.hpp>
@@ -38,6 +40,18 @@ PADDOCK_INLINE void rejoin_store(const Session& session, const Snapshots& snapsh
   if (workspace.notes().snapshot.empty() || workspace.linked_baseline() || snapshots.discards()) return;
   const auto use = repository->use(Repository::Purpose::read, stop);
   link_baseline(workspace, repository, workspace.notes().snapshot);
+}
+
+inline Session open_snapshot(SnapshotOpening opening, bool may_write_base) {
+  opening.options.cache = cache_beside(*opening.repository, opening.options.cache);
+  return opening.open(may_write_base);
+}
+
+PADDOCK_INLINE Session open_without_new_base(const Snapshots& snapshots, const AnySandboxClient& client,
+                                             std::string_view id, const ManifestSpec& manifest,
+                                             const RestoreOptions& options) {
+  const std::shared_ptr<Repository> repository(std::make_shared<Snapshots>(snapshots), &repository_in(snapshots));
+  return open_snapshot({repository, client, id, manifest, options}, false);
 }
 
 }  // namespace detail
@@ -76,11 +90,7 @@ PADDOCK_INLINE Session Snapshots::start(const AnySandboxClient& client, const Ma
 
 PADDOCK_INLINE Session Snapshots::open(const AnySandboxClient& client, std::string_view id,
                                        const ManifestSpec& manifest, const RestoreOptions& options) const {
-  (void)repository_->load(id);  // so that a wrong id costs no sandbox
-  const auto cache = detail::cache_beside(*repository_, options.cache);
-  return detail::create_with_cache(client, manifest, cache, options.stop, [&](auto& workspace, bool has_tree) {
-    detail::restore_workspace(workspace, repository_, id, has_tree, options);
-  });
+  return detail::open_snapshot({repository_, client, id, manifest, options}, true);
 }
 
 PADDOCK_INLINE Session Snapshots::fork(const Session& session, const AnySandboxClient& client,
@@ -90,9 +100,9 @@ PADDOCK_INLINE Session Snapshots::fork(const Session& session, const AnySandboxC
   }
   if (discards()) throw UserError("a fork needs a snapshot store that keeps what it is given");
   const Snapshot snapshot = take(session, options);
-  const auto cache = detail::LockedWorkspace(session).cache();
-  Session child = open(client, snapshot.id, session.manifest(),
-                       {.stop = options.stop, .progress = options.progress, .cache = cache});
+  const auto cache = detail::cache_beside(*repository_, detail::LockedWorkspace(session).cache());
+  const RestoreOptions how{.stop = options.stop, .progress = options.progress, .cache = cache};
+  Session child = detail::SnapshotOpening{repository_, client, snapshot.id, session.manifest(), how}.fork(session);
 
   const detail::LockedWorkspace from(session);
   detail::LockedWorkspace to(child);

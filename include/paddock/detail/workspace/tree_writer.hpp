@@ -24,7 +24,7 @@ using FileStreamer = std::function<void(std::size_t index, const ByteSink&)>;
 
 inline TreeDestination destination_in(const Session& session) {
   return {[&driver = session.driver()](std::span<const NewEntry> entries) { driver.write(entries); }, session.root(),
-          session.host_path().has_value()};
+          session.driver().identity().host_path.has_value()};
 }
 
 inline void write_tree(const TreeDestination& destination, const Tree& tree, const FileStreamer& stream,

@@ -27,7 +27,7 @@ class IsolatedBounds {
         cgroups_(make_cgroups(wanted, cgroup, manifest, folder)),
         memory_bytes_(wanted.memory_bytes ? wanted.memory_bytes : defaults_.memory_bytes),
         areas_(std::move(areas)),
-        probe_(folder, host_folders(*areas_, manifest)),
+        probe_(folder, host_folders(*areas_, manifest), overlay_device(areas_->front())),
         watch_(Watchdog::shared(), probe_,
                {.memory_bytes = cgroups_.enforces(Limit::memory_bytes) ? std::nullopt : memory_bytes_,
                 .disk_bytes = wanted.disk_bytes,
@@ -79,9 +79,15 @@ class IsolatedBounds {
   static std::vector<const Fd*> host_folders(const std::vector<Area>& areas, const ManifestSpec& manifest) {
     std::vector<const Fd*> handles;
     for (const Area& area : areas) {
-      if (!area.is_git_folder && takes_disk_space(area, manifest)) handles.push_back(&area.folder.handle());
+      if (!area.is_git_folder && !area.is_overlay && takes_disk_space(area, manifest))
+        handles.push_back(&area.folder.handle());
     }
     return handles;
+  }
+
+  static std::optional<std::uint64_t> overlay_device(const Area& root) {
+    const auto status = root.is_overlay ? os::status(root.folder.handle()) : std::nullopt;
+    return status ? std::optional(status->device) : std::nullopt;
   }
 
   const ResourceLimits defaults_;

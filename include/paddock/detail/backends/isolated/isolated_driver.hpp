@@ -31,6 +31,10 @@ namespace paddock::detail {
 /// user.
 inline bool owns_the_system() { return os::user_id() == 0 && os::status("/usr").value_or(os::FileStatus()).user == 0; }
 
+inline std::optional<std::uint32_t> host_user_for(const IsolatedOptions& options) {
+  return owns_the_system() ? std::optional(options.unprivileged_user) : std::nullopt;
+}
+
 inline std::string required_syscall_filter(bool refuse_set_group_id) {
   if (auto filter = syscall_filter(refuse_set_group_id)) return *std::move(filter);
   throw SandboxUnavailableError("Isolated runs only on x86-64 and AArch64; choose another backend");
@@ -52,9 +56,9 @@ class IsolatedDriver final : public LocalDriver, public OutsideFiles {
                  const EgressPlan& egress)
       : LocalDriver(std::move(sandbox_folder), manifest, std::string(sandbox_workspace),
                     isolated_environment(egress, manifest.toolchains), egress.network, options.limits,
-                    options.host_paths),
+                    options.host_paths, host_user_for(options)),
         program_(options.bubblewrap),
-        host_user_(owns_the_system() ? std::optional(options.unprivileged_user) : std::nullopt),
+        host_user_(host_user_for(options)),
         filter_(required_syscall_filter(host_user_.has_value())),
         rules_{.policy = manifest.policy, .groups = manifest.groups, .toolchains = manifest.toolchains},
         placeholders_(folder().path()),

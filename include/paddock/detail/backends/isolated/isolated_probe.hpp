@@ -78,8 +78,10 @@ class BlockCount {
 class IsolatedProbe final : public UsageProbe {
  public:
   /// `writable` are the host's folders that commands can write to. They and `folder` must stay open while this is used.
-  IsolatedProbe(const SandboxFolder& folder, std::vector<const Fd*> writable)
-      : folder_(folder), writable_(std::move(writable)) {}
+  /// `overlay_device` is that of a workspace whose changes lie in `folder`.
+  IsolatedProbe(const SandboxFolder& folder, std::vector<const Fd*> writable,
+                std::optional<std::uint64_t> overlay_device = {})
+      : folder_(folder), writable_(std::move(writable)), overlay_device_(overlay_device) {}
 
   /// Adds one user's namespaces, by the root of their file system. It must stay open until `forget_roots`.
   void add_root(const Fd& root) {
@@ -164,6 +166,10 @@ class IsolatedProbe final : public UsageProbe {
       usage.devices.try_emplace(place.second.device);
     }
     if (const auto own = os::status(folder_.private_folder())) count.skip(*own);
+    // The walk finds an overlay's files under other inode numbers, so those that are open count only as evidence.
+    DiskUsage unused;
+    BlockCount evidence(unused, since);
+    const std::uint64_t own_device = os::status(folder_.handle()).value_or(os::FileStatus()).device;
 
     for_each_process([&](const Fd& folder, const ProcessStats& process) {
       const auto mark = mark_of(folder);
@@ -172,9 +178,11 @@ class IsolatedProbe final : public UsageProbe {
       CommandUsage& command = usage.commands[*mark];
       command.written_bytes += labelled_figure(os::read_file({folder, "io"}), "wchar:").value_or(0);
       std::uint64_t open_bytes = 0;
-      for_each_open_file(folder, [&](const Fd& descriptors, const char* number, const os::FileStatus& file) {
+      for_each_open_file(folder, [&](const Fd& descriptors, const char* number, os::FileStatus file) {
+        BlockCount& chosen = file.device == overlay_device_ && file.links != 0 ? evidence : count;
+        if (file.device == overlay_device_) file.device = own_device;
         if (!usage.devices.contains(file.device)) return;
-        if (is_open_for_writing(descriptors, number) || file.links == 0) open_bytes += count.add_open_file(file);
+        if (is_open_for_writing(descriptors, number) || file.links == 0) open_bytes += chosen.add_open_file(file);
       });
       command.open_bytes += open_bytes;
       command.add_process(process, open_bytes);
@@ -268,6 +276,7 @@ class IsolatedProbe final : public UsageProbe {
 
   const SandboxFolder& folder_;
   std::vector<const Fd*> writable_;
+  const std::optional<std::uint64_t> overlay_device_;
   std::vector<std::pair<const Fd*, os::FileStatus>> places_;
 
   std::mutex mutex_;

@@ -149,6 +149,7 @@ class MountBuilder {
   }
 
   void add_area(const Area& area) {
+    if (area.is_overlay) return add(area.folder.handle(), sandbox_workspace, true, &area);
     // The path is looked up again, since a handle from another namespace cannot be cloned.
     Fd source = open(area.is_file ? area.host.parent_path() : area.host);
     const auto now = status_of(source);
@@ -164,7 +165,8 @@ class MountBuilder {
   /// Under root, commands are another user, who must be able to use the area as its owner would.
   void give_to_sandbox_user(const Area& area, bool is_own, bool can_map) const {
     const std::uint32_t user = *host_user_;
-    const auto owner = status_of(open(area.host));
+    const auto owner = area.is_overlay ? status_of(area.folder.handle()) : status_of(open(area.host));
+    if (area.is_overlay && owner.user == user) return;  // its base was written for that user
     if (owner.user != user && can_map) {
       const PendingMount& pending = *std::ranges::find(pending_, &area, &PendingMount::area);
       if (map_mount_owner(pending.mount, owner.user, owner.group, user)) return;

@@ -8,6 +8,7 @@
 #include <optional>
 #include <set>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include <paddock/detail/backends/git_folders.hpp>
@@ -20,6 +21,7 @@
 #include <paddock/detail/platform/process_ids.hpp>
 #include <paddock/detail/platform/this_process.hpp>
 #include <paddock/detail/workspace/host_folder.hpp>
+#include <paddock/detail/workspace/overlay/workspace_overlay.hpp>
 #include <paddock/detail/workspace/tracking/mapping_report.hpp>
 #include <paddock/detail/workspace/tracking/watchable_files.hpp>
 #include <paddock/sandbox/driver.hpp>
@@ -35,7 +37,8 @@ struct Area {
   bool is_file;
   HostFolder folder;  ///< For a file, the folder that holds it.
   bool is_git_folder = false;
-  bool is_own = false;  ///< Whether it is the sandbox's own workspace, rather than a folder of the user's.
+  bool is_own = false;      ///< Whether it is the sandbox's own workspace, rather than a folder of the user's.
+  bool is_overlay = false;  ///< If so, `host` may be an empty folder, and only `folder` leads to the files.
 };
 
 struct AreaRequest {
@@ -138,6 +141,7 @@ class LocalDriver : public SessionDriver, public WatchableFiles {
     std::erase_if(processes_, [](const auto& process) { return process->done(); });
     try {
       reopen_workspace(areas()->front());
+      if (overlay_) overlay_->adopt_added_files();
       const std::string asked_cwd = whole.cwd;
       const LaunchSite site = prepare(whole);
       if (site.wrap_listener) listener = site.wrap_listener(std::move(listener));
@@ -215,8 +219,16 @@ class LocalDriver : public SessionDriver, public WatchableFiles {
   [[nodiscard]] std::string path_on_host(const std::string& path) const final {
     const auto all = areas();
     const Area& area = area_of(*all, path);
-    return concat({area.host.native(), "/", relative_path(path, area.path)});
+    const std::string top = area.is_overlay ? area.folder.handle().proc_path() : area.host.native();
+    return concat({top, "/", relative_path(path, area.path)});
   }
+
+  [[nodiscard]] std::shared_ptr<WorkspaceOverlay> workspace_overlay() const final {
+    const std::lock_guard lock(areas_mutex_);
+    return overlay_;
+  }
+
+  [[nodiscard]] std::uint32_t owner_of_files() const final { return owner_; }
 
   bool change_modes(std::span<const ModeChange> changes) final {
     if (os::user_id() == 0) return false;
@@ -300,9 +312,11 @@ class LocalDriver : public SessionDriver, public WatchableFiles {
   void close() override {
     const std::lock_guard lock(mutex_);
     stop_locked();
+    std::shared_ptr<overlays::BaseHold> base;  // it can be deleted only after the sandbox's folder
     {
       const std::lock_guard areas_lock(areas_mutex_);
       areas_.reset();
+      if (overlay_) base = std::exchange(overlay_, {})->base();
     }
     folder_.reset();
   }
@@ -311,10 +325,11 @@ class LocalDriver : public SessionDriver, public WatchableFiles {
   /// Outer ones first, so the root of the workspace is the first of all.
   using Areas = std::vector<Area>;
 
-  /// `environment` is what every command gets. The destructor of a derived class must call `close`.
+  /// `environment` is what every command gets. Commands run as `host_user`, if that is set. The
+  /// destructor of a derived class must call `close`.
   LocalDriver(SandboxFolder folder, const ManifestSpec& manifest, std::string root,
               std::map<std::string, std::string> environment, Network network = {}, const ResourceLimits& enforced = {},
-              HostPaths host_paths = HostPaths::hidden)
+              HostPaths host_paths = HostPaths::hidden, std::optional<std::uint32_t> host_user = {})
       : identity_{.id = folder.id(),
                   .root = std::move(root),
                   .private_folder = folder.private_folder(),
@@ -322,15 +337,10 @@ class LocalDriver : public SessionDriver, public WatchableFiles {
                   .limits = enforced},
         git_folders_(manifest),
         environment_(std::move(environment)),
+        owner_(host_user.value_or(os::user_id())),
         folder_(std::move(folder)) {
     Areas areas = open_host_areas(manifest);
-    if (areas.empty() || areas.front().path != ".") {
-      // If this fails, the workspace is empty and the seed is still where it was.
-      if (manifest.seed && manifest.seed->use == WorkspaceSeed::Use::move)
-        os::rename(manifest.seed->folder, folder_->workspace());
-      areas.insert(areas.begin(), {".", folder_->workspace(), true, false, HostFolder(folder_->workspace())});
-      areas.front().is_own = true;
-    }
+    if (areas.empty() || areas.front().path != ".") areas.insert(areas.begin(), open_own_workspace(manifest.seed));
     for (const OwnGitFolder& git : git_folders_.all()) {
       const auto own = folder_->git_folders() / git.name;
       const NewEntry made{.path = join_path(folder_->git_folders().filename().native(), git.name),
@@ -424,6 +434,27 @@ class LocalDriver : public SessionDriver, public WatchableFiles {
   }
 
  private:
+  /// If the seed cannot be used, the workspace is empty and the seed is still where it was.
+  Area open_own_workspace(const std::optional<WorkspaceSeed>& seed) {
+    const std::filesystem::path place = folder_->workspace();
+    const WorkspaceOverlay::Site site{folder_->path(), owner_, folder_->deletion() == SandboxDeletion::in_background};
+    if (seed && seed->use == WorkspaceSeed::Use::move) os::rename(seed->folder, place);
+    try {
+      const bool is_new = seed && seed->use == WorkspaceSeed::Use::overlay;
+      overlay_ = is_new ? WorkspaceOverlay::create(site, seed->folder) : WorkspaceOverlay::reopen(site);
+    } catch (const SandboxGoneError&) {
+      folder_->keep(false);  // nobody could open it again to delete it
+      throw;
+    }
+    // Unconfined commands find the workspace by its path.
+    if (overlay_ && identity_.root == place && !overlay_->show())
+      throw SandboxUnavailableError("cannot mount the workspace at its path on this machine");
+    Area area{".", place, true, false, HostFolder(overlay_ ? overlay_->path() : place.native())};
+    area.is_own = true;
+    area.is_overlay = overlay_ != nullptr;
+    return area;
+  }
+
   void walk_areas(const std::string& folder, const Visitor& visit) {
     const auto all = areas();
     const Area& area = area_of(*all, folder);
@@ -439,6 +470,8 @@ class LocalDriver : public SessionDriver, public WatchableFiles {
   Identity identity_;
   const OwnGitFolders git_folders_;
   const std::map<std::string, std::string> environment_;
+  const std::uint32_t owner_;
+  std::shared_ptr<WorkspaceOverlay> overlay_;  // it changes under both mutexes
 
   std::mutex mutex_;  // guards the next four members
   std::optional<SandboxFolder> folder_;

@@ -32,6 +32,7 @@ class SandboxFolder {
   [[nodiscard]] std::filesystem::path home() const { return path_ / "home"; }
   [[nodiscard]] std::filesystem::path git_folders() const { return path_ / "git"; }  ///< Made on first use.
   [[nodiscard]] std::filesystem::path private_folder() const { return path_ / "private"; }
+  [[nodiscard]] SandboxDeletion deletion() const { return deletion_; }
 
   PADDOCK_INLINE void keep(bool kept);
 

@@ -16,6 +16,7 @@
 #include <paddock/detail/platform/files.hpp>
 #include <paddock/detail/platform/launch.hpp>
 #include <paddock/detail/platform/this_process.hpp>
+#include <paddock/detail/workspace/overlay/workspace_overlay.hpp>
 #include <paddock/sandbox/error.hpp>
 
 namespace paddock::detail {
@@ -54,6 +55,7 @@ PADDOCK_INLINE SandboxFolder::~SandboxFolder() {
   std::filesystem::path trash;
   ignoring_errors([&] {
     if (kept_) return;
+    WorkspaceOverlay::dismantle(path_);
     if (deletion_ == SandboxDeletion::in_background) {
       trash = path_.parent_path() / concat({sandbox_trash_prefix, id_});
       // A sweep may have opened the folder just before its owner renamed it. On a full disk, even renaming can fail.
@@ -146,6 +148,9 @@ PADDOCK_INLINE std::size_t SandboxFolders::sweep_dead(SandboxDeletion deletion) 
     SandboxFolder(path, id, std::move(folder), false, deletion).kill_all_marked();
     ++swept;
   }
+  for (const std::string& id : sandbox_ids_in(base, overlays::uncached_prefix))
+    overlays::remove_base_if_unused(base / concat({overlays::uncached_prefix, id}),
+                                    deletion == SandboxDeletion::in_background);
   return swept;
 }
 

@@ -14,6 +14,7 @@
 #include <paddock/detail/engine/workspaces.hpp>
 #include <paddock/detail/workspace/git/mounted_git.hpp>
 #include <paddock/detail/workspace/merge/host_changes.hpp>
+#include <paddock/detail/workspace/overlay/plain_restore.hpp>
 #include <paddock/run/data.hpp>
 #include <paddock/run/options.hpp>
 #include <paddock/sandbox/snapshots.hpp>
@@ -178,7 +179,11 @@ class SandboxOpener {
     if (scope_.journal == nullptr) throw UserError("a sandbox can start from a snapshot only if the run has a store");
     const RestoreOptions how{options_.roll_back_mount, position_.first_snapshot, stop_, options_.progress,
                              options_.cache};
-    return own(scope_.journal->snapshots().open(*backend_, snapshot, manifest(), how), KeptFor::nobody, snapshot);
+    const Snapshots& snapshots = scope_.journal->snapshots();
+    const bool is_fork = position_.restart || snapshot == options_.snapshot;
+    return own(is_fork ? snapshots.open(*backend_, snapshot, manifest(), how)
+                       : open_without_new_base(snapshots, *backend_, snapshot, manifest(), how),
+               KeptFor::nobody, snapshot);
   }
 
   OpenedSandbox restart() {

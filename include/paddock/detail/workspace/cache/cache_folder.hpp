@@ -19,6 +19,7 @@
 #include <paddock/detail/platform/files.hpp>
 #include <paddock/detail/platform/this_process.hpp>
 #include <paddock/detail/sandbox/file_status.hpp>
+#include <paddock/detail/workspace/overlay/base_folder.hpp>
 #include <paddock/detail/workspace/tracking/tracked_entries.hpp>
 #include <paddock/sandbox/workspace_cache.hpp>
 
@@ -98,12 +99,13 @@ class CacheFolder {
     return found;
   }
 
-  /// Returns nothing if the item is in use or has gone.
+  /// Returns nothing if the item is in use or has gone. A base is in use for as long as a sandbox lies on it.
   [[nodiscard]] static std::optional<Claim> claim(const Item& item, os::Lock kind = os::Lock::exclusive) {
     Fd folder = removal::open_to_lock(removal::open_parent(item.path), item.path.filename());
     if (!folder || !os::try_lock(folder, kind)) return std::nullopt;
+    const bool has_users = overlays::count_users(folder) > 0;
     Claim claimed(item.path, std::move(folder));
-    return os::exists(item.path) ? std::optional(std::move(claimed)) : std::nullopt;
+    return !has_users && os::exists(item.path) ? std::optional(std::move(claimed)) : std::nullopt;
   }
 
   /// Claims the most recently used item that has the key and is free.
@@ -120,10 +122,11 @@ class CacheFolder {
     return cache_.max_bytes.value_or(disk ? std::min(limits::cache_bytes, disk->total_bytes / 10) : 0);
   }
 
-  /// Moves a finished folder into the cache, and evicts what no longer fits. `key` has no `-`.
-  void add(const std::filesystem::path& folder, std::string_view key, std::uint64_t bytes) const {
+  /// Moves a finished folder into the cache, and evicts what no longer fits. `key` has no `-`. Returns the item's path.
+  std::filesystem::path add(const std::filesystem::path& folder, std::string_view key, std::uint64_t bytes) const {
     os::set_mtime(folder, wall_clock_ns());
-    os::rename(folder, path() / concat({"item-", key, "-", std::to_string(bytes), "-", random_hex(name_digits)}));
+    auto added = path() / concat({"item-", key, "-", std::to_string(bytes), "-", random_hex(name_digits)});
+    os::rename(folder, added);
     std::uint64_t room = max_bytes();
     std::size_t places = cache_.max_trees;
     for (const Item& item : items()) {
@@ -135,6 +138,7 @@ class CacheFolder {
         places -= std::min<std::size_t>(places, 1);
       }
     }
+    return added;
   }
 
   /// Returns the withdrawn items whose deletion has not ended, and may have been cut off.

@@ -15,6 +15,7 @@
 #include <paddock/detail/workspace/cache/set_aside.hpp>
 #include <paddock/detail/workspace/host_files.hpp>
 #include <paddock/detail/workspace/locked_workspace.hpp>
+#include <paddock/detail/workspace/overlay/workspace_overlay.hpp>
 #include <paddock/detail/workspace/tracking/tracker_record.hpp>
 #include <paddock/detail/workspace/tracking/watchable_files.hpp>
 
@@ -57,7 +58,8 @@ inline void check_cache_is_hidden(const WorkspaceCache& cache, const ManifestSpe
 
 /// Returns the device of the sandbox's workspace, if that is a folder of its own on a disk of this machine.
 inline std::optional<std::uint64_t> device_of_own_workspace(const Session& session) {
-  const auto& path = session.host_path();
+  const SessionDriver::Identity& identity = session.driver().identity();
+  const auto path = overlay_of(session.driver()) ? identity.private_folder : identity.host_path;
   const bool is_own = path && root_mount(session.manifest()) == nullptr &&
                       dynamic_cast<WatchableFiles*>(&session.driver()) != nullptr && is_on_local_disk(*path);
   const auto status = is_own ? os::status(*path) : std::nullopt;
@@ -67,7 +69,7 @@ inline std::optional<std::uint64_t> device_of_own_workspace(const Session& sessi
 /// Makes the sandbox's tree go to the cache when it closes, or warns that it cannot.
 inline void use_cache(LockedWorkspace& workspace, const WorkspaceCache& cache) {
   const Session& session = workspace.session();
-  if (!session.host_path() || !cache_key_for(session.backend(), session.manifest())) return;
+  if (!session.driver().identity().host_path || !cache_key_for(session.backend(), session.manifest())) return;
   const CacheFolder folder(cache);
   const auto device = device_of_own_workspace(session);
   if (device && device == folder.device()) workspace.cache() = cache;
@@ -180,6 +182,7 @@ inline void save_tracker_record(const std::filesystem::path& folder, std::string
 /// Call it as a sandbox closes. If its files outlast that, it saves what is known of them. Otherwise it gives the
 /// pristine ones to the sandbox's cache, if it has one.
 inline void put_workspace_away(const Session& session, bool is_kept) {
+  if (overlay_of(session.driver())) return;  // its base has both the record and the unchanged files
   const std::filesystem::path own = session.driver().identity().private_folder;
   const auto state = workspace_of(session);
   if (const std::lock_guard lock(state->baseline.mutex); state->baseline.tracker.entries().size() == 0) return;

@@ -47,6 +47,8 @@ class Scanner {
     /// A smaller tree is walked in less time than it takes to end a watch.
     std::size_t least_watched_entries = 400;
     std::optional<std::size_t> watches{};  ///< By default, three quarters of what the user may have.
+    /// Up to this many changes, an overlay's own list of them takes the place of a watch.
+    std::size_t overlay_changes = 2000;
   };
 
   struct Request {
@@ -62,6 +64,9 @@ class Scanner {
   PADDOCK_INLINE void refresh(const Request& request);
 
   PADDOCK_INLINE void recall(TrackedEntry tracked);
+
+  /// Says that the recalled entries are those of the base of the sandbox's overlay, so that no walk is needed.
+  PADDOCK_INLINE void start_from_base(const Subtrees& left_out);
 
   /// Says that only the harness changes the sandbox between the last refresh and the next.
   void expect_only_harness() { only_harness_ = true; }
@@ -108,6 +113,8 @@ class Scanner {
   bool only_harness_ = false;
   Subtrees left_out_;             // at the last refresh
   std::set<std::uint64_t> held_;  // the same for `Activity::held`
+  // While an overlay takes the place of the watch: the paths that have differed from its base, unless long gone.
+  std::optional<TrackedEntries::Paths> touched_;
 };
 
 }  // namespace paddock::detail

@@ -11,6 +11,7 @@
 #include <vector>
 
 #include <paddock/core/stop.hpp>
+#include <paddock/detail/workspace/overlay/workspace_overlay.hpp>
 #include <paddock/detail/workspace/tracking/workspace_watch.hpp>
 #include <paddock/sandbox/path.hpp>
 
@@ -28,15 +29,14 @@ class Scanner::Round {
     const bool was_current = std::exchange(scanner_.is_current_, false) && request_.left_out == scanner_.left_out_;
     const bool only_harness = std::exchange(scanner_.only_harness_, false);
     scanner_.left_out_ = request_.left_out;
+    if (scanner_.touched_ && was_current && examine_overlay()) return;
+    scanner_.touched_.reset();
     if (files_ != nullptr && !watch_ && entries_.size() >= request_.capacity.least_watched_entries) {
       watch_ =
           std::make_shared<WorkspaceWatch>(*files_, request_.capacity.watches.value_or(Inotify::watch_limit() / 4 * 3));
     } else if (watch_ && watch_->is_on()) {
       // The processes come before the events, since one that lets go of a file in between causes an event.
-      auto activity = files_->activity();
-      untimed_ = std::move(activity.untimed);
-      inodes_ = std::exchange(scanner_.held_, activity.held);
-      inodes_.merge(activity.held);
+      note_activity();
       WorkspaceWatch::Report report = watch_->take();
       hides_links_ = report.may_hide_links && !only_harness;
       const bool is_enough = was_current && report.is_complete && !hides_links_ && !untimed_.any_file;
@@ -58,6 +58,36 @@ class Scanner::Round {
     bool overflowed = false;
     bool has_locked_folder = false;
   };
+
+  void note_activity() {
+    auto activity = files_->activity();
+    untimed_ = std::move(activity.untimed);
+    inodes_ = std::exchange(scanner_.held_, activity.held);
+    inodes_.merge(activity.held);
+  }
+
+  /// Nothing on an overlay changes without a trace in its upper layer, apart from what `examine` follows by itself. A
+  /// new entry leaves no trace once it is removed, so the paths that were seen before are examined again.
+  bool examine_overlay() {
+    const std::size_t most = request_.capacity.overlay_changes;
+    const auto mounted = overlay_of(request_.driver);
+    if (!mounted || scanner_.touched_->size() > most || entries_.irregular().size() > most) return false;
+    note_activity();
+    auto paths = mounted->changed_paths(most);
+    if (!paths) return false;
+    paths->merge(std::exchange(*scanner_.touched_, {}));
+    for (const TrackedEntry* tracked : entries_.irregular()) paths->insert(tracked->entry.path);
+    for (const std::string& path : *paths) {
+      if (entries_.find(path) != nullptr) touch(path);
+    }
+    clock_ns_ = started_ns_;
+    scanner_.is_current_ = examine(std::move(*paths), {}) && scanner_.fits(request_.capacity);
+    return scanner_.is_current_;
+  }
+
+  void touch(const std::string& path) {
+    if (scanner_.touched_) scanner_.touched_->insert(path);
+  }
 
   /// Returns false if a walk must do the job after all.
   bool examine_reported(WorkspaceWatch::Report report) {
@@ -238,6 +268,7 @@ class Scanner::Round {
 
   TrackedEntries::Iterator erase(TrackedEntries::Iterator place) {
     if (place->has_hard_links) inodes_.insert(place->stamp.inode);
+    touch(place->entry.path);
     return entries_.erase(place);
   }
 
@@ -283,6 +314,7 @@ class Scanner::Round {
       if (watch_) watch_->add_file(seen.entry.path);
     }
     scanner_.count(seen.entry);
+    touch(seen.entry.path);
     entries_.put(std::move(seen));
   }
 
@@ -294,8 +326,8 @@ class Scanner::Round {
         if (!followed.insert(inode).second) continue;
         for (const TrackedEntry* name : entries_.with_inode(inode)) paths.insert(name->entry.path);
       }
-      paths.merge(watch_->take_newly_watched());
-      if (paths.empty()) return watch_->is_on();
+      if (watch_) paths.merge(watch_->take_newly_watched());
+      if (paths.empty()) return !watch_ || watch_->is_on();
       if (++passes_ > most_passes) return false;
       std::string listed;
       for (const std::string& path : std::exchange(paths, {})) {
@@ -330,14 +362,14 @@ class Scanner::Round {
     const bool was_folder = old != nullptr && old->entry.is_folder() && old->stamp.inode == seen.stamp.inode;
     if (old == nullptr || !looks_the_same(*old, seen) || may_be_written_untimed(*old)) {
       merge(std::move(seen));
-    } else if (old->entry.is_file()) {
+    } else if (old->entry.is_file() && watch_) {
       watch_->add_file(path);
     }
     if (is_folder && was_folder && !may_be_another_folder) return Outcome::examined;
 
     Found found;
     if (is_folder) {
-      watch_->add_folder(path, info->device);
+      if (watch_) watch_->add_folder(path, info->device);
       request_.driver.walk(path, [&](const FileInfo& inner) { return add(inner, found); });
       if (found.overflowed || found.has_locked_folder) return Outcome::failed;
     }
@@ -369,6 +401,16 @@ PADDOCK_INLINE void Scanner::recall(TrackedEntry tracked) {
   tracked.version = tracked.entry.is_file() ? ++last_version_ : 0;
   tracked.first_seen = std::chrono::steady_clock::now();
   entries_.put(std::move(tracked));
+}
+
+PADDOCK_INLINE void Scanner::start_from_base(const Subtrees& left_out) {
+  for (const std::string& path : left_out) {
+    for (auto next = entries_.from(path), end = entries_.after(path); next != end;) next = entries_.erase(next);
+  }
+  left_out_ = left_out;
+  is_current_ = true;
+  touched_.emplace();
+  count_all();
 }
 
 PADDOCK_INLINE void Scanner::count(const TreeEntry& entry) {

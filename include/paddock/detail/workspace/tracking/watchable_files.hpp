@@ -1,12 +1,15 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
 #include <set>
 #include <string>
 
 #include <paddock/sandbox/driver.hpp>
 
 namespace paddock::detail {
+
+class WorkspaceOverlay;
 
 /// An extra base class for a `SessionDriver` whose files and processes are this machine's.
 class WatchableFiles {
@@ -27,6 +30,12 @@ class WatchableFiles {
 
   /// Whether the workspace is the sandbox's own, and commands cannot link its files to names outside it.
   [[nodiscard]] virtual bool is_sealed() const = 0;
+
+  /// Returns null if the workspace is a plain folder, or the sandbox is closed.
+  [[nodiscard]] virtual std::shared_ptr<WorkspaceOverlay> workspace_overlay() const = 0;
+
+  /// The user who must own the files of a base, for commands to change them.
+  [[nodiscard]] virtual std::uint32_t owner_of_files() const = 0;
 };
 
 }  // namespace paddock::detail
