@@ -141,7 +141,9 @@ void check_random_operations(unsigned seed) {
   for (int round = 0; round < 30; ++round) {
     if (random() % 4 != 0) project.settle();
     for (auto count = 1 + random() % 3; count > 0; --count) {
-      const std::string operation = random_operation(random);
+      std::string operation = random_operation(random);
+      // A folder that is shut to its owner ends the use of the upper layer, which `watched_overlay` covers.
+      if (way == Way::overlay && operation.starts_with("chmod ")) operation += "; chmod -R u+rx d f";
       history += operation + "\n";
       (void)project.session->exec(operation);  // modes forbid some
     }
@@ -149,6 +151,7 @@ void check_random_operations(unsigned seed) {
     CAPTURE(way, seed, history);
     project.check_snapshot();
   }
+  if (way == Way::overlay) CHECK(project.walks() == 0);
 }
 
 TEST_CASE("Each incremental snapshot equals a full scan", "[any-user]") { check_random_operations(1); }
