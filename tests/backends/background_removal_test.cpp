@@ -1,13 +1,17 @@
 #include <paddock/detail/platform/background_removal.hpp>
 
 #include <fcntl.h>
+#include <linux/filter.h>
+#include <linux/seccomp.h>
 #include <sched.h>
 #include <sys/mman.h>
 #include <sys/mount.h>
 #include <sys/prctl.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include <array>
+#include <cerrno>
 #include <chrono>
 #include <csignal>
 #include <cstdint>
@@ -125,6 +129,17 @@ std::function<fs::path(int)> removal_of(const fs::path& folder) {
   };
 }
 
+/// Does to the calling thread what Docker's default filter does to a container.
+bool refuse_unshare() {
+  std::array<sock_filter, 4> program{{{BPF_LD | BPF_W | BPF_ABS, 0, 0, 0},
+                                      {BPF_JMP | BPF_JEQ, 0, 1, SYS_unshare},
+                                      {BPF_RET | BPF_K, 0, 0, SECCOMP_RET_ERRNO | EPERM},
+                                      {BPF_RET | BPF_K, 0, 0, SECCOMP_RET_ALLOW}}};
+  const sock_fprog filter{4, program.data()};
+  return ::prctl(PR_SET_NO_NEW_PRIVS, 1UL, 0UL, 0UL, 0UL) == 0 &&
+         ::prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &filter) == 0;
+}
+
 /// Unreadable folders, a chain that is longer than any path may be, and links to `outside`.
 void add_awkward_entries(const fs::path& folder, const fs::path& outside) {
   support::write_file(folder / "closed/inner/file", "x");
@@ -234,6 +249,22 @@ TEST_CASE("The remover holds nothing of its caller's, and is out of its terminal
   REQUIRE(memory);
   os::read_at(memory, bytes, reinterpret_cast<std::uintptr_t>(secret.data()));
   CHECK(std::string(bytes.data(), bytes.size()) != secret);
+}
+
+TEST_CASE("A remover starts in a container that refuses unshare") {
+  const Adoption adoption;
+  const support::TempDir temp;
+  bool is_refused = false;
+  const StoppedRemover remover([&](int names) {
+    fill(temp / "trash", names);
+    std::thread([&] {
+      is_refused = refuse_unshare();
+      pd::detail::remove_in_background(temp / "trash");
+    }).join();
+    return temp / "trash";
+  });
+  if (!is_refused) support::missing("seccomp filters");
+  CHECK(fs::exists(remover.folder()));
 }
 
 TEST_CASE("One caller works on a folder at a time, and the next finishes what a killed remover left") {

@@ -1,10 +1,13 @@
 #pragma once
 
-// For functions that run in a child of which a sanitizer knows nothing: on a borrowed stack, or without its memory.
+// For functions that run in a child of which sanitizers and profilers know nothing: on a borrowed stack, or without
+// their memory.
 #ifdef __clang__
-#define PADDOCK_UNINSTRUMENTED __attribute__((disable_sanitizer_instrumentation))
+#define PADDOCK_UNINSTRUMENTED \
+  __attribute__((disable_sanitizer_instrumentation, no_instrument_function, no_profile_instrument_function))
 #else
-#define PADDOCK_UNINSTRUMENTED __attribute__((no_sanitize("address", "thread")))
+#define PADDOCK_UNINSTRUMENTED \
+  __attribute__((no_sanitize("address", "thread"), no_instrument_function, no_profile_instrument_function))
 #endif
 
 namespace paddock::detail {

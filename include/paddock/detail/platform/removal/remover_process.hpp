@@ -2,10 +2,11 @@
 
 #include <fcntl.h>
 #include <link.h>
+#include <linux/close_range.h>
 #include <pthread.h>
-#include <sched.h>
 #include <sys/auxv.h>
 #include <sys/file.h>
+#include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
 #include <sys/syscall.h>
@@ -84,12 +85,16 @@ inline std::vector<AddressRange> pages_to_unmap(AddressRange own) {
   return gaps;
 }
 
-class alignas(4096) RemoverProcess {
+class RemoverProcess {
  public:
   /// Starts one for the folder `name` in `parent`. It inherits the lock that `locked`, the folder itself, holds.
   /// Returns false if it could not start.
   static bool start(const Fd& parent, std::string_view name, const Fd& locked) {
-    const auto self = std::make_unique<RemoverProcess>();
+    // Not on the heap: an allocator may share its pages with a fork, and the caller would then overwrite the name.
+    void* const memory =
+        ::mmap(nullptr, sizeof(RemoverProcess), PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (memory == MAP_FAILED) return false;  // NOLINT(performance-no-int-to-ptr)
+    const std::unique_ptr<RemoverProcess, Unmap> self(std::construct_at(static_cast<RemoverProcess*>(memory)));
     const auto gaps = pages_to_unmap(range_at(self.get(), sizeof(RemoverProcess)));
     if (gaps.size() > most_gaps || name.size() > NAME_MAX) return false;
     std::ranges::copy(gaps, self->gaps_);
@@ -111,6 +116,10 @@ class alignas(4096) RemoverProcess {
   static constexpr std::size_t most_gaps = 1024;
   static constexpr std::size_t stack_bytes = 65536;
 
+  struct Unmap {
+    void operator()(RemoverProcess* process) const { ::munmap(process, sizeof(RemoverProcess)); }
+  };
+
   /// Orphans come back to the first process of a container, and to one that has asked for them.
   static void reap_if_adopted(int pid) {
     int adopts = 0;
@@ -124,14 +133,14 @@ class alignas(4096) RemoverProcess {
     }).detach();
   }
 
+  /// The first call gives the child a table of its own. Containers usually refuse `unshare`.
   [[nodiscard]] bool close_other_descriptors() const {
     const int low = std::min(parent_, lock_);
     const int high = std::max(parent_, lock_);
     const auto close = [](int first, int last) {
-      return first > last || ::syscall(SYS_close_range, first, last, 0) == 0;
+      return first > last || ::syscall(SYS_close_range, first, last, CLOSE_RANGE_UNSHARE) == 0;
     };
-    return ::syscall(SYS_unshare, CLONE_FILES) == 0 && close(0, low - 1) && close(low + 1, high - 1) &&
-           close(high + 1, INT_MAX);
+    return close(high + 1, INT_MAX) && close(low + 1, high - 1) && close(0, low - 1);
   }
 
   /// Runs while the caller waits, in a child that shares its memory. It returns once the remover holds nothing more of
