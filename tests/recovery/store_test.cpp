@@ -2,6 +2,7 @@
 
 #include <catch2/generators/catch_generators.hpp>
 
+#include <paddock/detail/stores/known_runs.hpp>
 #include <paddock/run/limits.hpp>
 #include <paddock/stores/in_memory.hpp>
 
@@ -267,6 +268,21 @@ TEST_CASE("version 1 of the journal database is read, plain or encrypted") {
       pd::local_run_store(folder.path(), {.key = encrypted ? key : pd::Secret(), .snapshots = pd::Snapshots()});
   CHECK(store->runs().at(0).pending.at(0).agent == "helper");
   CHECK(content_of(store->load("job").to_json()) == content_of(read_file(golden / "state-1.json")));
+}
+
+TEST_CASE("an entry of a running journal is read without its empty members") {
+  const auto state = pd::RunState::from_json(read_file(golden / "running-2.json"));
+  CHECK(state.status() == pd::RunStatus::running);
+  CHECK(state.usage().requests == 1);
+  CHECK(state.items().size() == 2);
+}
+
+TEST_CASE("both versions of the count of a journal's entries are read") {
+  const TempDir folder;
+  fs::copy(golden / GENERATE("known-1", "known-2"), folder / "runs.known");
+  const pd::detail::KnownRuns known(folder / "runs.known");
+  CHECK(known.lost([](std::string_view) { return 30U; }).empty());
+  CHECK(known.lost([](std::string_view) { return 29U; }) == Lines{"job"});
 }
 
 }  // namespace recovery::journals
