@@ -55,6 +55,7 @@ struct RecordFormat {
   [[nodiscard]] std::string wrap(std::string_view body) const {
     std::string bytes = std::string(magic) + version;
     if (key) return bytes + seal(*key, body, bytes);
+    bytes.reserve(bytes.size() + body.size() + digest_bytes);
     bytes += body;
     const Digest sum = sha256(bytes);
     return bytes.append(sum.view());

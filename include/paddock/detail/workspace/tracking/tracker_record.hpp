@@ -66,8 +66,9 @@ inline TrackedEntry decode_row(std::string_view row) {
 
 /// Entries that are skipped in any way are left out.
 inline std::string encode(const TrackedEntries& entries, const std::function<bool(const TrackedEntry&)>& is_wanted) {
+  constexpr std::size_t long_row_bytes = 256;  // memory that is reserved and not used costs nothing
   protobuf::Writer message;
-  message.bytes(boot, boot_id());
+  message.reserve(entries.size() * long_row_bytes).bytes(boot, boot_id());
   for (const TrackedEntry& tracked : entries) {
     const bool is_plain = tracked.status == TrackedEntry::Status::present && tracked.reason.empty();
     if (is_plain && !tracked.just_written && is_wanted(tracked)) message.message(rows, encode_row(tracked));
