@@ -43,14 +43,17 @@ std::size_t index_of(Phase phase) { return static_cast<std::size_t>(phase); }
 struct Place {
   fs::path folder;
   pd::Isolated backend{{.folder = folder / "sandboxes", .deletes_in_background = true}};
-  pd::WorkspaceCache cache{.folder = folder / "cache", .max_trees = 1};
+  pd::WorkspaceCache cache{.folder = folder / "cache", .max_trees = 2};
 
   [[nodiscard]] auto store() const { return pd::local_run_store(folder / "runs"); }
 
   [[nodiscard]] bool has_cached_tree() const {
     std::error_code absent;
     return std::any_of(fs::directory_iterator(cache.folder, absent), fs::directory_iterator(),
-                       [](const fs::path& path) { return path.filename().native().starts_with("item-"); });
+                       [](const fs::path& path) {
+                         const std::string name = path.filename();
+                         return name.starts_with("item-") && !name.starts_with("item-base");
+                       });
   }
 
   void clear_up() const {
@@ -395,7 +398,8 @@ class Inspector {
 
 class Round {
  public:
-  /// Above 400 entries a workspace is watched, and above 500 it is deleted in the background.
+  /// Above 400 entries a workspace is watched, and above 500 it is deleted in the background, and root restores it as
+  /// an overlay.
   static std::size_t empty_files_for(unsigned seed) { return seed % 16 == 15 ? 510 : seed % 16 == 7 ? 410 : 2; }
   static bool is_large(unsigned seed) { return empty_files_for(seed) > 2; }
 
