@@ -40,8 +40,9 @@ struct HostEdit {
   std::string path{};
   PathState before{};
   PathState after{};
-  PathState base{};       ///< The base of the next merge before the edit.
-  PathState next_base{};  ///< The base of the next merge after the edit.
+  PathState base{};                   ///< The base of the next merge before the edit.
+  PathState next_base{};              ///< The base of the next merge after the edit.
+  std::optional<PathState> origin{};  ///< The baseline from which `base` was made, if that is known.
 };
 
 /// Records what `apply` and `undo` have done to the host for one workspace and its forks, with all the content that
@@ -137,10 +138,16 @@ class ApplyLog {
     applied[edit.path] = is_whole ? edit.next_base : result;
     auto& edits = operations.back().edits;
     if (phase == Phase::undoing && is_whole) {
-      edits.erase(edit.path);
+      note_undone(edit.path);
     } else {
       edits.try_emplace(edit.path, edit).first->second.after = result;
     }
+  }
+
+  /// Drops the last operation's edit of `path`, if any. The base that it had replaced is back, and so is that origin.
+  void note_undone(const std::string& path) {
+    const auto undone = operations.back().edits.extract(path);
+    if (undone && undone.mapped().origin) origins[path] = *undone.mapped().origin;
   }
 
  private:
@@ -154,6 +161,8 @@ class ApplyLog {
     snapshot_field,
     origins_field
   };
+
+  static constexpr std::uint32_t edit_origin_field = 5;
 
   static protobuf::Writer encode_state(const PathState& state, std::string_view path) {
     return encode_entry(state.value_or(TreeEntry{.kind = FileKind::other}), path);
@@ -174,6 +183,7 @@ class ApplyLog {
     for (std::uint32_t field = 0; const PathState* state : {&edit.before, &edit.after, &edit.base, &edit.next_base}) {
       message.message(++field, encode_state(*state, edit.path));
     }
+    if (edit.origin) message.message(edit_origin_field, encode_state(*edit.origin, edit.path));
     return message;
   }
 
@@ -182,6 +192,7 @@ class ApplyLog {
     for (std::uint32_t field = 0; PathState * state : {&edit.before, &edit.after, &edit.base, &edit.next_base}) {
       std::tie(edit.path, *state) = decode_state(message.message(++field));
     }
+    for (const auto& origin : message.messages(edit_origin_field)) edit.origin.emplace(decode_state(origin).second);
     return edit;
   }
 
@@ -233,6 +244,25 @@ class ApplyLog {
     }
     phase = static_cast<Phase>(number);
     mounted_snapshot = message.bytes(snapshot_field);
+    if (origins.empty()) infer_origins();
+  }
+
+  /// An older record has no origins. Edits that each begin where the last one ended were made from the first one's
+  /// base. What no such chain explains may be the user's, and so counts as part of the origin.
+  void infer_origins() {
+    std::map<std::string_view, const HostEdit*> latest;
+    const auto origin_behind = [&](const std::string& path, const PathState& version) {
+      const auto last = latest.find(path);
+      const bool follows = last != latest.end() && same_content(entry_of(last->second->next_base), entry_of(version));
+      return follows ? last->second->origin.value_or(version) : version;
+    };
+    for (Operation& operation : operations) {
+      for (auto& [path, edit] : operation.edits) {
+        if (!edit.origin) edit.origin.emplace(origin_behind(path, edit.base));
+        latest[path] = &edit;
+      }
+    }
+    for (const auto& [path, state] : applied) origins.emplace(path, origin_behind(path, state));
   }
 
   std::shared_ptr<FolderStore> blobs_;

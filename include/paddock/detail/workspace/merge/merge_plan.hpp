@@ -75,6 +75,7 @@ class MergePlan {
     PlannedEdit edit{{.path = change.path, .base = state_of(change.base), .next_base = state_of(change.target)},
                      change.place};
     edit.moved_to = change.moved_to;
+    if (change.original) edit.origin.emplace(state_of(*change.original));
     std::optional<std::string> conflict = examine(edit);
     if (!conflict) conflict = decide(change, edit);
     const bool is_unchanged = same_content(change.base, change.target) && same_mode(change.base, change.target);

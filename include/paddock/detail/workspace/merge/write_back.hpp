@@ -369,7 +369,7 @@ inline ApplyReport undo_write_back(const WriteBackSource* mounted, const Manifes
       planned->second.next_base = edit.base;
     } else if (!refused.contains(path)) {
       log.applied[path] = edit.base;
-      log.operations.back().edits.erase(path);
+      log.note_undone(path);
     }
   }
   update.write(plan, contents);
