@@ -4,8 +4,10 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <charconv>
 #include <limits>
 #include <map>
+#include <system_error>
 
 #include <CLI/CLI.hpp>
 
@@ -170,9 +172,15 @@ class Parser {
 
   static CLI::Option* number(CLI::App& app, const char* name, std::optional<int>& value, int least,
                              const char* description) {
-    return app.add_option_function<int>(
-                  name, [&value](int given) { value = given; }, description)
-        ->check(CLI::Range(least, std::numeric_limits<int>::max()));
+    // CLI11 would take 010 for an octal number.
+    const auto take = [&value, name, least](const std::string& given) {
+      const char* last = given.data() + given.size();
+      const auto [end, error] = std::from_chars(given.data(), last, value.emplace());
+      if (error == std::errc() && end == last && *value >= least) return;
+      throw CLI::ValidationError(name, in_quotes(given) + " is not a whole number from " + std::to_string(least) +
+                                           " to " + std::to_string(std::numeric_limits<int>::max()));
+    };
+    return app.add_option_function<std::string>(name, take, description);
   }
 
   static void size(CLI::App& app, const std::string& name, std::optional<std::uint64_t>& value, std::uint64_t least_mib,

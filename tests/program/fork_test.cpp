@@ -61,6 +61,8 @@ TEST_CASE_METHOD(Forker, "fork goes on from a numbered step, and reports as run 
   CHECK(latest["final_output"] == "Done.");
 
   CHECK_THAT(user(2, {"fork", parent, "--at", "5", "true"}).err, contains("Its steps are 0 to 4"));
+  CHECK_THAT(user(2, {"fork", parent, "--at", "010", "true"}).err, contains("no finished step 10."));
+  CHECK_THAT(user(2, {"fork", parent, "--at", "1x", "true"}).err, contains("'1x' is not a whole number"));
   for (const Words& wrong : {Words{"fork", parent, "--at", "-1", "true"}, Words{"fork", parent, " "},
                              Words{"fork", "nobody", "true"}, Words{"rewind", parent}}) {
     user(2, wrong);
