@@ -3,9 +3,14 @@
 #include <map>
 #include <random>
 
+#include <paddock/capabilities/skills.hpp>
+#include <paddock/detail/workspace/merge/apply_log.hpp>
 #include <paddock/stores/in_memory.hpp>
 
+#include "capabilities/learner.hpp"
 #include "recovery/fixtures.hpp"
+#include "support/loopback_server.hpp"
+#include "support/trees.hpp"
 
 namespace recovery::forks {
 namespace {
@@ -411,6 +416,99 @@ TEST_CASE_METHOD(Family, "apply replaces what a relative applied, and keeps the 
   for (const auto& run : store->runs()) store->remove(run.id);
   store->collect_garbage();
   CHECK(entries_of(store->apply_records()) == 0);
+}
+
+TEST_CASE_METHOD(Family, "a fork keeps an edit that its parent took in, after an undo and with an older record") {
+  use_plain_store();
+  const auto parent = begin({swap("1", "a")});
+  edit_on_host("9", "u");
+  const auto later = follow(parent, {swap("3", "b")});
+  later.apply();
+  SECTION("the record has no origins") {
+    const auto latest = follow(later, {swap("b", "c")});
+    latest.apply();
+    if (GENERATE(false, true)) latest.undo();
+    using pd::detail::ApplyLog;
+    ApplyLog log(*fs::directory_iterator(store->apply_records()), ApplyLog::Access::write, {});
+    log.origins.clear();
+    for (auto& operation : log.operations) operation.edits.at("list").origin.reset();
+    log.save();
+  }
+  SECTION("the user took the change back by hand before the undo") {
+    edit_on_host("a\n2\nb", "1\n2\n3");
+    follow(later).undo();
+  }
+  fork(parent, 1, {swap("5", "x")}).apply();
+  CHECK(on_host() == "a234x678u");
+}
+
+TEST_CASE_METHOD(Family, "forks on a backend without host paths share the record that they are given") {
+  options.sandbox.apply_record = folder / "record";
+  const auto remote = [&](const script::Reply& reply) {
+    return pd::Runner{pd::ScriptedModel{reply, script::say("Done.")}, manifest, Remote{}};
+  };
+  const auto parent = remote(swap("1", "a") + swap("3", "b")).run(coder, "Go.", options);
+  parent.apply();
+  edit_on_host("9", "u");
+  const auto child = remote(swap("5", "x")).resume(coder, store->fork(parent.id(), {.step = 1}), options);
+  CHECK(in_sandbox(child) == "a234x6789");
+  child.apply();
+  CHECK(on_host() == "a234x678u");
+}
+
+TEST_CASE_METHOD(Family, "a host is allowed in a fork only if it was approved by that step") {
+  require_program("curl");
+  const LoopbackServer site([](Peer& peer) {
+    if (peer.read_request()) peer.respond(200, "welcome");
+  });
+  const auto fetch = [&] { return shell("curl -fsS http://127.0.0.1:" + std::to_string(site.port())); };
+  backend = pd::Isolated({.folder = folder / "sandboxes", .network = pd::Network::ask()});
+  const auto parent = scripted({}).resume(coder, approved(begin({swap("1", "a"), fetch()})), options);
+  CHECK(fork(parent, 1, {fetch()}).paused());
+  CHECK(site.connections() == 0);
+  CHECK_FALSE(fork(parent, 2, {fetch()}).paused());
+  CHECK_THAT(model.requests().back().tool_results().back(), contains("welcome"));
+}
+
+TEST_CASE_METHOD(Family, "a nested run is one step, which a fork has whole or not at all") {
+  const auto inner =
+      pd::sandbox_agent<"inner">({.model = playing({swap("1", "a"), shell("echo z >> list"), script::say("ok")})});
+  const auto outer = pd::sandbox_agent<"outer">({}, pd::Shell{}, pd::as_tool<"inner">(inner, ""));
+  const std::string parent = scripted({delegate("inner"), swap("3", "b")}).run(outer, "Go.", options).id();
+  REQUIRE(store->steps(parent).size() == 4);
+  const auto files_at = [&](int step) {
+    return in_sandbox(scripted({}).resume(outer, store->fork(parent, {.step = step}), options));
+  };
+  CHECK(files_at(0) == "123456789");
+  CHECK(files_at(1) == "a23456789z");
+}
+
+TEST_CASE_METHOD(Family, "a fork has the skills and the memory of its step") {
+  const pd::Skills skills{.list = {{.name = "tidy", .description = "Tidies.", .body = "Sweep."}}, .on_demand = true};
+  const auto agent = pd::sandbox_agent<"a">({}, pd::Shell{}, pd::Filesystem{}, skills, pd::Memory{});
+  const auto learning = [&](std::vector<script::Reply> replies) {
+    const auto reply = [replies = std::move(replies)](const pd::ModelRequest& request) {
+      const bool is_first = request.output_schema.empty() && !replies.empty() &&
+                            std::ranges::none_of(request.input, &pd::Item::as<pd::ToolResult>);
+      return is_first ? replies.front() : learner::reply(request);
+    };
+    return pd::Runner{pd::ScriptedModel(reply), manifest, backend};
+  };
+  const std::string parent =
+      learning({script::call("load_skill", R"({"skill_name":"tidy"})")}).run(agent, "LESSON-a", options).id();
+  const auto seen_at = [&](int step) {
+    std::string seen;
+    pd::RunOptions watched = options;
+    watched.hooks.on_agent_start = [&](pd::RunContext& run) {
+      seen = run.sandbox().exec("grep -h Sweep .agents/tidy/SKILL.md; cat memories/memory_summary.md").out.text();
+    };
+    const auto child = learning({}).resume(agent, store->fork(parent, {.step = step, .input = "More."}), watched);
+    CHECK(child.diff().empty());
+    return seen;
+  };
+  CHECK(seen_at(0).empty());
+  CHECK(seen_at(1) == "Sweep.\n");
+  CHECK(seen_at(2) == "Sweep.\n- LESSON-a\n");
 }
 
 TEST_CASE_METHOD(Family, "a mounted run that is forked or rewound goes on in a copy") {

@@ -54,7 +54,7 @@ struct Skills {
     const auto load = [skills = *this](const Load& args, ToolContext& call) {
       const auto catalog = skills.catalog(call);
       const auto& [name, skill] = catalog.find(args.skill_name);
-      return Json{{"status", skill.install(call) ? "loaded" : "already_loaded"},
+      return Json{{"status", skill.load(call) ? "loaded" : "already_loaded"},
                   {"skill_name", name},
                   {"path", path_for_model(skill, call)}};
     };
@@ -64,8 +64,8 @@ struct Skills {
   void on_start(RunContext& run) const {
     const auto known = catalog(run);
     for (const auto& warning : known.warnings()) run.warn(warning);
-    if (on_demand) return;
     for (const auto& named : known.skills()) {
+      if (on_demand && !named.second.was_loaded(run)) continue;
       if (const auto problem = detail::try_copying([&] { named.second.install(run); })) {
         run.warn(detail::concat({"the skill ", named.first, " is left out: ", *problem}));
       }

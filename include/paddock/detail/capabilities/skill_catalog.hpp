@@ -16,6 +16,7 @@
 #include <paddock/detail/io/crypto.hpp>
 #include <paddock/detail/platform/this_process.hpp>
 #include <paddock/detail/workspace/git/git_source.hpp>
+#include <paddock/detail/workspace/locked_workspace.hpp>
 #include <paddock/sandbox/workspace.hpp>
 
 namespace paddock::detail {
@@ -39,6 +40,18 @@ struct CatalogSkill {
     add_entries(root, entries, {.stop = run.stop()});
     root.write(user_file(run), "");
     return true;
+  }
+
+  /// Installs a skill that the model asks for. Snapshots lack the copy, but keep the reserved path that marks it.
+  [[nodiscard]] bool load(const RunContext& run) const {
+    if (!install(run)) return false;
+    reserve_path(root_session(run), users_folder());
+    return true;
+  }
+
+  /// Whether it was loaded into this workspace, or into the one that this was restored from.
+  [[nodiscard]] bool was_loaded(const RunContext& run) const {
+    return LockedWorkspace(run.sandbox()).notes().reserved.lie_in(users_folder());
   }
 
   /// Runs that mount the same project share one copy, so only the last run to release it removes it.
