@@ -86,6 +86,39 @@ TEST_CASE("A later start writes only what has changed", "[any-user]") {
   CHECK_THAT(pd::diff(second), support::contains(" src/in/c\n+again\n"));
 }
 
+TEST_CASE("A folder that is copied to a deep path is kept from the first run") {
+  CachedProject project;
+  project.manifest = pd::Manifest{pd::local_dir("repos/app", project.host / "lib")};
+  project.start().close();
+  CHECK(project.cached_names() == "repos repos/app repos/app/d\n");
+}
+
+TEST_CASE("A kept tree that the agent has emptied stays empty in later snapshots") {
+  const CachedProject project(false);
+  support::shell_in(project.host, "seq 400 | xargs touch");  // enough to be watched
+  outlast_a_tick();
+  project.start().close();
+  const pd::Session session = project.start();
+  run(session, "rm -r ./*");
+  const std::string emptied = project.snapshots.take(session).id;
+  CHECK(project.snapshots.take(session).id == emptied);
+}
+
+TEST_CASE("A host file that shrinks during a later start leaves the folders above it as they are") {
+  const CachedProject project(false);
+  support::shell_in(project.host, "seq 400 | xargs touch; chmod 700 src");
+  project.start().close();
+  support::shell_in(project.host, "echo longer >> src/in/c");
+  const auto shrink = [&](const pd::Progress& progress) {
+    if (progress.step == pd::Progress::Step::copying && progress.bytes == 0)
+      fs::resize_file(project.host / "src/in/c", 3);
+  };
+  const pd::Session session =
+      project.snapshots.start(project.client, project.manifest, {.cache = project.cache, .progress = shrink});
+  const pd::Session restored = project.snapshots.open(project.client, project.snapshots.take(session).id);
+  CHECK(run(restored, "stat -c %a src; cat src/in/c") == "700\nsrc");
+}
+
 TEST_CASE("After any changes on either side, a start from the cache equals a fresh copy", "[any-user]") {
   const CachedProject project(false);
   std::mt19937 random(GENERATE(1U, 2U));

@@ -43,6 +43,17 @@ TEST_CASE("What a command has shut to its owner is not lost", "[any-user]") {
   check_shut_paths(local_client(GENERATE(false, true)));
 }
 
+TEST_CASE("A file that is too deep stays skipped where any command may have changed it unseen") {
+  const MemoryFolder memory;
+  const CopiedProject project(local_client(false, memory.path), "echo 1 > top");
+  run(*project.session, "deep=$(yes d | head -" + std::to_string(pd::limits::path_depth) +
+                            " | tr '\\n' /); mkdir -p $deep; echo 1 > ${deep}file");
+  outlast_a_tick();
+  const std::string before = project.take();
+  run(*project.session, "true");
+  CHECK(project.take() == before);
+}
+
 TEST_CASE("Holes are not data") { check_holes(local_client(true), 100 * gib); }
 
 TEST_CASE("What a snapshot cannot hold is never taken for removed") { check_what_cannot_be_held(local_client(true)); }

@@ -1,6 +1,8 @@
 #pragma once
 
+#include <algorithm>
 #include <functional>
+#include <iterator>
 #include <map>
 #include <mutex>
 #include <span>
@@ -133,7 +135,10 @@ inline Tree write_copies(const Session& session, CopyPlan& plan, const ContentKe
       next = plan.items.erase(next);
     }
   }
-  if (!plan.items.empty()) tree = overlay(std::move(tree), write_items(session, plan, keeper, {options.stop}));
+  if (!plan.items.empty()) {
+    std::ranges::move(write_items(session, plan, keeper, {options.stop}), std::back_inserter(tree));
+    std::ranges::sort(tree, PathOrder{}, &TreeEntry::path);
+  }
   for (const auto& item : plan.items) skip(item.second);
 
   constexpr std::size_t most_named = 5;

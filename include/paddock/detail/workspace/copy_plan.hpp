@@ -93,7 +93,7 @@ class CopyPlan {
     for (const Entry& entry : session_.manifest().entries) {
       if (denied_.hold(entry.path)) continue;
       for (auto folder = parent_path(entry.path); folder != "."; folder = parent_path(folder)) {
-        if (!items.contains(folder)) add(std::string(folder), source::Dir{});
+        if (!items.contains(folder) && !mounts_.hold(folder)) add(std::string(folder), source::Dir{});
       }
     }
   }

@@ -124,7 +124,7 @@ PADDOCK_INLINE void LockedWorkspace::recall_entries() {
 }
 
 PADDOCK_INLINE void LockedWorkspace::walk(const std::stop_token& stop) {
-  if (tracker().entries().size() == 0) recall_entries();
+  if (tracker().entries().size() == 0 && tracker().scanner().walks() == 0) recall_entries();
   // The user may put a credential file into a mounted folder during the walk.
   for (Subtrees unseen = left_out();;) {
     tracker().refresh(session_.driver(), unseen, unlocker_, stop);

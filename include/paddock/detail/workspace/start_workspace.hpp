@@ -20,7 +20,6 @@ namespace paddock::detail {
 /// Drops from the plan what the examined tree has already, and removes from that tree what the plan lacks.
 inline void reuse_kept_tree(LockedWorkspace& workspace, CopyPlan& plan, SourceStamps& stamps,
                             const std::stop_token& stop) {
-  plan.add_missing_folders();
   std::vector<const CopyPlan::Item*> items;
   std::vector<const TreeEntry*> wanted;
   for (const auto& [path, item] : plan.items) {
@@ -79,6 +78,9 @@ inline void start_workspace(LockedWorkspace& workspace, const std::shared_ptr<Re
   SourceStamps stamps(session.manifest());
   CopyPlan plan(session, options.stop);
   for (const Entry& entry : session.manifest().entries) plan.add(entry);
+  // Nothing beneath a folder is kept unless the folder is pristine too.
+  if (may_be_cached && session.driver().identity().host_path && root_mount(session.manifest()) == nullptr)
+    plan.add_missing_folders();
   repository->store().refresh();
   const auto use = repository->use(Repository::Purpose::write, options.stop);
   examined.get();

@@ -46,7 +46,10 @@ class LiveComparison {
     filter_.hidden.add(workspace.left_out());
 
     // Ignore rules are read first so that ignored files, which are often most of the new ones, are never read.
-    copy(GitIgnores::reads, options);
+    const auto has_new_rules = [&](const TreeEntry& file) {
+      return GitIgnores::reads(file) && !same_content(&file, find_entry(baseline, file.path));
+    };
+    copy(has_new_rules, options);
     filter_.finds_moves = false;
     compare(std::move(baseline));
     filter_.finds_moves = true;

@@ -36,7 +36,6 @@ class TreeUpdate {
   TreeUpdate(LockedWorkspace& workspace, std::span<const TreeEntry* const> wanted)
       : workspace_(workspace), wanted_(wanted), candidates_(wanted.size()) {
     const TrackedEntries& entries = workspace.tracker().entries();
-    const Subtrees left_out = workspace.left_out();
     std::size_t index = 0;
     for (auto next = entries.begin(); next != entries.end();) {
       const TrackedEntry& there = *next++;
@@ -45,7 +44,7 @@ class TreeUpdate {
       const TreeEntry* entry = index < wanted.size() && wanted[index]->path == path ? wanted[index] : nullptr;
       if (entry != nullptr && can_stay(there, *entry)) {
         candidates_[index] = &there;
-      } else if (!there.entry.is_folder() || !left_out.lie_in(path)) {  // the backend has made the way to a mount
+      } else if (!there.entry.is_folder() || !left_out_.lie_in(path)) {  // the backend has made the way to a mount
         strays_.push_back(path);
         next = entries.after(path);
       } else if (there.pristine && !has_plain_attributes(there)) {
@@ -61,6 +60,7 @@ class TreeUpdate {
   /// Removes what is in the way or not wanted. Returns, for each wanted entry, whether it has to be written.
   [[nodiscard]] std::vector<bool> clear_the_way() {
     std::set<std::string_view> touched;  // the folders whose times change
+    for (const std::string& path : left_out_) touched.insert(parent_path(path));
     workspace_.unlocker().relock_only({});
     if (!strays_.empty()) {
       SetAside unwanted(*workspace_.session().host_path(), workspace_.private_folder());
@@ -76,10 +76,9 @@ class TreeUpdate {
     for (std::size_t index = 0; index < wanted_.size(); ++index) {
       const TrackedEntry* there = candidates_[index];
       const TreeEntry& entry = *wanted_[index];
-      must_write[index] =
-          there == nullptr ||
-          (entry.is_folder() && (there->stamp != there->source || there->entry.mode != entry.mode ||
-                                 there->entry.mtime_ns != entry.mtime_ns || touched.contains(entry.path)));
+      must_write[index] = there == nullptr || (entry.is_folder() && (there->entry.mode != entry.mode ||
+                                                                     there->entry.mtime_ns != entry.mtime_ns ||
+                                                                     touched.contains(entry.path)));
     }
     return must_write;
   }
@@ -88,7 +87,7 @@ class TreeUpdate {
   [[nodiscard]] bool can_stay(const TrackedEntry& there, const TreeEntry& entry) const {
     const TreeEntry& old = there.entry;
     if (!there.pristine || there.status != TrackedEntry::Status::present || old.kind != entry.kind) return false;
-    if (old.is_folder()) return there.stamp == there.source || has_plain_attributes(there);
+    if (old.is_folder()) return has_plain_attributes(there);
     return !there.has_hard_links && !old.is_unread() && old.size == entry.size && old.mode == entry.mode &&
            old.mtime_ns == entry.mtime_ns && old.target == entry.target && old.rooted == entry.rooted;
   }
@@ -99,6 +98,7 @@ class TreeUpdate {
   }
 
   LockedWorkspace& workspace_;
+  const Subtrees left_out_ = workspace_.left_out();
   const HostFolder root_{*workspace_.session().host_path()};
   const std::optional<FolderAttributes> plain_attributes_ = attributes_of(root_.open(".", Open::directory));
   std::span<const TreeEntry* const> wanted_;

@@ -249,7 +249,7 @@ class Scanner::Round {
       TrackedEntry& seen = found.others.emplace_back(TrackedEntry{old->entry, old->stamp, old->has_hard_links});
       seen.entry.hole_bytes = seen.entry.size - data_bytes(seen.entry);
       seen.entry.parts.clear();
-      seen.reason = old->reason;
+      seen.skip(old->status, old->reason);
     }
     for (; !found.others.empty(); found.others.pop_front()) {
       found.others.front().last_walk = listing;
@@ -289,7 +289,7 @@ class Scanner::Round {
     const bool is_as_written = old.just_written && old.entry.kind == entry.kind && old.entry.size == entry.size;
     const bool is_same = !old.just_written && has_same_stamp(old, seen);
     seen.pristine = old.pristine && (is_as_written || is_same || (old.entry.is_folder() && entry.is_folder()));
-    seen.source = is_as_written && entry.is_folder() ? seen.stamp : old.source;
+    seen.source = old.source;
     if (!entry.is_file() || (!is_same && !is_as_written)) return;
     if (is_same) std::tie(seen.first_seen, seen.lacked_space) = std::tie(old.first_seen, old.lacked_space);
     const bool is_unchanged = is_same && old.settled && untimed_.epoch == scanner_.epoch_;

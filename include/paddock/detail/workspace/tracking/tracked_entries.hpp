@@ -63,8 +63,7 @@ struct TrackedEntry {
   std::uint64_t last_walk = 0;                         ///< The number of the last walk that found it.
   std::chrono::steady_clock::time_point first_seen{};  ///< When the stamp was first seen.
   std::string_view reason{};                           ///< Why it is skipped, in whole or in part. A string literal.
-  /// For a pristine file, the settled stamp of the host's file, if it had one. For a pristine folder, its own stamp
-  /// when the harness last wrote it.
+  /// For a pristine file, the settled stamp of the host's file, if it had one.
   FileStamp source{};
   std::vector<Digest> pristine_parts{};  ///< What a pristine file held, while it waits to be read again.
 
