@@ -234,6 +234,14 @@ TEST_CASE("A cache follows what the manifest excludes, denies and withholds") {
   CHECK(project.start().read(".env").empty());
 }
 
+TEST_CASE("A cache holds a revealed file under none of its names") {
+  CachedProject project;
+  support::shell_in(project.host, "echo TOKEN=secret-value > lib/values; ln lib/values again; ln -s lib/values .env");
+  project.manifest.revealed = {".env"};
+  project.checked_start().close();
+  CHECK(project.cached_names() == "empty lib lib/d link src src/a src/b src/in src/in/c top\n");
+}
+
 TEST_CASE("Sandboxes that start at once never share a tree") {
   const CachedProject project(false);
   project.start().close();

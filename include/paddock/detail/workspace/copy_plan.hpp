@@ -55,7 +55,8 @@ class CopyPlan {
   struct Item {
     TreeEntry entry;
     Origin origin{};
-    bool is_stub = false;  ///< For a withheld file.
+    bool is_stub = false;      ///< For a withheld file.
+    bool is_revealed = false;  ///< It is a revealed credential file, or another name of one.
 
     /// The item must have a source.
     [[nodiscard]] std::filesystem::path host_path() const {
@@ -323,13 +324,18 @@ class CopyPlan {
       const TreeEntry& old = item->second.entry;
       item->second = {{.path = path, .mode = old.is_file() ? old.mode : 0600, .mtime_ns = old.mtime_ns}, {}, true};
     };
+    const auto note_revealed = [&](const std::string& inner) {
+      if (const auto item = items.find(join_path(source.at, inner)); item != items.end())
+        item->second.is_revealed = true;
+    };
     for (const FileInfo& info : named) {
-      if (is_revealed(session_.manifest(), join_path(source.at, info.path))) continue;
+      const bool is_let_in = is_revealed(session_.manifest(), join_path(source.at, info.path));
+      const auto treat = [&](const std::string& path) { is_let_in ? note_revealed(path) : withhold(path); };
       for (const std::string& inner : search.withheld_for(info)) {
-        withhold(inner);
+        treat(inner);
         const auto file = inner == info.path ? info : folders_.at(source.host).stat(inner).value_or(info);
         for (auto [other, end] = hard_links.equal_range({file.device, file.inode}); other != end; ++other) {
-          if (!search.is_tracked(other->second)) withhold(other->second);
+          if (!search.is_tracked(other->second)) treat(other->second);
         }
       }
     }

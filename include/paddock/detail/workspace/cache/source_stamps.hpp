@@ -22,8 +22,9 @@ class SourceStamps {
   /// Returns nothing if the item must not be kept. The stamp is empty if the file has to be compared by its content.
   [[nodiscard]] std::optional<FileStamp> of(const CopyPlan::Item& item) {
     const std::string& path = item.entry.path;
+    if (item.is_revealed || is_revealed(manifest_, path)) return std::nullopt;
     // A git folder may have revealed files among its objects.
-    if (is_revealed(manifest_, path) || (!manifest_.revealed.empty() && is_in_git_folder(path))) return std::nullopt;
+    if (!manifest_.revealed.empty() && is_in_git_folder(path)) return std::nullopt;
     if (item.entry.is_folder()) return FileStamp();
     if (item.origin.source == nullptr) return std::nullopt;
     const FileStamp& stamp = item.origin.stamp;
