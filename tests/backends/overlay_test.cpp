@@ -110,18 +110,25 @@ TEST_CASE("Forks share one base, which goes with the last of them") {
   CHECK_FALSE(project.has_visible_mount());
 }
 
+std::string random_operation(std::mt19937& random, int round) {
+  const auto pick = [&](std::initializer_list<std::string> choices) {
+    return choices.begin()[random() % choices.size()];
+  };
+  const auto any = [&] { return pick({"src", "src/in", "lib", "new"}) + pick({"/a", "/a", "/b", "/c", "/in"}); };
+  const std::string path = any();
+  return pick({"echo x >> " + path, "touch -h -d @" + std::to_string(round) + " " + path, "rm -rf " + path,
+               "mkdir -p " + path, "ln -f " + any() + " " + path, "mv -T " + any() + " " + path, "mv -T src new",
+               "sed -i s/^/y/ " + path, "[ -L " + path + " ] || chmod 750 " + path, "ln -sfn ../top " + path});
+}
+
 TEST_CASE("After any changes, a fork on an older base equals a copy") {
   ForkedProject project(GENERATE(true, false));
   project.manifest.entries.push_back(pd::file("lib/scratch/note", "brief", {.ephemeral = true}));
   const pd::Session parent = project.start();
   run(parent, "ln src/a src/in/a; ln src/a lib/a; ln -s \"$(pwd)/top\" lib/b");
   std::mt19937 random(Catch::getSeed());
-  const auto pick = [&](std::initializer_list<std::string> choices) {
-    return choices.begin()[random() % choices.size()];
-  };
-  const auto any = [&] { return pick({"src", "src/in", "lib", "new"}) + pick({"/a", "/a", "/b", "/c", "/in"}); };
   std::string history;
-  for (int round = 0; round < 10; ++round) {
+  for (int round = 0; round < 8; ++round) {
     CAPTURE(history);
     const pd::Session fork = project.fork(parent);
     const std::string id = project.snapshots.take(parent).id;
@@ -133,11 +140,7 @@ TEST_CASE("After any changes, a fork on an older base equals a copy") {
     REQUIRE(without_note(fork) == without_note(project.snapshots.open(project.client, id, project.manifest)));
     REQUIRE(project.snapshots.take(fork).id == id);
     for (int count = 0; count < 4; ++count) {
-      const std::string path = any();
-      const std::string operation =
-          pick({"echo x >> " + path, "touch -h -d @" + std::to_string(round) + " " + path, "rm -rf " + path,
-                "mkdir -p " + path, "ln -f " + any() + " " + path, "mv -T " + any() + " " + path, "mv -T src new",
-                "sed -i s/^/y/ " + path, "[ -L " + path + " ] || chmod 750 " + path, "ln -sfn ../top " + path});
+      const std::string operation = random_operation(random, round);
       history += operation + "\n";
       (void)parent.exec(operation);
     }

@@ -3,8 +3,9 @@
 #include <string_view>
 
 #include <paddock/core/config.hpp>
+#include <paddock/detail/sandbox/client_class.hpp>
+#include <paddock/detail/sandbox/session_class.hpp>
 #include <paddock/sandbox/manifest_spec.hpp>
-#include <paddock/sandbox/session.hpp>
 #include <paddock/sandbox/snapshot_types.hpp>
 
 namespace paddock {
