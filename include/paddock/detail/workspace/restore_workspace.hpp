@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstddef>
+#include <cstdint>
 #include <iterator>
 #include <memory>
 #include <optional>
@@ -135,11 +136,20 @@ inline WorkspaceNotes notes_for(const LockedWorkspace& workspace, const LoadedSn
   return notes;
 }
 
-/// Makes a snapshot the baseline, and saves the notes. The content is copied unless the store can hold baselines.
+enum class BaselinePlace : std::uint8_t {
+  sandbox,  ///< So that the sandbox outlives the store.
+  store,    ///< Where the store can hold it.
+};
+
+inline bool shares_baseline(BaselinePlace place, Repository& repository) {
+  return place == BaselinePlace::store && can_hold_baselines(repository);
+}
+
+/// Makes a snapshot the baseline, and saves the notes.
 inline void save_with_baseline(LockedWorkspace& workspace, WorkspaceNotes notes,
                                const std::shared_ptr<Repository>& repository, const SnapshotRecord& start,
-                               ObjectWriter& writer, const TransferOptions& options) {
-  if (can_hold_baselines(*repository)) {
+                               BaselinePlace place, ObjectWriter& writer, const TransferOptions& options) {
+  if (shares_baseline(place, *repository)) {
     notes.baseline = start.root;
     notes.snapshot = repository->id_of(start);
     link_baseline(workspace, repository, notes.snapshot);
@@ -153,8 +163,8 @@ inline void save_with_baseline(LockedWorkspace& workspace, WorkspaceNotes notes,
 
 /// Fills a new sandbox. With `has_tree`, its workspace holds a kept tree.
 inline void restore_workspace(LockedWorkspace& workspace, const std::shared_ptr<Repository>& repository,
-                              std::string_view id, bool has_tree, const RestoreOptions& options,
-                              const FileCloner* cloner = nullptr) {
+                              std::string_view id, bool has_tree, const RestoreOptions& options, BaselinePlace place,
+                              const FileCloner* cloner) {
   const Session& session = workspace.session();
   const TransferOptions transfer{options.stop, options.progress};
   auto examined = examine_kept_tree_meanwhile(workspace, has_tree, options.stop);
@@ -166,7 +176,7 @@ inline void restore_workspace(LockedWorkspace& workspace, const std::shared_ptr<
   adopt_own_credentials(session, snapshot.tree);
   ObjectWriter writer(workspace.baseline_objects());
   if (root_mount(session.manifest()) == nullptr) {
-    const bool copies_baseline = !other && !can_hold_baselines(*repository);
+    const bool copies_baseline = !other && !shares_baseline(place, *repository);
     restore(workspace, std::move(snapshot.tree), reader.contents, has_tree, copies_baseline ? &writer : nullptr, cloner,
             transfer);
   } else if (options.roll_back_mount) {
@@ -175,8 +185,8 @@ inline void restore_workspace(LockedWorkspace& workspace, const std::shared_ptr<
     restore_git_folders(workspace, snapshot.tree, reader.contents, transfer);
   }
   const SnapshotRecord& start = other ? *other : snapshot.record;
-  save_with_baseline(workspace, notes_for(workspace, snapshot, start, reader.contents), repository, start, writer,
-                     transfer);
+  save_with_baseline(workspace, notes_for(workspace, snapshot, start, reader.contents), repository, start, place,
+                     writer, transfer);
   const std::vector<std::string> stubs(workspace.notes().withheld.begin(), workspace.notes().withheld.end());
   keep_stubs_out_of_commits(session, stubs);
 }

@@ -14,8 +14,8 @@
 #include <paddock/detail/workspace/host_folder.hpp>
 #include <paddock/detail/workspace/merge/git_patch.hpp>
 #include <paddock/detail/workspace/merge/write_back.hpp>
+#include <paddock/detail/workspace/open_for_run.hpp>
 #include <paddock/detail/workspace/overlay/open_snapshot.hpp>
-#include <paddock/detail/workspace/overlay/plain_restore.hpp>
 #include <paddock/detail/workspace/restore_workspace.hpp>
 #include <paddock/detail/workspace/snapshot_reader.hpp>
 #include <paddock/detail/workspace/start_workspace.hpp>
@@ -47,11 +47,10 @@ inline Session open_snapshot(SnapshotOpening opening, bool may_write_base) {
   return opening.open(may_write_base);
 }
 
-PADDOCK_INLINE Session open_without_new_base(const Snapshots& snapshots, const AnySandboxClient& client,
-                                             std::string_view id, const ManifestSpec& manifest,
-                                             const RestoreOptions& options) {
+PADDOCK_INLINE Session open_for_run(const Snapshots& snapshots, const AnySandboxClient& client, std::string_view id,
+                                    const ManifestSpec& manifest, const RestoreOptions& options, bool is_fork) {
   const std::shared_ptr<Repository> repository(std::make_shared<Snapshots>(snapshots), &repository_in(snapshots));
-  return open_snapshot({repository, client, id, manifest, options}, false);
+  return open_snapshot({repository, client, id, manifest, options}, is_fork);
 }
 
 }  // namespace detail
@@ -90,7 +89,8 @@ PADDOCK_INLINE Session Snapshots::start(const AnySandboxClient& client, const Ma
 
 PADDOCK_INLINE Session Snapshots::open(const AnySandboxClient& client, std::string_view id,
                                        const ManifestSpec& manifest, const RestoreOptions& options) const {
-  return detail::open_snapshot({repository_, client, id, manifest, options}, true);
+  const auto place = options.cache ? detail::BaselinePlace::store : detail::BaselinePlace::sandbox;
+  return detail::open_snapshot({repository_, client, id, manifest, options, place}, true);
 }
 
 PADDOCK_INLINE Session Snapshots::fork(const Session& session, const AnySandboxClient& client,
@@ -134,7 +134,8 @@ PADDOCK_INLINE void Snapshots::set_baseline(const Session& session, std::string_
   detail::ObjectWriter writer(workspace.baseline_objects());
   detail::WorkspaceNotes notes = workspace.notes();
   notes.reserved.add(start.reserved);
-  detail::save_with_baseline(workspace, std::move(notes), repository_, start, writer, options);
+  detail::save_with_baseline(workspace, std::move(notes), repository_, start, detail::BaselinePlace::sandbox, writer,
+                             options);
 }
 
 PADDOCK_INLINE std::vector<Change> Snapshots::changes(std::string_view from, std::string_view to,

@@ -14,7 +14,7 @@
 #include <paddock/detail/engine/workspaces.hpp>
 #include <paddock/detail/workspace/git/mounted_git.hpp>
 #include <paddock/detail/workspace/merge/host_changes.hpp>
-#include <paddock/detail/workspace/overlay/plain_restore.hpp>
+#include <paddock/detail/workspace/open_for_run.hpp>
 #include <paddock/run/data.hpp>
 #include <paddock/run/options.hpp>
 #include <paddock/sandbox/snapshots.hpp>
@@ -181,9 +181,7 @@ class SandboxOpener {
                              options_.cache};
     const Snapshots& snapshots = scope_.journal->snapshots();
     const bool is_fork = position_.restart || snapshot == options_.snapshot;
-    return own(is_fork ? snapshots.open(*backend_, snapshot, manifest(), how)
-                       : open_without_new_base(snapshots, *backend_, snapshot, manifest(), how),
-               KeptFor::nobody, snapshot);
+    return own(open_for_run(snapshots, *backend_, snapshot, manifest(), how, is_fork), KeptFor::nobody, snapshot);
   }
 
   OpenedSandbox restart() {

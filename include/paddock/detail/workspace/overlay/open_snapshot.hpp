@@ -19,6 +19,7 @@ struct SnapshotOpening {
   std::string_view id;
   const ManifestSpec& manifest;
   RestoreOptions options;  ///< Its cache must suit the store.
+  BaselinePlace baseline_place = BaselinePlace::store;
 
   [[nodiscard]] Session open(bool may_write_base) const {
     // The records come first, so that a wrong id costs no sandbox.
@@ -30,8 +31,8 @@ struct SnapshotOpening {
     const SnapshotReader reader(*repository, options.stop);
     const SnapshotRecord& start = other ? *other : snapshot.record;
     ObjectWriter writer(workspace.baseline_objects());
-    save_with_baseline(workspace, notes_for(workspace, snapshot, start, reader.contents), repository, start, writer,
-                       {options.stop, options.progress});
+    save_with_baseline(workspace, notes_for(workspace, snapshot, start, reader.contents), repository, start,
+                       baseline_place, writer, {options.stop, options.progress});
     return *session;
   }
 
@@ -54,7 +55,7 @@ struct SnapshotOpening {
 
   [[nodiscard]] Session copy(const FileCloner* cloner = nullptr) const {
     return create_with_cache(client, manifest, options.cache, options.stop, [&](auto& workspace, bool has_tree) {
-      restore_workspace(workspace, repository, id, has_tree, options, cloner);
+      restore_workspace(workspace, repository, id, has_tree, options, baseline_place, cloner);
     });
   }
 };
