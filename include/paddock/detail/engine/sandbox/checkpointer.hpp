@@ -147,6 +147,13 @@ class Checkpointer {
     });
   }
 
+  /// The baseline is usually the `first` checkpoint. If not, as when a mounted folder has changed in between, the run
+  /// must name it too, or garbage collection would take it while the run is paused.
+  void keep_baseline(const Session& session, const Snapshot& first) {
+    const std::string id = LockedWorkspace(session).notes().snapshot;
+    if (!id.empty() && id != first.id) scope_.add_to_audit(audit::Snapshot{id, session.id()});
+  }
+
   /// An empty snapshot is one that could not be taken. The workspace itself is then kept, as the only copy.
   void record(Snapshot snapshot) {
     if (!snapshot.id.empty() && snapshot.id != run_.at.sandbox->snapshot) {

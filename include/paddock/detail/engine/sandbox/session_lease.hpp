@@ -192,6 +192,7 @@ class SessionLease final : public SandboxLease {
     }
     std::optional<Snapshot> snapshot;
     if (snapshots != nullptr && !is_shared_) snapshot = checkpointer_.take(whole, stop_token);
+    if (snapshot && opened.owned && position.first_snapshot.empty()) checkpointer_.keep_baseline(whole, *snapshot);
 
     const bool is_restored = !opened.restored_from.empty();
     if (opened.owned) {
