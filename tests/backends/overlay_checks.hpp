@@ -2,6 +2,7 @@
 
 #include <filesystem>
 
+#include <paddock/detail/platform/file_systems.hpp>
 #include <paddock/detail/workspace/overlay/workspace_overlay.hpp>
 
 #include "harness.hpp"
@@ -12,7 +13,8 @@ namespace overlay_checks {
 inline void require_overlays(const std::filesystem::path& scratch) {
   namespace detail = pd::detail;
   std::filesystem::create_directories(scratch);
-  if (!detail::overlays::may_mount() || !detail::overlays::works_in(detail::os::open(scratch, detail::Open::directory)))
+  if (!detail::overlays::may_mount() || !detail::is_on_local_disk(scratch) ||
+      !detail::overlays::works_in(detail::os::open(scratch, detail::Open::directory)))
     SKIP("overlays need root, Linux 6.8 and a local disk");
 }
 

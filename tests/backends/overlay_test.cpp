@@ -1,12 +1,14 @@
+#include <sys/resource.h>
+
 #include <cstddef>
 #include <future>
 #include <memory>
 #include <optional>
 #include <random>
 #include <string>
+#include <utility>
 #include <vector>
 
-#include <catch2/catch_get_random_seed.hpp>
 #include <catch2/generators/catch_generators.hpp>
 
 #include <paddock/detail/workspace/locked_workspace.hpp>
@@ -26,6 +28,11 @@ std::string state_of(const pd::Session& session) {
   return run(session,
              "(find . -mindepth 1 -type d -printf '%p %m %T@ %U\\n' -o ! -name . -printf '%p %y %m %T@ %U %n %l\\n';"
              "find . -type f -size -9k -exec cksum {} +) | sed \"s|$(pwd)|ROOT|\" | LC_ALL=C sort");
+}
+
+bool can_hide_mounts() {
+  const std::string release = pd::detail::os::read_file("/proc/sys/kernel/osrelease");
+  return std::pair(std::stoi(release), std::stoi(release.substr(release.find('.') + 1))) >= std::pair(6, 15);
 }
 
 struct ForkedProject {
@@ -95,7 +102,7 @@ TEST_CASE("Forks share one base, which goes with the last of them") {
   CHECK(state_of(forks[2]) == at_first);
   CHECK(state_of(parent) == at_first);
   CHECK(pd::diff(forks[2]) == pd::diff(parent));
-  CHECK(project.has_visible_mount() == !isolated);
+  CHECK(project.has_visible_mount() == (!isolated || !can_hide_mounts()));
   CHECK(pd::detail::LockedWorkspace(forks[1]).tracker().entries().size() == 0);
 
   parent.close();
@@ -122,11 +129,12 @@ std::string random_operation(std::mt19937& random, int round) {
 }
 
 TEST_CASE("After any changes, a fork on an older base equals a copy") {
-  ForkedProject project(GENERATE(true, false));
+  const unsigned seed = GENERATE(1U, 2U);
+  ForkedProject project(seed % 2 == 1);
   project.manifest.entries.push_back(pd::file("lib/scratch/note", "brief", {.ephemeral = true}));
   const pd::Session parent = project.start();
   run(parent, "ln src/a src/in/a; ln src/a lib/a; ln -s \"$(pwd)/top\" lib/b");
-  std::mt19937 random(Catch::getSeed());
+  std::mt19937 random(seed);
   std::string history;
   for (int round = 0; round < 8; ++round) {
     CAPTURE(history);
@@ -139,6 +147,7 @@ TEST_CASE("After any changes, a fork on an older base equals a copy") {
     };
     REQUIRE(without_note(fork) == without_note(project.snapshots.open(project.client, id, project.manifest)));
     REQUIRE(project.snapshots.take(fork).id == id);
+    CHECK(pd::detail::LockedWorkspace(fork).tracker().scanner().walks() == 0);
     for (int count = 0; count < 4; ++count) {
       const std::string operation = random_operation(random, round);
       history += operation + "\n";
@@ -203,6 +212,7 @@ TEST_CASE("No base in a cache has a revealed file, or lies beside an encrypted s
     project.manifest.revealed = {".env"};
   }
   const pd::Session parent = project.start(true);
+  run(parent, "cp .env lib/copy; ln .env same");
   const pd::Session fork = project.fork(parent);
   const std::string id = project.snapshots.take(parent).id;
   CHECK_FALSE(is_on_overlay(project.snapshots.open(project.client, id, project.manifest, {.cache = project.cache})));
@@ -211,8 +221,35 @@ TEST_CASE("No base in a cache has a revealed file, or lies beside an encrypted s
   if (is_encrypted) return;
 
   project.manifest.revealed.clear();
-  CHECK(project.open(id).read(".env") == "KEY=hidden\n");
+  CHECK(state_of(project.open(id)) == state_of(parent));
   CHECK(support::shell_in(project.cache.folder, "grep -rl hidden . || true").empty());
+}
+
+TEST_CASE("No base in a cache has a copy of an ephemeral file") {
+  ForkedProject project;
+  project.manifest.entries.push_back(pd::file("token", "brief", {.ephemeral = true}));
+  const pd::Session parent = project.start(true);
+  run(parent, "sed s/^/token=/ token > copy; mkdir more; cd more; seq 300 | xargs touch");
+  const std::string id = project.snapshots.take(parent).id;
+  CHECK(project.fork(parent).read("copy") == "token=brief");
+  CHECK(project.snapshots.open(project.client, id, project.manifest, {.cache = project.cache}).stat("copy"));
+  CHECK(support::shell_in(project.cache.folder, "grep -rl brief . || true").empty());
+}
+
+TEST_CASE("A fork has nothing of its base on the way to a denied path") {
+  ForkedProject project;
+  const pd::Session parent = project.start();
+  run(parent, "echo other > notes");
+  const std::string other = project.snapshots.take(parent).id;
+  run(parent, "rm -r notes lib");
+  const std::string id = project.snapshots.take(parent).id;
+  project.manifest.policy.denied = {"notes/secret", "lib/secret"};
+  project.open(other).close();
+  const pd::Session fork = project.open(id);
+  CHECK(project.bases().size() == 1);
+  CHECK_FALSE(fork.stat("notes"));
+  CHECK_FALSE(fork.stat("lib"));
+  CHECK(harness::fails(fork, "mkdir -p lib; echo x > lib/secret"));
 }
 
 TEST_CASE("A damaged base is noticed and written again") {
@@ -261,6 +298,25 @@ TEST_CASE("A kept fork holds its base, and can be attached") {
   CHECK(project.bases().empty());
   CHECK(fs::is_empty(project.temp / "sandboxes"));
   CHECK_FALSE(project.has_visible_mount());
+}
+
+TEST_CASE("A kept fork outlasts a shortage of descriptors", "[no-sanitizer]") {
+  const ForkedProject project(false);
+  const pd::SessionState saved = [&] {
+    const pd::Session fork = project.fork(project.start());
+    fork.write("top", "work");
+    return fork.persist();
+  }();
+  rlimit usual{};
+  REQUIRE(::getrlimit(RLIMIT_NOFILE, &usual) == 0);
+  for (rlimit few{0, usual.rlim_max}; few.rlim_cur < 64; ++few.rlim_cur) {
+    ::setrlimit(RLIMIT_NOFILE, &few);
+    pd::detail::ignoring_errors([&] { (void)pd::Session::attach(project.client, saved, project.manifest); });
+    ::setrlimit(RLIMIT_NOFILE, &usual);
+  }
+  const pd::Session again = pd::Session::attach(project.client, saved, project.manifest);
+  CHECK(again.read("top") == "work");
+  again.discard();
 }
 
 TEST_CASE("A person can edit a fork at its host path") {

@@ -2,6 +2,7 @@
 
 #include <catch2/generators/catch_generators.hpp>
 
+#include <paddock/detail/platform/file_systems.hpp>
 #include <paddock/detail/platform/overlay_mount.hpp>
 
 #include "program/user.hpp"
@@ -75,11 +76,12 @@ TEST_CASE_METHOD(Forker, "fork goes on from a numbered step, and reports as run 
 TEST_CASE_METHOD(Forker, "Under root, the fork of a large project is an overlay, and a follow-up writes no base") {
   const support::TempDir trial;
   namespace detail = pd::detail;
-  if (!detail::overlays::may_mount() || !detail::overlays::works_in(detail::os::open(trial.path())))
+  if (!detail::overlays::may_mount() || !detail::is_on_local_disk(trial.path()) ||
+      !detail::overlays::works_in(detail::os::open(trial.path())))
     SKIP("overlays need root, Linux 6.8 and a local disk");
   (void)user.shell("truncate -s 9M large");
   const std::string parent = begin();
-  const std::string look = "grep -c redirect_dir=on /proc/mounts | sed s/^/overlays=/; cat list | xargs";
+  const std::string look = "grep -c /workspace.overlay /proc/mounts | sed s/^/overlays=/; cat list | xargs";
   CHECK_THAT(user(0, {"resume", parent, look}).out, contains("overlays=0") && contains("a 2 b 4"));
   CHECK_THAT(user(0, {"fork", parent, "--at", "1", look}).out, !contains("overlays=0") && contains("a 2 3 4"));
 }

@@ -19,6 +19,7 @@
 #include <paddock/detail/platform/files.hpp>
 #include <paddock/detail/store/progress.hpp>
 #include <paddock/detail/store/tree_codec.hpp>
+#include <paddock/sandbox/error.hpp>
 
 // A base is a tree that never changes, and that is the lower layer of any number of workspaces. See docs/formats.md.
 namespace paddock::detail::overlays {
@@ -60,6 +61,13 @@ struct BaseRecord {
   static constexpr std::string_view magic = "PDKBASE";
 };
 
+/// Throws if `opened` is empty for lack of descriptors, which must not pass for damage: that ends a kept sandbox.
+inline Fd unless_out_of_descriptors(Fd opened) {
+  if (!opened && (errno == EMFILE || errno == ENFILE))
+    throw SandboxUnavailableError("cannot open the files that forks share: too many files are open");
+  return opened;
+}
+
 inline std::uint64_t hash_of_stamp(const os::FileStatus& entry) {
   std::uint64_t hash = 0;
   for (const std::uint64_t figure :
@@ -81,7 +89,7 @@ inline std::uint64_t sum_of_stamps(const Fd& base) {
     std::mutex mutex;
     parallel_for_batches(folders.size(), file_threads(), [&](std::size_t begin, std::size_t end) {
       for (const std::string& path : std::span(folders).subspan(begin, end - begin)) {
-        const Fd folder = open_beneath(base, path.c_str(), Open::directory);
+        const Fd folder = unless_out_of_descriptors(open_beneath(base, path.c_str(), Open::directory));
         std::uint64_t part = 0;
         for_each_name(folder, [&](const char* name) {
           const os::FileStatus entry = os::link_status({folder, name}).value_or(os::FileStatus());
@@ -120,7 +128,7 @@ class BaseHold {
  public:
   /// Returns null if the base has gone.
   static std::shared_ptr<BaseHold> take(const std::filesystem::path& path, bool deletes_in_background = false) {
-    Fd folder = os::open(path, Open::directory | Open::no_follow);
+    Fd folder = unless_out_of_descriptors(os::open(path, Open::directory | Open::no_follow));
     // Whoever has the exclusive lock either lets go at once, or renames the base first.
     const auto is_decided = [&] { return !os::exists(path) || os::try_lock(folder, os::Lock::shared); };
     if (!folder || !os::wait_for_lock(is_decided, Duration(1), {})) return nullptr;
@@ -146,7 +154,7 @@ class BaseHold {
 
   /// Returns nothing if it is missing or damaged.
   [[nodiscard]] std::optional<BaseRecord> record() const {
-    const Fd file = os::open({folder_, record_name}, Open::no_block | Open::no_follow);
+    const Fd file = unless_out_of_descriptors(os::open({folder_, record_name}, Open::no_block | Open::no_follow));
     const auto status = os::status(file);
     std::optional<BaseRecord> found;
     if (status && status->is_file() && status->size <= limits::tree_listing_bytes)

@@ -7,6 +7,7 @@
 #include <cstdint>
 #include <filesystem>
 #include <memory>
+#include <set>
 #include <span>
 #include <string>
 #include <thread>
@@ -49,13 +50,22 @@ inline Contents base_pages_or(const Contents& others, const BaseHold& base) {
   return [pages, others](const Digest& digest) { return pages->has(digest) ? pages->get(digest) : others(digest); };
 }
 
-/// Whether each workspace must have its own copy of the entry.
-inline bool stays_out_of_base(const TreeEntry& entry, bool is_for_cache) {
+/// Returns the entries of which each workspace must have its own copy.
+inline Subtrees kept_out_of_base(const Tree& tree, bool is_for_cache) {
   constexpr std::size_t longest_renamable_path = 250;  // the kernel's `redirect_max` is 256
-  if (entry.is_folder()) return entry.path.size() > longest_renamable_path;
   // A snapshot does not say which of its files were revealed.
-  return entry.rooted || (is_for_cache && entry.size > 0 && credential_name(entry.path) != CredentialName::none &&
-                          !is_in_package_folder(entry.path));
+  std::set<std::vector<Digest>> secrets;
+  for (const TreeEntry& entry : tree) {
+    if (is_for_cache && !entry.parts.empty() && credential_name(entry.path) != CredentialName::none &&
+        !is_in_package_folder(entry.path))
+      secrets.insert(entry.parts);
+  }
+  Subtrees paths;
+  for (const TreeEntry& entry : tree) {
+    if (entry.is_folder() ? entry.path.size() > longest_renamable_path : entry.rooted || secrets.contains(entry.parts))
+      paths.add(entry.path);
+  }
+  return paths;
 }
 
 /// Returns what a tracker would know of a tree that has just been written, once any change would alter its stamps.
@@ -107,11 +117,7 @@ inline std::shared_ptr<BaseHold> make_empty_base(const std::filesystem::path& sa
 inline std::shared_ptr<BaseHold> write_base(const BasePlan& plan, const Listing& source, const Contents& contents,
                                             const TransferOptions& options) {
   Tree tree = load_tree(source, contents);
-  Subtrees omitted = plan.left_out;
-  for (const TreeEntry& entry : tree) {
-    if (stays_out_of_base(entry, plan.is_for_cache)) omitted.add(entry.path);
-  }
-  prune(tree, omitted);
+  prune(tree, kept_out_of_base(tree, plan.is_for_cache).add(plan.left_out));
 
   auto base = make_empty_base(plan.sandboxes);
   const auto top = base->path() / files_name;

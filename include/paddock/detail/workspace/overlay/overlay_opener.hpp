@@ -80,14 +80,16 @@ class Opener {
   std::optional<Session> run() {
     if (auto session = open_on_known_base()) return session;
     if (!request_.may_write_base || (!cache_ && request_.parent == nullptr)) return std::nullopt;
-    const auto plan = plan_base();
+    const auto baseline = nearby_baseline();
+    const bool may_cache = cache_ && (baseline || !may_hold_ephemeral_content());
+    const auto plan = may_cache || request_.parent != nullptr ? plan_base(may_cache) : std::nullopt;
     if (!plan) return std::nullopt;
     // Of the forks that begin at once, one writes the base, and the others wait for it.
     const Fd folder = os::open(plan->sandboxes, Open::directory);
     if (!os::wait_for_lock([&] { return os::try_lock(folder); }, Duration(10), request_.options.stop)) return {};
     const CacheFolder::Claim turn(plan->sandboxes, os::duplicate(folder.get()));
     if (auto session = open_on_known_base()) return session;
-    return open_on(write(*plan));
+    return open_on(write(*plan, baseline.value_or(request_.wanted.root)));
   }
 
   std::optional<Session> open_on_known_base() {
@@ -155,7 +157,7 @@ class Opener {
 
   void fill(const Session& session, const Difference& difference) const {
     LockedWorkspace workspace(session);
-    const RollBackPlan plan = plan_roll_back(difference.first.entries, difference.second.entries, left_out_);
+    const RollBackPlan plan = plan_roll_back(difference.first.entries, difference.second.entries, mounts_);
     for (const std::string& path : plan.removals) session.driver().remove(path, true);
     copy_left_out_entries(workspace, request_.options);
     restore_tree(destination_in(session), plan.writes, reader_.contents, request_.options);
@@ -175,21 +177,28 @@ class Opener {
   }
 
   /// Learns from an empty sandbox where the backend has its folder, and whether overlays work there.
-  [[nodiscard]] std::optional<BasePlan> plan_base() const {
+  [[nodiscard]] std::optional<BasePlan> plan_base(bool may_cache) const {
     const Session probe = Session::create(request_.client, ManifestSpec(), request_.options.stop);
     const auto* files = dynamic_cast<WatchableFiles*>(&probe.driver());
     const auto device = device_of_own_workspace(probe);
     const std::filesystem::path& own = probe.driver().identity().private_folder;
     if (files == nullptr || !device || !works_in(os::open(own, Open::directory))) return std::nullopt;
     const bool is_for_cache =
-        cache_ && cache_->device() == device && request_.cache->max_trees > 0 && whole_cost() <= cache_->max_bytes();
+        may_cache && cache_->device() == device && request_.cache->max_trees > 0 && whole_cost() <= cache_->max_bytes();
     if (!is_for_cache && request_.parent == nullptr) return std::nullopt;
     return BasePlan{own.parent_path().parent_path(), files->owner_of_files(), key_, left_out_, is_for_cache};
   }
 
-  /// Prefers the baseline, which holds nothing of any one run, and is as close to this snapshot's siblings.
-  [[nodiscard]] Listing choose_content() const {
-    Listing root = request_.wanted.root;
+  /// Commands can copy an ephemeral file to any path.
+  [[nodiscard]] bool may_hold_ephemeral_content() const {
+    Subtrees others = mounts_;
+    for (const std::string& path : manifest_.policy.denied) others.add(path);
+    return !std::ranges::all_of(request_.wanted.absent, [&](const std::string& path) { return others.hold(path); });
+  }
+
+  /// A baseline makes the best base: it holds nothing of any one run, and is as close to this snapshot's siblings.
+  [[nodiscard]] std::optional<Listing> nearby_baseline() const {
+    std::optional<Listing> root;
     if (request_.baseline.empty()) return root;
     ignoring_errors([&] {  // a parent's baseline may be in another store
       Listing first = request_.repository.load(request_.baseline).root;
@@ -198,9 +207,21 @@ class Opener {
     return root;
   }
 
-  [[nodiscard]] std::shared_ptr<BaseHold> write(const BasePlan& plan) const {
-    auto base = write_base(plan, choose_content(), reader_.contents, request_.options);
-    return plan.is_for_cache ? BaseHold::take(cache_->add(base->path(), key_, whole_cost())) : base;
+  [[nodiscard]] std::shared_ptr<BaseHold> write(const BasePlan& plan, const Listing& content) const {
+    auto base = write_base(plan, content, reader_.contents, request_.options);
+    // The move fails between two mounts of one disk.
+    auto cached = plan.is_for_cache ? BaseHold::take(cache_->add(base->path(), key_, whole_cost())) : nullptr;
+    if (!cached) return base;
+    cached->vouch();
+    return cached;
+  }
+
+  static Subtrees mounts_in(const ManifestSpec& manifest) {
+    Subtrees mounts;
+    for (const Entry& entry : manifest.entries) {
+      if (std::holds_alternative<source::Mount>(entry.source)) mounts.add(entry.path);
+    }
+    return mounts;
   }
 
   // A smaller tree is copied in about the time that a sandbox takes to start.
@@ -213,6 +234,7 @@ class Opener {
   const OpenRequest& request_;
   const ManifestSpec manifest_ = request_.manifest.checked();
   const Subtrees left_out_ = left_out_by(manifest_);
+  const Subtrees mounts_ = mounts_in(manifest_);
   const SnapshotReader reader_{request_.repository, request_.options.stop};
   std::string key_;
   std::optional<CacheFolder> cache_;
