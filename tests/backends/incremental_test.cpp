@@ -82,7 +82,8 @@ struct WatchedProject {
     pd::detail::zip_trees(workspace.tracker().tree(), tree, [&](const auto* ours, const auto* right) {
       if (!ours || !right || *ours != *right) differing.push_back((ours ? ours : right)->path);
     });
-    REQUIRE(differing == std::vector<std::string>());
+    CAPTURE(differing);
+    REQUIRE(differing.empty());
     REQUIRE(snapshot.skipped == fresh.skipped());
     REQUIRE((workspace.latest_snapshot().root == pd::detail::store_tree(tree, [](const auto&, auto) {})));
   }

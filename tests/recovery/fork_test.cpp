@@ -202,7 +202,7 @@ TEST_CASE_METHOD(Family, "input that is given to a fork or a rewind is stored wi
 
 TEST_CASE_METHOD(Family, "a fork or a rewind that cannot be made says why, and stores nothing") {
   const auto parent = begin({swap("1", "a")});
-  const std::string id = parent.id();
+  const std::string& id = parent.id();
   CHECK_ERROR(store->fork(id, {.step = 3}), pd::StepNotFoundError, "no finished step 3. Its steps are 0 to 2");
   CHECK_THROWS_AS(store->rewind(id, -1), pd::StepNotFoundError);
   CHECK_ERROR(store->fork(id, {.before_rewind = 1}), pd::StepNotFoundError, "no rewind number 1");

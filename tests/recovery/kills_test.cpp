@@ -131,7 +131,8 @@ class Performer {
     enter(restores ? Phase::restore : place_.has_cached_tree() ? Phase::cached_start : Phase::first_start);
     const pd::RunState result =
         stored ? runner.resume(agent, action.run, options) : runner.run(agent, action.task, options);
-    REQUIRE(result.warnings() == Lines{});
+    CAPTURE(result.warnings());
+    REQUIRE(result.warnings().empty());
     enter(Phase::close);
   }
 
@@ -252,7 +253,7 @@ class Inspector {
     std::size_t expected = 0;
     for (Lane& lane : lanes) expected += inspect(lane);
     REQUIRE(ids.size() == expected);
-    REQUIRE(store_->lost_runs() == Lines{});
+    REQUIRE(store_->lost_runs().empty());
     store_.reset();
   }
 

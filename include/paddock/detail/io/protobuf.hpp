@@ -113,7 +113,7 @@ class Reader {
 
   static std::string_view take(std::string_view& rest, std::uint64_t size) {
     if (size > rest.size()) throw_cut_short();
-    const std::string_view taken(rest.data(), size);
+    const auto taken = rest.substr(0, size);
     rest.remove_prefix(size);
     return taken;
   }
