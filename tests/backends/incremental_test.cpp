@@ -190,6 +190,17 @@ TEST_CASE("A step walks nothing, and still finds what has no event of its own", 
   if (way == Way::overlay) CHECK(project.walks() == 0);
 }
 
+TEST_CASE("A tree that a command has made is watched from its first snapshot on") {
+  WatchedProject project(Way::no_watches);
+  project.session = pd::open_sandbox(pd::Isolated({.folder = project.temp / "sandboxes"}));
+  run(*project.session, "mkdir d; cd d; touch $(seq 500)");
+  project.check_snapshot();
+  const std::uint64_t at_first = project.walks();
+  run(*project.session, "echo 1 >> d/7");
+  project.check_snapshot();
+  CHECK(project.walks() == at_first);
+}
+
 TEST_CASE("Lost events cost a walk, and nothing else") {
   const WatchedProject project(Way::unconfined);
   const std::uint64_t before = project.walks();

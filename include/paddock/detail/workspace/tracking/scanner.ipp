@@ -31,10 +31,7 @@ class Scanner::Round {
     scanner_.left_out_ = request_.left_out;
     if (scanner_.touched_ && was_current && examine_overlay()) return;
     scanner_.touched_.reset();
-    if (files_ != nullptr && !watch_ && entries_.size() >= request_.capacity.least_watched_entries) {
-      watch_ =
-          std::make_shared<WorkspaceWatch>(*files_, request_.capacity.watches.value_or(Inotify::watch_limit() / 4 * 3));
-    } else if (watch_ && watch_->is_on()) {
+    if (!make_watch() && watch_ && watch_->is_on()) {
       // The processes come before the events, since one that lets go of a file in between causes an event.
       note_activity();
       WorkspaceWatch::Report report = watch_->take();
@@ -43,6 +40,7 @@ class Scanner::Round {
       if (is_enough && examine_reported(std::move(report))) return;
     }
     walk_all();
+    if (make_watch()) walk_all();  // the tree has turned out to be large, and no later step is to pay for that
   }
 
  private:
@@ -58,6 +56,14 @@ class Scanner::Round {
     bool overflowed = false;
     bool has_locked_folder = false;
   };
+
+  /// Returns whether it has made one, which the next walk turns on.
+  bool make_watch() {
+    const Capacity& capacity = request_.capacity;
+    if (files_ == nullptr || watch_ || entries_.size() < capacity.least_watched_entries) return false;
+    watch_ = std::make_shared<WorkspaceWatch>(*files_, capacity.watches.value_or(Inotify::watch_limit() / 4 * 3));
+    return true;
+  }
 
   void note_activity() {
     auto activity = files_->activity();
