@@ -8,6 +8,7 @@
 #include <paddock/detail/platform/files.hpp>
 #include <paddock/detail/platform/this_process.hpp>
 #include <paddock/detail/workspace/host_folder.hpp>
+#include <paddock/sandbox/path.hpp>
 
 namespace paddock::detail {
 
