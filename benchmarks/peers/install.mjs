@@ -3,12 +3,11 @@ import { cpSync, existsSync, readFileSync } from 'node:fs';
 import { join } from 'node:path';
 
 const readPackage = (folder) => JSON.parse(readFileSync(join(folder, 'package.json'), 'utf8'));
-const { dependencies, optionalDependencies } = readPackage(import.meta.dirname);
 
 /** Each peer's version, by its package's name. */
-export const pinned = { ...dependencies, ...optionalDependencies };
+export const pinned = readPackage(import.meta.dirname).dependencies;
 
-/** Copies this folder into the build folder, and installs the named packages there if they are missing. Gives the copy. */
+/** Copies this folder into the build folder, and installs the peers there if a named one is missing. Gives the copy. */
 export function installPeers(build, ...names) {
   const kit = join(build, 'peers');
   const isMissing = (name) => {
@@ -18,9 +17,8 @@ export function installPeers(build, ...names) {
   cpSync(import.meta.dirname, kit, { recursive: true });
   if (!names.some(isMissing)) return kit;
 
-  // Codex is a large download, so it is left out until a section needs it.
-  const optional = names.some((name) => name in optionalDependencies) ? '--include=optional' : '--omit=optional';
-  execFileSync('npm', ['install', optional, '--no-package-lock', '--ignore-scripts', '--no-audit', '--no-fund'],
+  // Neither peer starts without the dependencies that it calls optional.
+  execFileSync('npm', ['install', '--include=optional', '--no-package-lock', '--ignore-scripts', '--no-audit', '--no-fund'],
                { cwd: kit, stdio: ['ignore', process.stderr, 'inherit'] });
   const missing = names.find(isMissing);
   if (missing) throw new Error(`npm could not install ${missing} ${pinned[missing]} in ${kit}`);
